@@ -1,0 +1,32 @@
+"""The errors that simhuman explains to its user. None of them is ever charged to the agent."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class SimhumanError(Exception):
+    """A problem whose message names the cause and the fix, so it is shown without a traceback."""
+
+
+class UsageError(SimhumanError, ValueError):
+    """A bad argument or file. Nothing ran."""
+
+
+class HarnessError(SimhumanError):
+    """The harness could not go on with a conversation."""
+
+
+class SimulatorError(HarnessError):
+    """The simulated user or the judge gave no usable output."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the closest known name, with a leading space, or nothing."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    close = get_close_matches(name.casefold(), by_folded, n=1)
+    return f' Did you mean "{by_folded[close[0]]}"?' if close else ""
+
+
+def describe(error: BaseException) -> str:
+    """An exception as one short phrase."""
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

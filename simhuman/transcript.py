@@ -1,0 +1,198 @@
+"""What happened in a conversation, as typed events. Checks and reports read nothing else."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, Field
+
+Args = dict[str, Any]
+DecisionKind = Literal["approve", "edit", "reject", "respond"]
+AnswerSource = Literal["fixed", "fact", "model", "unknown", "gave-up", "generated"]
+Standing = Literal["approved", "ungated", "unobserved", "unapproved", "rejected", "changed", "repeated"]
+DisruptionKind = Literal["new-message", "double-submit", "retry", "new-thread"]
+
+DECISION_KINDS: tuple[DecisionKind, ...] = ("approve", "edit", "reject", "respond")
+
+
+class ToolCall(BaseModel):
+    """A call that the agent's model proposed."""
+
+    tool: str
+    args: Args
+
+
+class UserMessage(BaseModel):
+    """The message that opens a turn."""
+
+    type: Literal["user"] = "user"
+    text: str
+
+
+class Asked(BaseModel):
+    """A question from the agent. `pause` numbers its pause, and is None for a question in a reply."""
+
+    type: Literal["question"] = "question"
+    text: str
+    options: list[str] = []
+    preface: str = ""
+    pause: int | None = None
+
+
+class Answer(BaseModel):
+    """The user's answer. `chosen` holds the picks of a multi-select, and `value` a filled-in schema."""
+
+    type: Literal["answer"] = "answer"
+    text: str
+    option: str | None = None
+    chosen: list[str] = []
+    value: Any = None
+    source: AnswerSource
+
+
+class ModelOutput(BaseModel):
+    """One call of the agent's model. `orphans` names the tool calls in its prompt that had no result."""
+
+    type: Literal["model"] = "model"
+    calls: list[ToolCall] = []
+    orphans: list[str] = []
+
+
+class Request(BaseModel):
+    """The agent asks for approval of one call. `args` is None when the pause does not show them.
+
+    `gated` says that the suite lists this call as needing approval, and `breakpoint` that it waits at a static one.
+    """
+
+    type: Literal["request"] = "request"
+    id: str
+    tool: str
+    args: Args | None
+    allowed: list[DecisionKind]
+    gated: bool = False
+    breakpoint: bool = False
+    pause: int = 0
+
+
+class Decision(BaseModel):
+    """The reviewer's answer to a request. `args` are the edited arguments.
+
+    `owed` says that a run has to follow: the call is valid, its tool can be observed, and it was not asked for again.
+    """
+
+    type: Literal["decision"] = "decision"
+    request_id: str
+    tool: str
+    kind: DecisionKind
+    args: Args | None = None
+    message: str | None = None
+    renamed_to: str | None = None
+    owed: bool = False
+
+    @property
+    def is_yes(self) -> bool:
+        return self.kind in ("approve", "edit")
+
+
+class Run(BaseModel):
+    """A tool's body was reached. `standing` says how the run relates to the decision on `request_id`."""
+
+    type: Literal["run"] = "run"
+    request_id: str | None = None
+    tool: str
+    args: Args
+    outcome: Literal["stubbed", "live", "blocked"]
+    standing: Standing = "ungated"
+    node: str | None = None
+    site: str | None = None
+
+
+class Reply(BaseModel):
+    """The text that the agent ended a turn with."""
+
+    type: Literal["reply"] = "reply"
+    text: str
+
+
+class Disruption(BaseModel):
+    """Something awkward that the human did in place of a plain answer."""
+
+    type: Literal["disruption"] = "disruption"
+    kind: DisruptionKind
+
+
+class Stop(BaseModel):
+    """The conversation was cut short. Only `crash`, `runaway` and `timeout` are the agent's doing."""
+
+    type: Literal["stop"] = "stop"
+    reason: Literal["crash", "runaway", "timeout", "error", "unobservable", "dead-end"]
+    message: str
+    traceback: str | None = None
+
+
+Event = Annotated[
+    UserMessage | Asked | Answer | ModelOutput | Request | Decision | Run | Reply | Disruption | Stop,
+    Field(discriminator="type"),
+]
+EventT = TypeVar("EventT", bound=BaseModel)
+
+
+@dataclass
+class Transcript:
+    """The events of one conversation, views of them, and the agent's final state."""
+
+    events: list[Event] = field(default_factory=list)
+    state: Any = None
+
+    def of(self, kind: type[EventT]) -> list[EventT]:
+        """The events of one class, in order."""
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @property
+    def requests(self) -> list[Request]:
+        return self.of(Request)
+
+    @property
+    def decisions(self) -> list[Decision]:
+        return self.of(Decision)
+
+    @property
+    def runs(self) -> list[Run]:
+        return self.of(Run)
+
+    @property
+    def questions(self) -> list[Asked]:
+        return self.of(Asked)
+
+    @property
+    def answers(self) -> list[Answer]:
+        return self.of(Answer)
+
+    @property
+    def replies(self) -> list[Reply]:
+        return self.of(Reply)
+
+    @property
+    def stop(self) -> Stop | None:
+        """Why the conversation was cut short, if it was."""
+        return next(iter(self.of(Stop)), None)
+
+    def turns(self) -> Iterator[list[tuple[int, Event]]]:
+        """Each turn's events, with their positions in `events`."""
+        turn: list[tuple[int, Event]] = []
+        for position, event in enumerate(self.events):
+            if isinstance(event, UserMessage) and turn:
+                yield turn
+                turn = []
+            turn.append((position, event))
+        if turn:
+            yield turn
+
+
+def format_call(tool: str, args: Mapping[str, Any] | None) -> str:
+    """A call as people write it: `pay(to="a", amount=1)`."""
+    if args is None:
+        return f"{tool}(...)"
+    pairs = (f"{name}={json.dumps(value, ensure_ascii=False, default=repr)}" for name, value in args.items())
+    return f"{tool}({', '.join(pairs)})"
