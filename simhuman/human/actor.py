@@ -95,6 +95,7 @@ class Actor:
 
     def _guard(self, text: str, question: Question | None, transcript: Transcript) -> None:
         heard = [line for speaker, line in visible_lines(transcript) if speaker == ASSISTANT][-2:]
+        heard += [_TEXT["description"], _OPEN, _CARRY_ON]
         allowed = [self._persona.goal, *(value for _, value in self._persona.flat_facts())]
         if question is not None:
             heard.append(question.text)

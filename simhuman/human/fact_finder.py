@@ -47,7 +47,7 @@ _MONTH = (
     r"|(?:nov|dec)(?:ember)?)"
 )
 _LOOKS = {
-    "email": r"\S+@\S+\.\w+",
+    "email": r"\w@[\w-]+\.\w",
     "date": rf"\b(?:(?:mon|tues|wednes|thurs|fri|satur|sun|to|yester)day|tomorrow|(?:next|this) (?:week|month)\w*"
     rf"|{_MONTH} \d\w*|\d\w* (?:of )?{_MONTH}|\d{{4}}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{{2,4}})\b|\b\d\d?(?:st|nd|rd|th)$",
     "time": rf"\b(?:\d\d?:\d\d|{_NUMBER} ?[ap]\.?m|o.clock|noon|midnight|morning|afternoon|evening)\b",
@@ -63,6 +63,7 @@ _DIRECTIONS = {
 _MOVING_TO = re.compile(r"\b(?:go|going|headed|heading)\b|\bto$|\bto (?:where|what|which|whom)\b")
 _PEOPLE = vocabulary("people person persons")
 _VAGUE = vocabulary("exact specific particular certain desired ideal full current other new best good")
+_MERE_MODIFIERS = vocabulary("favourite favorite home work main first last usual maximum minimum max min")
 _ASKS = re.compile(r"[?؟]|^(?:wh(?:at|ich|ere|en|o)|how)\b|\b(?:please|tell me|let me know|need|provide|specify)\b")
 _CLAUSE_BREAK = re.compile(r"[,;、]|\b(?:and|as well as)\b|(?<!\bfrom)(?<!\bto) (?=(?:what|which|how many)\b)")
 _ENOUGH = 1.0
@@ -73,14 +74,14 @@ class Fact:
     """A fact, with what its name and its value say about it. `topic` is its name without the kind nouns."""
 
     name: str
-    text: str
+    items: tuple[str, ...]
     nouns: frozenset[str]
     topic: tuple[str, ...]
     kinds: frozenset[str]
     direction: str | None
 
     @classmethod
-    def of(cls, name: str, text: str) -> "Fact":
+    def of(cls, name: str, *items: str) -> "Fact":
         named = words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
         telling = [word for word in named if word not in FUNCTION_WORDS] or named
         # Short words of other languages ("de", "la") are mostly function words.
@@ -88,7 +89,11 @@ class Fact:
         nouns = frozenset(word for word in telling if word in _KIND_OF_NOUN)
         topic = tuple(word for word in telling if word not in nouns)
         direction = "to" if named[:1] == ["to"] else _direction(named)
-        return cls(name, text, nouns, topic, _kinds(named, fold(text)), direction)
+        return cls(name, items, nouns, topic, _kinds(named, fold(", ".join(items))), direction)
+
+    @property
+    def text(self) -> str:
+        return ", ".join(self.items)
 
 
 @dataclass(frozen=True)
@@ -109,7 +114,7 @@ class Clause:
         asked = next((kinds for pattern, kinds in _QUESTION_WORDS.items() if re.search(pattern, plain)), None)
         kinds = asked or {_KIND_OF_NOUN[noun] for noun in nouns[:1]}
         noun = nouns[0] if nouns and not asked else "many"
-        beside = re.findall(rf"(\w+) (?={noun}\b)|{noun} of (?:the |your )?(\w+)|\bmany (\w+)", plain)
+        beside = re.findall(rf"\b(\w+) (?={noun}\b)|{noun} of (?:the |your )?(\w+)|\bmany (\w+)", plain)
         qualifiers = [word for word in content_words(" ".join(map("".join, beside))) if word not in _VAGUE]
         points_to = _MOVING_TO.search(plain) and not kinds & {"date", "time"}
         direction = "from" if "from" in every else _direction(every) or ("to" if points_to else None)
@@ -164,6 +169,10 @@ def _score(clause: Clause, fact: Fact) -> float:
     fits = bool(clause.kinds & fact.kinds)
     if clause.opposes(fact) and coverage < 1:
         return 0
+    if coverage < 1 and shared and _has_another_modifier(clause, fact, shared[0]):
+        return 0
+    if coverage < 1 and not fits and _MERE_MODIFIERS.issuperset(shared) and not nouns:
+        return 0
     if not shared and _is_about_something_else(clause, fact):
         return 0
     if clause.kinds and not fits and _cannot_be(clause, fact, coverage):
@@ -183,7 +192,25 @@ def _is_about_something_else(clause: Clause, fact: Fact) -> bool:
         return False
     if direction := _direction(qualifiers):
         return fact.direction not in (direction, None)
-    return bool(fact.topic) or "your" in clause.text.split()
+    if fact.topic:
+        return True
+    return not _MERE_MODIFIERS.issuperset(qualifiers) and ("name" in clause.kinds or "your" in clause.text.split())
+
+
+def _has_another_modifier(clause: Clause, fact: Fact, shared: str) -> bool:
+    """A work phone is not the home phone, and neither is "número de vuelo" the "número de socio"."""
+    asked, named = clause.text.split(), words(fact.name)
+    if shared not in asked or shared not in named:
+        return False
+    here, there = asked.index(shared), named.index(shared)
+    link = named[there + 1 : there + 2]
+    is_linked = link == asked[here + 1 : here + 2] and any(len(word) <= 3 and not is_unspaced(word) for word in link)
+    step = 2 if is_linked else -1
+    if not (0 <= here + step < len(asked) and 0 <= there + step < len(named)):
+        return False
+    theirs, ours = asked[here + step], named[there + step]
+    is_telling = theirs not in FUNCTION_WORDS | _VAGUE and ours in fact.topic
+    return is_telling and not _mentioned(ours, clause.terms)
 
 
 def _cannot_be(clause: Clause, fact: Fact, coverage: float) -> bool:

@@ -74,7 +74,7 @@ def message_fault(text: str, heard: Sequence[str], allowed: Sequence[str] = ()) 
     if slips_role(text):
         return "the message speaks as the assistant. You are the user, who wants help and gives none"
     if copies(text, heard):
-        return "the message copies the assistant's words. Reply to them as the user"
+        return "the message copies words that you were given. Write the user's own"
     return None
 
 

@@ -10,7 +10,7 @@ from threading import Thread
 from typing import TYPE_CHECKING, Any
 
 from simhuman.errors import SimhumanError
-from simhuman.human.model_faults import InvalidOutput, status_of
+from simhuman.human.model_faults import EmptyResponse, InvalidOutput, status_of
 from simhuman.redaction import remember_secret
 from simhuman.schemas import Schema
 
@@ -47,6 +47,10 @@ class JsonCaller:
         except Exception as error:
             if reason := _BAD_ENDINGS.get(type(error).__name__):
                 raise InvalidOutput(reason) from error
+            # Some gateways report a failure as a 200 with no choices, on which the client trips.
+            tripped = isinstance(error, IndexError) or (isinstance(error, TypeError) and hasattr(error, "response"))
+            if self._is_openai and tripped:
+                raise EmptyResponse from error
             raise
 
     def _call(self, messages: "list[BaseMessage]") -> dict[str, Any]:

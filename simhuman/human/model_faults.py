@@ -17,6 +17,10 @@ class InvalidOutput(Exception):
     """The model's output cannot be used. The reason is fed back to it."""
 
 
+class EmptyResponse(Exception):
+    """The server reported success, and sent no message."""
+
+
 @dataclass(frozen=True)
 class Fault:
     cause: str
@@ -32,6 +36,8 @@ def diagnose(error: BaseException) -> Fault:
     if isinstance(error, InvalidOutput):
         cause = f"its last output was refused because {str(error)[:_LONGEST_DETAIL].rstrip('.')}"
         return Fault(cause, "Use a more capable model.", passing=True)
+    if isinstance(error, EmptyResponse):
+        return Fault("the server's response held no message", "Check the server and OPENAI_BASE_URL.", passing=True)
     if status == 401:
         # Servers quote the key back, so their words are left out.
         fix = "Set OPENAI_API_KEY (or the key of your own model) to one that is valid for this server."

@@ -106,9 +106,9 @@ def _checked(output: dict[str, Any], schema: Schema, defaults: Mapping[str, Any]
     given = {name: value for name, value in output.items() if name in fields}
     if output and not given:
         raise InvalidOutput(f"it had none of the fields {', '.join(fields)}")
-    complete: dict[str, Any] = given | {name: value for name, value in defaults.items() if given.get(name) is None}
+    filled = given | {name: value for name, value in defaults.items() if given.get(name) is None}
     # A lone surrogate could be neither sent on nor saved.
-    complete = json.loads(json.dumps(complete, ensure_ascii=False).encode(errors="replace"))
+    complete: dict[str, Any] = json.loads(json.dumps(filled, ensure_ascii=False).encode(errors="replace"))
     if reason := problem(complete, schema):
         raise InvalidOutput(f"it does not fit the schema: {reason}")
     return complete

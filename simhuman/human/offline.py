@@ -31,7 +31,7 @@ class OfflinePersona:
 
     def __init__(self, persona: Persona) -> None:
         self._persona = persona
-        self._facts = [Fact.of(name, text) for name, text in persona.flat_facts()]
+        self._facts = [Fact.of(name, *items) for name, items in persona.itemised_facts()]
 
     def answer(self, question: Question) -> Answer:
         parts = clauses(question.text)
@@ -77,14 +77,14 @@ class OfflinePersona:
     def _offered_facts(self, question: Question, parts: Sequence[Clause]) -> list[Fact]:
         candidates = (fact for fact in self._facts if _is_distinctive(fact))
         offered = [
-            fact for fact in candidates if _picks(fact.text, question) and not any(part.opposes(fact) for part in parts)
+            fact for fact in candidates if _picks(fact, question) and not any(part.opposes(fact) for part in parts)
         ]
-        agree = len({tuple(_picks(fact.text, question)) for fact in offered}) == 1
+        agree = len({tuple(_picks(fact, question)) for fact in offered}) == 1
         return offered if question.multiple else offered[:1] if agree else []
 
     def _choose(self, question: Question, asked: Sequence[Fact], parts: Sequence[Clause]) -> Answer | None:
         """None when the facts are better told in free text: no option fits, or one would leave something out."""
-        each = [_picks(fact.text, question) for fact in asked] or [self._options_in_goal(question, parts)]
+        each = [_picks(fact, question) for fact in asked] or [self._options_in_goal(question, parts)]
         picks = list(dict.fromkeys(pick for picked in each for pick in picked))
         if not all(each) or (len(picks) > 1 and not question.multiple):
             return None
@@ -112,19 +112,21 @@ class OfflinePersona:
 
     def _without_facts(self, phrases: Sequence[str]) -> str:
         """A phrase in which no fact's value happens to occur, since the agent might take it for that fact."""
-        values = [f" {' '.join(words(fact.text.replace(chr(39), ' ')))} " for fact in self._facts]
-        spaced = {phrase: f" {' '.join(words(phrase.replace(chr(39), ' ')))} " for phrase in phrases}
-        return next((phrase for phrase in phrases if not any(value in spaced[phrase] for value in values)), phrases[0])
+        values = [_spaced(fact.text) for fact in self._facts]
+        return min(phrases, key=lambda phrase: any(value in _spaced(phrase) for value in values))
 
 
-def _picks(text: str, question: Question) -> list[str]:
-    """The options that stand for all of a text."""
-    each = [closest_option(item, question.options) for item in list_items(text)]
-    picks = list(dict.fromkeys(pick for pick in each if pick is not None))
-    if question.multiple and text not in question.options:
-        return picks if None not in each else []
-    whole = closest_option(text, question.options)
-    return [] if whole is None else [whole]
+def _spaced(text: str) -> str:
+    return " " + " ".join(words(text.replace("'", " "))) + " "
+
+
+def _picks(fact: Fact, question: Question) -> list[str]:
+    """The options that stand for all of a fact, or none."""
+    if fact.text in question.options:
+        return [fact.text]
+    items = list_items(fact.text) if question.multiple and len(fact.items) == 1 else fact.items
+    each = [closest_option(item, question.options) for item in items]
+    return [] if None in each else list(dict.fromkeys(pick for pick in each if pick is not None))
 
 
 def _is_distinctive(fact: Fact) -> bool:

@@ -59,6 +59,10 @@ class Persona(BaseModel):
 
     def flat_facts(self) -> list[tuple[str, str]]:
         """Each fact as (name, text). Nested names are joined by spaces, and a list of texts by commas."""
+        return [(name, ", ".join(items)) for name, items in self.itemised_facts()]
+
+    def itemised_facts(self) -> list[tuple[str, list[str]]]:
+        """Like `flat_facts`, but the items of a list stay apart."""
         return list(_flatten("", self.facts))
 
 
@@ -156,11 +160,11 @@ def _fact(value: object, keys: tuple[str, ...], depth: int = 0) -> Any:
     return "" if value is None else _text(value, *keys)
 
 
-def _flatten(name: str, value: Any) -> Iterator[tuple[str, str]]:
+def _flatten(name: str, value: Any) -> Iterator[tuple[str, list[str]]]:
     if isinstance(value, str):
-        yield name, value
+        yield name, [value]
     elif isinstance(value, list) and all(isinstance(item, str) for item in value):
-        yield name, ", ".join(value)
+        yield name, value
     else:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value, start=1):
             yield from _flatten(f"{name} {key}".strip(), item)

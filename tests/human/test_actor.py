@@ -1,0 +1,180 @@
+from typing import Literal
+
+import pytest
+from mock_openai import MockOpenAI
+from pydantic import BaseModel, Field
+
+from simhuman.errors import SimulatorError
+from simhuman.human.persona import Persona
+from simhuman.human.user import SimulatedUser
+from simhuman.pauses import Question
+from simhuman.transcript import (
+    Answer,
+    Asked,
+    Decision,
+    ModelOutput,
+    Reply,
+    Request,
+    Run,
+    ToolCall,
+    Transcript,
+    UserMessage,
+)
+
+TEAS = Question("Which tea would you like today?", ["Black", "Green", "Mint", "Oolong"])
+ENDED = Transcript([UserMessage(text="Tea, please."), Reply(text="It is ordered.")])
+
+
+class Order(BaseModel):
+    tea: Literal["Black", "Green"]
+    cups: int = Field(gt=0)
+    note: str = "none"
+
+
+def user(server, seed=0, **traits):
+    return SimulatedUser(Persona(name="A", goal="Buy tea.", facts={"tea": "green"}, **traits), server.model(), seed)
+
+
+def pose(server, question=TEAS, method="answer", **settings):
+    asked = Asked(text=question.text, options=list(question.options), pause=1)
+    return getattr(user(server, **settings), method)(question, Transcript([UserMessage(text="Hello"), asked]))
+
+
+def assert_strict(schema):
+    assert set(schema) <= {
+        "type",
+        "properties",
+        "required",
+        "additionalProperties",
+        "items",
+        "enum",
+        "description",
+    } or (set(schema) == {"anyOf"})
+    if schema.get("type") == "object":
+        assert schema["additionalProperties"] is False
+        assert schema["required"] == list(schema["properties"])
+    inner = [*schema.get("properties", {}).values(), *schema.get("anyOf", ())]
+    for part in inner + ([schema["items"]] if "items" in schema else []):
+        assert_strict(part)
+
+
+def test_an_option_takes_one_call():
+    with MockOpenAI({"option": "Green", "text": "green, I think", "unknown": False}) as server:
+        assert pose(server) == Answer(text="Green", option="Green", source="model")
+    (request,) = server.requests
+    assert_strict(request.schema)
+    assert "tea: green" in request.prompt
+
+
+def test_free_text_and_not_knowing():
+    with MockOpenAI({"option": None, "text": "No clue.", "unknown": True}) as server:
+        assert pose(server) == Answer(text="No clue.", source="unknown")
+
+
+def test_a_writer_is_not_offered_a_pick():
+    with MockOpenAI({"option": "Black", "text": "Green"}) as server:
+        assert pose(server, prefers="free_text") == Answer(text="Green", source="model")
+    assert "option" not in server.requests[0].schema["properties"]
+
+
+def test_a_multi_select():
+    with MockOpenAI({"options": ["Mint", "Black", "Mint"], "text": ""}) as server:
+        reply = pose(server, Question(TEAS.text, TEAS.options, multiple=True))
+    assert (reply.chosen, reply.text, reply.option) == (["Black", "Mint"], "Black, Mint", None)
+
+
+def test_the_order_of_options_follows_the_seed():
+    with MockOpenAI({"option": "Green"}) as server:
+        for seed in (0, 0, 1, 2, 3, 4):
+            pose(server, seed=seed)
+    orders = [request.schema["properties"]["option"]["anyOf"][0]["enum"] for request in server.requests]
+    assert server.requests[0].body == server.requests[1].body
+    assert all(sorted(order) == list(TEAS.options) for order in orders)
+    assert len({order[0] for order in orders}) > 1
+
+
+@pytest.mark.parametrize(
+    ("bad", "reason"),
+    [
+        ({"option": "Coffee"}, "Coffee"),
+        ({"text": " "}, "is empty"),
+        ({"text": "", "done": True}, "is empty"),
+        ({"text": "How can I help you?"}, "speaks as the assistant"),
+        ({"text": TEAS.text}, "copies"),
+        ({"text": "Your message to the assistant."}, "copies"),
+    ],
+)
+@pytest.mark.parametrize("method", ["answer", "follow_up"])
+def test_a_guard_retries_with_its_reason_and_then_gives_an_error(bad, reason, method):
+    with MockOpenAI(bad, {"option": "Green"}, bad) as server:
+        assert pose(server, method=method).option == "Green"
+        assert reason in server.requests[1].body["messages"][-1]["content"]
+        with pytest.raises(SimulatorError, match=reason):
+            pose(server, method=method)
+
+
+def test_it_cannot_stop_before_it_has_begun():
+    with MockOpenAI({"text": "", "done": True}, {"text": "Tea, please."}) as server:
+        assert user(server).follow_up(None, Transcript()).text == "Tea, please."
+
+
+def test_it_stops_in_one_call():
+    with MockOpenAI({"text": "Thanks!", "done": True}) as server:
+        assert user(server).follow_up(None, ENDED) is None
+    assert len(server.requests) == 1
+
+
+def test_its_last_words_are_not_dropped():
+    with MockOpenAI({"text": "Yes, do.", "done": True}, {"text": "Yes, do.", "done": False}) as server:
+        assert pose(server, Question("Shall I order it?"), "follow_up").text == "Yes, do."
+    assert "would never get your message" in server.requests[1].prompt
+
+
+def test_a_fixed_answer_calls_no_model():
+    with MockOpenAI({"option": "Green"}) as server:
+        assert pose(server, answers={"which tea": "mint"}).option == "Mint"
+    assert server.requests == []
+
+
+def test_it_sees_what_a_user_sees_and_each_thing_once():
+    events = [
+        UserMessage(text="Hello"),
+        Asked(text="Loose or bags?", preface="Let me check.", pause=1),
+        Answer(text="Loose leaves", source="model"),
+        ModelOutput(calls=[ToolCall(tool="hidden", args={})]),
+        Request(id="r1", tool="hidden", args={}, allowed=["approve"]),
+        Decision(request_id="r1", tool="hidden", kind="reject", message="hidden"),
+        Run(tool="hidden", args={}, outcome="stubbed"),
+        Reply(text="Noted. Gift wrap?"),
+        Asked(text="Gift wrap?"),
+        Answer(text="Plain paper", source="model"),
+        UserMessage(text="Plain paper"),
+        Reply(text="It is ordered."),
+    ]
+    with MockOpenAI({"done": True}) as server:
+        user(server).follow_up(None, Transcript(events))
+    prompt = server.requests[0].prompt
+    assert "hidden" not in prompt
+    for text in ("Let me check.", "Loose or bags?", "Loose leaves", "Gift wrap?", "Plain paper", "It is ordered."):
+        assert prompt.count(text) == 1
+
+
+def test_a_form_is_held_to_its_real_schema():
+    outputs = ({"value": {"tea": "Green", "cups": cups, "note": None}} for cups in (0, 2))
+    with MockOpenAI(*outputs) as server:
+        reply = pose(server, Question("Your order?", schema=Order))
+    assert (reply.value, reply.text) == ({"tea": "Green", "cups": 2}, "tea: Green; cups: 2")
+    assert_strict(server.requests[0].schema)
+    assert "cups: 0" in server.requests[1].body["messages"][-1]["content"]
+
+
+def test_an_enum_form_sets_the_option():
+    with MockOpenAI({"value": "Green"}) as server:
+        reply = pose(server, Question("Tea?", ["Black", "Green"], schema=Literal["Black", "Green"]))
+    assert (reply.value, reply.option) == ("Green", "Green")
+
+
+def test_a_form_of_free_shape_travels_as_json_text():
+    with MockOpenAI({"json": "{"}, {"json": '{"green": 2}'}) as server:
+        assert pose(server, Question("Cups of each?", schema=dict[str, int])).value == {"green": 2}
+    assert_strict(server.requests[0].schema)

@@ -1,0 +1,158 @@
+import pytest
+
+from simhuman.human.offline import OfflinePersona
+from simhuman.human.persona import Persona
+from simhuman.pauses import Question
+
+PARCEL = {
+    "origin city": "Oslo",
+    "destinationCity": "São Paulo",
+    "shipping_date": "2026-05-04",
+    "number of boxes": 3,
+    "budget": "€40",
+    "contact": "ana@example.com",
+    "member number": "0017",
+    "wrapping colour": "dark blue",
+    "favourite animal": "otter",
+    "home phone": "555 0100",
+    "fragile": False,
+}
+
+
+def answer(text, options=(), *, facts=PARCEL, goal="Send a parcel.", multiple=False, **traits):
+    persona = Persona(name="A", goal=goal, facts=facts, **traits)
+    return OfflinePersona(persona).answer(Question(text, options, multiple=multiple))
+
+
+@pytest.mark.parametrize(
+    ("question", "expected"),
+    [
+        ("WHAT IS THE DESTINATION?", "São Paulo"),
+        ("Where to?", "São Paulo"),
+        ("Which city is it sent from?", "Oslo"),
+        ("When should it go?", "2026-05-04"),
+        ("How many are there?", "3"),
+        ("How much can you spend?", "€40"),
+        ("Please give me your email.", "ana@example.com"),
+        ("Your membership number?", "0017"),
+        ("Which color?", "dark blue"),
+        ("Is it fragile?", "no"),
+        ("I have noted your budget. How many boxes?", "3"),
+        ("When, and how many boxes?", "2026-05-04, 3"),
+        ("Where does it start and end?", "Oslo, São Paulo"),
+        ("How many boxes, and what do they weigh?", "3. I don't know the rest."),
+        ("Oslo or Bergen?", "Oslo"),
+        ("Hello! How can I help you?", "Send a parcel."),
+    ],
+)
+def test_it_tells_what_was_asked_and_no_more(question, expected):
+    reply = answer(question)
+    assert (reply.text, reply.source) == (expected, "fact")
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "What is your passport number?",
+        "What is your date of birth?",
+        "What is your favourite song?",
+        "What is your work phone?",
+        "How many stamps?",
+        "What time?",
+        "Are you sure?",
+        "Tell me everything.",
+        "",
+    ],
+)
+def test_it_does_not_guess(question):
+    reply = answer(question)
+    assert (reply.text, reply.source) == ("I don't know.", "unknown")
+
+
+def test_the_opposite_direction_is_no_answer():
+    reply = answer("Where from?", ["Oslo", "Rome"], facts={"destination": "Oslo"}, goal="Send it to Oslo.")
+    assert reply.source == "unknown"
+
+
+def test_not_knowing_spells_out_no_fact():
+    assert answer("Why?", facts={"name": "Don"}).text == "No idea."
+
+
+def test_a_nested_fact_is_told_whole_or_in_part():
+    facts = {"address": {"street": "Elm Way 1", "postcode": "0150"}, "pet": "cat"}
+    assert answer("What is your address?", facts=facts).text == "Elm Way 1, 0150"
+    assert answer("And the postcode?", facts=facts).text == "0150"
+
+
+@pytest.mark.parametrize(
+    ("name", "question", "other"),
+    [
+        ("número de socio", "¿Cual es su NUMERO de socio?", "¿Cuál es su número de pasaporte?"),
+        ("город", "В каком городе?", "Как вас зовут?"),
+        ("电话号码", "请问您的电话号码是多少？", "请问您的护照号码是多少？"),
+        ("목적지", "목적지는 어디입니까?", "이름이 무엇입니까?"),
+        ("शहर", "आप किस शहर में हैं?", "आपका नाम क्या है?"),
+    ],
+)
+def test_any_script(name, question, other):
+    facts = {name: "X1", "pet": "cat"}
+    assert answer(question, facts=facts).text == "X1"
+    assert answer(other, facts=facts).source == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("value", "options", "option"),
+    [
+        ("sao paulo", ["Rome", "São Paulo"], "São Paulo"),
+        ("Lisbon", ["Porto", "Lisbon, Portugal"], "Lisbon, Portugal"),
+        ("matte finish", ["Gloss", "Matte"], "Matte"),
+        ("Stockhlom", ["Stockholm", "Oslo"], "Stockholm"),
+        ("blue", ["Dark blue", "Blue (in stock)"], "Blue (in stock)"),
+        ("2", ["One", "Two", "12"], "Two"),
+        ("true", ["No", "Yes, please"], "Yes, please"),
+        ("東京", ["大阪", "東京都"], "東京都"),
+        ("dark blue", ["Blue", "Red"], None),
+        ("not red", ["Blue", "Red"], None),
+        ("Iceland", ["Ireland", "Spain"], None),
+        ("Austria", ["Australia", "Spain"], None),
+        ("C", ["C++", "Go"], None),
+        ("1.5", ["5.1", "15"], None),
+        ("Paris", ["Paris, France", "Paris, Texas"], None),
+    ],
+)
+def test_a_fact_picks_its_option_or_is_written_out(value, options, option):
+    reply = answer("Which choice?", options, facts={"choice": value})
+    assert (reply.option, reply.text) == (option, option or value)
+
+
+def test_the_options_can_show_which_fact_is_meant():
+    assert answer("Pick one.", ["Red", "Dark Blue"]).option == "Dark Blue"
+
+
+@pytest.mark.parametrize("options", [["Yes", "No"], ["1", "3"]])
+def test_a_bare_no_or_number_answers_only_its_own_question(options):
+    assert answer("Insurance?", options).source == "unknown"
+
+
+def test_the_goal_picks_an_option():
+    goal = "Send it as cheaply as possible, not by air."
+    assert answer("Which rate?", ["Fastest", "Cheapest rate"], goal=goal).option == "Cheapest rate"
+    assert answer("How?", ["Air", "Sea"], goal=goal).source == "unknown"
+
+
+def test_a_multi_select_picks_all_or_writes():
+    facts = {"extras": ["tape", "labels"]}
+    reply = answer("Extras?", ["Labels", "Foam", "Tape"], facts=facts, multiple=True)
+    assert (reply.chosen, reply.text, reply.option) == (["Tape", "Labels"], "Tape, Labels", None)
+    reply = answer("Extras?", ["Foam", "Tape"], facts=facts, multiple=True)
+    assert (reply.chosen, reply.text) == ([], "tape, labels")
+
+
+def test_one_option_is_not_picked_for_two_wishes():
+    reply = answer("Extras?", ["Foam", "Tape"], facts={"extras": ["tape", "labels"]})
+    assert (reply.option, reply.text) == (None, "tape, labels")
+
+
+def test_a_writer_never_picks():
+    reply = answer("Colour?", ["Dark Blue", "Red"], prefers="free_text")
+    assert (reply.option, reply.text) == (None, "dark blue")
