@@ -45,7 +45,7 @@ def slips_role(text: str) -> bool:
 
 def is_empty(text: str) -> bool:
     """Whether the text is blank or a placeholder. A lone "?" or emoji is a message."""
-    return fold(text).strip(" .…\"'`\u200b") in ("", "null")
+    return fold(text).strip(" .…{}[]\"'`\u200b") in ("", "null")
 
 
 def copies(text: str, sources: Iterable[str]) -> bool:

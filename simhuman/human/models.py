@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from time import sleep
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential_jitter
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
 
 from simhuman.errors import SimhumanError, SimulatorError, UsageError
 from simhuman.human.model_call import JsonCaller
@@ -24,7 +24,7 @@ __all__ = ["InvalidOutput", "ask", "chat_model"]
 T = TypeVar("T")
 ATTEMPTS = 4
 DEFAULT_TIMEOUT_SECONDS = 60.0
-_BACK_OFF = wait_exponential_jitter(0.25, jitter=0.1)
+_BACK_OFF = wait_exponential(multiplier=0.25) + wait_random(0, 0.1)
 
 
 def chat_model(name: str, *, need_key: bool = True) -> "BaseChatModel":

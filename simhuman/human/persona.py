@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from simhuman.errors import UsageError, did_you_mean
 from simhuman.human.plain_yaml import MAX_NESTING, read_yaml
+from simhuman.human.wording import words
 
 LIBRARY = Path(__file__).parent.parent / "personas"
 _TRAITS = ("style", "prefers", "patience")
@@ -81,7 +82,7 @@ def _library_fields(name: object) -> dict[str, Any]:
 
 
 def _slug(text: str) -> str:
-    return re.sub(r"[\s_-]+", "_", text.strip().casefold())
+    return "_".join(words(text))
 
 
 def _tidy(fields: dict[str, Any]) -> dict[str, Any]:

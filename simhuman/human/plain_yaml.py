@@ -58,7 +58,7 @@ def read_yaml(path: Path) -> Node:
     if len(content) > MAX_FILE_BYTES:
         raise UsageError(f"{path}: the file is larger than the limit of {MAX_FILE_BYTES // 1024} KiB. Shorten it.")
     try:
-        return _Builder(path, yaml.parse(content, Loader=yaml.BaseLoader)).document()
+        return _Builder(path, _events(path, content)).document()
     except yaml.reader.ReaderError as error:
         line = content[: error.position].count(b"\n") + 1
         raise refusal(path, line, f"this is not readable text ({error.reason}). Save the file as UTF-8.") from None
@@ -70,6 +70,18 @@ def refusal(path: Path, line: int, message: str) -> UsageError:
     return UsageError(f"{path}, line {line}: {message}")
 
 
+def _events(path: Path, content: bytes) -> Iterator[Any]:
+    parser: Any = yaml.BaseLoader(content)
+    try:
+        while parser.check_event():
+            yield parser.get_event()
+    except (ValueError, OverflowError):
+        # PyYAML passes an escape such as "\U99999999" to chr() unchecked.
+        raise refusal(
+            path, parser.line + 1, "an escape names no character. Put the value in 'single quotes'."
+        ) from None
+
+
 def _syntax_error(path: Path, error: yaml.MarkedYAMLError) -> UsageError:
     problem, context = error.problem or "", error.context or ""
     # For something left open, the parser only notices further down.
@@ -77,6 +89,10 @@ def _syntax_error(path: Path, error: yaml.MarkedYAMLError) -> UsageError:
     mark = (error.context_mark if left_open else None) or error.problem_mark
     if "'\\t'" in problem:
         message = "YAML does not allow a tab here. Replace it with spaces."
+    elif "'`'" in problem:
+        message = "a backtick cannot start a line or a value. Remove the ``` fence, or put the value in quotes."
+    elif mark and mark.buffer and ":\xa0" in "".join(mark.buffer.splitlines()[max(mark.line - 1, 0) : mark.line + 1]):
+        message = "a no-break space follows a colon on this line or the one above. Replace it with a plain space."
     elif "mapping values are not allowed" in problem:
         message = 'a colon is out of place. Put a value that holds ": " in quotes, and line up the keys.'
     elif "simple key" in context:
