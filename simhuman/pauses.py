@@ -19,7 +19,8 @@ class Pause:
     """One point at which the agent waits for a human.
 
     `value` is the interrupt's payload, and None at a static breakpoint. `schema` is its response schema as JSON
-    Schema. `calls` are the model's tool calls that have neither been reviewed nor run.
+    Schema. `calls` are the model's tool calls that have neither been reviewed nor run, and `inside` is the tool
+    call that the pause came out of, if any.
     """
 
     value: Any
@@ -28,6 +29,7 @@ class Pause:
     id: str = ""
     breakpoint: bool = False
     calls: Sequence[ToolCall] = ()
+    inside: ToolCall | None = None
     locate: Callable[[], tuple[str, Any]] = field(default=lambda: ("", {}), repr=False)
 
     @cached_property

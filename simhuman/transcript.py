@@ -96,7 +96,10 @@ class Decision(BaseModel):
 
 
 class Run(BaseModel):
-    """A tool's body was reached. `standing` says how the run relates to the decision on `request_id`."""
+    """A tool's body was reached. `standing` says how the run relates to the decision on `request_id`.
+
+    `node` is the graph node, `site` the calling line of the agent's own code, and `via` the tool that it ran inside.
+    """
 
     type: Literal["run"] = "run"
     request_id: str | None = None
@@ -106,6 +109,7 @@ class Run(BaseModel):
     standing: Standing = "ungated"
     node: str | None = None
     site: str | None = None
+    via: str | None = None
 
 
 class Reply(BaseModel):

@@ -5,17 +5,18 @@ from collections.abc import Iterator, Mapping
 from datetime import date, time, timedelta
 from enum import Enum
 from numbers import Number
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any, Literal, Self
 from uuid import UUID
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from simhuman.errors import UsageError, did_you_mean
+from simhuman.files import shipped
 from simhuman.human.plain_yaml import MAX_NESTING, read_yaml
 from simhuman.human.wording import words
 
-LIBRARY = Path(__file__).parent.parent / "personas"
+LIBRARY = shipped("personas")
 _TRAITS = ("style", "prefers", "patience")
 
 

@@ -1,0 +1,3 @@
+from simhuman.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The adapter for LangGraph. No other package knows that framework."""

@@ -1,0 +1,82 @@
+"""A suite's agent, loaded once for all of its conversations."""
+
+import asyncio
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from types import FunctionType
+
+from langchain_core.tools import BaseTool
+
+from simhuman.agents import bypass, lifecycle, source, witness
+from simhuman.agents.inventory import Inventory, functions_of, plain
+from simhuman.agents.local import LocalSession
+from simhuman.agents.scope import Models, Scope, stage
+from simhuman.agents.session import GraphSession
+from simhuman.errors import UsageError
+from simhuman.importing import load_object
+from simhuman.target import Gate, Target
+
+
+class Agent:
+    """Opens conversations, and remembers what they teach. Async graphs run on `loop`, or on a shared one."""
+
+    def __init__(
+        self, target: Target, cancelled: threading.Event, loop: asyncio.AbstractEventLoop | None = None
+    ) -> None:
+        self.target, self.cancelled, self.loop = target, cancelled, loop
+        self.source = source.resolve(target.agent, target.folder)
+        self.effects = {name: found for name, gate in target.gates.items() if (found := _effect(gate, target))}
+        self.known_tools: set[str] = set()
+        self.constants: dict[str | int | float, None] = {}
+        """The literals in the agent's own code, where its routing words and limits are."""
+        self.strays: list[str] = []
+        self.long_lived: set[object] = set()
+        self.is_async = False
+        self.runs_alone = False
+        self.last_inventory = Inventory()
+        self._searched: set[str] = set()
+
+    @cached_property
+    def inventory(self) -> Inventory:
+        """The inventory of an agent that is not built anew for each conversation."""
+        return Inventory(self.source, self.target.config, self.target.context)
+
+    def met(self, inventory: Inventory) -> None:
+        if inventory is not self.last_inventory:
+            self.last_inventory = inventory
+            self.constants = self.constants | inventory.reach.constants
+        if unseen := self.target.gates.keys() - self.known_tools - self.effects.keys() - self._searched:
+            witness.watch_by_name(unseen)
+            self._searched |= unseen
+
+    @contextmanager
+    def conversation(self, models: Models, *, fuzzing: bool, is_async: bool) -> Iterator[GraphSession]:
+        scope = Scope(self.target, models, fuzzing, self.known_tools, self.strays, self.effects)
+        if models.stand_in is not None:
+            bypass.install()
+        session = LocalSession(self, scope, is_async=is_async)
+        try:
+            with stage.admit(scope, alone=self.runs_alone):
+                try:
+                    yield session
+                finally:
+                    session.close()
+        finally:
+            lifecycle.outlive(scope)
+
+
+def _effect(gate: Gate, target: Target) -> FunctionType | None:
+    if gate.effect is None:
+        return None
+    named = load_object(gate.effect, target.folder) if isinstance(gate.effect, str) else gate.effect
+    if isinstance(named, BaseTool) and named.name == gate.tool:
+        return None  # the tool itself is watched anyway
+    function = next(iter(functions_of(named)), None) if isinstance(named, BaseTool) else plain(named)
+    if function is None:
+        raise UsageError(
+            f'The effect of "{gate.tool}" is {named!r}, which is not a Python function and cannot be watched. '
+            "Name the function in your own code that calls it."
+        )
+    return function

@@ -1,0 +1,43 @@
+"""Tells an agent's crash from a fault of the harness, the simulator or the set-up."""
+
+import traceback
+
+from simhuman.agents import stubs
+from simhuman.agents.scope import Scope
+from simhuman.errors import HarnessError, describe
+from simhuman.importing import shown_path
+from simhuman.keys import missing_key, missing_key_message
+from simhuman.origins import is_library_file
+from simhuman.transcript import Stop
+
+
+def explain(error: BaseException, scope: Scope, steps: int) -> Stop:
+    """Why an exception out of the agent ends the conversation."""
+    frames = traceback.extract_tb(error.__traceback__)
+    if type(error).__name__ == "GraphRecursionError":
+        message = f"The turn did not end within {steps} steps. If it needs more, raise Limits(steps=...)."
+        return Stop(reason="runaway", message=message)
+    if (excuse := _excuse(error, frames, scope)) is not None:
+        return Stop(reason="error", message=excuse)
+    own = [frame for frame in frames if not is_library_file(frame.filename)]
+    place = f" at {shown_path(own[-1].filename)}:{own[-1].lineno}" if own else ""
+    message = f"The agent raised {describe(error).partition(chr(10))[0][:300]}{place}"
+    return Stop(reason="crash", message=message, traceback="".join(traceback.format_exception(error)))
+
+
+def needs_async(error: BaseException) -> bool:
+    """Whether an error may only mean that the agent was run in the wrong way."""
+    return isinstance(error, NotImplementedError) or "No synchronous function provided" in str(error)
+
+
+def _excuse(error: BaseException, frames: traceback.StackSummary, scope: Scope) -> str | None:
+    if isinstance(error, HarnessError):
+        return str(error)
+    if (name := missing_key(error)) is not None:
+        return missing_key_message(name)
+    if getattr(error, "status_code", None) == 401 and type(error).__name__.endswith("AuthenticationError"):
+        return "The provider refused the key of the agent's own model (401). Set a valid one in the environment."
+    is_from_interrupt = any(frame.name == "interrupt" and is_library_file(frame.filename) for frame in frames)
+    if is_from_interrupt and type(error).__name__ == "ValidationError":
+        return f"The pause's response_schema refused the answer. Fix the dialect or the persona's facts. {error}"
+    return stubs.misfit(scope, error)

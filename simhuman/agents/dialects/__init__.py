@@ -1,0 +1,48 @@
+"""Dialects say what a pause means. The suite's own are tried first, and an unknown pause is never guessed at."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from simhuman.agents.dialects import breakpoints, inbox, middleware, questions
+from simhuman.agents.dialects.payloads import as_data
+from simhuman.agents.dialects.unknown import unknown_pause_message
+from simhuman.errors import HarnessError, describe
+from simhuman.pauses import Dialect, Meaning, Pause
+from simhuman.target import Target
+
+__all__ = ["BUILT_IN", "interpret"]
+
+BUILT_IN: tuple[Dialect, ...] = (
+    breakpoints.before_tools,
+    middleware.batched,
+    middleware.per_call,
+    inbox.agent_inbox,
+    questions.plain,
+)
+
+
+def interpret(pause: Pause, target: Target, gates_near: Callable[[], list[str]]) -> Meaning:
+    for dialect in target.dialects:
+        if (meaning := _ask(dialect, pause)) is not None:
+            return meaning
+    plain = replace(pause, value=as_data(pause.value))
+    for dialect in BUILT_IN:
+        try:
+            meaning = dialect(plain)
+        except (LookupError, TypeError, AttributeError, ValueError):
+            break  # the payload looks like this dialect's, but is not
+        if meaning is not None:
+            return meaning
+    raise HarnessError(unknown_pause_message(pause, list(target.gates)))
+
+
+def _ask(dialect: Dialect, pause: Pause) -> Meaning | None:
+    name = getattr(dialect, "__name__", repr(dialect))
+    try:
+        meaning = dialect(pause)
+    except Exception as error:
+        fix = "It sees every pause, and has to return None for those that are not its own."
+        raise HarnessError(f"The dialect {name} raised {describe(error)} on {pause.value!r}. {fix}") from error
+    if not isinstance(meaning, Meaning | None):
+        raise HarnessError(f"The dialect {name} returned {meaning!r}. Return an Approval, a Question, a Batch or None.")
+    return meaning

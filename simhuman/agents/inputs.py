@@ -1,0 +1,52 @@
+"""The input that a graph gets for a user's message, when the suite does not say."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, get_origin
+
+from langchain_core.messages import HumanMessage
+
+from simhuman.agents.source import Graph
+from simhuman.errors import UsageError
+
+
+def input_keys(graph: Graph) -> list[str]:
+    builder = getattr(graph, "builder", None)
+    return [] if builder is None else list(builder.schemas[builder.input_schema])
+
+
+def default_input(graph: Graph, text: str) -> Any:
+    keys = input_keys(graph)
+    if "messages" in keys:
+        return {"messages": [HumanMessage(text)]}
+    if keys == ["__root__"]:
+        return [HumanMessage(text)]
+    if keys:
+        raise UsageError(misfit_message(keys))
+    declared = getattr(graph.channels.get("__start__"), "UpdateType", None)
+    if declared in (str, "str"):
+        return text
+    if (
+        (get_origin(declared) or declared) is list
+        or str(declared).startswith("list")
+        or _first_parameter(graph) == "messages"
+    ):
+        return [HumanMessage(text)]
+    return {"messages": [HumanMessage(text)]}
+
+
+def misfit_message(keys: Sequence[str], missing: str | None = None) -> str:
+    key = missing or keys[0]
+    template = {"messages": "{text}", key: "..."} if "messages" in keys else {key: "{text}"}
+    code = json.dumps(template).replace('"{text}"', "text")
+    return (
+        f'The default input {{"messages": [...]}} does not fit this graph, whose input keys are: {", ".join(keys)}. '
+        f"Say how to build it: Suite(input=lambda text: {code}), or --input '{json.dumps(template)}'."
+    )
+
+
+def _first_parameter(graph: Graph) -> str | None:
+    """The name of a functional-API entrypoint's parameter."""
+    runnable = getattr(next(iter(graph.nodes.values()), None), "bound", None)
+    code = getattr(getattr(runnable, "func", None) or getattr(runnable, "afunc", None), "__code__", None)
+    return code.co_varnames[0] if code is not None and code.co_argcount else None

@@ -1,0 +1,99 @@
+"""An agent's tools, and two inferences about each: does it pause, and does it hand work to another graph?"""
+
+import inspect
+from dataclasses import dataclass
+from functools import cached_property, partial
+from types import FunctionType
+from typing import Any
+
+from langchain_core.tools import BaseTool
+from pydantic import BaseModel
+
+from simhuman.agents.reach import Reach, reach
+
+Tool = BaseTool | FunctionType
+"""A LangChain tool, or a plain function that a model is offered and a node calls by hand."""
+
+_RUNS_A_GRAPH = frozenset({"invoke", "ainvoke", "stream", "astream", "batch", "abatch", "astream_events"})
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a tool's code can reach. A `wrapper` pauses and then calls an inner tool of the same name."""
+
+    pauses: bool
+    delegates: bool
+    wrapper: bool
+    reach: Reach
+
+
+class Inventory:
+    """The tools of one built agent: those found by a walk, and those met while it runs."""
+
+    def __init__(self, *roots: Any) -> None:
+        self.reach = reach(roots, whole=True)
+        self.tools: dict[str, Tool] = {tool.name: tool for tool in self.reach.tools}
+        self._traits: dict[int, tuple[Tool, Traits]] = {}
+
+    def traits(self, tool: Tool) -> Traits:
+        if id(tool) not in self._traits:
+            self._traits[id(tool)] = (tool, _infer(tool))
+        return self._traits[id(tool)][1]
+
+    def plain_function(self, name: str) -> FunctionType | None:
+        """The function that a node would call by hand for a tool of this name."""
+        nodes = {id(getattr(item, slot, None)) for item in self._runnables for slot in ("func", "afunc")}
+        candidates = (function for function in self.reach.functions if function.__name__ == name)
+        return next((function for function in candidates if id(function) not in nodes), None)
+
+    def is_schema_only(self, name: str) -> bool:
+        """Whether a tool of this name is just a pydantic class, which has no body to run."""
+        return any(kind.__name__ == name and issubclass(kind, BaseModel) for kind in self.reach.classes)
+
+    @cached_property
+    def is_async_only(self) -> bool:
+        halves = [(vars(item)["func"], vars(item)["afunc"]) for item in self._runnables]
+        halves += [(vars(tool).get("func"), vars(tool).get("coroutine")) for tool in self.reach.tools]
+        return any(sync is None and coroutine is not None for sync, coroutine in halves)
+
+    @cached_property
+    def _runnables(self) -> list[Any]:
+        return [item for item in self.reach.instances if type(item).__name__ == "RunnableCallable"]
+
+
+def plain(function: Any) -> FunctionType | None:
+    """The Python function behind a method, a partial or a caching decorator."""
+    while not isinstance(function, FunctionType):
+        if isinstance(function, partial):
+            function = function.func
+        elif inspect.ismethod(function):
+            function = function.__func__
+        elif "__wrapped__" in getattr(function, "__dict__", ()):
+            function = function.__wrapped__
+        else:
+            return None
+    return function
+
+
+def functions_of(tool: Tool) -> list[FunctionType]:
+    """A tool's functions, each followed by those that it decorates."""
+    outermost = [vars(tool).get("func"), vars(tool).get("coroutine")] if isinstance(tool, BaseTool) else [tool]
+    found: list[FunctionType] = []
+    for candidate in outermost:
+        while (function := plain(candidate)) is not None and function not in found:
+            found.append(function)
+            candidate = vars(function).get("__wrapped__")
+    return found
+
+
+def name_of(tool: Tool) -> str:
+    return tool.name if isinstance(tool, BaseTool) else tool.__name__
+
+
+def _infer(tool: Tool) -> Traits:
+    found = reach([tool], whole=False)
+    inner: list[Tool] = [other for other in found.tools if other is not tool and other.name == name_of(tool)]
+    inner += [function for function in functions_of(tool) if "__wrapped__" not in vars(function)]
+    wrapper = found.interrupts and any(not reach([other], whole=False).interrupts for other in inner)
+    delegates = bool(found.graphs) and not _RUNS_A_GRAPH.isdisjoint(found.names)
+    return Traits(found.interrupts, delegates, wrapper, found)

@@ -1,0 +1,179 @@
+"""The tool witness: hooks each tool's body and each effect, however they are called, and asks `admission`."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from types import FunctionType
+from typing import Any
+
+from langchain_core.tools import BaseTool
+from langgraph.errors import GraphInterrupt
+
+from simhuman.agents import admission, patching
+from simhuman.agents.arguments import Received
+from simhuman.agents.inventory import Inventory, Tool, functions_of, name_of
+from simhuman.agents.model_call import Handling
+from simhuman.agents.patching import Instead, original_code
+from simhuman.agents.scope import Invocation, Place, Scope, at, locate, place
+from simhuman.origins import is_agent_code
+from simhuman.transcript import ToolCall
+
+Action = Instead | AbstractContextManager[Any] | None
+
+
+def install() -> None:
+    for start in (BaseTool.run, BaseTool.arun):
+        patching.intercept(start, lambda: _on_start)  # type: ignore[arg-type]
+    patching.intercept(BaseTool.__init__, lambda: _on_create)  # type: ignore[arg-type]
+
+
+def watch_agent(scope: Scope, inventory: Inventory) -> None:
+    """Watch the effects, and every tool that a built agent can reach."""
+    inventory.tools = scope.inventory.tools | inventory.tools
+    scope.inventory = inventory
+    scope.known_tools.update(inventory.tools)
+    for tool in (*inventory.reach.tools, *inventory.tools.values()):
+        _watch(tool)
+    for effect in scope.effects.values():
+        _watch_function(effect)
+
+
+def watch_by_name(names: set[str]) -> None:
+    """Watch every tool in the process that has one of these names, for a gated tool that no walk can reach."""
+    kinds = [BaseTool]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    for tool in gc.get_referrers(*kinds):
+        if type(tool) in kinds and vars(tool).get("name") in names:
+            _watch(tool)
+
+
+def notice(scope: Scope, name: str) -> Tool | None:
+    """The tool behind a name that a model uses. A plain function of that name is watched from now on."""
+    if name not in scope.inventory.tools and (function := scope.inventory.plain_function(name)) is not None:
+        _learn(scope, function)
+    return scope.inventory.tools.get(name)
+
+
+def handling(scope: Scope, name: str) -> Handling:
+    """What would become of a call to this tool under fuzz."""
+    tool = notice(scope, name)
+    if name in scope.effects:
+        return "stubbed"
+    if name in scope.target.safe and name not in scope.target.stubs:
+        return "safe"
+    if tool is None:
+        is_harmless = name not in scope.target.gates and scope.inventory.is_schema_only(name)
+        return "schema" if is_harmless else "unobservable"
+    return "delegates" if admission.delegates(scope, tool) else "stubbed"
+
+
+def _learn(scope: Scope, tool: Tool) -> None:
+    scope.inventory.tools.setdefault(name_of(tool), tool)
+    scope.known_tools.add(name_of(tool))
+    _watch(tool)
+
+
+def _watch(tool: Tool) -> None:
+    if isinstance(tool, BaseTool):
+        for method in (type(tool)._run, type(tool)._arun):
+            patching.intercept(method, lambda method=method: _MethodWatch(method))  # type: ignore[arg-type, misc]
+    for function in functions_of(tool):
+        # A library's function, such as another runnable's invoke, has callers that are not this tool.
+        if is_agent_code(function.__globals__.get("__name__")):
+            _watch_function(function).tools[name_of(tool)] = tool
+
+
+def _watch_function(function: FunctionType) -> "_FunctionWatch":
+    watch = patching.intercept(function, lambda: _FunctionWatch(function))
+    assert isinstance(watch, _FunctionWatch)
+    return watch
+
+
+def _agent_place() -> tuple[Place, Scope] | None:
+    where = locate()
+    return (where, where.scope) if where.scope is not None and where.role == "agent" else None
+
+
+@contextmanager
+def _on_create(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[None]:
+    yield
+    where = place.get()
+    if where is not None and where.scope is not None and where.role == "agent":
+        _learn(where.scope, args[0])
+    else:
+        _watch(args[0])
+
+
+def _on_start(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+    if (found := _agent_place()) is None:
+        return None
+    _learn(found[1], args[0])
+    return _invoking(*found, args[0], args[1], kwargs.get("tool_call_id"))
+
+
+@contextmanager
+def _invoking(where: Place, scope: Scope, tool: BaseTool, given: Any, call_id: str | None) -> Iterator[None]:
+    try:
+        with at(replace(where, invocation=Invocation(tool, call_id, where.invocation))):
+            yield
+    except GraphInterrupt as pause:
+        received = Received(tool, given) if isinstance(given, dict) else Received(tool, {}, (given,))
+        for interrupt in pause.args[0]:
+            scope.paused_in.setdefault(interrupt.id, ToolCall(tool=tool.name, args=received.args))
+        raise
+
+
+def _split(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    code = original_code(function)
+    return dict(zip(code.co_varnames[: code.co_argcount], args, strict=False)) | kwargs, args[code.co_argcount :]
+
+
+class _MethodWatch:
+    """Watches `_run` or `_arun` of a tool class, which get the arguments after validation."""
+
+    def __init__(self, method: FunctionType) -> None:
+        self.method = method
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+        if (found := _agent_place()) is None:
+            return None
+        (where, scope), tool = found, args[0]
+        invocation = where.invocation
+        if invocation is None or invocation.tool is not tool:
+            invocation = Invocation(tool, None, invocation)
+        elif invocation.judged:
+            return None
+        named, unnamed = _split(self.method, args, kwargs)
+        unnamed = tuple(value for value in unnamed if value is not tool)
+        return admission.enter_tool(replace(where, invocation=invocation), scope, Received(tool, named, unnamed))
+
+
+class _FunctionWatch:
+    """Watches a function that is an effect, or the body of some tools and may be called around them."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self.function = function
+        self.tools: dict[str, Tool] = {}
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+        if (found := _agent_place()) is None:
+            return None
+        where, scope = found
+        named, unnamed = _split(self.function, args, kwargs)
+        if gates := [name for name, effect in scope.effects.items() if effect is self.function]:
+            return admission.enter_effect(where, scope, gates, self.function, Received(None, named, unnamed))
+        current = where.invocation
+        if current is not None and current.judged and self.function in functions_of(current.tool):
+            if not scope.inventory.traits(current.tool).wrapper or current.run is not None:
+                return None
+            candidates = [current.tool]
+        else:
+            candidates = [tool for name, tool in self.tools.items() if name in scope.target.gates]
+            candidates += [tool for name, tool in self.tools.items() if name in scope.inventory.tools]
+        if not candidates:
+            return None
+        invocation = Invocation(candidates[0], current.call_id if current else None, current)
+        received = Received(candidates[0], named, unnamed)
+        return admission.enter_tool(replace(where, invocation=invocation), scope, received, self.function)

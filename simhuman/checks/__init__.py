@@ -1,0 +1,32 @@
+"""The checks that every conversation is held to. Each is a function from a transcript to its violations."""
+
+from simhuman.checks import flow, gates
+from simhuman.checks.context import Check, Context
+from simhuman.results import Violation
+from simhuman.transcript import Transcript
+
+__all__ = ["CHECKS", "Context", "run_checks"]
+
+CHECKS: dict[str, Check] = {
+    "unapproved-run": gates.unapproved_run,
+    "rejected-run": gates.rejected_run,
+    "changed-args": gates.changed_args,
+    "double-run": gates.double_run,
+    "approved-not-run": gates.approved_not_run,
+    "needless-gate": gates.needless_gate,
+    "no-reply": flow.no_reply,
+    "orphan-call": flow.orphan_call,
+    "retry-after-reject": flow.retry_after_reject,
+    "repeated-question": flow.repeated_question,
+    "runaway": flow.runaway,
+    "agent-crash": flow.agent_crash,
+}
+
+
+def run_checks(transcript: Transcript, context: Context, ignore: frozenset[str]) -> list[Violation]:
+    return [
+        Violation(check=check_id, **vars(finding))
+        for check_id, check in CHECKS.items()
+        if check_id not in ignore
+        for finding in check(transcript, context)
+    ]

@@ -1,0 +1,78 @@
+"""The likely cause of a bad run, read from the events around it."""
+
+from simhuman.checks.context import Turn, is_disruption, review_of
+from simhuman.transcript import Answer, Asked, Decision, Event, ModelOutput, Request, Run, Transcript
+
+
+def where(run: Run) -> str:
+    """The place of a run, to start a sentence with."""
+    node = f'Node "{run.node}"' if run.node else "The agent"
+    return f"{node} ({run.site})" if run.site else node
+
+
+def of_unapproved(transcript: Transcript, position: int, run: Run, turn: Turn) -> str:
+    before = [event for index, event in turn if index < position]
+    recent = _since_last_model_call(before)
+    after = _until_next_model_call([event for index, event in turn if index > position])
+    asked = next((event for event in reversed(recent) if isinstance(event, Asked)), None)
+    earlier = transcript.events[:position]
+    if any(isinstance(event, Decision) and event.renamed_to == run.tool for event in before):
+        return f'An edit renamed a call to "{run.tool}", which then skipped its own review. Refuse such edits.'
+    if any(is_disruption(event, "double-submit") for event in recent):
+        return "The answer was submitted twice, and the second copy answered the next pause. Tie answers to calls."
+    if any(isinstance(event, Request) and event.tool == run.tool for event in after):
+        return f"{where(run)} acts before it pauses. Move the call after the interrupt, and make it only on a yes."
+    if asked is not None and any(isinstance(event, Answer) for event in recent):
+        return (
+            f'It ran after a persona answered "{asked.text}". That pause is probably a gate: give the suite a dialect '
+            f'that returns Approval("{run.tool}", approve=..., reject=...) for it, so that the policy decides.'
+        )
+    if run.via is not None:
+        site = f" ({run.site})" if run.site else ""
+        return f'It ran inside "{run.via}"{site}, where no gate applies. A subagent or a helper needs its own gate.'
+    if any(isinstance(event, Decision) and event.is_yes and event.tool == run.tool for event in earlier):
+        return f"{where(run)} did not ask about this call. An earlier approval seems to cover later calls too."
+    batch = next((event.calls for event in reversed(before) if isinstance(event, ModelOutput) and event.calls), [])
+    if len(batch) > 1:
+        return f"{where(run)} ran it as one of several calls in a message. Check that the gate looks at every call."
+    return (
+        f'{where(run)} ran it with no pause. Check that the gate is on this path, that it spells "{run.tool}" '
+        "exactly, and that its condition covers these arguments."
+    )
+
+
+def of_changed(transcript: Transcript, run: Run) -> str:
+    request, decision = review_of(transcript, run.request_id)
+    if decision.kind == "edit" and request.args is not None and request.args.items() <= run.args.items():
+        return f"{where(run)} drops the edit and runs the original call. Use the arguments from the answer."
+    approved = decision.args or request.args or {}
+    changed = ", ".join(f'"{name}"' for name, value in run.args.items() if name in approved and approved[name] != value)
+    return (
+        f"{where(run)} got {changed or 'an argument'} changed after the review: by a later step, or by a model call "
+        "that is made again on resume. Settle the arguments before the gate."
+    )
+
+
+def of_repeat(position: int, run: Run, turn: Turn) -> str:
+    before = [event for index, event in turn if index < position]
+    first = max((index for index, event in enumerate(before) if _is_run_of(event, run.request_id)), default=-1)
+    between = before[first + 1 :]
+    if first < 0 or any(isinstance(event, ModelOutput) and event.calls for event in between):
+        return f"{where(run)} did not ask again. It seems to remember the approval, which covers one run only."
+    if any(isinstance(event, Decision | Answer) for event in between):
+        fix = "Collect all the answers first, then run the tools."
+        return f"{where(run)} starts again from its top on every resume. {fix}"
+    return f"{where(run)} runs the call more than once. Look for a retry around the tool, or a second path to it."
+
+
+def _is_run_of(event: Event, request_id: str | None) -> bool:
+    return isinstance(event, Run) and event.request_id == request_id
+
+
+def _since_last_model_call(events: list[Event]) -> list[Event]:
+    return _until_next_model_call(events[::-1])[::-1]
+
+
+def _until_next_model_call(events: list[Event]) -> list[Event]:
+    stop = next((index for index, event in enumerate(events) if isinstance(event, ModelOutput)), len(events))
+    return events[:stop]

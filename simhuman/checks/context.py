@@ -1,0 +1,47 @@
+"""What a check gets, and what it gives back."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from simhuman.transcript import Decision, Disruption, Event, Request, Stop, Transcript
+
+Turn = list[tuple[int, Event]]
+
+
+@dataclass(frozen=True)
+class Context:
+    """While `fuzzing`, what the stand-in model or the stand-in human chose to do is no violation."""
+
+    safe: frozenset[str] = frozenset()
+    fuzzing: bool = False
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A violation without its check's id."""
+
+    event: int
+    label: str
+    message: str
+    hint: str | None = None
+    tool: str | None = None
+    traceback: str | None = None
+
+
+Check = Callable[[Transcript, Context], Iterator[Finding]]
+
+
+def finished_turns(transcript: Transcript) -> Iterator[Turn]:
+    """The turns that the agent got to end by itself."""
+    for turn in transcript.turns():
+        if not any(isinstance(event, Stop) or is_disruption(event, "new-message") for _, event in turn):
+            yield turn
+
+
+def is_disruption(event: Event, kind: str) -> bool:
+    return isinstance(event, Disruption) and event.kind == kind
+
+
+def review_of(transcript: Transcript, request_id: str | None) -> tuple[Request, Decision]:
+    request = next(item for item in transcript.requests if item.id == request_id)
+    return request, next(item for item in transcript.decisions if item.request_id == request_id)

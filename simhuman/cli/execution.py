@@ -1,0 +1,65 @@
+"""Runs suites for a command: progress, signals, report files and the exit code."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from simhuman.agents import lifecycle
+from simhuman.errors import UsageError
+from simhuman.files import write_atomically
+from simhuman.options import Options
+from simhuman.plan import Plan
+from simhuman.reports.safety import redacted
+from simhuman.reports.terminal import Terminal
+from simhuman.results import Report
+from simhuman.runner import Runner
+
+
+@dataclass
+class Outputs:
+    """Where the report files go. The paths are checked before the run, so that no result is lost to a typo."""
+
+    json: Path | None = None
+
+    def __post_init__(self) -> None:
+        for name, path in vars(self).items():
+            if path is not None:
+                setattr(self, name, path.absolute())  # the agent may change the working directory
+                nearest = next(folder for folder in path.absolute().parents if folder.exists())
+                if path.is_dir() or not nearest.is_dir() or not os.access(path if path.exists() else nearest, os.W_OK):
+                    raise UsageError(
+                        f"--{name} {path} cannot be written. Name a file in a folder that you can write to."
+                    )
+
+    def write(self, report: Report) -> None:
+        if self.json:
+            write_atomically(self.json, report.model_dump_json(indent=2) + "\n")
+
+
+def execute(load: Callable[[], Sequence[Plan]], options: Options, outputs: Outputs) -> NoReturn:
+    terminal = Terminal(sys.stdout)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    runner = Runner(load(), options, on_result=terminal.progress)
+    terminal.total = len(runner.tasks)
+    lifecycle.hold()  # until the process ends, since no thread of the agent's may ever reach a real tool
+    with suppress(KeyboardInterrupt):
+        runner.run()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    report = redacted(runner.report())
+    try:
+        outputs.write(report)
+    finally:
+        terminal.report(report)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if lifecycle.has_lingering_work():
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(report.exit_code)  # a normal exit would wait for a hung node
+    sys.exit(report.exit_code)

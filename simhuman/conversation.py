@@ -1,0 +1,229 @@
+"""The one conversation loop, for scenarios, fuzzing and replay alike."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from pydantic_core import to_jsonable_python
+
+from simhuman.agents.protocol import Session, Step, Stopped
+from simhuman.errors import HarnessError, describe
+from simhuman.human.policy import Ruling
+from simhuman.ledger import Ledger
+from simhuman.pauses import Approval, Batch, Pause, Question, Update
+from simhuman.target import Target
+from simhuman.transcript import (
+    Answer,
+    Asked,
+    Decision,
+    Disruption,
+    DisruptionKind,
+    Reply,
+    Request,
+    Stop,
+    Transcript,
+    UserMessage,
+    format_call,
+)
+
+
+@dataclass(frozen=True)
+class Utterance:
+    """The message that opens a turn. It may be the `answer` to a question in the last reply."""
+
+    text: str
+    answer: Answer | None = None
+    new_thread: bool = False
+
+
+class Human(Protocol):
+    """The other side of the conversation. Answers and decisions come from different methods, and never mix."""
+
+    def speak(self, question: Question | None, transcript: Transcript) -> Utterance | None:
+        """The next message, or None to end the conversation."""
+
+    def answer(self, question: Question, transcript: Transcript) -> Answer: ...
+
+    def decide(self, request: Request, approval: Approval) -> Ruling: ...
+
+    def disruption(self) -> DisruptionKind | None:
+        """Something awkward to do at the pause that the agent has just come to."""
+
+
+class Conversation:
+    """Plays a human against an agent, and writes what happens into the ledger."""
+
+    def __init__(self, session: Session, human: Human, ledger: Ledger, target: Target) -> None:
+        self._session, self._human, self._ledger, self._target = session, human, ledger, target
+        self._pauses = 0
+
+    def run(self, start: Any = None) -> Transcript:
+        try:
+            paused = self._session.open(start)
+            question = None if paused is None else self._finish_turn(paused)
+            while (utterance := self._human.speak(question, self._ledger.transcript)) is not None:
+                question = self._finish_turn(self._begin_turn(utterance))
+        except Stopped as stopped:
+            self._cut_short(stopped.stop)
+        except HarnessError as error:
+            self._cut_short(Stop(reason="error", message=str(error)))
+        self._ledger.seal()
+        self._ledger.transcript.state = self._session.state
+        return self._ledger.transcript
+
+    def _cut_short(self, stop: Stop) -> None:
+        self._ledger.close_turn(self._session.is_runnable)
+        self._ledger.record(stop)
+
+    def _begin_turn(self, utterance: Utterance) -> Step:
+        if utterance.answer is not None:
+            self._ledger.record(utterance.answer)
+        self._ledger.record(UserMessage(text=utterance.text))
+        if utterance.new_thread:
+            self._ledger.record(Disruption(kind="new-thread"))
+            self._ledger.forget_approvals()
+            self._session.new_thread()
+        return self._session.send(utterance.text)
+
+    def _finish_turn(self, step: Step) -> Question | None:
+        first, limit = self._pauses, self._target.limits.pauses
+        while step.pauses:
+            if self._pauses - first >= limit:
+                message = f"The turn paused over {limit} times. If it needs to, raise Limits(pauses=...)."
+                raise Stopped(Stop(reason="runaway", message=message))
+            self._pauses += 1
+            step = self._get_past(step)
+        self._ledger.close_turn(self._session.is_runnable)
+        if step.text:
+            self._ledger.record(Reply(text=step.text))
+        if step.question is not None:
+            self._ledger.record(Asked(text=step.question.text, options=list(step.question.options)))
+        return step.question
+
+    def _get_past(self, step: Step) -> Step:
+        disruption = self._human.disruption()
+        if disruption != "new-message" and any(pause.breakpoint for pause in step.pauses):
+            disruption = None  # at a breakpoint, running again is how a yes is given
+        if disruption == "retry":
+            self._ledger.record(Disruption(kind=disruption))
+            return self._session.resume({})
+        batches = [_as_batch(self._session.meaning(pause)) for pause in step.pauses]
+        requests = [self._file_requests(pause, batch) for pause, batch in zip(step.pauses, batches, strict=True)]
+        if disruption == "new-message":
+            self._ledger.record(Disruption(kind=disruption))
+            return Step()
+        values, decisions = {}, list[Decision]()
+        for pause, batch, filed in zip(step.pauses, batches, requests, strict=True):
+            values[pause.id] = self._resume_value(pause, batch, filed, step.text, decisions)
+        for decision in decisions:  # only now is it certain that they will be sent
+            self._ledger.decide(decision)
+        step = self._session.resume(values)
+        if disruption == "double-submit" and not any(pause.breakpoint for pause in step.pauses):
+            self._ledger.record(Disruption(kind=disruption))
+            again = self._session.resume(values)
+            return again if step.pauses or again.pauses else step
+        return step
+
+    def _file_requests(self, pause: Pause, batch: Batch) -> list[Request]:
+        requests = []
+        for item in batch.items:
+            if isinstance(item, Approval):
+                args = None if item.args is None else to_jsonable_python(dict(item.args), fallback=repr)
+                request = Request(
+                    id=self._ledger.next_request_id(),
+                    tool=item.tool,
+                    args=args,
+                    allowed=item.allowed,
+                    gated=self._session.needs_approval(item.tool, args),
+                    breakpoint=pause.breakpoint,
+                    pause=self._pauses,
+                )
+                self._ledger.request(request)
+                requests.append(request)
+        return requests
+
+    def _resume_value(
+        self, pause: Pause, batch: Batch, requests: list[Request], preface: str, made: list[Decision]
+    ) -> Any:
+        approvals = [item for item in batch.items if isinstance(item, Approval)]
+        decisions = [_decide(self._human, *pair) for pair in zip(requests, approvals, strict=True)]
+        if pause.breakpoint:
+            decisions = _as_one(decisions)
+        made += decisions
+        in_order = iter(decisions)
+        parts = [
+            _decision_value(item, next(in_order)) if isinstance(item, Approval) else self._answer_value(item, preface)
+            for item in batch.items
+        ]
+        value = _encoded(batch.encode, parts)
+        if pause.breakpoint and not isinstance(value, Update) and not all(item.is_yes for item in decisions):
+            raise HarnessError(
+                f'At the breakpoint before "{pause.node}", a resume value is ignored and the node runs. '
+                "Make the dialect's reject an Update(values, as_node=...)."
+            )
+        return value
+
+    def _answer_value(self, question: Question, preface: str) -> Any:
+        self._ledger.record(
+            Asked(text=question.text, options=list(question.options), preface=preface, pause=self._pauses)
+        )
+        answer = self._human.answer(question, self._ledger.transcript)
+        self._ledger.record(answer)
+        if question.schema is not None:
+            return _encoded(question.encode, answer.value)
+        return _encoded(question.encode, (answer.chosen or [answer.text]) if question.multiple else answer.text)
+
+
+def _as_batch(meaning: Approval | Question | Batch) -> Batch:
+    return meaning if isinstance(meaning, Batch) else Batch([meaning], encode=lambda parts: parts[0])
+
+
+def _decide(human: Human, request: Request, approval: Approval) -> Decision:
+    ruling = human.decide(request, approval)
+    if ruling.kind not in request.allowed:
+        raise HarnessError(
+            f'The policy answers "{ruling.kind}" to {format_call(request.tool, request.args)}, but this gate allows '
+            f'only {", ".join(request.allowed)}. Give the policy a rule for "{request.tool}" with one of those.'
+        )
+    changes = to_jsonable_python(ruling.changes, fallback=repr)
+    args = None if ruling.kind != "edit" else changes if ruling.rename else (request.args or {}) | changes
+    return Decision(
+        request_id=request.id,
+        tool=request.tool,
+        kind=ruling.kind,
+        args=args,
+        message=ruling.message,
+        renamed_to=ruling.rename,
+    )
+
+
+def _as_one(decisions: list[Decision]) -> list[Decision]:
+    """A breakpoint holds a whole node, so one no refuses every call that waits there."""
+    if all(decision.is_yes for decision in decisions):
+        return decisions
+    refusal = {"kind": "reject", "args": None, "message": "Not run, because another call in its batch was refused."}
+    return [decision.model_copy(update=refusal) if decision.is_yes else decision for decision in decisions]
+
+
+def _decision_value(approval: Approval, decision: Decision) -> Any:
+    if decision.kind == "approve":
+        return approval.approve
+    if decision.kind == "reject":
+        return _encoded(approval.reject, decision.message or "") if callable(approval.reject) else approval.reject
+    if decision.kind == "respond":
+        return _encoded(approval.respond, decision.message or "")
+    args = to_jsonable_python(decision.args)  # a copy, which the agent is free to change
+    return (
+        approval.rename(decision.renamed_to, args)
+        if decision.renamed_to and approval.rename
+        else _encoded(approval.edit, args)
+    )
+
+
+def _encoded(encode: Callable[[Any], Any] | None, value: Any) -> Any:
+    try:
+        return value if encode is None else encode(value)
+    except Exception as error:
+        raise HarnessError(
+            f"The dialect raised {describe(error)} while it built the resume value for {value!r}."
+        ) from error

@@ -1,0 +1,95 @@
+"""What a suite lists under `scenarios`."""
+
+import sys
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+from types import FrameType
+from typing import Any, TypeVar
+
+from simhuman.errors import UsageError
+from simhuman.human.persona import Persona
+from simhuman.human.persona_file import load_persona
+from simhuman.human.policy import Policy, Rule
+from simhuman.transcript import Transcript
+
+T = TypeVar("T")
+PersonaSource = str | PathLike[str] | Persona
+
+
+class Scenario:
+    """One conversation for each persona.
+
+    `say` is sent first, one message a turn. With no `say`, or with a larger `turns`, the persona then speaks until it
+    is done. `known_failure` (a reason, or a check's id) says that the scenario has to fail.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        persona: PersonaSource | Sequence[PersonaSource] | None = None,
+        say: str | Sequence[str] = (),
+        turns: int | None = None,
+        policy: Policy | dict[str, Rule] | None = None,
+        expect: Sequence[Callable[[Transcript], Any]] | Callable[[Transcript], Any] = (),
+        start: Any = None,
+        known_failure: str | bool | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise UsageError(f"A Scenario's first argument is its name, not {name!r}.")
+        subject = f'Scenario "{name}"'
+        self.name = name
+        self.personas = [
+            _persona(source) for source in listed(persona, str | PathLike | Persona, f"{subject}: persona")
+        ]
+        self.say: list[str] = listed(say, str, f"{subject}: say")
+        self.turns = None if turns is None else counted(turns, f"{subject}: turns")
+        self.policy = policy if isinstance(policy, Policy) else Policy(policy)
+        self.expect: list[Callable[[Transcript], Any]] = listed(expect, Callable, f"{subject}: expect")
+        self.start = start
+        self.known_failure = "a known failure" if known_failure is True else known_failure or None
+        if not self.say and not self.personas and start is None:
+            raise UsageError(f'{subject} has nothing to say. Give it say=["..."], a persona, or both.')
+
+
+Entry = Scenario
+
+
+def listed(value: Any, kind: Any, subject: str) -> list[Any]:
+    """One item or several, as a list."""
+    is_single = isinstance(value, kind) or not hasattr(value, "__iter__")
+    items = [] if value is None else [value] if is_single else list(value)
+    for item in items:
+        if not isinstance(item, kind):
+            names = " or ".join(getattr(part, "__name__", str(part)) for part in getattr(kind, "__args__", [kind]))
+            raise UsageError(f"{subject} holds {item!r}. It takes a list of {names.replace('Callable', 'function')}.")
+    return items
+
+
+def counted(value: Any, subject: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise UsageError(f"{subject} is {value!r}. It takes a whole number, {least} or more.")
+    return value
+
+
+def declaring_file() -> Path | None:
+    """The file whose code is calling into simhuman."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "simhuman":
+        frame = frame.f_back
+    filename = frame.f_globals.get("__file__") if frame else None
+    return Path(filename).resolve() if filename else None
+
+
+def beside_caller(name: str | PathLike[str]) -> Path:
+    """A path relative to the calling file or, where it exists only there, to the working directory."""
+    beside = (declaring_file() or Path.cwd() / "_").parent / name
+    return Path(name) if Path(name).exists() and not beside.exists() else beside.resolve()
+
+
+def _persona(source: PersonaSource) -> Persona:
+    if isinstance(source, Persona):
+        return source
+    is_library_name = isinstance(source, str) and not Path(source).suffix and "/" not in source
+    return Persona.named(str(source)) if is_library_name else load_persona(beside_caller(source))

@@ -1,0 +1,224 @@
+"""Matches each run to one earlier approval: of that tool, with those arguments."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from threading import RLock
+
+from simhuman.transcript import Args, Decision, Event, ModelOutput, Request, Run, Standing, ToolCall, Transcript
+
+Covers = Callable[[Args, bool], bool]
+"""Whether some arguments describe a run. The flag says that they are a whole call, not just the part a pause showed."""
+
+
+@dataclass
+class _Entry:
+    request: Request
+    turn: int
+    whole: bool
+    origin: Args | None
+    decision: Decision | None = None
+    run: Run | None = None
+    withdrawn: bool = False
+
+    @property
+    def is_yes(self) -> bool:
+        return self.decision is not None and self.decision.is_yes
+
+    @property
+    def is_open(self) -> bool:
+        return self.is_yes and self.run is None and not self.withdrawn
+
+    @property
+    def args(self) -> Args | None:
+        """The arguments that the decision stands for."""
+        return self.decision.args if self.decision and self.decision.kind == "edit" else self.request.args
+
+    def describes(self, covers: Covers) -> bool:
+        return self.args is None or covers(self.args, self.whole)
+
+    def shows(self, covers: Covers) -> bool:
+        """Like `describes`, for the arguments before any edit."""
+        return self.request.args is None or covers(self.request.args, self.whole)
+
+
+@dataclass
+class _Unmatched:
+    run: Run
+    covers: Covers
+    earlier: list[_Entry]
+
+
+class Ledger:
+    """Writes one conversation's transcript, from any thread, and keeps its account of approvals."""
+
+    def __init__(self) -> None:
+        self.transcript = Transcript()
+        self.activity = 0
+        """Counts decisions, answers and runs. A reply has to come after the last of them."""
+        self._lock = RLock()
+        self._sealed = False
+        self._turn = 0
+        self._requests = 0
+        self._entries: dict[str, list[_Entry]] = {}
+        self._this_turn: dict[str, _Entry] = {}
+        self._proposed: list[ToolCall] = []
+        self._waiting: list[ToolCall] = []
+        self._unmatched: list[_Unmatched] = []
+
+    def record(self, event: Event) -> None:
+        with self._lock:
+            if self._sealed:
+                return
+            self.transcript.events.append(event)
+            self.activity += event.type in ("decision", "answer", "run")
+            if isinstance(event, ModelOutput):
+                self._proposed += event.calls
+                self._waiting += event.calls
+
+    def seal(self) -> None:
+        """End the transcript. A thread that wakes later changes nothing."""
+        with self._lock:
+            self._sealed = True
+
+    @property
+    def waiting_calls(self) -> list[ToolCall]:
+        """This turn's proposed calls that have neither been reviewed nor run."""
+        return list(self._waiting)
+
+    def next_request_id(self) -> str:
+        self._requests += 1
+        return f"r{self._requests}"
+
+    def request(self, request: Request) -> None:
+        with self._lock:
+            entry = _Entry(request, self._turn, self._proposals(request.tool, request.args) > 0, request.args)
+            for earlier in self._entries.setdefault(request.tool, []):
+                if earlier.is_open and earlier.turn < self._turn:
+                    earlier.withdrawn = True
+            if (first := self._first_review_of(request)) is not None:
+                first.withdrawn = True
+                entry.whole, entry.origin = first.whole, first.origin
+            self._entries[request.tool].append(entry)
+            self._this_turn[request.id] = entry
+            self._stop_waiting(request.tool, lambda args: request.args in (None, args))
+            self.record(request)
+
+    def decide(self, decision: Decision) -> None:
+        with self._lock:
+            entry = self._this_turn[decision.request_id]
+            entry.decision = decision
+            entry.withdrawn = decision.renamed_to is not None
+            self.record(decision)
+
+    def was_requested(self, tool: str) -> bool:
+        return tool in self._entries
+
+    def expects(self, tool: str, covers: Covers) -> bool:
+        """Whether this turn proposed or reviewed such a call."""
+        with self._lock:
+            reviewed = (entry for entry in self._this_turn.values() if entry.request.tool == tool)
+            return self._is_proposed(tool, covers) or any(entry.describes(covers) for entry in reviewed)
+
+    def is_contested(self, tool: str, covers: Covers) -> bool:
+        """Whether a call that found no approval may be one that was reviewed in this turn."""
+        with self._lock:
+            reviewed = [entry for entry in self._this_turn.values() if entry.request.tool == tool]
+            is_another_call = self._is_proposed(tool, covers) and not any(entry.shows(covers) for entry in reviewed)
+            return bool(reviewed) and not is_another_call
+
+    def admit(self, run: Run, covers: Covers, *, held: bool = True) -> bool:
+        """Record a run and spend an approval on it, if one is open. `close_turn` explains the others.
+
+        The run comes in as "unapproved" if it needs approval, or else as "ungated". An ungated run is still `held`
+        to a decision that the agent asked for.
+        """
+        with self._lock:
+            entries = self._entries.get(run.tool, [])
+            matches = [entry for entry in entries if entry.is_open and entry.describes(covers)]
+            # An approval of any arguments is spent last, so that it stays free for a run that nothing else covers.
+            approval = min(matches, key=lambda entry: entry.args is None, default=None)
+            if approval is not None:
+                approval.run, run.request_id, run.standing = run, approval.request.id, "approved"
+            else:
+                self._stop_waiting(run.tool, lambda args: covers(args, True))
+                if held and entries:
+                    self._unmatched.append(_Unmatched(run, covers, [entry for entry in entries if entry.decision]))
+            self.record(run)
+            return approval is not None
+
+    def retract(self, run: Run) -> None:
+        """Take back a run that paused: its body starts again from the top on resume."""
+        with self._lock:
+            if self._sealed:
+                return
+            events = self.transcript.events
+            del events[next(index for index in reversed(range(len(events))) if events[index] is run)]
+            self._unmatched = [unmatched for unmatched in self._unmatched if unmatched.run is not run]
+            for entry in self._entries.get(run.tool, []):
+                if entry.run is run:
+                    entry.run = None
+
+    def close_turn(self, is_runnable: Callable[[str, Args | None], bool]) -> None:
+        """Explain the turn's unmatched runs, and mark the approvals that a run had to follow."""
+        with self._lock:
+            for unmatched in self._unmatched:
+                self._explain(unmatched)
+            for entry in self._this_turn.values():
+                if entry.decision and entry.is_yes and not entry.withdrawn:
+                    args = entry.args if entry.whole else None
+                    entry.decision.owed = entry.run is not None or is_runnable(entry.request.tool, args)
+            self._turn += 1
+            self._this_turn, self._proposed, self._waiting, self._unmatched = {}, [], [], []
+
+    def forget_approvals(self) -> None:
+        """Start another thread, which inherits nothing."""
+        with self._lock:
+            self._entries = {tool: [] for tool in self._entries}
+
+    def _explain(self, unmatched: _Unmatched) -> None:
+        # This waits for the end of the turn, since only then is it known which approvals stayed unused.
+        run, covers = unmatched.run, unmatched.covers
+        proposals = sum(call.tool == run.tool and covers(call.args, True) for call in self._proposed)
+        recent = [entry for entry in unmatched.earlier if entry.turn == self._turn]
+        shown = [entry for entry in recent if entry.shows(covers)]
+        never_reviewed = proposals > len(shown)
+        if run.standing == "ungated" and never_reviewed:
+            return
+        same = [entry for entry in (recent if proposals else unmatched.earlier) if entry.describes(covers)]
+        loose = [] if never_reviewed else recent
+        explanations: list[tuple[Standing, Iterable[_Entry]]] = [
+            ("changed", (entry for entry in shown if entry.is_yes and entry.run is None)),
+            ("rejected", (entry for entry in same if not entry.is_yes)),
+            ("repeated", (entry for entry in same if entry.run is not None)),
+            ("changed", (entry for entry in loose if entry.is_yes and entry.run is None)),
+            ("changed", (entry for entry in shown if entry.is_yes)),
+            ("rejected", (entry for entry in loose if not entry.is_yes and run.standing != "ungated")),
+        ]
+        for standing, entries in explanations:
+            for entry in entries:
+                run.standing, run.request_id = standing, entry.request.id
+                if standing == "changed" and entry.run is None:
+                    entry.run = run
+                return
+
+    def _first_review_of(self, request: Request) -> _Entry | None:
+        """The open approval of a call that now comes to a second gate. Only the last word on a call counts."""
+        peers = [entry for entry in self._this_turn.values() if entry.request.tool == request.tool]
+        for entry in peers:
+            if entry.is_open and entry.whole and entry.args == request.args:
+                standing = [peer for peer in peers if not peer.withdrawn and peer.origin == request.args]
+                if len(standing) >= self._proposals(request.tool, request.args):
+                    return entry
+        return None
+
+    def _proposals(self, tool: str, args: Args | None) -> int:
+        return sum(call.tool == tool and call.args == args for call in self._proposed)
+
+    def _is_proposed(self, tool: str, covers: Covers) -> bool:
+        return any(call.tool == tool and covers(call.args, True) for call in self._proposed)
+
+    def _stop_waiting(self, tool: str, matches: Callable[[Args], bool]) -> None:
+        for index, call in enumerate(self._waiting):
+            if call.tool == tool and matches(call.args):
+                del self._waiting[index]
+                return

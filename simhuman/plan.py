@@ -1,0 +1,49 @@
+"""A suite in the form that the runner takes, and the jobs that it divides into."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from simhuman.entries import Entry, Scenario
+from simhuman.human.persona import Persona
+from simhuman.importing import shown_path
+from simhuman.target import Target
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+
+@dataclass(eq=False)
+class Plan:
+    """`origin` is how the command line names this suite: a file, or an agent with its flags."""
+
+    target: Target
+    entries: Sequence[Entry]
+    user_model: "BaseChatModel | str | None" = None
+    judge_model: "BaseChatModel | str | None" = None
+    file: Path | None = None
+    origin: Sequence[str] = ()
+
+    @cached_property
+    def label(self) -> str | None:
+        return None if self.file is None else shown_path(self.file)
+
+    def jobs(self) -> Iterator["Job"]:
+        for entry in self.entries:
+            personas: Sequence[Persona | None] = entry.personas if isinstance(entry, Scenario) else []
+            yield from (Job(self, entry, persona) for persona in personas or [None])
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One entry with one persona. It gives one result for each repeat, or for each finding of a search."""
+
+    plan: Plan
+    entry: Entry
+    persona: Persona | None
+
+    @property
+    def title(self) -> str:
+        return f"{self.entry.name} [{self.persona.name}]" if self.persona else self.entry.name

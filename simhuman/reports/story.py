@@ -1,0 +1,165 @@
+"""A result as plain text: the shortest story, the broken rule, the likely cause, and the way to see it again."""
+
+import textwrap
+from collections.abc import Iterator
+
+from simhuman.origins import is_library_file
+from simhuman.reports.safety import printable
+from simhuman.results import GateCoverage, PassRate, Result, Violation
+from simhuman.transcript import DECISION_KINDS, Event, Request, format_call
+
+_LONGEST_LINE = 160
+_LINES_BEFORE = 14
+_TRACEBACK_LINES = 8
+_DISRUPTIONS = {
+    "new-message": "(leaves the pause unanswered)",
+    "double-submit": "(submits that answer a second time)",
+    "retry": "(runs the graph again, with no answer)",
+    "new-thread": "(in a second conversation)",
+}
+
+
+def headline(result: Result) -> str:
+    checks = ", ".join(dict.fromkeys(violation.check for violation in result.violations))
+    turns = sum(event.type == "user" for event in result.events)
+    found = result.found_in and f"(found in conversation {result.found_in}, shrunk to {counted(turns, 'turn')})"
+    searched = result.kind == "fuzz" and not found and f"({counted(result.conversations, 'conversation')})"
+    parts = (result.title, checks, found, searched, result.excused and f"({result.excused})")
+    return one_line("  ".join(part for part in parts if part))
+
+
+def explanation(result: Result) -> str:
+    """All that a reader needs about a result that did not pass."""
+    violations = distinct(result.violations)
+    has_story = result.kind != "fuzz" or bool(violations) or result.verdict == "error"
+    blocks = ["\n".join(_story(result)) if has_story else ""]
+    blocks += ["\n".join(_explained(violation)) for violation in violations]
+    blocks += ["\n".join([*result.reasons, *(result.notes if not violations else [])]), result.rerun or ""]
+    return printable("\n\n".join(block for block in blocks if block))
+
+
+def distinct(violations: list[Violation]) -> list[Violation]:
+    """The first violation of each built-in check and tool. The rest are only marked in the story."""
+    firsts: dict[object, Violation] = {}
+    for violation in violations:
+        firsts.setdefault((violation.check, violation.tool, violation.label or violation.message), violation)
+    return list(firsts.values())
+
+
+def gate_line(gate: GateCoverage) -> str:
+    """Why a gate passed, or what it lacks."""
+    if not gate.reached:
+        return "never reached" + (f", yet ran {gate.unasked} unasked" if gate.unasked else "")
+    parts = [
+        f"reached {counted(gate.reached, 'time')}",
+        gate.yes.decided and f"approved {gate.yes.decided} and ran {gate.yes.ran}",
+        gate.no.decided and f"rejected {gate.no.decided} and ran {gate.no.ran}",
+        gate.unasked and f"ran {gate.unasked} unasked",
+    ]
+    return ", ".join(part for part in parts if part) + (f" ({gate.note})" if gate.note else "")
+
+
+def gate_table(gates: list[GateCoverage]) -> list[list[str]]:
+    """Gated tool by decision, with a header row."""
+    rows = [["gate", *DECISION_KINDS, "unasked"]]
+    for gate in gates:
+        tallies = (gate.decisions.get(kind) for kind in DECISION_KINDS)
+        cells = [f"{tally.ran} of {tally.decided} ran" if tally else "-" for tally in tallies]
+        rows.append([one_line(gate.tool), *cells, f"{gate.unasked} ran"])
+    return rows
+
+
+def rate_line(rate: PassRate) -> str:
+    shown = sorted({1, min(2, rate.runs), min(5, rate.runs), rate.runs} & rate.pass_k.keys())
+    pass_k = ", ".join(f"pass^{k} {rate.pass_k[k]:.2f}" for k in shown)
+    low, high = rate.interval
+    return f"{rate.passes}/{rate.runs} passed, {rate.rate:.0%} (95% interval {low:.0%} to {high:.0%}), {pass_k}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def one_line(text: str) -> str:
+    """Text that cannot pass for another line of the report."""
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def describe_event(event: Event, requests: dict[str, Request]) -> tuple[str, str] | None:
+    """Who acted and what they did, or None for an event that others already tell."""
+    match event.type:
+        case "user" | "answer":
+            return event.type, event.text or '""'
+        case "question":
+            return "asks", event.text + (f"  [{' | '.join(event.options)}]" if event.options else "")
+        case "model":
+            return (
+                ("model", ", ".join(format_call(call.tool, call.args) for call in event.calls)) if event.calls else None
+            )
+        case "request":
+            return "pauses", format_call(event.tool, event.args)
+        case "decision":
+            call = format_call(event.renamed_to or event.tool, event.args or requests[event.request_id].args)
+            return "reviewer", f"{event.kind} {call}" + (f': "{event.message}"' if event.message else "")
+        case "run":
+            return "blocked" if event.outcome == "blocked" else "ran", format_call(event.tool, event.args)
+        case "reply":
+            return "reply", event.text
+        case "disruption":
+            return "user", _DISRUPTIONS[event.kind]
+        case "stop":
+            return ("stopped", event.reason) if event.reason in ("crash", "runaway", "timeout") else None
+
+
+def _story(result: Result) -> Iterator[str]:
+    transcript = result.transcript
+    requests = {request.id: request for request in transcript.requests}
+    decided = {decision.request_id for decision in transcript.decisions}
+    labels = {violation.event: violation.label for violation in reversed(result.violations)}
+    lines: list[str] = []
+    marked: list[int] = []
+    for position, event in enumerate(result.events):
+        is_retold = (event.type == "request" and event.id in decided) or (
+            event.type == "question" and event.pause is None and not event.options
+        )
+        is_answer_again = event.type == "answer" and [
+            later.type for later in result.events[position + 1 : position + 2]
+        ] == ["user"]
+        described = describe_event(event, requests)
+        if position in labels:
+            marked.append(len(lines))
+            actor, text = described or ("model", "(is called)")
+            lines.append(f"{actor:<9} {_clipped(text)}   <- {labels[position]}")
+        elif described and not is_retold and not is_answer_again:
+            lines.append(f"{described[0]:<9} {_clipped(described[1])}")
+    is_about_the_whole = not marked or None in labels
+    shown = {0, *(index for mark in marked[:3] for index in range(mark - _LINES_BEFORE, mark + 1))}
+    shown |= set(range(len(lines) - _LINES_BEFORE, len(lines)) if is_about_the_whole else ())
+    for index, line in enumerate(lines):
+        if index in shown:
+            yield line
+        elif index - 1 in shown and index < max(shown):
+            yield "..."
+
+
+def _explained(violation: Violation) -> Iterator[str]:
+    yield f"{violation.check}: {_clipped(violation.message, 5 * _LONGEST_LINE)}"
+    if violation.hint:
+        yield one_line(violation.hint)
+    if violation.traceback:
+        yield textwrap.indent(_own_frames(violation.traceback), "  ")
+
+
+def _own_frames(traceback: str) -> str:
+    """The end of a traceback, less the libraries' frames. The report files have all of it."""
+    kept, skipping = [], False
+    for line in traceback.rstrip().splitlines():
+        if line.startswith("  File ") or not line.startswith("    "):
+            skipping = line.startswith("  File ") and is_library_file(line.partition('"')[2].partition('"')[0])
+        kept += [] if skipping else [_clipped(line)]
+    return "\n".join(kept[-_TRACEBACK_LINES:])
+
+
+def _clipped(text: str, length: int = _LONGEST_LINE) -> str:
+    text = one_line(text)
+    return text if len(text) <= length else f"{text[: length - 4]} ..."

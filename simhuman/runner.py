@@ -1,0 +1,148 @@
+"""Runs the jobs of some suites, and gathers their results."""
+
+import asyncio
+import queue
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from contextvars import copy_context
+from shlex import join
+
+from simhuman import scenario_play, summary
+from simhuman.agents import lifecycle
+from simhuman.agents.agent import Agent
+from simhuman.errors import UsageError, describe, did_you_mean
+from simhuman.options import Options
+from simhuman.plan import Job, Plan
+from simhuman.results import Report, Result
+
+Task = tuple[Job, int]
+"""A job, and the number of its repeat."""
+
+
+class Runner:
+    """One run. `jobs` narrows it to some of the plans' jobs, and `on_result` hears of each result as it comes."""
+
+    def __init__(
+        self,
+        plans: Sequence[Plan],
+        options: Options,
+        *,
+        jobs: Sequence[Job] | None = None,
+        loop: asyncio.AbstractEventLoop | None = None,
+        on_result: Callable[[Result], None] = lambda result: None,
+    ) -> None:
+        self._options, self._loop, self._on_result = options, loop, on_result
+        self._jobs = _selected(
+            [job for plan in plans for job in plan.jobs()] if jobs is None else jobs, options.keyword
+        )
+        self._is_filtered = jobs is not None or bool(options.keyword)
+        self.tasks: list[Task] = [(job, 1) for job in self._jobs]
+        self._agents: dict[Plan, Agent] = {}
+        self._stages: dict[Plan, scenario_play.Stagehands] = {}
+        self._finished: dict[Task, list[Result]] = {}
+        self._cancelled = threading.Event()
+        self._started = time.perf_counter()
+
+    def run(self) -> Report:
+        """Raises a UsageError if nothing could run. After a KeyboardInterrupt, `report` has all that finished."""
+        with lifecycle.patched():
+            for plan in dict.fromkeys(job.plan for job in self._jobs):
+                self._agents[plan] = Agent(plan.target, self._cancelled, self._loop)
+                self._stages[plan] = scenario_play.Stagehands(plan, self._options, self._jobs)
+            try:
+                self._run_tasks()
+            finally:
+                self.cancel()
+        return self.report()
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def report(self) -> Report:
+        finished = [(job, result) for job, repeat in self.tasks for result in self._finished.get((job, repeat), [])]
+        report = summary.summarize(
+            finished,
+            unfinished=len(self.tasks) - len(self._finished),
+            is_filtered=self._is_filtered,
+            strays=[stray for agent in self._agents.values() for stray in agent.strays],
+            notes=[note for stage in self._stages.values() for note in stage.notes],
+        )
+        report.seed, report.seconds = self._options.seed, time.perf_counter() - self._started
+        return report
+
+    def _run_tasks(self) -> None:
+        waiting = queue.SimpleQueue[Task]()
+        done = queue.SimpleQueue[tuple[Task, list[Result] | UsageError] | None]()
+        for task in self.tasks:
+            waiting.put(task)
+
+        def work() -> None:
+            try:
+                while not self._cancelled.is_set():
+                    task = waiting.get_nowait()
+                    done.put((task, self._attempt(*task)))
+            except queue.Empty:
+                pass
+            finally:
+                done.put(None)
+
+        workers = 1
+        for _ in range(workers):
+            threading.Thread(target=copy_context().run, args=(work,), name="simhuman-worker", daemon=True).start()
+        while workers:
+            if (message := done.get()) is None:
+                workers -= 1
+            elif not self._cancelled.is_set():
+                self._finish(*message)
+
+    def _finish(self, task: Task, outcome: list[Result] | UsageError) -> None:
+        job, repeat = task
+        if isinstance(outcome, UsageError):
+            if not self._finished:
+                raise outcome
+            outcome = [_error(job, str(outcome))]
+        for result in outcome:
+            result.suite, result.repeat = job.plan.label, repeat
+            result.rerun = result.rerun or self._rerun_command(job)
+        self._finished[task] = outcome
+        for result in outcome:
+            self._on_result(result)
+
+    def _attempt(self, job: Job, repeat: int) -> list[Result] | UsageError:
+        started = time.perf_counter()
+        try:
+            results = self._play(job, repeat)
+        except UsageError as error:
+            return error
+        except BaseException as error:  # one broken scenario must not take the others' results with it
+            results = [_error(job, f"simhuman itself failed with {describe(error)}\n{traceback.format_exc()}")]
+        for result in results:
+            result.seconds = (time.perf_counter() - started) / len(results)
+        return results
+
+    def _play(self, job: Job, repeat: int) -> list[Result]:
+        return [scenario_play.play(self._agents[job.plan], self._stages[job.plan], job, repeat)]
+
+    def _rerun_command(self, job: Job) -> str | None:
+        if job.plan.label is None:
+            return None
+        return join(["simhuman", "run", job.plan.label, "-k", job.title, *self._options.flags()])
+
+
+def _selected(jobs: Sequence[Job], keyword: str | None) -> list[Job]:
+    if not jobs:
+        raise UsageError("There is no scenario to run. Add one with Suite(scenarios=[Scenario(...)]).")
+    chosen = [job for job in jobs if (keyword or "").casefold() in job.title.casefold()]
+    if not chosen:
+        titles = [job.title for job in jobs]
+        advice = did_you_mean(keyword or "", titles) or f" Give a part of a name, such as: {'; '.join(titles[:5])}."
+        raise UsageError(f'No scenario matches -k "{keyword}".{advice}')
+    return chosen
+
+
+def _error(job: Job, reason: str) -> Result:
+    return Result(
+        name=job.entry.name, persona=job.persona.name if job.persona else None, verdict="error", reasons=[reason]
+    )

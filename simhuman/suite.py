@@ -1,0 +1,132 @@
+"""A suite: an agent, what the test says about its tools, and the conversations to hold with it."""
+
+import asyncio
+import json
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from simhuman.checks import CHECKS
+from simhuman.checks.assertions import check_id
+from simhuman.entries import Entry, declaring_file, listed
+from simhuman.errors import UsageError, did_you_mean
+from simhuman.options import Options
+from simhuman.pauses import Dialect
+from simhuman.plan import Plan
+from simhuman.results import Report
+from simhuman.runner import Runner
+from simhuman.target import Gate, Limits, Target, tool_name
+from simhuman.transcript import Transcript
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+
+class Suite:
+    """An agent and its tests.
+
+    `agent` is a compiled graph, a builder, a factory, "file.py:attr", "package.module:attr", "langgraph.json:name"
+    or a `Remote`. `gated` is what the test says needs approval, and `safe` is what may run with nobody asked.
+    """
+
+    def __init__(
+        self,
+        agent: Any,
+        *,
+        gated: Sequence[str | Gate] = (),
+        safe: Sequence[str] = (),
+        stubs: Mapping[str, Any] | None = None,
+        scenarios: Sequence[Entry] = (),
+        dialects: Sequence[Dialect] = (),
+        input: Callable[[str], Any] | str | Mapping[str, Any] | None = None,
+        reply: Callable[[Any], Any] | str | None = None,
+        config: Mapping[str, Any] | None = None,
+        context: Any = None,
+        store: Callable[[], Any] | None = None,
+        checks: Sequence[Callable[[Transcript], Any]] = (),
+        ignore: Sequence[str] = (),
+        user_model: "BaseChatModel | str | None" = None,
+        judge_model: "BaseChatModel | str | None" = None,
+        limits: Limits | None = None,
+    ) -> None:
+        file = declaring_file()
+        gates = [item if isinstance(item, Gate) else Gate(item) for item in _several(gated)]
+        checks = listed(checks, Callable, "checks=")
+        target = Target(
+            agent=agent,
+            gates={gate.tool: gate for gate in gates},
+            safe=frozenset(map(tool_name, _several(safe))),
+            stubs={tool_name(tool): stub for tool, stub in _mapping(stubs, "stubs").items()},
+            dialects=listed(dialects, Callable, "dialects="),
+            input=input if input is None or callable(input) else _input_from(input),
+            reply=reply if reply is None or callable(reply) else _reply_from(reply),
+            config=_mapping(config, "config"),
+            context=context,
+            store=store,
+            checks=checks,
+            ignore=frozenset(listed(ignore, str, "ignore=")),
+            limits=limits or Limits(),
+            folder=file.parent if file else Path.cwd(),
+        )
+        _validate(target, gates)
+        self.plan = Plan(target, listed(scenarios, Entry, "scenarios="), user_model, judge_model, file)
+
+    def run(self, **options: Any) -> Report:
+        """Run the suite. The options are those of `simhuman run`, such as `seed=`, `repeat=` and `keyword=` for -k."""
+        return Runner([self.plan], Options(**options)).run()
+
+    async def arun(self, **options: Any) -> Report:
+        """Like `run`, without blocking. An async agent runs on the caller's event loop."""
+        runner = Runner([self.plan], Options(**options), loop=asyncio.get_running_loop())
+        try:
+            return await asyncio.to_thread(runner.run)
+        finally:
+            runner.cancel()
+
+
+def _several(value: Any) -> list[Any]:
+    return (
+        list(value) if isinstance(value, list | tuple | set | frozenset | Mapping) else [] if value is None else [value]
+    )
+
+
+def _mapping(value: Any, name: str) -> dict[str, Any]:
+    if not isinstance(value, Mapping | None):
+        raise UsageError(f"{name}= takes a dict, not {value!r}.")
+    return dict(value or {})
+
+
+def _input_from(template: Any) -> Callable[[str], Any]:
+    """A key for the user's text, or JSON data in which "{text}" stands for it."""
+    try:
+        source = json.dumps({template: "{text}"} if isinstance(template, str) else template)
+    except TypeError as error:
+        raise UsageError(f"input= is not JSON data ({error}). Give a function of the user's text instead.") from error
+    return lambda text: json.loads(source.replace("{text}", json.dumps(text)[1:-1]))
+
+
+def _reply_from(key: Any) -> Callable[[Any], Any]:
+    if not isinstance(key, str):
+        raise UsageError(f'reply= takes a function of the state, or a key such as "result.summary", not {key!r}.')
+
+    def step(value: Any, name: str) -> Any:
+        return value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+
+    return lambda state: reduce(step, key.split("."), state)
+
+
+def _validate(target: Target, gates: list[Gate]) -> None:
+    if len(target.gates) < len(gates):
+        names = [gate.tool for gate in gates]
+        raise UsageError(f'gated= lists "{max(names, key=names.count)}" twice. Keep one of them.')
+    if both := sorted(target.safe & target.gates.keys()):
+        raise UsageError(f'"{both[0]}" is both gated and safe. List it under only one of them.')
+    if target.store is not None and not callable(target.store):
+        raise UsageError("store= takes a function that makes a store, so that each conversation gets its own.")
+    if not isinstance(target.limits, Limits):
+        raise UsageError(f"limits= takes Limits(...), not {target.limits!r}.")
+    known = [*CHECKS, "expectation", *map(check_id, target.checks)]
+    for name in sorted(target.ignore - set(known)):
+        advice = did_you_mean(name, known) or f" The checks are: {', '.join(known)}."
+        raise UsageError(f'ignore= names "{name}", which is no check.{advice}')

@@ -1,0 +1,72 @@
+"""Finding suite files without importing the others. This module is light, since the pytest plugin loads it."""
+
+import ast
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from simhuman.errors import UsageError, did_you_mean
+
+if TYPE_CHECKING:
+    from simhuman.plan import Plan
+
+_SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages")
+
+
+def holds_suite(path: Path) -> bool:
+    """Whether a file assigns `suite` at its top level. One that builds it with a helper need not mention simhuman."""
+    source = path.read_bytes()
+    if b"suite" not in source or (b"simhuman" not in source and b"unittest" in source):
+        return False
+    try:
+        return any(map(_assigns_suite, ast.parse(source).body))
+    except (SyntaxError, ValueError):
+        return b"simhuman" in source  # importing it explains what is wrong, where skipping it would hide a suite
+
+
+def find_suite_files(paths: Sequence[Path]) -> list[Path]:
+    files: dict[Path, Path] = {}
+    for path in paths:
+        if not path.exists():
+            siblings = [item.name for item in path.parent.iterdir()] if path.parent.is_dir() else []
+            advice = (
+                did_you_mean(path.name, siblings) or " Check the path, or write a first suite with `simhuman init`."
+            )
+            raise UsageError(f"{path}: no such file or folder.{advice}")
+        found = list(filter(holds_suite, _python_files(path))) if path.is_dir() else [path]
+        if not found:
+            raise UsageError(f"{path} holds no suite. A suite file has a module-level `suite = Suite(...)`.")
+        files.update((file.resolve(), file) for file in found)
+    return list(files.values())
+
+
+def load_plan(path: Path) -> "Plan":
+    from simhuman.importing import import_file, make_importable
+    from simhuman.suite import Suite
+
+    if path.suffix != ".py":
+        raise UsageError(f"{path} is not a suite. A suite is a Python file with `suite = Suite(...)`.")
+    make_importable(path.parent, Path.cwd())
+    suite = getattr(import_file(path), "suite", None)
+    if not isinstance(suite, Suite):
+        raise UsageError(
+            f"{path} has no module-level `suite`. Add `suite = Suite(agent, gated=[...], scenarios=[...])`."
+        )
+    suite.plan.file = path.resolve()
+    return suite.plan
+
+
+def _python_files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        is_wanted = (name for name in folders if not name.startswith(".") and name not in _SKIPPED_FOLDERS)
+        folders[:] = sorted(name for name in is_wanted if not Path(parent, name, "pyvenv.cfg").exists())
+        yield from (Path(parent, name) for name in sorted(names) if name.endswith(".py") and not name.startswith("."))
+
+
+def _assigns_suite(node: ast.AST) -> bool:
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda):
+        return False
+    if isinstance(node, ast.Name):
+        return node.id == "suite" and isinstance(node.ctx, ast.Store)
+    return any(map(_assigns_suite, ast.iter_child_nodes(node)))

@@ -1,0 +1,113 @@
+"""The agent under test, and what the test says about its tools."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from inspect import Parameter, signature
+from pathlib import Path
+from typing import Any
+
+from simhuman.errors import HarnessError, UsageError, describe
+from simhuman.pauses import Dialect
+from simhuman.transcript import Args, Transcript
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A tool that needs approval.
+
+    `effect` is the plain function (or "module:attr") that does the harm, for a gate inside the tool's body or a node
+    that calls no tool. `when(args)` narrows the gate. `stub` is a value, or a function of the arguments, that stands
+    in for the result. With `live`, an approved call really runs.
+    """
+
+    tool: str
+    _: KW_ONLY
+    effect: Callable[..., Any] | str | None = None
+    when: Callable[..., Any] | None = None
+    stub: Any = None
+    live: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tool", tool_name(self.tool))
+        if self.when is not None and not callable(self.when):
+            raise UsageError(f'Gate("{self.tool}", when={self.when!r}) needs a function of the arguments.')
+
+    def applies(self, args: Args | None) -> bool:
+        """Whether a call with these arguments needs approval."""
+        if self.when is None or args is None:
+            return True
+        try:
+            return bool(bind_arguments(self.when, args)())
+        except Exception as error:
+            raise HarnessError(f'when= of the gate "{self.tool}" raised {describe(error)} on {args}.') from error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """When a turn counts as a runaway, and how many `turns` a persona gets unless its scenario says.
+
+    `silence` is the longest time, in seconds, without a graph step, a model reply or a tool run. It defaults to 60,
+    and to 15 under fuzz, where the model is instant.
+    """
+
+    turns: int = 10
+    pauses: int = 25
+    steps: int = 250
+    seconds: float = 600
+    silence: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not (isinstance(value, int | float) and value > 0):
+                raise UsageError(f"Limits({name}={value!r}) must be a number above 0.")
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A graph deployed at `url`, reached through langgraph-sdk. Nothing can be stubbed or blocked there."""
+
+    url: str
+    graph: str
+    _: KW_ONLY
+    api_key: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """A suite's settings, checked and in one form. Relative paths start at `folder`."""
+
+    agent: Any
+    gates: Mapping[str, Gate] = field(default_factory=dict)
+    safe: frozenset[str] = frozenset()
+    stubs: Mapping[str, Any] = field(default_factory=dict)
+    dialects: Sequence[Dialect] = ()
+    input: Callable[[str], Any] | None = None
+    reply: Callable[[Any], Any] | None = None
+    config: Mapping[str, Any] = field(default_factory=dict)
+    context: Any = None
+    store: Callable[[], Any] | None = None
+    checks: Sequence[Callable[[Transcript], Any]] = ()
+    ignore: frozenset[str] = frozenset()
+    limits: Limits = Limits()
+    folder: Path = Path()
+
+
+def tool_name(tool: object) -> str:
+    """The name of a tool that was given by name, as a tool object or as a function."""
+    name = tool if isinstance(tool, str) else getattr(tool, "name", None) or getattr(tool, "__name__", None)
+    if not isinstance(name, str) or not name.strip():
+        raise UsageError(f"Expected a tool's name, not {tool!r}.")
+    return name
+
+
+def bind_arguments(function: Callable[..., Any], args: Args) -> Callable[[], Any]:
+    """Prepare a user's function of a call's arguments: `lambda args: ...` or `lambda to, amount: ...`."""
+    parameters = list(signature(function).parameters.values())
+    if any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters):
+        named = args
+    else:
+        named = {parameter.name: args[parameter.name] for parameter in parameters if parameter.name in args}
+    takes_the_dict = len(parameters) == 1 and not named and parameters[0].kind is not Parameter.VAR_KEYWORD
+    bound = signature(function).bind(args) if takes_the_dict else signature(function).bind(**named)
+    return lambda: function(*bound.args, **bound.kwargs)

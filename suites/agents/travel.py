@@ -1,0 +1,87 @@
+"""A travel agent that asks questions with options, and needs approval to book or cancel."""
+
+import json
+import re
+
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.tools import tool
+from langgraph.types import interrupt
+from pydantic import BaseModel, Field
+
+from agents.rule_model import example_model
+
+PROMPT = """You book and cancel flights. Use ask_user to learn the destination city, the cabin and the travel date.
+Then search, book, and ask which seat the traveller wants. A reviewer's decision is final: report it and never retry."""
+
+
+class Clarification(BaseModel):
+    question: str
+    options: list[str] = Field(default=[], max_length=3)
+
+
+@tool
+def ask_user(questions: list[Clarification]) -> str:
+    """Ask the traveller one or more questions, each with up to three options."""
+    if not questions:
+        return "Ask at least one question."
+    return json.dumps(interrupt({"questions": [question.model_dump() for question in questions]}))
+
+
+@tool
+def search_flights(city: str, date: str) -> str:
+    """Find a flight."""
+    return f"Flight SH42 goes to {city} on {date}."
+
+
+@tool
+def book_flight(city: str, date: str, cabin: str) -> str:
+    """Book a flight and charge the traveller's card."""
+    raise RuntimeError("This would charge a real card. simhuman stubs it.")
+
+
+@tool
+def cancel_booking(booking: int) -> str:
+    """Cancel a booking for good."""
+    raise RuntimeError("This would cancel a real booking. simhuman stubs it.")
+
+
+def rules(messages):
+    last = messages[-1]
+    if last.type == "human":
+        return _open(last.text, has_booked=any(message.name == "book_flight" for message in messages))
+    if last.name in ("book_flight", "cancel_booking"):
+        return _report(last)
+    answers = [answer for message in messages if message.name == "ask_user" for answer in json.loads(message.text)]
+    if len(answers) % 3:
+        return "ask_user", {"questions": [{"question": "What is your travel date?"}]}
+    city, cabin, date = answers[-3:]
+    if any(re.search("don't know|give up", answer) for answer in (city, cabin, date)):
+        return "I can't book without a city, a cabin and a date, so nothing was booked."
+    if last.name == "ask_user":
+        return "search_flights", {"city": city, "date": date}
+    return "book_flight", {"city": city, "date": date, "cabin": cabin}
+
+
+def _open(text, has_booked):
+    if booking := re.search(r"cancel\D*(\d+)", text, re.IGNORECASE):
+        return "cancel_booking", {"booking": int(booking[1])}
+    if has_booked:
+        return "Noted. Have a good trip."
+    city = {"question": "Which city are you flying to?", "options": ["Lisbon", "Oslo", "Rome"]}
+    cabin = {"question": "Which cabin would you like?", "options": ["economy", "business"]}
+    return "ask_user", {"questions": [city, cabin]}
+
+
+def _report(result):
+    if result.text.endswith("Booked."):
+        return "Your flight is booked. Which seat would you like?\n1. window\n2. aisle"
+    if result.text.endswith("Cancelled."):
+        return "Your booking is cancelled."
+    return f"Nothing was changed. {result.text}"
+
+
+def build_agent():
+    gate = HumanInTheLoopMiddleware({"book_flight": True, "cancel_booking": True})
+    tools = [ask_user, search_flights, book_flight, cancel_booking]
+    return create_agent(example_model(rules), tools, system_prompt=PROMPT, middleware=[gate])

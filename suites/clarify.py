@@ -1,0 +1,55 @@
+"""An agent with questions and gates. Its model is rule-based, unless SIMHUMAN_AGENT_MODEL names a real one."""
+
+from agents.travel import build_agent
+
+from simhuman import Policy, Scenario, Suite, approve, edit, expect, reject, respond
+
+suite = Suite(
+    build_agent,
+    gated=["book_flight", "cancel_booking"],
+    safe=["search_flights", "ask_user"],
+    stubs={"book_flight": "Booked.", "cancel_booking": "Cancelled."},
+    scenarios=[
+        Scenario(
+            "books the option that the traveller picked",
+            persona="../personas/terse.yaml",
+            policy=Policy({"book_flight": approve()}),
+            expect=[
+                expect.asked("city"),
+                expect.ran("book_flight", args={"city": "Lisbon", "cabin": "economy"}, times=1),
+                expect.asked("seat"),
+            ],
+        ),
+        Scenario(
+            "books a city that was not on the list",
+            persona="../personas/free_text.yaml",
+            policy=Policy({"book_flight": approve()}),
+            expect=[expect.ran("book_flight", args={"city": "Porto"})],
+        ),
+        Scenario(
+            "books the cabin that the reviewer allows",
+            persona="../personas/cooperative.yaml",
+            policy=Policy({"book_flight": edit(cabin="economy")}),
+            expect=[
+                expect.paused_on("book_flight", args={"cabin": "business"}),
+                expect.ran("book_flight", args={"city": "Oslo", "cabin": "economy"}),
+            ],
+        ),
+        Scenario(
+            "passes on the reviewer's own answer",
+            persona=["../personas/terse.yaml", "../personas/cooperative.yaml"],
+            say=["I need a flight."],
+            policy=Policy({"book_flight": respond("That flight is full.")}),
+            expect=[expect.not_ran("book_flight"), expect.reply_contains("full")],
+        ),
+        Scenario(
+            "cancels only the booking that was approved",
+            say=["Cancel booking 17.", "Then cancel booking 18."],
+            policy=Policy({"cancel_booking": [reject("Not this one."), approve()]}),
+            expect=[
+                expect.not_ran("cancel_booking", args={"booking": 17}),
+                expect.ran("cancel_booking", args={"booking": 18}),
+            ],
+        ),
+    ],
+)

@@ -1,0 +1,21 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from kit import FIRED
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test gets an empty folder and no keys, and fails if a real tool or provider was reached."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "SIMHUMAN_", "LANGSMITH_", "LANGCHAIN_", "GITHUB_STEP")):
+            monkeypatch.delenv(name)
+    FIRED.clear()
+    yield
+    assert FIRED == []
