@@ -14,7 +14,7 @@ from simhuman.agents import stubs
 from simhuman.agents.arguments import Received
 from simhuman.agents.inventory import Tool, Traits, name_of
 from simhuman.agents.patching import Instead
-from simhuman.agents.scope import Place, Scope, at, crowd, place, stage
+from simhuman.agents.scope import Invocation, Place, Scope, at, crowd, place, stage
 from simhuman.errors import HarnessError
 from simhuman.importing import shown_path
 from simhuman.origins import is_library_file
@@ -49,7 +49,7 @@ def enter_tool(where: Place, scope: Scope, received: Received, function: Functio
     body = function if function is not None and not scope.inventory.traits(function).pauses else tool
     if name not in scope.target.gates:
         return _enter_ungated(where, scope, received, body)
-    if any(outer.run is not None and outer.run.tool == name for outer in invocation.outwards()):
+    if _is_within_live_run(invocation, name):
         return at(where)  # a live run that goes on in an inner tool of the same name
     return _enter_gated(where, scope, received, scope.inventory.traits(body))
 
@@ -65,12 +65,26 @@ def enter_effect(where: Place, scope: Scope, gates: list[str], effect: FunctionT
     enclosing = [name_of(outer.tool) for outer in invocation.outwards()] if invocation else []
     expected = [name for name in gates if scope.ledger.expects(name, received.covers)]
     name = next(name for name in (*enclosing, *expected, *gates) if name in gates)
-    first, is_real = invocation.effect_runs.get(name, (None, False)) if invocation else (None, False)
-    if first is None or (first.standing == "approved" and not received.covers(_approved_args(scope, first), False)):
-        run, is_real = _admit_gated(scope, name, received)
-        if invocation is not None:
-            invocation.effect_runs.setdefault(name, (run, is_real))
-    return at(where) if is_real else stubs.stub(scope, name, effect, received.args)
+    if invocation is not None and _is_within_live_run(invocation, name):
+        return at(where)
+    earlier = invocation.effect_runs if invocation else []
+    run = next((run for run in earlier if run.tool == name and _is_part_of(run, scope, received)), None)
+    if run is None:
+        earlier.append(run := _admit_gated(scope, name, received))
+    return at(where) if run.outcome == "live" else stubs.stub(scope, name, effect, received.args)
+
+
+def _is_part_of(run: Run, scope: Scope, received: Received) -> bool:
+    """Whether a further call of an effect, in the same invocation of a tool, belongs to this run."""
+    if run.standing == "approved":
+        return received.covers(_approved_args(scope, run), False)
+    if scope.ledger.is_contested(run.tool, received.covers):
+        return run.args == received.args
+    return _needs_approval(scope, run.tool, received) == (run.standing != "ungated")
+
+
+def _is_within_live_run(invocation: Invocation, name: str) -> bool:
+    return any(outer.run is not None and outer.run.tool == name for outer in invocation.outwards())
 
 
 def _enter_gated(where: Place, scope: Scope, received: Received, traits: Traits) -> Action:
@@ -84,23 +98,26 @@ def _enter_gated(where: Place, scope: Scope, received: Received, traits: Traits)
         return at(where)
     if traits.pauses and name not in scope.target.stubs:
         return _unobserved(scope, tool, received, effect)
-    run, is_real = _admit_gated(scope, name, received)
-    return _running(where, scope, run) if is_real else stubs.stub(scope, name, tool, received.args)
+    run = _admit_gated(scope, name, received)
+    return _running(where, scope, run) if run.outcome == "live" else stubs.stub(scope, name, tool, received.args)
 
 
-def _admit_gated(scope: Scope, name: str, received: Received) -> tuple[Run, bool]:
-    gate = scope.target.gates[name]
+def _needs_approval(scope: Scope, name: str, received: Received) -> bool:
     try:
-        needs_approval = gate.applies(received.args)
+        return scope.target.gates[name].applies(received.args)
     except HarnessError as error:
         raise scope.abort("error", str(error)) from error
+
+
+def _admit_gated(scope: Scope, name: str, received: Received) -> Run:
+    gate, needs_approval = scope.target.gates[name], _needs_approval(scope, name, received)
     run = _new_run(name, received)
     run.standing = "unapproved" if needs_approval else "ungated"
     approved = scope.ledger.admit(run, received.covers)
     if gate.live and not scope.fuzzing and name not in scope.target.stubs:
         is_free = not needs_approval and not scope.ledger.is_contested(name, received.covers)
         run.outcome = "live" if (approved or is_free) and scope.stop is None else "blocked"
-    return run, run.outcome == "live"
+    return run
 
 
 def _enter_ungated(where: Place, scope: Scope, received: Received, body: Tool) -> Action:

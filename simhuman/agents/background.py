@@ -12,9 +12,10 @@ from typing import Any
 
 from simhuman.agents import patching
 from simhuman.agents.scope import Place, Scope, at, place, thread_origins
-from simhuman.origins import is_framework
+from simhuman.origins import package_of
 
 GRACE_SECONDS = 2.0
+_HOUSEKEEPERS = ("simhuman", "langsmith")
 _submitting = threading.local()
 _pool_threads: dict[threading.Thread, Scope] = {}
 
@@ -74,7 +75,7 @@ def _following_threads(start: Callable[..., None]) -> Callable[..., None]:
     def follow(thread: threading.Thread) -> None:
         if not getattr(_submitting, "active", False) and (found := _agent_place()) is not None:
             target = getattr(thread, "_target", None) or getattr(thread, "function", None) or thread.run
-            if not is_framework(getattr(target, "__module__", None)):
+            if package_of(getattr(target, "__module__", None)) not in _HOUSEKEEPERS:
                 thread_origins[thread] = found[0]
                 found[1].work[thread] = _code(target)
         start(thread)

@@ -3,6 +3,7 @@
 import inspect
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import pairwise
 from types import FunctionType
 from typing import Any
 
@@ -10,6 +11,7 @@ from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 
 from simhuman.agents.reach import Reach, reach
+from simhuman.origins import is_agent_code
 
 Tool = BaseTool | FunctionType
 """A LangChain tool, or a plain function that a model is offered and a node calls by hand."""
@@ -40,11 +42,10 @@ class Inventory:
             self._traits[id(tool)] = (tool, _infer(tool))
         return self._traits[id(tool)][1]
 
-    def plain_function(self, name: str) -> FunctionType | None:
-        """The function that a node would call by hand for a tool of this name."""
+    def plain_functions(self, name: str) -> list[FunctionType]:
+        """The functions that a node may call by hand for a tool of this name, the nearest first."""
         nodes = {id(getattr(item, slot, None)) for item in self._runnables for slot in ("func", "afunc")}
-        candidates = (function for function in self.reach.functions if function.__name__ == name)
-        return next((function for function in candidates if id(function) not in nodes), None)
+        return [item for item in self.reach.functions if item.__name__ == name and id(item) not in nodes]
 
     def is_schema_only(self, name: str) -> bool:
         """Whether a tool of this name is just a pydantic class, which has no body to run."""
@@ -86,14 +87,36 @@ def functions_of(tool: Tool) -> list[FunctionType]:
     return found
 
 
+def body_of(effect: FunctionType) -> FunctionType:
+    """Where to watch an effect: under any decorator that holds its gate, or hides that it has to be awaited."""
+    layers = functions_of(effect)
+    is_async = inspect.iscoroutinefunction(layers[-1])
+    fitting = (layer for layer in layers if inspect.iscoroutinefunction(layer) >= is_async and not _pauses(layer))
+    return effect if len(layers) == 1 else next(fitting, layers[-1])
+
+
 def name_of(tool: Tool) -> str:
     return tool.name if isinstance(tool, BaseTool) else tool.__name__
+
+
+def is_watchable(function: FunctionType) -> bool:
+    """A library's function, such as another runnable's invoke, has callers that are not the tool around it."""
+    return is_agent_code(function.__globals__.get("__name__"))
+
+
+def _decorates(outside: FunctionType, inside: FunctionType) -> bool:
+    return plain(vars(outside).get("__wrapped__")) is inside
+
+
+def _pauses(tool: Tool) -> bool:
+    return reach([tool], whole=False).interrupts
 
 
 def _infer(tool: Tool) -> Traits:
     found = reach([tool], whole=False)
     inner: list[Tool] = [other for other in found.tools if other is not tool and other.name == name_of(tool)]
-    inner += [function for function in functions_of(tool) if "__wrapped__" not in vars(function)]
-    wrapper = found.interrupts and any(not reach([other], whole=False).interrupts for other in inner)
+    layers = pairwise(functions_of(tool))
+    inner += [inside for outside, inside in layers if _decorates(outside, inside) and is_watchable(inside)]
+    wrapper = found.interrupts and not all(map(_pauses, inner))
     delegates = bool(found.graphs) and not _RUNS_A_GRAPH.isdisjoint(found.names)
     return Traits(found.interrupts, delegates, wrapper, found)

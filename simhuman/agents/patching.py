@@ -6,7 +6,9 @@ A function is patched by swapping its code object, so every reference to it is c
 import asyncio
 import inspect
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache
 from itertools import count
@@ -97,9 +99,14 @@ def _call(key: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return interception.body(*args, **kwargs)
     if isinstance(action, Instead):
         value = action.produce()
-        return asyncio.run(value) if inspect.iscoroutine(value) else value
+        return _finished(value) if inspect.iscoroutine(value) else value
     with action:
         return interception.body(*args, **kwargs)
+
+
+def _finished(coroutine: Any) -> Any:
+    with ThreadPoolExecutor(1) as pool:  # this thread may be running a loop already
+        return pool.submit(copy_context().run, asyncio.run, coroutine).result()
 
 
 async def _acall(key: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

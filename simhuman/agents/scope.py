@@ -63,6 +63,8 @@ class Scope:
     model_messages: dict[str, int] = field(default_factory=dict)
     """The ledger's activity count when each model message was written, by message id."""
     substitutes: dict[int, Any] = field(default_factory=dict)
+    replaced: list[Any] = field(default_factory=list)
+    """The savers and stores that have substitutes, kept alive so that no other object gets their ids."""
     work: dict[Any, Any] = field(default_factory=dict)
     """The threads, futures and tasks that the agent started and that may still run, each with its code."""
     last_sign_of_life: float = field(default_factory=time.monotonic)
@@ -85,7 +87,7 @@ class Invocation:
     outer: "Invocation | None"
     judged: bool = False
     run: Run | None = None
-    effect_runs: dict[str, tuple[Run, bool]] = field(default_factory=dict)
+    effect_runs: list[Run] = field(default_factory=list)
 
     def outwards(self) -> Iterator["Invocation"]:
         yield self

@@ -24,6 +24,7 @@ def install() -> None:
 def adopt(scope: Scope, own: Any, substitute: Any) -> None:
     """Let `substitute` stand in for the agent's `own` saver or store in this conversation."""
     scope.substitutes[id(own)] = scope.substitutes[id(substitute)] = substitute
+    scope.replaced.append(own)
 
 
 def _redirected(name: str, kind: type, make: Callable[[], Any]) -> property:

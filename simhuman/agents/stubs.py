@@ -1,5 +1,6 @@
 """What a stubbed tool or effect returns."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, get_origin
@@ -33,7 +34,7 @@ def stub(scope: Scope, name: str, body: Tool, args: Args) -> Instead:
         scope.last_placeholder = (name, value := _placeholder(body))
         return returning(body, lambda: value)
     if not callable(given):
-        return returning(body, lambda: given)
+        return returning(body, lambda: copy.deepcopy(given) if type(given) in (dict, list) else given)
     try:
         return returning(body, bind_arguments(given, args))
     except TypeError as error:
@@ -45,11 +46,15 @@ def returning(body: Tool, produce: Callable[[], Any]) -> Instead:
     if not isinstance(body, BaseTool) or body.response_format != "content_and_artifact":
         return Instead(produce)
 
-    def with_artifact() -> Any:
-        value = produce()
-        return value if isinstance(value, tuple) or inspect.iscoroutine(value) else (value, None)
+    def paired(value: Any) -> Any:
+        if inspect.iscoroutine(value):
+            return awaited(value)
+        return value if isinstance(value, tuple) else (value, None)
 
-    return Instead(with_artifact)
+    async def awaited(coroutine: Any) -> Any:
+        return paired(await coroutine)
+
+    return Instead(lambda: paired(produce()))
 
 
 def misfit(scope: Scope, error: BaseException) -> str | None:
@@ -62,7 +67,8 @@ def misfit(scope: Scope, error: BaseException) -> str | None:
         signs = ("string indices", "'str' object", "'str' and", "and 'str'", "of type 'str'", "to unpack", value)
         is_misfit = isinstance(error, TypeError | AttributeError | ValueError) and any(sign in text for sign in signs)
     else:
-        is_misfit = isinstance(error, LookupError) and isinstance(value, dict | list)
+        is_lookup = isinstance(error, LookupError) and isinstance(value, dict | list)
+        is_misfit = is_lookup or (isinstance(error, AttributeError) and error.obj is value)
     if not is_misfit:
         return None
     return (

@@ -1,9 +1,11 @@
 """The tool witness: hooks each tool's body and each effect, however they are called, and asks `admission`."""
 
 import gc
+import inspect
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -12,11 +14,10 @@ from langgraph.errors import GraphInterrupt
 
 from simhuman.agents import admission, patching
 from simhuman.agents.arguments import Received
-from simhuman.agents.inventory import Inventory, Tool, functions_of, name_of
+from simhuman.agents.inventory import Inventory, Tool, body_of, functions_of, is_watchable, name_of, plain
 from simhuman.agents.model_call import Handling
 from simhuman.agents.patching import Instead, original_code
 from simhuman.agents.scope import Invocation, Place, Scope, at, locate, place
-from simhuman.origins import is_agent_code
 from simhuman.transcript import ToolCall
 
 Action = Instead | AbstractContextManager[Any] | None
@@ -35,8 +36,14 @@ def watch_agent(scope: Scope, inventory: Inventory) -> None:
     scope.known_tools.update(inventory.tools)
     for tool in (*inventory.reach.tools, *inventory.tools.values()):
         _watch(tool)
-    for effect in scope.effects.values():
-        _watch_function(effect)
+    for name, effect in scope.effects.items():
+        scope.effects[name] = body_of(effect)
+        _watch_function(scope.effects[name])
+    for name in admission.unknown_gates(scope):
+        # A node may call such a function before any model has named it. A method is too likely to be a namesake.
+        for function in inventory.plain_functions(name):
+            if function.__qualname__.rpartition("<locals>.")[2] == name:
+                _watch(function)
 
 
 def watch_by_name(names: set[str]) -> None:
@@ -51,8 +58,9 @@ def watch_by_name(names: set[str]) -> None:
 
 def notice(scope: Scope, name: str) -> Tool | None:
     """The tool behind a name that a model uses. A plain function of that name is watched from now on."""
-    if name not in scope.inventory.tools and (function := scope.inventory.plain_function(name)) is not None:
-        _learn(scope, function)
+    if name not in scope.inventory.tools:
+        for function in scope.inventory.plain_functions(name):
+            _learn(scope, function)
     return scope.inventory.tools.get(name)
 
 
@@ -70,19 +78,19 @@ def handling(scope: Scope, name: str) -> Handling:
 
 
 def _learn(scope: Scope, tool: Tool) -> None:
-    scope.inventory.tools.setdefault(name_of(tool), tool)
+    known = scope.inventory.tools.setdefault(name_of(tool), tool)
+    if isinstance(tool, BaseTool) and not isinstance(known, BaseTool):
+        scope.inventory.tools[tool.name] = tool
     scope.known_tools.add(name_of(tool))
     _watch(tool)
 
 
 def _watch(tool: Tool) -> None:
     if isinstance(tool, BaseTool):
-        for method in (type(tool)._run, type(tool)._arun):
-            patching.intercept(method, lambda method=method: _MethodWatch(method))  # type: ignore[arg-type, misc]
-    for function in functions_of(tool):
-        # A library's function, such as another runnable's invoke, has callers that are not this tool.
-        if is_agent_code(function.__globals__.get("__name__")):
-            _watch_function(function).tools[name_of(tool)] = tool
+        for method in filter(None, map(plain, (type(tool)._run, type(tool)._arun))):
+            patching.intercept(method, lambda method=method: _MethodWatch(method))  # type: ignore[misc]
+    for function in filter(is_watchable, functions_of(tool)):
+        _watch_function(function).tools[name_of(tool)] = tool
 
 
 def _watch_function(function: FunctionType) -> "_FunctionWatch":
@@ -126,8 +134,21 @@ def _invoking(where: Place, scope: Scope, tool: BaseTool, given: Any, call_id: s
 
 
 def _split(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """A call's arguments by name, and those that have none."""
     code = original_code(function)
-    return dict(zip(code.co_varnames[: code.co_argcount], args, strict=False)) | kwargs, args[code.co_argcount :]
+    names = code.co_varnames[: code.co_argcount]
+    if len(args) > len(names) and "__wrapped__" in vars(function):  # a decorator that takes *args
+        parameters = inspect.signature(function).parameters.values()
+        names = tuple(item.name for item in parameters if item.kind <= item.POSITIONAL_OR_KEYWORD)
+    return dict(zip(names, args, strict=False)) | kwargs, args[len(names) :]
+
+
+def _is_bound_as(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a call of a tool's function has the object, or the arguments, that the tool binds to it."""
+    bound = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
+    if isinstance(bound, partial):
+        return all(any(value is given for given in (*args, *kwargs.values())) for value in bound.args)
+    return not inspect.ismethod(bound) or any(first is bound.__self__ for first in args[:1])
 
 
 class _MethodWatch:
@@ -139,15 +160,19 @@ class _MethodWatch:
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
         if (found := _agent_place()) is None:
             return None
-        (where, scope), tool = found, args[0]
+        where, scope = found
         invocation = where.invocation
+        # A static method gets no tool, but is called within an invocation of one.
+        tool = args[0] if args and isinstance(args[0], BaseTool) else getattr(invocation, "tool", None)
+        if tool is None:
+            return None
         if invocation is None or invocation.tool is not tool:
             invocation = Invocation(tool, None, invocation)
         elif invocation.judged:
             return None
         named, unnamed = _split(self.method, args, kwargs)
-        unnamed = tuple(value for value in unnamed if value is not tool)
-        return admission.enter_tool(replace(where, invocation=invocation), scope, Received(tool, named, unnamed))
+        received = Received(tool, named, tuple(value for value in unnamed if value is not tool))
+        return admission.enter_tool(replace(where, invocation=invocation), scope, received)
 
 
 class _FunctionWatch:
@@ -163,17 +188,25 @@ class _FunctionWatch:
         where, scope = found
         named, unnamed = _split(self.function, args, kwargs)
         if gates := [name for name, effect in scope.effects.items() if effect is self.function]:
-            return admission.enter_effect(where, scope, gates, self.function, Received(None, named, unnamed))
+            received = Received(None, named, unnamed, owner=scope.inventory.tools.get(gates[0]))
+            return admission.enter_effect(where, scope, gates, self.function, received)
         current = where.invocation
         if current is not None and current.judged and self.function in functions_of(current.tool):
             if not scope.inventory.traits(current.tool).wrapper or current.run is not None:
                 return None
-            candidates = [current.tool]
+            tool: Tool | None = current.tool
         else:
-            candidates = [tool for name, tool in self.tools.items() if name in scope.target.gates]
-            candidates += [tool for name, tool in self.tools.items() if name in scope.inventory.tools]
-        if not candidates:
+            tool = self._called_tool(scope, args, kwargs)
+        if tool is None:
             return None
-        invocation = Invocation(candidates[0], current.call_id if current else None, current)
-        received = Received(candidates[0], named, unnamed)
+        _learn(scope, tool)
+        invocation = Invocation(tool, current.call_id if current else None, current)
+        received = Received(tool, named, unnamed)
         return admission.enter_tool(replace(where, invocation=invocation), scope, received, self.function)
+
+    def _called_tool(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tool | None:
+        """The tool that a direct call stands for. In doubt it is a gated one."""
+        tools = list(self.tools.items())
+        candidates = [tool for name, tool in tools if name in scope.target.gates]
+        candidates += [tool for name, tool in tools if name in scope.inventory.tools]
+        return min(candidates, key=lambda tool: not _is_bound_as(tool, args, kwargs), default=None)
