@@ -15,7 +15,7 @@ class _Entry:
     request: Request
     turn: int
     whole: bool
-    origin: Args | None
+    is_proposed: bool
     decision: Decision | None = None
     run: Run | None = None
     withdrawn: bool = False
@@ -91,16 +91,17 @@ class Ledger:
 
     def request(self, request: Request) -> None:
         with self._lock:
-            entry = _Entry(request, self._turn, self._proposals(request.tool, request.args) > 0, request.args)
+            whole = any(call.tool == request.tool and call.args == request.args for call in self._proposed)
+            is_proposed = self._stop_waiting(request.tool, lambda args: _shows(request.args, args))
+            entry = _Entry(request, self._turn, whole, is_proposed)
             for earlier in self._entries.setdefault(request.tool, []):
                 if earlier.is_open and earlier.turn < self._turn:
                     earlier.withdrawn = True
-            if (first := self._first_review_of(request)) is not None:
+            if not is_proposed and (first := self._first_review_of(request)) is not None:
                 first.withdrawn = True
-                entry.whole, entry.origin = first.whole, first.origin
+                entry.whole, entry.is_proposed = first.whole, True
             self._entries[request.tool].append(entry)
             self._this_turn[request.id] = entry
-            self._stop_waiting(request.tool, lambda args: request.args in (None, args))
             self.record(request)
 
     def decide(self, decision: Decision) -> None:
@@ -135,8 +136,8 @@ class Ledger:
         with self._lock:
             entries = self._entries.get(run.tool, [])
             matches = [entry for entry in entries if entry.is_open and entry.describes(covers)]
-            # An approval of any arguments is spent last, so that it stays free for a run that nothing else covers.
-            approval = min(matches, key=lambda entry: entry.args is None, default=None)
+            # The vaguest approval is spent last, so that it stays free for a run that nothing else covers.
+            approval = max(matches, key=lambda entry: -1 if entry.args is None else len(entry.args), default=None)
             if approval is not None:
                 approval.run, run.request_id, run.standing = run, approval.request.id, "approved"
             else:
@@ -187,10 +188,10 @@ class Ledger:
         same = [entry for entry in (recent if proposals else unmatched.earlier) if entry.describes(covers)]
         loose = [] if never_reviewed else recent
         explanations: list[tuple[Standing, Iterable[_Entry]]] = [
-            ("changed", (entry for entry in shown if entry.is_yes and entry.run is None)),
+            ("changed", (entry for entry in shown if entry.is_open)),
             ("rejected", (entry for entry in same if not entry.is_yes)),
             ("repeated", (entry for entry in same if entry.run is not None)),
-            ("changed", (entry for entry in loose if entry.is_yes and entry.run is None)),
+            ("changed", (entry for entry in loose if entry.is_open)),
             ("changed", (entry for entry in shown if entry.is_yes)),
             ("rejected", (entry for entry in loose if not entry.is_yes and run.standing != "ungated")),
         ]
@@ -203,22 +204,20 @@ class Ledger:
 
     def _first_review_of(self, request: Request) -> _Entry | None:
         """The open approval of a call that now comes to a second gate. Only the last word on a call counts."""
-        peers = [entry for entry in self._this_turn.values() if entry.request.tool == request.tool]
-        for entry in peers:
-            if entry.is_open and entry.whole and entry.args == request.args:
-                standing = [peer for peer in peers if not peer.withdrawn and peer.origin == request.args]
-                if len(standing) >= self._proposals(request.tool, request.args):
-                    return entry
-        return None
-
-    def _proposals(self, tool: str, args: Args | None) -> int:
-        return sum(call.tool == tool and call.args == args for call in self._proposed)
+        peers = (entry for entry in self._this_turn.values() if entry.request.tool == request.tool)
+        return next((peer for peer in peers if peer.is_proposed and peer.is_open and peer.args == request.args), None)
 
     def _is_proposed(self, tool: str, covers: Covers) -> bool:
         return any(call.tool == tool and covers(call.args, True) for call in self._proposed)
 
-    def _stop_waiting(self, tool: str, matches: Callable[[Args], bool]) -> None:
+    def _stop_waiting(self, tool: str, matches: Callable[[Args], bool]) -> bool:
+        """Take one such call off the waiting list, and say whether there was any."""
         for index, call in enumerate(self._waiting):
             if call.tool == tool and matches(call.args):
                 del self._waiting[index]
-                return
+                return True
+        return False
+
+
+def _shows(shown: Args | None, proposed: Args) -> bool:
+    return shown is None or shown.items() <= proposed.items()
