@@ -13,6 +13,7 @@ from simhuman.agents.dialects.questions import question_in
 from simhuman.agents.scope import Scope
 from simhuman.errors import HarnessError, describe
 from simhuman.pauses import Question
+from simhuman.transcript import UserMessage
 
 _QUESTION_MARK = re.compile(r"[?？؟](?!\w)")
 _SIGN_OFF = re.compile(r"[^.!?]*\b(?:anything|something|what) (?:else|more|further)\b[^.!?]*\?\W*$", re.IGNORECASE)
@@ -29,12 +30,14 @@ class Replies:
 
     def start_turn(self) -> None:
         self._first_event = len(self._scope.ledger.transcript.events)
+        self._turn_has_output = False
         self._mark()
 
     def saw(self, mode: str, chunk: Any) -> None:
         self._catch_up()
         if mode == "values":
-            self.state, self._has_output = chunk, True
+            self.state = chunk
+            self._has_output = self._turn_has_output = True
         elif isinstance(chunk, Mapping):
             for update in chunk.values():
                 for part in update if isinstance(update, list) else [update]:
@@ -83,7 +86,7 @@ class Replies:
         self._activity, self._before = self._scope.ledger.activity, self.state
         self._count_before = len(_raw_messages(self.state))
         self._updates: dict[str, Any] = {}
-        self._has_output = False
+        self._has_output, self._is_before_the_turn = False, not self._turn_has_output
 
     def _catch_up(self) -> None:
         if self._activity != self._scope.ledger.activity:
@@ -116,9 +119,10 @@ class Replies:
         return new[::-1]
 
     def _is_rewritten(self, messages: list[Any]) -> bool:
-        """Whether the list was replaced as a whole, by one that happens to read the same."""
+        """Whether the list was replaced as a whole, by one that happens to read as in the turn before."""
         written = self._updates.get("messages") if isinstance(self.state, Mapping) else messages
-        return self._has_output and len(messages) == self._count_before and written == messages
+        is_same_size = len(messages) == self._count_before
+        return self._is_before_the_turn and self._has_output and is_same_size and written == messages
 
     def _is_fresh_speech(self, message: BaseMessage) -> bool:
         written_at = self._scope.model_messages.get(message.id or "?", self._activity)
@@ -139,6 +143,8 @@ class Replies:
         with suppress(Exception):
             if self._read(self._updates) == text:
                 return text
+        if [text] == [message.text for message in self._scope.ledger.transcript.of(UserMessage)[-1:]]:
+            return ""  # the input, which no node has written over
         with suppress(Exception):
             if self._read(self._before) == text and not (self._has_output and isinstance(self.state, str)):
                 return ""

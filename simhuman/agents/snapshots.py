@@ -36,7 +36,7 @@ def is_at_breakpoint(frame: Frame, frames: list[Frame]) -> bool:
     has_inner = any(_namespace(other.snapshot).startswith(namespace) for other in frames if _is_deeper(other, frame))
     before = graph.interrupt_before_nodes
     stops_here = before == "*" or not set(before).isdisjoint(frame.snapshot.next) or bool(graph.interrupt_after_nodes)
-    return bool(frame.snapshot.next) and stops_here and not has_inner
+    return bool(frame.snapshot.next) and stops_here and not has_inner and not frame.snapshot.interrupts
 
 
 def _is_deeper(inner: Frame, outer: Frame) -> bool:

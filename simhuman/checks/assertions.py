@@ -36,8 +36,9 @@ def violation_of(assertion: Assertion, transcript: Transcript, check: str) -> Vi
             raise HarnessError(f"{name} raised {describe(error)} at `{line}`. Make it assert what it needs.") from error
         message = str(error) or f"{name}: {traceback.extract_tb(error.__traceback__)[-1].line}"
     else:
-        if inspect.isgenerator(outcome):
-            raise HarnessError(f"{name} returned a generator, so it checked nothing. Make it assert.")
+        if inspect.isgenerator(outcome) or inspect.isasyncgen(outcome) or callable(outcome):
+            what = "a function that it did not call" if callable(outcome) else "a generator"
+            raise HarnessError(f"{name} returned {what}, so it checked nothing. Make it assert.")
         if outcome is None or outcome:
             return None
         message = f"{name} returned {outcome!r}."

@@ -7,7 +7,7 @@ from simhuman.agents.dialects.payloads import as_data, first_of
 from simhuman.pauses import Batch, Pause, Question
 from simhuman.transcript import format_call
 
-QUESTION_KEYS = ("question", "prompt", "clarification", "clarifying_question", "query", "ask")
+QUESTION_KEYS = ("question", "prompt", "clarification", "clarifying_question", "ask")
 TEXT_KEYS = ("message", "text", "content", "title")
 _OPTION_KEYS = ("options", "choices", "suggestions", "suggested_answers", "answers")
 _LABEL_KEYS = ("label", "text", "title", "name", "value", "id", "description")
@@ -34,6 +34,8 @@ def question_in(value: Any) -> Question | None:
     options, text = options_in(value), first_of(value, QUESTION_KEYS)
     if text is None and (options or value.keys() <= {*TEXT_KEYS, *_OPTION_KEYS, "type"}):
         text = first_of(value, TEXT_KEYS)
+    if text is None and value.keys() <= {"query", *_OPTION_KEYS, "type"}:
+        text = value.get("query")  # beside anything else, it is more likely a database's than the user's
     if not isinstance(text, str):
         return None
     multiple = bool(first_of(value, _MULTIPLE_KEYS)) or value.get("type") == "multi_select"
