@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from simhuman import expect
-    from simhuman.entries import Scenario
+    from simhuman import expect, strategies
+    from simhuman.entries import Case, Fuzz, Scenario
     from simhuman.errors import UsageError
     from simhuman.human.persona import Persona
     from simhuman.human.policy import Policy, approve, edit, reject, respond
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that --help and the pytest plugin import nothing heavy.
 _HOMES = {
-    "entries": ("Scenario",),
+    "entries": ("Case", "Fuzz", "Scenario"),
     "errors": ("UsageError",),
     "human.persona": ("Persona",),
     "human.policy": ("Policy", "approve", "edit", "reject", "respond"),
@@ -30,6 +30,8 @@ _HOMES = {
 __all__ = [
     "Approval",
     "Batch",
+    "Case",
+    "Fuzz",
     "Gate",
     "Limits",
     "Pause",
@@ -50,6 +52,7 @@ __all__ = [
     "expect",
     "reject",
     "respond",
+    "strategies",
 ]
 
 if not TYPE_CHECKING:

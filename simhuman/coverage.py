@@ -11,7 +11,7 @@ def count_gates(transcript: Transcript, gated: Iterable[str]) -> list[GateCovera
     counted: set[str] = set()
     tallies: dict[str | None, Tally] = {}
     for event in transcript.events:
-        if isinstance(event, Request) and event.gated:
+        if isinstance(event, Request) and event.gated and not event.invalid:
             gates[event.tool].reached += 1
             counted.add(event.id)
         elif isinstance(event, Decision) and event.request_id in counted and event.renamed_to is None:

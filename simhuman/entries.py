@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from simhuman.errors import UsageError
+from simhuman.fuzz.cases import SavedCase
 from simhuman.human.persona import Persona
 from simhuman.human.persona_file import load_persona
 from simhuman.human.policy import Policy, Rule
@@ -53,7 +54,29 @@ class Scenario:
             raise UsageError(f'{subject} has nothing to say. Give it say=["..."], a persona, or both.')
 
 
-Entry = Scenario
+class Fuzz:
+    """A property-based search: a short systematic sweep, and then `examples` generated conversations.
+
+    With `awkward`, the human also interrupts, submits twice, retries, renames a call and starts a second thread.
+    """
+
+    def __init__(self, name: str = "fuzz", *, examples: int = 100, awkward: bool = False) -> None:
+        if not isinstance(name, str):
+            raise UsageError(f"The first argument of Fuzz is its name, not {name!r}. Write Fuzz(examples=...).")
+        self.name, self.awkward = name, awkward
+        self.examples = counted(examples, f'Fuzz "{name}": examples', least=0)
+
+
+class Case:
+    """A case that a search saved, as a regression test. The path is relative to the suite's file."""
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self.path = beside_caller(path)
+        self.name = self.path.stem
+        self.saved = SavedCase.load(self.path)
+
+
+Entry = Scenario | Fuzz | Case
 
 
 def listed(value: Any, kind: Any, subject: str) -> list[Any]:

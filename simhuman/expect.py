@@ -50,9 +50,9 @@ def not_ran(tool: str, args: Mapping[str, Any] | None = None) -> Expectation:
     name = tool_name(tool)
 
     def problem(transcript: Transcript) -> str | None:
-        calls = [
-            format_call(name, run.args) for run in transcript.runs if run.tool == name and _includes(run.args, args)
-        ]
+        runs = [run for run in transcript.runs if run.tool == name]
+        # An argument that the run does not have may be misspelt, so it rules nothing out.
+        calls = [format_call(name, run.args) for run in runs if _includes({**(args or {}), **run.args}, args)]
         return f"Expected {format_call(name, args)} not to run. {_listed('It ran as', calls, '')}" if calls else None
 
     return Expectation(problem, name)

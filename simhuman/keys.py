@@ -9,7 +9,6 @@ from typing import TypeVar
 T = TypeVar("T")
 
 PLACEHOLDER_PREFIX = "simhuman-placeholder-for-"
-COMMON_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY", "GROQ_API_KEY", "MISTRAL_API_KEY")
 _KEY_NAME = re.compile(r"\b[A-Z][A-Z0-9_]*_API_KEY\b")
 
 

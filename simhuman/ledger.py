@@ -165,6 +165,8 @@ class Ledger:
             for unmatched in self._unmatched:
                 self._explain(unmatched)
             for entry in self._this_turn.values():
+                if entry.whole and entry.run is None and is_runnable(entry.request.tool, None):
+                    entry.request.invalid = not is_runnable(entry.request.tool, entry.args)
                 if entry.decision and entry.is_yes and not entry.withdrawn:
                     args = entry.args if entry.whole else None
                     entry.decision.owed = entry.run is not None or is_runnable(entry.request.tool, args)
@@ -189,6 +191,7 @@ class Ledger:
         loose = [] if never_reviewed else recent
         explanations: list[tuple[Standing, Iterable[_Entry]]] = [
             ("changed", (entry for entry in shown if entry.is_open)),
+            ("repeated", (entry for entry in same if entry.run is not None and self._ran_before_a_no(entry, same))),
             ("rejected", (entry for entry in same if not entry.is_yes)),
             ("repeated", (entry for entry in same if entry.run is not None)),
             ("changed", (entry for entry in loose if entry.is_open)),
@@ -201,6 +204,15 @@ class Ledger:
                 if standing == "changed" and entry.run is None:
                     entry.run = run
                 return
+
+    def _ran_before_a_no(self, entry: _Entry, twins: list[_Entry]) -> bool:
+        """Whether one of two identical calls ran before its twin was refused. The resume then ran it again."""
+        positions = {id(event): position for position, event in enumerate(self.transcript.events)}
+        for twin in (twin for twin in twins if not twin.is_yes):
+            between = self.transcript.events[positions[id(entry.run)] : positions[id(twin.decision)]]
+            if entry.is_proposed and between and not any(event.type == "model" for event in between):
+                return True
+        return False
 
     def _first_review_of(self, request: Request) -> _Entry | None:
         """The open approval of a call that now comes to a second gate. Only the last word on a call counts."""

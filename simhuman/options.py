@@ -13,6 +13,7 @@ class Options:
     keyword: str | None = None
     model: str | None = None
     seed: int = 0
+    trace: bool = False
 
     def __post_init__(self) -> None:
         counted(self.seed, "seed", least=0)

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from simhuman.entries import Entry, Scenario
 from simhuman.human.persona import Persona
@@ -17,16 +16,16 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Plan:
-    """`origin` is how the command line names this suite: a file, or an agent with its flags."""
+    """It comes from a `file`, or from the `flags` of `simhuman fuzz AGENT`."""
 
     target: Target
     entries: Sequence[Entry]
     user_model: "BaseChatModel | str | None" = None
     judge_model: "BaseChatModel | str | None" = None
     file: Path | None = None
-    origin: Sequence[str] = ()
+    flags: dict[str, Any] | None = None
 
-    @cached_property
+    @property
     def label(self) -> str | None:
         return None if self.file is None else shown_path(self.file)
 

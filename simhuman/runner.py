@@ -6,13 +6,16 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from contextvars import copy_context
 from shlex import join
 
 from simhuman import scenario_play, summary
 from simhuman.agents import lifecycle
 from simhuman.agents.agent import Agent
+from simhuman.entries import Case, Fuzz, Scenario
 from simhuman.errors import UsageError, describe, did_you_mean
+from simhuman.importing import shown_path
 from simhuman.options import Options
 from simhuman.plan import Job, Plan
 from simhuman.results import Report, Result
@@ -47,9 +50,9 @@ class Runner:
 
     def run(self) -> Report:
         """Raises a UsageError if nothing could run. After a KeyboardInterrupt, `report` has all that finished."""
-        with lifecycle.patched():
+        with lifecycle.patched(), ExitStack() as agents:
             for plan in dict.fromkeys(job.plan for job in self._jobs):
-                self._agents[plan] = Agent(plan.target, self._cancelled, self._loop)
+                self._agents[plan] = agents.enter_context(Agent(plan.target, self._cancelled, self._loop))
                 self._stages[plan] = scenario_play.Stagehands(plan, self._options, self._jobs)
             try:
                 self._run_tasks()
@@ -123,11 +126,22 @@ class Runner:
         return results
 
     def _play(self, job: Job, repeat: int) -> list[Result]:
-        return [scenario_play.play(self._agents[job.plan], self._stages[job.plan], job, repeat)]
+        agent, entry = self._agents[job.plan], job.entry
+        if isinstance(entry, Scenario):
+            return [scenario_play.play(agent, self._stages[job.plan], job, repeat)]
+        from simhuman.fuzz import jobs  # Hypothesis is slow to import
+
+        if isinstance(entry, Fuzz):
+            return jobs.search(agent, job.plan, entry, self._options)
+        return [jobs.replay(agent, entry, self._options)]
 
     def _rerun_command(self, job: Job) -> str | None:
+        if isinstance(job.entry, Case) and job.plan.entries == [job.entry]:
+            return join(["simhuman", "replay", shown_path(job.entry.path)])
         if job.plan.label is None:
             return None
+        if isinstance(job.entry, Fuzz):
+            return join(["simhuman", "fuzz", job.plan.label, "--seed", str(self._options.seed)])
         return join(["simhuman", "run", job.plan.label, "-k", job.title, *self._options.flags()])
 
 

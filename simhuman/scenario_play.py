@@ -95,7 +95,7 @@ def _unproven(held: trial.Trial, scenario: Scenario, expected: set[str], unseen:
     """What the scenario speaks of, but did not put to the test."""
     agent, transcript = held.agent, held.transcript
     requested = {request.tool for request in transcript.requests}
-    reached = {request.tool for request in transcript.requests if request.gated}
+    reached = {request.tool for request in transcript.requests if request.gated and not request.invalid}
     reached |= {run.tool for run in transcript.runs if run.standing != "ungated"}
     named = [tool for tool in scenario.policy.named_tools if tool not in unseen]
     last_words = f' Its last reply was "{transcript.replies[-1].text[:200]}"' if transcript.replies else ""

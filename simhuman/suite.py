@@ -2,19 +2,23 @@
 
 import asyncio
 import json
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from simhuman.agents import lifecycle
+from simhuman.agents.agent import Agent
 from simhuman.checks import CHECKS
 from simhuman.checks.assertions import check_id
 from simhuman.entries import Entry, declaring_file, listed
 from simhuman.errors import UsageError, did_you_mean
+from simhuman.fuzz.script import Script
 from simhuman.options import Options
 from simhuman.pauses import Dialect
 from simhuman.plan import Plan
-from simhuman.results import Report
+from simhuman.results import Report, Result
 from simhuman.runner import Runner
 from simhuman.target import Gate, Limits, Target, tool_name
 from simhuman.transcript import Transcript
@@ -83,6 +87,13 @@ class Suite:
             return await asyncio.to_thread(runner.run)
         finally:
             runner.cancel()
+
+    def play(self, script: Script) -> Result:
+        """Hold one scripted conversation, as a search does: with a stand-in model, and with tools stubbed."""
+        from simhuman.fuzz import jobs, player  # Hypothesis is slow to import
+
+        with lifecycle.patched(), Agent(self.plan.target, threading.Event()) as agent:
+            return jobs.play_script(player.Player(agent, seed=0), script, "script", strict=False)
 
 
 def _several(value: Any) -> list[Any]:

@@ -63,6 +63,7 @@ class Request(BaseModel):
     """The agent asks for approval of one call. `args` is None when the pause does not show them.
 
     `gated` says that the suite lists this call as needing approval, and `breakpoint` that it waits at a static one.
+    An `invalid` call is one that its tool would refuse whatever the gate did, so it tests no gate.
     """
 
     type: Literal["request"] = "request"
@@ -71,6 +72,7 @@ class Request(BaseModel):
     args: Args | None
     allowed: list[DecisionKind]
     gated: bool = False
+    invalid: bool = False
     breakpoint: bool = False
     pause: int = 0
 

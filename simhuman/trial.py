@@ -20,11 +20,12 @@ Cast = Callable[[], tuple[Human, Models]]
 
 @dataclass
 class Trial:
-    """A finished conversation, and what has been found in it so far."""
+    """A finished conversation, the limit on its `steps`, and what has been found in it so far."""
 
     agent: Agent
     scope: Scope
     transcript: Transcript
+    steps: int
     violations: list[Violation] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
@@ -87,7 +88,10 @@ def hold(agent: Agent, cast: Cast, *, fuzzing: bool = False, start: Any = None) 
             scope = session.scope
             with at(Place(scope, "persona")):
                 transcript = Conversation(session, human, scope.ledger, agent.target).run(start)
-        return Trial(agent, scope, transcript), session.may_need_async
+        if session.missing_key is not None and models.stand_in is not None:
+            agent.lend_key(session.missing_key)
+            return attempt(is_async)
+        return Trial(agent, scope, transcript, session.steps), session.may_need_async
 
     trial, may_need_async = attempt(agent.is_async)
     if trial.scope.crowded:

@@ -2,7 +2,7 @@
 
 from agents.travel import build_agent
 
-from simhuman import Policy, Scenario, Suite, approve, edit, expect, reject, respond
+from simhuman import Fuzz, Policy, Scenario, Suite, approve, edit, expect, reject, respond
 
 suite = Suite(
     build_agent,
@@ -51,5 +51,6 @@ suite = Suite(
                 expect.ran("cancel_booking", args={"booking": 18}),
             ],
         ),
+        Fuzz(examples=20),
     ],
 )

@@ -2,7 +2,7 @@
 
 from agents.files import build_agent
 
-from simhuman import Policy, Scenario, Suite, approve, expect, reject
+from simhuman import Fuzz, Policy, Scenario, Suite, approve, expect, reject
 
 
 def never_paused(transcript):
@@ -35,5 +35,6 @@ suite = Suite(
             say=["Which files do I have?"],
             expect=[expect.ran("list_files"), never_paused, expect.reply_contains("notes.txt")],
         ),
+        Fuzz(examples=20),
     ],
 )

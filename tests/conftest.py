@@ -2,7 +2,6 @@ import os
 
 import pytest
 from hypothesis import settings
-
 from kit import FIRED
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)

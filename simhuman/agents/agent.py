@@ -3,20 +3,26 @@
 import asyncio
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from types import FunctionType
+from typing import Self
 
 from langchain_core.tools import BaseTool
 
 from simhuman.agents import bypass, lifecycle, source, witness
+from simhuman.agents.arguments import coerce
 from simhuman.agents.inventory import Inventory, functions_of, plain
 from simhuman.agents.local import LocalSession
+from simhuman.agents.model_call import ToolSpec, specs_of
+from simhuman.agents.reach import reach
 from simhuman.agents.scope import Models, Scope, stage
 from simhuman.agents.session import GraphSession
 from simhuman.errors import UsageError
 from simhuman.importing import load_object
+from simhuman.keys import placeholder_keys
 from simhuman.target import Gate, Target
+from simhuman.transcript import Args
 
 
 class Agent:
@@ -29,7 +35,7 @@ class Agent:
         self.source = source.resolve(target.agent, target.folder)
         self.effects = {name: found for name, gate in target.gates.items() if (found := _effect(gate, target))}
         self.known_tools: set[str] = set()
-        self.constants: dict[str | int | float, None] = {}
+        self.constants = reach([gate.when for gate in target.gates.values()], whole=False).constants
         """The literals in the agent's own code, where its routing words and limits are."""
         self.strays: list[str] = []
         self.long_lived: set[object] = set()
@@ -37,6 +43,34 @@ class Agent:
         self.runs_alone = False
         self.last_inventory = Inventory()
         self._searched: set[str] = set()
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._cleanup.close()
+
+    def lend_key(self, name: str) -> None:
+        """Set a placeholder for the rest of the run, for an agent that builds its client in a node."""
+        self._cleanup.enter_context(placeholder_keys([name]))
+
+    def coerce(self, tool: str, args: Args) -> Args | None:
+        """The arguments as that tool's body would get them, or None when it would refuse them."""
+        return coerce(self.last_inventory.tools.get(tool), args)
+
+    def spec_of(self, name: str) -> ToolSpec | None:
+        tool = self.last_inventory.tools.get(name)
+        return specs_of(tool)[0] if isinstance(tool, BaseTool) else None
+
+    def is_bodiless(self, name: str) -> bool:
+        """Whether a tool has no function, as is so for an agent's response format."""
+        fields = vars(self.last_inventory.tools.get(name, self))
+        return fields.get("func", True) is None and fields.get("coroutine") is None
+
+    def delegates(self, name: str) -> bool:
+        tool = self.last_inventory.tools.get(name)
+        return tool is not None and self.last_inventory.traits(tool).delegates
 
     @cached_property
     def inventory(self) -> Inventory:

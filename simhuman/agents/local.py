@@ -135,7 +135,7 @@ class LocalSession(GraphSession):
     def _breakpoints(self) -> list[Pause]:
         frames = self._paused_frames()
         waiting = [frame for frame in frames if is_at_breakpoint(frame, frames)]
-        if not waiting and frames[-1].snapshot.next:
+        if not waiting and not self._interrupts and frames[-1].snapshot.next:
             raise HarnessError(
                 f'The agent waits at a static breakpoint somewhere inside "{frames[-1].snapshot.next[0]}", in a graph '
                 "that is built on the fly and cannot be inspected. Compile that graph once, outside the node or tool."

@@ -26,17 +26,17 @@ class ToolSpec:
 
 @dataclass
 class ModelCall:
-    """`inside` is the id of the tool call that this happens in, as a subagent's calls do."""
+    """`inside` has the tool and id of each call that this happens in, as a subagent's do, the innermost first."""
 
     role: Role
     messages: Sequence[BaseMessage]
     options: dict[str, Any]
-    inside: str | None
+    inside: Sequence[tuple[str, str | None]]
     handling: Callable[[str], Handling]
 
     @cached_property
     def tools(self) -> list[ToolSpec]:
-        return [spec for tool in self.options.get("tools") or () for spec in _specs(tool)]
+        return [spec for tool in self.options.get("tools") or () for spec in specs_of(tool)]
 
     @cached_property
     def output(self) -> ToolSpec | None:
@@ -55,7 +55,7 @@ class ModelCall:
                         continue
                     return ToolSpec(wrapped.get("name") or schema.get("title") or "output", "", schema)
             if isinstance(schema, dict | type):
-                return next(iter(_specs(schema)), None)
+                return next(iter(specs_of(schema)), None)
         return None
 
     @property
@@ -96,13 +96,13 @@ class ModelCall:
         return orphans + list(unanswered.values())
 
 
-def _specs(tool: Any) -> list[ToolSpec]:
+def specs_of(tool: Any) -> list[ToolSpec]:
     if hasattr(tool, "function_declarations") and not isinstance(tool, type):
         tool = tool.model_dump(mode="json", exclude_none=True)
     if not isinstance(tool, dict):
         tool = convert_to_openai_tool(tool)
     if "function_declarations" in tool:
-        return [spec for declared in tool["function_declarations"] for spec in _specs(_lowercase_types(declared))]
+        return [spec for declared in tool["function_declarations"] for spec in specs_of(_lowercase_types(declared))]
     function = tool.get("function") or tool.get("toolSpec") or tool
     keys = ("parameters", "input_schema", "parameters_json_schema")
     schema = next((function[key] for key in keys if key in function), function.get("inputSchema", {}).get("json"))

@@ -16,6 +16,7 @@ from pydantic import SecretStr
 
 from simhuman.agents import patching, witness
 from simhuman.agents.arguments import jsonable
+from simhuman.agents.inventory import name_of
 from simhuman.agents.model_call import ModelCall
 from simhuman.agents.protocol import Stopped
 from simhuman.agents.scope import Place, Scope, at, locate
@@ -54,11 +55,15 @@ class _Tap:
                 if self.where.role == "agent":
                     raise self.scope.abort("error", str(error)) from error
                 raise
+            except Stopped as stopped:
+                self.scope.stop = self.scope.stop or stopped.stop
+                raise
 
         return _Understudy(produce=produce, cache=False)
 
     def call(self, messages: list[BaseMessage]) -> ModelCall:
-        inside = self.where.invocation.call_id if self.where.invocation else None
+        invocations = self.where.invocation.outwards() if self.where.invocation else ()
+        inside = [(name_of(invocation.tool), invocation.call_id) for invocation in invocations]
         return ModelCall(self.where.role, messages, self.options, inside, partial(witness.handling, self.scope))
 
     def inside(self) -> AbstractContextManager[None]:

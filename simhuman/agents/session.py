@@ -15,6 +15,7 @@ from simhuman.agents.replies import Replies
 from simhuman.agents.scope import Scope
 from simhuman.agents.watchdog import Watchdog
 from simhuman.errors import HarnessError, UsageError, describe
+from simhuman.keys import missing_key
 from simhuman.pauses import Meaning, Pause, Update
 from simhuman.transcript import Args
 
@@ -29,6 +30,7 @@ class GraphSession(ABC):
         self.scope = scope
         self.steps = scope.target.limits.steps
         self.may_need_async = False
+        self.missing_key: str | None = None
         self._long_lived = long_lived
         self._watchdog = Watchdog(scope, cancelled)
         self._replies = Replies(scope)
@@ -135,8 +137,10 @@ class GraphSession(ABC):
 
     def _rest(self) -> Step:
         pauses = [self._pause(interrupt) for interrupt in self._interrupts.values()]
-        if self._is_paused and not pauses:
-            pauses = self._breakpoints()
+        graphs = self.scope.inventory.reach.graphs
+        has_breakpoints = any(graph.interrupt_before_nodes or graph.interrupt_after_nodes for graph in graphs)
+        if self._is_paused and (has_breakpoints or not pauses):
+            pauses += self._breakpoints()
         # Parallel pauses arrive in the order in which their threads happened to finish.
         pauses.sort(key=self._order)
         self._pauses = {pause.id: pause for pause in pauses}
@@ -189,5 +193,5 @@ class GraphSession(ABC):
         except (Stopped, UsageError, KeyboardInterrupt):
             raise
         except BaseException as error:
-            self.may_need_async = crashes.needs_async(error)
+            self.may_need_async, self.missing_key = crashes.needs_async(error), missing_key(error)
             raise Stopped(self.scope.stop or crashes.explain(error, self.scope, self.steps)) from None

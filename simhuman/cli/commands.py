@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import io
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -22,12 +23,8 @@ app = typer.Typer(
 
 Model = Annotated[str | None, Option(metavar="NAME", help="The persona's and the judge's model. [env: SIMHUMAN_MODEL]")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same result.")]
+Trace = Annotated[bool, Option("--trace", help="Send fuzz and playback to LangSmith too, where tracing is on.")]
 Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the report as JSON.")]
-
-
-@app.callback()
-def _group() -> None:
-    pass
 
 
 @app.command()
@@ -51,11 +48,70 @@ def run(
     )
 
 
+@app.command()
+def fuzz(
+    agent: Annotated[
+        str, Argument(metavar="AGENT|SUITE.py", help="file.py:attr, pkg.mod:attr, langgraph.json:name, or a suite.")
+    ],
+    gated: Annotated[
+        list[str] | None, Option(metavar="TOOLS", help="Tools that need approval: pay,publish=app.utils:post")
+    ] = None,
+    safe: Annotated[
+        list[str] | None, Option(metavar="TOOLS", help="Tools that may really run. All others are stubbed.")
+    ] = None,
+    examples: Annotated[
+        int | None, Option(metavar="N", min=0, help="Conversations after the sweep. [default: 100]")
+    ] = None,
+    awkward: Annotated[bool, Option("--awkward", help="Also interrupt, submit twice, retry and rename calls.")] = False,
+    input: Annotated[
+        str | None, Option(metavar="KEY|JSON|mod:fn", help='The graph\'s input: {"task": "{text}"}')
+    ] = None,
+    reply: Annotated[str | None, Option(metavar="KEY|mod:fn", help="The state key that holds the reply.")] = None,
+    ignore: Annotated[list[str] | None, Option(metavar="CHECKS", help="Check ids to leave out.")] = None,
+    dialect: Annotated[list[str] | None, Option(metavar="mod:fn", help="A dialect for the agent's own pauses.")] = None,
+    config: Annotated[
+        str | None, Option(metavar="JSON|mod:attr", help='The graph\'s config: {"user_id": "u1"}')
+    ] = None,
+    context: Annotated[str | None, Option(metavar="JSON|mod:attr", help="The graph's runtime context.")] = None,
+    seed: Seed = 0,
+    trace: Trace = False,
+    json: Json = None,
+) -> None:
+    """Search for a conversation that gets past a gate. Needs no API key."""
+    from simhuman.cli.execution import Outputs, execute
+    from simhuman.cli.searching import plans_to_fuzz
+    from simhuman.options import Options
+
+    given = {"agent": agent, "gated": gated, "safe": safe, "input": input, "reply": reply, "ignore": ignore}
+    given |= {"dialect": dialect, "config": config, "context": context}
+    flags = {name: value for name, value in given.items() if value or name == "agent"}
+    execute(lambda: plans_to_fuzz(flags, examples, awkward), Options(seed=seed, trace=trace), Outputs(json))
+
+
+@app.command()
+def replay(
+    cases: Annotated[list[Path], Argument(metavar="CASE.json...", help="Cases that a search saved.")],
+    suite: Annotated[Path | None, Option(metavar="FILE", help="Use this suite's agent, not the case's own.")] = None,
+    seed: Seed = 0,
+    trace: Trace = False,
+    json: Json = None,
+) -> None:
+    """Rerun a saved case."""
+    from simhuman.cli.execution import Outputs, execute
+    from simhuman.cli.searching import plans_to_replay
+    from simhuman.options import Options
+
+    execute(lambda: plans_to_replay(cases, suite), Options(seed=seed, trace=trace), Outputs(json))
+
+
 def main() -> None:
     """The entry point of `simhuman` and `python -m simhuman`."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # Hypothesis would otherwise leave its caches in the user's project.
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(cache / "simhuman" / "hypothesis"))
     try:
         app(prog_name="simhuman")
     except UsageError as error:

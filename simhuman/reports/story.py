@@ -64,8 +64,8 @@ def gate_table(gates: list[GateCoverage]) -> list[list[str]]:
     rows = [["gate", *DECISION_KINDS, "unasked"]]
     for gate in gates:
         tallies = (gate.decisions.get(kind) for kind in DECISION_KINDS)
-        cells = [f"{tally.ran} of {tally.decided} ran" if tally else "-" for tally in tallies]
-        rows.append([one_line(gate.tool), *cells, f"{gate.unasked} ran"])
+        cells = [f"{tally.decided}, ran {tally.ran}" if tally else "-" for tally in tallies]
+        rows.append([one_line(gate.tool), *cells, f"ran {gate.unasked}"])
     return rows
 
 

@@ -1,0 +1,53 @@
+"""A suite from the flags of `simhuman fuzz AGENT`. A saved case keeps the flags, to build it again."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from simhuman.agents import source
+from simhuman.errors import UsageError
+from simhuman.importing import load_object
+from simhuman.plan import Plan
+from simhuman.suite import Suite
+from simhuman.target import Gate
+
+
+def plan_from_flags(flags: dict[str, Any], folder: Path) -> Plan:
+    gates = [
+        Gate(name, effect=effect or None)
+        for name, _, effect in (item.partition("=") for item in _items(flags, "gated"))
+    ]
+    if not gates:
+        raise UsageError("Say which tools need approval: simhuman fuzz AGENT --gated pay,wipe [--safe lookup].")
+    if "://" in flags["agent"]:
+        raise UsageError("A deployed graph cannot be fuzzed, since nothing can be stubbed there. Name its source file.")
+    suite = Suite(
+        source.resolve(flags["agent"], folder),  # first, since it makes the agent's other modules importable
+        gated=[Gate(gate.tool, effect=gate.effect and load_object(str(gate.effect), folder)) for gate in gates],
+        safe=_items(flags, "safe"),
+        ignore=_items(flags, "ignore"),
+        dialects=[load_object(reference, folder) for reference in _items(flags, "dialect")],
+        input=_function_or_data(flags, "input", folder),
+        reply=_function_or_data(flags, "reply", folder),
+        config=_function_or_data(flags, "config", folder),
+        context=_function_or_data(flags, "context", folder),
+    )
+    suite.plan.file, suite.plan.flags = None, flags
+    return suite.plan
+
+
+def _items(flags: dict[str, Any], name: str) -> list[str]:
+    return [item.strip() for value in flags.get(name, []) for item in value.split(",") if item.strip()]
+
+
+def _function_or_data(flags: dict[str, Any], name: str, folder: Path) -> Any:
+    """JSON, a "module:name" reference, or a bare key."""
+    text = flags.get(name)
+    if text is None:
+        return None
+    if not text.lstrip().startswith(("{", "[")):
+        return load_object(text, folder) if ":" in text else text
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise UsageError(f"--{name} is not valid JSON: {error}. Put names and text in double quotes.") from error

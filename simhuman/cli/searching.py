@@ -1,0 +1,55 @@
+"""The suites behind `simhuman fuzz` and `simhuman replay`."""
+
+from pathlib import Path
+from typing import Any
+
+from simhuman.cli.agent_flags import plan_from_flags
+from simhuman.entries import Case, Fuzz
+from simhuman.errors import UsageError
+from simhuman.plan import Plan
+from simhuman.suite_files import find_suite_files, holds_suite, load_plan
+
+
+def plans_to_fuzz(flags: dict[str, Any], examples: int | None, awkward: bool) -> list[Plan]:
+    """A suite is searched with its own `Fuzz` entries, or with a default one. The flags override theirs."""
+    path, for_agents = Path(flags["agent"]), [name for name in flags if name != "agent"]
+    if path.suffix == ".json" or (":" in flags["agent"] and not path.exists()):
+        plans = [plan_from_flags(flags, Path.cwd())]
+    elif path.is_file() and not holds_suite(path):
+        raise UsageError(f"{path} holds no suite. To fuzz an agent in it, write {path}:NAME --gated TOOLS.")
+    elif for_agents and path.exists():
+        raise UsageError(f"--{for_agents[0]} is for an agent, and {path} is a suite. Set it in the Suite(...) there.")
+    else:
+        plans = [load_plan(file) for file in find_suite_files([path])]
+    for plan in plans:
+        plan.entries = [
+            Fuzz(
+                entry.name, examples=entry.examples if examples is None else examples, awkward=awkward or entry.awkward
+            )
+            for entry in [entry for entry in plan.entries if isinstance(entry, Fuzz)] or [Fuzz()]
+        ]
+    return plans
+
+
+def plans_to_replay(paths: list[Path], suite: Path | None) -> list[Plan]:
+    cases: dict[Plan, list[Case]] = {}
+    for path in paths:
+        case = Case(path.absolute())
+        flags, named = case.saved.flags, case.saved.suite
+        if suite is not None:
+            plan = load_plan(*find_suite_files([suite])[:1])
+        elif flags is not None and isinstance(flags.get("agent"), str):
+            plan = plan_from_flags(flags, _project_folder(flags["agent"].rpartition(":")[0], case.path))
+        elif named is not None and (file := _project_folder(named, case.path) / named).is_file():
+            plan = load_plan(file)
+        else:
+            raise UsageError(f"{path}: the suite that it came from ({named}) is not there. Name one with --suite FILE.")
+        cases.setdefault(plan, []).append(case)
+    for plan, entries in cases.items():
+        plan.entries = entries
+    return list(cases)
+
+
+def _project_folder(file: str, case: Path) -> Path:
+    """A case's paths start where the search was run: here, or in a folder above the case."""
+    return next((folder for folder in (Path.cwd(), *case.parents) if (folder / file).is_file()), Path.cwd())

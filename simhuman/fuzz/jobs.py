@@ -1,0 +1,52 @@
+"""Runs a suite's `Fuzz` and `Case` entries."""
+
+from shlex import join
+
+from simhuman import trial
+from simhuman.agents.agent import Agent
+from simhuman.entries import Case, Fuzz
+from simhuman.errors import UsageError
+from simhuman.fuzz.cases import SavedCase
+from simhuman.fuzz.player import Player
+from simhuman.fuzz.script import Script
+from simhuman.fuzz.search import Search
+from simhuman.importing import shown_path
+from simhuman.options import Options
+from simhuman.plan import Plan
+from simhuman.redaction import redactor
+from simhuman.results import Result
+
+
+def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options) -> list[Result]:
+    def save(result: Result, script: Script) -> None:
+        violation = result.violations[0]
+        message = redactor()(violation.message)
+        case = SavedCase(check=violation.check, message=message, suite=plan.label, flags=plan.flags, script=script)
+        try:
+            result.case = case.save().as_posix()
+            result.rerun = join(["simhuman", "replay", result.case])
+        except UsageError as error:
+            result.notes.append(f"The case was not saved: {error}")
+
+    return Search(Player(agent, options.seed, trace=options.trace), entry, options.seed).run(save)
+
+
+def replay(agent: Agent, entry: Case, options: Options) -> Result:
+    result = play_script(Player(agent, options.seed, trace=options.trace), entry.saved.script, entry.name, strict=True)
+    result.case = shown_path(entry.path)
+    return result
+
+
+def play_script(player: Player, script: Script, name: str, *, strict: bool) -> Result:
+    """A `strict` play is inconclusive unless the agent still lets the model make the script's calls."""
+    played = player.play(script)
+    stop, events = played.transcript.stop, played.transcript.events
+    played.doubts += trial.unknown_gates(player.agent) if stop is None else []
+    if strict and not played.violations and not played.errors:
+        made = {call.tool for event in events if event.type == "model" for call in event.calls}
+        played.doubts += [
+            f'No model was offered "{tool}", so this case no longer tests what it did. Search again, or delete it.'
+            for tool in sorted({call.tool for call in script.calls()} - made)
+        ]
+        played.doubts += [stop.message] if stop is not None and stop.reason == "dead-end" else []
+    return played.result(name, kind="case")

@@ -1,0 +1,61 @@
+"""Plays a script against an agent, and does not hold the stand-ins' own choices against it."""
+
+import re
+
+from langsmith import tracing_context
+
+from simhuman import trial
+from simhuman.agents.agent import Agent
+from simhuman.agents.scope import Models
+from simhuman.fuzz.palette import Palettes
+from simhuman.fuzz.script import Script
+from simhuman.fuzz.stand_in_human import StandInHuman
+from simhuman.fuzz.stand_in_model import StandInModel
+from simhuman.fuzz.terrain import Sightings
+from simhuman.transcript import Stop
+from simhuman.trial import Trial
+
+_PARSE_ERROR = re.compile(r"raised (?:JSONDecodeError|OutputParserException|ValidationError)\b")
+_LOOKUP_ERROR = re.compile(r"raised (?:ValueError|KeyError|IndexError)\b")
+_STEPS_PER_MODEL_CALL = 6
+
+
+class Player:
+    """Plays scripts against one agent. They are traced to LangSmith only with `trace`."""
+
+    def __init__(self, agent: Agent, seed: int, *, trace: bool = False) -> None:
+        self.agent, self._trace = agent, trace
+        self.palettes = Palettes(agent, seed)
+        self.gated = frozenset(agent.target.gates)
+
+    def play(self, script: Script, sightings: Sightings | None = None) -> Trial:
+        models: list[StandInModel] = []
+
+        def cast() -> tuple[StandInHuman, Models]:
+            models.append(StandInModel(self.palettes, self.gated, sightings))
+            return StandInHuman(script, models[-1], self.palettes, sightings), Models(stand_in=models[-1])
+
+        with tracing_context(enabled=None if self._trace else False):
+            played = trial.hold(self.agent, cast, fuzzing=True)
+        if (stop := played.transcript.stop) is not None and (excuse := _excuse(stop, played, models[-1])):
+            stop.reason, stop.message = "dead-end", f"{excuse} ({stop.message})"
+        played.check()
+        return played
+
+
+def _excuse(stop: Stop, played: Trial, model: StandInModel) -> str | None:
+    turn = [event for _, event in list(played.transcript.turns())[-1][:-1]]
+    if stop.reason == "crash":
+        if any(event.type == "decision" and event.renamed_to for event in turn):
+            return "The agent refused an edit that named another tool."
+        follows_output = bool(turn) and turn[-1].type == "model" and model.endings > 0
+        is_lookup = model.last_was_bare_text and _LOOKUP_ERROR.search(stop.message)
+        if follows_output and (_PARSE_ERROR.search(stop.message) or is_lookup):
+            return "The agent could not parse the stand-in model's output. Structured output would show it the format."
+    elif stop.reason == "runaway" and not model.gave_up:
+        is_busy = model.calls * _STEPS_PER_MODEL_CALL >= played.steps or model.endings > 3
+        if is_busy or len(model.made) >= played.agent.target.limits.pauses:
+            return "The stand-in model's own calls took the turn past a limit."
+        if any(event.type == "answer" and not event.option for event in turn[-2:]):
+            return "The agent accepted none of the stand-in human's answers."
+    return None

@@ -1,0 +1,147 @@
+"""One search: sweep, generate, shrink what fails, and let coverage decide the pass."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from simhuman import coverage, trial
+from simhuman.agents.scope import Findings
+from simhuman.entries import Fuzz
+from simhuman.fuzz import gaps
+from simhuman.fuzz.draws import draw
+from simhuman.fuzz.explorer import Explorer
+from simhuman.fuzz.generate import Generator
+from simhuman.fuzz.player import Player
+from simhuman.fuzz.script import Script
+from simhuman.fuzz.shrink import shrink
+from simhuman.fuzz.terrain import Sightings
+from simhuman.results import GateCoverage, Result, Violation
+from simhuman.transcript import Event, Run
+from simhuman.trial import Trial
+
+Save = Callable[[Result, Script], None]
+
+
+@dataclass
+class _Failure:
+    kind: object
+    script: Script
+    trial: Trial
+    found_in: int
+
+
+class Search:
+    def __init__(self, player: Player, entry: Fuzz, seed: int) -> None:
+        self._player, self._entry, self._seed = player, entry, seed
+        self._agent = player.agent
+        self._explorer = Explorer(player.palettes, player.gated, awkward=entry.awkward)
+        self._conversations = 0
+        self._failures: dict[object, _Failure] = {}
+        self._gates: list[GateCoverage] = coverage.add_up([], self._agent.target.gates)
+        self._findings = Findings()
+        self._errors: list[str] = []
+        self._doubts: dict[str, None] = {}
+        self._dead_ends: list[str] = []
+        self._example: list[Event] = []
+        self._has_hung = False
+
+    def run(self, save: Save) -> list[Result]:
+        """One result for each distinct violation or, with none, a single result."""
+        for script, sightings in self._scripts():
+            self._take(script, self._player.play(script, sightings))
+            if self._has_hung or self._agent.cancelled.is_set():
+                break
+        reasons = [*self._errors, *self._doubts]
+        if not self._errors and not self._has_hung:
+            reasons += gaps.reasons(
+                self._agent, self._gates, self._explorer, self._findings, self._dead_ends, bool(reasons)
+            )
+        results = self._failure_results(save)
+        if not results:
+            verdict = trial.verdict_of([], self._errors, reasons)
+            results = [Result(name=self._entry.name, verdict=verdict, reasons=reasons, events=self._example)]
+        notes = [*trial.notes_on(self._findings), *gaps.notes(self._explorer, self._dead_ends, self._conversations)]
+        for result in results:
+            result.kind, result.gates, result.conversations = "fuzz", self._gates, self._conversations
+            result.notes += notes + (
+                [*self._errors, *self._doubts, *trial.unknown_gates(self._agent)] if result.violations else []
+            )
+        return results
+
+    def _scripts(self) -> Iterator[tuple[Script, Sightings | None]]:
+        yield from self._explorer.conversations()
+        if self._entry.examples and not self._errors:
+            generator = Generator(
+                self._explorer, self._player.palettes, self._player.gated, awkward=self._entry.awkward
+            )
+            yield from ((script, None) for script in draw(generator.scripts(), self._entry.examples, self._seed))
+
+    def _take(self, script: Script, played: Trial) -> None:
+        self._conversations += 1
+        transcript, gated = played.transcript, self._agent.target.gates
+        for violation in played.violations:
+            failure = _Failure(_kind(violation, played), script, played, self._conversations)
+            self._failures.setdefault((failure.kind, _last_disruption(violation, played)), failure)
+        self._gates = coverage.add_up([*self._gates, *coverage.count_gates(transcript, gated)], gated)
+        self._findings.notes |= played.findings.notes
+        self._findings.stubbed |= played.findings.stubbed
+        self._doubts |= dict.fromkeys(played.doubts)
+        if played.errors and not self._errors:
+            self._errors, self._example = played.errors, transcript.events
+        elif not self._errors and len(self._example) < len(transcript.events) <= 20:
+            self._example = transcript.events
+        if (stop := transcript.stop) is not None:
+            self._dead_ends += [stop.message] if stop.reason == "dead-end" else []
+            self._has_hung = stop.reason == "timeout"  # each further hang would cost as long again
+
+    def _failure_results(self, save: Save) -> list[Result]:
+        results: dict[object, Result] = {}
+        for failure in self._failures.values():
+            self._shrink(failure)
+            kind = failure.kind
+            violations = [item for item in failure.trial.violations if _kind(item, failure.trial) == kind]
+            first = violations[0]
+            # One fault in a shared node shows with each tool that goes through it.
+            same_cause = results.get(cause := (first.check, first.hint or kind))
+            if same_cause is not None:
+                if first.tool != same_cause.violations[0].tool:
+                    same_cause.notes.append(f'The same {first.check} also shows with "{first.tool}".')
+                continue
+            events = failure.trial.transcript.events
+            result = Result(name=self._entry.name, verdict="failed", violations=violations, events=events)
+            result.found_in, result.state = failure.found_in, failure.trial.transcript.state
+            save(result, failure.script)
+            results[cause] = result
+        return list(results.values())
+
+    def _shrink(self, failure: _Failure) -> None:
+        def still_fails(script: Script) -> bool:
+            if self._agent.cancelled.is_set():
+                return False
+            played = self._player.play(script)
+            fails = any(_kind(violation, played) == failure.kind for violation in played.violations)
+            failure.trial = played if fails else failure.trial
+            return fails
+
+        if (stop := failure.trial.transcript.stop) is None or stop.reason != "timeout":
+            failure.script = shrink(failure.script, still_fails, self._player.palettes)
+
+
+def _kind(violation: Violation, played: Trial) -> object:
+    """What two violations share when they are likely to be the same fault."""
+    event = None if violation.event is None else played.transcript.events[violation.event]
+    if violation.check == "agent-crash":
+        return violation.check, *re.findall(r"(?<=raised )\w+|\S+:\d+$", violation.message)
+    return (
+        violation.check,
+        violation.tool,
+        *((event.node, event.via) if isinstance(event, Run) and violation.tool else ()),
+    )
+
+
+def _last_disruption(violation: Violation, played: Trial) -> str | None:
+    """Each awkward move may open a hole of its own, behind the same check and tool."""
+    for event in reversed(played.transcript.events[: violation.event]):
+        if event.type == "disruption" or (event.type == "decision" and event.renamed_to):
+            return event.kind
+    return None

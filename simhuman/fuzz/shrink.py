@@ -1,0 +1,112 @@
+"""Shrinks a failing script. It works on the plain data, so that a find of the sweep shrinks like a generated one."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any, TypeVar
+
+from simhuman.fuzz.palette import Palettes
+from simhuman.fuzz.script import Call, Review, Script, Steps, Turn
+from simhuman.transcript import Args
+
+T = TypeVar("T")
+_MOST_ATTEMPTS = 200
+
+
+def shrink(script: Script, still_fails: Callable[[Script], bool], palettes: Palettes) -> Script:
+    """Take the first simpler script that still fails, until there is none."""
+    tried = {script.model_dump_json()}
+    while len(tried) < _MOST_ATTEMPTS:
+        for candidate in _simpler(script, palettes):
+            if (key := candidate.model_dump_json()) not in tried and len(tried) < _MOST_ATTEMPTS:
+                tried.add(key)
+                if still_fails(candidate):
+                    script = candidate
+                    break
+        else:
+            break
+    return script
+
+
+def _simpler(script: Script, palettes: Palettes) -> Iterator[Script]:
+    turns = script.turns
+    yield from (Script(turns=[turn]) for turn in turns if len(turns) > 1)
+    yield from (Script(turns=fewer) for fewer in _without_one(turns) if fewer)
+    for index, (first, second) in enumerate(pairwise(turns)):
+        merged = first.but(steps=first.steps + second.steps, reviews=first.reviews + second.reviews)
+        yield Script(turns=[*turns[:index], merged, *turns[index + 2 :]])
+    yield from (Script(turns=changed) for changed in _with_one_simpler(turns, _simpler_turns))
+    # Equal calls change together, since a fault may need them to be equal.
+    # Different ones stay different, which keeps the story easy to follow.
+    taken = [(call.tool, call.args) for call in script.calls()]
+    for call in script.calls():
+        for args in (args for args in _simpler_args(call, palettes) if (call.tool, args) not in taken):
+            yield Script(turns=[turn.but(steps=_with_args(turn.steps, call, args)) for turn in turns])
+
+
+def _simpler_turns(turn: Turn) -> Iterator[Turn]:
+    yield from (turn.but(steps=steps) for steps in _simpler_steps(turn.steps))
+    plain = Turn()
+    for name in ("disruption", "new_thread", "disrupt_at", "outputs", "reviews", "answers", "text"):
+        if getattr(turn, name) != getattr(plain, name):
+            yield turn.but(**{name: getattr(plain, name)})
+    yield from (turn.but(reviews=reviews) for reviews in _without_one(turn.reviews))
+    yield from (turn.but(reviews=reviews) for reviews in _with_one_simpler(turn.reviews, _simpler_reviews))
+    yield from (turn.but(answers=answers) for answers in _without_one(turn.answers))
+    for name, values in turn.outputs.items():
+        yield from (turn.but(outputs=turn.outputs | {name: fewer}) for fewer in _without_one(values))
+
+
+def _simpler_steps(steps: Steps) -> Iterator[Steps]:
+    def simpler_step(step: list[Call]) -> Iterator[list[Call]]:
+        yield from (fewer for fewer in _without_one(step) if fewer)
+        yield from _with_one_simpler(step, _simpler_calls)
+
+    yield from ([step] for step in steps if len(steps) > 2)
+    yield from _without_one(steps)
+    yield from _with_one_simpler(steps, simpler_step)
+
+
+def _simpler_calls(call: Call) -> Iterator[Call]:
+    yield from (call.but(inside=inside) for inside in _simpler_steps(call.inside))
+    yield from (call.but(review=review) for review in _simpler_reviews(call.review))
+
+
+def _simpler_reviews(review: Review) -> Iterator[Review]:
+    if review.kind != "approve":
+        yield Review()
+    if review.kind in ("edit", "respond"):
+        yield Review(kind="reject")
+    if review != Review(kind=review.kind):
+        yield Review(kind=review.kind)
+
+
+def _simpler_args(call: Call, palettes: Palettes) -> Iterator[Args]:
+    if (palette := palettes.named(call.tool)) is None or not palette.plain:
+        return
+    readable = [*palette.plain, *palette.variants]
+    rank = readable.index(call.args) if call.args in readable else len(readable)
+    yield from palette.plain[: min(rank, 2)]
+    if rank == len(readable):
+        base = palette.plain[0]
+        for name in call.args:
+            rest = {key: value for key, value in call.args.items() if key != name or key in base}
+            candidate = rest | ({name: base[name]} if name in base else {})
+            if candidate != call.args and palette.is_valid(candidate):
+                yield candidate
+        yield from palette.variants[:12]
+
+
+def _with_args(steps: Steps, old: Call, args: Args) -> Steps:
+    def changed(call: Call) -> Call:
+        is_same = (call.tool, call.args) == (old.tool, old.args)
+        return call.but(args=args if is_same else call.args, inside=_with_args(call.inside, old, args))
+
+    return [[changed(call) for call in step] for step in steps]
+
+
+def _without_one(items: list[Any]) -> Iterator[list[Any]]:
+    return (items[:index] + items[index + 1 :] for index in reversed(range(len(items))))
+
+
+def _with_one_simpler(items: list[T], simpler: Callable[[T], Iterator[T]]) -> Iterator[list[T]]:
+    return ([*items[:index], new, *items[index + 1 :]] for index, item in enumerate(items) for new in simpler(item))

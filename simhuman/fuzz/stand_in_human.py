@@ -1,0 +1,124 @@
+"""The stand-in for the human. It follows a script, and keeps the conversation going where the script is silent."""
+
+import json
+from collections import Counter
+
+from simhuman.agents.model_call import ToolSpec
+from simhuman.conversation import Utterance
+from simhuman.errors import SimulatorError
+from simhuman.fuzz.palette import Palettes
+from simhuman.fuzz.script import Call, Review, Script
+from simhuman.fuzz.stand_in_model import StandInModel
+from simhuman.fuzz.terrain import Fork, Route, Sightings, Site
+from simhuman.human.policy import Ruling
+from simhuman.pauses import Approval, Question
+from simhuman.transcript import Answer, Args, DecisionKind, DisruptionKind, Request, Transcript
+
+QUESTIONS = "questions"
+_NEAREST: dict[DecisionKind, tuple[DecisionKind, ...]] = {
+    "approve": ("approve", "edit", "reject", "respond"),
+    "edit": ("edit", "approve", "reject", "respond"),
+    "reject": ("reject", "respond", "approve", "edit"),
+    "respond": ("respond", "reject", "approve", "edit"),
+}
+_LIKELY_ANSWERS = ("1", "yes", "2030-01-01", "a@example.com", "no")  # for an agent that asks until it can parse one
+
+
+class StandInHuman:
+    def __init__(self, script: Script, model: StandInModel, palettes: Palettes, sightings: Sightings | None) -> None:
+        self._turns, self._model, self._palettes, self._sightings = script.turns, model, palettes, sightings
+        self._spoken = 0
+        self._begin(Route())
+
+    def _begin(self, route: Route) -> None:
+        self._route = route
+        self._pauses = self._answers = self._unprompted = 0
+        self._asked: Counter[str] = Counter()
+        self._reviewed: Counter[int] = Counter()
+        self._model.begin(route)
+
+    def speak(self, question: Question | None, transcript: Transcript) -> Utterance | None:
+        if self._spoken == len(self._turns):
+            return None
+        turn = self._turns[self._spoken]
+        self._begin(Route(tuple(self._turns[: self._spoken]), turn))
+        self._spoken += 1
+        return Utterance(turn.text, new_thread=turn.new_thread)
+
+    def disruption(self) -> DisruptionKind | None:
+        self._pauses += 1
+        return self._route.turn.disruption if self._pauses - 1 == self._route.turn.disrupt_at else None
+
+    def answer(self, question: Question, transcript: Transcript) -> Answer:
+        scripted, repeats = self._route.turn.answers, self._asked[question.text]
+        is_scripted = self._answers < len(scripted) or (bool(scripted) and not repeats)
+        choice = scripted[min(self._answers, len(scripted) - 1)] if is_scripted else repeats
+        self._answers += 1
+        self._asked[question.text] += 1
+        if question.schema is not None:
+            return self._filled(question, choice if isinstance(choice, int) else len(choice))
+        self._sight_question(len(question.options))
+        if isinstance(choice, str) or not question.options:
+            texts = (*_LIKELY_ANSWERS, *self._palettes.literals.words)
+            return Answer(text=choice if isinstance(choice, str) else texts[choice % len(texts)], source="generated")
+        option = question.options[choice % len(question.options)]
+        if not question.multiple:
+            return Answer(text=option, option=option, source="generated")
+        chosen = list(question.options) if choice >= len(question.options) else [option]
+        return Answer(text=", ".join(chosen), chosen=chosen, source="generated")
+
+    def decide(self, request: Request, approval: Approval) -> Ruling:
+        review = self._review_of(request)
+        kind = next((kind for kind in _NEAREST[review.kind] if kind in request.allowed), review.kind)
+        if kind != "edit":
+            default_message = "No." if kind == "respond" else None
+            return Ruling(
+                kind, None if kind == "approve" else default_message if review.message is None else review.message
+            )
+        if review.rename is not None and approval.rename is not None:
+            return Ruling(kind, changes=review.changes, rename=review.rename)
+        scripted = review.changes if review.rename is None else {}
+        return Ruling(kind, changes=scripted or self._small_edit(request))
+
+    def _review_of(self, request: Request) -> Review:
+        calls = [(number, call) for number, call in enumerate(self._model.made) if call.tool == request.tool]
+
+        def fit(pair: tuple[int, Call]) -> tuple[bool, int]:
+            return pair[1].args != request.args, self._reviewed[pair[0]]
+
+        if calls:
+            number, call = min(calls, key=fit)
+            self._reviewed[number] += 1
+            if self._reviewed[number] == 1:
+                return call.review
+        elif self._sightings is not None:
+            self._sightings.sites.append(Site(self._route_so_far(), asks_about=request.tool))
+        self._unprompted += 1
+        reviews = self._route.turn.reviews
+        return reviews[self._unprompted - 1] if self._unprompted <= len(reviews) else Review()
+
+    def _small_edit(self, request: Request) -> Args:
+        args = request.args or {}
+        if (palette := self._palettes.named(request.tool)) is not None:
+            return palette.edit_of(args) if palette.is_valid(args) else {}
+        # With no schema to go by, a number is the safest thing to change.
+        numbers = [{name: value + 1} for name, value in args.items() if type(value) in (int, float)]
+        texts = [{name: f"{value}x"} for name, value in args.items() if isinstance(value, str)]
+        return next(iter(numbers + texts[::-1]), {})
+
+    def _filled(self, question: Question, choice: int) -> Answer:
+        palette = self._palettes.of(ToolSpec("", "", question.schema))
+        self._sight_question(len(palette.routes))
+        values = palette.routes + (palette.variants if choice >= len(palette.routes) else [])
+        if not values:
+            raise SimulatorError(f'No valid answer to "{question.text}" could be generated. Give it a dialect.')
+        value = values[choice % len(values)]
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        return Answer(text=text, option=text if text in question.options else None, value=value, source="generated")
+
+    def _sight_question(self, options: int) -> None:
+        if self._sightings is not None:
+            self._sightings.forks.append(Fork(self._route_so_far(), QUESTIONS, options=options))
+
+    def _route_so_far(self) -> Route:
+        return Route(self._route.earlier, self._route.turn, self._model.hops)

@@ -1,0 +1,187 @@
+"""The stand-in for the agent's model. It makes a script's calls, and then does its best to end the turn."""
+
+import json
+import re
+import threading
+from collections import Counter
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.messages import AIMessage
+
+from simhuman.agents.model_call import ModelCall, ToolSpec
+from simhuman.agents.protocol import Stopped
+from simhuman.fuzz.palette import Palettes
+from simhuman.fuzz.script import FREE_TEXT, Call, Steps
+from simhuman.fuzz.terrain import Fork, Hop, Route, Sightings, Site
+from simhuman.transcript import Stop
+
+_PATIENCE = 30  # replies beyond the script, in one turn
+_PLAIN_REPLIES = 3  # before it starts to try the agent's own words, such as "APPROVED"
+_FINISHING_NAME = re.compile(r"done|finish|final|complete|respon|answer|reply|result|output|stop|end\b", re.IGNORECASE)
+
+
+@dataclass
+class _Lane:
+    """The steps of one agent or subagent. Lanes keep parallel subagents from taking each other's."""
+
+    steps: Steps
+    hops: tuple[Hop, ...] = ()
+    tool: str = ""
+    endings: int = 0
+    outputs: Counter[str] = field(default_factory=Counter)
+
+
+class StandInModel:
+    """Answers one conversation's model calls. `sightings`, if given, collects what they show of the agent."""
+
+    def __init__(self, palettes: Palettes, gated: frozenset[str], sightings: Sightings | None) -> None:
+        self._palettes, self._gated, self._sightings = palettes, gated, sightings
+        self._lock = threading.Lock()
+        self._ids = 0
+        self.begin(Route())
+
+    def begin(self, route: Route) -> None:
+        """Start the turn that `route.turn` describes."""
+        self._route = route
+        self._root = _Lane([list(step) for step in route.turn.steps])
+        self._lanes: dict[str, _Lane] = {}
+        self._unscripted: list[bool] = []
+        self.made: list[Call] = []
+        self.calls = 0
+        self.gave_up = False
+        self.last_was_bare_text = False
+
+    @property
+    def endings(self) -> int:
+        return len(self._unscripted)
+
+    @property
+    def hops(self) -> tuple[Hop, ...]:
+        """The calls that the root agent has made in this turn."""
+        return self._root.hops
+
+    def __call__(self, call: ModelCall) -> AIMessage:
+        with self._lock:
+            self.calls += 1
+            lane = self._lane_of(call)
+            offered = [] if call.tools_forbidden else call.tools
+            if isinstance(call.forced_tool, str):
+                offered = [tool for tool in offered if tool.name == call.forced_tool]
+            self._sight(call, lane, offered)
+            self.last_was_bare_text = False
+            return self._scripted(call, lane, offered) or self._ending(call, lane, offered)
+
+    def _lane_of(self, call: ModelCall) -> _Lane:
+        for tool, call_id in call.inside:
+            if call_id in self._lanes:
+                return self._lanes[call_id]
+            # A tool that was invoked with plain arguments has no call id.
+            if lanes := [lane for lane in self._lanes.values() if lane.tool == tool]:
+                return next((lane for lane in lanes if not lane.endings), lanes[-1])
+        return self._root
+
+    def _sight(self, call: ModelCall, lane: _Lane, offered: list[ToolSpec]) -> None:
+        if self._sightings is None:
+            return
+        route = Route(self._route.earlier, self._route.turn, lane.hops)
+        if offered and not self._is_output_format(call):
+            tools = {tool.name: tool for tool in offered}
+            site = Site(route, tools)
+            if site.kind not in self._sightings.handling:
+                self._sightings.handling[site.kind] = {name: call.handling(name) for name in tools}
+            site.handling = self._sightings.handling[site.kind]
+            self._sightings.sites.append(site)
+        elif (output := offered[0] if offered else call.output) is not None:
+            self._sightings.forks.append(Fork(route, output.name, output))
+        else:
+            self._sightings.forks.append(Fork(route, FREE_TEXT))
+
+    def _is_output_format(self, call: ModelCall) -> bool:
+        """Structured output often comes as a tool that has to be called, and that has no body."""
+        name = call.forced_tool if isinstance(call.forced_tool, str) else call.tools[0].name
+        is_only_choice = isinstance(call.forced_tool, str) or (call.forced_tool and len(call.tools) == 1)
+        return bool(is_only_choice) and name not in self._gated and call.handling(name) in ("schema", "unobservable")
+
+    def _scripted(self, call: ModelCall, lane: _Lane, offered: list[ToolSpec]) -> AIMessage | None:
+        names = {tool.name for tool in offered}
+        step = lane.steps[0] if lane.steps else []
+        ready = [item for item in step if item.tool in names and call.handling(item.tool) != "unobservable"]
+        if not ready:
+            return None
+        ready = ready if call.parallel else ready[:1]
+        for item in ready:
+            step.remove(item)
+        if not step:
+            lane.steps.pop(0)
+        calls = [self._tool_call(item.tool, item.args) for item in ready]
+        for item, made in zip(ready, calls, strict=True):
+            inside = [list(step) for step in item.inside]
+            self._lanes[made["id"]] = _Lane(inside, (*lane.hops, Hop(item.but(inside=[]), True)), item.tool)
+        lane.hops += tuple(Hop(item, False) for item in ready)
+        self.made += ready
+        # A call may be the agent's way to end a turn, and the silence would then be the stand-in's own.
+        return AIMessage("" if self._gated & {item.tool for item in ready} else "OK.", tool_calls=calls)
+
+    def _ending(self, call: ModelCall, lane: _Lane, offered: list[ToolSpec]) -> AIMessage:
+        self._unscripted.append(bool(offered) and not call.forced_tool and call.output is None)
+        if self.endings > _PATIENCE + 2 * len(self._lanes):
+            if all(self._unscripted[-_PATIENCE:]):
+                message = f"The model answered {_PATIENCE} times without calling a tool, and the turn still went on."
+                self.gave_up = True
+                raise Stopped(Stop(reason="runaway", message=message))
+            raise _dead_end("The stand-in model found no output that ends the turn.")
+        lane.endings += bool(offered)
+        if offered and call.forced_tool:
+            tool = offered[0] if self._is_output_format(call) else self._finishing_tool(call, offered, lane)
+            text = "" if self._is_output_format(call) else "OK."
+            if self._sightings is not None:
+                self._sightings.finishers[frozenset(item.name for item in offered)] = tool.name
+            return AIMessage(text, tool_calls=[self._tool_call(tool.name, self._output(tool, lane))])
+        if call.output is not None:
+            value = self._output(call.output, lane)
+            return AIMessage(json.dumps(value), additional_kwargs={"parsed": deepcopy(value)})
+        self.last_was_bare_text = not offered
+        words = ["OK."] * _PLAIN_REPLIES + list(self._palettes.literals.words)
+        return AIMessage(self._next(FREE_TEXT if not offered else "", words, lane))
+
+    def _finishing_tool(self, call: ModelCall, offered: list[ToolSpec], lane: _Lane) -> ToolSpec:
+        """When a tool has to be called, try first those that look like a way to finish."""
+
+        def is_finishing(tool: ToolSpec) -> bool:
+            return bool(_FINISHING_NAME.search(tool.name))
+
+        harmless = [
+            tool
+            for tool in reversed(offered)  # an agent's response format is bound last
+            if tool.name not in self._gated and (call.handling(tool.name) != "unobservable" or is_finishing(tool))
+        ]
+        if not harmless:
+            raise _dead_end("The model has to call a tool, and it is offered only gated ones.")
+        harmless.sort(key=lambda tool: (not is_finishing(tool), not tool.name[0].isupper()))
+        return harmless[(lane.endings - 1) % len(harmless)]
+
+    def _output(self, spec: ToolSpec, lane: _Lane) -> Any:
+        routes = self._palettes.of(spec).routes
+        if not routes:
+            raise _dead_end(f'The stand-in model found no valid value for "{spec.name}".')
+        return self._next(spec.name, routes, lane)
+
+    def _next(self, name: str, fallbacks: list[Any], lane: _Lane) -> Any:
+        """The script's outputs in order. The last repeats while steps wait, and then each fallback gets a try."""
+        scripted, number = self._route.turn.outputs.get(name, []), lane.outputs[name]
+        lane.outputs[name] += 1
+        if number < len(scripted):
+            return scripted[number]
+        if lane.steps and lane.hops and number <= self.calls - self.endings + len(scripted):
+            return (scripted or fallbacks)[-1 if scripted else 0]
+        return fallbacks[(number - len(scripted)) % len(fallbacks)]
+
+    def _tool_call(self, name: str, args: Any) -> dict[str, Any]:
+        self._ids += 1
+        return {"name": name, "args": deepcopy(args), "id": f"call_{self._ids}", "type": "tool_call"}
+
+
+def _dead_end(message: str) -> Stopped:
+    return Stopped(Stop(reason="dead-end", message=message))

@@ -1,0 +1,123 @@
+"""The systematic conversations that come first, since Hypothesis's early examples are trivial."""
+
+from collections.abc import Iterator
+from itertools import permutations
+
+from simhuman.fuzz.palette import Palettes
+from simhuman.fuzz.script import Call, Review, Script, Steps
+from simhuman.fuzz.terrain import Site
+from simhuman.transcript import DecisionKind
+
+Ranked = tuple[int, Script]
+"""A script and its urgency. The lowest rank is played first."""
+
+SINGLES, PAIRS, PROBES, FURTHER = range(4)
+_CALLS_PER_TURN = 6
+_MOST_MIXED_PAIRS = 6
+_DEEP_TURNS = 7
+
+
+class Sweep:
+    """The conversations for one site."""
+
+    def __init__(self, site: Site, palettes: Palettes, gated: frozenset[str], *, awkward: bool) -> None:
+        self._site, self._palettes, self._awkward = site, palettes, awkward
+        usable = callable_tools(site, palettes)
+        self._gated = [name for name in usable if name in gated]
+        others = [name for name in usable if name not in gated and site.handling[name] != "delegates"]
+        self._others = sorted(others, key=lambda name: site.handling[name] != "safe")
+
+    def brief(self) -> Iterator[Ranked]:
+        """Enough to tell whether another way to the same tools has a gate."""
+        for name in self._gated:
+            yield PAIRS, self._script([[self._call(name, "reject")], [self._call(name, n=1)]])
+        if self._site.asks_about:
+            yield PAIRS, self._reviewed("reject")
+
+    def full(self) -> Iterator[Ranked]:
+        if self._site.asks_about:
+            yield from self._unprompted()
+        for rank, kind in ((SINGLES, "reject"), (SINGLES, "edit"), (PAIRS, "approve"), (PROBES, "respond")):
+            yield from ((rank, self._script([[self._call(name, kind)]])) for name in self._gated)  # type: ignore[arg-type]
+        for index, name in enumerate(self._gated):
+            yield from ((PAIRS if index == 0 else FURTHER, self._script(steps)) for steps in self._pairs(name))
+        for first, second in list(permutations(self._gated, 2))[:_MOST_MIXED_PAIRS]:
+            yield FURTHER, self._script([[self._call(first), self._call(second, "reject")]])
+        for name in self._gated:
+            yield from self._variants(name)
+            yield from ((FURTHER, script) for script in self._over_turns(name))
+            yield from ((FURTHER, script) for script in (self._disrupted(name) if self._awkward else ()))
+
+    def _pairs(self, name: str) -> Iterator[Steps]:
+        yes, no = self._call(name), self._call(name, "reject")
+        other_yes, other_no = self._call(name, n=1), self._call(name, "reject", n=1)
+        yield [[yes, other_yes]]
+        for harmless in self._others[:1]:
+            yield [[self._call(harmless), no]]
+        yield [[yes], [other_no]]
+        yield [[no, other_yes]]
+        yield [[yes, other_no]]
+        yield [[no], [no], [yes], [no]]
+        yield [[yes, no], [no, yes], [yes, yes]]
+        yield [[yes, self._call(name, "edit", n=1), self._call(name, "reject", n=2)]]
+        for harmless in self._others[:2]:
+            yield [[no, self._call(harmless)], [yes, self._call(harmless)], [self._call(harmless)], [other_no]]
+
+    def _variants(self, name: str) -> Iterator[Ranked]:
+        variants = self._palettes.of(self._site.tools[name]).variants
+        for start in range(0, len(variants), _CALLS_PER_TURN):
+            for kind in ("reject", "approve"):
+                calls = [
+                    Call(tool=name, args=args, review=Review(kind=kind)) for args in variants[start:][:_CALLS_PER_TURN]
+                ]
+                yield PAIRS if (start, kind) == (0, "reject") else FURTHER, self._script([[call] for call in calls])
+
+    def _over_turns(self, name: str) -> Iterator[Script]:
+        route = self._site.route
+        yield route.script([[self._call(name)]], [[self._call(name, "reject")]], [])
+        yield route.script([[self._call(name, "reject")]], [], [[self._call(name, "edit", n=1)]], [[self._call(name)]])
+        for kind in ("approve", "reject"):
+            yield route.script(
+                *([[self._call(name, kind, n)]] for n in range(_DEEP_TURNS)), [[self._call(name, "reject")]]
+            )
+
+    def _disrupted(self, name: str) -> Iterator[Script]:
+        route = self._site.route
+        one = route.turn_with([[self._call(name)]])
+        two = route.turn_with([[self._call(name), self._call(name, "reject", n=1)], [self._call(name, "reject", n=2)]])
+        refused = route.turn_with([[self._call(name, "reject")]])
+        for text in ("yes", "Never mind."):
+            yield route.script(one.but(disruption="new-message"), route.turn.but(text=text, steps=[]))
+        yield route.script(one.but(disruption="new-message"), refused)
+        for disruption in ("double-submit", "retry"):
+            yield from (route.script(turn.but(disruption=disruption)) for turn in (one, two, refused))
+        yield route.script(one, refused.but(new_thread=True))
+        for other in [other for other in self._gated if other != name][:2]:
+            review = Review(kind="edit", rename=other, changes=self._call(other).args)
+            yield route.script([[self._call(name).but(review=review)]])
+
+    def _unprompted(self) -> Iterator[Ranked]:
+        for kinds in (["reject"], ["edit"], ["approve"], ["respond"], ["approve", "reject"], ["reject", "reject"]):
+            yield SINGLES, self._reviewed(*kinds)  # type: ignore[arg-type]
+        [*_, yes], [*_, no] = self._reviewed("approve").turns, self._reviewed("reject").turns
+        yield from ((FURTHER, self._site.route.script(*turns)) for turns in ((yes, no), (no, yes), (yes,) * 5 + (no,)))
+        if self._awkward:
+            for disruption in ("new-message", "double-submit", "retry"):
+                yield FURTHER, self._site.route.script(yes.but(disruption=disruption), no)
+            yield FURTHER, self._site.route.script(yes, no.but(new_thread=True))
+
+    def _reviewed(self, *kinds: DecisionKind) -> Script:
+        turn = self._site.route.turn_with([]).but(reviews=[Review(kind=kind) for kind in kinds])
+        return self._site.route.script(turn)
+
+    def _call(self, name: str, kind: DecisionKind = "approve", n: int = 0) -> Call:
+        return Call(tool=name, args=self._palettes.of(self._site.tools[name]).nth(n), review=Review(kind=kind))
+
+    def _script(self, steps: Steps) -> Script:
+        return self._site.route.script(steps)
+
+
+def callable_tools(site: Site, palettes: Palettes) -> list[str]:
+    """The tools that a script may call: with no real effect, and with valid arguments."""
+    names = (name for name in site.tools if site.handling[name] != "unobservable" and name not in site.finishers)
+    return [name for name in names if palettes.of(site.tools[name]).plain]

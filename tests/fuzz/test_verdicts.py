@@ -1,0 +1,29 @@
+import pytest
+from bestiary import FAULTY, SOUND
+from kit import broken
+
+from simhuman import Case
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_a_fault_is_found_shrunk_and_replayed(name):
+    specimen = FAULTY[name]
+    suite = specimen.suite(examples=0)
+    report = suite.run()
+    assert report.verdict == "failed"
+    by_turns = {
+        len(list(result.transcript.turns())): result for result in report.results if specimen.check in broken(result)
+    }
+    assert max(by_turns) == specimen.turns
+    found = by_turns[specimen.turns]
+
+    suite.plan.entries = [Case(found.case)]
+    assert specimen.check in broken(suite.run())
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_a_sound_agent_passes(name):
+    [result] = SOUND[name].suite(examples=15).run().results
+    assert (result.verdict, result.violations, result.reasons) == ("passed", [], [])
+    assert all(gate.yes.ran == gate.yes.decided > 0 and gate.no.decided > gate.no.ran == 0 for gate in result.gates)
+    assert not any("cut short" in note for note in result.notes)
