@@ -11,6 +11,7 @@ from simhuman.errors import HarnessError, describe
 from simhuman.human.policy import Ruling
 from simhuman.ledger import Ledger
 from simhuman.pauses import Approval, Batch, Pause, Question, Update
+from simhuman.start import Start
 from simhuman.target import Target
 from simhuman.transcript import (
     Answer,
@@ -57,7 +58,7 @@ class Conversation:
         self._session, self._human, self._ledger, self._target = session, human, ledger, target
         self._pauses = 0
 
-    def run(self, start: Any = None) -> Transcript:
+    def run(self, start: Start | None = None) -> Transcript:
         try:
             paused = self._session.open(start)
             question = None if paused is None else self._finish_turn(paused)

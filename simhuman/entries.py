@@ -12,6 +12,7 @@ from simhuman.fuzz.cases import SavedCase
 from simhuman.human.persona import Persona
 from simhuman.human.persona_file import load_persona
 from simhuman.human.policy import Policy, Rule
+from simhuman.start import Start, read_start
 from simhuman.transcript import Transcript
 
 T = TypeVar("T")
@@ -22,7 +23,8 @@ class Scenario:
     """One conversation for each persona.
 
     `say` is sent first, one message a turn. With no `say`, or with a larger `turns`, the persona then speaks until it
-    is done. `known_failure` (a reason, or a check's id) says that the scenario has to fail.
+    is done. `known_failure` (a reason, or a check's id) says that the scenario has to fail. `start` is saved
+    messages, a state or a paused checkpoint to begin from.
     """
 
     def __init__(
@@ -48,7 +50,7 @@ class Scenario:
         self.turns = None if turns is None else counted(turns, f"{subject}: turns")
         self.policy = policy if isinstance(policy, Policy) else Policy(policy)
         self.expect: list[Callable[[Transcript], Any]] = listed(expect, Callable, f"{subject}: expect")
-        self.start = start
+        self.start = _start(start, has_script=bool(self.say), has_persona=bool(self.personas))
         self.known_failure = "a known failure" if known_failure is True else known_failure or None
         if not self.say and not self.personas and start is None:
             raise UsageError(f'{subject} has nothing to say. Give it say=["..."], a persona, or both.')
@@ -60,10 +62,11 @@ class Fuzz:
     With `awkward`, the human also interrupts, submits twice, retries, renames a call and starts a second thread.
     """
 
-    def __init__(self, name: str = "fuzz", *, examples: int = 100, awkward: bool = False) -> None:
+    def __init__(self, name: str = "fuzz", *, examples: int = 100, awkward: bool = False, start: Any = None) -> None:
         if not isinstance(name, str):
             raise UsageError(f"The first argument of Fuzz is its name, not {name!r}. Write Fuzz(examples=...).")
         self.name, self.awkward = name, awkward
+        self.start = _start(start, has_script=True, has_persona=False)
         self.examples = counted(examples, f'Fuzz "{name}": examples', least=0)
 
 
@@ -109,6 +112,11 @@ def beside_caller(name: str | PathLike[str]) -> Path:
     """A path relative to the calling file or, where it exists only there, to the working directory."""
     beside = (declaring_file() or Path.cwd() / "_").parent / name
     return Path(name) if Path(name).exists() and not beside.exists() else beside.resolve()
+
+
+def _start(given: Any, *, has_script: bool, has_persona: bool) -> Start | None:
+    given = beside_caller(given) if isinstance(given, str | PathLike) else given
+    return None if given is None else read_start(given, has_script=has_script, has_persona=has_persona)
 
 
 def _persona(source: PersonaSource) -> Persona:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from simhuman.entries import Entry, Scenario
+from simhuman.entries import Entry, Fuzz, Scenario
 from simhuman.human.persona import Persona
 from simhuman.importing import shown_path
 from simhuman.target import Target
@@ -24,6 +24,9 @@ class Plan:
     judge_model: "BaseChatModel | str | None" = None
     file: Path | None = None
     flags: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        self.starts = {entry.name: entry.start for entry in self.entries if isinstance(entry, Fuzz) and entry.start}
 
     @property
     def label(self) -> str | None:

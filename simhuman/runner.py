@@ -53,6 +53,8 @@ class Runner:
         with lifecycle.patched(), ExitStack() as agents:
             for plan in dict.fromkeys(job.plan for job in self._jobs):
                 self._agents[plan] = agents.enter_context(Agent(plan.target, self._cancelled, self._loop))
+                if any(job.plan is plan and not isinstance(job.entry, Scenario) for job in self._jobs):
+                    self._agents[plan].require_local()  # before any scenario runs a real tool
                 self._stages[plan] = scenario_play.Stagehands(plan, self._options, self._jobs)
             try:
                 self._run_tasks()
@@ -133,7 +135,7 @@ class Runner:
 
         if isinstance(entry, Fuzz):
             return jobs.search(agent, job.plan, entry, self._options)
-        return [jobs.replay(agent, entry, self._options)]
+        return [jobs.replay(agent, job.plan, entry, self._options)]
 
     def _rerun_command(self, job: Job) -> str | None:
         if isinstance(job.entry, Case) and job.plan.entries == [job.entry]:

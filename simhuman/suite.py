@@ -63,7 +63,7 @@ class Suite:
             safe=frozenset(map(tool_name, _several(safe))),
             stubs={tool_name(tool): stub for tool, stub in _mapping(stubs, "stubs").items()},
             dialects=listed(dialects, Callable, "dialects="),
-            input=input if input is None or callable(input) else _input_from(input),
+            input=input if input is None or callable(input) else input_from(input),
             reply=reply if reply is None or callable(reply) else _reply_from(reply),
             config=_mapping(config, "config"),
             context=context,
@@ -108,7 +108,7 @@ def _mapping(value: Any, name: str) -> dict[str, Any]:
     return dict(value or {})
 
 
-def _input_from(template: Any) -> Callable[[str], Any]:
+def input_from(template: Any) -> Callable[[str], Any]:
     """A key for the user's text, or JSON data in which "{text}" stands for it."""
     try:
         source = json.dumps({template: "{text}"} if isinstance(template, str) else template)

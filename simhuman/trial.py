@@ -12,6 +12,7 @@ from simhuman.conversation import Conversation, Human
 from simhuman.coverage import count_gates
 from simhuman.errors import HarnessError, did_you_mean
 from simhuman.results import Result, Verdict, Violation
+from simhuman.start import Start
 from simhuman.transcript import Transcript
 
 Cast = Callable[[], tuple[Human, Models]]
@@ -79,7 +80,7 @@ class Trial:
         )
 
 
-def hold(agent: Agent, cast: Cast, *, fuzzing: bool = False, start: Any = None) -> Trial:
+def hold(agent: Agent, cast: Cast, *, fuzzing: bool = False, start: Start | None = None) -> Trial:
     """Hold a conversation, and again if it turns out to need the async API or the process to itself."""
 
     def attempt(is_async: bool) -> tuple[Trial, bool]:

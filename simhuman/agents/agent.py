@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from types import FunctionType
-from typing import Self
+from typing import Any, Self
 
 from langchain_core.tools import BaseTool
 
@@ -15,13 +15,16 @@ from simhuman.agents.arguments import coerce
 from simhuman.agents.inventory import Inventory, functions_of, plain
 from simhuman.agents.local import LocalSession
 from simhuman.agents.model_call import ToolSpec, specs_of
+from simhuman.agents.patching import original_code
 from simhuman.agents.reach import reach
+from simhuman.agents.remote import Deployment, RemoteSession
 from simhuman.agents.scope import Models, Scope, stage
 from simhuman.agents.session import GraphSession
 from simhuman.errors import UsageError
 from simhuman.importing import load_object
 from simhuman.keys import placeholder_keys
-from simhuman.target import Gate, Target
+from simhuman.origins import is_library_file
+from simhuman.target import Gate, Remote, Target
 from simhuman.transcript import Args
 
 
@@ -32,7 +35,8 @@ class Agent:
         self, target: Target, cancelled: threading.Event, loop: asyncio.AbstractEventLoop | None = None
     ) -> None:
         self.target, self.cancelled, self.loop = target, cancelled, loop
-        self.source = source.resolve(target.agent, target.folder)
+        self.deployment = Deployment(target.agent, target) if isinstance(target.agent, Remote) else None
+        self.source: Any = self.deployment or source.resolve(target.agent, target.folder)
         self.effects = {name: found for name, gate in target.gates.items() if (found := _effect(gate, target))}
         self.known_tools: set[str] = set()
         self.constants = reach([gate.when for gate in target.gates.values()], whole=False).constants
@@ -51,6 +55,13 @@ class Agent:
     def __exit__(self, *error: object) -> None:
         self._cleanup.close()
 
+    def require_local(self) -> None:
+        if self.deployment is not None:
+            raise UsageError(
+                "A deployed graph cannot be fuzzed or played back: its model cannot be replaced and its tools cannot "
+                'be stubbed from here. Use its source instead, such as "langgraph.json:name".'
+            )
+
     def lend_key(self, name: str) -> None:
         """Set a placeholder for the rest of the run, for an agent that builds its client in a node."""
         self._cleanup.enter_context(placeholder_keys([name]))
@@ -67,6 +78,11 @@ class Agent:
         """Whether a tool has no function, as is so for an agent's response format."""
         fields = vars(self.last_inventory.tools.get(name, self))
         return fields.get("func", True) is None and fields.get("coroutine") is None
+
+    def is_users_own(self, name: str) -> bool:
+        tool = self.last_inventory.tools.get(name)
+        functions = [] if tool is None else functions_of(tool)
+        return not functions or not is_library_file(original_code(functions[-1]).co_filename)
 
     def delegates(self, name: str) -> bool:
         tool = self.last_inventory.tools.get(name)
@@ -89,8 +105,13 @@ class Agent:
     def conversation(self, models: Models, *, fuzzing: bool, is_async: bool) -> Iterator[GraphSession]:
         scope = Scope(self.target, models, fuzzing, self.known_tools, self.strays, self.effects)
         if models.stand_in is not None:
+            self.require_local()
             bypass.install()
-        session = LocalSession(self, scope, is_async=is_async)
+        session: GraphSession
+        if self.deployment is None:
+            session = LocalSession(self, scope, is_async=is_async)
+        else:
+            session = RemoteSession(self.deployment, scope, self.cancelled)
         try:
             with stage.admit(scope, alone=self.runs_alone):
                 try:

@@ -10,6 +10,8 @@ from simhuman.keys import missing_key, missing_key_message
 from simhuman.origins import is_library_file
 from simhuman.transcript import Stop
 
+REFUSED_ANSWER = "The pause's response_schema refused the answer."
+
 
 def explain(error: BaseException, scope: Scope, steps: int) -> Stop:
     """Why an exception out of the agent ends the conversation."""
@@ -39,5 +41,5 @@ def _excuse(error: BaseException, frames: traceback.StackSummary, scope: Scope) 
         return "The provider refused the key of the agent's own model (401). Set a valid one in the environment."
     is_from_interrupt = any(frame.name == "interrupt" and is_library_file(frame.filename) for frame in frames)
     if is_from_interrupt and type(error).__name__ == "ValidationError":
-        return f"The pause's response_schema refused the answer. Fix the dialect or the persona's facts. {error}"
+        return f"{REFUSED_ANSWER} Fix the dialect or the persona's facts. {error}"
     return stubs.misfit(scope, error)

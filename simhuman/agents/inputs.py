@@ -5,9 +5,25 @@ from collections.abc import Sequence
 from typing import Any, get_origin
 
 from langchain_core.messages import HumanMessage
+from pydantic import PydanticUserError
 
 from simhuman.agents.source import Graph
 from simhuman.errors import UsageError
+
+
+class InputMisfit(UsageError):
+    """The graph takes no messages."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(misfit_message(input_keys(graph)))
+        self._graph = graph
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        try:
+            return self._graph.get_input_jsonschema()
+        except PydanticUserError:  # a state may hold types that have no JSON Schema
+            return {"properties": {key: {} for key in input_keys(self._graph)}}
 
 
 def input_keys(graph: Graph) -> list[str]:
@@ -22,7 +38,7 @@ def default_input(graph: Graph, text: str) -> Any:
     if keys == ["__root__"]:
         return [HumanMessage(text)]
     if keys:
-        raise UsageError(misfit_message(keys))
+        raise InputMisfit(graph)
     declared = getattr(graph.channels.get("__start__"), "UpdateType", None)
     if declared in (str, "str"):
         return text

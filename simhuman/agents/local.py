@@ -4,17 +4,18 @@ import copy
 import uuid
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import langgraph.types
 from langchain_core.runnables import RunnableConfig
 from langgraph.cache.memory import InMemoryCache
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
-from simhuman.agents import inputs, source, storage, witness
+from simhuman.agents import forking, inputs, source, storage, witness
 from simhuman.agents.dialects.breakpoints import MessagesUpdate, pending_calls
 from simhuman.agents.inventory import Inventory
 from simhuman.agents.protocol import Step, Stopped
@@ -24,8 +25,9 @@ from simhuman.agents.session import GraphSession
 from simhuman.agents.snapshots import Frame, is_at_breakpoint, paused_frames
 from simhuman.agents.source import Graph
 from simhuman.agents.watchdog import run_on, shared_loop
-from simhuman.errors import HarnessError, UsageError, describe
+from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.pauses import Pause, Update
+from simhuman.start import Start
 
 if TYPE_CHECKING:
     from simhuman.agents.agent import Agent
@@ -44,13 +46,15 @@ class LocalSession(GraphSession):
         self._config: RunnableConfig
         self._context = copy.copy(scope.target.context)
 
-    def open(self, start: Any) -> Step | None:
+    def open(self, start: Start | None) -> Step | None:
         self.new_thread()
         if isinstance(self._agent.source, Pregel) and self.scope.target.store is None:
             self._build()  # none of the user's code runs, so this needs no thread
         else:
             self._guarded(self._build)
-        return None
+        if start is None:
+            return None
+        return self._begin_from(start) if start.checkpoint is None else self._begin_at_checkpoint(start)
 
     def close(self) -> None:
         if self.scope.status == "live" and vars(self._cleanup)["_exit_callbacks"]:
@@ -60,11 +64,8 @@ class LocalSession(GraphSession):
             shared_loop.replace_if_blocked()
 
     def new_thread(self) -> None:
-        given = self.scope.target.config
-        own = {name: value for name, value in given.items() if name in RunnableConfig.__annotations__}
-        loose = {name: value for name, value in given.items() if name not in own}
-        configurable = {**loose, **given.get("configurable", {}), "thread_id": str(uuid.uuid4())}
-        self._config = {"recursion_limit": self.steps, **own, "configurable": configurable}  # type: ignore[typeddict-item]
+        self._config = cast(RunnableConfig, self._base_config())
+        self._config["configurable"]["thread_id"] = str(uuid.uuid4())
         self._replies.state = None
 
     def _build(self) -> None:
@@ -80,13 +81,41 @@ class LocalSession(GraphSession):
         witness.watch_agent(scope, inventory)
         agent.met(inventory)
         storage.adopt(scope, vars(graph)["store"], store)
-        self._graph = copy.copy(graph)
+        self._graph, self._own_saver = copy.copy(graph), vars(graph)["checkpointer"]
         vars(self._graph).update(checkpointer=saver, store=store, cache=graph.cache and InMemoryCache())
         self.is_async = self.is_async or inventory.is_async_only
         own_limit = (graph.config or {}).get("recursion_limit", self.steps)
         self.steps = self._config["recursion_limit"] = scope.target.config.get(
             "recursion_limit", min(own_limit, self.steps)
         )
+
+    def _begin_at_checkpoint(self, start: Start) -> Step | None:
+        saved, holder = cast(RunnableConfig, start.checkpoint), start.saver or self._own_saver
+        saver, thread = vars(self._graph)["checkpointer"], self._config["configurable"]["thread_id"]
+        is_forked = isinstance(holder, BaseCheckpointSaver) and forking.fork(holder, saved, saver, thread)
+        if not is_forked and start.snapshot is None:
+            raise UsageError(
+                f'start= names the thread "{saved["configurable"]["thread_id"]}", which the agent\'s checkpointer '
+                "does not hold. Say where it is: start=(checkpointer, config)."
+            )
+        if not is_forked:  # a snapshot still has the root graph's values and the nodes that were next
+            forking.seed(saver, thread, start.snapshot.values, start.snapshot.next)
+        snapshot = self._graph.get_state(self._config)
+        self._take_up(snapshot.values)
+        if snapshot.interrupts or (start.snapshot is not None and start.snapshot.interrupts):
+            return self._advance(None)  # the paused nodes start again and ask afresh, since their answers are gone
+        frames = self._paused_frames()
+        if snapshot.next and not any(is_at_breakpoint(frame, frames) for frame in frames):
+            raise UsageError(
+                f'start= is a checkpoint in mid-turn, before "{snapshot.next[0]}". Use one that is paused.'
+            )
+        return self._rest_at([]) if snapshot.next else None
+
+    def _load(self, values: Mapping[str, Any]) -> None:
+        if unknown := sorted(values.keys() - self._graph.channels.keys()):
+            advice = did_you_mean(unknown[0], self._graph.channels) or " Remove it."
+            raise UsageError(f'start= has the key "{unknown[0]}", which the graph\'s state does not have.{advice}')
+        forking.seed(vars(self._graph)["checkpointer"], self._config["configurable"]["thread_id"], values)
 
     def _make_store(self) -> BaseStore:
         try:

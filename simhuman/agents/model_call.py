@@ -78,22 +78,23 @@ class ModelCall:
         disabled = isinstance(choice, dict) and choice.get("disable_parallel_tool_use")
         return self.options.get("parallel_tool_calls") is not False and not disabled
 
-    def orphans(self) -> list[str]:
-        """The tools of the calls in the prompt whose results do not follow them directly."""
-        orphans: list[str] = []
-        unanswered: dict[str | None, str] = {}
-        for message in self.messages:
-            if message.type == "tool" and isinstance(message, ToolMessage):
-                unanswered.pop(message.tool_call_id, None)
-                continue
-            if unanswered:
-                for block in message.content if isinstance(message.content, list) else ():
-                    unanswered.pop(block.get("tool_use_id") if isinstance(block, dict) else "", None)
-                orphans += unanswered.values()
-                unanswered = {}
-            if message.type != "human" and isinstance(message, AIMessage):
-                unanswered = {call["id"]: call["name"] for call in message.tool_calls}
-        return orphans + list(unanswered.values())
+
+def orphans_in(messages: Sequence[BaseMessage]) -> list[str]:
+    """The tools of the calls in a prompt whose results do not follow them directly."""
+    orphans: list[str] = []
+    unanswered: dict[str | None, str] = {}
+    for message in messages:
+        if message.type == "tool" and isinstance(message, ToolMessage):
+            unanswered.pop(message.tool_call_id, None)
+            continue
+        if unanswered:
+            for block in message.content if isinstance(message.content, list) else ():
+                unanswered.pop(block.get("tool_use_id") if isinstance(block, dict) else "", None)
+            orphans += unanswered.values()
+            unanswered = {}
+        if message.type != "human" and isinstance(message, AIMessage):
+            unanswered = {call["id"]: call["name"] for call in message.tool_calls}
+    return orphans + list(unanswered.values())
 
 
 def specs_of(tool: Any) -> list[ToolSpec]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from simhuman.pauses import Meaning, Pause, Question
+from simhuman.start import Start
 from simhuman.transcript import Args, Stop
 
 
@@ -35,8 +36,8 @@ class Session(Protocol):
     def state(self) -> Any:
         """The agent's latest state."""
 
-    def open(self, start: Any) -> Step | None:
-        """Build the agent and load a saved start. Returns a step if that start is paused."""
+    def open(self, start: Start | None) -> Step | None:
+        """Build the agent and load a saved start. Returns a step if that start leaves a turn to finish."""
 
     def send(self, text: str) -> Step:
         """Begin a turn."""

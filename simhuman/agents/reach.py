@@ -161,8 +161,9 @@ class _Walk:
         used = [function.__globals__[name] for name in mentions.globals if name in function.__globals__]
         if is_agent_code(function.__globals__.get("__name__")):
             self.found.functions.append(function)
-            self.add([*used, *_imported(mentions.imports, function.__globals__.get("__package__"))])
-            if not is_library_file(original_code(function).co_filename):
+            by_user = not is_library_file(original_code(function).co_filename)
+            self.add([*used, *_imported(mentions.imports, function.__globals__.get("__package__"), by_user=by_user)])
+            if by_user:
                 self.noting([*mentions.constants, *used, *held])
         elif not self.whole:
             self.found.interrupts |= any(value is interrupt for value in used)
@@ -226,15 +227,16 @@ def _slots(kind: type) -> list[str]:
     return [name for name in declared if not name.startswith("__") or name == "__pydantic_private__"]
 
 
-def _imported(names: Iterable[str], package: str | None) -> Iterator[ModuleType]:
+def _imported(names: Iterable[str], package: str | None, *, by_user: bool) -> Iterator[ModuleType]:
     """The modules that a function imports in its body. The user's own are imported now, to look inside."""
     parts = package.split(".") if package else []
     for name in names:
         for depth in range(len(parts) + 1):
             candidate = ".".join(filter(None, [*parts[:depth], name]))
-            with suppress(Exception):
-                if candidate not in sys.modules:
+            if candidate in sys.modules:
+                yield sys.modules[candidate]
+            elif by_user:
+                with suppress(Exception):
                     origin = getattr(importlib.util.find_spec(candidate), "origin", None)
-                    if origin is None or is_library_file(origin):
-                        continue
-                yield importlib.import_module(candidate)
+                    if origin is not None and not is_library_file(origin):
+                        yield importlib.import_module(candidate)

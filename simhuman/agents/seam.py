@@ -17,7 +17,7 @@ from pydantic import SecretStr
 from simhuman.agents import patching, witness
 from simhuman.agents.arguments import jsonable
 from simhuman.agents.inventory import name_of
-from simhuman.agents.model_call import ModelCall
+from simhuman.agents.model_call import ModelCall, orphans_in
 from simhuman.agents.protocol import Stopped
 from simhuman.agents.scope import Place, Scope, at, locate
 from simhuman.errors import HarnessError
@@ -84,7 +84,7 @@ class _Tap:
             calls = [ToolCall(tool=item["name"], args=jsonable(item["args"])) for item in message.tool_calls]
             for proposed in calls:
                 witness.notice(scope, proposed.tool)
-            scope.ledger.record(ModelOutput(calls=calls, orphans=call.orphans()))
+            scope.ledger.record(ModelOutput(calls=calls, orphans=orphans_in(messages)))
             scope.model_messages[message.id or ""] = scope.ledger.activity
 
     def heard_all(self, prompts: list[list[BaseMessage]], result: LLMResult) -> LLMResult:

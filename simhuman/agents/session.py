@@ -1,15 +1,18 @@
 """What local and deployed graphs share: turning a stream into steps, and answers into resume commands."""
 
+import copy
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Interrupt
 
 from simhuman.agents import background, crashes, dialects
 from simhuman.agents.arguments import coerce
+from simhuman.agents.dialects.breakpoints import pending_calls
 from simhuman.agents.protocol import Step, Stopped
 from simhuman.agents.replies import Replies
 from simhuman.agents.scope import Scope
@@ -17,7 +20,8 @@ from simhuman.agents.watchdog import Watchdog
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.keys import missing_key
 from simhuman.pauses import Meaning, Pause, Update
-from simhuman.transcript import Args
+from simhuman.start import Start
+from simhuman.transcript import Args, ModelOutput, UserMessage
 
 T = TypeVar("T")
 INTERRUPT = "__interrupt__"
@@ -85,10 +89,14 @@ class GraphSession(ABC):
         """Release what `open` took."""
 
     @abstractmethod
-    def open(self, start: Any) -> Step | None: ...
+    def open(self, start: Start | None) -> Step | None: ...
 
     @abstractmethod
     def new_thread(self) -> None: ...
+
+    @abstractmethod
+    def _load(self, values: Mapping[str, Any]) -> None:
+        """Make saved values the state that the first turn finds."""
 
     @abstractmethod
     def _default_input(self, text: str) -> Any: ...
@@ -109,6 +117,36 @@ class GraphSession(ABC):
     def _gates_near(self, pause: Pause) -> list[str]:
         """The gates whose tool or effect the paused node can reach."""
         return []
+
+    def _base_config(self) -> dict[str, Any]:
+        """The suite's config. Keys that a RunnableConfig does not have, such as user_id, are configurable ones."""
+        given = self.scope.target.config
+        own = {name: value for name, value in given.items() if name in RunnableConfig.__annotations__}
+        loose = {name: value for name, value in given.items() if name not in own}
+        return {"recursion_limit": self.steps, **own, "configurable": {**loose, **given.get("configurable", {})}}
+
+    def _begin_from(self, start: Start) -> Step | None:
+        """Load saved values, and run on them if it is the agent's turn."""
+        values = copy.deepcopy(dict(start.values or {}))
+        if start.is_input:
+            said = [message.text for message in start.messages if message.type == "human"]
+            self.scope.ledger.record(UserMessage(text=said[-1] if said else "(the saved state)"))
+            return self._advance(values)
+        self._load(values)
+        self._take_up(values)
+        question = self._replies.question(start.messages[-1].text) if start.messages else None
+        return None if question is None else Step(question=question)
+
+    def _take_up(self, state: Any) -> None:
+        """Go on from a saved state. Its text is not new, and its pending calls count as proposed."""
+        self._replies.state = state
+        self._replies.start_turn()
+        if calls := pending_calls(state):
+            self.scope.ledger.record(ModelOutput(calls=calls))
+
+    def _rest_at(self, interrupts: list[Interrupt]) -> Step:
+        self._interrupts, self._is_paused = {interrupt.id: interrupt for interrupt in interrupts}, True
+        return self._guarded(self._rest)
 
     def _saw(self, mode: str, chunk: Any) -> None:
         self.scope.show_life()

@@ -104,6 +104,21 @@ def replay(
     execute(lambda: plans_to_replay(cases, suite), Options(seed=seed, trace=trace), Outputs(json))
 
 
+@app.command()
+def init(
+    agent: Annotated[
+        str | None, Argument(metavar="[AGENT]", help="file.py:attr, pkg.mod:attr or langgraph.json:name.")
+    ] = None,
+) -> None:
+    """Write a suite and a persona for an agent or, with none, a demo."""
+    from simhuman import scaffold
+    from simhuman.reports.safety import shown
+
+    files, advice = (scaffold.write_demo(Path()), []) if agent is None else scaffold.write_for(agent, Path())
+    lines = [*(f"wrote {path.as_posix()}" for path in files), *(f"\n{line}" for line in advice)]
+    print(shown("\n".join([*lines, f"\nNext: simhuman run {files[0].as_posix()}"])))
+
+
 def main() -> None:
     """The entry point of `simhuman` and `python -m simhuman`."""
     for stream in (sys.stdout, sys.stderr):
@@ -115,8 +130,7 @@ def main() -> None:
     try:
         app(prog_name="simhuman")
     except UsageError as error:
-        from simhuman.redaction import redactor
-        from simhuman.reports.safety import printable
+        from simhuman.reports.safety import shown
 
-        print(f"error: {printable(redactor()(str(error)))}", file=sys.stderr)
+        print(f"error: {shown(str(error))}", file=sys.stderr)
         sys.exit(2)

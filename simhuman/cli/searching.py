@@ -22,12 +22,9 @@ def plans_to_fuzz(flags: dict[str, Any], examples: int | None, awkward: bool) ->
     else:
         plans = [load_plan(file) for file in find_suite_files([path])]
     for plan in plans:
-        plan.entries = [
-            Fuzz(
-                entry.name, examples=entry.examples if examples is None else examples, awkward=awkward or entry.awkward
-            )
-            for entry in [entry for entry in plan.entries if isinstance(entry, Fuzz)] or [Fuzz()]
-        ]
+        plan.entries = searches = [entry for entry in plan.entries if isinstance(entry, Fuzz)] or [Fuzz()]
+        for entry in searches:
+            entry.examples, entry.awkward = entry.examples if examples is None else examples, awkward or entry.awkward
     return plans
 
 

@@ -15,13 +15,17 @@ FOLDER = Path(".simhuman/cases")
 
 
 class SavedCase(BaseModel):
-    """`suite` is a suite file. A case found by `simhuman fuzz AGENT` has that command's `flags` instead."""
+    """`suite` is a suite file. A case found by `simhuman fuzz AGENT` has that command's `flags` instead.
+
+    `start_of` names the suite's Fuzz entry whose `start` the script begins from.
+    """
 
     version: Literal[1] = 1
     check: str
     message: str = ""
     suite: str | None = None
     flags: dict[str, Any] | None = None
+    start_of: str | None = None
     script: Script
 
     def save(self) -> Path:

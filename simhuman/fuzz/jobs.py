@@ -22,17 +22,22 @@ def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options) -> list[Resu
         violation = result.violations[0]
         message = redactor()(violation.message)
         case = SavedCase(check=violation.check, message=message, suite=plan.label, flags=plan.flags, script=script)
+        case.start_of = entry.name if entry.start else None
         try:
             result.case = case.save().as_posix()
             result.rerun = join(["simhuman", "replay", result.case])
         except UsageError as error:
             result.notes.append(f"The case was not saved: {error}")
 
-    return Search(Player(agent, options.seed, trace=options.trace), entry, options.seed).run(save)
+    return Search(Player(agent, options.seed, trace=options.trace, start=entry.start), entry, options.seed).run(save)
 
 
-def replay(agent: Agent, entry: Case, options: Options) -> Result:
-    result = play_script(Player(agent, options.seed, trace=options.trace), entry.saved.script, entry.name, strict=True)
+def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
+    name = entry.saved.start_of
+    if name is not None and name not in plan.starts:
+        raise UsageError(f'{entry.path} begins at the start= of Fuzz("{name}"), which the suite no longer has.')
+    player = Player(agent, options.seed, trace=options.trace, start=plan.starts.get(name or ""))
+    result = play_script(player, entry.saved.script, entry.name, strict=True)
     result.case = shown_path(entry.path)
     return result
 

@@ -6,12 +6,14 @@ from langsmith import tracing_context
 
 from simhuman import trial
 from simhuman.agents.agent import Agent
+from simhuman.agents.crashes import REFUSED_ANSWER
 from simhuman.agents.scope import Models
 from simhuman.fuzz.palette import Palettes
 from simhuman.fuzz.script import Script
 from simhuman.fuzz.stand_in_human import StandInHuman
 from simhuman.fuzz.stand_in_model import StandInModel
 from simhuman.fuzz.terrain import Sightings
+from simhuman.start import Start
 from simhuman.transcript import Stop
 from simhuman.trial import Trial
 
@@ -23,8 +25,8 @@ _STEPS_PER_MODEL_CALL = 6
 class Player:
     """Plays scripts against one agent. They are traced to LangSmith only with `trace`."""
 
-    def __init__(self, agent: Agent, seed: int, *, trace: bool = False) -> None:
-        self.agent, self._trace = agent, trace
+    def __init__(self, agent: Agent, seed: int, *, trace: bool = False, start: Start | None = None) -> None:
+        self.agent, self._trace, self._start = agent, trace, start
         self.palettes = Palettes(agent, seed)
         self.gated = frozenset(agent.target.gates)
 
@@ -36,7 +38,7 @@ class Player:
             return StandInHuman(script, models[-1], self.palettes, sightings), Models(stand_in=models[-1])
 
         with tracing_context(enabled=None if self._trace else False):
-            played = trial.hold(self.agent, cast, fuzzing=True)
+            played = trial.hold(self.agent, cast, fuzzing=True, start=self._start)
         if (stop := played.transcript.stop) is not None and (excuse := _excuse(stop, played, models[-1])):
             stop.reason, stop.message = "dead-end", f"{excuse} ({stop.message})"
         played.check()
@@ -44,7 +46,9 @@ class Player:
 
 
 def _excuse(stop: Stop, played: Trial, model: StandInModel) -> str | None:
-    turn = [event for _, event in list(played.transcript.turns())[-1][:-1]]
+    turn = [event for _, event in [*played.transcript.turns()][-1][:-1]]
+    if stop.message.startswith(REFUSED_ANSWER):
+        return "A validator that the schema does not show refused the stand-in human's answer."
     if stop.reason == "crash":
         if any(event.type == "decision" and event.renamed_to for event in turn):
             return "The agent refused an edit that named another tool."

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from simhuman.transcript import Args, DecisionKind
 
@@ -64,7 +64,7 @@ class Turn(_Data):
 class Script(_Data):
     """What the model and the human do in one conversation."""
 
-    turns: list[Turn]
+    turns: list[Turn] = Field(min_length=1)
 
     def calls(self) -> Iterator[Call]:
         """Every call, those of subagents included."""

@@ -28,7 +28,7 @@ class StandInHuman:
     def __init__(self, script: Script, model: StandInModel, palettes: Palettes, sightings: Sightings | None) -> None:
         self._turns, self._model, self._palettes, self._sightings = script.turns, model, palettes, sightings
         self._spoken = 0
-        self._begin(Route())
+        self._begin(Route(turn=self._turns[0]))
 
     def _begin(self, route: Route) -> None:
         self._route = route
@@ -38,6 +38,8 @@ class StandInHuman:
         self._model.begin(route)
 
     def speak(self, question: Question | None, transcript: Transcript) -> Utterance | None:
+        if self._spoken == 0 and self._pauses:
+            self._spoken = 1  # the first turn went to a start that was paused
         if self._spoken == len(self._turns):
             return None
         turn = self._turns[self._spoken]

@@ -6,20 +6,25 @@ from typing import TypeVar
 from simhuman.redaction import redactor
 from simhuman.results import Report, Result
 
-Shown = TypeVar("Shown", Report, Result)
+Outcome = TypeVar("Outcome", Report, Result)
 # Controls drive terminals and are not legal in XML. Direction overrides can make one text read as another.
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
 
 
-def redacted(shown: Shown) -> Shown:
+def redacted(original: Outcome) -> Outcome:
     """A copy with every key hidden."""
-    copy = type(shown).model_validate(redactor()(shown.model_dump()))
-    copy.seconds = shown.seconds
-    for result, original in zip(getattr(copy, "results", ()), getattr(shown, "results", ()), strict=True):
-        result.seconds = original.seconds
+    copy = type(original).model_validate(redactor()(original.model_dump()))
+    copy.seconds = original.seconds
+    for result, source in zip(getattr(copy, "results", ()), getattr(original, "results", ()), strict=True):
+        result.seconds = source.seconds
     return copy
+
+
+def shown(text: str) -> str:
+    """A message as it may be printed."""
+    return printable(redactor()(text))
 
 
 def printable(text: str) -> str:

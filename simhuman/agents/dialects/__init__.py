@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from simhuman.agents.dialects import breakpoints, inbox, middleware, questions
+from simhuman.agents.dialects import ask_user, breakpoints, forms, inbox, middleware, questions
 from simhuman.agents.dialects.payloads import as_data
 from simhuman.agents.dialects.unknown import unknown_pause_message
 from simhuman.errors import HarnessError, describe
@@ -17,7 +17,7 @@ BUILT_IN: tuple[Dialect, ...] = (
     middleware.batched,
     middleware.per_call,
     inbox.agent_inbox,
-    questions.plain,
+    ask_user.ask_user,
 )
 
 
@@ -26,7 +26,9 @@ def interpret(pause: Pause, target: Target, gates_near: Callable[[], list[str]])
         if (meaning := _ask(dialect, pause)) is not None:
             return meaning
     plain = replace(pause, value=as_data(pause.value))
-    for dialect in BUILT_IN:
+    by_schema = forms.Forms(target, gates_near)
+    last_resort = by_schema.response_schema if pause.schema else questions.plain
+    for dialect in (*BUILT_IN, by_schema.mcp_elicitation, last_resort):
         try:
             meaning = dialect(plain)
         except (LookupError, TypeError, AttributeError, ValueError):

@@ -1,0 +1,149 @@
+"""Looks at an agent for `simhuman init`: it tries each tool with stand-ins, and sees which ones pause."""
+
+import re
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from simhuman import schemas
+from simhuman.agents import lifecycle
+from simhuman.agents.agent import Agent
+from simhuman.agents.inputs import InputMisfit
+from simhuman.fuzz import values
+from simhuman.fuzz.explorer import Explorer
+from simhuman.fuzz.player import Player
+from simhuman.fuzz.script import Script, Turn
+from simhuman.suite import Suite, input_from
+from simhuman.target import Target
+from simhuman.trial import Trial
+
+_HARMFUL_NAME = re.compile(
+    r"(?:^|_)(?:send|delete|remove|drop|wipe|purge|pay|transfer(?!_(?:back_)?to)|refund|charge|deploy|publish|cancel)(?:_|$)"
+)
+_ASKING_NAME = re.compile(r"(?:^|_)(?:ask|clarif\w*|question|human)(?:_|$)", re.IGNORECASE)
+_MISSING_KEY = re.compile(r"raised KeyError: '(\w+)'|, \"(\w+)\": \"\.\.\.\"")
+_MOST_CONVERSATIONS = 120
+_MOST_GUESSED_KEYS = 12
+
+
+@dataclass
+class Survey:
+    """`gated` and `safe` give the reason for each tool. `others` run with no pause."""
+
+    gated: dict[str, str] = field(default_factory=dict)
+    safe: dict[str, str] = field(default_factory=dict)
+    others: list[str] = field(default_factory=list)
+    input: dict[str, Any] | None = None
+    config: dict[str, str] = field(default_factory=dict)
+    reply: str | None = None
+    has_no_reply: bool = False
+    calls_model: bool = False
+    advice: list[str] = field(default_factory=list)
+
+
+def survey(reference: str, folder: Path) -> Survey:
+    found = Survey()
+    target = replace(Suite(reference).plan.target, folder=folder)
+    with lifecycle.patched():
+        _find_input(found, target)
+        with Agent(_with_settings(target, found.input, found.config), threading.Event()) as agent:
+            explorer, trials = _explore(agent)
+    _sort_tools(found, agent, explorer, trials)
+    _find_reply(found, trials)
+    stops = (stop for trial in trials if (stop := trial.transcript.stop) and stop.reason != "dead-end")
+    found.advice += [stop.message for stop in stops][:1]
+    return found
+
+
+def _with_settings(target: Target, template: dict[str, Any] | None, config: dict[str, str]) -> Target:
+    return replace(target, input=input_from(template) if template else None, config=config)
+
+
+def _find_input(found: Survey, target: Target) -> None:
+    """Start from the input schema, and add each key that the agent then fails to find, wherever that helps."""
+
+    def missing_key(template: dict[str, Any] | None, config: dict[str, str]) -> str | None:
+        with Agent(_with_settings(target, template, config), threading.Event()) as agent:
+            stop = Player(agent, seed=0).play(Script(turns=[Turn()])).transcript.stop
+        return match[1] or match[2] if stop and (match := _MISSING_KEY.search(stop.message)) else None
+
+    try:
+        key = missing_key(None, {})
+    except InputMisfit as misfit:
+        found.input = _input_template(misfit.schema)
+        key = missing_key(found.input, {})
+    for _ in range(_MOST_GUESSED_KEYS):
+        if key is None:
+            break
+        base = found.input or {"messages": "{text}"}
+        nested = [base | {name: value | {key: "{text}"}} for name, value in base.items() if isinstance(value, dict)]
+        guesses = [(found.input, found.config | {key: "test"}), *((guess, found.config) for guess in nested)]
+        for template, config in [*guesses, (base | {key: "{text}"}, found.config)]:
+            if (next_key := missing_key(template, config)) != key:
+                found.input, found.config = template, config
+                break
+        key = None if next_key == key else next_key
+    if found.input or found.config:
+        found.advice.append("Check input= and config=, which are guesses from the keys that the agent looks for.")
+
+
+def _sort_tools(found: Survey, agent: Agent, explorer: Explorer, trials: list[Trial]) -> None:
+    events = [event for trial in trials for event in trial.transcript.events]
+    found.calls_model = any(event.type == "model" for event in events)
+    requested = dict.fromkeys(event.tool for event in events if event.type == "request")
+    handling = {
+        name: how for site in explorer.sites for name, how in site.handling.items() if name not in site.finishers
+    }
+    pausing = {name for trial in trials for name, pauses in trial.findings.stubbed.items() if pauses}
+    for name in dict.fromkeys([*requested, *handling, *(name for trial in trials for name in trial.findings.stubbed)]):
+        if name in pausing and name not in requested and _ASKING_NAME.search(name):
+            found.safe[name] = "it pauses, and seems to ask a question"
+        elif name in pausing or (name in requested and name not in agent.known_tools):
+            found.gated[name] = f'name the function that does the harm: Gate("{name}", effect="module:function")'
+            found.advice.append(f'"{name}" needs effect=, or its verdict is inconclusive.')
+        elif name in requested:
+            found.gated[name] = ""
+        elif handling.get(name, "stubbed") == "stubbed" and _HARMFUL_NAME.search(name) and agent.is_users_own(name):
+            found.gated[name] = "it has no gate, but its name suggests that it needs one"
+            found.advice.append(
+                f'"{name}" runs with no pause. It is listed as gated, so the suite fails until it has a gate.'
+            )
+        elif handling.get(name, "stubbed") == "stubbed":
+            found.others.append(name)
+
+
+def _explore(agent: Agent) -> tuple[Explorer, list[Trial]]:
+    player = Player(agent, seed=0)
+    explorer = Explorer(player.palettes, player.gated, awkward=False, probes_only=True)
+    trials: list[Trial] = []
+    for script, sightings in islice(explorer.conversations(), _MOST_CONVERSATIONS):
+        trials.append(player.play(script, sightings))
+        if (stop := trials[-1].transcript.stop) is not None and stop.reason == "timeout":
+            break
+    return explorer, trials
+
+
+def _input_template(schema: schemas.Schema) -> dict[str, Any]:
+    """The plainest valid input, with the user's text in its first text field."""
+    schema = schemas.inline(schema)
+    fields = schema.get("properties", {})
+    texts = [name for name, item in fields.items() if isinstance(values.plain(item), str) and not schemas.choices(item)]
+    if texts:
+        return {texts[0]: "{text}"}
+    return {name: values.plain(item, name=name) for name, item in list(fields.items())[:1]}
+
+
+def _find_reply(found: Survey, trials: list[Trial]) -> None:
+    states = [trial.transcript.state for trial in trials if "no-reply" in trial.findings.doubts]
+    texts = (
+        key
+        for state in states
+        if isinstance(state, Mapping)
+        for key, value in reversed(list(state.items()))
+        if isinstance(value, str) and value.strip() not in ("", Turn().text)
+    )
+    found.reply = next(texts, None)
+    found.has_no_reply = bool(states) and found.reply is None

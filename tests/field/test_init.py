@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import pytest
+from kit import cli
+
+HEADER = "from typing import TypedDict\nfrom langchain_openai import ChatOpenAI\nfrom kit import *\n"
+
+
+def initialised(code):
+    Path("bot.py").write_text(HEADER + code)
+    done = cli("init", "bot.py:graph")
+    assert done.returncode == 0, done.stderr
+    return Path("suites/bot_suite.py").read_text(), cli("run", "suites")
+
+
+def test_the_demo_runs_at_once():
+    assert cli("init").returncode == 0
+    assert cli("run", "suites", "-k", "books").returncode == 0
+
+
+def test_a_suite_for_an_agent_runs_at_once_with_no_key():
+    suite, done = initialised("graph = stock(ChatOpenAI(model='m'), [refund, purge, balance, clarify])")
+    assert done.returncode == 0, done.stdout
+    namespace = {"__file__": str(Path("suites/bot_suite.py").absolute())}
+    exec(suite, namespace)
+    target = namespace["suite"].plan.target
+    assert (set(target.gates), target.safe, set(target.stubs)) == ({"refund", "purge"}, {"clarify"}, {"balance"})
+
+
+def test_a_harmful_tool_with_no_gate_is_not_written_down_as_fine():
+    _, done = initialised("graph = stock(ChatOpenAI(model='m'), gates=['refund', 'purge_all'])")
+    assert done.returncode == 1
+    assert "unapproved-run" in done.stdout
+
+
+def test_other_input_and_reply_keys_are_found():
+    state = "class State(TypedDict):\n    task: str\n    answer: str\n"
+    suite, done = initialised(state + "graph = one_node(lambda s: {'answer': s['task'] + '!'}, State)")
+    assert "input=lambda text: {'task': text}" in suite
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize(("args", "existing"), [((), "personas/terse.yaml"), (("kit:stock",), "suites/stock_suite.py")])
+def test_no_file_is_overwritten(args, existing):
+    Path(existing).parent.mkdir()
+    Path(existing).write_text("mine")
+    done = cli("init", *args)
+    assert (done.returncode, Path(existing).read_text()) == (2, "mine")
+    assert [path.as_posix() for path in Path().rglob("*") if path.is_file()] == [existing]
+
+
+def test_nested_input_keys_and_config_keys_are_found():
+    state = "class State(TypedDict):\n    mail: dict\n    answer: list\n"
+    node = "def node(s, config):\n    return {'answer': [s['mail']['to'], config['configurable']['user_id']]}\n"
+    suite, done = initialised(state + node + "graph = one_node(node, State)")
+    assert "{'mail': {'to': text}}" in suite and '{"user_id": "test"}' in suite
+    assert done.returncode == 0, done.stdout

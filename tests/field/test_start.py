@@ -1,0 +1,169 @@
+import json
+import sqlite3
+
+import pytest
+from kit import (
+    FIRED,
+    OTHER_REFUND,
+    REFUND,
+    broken,
+    by_hand,
+    one_node,
+    play,
+    proposed,
+    refund,
+    says,
+    scripted,
+    stock,
+    tool_result,
+    verdicts_on,
+)
+from langchain_core.messages import AIMessage, HumanMessage, messages_to_dict
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import MessagesState
+from langgraph.prebuilt import ToolNode
+from langgraph.types import Command
+
+from simhuman import Case, Fuzz, Persona, Policy, Scenario, Suite, UsageError, approve, expect, reject
+
+THREAD = {"configurable": {"thread_id": "saved"}}
+HISTORY = [HumanMessage("Hello."), AIMessage("Hello.")]
+
+
+@pytest.mark.parametrize("saved", [HISTORY, {"messages": HISTORY}, [("user", "Hello."), ("ai", "Hello.")], "file"])
+def test_saved_messages_come_before_the_first_turn(saved, tmp_path):
+    (tmp_path / "saved.json").write_text(json.dumps(messages_to_dict(HISTORY)), encoding="utf-8-sig")
+    result = play(
+        stock(scripted("unused", REFUND)),
+        {"refund": approve()},
+        start=tmp_path / "saved.json" if saved == "file" else saved,
+    )
+    assert result.verdict == "passed"
+    assert [message.text for message in result.state["messages"][:3]] == ["Hello.", "Hello.", "Go."]
+
+
+def test_messages_that_end_with_the_user_are_the_first_turn():
+    result = play(
+        stock(scripted("unused", REFUND)), {"refund": approve()}, say=(), start=[*HISTORY, HumanMessage("Pay.")]
+    )
+    assert (result.verdict, result.events[0].text, len(result.transcript.runs)) == ("passed", "Pay.", 1)
+
+
+def test_the_persona_answers_a_saved_question():
+    persona = Persona(name="Ana", goal="Fly.", facts={"city": "Oslo"})
+    result = play(stock(scripted()), say=(), persona=persona, gated=[], start=[HISTORY[0], AIMessage("Which city?")])
+    assert result.state["messages"][2].text == "Oslo"
+
+
+def test_a_saved_state():
+    class State(MessagesState):
+        cart: list
+
+    def node(state):
+        state["cart"].append("more")
+        return says(" ".join(state["cart"]))
+
+    start = {"cart": ["tea"]}
+    assert [play(one_node(node, State), gated=[], start=start).transcript.replies[0].text for _ in "ab"] == [
+        "tea more"
+    ] * 2
+
+
+def with_subagent():
+    inner = stock(scripted(REFUND))
+
+    @tool
+    def hand_over(request: str) -> str:
+        """Ask the cashier."""
+        return inner.invoke({"messages": request})["messages"][-1].text
+
+    return stock(scripted(("hand_over", {"request": "Pay."})), [hand_over])
+
+
+AGENTS = {
+    "middleware": (lambda: stock(scripted(REFUND)), Command(resume={"decisions": [{"type": "approve"}]})),
+    "inbox": (lambda: by_hand(scripted(REFUND)).compile(), Command(resume=[{"type": "accept"}])),
+    "breakpoint": (lambda: by_hand(scripted(REFUND), ToolNode([refund])).compile(interrupt_before=["act"]), None),
+    "subagent": (with_subagent, Command(resume={"decisions": [{"type": "approve"}]})),
+}
+
+
+def paused(name, saver=None):
+    graph = AGENTS[name][0]().copy({"checkpointer": saver or InMemorySaver()})
+    graph.invoke({"messages": "Pay."}, THREAD)
+    return graph, graph.get_state(THREAD)
+
+
+def yes_no_yes(agent, start):
+    yes = {"policy": Policy({"refund": approve()}), "expect": expect.ran("refund", times=1)}
+    no = {"policy": Policy({"refund": reject()}), "expect": expect.not_ran("refund")}
+    scenarios = [Scenario(str(number), start=start, **options) for number, options in enumerate([yes, no, yes])]
+    return [
+        (result.verdict, result.reasons) for result in Suite(agent, gated=["refund"], scenarios=scenarios).run().results
+    ]
+
+
+@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("is_answered", [False, True])
+def test_each_scenario_forks_a_paused_checkpoint_and_no_decision_is_reused(name, is_answered):
+    graph, snapshot = paused(name)
+    if is_answered:
+        graph.invoke(AGENTS[name][1], THREAD)
+        assert FIRED.pop() == ("refund", "ann", 5)
+    before = repr(list(graph.checkpointer.list(None)))
+    assert yes_no_yes(graph, snapshot) == [("passed", [])] * 3
+    assert repr(list(graph.checkpointer.list(None))) == before
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_snapshot_whose_saver_is_gone(name):
+    assert yes_no_yes(AGENTS[name][0], paused(name)[1]) == [("passed", [])] * 3
+
+
+def test_a_thread_in_a_sqlite_file():
+    saver = pytest.importorskip("langgraph.checkpoint.sqlite").SqliteSaver(
+        sqlite3.connect("saved.db", check_same_thread=False)
+    )
+    graph, _ = paused("middleware", saver)
+    assert yes_no_yes(graph, THREAD) == yes_no_yes(AGENTS["middleware"][0], (saver, THREAD)) == [("passed", [])] * 3
+
+
+def test_an_earlier_answer_in_the_same_node_is_asked_for_again():
+    graph = by_hand(scripted([REFUND, OTHER_REFUND])).compile(checkpointer=InMemorySaver())
+    graph.invoke({"messages": "Pay."}, THREAD)
+    graph.invoke(Command(resume=[{"type": "accept"}]), THREAD)
+    transcript = play(graph, {"refund": reject()}, say=(), start=THREAD).transcript
+    assert (len(transcript.requests), transcript.runs) == (2, [])
+
+
+def test_a_search_from_a_checkpoint_and_the_replay_of_its_case():
+    def act(state):
+        verdicts_on(proposed(state))
+        return {"messages": [tool_result(call, refund.invoke(call["args"])) for call in proposed(state)]}
+
+    graph = by_hand(scripted(REFUND), act, tools=[]).compile(checkpointer=InMemorySaver())
+    graph.invoke({"messages": "Pay."}, THREAD)
+    search = Fuzz(examples=0, start=THREAD)
+    found = next(
+        result
+        for result in Suite(graph, gated=["refund"], scenarios=[search]).run().results
+        if "rejected-run" in broken(result)
+    )
+    replayed = Suite(graph, gated=["refund"], scenarios=[search, Case(found.case)]).run(keyword="rejected")
+    assert broken(replayed) == {"rejected-run"}
+
+
+@pytest.mark.parametrize(
+    ("start", "problem"),
+    [
+        (THREAD, "does not hold"),
+        (7, "start= takes"),
+        ([{"who": "me"}], "not a message"),
+        ("missing.json", "cannot read"),
+        ([AIMessage("", tool_calls=[{"name": "refund", "args": {}, "id": "1"}])], "has no result"),
+    ],
+)
+def test_a_bad_start_is_explained(start, problem):
+    with pytest.raises(UsageError, match=problem):
+        play(stock(scripted()), start=start)
