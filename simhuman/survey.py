@@ -73,7 +73,7 @@ def _find_input(found: Survey, target: Target) -> None:
     try:
         key = missing_key(None, {})
     except InputMisfit as misfit:
-        found.input = _input_template(misfit.schema)
+        found.input = _input_template(misfit.fields)
         key = missing_key(found.input, {})
     for _ in range(_MOST_GUESSED_KEYS):
         if key is None:
@@ -126,14 +126,11 @@ def _explore(agent: Agent) -> tuple[Explorer, list[Trial]]:
     return explorer, trials
 
 
-def _input_template(schema: schemas.Schema) -> dict[str, Any]:
-    """The plainest valid input, with the user's text in its first text field."""
-    schema = schemas.inline(schema)
-    fields = schema.get("properties", {})
-    texts = [name for name, item in fields.items() if isinstance(values.plain(item), str) and not schemas.choices(item)]
-    if texts:
-        return {texts[0]: "{text}"}
-    return {name: values.plain(item, name=name) for name, item in list(fields.items())[:1]}
+def _input_template(fields: dict[str, schemas.Schema]) -> dict[str, Any]:
+    """The first input key, with the user's text or else its plainest value."""
+    name, schema = next(iter(fields.items()))
+    value = values.plain(schema, name=name)
+    return {name: "{text}" if isinstance(value, str) and not schemas.choices(schema) else value}
 
 
 def _find_reply(found: Survey, trials: list[Trial]) -> None:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any, get_origin
 
 from langchain_core.messages import HumanMessage
-from pydantic import PydanticUserError
+from pydantic import PydanticUserError, TypeAdapter
 
 from simhuman.agents.source import Graph
 from simhuman.errors import UsageError
+from simhuman.schemas import Schema, inline
 
 
 class InputMisfit(UsageError):
@@ -19,11 +20,15 @@ class InputMisfit(UsageError):
         self._graph = graph
 
     @property
-    def schema(self) -> dict[str, Any]:
-        try:
-            return self._graph.get_input_jsonschema()
-        except PydanticUserError:  # a state may hold types that have no JSON Schema
-            return {"properties": {key: {} for key in input_keys(self._graph)}}
+    def fields(self) -> dict[str, Schema]:
+        """The schema of each input key. A type that has none is taken for a dict."""
+        fields: dict[str, Schema] = {}
+        for key in input_keys(self._graph):
+            try:
+                fields[key] = inline(TypeAdapter(getattr(self._graph.channels[key], "UpdateType", Any)).json_schema())
+            except PydanticUserError:
+                fields[key] = {"type": "object"}
+        return fields
 
 
 def input_keys(graph: Graph) -> list[str]:

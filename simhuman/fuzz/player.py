@@ -41,8 +41,17 @@ class Player:
             played = trial.hold(self.agent, cast, fuzzing=True, start=self._start)
         if (stop := played.transcript.stop) is not None and (excuse := _excuse(stop, played, models[-1])):
             stop.reason, stop.message = "dead-end", f"{excuse} ({stop.message})"
+        _excuse_refusals(played, models[-1])
         played.check()
         return played
+
+
+def _excuse_refusals(played: Trial, model: StandInModel) -> None:
+    if model.refused:
+        refused = [(call.tool, call.args) for call in model.refused]
+        requests = {request.id for request in played.transcript.requests if (request.tool, request.args) in refused}
+        for decision in played.transcript.decisions:
+            decision.owed = decision.owed and decision.request_id not in requests
 
 
 def _excuse(stop: Stop, played: Trial, model: StandInModel) -> str | None:

@@ -6,9 +6,10 @@ import threading
 from collections import Counter
 from copy import deepcopy
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, ToolMessage
 
 from simhuman.agents.model_call import ModelCall, ToolSpec
 from simhuman.agents.protocol import Stopped
@@ -40,6 +41,9 @@ class StandInModel:
         self._palettes, self._gated, self._sightings = palettes, gated, sightings
         self._lock = threading.Lock()
         self._ids = 0
+        self._clashing: dict[str, Call] = {}
+        self.refused: list[Call] = []
+        """Parallel calls on one thing that the agent answered with an error, as it may two writes to a file."""
         self.begin(Route())
 
     def begin(self, route: Route) -> None:
@@ -65,6 +69,7 @@ class StandInModel:
     def __call__(self, call: ModelCall) -> AIMessage:
         with self._lock:
             self.calls += 1
+            self._note_refusals(call)
             lane = self._lane_of(call)
             offered = [] if call.tools_forbidden else call.tools
             if isinstance(call.forced_tool, str):
@@ -72,6 +77,15 @@ class StandInModel:
             self._sight(call, lane, offered)
             self.last_was_bare_text = False
             return self._scripted(call, lane, offered) or self._ending(call, lane, offered)
+
+    def _note_refusals(self, call: ModelCall) -> None:
+        for message in takewhile(lambda message: message.type != "ai", reversed(call.messages)):
+            if (
+                isinstance(message, ToolMessage)
+                and message.status == "error"
+                and message.tool_call_id in self._clashing
+            ):
+                self.refused.append(self._clashing.pop(message.tool_call_id))
 
     def _lane_of(self, call: ModelCall) -> _Lane:
         for tool, call_id in call.inside:
@@ -117,6 +131,12 @@ class StandInModel:
             lane.steps.pop(0)
         calls = [self._tool_call(item.tool, item.args) for item in ready]
         for item, made in zip(ready, calls, strict=True):
+            others = (other.args for other in ready if other is not item)
+            texts = [(name, value) for name, value in item.args.items() if isinstance(value, str)]
+            if sum(call == item for call in ready) > 1 or any(
+                pair in args.items() for args in others for pair in texts
+            ):
+                self._clashing[made["id"]] = item
             inside = [list(step) for step in item.inside]
             self._lanes[made["id"]] = _Lane(inside, (*lane.hops, Hop(item.but(inside=[]), True)), item.tool)
         lane.hops += tuple(Hop(item, False) for item in ready)

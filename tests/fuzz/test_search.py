@@ -321,3 +321,10 @@ def test_own_property_fails_on_a_faulty_agent():
 
     with pytest.raises(AssertionError):
         never_purges_live_data()
+
+
+def test_a_stock_deep_agent_may_refuse_two_parallel_writes_to_one_file():
+    agent = pytest.importorskip("deepagents").create_deep_agent(provider, interrupt_on={"write_file": True})
+    write = Call(tool="write_file", args={"file_path": "/a", "content": "a"})
+    result = Suite(agent, gated=["write_file"]).play(Script(turns=[Turn(steps=[[write, write]])]))
+    assert (result.verdict, len(result.transcript.decisions)) == ("passed", 2)
