@@ -28,6 +28,10 @@ class _Argument:
     value: str | None
     before: str | None
 
+    @property
+    def differs(self) -> bool:
+        return self.value != self.before
+
 
 @dataclass
 class _Line:
@@ -137,4 +141,5 @@ def _compare(args: Args, earlier: Args | None) -> list[_Argument]:
 
 
 def _as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=repr)
+    """Keys are made text and then sorted, so that their order is no difference."""
+    return json.dumps(json.loads(json.dumps(value, default=repr)), ensure_ascii=False, sort_keys=True)

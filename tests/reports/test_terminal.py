@@ -1,0 +1,30 @@
+from io import StringIO
+
+import pytest
+from sample_reports import NASTY, RAW_CONTROLS, Hostile, report
+
+from simhuman.reports.terminal import Terminal
+
+
+def test_hostile_progress_is_one_plain_line_for_each_result():
+    results, screen = Hostile().report.results, StringIO()
+    terminal = Terminal(file=screen)
+    for result in results:
+        terminal.progress(result)
+    assert not RAW_CONTROLS.search(screen.getvalue())
+    _suite, *lines = screen.getvalue().splitlines()
+    assert ["[red]x[/red][/oops]" in line for line in lines] == [True] * len(results)
+
+
+def test_a_hostile_report_cannot_drive_the_terminal():
+    screen = StringIO()
+    Terminal(file=screen).report(Hostile().report.model_copy(update={"tokens": {}}))
+    assert "(violation)[red]x[/red][/oops]\\x1b[2J" in screen.getvalue()
+    assert [line for line in screen.getvalue().split("\n") if RAW_CONTROLS.search(line)] == []
+
+
+@pytest.mark.xfail(reason="totals() prints a token role as it is", strict=True)
+def test_a_hostile_token_role_cannot_drive_the_terminal():
+    screen = StringIO()
+    Terminal(file=screen).report(report(tokens={NASTY: 1}))
+    assert not RAW_CONTROLS.search(screen.getvalue())
