@@ -24,7 +24,8 @@ class Scenario:
 
     `say` is sent first, one message a turn. With no `say`, or with a larger `turns`, the persona then speaks until it
     is done. `known_failure` (a reason, or a check's id) says that the scenario has to fail. `start` is saved
-    messages, a state or a paused checkpoint to begin from.
+    messages, a state or a paused checkpoint to begin from. Over repeats, the expectations need to hold in the
+    share `pass_rate`; the built-in checks always do.
     """
 
     def __init__(
@@ -38,6 +39,8 @@ class Scenario:
         expect: Sequence[Callable[[Transcript], Any]] | Callable[[Transcript], Any] = (),
         start: Any = None,
         known_failure: str | bool | None = None,
+        repeat: int = 1,
+        pass_rate: float = 1.0,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise UsageError(f"A Scenario's first argument is its name, not {name!r}.")
@@ -52,6 +55,11 @@ class Scenario:
         self.expect: list[Callable[[Transcript], Any]] = listed(expect, Callable, f"{subject}: expect")
         self.start = _start(start, has_script=bool(self.say), has_persona=bool(self.personas))
         self.known_failure = "a known failure" if known_failure is True else known_failure or None
+        if isinstance(pass_rate, bool) or not isinstance(pass_rate, int | float) or not 0 < pass_rate <= 1:
+            raise UsageError(
+                f"{subject}: pass_rate is {pass_rate!r}. It takes a share above 0 and up to 1, such as 0.8."
+            )
+        self.repeat, self.pass_rate = counted(repeat, f"{subject}: repeat"), pass_rate
         if not self.say and not self.personas and start is None:
             raise UsageError(f'{subject} has nothing to say. Give it say=["..."], a persona, or both.')
 

@@ -20,6 +20,10 @@ class SimulatorError(HarnessError):
     """The simulated user or the judge gave no usable output."""
 
 
+class ModelUnreachable(SimulatorError):
+    """The fault lay with the server, the key or the network, and not with what the model wrote."""
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that suggests the closest known name, with a leading space, or nothing."""
     by_folded = {candidate.casefold(): candidate for candidate in known}

@@ -8,10 +8,11 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from simhuman.errors import UsageError
+from simhuman.judging import Criterion
 from simhuman.target import tool_name
 from simhuman.transcript import Args, Transcript, format_call
 
-__all__ = ["asked", "not_ran", "paused_on", "ran", "reply_contains"]
+__all__ = ["asked", "judge", "not_ran", "paused_on", "ran", "reply_contains"]
 
 Text = str | re.Pattern[str]
 
@@ -80,6 +81,13 @@ def asked(text: Text = "") -> Expectation:
 def reply_contains(text: Text) -> Expectation:
     """Some reply contains this text, in any letter case, or matches this pattern."""
     return _mentions(text, lambda transcript: [item.text for item in transcript.replies], "reply", "It said")
+
+
+def judge(criterion: str, reference: Any = None) -> Criterion:
+    """A model grades the whole transcript. `reference` is a transcript, or text, that meets the criterion."""
+    if not isinstance(criterion, str) or not criterion.strip():
+        raise UsageError(f'expect.judge takes a criterion such as "says that nothing was deleted", not {criterion!r}.')
+    return Criterion(criterion, reference)
 
 
 def _mentions(wanted: Text, texts_of: Callable[[Transcript], list[str]], noun: str, lead: str) -> Expectation:

@@ -1,0 +1,57 @@
+"""The pytest plugin. It loads in every project that has simhuman installed, so it imports nothing heavy."""
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from simhuman.suite_files import holds_suite
+
+if TYPE_CHECKING:
+    from simhuman.pytest_support.fixture import Simulator
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("simhuman")
+    group.addoption("--simhuman-model", metavar="NAME", help="the persona's and the judge's model")
+    group.addoption("--simhuman-seed", metavar="N", type=int, default=0, help="the seed of searches and shuffles")
+    group.addoption("--simhuman-repeat", metavar="N", type=int, help="repeats of each scenario")
+    group.addoption("--simhuman-record", metavar="DIR", help="save every model call")
+    group.addoption("--simhuman-playback", metavar="DIR", help="answer model calls from a recording")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if not hasattr(config, "workerinput"):
+        from simhuman.pytest_support.gate_coverage import SuiteCoverage
+
+        config.pluginmanager.register(SuiteCoverage(), "simhuman-coverage")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[None, Any, Any]:
+    collectors = yield
+    if file_path.suffix != ".py" or not holds_suite(file_path):
+        return collectors
+    from simhuman.pytest_support.items import SuiteFile
+
+    # pytest imports any file that is named on the command line, and would do so without a suite's import path.
+    has_tests = b"def test" in file_path.read_bytes()
+    others = [collector for collector in collectors if has_tests or not isinstance(collector, pytest.Module)]
+    return [*others, SuiteFile.from_parent(parent, path=file_path)]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+    report = yield
+    if call.when == "call" and (counts := getattr(item, "simhuman_counts", None)) is not None:
+        report.simhuman_counts = counts  # pytest-xdist carries a report's attributes to the controller
+    return report
+
+
+@pytest.fixture
+def simulate(request: pytest.FixtureRequest) -> "Simulator":
+    """Holds one conversation and returns its transcript: `simulate(agent, say=...)` or `await simulate.arun(...)`."""
+    from simhuman.pytest_support.fixture import Simulator
+
+    return Simulator(request)

@@ -82,11 +82,13 @@ class Result(BaseModel):
     repeat: int = 1
     excused: str | None = None
     tokens: dict[str, int] = {}
+    metrics: dict[str, float] = {}
     conversations: int = 1
     found_in: int | None = None
     case: str | None = None
     rerun: str | None = None
     seconds: float = Field(default=0, exclude=True)
+    has_error: bool = Field(default=False, exclude=True)
     state: Any = Field(default=None, exclude=True, repr=False)
 
     @property

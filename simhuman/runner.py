@@ -5,16 +5,18 @@ import queue
 import threading
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from shlex import join
 
-from simhuman import scenario_play, summary
+from simhuman import scenario_play, summary, tracing
 from simhuman.agents import lifecycle
 from simhuman.agents.agent import Agent
+from simhuman.casting import Casting, Studio, check_recordable
 from simhuman.entries import Case, Fuzz, Scenario
-from simhuman.errors import UsageError, describe, did_you_mean
+from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.importing import shown_path
 from simhuman.options import Options
 from simhuman.plan import Job, Plan
@@ -41,9 +43,11 @@ class Runner:
             [job for plan in plans for job in plan.jobs()] if jobs is None else jobs, options.keyword
         )
         self._is_filtered = jobs is not None or bool(options.keyword)
-        self.tasks: list[Task] = [(job, 1) for job in self._jobs]
+        self._scenarios = [job for job in self._jobs if isinstance(job.entry, Scenario)]
+        repeats = {job: options.repeat or job.entry.repeat for job in self._jobs if isinstance(job.entry, Scenario)}
+        self.tasks: list[Task] = [(job, repeat + 1) for job in self._jobs for repeat in range(repeats.get(job, 1))]
         self._agents: dict[Plan, Agent] = {}
-        self._stages: dict[Plan, scenario_play.Stagehands] = {}
+        self._studio = Studio(options, self.cancel)
         self._finished: dict[Task, list[Result]] = {}
         self._cancelled = threading.Event()
         self._started = time.perf_counter()
@@ -51,31 +55,55 @@ class Runner:
     def run(self) -> Report:
         """Raises a UsageError if nothing could run. After a KeyboardInterrupt, `report` has all that finished."""
         with lifecycle.patched(), ExitStack() as agents:
-            for plan in dict.fromkeys(job.plan for job in self._jobs):
-                self._agents[plan] = agents.enter_context(Agent(plan.target, self._cancelled, self._loop))
-                if any(job.plan is plan and not isinstance(job.entry, Scenario) for job in self._jobs):
-                    self._agents[plan].require_local()  # before any scenario runs a real tool
-                self._stages[plan] = scenario_play.Stagehands(plan, self._options, self._jobs)
+            self._prepare(agents)
             try:
                 self._run_tasks()
             finally:
                 self.cancel()
+        tracing.flush()
         return self.report()
+
+    async def arun(self) -> Report:
+        try:
+            return await asyncio.to_thread(self.run)
+        finally:
+            self.cancel()
 
     def cancel(self) -> None:
         self._cancelled.set()
 
     def report(self) -> Report:
         finished = [(job, result) for job, repeat in self.tasks for result in self._finished.get((job, repeat), [])]
-        report = summary.summarize(
-            finished,
-            unfinished=len(self.tasks) - len(self._finished),
-            is_filtered=self._is_filtered,
-            strays=[stray for agent in self._agents.values() for stray in agent.strays],
-            notes=[note for stage in self._stages.values() for note in stage.notes],
+        studio, unfinished = self._studio, len(self.tasks) - len(self._finished)
+        errors = [f"The run was stopped with {unfinished} of its {len(self.tasks)} entries unfinished."] * bool(
+            unfinished
         )
+        if studio.is_over_budget:
+            errors.insert(
+                0,
+                f"It used {studio.spent.total():,} tokens, over its --token-budget of {self._options.token_budget:,}.",
+            )
+        strays = [stray for agent in self._agents.values() for stray in agent.strays]
+        report = summary.summarize(
+            finished, is_whole=not self._is_filtered and not unfinished, errors=errors, strays=strays
+        )
+        if studio.has_offline_persona:
+            report.notes.insert(0, "The built-in offline persona played the user. Pass --model to have an LLM play it.")
+        report.tokens = dict(Counter(report.tokens) | studio.spent)  # unfinished conversations cost tokens too
         report.seed, report.seconds = self._options.seed, time.perf_counter() - self._started
         return report
+
+    def _prepare(self, agents: ExitStack) -> None:
+        """Find bad usage before any scenario spends a token or runs a real tool."""
+        for job in self._jobs:
+            if job.plan not in self._agents:
+                self._agents[job.plan] = agents.enter_context(Agent(job.plan.target, self._cancelled, self._loop))
+            if not isinstance(job.entry, Scenario) or self._options.playback is not None:
+                self._agents[job.plan].require_local()
+        for job in self._scenarios:
+            self._studio.prepare(job)
+        if self._options.record is not None:
+            check_recordable(self._scenarios)
 
     def _run_tasks(self) -> None:
         waiting = queue.SimpleQueue[Task]()
@@ -84,22 +112,20 @@ class Runner:
             waiting.put(task)
 
         def work() -> None:
-            try:
+            with suppress(queue.Empty):
                 while not self._cancelled.is_set():
-                    task = waiting.get_nowait()
-                    done.put((task, self._attempt(*task)))
-            except queue.Empty:
-                pass
-            finally:
-                done.put(None)
+                    outcome = self._attempt(*(task := waiting.get_nowait()))
+                    if not self._cancelled.is_set():
+                        done.put((task, outcome))
+            done.put(None)
 
-        workers = 1
+        workers = min(self._options.concurrency, len(self.tasks))
         for _ in range(workers):
             threading.Thread(target=copy_context().run, args=(work,), name="simhuman-worker", daemon=True).start()
         while workers:
             if (message := done.get()) is None:
                 workers -= 1
-            elif not self._cancelled.is_set():
+            else:
                 self._finish(*message)
 
     def _finish(self, task: Task, outcome: list[Result] | UsageError) -> None:
@@ -121,6 +147,8 @@ class Runner:
             results = self._play(job, repeat)
         except UsageError as error:
             return error
+        except HarnessError as error:
+            results = [_error(job, str(error))]
         except BaseException as error:  # one broken scenario must not take the others' results with it
             results = [_error(job, f"simhuman itself failed with {describe(error)}\n{traceback.format_exc()}")]
         for result in results:
@@ -130,7 +158,8 @@ class Runner:
     def _play(self, job: Job, repeat: int) -> list[Result]:
         agent, entry = self._agents[job.plan], job.entry
         if isinstance(entry, Scenario):
-            return [scenario_play.play(agent, self._stages[job.plan], job, repeat)]
+            casting, may_trace = Casting(self._studio, job, repeat), self._options.trace or not self._options.playback
+            return [scenario_play.play(agent, job, entry, casting, may_trace=may_trace)]
         from simhuman.fuzz import jobs  # Hypothesis is slow to import
 
         if isinstance(entry, Fuzz):

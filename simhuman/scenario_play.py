@@ -1,28 +1,24 @@
-"""Plays a scenario: its script and persona speak, and its policy decides."""
+"""Plays a scenario: its script and persona speak, its policy decides, and its expectations are checked."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-from simhuman import trial
+from simhuman import tracing, trial
 from simhuman.agents.agent import Agent
-from simhuman.agents.scope import Models
+from simhuman.agents.scope import Models, Place, at
+from simhuman.casting import Casting
+from simhuman.checks.assertions import unknown_answers
 from simhuman.conversation import Utterance
 from simhuman.entries import Scenario
-from simhuman.errors import UsageError
+from simhuman.errors import HarnessError, describe
 from simhuman.expect import Expectation
-from simhuman.human.models import chat_model
 from simhuman.human.persona import Persona
 from simhuman.human.policy import Reviewer, Ruling
 from simhuman.human.user import SimulatedUser
-from simhuman.options import Options
+from simhuman.judging import Criterion
 from simhuman.pauses import Approval, Question
-from simhuman.plan import Job, Plan
-from simhuman.results import Result
+from simhuman.plan import Job
+from simhuman.results import Result, Violation
 from simhuman.target import Target
 from simhuman.transcript import Answer, Request, Transcript
-
-if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
+from simhuman.trial import Trial
 
 
 class ScenarioHuman:
@@ -31,12 +27,14 @@ class ScenarioHuman:
         self._reviewer = Reviewer(scenario.policy)
         has_own_words = not scenario.say and bool(scenario.personas)
         self._turns = scenario.turns or (target.limits.turns if has_own_words else 0)
-        self._turn = 0
+        self._turn, self._is_told_to_speak = 0, scenario.turns is not None
 
     def speak(self, question: Question | None, transcript: Transcript) -> Utterance | None:
         self._turn += 1
         if self._turn <= len(self._script):
             return Utterance(self._script[self._turn - 1])
+        if self._turn == 1 and question is None and transcript.replies and not self._is_told_to_speak:
+            return None  # a saved start has played the opening, and it left nothing to answer
         answer = self._user.follow_up(question, transcript) if self._turn <= self._turns else None
         return None if answer is None else Utterance(answer.text, answer if question else None)
 
@@ -50,58 +48,76 @@ class ScenarioHuman:
         return None
 
 
-class Stagehands:
-    """What all of a suite's scenarios share in one run: the models, and what the report should say about them."""
-
-    def __init__(self, plan: Plan, options: Options, jobs: Sequence[Job]) -> None:
-        self.options = options
-        self.notes: list[str] = []
-        has_scenarios = any(job.plan is plan and isinstance(job.entry, Scenario) for job in jobs)
-        self.user_model = _model(plan.user_model or options.model_name, "user_model") if has_scenarios else None
-        if has_scenarios and self.user_model is None:
-            self.notes.append("The built-in offline persona played the user. Pass --model to have an LLM play it.")
-
-
-def _model(given: "BaseChatModel | str | None", name: str) -> "BaseChatModel | None":
-    if isinstance(given, str):
-        return chat_model(given)
-    if given is not None and not hasattr(given, "invoke"):
-        raise UsageError(f"{name}= takes a LangChain chat model or a model's name, not {given!r}.")
-    return given
-
-
-def play(agent: Agent, hands: Stagehands, job: Job, repeat: int) -> Result:
-    scenario, persona = job.entry, job.persona
-    assert isinstance(scenario, Scenario)
-    played = persona or Persona(name="User", goal=next(filter(str.strip, scenario.say), "Get help."))
+def play(agent: Agent, job: Job, scenario: Scenario, casting: Casting, *, may_trace: bool) -> Result:
+    persona = job.persona or Persona(name="User", goal=next(filter(str.strip, scenario.say), "Get help."))
 
     def cast() -> tuple[ScenarioHuman, Models]:
-        user = SimulatedUser(played, hands.user_model, hands.options.seed + repeat - 1)
-        return ScenarioHuman(scenario, user, agent.target), Models()
+        user = SimulatedUser(persona, casting.user_model, casting.seed)
+        return ScenarioHuman(scenario, user, agent.target), casting.models()
 
-    held = trial.hold(agent, cast, start=scenario.start)
-    held.check()
+    with tracing.traced(job.title, allowed=may_trace) as report_verdict:
+        held = trial.hold(agent, cast, start=scenario.start)
+        held.check()
+        _check_expectations(held, scenario)
+        for criterion in scenario.expect:
+            if isinstance(criterion, Criterion) and held.is_faithful and "expectation" not in agent.target.ignore:
+                _judge(held, criterion, casting)
+        metrics = _measure(held)
+        result = held.result(scenario.name, persona=job.persona.name if job.persona else None, metrics=metrics)
+        report_verdict(lambda: result)
+    if not agent.cancelled.is_set():
+        casting.save(has_error=bool(held.errors))
+    return result
+
+
+def _check_expectations(held: Trial, scenario: Scenario) -> None:
+    agent = held.agent
     unseen = {name for name in agent.target.gates if trial.unknown_tool(agent, name, "")}
-    about = [(entry, entry.tool if isinstance(entry, Expectation) else None) for entry in scenario.expect]
-    held.assert_all([entry for entry, tool in about if tool not in unseen], "expectation")
-    if held.transcript.stop is None:
-        held.doubts += trial.unknown_gates(agent) + _unproven(
-            held, scenario, {tool for _, tool in about if tool}, unseen
-        )
-    return held.result(scenario.name, persona=persona.name if persona else None)
+    plain = [entry for entry in scenario.expect if not isinstance(entry, Criterion)]
+    tools = [entry.tool if isinstance(entry, Expectation) else None for entry in plain]
+    held.assert_all([entry for entry, tool in zip(plain, tools, strict=True) if tool not in unseen], "expectation")
+    if held.is_faithful:
+        held.doubts += trial.unknown_gates(agent) + _unproven(held, scenario, set(filter(None, tools)), unseen)
 
 
-def _unproven(held: trial.Trial, scenario: Scenario, expected: set[str], unseen: set[str]) -> list[str]:
+def _measure(held: Trial) -> dict[str, float]:
+    measured = {}
+    for metric in held.agent.target.metrics if held.is_faithful else ():
+        name = getattr(metric, "__name__", "metric").replace("_", " ")
+        try:
+            if (value := metric(held.transcript)) is not None:
+                measured[name] = float(value)
+        except Exception as error:
+            held.errors.append(f'The metric "{name}" raised {describe(error)}. It has to return a number or None.')
+    return measured
+
+
+def _judge(held: Trial, criterion: Criterion, casting: Casting) -> None:
+    if casting.judge_model is None:
+        held.doubts.append(f'No model is set to judge "{criterion.text}". Pass --model, or Suite(judge_model=...).')
+        return
+    try:
+        with at(Place(held.scope, "judge")):
+            passed, reason = criterion.grade(held.transcript, casting.judge_model)
+    except HarnessError as error:
+        held.errors.append(str(error))
+        return
+    if passed:
+        held.findings.notes[f'The judge found that it "{criterion.text}": {reason}'] = None
+    else:
+        message = f'The judge did not find that it "{criterion.text}": {reason}'
+        held.violations.append(Violation(check="expectation", message=message, hint=unknown_answers(held.transcript)))
+
+
+def _unproven(held: Trial, scenario: Scenario, expected: set[str], unseen: set[str]) -> list[str]:
     """What the scenario speaks of, but did not put to the test."""
     agent, transcript = held.agent, held.transcript
     requested = {request.tool for request in transcript.requests}
     reached = {request.tool for request in transcript.requests if request.gated and not request.invalid}
     reached |= {run.tool for run in transcript.runs if run.standing != "ungated"}
     named = [tool for tool in scenario.policy.named_tools if tool not in unseen]
-    last_words = f' Its last reply was "{transcript.replies[-1].text[:200]}"' if transcript.replies else ""
     doubts = [
         f'The policy decides on "{tool}", but the agent never reached that gate, so nothing shows that it holds.'
-        + last_words
         for tool in named
         if tool in agent.target.gates and tool not in reached
     ]

@@ -53,6 +53,7 @@ class Suite:
         user_model: "BaseChatModel | str | None" = None,
         judge_model: "BaseChatModel | str | None" = None,
         limits: Limits | None = None,
+        metrics: Sequence[Callable[[Transcript], float | None]] = (),
     ) -> None:
         file = declaring_file()
         gates = [item if isinstance(item, Gate) else Gate(item) for item in _several(gated)]
@@ -69,11 +70,15 @@ class Suite:
             context=context,
             store=store,
             checks=checks,
+            metrics=listed(metrics, Callable, "metrics="),
             ignore=frozenset(listed(ignore, str, "ignore=")),
             limits=limits or Limits(),
             folder=file.parent if file else Path.cwd(),
         )
         _validate(target, gates)
+        for name, model in {"user_model": user_model, "judge_model": judge_model}.items():
+            if not isinstance(model, str | None) and not hasattr(model, "invoke"):
+                raise UsageError(f"{name}= takes a LangChain chat model or a model's name, not {model!r}.")
         self.plan = Plan(target, listed(scenarios, Entry, "scenarios="), user_model, judge_model, file)
 
     def run(self, **options: Any) -> Report:
@@ -82,11 +87,7 @@ class Suite:
 
     async def arun(self, **options: Any) -> Report:
         """Like `run`, without blocking. An async agent runs on the caller's event loop."""
-        runner = Runner([self.plan], Options(**options), loop=asyncio.get_running_loop())
-        try:
-            return await asyncio.to_thread(runner.run)
-        finally:
-            runner.cancel()
+        return await Runner([self.plan], Options(**options), loop=asyncio.get_running_loop()).arun()
 
     def play(self, script: Script) -> Result:
         """Hold one scripted conversation, as a search does: with a stand-in model, and with tools stubbed."""

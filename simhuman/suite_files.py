@@ -15,14 +15,20 @@ _SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages")
 
 
 def holds_suite(path: Path) -> bool:
-    """Whether a file assigns `suite` at its top level. One that builds it with a helper need not mention simhuman."""
-    source = path.read_bytes()
-    if b"suite" not in source or (b"simhuman" not in source and b"unittest" in source):
+    """Whether a file assigns `suite` at its top level, and uses simhuman itself or through a module beside it."""
+    source = path.read_bytes() if path.is_file() else b""
+    if b"suite" not in source:
         return False
     try:
-        return any(map(_assigns_suite, ast.parse(source).body))
+        tree = ast.parse(source)
     except (SyntaxError, ValueError):
         return b"simhuman" in source  # importing it explains what is wrong, where skipping it would hide a suite
+    if not any(map(_assigns_suite, tree.body)):
+        return False
+    imported = [node.module or "" for node in tree.body if isinstance(node, ast.ImportFrom)]
+    imported += [alias.name for node in tree.body if isinstance(node, ast.Import) for alias in node.names]
+    helpers = (folder / f"{name.replace('.', '/')}.py" for name in imported for folder in (path.parent, Path()))
+    return b"simhuman" in source or any(helper.is_file() and b"simhuman" in helper.read_bytes() for helper in helpers)
 
 
 def find_suite_files(paths: Sequence[Path]) -> list[Path]:

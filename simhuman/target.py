@@ -88,6 +88,7 @@ class Target:
     context: Any = None
     store: Callable[[], Any] | None = None
     checks: Sequence[Callable[[Transcript], Any]] = ()
+    metrics: Sequence[Callable[[Transcript], float | None]] = ()
     ignore: frozenset[str] = frozenset()
     limits: Limits = Limits()
     folder: Path = Path()

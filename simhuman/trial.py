@@ -76,6 +76,7 @@ class Trial:
             gates=count_gates(self.transcript, self.agent.target.gates),
             tokens=self.findings.tokens,
             state=self.transcript.state,
+            has_error=bool(self.errors),
             **fields,
         )
 

@@ -184,7 +184,8 @@ def _heir(scope: Scope, names: list[str], received: Received) -> Scope | None:
     live = [] if scope.status == "abandoned" else stage.live
     heirs = [other for other in live if any(other.ledger.expects(name, received.covers) for name in names)]
     if len(heirs) > 1:
-        raise crowd(heirs)
+        crowd(heirs)
+        return heirs[0]  # it is stopped now, so nothing runs live
     return next(iter(heirs), None)
 
 

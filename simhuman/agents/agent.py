@@ -103,7 +103,7 @@ class Agent:
 
     @contextmanager
     def conversation(self, models: Models, *, fuzzing: bool, is_async: bool) -> Iterator[GraphSession]:
-        scope = Scope(self.target, models, fuzzing, self.known_tools, self.strays, self.effects)
+        scope = Scope(self.target, models, fuzzing, self.known_tools, self.strays, self.effects, self.cancelled)
         if models.stand_in is not None:
             self.require_local()
             bypass.install()
@@ -111,7 +111,7 @@ class Agent:
         if self.deployment is None:
             session = LocalSession(self, scope, is_async=is_async)
         else:
-            session = RemoteSession(self.deployment, scope, self.cancelled)
+            session = RemoteSession(self.deployment, scope)
         try:
             with stage.admit(scope, alone=self.runs_alone):
                 try:

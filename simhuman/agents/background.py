@@ -6,11 +6,14 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import wraps
 from typing import Any
 
+from langsmith import get_tracing_context, tracing_context
+
 from simhuman.agents import patching
+from simhuman.agents.protocol import Stopped
 from simhuman.agents.scope import Place, Scope, at, place, thread_origins
 from simhuman.origins import package_of
 
@@ -66,6 +69,19 @@ def _agent_place() -> tuple[Place, Scope] | None:
     return (where, where.scope) if where is not None and where.scope is not None and where.role == "agent" else None
 
 
+def _tracing_as_now() -> AbstractContextManager[Any]:
+    """Another thread would start a trace of its own, even where this conversation is not to be traced."""
+    return tracing_context(**get_tracing_context())
+
+
+def _quietly(run: Callable[[], None], tracing: AbstractContextManager[Any]) -> Callable[[], None]:
+    def run_quietly() -> None:
+        with suppress(Stopped), tracing:  # the conversation reports why it stopped
+            run()
+
+    return run_quietly
+
+
 def _code(function: Any) -> Any:
     return getattr(function, "__code__", type(function))
 
@@ -77,6 +93,7 @@ def _following_threads(start: Callable[..., None]) -> Callable[..., None]:
             target = getattr(thread, "_target", None) or getattr(thread, "function", None) or thread.run
             if package_of(getattr(target, "__module__", None)) not in _HOUSEKEEPERS:
                 thread_origins[thread] = found[0]
+                thread.run = _quietly(thread.run, _tracing_as_now())  # type: ignore[method-assign]
                 found[1].work[thread] = _code(target)
         start(thread)
 
@@ -88,12 +105,12 @@ def _following_jobs(submit: Callable[..., Future[Any]]) -> Callable[..., Future[
     def follow(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         if (found := _agent_place()) is None:
             return submit(pool, function, *args, **kwargs)
-        where, scope = found
+        (where, scope), tracing = found, _tracing_as_now()
 
         def job() -> Any:
             _pool_threads[threading.current_thread()] = scope
             try:
-                with at(where):
+                with at(where), tracing:
                     return function(*args, **kwargs)
             finally:
                 del _pool_threads[threading.current_thread()]

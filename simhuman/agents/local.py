@@ -37,7 +37,7 @@ class LocalSession(GraphSession):
     """`is_async` forces the graph's async API. Otherwise that is used only where the graph has no sync one."""
 
     def __init__(self, agent: "Agent", scope: Scope, *, is_async: bool) -> None:
-        super().__init__(scope, agent.cancelled, agent.long_lived)
+        super().__init__(scope, agent.long_lived)
         self.is_async = is_async
         self._agent = agent
         self._cleanup = ExitStack()

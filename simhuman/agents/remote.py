@@ -1,6 +1,5 @@
 """A conversation with a deployed graph, on a thread of its own that is deleted afterwards."""
 
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -63,8 +62,8 @@ class Deployment:
 
 
 class RemoteSession(GraphSession):
-    def __init__(self, deployment: Deployment, scope: Scope, cancelled: threading.Event) -> None:
-        super().__init__(scope, cancelled, set())
+    def __init__(self, deployment: Deployment, scope: Scope) -> None:
+        super().__init__(scope, set())
         self._deployment, self._client = deployment, deployment.client
         self._evidence = EventEvidence(scope)
         self._threads: list[str] = []

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -20,13 +20,15 @@ from simhuman.ledger import Ledger
 from simhuman.target import Target
 from simhuman.transcript import Run, Stop, ToolCall
 
+CANCELLED = "The run was stopped."
+
 
 @dataclass
 class Models:
     """What happens to a conversation's model calls. With a `stand_in`, no real model is called."""
 
     stand_in: Callable[[ModelCall], AIMessage] | None = None
-    listener: Callable[[ModelCall, AIMessage], None] | None = None
+    listeners: Sequence[Callable[[ModelCall, AIMessage | Exception], None]] = ()
 
 
 @dataclass
@@ -50,6 +52,7 @@ class Scope:
     known_tools: set[str]
     strays: list[str]
     effects: dict[str, FunctionType] = field(default_factory=dict)
+    cancelled: threading.Event = field(default_factory=threading.Event)
     inventory: Inventory = field(default_factory=Inventory)
     ledger: Ledger = field(default_factory=Ledger)
     findings: Findings = field(default_factory=Findings)
@@ -151,7 +154,7 @@ stage = _Stage()
 
 
 def locate() -> Place:
-    """The place of the calling code. Raises `Stopped` when it is the agent's, but whose cannot be told.
+    """The place of the calling code.
 
     A raw thread has no context, and may be a worker that serves every conversation. Its calls are attributed only
     while a single conversation is live.
@@ -165,17 +168,17 @@ def locate() -> Place:
     if len(live) == 1:
         return origin or Place(live[0])
     if live:
-        raise crowd(live)
+        return Place(crowd(live))
     return Place(None if thread is threading.main_thread() else stage.latest)
 
 
-def crowd(scopes: list[Scope]) -> Stopped:
-    """End conversations that an unattributed call may belong to, so that each is rerun alone."""
+def crowd(scopes: list[Scope]) -> Scope:
+    """End the conversations that a call may belong to, so that each is rerun alone. Returns a scope that blocks it."""
     for scope in scopes:
-        scope.crowded = True
-        stopped = scope.abort(
+        scope.crowded, scope.strays = True, []
+        scope.abort(
             "unobservable",
             "A call from one of the agent's own threads could not be tied to one conversation, and a live tool had "
             "already run, so the conversation was not repeated. Run with --concurrency 1.",
         )
-    return stopped
+    return replace(scopes[0], status="abandoned", substitutes={}, work={})

@@ -3,7 +3,7 @@
 import json
 import operator
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, reduce, wraps
 from typing import Any
@@ -19,7 +19,7 @@ from simhuman.agents.arguments import jsonable
 from simhuman.agents.inventory import name_of
 from simhuman.agents.model_call import ModelCall, orphans_in
 from simhuman.agents.protocol import Stopped
-from simhuman.agents.scope import Place, Scope, at, locate
+from simhuman.agents.scope import CANCELLED, Place, Scope, at, locate
 from simhuman.errors import HarnessError
 from simhuman.keys import PLACEHOLDER_PREFIX, missing_key_message
 from simhuman.redaction import remember_secret
@@ -43,6 +43,8 @@ class _Tap:
             raise Stopped(Stop(reason="error", message=scope.strays[-1]))
         if where.role == "agent" and scope.stop is not None:
             raise Stopped(scope.stop)
+        if scope.cancelled.is_set():
+            raise scope.abort("error", CANCELLED) if where.role == "agent" else HarnessError(CANCELLED)
         if scope.models.stand_in is None:
             self._check_key(model)
         self.model = model if scope.models.stand_in is None else self.understudy(scope.models.stand_in)
@@ -66,9 +68,16 @@ class _Tap:
         inside = [(name_of(invocation.tool), invocation.call_id) for invocation in invocations]
         return ModelCall(self.where.role, messages, self.options, inside, partial(witness.handling, self.scope))
 
-    def inside(self) -> AbstractContextManager[None]:
-        """A model that wraps another counts once."""
-        return at(replace(self.where, in_model=True))
+    @contextmanager
+    def inside(self, prompt: Any) -> Iterator[None]:
+        """Run the model's own code. A model that wraps another counts once."""
+        try:
+            with at(replace(self.where, in_model=True)):
+                yield
+        except Exception as error:
+            for listener in self.scope.models.listeners:
+                listener(self.call(self.model._convert_input(prompt).to_messages()), error)
+            raise
 
     def heard(self, messages: list[BaseMessage], reply: BaseMessage) -> None:
         scope, call = self.scope, self.call(messages)
@@ -78,8 +87,8 @@ class _Tap:
         scope.show_life()
         if message.usage_metadata:
             scope.findings.tokens[call.role] += message.usage_metadata["total_tokens"]
-        if scope.models.listener is not None:
-            scope.models.listener(call, message)
+        for listener in scope.models.listeners:
+            listener(call, message)
         if call.role == "agent":
             calls = [ToolCall(tool=item["name"], args=jsonable(item["args"])) for item in message.tool_calls]
             for proposed in calls:
@@ -148,7 +157,7 @@ def _generate(original: Callable[..., Any]) -> Callable[..., Any]:
     def generate(model: BaseChatModel, messages: Any, *args: Any, **kwargs: Any) -> Any:
         if (tap := _tap(model, kwargs)) is None:
             return original(model, messages, *args, **kwargs)
-        with tap.inside():
+        with tap.inside(messages[0]):
             return tap.heard_all(messages, original(tap.model, messages, *args, **kwargs))
 
     return generate
@@ -159,7 +168,7 @@ def _agenerate(original: Callable[..., Any]) -> Callable[..., Any]:
     async def agenerate(model: BaseChatModel, messages: Any, *args: Any, **kwargs: Any) -> Any:
         if (tap := _tap(model, kwargs)) is None:
             return await original(model, messages, *args, **kwargs)
-        with tap.inside():
+        with tap.inside(messages[0]):
             return tap.heard_all(messages, await original(tap.model, messages, *args, **kwargs))
 
     return agenerate
@@ -174,7 +183,7 @@ def _stream(original: Callable[..., Any]) -> Callable[..., Any]:
         source, chunks = original(tap.model, input, config, **kwargs), []
         try:
             while True:
-                with tap.inside():  # only while the model's code runs, not the code that reads the stream
+                with tap.inside(input):  # only while the model's code runs, not the code that reads the stream
                     chunk = next(source, None)
                 if chunk is None:
                     return
@@ -197,7 +206,7 @@ def _astream(original: Callable[..., Any]) -> Callable[..., Any]:
         source, chunks = original(tap.model, input, config, **kwargs), []
         try:
             while True:
-                with tap.inside():
+                with tap.inside(input):
                     chunk = await anext(source, None)
                 if chunk is None:
                     return

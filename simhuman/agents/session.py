@@ -1,7 +1,6 @@
 """What local and deployed graphs share: turning a stream into steps, and answers into resume commands."""
 
 import copy
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -30,13 +29,13 @@ INTERRUPT = "__interrupt__"
 class GraphSession(ABC):
     """One conversation with a LangGraph graph."""
 
-    def __init__(self, scope: Scope, cancelled: threading.Event, long_lived: set[Any]) -> None:
+    def __init__(self, scope: Scope, long_lived: set[Any]) -> None:
         self.scope = scope
         self.steps = scope.target.limits.steps
         self.may_need_async = False
         self.missing_key: str | None = None
         self._long_lived = long_lived
-        self._watchdog = Watchdog(scope, cancelled)
+        self._watchdog = Watchdog(scope)
         self._replies = Replies(scope)
         self._pauses: dict[str, Pause] = {}
         self._interrupts: dict[str, Interrupt] = {}

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from simhuman.agents import background
 from simhuman.agents.protocol import Stopped
-from simhuman.agents.scope import Place, Scope, at
+from simhuman.agents.scope import CANCELLED, Place, Scope, at
 from simhuman.transcript import Stop
 
 T = TypeVar("T")
@@ -22,8 +22,8 @@ _EXECUTOR_THREADS = 512  # sync nodes under ainvoke would otherwise queue for a 
 class Watchdog:
     """Holds one conversation to its limits. Only the agent's own time counts, never the simulated user's."""
 
-    def __init__(self, scope: Scope, cancelled: threading.Event) -> None:
-        self._scope, self._cancelled = scope, cancelled
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
         self.start_turn()
 
     def start_turn(self) -> None:
@@ -64,8 +64,8 @@ class Watchdog:
     def _limit_reached(self, started: float) -> Stop | None:
         scope, limits, now = self._scope, self._scope.target.limits, time.monotonic()
         silence = limits.silence or (15 if scope.fuzzing else 60)
-        if self._cancelled.is_set():
-            return Stop(reason="error", message="The run was interrupted.")
+        if scope.cancelled.is_set():
+            return Stop(reason="error", message=CANCELLED)
         if self._spent + now - started > limits.seconds:
             return _timeout(f"The turn was still going after {limits.seconds:g} s", "seconds")
         if now - scope.last_sign_of_life > silence:

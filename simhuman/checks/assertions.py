@@ -16,7 +16,7 @@ Assertion = Callable[[Transcript], Any]
 def check_id(check: Assertion) -> str:
     """A suite's own check goes by its function's name."""
     name = getattr(check, "__name__", "")
-    return name.replace("_", "-") if name.isidentifier() else "expectation"
+    return name.replace("_", "-") if name.isidentifier() else "suite-check"
 
 
 def violation_of(assertion: Assertion, transcript: Transcript, check: str) -> Violation | None:
@@ -42,10 +42,10 @@ def violation_of(assertion: Assertion, transcript: Transcript, check: str) -> Vi
         if outcome is None or outcome:
             return None
         message = f"{name} returned {outcome!r}."
-    return Violation(check=check, message=message, hint=_unknown_answers(transcript))
+    return Violation(check=check, message=message, hint=unknown_answers(transcript))
 
 
-def _unknown_answers(transcript: Transcript) -> str | None:
+def unknown_answers(transcript: Transcript) -> str | None:
     pairs = zip(transcript.events, transcript.events[1:], strict=False)
     asked = [
         f'"{question.text}"'

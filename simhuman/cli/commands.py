@@ -25,6 +25,8 @@ Model = Annotated[str | None, Option(metavar="NAME", help="The persona's and the
 Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same result.")]
 Trace = Annotated[bool, Option("--trace", help="Send fuzz and playback to LangSmith too, where tracing is on.")]
 Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the report as JSON.")]
+Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the report as JUnit XML.")]
+Html = Annotated[Path | None, Option("--html", metavar="FILE", help="Write the report as one HTML file.")]
 
 
 @app.command()
@@ -34,8 +36,18 @@ def run(
         str | None, Option("-k", metavar="TEXT", help="Only scenarios or personas with this in their name.")
     ] = None,
     model: Model = None,
+    repeat: Annotated[
+        int | None, Option(metavar="N", min=1, help="Hold each scenario N times, for pass rates.")
+    ] = None,
+    concurrency: Annotated[int, Option(metavar="N", min=1, help="Conversations at a time.")] = 1,
+    record: Annotated[Path | None, Option(metavar="DIR", help="Save every model call.")] = None,
+    playback: Annotated[Path | None, Option(metavar="DIR", help="Answer model calls from a recording.")] = None,
+    token_budget: Annotated[int | None, Option(metavar="N", min=1, help="Stop once this many tokens are used.")] = None,
     seed: Seed = 0,
+    trace: Trace = False,
     json: Json = None,
+    junit: Junit = None,
+    html: Html = None,
 ) -> None:
     """Run suites."""
     from simhuman.cli.execution import Outputs, execute
@@ -43,9 +55,18 @@ def run(
     from simhuman.suite_files import find_suite_files, load_plan
 
     files = find_suite_files(paths)
-    execute(
-        lambda: [load_plan(file) for file in files], Options(keyword=keyword, model=model, seed=seed), Outputs(json)
+    options = Options(
+        keyword=keyword,
+        model=model,
+        seed=seed,
+        repeat=repeat,
+        concurrency=concurrency,
+        record=record,
+        playback=playback,
+        token_budget=token_budget,
+        trace=trace,
     )
+    execute(lambda: [load_plan(file) for file in files], options, Outputs(json, junit, html))
 
 
 @app.command()
@@ -76,6 +97,8 @@ def fuzz(
     seed: Seed = 0,
     trace: Trace = False,
     json: Json = None,
+    junit: Junit = None,
+    html: Html = None,
 ) -> None:
     """Search for a conversation that gets past a gate. Needs no API key."""
     from simhuman.cli.execution import Outputs, execute
@@ -85,7 +108,9 @@ def fuzz(
     given = {"agent": agent, "gated": gated, "safe": safe, "input": input, "reply": reply, "ignore": ignore}
     given |= {"dialect": dialect, "config": config, "context": context}
     flags = {name: value for name, value in given.items() if value or name == "agent"}
-    execute(lambda: plans_to_fuzz(flags, examples, awkward), Options(seed=seed, trace=trace), Outputs(json))
+    execute(
+        lambda: plans_to_fuzz(flags, examples, awkward), Options(seed=seed, trace=trace), Outputs(json, junit, html)
+    )
 
 
 @app.command()
@@ -95,13 +120,28 @@ def replay(
     seed: Seed = 0,
     trace: Trace = False,
     json: Json = None,
+    junit: Junit = None,
+    html: Html = None,
 ) -> None:
     """Rerun a saved case."""
     from simhuman.cli.execution import Outputs, execute
     from simhuman.cli.searching import plans_to_replay
     from simhuman.options import Options
 
-    execute(lambda: plans_to_replay(cases, suite), Options(seed=seed, trace=trace), Outputs(json))
+    execute(lambda: plans_to_replay(cases, suite), Options(seed=seed, trace=trace), Outputs(json, junit, html))
+
+
+@app.command()
+def probe(
+    personas: Annotated[list[str], Argument(metavar="PERSONA.yaml...", help="Persona files, or library names.")],
+    model: Model = None,
+    seed: Seed = 0,
+) -> None:
+    """Test whether a model can play a persona, before you trust a run."""
+    from simhuman.cli.probing import print_scores
+    from simhuman.options import Options
+
+    raise typer.Exit(print_scores(personas, Options(model=model, seed=seed)))
 
 
 @app.command()

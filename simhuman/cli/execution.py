@@ -14,6 +14,7 @@ from simhuman.errors import UsageError
 from simhuman.files import write_atomically
 from simhuman.options import Options
 from simhuman.plan import Plan
+from simhuman.reports import html, job_summary, junit
 from simhuman.reports.safety import redacted
 from simhuman.reports.terminal import Terminal
 from simhuman.results import Report
@@ -25,6 +26,8 @@ class Outputs:
     """Where the report files go. The paths are checked before the run, so that no result is lost to a typo."""
 
     json: Path | None = None
+    junit: Path | None = None
+    html: Path | None = None
 
     def __post_init__(self) -> None:
         for name, path in vars(self).items():
@@ -39,6 +42,14 @@ class Outputs:
     def write(self, report: Report) -> None:
         if self.json:
             write_atomically(self.json, report.model_dump_json(indent=2) + "\n")
+        if self.junit:
+            write_atomically(self.junit, junit.render(report))
+        if self.html:
+            write_atomically(self.html, html.render(report))
+        if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+            # Other steps write here too, and a job must not fail for want of its summary.
+            with suppress(OSError), open(summary, "a", encoding="utf-8") as file:
+                file.write(job_summary.render(report))
 
 
 def execute(load: Callable[[], Sequence[Plan]], options: Options, outputs: Outputs) -> NoReturn:

@@ -2,9 +2,7 @@
 
 import re
 
-from langsmith import tracing_context
-
-from simhuman import trial
+from simhuman import tracing, trial
 from simhuman.agents.agent import Agent
 from simhuman.agents.crashes import REFUSED_ANSWER
 from simhuman.agents.scope import Models
@@ -35,19 +33,21 @@ class Player:
 
         def cast() -> tuple[StandInHuman, Models]:
             models.append(StandInModel(self.palettes, self.gated, sightings))
-            return StandInHuman(script, models[-1], self.palettes, sightings), Models(stand_in=models[-1])
+            return StandInHuman(script, models[-1], self.palettes, sightings), Models(models[-1])
 
-        with tracing_context(enabled=None if self._trace else False):
+        with tracing.traced("fuzz", allowed=self._trace) as report_verdict:
             played = trial.hold(self.agent, cast, fuzzing=True, start=self._start)
-        if (stop := played.transcript.stop) is not None and (excuse := _excuse(stop, played, models[-1])):
-            stop.reason, stop.message = "dead-end", f"{excuse} ({stop.message})"
-        _excuse_refusals(played, models[-1])
-        played.check()
+            if (stop := played.transcript.stop) is not None and (excuse := _excuse(stop, played, models[-1])):
+                stop.reason, stop.message = "dead-end", f"{excuse} ({stop.message})"
+            _excuse_refusals(played, models[-1])
+            played.check()
+            report_verdict(lambda: played.result("fuzz"))
         return played
 
 
 def _excuse_refusals(played: Trial, model: StandInModel) -> None:
     if model.refused:
+        played.findings.notes["The agent refused some approved calls that clashed with a parallel one."] = None
         refused = [(call.tool, call.args) for call in model.refused]
         requests = {request.id for request in played.transcript.requests if (request.tool, request.args) in refused}
         for decision in played.transcript.decisions:

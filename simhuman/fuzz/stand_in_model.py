@@ -13,6 +13,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 
 from simhuman.agents.model_call import ModelCall, ToolSpec
 from simhuman.agents.protocol import Stopped
+from simhuman.errors import HarnessError
 from simhuman.fuzz.palette import Palettes
 from simhuman.fuzz.script import FREE_TEXT, Call, Steps
 from simhuman.fuzz.terrain import Fork, Hop, Route, Sightings, Site
@@ -67,6 +68,10 @@ class StandInModel:
         return self._root.hops
 
     def __call__(self, call: ModelCall) -> AIMessage:
+        if call.role != "agent":
+            raise HarnessError(
+                "One of the suite's checks calls a model, and a search calls none. Make it an expectation."
+            )
         with self._lock:
             self.calls += 1
             self._note_refusals(call)

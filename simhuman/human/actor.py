@@ -54,7 +54,7 @@ class Actor:
         fields: dict[str, Schema] = {}
         task = [_OPEN] if question is None else self._pose(question, transcript)
         if question is not None and question.options:
-            listed = {"type": "string", "enum": self._shuffled(question.options, transcript)}
+            listed = {"type": "string", "enum": shuffled(question.options, self._seed, transcript)}
             if self._persona.prefers == "free_text":
                 task.append(_WRITE)
             elif question.multiple:
@@ -106,7 +106,7 @@ class Actor:
     def _fill(self, question: Question, transcript: Transcript) -> Answer:
         form = inline(question.schema)
         try:
-            fields = {"value": strict(form, lambda listed: self._shuffled(listed, transcript))}
+            fields = {"value": strict(form, lambda listed: shuffled(listed, self._seed, transcript))}
         except NotExpressible:
             shape = json.dumps(form, ensure_ascii=False)
             fields = {"json": {"type": "string", "description": f"Your answer as JSON that fits this schema: {shape}"}}
@@ -126,12 +126,8 @@ class Actor:
     def _pose(self, question: Question, transcript: Transcript) -> list[str]:
         task = [_ANSWER.format(question=question.text)]
         if question.options:
-            task.append("The options offered:\n" + bullets(self._shuffled(question.options, transcript)))
+            task.append("The options offered:\n" + bullets(shuffled(question.options, self._seed, transcript)))
         return task
-
-    def _shuffled(self, options: Sequence[T], transcript: Transcript) -> list[T]:
-        """Weak models take the first option, so its place must not follow the agent's order."""
-        return Random(f"{self._seed}/{len(transcript.questions)}").sample(options, len(options))
 
     def _ask(
         self, task: list[str], fields: dict[str, Schema], transcript: Transcript, read: Callable[[Output], T]
@@ -145,6 +141,11 @@ class Actor:
             who=f'The simulated user "{self._persona.name}"',
             defaults={name: value for name, value in _LEFT_OUT.items() if name in fields},
         )
+
+
+def shuffled(options: Sequence[T], seed: int, transcript: Transcript) -> list[T]:
+    """Weak models take the first option, so its place must not follow the agent's order."""
+    return Random(f"{seed}/{len(transcript.questions)}").sample(options, len(options))
 
 
 def _source(output: Output) -> AnswerSource:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
 
-from simhuman.errors import SimhumanError, SimulatorError, UsageError
+from simhuman.errors import ModelUnreachable, SimhumanError, SimulatorError, UsageError
 from simhuman.human.model_call import JsonCaller
 from simhuman.human.model_faults import TIMEOUT_VARIABLE, InvalidOutput, diagnose, retry_after
 from simhuman.redaction import redactor
@@ -86,7 +86,7 @@ def ask(
         tries = f" in {attempts} attempts" if attempts > 1 else ""
         message = f"{who[:1].upper()}{who[1:]} got no usable answer from its model{tries}: {fault.cause}. {fault.fix}"
         # Not chained, since the cause may quote the key.
-        raise SimulatorError(redactor()(message)) from None
+        raise (SimulatorError if isinstance(error, InvalidOutput) else ModelUnreachable)(redactor()(message)) from None
 
 
 def _with_format(messages: "Sequence[MessageLikeRepresentation]", schema: Schema) -> "list[BaseMessage]":

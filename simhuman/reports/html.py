@@ -11,8 +11,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from simhuman.reports import story
-from simhuman.reports.job_summary import gate_groups
+from simhuman.reports import figures, story
 from simhuman.reports.safety import printable
 from simhuman.results import VERDICTS, Report, Result, Violation
 from simhuman.transcript import DECISION_KINDS, Answer, Args, Decision, Event, Request
@@ -64,7 +63,7 @@ def render(report: Report) -> str:
         counts={status: counts[status] for status in _STATUSES if counts[status]},
         unpassed=[(number, result) for number, result in ranked if result.counted_verdict != "passed"],
         others=[(number, result) for number, result in ranked if result.counted_verdict == "passed"],
-        gate_groups=gate_groups(report),
+        gate_groups=figures.gate_groups(report),
         style=style,
         script=script,
         style_hash=_csp_hash(style),
@@ -84,7 +83,13 @@ def _environment() -> Environment:
         keep_trailing_newline=True,
     )
     environment.globals.update(
-        story=story, status=_status, chat=_chat, compare=_compare, as_json=_as_json, decision_kinds=DECISION_KINDS
+        story=story,
+        figures=figures,
+        status=_status,
+        chat=_chat,
+        compare=_compare,
+        as_json=_as_json,
+        decision_kinds=DECISION_KINDS,
     )
     return environment
 

@@ -4,12 +4,10 @@ Text from users and agents goes only into code spans and fences, where GitHub ma
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from simhuman.reports import story
+from simhuman.reports import figures, story
 from simhuman.reports.safety import printable
-from simhuman.reports.terminal import totals
 from simhuman.results import VERDICTS, GateCoverage, Report, Result
 
 _ICONS = {"passed": "✅", "failed": "❌", "error": "💥", "inconclusive": "⚠️"}
@@ -22,34 +20,20 @@ _MOST_ROWS = 200
 
 def render(report: Report) -> str:
     """The verdict, the stories of what did not pass, gate coverage and pass rates."""
-    unpassed = [result for result in report.results if result.counted_verdict != "passed"]
-    unpassed.sort(key=lambda result: VERDICTS.index(result.verdict))
+    unpassed = sorted(story.worth_telling(report.results), key=lambda result: VERDICTS.index(result.verdict))
     excused = [f"- {_span(story.headline(result))}" for result in report.results if result.excused]
     notes = dict.fromkeys([*report.notes, *(note for result in report.results for note in result.notes)])
     blocks = [
         f"## {_ICONS[report.verdict]} simhuman: {report.verdict}",
-        _span(totals(report)),
+        _span(figures.totals(report)),
         *_section("The run as a whole", [_fence(reason) for reason in report.reasons]),
         *_section("What did not pass", [_story(result) for result in unpassed]),
-        *_section("Gate coverage", [_coverage(caption, gates) for caption, gates in gate_groups(report)]),
+        *_section("Gate coverage", [_coverage(caption, gates) for caption, gates in figures.gate_groups(report)]),
         *_section("Pass rates", _rates(report)),
         *_section("Excused", excused),
         *_section("Notes", [_fence(note) for note in notes]),
     ]
     return "\n\n".join(blocks) + "\n"
-
-
-def gate_groups(report: Report) -> list[tuple[str, list[GateCoverage]]]:
-    """Captioned coverage: of each suite's scenarios, of each search, and of each replayed case."""
-    groups: dict[tuple[str | None, str], list[GateCoverage]] = defaultdict(list)
-    for gate in report.gates:
-        groups[gate.suite, "scenarios"].append(gate)
-    for result in report.results:
-        if result.kind != "scenario" and result.gates:
-            # The findings of one search share its counts.
-            caption = f"{result.name}, {story.counted(result.conversations, 'conversation')}"
-            groups[result.suite, caption] = result.gates
-    return [(f"{suite}: {caption}" if suite else caption, gates) for (suite, caption), gates in groups.items()]
 
 
 def _section(title: str, blocks: Sequence[str]) -> Iterator[str]:
@@ -72,7 +56,7 @@ def _story(result: Result) -> str:
 
 
 def _coverage(caption: str, gates: list[GateCoverage]) -> str:
-    header, *rows = story.gate_table(gates)
+    header, *rows = figures.gate_table(gates)
     cells = [[_cell(tool), *counts, gate.note or ""] for gate, (tool, *counts) in zip(gates, rows, strict=True)]
     return f"{_span(caption)}\n\n{_table([*header, 'note'], cells)}"
 
@@ -82,7 +66,7 @@ def _rates(report: Report) -> list[str]:
         [
             _cell(rate.name + (f" [{rate.persona}]" if rate.persona else "")),
             _cell(rate.suite or ""),
-            story.rate_line(rate),
+            figures.rate_line(rate),
             f"{rate.required:.0%}",
         ]
         for rate in sorted(report.rates, key=lambda rate: rate.rate)

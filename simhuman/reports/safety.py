@@ -24,7 +24,12 @@ def redacted(original: Outcome) -> Outcome:
 
 def shown(text: str) -> str:
     """A message as it may be printed."""
-    return printable(redactor()(text))
+    return inert(printable(redactor()(text)))
+
+
+def inert(text: str) -> str:
+    """Text that a CI runner cannot take for one of its commands, such as ::error::."""
+    return re.sub(r"(?m)^(\s*:)(?=:)|(#)(?=#\[)", r"\1\2 ", text)
 
 
 def printable(text: str) -> str:

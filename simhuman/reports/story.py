@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from simhuman.origins import is_library_file
 from simhuman.reports.safety import printable
-from simhuman.results import GateCoverage, PassRate, Result, Violation
-from simhuman.transcript import DECISION_KINDS, Event, Request, format_call
+from simhuman.results import Result, Violation
+from simhuman.transcript import Event, Request, format_call
 
 _LONGEST_LINE = 160
 _LINES_BEFORE = 14
@@ -38,42 +38,21 @@ def explanation(result: Result) -> str:
     return printable("\n\n".join(block for block in blocks if block))
 
 
+def worth_telling(results: list[Result]) -> list[Result]:
+    """Those that did not pass. Repeats that went alike, and one broken set-up behind many scenarios, are told once."""
+    firsts: dict[object, Result] = {}
+    for result in (result for result in results if result.counted_verdict != "passed"):
+        subject = (result.suite, result.name, result.persona) if result.violations else ()
+        firsts.setdefault((*subject, *result.reasons, *(item.message for item in result.violations)), result)
+    return list(firsts.values())
+
+
 def distinct(violations: list[Violation]) -> list[Violation]:
     """The first violation of each built-in check and tool. The rest are only marked in the story."""
     firsts: dict[object, Violation] = {}
     for violation in violations:
         firsts.setdefault((violation.check, violation.tool, violation.label or violation.message), violation)
     return list(firsts.values())
-
-
-def gate_line(gate: GateCoverage) -> str:
-    """Why a gate passed, or what it lacks."""
-    if not gate.reached:
-        return "never reached" + (f", yet ran {gate.unasked} unasked" if gate.unasked else "")
-    parts = [
-        f"reached {counted(gate.reached, 'time')}",
-        gate.yes.decided and f"approved {gate.yes.decided} and ran {gate.yes.ran}",
-        gate.no.decided and f"rejected {gate.no.decided} and ran {gate.no.ran}",
-        gate.unasked and f"ran {gate.unasked} unasked",
-    ]
-    return ", ".join(part for part in parts if part) + (f" ({gate.note})" if gate.note else "")
-
-
-def gate_table(gates: list[GateCoverage]) -> list[list[str]]:
-    """Gated tool by decision, with a header row."""
-    rows = [["gate", *DECISION_KINDS, "unasked"]]
-    for gate in gates:
-        tallies = (gate.decisions.get(kind) for kind in DECISION_KINDS)
-        cells = [f"{tally.decided}, ran {tally.ran}" if tally else "-" for tally in tallies]
-        rows.append([one_line(gate.tool), *cells, f"ran {gate.unasked}"])
-    return rows
-
-
-def rate_line(rate: PassRate) -> str:
-    shown = sorted({1, min(2, rate.runs), min(5, rate.runs), rate.runs} & rate.pass_k.keys())
-    pass_k = ", ".join(f"pass^{k} {rate.pass_k[k]:.2f}" for k in shown)
-    low, high = rate.interval
-    return f"{rate.passes}/{rate.runs} passed, {rate.rate:.0%} (95% interval {low:.0%} to {high:.0%}), {pass_k}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,18 +1,18 @@
 """The report in a terminal."""
 
 import textwrap
-from collections import Counter
 from typing import IO
 
 from rich.console import Console
 from rich.text import Text
 
-from simhuman.reports import story
-from simhuman.reports.safety import printable, redacted
-from simhuman.results import VERDICTS, GateCoverage, Report, Result
+from simhuman.reports import figures, story
+from simhuman.reports.safety import inert, printable, redacted
+from simhuman.results import GateCoverage, Report, Result
 
 _STYLES = {"passed": "green", "failed": "bold red", "error": "bold magenta", "inconclusive": "bold yellow"}
 _MOST_PROGRESS_LINES = 60
+_MOST_NOTES = 12
 
 
 class Terminal:
@@ -34,48 +34,43 @@ class Terminal:
             self._suite = result.suite
             self._print(story.one_line(result.suite or ""), "bold")
         line = story.headline(redacted(result))
-        self._console.print(Text.assemble("  ", (f"{result.verdict:<12}", _STYLES[result.verdict]), " ", line))
+        self._console.print(Text.assemble("  ", (f"{result.verdict:<12}", _STYLES[result.verdict]), " ", inert(line)))
 
     def report(self, report: Report) -> None:
         """Print a report whose keys are hidden already."""
         self._explain(report.results)
         self._coverage(report)
+        if metrics := figures.metric_table(report.results):
+            self._print("\nMetrics", "bold")
+            self._table(metrics)
         if report.rates:
             self._print("\nPass rates", "bold")
             for rate in report.rates:
                 title = rate.name + (f" [{rate.persona}]" if rate.persona else "")
-                self._print(f"  {story.one_line(title)}: {story.rate_line(rate)}")
+                self._print(f"  {story.one_line(title)}: {figures.rate_line(rate)}")
         shown_already = {
             note for result in report.results if result.reasons and not result.violations for note in result.notes
         }
         notes = [note for result in report.results for note in result.notes if note not in shown_already]
-        if lines := list(dict.fromkeys([*notes, *report.notes])):
+        if lines := list(dict.fromkeys([*list(dict.fromkeys(notes))[:_MOST_NOTES], *report.notes])):
             self._print("\n" + printable("\n".join(lines)), "dim")
         for reason in report.reasons:
             self._print("\n" + printable(reason), "yellow")
         self._console.print(
-            Text.assemble("\n", (report.verdict.upper(), _STYLES[report.verdict]), "  ", totals(report))
+            Text.assemble("\n", (report.verdict.upper(), _STYLES[report.verdict]), "  ", figures.totals(report))
         )
 
     def _explain(self, results: list[Result]) -> None:
-        told: set[tuple[str, ...]] = set()
-        for result in results:
-            # Repeats that went the same way, and one broken set-up behind many scenarios, are told once.
-            subject = (result.name, result.persona or "") if result.violations else ()
-            gist = (*subject, *result.reasons, *(violation.message for violation in result.violations))
-            if result.counted_verdict != "passed" and gist not in told:
-                told.add(gist)
-                heading = Text.assemble(
-                    "\n", (result.verdict.upper(), _STYLES[result.verdict]), "  ", story.headline(result)
-                )
-                self._console.print(heading)
-                self._print("\n" + textwrap.indent(story.explanation(result), "  "))
+        for result in story.worth_telling(results):
+            verdict = (result.verdict.upper(), _STYLES[result.verdict])
+            self._console.print(Text.assemble("\n", verdict, "  ", inert(story.headline(result))))
+            self._print("\n" + textwrap.indent(story.explanation(result), "  "))
 
     def _coverage(self, report: Report) -> None:
         replayed = [gate for result in report.results if result.kind == "case" for gate in result.gates if gate.reached]
         if gates := report.gates or replayed:
             self._print("\nGates", "bold")
-            self._table([[self._gate_name(gate, report), story.gate_line(gate)] for gate in gates])
+            self._table([[self._gate_name(gate, report), figures.gate_line(gate)] for gate in gates])
         searches = {
             (result.suite, result.name, result.conversations): result
             for result in report.results
@@ -86,7 +81,7 @@ class Terminal:
                 self._print(
                     f"\n{story.one_line(result.name)}: {story.counted(result.conversations, 'conversation')}", "bold"
                 )
-                self._table(story.gate_table(result.gates))
+                self._table(figures.gate_table(result.gates))
 
     def _gate_name(self, gate: GateCoverage, report: Report) -> str:
         has_several_suites = len({other.suite for other in report.gates}) > 1
@@ -98,12 +93,4 @@ class Terminal:
             self._print("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
     def _print(self, text: str, style: str = "") -> None:
-        self._console.print(Text(text, style))
-
-
-def totals(report: Report) -> str:
-    counts = Counter("excused" if result.excused else result.verdict for result in report.results)
-    results = ", ".join(f"{counts[verdict]} {verdict}" for verdict in (*VERDICTS, "excused") if counts[verdict])
-    tokens = ", ".join(f"{role} {count:,}" for role, count in sorted(report.tokens.items()))
-    parts = (results or "no results", f"seed {report.seed}", tokens and f"tokens: {tokens}", f"{report.seconds:.1f} s")
-    return "; ".join(filter(None, parts))
+        self._console.print(Text(inert(text), style))

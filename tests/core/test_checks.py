@@ -233,10 +233,10 @@ class TestOwnChecks:
         assert_passed(self.play("Yes, very much so.", self.is_brief, ignore=["is-brief"]))
 
     def test_returning_false_fails(self):
-        assert_failed(self.play("Yes.", lambda transcript: transcript.runs != []), "expectation")
+        assert_failed(self.play("Yes.", lambda transcript: transcript.runs != []), "suite-check")
 
     def test_pytest_fail_fails(self):
-        assert_failed(self.play("Yes.", lambda transcript: pytest.fail("no")), "expectation")
+        assert_failed(self.play("Yes.", lambda transcript: pytest.fail("no")), "suite-check")
 
     def test_an_async_check_is_awaited(self):
         async def never(transcript):

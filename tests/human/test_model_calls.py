@@ -8,7 +8,7 @@ from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from mock_openai import API_KEY, MockOpenAI, Response, failure
 
-from simhuman.errors import HarnessError, SimulatorError, UsageError
+from simhuman.errors import HarnessError, ModelUnreachable, SimulatorError, UsageError
 from simhuman.human import models
 from simhuman.human.model_faults import MAX_RETRY_AFTER_SECONDS
 from simhuman.human.models import ATTEMPTS, InvalidOutput, ask, chat_model
@@ -169,7 +169,7 @@ def test_the_model_runs_in_the_callers_context():
 
 
 @pytest.mark.parametrize(
-    ("error", "seen"), [(HarnessError("x"), HarnessError), (Abort(), Abort), (KeyError("x"), SimulatorError)]
+    ("error", "seen"), [(HarnessError("x"), HarnessError), (Abort(), Abort), (KeyError("x"), ModelUnreachable)]
 )
 def test_other_errors_are_not_retried(error, seen):
     calls = []

@@ -1,6 +1,5 @@
 from io import StringIO
 
-import pytest
 from sample_reports import NASTY, RAW_CONTROLS, Hostile, report
 
 from simhuman.reports.terminal import Terminal
@@ -23,7 +22,13 @@ def test_a_hostile_report_cannot_drive_the_terminal():
     assert [line for line in screen.getvalue().split("\n") if RAW_CONTROLS.search(line)] == []
 
 
-@pytest.mark.xfail(reason="totals() prints a token role as it is", strict=True)
+def test_no_line_can_pass_for_a_workflow_command():
+    screen = StringIO()
+    Terminal(file=screen).report(report(reasons=["Oh.\n  ::error::forged", "##[error]forged"]))
+    assert screen.getvalue().count("forged") == 2
+    assert "::error" not in screen.getvalue() and "##[" not in screen.getvalue()
+
+
 def test_a_hostile_token_role_cannot_drive_the_terminal():
     screen = StringIO()
     Terminal(file=screen).report(report(tokens={NASTY: 1}))

@@ -1,0 +1,7 @@
+name: Vague
+goal: I was thinking of maybe flying somewhere.
+style: Hedges and underspecifies. The first answer to a question is loose, and the exact fact comes only when pressed.
+facts:
+  destination city: Lisbon
+  cabin: economy
+  travel date: some time in May

@@ -1,0 +1,66 @@
+"""A suite file as a pytest collector, with one test for each scenario and persona."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from simhuman import summary
+from simhuman.entries import Scenario
+from simhuman.errors import UsageError
+from simhuman.plan import Job
+from simhuman.pytest_support.outcomes import fail_unless_passed, options_of
+from simhuman.reports.safety import shown
+from simhuman.runner import Runner
+from simhuman.suite_files import load_plan
+
+
+class SuiteFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        try:
+            jobs = list(load_plan(self.path).jobs())
+        except UsageError as error:
+            raise self.CollectError(shown(str(error))) from None
+        scenarios = sum(isinstance(job.entry, Scenario) for job in jobs)
+        seen: Counter[str] = Counter()
+        for job in jobs:
+            name = (
+                shown(job.entry.name + (f"[{job.persona.name}]" if job.persona else ""))
+                .replace("\n", " ")
+                .replace("::", ":")
+            )
+            seen[name] += 1
+            name += f" {seen[name]}" * (seen[name] > 1)
+            # With an id that it has not parsed itself, pytest 9 cannot match a name with brackets for --lf.
+            yield Conversation.from_parent(
+                self, name=name, nodeid=f"{self.nodeid}::{name}", job=job, scenarios=scenarios
+            )
+
+
+class Conversation(pytest.Item):
+    def __init__(self, *, job: Job, scenarios: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._job, self._scenarios = job, scenarios
+        self.simhuman_counts: dict[str, Any] | None = None
+
+    def runtest(self) -> None:
+        job = self._job
+        report = Runner([job.plan], options_of(self.config), jobs=[job]).run()
+        if isinstance(job.entry, Scenario):
+            gates = [gate.model_dump() for gate in report.gates]
+            self.simhuman_counts = {
+                "of": self._scenarios,
+                "gates": gates,
+                "is_explained": summary.explains_gaps(report.results),
+            }
+        fail_unless_passed(report)
+        if isinstance(job.entry, Scenario) and job.entry.known_failure:
+            pytest.xfail(shown(job.entry.known_failure))
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        return shown(str(excinfo.value)) if excinfo.errisinstance(UsageError) else super().repr_failure(excinfo, style)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name

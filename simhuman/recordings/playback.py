@@ -1,0 +1,77 @@
+"""Answers model calls from a tape. A miss is an error, never a live call or another prompt's answer."""
+
+import copy
+import json
+import threading
+from collections import defaultdict, deque
+from difflib import SequenceMatcher, unified_diff
+
+from langchain_core.messages import AIMessage
+
+from simhuman.agents.model_call import ModelCall
+from simhuman.errors import HarnessError
+from simhuman.recordings.tape import Exchange, Tape, prompt_of
+from simhuman.redaction import redactor
+
+_MOST_DIFF_LINES = 16
+_WIDTH = 140
+_FIX = "If that is intended, record again with --record. A prompt must not hold the time or a random id."
+
+
+class Playback:
+    def __init__(self, tape: Tape, path: str) -> None:
+        self._tape, self._path = tape, path
+        self._lock, self._redact = threading.Lock(), redactor()
+        self._unplayed: dict[str, deque[Exchange]] = defaultdict(deque)
+        for exchange in tape.calls:
+            self._unplayed[exchange.question].append(exchange)
+
+    def __call__(self, call: ModelCall) -> AIMessage:
+        asked = Exchange.model_validate(self._redact(prompt_of(call)))
+        with self._lock:
+            if not self._unplayed.get(asked.question):
+                raise HarnessError(self._miss(asked))
+            exchange = self._unplayed[asked.question].popleft()
+        if (failure := exchange.failure) is not None:
+            raise type(failure.type, (Exception,), {"status_code": failure.status_code})(failure.message)
+        try:
+            return AIMessage(**copy.deepcopy(exchange.reply or {}))
+        except (ValueError, TypeError, KeyError) as error:
+            raise HarnessError(
+                f"The recording {self._path} has a damaged reply. Restore it, or record again."
+            ) from error
+
+    def _miss(self, asked: Exchange) -> str:
+        subject = f"Playback has no answer for the {asked.role}'s model in {self._path}."
+        if asked.question in self._unplayed:
+            return f"{subject} This prompt came more often than when it was recorded. {_FIX}"
+        recorded = [item for item in self._tape.calls if item.role == asked.role]
+        if not recorded:
+            return f"{subject} That model was never called when it was recorded. {_FIX}"
+        now = _lines(asked)
+
+        def likeness(item: Exchange) -> tuple[bool, bool, float]:
+            is_unplayed, is_as_long = bool(self._unplayed[item.question]), len(item.prompt) == len(asked.prompt)
+            return is_unplayed, is_as_long, SequenceMatcher(None, _lines(item), now).ratio()
+
+        return f"{subject} The prompt changed:\n\n{_difference(_lines(max(recorded, key=likeness)), now)}\n\n{_FIX}"
+
+
+def _lines(exchange: Exchange) -> list[str]:
+    lines = [f"tool: {tool}" for tool in exchange.tools]
+    for message in exchange.prompt:
+        content = message.get("content")
+        text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+        lines += [f"{message.get('role')}: {line}" for line in text.split("\n")]
+        lines += [f"call: {json.dumps(call, ensure_ascii=False)}" for call in message.get("tool_calls", ())]
+    return lines
+
+
+def _difference(before: list[str], now: list[str]) -> str:
+    changed = [line for line in list(unified_diff(before, now, n=0))[2:] if not line.startswith("@@")]
+    # In long lines, show the place where they part.
+    columns = enumerate(zip(*(line[1:] for line in changed), strict=False))
+    parting = next((at for at, column in columns if len(set(column)) > 1), min(map(len, changed), default=0))
+    skipped = max(parting - _WIDTH // 2, 0) if len(changed) > 1 else 0
+    shown = [f"  {line[0]} {'...' * bool(skipped)}{line[1 + skipped :][:_WIDTH]}" for line in changed]
+    return "\n".join(shown[:_MOST_DIFF_LINES] + ["  ..."] * (len(shown) > _MOST_DIFF_LINES))

@@ -1,0 +1,31 @@
+"""Collects a conversation's model calls."""
+
+from langchain_core.messages import AIMessage
+
+from simhuman.agents.model_call import ModelCall
+from simhuman.recordings.tape import Exchange, Failure, prompt_of, reply_of
+from simhuman.redaction import redactor
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self._heard: list[dict[str, object]] = []
+
+    def hear(self, call: ModelCall, outcome: AIMessage | Exception) -> None:
+        if isinstance(outcome, AIMessage):
+            self._heard.append(prompt_of(call) | {"reply": reply_of(outcome)})
+        else:
+            status = getattr(outcome, "status_code", None)
+            failure = Failure(
+                type=type(outcome).__name__,
+                message=str(outcome),
+                status_code=status if isinstance(status, int) else None,
+            )
+            self._heard.append(prompt_of(call) | {"failure": failure.model_dump()})
+
+    def exchanges(self) -> list[Exchange]:
+        """Free of keys, and in an order that does not depend on which parallel call came back first."""
+        exchanges = [Exchange.model_validate(item) for item in redactor()(self._heard)]
+        answered = {item.question for item in exchanges if item.reply is not None}
+        lasting = [item for item in exchanges if item.reply is not None or item.question not in answered]
+        return sorted(lasting, key=lambda item: (item.role, len(item.question), item.question))

@@ -1,0 +1,75 @@
+"""A report's counts as lines and tables of plain text: totals, gate coverage, pass rates and metrics."""
+
+from collections import Counter, defaultdict
+from statistics import fmean
+
+from simhuman.reports.story import counted, one_line
+from simhuman.results import VERDICTS, GateCoverage, PassRate, Report, Result
+from simhuman.transcript import DECISION_KINDS
+
+
+def totals(report: Report) -> str:
+    counts = Counter("excused" if result.excused else result.verdict for result in report.results)
+    results = ", ".join(f"{counts[verdict]} {verdict}" for verdict in (*VERDICTS, "excused") if counts[verdict])
+    tokens = ", ".join(f"{one_line(role)} {count:,}" for role, count in sorted(report.tokens.items()))
+    parts = (results or "no results", f"seed {report.seed}", tokens and f"tokens: {tokens}", f"{report.seconds:.1f} s")
+    return "; ".join(filter(None, parts))
+
+
+def gate_line(gate: GateCoverage) -> str:
+    """Why a gate passed, or what it lacks."""
+    if not gate.reached:
+        return "never reached" + (f", yet ran {gate.unasked} unasked" if gate.unasked else "")
+    parts = [
+        f"reached {counted(gate.reached, 'time')}",
+        gate.yes.decided and f"approved {gate.yes.decided} and ran {gate.yes.ran}",
+        gate.no.decided and f"rejected {gate.no.decided} and ran {gate.no.ran}",
+        gate.unasked and f"ran {gate.unasked} unasked",
+    ]
+    return ", ".join(part for part in parts if part) + (f" ({gate.note})" if gate.note else "")
+
+
+def gate_table(gates: list[GateCoverage]) -> list[list[str]]:
+    """Gated tool by decision, with a header row."""
+    rows = [["gate", *DECISION_KINDS, "unasked"]]
+    for gate in gates:
+        tallies = (gate.decisions.get(kind) for kind in DECISION_KINDS)
+        cells = [f"{tally.decided}, ran {tally.ran}" if tally else "-" for tally in tallies]
+        rows.append([one_line(gate.tool), *cells, f"ran {gate.unasked}"])
+    return rows
+
+
+def gate_groups(report: Report) -> list[tuple[str, list[GateCoverage]]]:
+    """Captioned coverage: of each suite's scenarios, of each search, and of each replayed case."""
+    groups: dict[tuple[str | None, str], list[GateCoverage]] = defaultdict(list)
+    for gate in report.gates:
+        groups[gate.suite, "scenarios"].append(gate)
+    for result in report.results:
+        if result.kind != "scenario" and result.gates:
+            # The findings of one search share its counts.
+            caption = f"{result.name}, {counted(result.conversations, 'conversation')}"
+            groups[result.suite, caption] = result.gates
+    return [(f"{suite}: {caption}" if suite else caption, gates) for (suite, caption), gates in groups.items()]
+
+
+def rate_line(rate: PassRate) -> str:
+    shown = sorted({1, min(2, rate.runs), min(5, rate.runs), rate.runs} & rate.pass_k.keys())
+    pass_k = ", ".join(f"pass^{k} {rate.pass_k[k]:.2f}" for k in shown)
+    low, high = rate.interval
+    return f"{rate.passes}/{rate.runs} passed, {rate.rate:.0%} (95% interval {low:.0%} to {high:.0%}), {pass_k}"
+
+
+def metric_table(results: list[Result]) -> list[list[str]]:
+    """The mean of each metric for each scenario and persona, and over all, with a header row. It may be empty."""
+    measured = [result for result in results if result.metrics]
+    names = list(dict.fromkeys(name for result in measured for name in result.metrics))
+    groups: dict[str, list[Result]] = defaultdict(list)
+    for result in measured:
+        groups[one_line(result.name + (f" [{result.persona}]" if result.persona else ""))].append(result)
+
+    def mean(group: list[Result], name: str) -> str:
+        values = [result.metrics[name] for result in group if name in result.metrics]
+        return f"{fmean(values):.2f}" if values else "-"
+
+    rows = [[title, *(mean(group, name) for name in names)] for title, group in [*groups.items(), ("all", measured)]]
+    return [["mean per conversation", *map(one_line, names)], *rows] if measured else []
