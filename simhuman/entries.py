@@ -7,8 +7,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, TypeVar
 
+from simhuman.cases import SavedCase
 from simhuman.errors import UsageError
-from simhuman.fuzz.cases import SavedCase
 from simhuman.human.persona import Persona
 from simhuman.human.persona_file import load_persona
 from simhuman.human.policy import Policy, Rule

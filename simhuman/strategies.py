@@ -16,7 +16,7 @@ from simhuman.errors import UsageError
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.generate import Generator
 from simhuman.fuzz.player import Player
-from simhuman.fuzz.script import Call, Review, Script, Turn
+from simhuman.script import Call, Review, Script, Turn
 from simhuman.suite import Suite
 
 __all__ = ["Call", "Review", "Script", "Turn", "arguments", "conversations"]

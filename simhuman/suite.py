@@ -14,12 +14,12 @@ from simhuman.checks import CHECKS
 from simhuman.checks.assertions import check_id
 from simhuman.entries import Entry, declaring_file, listed
 from simhuman.errors import UsageError, did_you_mean
-from simhuman.fuzz.script import Script
 from simhuman.options import Options
 from simhuman.pauses import Dialect
 from simhuman.plan import Plan
 from simhuman.results import Report, Result
 from simhuman.runner import Runner
+from simhuman.script import Script
 from simhuman.target import Gate, Limits, Target, tool_name
 from simhuman.transcript import Transcript
 

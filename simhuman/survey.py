@@ -15,7 +15,7 @@ from simhuman.agents.inputs import InputMisfit
 from simhuman.fuzz import values
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.player import Player
-from simhuman.fuzz.script import Script, Turn
+from simhuman.script import Script, Turn
 from simhuman.suite import Suite, input_from
 from simhuman.target import Target
 from simhuman.trial import Trial

@@ -7,11 +7,11 @@ from itertools import count
 
 from simhuman.agents.model_call import Handling
 from simhuman.fuzz.palette import Palettes
-from simhuman.fuzz.script import FREE_TEXT, Call, Script, Turn
 from simhuman.fuzz.stand_in_human import QUESTIONS
 from simhuman.fuzz.sweep import FURTHER, PAIRS, PROBES, SINGLES, Ranked, Sweep, callable_tools
 from simhuman.fuzz.terrain import Fork, Route, Sightings, Site
 from simhuman.fuzz.values import ODD_TEXTS, unique
+from simhuman.script import FREE_TEXT, Call, Script, Turn
 from simhuman.transcript import Args
 
 _MOST_SITES = 40

@@ -4,17 +4,17 @@ from shlex import join
 
 from simhuman import trial
 from simhuman.agents.agent import Agent
+from simhuman.cases import SavedCase
 from simhuman.entries import Case, Fuzz
 from simhuman.errors import UsageError
-from simhuman.fuzz.cases import SavedCase
 from simhuman.fuzz.player import Player
-from simhuman.fuzz.script import Script
 from simhuman.fuzz.search import Search
 from simhuman.importing import shown_path
 from simhuman.options import Options
 from simhuman.plan import Plan
 from simhuman.redaction import redactor
 from simhuman.results import Result
+from simhuman.script import Script
 
 
 def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options) -> list[Result]:

@@ -7,10 +7,10 @@ from simhuman.agents.agent import Agent
 from simhuman.agents.crashes import REFUSED_ANSWER
 from simhuman.agents.scope import Models
 from simhuman.fuzz.palette import Palettes
-from simhuman.fuzz.script import Script
 from simhuman.fuzz.stand_in_human import StandInHuman
 from simhuman.fuzz.stand_in_model import StandInModel
 from simhuman.fuzz.terrain import Sightings
+from simhuman.script import Script
 from simhuman.start import Start
 from simhuman.transcript import Stop
 from simhuman.trial import Trial

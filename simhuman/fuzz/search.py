@@ -12,10 +12,10 @@ from simhuman.fuzz.draws import draw
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.generate import Generator
 from simhuman.fuzz.player import Player
-from simhuman.fuzz.script import Script
 from simhuman.fuzz.shrink import shrink
 from simhuman.fuzz.terrain import Sightings
 from simhuman.results import GateCoverage, Result, Violation
+from simhuman.script import Script
 from simhuman.transcript import Event, Run
 from simhuman.trial import Trial
 

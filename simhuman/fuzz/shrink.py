@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 from simhuman.fuzz.palette import Palettes
-from simhuman.fuzz.script import Call, Review, Script, Steps, Turn
+from simhuman.script import Call, Review, Script, Steps, Turn
 from simhuman.transcript import Args
 
 T = TypeVar("T")

@@ -7,11 +7,11 @@ from simhuman.agents.model_call import ToolSpec
 from simhuman.conversation import Utterance
 from simhuman.errors import SimulatorError
 from simhuman.fuzz.palette import Palettes
-from simhuman.fuzz.script import Call, Review, Script
 from simhuman.fuzz.stand_in_model import StandInModel
 from simhuman.fuzz.terrain import Fork, Route, Sightings, Site
 from simhuman.human.policy import Ruling
 from simhuman.pauses import Approval, Question
+from simhuman.script import Call, Review, Script
 from simhuman.transcript import Answer, Args, DecisionKind, DisruptionKind, Request, Transcript
 
 QUESTIONS = "questions"

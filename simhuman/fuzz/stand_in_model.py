@@ -15,8 +15,8 @@ from simhuman.agents.model_call import ModelCall, ToolSpec
 from simhuman.agents.protocol import Stopped
 from simhuman.errors import HarnessError
 from simhuman.fuzz.palette import Palettes
-from simhuman.fuzz.script import FREE_TEXT, Call, Steps
 from simhuman.fuzz.terrain import Fork, Hop, Route, Sightings, Site
+from simhuman.script import FREE_TEXT, Call, Steps
 from simhuman.transcript import Stop
 
 _PATIENCE = 30  # replies beyond the script, in one turn

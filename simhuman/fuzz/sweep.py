@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import permutations
 
 from simhuman.fuzz.palette import Palettes
-from simhuman.fuzz.script import Call, Review, Script, Steps
 from simhuman.fuzz.terrain import Site
+from simhuman.script import Call, Review, Script, Steps
 from simhuman.transcript import DecisionKind
 
 Ranked = tuple[int, Script]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from simhuman.agents.model_call import Handling, ToolSpec
-from simhuman.fuzz.script import Call, Script, Steps, Turn
+from simhuman.script import Call, Script, Steps, Turn
 
 
 @dataclass(frozen=True)

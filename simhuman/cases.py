@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from simhuman.errors import UsageError
 from simhuman.files import read_json, write_atomically
-from simhuman.fuzz.script import Script
+from simhuman.script import Script
 
 FOLDER = Path(".simhuman/cases")
 
