@@ -1,0 +1,70 @@
+"""The docs' examples run, and the output that they show is true."""
+
+import inspect
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from kit import ROOT, cli
+
+import simhuman
+from simhuman.checks import CHECKS
+from simhuman.human.persona_file import load_persona
+
+PAGES = [path.relative_to(ROOT).as_posix() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])]
+
+
+def blocks(language):
+    pattern = re.compile(rf"(<!-- not run -->\n)?```{language}\n(.*?)```", re.DOTALL)
+    found = {page: pattern.findall((ROOT / page).read_text(encoding="utf-8")) for page in PAGES}
+    return [pytest.param(matches, id=page) for page, matches in found.items() if matches]
+
+
+@pytest.fixture
+def checkout(monkeypatch):
+    for folder in ("suites", "personas", "docs"):
+        shutil.copytree(ROOT / folder, folder)
+    monkeypatch.syspath_prepend(ROOT / "suites")
+
+
+@pytest.mark.parametrize("examples", blocks("python"))
+def test_python_examples(examples, checkout, simulate):
+    namespace = {"__name__": "example", "__file__": str(Path("suites/example.py").absolute())}
+    for is_only_built, code in examples:
+        exec(compile(code, namespace["__file__"], "exec"), namespace)
+        if (suite := namespace.pop("suite", None)) and not is_only_built:
+            assert suite.run().verdict == "passed"
+    for test in [value for name, value in namespace.items() if name.startswith("test_")]:
+        test(*[simulate] * len(inspect.signature(test).parameters))
+
+
+@pytest.mark.parametrize("sessions", blocks("console"))
+def test_shown_output_is_true(sessions, checkout):
+    for _, session in sessions:
+        command, *shown = session.splitlines()
+        printed = iter(cli(*shlex.split(command)[2:]).stdout.splitlines())
+        assert [line for line in shown if line not in printed] == []
+
+
+def test_the_example_persona_and_case_load(checkout):
+    [[(_, persona), *_]] = [block.values[0] for block in blocks("yaml") if block.id == "docs/personas.md"]
+    Path("persona.yaml").write_text(persona)
+    assert ("departure time", "12:30") in load_persona(Path("persona.yaml")).flat_facts()
+    Path("case.json").write_text(blocks("json")[0].values[0][0][1])
+    assert cli("replay", "case.json").returncode == 0
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text(encoding="utf-8")):
+        text = ((ROOT / page).parent / (target or Path(page).name)).read_text(encoding="utf-8")
+        headings = [re.sub(r"[^\w-]", "", line.lower().replace(" ", "-")) for line in re.findall(r"(?m)^#+ (.*)", text)]
+        assert not anchor or anchor in headings, f"{target}#{anchor}"
+
+
+def test_every_check_and_public_name_is_documented():
+    page = (ROOT / "docs" / "checks.md").read_text(encoding="utf-8")
+    assert [check for check in CHECKS if f"| `{check}` |" not in page] == []
+    assert [name for name in simhuman.__all__ if not getattr(simhuman, name).__doc__] == []
