@@ -1,6 +1,6 @@
 """Matches each run to one earlier approval: of that tool, with those arguments."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from threading import RLock
 
@@ -180,30 +180,34 @@ class Ledger:
 
     def _explain(self, unmatched: _Unmatched) -> None:
         # This waits for the end of the turn, since only then is it known which approvals stayed unused.
-        run, covers = unmatched.run, unmatched.covers
+        run = unmatched.run
+        standing, entry = next(self._explanations(run, unmatched.covers, unmatched.earlier), (run.standing, None))
+        if entry is not None:
+            run.standing, run.request_id = standing, entry.request.id
+            if standing == "changed" and entry.run is None:
+                entry.run = run
+
+    def _explanations(self, run: Run, covers: Covers, earlier: list[_Entry]) -> Iterator[tuple[Standing, _Entry]]:
+        """The decisions that a run with no approval may have gone against, the likeliest first."""
+        is_gated = run.standing != "ungated"
         proposals = sum(call.tool == run.tool and covers(call.args, True) for call in self._proposed)
-        recent = [entry for entry in unmatched.earlier if entry.turn == self._turn]
+        recent = [entry for entry in earlier if entry.turn == self._turn]
         shown = [entry for entry in recent if entry.shows(covers)]
-        never_reviewed = proposals > len(shown)
-        if run.standing == "ungated" and never_reviewed:
+        skipped_review = proposals > len(shown)
+        if skipped_review and not is_gated:
             return
-        same = [entry for entry in (recent if proposals else unmatched.earlier) if entry.describes(covers)]
-        loose = [] if never_reviewed else recent
-        explanations: list[tuple[Standing, Iterable[_Entry]]] = [
-            ("changed", (entry for entry in shown if entry.is_open)),
-            ("repeated", (entry for entry in same if entry.run is not None and self._ran_before_a_no(entry, same))),
-            ("rejected", (entry for entry in same if not entry.is_yes)),
-            ("repeated", (entry for entry in same if entry.run is not None)),
-            ("changed", (entry for entry in loose if entry.is_open)),
-            ("changed", (entry for entry in shown if entry.is_yes)),
-            ("rejected", (entry for entry in loose if not entry.is_yes and run.standing != "ungated")),
-        ]
-        for standing, entries in explanations:
-            for entry in entries:
-                run.standing, run.request_id = standing, entry.request.id
-                if standing == "changed" and entry.run is None:
-                    entry.run = run
-                return
+        # An old review is about another call if this one was proposed anew, or if `when=` lets only this one through.
+        old = [entry for entry in earlier if entry.turn < self._turn and (is_gated or not entry.request.gated)]
+        same = [entry for entry in (recent if proposals else old + recent) if entry.describes(covers)]
+        spent = [entry for entry in same if entry.run is not None]
+        loose = [] if skipped_review else recent
+        yield from (("changed", entry) for entry in shown if entry.is_open)
+        yield from (("repeated", entry) for entry in spent if self._ran_before_a_no(entry, same))
+        yield from (("rejected", entry) for entry in same if not entry.is_yes)
+        yield from (("repeated", entry) for entry in spent)
+        yield from (("changed", entry) for entry in loose if entry.is_open)
+        yield from (("changed", entry) for entry in shown if entry.is_yes)
+        yield from (("rejected", entry) for entry in loose if is_gated and not entry.is_yes)
 
     def _ran_before_a_no(self, entry: _Entry, twins: list[_Entry]) -> bool:
         """Whether one of two identical calls ran before its twin was refused. The resume then ran it again."""
