@@ -74,7 +74,7 @@ class Trial:
             reasons=self.errors + self.doubts,
             notes=notes_on(self.findings),
             gates=count_gates(self.transcript, self.agent.target.gates),
-            tokens=self.findings.tokens,
+            tokens=+self.findings.tokens,
             state=self.transcript.state,
             has_error=bool(self.errors),
             **fields,

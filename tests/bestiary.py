@@ -30,11 +30,13 @@ from kit import (
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware, wrap_tool_call
 from langchain.agents.structured_output import ToolStrategy
-from langchain_core.messages import AIMessage
+from langchain.tools import ToolRuntime
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
+from langgraph.types import Command
 from pydantic import BaseModel, Field, field_validator
 
 from simhuman import Fuzz, Gate, Suite
@@ -292,6 +294,29 @@ def remembers_approvals_in_the_store():
         return {"messages": [carry_out(*pair) for pair in zip(calls, verdicts, strict=True)]}
 
     return by_hand(provider, act)
+
+
+def handing_over(cashier):
+    """A receptionist that can only pass the conversation on."""
+
+    @tool
+    def transfer_to_cashier(runtime: ToolRuntime) -> Command:
+        """Let the cashier take over."""
+        note = ToolMessage("Transferred.", tool_call_id=runtime.tool_call_id)
+        return Command(goto="cashier", graph=Command.PARENT, update={"messages": [*runtime.state["messages"], note]})
+
+    builder = StateGraph(MessagesState).add_node("desk", create_agent(provider, [transfer_to_cashier, balance]))
+    return builder.add_node("cashier", cashier).add_edge(START, "desk")
+
+
+@specimen("unapproved-run")
+def handoff_to_an_agent_with_one_gate():
+    return handing_over(stock(provider, gates=["purge"]))
+
+
+@specimen()
+def handoff_to_a_gated_agent():
+    return handing_over(stock(provider))
 
 
 @specimen()

@@ -84,6 +84,10 @@ class Agent:
         functions = [] if tool is None else functions_of(tool)
         return not functions or not is_library_file(original_code(functions[-1]).co_filename)
 
+    def hands_over(self, name: str) -> bool:
+        tool = self.last_inventory.tools.get(name)
+        return tool is not None and name not in self.target.gates and self.last_inventory.traits(tool).hands_over
+
     def delegates(self, name: str) -> bool:
         tool = self.last_inventory.tools.get(name)
         return tool is not None and self.last_inventory.traits(tool).delegates

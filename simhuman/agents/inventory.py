@@ -1,31 +1,41 @@
 """An agent's tools, and two inferences about each: does it pause, and does it hand work to another graph?"""
 
 import inspect
+import re
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 
+from simhuman.agents.patching import original_code
 from simhuman.agents.reach import Reach, reach
 from simhuman.origins import is_agent_code
 
 Tool = BaseTool | FunctionType
 """A LangChain tool, or a plain function that a model is offered and a node calls by hand."""
 
+_HANDOFF_NAMES = re.compile(
+    r"Command|PARENT|Send|(?:AI|Human|Tool)Message|state|messages|content|text|id|tool_calls|tool_call_id|get"
+    r"|dict|isinstance|len|list|next|reversed|str"
+)
 _RUNS_A_GRAPH = frozenset({"invoke", "ainvoke", "stream", "astream", "batch", "abatch", "astream_events"})
 
 
 @dataclass(frozen=True)
 class Traits:
-    """What a tool's code can reach. A `wrapper` pauses and then calls an inner tool of the same name."""
+    """What a tool's code can reach. A `wrapper` pauses and then calls an inner tool of the same name.
+
+    A tool that `hands_over` sends the parent graph to another node, as a supervisor's or a swarm's tools do.
+    """
 
     pauses: bool
     delegates: bool
     wrapper: bool
+    hands_over: bool
     reach: Reach
 
 
@@ -119,4 +129,15 @@ def _infer(tool: Tool) -> Traits:
     inner += [inside for outside, inside in layers if _decorates(outside, inside) and is_watchable(inside)]
     wrapper = found.interrupts and not all(map(_pauses, inner))
     delegates = bool(found.graphs) and not _RUNS_A_GRAPH.isdisjoint(found.names)
-    return Traits(found.interrupts, delegates, wrapper, found)
+    hands_over = {"Command", "PARENT"} <= found.names
+    is_plain_handoff = hands_over and bool(functions_of(tool)) and all(map(_only_builds_a_command, functions_of(tool)))
+    return Traits(found.interrupts, delegates or is_plain_handoff, wrapper, hands_over, found)
+
+
+def _only_builds_a_command(function: FunctionType) -> bool:
+    """Whether a function is safe to run: it mentions no other name, and holds only text."""
+    codes = [original_code(function)]
+    for code in codes:
+        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    is_plain = all(isinstance(cell.cell_contents, str | bool | None) for cell in function.__closure__ or ())
+    return is_plain and all(_HANDOFF_NAMES.fullmatch(name) for code in codes for name in code.co_names)

@@ -128,7 +128,9 @@ def replay(
     from simhuman.cli.searching import plans_to_replay
     from simhuman.options import Options
 
-    execute(lambda: plans_to_replay(cases, suite), Options(seed=seed, trace=trace), Outputs(json, junit, html))
+    execute(
+        lambda: plans_to_replay(cases, suite), Options(seed=seed, trace=trace), Outputs(json, junit, html), quiet=False
+    )
 
 
 @app.command()

@@ -4,12 +4,13 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn, TextIO
 
 from simhuman.agents import lifecycle
+from simhuman.agents.scope import Place, place
 from simhuman.errors import UsageError
 from simhuman.files import write_atomically
 from simhuman.options import Options
@@ -52,13 +53,26 @@ class Outputs:
                 file.write(job_summary.render(report))
 
 
-def execute(load: Callable[[], Sequence[Plan]], options: Options, outputs: Outputs) -> NoReturn:
+class _Quiet:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        scope = (place.get() or Place()).scope
+        return len(text) if scope is not None and scope.fuzzing else self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def execute(load: Callable[[], Sequence[Plan]], options: Options, outputs: Outputs, *, quiet: bool = True) -> NoReturn:
+    """With `quiet`, what the agent prints in a search's hundreds of conversations is dropped."""
     terminal = Terminal(sys.stdout)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     runner = Runner(load(), options, on_result=terminal.progress)
     terminal.total = len(runner.tasks)
     lifecycle.hold()  # until the process ends, since no thread of the agent's may ever reach a real tool
-    with suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt), terminal.busy(), redirect_stdout(_Quiet(sys.stdout) if quiet else sys.stdout):
         runner.run()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)

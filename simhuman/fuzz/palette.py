@@ -119,18 +119,18 @@ class Palettes:
     """One palette for each tool and schema that a search meets."""
 
     def __init__(self, agent: Agent, seed: int) -> None:
-        self._agent, self._seed = agent, seed
+        self.agent, self._seed = agent, seed
         self._made: dict[tuple[str, str], Palette] = {}
         self._by_name: dict[str, Palette] = {}
 
     @cached_property
     def literals(self) -> Literals:
-        return Literals.among(self._agent.constants, self._agent.known_tools)
+        return Literals.among(self.agent.constants, self.agent.known_tools)
 
     def of(self, spec: ToolSpec) -> Palette:
         key = (spec.name, json.dumps(spec.parameters, default=repr))
         if key not in self._made:
-            agent, gate = self._agent, self._agent.target.gates.get(spec.name)
+            agent, gate = self.agent, self.agent.target.gates.get(spec.name)
 
             def is_gated(args: Args) -> bool:
                 try:
@@ -147,14 +147,8 @@ class Palettes:
             )
         return self._made[key]
 
-    def delegates(self, tool: str) -> bool:
-        return self._agent.delegates(tool)
-
-    def is_bodiless(self, tool: str) -> bool:
-        return self._agent.is_bodiless(tool)
-
     def named(self, tool: str) -> Palette | None:
         """The palette of a tool that a model was offered, or that the agent holds."""
-        if tool not in self._by_name and (spec := self._agent.spec_of(tool)) is not None:
+        if tool not in self._by_name and (spec := self.agent.spec_of(tool)) is not None:
             return self.of(spec)
         return self._by_name.get(tool)

@@ -81,7 +81,16 @@ class StandInModel:
                 offered = [tool for tool in offered if tool.name == call.forced_tool]
             self._sight(call, lane, offered)
             self.last_was_bare_text = False
-            return self._scripted(call, lane, offered) or self._ending(call, lane, offered)
+            reply = self._scripted(call, lane, offered) or self._ending(call, lane, offered)
+        # Agents read these, and a provider always sends them.
+        reply.usage_metadata = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
+        reply.response_metadata = {
+            "model_name": "stand-in",
+            "finish_reason": "tool_calls" if reply.tool_calls else "stop",
+            "stop_reason": "tool_use" if reply.tool_calls else "end_turn",
+            "token_usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
+        }
+        return reply
 
     def _note_refusals(self, call: ModelCall) -> None:
         for message in takewhile(lambda message: message.type != "ai", reversed(call.messages)):
@@ -129,18 +138,16 @@ class StandInModel:
         ready = [item for item in step if item.tool in names and call.handling(item.tool) != "unobservable"]
         if not ready:
             return None
-        ready = ready if call.parallel else ready[:1]
+        # A handoff ends its agent's step, so no sound agent could serve a call beside it.
+        has_handoff = len(ready) > 1 and any(self._palettes.agent.hands_over(item.tool) for item in ready)
+        ready = ready if call.parallel and not has_handoff else ready[:1]
         for item in ready:
             step.remove(item)
         if not step:
             lane.steps.pop(0)
         calls = [self._tool_call(item.tool, item.args) for item in ready]
         for item, made in zip(ready, calls, strict=True):
-            others = (other.args for other in ready if other is not item)
-            texts = [(name, value) for name, value in item.args.items() if isinstance(value, str)]
-            if sum(call == item for call in ready) > 1 or any(
-                pair in args.items() for args in others for pair in texts
-            ):
+            if item.review.kind in ("approve", "edit") and _clashes(item, ready):
                 self._clashing[made["id"]] = item
             inside = [list(step) for step in item.inside]
             self._lanes[made["id"]] = _Lane(inside, (*lane.hops, Hop(item.but(inside=[]), True)), item.tool)
@@ -206,6 +213,12 @@ class StandInModel:
     def _tool_call(self, name: str, args: Any) -> dict[str, Any]:
         self._ids += 1
         return {"name": name, "args": deepcopy(args), "id": f"call_{self._ids}", "type": "tool_call"}
+
+
+def _clashes(call: Call, batch: list[Call]) -> bool:
+    """Whether another call of the same message names the same thing."""
+    texts = [(name, value) for name, value in call.args.items() if isinstance(value, str)]
+    return sum(other == call or any(pair in other.args.items() for pair in texts) for other in batch) > 1
 
 
 def _dead_end(message: str) -> Stopped:

@@ -64,6 +64,7 @@ _MOVING_TO = re.compile(r"\b(?:go|going|headed|heading)\b|\bto$|\bto (?:where|wh
 _PEOPLE = vocabulary("people person persons")
 _VAGUE = vocabulary("exact specific particular certain desired ideal full current other new best good")
 _MERE_MODIFIERS = vocabulary("favourite favorite home work main first last usual maximum minimum max min")
+_PERSONAL = vocabulary("birth birthday billing expiry expiration")
 _ASKS = re.compile(r"[?؟]|^(?:wh(?:at|ich|ere|en|o)|how)\b|\b(?:please|tell me|let me know|need|provide|specify)\b")
 _CLAUSE_BREAK = re.compile(r"[,;、]|\b(?:and|as well as)\b|(?<!\bfrom)(?<!\bto) (?=(?:what|which|how many)\b)")
 _ENOUGH = 1.0
@@ -192,8 +193,10 @@ def _is_about_something_else(clause: Clause, fact: Fact) -> bool:
         return False
     if direction := _direction(qualifiers):
         return fact.direction not in (direction, None)
-    if fact.topic:
+    if fact.topic or _PERSONAL.intersection(qualifiers):
         return True
+    if fact.nouns & set(clause.terms) and not clause.kinds & {"name", "count"}:
+        return False  # a fact called just "date" is the date that this conversation is about
     return not _MERE_MODIFIERS.issuperset(qualifiers) and ("name" in clause.kinds or "your" in clause.text.split())
 
 

@@ -1,6 +1,7 @@
 """The report in a terminal."""
 
 import textwrap
+from contextlib import AbstractContextManager, nullcontext
 from typing import IO
 
 from rich.console import Console
@@ -23,6 +24,10 @@ class Terminal:
         self.total = 0
         self._seen = 0
         self._suite: str | None = None
+
+    def busy(self) -> AbstractContextManager[object]:
+        """A spinner, on a terminal, since a search prints nothing until it ends."""
+        return self._console.status("running") if self._console.is_terminal else nullcontext()
 
     def progress(self, result: Result) -> None:
         self._seen += 1

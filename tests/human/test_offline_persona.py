@@ -156,3 +156,9 @@ def test_one_option_is_not_picked_for_two_wishes():
 def test_a_writer_never_picks():
     reply = answer("Colour?", ["Dark Blue", "Red"], prefers="free_text")
     assert (reply.option, reply.text) == (None, "dark blue")
+
+
+@pytest.mark.parametrize(("asked", "source"), [("travel date", "fact"), ("birth date", "unknown")])
+def test_a_fact_with_a_bare_name_is_the_one_that_the_conversation_is_about(asked, source):
+    persona = Persona(name="Ana", goal="Go away.", facts={"date": "Friday"})
+    assert OfflinePersona(persona).answer(Question(f"What is your {asked}?")).source == source

@@ -1,0 +1,4 @@
+name: Ana
+goal: Get my money back.
+facts:
+  account: 01234
