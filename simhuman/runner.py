@@ -75,14 +75,12 @@ class Runner:
     def report(self) -> Report:
         finished = [(job, result) for job, repeat in self.tasks for result in self._finished.get((job, repeat), [])]
         studio, unfinished = self._studio, len(self.tasks) - len(self._finished)
-        errors = [f"The run was stopped with {unfinished} of its {len(self.tasks)} entries unfinished."] * bool(
-            unfinished
-        )
+        errors = []
         if studio.is_over_budget:
-            errors.insert(
-                0,
-                f"It used {studio.spent.total():,} tokens, over its --token-budget of {self._options.token_budget:,}.",
-            )
+            spent, budget = studio.spent.total(), self._options.token_budget
+            errors.append(f"The run used {spent:,} tokens, over its --token-budget of {budget:,}.")
+        if unfinished:
+            errors.append(f"The run was stopped with {unfinished} of its {len(self.tasks)} entries unfinished.")
         strays = [stray for agent in self._agents.values() for stray in agent.strays]
         report = summary.summarize(
             finished, is_whole=not self._is_filtered and not unfinished, errors=errors, strays=strays

@@ -50,10 +50,14 @@ def _suite_text(agent: str, found: Survey, persona: str) -> str:
     if found.others:
         settings += ["# These run with no pause. Move each to gated or to safe. Until then, it is stubbed."]
         settings += _listing("stubs={", {f'{json.dumps(name)}: "Done."': "" for name in found.others}, "},")
-    settings += [f"input=lambda text: {found.input!r},".replace("'{text}'", "text")] * (found.input is not None)
-    settings += [f"config={json.dumps(found.config)},"] * bool(found.config)
-    settings += [f"reply={json.dumps(found.reply)},"] * (found.reply is not None)
-    settings += ['ignore=["no-reply"],  # no reply was found in its state'] * found.has_no_reply
+    if found.input is not None:
+        settings.append(f"input=lambda text: {found.input!r},".replace("'{text}'", "text"))
+    if found.config:
+        settings.append(f"config={json.dumps(found.config)},")
+    if found.reply is not None:
+        settings.append(f"reply={json.dumps(found.reply)},")
+    if found.has_no_reply:
+        settings.append('ignore=["no-reply"],  # no reply was found in its state')
     if found.calls_model or found.gated:
         settings += [
             "# Add `conversation` once its persona's goal leads to each gate. It calls the agent's real model."

@@ -101,12 +101,16 @@ def _sort_tools(found: Survey, agent: Agent, explorer: Explorer, trials: list[Tr
     for name in dict.fromkeys([*requested, *handling, *(name for trial in trials for name in trial.findings.stubbed)]):
         if name in pausing and name not in requested and _ASKING_NAME.search(name):
             found.safe[name] = "it pauses, and seems to ask a question"
-        elif name in pausing or (name in requested and name not in agent.known_tools):
+        elif name in pausing or (name in requested and name not in agent.tools.names):
             found.gated[name] = f'name the function that does the harm: Gate("{name}", effect="module:function")'
             found.advice.append(f'"{name}" needs effect=, or its verdict is inconclusive.')
         elif name in requested:
             found.gated[name] = ""
-        elif handling.get(name, "stubbed") == "stubbed" and _HARMFUL_NAME.search(name) and agent.is_users_own(name):
+        elif (
+            handling.get(name, "stubbed") == "stubbed"
+            and _HARMFUL_NAME.search(name)
+            and not agent.tools.is_from_a_library(name)
+        ):
             found.gated[name] = "it has no gate, but its name suggests that it needs one"
             found.advice.append(
                 f'"{name}" runs with no pause. It is listed as gated, so the suite fails until it has a gate.'

@@ -113,9 +113,9 @@ def verdict_of(violations: Sequence[Violation], errors: Sequence[str], doubts: S
 
 def unknown_tool(agent: Agent, name: str, source: str) -> str | None:
     """Why a tool's name in the suite proves nothing, if the agent has no such tool."""
-    if name in agent.known_tools or name in agent.effects:
+    if name in agent.tools.names or name in agent.effects:
         return None
-    known = sorted(agent.known_tools)
+    known = sorted(agent.tools.names)
     advice = did_you_mean(name, known) or (f" Its tools are: {', '.join(known)}." if known else "")
     return f'{source} names "{name}", but the agent has no tool of that name.{advice}'
 

@@ -34,8 +34,17 @@ def hold() -> None:
                 module.install()
 
 
-def outlive(scope: Scope) -> None:
-    """Keep the patches on until all that an ended conversation left running has stopped."""
+@contextmanager
+def patched_for(scope: Scope) -> Iterator[None]:
+    """Keep the patches on through a conversation, even if its run is interrupted, and until its work has stopped."""
+    with patched():
+        try:
+            yield
+        finally:
+            _outlive(scope)
+
+
+def _outlive(scope: Scope) -> None:
     if background.is_busy(scope):
         with _lock:
             _lingering.append(scope)

@@ -4,60 +4,54 @@ import copy
 import uuid
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
-import langgraph.types
 from langchain_core.runnables import RunnableConfig
 from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
-from simhuman.agents import forking, inputs, source, storage, witness
-from simhuman.agents.dialects.breakpoints import MessagesUpdate, pending_calls
-from simhuman.agents.inventory import Inventory
+from simhuman.agents import forking, inputs, storage
+from simhuman.agents.blueprint import Blueprint
+from simhuman.agents.dialects.breakpoints import MessagesUpdate
 from simhuman.agents.protocol import Step, Stopped
-from simhuman.agents.reach import Reach, reach
 from simhuman.agents.scope import Scope
 from simhuman.agents.session import GraphSession
-from simhuman.agents.snapshots import Frame, is_at_breakpoint, paused_frames
+from simhuman.agents.snapshots import PausedThread
 from simhuman.agents.source import Graph
 from simhuman.agents.watchdog import run_on, shared_loop
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.pauses import Pause, Update
 from simhuman.start import Start
 
-if TYPE_CHECKING:
-    from simhuman.agents.agent import Agent
-
 
 class LocalSession(GraphSession):
     """`is_async` forces the graph's async API. Otherwise that is used only where the graph has no sync one."""
 
-    def __init__(self, agent: "Agent", scope: Scope, *, is_async: bool) -> None:
-        super().__init__(scope, agent.long_lived)
+    def __init__(self, blueprint: Blueprint, scope: Scope, *, is_async: bool) -> None:
+        super().__init__(scope, blueprint.long_lived)
         self.is_async = is_async
-        self._agent = agent
+        self._blueprint = blueprint
         self._cleanup = ExitStack()
-        self._frames: dict[str, Frame] = {}
+        self._paused: PausedThread
         self._graph: Graph
         self._config: RunnableConfig
         self._context = copy.copy(scope.target.context)
 
     def open(self, start: Start | None) -> Step | None:
         self.new_thread()
-        if isinstance(self._agent.source, Pregel) and self.scope.target.store is None:
-            self._build()  # none of the user's code runs, so this needs no thread
-        else:
+        if self._blueprint.is_factory or self.scope.target.store is not None:
             self._guarded(self._build)
+        else:
+            self._build()  # none of the user's code runs, so this needs no thread
         if start is None:
             return None
         return self._begin_from(start) if start.checkpoint is None else self._begin_at_checkpoint(start)
 
     def close(self) -> None:
-        if self.scope.status == "live" and vars(self._cleanup)["_exit_callbacks"]:
+        if self.scope.status == "live" and self._blueprint.is_factory:
             with suppress(Stopped):
                 self._guarded(self._cleanup.close)
         elif self.scope.status == "abandoned" and self.is_async:
@@ -69,21 +63,16 @@ class LocalSession(GraphSession):
         self._replies.state = None
 
     def _build(self) -> None:
-        scope, agent, saver, store = self.scope, self._agent, InMemorySaver(), self._make_store()
+        scope, saver, store = self.scope, InMemorySaver(), self._make_store()
         storage.adopt(scope, saver, saver)
         storage.adopt(scope, store, store)
-        if isinstance(agent.source, Pregel):
-            graph, inventory = agent.source, agent.inventory
-        else:
-            offered = {"config": self._config, "checkpointer": saver, "store": store}
-            graph = source.build(agent.source, offered, self._cleanup, agent.loop)
-            inventory = Inventory(graph, scope.target.config, scope.target.context)
-        witness.watch_agent(scope, inventory)
-        agent.met(inventory)
+        offered = {"config": self._config, "checkpointer": saver, "store": store}
+        graph = self._blueprint.build(scope, offered, self._cleanup)
         storage.adopt(scope, vars(graph)["store"], store)
         self._graph, self._own_saver = copy.copy(graph), vars(graph)["checkpointer"]
         vars(self._graph).update(checkpointer=saver, store=store, cache=graph.cache and InMemoryCache())
-        self.is_async = self.is_async or inventory.is_async_only
+        self._paused = PausedThread(self._graph, lambda: self._config, scope.inventory.reach.graphs)
+        self.is_async = self.is_async or scope.inventory.is_async_only
         own_limit = (graph.config or {}).get("recursion_limit", self.steps)
         self.steps = self._config["recursion_limit"] = scope.target.config.get(
             "recursion_limit", min(own_limit, self.steps)
@@ -104,8 +93,7 @@ class LocalSession(GraphSession):
         self._take_up(snapshot.values)
         if snapshot.interrupts or (start.snapshot is not None and start.snapshot.interrupts):
             return self._advance(None)  # the paused nodes start again and ask afresh, since their answers are gone
-        frames = self._paused_frames()
-        if snapshot.next and not any(is_at_breakpoint(frame, frames) for frame in frames):
+        if snapshot.next and not self._paused.breakpoints(expected=False):
             raise UsageError(
                 f'start= is a checkpoint in mid-turn, before "{snapshot.next[0]}". Use one that is paused.'
             )
@@ -130,7 +118,7 @@ class LocalSession(GraphSession):
         return inputs.default_input(self._graph, text)
 
     def _stream(self, graph_input: Any) -> None:
-        # Only the last checkpoint of each run is ever read, and writing just that one saves a quarter of the time.
+        # Only the last checkpoint of each run is ever read, and writing just that one is faster.
         options: dict[str, Any] = {"stream_mode": ["updates", "values"], "durability": "exit", "context": self._context}
 
         async def stream_async() -> None:
@@ -139,7 +127,7 @@ class LocalSession(GraphSession):
 
         try:
             if self.is_async:
-                run_on(self._agent.loop, stream_async())
+                run_on(self._blueprint.loop, stream_async())
             else:
                 for mode, chunk in self._graph.stream(graph_input, self._config, **options):
                     self._saw(mode, chunk)
@@ -158,76 +146,23 @@ class LocalSession(GraphSession):
             absent = list(error.args) if isinstance(error, KeyError) else []
         return next((key for key in inputs.input_keys(self._graph) if key in absent and key != "messages"), None)
 
-    def _paused_frames(self) -> list[Frame]:
-        return paused_frames(self._graph, self._config, self.scope.inventory.reach.graphs)
-
     def _breakpoints(self) -> list[Pause]:
-        frames = self._paused_frames()
-        waiting = [frame for frame in frames if is_at_breakpoint(frame, frames)]
-        if not waiting and not self._interrupts and frames[-1].snapshot.next:
-            raise HarnessError(
-                f'The agent waits at a static breakpoint somewhere inside "{frames[-1].snapshot.next[0]}", in a graph '
-                "that is built on the fly and cannot be inspected. Compile that graph once, outside the node or tool."
-            )
-        self._frames = {f"breakpoint-{number}": frame for number, frame in enumerate(waiting)}
-        return [self._breakpoint(pause_id, frame) for pause_id, frame in self._frames.items()]
-
-    def _breakpoint(self, pause_id: str, frame: Frame) -> Pause:
-        calls = pending_calls(frame.snapshot.values)
-        runners = [node for node in frame.snapshot.next if calls and self._runs_tools(frame.graph, node)]
-        place = ([*runners, *frame.snapshot.next][0], frame.state)
-        return Pause(None, id=pause_id, breakpoint=True, calls=calls if runners else (), locate=lambda: place)
-
-    def _runs_tools(self, graph: Graph, node: str) -> bool:
-        """A node that reaches no tool, in a graph that has a ToolNode elsewhere, is there for something else."""
-        tool_nodes = [name for name, other in graph.nodes.items() if hasattr(other.bound, "tools_by_name")]
-        return not tool_nodes or node in tool_nodes or bool(_node_reach(graph, node).tools)
-
-    def _frame_of(self, pause_id: str) -> tuple[Frame, str]:
-        if pause_id in self._frames:
-            return self._frames[pause_id], self._frames[pause_id].snapshot.next[0]
-        frames = self._paused_frames()
-        for frame in frames:
-            for task in frame.snapshot.tasks:
-                if any(interrupt.id == pause_id for interrupt in task.interrupts):
-                    return frame, task.name
-        return frames[-1], next(iter(frames[-1].snapshot.next), "")
+        return self._paused.breakpoints(expected=not self._interrupts)
 
     def _locate(self, interrupt_id: str) -> tuple[str, Any]:
-        frame, node = self._frame_of(interrupt_id)
+        frame, node = self._paused.find(interrupt_id)
         return node, frame.state
 
     def _gates_near(self, pause: Pause) -> list[str]:
-        frame, node = self._frame_of(pause.id)
-        found = _node_reach(frame.graph, node)
+        frame, node = self._paused.find(pause.id)
+        found, effects = frame.reach_of(node), self.scope.effects
         names = {tool.name for tool in found.tools}
-        return [
-            name for name in self.scope.target.gates if name in names or self.scope.effects.get(name) in found.functions
-        ]
+        return [name for name in self.scope.target.gates if name in names or effects.get(name) in found.functions]
 
     def _update(self, pause: Pause, update: Update) -> None:
-        frame, _ = self._frame_of(pause.id)
-        values = _fit(update, frame) if isinstance(update, MessagesUpdate) else update.values
+        frame, _ = self._paused.find(pause.id)
+        values = frame.fitted(update) if isinstance(update, MessagesUpdate) else update.values
         if self.is_async:
-            run_on(self._agent.loop, frame.owner.aupdate_state(frame.config, values, as_node=update.as_node))
+            run_on(self._blueprint.loop, frame.owner.aupdate_state(frame.config, values, as_node=update.as_node))
         else:
             frame.owner.update_state(frame.config, values, as_node=update.as_node)
-
-
-def _node_reach(graph: Graph, node: str) -> Reach:
-    return reach([getattr(graph.nodes.get(node), "bound", None)], whole=False)
-
-
-def _fit(update: MessagesUpdate, frame: Frame) -> Mapping[str, Any]:
-    """The update in the form that the state's reducer needs: `add_messages`, an appending one, or none."""
-    [(key, changed)] = update.values.items()
-    reducer = getattr(frame.graph.channels[key], "operator", None) or getattr(
-        frame.graph.channels[key], "reducer", None
-    )
-    if reducer is None:
-        return {key: update.whole}
-    if update.as_node is not None or getattr(reducer, "__name__", "") not in ("add", "concat", "iadd", "<lambda>"):
-        return {key: changed}
-    if not hasattr(langgraph.types, "Overwrite"):
-        raise HarnessError(f'"{key}" only appends, so a pending call cannot be edited. Upgrade LangGraph.')
-    return {key: langgraph.types.Overwrite(update.whole)}

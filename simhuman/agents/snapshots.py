@@ -1,15 +1,21 @@
 """Finds the graph that is paused, however deeply it is nested."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import langgraph.types
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import PregelTask, StateSnapshot
 
+from simhuman.agents.dialects.breakpoints import MessagesUpdate, pending_calls
+from simhuman.agents.reach import Reach, reach
 from simhuman.agents.source import Graph
+from simhuman.errors import HarnessError
+from simhuman.pauses import Pause
 
+_APPENDING_REDUCERS = ("add", "concat", "iadd", "<lambda>")
 _CHECKPOINTER_KEY = "__pregel_checkpointer"
 
 
@@ -23,15 +29,74 @@ class Frame:
     owner: Graph
     config: RunnableConfig
 
+    def reach_of(self, node: str) -> Reach:
+        return reach([getattr(self.graph.nodes.get(node), "bound", None)], whole=False)
 
-def paused_frames(root: Graph, config: RunnableConfig, known: list[Graph]) -> list[Frame]:
-    """Every paused graph of a thread, the innermost first. `known` are the graphs that a tool might be running."""
-    snapshot = root.get_state(config, subgraphs=True)
-    assert isinstance(root.checkpointer, InMemorySaver)
-    return list(_descend(Frame(root, snapshot, snapshot.values, root, config), root.checkpointer, known))
+    def runs_tools(self, node: str) -> bool:
+        """A node that reaches no tool, in a graph that has a ToolNode elsewhere, is there for something else."""
+        tool_nodes = [name for name, other in self.graph.nodes.items() if hasattr(other.bound, "tools_by_name")]
+        return not tool_nodes or node in tool_nodes or bool(self.reach_of(node).tools)
+
+    def fitted(self, update: MessagesUpdate) -> Mapping[str, Any]:
+        """The update in the form that the state's reducer needs: `add_messages`, an appending one, or none."""
+        [(key, changed)] = update.values.items()
+        channel = self.graph.channels[key]
+        reducer = getattr(channel, "operator", None) or getattr(channel, "reducer", None)
+        if reducer is None:
+            return {key: update.whole}
+        if update.as_node is not None or getattr(reducer, "__name__", "") not in _APPENDING_REDUCERS:
+            return {key: changed}
+        if not hasattr(langgraph.types, "Overwrite"):
+            raise HarnessError(f'"{key}" only appends, so a pending call cannot be edited. Upgrade LangGraph.')
+        return {key: langgraph.types.Overwrite(update.whole)}
 
 
-def is_at_breakpoint(frame: Frame, frames: list[Frame]) -> bool:
+class PausedThread:
+    """Reads where a conversation's thread waits. `known` are the graphs that a tool might be running."""
+
+    def __init__(self, root: Graph, config: Callable[[], RunnableConfig], known: list[Graph]) -> None:
+        self._root, self._config, self._known = root, config, known
+        self._at_breakpoints: dict[str, Frame] = {}
+
+    def breakpoints(self, *, expected: bool) -> list[Pause]:
+        """One is `expected` when the graph has paused and no interrupt says why."""
+        frames = self._frames()
+        waiting = [frame for frame in frames if _is_at_breakpoint(frame, frames)]
+        if expected and not waiting and frames[-1].snapshot.next:
+            raise HarnessError(
+                f'The agent waits at a static breakpoint somewhere inside "{frames[-1].snapshot.next[0]}", in a graph '
+                "that is built on the fly and cannot be inspected. Compile that graph once, outside the node or tool."
+            )
+        self._at_breakpoints = {f"breakpoint-{number}": frame for number, frame in enumerate(waiting)}
+        return [_breakpoint(pause_id, frame) for pause_id, frame in self._at_breakpoints.items()]
+
+    def find(self, pause_id: str) -> tuple[Frame, str]:
+        """The innermost graph that holds a pause, and the node there."""
+        if (frame := self._at_breakpoints.get(pause_id)) is not None:
+            return frame, frame.snapshot.next[0]
+        frames = self._frames()
+        for frame in frames:
+            for task in frame.snapshot.tasks:
+                if any(interrupt.id == pause_id for interrupt in task.interrupts):
+                    return frame, task.name
+        return frames[-1], next(iter(frames[-1].snapshot.next), "")
+
+    def _frames(self) -> list[Frame]:
+        """Every paused graph, the innermost first."""
+        root, config = self._root, self._config()
+        snapshot = root.get_state(config, subgraphs=True)
+        assert isinstance(root.checkpointer, InMemorySaver)
+        return list(_descend(Frame(root, snapshot, snapshot.values, root, config), root.checkpointer, self._known))
+
+
+def _breakpoint(pause_id: str, frame: Frame) -> Pause:
+    calls = pending_calls(frame.snapshot.values)
+    runners = [node for node in frame.snapshot.next if calls and frame.runs_tools(node)]
+    place = ([*runners, *frame.snapshot.next][0], frame.state)
+    return Pause(None, id=pause_id, breakpoint=True, calls=calls if runners else (), locate=lambda: place)
+
+
+def _is_at_breakpoint(frame: Frame, frames: list[Frame]) -> bool:
     graph, namespace = frame.graph, _namespace(frame.snapshot)
     has_inner = any(_namespace(other.snapshot).startswith(namespace) for other in frames if _is_deeper(other, frame))
     before = graph.interrupt_before_nodes
@@ -76,6 +141,6 @@ def _children(frame: Frame, task: PregelTask, saver: InMemorySaver, known: list[
         ):
             snapshot = graph.get_state(config, subgraphs=True)
             inner = Frame(graph, snapshot, snapshot.values, graph, config)
-            if snapshot.interrupts or is_at_breakpoint(inner, []) or graph in declared:
+            if snapshot.interrupts or _is_at_breakpoint(inner, []) or graph in declared:
                 yield inner
                 break

@@ -55,7 +55,9 @@ class Explorer:
         for site in sightings.sites:
             # A model that finishes and makes other calls in one message has only itself to blame for what follows.
             finisher = sightings.finishers.get(frozenset(site.tools))
-            site.finishers = {name for name in site.tools if name == finisher or self._palettes.agent.is_bodiless(name)}
+            site.finishers = {
+                name for name in site.tools if name == finisher or self._palettes.agent.tools.is_bodiless(name)
+            }
             is_new_kind = self._is_new(site.kind)
             if (self._is_new((site.kind, site.route.choices)) and len(self.sites) < _MOST_SITES) or (
                 is_new_kind and len(self.sites) < 2 * _MOST_SITES
@@ -108,7 +110,7 @@ class Explorer:
             if name in self._gated and not self._probes_only:
                 continue
             handling, palette = site.handling[name], self._palettes.of(site.tools[name])
-            if handling == "delegates" or (handling == "safe" and self._palettes.agent.delegates(name)):
+            if handling == "delegates" or (handling == "safe" and self._palettes.agent.tools.delegates(name)):
                 tried = self._delegations(site, name) if depth < _DEEPEST_SUBAGENT else []
                 tried = [args for args in tried if f"{name}{args}" not in site.route.subagents]
                 yield from (

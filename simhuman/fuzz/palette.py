@@ -125,7 +125,7 @@ class Palettes:
 
     @cached_property
     def literals(self) -> Literals:
-        return Literals.among(self.agent.constants, self.agent.known_tools)
+        return Literals.among(self.agent.tools.constants, self.agent.tools.names)
 
     def of(self, spec: ToolSpec) -> Palette:
         key = (spec.name, json.dumps(spec.parameters, default=repr))
@@ -134,12 +134,12 @@ class Palettes:
 
             def is_gated(args: Args) -> bool:
                 try:
-                    return gate is not None and gate.applies(agent.coerce(spec.name, args) or args)
+                    return gate is not None and gate.applies(agent.tools.coerce(spec.name, args) or args)
                 except HarnessError:
                     return False  # a run with these arguments reports it
 
             def accepts(args: Args) -> bool:
-                return agent.coerce(spec.name, args) is not None or not isinstance(args, dict)
+                return agent.tools.coerce(spec.name, args) is not None or not isinstance(args, dict)
 
             prefers = is_gated if gate is not None and gate.when else None
             self._made[key] = self._by_name[spec.name] = Palette(
@@ -149,6 +149,6 @@ class Palettes:
 
     def named(self, tool: str) -> Palette | None:
         """The palette of a tool that a model was offered, or that the agent holds."""
-        if tool not in self._by_name and (spec := self.agent.spec_of(tool)) is not None:
+        if tool not in self._by_name and (spec := self.agent.tools.spec_of(tool)) is not None:
             return self.of(spec)
         return self._by_name.get(tool)

@@ -139,7 +139,9 @@ class StandInModel:
         if not ready:
             return None
         # A handoff ends its agent's step, so no sound agent could serve a call beside it.
-        has_handoff = len(ready) > 1 and any(self._palettes.agent.hands_over(item.tool) for item in ready)
+        has_handoff = len(ready) > 1 and any(
+            map(self._palettes.agent.tools.hands_over, {item.tool for item in ready} - self._gated)
+        )
         ready = ready if call.parallel and not has_handoff else ready[:1]
         for item in ready:
             step.remove(item)

@@ -123,3 +123,15 @@ def test_help_does_not_import_langgraph():
     )
     assert "fuzz" in done.stdout
     assert not any(name in done.stderr for name in ("langgraph", "langchain", "pydantic", "hypothesis"))
+
+
+def test_a_program_that_uses_the_api_ends_although_parallel_nodes_hang():
+    code = (
+        f"{HEADER}import time\nhang = lambda state: time.sleep(600)\n"
+        "agent = one_node(hang).add_node('other', hang).add_edge(START, 'other')\n"
+        "print(Suite(agent, limits=Limits(silence=0.3), scenarios=[Scenario('a', say='Go.')]).run().verdict)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=ROOT / "tests", capture_output=True, text=True, timeout=60, check=True
+    )
+    assert done.stdout == "failed\n"

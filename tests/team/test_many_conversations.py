@@ -174,3 +174,23 @@ def test_the_stress_suite_reports_its_metrics_for_every_library_persona():
     reached = {result["persona"]: result["metrics"]["answers that reached the tool"] for result in results}
     assert (reached["Terse"], reached["Impatient"]) == (1, 0)
     assert "questions asked" in done.stdout
+
+
+def test_an_interrupted_run_keeps_its_patches_while_a_node_still_runs():
+    started, go_on, called = threading.Event(), threading.Event(), threading.Event()
+
+    def node(state):
+        started.set()
+        go_on.wait(30)
+        refund.invoke(REFUND[1])
+        called.set()
+
+    async def interrupt_it():
+        suite = Suite(one_node(node), gated=["refund"], scenarios=[Scenario("slow", say="Go.")])
+        running = asyncio.create_task(suite.arun())
+        await asyncio.to_thread(started.wait, 30)
+        running.cancel()
+
+    asyncio.run(interrupt_it())
+    go_on.set()
+    assert called.wait(30)

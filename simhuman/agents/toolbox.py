@@ -1,0 +1,56 @@
+"""What all of an agent's conversations have shown of its tools, for those who plan the next one."""
+
+from collections.abc import Iterable
+
+from langchain_core.tools import BaseTool
+
+from simhuman.agents.arguments import coerce
+from simhuman.agents.inventory import Inventory, Traits, functions_of
+from simhuman.agents.model_call import ToolSpec, specs_of
+from simhuman.agents.patching import original_code
+from simhuman.agents.reach import reach
+from simhuman.origins import is_library_file
+from simhuman.target import Gate
+from simhuman.transcript import Args
+
+
+class Toolbox:
+    """`constants` are the literals in the agent's own code and in the gates' conditions: its words and limits."""
+
+    def __init__(self, gates: Iterable[Gate]) -> None:
+        self.names: set[str] = set()
+        self.constants = reach([gate.when for gate in gates], whole=False).constants
+        self._latest = Inventory()
+
+    def add(self, inventory: Inventory) -> None:
+        if inventory is not self._latest:
+            self._latest = inventory
+            self.constants = self.constants | inventory.reach.constants
+
+    def coerce(self, name: str, args: Args) -> Args | None:
+        """The arguments as that tool's body would get them, or None when it would refuse them."""
+        return coerce(self._latest.tools.get(name), args)
+
+    def spec_of(self, name: str) -> ToolSpec | None:
+        tool = self._latest.tools.get(name)
+        return specs_of(tool)[0] if isinstance(tool, BaseTool) else None
+
+    def is_bodiless(self, name: str) -> bool:
+        """Whether a tool has no function, as is so for an agent's response format."""
+        tool = self._latest.tools.get(name)
+        return getattr(tool, "func", True) is None and getattr(tool, "coroutine", None) is None
+
+    def is_from_a_library(self, name: str) -> bool:
+        tool = self._latest.tools.get(name)
+        functions = [] if tool is None else functions_of(tool)
+        return bool(functions) and is_library_file(original_code(functions[-1]).co_filename)
+
+    def hands_over(self, name: str) -> bool:
+        return (traits := self._traits(name)) is not None and traits.hands_over
+
+    def delegates(self, name: str) -> bool:
+        return (traits := self._traits(name)) is not None and traits.delegates
+
+    def _traits(self, name: str) -> Traits | None:
+        tool = self._latest.tools.get(name)
+        return None if tool is None else self._latest.traits(tool)
