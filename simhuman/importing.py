@@ -3,9 +3,10 @@
 import hashlib
 import importlib
 import importlib.util
+import os
 import sys
 import traceback
-from functools import reduce
+from functools import lru_cache, reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -109,5 +110,10 @@ def _place(error: BaseException) -> str | None:
 
 def shown_path(path: str | Path) -> str:
     """A path as the user would type it: relative, when it is under the working directory."""
-    absolute = Path(path).absolute()
-    return (absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute).as_posix()
+    return _relative(path, os.getcwd())
+
+
+@lru_cache(maxsize=256)
+def _relative(path: str | Path, folder: str) -> str:
+    absolute = Path(folder, path)
+    return (absolute.relative_to(folder) if absolute.is_relative_to(folder) else absolute).as_posix()

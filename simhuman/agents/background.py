@@ -6,10 +6,11 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import wraps
 from typing import Any
 
+from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langsmith import get_tracing_context, tracing_context
 
 from simhuman.agents import patching
@@ -105,7 +106,8 @@ def _following_jobs(submit: Callable[..., Future[Any]]) -> Callable[..., Future[
     def follow(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         if (found := _agent_place()) is None:
             return submit(pool, function, *args, **kwargs)
-        (where, scope), tracing = found, _tracing_as_now()
+        where, scope = found
+        tracing = nullcontext() if type(pool) is ContextThreadPoolExecutor else _tracing_as_now()
 
         def job() -> Any:
             _pool_threads[threading.current_thread()] = scope

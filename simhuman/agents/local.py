@@ -16,12 +16,12 @@ from langgraph.store.memory import InMemoryStore
 from simhuman.agents import forking, inputs, storage
 from simhuman.agents.blueprint import Blueprint
 from simhuman.agents.dialects.breakpoints import MessagesUpdate
+from simhuman.agents.executors import run_on, shared_loop
 from simhuman.agents.protocol import Step, Stopped
 from simhuman.agents.scope import Scope
 from simhuman.agents.session import GraphSession
 from simhuman.agents.snapshots import PausedThread
 from simhuman.agents.source import Graph
-from simhuman.agents.watchdog import run_on, shared_loop
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.pauses import Pause, Update
 from simhuman.start import Start

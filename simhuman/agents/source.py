@@ -15,7 +15,7 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 
-from simhuman.agents.watchdog import run_on
+from simhuman.agents.executors import run_on
 from simhuman.errors import UsageError, did_you_mean
 from simhuman.importing import find_file, load_object, make_importable
 from simhuman.keys import with_placeholder_keys
