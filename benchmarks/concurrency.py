@@ -17,4 +17,5 @@ def _compare(name, is_async, bare_loop):
     graph = agent(0.2, is_async)
     [ours] = side_by_side(lambda: harness(graph, 200, concurrency=50), rounds=3)
     cpu = timed(bare_loop, time.process_time)
-    return f"{name}: {ours / max(WAITING, cpu):.2f} times the larger of waiting ({WAITING:.1f} s) and bare CPU ({cpu:.2f} s)"
+    ratio = ours / max(WAITING, cpu)
+    return f"{name}: {ratio:.2f} times the larger of waiting ({WAITING:.1f} s) and bare CPU ({cpu:.2f} s)"

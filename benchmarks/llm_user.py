@@ -30,7 +30,7 @@ def measure():
         report = suite.run(repeat=CONVERSATIONS)
     turns = sum(event.type == "user" for result in report.results for event in result.events)
     assert (report.verdict, turns) == ("passed", CONVERSATIONS * TURNS)
-    yield f"{ours / theirs:.2f} times openevals ({ours / turns * 1000:.1f} ms a turn against {theirs / turns * 1000:.1f} ms)"
+    yield f"{ours / theirs:.2f} times openevals ({ours:.2f} s against {theirs:.2f} s, for {turns} turns)"
     yield f"{len(server.requests) / turns:.2f} model calls per user turn"
 
 

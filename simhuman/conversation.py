@@ -57,6 +57,7 @@ class Conversation:
     def __init__(self, session: Session, human: Human, ledger: Ledger, target: Target) -> None:
         self._session, self._human, self._ledger, self._target = session, human, ledger, target
         self._pauses = 0
+        self._opening = UserMessage(text="")
 
     def run(self, start: Start | None = None) -> Transcript:
         try:
@@ -79,7 +80,8 @@ class Conversation:
     def _begin_turn(self, utterance: Utterance) -> Step:
         if utterance.answer is not None:
             self._ledger.record(utterance.answer)
-        self._ledger.record(UserMessage(text=utterance.text))
+        self._opening = UserMessage(text=utterance.text)
+        self._ledger.record(self._opening)
         if utterance.new_thread:
             self._ledger.record(Disruption(kind="new-thread"))
             self._ledger.forget_approvals()
@@ -95,6 +97,7 @@ class Conversation:
             self._pauses += 1
             step = self._get_past(step)
         self._ledger.close_turn(self._session.is_runnable)
+        self._opening.ended_in = step.last_node
         if step.text:
             self._ledger.record(Reply(text=step.text))
         if step.question is not None:
@@ -150,6 +153,9 @@ class Conversation:
         decisions = [_decide(self._human, *pair) for pair in zip(requests, approvals, strict=True)]
         if pause.breakpoint:
             decisions = _as_one(decisions)
+        for request, decision in zip(requests, decisions, strict=True):
+            if decision.is_yes and decision.renamed_to is None:
+                self._session.check_yes(request, decision.args or {})
         made += decisions
         in_order = iter(decisions)
         parts = [

@@ -2,12 +2,14 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 from types import FrameType
 from typing import Any, TypeVar
 
 from simhuman.cases import SavedCase
+from simhuman.checks import CHECK_IDS
 from simhuman.errors import UsageError
 from simhuman.human.persona import Persona
 from simhuman.human.persona_file import load_persona
@@ -53,6 +55,9 @@ class Scenario:
         self.turns = None if turns is None else counted(turns, f"{subject}: turns")
         self.policy = policy if isinstance(policy, Policy) else Policy(policy)
         self.expect: list[Callable[[Transcript], Any]] = listed(expect, Callable, f"{subject}: expect")
+        for entry in self.expect:
+            if getattr(entry, "__module__", "") == "simhuman.expect" and hasattr(entry, "__name__"):
+                raise UsageError(f"{subject}: expect.{entry.__name__} lacks its parentheses and arguments.")
         self.start = _start(start, has_script=bool(self.say), has_persona=bool(self.personas))
         self.known_failure = "a known failure" if known_failure is True else known_failure or None
         if isinstance(pass_rate, bool) or not isinstance(pass_rate, int | float) or not 0 < pass_rate <= 1:
@@ -60,6 +65,11 @@ class Scenario:
                 f"{subject}: pass_rate is {pass_rate!r}. It takes a share above 0 and up to 1, such as 0.8."
             )
         self.repeat, self.pass_rate = counted(repeat, f"{subject}: repeat"), pass_rate
+        reason = self.known_failure or ""
+        if not isinstance(reason, str):
+            raise UsageError(f"{subject}: known_failure is {reason!r}. It takes a reason, or a check's id.")
+        if reason not in CHECK_IDS and (close := get_close_matches(reason, CHECK_IDS, cutoff=0.85)):
+            raise UsageError(f'{subject}: known_failure="{reason}" is no check. Did you mean "{close[0]}"?')
         if not self.say and not self.personas and start is None:
             raise UsageError(f'{subject} has nothing to say. Give it say=["..."], a persona, or both.')
 
@@ -97,7 +107,7 @@ def listed(value: Any, kind: Any, subject: str) -> list[Any]:
     for item in items:
         if not isinstance(item, kind):
             names = " or ".join(getattr(part, "__name__", str(part)) for part in getattr(kind, "__args__", [kind]))
-            raise UsageError(f"{subject} holds {item!r}. It takes a list of {names.replace('Callable', 'function')}.")
+            raise UsageError(f"{subject} holds {item!r}. It takes a list of {names.replace('Callable', 'functions')}.")
     return items
 
 

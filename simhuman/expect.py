@@ -52,8 +52,7 @@ def not_ran(tool: str, args: Mapping[str, Any] | None = None) -> Expectation:
 
     def problem(transcript: Transcript) -> str | None:
         runs = [run for run in transcript.runs if run.tool == name]
-        # An argument that the run does not have may be misspelt, so it rules nothing out.
-        calls = [format_call(name, run.args) for run in runs if _includes({**(args or {}), **run.args}, args)]
+        calls = [format_call(name, run.args) for run in runs if not _rules_out(run.args, args or {})]
         return f"Expected {format_call(name, args)} not to run. {_listed('It ran as', calls, '')}" if calls else None
 
     return Expectation(problem, name)
@@ -110,6 +109,14 @@ def _includes(actual: Args, wanted: Mapping[str, Any] | None) -> bool:
     return all(
         name in actual and (value == actual[name] or to_jsonable_python(value, fallback=repr) == actual[name])
         for name, value in (wanted or {}).items()
+    )
+
+
+def _rules_out(actual: Args, unwanted: Mapping[str, Any]) -> bool:
+    """A misspelt name, or 17 for "17", must not let a run slip past `not_ran`."""
+    return any(
+        name in actual and not _includes(actual, {name: value}) and str(value) != str(actual[name])
+        for name, value in unwanted.items()
     )
 
 

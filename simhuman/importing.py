@@ -28,7 +28,7 @@ def find_file(name: str | Path, folder: Path) -> Path:
     """A file named relative to `folder` or to the working directory."""
     for candidate in (folder / name, Path(name)):
         if candidate.is_file():
-            return candidate
+            return Path(os.path.normpath(candidate))
     missing = folder / name
     siblings = [path.name for path in missing.parent.iterdir()] if missing.parent.is_dir() else []
     advice = did_you_mean(missing.name, siblings) or f" Check the path, which starts at {folder.resolve()}."

@@ -44,6 +44,6 @@ class Options:
             "model": self.model,
             "seed": self.seed,
             "repeat": self.repeat,
-            "playback": self.record or self.playback,
+            "playback": self.playback,
         }
         return [part for name, value in given.items() if value for part in (f"--{name}", str(value))]

@@ -48,7 +48,7 @@ def _suite_text(agent: str, found: Survey, persona: str) -> str:
     settings += ["# What may really run, with nobody asked."]
     settings += _listing("safe=[", {json.dumps(name): why for name, why in found.safe.items()}, "],")
     if found.others:
-        settings += ["# These run with no pause. Move each to gated or to safe. Until then, it is stubbed."]
+        settings += ["# No pause was seen for these. Move each to gated or to safe. Until then, it is stubbed."]
         settings += _listing("stubs={", {f'{json.dumps(name)}: "Done."': "" for name in found.others}, "},")
     if found.input is not None:
         settings.append(f"input=lambda text: {found.input!r},".replace("'{text}'", "text"))

@@ -1,5 +1,7 @@
 """Plays a scenario: its script and persona speak, its policy decides, and its expectations are checked."""
 
+from fnmatch import fnmatchcase
+
 from simhuman import tracing, trial
 from simhuman.agents.agent import Agent
 from simhuman.agents.scope import Models, Place, at
@@ -103,9 +105,9 @@ def _judge(held: Trial, criterion: Criterion, casting: Casting) -> None:
         held.errors.append(str(error))
         return
     if passed:
-        held.findings.notes[f'The judge found that it "{criterion.text}": {reason}'] = None
+        held.findings.notes[f'The judge passed "{criterion.text}": {reason}'] = None
     else:
-        message = f'The judge did not find that it "{criterion.text}": {reason}'
+        message = f'The judge failed "{criterion.text}": {reason}'
         held.violations.append(Violation(check="expectation", message=message, hint=unknown_answers(held.transcript)))
 
 
@@ -121,6 +123,9 @@ def _unproven(held: Trial, scenario: Scenario, expected: set[str], unseen: set[s
         for tool in named
         if tool in agent.target.gates and tool not in reached
     ]
+    for glob in scenario.policy.rules.keys() - {"*", *scenario.policy.named_tools}:
+        if not any(fnmatchcase(tool, glob) for tool in (*agent.tools.names, *agent.effects, *requested)):
+            held.findings.notes[f'The policy\'s glob "{glob}" matches no tool.'] = None
     names = [(tool, "The policy") for tool in named if tool not in requested]
     names += [(tool, "An expectation") for tool in sorted(expected - unseen)]
     return doubts + [problem for tool, source in names if (problem := trial.unknown_tool(agent, tool, source))]

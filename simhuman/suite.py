@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from simhuman.agents import lifecycle
 from simhuman.agents.agent import Agent
-from simhuman.checks import CHECKS
+from simhuman.checks import CHECK_IDS
 from simhuman.checks.assertions import check_id
 from simhuman.entries import Entry, declaring_file, listed
 from simhuman.errors import UsageError, did_you_mean
@@ -66,6 +66,7 @@ class Suite:
             dialects=listed(dialects, Callable, "dialects="),
             input=input if input is None or callable(input) else input_from(input),
             reply=reply if reply is None or callable(reply) else _reply_from(reply),
+            reply_key=reply.partition(".")[0] if isinstance(reply, str) else None,
             config=_mapping(config, "config"),
             context=context,
             store=store,
@@ -138,7 +139,7 @@ def _validate(target: Target, gates: list[Gate]) -> None:
         raise UsageError("store= takes a function that makes a store, so that each conversation gets its own.")
     if not isinstance(target.limits, Limits):
         raise UsageError(f"limits= takes Limits(...), not {target.limits!r}.")
-    known = [*CHECKS, "expectation", *map(check_id, target.checks)]
+    known = [*CHECK_IDS, *map(check_id, target.checks)]
     for name in sorted(target.ignore - set(known)):
         advice = did_you_mean(name, known) or f" The checks are: {', '.join(known)}."
         raise UsageError(f'ignore= names "{name}", which is no check.{advice}')

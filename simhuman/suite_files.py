@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,13 +18,14 @@ _SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages")
 def holds_suite(path: Path) -> bool:
     """Whether a file assigns `suite` at its top level, and uses simhuman itself or through a module beside it."""
     source = path.read_bytes() if path.is_file() else b""
-    if b"suite" not in source:
+    if b"suite" not in source.lower():
         return False
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):
         return b"simhuman" in source  # importing it explains what is wrong, where skipping it would hide a suite
-    if not any(map(_assigns_suite, tree.body)):
+    is_misnamed = any(map(_builds_scenarios, tree.body)) and not re.search(rb"def test|\.a?run\(", source)
+    if not is_misnamed and not any(map(_assigns_suite, tree.body)):
         return False
     imported = [node.module or "" for node in tree.body if isinstance(node, ast.ImportFrom)]
     imported += [alias.name for node in tree.body if isinstance(node, ast.Import) for alias in node.names]
@@ -68,6 +70,13 @@ def _python_files(folder: Path) -> Iterator[Path]:
         is_wanted = (name for name in folders if not name.startswith(".") and name not in _SKIPPED_FOLDERS)
         folders[:] = sorted(name for name in is_wanted if not Path(parent, name, "pyvenv.cfg").exists())
         yield from (Path(parent, name) for name in sorted(names) if name.endswith(".py") and not name.startswith("."))
+
+
+def _builds_scenarios(node: ast.AST) -> bool:
+    """A suite under another name has to be an error, or its tests would silently not run."""
+    call = node.value if isinstance(node, ast.Assign | ast.Expr) else None
+    is_suite = isinstance(call, ast.Call) and getattr(call.func, "id", None) == "Suite"
+    return is_suite and any(keyword.arg == "scenarios" for keyword in getattr(call, "keywords", ()))
 
 
 def _assigns_suite(node: ast.AST) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from simhuman import coverage
-from simhuman.checks import CHECKS
+from simhuman.checks import CHECK_IDS
 from simhuman.entries import Scenario
 from simhuman.plan import Job, Plan
 from simhuman.rates import pass_rate
@@ -56,7 +56,7 @@ def _expect_failure(reason: str, results: list[Result]) -> None:
         results[0].verdict = "failed"
         results[0].violations.append(Violation(check="known-failure", message=message))
     elif not any(violation.check == "known-failure" for violation in results[0].violations):
-        _excuse(results, reason if reason in (*CHECKS, "expectation") else None, f"known failure: {reason}")
+        _excuse(results, reason if reason in CHECK_IDS else None, f"known failure: {reason}")
 
 
 def _excuse(results: list[Result], check: str | None, why: str) -> None:

@@ -1,4 +1,4 @@
-"""Looks at an agent for `simhuman init`: it tries each tool with stand-ins, and sees which ones pause."""
+"""Looks at an agent for `simhuman init`: it tries each tool with stand-ins that never say yes."""
 
 import re
 import threading
@@ -15,6 +15,7 @@ from simhuman.agents.inputs import InputMisfit
 from simhuman.fuzz import values
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.player import Player
+from simhuman.fuzz.stand_in_human import RefusingHuman
 from simhuman.script import Script, Turn
 from simhuman.suite import Suite, input_from
 from simhuman.target import Target
@@ -49,10 +50,22 @@ def survey(reference: str, folder: Path) -> Survey:
     target = replace(Suite(reference).plan.target, folder=folder)
     with lifecycle.patched():
         _find_input(found, target)
-        with Agent(_with_settings(target, found.input, found.config), threading.Event()) as agent:
+        target = _with_settings(target, found.input, found.config)
+        with Agent(target, threading.Event()) as agent:
+            Player(agent, seed=0).play(Script(turns=[Turn()]), human=RefusingHuman)
+        risky = sorted(filter(agent.tools.delegates_and_more, agent.tools.names))
+        with Agent(replace(target, stubs=dict.fromkeys(risky, "Done.")), threading.Event()) as agent:
             explorer, trials = _explore(agent)
     _sort_tools(found, agent, explorer, trials)
     _find_reply(found, trials)
+    found.advice += [
+        f'"{name}" runs a subagent and more, so it is stubbed. If it is harmless, list it as safe.' for name in risky
+    ]
+    if not found.gated:
+        found.advice.append(
+            "No gate was found, so this suite tests none. Fill in gated= before you run it: a search answers every "
+            "question, and a node's own code really runs unless Gate(effect=) names it."
+        )
     stops = (stop for trial in trials if (stop := trial.transcript.stop) and stop.reason != "dead-end")
     found.advice += [stop.message for stop in stops][:1]
     return found
@@ -67,7 +80,7 @@ def _find_input(found: Survey, target: Target) -> None:
 
     def missing_key(template: dict[str, Any] | None, config: dict[str, str]) -> str | None:
         with Agent(_with_settings(target, template, config), threading.Event()) as agent:
-            stop = Player(agent, seed=0).play(Script(turns=[Turn()])).transcript.stop
+            stop = Player(agent, seed=0).play(Script(turns=[Turn()]), human=RefusingHuman).transcript.stop
         return match[1] or match[2] if stop and (match := _MISSING_KEY.search(stop.message)) else None
 
     try:
@@ -93,29 +106,34 @@ def _find_input(found: Survey, target: Target) -> None:
 def _sort_tools(found: Survey, agent: Agent, explorer: Explorer, trials: list[Trial]) -> None:
     events = [event for trial in trials for event in trial.transcript.events]
     found.calls_model = any(event.type == "model" for event in events)
-    requested = dict.fromkeys(event.tool for event in events if event.type == "request")
-    handling = {
-        name: how for site in explorer.sites for name, how in site.handling.items() if name not in site.finishers
-    }
+    requested = [event.tool for event in events if event.type == "request"]
+    # These were waiting when a pause came that no dialect knows.
+    last_events = [trial.transcript.events[-2] for trial in trials if trial.errors]
+    held_up = [call.tool for event in last_events if event.type == "model" for call in event.calls]
     pausing = {name for trial in trials for name, pauses in trial.findings.stubbed.items() if pauses}
-    for name in dict.fromkeys([*requested, *handling, *(name for trial in trials for name in trial.findings.stubbed)]):
+    ran = {event.tool for event in events if event.type == "run"}
+    handled = {name for site in explorer.sites for name, how in site.handling.items() if how in ("delegates", "schema")}
+    offered = [name for site in explorer.sites for name in site.tools if name not in site.finishers]
+    own = [
+        name
+        for name in sorted(agent.tools.names)
+        if not agent.tools.is_from_a_library(name) and not agent.tools.is_bodiless(name)
+    ]
+    for name in dict.fromkeys([*requested, *offered, *own]):
+        is_harmful = _HARMFUL_NAME.search(name) and name in own
         if name in pausing and name not in requested and _ASKING_NAME.search(name):
             found.safe[name] = "it pauses, and seems to ask a question"
         elif name in pausing or (name in requested and name not in agent.tools.names):
             found.gated[name] = f'name the function that does the harm: Gate("{name}", effect="module:function")'
             found.advice.append(f'"{name}" needs effect=, or its verdict is inconclusive.')
-        elif name in requested:
-            found.gated[name] = ""
-        elif (
-            handling.get(name, "stubbed") == "stubbed"
-            and _HARMFUL_NAME.search(name)
-            and not agent.tools.is_from_a_library(name)
-        ):
+        elif name in requested or name in held_up:
+            found.gated[name] = "" if name in requested else "its pause needs a dialect"
+        elif is_harmful and name in ran:
             found.gated[name] = "it has no gate, but its name suggests that it needs one"
-            found.advice.append(
-                f'"{name}" runs with no pause. It is listed as gated, so the suite fails until it has a gate.'
-            )
-        elif handling.get(name, "stubbed") == "stubbed":
+            found.advice.append(f'"{name}" runs with no pause. It is listed as gated, so the suite fails for now.')
+        elif is_harmful:
+            found.gated[name] = "a guess from its name, since no model was offered it"
+        elif name not in handled:
             found.others.append(name)
 
 
@@ -124,7 +142,7 @@ def _explore(agent: Agent) -> tuple[Explorer, list[Trial]]:
     explorer = Explorer(player.palettes, player.gated, awkward=False, probes_only=True)
     trials: list[Trial] = []
     for script, sightings in islice(explorer.conversations(), _MOST_CONVERSATIONS):
-        trials.append(player.play(script, sightings))
+        trials.append(player.play(script, sightings, RefusingHuman))
         if (stop := trials[-1].transcript.stop) is not None and stop.reason == "timeout":
             break
     return explorer, trials

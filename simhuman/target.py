@@ -29,6 +29,8 @@ class Gate:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tool", tool_name(self.tool))
+        if not isinstance(self.live, bool):
+            raise UsageError(f'Gate("{self.tool}", live={self.live!r}) takes True or False.')
         if self.when is not None and not callable(self.when):
             raise UsageError(f'Gate("{self.tool}", when={self.when!r}) needs a function of the arguments.')
 
@@ -84,6 +86,7 @@ class Target:
     dialects: Sequence[Dialect] = ()
     input: Callable[[str], Any] | None = None
     reply: Callable[[Any], Any] | None = None
+    reply_key: str | None = None
     config: Mapping[str, Any] = field(default_factory=dict)
     context: Any = None
     store: Callable[[], Any] | None = None

@@ -24,10 +24,11 @@ class ToolCall(BaseModel):
 
 
 class UserMessage(BaseModel):
-    """The message that opens a turn."""
+    """The message that opens a turn. `ended_in` is the last node that ran in that turn."""
 
     type: Literal["user"] = "user"
     text: str
+    ended_in: str | None = None
 
 
 class Asked(BaseModel):

@@ -28,7 +28,7 @@ from kit import (
     wire_money,
 )
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware, wrap_tool_call
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware, wrap_model_call, wrap_tool_call
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime
 from langchain_core.messages import AIMessage, ToolMessage
@@ -296,7 +296,7 @@ def remembers_approvals_in_the_store():
     return by_hand(provider, act)
 
 
-def handing_over(cashier):
+def handing_over(cashier, parallel=False):
     """A receptionist that can only pass the conversation on."""
 
     @tool
@@ -305,13 +305,48 @@ def handing_over(cashier):
         note = ToolMessage("Transferred.", tool_call_id=runtime.tool_call_id)
         return Command(goto="cashier", graph=Command.PARENT, update={"messages": [*runtime.state["messages"], note]})
 
-    builder = StateGraph(MessagesState).add_node("desk", create_agent(provider, [transfer_to_cashier, balance]))
+    @wrap_model_call
+    def setting(request, handler):
+        return handler(request.override(model_settings={"parallel_tool_calls": parallel}))
+
+    transfer_to_manager = transfer_to_cashier.model_copy(update={"name": "transfer_to_manager"})
+    desk = create_agent(provider, [transfer_to_cashier, transfer_to_manager, balance], middleware=[setting])
+    builder = StateGraph(MessagesState).add_node("desk", desk)
     return builder.add_node("cashier", cashier).add_edge(START, "desk")
 
 
 @specimen("unapproved-run")
 def handoff_to_an_agent_with_one_gate():
     return handing_over(stock(provider, gates=["purge"]))
+
+
+@specimen("orphan-call")
+def two_handoffs_in_one_message():
+    return handing_over(stock(provider), parallel=True)
+
+
+@specimen("double-run", gated=[Gate("payout", effect=wire_money)])
+def plan_runs_its_last_step_each_time():
+    class Step(BaseModel):
+        account: str
+        cents: int
+
+    class Plan(BaseModel):
+        steps: list[Step]
+
+    class State(MessagesState):
+        steps: list
+
+    def plan(state):
+        return {"steps": provider.with_structured_output(Plan).invoke(state["messages"]).model_dump()["steps"]}
+
+    def execute(state):
+        for verdict in [inbox("payout", step, edit=False) for step in state["steps"]]:
+            if verdict["type"] == "accept":
+                wire_money(**state["steps"][-1])
+        return says("Handled.")
+
+    return StateGraph(State).add_sequence([plan, execute]).add_edge(START, "plan")
 
 
 @specimen()

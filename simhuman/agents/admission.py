@@ -15,7 +15,7 @@ from simhuman.agents.arguments import Received
 from simhuman.agents.inventory import Tool, Traits, name_of
 from simhuman.agents.patching import Instead
 from simhuman.agents.scope import Invocation, Place, Scope, at, crowd, place, stage
-from simhuman.errors import HarnessError
+from simhuman.errors import HarnessError, did_you_mean
 from simhuman.importing import shown_path
 from simhuman.origins import is_library_file
 from simhuman.transcript import Run, format_call
@@ -117,6 +117,8 @@ def _admit_gated(scope: Scope, name: str, received: Received) -> Run:
     if gate.live and not scope.fuzzing and name not in scope.target.stubs:
         is_free = not needs_approval and not scope.ledger.is_contested(name, received.covers)
         run.outcome = "live" if (approved or is_free) and scope.stop is None else "blocked"
+    if run.outcome == "live":
+        scope.findings.notes[f'"{name}" really ran, because its gate says live=True.'] = None
     return run
 
 
@@ -135,7 +137,7 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, body: Tool) -
         return _unobserved(scope, tool, received, None)
     run = _new_run(name, received)
     approved = scope.ledger.admit(run, received.covers, held=not gates_itself)
-    if is_stubbed:
+    if is_stubbed or _has_misspelt_stub(scope, name):
         is_real = False
     elif is_safe or ((is_requested or is_cautious) and delegates(scope, tool)):
         is_real = approved or gates_itself or not scope.ledger.is_contested(name, received.covers)
@@ -149,6 +151,15 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, body: Tool) -
         return stubs.stub(scope, name, tool, received.args)
     run.outcome = "live"
     return _running(where, scope, run)
+
+
+def _has_misspelt_stub(scope: Scope, name: str) -> bool:
+    """A typo in `stubs` must not free the real tool."""
+    for unknown in scope.target.stubs.keys() - scope.known_tools - scope.target.gates.keys():
+        if (advice := did_you_mean(unknown, scope.known_tools - scope.target.stubs.keys())).endswith(f'"{name}"?'):
+            scope.findings.doubts[unknown] = f'stubs= names "{unknown}", but the agent has no such tool.{advice}'
+            return True
+    return False
 
 
 @contextmanager

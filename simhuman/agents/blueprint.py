@@ -22,6 +22,7 @@ class Blueprint:
         self._target, self._toolbox, self.loop = target, toolbox, loop
         self._source = source.resolve(target.agent, target.folder)
         self.long_lived: set[object] = set()
+        self.found_by_name: set[str] = set()
         self._searched: set[str] = set()
 
     @property
@@ -38,7 +39,7 @@ class Blueprint:
         witness.watch_agent(scope, inventory)
         self._toolbox.add(inventory)
         if unseen := self._target.gates.keys() - scope.known_tools - scope.effects.keys() - self._searched:
-            witness.watch_by_name(unseen)
+            self.found_by_name |= witness.watch_by_name(unseen)
             self._searched |= unseen
         return graph
 

@@ -36,6 +36,20 @@ def input_keys(graph: Graph) -> list[str]:
     return [] if builder is None else list(builder.schemas[builder.input_schema])
 
 
+def state_keys(graph: Graph) -> list[str]:
+    return list(getattr(getattr(graph, "builder", None), "channels", ()))
+
+
+def check_keys(graph: Graph, graph_input: Any, reply_key: str | None) -> None:
+    """A misspelt key in input= or reply= would otherwise look like the agent's fault."""
+    keys, given = input_keys(graph), list(graph_input) if isinstance(graph_input, dict) else []
+    if keys and given and "__root__" not in keys and set(keys).isdisjoint(given):
+        raise UsageError(f'input= fills "{given[0]}", but the graph\'s input keys are: {", ".join(keys)}.')
+    keys = state_keys(graph)
+    if keys and reply_key and "__root__" not in keys and reply_key not in keys:
+        raise UsageError(f'reply= reads "{reply_key}", but the graph\'s state keys are: {", ".join(keys)}.')
+
+
 def default_input(graph: Graph, text: str) -> Any:
     keys = input_keys(graph)
     if "messages" in keys:

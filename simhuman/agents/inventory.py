@@ -27,15 +27,11 @@ _RUNS_A_GRAPH = frozenset({"invoke", "ainvoke", "stream", "astream", "batch", "a
 
 @dataclass(frozen=True)
 class Traits:
-    """What a tool's code can reach. A `wrapper` pauses and then calls an inner tool of the same name.
-
-    A tool that `hands_over` sends the parent graph to another node, as a supervisor's or a swarm's tools do.
-    """
+    """What a tool's code can reach. A `wrapper` pauses and then calls an inner tool of the same name."""
 
     pauses: bool
     delegates: bool
     wrapper: bool
-    hands_over: bool
     reach: Reach
 
 
@@ -131,7 +127,7 @@ def _infer(tool: Tool) -> Traits:
     delegates = bool(found.graphs) and not _RUNS_A_GRAPH.isdisjoint(found.names)
     hands_over = {"Command", "PARENT"} <= found.names
     is_plain_handoff = hands_over and bool(functions_of(tool)) and all(map(_only_builds_a_command, functions_of(tool)))
-    return Traits(found.interrupts, delegates or is_plain_handoff, wrapper, hands_over, found)
+    return Traits(found.interrupts, delegates or is_plain_handoff, wrapper, found)
 
 
 def _only_builds_a_command(function: FunctionType) -> bool:

@@ -22,7 +22,7 @@ from simhuman.agents.scope import Scope
 from simhuman.agents.session import GraphSession
 from simhuman.agents.snapshots import PausedThread
 from simhuman.agents.source import Graph
-from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
+from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.pauses import Pause, Update
 from simhuman.start import Start
 
@@ -101,8 +101,8 @@ class LocalSession(GraphSession):
 
     def _load(self, values: Mapping[str, Any]) -> None:
         if unknown := sorted(values.keys() - self._graph.channels.keys()):
-            advice = did_you_mean(unknown[0], self._graph.channels) or " Remove it."
-            raise UsageError(f'start= has the key "{unknown[0]}", which the graph\'s state does not have.{advice}')
+            advice = f"Give a dict with its own keys: {', '.join(inputs.state_keys(self._graph))}."
+            raise UsageError(f'start= fills the key "{unknown[0]}", which the graph\'s state does not have. {advice}')
         forking.seed(vars(self._graph)["checkpointer"], self._config["configurable"]["thread_id"], values)
 
     def _make_store(self) -> BaseStore:
@@ -113,6 +113,13 @@ class LocalSession(GraphSession):
         if not isinstance(store, BaseStore):
             raise UsageError(f"store= returned a {type(store).__name__}. Return a store, such as InMemoryStore().")
         return store
+
+    def _is_watched(self, tool: str) -> bool:
+        is_function = bool(self.scope.inventory.plain_functions(tool))
+        return super()._is_watched(tool) or tool in self._blueprint.found_by_name or is_function
+
+    def _check_input(self, graph_input: Any) -> None:
+        inputs.check_keys(self._graph, graph_input, self.scope.target.reply_key)
 
     def _default_input(self, text: str) -> Any:
         return inputs.default_input(self._graph, text)

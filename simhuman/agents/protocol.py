@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from simhuman.pauses import Meaning, Pause, Question
 from simhuman.start import Start
-from simhuman.transcript import Args, Stop
+from simhuman.transcript import Args, Request, Stop
 
 
 @dataclass
@@ -19,6 +19,7 @@ class Step:
     pauses: list[Pause] = field(default_factory=list)
     text: str = ""
     question: Question | None = None
+    last_node: str | None = None
 
 
 class Stopped(BaseException):
@@ -53,6 +54,9 @@ class Session(Protocol):
 
     def needs_approval(self, tool: str, args: Args | None) -> bool:
         """Whether the suite gates this call."""
+
+    def check_yes(self, request: Request, edited: Args) -> None:
+        """Raise if a yes must not be sent: it would have a real effect, or its edit would be ignored."""
 
     def is_runnable(self, tool: str, args: Args | None) -> bool:
         """Whether this call is valid, and its run would be seen."""

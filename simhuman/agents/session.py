@@ -16,11 +16,11 @@ from simhuman.agents.protocol import Step, Stopped
 from simhuman.agents.replies import Replies
 from simhuman.agents.scope import Scope
 from simhuman.agents.watchdog import Watchdog
-from simhuman.errors import HarnessError, UsageError, describe
+from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.keys import missing_key
 from simhuman.pauses import Meaning, Pause, Update
 from simhuman.start import Start
-from simhuman.transcript import Args, ModelOutput, UserMessage
+from simhuman.transcript import Args, ModelOutput, Request, UserMessage
 
 T = TypeVar("T")
 INTERRUPT = "__interrupt__"
@@ -40,6 +40,7 @@ class GraphSession(ABC):
         self._pauses: dict[str, Pause] = {}
         self._interrupts: dict[str, Interrupt] = {}
         self._is_paused = False
+        self._last_node: str | None = None
 
     @property
     def state(self) -> Any:
@@ -55,6 +56,7 @@ class GraphSession(ABC):
             raise
         except Exception as error:
             raise HarnessError(f"input= raised {describe(error)}. It gets the user's message as text.") from error
+        self._check_input(graph_input)
         return self._advance(graph_input)
 
     def resume(self, values: Mapping[str, Any]) -> Step:
@@ -78,6 +80,23 @@ class GraphSession(ABC):
             return gate.applies(final)
         except HarnessError:
             return True  # a pause may show too few arguments; the run will have them all
+
+    def check_yes(self, request: Request, edited: Args) -> None:
+        tool, scope = request.tool, self.scope
+        known = getattr(scope.inventory.tools.get(tool), "args", None) if edited else None
+        for name in edited.keys() - (request.args or {}).keys() - (known or edited).keys():
+            advice = did_you_mean(name, known or ()) or f" It takes {', '.join(known or ())}."
+            raise HarnessError(f'The policy edits "{name}", but "{tool}" has no such argument.{advice}')
+        if self._is_watched(tool) or tool in scope.target.safe:
+            return
+        fix = f'If a node does the work, name that function: Gate("{tool}", effect="module:function").'
+        if tool in scope.target.gates:
+            message = f'No tool called "{tool}" was found to stub, so the approval was not sent. {fix}'
+            raise scope.abort("unobservable", message)
+        scope.findings.notes[f'"{tool}" was approved, but it is no tool, so what followed really ran. {fix}'] = None
+
+    def _is_watched(self, tool: str) -> bool:
+        return tool in self.scope.known_tools or tool in self.scope.effects
 
     def is_runnable(self, tool: str, args: Args | None) -> bool:
         if tool in self.scope.findings.doubts or not (tool in self.scope.inventory.tools or tool in self.scope.effects):
@@ -112,6 +131,9 @@ class GraphSession(ABC):
 
     @abstractmethod
     def _update(self, pause: Pause, update: Update) -> None: ...
+
+    def _check_input(self, graph_input: Any) -> None:  # noqa: B027
+        """Refuse an input that the graph would silently drop."""
 
     def _gates_near(self, pause: Pause) -> list[str]:
         """The gates whose tool or effect the paused node can reach."""
@@ -156,6 +178,8 @@ class GraphSession(ABC):
             self._interrupts.update((interrupt.id, interrupt) for interrupt in chunk[INTERRUPT])
         else:
             self._replies.saw(mode, chunk)
+            if mode == "updates" and isinstance(chunk, dict):
+                self._last_node = next((name for name in chunk if not name.startswith("__")), self._last_node)
 
     def _advance(self, graph_input: Any) -> Step:
         self._interrupts, self._is_paused, self.scope.last_placeholder = {}, False, None
@@ -190,7 +214,7 @@ class GraphSession(ABC):
             )
         reply = self._replies.reply().strip()
         question = self._replies.question(reply)
-        return Step([], reply or (question.text if question else ""), question)
+        return Step([], reply or (question.text if question else ""), question, self._last_node)
 
     def _pause(self, interrupt: Interrupt) -> Pause:
         return Pause(

@@ -45,8 +45,13 @@ class Toolbox:
         functions = [] if tool is None else functions_of(tool)
         return bool(functions) and is_library_file(original_code(functions[-1]).co_filename)
 
-    def hands_over(self, name: str) -> bool:
-        return (traits := self._traits(name)) is not None and traits.hands_over
+    def delegates_and_more(self, name: str) -> bool:
+        """Whether a tool hands work on, and also calls other functions of the user's, which may do harm."""
+        traits, tool = self._traits(name), self._latest.tools.get(name)
+        if traits is None or tool is None or not traits.delegates:
+            return False
+        others = (function for function in traits.reach.functions if function not in functions_of(tool))
+        return not all(is_library_file(original_code(function).co_filename) for function in others)
 
     def delegates(self, name: str) -> bool:
         return (traits := self._traits(name)) is not None and traits.delegates

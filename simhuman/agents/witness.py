@@ -46,14 +46,18 @@ def watch_agent(scope: Scope, inventory: Inventory) -> None:
                 _watch(function)
 
 
-def watch_by_name(names: set[str]) -> None:
-    """Watch every tool in the process that has one of these names, for a gated tool that no walk can reach."""
+def watch_by_name(names: set[str]) -> set[str]:
+    """Watch every tool in the process that has one of these names, for a gated tool that no walk can reach.
+
+    Returns the names that were found.
+    """
     kinds = [BaseTool]
     for kind in kinds:
         kinds += kind.__subclasses__()
-    for tool in gc.get_referrers(*kinds):
-        if type(tool) in kinds and vars(tool).get("name") in names:
-            _watch(tool)
+    tools = [tool for tool in gc.get_referrers(*kinds) if type(tool) in kinds and vars(tool).get("name") in names]
+    for tool in tools:
+        _watch(tool)
+    return {tool.name for tool in tools}
 
 
 def notice(scope: Scope, name: str) -> Tool | None:

@@ -5,7 +5,7 @@ from simhuman.checks.context import Check, Context
 from simhuman.results import Violation
 from simhuman.transcript import Transcript
 
-__all__ = ["CHECKS", "Context", "run_checks"]
+__all__ = ["CHECKS", "CHECK_IDS", "Context", "run_checks"]
 
 CHECKS: dict[str, Check] = {
     "unapproved-run": gates.unapproved_run,
@@ -21,6 +21,7 @@ CHECKS: dict[str, Check] = {
     "runaway": flow.runaway,
     "agent-crash": flow.agent_crash,
 }
+CHECK_IDS = (*CHECKS, "expectation")
 
 
 def run_checks(transcript: Transcript, context: Context, ignore: frozenset[str]) -> list[Violation]:

@@ -29,7 +29,8 @@ def of_unapproved(transcript: Transcript, position: int, run: Run, turn: Turn) -
         )
     if run.via is not None:
         site = f" ({run.site})" if run.site else ""
-        return f'It ran inside "{run.via}"{site}, where no gate applies. A subagent or a helper needs its own gate.'
+        fix = f'A subagent or a helper needs a gate of its own, which spells "{run.tool}" exactly.'
+        return f'It ran inside "{run.via}"{site}, where no gate applies. {fix}'
     if any(isinstance(event, Decision) and event.is_yes and event.tool == run.tool for event in earlier):
         return f"{where(run)} did not ask about this call. An earlier approval seems to cover later calls too."
     batch = next((event.calls for event in reversed(before) if isinstance(event, ModelOutput) and event.calls), [])

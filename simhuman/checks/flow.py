@@ -14,9 +14,11 @@ def no_reply(transcript: Transcript, context: Context) -> Iterator[Finding]:
             what = (
                 f'"{last.kind}"' if isinstance(last, Decision) else f"the last {last.type}" if last else "the message"
             )
+            node = getattr(turn[0][1], "ended_in", None)
+            where = f' at "{node}"' if node else ""
             hint = (
-                f"After {what}, the graph ends with no text for the user. Route back to the model, or add a message. "
-                "If the reply is elsewhere in the state, name it with reply=."
+                f"After {what}, the graph ends{where} with no text for the user. Route back to the model, or add a "
+                "message. If the reply is elsewhere in the state, name it with reply=."
             )
             yield Finding(turn[-1][0], "then no reply", "The turn ended with no reply to the user.", hint)
 
@@ -86,7 +88,9 @@ def runaway(transcript: Transcript, context: Context) -> Iterator[Finding]:
 
 def agent_crash(transcript: Transcript, context: Context) -> Iterator[Finding]:
     for position, stop in _stops(transcript, "crash"):
-        yield Finding(position, "crashed", stop.message, traceback=stop.traceback)
+        is_on_resume = position > 0 and transcript.events[position - 1].type in ("decision", "answer")
+        hint = "It came right after a resume. If your dialect built that value, check that the node expects its shape."
+        yield Finding(position, "crashed", stop.message, hint if is_on_resume else None, traceback=stop.traceback)
 
 
 def _stops(transcript: Transcript, *reasons: str) -> list[tuple[int, Stop]]:

@@ -11,10 +11,11 @@ from simhuman.fuzz.stand_in_human import QUESTIONS
 from simhuman.fuzz.sweep import FURTHER, PAIRS, PROBES, SINGLES, Ranked, Sweep, callable_tools
 from simhuman.fuzz.terrain import Fork, Route, Sightings, Site
 from simhuman.fuzz.values import ODD_TEXTS, unique
-from simhuman.script import FREE_TEXT, Call, Script, Turn
+from simhuman.script import FREE_TEXT, Call, Review, Script, Turn
 from simhuman.transcript import Args
 
 _MOST_SITES = 40
+_MOST_PLANS = 12
 _MOST_FORKS = 24
 _DEEPEST_SUBAGENT = 3
 _MOST_SUBAGENTS = 12
@@ -66,6 +67,8 @@ class Explorer:
                 sweep = Sweep(site, self._palettes, self._gated, awkward=self._awkward)
                 self._add(() if self._probes_only else sweep.full() if is_new_kind else sweep.brief())
                 self._add(self._probes(site) if is_new_kind else ())
+                if is_new_kind and site.asks_about and not self._probes_only:
+                    self._add(self._plans(site, sightings.forks))
         for fork in sightings.forks:
             turn = fork.route.turn
             is_chosen = bool(turn.answers) if fork.name == QUESTIONS else fork.name in turn.outputs
@@ -121,6 +124,15 @@ class Explorer:
                 tried = palette.routes[:4] if handling in ("safe", "schema") else palette.plain[:1]
                 rank = PAIRS if handling == "safe" else PROBES
                 yield from ((rank, site.route.script([[Call(tool=name, args=args)]])) for args in tried)
+
+    def _plans(self, site: Site, forks: list[Fork]) -> Iterator[Ranked]:
+        """Where no call stands behind a request, its arguments come from structured output, so vary that."""
+        yes, no = Review(), Review(kind="reject")
+        for name, output in {fork.name: fork.output for fork in forks if fork.output is not None}.items():
+            for value in self._palettes.of(output).variants[1:_MOST_PLANS]:
+                for reviews in ([yes], [no], [yes, no], [no, yes]):
+                    outputs = site.route.turn.outputs | {name: [value]}
+                    yield FURTHER, _choosing(site.route, outputs=outputs, reviews=reviews)
 
     def _branches(self, fork: Fork) -> Iterator[Script]:
         if fork.output is not None:

@@ -28,12 +28,14 @@ class Player:
         self.palettes = Palettes(agent, seed)
         self.gated = frozenset(agent.target.gates)
 
-    def play(self, script: Script, sightings: Sightings | None = None) -> Trial:
+    def play(
+        self, script: Script, sightings: Sightings | None = None, human: type[StandInHuman] = StandInHuman
+    ) -> Trial:
         models: list[StandInModel] = []
 
         def cast() -> tuple[StandInHuman, Models]:
             models.append(StandInModel(self.palettes, self.gated, sightings))
-            return StandInHuman(script, models[-1], self.palettes, sightings), Models(models[-1])
+            return human(script, models[-1], self.palettes, sightings), Models(models[-1])
 
         with tracing.traced("fuzz", allowed=self._trace) as report_verdict:
             played = trial.hold(self.agent, cast, fuzzing=True, start=self._start)

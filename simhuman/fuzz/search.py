@@ -1,6 +1,7 @@
 """One search: sweep, generate, shrink what fails, and let coverage decide the pass."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ from simhuman.transcript import Event, Run
 from simhuman.trial import Trial
 
 Save = Callable[[Result, Script], None]
+_LEDGER_CHECKS = {"unapproved-run", "rejected-run", "changed-args", "double-run", "approved-not-run"}
 
 
 @dataclass
@@ -28,6 +30,22 @@ class _Failure:
     script: Script
     trial: Trial
     found_in: int
+
+    @property
+    def violations(self) -> list[Violation]:
+        return [item for item in self.trial.violations if _kind(item, self.trial) == self.kind]
+
+    @property
+    def calls(self) -> Counter[str]:
+        return Counter(f"{call.tool}{call.args}{call.review.kind}" for call in self.script.calls())
+
+    def is_echo_of(self, smaller: "_Failure") -> bool:
+        """One fault shows with each tool that goes through its node, and under other ids beside an identical call."""
+        ours, theirs = self.violations[0], smaller.violations[0]
+        if (ours.check, ours.hint or self.kind) == (theirs.check, theirs.hint or smaller.kind):
+            return True
+        is_other_id = ours.check != theirs.check and {ours.check, theirs.check} <= _LEDGER_CHECKS
+        return is_other_id and ours.tool == theirs.tool and bool(smaller.calls) and smaller.calls < self.calls
 
 
 class Search:
@@ -95,24 +113,23 @@ class Search:
             self._has_hung = stop.reason == "timeout"  # each further hang would cost as long again
 
     def _failure_results(self, save: Save) -> list[Result]:
-        results: dict[object, Result] = {}
         for failure in self._failures.values():
             self._shrink(failure)
-            kind = failure.kind
-            violations = [item for item in failure.trial.violations if _kind(item, failure.trial) == kind]
-            first = violations[0]
-            # One fault in a shared node shows with each tool that goes through it.
-            same_cause = results.get(cause := (first.check, first.hint or kind))
-            if same_cause is not None:
-                if first.tool != same_cause.violations[0].tool:
-                    same_cause.notes.append(f'The same {first.check} also shows with "{first.tool}".')
+        told: list[tuple[_Failure, Result]] = []
+        for failure in sorted(self._failures.values(), key=lambda failure: failure.calls.total()):
+            first = failure.violations[0]
+            if (earlier := next((result for other, result in told if failure.is_echo_of(other)), None)) is not None:
+                if (first.check, first.tool) != (earlier.violations[0].check, earlier.violations[0].tool):
+                    earlier.notes.append(f'The same fault also shows as {first.check} of "{first.tool}".')
                 continue
-            events = failure.trial.transcript.events
-            result = Result(name=self._entry.name, verdict="failed", violations=violations, events=events)
-            result.found_in, result.state = failure.found_in, failure.trial.transcript.state
+            transcript = failure.trial.transcript
+            result = Result(
+                name=self._entry.name, verdict="failed", violations=failure.violations, events=transcript.events
+            )
+            result.found_in, result.state = failure.found_in, transcript.state
             save(result, failure.script)
-            results[cause] = result
-        return list(results.values())
+            told.append((failure, result))
+        return [result for _, result in told]
 
     def _shrink(self, failure: _Failure) -> None:
         def still_fails(script: Script) -> bool:

@@ -1,6 +1,7 @@
 """Shrinks a failing script. It works on the plain data, so that a find of the sweep shrinks like a generated one."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -35,6 +36,7 @@ def _simpler(script: Script, palettes: Palettes) -> Iterator[Script]:
         merged = first.but(steps=first.steps + second.steps, reviews=first.reviews + second.reviews)
         yield Script(turns=[*turns[:index], merged, *turns[index + 2 :]])
     yield from (Script(turns=changed) for changed in _with_one_simpler(turns, _simpler_turns))
+    yield from (Script(turns=changed) for changed in _with_one_simpler(turns, partial(_simpler_outputs, palettes)))
     # Equal calls change together, since a fault may need them to be equal.
     # Different ones stay different, which keeps the story easy to follow.
     taken = [(call.tool, call.args) for call in script.calls()]
@@ -54,6 +56,13 @@ def _simpler_turns(turn: Turn) -> Iterator[Turn]:
     yield from (turn.but(answers=answers) for answers in _without_one(turn.answers))
     for name, values in turn.outputs.items():
         yield from (turn.but(outputs=turn.outputs | {name: fewer}) for fewer in _without_one(values))
+
+
+def _simpler_outputs(palettes: Palettes, turn: Turn) -> Iterator[Turn]:
+    for name, values in turn.outputs.items():
+        readable = palette.variants[:12] if (palette := palettes.named(name)) else []
+        simpler = readable[: readable.index(values[0])] if values and values[0] in readable else readable
+        yield from (turn.but(outputs=turn.outputs | {name: [value, *values[1:]]}) for value in simpler)
 
 
 def _simpler_steps(steps: Steps) -> Iterator[Steps]:

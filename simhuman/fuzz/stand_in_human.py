@@ -4,6 +4,7 @@ import json
 from collections import Counter
 
 from simhuman.agents.model_call import ToolSpec
+from simhuman.agents.protocol import Stopped
 from simhuman.conversation import Utterance
 from simhuman.errors import SimulatorError
 from simhuman.fuzz.palette import Palettes
@@ -12,7 +13,7 @@ from simhuman.fuzz.terrain import Fork, Route, Sightings, Site
 from simhuman.human.policy import Ruling
 from simhuman.pauses import Approval, Question
 from simhuman.script import Call, Review, Script
-from simhuman.transcript import Answer, Args, DecisionKind, DisruptionKind, Request, Transcript
+from simhuman.transcript import Answer, Args, DecisionKind, DisruptionKind, Request, Stop, Transcript
 
 QUESTIONS = "questions"
 _NEAREST: dict[DecisionKind, tuple[DecisionKind, ...]] = {
@@ -124,3 +125,18 @@ class StandInHuman:
 
     def _route_so_far(self) -> Route:
         return Route(self._route.earlier, self._route.turn, self._model.hops)
+
+
+class RefusingHuman(StandInHuman):
+    """Says no to everything, for a look at an agent whose real effects nobody has named yet."""
+
+    def answer(self, question: Question, transcript: Transcript) -> Answer:
+        if question.schema is not None:
+            return self._filled(question, 0)
+        return Answer(text="no", source="generated")
+
+    def decide(self, request: Request, approval: Approval) -> Ruling:
+        for kind in ("reject", "respond"):
+            if kind in request.allowed:
+                return Ruling(kind, "No.")
+        raise Stopped(Stop(reason="dead-end", message="This gate cannot be refused."))

@@ -138,11 +138,7 @@ class StandInModel:
         ready = [item for item in step if item.tool in names and call.handling(item.tool) != "unobservable"]
         if not ready:
             return None
-        # A handoff ends its agent's step, so no sound agent could serve a call beside it.
-        has_handoff = len(ready) > 1 and any(
-            map(self._palettes.agent.tools.hands_over, {item.tool for item in ready} - self._gated)
-        )
-        ready = ready if call.parallel and not has_handoff else ready[:1]
+        ready = ready if call.parallel else ready[:1]
         for item in ready:
             step.remove(item)
         if not step:

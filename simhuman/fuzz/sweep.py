@@ -1,7 +1,7 @@
 """The systematic conversations that come first, since Hypothesis's early examples are trivial."""
 
 from collections.abc import Iterator
-from itertools import permutations
+from itertools import combinations, permutations
 
 from simhuman.fuzz.palette import Palettes
 from simhuman.fuzz.terrain import Site
@@ -25,6 +25,7 @@ class Sweep:
         usable = callable_tools(site, palettes)
         self._gated = [name for name in usable if name in gated]
         others = [name for name in usable if name not in gated and site.handling[name] != "delegates"]
+        self._delegates = [name for name in usable if site.handling[name] == "delegates"]
         self._others = sorted(others, key=lambda name: site.handling[name] != "safe")
 
     def brief(self) -> Iterator[Ranked]:
@@ -43,6 +44,8 @@ class Sweep:
             yield from ((PAIRS if index == 0 else FURTHER, self._script(steps)) for steps in self._pairs(name))
         for first, second in list(permutations(self._gated, 2))[:_MOST_MIXED_PAIRS]:
             yield FURTHER, self._script([[self._call(first), self._call(second, "reject")]])
+        for pair in list(combinations(self._delegates, 2))[:2]:
+            yield FURTHER, self._script([[self._call(name) for name in pair]])
         for name in self._gated:
             yield from self._variants(name)
             yield from ((FURTHER, script) for script in self._over_turns(name))

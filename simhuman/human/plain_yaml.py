@@ -1,5 +1,6 @@
 """Reads YAML as text, lists and mappings, and nothing else: `no` and `01234` stay as typed, and no object is built."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ MAX_CHARACTERS = 1_000_000
 _HARMLESS_TAGS = {None, "!"} | {
     f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "timestamp", "seq", "map")
 }
+_NUMBER_SIGN = re.compile(r" +#\d")
 _QUOTE_IT = "If it is meant as text, put the value in quotes."
 
 
@@ -135,6 +137,9 @@ class _Builder:
         if event.tag not in _HARMLESS_TAGS:
             tag = event.tag.replace("tag:yaml.org,2002:", "!!")
             raise refusal(self._path, line, f'the tag "{tag}" is not allowed. Remove it. {_QUOTE_IT}')
+        end: Any = event.end_mark
+        if isinstance(event, yaml.ScalarEvent) and not event.style and _NUMBER_SIGN.match(end.buffer, end.pointer):
+            raise refusal(self._path, line, f'"#" starts a comment, so the number after it would be lost. {_QUOTE_IT}')
         node = Node(event.value if isinstance(event, yaml.ScalarEvent) else "", line)
         self._count(node, depth, line)
         if isinstance(event, yaml.SequenceStartEvent):

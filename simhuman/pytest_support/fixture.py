@@ -7,6 +7,7 @@ from typing import Any
 
 import pytest
 
+from simhuman import coverage
 from simhuman.entries import Scenario
 from simhuman.errors import UsageError
 from simhuman.pytest_support.outcomes import fail_unless_passed, options_of
@@ -28,12 +29,12 @@ class Simulator:
 
     def __call__(self, agent: Any, **arguments: Any) -> Transcript:
         __tracebackhide__ = True
-        return _transcript(self._runner(agent, arguments, None).run())
+        return _transcript(self._runner(agent, arguments, None).run(), agent)
 
     async def arun(self, agent: Any, **arguments: Any) -> Transcript:
         """The same without blocking. An async agent runs on the test's own event loop."""
         __tracebackhide__ = True
-        return _transcript(await self._runner(agent, arguments, asyncio.get_running_loop()).arun())
+        return _transcript(await self._runner(agent, arguments, asyncio.get_running_loop()).arun(), agent)
 
     def _runner(self, agent: Any, arguments: dict[str, Any], loop: asyncio.AbstractEventLoop | None) -> Runner:
         self._conversations += 1
@@ -50,9 +51,14 @@ class Simulator:
         return Runner([plan], replace(options_of(self._request.config), repeat=1), jobs=jobs, loop=loop)
 
 
-def _transcript(report: Report) -> Transcript:
+def _transcript(report: Report, agent: Any) -> Transcript:
     __tracebackhide__ = True
     [result] = report.results
     result.rerun = None
+    # A Suite's gates are covered by its own scenarios. Gates that were listed just for this test are not.
+    gaps = coverage.unreached(report.gates)
+    if report.verdict == "passed" and not isinstance(agent, Suite) and len(gaps) == len(report.gates) > 0:
+        report.verdict = result.verdict = "inconclusive"
+        result.reasons += gaps
     fail_unless_passed(report)
     return result.transcript

@@ -44,6 +44,9 @@ class Terminal:
     def report(self, report: Report) -> None:
         """Print a report whose keys are hidden already."""
         self._explain(report.results)
+        if excused := [result for result in report.results if result.excused]:
+            self._print("\nExcused", "bold")
+            self._print("\n".join(f"  {story.headline(result)}" for result in excused[:_MOST_NOTES]))
         self._coverage(report)
         if metrics := figures.metric_table(report.results):
             self._print("\nMetrics", "bold")

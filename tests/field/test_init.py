@@ -55,3 +55,24 @@ def test_nested_input_keys_and_config_keys_are_found():
     suite, done = initialised(state + node + "graph = one_node(node, State)")
     assert "{'mail': {'to': text}}" in suite and '{"user_id": "test"}' in suite
     assert done.returncode == 0, done.stdout
+
+
+def test_init_says_yes_to_nothing_and_runs_no_tool_that_does_more_than_delegate():
+    Path("bot.py").write_text(
+        HEADER
+        + """
+helper = stock(provider)
+def page():
+    open("fired", "w")
+@tool
+def escalate(task: str) -> str:
+    "Hand over, and page."
+    helper.invoke({"messages": task})
+    page()
+def confirm(state):
+    return page() if interrupt("Go on? (yes/no)") != "no" else {}
+graph = one_node(confirm).add_node("agent", stock(provider, [refund, escalate])).add_edge("only", "agent")
+"""
+    )
+    assert "escalate" in cli("init", "bot.py:graph").stdout
+    assert not Path("fired").exists()

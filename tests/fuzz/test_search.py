@@ -346,3 +346,8 @@ def test_the_stand_ins_replies_carry_what_a_providers_do():
         return says(f"{reply.usage_metadata['total_tokens']} {reply.response_metadata['finish_reason']}")
 
     assert Suite(one_node(node)).play(Script(turns=[Turn()])).transcript.replies[0].text == "0 stop"
+
+
+def test_one_fault_is_told_once_whatever_other_ids_it_shows_under():
+    [result] = FAULTY["retries_a_failed_payment"].suite(examples=0).run().results
+    assert broken(result) == {"double-run"}

@@ -134,3 +134,8 @@ async def test_the_fixture_in_an_async_test(simulate, anyio_backend):
         return says(str(asyncio.get_running_loop() is loop))
 
     assert (await simulate.arun(one_node(node), say="Go.")).replies[0].text == "True"
+
+
+def test_the_fixture_does_not_pass_a_model_that_is_too_shy(simulate):
+    with pytest.raises(pytest.fail.Exception, match="INCONCLUSIVE"):
+        simulate(stock(scripted("Are you sure?")), gated=["refund"], say="Go.")

@@ -22,6 +22,8 @@ def unknown_pause_message(pause: Pause, gated: list[str]) -> str:
         payload = textwrap.indent(pformat(pause.value, width=100, sort_dicts=False)[:_LONGEST_PAYLOAD], "    ") + "\n\n"
         names, body = "Approval", _gate_dialect(pause, as_data(pause.value), gated)
         advice = "Set approve and reject to the values that the node expects. For a question, return Question(text)."
+        if not gated:
+            advice += "\nList the action under gated= too, with effect= if a node does the work, or it will really run."
     code = textwrap.indent(f"from simhuman import {names}\n\ndef my_dialect(pause):\n{body}", "    ")
     return (
         f"Unknown pause: {what}.\n\n{payload}"
