@@ -12,7 +12,7 @@ from simhuman.agents.scope import CANCELLED, Place, Scope, at
 from simhuman.transcript import Stop
 
 T = TypeVar("T")
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.25
 _EVENTS_PER_STEP = 4  # a loop inside one node takes no steps, but it does add events
 
 
