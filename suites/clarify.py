@@ -4,6 +4,12 @@ from agents.travel import build_agent
 
 from simhuman import Fuzz, Policy, Scenario, Suite, approve, edit, expect, reject, respond
 
+
+def flight_is_full(request):
+    """A rule may be a function. The middleware of early LangChain 1 releases has no respond."""
+    return (respond if "respond" in request.allowed else reject)("That flight is full.")
+
+
 suite = Suite(
     build_agent,
     gated=["book_flight", "cancel_booking"],
@@ -39,7 +45,7 @@ suite = Suite(
             "passes on the reviewer's own answer",
             persona=["../personas/terse.yaml", "../personas/cooperative.yaml"],
             say=["I need a flight."],
-            policy=Policy({"book_flight": respond("That flight is full.")}),
+            policy=Policy({"book_flight": flight_is_full}),
             expect=[expect.not_ran("book_flight"), expect.reply_contains("full")],
         ),
         Scenario(

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from typing import Annotated, Literal
 
 import pytest
@@ -405,6 +406,9 @@ def async_and_streaming():
 
 @specimen(safe=["clarify"])
 def must_end_with_a_structured_response():
+    if version("langchain").startswith("1.0."):
+        pytest.skip("That release really ends a turn in silence after a reject, once an earlier turn has a response.")
+
     class Summary(BaseModel):
         text: str
 

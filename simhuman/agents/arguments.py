@@ -45,7 +45,7 @@ class Received:
         self._tool = tool
         self._model = _model(tool or owner)
         if isinstance(tool, BaseTool):
-            declared = _declared(tool)
+            declared = parameters(tool)
             self._raw = dict(zip(declared, unnamed, strict=False)) | named
             if len(declared) == 1 and declared[0] not in self._raw and not tool.args_schema:
                 # A single-input tool's function may call its parameter anything.
@@ -135,7 +135,7 @@ def coerce(tool: Tool | None, args: Args) -> Args | None:
         return args
     if (model := _model(tool)) is None:
         return None if isinstance(tool.args_schema, dict) and schemas.problem(args, tool.args_schema) else args
-    declared = _declared(tool)
+    declared = parameters(tool)
     if set(declared) != set(model.model_fields):
         model = tool.tool_call_schema  # type: ignore[assignment]
     try:
@@ -156,8 +156,10 @@ def _model(tool: Tool | None) -> type[BaseModel] | None:
     return schema if isinstance(schema, type) and issubclass(schema, BaseModel) else None
 
 
-def _declared(tool: BaseTool) -> list[str]:
-    """The parameters that a model fills in, which leaves out the injected ones."""
+def parameters(tool: Tool | None) -> list[str]:
+    """The parameters that a model fills in, which leaves out the injected ones. A plain function declares none."""
+    if not isinstance(tool, BaseTool):
+        return []
     model = tool.tool_call_schema if _model(tool) else None
     return list(model.model_fields if isinstance(model, type) and issubclass(model, BaseModel) else _properties(tool))
 
@@ -179,8 +181,8 @@ def _settled_fields(value: BaseModel) -> set[str]:
 def _defaults(tool: Tool | None) -> Args:
     """What a tool uses for the arguments that a call leaves out."""
     signatures = [inspect.signature(layer, follow_wrapped=False) for layer in functions_of(tool)] if tool else []
-    parameters = (item for signature in signatures for item in signature.parameters.values())
-    defaults = {item.name: item.default for item in parameters if item.default is not inspect.Parameter.empty}
+    declared = (item for signature in signatures for item in signature.parameters.values())
+    defaults = {item.name: item.default for item in declared if item.default is not inspect.Parameter.empty}
     if (model := _model(tool)) is not None:
         optional = {name: field for name, field in model.model_fields.items() if not field.is_required()}
         for name, field in optional.items():

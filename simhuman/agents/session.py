@@ -10,7 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Interrupt
 
 from simhuman.agents import background, crashes, dialects
-from simhuman.agents.arguments import coerce
+from simhuman.agents.arguments import coerce, parameters
 from simhuman.agents.dialects.breakpoints import pending_calls
 from simhuman.agents.protocol import Step, Stopped
 from simhuman.agents.replies import Replies
@@ -83,9 +83,9 @@ class GraphSession(ABC):
 
     def check_yes(self, request: Request, edited: Args) -> None:
         tool, scope = request.tool, self.scope
-        known = getattr(scope.inventory.tools.get(tool), "args", None) if edited else None
-        for name in edited.keys() - (request.args or {}).keys() - (known or edited).keys():
-            advice = did_you_mean(name, known or ()) or f" It takes {', '.join(known or ())}."
+        known = parameters(scope.inventory.tools.get(tool)) if edited else []
+        for name in edited.keys() - (request.args or {}).keys() - set(known or edited):
+            advice = did_you_mean(name, known) or f" It takes {', '.join(known)}."
             raise HarnessError(f'The policy edits "{name}", but "{tool}" has no such argument.{advice}')
         if self._is_watched(tool) or tool in scope.target.safe:
             return

@@ -48,12 +48,13 @@ class Player:
 
 
 def _excuse_refusals(played: Trial, model: StandInModel) -> None:
-    if model.refused:
-        played.findings.notes["The agent refused some approved calls that clashed with a parallel one."] = None
-        refused = [(call.tool, call.args) for call in model.refused]
-        requests = {request.id for request in played.transcript.requests if (request.tool, request.args) in refused}
-        for decision in played.transcript.decisions:
-            decision.owed = decision.owed and decision.request_id not in requests
+    refused = [(call.tool, call.args) for call in model.refused]
+    requests = {request.id for request in played.transcript.requests if (request.tool, request.args) in refused}
+    requests.difference_update(run.request_id for run in played.transcript.runs)
+    for decision in played.transcript.decisions:
+        if decision.owed and decision.request_id in requests:
+            decision.owed = False
+            played.findings.notes["The agent refused some approved calls that clashed with a parallel one."] = None
 
 
 def _excuse(stop: Stop, played: Trial, model: StandInModel) -> str | None:

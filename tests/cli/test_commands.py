@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from kit import ROOT, cli
+from kit import ROOT, cli, needs_respond
 
 HEADER = "from kit import *\nfrom simhuman import *\n"
 
@@ -15,6 +15,7 @@ def suite_file(agent, scenarios='Scenario("pays", say="Go.")', options='gated=["
     return name
 
 
+@needs_respond
 def test_the_shipped_example_passes_and_shows_every_kind_of_move():
     done = cli("run", ROOT / "suites" / "clarify.py", "--json", "out/report.json")
     report = json.loads(Path("out/report.json").read_text())
@@ -31,8 +32,10 @@ def test_the_shipped_example_passes_and_shows_every_kind_of_move():
     assert "offline persona" in done.stdout
 
 
-def test_the_breakpoint_example_passes():
-    assert cli("run", ROOT / "suites" / "gates.py").returncode == 0
+def test_every_shipped_suite_passes():
+    done = cli("run", ROOT / "suites")
+    assert done.returncode == 0
+    assert "clashed" not in done.stdout
 
 
 def test_the_cautious_agent_is_inconclusive_and_fuzz_finds_out_why():
