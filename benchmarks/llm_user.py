@@ -25,7 +25,9 @@ def measure():
         model = server.model()
         scenario = Scenario("chat", persona=Persona(name="Ana", goal="Ask about orders."), turns=TURNS)
         suite = Suite(graph, scenarios=[scenario], user_model=model)
-        ours, theirs = side_by_side(lambda: suite.run(repeat=CONVERSATIONS), lambda: _openevals(graph, model))
+        ours, theirs = side_by_side(
+            lambda: suite.run(repeat=CONVERSATIONS), lambda: _openevals(graph, model), rounds=15
+        )
         server.requests.clear()
         report = suite.run(repeat=CONVERSATIONS)
     turns = sum(event.type == "user" for result in report.results for event in result.events)
