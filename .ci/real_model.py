@@ -16,7 +16,7 @@ SUITE = Path(__file__).resolve().parent.parent / "suites" / "clarify.py"
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(("OPENAI_", "SIMHUMAN_"))}
 START_SECONDS = 600  # the first start downloads the server and the model
 RUN_SECONDS = 300
-MOST_TOKENS = 120  # it rambles
+MOST_TOKENS = 80  # it rambles
 
 
 @contextmanager
