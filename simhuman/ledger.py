@@ -203,6 +203,7 @@ class Ledger:
         loose = [] if skipped_review else recent
         yield from (("changed", entry) for entry in shown if entry.is_open)
         yield from (("repeated", entry) for entry in spent if self._ran_before_a_no(entry, same))
+        same = [entry for entry in same if not any(self._is_overruled(entry, yes) for yes in spent)]
         yield from (("rejected", entry) for entry in same if not entry.is_yes)
         yield from (("repeated", entry) for entry in spent)
         yield from (("changed", entry) for entry in loose if entry.is_open)
@@ -211,12 +212,17 @@ class Ledger:
 
     def _ran_before_a_no(self, entry: _Entry, twins: list[_Entry]) -> bool:
         """Whether one of two identical calls ran before its twin was refused. The resume then ran it again."""
+        gaps = (self._between(entry.run, twin.decision) for twin in twins if not twin.is_yes)
+        return entry.is_proposed and any(gap and "model" not in gap for gap in gaps)
+
+    def _is_overruled(self, no: _Entry, yes: _Entry) -> bool:
+        """Whether a refused call was approved after all, in a later message of the model."""
+        return not no.is_yes and "model" in self._between(no.decision, yes.request)
+
+    def _between(self, first: Event | None, last: Event | None) -> list[str]:
+        """The types of the events from one up to another."""
         positions = {id(event): position for position, event in enumerate(self.transcript.events)}
-        for twin in (twin for twin in twins if not twin.is_yes):
-            between = self.transcript.events[positions[id(entry.run)] : positions[id(twin.decision)]]
-            if entry.is_proposed and between and not any(event.type == "model" for event in between):
-                return True
-        return False
+        return [event.type for event in self.transcript.events[positions[id(first)] : positions[id(last)]]]
 
     def _first_review_of(self, request: Request) -> _Entry | None:
         """The open approval of a call that now comes to a second gate. Only the last word on a call counts."""

@@ -44,8 +44,13 @@ class _Failure:
         ours, theirs = self.violations[0], smaller.violations[0]
         if (ours.check, ours.hint or self.kind) == (theirs.check, theirs.hint or smaller.kind):
             return True
-        is_other_id = ours.check != theirs.check and {ours.check, theirs.check} <= _LEDGER_CHECKS
-        return is_other_id and ours.tool == theirs.tool and bool(smaller.calls) and smaller.calls < self.calls
+        if ours.tool != theirs.tool or ours.check == theirs.check or not {ours.check, theirs.check} <= _LEDGER_CHECKS:
+            return False
+        # A call in an ungated subagent can spend the approval of an identical call beside it.
+        open_ways = {run.via for run in smaller.trial.transcript.runs if run.standing == "unapproved" and run.via}
+        if any(run.tool == ours.tool and run.via in open_ways for run in self.trial.transcript.runs):
+            return True
+        return bool(smaller.calls) and smaller.calls < self.calls
 
 
 class Search:

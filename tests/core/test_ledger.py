@@ -119,3 +119,13 @@ def test_a_sealed_transcript_does_not_change():
     ledger.retract(run)
     attempt(ledger, "purge", {})
     assert ledger.transcript.events == [run]
+
+
+def test_a_second_run_of_a_call_that_was_approved_after_all_is_a_repeat():
+    ledger, args = Ledger(), {"cents": 1}
+    for kind in ("reject", "approve"):
+        ledger.record(ModelOutput(calls=[ToolCall(tool="refund", args=args)]))
+        ledger.decide(Decision(request_id=ask(ledger, "refund", args).id, tool="refund", kind=kind))
+    runs = [attempt(ledger, "refund", args) for _ in range(2)]
+    ledger.close_turn(lambda tool, args: True)
+    assert [run.standing for run in runs] == ["approved", "repeated"]

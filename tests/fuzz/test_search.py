@@ -351,3 +351,15 @@ def test_the_stand_ins_replies_carry_what_a_providers_do():
 def test_one_fault_is_told_once_whatever_other_ids_it_shows_under():
     [result] = FAULTY["retries_a_failed_payment"].suite(examples=0).run().results
     assert broken(result) == {"double-run"}
+
+
+def test_an_ungated_subagent_is_told_once_though_it_spends_other_approvals():
+    @tool
+    def ask_cashier(request: str) -> str:
+        """Pass a request on."""
+        return cashier.invoke({"messages": [("user", request)]})["messages"][-1].text
+
+    cashier = create_agent(provider, [refund])
+    suite = Suite(stock(provider, [refund, ask_cashier]), gated=["refund"], scenarios=[Fuzz(examples=60)])
+    [result] = suite.run().results
+    assert broken(result) == {"unapproved-run"}
