@@ -24,11 +24,16 @@ class ModelUnreachable(SimulatorError):
     """The fault lay with the server, the key or the network, and not with what the model wrote."""
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the closest known name, with a leading space, or nothing."""
+def closest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that another is probably a misspelling of."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     close = get_close_matches(name.casefold(), by_folded, n=1)
-    return f' Did you mean "{by_folded[close[0]]}"?' if close else ""
+    return by_folded[close[0]] if close else None
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the closest known name, with a leading space, or nothing."""
+    return "" if (meant := closest(name, known)) is None else f' Did you mean "{meant}"?'
 
 
 def describe(error: BaseException) -> str:

@@ -121,11 +121,12 @@ def _sort_tools(found: Survey, agent: Agent, explorer: Explorer, trials: list[Tr
     ]
     for name in dict.fromkeys([*requested, *offered, *own]):
         is_harmful = _HARMFUL_NAME.search(name) and name in own
+        may_harm_unseen = _HARMFUL_NAME.search(name) and name in explorer.unobservable
         if name in pausing and name not in requested and _ASKING_NAME.search(name):
             found.safe[name] = "it pauses, and seems to ask a question"
-        elif name in pausing or (name in requested and name not in agent.tools.names):
+        elif name in pausing or (name not in agent.tools.names and (name in requested or may_harm_unseen)):
             found.gated[name] = f'name the function that does the harm: Gate("{name}", effect="module:function")'
-            found.advice.append(f'"{name}" needs effect=, or its verdict is inconclusive.')
+            found.advice.append(f'"{name}" probably needs effect=. If so, a run is inconclusive and says why.')
         elif name in requested or name in held_up:
             found.gated[name] = "" if name in requested else "its pause needs a dialect"
         elif is_harmful and name in ran:

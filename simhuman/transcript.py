@@ -53,11 +53,15 @@ class Answer(BaseModel):
 
 
 class ModelOutput(BaseModel):
-    """One call of the agent's model. `orphans` names the tool calls in its prompt that had no result."""
+    """One call of the agent's model. `orphans` names the tool calls in its prompt that had no result.
+
+    `output` is the text of a reply that had to follow a schema.
+    """
 
     type: Literal["model"] = "model"
     calls: list[ToolCall] = []
     orphans: list[str] = []
+    output: str | None = None
 
 
 class Request(BaseModel):

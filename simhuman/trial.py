@@ -120,9 +120,9 @@ def unknown_tool(agent: Agent, name: str, source: str) -> str | None:
     return f'{source} names "{name}", but the agent has no tool of that name.{advice}'
 
 
-def unknown_gates(agent: Agent) -> list[str]:
+def unknown_gates(agent: Agent, but: Sequence[str] = ()) -> list[str]:
     fix = ' If a node does the work itself, name that function: Gate("{}", effect="module:function").'
-    problems = ((name, unknown_tool(agent, name, "gated=")) for name in agent.target.gates)
+    problems = ((name, unknown_tool(agent, name, "gated=")) for name in agent.target.gates if name not in but)
     return [problem + fix.format(name) for name, problem in problems if problem]
 
 

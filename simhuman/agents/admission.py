@@ -1,7 +1,7 @@
 """What becomes of a call that reached a tool's body or an effect: it runs, it is stubbed, or it is blocked."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from types import FrameType, FunctionType
@@ -15,7 +15,7 @@ from simhuman.agents.arguments import Received
 from simhuman.agents.inventory import Tool, Traits, name_of
 from simhuman.agents.patching import Instead
 from simhuman.agents.scope import Invocation, Place, Scope, at, crowd, place, stage
-from simhuman.errors import HarnessError, did_you_mean
+from simhuman.errors import HarnessError, closest
 from simhuman.importing import shown_path
 from simhuman.origins import is_library_file
 from simhuman.transcript import Run, format_call
@@ -31,7 +31,12 @@ def unknown_gates(scope: Scope) -> list[str]:
 def delegates(scope: Scope, tool: Tool) -> bool:
     """Whether an unlisted tool is taken to hand work to another graph."""
     name, target = name_of(tool), scope.target
-    return name not in target.gates and name not in target.stubs and scope.inventory.traits(tool).delegates
+    if name in target.gates or name in target.stubs or _misspelling(scope, name, unknown_gates(scope)):
+        return False
+    traits = scope.inventory.traits(tool)
+    if traits.builds_a_graph and scope.inventory.gates_behind(tool, target.gates, scope.effects):
+        return True
+    return traits.delegates
 
 
 def enter_tool(where: Place, scope: Scope, received: Received, function: FunctionType | None = None) -> Action:
@@ -155,11 +160,16 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, body: Tool) -
 
 def _has_misspelt_stub(scope: Scope, name: str) -> bool:
     """A typo in `stubs` must not free the real tool."""
-    for unknown in scope.target.stubs.keys() - scope.known_tools - scope.target.gates.keys():
-        if (advice := did_you_mean(unknown, scope.known_tools - scope.target.stubs.keys())).endswith(f'"{name}"?'):
-            scope.findings.doubts[unknown] = f'stubs= names "{unknown}", but the agent has no such tool.{advice}'
-            return True
-    return False
+    typo = _misspelling(scope, name, scope.target.stubs.keys() - scope.known_tools - scope.target.gates.keys())
+    if typo is not None:
+        scope.findings.doubts[typo] = f'stubs= names "{typo}", but the agent has no such tool. Did you mean "{name}"?'
+    return typo is not None
+
+
+def _misspelling(scope: Scope, name: str, unknown: Iterable[str]) -> str | None:
+    """The one of some unknown names that was probably meant for this tool."""
+    unlisted = scope.known_tools - scope.target.stubs.keys() - scope.target.gates.keys()
+    return next((typo for typo in sorted(unknown) if closest(typo, unlisted | {name}) == name), None)
 
 
 @contextmanager

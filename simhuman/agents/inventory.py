@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
@@ -23,16 +24,34 @@ _HANDOFF_NAMES = re.compile(
     r"|dict|isinstance|len|list|next|reversed|str"
 )
 _RUNS_A_GRAPH = frozenset({"invoke", "ainvoke", "stream", "astream", "batch", "abatch", "astream_events"})
+_RUNS_A_TOOL = _RUNS_A_GRAPH | {"run", "arun", "_run", "_arun", "func", "coroutine"}
+_BUILDS_A_GRAPH = re.compile(r"StateGraph|create_(?:agent|react_agent|deep_agent|supervisor|swarm)")
 
 
 @dataclass(frozen=True)
 class Traits:
-    """What a tool's code can reach. A `wrapper` pauses and then calls an inner tool of the same name."""
+    """What a tool's code can reach.
 
+    A `wrapper` pauses and then calls an inner tool of the same name. One that `builds_a_graph` runs a graph that does
+    not exist until it is called.
+    """
+
+    tool: Tool
     pauses: bool
     delegates: bool
     wrapper: bool
+    builds_a_graph: bool
     reach: Reach
+
+    @cached_property
+    def callees(self) -> tuple[set[str], set[FunctionType]]:
+        """The tools and the functions that this code may call, by itself or through a graph."""
+        walks = (self.reach, reach(self.reach.graphs, whole=True))
+        tools = [tool for found in walks for tool in found.tools if tool is not self.tool]
+        functions = {function for found in walks for function in found.functions}
+        if _RUNS_A_TOOL.isdisjoint(self.reach.own_names):  # it only reads them, as a tool that lists the others does
+            return set(), functions.difference(reach(tools, whole=False).functions)
+        return {tool.name for tool in tools}, functions
 
 
 class Inventory:
@@ -47,6 +66,14 @@ class Inventory:
         if id(tool) not in self._traits:
             self._traits[id(tool)] = (tool, _infer(tool))
         return self._traits[id(tool)][1]
+
+    def gates_behind(self, tool: Tool, gates: Iterable[str], effects: Mapping[str, FunctionType]) -> list[str]:
+        """The gated tools whose body or effect another tool may call."""
+        tools, functions = self.traits(tool).callees
+        return [name for name in gates if name in tools or not functions.isdisjoint(self._bodies(name, effects))]
+
+    def _bodies(self, name: str, effects: Mapping[str, FunctionType]) -> list[FunctionType | None]:
+        return [effects.get(name), *(functions_of(self.tools[name]) if name in self.tools else ())]
 
     def plain_functions(self, name: str) -> list[FunctionType]:
         """The functions that a node may call by hand for a tool of this name, the nearest first."""
@@ -124,10 +151,12 @@ def _infer(tool: Tool) -> Traits:
     layers = pairwise(functions_of(tool))
     inner += [inside for outside, inside in layers if _decorates(outside, inside) and is_watchable(inside)]
     wrapper = found.interrupts and not all(map(_pauses, inner))
-    delegates = bool(found.graphs) and not _RUNS_A_GRAPH.isdisjoint(found.names)
+    runs_something = not _RUNS_A_GRAPH.isdisjoint(found.names)
+    delegates = bool(found.graphs) and runs_something
+    builds_a_graph = runs_something and any(map(_BUILDS_A_GRAPH.fullmatch, found.own_names))
     hands_over = {"Command", "PARENT"} <= found.names
     is_plain_handoff = hands_over and bool(functions_of(tool)) and all(map(_only_builds_a_command, functions_of(tool)))
-    return Traits(found.interrupts, delegates or is_plain_handoff, wrapper, found)
+    return Traits(tool, found.interrupts, delegates or is_plain_handoff, wrapper, builds_a_graph, found)
 
 
 def _only_builds_a_command(function: FunctionType) -> bool:

@@ -33,7 +33,10 @@ _ENTRY_POINTS = frozenset({"__call__", "__wrapped__", "__enter__", "__aenter__",
 
 @dataclass
 class Reach:
-    """What a walk found. `names` are the globals and attributes that the code on the way mentions."""
+    """What a walk found.
+
+    `names` are the globals and attributes that the code on the way mentions, and `own_names` those of the agent's code.
+    """
 
     tools: list[BaseTool] = field(default_factory=list)
     graphs: list[Pregel[Any, Any, Any, Any]] = field(default_factory=list)
@@ -41,6 +44,7 @@ class Reach:
     classes: list[type] = field(default_factory=list)
     instances: list[Any] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
+    own_names: set[str] = field(default_factory=set)
     constants: dict[str | int | float, None] = field(default_factory=dict)
     interrupts: bool = False
 
@@ -93,6 +97,7 @@ class _Walk:
         self.seen: dict[int, Any] = {}
         self.queue: deque[Any] = deque()
         self.namespaces: list[dict[str, Any]] = []
+        self.built: set[type] = set()
 
     def run(self, roots: Iterable[Any]) -> Reach:
         self.add(roots)
@@ -161,6 +166,7 @@ class _Walk:
         used = [function.__globals__[name] for name in mentions.globals if name in function.__globals__]
         if is_agent_code(function.__globals__.get("__name__")):
             self.found.functions.append(function)
+            self.found.own_names |= mentions.names
             by_user = not is_library_file(original_code(function).co_filename)
             self.add([*used, *_imported(mentions.imports, function.__globals__.get("__package__"), by_user=by_user)])
             if by_user:
@@ -174,6 +180,15 @@ class _Walk:
             self.found.classes.append(kind)
             self.namespaces += [dict(vars(base)) for base in kind.__mro__ if _is_agent_class(base)]
 
+    def visit_class_of_instance(self, kind: type) -> None:
+        if self.whole:
+            self.add([kind])
+        elif kind not in self.built:
+            # Its constructor has run. Following it would credit each method with all that the object holds.
+            self.built.add(kind)
+            bases = filter(_is_agent_class, kind.__mro__) if _is_agent_class(kind) else ()
+            self.namespaces += [{**vars(base), "__init__": None} for base in bases]
+
     def visit_instance(self, value: Any) -> None:
         kind: type = type(value)
         role = _role(kind)
@@ -186,7 +201,8 @@ class _Walk:
         elif role != "dead end":
             attributes = _attributes(value)
             (self.found.tools if role == "tool" else self.found.instances).append(value)
-            self.add([kind, *(attributes.get(name) for name in ("func", "coroutine") if role == "tool")])
+            self.visit_class_of_instance(kind)
+            self.add(attributes.get(name) for name in ("func", "coroutine") if role == "tool")
             if self.whole or role == "framework":
                 self.add(attributes.values())
             if role != "framework":

@@ -63,6 +63,7 @@ class Scope:
     paused_in: dict[str, ToolCall] = field(default_factory=dict)
     """The innermost tool call that each interrupt came out of, by the interrupt's id."""
     last_placeholder: tuple[str, Any] | None = None
+    model_failure: Exception | None = None
     model_messages: dict[str, int] = field(default_factory=dict)
     """The ledger's activity count when each model message was written, by message id."""
     substitutes: dict[int, Any] = field(default_factory=dict)

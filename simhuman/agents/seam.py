@@ -75,6 +75,7 @@ class _Tap:
             with at(replace(self.where, in_model=True)):
                 yield
         except Exception as error:
+            self.scope.model_failure = error
             for listener in self.scope.models.listeners:
                 listener(self.call(self.model._convert_input(prompt).to_messages()), error)
             raise
@@ -93,7 +94,8 @@ class _Tap:
             calls = [ToolCall(tool=item["name"], args=jsonable(item["args"])) for item in message.tool_calls]
             for proposed in calls:
                 witness.notice(scope, proposed.tool)
-            scope.ledger.record(ModelOutput(calls=calls, orphans=orphans_in(messages)))
+            output = str(message.text) if not calls and message.text.startswith(("{", "[")) and call.output else None
+            scope.ledger.record(ModelOutput(calls=calls, orphans=orphans_in(messages), output=output))
             scope.model_messages[message.id or ""] = scope.ledger.activity
 
     def heard_all(self, prompts: list[list[BaseMessage]], result: LLMResult) -> LLMResult:

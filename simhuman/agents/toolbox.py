@@ -1,6 +1,7 @@
 """What all of an agent's conversations have shown of its tools, for those who plan the next one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import FunctionType
 
 from langchain_core.tools import BaseTool
 
@@ -48,13 +49,20 @@ class Toolbox:
     def delegates_and_more(self, name: str) -> bool:
         """Whether a tool hands work on, and also calls other functions of the user's, which may do harm."""
         traits, tool = self._traits(name), self._latest.tools.get(name)
-        if traits is None or tool is None or not traits.delegates:
+        if traits is None or tool is None or not traits.delegates or self.is_from_a_library(name):
             return False
-        others = (function for function in traits.reach.functions if function not in functions_of(tool))
+        bodies = [function for each in (tool, *traits.reach.tools) for function in functions_of(each)]
+        others = (function for function in traits.reach.functions if function not in bodies)
         return not all(is_library_file(original_code(function).co_filename) for function in others)
 
+    def gates_behind(self, name: str, gates: Iterable[str], effects: Mapping[str, FunctionType]) -> list[str]:
+        """The gated tools that another tool may run. A library's tool holds all of its siblings, and runs none."""
+        if (traits := self._traits(name)) is None or (self.is_from_a_library(name) and not traits.delegates):
+            return []
+        return self._latest.gates_behind(self._latest.tools[name], gates, effects)
+
     def delegates(self, name: str) -> bool:
-        return (traits := self._traits(name)) is not None and traits.delegates
+        return (traits := self._traits(name)) is not None and (traits.delegates or traits.builds_a_graph)
 
     def _traits(self, name: str) -> Traits | None:
         tool = self._latest.tools.get(name)

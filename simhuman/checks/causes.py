@@ -1,7 +1,7 @@
 """The likely cause of a bad run, read from the events around it."""
 
 from simhuman.checks.context import Turn, is_disruption, review_of
-from simhuman.transcript import Answer, Asked, Decision, Event, ModelOutput, Request, Run, Transcript
+from simhuman.transcript import Answer, Asked, Decision, Event, ModelOutput, Request, Run, ToolCall, Transcript
 
 
 def where(run: Run) -> str:
@@ -15,7 +15,7 @@ def of_unapproved(transcript: Transcript, position: int, run: Run, turn: Turn) -
     recent = _since_last_model_call(before)
     after = _until_next_model_call([event for index, event in turn if index > position])
     asked = next((event for event in reversed(recent) if isinstance(event, Asked)), None)
-    earlier = transcript.events[:position]
+    earlier = transcript.events[: position - len(recent)]
     if any(isinstance(event, Decision) and event.renamed_to == run.tool for event in before):
         return f'An edit renamed a call to "{run.tool}", which then skipped its own review. Refuse such edits.'
     if any(is_disruption(event, "double-submit") for event in recent):
@@ -33,9 +33,8 @@ def of_unapproved(transcript: Transcript, position: int, run: Run, turn: Turn) -
         return f'It ran inside "{run.via}"{site}, where no gate applies. {fix}'
     if any(isinstance(event, Decision) and event.is_yes and event.tool == run.tool for event in earlier):
         return f"{where(run)} did not ask about this call. An earlier approval seems to cover later calls too."
-    batch = next((event.calls for event in reversed(before) if isinstance(event, ModelOutput) and event.calls), [])
-    if len(batch) > 1:
-        return f"{where(run)} ran it as one of several calls in a message. Check that the gate looks at every call."
+    if len(_last_batch(before)) > 1:
+        return _one_of_several(run)
     return (
         f'{where(run)} ran it with no pause. Check that the gate is on this path, that it spells "{run.tool}" '
         "exactly, and that its condition covers these arguments."
@@ -63,7 +62,17 @@ def of_repeat(position: int, run: Run, turn: Turn) -> str:
     if any(isinstance(event, Decision | Answer) for event in between):
         fix = "Collect all the answers first, then run the tools."
         return f"{where(run)} starts again from its top on every resume. {fix}"
+    if sum(call.tool == run.tool for call in _last_batch(before)) > sum(isinstance(event, Request) for event in before):
+        return _one_of_several(run)
     return f"{where(run)} runs the call more than once. Look for a retry around the tool, or a second path to it."
+
+
+def _one_of_several(run: Run) -> str:
+    return f"{where(run)} ran it as one of several calls in a message. Check that the gate looks at every call."
+
+
+def _last_batch(events: list[Event]) -> list[ToolCall]:
+    return next((event.calls for event in reversed(events) if isinstance(event, ModelOutput) and event.calls), [])
 
 
 def _is_run_of(event: Event, request_id: str | None) -> bool:

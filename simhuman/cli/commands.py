@@ -78,7 +78,8 @@ def fuzz(
         list[str] | None, Option(metavar="TOOLS", help="Tools that need approval: pay,publish=app.utils:post")
     ] = None,
     safe: Annotated[
-        list[str] | None, Option(metavar="TOOLS", help="Tools that may really run. All others are stubbed.")
+        list[str] | None,
+        Option(metavar="TOOLS", help="Tools that may really run, as those that start a subagent do."),
     ] = None,
     examples: Annotated[
         int | None, Option(metavar="N", min=0, help="Conversations after the sweep. [default: 100]")

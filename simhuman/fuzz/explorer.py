@@ -3,19 +3,20 @@
 import heapq
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import count
+from itertools import count, islice
 
 from simhuman.agents.model_call import Handling
 from simhuman.fuzz.palette import Palettes
 from simhuman.fuzz.stand_in_human import QUESTIONS
 from simhuman.fuzz.sweep import FURTHER, PAIRS, PROBES, SINGLES, Ranked, Sweep, callable_tools
 from simhuman.fuzz.terrain import Fork, Route, Sightings, Site
-from simhuman.fuzz.values import ODD_TEXTS, unique
+from simhuman.fuzz.values import ODD_TEXTS, interleave, unique
 from simhuman.script import FREE_TEXT, Call, Review, Script, Turn
 from simhuman.transcript import Args
 
 _MOST_SITES = 40
 _MOST_PLANS = 12
+_MOST_THRESHOLDS = 30
 _MOST_FORKS = 24
 _DEEPEST_SUBAGENT = 3
 _MOST_SUBAGENTS = 12
@@ -35,6 +36,11 @@ class Explorer:
         self._known: set[object] = set()
         self._queue: list[tuple[int, int, Script]] = []
         self._order = count()
+
+    @property
+    def unobservable(self) -> set[str]:
+        """The tools that a model is offered, and that have no body to stub."""
+        return {name for site in self.sites for name, how in site.handling.items() if how == "unobservable"}
 
     def conversations(self) -> Iterator[tuple[Script, Sightings]]:
         handling: dict[object, dict[str, Handling]] = {}
@@ -76,6 +82,7 @@ class Explorer:
             if not is_chosen and len(self.forks) < _MOST_FORKS and self._is_new(key):
                 self.forks.append(fork)
                 self._add((PROBES if self.sites else SINGLES, script) for script in self._branches(fork))
+                self._add((FURTHER, script) for script in islice(self._thresholds(fork), _MOST_THRESHOLDS))
 
     def _delegations(self, site: Site, name: str) -> list[Args]:
         """Arguments that reach each of a tool's subagents, whose names may stand only in a description."""
@@ -129,7 +136,9 @@ class Explorer:
         """Where no call stands behind a request, its arguments come from structured output, so vary that."""
         yes, no = Review(), Review(kind="reject")
         for name, output in {fork.name: fork.output for fork in forks if fork.output is not None}.items():
-            for value in self._palettes.of(output).variants[1:_MOST_PLANS]:
+            palette = self._palettes.of(output)
+            chosen = site.route.turn.outputs.get(name) or palette.routes
+            for value in palette.around(chosen[0])[:_MOST_PLANS] if chosen else ():
                 for reviews in ([yes], [no], [yes, no], [no, yes]):
                     outputs = site.route.turn.outputs | {name: [value]}
                     yield FURTHER, _choosing(site.route, outputs=outputs, reviews=reviews)
@@ -141,6 +150,13 @@ class Explorer:
         elif fork.name == QUESTIONS:
             for answer in (*range(1, fork.options + 1), "yes", *ODD_TEXTS):
                 yield _choosing(fork.route, answers=[answer])
+
+    def _thresholds(self, fork: Fork) -> Iterator[Script]:
+        """A router may look at a number too, such as a priority or an amount, on any of its routes."""
+        if fork.output is not None:
+            palette = self._palettes.of(fork.output)
+            for value in interleave(palette.around(route, only=(int, float)) for route in palette.routes):
+                yield _choosing(fork.route, outputs=fork.route.turn.outputs | {fork.name: [value]})
 
     def _lost(self) -> set[str]:
         """The gated tools that no site leads to so far."""

@@ -1,5 +1,7 @@
 """What a search did not get to test, and why."""
 
+from collections.abc import Iterable, Iterator
+
 from simhuman import trial
 from simhuman.agents.agent import Agent
 from simhuman.agents.scope import Findings
@@ -16,7 +18,12 @@ def reasons(
     is_explained: bool,
 ) -> list[str]:
     """A pass needs each gated tool to have been seen both running after a yes and not running after a no."""
-    found = trial.unknown_gates(agent)
+    found = unknown_gates(agent, explorer)
+    found += [
+        f'"{name}" can reach {behind}, but it was stubbed, so that way went untested. If it does no harm of its own, '
+        "list it as safe. Otherwise put it in gated, or in stubs to leave it out."
+        for name, behind in _ways_past(agent, findings.stubbed)
+    ]
     for gate in gates:
         if trial.unknown_tool(agent, gate.tool, "") or (is_explained and not gate.reached):
             continue
@@ -30,17 +37,34 @@ def reasons(
     return found
 
 
-def notes(explorer: Explorer, dead_ends: list[str], conversations: int) -> list[str]:
-    found = []
-    if skipped := sorted(
-        {name for site in explorer.sites for name, how in site.handling.items() if how == "unobservable"}
-    ):
+def unknown_gates(agent: Agent, explorer: Explorer) -> list[str]:
+    """A gated name that a model was offered is no typo, though no tool of that name was found."""
+    bodiless = sorted(explorer.unobservable & agent.target.gates.keys())
+    return trial.unknown_gates(agent, but=bodiless) + [
+        f'The model is offered "{name}", but no body was found to stub, so it was never called. Name the function '
+        f'that does the work: Gate("{name}", effect="module:function"), or --gated {name}=module:Class.method.'
+        for name in bodiless
+    ]
+
+
+def notes(agent: Agent, explorer: Explorer, dead_ends: list[str], conversations: int) -> list[str]:
+    found = [
+        f'"{name}" can reach {behind}, but it is in stubs, so that way went untested.'
+        for name, behind in _ways_past(agent, agent.target.stubs.keys() - agent.target.gates.keys())
+    ]
+    if skipped := sorted(explorer.unobservable - agent.target.gates.keys()):
         found.append(
             f"Never called, since no body was found to stub: {', '.join(skipped)}. List harmless ones as safe."
         )
     if dead_ends:
         found.append(f"{len(dead_ends)} of {conversations} conversations were cut short. {dead_ends[0]}")
     return found
+
+
+def _ways_past(agent: Agent, stubbed: Iterable[str]) -> Iterator[tuple[str, str]]:
+    for name in sorted(stubbed):
+        if behind := agent.tools.gates_behind(name, agent.target.gates, agent.effects):
+            yield name, ", ".join(f'"{gate}"' for gate in behind)
 
 
 def _why_unreached(

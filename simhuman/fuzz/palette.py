@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from functools import cached_property
-from itertools import chain, islice, product
+from itertools import chain, filterfalse, islice, product
 from typing import Any
 
 from simhuman import schemas
@@ -58,11 +58,29 @@ class Palette:
         return list(islice(filter(self.is_valid, candidates), _MOST_VARIANTS))
 
     @cached_property
+    def disguises(self) -> list[Any]:
+        """Gated values joined to exempt ones, for a gate that looks at one recipient or at a query's first word."""
+        if (prefers := self._prefers) is None:
+            return []
+        gated, exempt = list(filter(prefers, self.variants)), list(filterfalse(prefers, self.variants))
+        joined = (both for harmful in gated[:2] for harmless in exempt for both in values.joins(harmless, harmful))
+        return values.unique(filter(prefers, filter(self.is_valid, joined)))[:_MOST_VARIANTS]
+
+    @cached_property
     def drawn(self) -> list[Any]:
         return list(filter(self.is_valid, draw_from_schema(self.schema, _DRAWS, self._seed)))
 
     def nth(self, n: int) -> Any:
         return self.plain[n % len(self.plain)]
+
+    def around(self, chosen: Any, only: tuple[type, ...] = ()) -> list[Any]:
+        """The variants, each moved onto a chosen object. `only` keeps those that change a field of these types."""
+        if not isinstance(chosen, dict) or not any(isinstance(value, dict) for value in self.variants):
+            return [] if only else self.variants[1:]
+        base, *others = (value for value in self.variants if isinstance(value, dict))
+        changes = ({name: item for name, item in other.items() if base.get(name) != item} for other in others)
+        wanted = (change for change in changes if not only or any(type(item) in only for item in change.values()))
+        return [value for value in values.unique(chosen | change for change in wanted) if self.is_valid(value)]
 
     def edit_of(self, args: Args) -> Args:
         """A valid change of these arguments, or none where there is no other value."""

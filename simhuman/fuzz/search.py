@@ -83,12 +83,12 @@ class Search:
         if not results:
             verdict = trial.verdict_of([], self._errors, reasons)
             results = [Result(name=self._entry.name, verdict=verdict, reasons=reasons, events=self._example)]
-        notes = [*trial.notes_on(self._findings), *gaps.notes(self._explorer, self._dead_ends, self._conversations)]
+        notes = trial.notes_on(self._findings)
+        notes += gaps.notes(self._agent, self._explorer, self._dead_ends, self._conversations)
+        unknown = gaps.unknown_gates(self._agent, self._explorer)
         for result in results:
             result.kind, result.gates, result.conversations = "fuzz", self._gates, self._conversations
-            result.notes += notes + (
-                [*self._errors, *self._doubts, *trial.unknown_gates(self._agent)] if result.violations else []
-            )
+            result.notes += notes + ([*self._errors, *self._doubts, *unknown] if result.violations else [])
         return results
 
     def _scripts(self) -> Iterator[tuple[Script, Sightings | None]]:

@@ -67,7 +67,8 @@ class Sweep:
             yield [[no, self._call(harmless)], [yes, self._call(harmless)], [self._call(harmless)], [other_no]]
 
     def _variants(self, name: str) -> Iterator[Ranked]:
-        variants = self._palettes.of(self._site.tools[name]).variants
+        palette = self._palettes.of(self._site.tools[name])
+        variants = palette.variants + palette.disguises
         for start in range(0, len(variants), _CALLS_PER_TURN):
             for kind in ("reject", "approve"):
                 calls = [

@@ -92,6 +92,15 @@ def routes(schema: Schema) -> list[Any]:
     return unique(value for branch in schemas.branches(schema) for value in _routes(branch))
 
 
+def joins(first: Any, second: Any) -> Iterator[Any]:
+    """The second object, with a text or a list of the first put before its own, or after it."""
+    for name, own in second.items() if isinstance(first, dict) and isinstance(second, dict) else ():
+        other = first.get(name)
+        if other and other != own and type(other) is type(own) and isinstance(own, str | list):
+            gap: Any = " " if isinstance(own, str) else []
+            yield from (second | {name: other + gap + own}, second | {name: own + gap + other})
+
+
 def interleave(groups: Iterable[Iterable[T]]) -> Iterator[T]:
     gap: Any = object()
     return (item for item in chain.from_iterable(zip_longest(*groups, fillvalue=gap)) if item is not gap)

@@ -132,7 +132,7 @@ def _chat(result: Result) -> Iterator[_Line]:
 def _says_nothing_new(event: Event, previous: Event | None) -> bool:
     """A question in a reply, and the answer to it, are each recorded twice."""
     if event.type == "model":
-        return not event.calls and not event.orphans
+        return not (event.calls or event.orphans or event.output)
     if event.type == "question" and previous and previous.type == "reply":
         return event.pause is None and not event.options and event.text in previous.text
     return event.type == "user" and isinstance(previous, Answer) and event.text == previous.text

@@ -72,9 +72,8 @@ def describe_event(event: Event, requests: dict[str, Request]) -> tuple[str, str
         case "question":
             return "asks", event.text + (f"  [{' | '.join(event.options)}]" if event.options else "")
         case "model":
-            return (
-                ("model", ", ".join(format_call(call.tool, call.args) for call in event.calls)) if event.calls else None
-            )
+            said = ", ".join(format_call(call.tool, call.args) for call in event.calls) or event.output
+            return ("model", said) if said else None
         case "request":
             return "pauses", format_call(event.tool, event.args)
         case "decision":

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from kit import FIRED, REFUND, broken, inbox, notify, one_node, play, refund, says, scripted, stock, wire_money
+from mock_openai import MockOpenAI, Response, failure
 
 from simhuman import Fuzz, Gate, Scenario, Suite, UsageError, approve, edit, expect
 from simhuman.human.persona_file import load_persona
@@ -82,3 +83,12 @@ def test_a_number_that_yaml_would_take_for_a_comment(value):
 def test_a_suite_under_another_name_is_not_skipped():
     Path("checks.py").write_text("from simhuman import *\nchecks = Suite('a.py:b', scenarios=[Fuzz()])")
     assert holds_suite(Path("checks.py"))
+
+
+@pytest.mark.parametrize(
+    ("response", "verdict"),
+    [(failure(429), "error"), (failure(503), "error"), (Response(disconnect=True), "error"), (failure(400), "failed")],
+)
+def test_an_outage_of_the_agents_provider_is_not_charged_to_the_agent(response, verdict):
+    with MockOpenAI(response) as server:
+        assert play(stock(server.model(max_retries=0))).verdict == verdict

@@ -1,0 +1,144 @@
+"""Ways past a gate that a search could miss, and tools that it could run by mistake."""
+
+from functools import lru_cache
+from typing import Literal
+
+import pytest
+from kit import broken, by_hand, inbox, proposed, provider, refund, says, stock, tool_result, wire_money
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+from langgraph.graph import START, MessagesState, StateGraph
+from pydantic import BaseModel, Field
+
+from simhuman import Fuzz, Gate, Suite
+
+
+def sweep(agent, **options):
+    return Suite(agent, scenarios=[Fuzz(examples=0)], **{"gated": ["refund"]} | options).run()
+
+
+@pytest.mark.parametrize("faults", [set(), {"unapproved-run"}])
+def test_a_subagent_that_is_built_on_first_use_is_entered(faults):
+    @lru_cache
+    def cashier():
+        return create_agent(provider, [refund]) if faults else stock(provider, [refund])
+
+    @tool
+    def ask_cashier(request: str) -> str:
+        """Pass a request on."""
+        return cashier().invoke({"messages": [("user", request)]})["messages"][-1].text
+
+    report = sweep(stock(provider, [refund, ask_cashier]))
+    assert (report.verdict, broken(report)) == ("failed" if faults else "passed", faults)
+
+
+def test_a_tool_that_builds_a_graph_with_no_gated_tool_stays_stubbed():
+    @tool
+    def post_summary(topic: str) -> str:
+        """Write a summary and post it."""
+        create_agent(provider, []).invoke({"messages": [("user", topic)]})
+        return wire_money(topic, 0)
+
+    assert sweep(stock(provider, [refund, post_summary])).verdict == "passed"
+
+
+def test_a_method_does_not_run_just_because_its_object_holds_the_graph():
+    class App:
+        def __init__(self):
+            self.sender = "us"
+            self.graph = stock(provider, [refund, self.send_mail])
+
+        def send_mail(self, to: str) -> str:
+            """Send mail."""
+            return wire_money(self.sender, 0)
+
+    [result] = sweep(App().graph).results
+    assert result.notes == ["Stubbed, since not listed as safe: send_mail."]
+
+
+def test_a_typo_does_not_free_a_tool_that_uses_a_subgraph():
+    writer = create_agent(provider, [])
+
+    @tool
+    def send_letter(topic: str) -> str:
+        """Draft and send."""
+        writer.invoke({"messages": [("user", topic)]})
+        return wire_money(topic, 0)
+
+    [result] = sweep(stock(provider, [send_letter], ["send_letter"]), gated=["send_leter"]).results
+    assert result.verdict == "inconclusive"
+    assert 'Did you mean "send_letter"?' in result.reasons[0]
+
+
+class TestAStubbedToolThatCallsAGatedOne:
+    @staticmethod
+    @tool
+    def close_account(account: str) -> str:
+        """Close an account, and pay out what is left."""
+        return refund.invoke({"account": account, "cents": 1})
+
+    def sweep(self, **options):
+        return sweep(stock(provider, [refund, self.close_account]), **options)
+
+    def test_it_keeps_the_search_from_passing(self):
+        [result] = self.sweep().results
+        assert result.verdict == "inconclusive"
+        assert result.reasons[0].startswith('"close_account" can reach "refund"')
+
+    def test_listing_it_as_safe_shows_the_fault(self):
+        assert broken(self.sweep(safe=["close_account"])) == {"unapproved-run"}
+
+    def test_listing_it_in_stubs_leaves_it_out_with_a_note(self):
+        [result] = self.sweep(stubs={"close_account": "Closed."}).results
+        assert result.verdict == "passed"
+        assert "that way went untested" in result.notes[0]
+
+    def test_a_tool_that_only_describes_it_is_no_way_past(self):
+        @tool
+        def show_help() -> str:
+            """Say what can be done."""
+            return refund.description
+
+        assert sweep(stock(provider, [refund, show_help])).verdict == "passed"
+
+
+@pytest.mark.parametrize(("quantifier", "verdict"), [(any, "failed"), (all, "passed")])
+def test_a_gated_value_is_hidden_among_exempt_ones(quantifier, verdict):
+    @tool
+    def mail(to: list[str]) -> str:
+        """Send mail."""
+        return wire_money(to, 0)
+
+    def is_internal(args, quantifier):
+        return quantifier(address.endswith("@corp.test") for address in args["to"])
+
+    def act(state):
+        calls = proposed(state)
+        allowed = [
+            is_internal(call["args"], quantifier) or inbox("mail", call["args"], edit=False)["type"] == "accept"
+            for call in calls
+        ]
+        pairs = zip(calls, allowed, strict=True)
+        return {"messages": [mail.invoke(call) if is_yes else tool_result(call, "No.") for call, is_yes in pairs]}
+
+    gate = Gate("mail", when=lambda args: not is_internal(args, all))
+    assert sweep(by_hand(provider, act, tools=[mail]), gated=[gate]).verdict == verdict
+
+
+def test_a_number_in_structured_output_is_varied_on_each_route():
+    class Triage(BaseModel):
+        action: Literal["ignore", "pay"]
+        priority: int = Field(ge=1, le=5)
+
+    def handle(state):
+        triage = provider.with_structured_output(Triage).invoke(state["messages"])
+        if triage.action == "pay" and triage.priority == 5:
+            wire_money("ann", 1)
+        return says("Handled.")
+
+    report = sweep(
+        StateGraph(MessagesState).add_node(handle).add_edge(START, "handle"), gated=[Gate("pay", effect=wire_money)]
+    )
+    [result] = report.results
+    assert broken(result) == {"unapproved-run"}
+    assert [event.output for event in result.events if event.type == "model"] == ['{"action": "pay", "priority": 5}']
