@@ -134,7 +134,8 @@ class Search:
             result.found_in, result.state = failure.found_in, transcript.state
             save(result, failure.script)
             told.append((failure, result))
-        return [result for _, result in told]
+        # A broken gate matters most, so it is told first.
+        return sorted((result for _, result in told), key=lambda item: item.violations[0].check not in _LEDGER_CHECKS)
 
     def _shrink(self, failure: _Failure) -> None:
         def still_fails(script: Script) -> bool:

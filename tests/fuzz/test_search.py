@@ -62,7 +62,7 @@ def test_the_same_seed_gives_the_same_report_and_another_seed_another():
 
 def test_distinct_faults_are_reported_separately():
     report = search(stock(provider, gates=["purge", "balance"]), gated=["refund", "purge"], safe=["balance"])
-    assert sorted(tuple(broken(result)) for result in report.results) == [("needless-gate",), ("unapproved-run",)]
+    assert [broken(result) for result in report.results] == [{"unapproved-run"}, {"needless-gate"}]
     assert len({result.case for result in report.results}) == 2
 
 
