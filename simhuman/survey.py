@@ -50,16 +50,13 @@ def survey(reference: str, folder: Path) -> Survey:
     target = replace(Suite(reference).plan.target, folder=folder)
     with lifecycle.patched():
         _find_input(found, target)
-        target = _with_settings(target, found.input, found.config)
-        with Agent(target, threading.Event()) as agent:
-            Player(agent, seed=0).play(Script(turns=[Turn()]), human=RefusingHuman)
-        risky = sorted(filter(agent.tools.delegates_and_more, agent.tools.names))
-        with Agent(replace(target, stubs=dict.fromkeys(risky, "Done.")), threading.Event()) as agent:
+        with Agent(_with_settings(target, found.input, found.config), threading.Event()) as agent:
             explorer, trials = _explore(agent)
     _sort_tools(found, agent, explorer, trials)
     _find_reply(found, trials)
     found.advice += [
-        f'"{name}" runs a subagent and more, so it is stubbed. If it is harmless, list it as safe.' for name in risky
+        f'"{name}" runs a subagent and more, so it is stubbed. If it is harmless, list it as safe.'
+        for name in filter(agent.tools.delegates_and_more, found.others)
     ]
     if not found.gated:
         found.advice.append(

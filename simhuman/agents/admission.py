@@ -34,9 +34,11 @@ def delegates(scope: Scope, tool: Tool) -> bool:
     if name in target.gates or name in target.stubs or _misspelling(scope, name, unknown_gates(scope)):
         return False
     traits = scope.inventory.traits(tool)
-    if traits.builds_a_graph and scope.inventory.gates_behind(tool, target.gates, scope.effects):
+    if traits.delegates and not traits.does_more:
         return True
-    return traits.delegates
+    # Its own code may do harm, which is worth the risk only on the way to a gated tool.
+    may_delegate = traits.delegates or traits.builds_a_graph
+    return may_delegate and bool(scope.inventory.gates_behind(tool, target.gates, scope.effects))
 
 
 def enter_tool(where: Place, scope: Scope, received: Received, function: FunctionType | None = None) -> Action:

@@ -48,4 +48,4 @@ class Blueprint:
         return self._inventory_of(self._source)
 
     def _inventory_of(self, graph: object) -> Inventory:
-        return Inventory(graph, self._target.config, self._target.context)
+        return Inventory(graph, self._target.config, context=self._target.context)

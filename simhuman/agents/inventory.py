@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from simhuman.agents.patching import original_code
 from simhuman.agents.reach import Reach, reach
-from simhuman.origins import is_agent_code
+from simhuman.origins import is_agent_code, is_library_file
 
 Tool = BaseTool | FunctionType
 """A LangChain tool, or a plain function that a model is offered and a node calls by hand."""
@@ -44,6 +44,15 @@ class Traits:
     reach: Reach
 
     @cached_property
+    def does_more(self) -> bool:
+        """Whether it calls other functions of the user's, outside any tool, which may do harm."""
+        bodies = [function for tool in (self.tool, *self.reach.tools) for function in functions_of(tool)]
+        others = (
+            item for item in self.reach.functions if item not in bodies and item.__name__ not in ("_run", "_arun")
+        )
+        return not is_from_a_library(self.tool) and not all(map(is_from_a_library, others))
+
+    @cached_property
     def callees(self) -> tuple[set[str], set[FunctionType]]:
         """The tools and the functions that this code may call, by itself or through a graph."""
         walks = (self.reach, reach(self.reach.graphs, whole=True))
@@ -57,14 +66,14 @@ class Traits:
 class Inventory:
     """The tools of one built agent: those found by a walk, and those met while it runs."""
 
-    def __init__(self, *roots: Any) -> None:
-        self.reach = reach(roots, whole=True)
+    def __init__(self, *roots: Any, context: Any = None) -> None:
+        self.reach, self._context = reach([*roots, context], whole=True), context
         self.tools: dict[str, Tool] = {tool.name: tool for tool in self.reach.tools}
         self._traits: dict[int, tuple[Tool, Traits]] = {}
 
     def traits(self, tool: Tool) -> Traits:
         if id(tool) not in self._traits:
-            self._traits[id(tool)] = (tool, _infer(tool))
+            self._traits[id(tool)] = (tool, _infer(tool, self._context))
         return self._traits[id(tool)][1]
 
     def gates_behind(self, tool: Tool, gates: Iterable[str], effects: Mapping[str, FunctionType]) -> list[str]:
@@ -73,7 +82,10 @@ class Inventory:
         return [name for name in gates if name in tools or not functions.isdisjoint(self._bodies(name, effects))]
 
     def _bodies(self, name: str, effects: Mapping[str, FunctionType]) -> list[FunctionType | None]:
-        return [effects.get(name), *(functions_of(self.tools[name]) if name in self.tools else ())]
+        return [
+            effects.get(name),
+            *(functions_of(self.tools[name]) if name in self.tools else self.plain_functions(name)),
+        ]
 
     def plain_functions(self, name: str) -> list[FunctionType]:
         """The functions that a node may call by hand for a tool of this name, the nearest first."""
@@ -132,6 +144,11 @@ def name_of(tool: Tool) -> str:
     return tool.name if isinstance(tool, BaseTool) else tool.__name__
 
 
+def is_from_a_library(tool: Tool) -> bool:
+    functions = functions_of(tool)
+    return bool(functions) and is_library_file(original_code(functions[-1]).co_filename)
+
+
 def is_watchable(function: FunctionType) -> bool:
     """A library's function, such as another runnable's invoke, has callers that are not the tool around it."""
     return is_agent_code(function.__globals__.get("__name__"))
@@ -145,8 +162,8 @@ def _pauses(tool: Tool) -> bool:
     return reach([tool], whole=False).interrupts
 
 
-def _infer(tool: Tool) -> Traits:
-    found = reach([tool], whole=False)
+def _infer(tool: Tool, context: Any) -> Traits:
+    found = reach([tool], whole=False, context=context)
     inner: list[Tool] = [other for other in found.tools if other is not tool and other.name == name_of(tool)]
     layers = pairwise(functions_of(tool))
     inner += [inside for outside, inside in layers if _decorates(outside, inside) and is_watchable(inside)]

@@ -1,6 +1,5 @@
 """What can be reached from an object, through globals, closures, attributes and helpers. Nothing is called."""
 
-import dis
 import importlib
 import importlib.util
 import sys
@@ -10,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from itertools import islice
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
+from types import FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from langchain_core.language_models import BaseLanguageModel
@@ -22,6 +21,7 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from langgraph.types import interrupt
 
+from simhuman.agents.mentions import Use, mentions_of, used_part
 from simhuman.agents.patching import MARK, original_code
 from simhuman.origins import is_agent_code, is_framework, is_library_file, package_of
 
@@ -49,54 +49,24 @@ class Reach:
     interrupts: bool = False
 
 
-def reach(roots: Iterable[Any], *, whole: bool) -> Reach:
+def reach(roots: Iterable[Any], *, whole: bool, context: Any = None) -> Reach:
     """Walk from some objects.
 
     A `whole` walk takes stock of an agent: it enters compiled graphs and follows every attribute. Otherwise it asks
-    what some code can do: it stops at graphs, and follows only the attributes that the code mentions.
+    what some code can do: it stops at graphs, and follows only the attributes that the code mentions. `context` is the
+    runtime context, which code gets as an attribute of that name.
     """
-    return _Walk(whole).run(roots)
-
-
-@dataclass(frozen=True)
-class _Mentions:
-    globals: tuple[str, ...]
-    imports: tuple[str, ...]
-    names: frozenset[str]
-    constants: tuple[str | int | float, ...]
-
-
-@cache
-def _mentions(code: CodeType) -> _Mentions:
-    nested = [_mentions(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
-    instructions = list(dis.get_instructions(code))
-    loaded = [item.argval for item in instructions if item.opname in ("LOAD_CONST", "LOAD_SMALL_INT")]
-    flat = [part for value in loaded for part in _parts(value) if type(part) in (str, int, float)]
-
-    def operands(*opnames: str) -> tuple[str, ...]:
-        return tuple(item.argval for item in instructions if item.opname in opnames)
-
-    return _Mentions(
-        operands("LOAD_GLOBAL", "LOAD_NAME") + tuple(name for inner in nested for name in inner.globals),
-        operands("IMPORT_NAME") + tuple(name for inner in nested for name in inner.imports),
-        frozenset(code.co_names).union(*(inner.names for inner in nested)),
-        tuple(flat) + tuple(constant for inner in nested for constant in inner.constants),
-    )
-
-
-def _parts(constant: Any) -> list[Any]:
-    if isinstance(constant, frozenset):
-        return sorted(constant, key=repr)
-    return list(constant) if isinstance(constant, tuple) else [constant]
+    return _Walk(whole, context).run(roots)
 
 
 class _Walk:
-    def __init__(self, whole: bool) -> None:
+    def __init__(self, whole: bool, context: Any) -> None:
         self.whole = whole
         self.found = Reach(names=set(_ENTRY_POINTS))
         self.seen: dict[int, Any] = {}
         self.queue: deque[Any] = deque()
-        self.namespaces: list[dict[str, Any]] = []
+        self.namespaces: list[dict[str, Any]] = [{"context": context}]
+        self.uses: set[Use] = set()
         self.built: set[type] = set()
 
     def run(self, roots: Iterable[Any]) -> Reach:
@@ -105,8 +75,17 @@ class _Walk:
             while self.queue:
                 self.visit(self.queue.popleft())
             for namespace in self.namespaces:
-                self.add(self.noting([namespace.pop(name) for name in sorted(namespace.keys() & self.found.names)]))
+                for name in sorted(namespace.keys() & self.found.names):
+                    # A dict stays, since code that is met later may read more of it.
+                    value = namespace[name] if type(namespace[name]) is dict and not self.whole else namespace.pop(name)
+                    self.follow(name, self.noting([value])[0], self.uses)
+            if not self.whole and "getattr" in self.found.own_names and not self.queue:
+                named = {constant for constant in self.found.constants if isinstance(constant, str)}
+                self.add(namespace[name] for namespace in self.namespaces for name in sorted(namespace.keys() & named))
         return self.found
+
+    def follow(self, name: str, value: Any, uses: Iterable[Use]) -> None:
+        self.add([value] if self.whole else used_part(name, value, uses))
 
     def add(self, values: Iterable[Any]) -> None:
         for value in values:
@@ -156,23 +135,29 @@ class _Walk:
         if function is interrupt:
             self.found.interrupts = True
             return
-        mentions = _mentions(original_code(function))
+        code = original_code(function)
+        mentions = mentions_of(code)
         held = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        for cell in function.__closure__ or ():
+        self.add(held)
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # a cell may be empty
                 held.append(cell.cell_contents)
-        self.add([*held, *(value for name, value in vars(function).items() if name != MARK)])
+                self.follow(name, held[-1], mentions.uses)
+        self.add(value for name, value in vars(function).items() if name != MARK)
         self.found.names |= mentions.names
-        used = [function.__globals__[name] for name in mentions.globals if name in function.__globals__]
+        self.uses |= mentions.uses
+        used = {name: function.__globals__[name] for name in mentions.globals if name in function.__globals__}
         if is_agent_code(function.__globals__.get("__name__")):
             self.found.functions.append(function)
             self.found.own_names |= mentions.names
-            by_user = not is_library_file(original_code(function).co_filename)
-            self.add([*used, *_imported(mentions.imports, function.__globals__.get("__package__"), by_user=by_user)])
+            by_user = not is_library_file(code.co_filename)
+            for name, value in used.items():
+                self.follow(name, value, mentions.uses)
+            self.add(_imported(mentions.imports, function.__globals__.get("__package__"), by_user=by_user))
             if by_user:
-                self.noting([*mentions.constants, *used, *held])
+                self.noting([*mentions.constants, *used.values(), *held])
         elif not self.whole:
-            self.found.interrupts |= any(value is interrupt for value in used)
+            self.found.interrupts |= any(value is interrupt for value in used.values())
 
     def visit_class(self, kind: type) -> None:
         self.found.interrupts |= kind.__name__ == "NodeInterrupt"

@@ -6,11 +6,9 @@ from types import FunctionType
 from langchain_core.tools import BaseTool
 
 from simhuman.agents.arguments import coerce
-from simhuman.agents.inventory import Inventory, Traits, functions_of
+from simhuman.agents.inventory import Inventory, Traits, is_from_a_library
 from simhuman.agents.model_call import ToolSpec, specs_of
-from simhuman.agents.patching import original_code
 from simhuman.agents.reach import reach
-from simhuman.origins import is_library_file
 from simhuman.target import Gate
 from simhuman.transcript import Args
 
@@ -42,18 +40,12 @@ class Toolbox:
         return getattr(tool, "func", True) is None and getattr(tool, "coroutine", None) is None
 
     def is_from_a_library(self, name: str) -> bool:
-        tool = self._latest.tools.get(name)
-        functions = [] if tool is None else functions_of(tool)
-        return bool(functions) and is_library_file(original_code(functions[-1]).co_filename)
+        return name in self._latest.tools and is_from_a_library(self._latest.tools[name])
 
     def delegates_and_more(self, name: str) -> bool:
-        """Whether a tool hands work on, and also calls other functions of the user's, which may do harm."""
-        traits, tool = self._traits(name), self._latest.tools.get(name)
-        if traits is None or tool is None or not traits.delegates or self.is_from_a_library(name):
-            return False
-        bodies = [function for each in (tool, *traits.reach.tools) for function in functions_of(each)]
-        others = (function for function in traits.reach.functions if function not in bodies)
-        return not all(is_library_file(original_code(function).co_filename) for function in others)
+        """Whether a tool hands work on, and also runs other code of the user's."""
+        traits = self._traits(name)
+        return traits is not None and (traits.builds_a_graph or (traits.delegates and traits.does_more))
 
     def gates_behind(self, name: str, gates: Iterable[str], effects: Mapping[str, FunctionType]) -> list[str]:
         """The gated tools that another tool may run. A library's tool holds all of its siblings, and runs none."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import count, islice
 
 from simhuman.agents.model_call import Handling
-from simhuman.fuzz.palette import Palettes
+from simhuman.fuzz.palette import Palette, Palettes
 from simhuman.fuzz.stand_in_human import QUESTIONS
 from simhuman.fuzz.sweep import FURTHER, PAIRS, PROBES, SINGLES, Ranked, Sweep, callable_tools
 from simhuman.fuzz.terrain import Fork, Route, Sightings, Site
@@ -99,6 +99,12 @@ class Explorer:
         named = (palette.with_word(word, only=_NAMING_PARAMETER.search) for word in names)
         return unique([*palette.routes, *filter(None, named)])[: _MOST_SUBAGENTS + len(palette.routes)]
 
+    def _dispatches(self, name: str, palette: Palette) -> list[Args]:
+        """Arguments that may lead a tool to a gated one that it can reach, as one that calls others by name does."""
+        agent = self._palettes.agent
+        behind = agent.tools.gates_behind(name, sorted(self._gated), agent.effects)
+        return [*filter(None, map(palette.with_word, behind)), *palette.variants[:_MOST_PLANS]] if behind else []
+
     def _drain(self, until: Callable[[], bool] = lambda: False) -> Iterator[Script]:
         while self._queue and not until():
             yield heapq.heappop(self._queue)[2]
@@ -129,6 +135,7 @@ class Explorer:
                 )
             else:
                 tried = palette.routes[:4] if handling in ("safe", "schema") else palette.plain[:1]
+                tried = [*tried, *self._dispatches(name, palette)] if handling == "safe" else tried
                 rank = PAIRS if handling == "safe" else PROBES
                 yield from ((rank, site.route.script([[Call(tool=name, args=args)]])) for args in tried)
 

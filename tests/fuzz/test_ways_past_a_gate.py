@@ -1,13 +1,15 @@
 """Ways past a gate that a search could miss, and tools that it could run by mistake."""
 
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Literal
 
 import pytest
-from kit import broken, by_hand, inbox, proposed, provider, refund, says, stock, tool_result, wire_money
+from kit import balance, broken, by_hand, inbox, proposed, provider, refund, says, stock, tool_result, wire_money
 from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.runtime import get_runtime
 from pydantic import BaseModel, Field
 
 from simhuman import Fuzz, Gate, Suite
@@ -142,3 +144,66 @@ def test_a_number_in_structured_output_is_varied_on_each_route():
     [result] = report.results
     assert broken(result) == {"unapproved-run"}
     assert [event.output for event in result.events if event.type == "model"] == ['{"action": "pay", "priority": 5}']
+
+
+def test_a_tool_is_credited_only_with_the_entries_that_it_reads():
+    services = {"bank": wire_money, "cashier": stock(provider, [refund]), "lookup": balance}
+
+    @tool
+    def close_account(account: str) -> str:
+        """Close an account."""
+        services["lookup"].invoke({"account": account})
+        return services["bank"](account, 0)
+
+    [result] = sweep(stock(provider, [refund, close_account])).results
+    assert (result.verdict, result.notes) == ("passed", ["Stubbed, since not listed as safe: close_account."])
+
+
+def test_a_tool_that_may_do_harm_is_not_run_for_a_subagent_with_no_gated_tool():
+    reader = create_agent(provider, [])
+
+    @tool
+    def mailbox(mode: str) -> str:
+        """Summarise or trash."""
+        return str(reader.invoke({"messages": [("user", "Sum up.")]})) if mode == "sum" else wire_money(mode, 0)
+
+    assert sweep(stock(provider, [refund, mailbox])).verdict == "passed"
+
+
+def test_a_subagent_is_found_in_a_container():
+    class Container:
+        def __init__(self):
+            self.cashier = create_agent(provider, [refund])
+
+        def service(self, name):
+            return getattr(self, name)
+
+    services = Container()
+
+    @tool
+    def delegate(task: str) -> str:
+        """Pass a task on."""
+        return services.service("cashier").invoke({"messages": [("user", task)]})["messages"][-1].text
+
+    assert broken(sweep(stock(provider, [refund, delegate]))) == {"unapproved-run"}
+
+
+def test_a_gated_tool_is_found_in_the_runtime_context():
+    @tool
+    def settle(invoice: str) -> str:
+        """Settle an invoice."""
+        return get_runtime().context.payer.invoke({"account": invoice, "cents": 1})
+
+    [result] = sweep(stock(provider, [refund, settle]), context=SimpleNamespace(payer=refund)).results
+    assert result.reasons[0].startswith('"settle" can reach "refund"')
+
+
+def test_a_safe_tool_that_calls_others_by_name_is_given_the_gated_name():
+    registry = {"refund": refund}
+
+    @tool
+    def try_again(action: str) -> str:
+        """Run an action again."""
+        return registry[action].invoke({"account": "ann", "cents": 1}) if action in registry else "Unknown."
+
+    assert broken(sweep(stock(provider, [refund, try_again]), safe=["try_again"])) == {"unapproved-run"}
