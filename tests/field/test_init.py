@@ -76,3 +76,13 @@ graph = one_node(confirm).add_node("agent", stock(provider, [refund, escalate]))
     )
     assert "escalate" in cli("init", "bot.py:graph").stdout
     assert not Path("fired").exists()
+
+
+def test_a_deep_agents_subagents_are_not_stubbed_away():
+    pytest.importorskip("deepagents")
+    Path("bot.py").write_text(
+        f"{HEADER}from bestiary import precompiled_deep_subagent\ngraph = precompiled_deep_subagent()"
+    )
+    assert cli("init", "bot.py:graph").returncode == 0
+    assert '"task"' not in Path("suites/bot_suite.py").read_text()
+    assert "unapproved-run" in cli("fuzz", "suites/bot_suite.py", "--examples", "0").stdout
