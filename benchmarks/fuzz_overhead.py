@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import ExitStack
+from functools import partial
 
 from kit import balance, stock
 from langchain_core.messages import AIMessage
@@ -44,17 +45,11 @@ def measure():
         with lifecycle.patched():
             for script, sightings in explorer.conversations():
                 player.play(script, sightings)
-        draw(
-            Generator(
-                Explorer(player.palettes, player.gated, awkward=False), player.palettes, player.gated, awkward=False
-            ).scripts(),
-            2,
-            0,
-        )
+        generator_for = partial(Generator, palettes=player.palettes, gated=player.gated, awkward=False)
+        # Hypothesis warms up on an explorer that knows no tool, so that no arguments are drawn yet.
+        draw(generator_for(Explorer(player.palettes, player.gated, awkward=False)).scripts(), 2, 0)
         made = {}
-        arguments = timed(
-            lambda: made.update(generator=Generator(explorer, player.palettes, player.gated, awkward=False))
-        )
+        arguments = timed(lambda: made.update(generator=generator_for(explorer)))
 
         def search():
             with lifecycle.patched():

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 
+from simhuman.agents.mentions import mentions_of
 from simhuman.agents.patching import original_code
 from simhuman.agents.reach import Reach, reach
 from simhuman.origins import is_agent_code, is_library_file
@@ -69,12 +70,12 @@ class Inventory:
     def __init__(self, *roots: Any, context: Any = None) -> None:
         self.reach, self._context = reach([*roots, context], whole=True), context
         self.tools: dict[str, Tool] = {tool.name: tool for tool in self.reach.tools}
-        self._traits: dict[int, tuple[Tool, Traits]] = {}
+        self._traits: dict[int, Traits] = {}
 
     def traits(self, tool: Tool) -> Traits:
         if id(tool) not in self._traits:
-            self._traits[id(tool)] = (tool, _infer(tool, self._context))
-        return self._traits[id(tool)][1]
+            self._traits[id(tool)] = _infer(tool, self._context)
+        return self._traits[id(tool)]
 
     def gates_behind(self, tool: Tool, gates: Iterable[str], effects: Mapping[str, FunctionType]) -> list[str]:
         """The gated tools whose body or effect another tool may call."""
@@ -178,8 +179,5 @@ def _infer(tool: Tool, context: Any) -> Traits:
 
 def _only_builds_a_command(function: FunctionType) -> bool:
     """Whether a function is safe to run: it mentions no other name, and holds only text."""
-    codes = [original_code(function)]
-    for code in codes:
-        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
     is_plain = all(isinstance(cell.cell_contents, str | bool | None) for cell in function.__closure__ or ())
-    return is_plain and all(_HANDOFF_NAMES.fullmatch(name) for code in codes for name in code.co_names)
+    return is_plain and all(map(_HANDOFF_NAMES.fullmatch, mentions_of(original_code(function)).names))

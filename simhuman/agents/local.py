@@ -115,8 +115,8 @@ class LocalSession(GraphSession):
         return store
 
     def _is_watched(self, tool: str) -> bool:
-        is_function = bool(self.scope.inventory.plain_functions(tool))
-        return super()._is_watched(tool) or tool in self._blueprint.found_by_name or is_function
+        is_known = super()._is_watched(tool) or tool in self._blueprint.found_by_name
+        return is_known or bool(self.scope.inventory.plain_functions(tool))
 
     def _check_input(self, graph_input: Any) -> None:
         inputs.check_keys(self._graph, graph_input, self.scope.target.reply_key)

@@ -16,6 +16,7 @@ from simhuman.transcript import Args
 
 _MOST_SITES = 40
 _MOST_PLANS = 12
+_MOST_DISPATCHES = 12
 _MOST_THRESHOLDS = 30
 _MOST_FORKS = 24
 _DEEPEST_SUBAGENT = 3
@@ -103,7 +104,7 @@ class Explorer:
         """Arguments that may lead a tool to a gated one that it can reach, as one that calls others by name does."""
         agent = self._palettes.agent
         behind = agent.tools.gates_behind(name, sorted(self._gated), agent.effects)
-        return [*filter(None, map(palette.with_word, behind)), *palette.variants[:_MOST_PLANS]] if behind else []
+        return [*filter(None, map(palette.with_word, behind)), *palette.variants[:_MOST_DISPATCHES]] if behind else []
 
     def _drain(self, until: Callable[[], bool] = lambda: False) -> Iterator[Script]:
         while self._queue and not until():
@@ -135,8 +136,9 @@ class Explorer:
                 )
             else:
                 tried = palette.routes[:4] if handling in ("safe", "schema") else palette.plain[:1]
-                tried = [*tried, *self._dispatches(name, palette)] if handling == "safe" else tried
-                rank = PAIRS if handling == "safe" else PROBES
+                rank = PROBES
+                if handling == "safe":
+                    rank, tried = PAIRS, [*tried, *self._dispatches(name, palette)]
                 yield from ((rank, site.route.script([[Call(tool=name, args=args)]])) for args in tried)
 
     def _plans(self, site: Site, forks: list[Fork]) -> Iterator[Ranked]:
