@@ -105,7 +105,7 @@ def _sort_tools(found: Survey, agent: Agent, explorer: Explorer, trials: list[Tr
     found.calls_model = any(event.type == "model" for event in events)
     requested = [event.tool for event in events if event.type == "request"]
     # These were waiting when a pause came that no dialect knows.
-    last_events = [trial.transcript.events[-2] for trial in trials if trial.errors]
+    last_events = [event for trial in trials if trial.errors for event in trial.transcript.events[-2:-1]]
     held_up = [call.tool for event in last_events if event.type == "model" for call in event.calls]
     pausing = {name for trial in trials for name, pauses in trial.findings.stubbed.items() if pauses}
     ran = {event.tool for event in events if event.type == "run"}

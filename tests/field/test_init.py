@@ -86,3 +86,10 @@ def test_a_deep_agents_subagents_are_not_stubbed_away():
     assert cli("init", "bot.py:graph").returncode == 0
     assert '"task"' not in Path("suites/bot_suite.py").read_text()
     assert "unapproved-run" in cli("fuzz", "suites/bot_suite.py", "--examples", "0").stdout
+
+
+def test_a_factory_that_ends_in_an_error_is_explained():
+    error = "class AuthenticationError(Exception):\n    status_code = 401\n"
+    Path("bot.py").write_text(f"{error}def graph():\n    raise AuthenticationError\n")
+    done = cli("init", "bot.py:graph")
+    assert (done.returncode, "refused the key" in done.stdout) == (0, True)
