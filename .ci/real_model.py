@@ -1,5 +1,6 @@
 """The model is a poor actor, so expectations may fail. But nothing may crash, and playback has to match."""
 
+import argparse
 import json
 import os
 import signal
@@ -17,6 +18,7 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.sta
 START_SECONDS = 600  # the first start downloads the server and the model
 RUN_SECONDS = 300
 MOST_TOKENS = 80  # it rambles
+AT_ONCE = 4  # the server is quicker on a batch of requests
 
 
 @contextmanager
@@ -46,6 +48,7 @@ def is_healthy(url):
 
 def run(folder, flags, **variables):
     command = [sys.executable, "-m", "simhuman", "run", SUITE, "--json", "report.json", *flags]
+    command += ["--concurrency", str(AT_ONCE)]
     done = subprocess.run(
         command, cwd=folder, env=ENVIRONMENT | variables, capture_output=True, text=True, timeout=RUN_SECONDS
     )
@@ -72,7 +75,12 @@ def count_valid_answers(result):
     return count
 
 
-def main(script):
+def download(script):
+    with TemporaryDirectory() as name, serving(script, Path(name, "server.log")):
+        print("The model is ready.")
+
+
+def record_and_play_back(script):
     with TemporaryDirectory() as name:
         folder = Path(name)
         with serving(script, folder / "server.log") as url:
@@ -87,4 +95,8 @@ def main(script):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("script")
+    parser.add_argument("--download-only", action="store_true")
+    options = parser.parse_args()
+    (download if options.download_only else record_and_play_back)(options.script)
