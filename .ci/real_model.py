@@ -1,4 +1,7 @@
-"""The model is a poor actor, so expectations may fail. But nothing may crash, and playback has to match."""
+"""Have a real, tiny model play the personas, then play that run back with no server and no key.
+
+The model is a poor actor, so expectations may fail. But nothing may crash, and playback has to match.
+"""
 
 import argparse
 import json
@@ -96,7 +99,10 @@ def record_and_play_back(script):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("script")
+    parser.add_argument("script", help="takes a port, and serves the OpenAI API on loopback")
     parser.add_argument("--download-only", action="store_true")
     options = parser.parse_args()
-    (download if options.download_only else record_and_play_back)(options.script)
+    if options.download_only:
+        download(options.script)
+    else:
+        record_and_play_back(options.script)
