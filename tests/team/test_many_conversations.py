@@ -124,7 +124,8 @@ def test_a_crashing_scenario_leaves_the_others_results():
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_reports_of_all_that_finished(number):
     Path("suite.py").write_text(
-        "import time\nfrom kit import *\nfrom simhuman import *\n"
+        "import signal, time\nfrom kit import *\nfrom simhuman import *\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a background job inherits it as ignored
         "agent = one_node(lambda state: time.sleep(int(state['messages'][0].text)) or says('Awake.'))\n"
         "suite = Suite(agent, scenarios=[Scenario('quick', say='0'), Scenario('slow', say='600')])"
     )
