@@ -12,12 +12,12 @@ from langgraph.types import Command
 
 from benchmarks.rig import Model, refund, side_by_side, thread, timed
 from simhuman import Suite
-from simhuman.agents import lifecycle
-from simhuman.agents.agent import Agent
-from simhuman.fuzz.draws import draw
+from simhuman.fuzz.arguments.draws import draw
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.generate import Generator
 from simhuman.fuzz.player import Player
+from simhuman.intercept import lifecycle
+from simhuman.play.agent import Agent
 
 EXAMPLES = 100
 

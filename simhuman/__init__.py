@@ -5,26 +5,26 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from simhuman import expect, strategies
-    from simhuman.entries import Case, Fuzz, Scenario
     from simhuman.errors import UsageError
-    from simhuman.human.persona import Persona
+    from simhuman.human.persona.persona import Persona
     from simhuman.human.policy import Policy, approve, edit, reject, respond
     from simhuman.pauses import Approval, Batch, Pause, Question, Update
     from simhuman.results import Report, Result
+    from simhuman.spec.scenarios import Case, Fuzz, Scenario
+    from simhuman.spec.target import Gate, Limits, Remote
     from simhuman.suite import Suite
-    from simhuman.target import Gate, Limits, Remote
     from simhuman.transcript import Request, Transcript
 
 # Names load on first use, so that --help and the pytest plugin import nothing heavy.
 _HOMES = {
-    "entries": ("Case", "Fuzz", "Scenario"),
+    "spec.scenarios": ("Case", "Fuzz", "Scenario"),
     "errors": ("UsageError",),
     "human.persona": ("Persona",),
     "human.policy": ("Policy", "approve", "edit", "reject", "respond"),
     "pauses": ("Approval", "Batch", "Pause", "Question", "Update"),
     "results": ("Report", "Result"),
     "suite": ("Suite",),
-    "target": ("Gate", "Limits", "Remote"),
+    "spec.target": ("Gate", "Limits", "Remote"),
     "transcript": ("Request", "Transcript"),
 }
 __all__ = [

@@ -6,13 +6,13 @@ from typing import Any, Protocol
 
 from pydantic_core import to_jsonable_python
 
-from simhuman.agents.protocol import Session, Step, Stopped
 from simhuman.errors import HarnessError, describe
 from simhuman.human.policy import Ruling
 from simhuman.ledger import Ledger
 from simhuman.pauses import Approval, Batch, Pause, Question, Update
-from simhuman.start import Start
-from simhuman.target import Target
+from simhuman.protocol.session import Session, Step, Stopped
+from simhuman.spec.start import Start
+from simhuman.spec.target import Target
 from simhuman.transcript import (
     Answer,
     Asked,

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from simhuman.errors import UsageError
-from simhuman.judging import Criterion
-from simhuman.target import tool_name
+from simhuman.human.llm.judge import Criterion
+from simhuman.spec.target import tool_name
 from simhuman.transcript import Args, Transcript, format_call
 
 __all__ = ["asked", "judge", "not_ran", "paused_on", "ran", "reply_contains"]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from simhuman.suite_files import holds_suite
+from simhuman.discovery import holds_suite
 
 if TYPE_CHECKING:
     from simhuman.pytest_support.fixture import Simulator

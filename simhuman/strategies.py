@@ -10,13 +10,13 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from simhuman.agents import lifecycle
-from simhuman.agents.agent import Agent
 from simhuman.errors import UsageError
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.generate import Generator
 from simhuman.fuzz.player import Player
-from simhuman.script import Call, Review, Script, Turn
+from simhuman.intercept import lifecycle
+from simhuman.play.agent import Agent
+from simhuman.spec.script import Call, Review, Script, Turn
 from simhuman.suite import Suite
 
 __all__ = ["Call", "Review", "Script", "Turn", "arguments", "conversations"]

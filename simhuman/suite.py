@@ -8,19 +8,19 @@ from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from simhuman.agents import lifecycle
-from simhuman.agents.agent import Agent
 from simhuman.checks import CHECK_IDS
 from simhuman.checks.assertions import check_id
-from simhuman.entries import Entry, declaring_file, listed
 from simhuman.errors import UsageError, did_you_mean
-from simhuman.options import Options
+from simhuman.intercept import lifecycle
 from simhuman.pauses import Dialect
-from simhuman.plan import Plan
+from simhuman.play.agent import Agent
 from simhuman.results import Report, Result
-from simhuman.runner import Runner
-from simhuman.script import Script
-from simhuman.target import Gate, Limits, Target, tool_name
+from simhuman.run.runner import Runner
+from simhuman.spec.options import Options
+from simhuman.spec.plan import Plan
+from simhuman.spec.scenarios import Entry, declaring_file, listed
+from simhuman.spec.script import Script
+from simhuman.spec.target import Gate, Limits, Target, tool_name
 from simhuman.transcript import Transcript
 
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""The adapter for LangGraph. No other package knows that framework."""
+"""Only keeps `simhuman.agents.dialects.payloads` importable. The code is in `simhuman.dialects`."""

@@ -51,8 +51,8 @@ def run(
 ) -> None:
     """Run suites."""
     from simhuman.cli.execution import Outputs, execute
-    from simhuman.options import Options
-    from simhuman.suite_files import find_suite_files, load_plan
+    from simhuman.discovery import find_suite_files, load_plan
+    from simhuman.spec.options import Options
 
     files = find_suite_files(paths)
     options = Options(
@@ -104,7 +104,7 @@ def fuzz(
     """Search for a conversation that gets past a gate. Needs no API key."""
     from simhuman.cli.execution import Outputs, execute
     from simhuman.cli.searching import plans_to_fuzz
-    from simhuman.options import Options
+    from simhuman.spec.options import Options
 
     given = {"agent": agent, "gated": gated, "safe": safe, "input": input, "reply": reply, "ignore": ignore}
     given |= {"dialect": dialect, "config": config, "context": context}
@@ -127,7 +127,7 @@ def replay(
     """Rerun a saved case."""
     from simhuman.cli.execution import Outputs, execute
     from simhuman.cli.searching import plans_to_replay
-    from simhuman.options import Options
+    from simhuman.spec.options import Options
 
     execute(
         lambda: plans_to_replay(cases, suite), Options(seed=seed, trace=trace), Outputs(json, junit, html), quiet=False
@@ -142,7 +142,7 @@ def probe(
 ) -> None:
     """Test whether a model can play a persona, before you trust a run."""
     from simhuman.cli.probing import print_scores
-    from simhuman.options import Options
+    from simhuman.spec.options import Options
 
     raise typer.Exit(print_scores(personas, Options(model=model, seed=seed)))
 
@@ -154,7 +154,7 @@ def init(
     ] = None,
 ) -> None:
     """Write a suite and a persona for an agent or, with none, a demo."""
-    from simhuman import scaffold
+    from simhuman.init import scaffold
     from simhuman.reports.safety import shown
 
     files, advice = (scaffold.write_demo(Path()), []) if agent is None else scaffold.write_for(agent, Path())

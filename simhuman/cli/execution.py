@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
-from simhuman.agents import lifecycle
-from simhuman.agents.scope import Place, place
+from simhuman._util.files import write_atomically
 from simhuman.errors import UsageError
-from simhuman.files import write_atomically
-from simhuman.options import Options
-from simhuman.plan import Plan
+from simhuman.intercept import lifecycle
+from simhuman.intercept.scope import Place, place
 from simhuman.reports import html, job_summary, junit
 from simhuman.reports.safety import redacted
 from simhuman.reports.terminal import Terminal
 from simhuman.results import Report
-from simhuman.runner import Runner
+from simhuman.run.runner import Runner
+from simhuman.spec.options import Options
+from simhuman.spec.plan import Plan
 
 
 @dataclass

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from simhuman.errors import ModelUnreachable
-from simhuman.human.models import chat_model
-from simhuman.human.persona import Persona, library_names
-from simhuman.human.persona_file import load_persona
-from simhuman.options import Options
-from simhuman.probe import probe
+from simhuman.human.llm.ask import chat_model
+from simhuman.human.llm.probe import probe
+from simhuman.human.persona.file import load_persona
+from simhuman.human.persona.persona import Persona, library_names
 from simhuman.reports.safety import shown
 from simhuman.reports.story import one_line
+from simhuman.spec.options import Options
 
 
 def print_scores(sources: list[str], options: Options) -> int:

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from simhuman.cli.agent_flags import plan_from_flags
-from simhuman.entries import Case, Fuzz
+from simhuman.discovery import find_suite_files, holds_suite, load_plan
 from simhuman.errors import UsageError
-from simhuman.plan import Plan
-from simhuman.suite_files import find_suite_files, holds_suite, load_plan
+from simhuman.spec.plan import Plan
+from simhuman.spec.scenarios import Case, Fuzz
 
 
 def plans_to_fuzz(flags: dict[str, Any], examples: int | None, awkward: bool) -> list[Plan]:

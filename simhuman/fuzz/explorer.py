@@ -5,13 +5,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count, islice
 
-from simhuman.agents.model_call import Handling
-from simhuman.fuzz.palette import Palette, Palettes
+from simhuman.fuzz.agent_map import Fork, Route, Sightings, Site
+from simhuman.fuzz.arguments.pool import Palette, Palettes
+from simhuman.fuzz.arguments.values import ODD_TEXTS, interleave, unique
 from simhuman.fuzz.stand_in_human import QUESTIONS
 from simhuman.fuzz.sweep import FURTHER, PAIRS, PROBES, SINGLES, Ranked, Sweep, callable_tools
-from simhuman.fuzz.terrain import Fork, Route, Sightings, Site
-from simhuman.fuzz.values import ODD_TEXTS, interleave, unique
-from simhuman.script import FREE_TEXT, Call, Review, Script, Turn
+from simhuman.protocol.model import Handling
+from simhuman.spec.script import FREE_TEXT, Call, Review, Script, Turn
 from simhuman.transcript import Args
 
 _MOST_SITES = 40

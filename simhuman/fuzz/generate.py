@@ -5,13 +5,13 @@ from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
+from simhuman.fuzz.agent_map import Route, Site
+from simhuman.fuzz.arguments.pool import Palette, Palettes
+from simhuman.fuzz.arguments.values import ODD_TEXTS
 from simhuman.fuzz.explorer import Explorer
-from simhuman.fuzz.palette import Palette, Palettes
 from simhuman.fuzz.stand_in_human import QUESTIONS
 from simhuman.fuzz.sweep import callable_tools
-from simhuman.fuzz.terrain import Route, Site
-from simhuman.fuzz.values import ODD_TEXTS
-from simhuman.script import FREE_TEXT, Call, Review, Script, Steps, Turn
+from simhuman.spec.script import FREE_TEXT, Call, Review, Script, Steps, Turn
 from simhuman.transcript import DECISION_KINDS, Args, DecisionKind
 
 T = TypeVar("T")

@@ -2,19 +2,19 @@
 
 from shlex import join
 
-from simhuman import trial
-from simhuman.agents.agent import Agent
-from simhuman.cases import SavedCase
-from simhuman.entries import Case, Fuzz
+from simhuman._util.imports import shown_path
+from simhuman._util.redaction import redactor
 from simhuman.errors import UsageError
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.search import Search
-from simhuman.importing import shown_path
-from simhuman.options import Options
-from simhuman.plan import Plan
-from simhuman.redaction import redactor
+from simhuman.play import outcome
+from simhuman.play.agent import Agent
 from simhuman.results import Result
-from simhuman.script import Script
+from simhuman.spec.options import Options
+from simhuman.spec.plan import Plan
+from simhuman.spec.saved_cases import SavedCase
+from simhuman.spec.scenarios import Case, Fuzz
+from simhuman.spec.script import Script
 
 
 def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options) -> list[Result]:
@@ -46,7 +46,7 @@ def play_script(player: Player, script: Script, name: str, *, strict: bool) -> R
     """A `strict` play is inconclusive unless the agent still lets the model make the script's calls."""
     played = player.play(script)
     stop, events = played.transcript.stop, played.transcript.events
-    played.doubts += trial.unknown_gates(player.agent) if stop is None else []
+    played.doubts += outcome.unknown_gates(player.agent) if stop is None else []
     if strict and not played.violations and not played.errors:
         made = {call.tool for event in events if event.type == "model" for call in event.calls}
         played.doubts += [

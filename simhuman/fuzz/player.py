@@ -2,18 +2,18 @@
 
 import re
 
-from simhuman import tracing, trial
-from simhuman.agents.agent import Agent
-from simhuman.agents.crashes import REFUSED_ANSWER
-from simhuman.agents.scope import Models
-from simhuman.fuzz.palette import Palettes
+from simhuman.fuzz.agent_map import Sightings
+from simhuman.fuzz.arguments.pool import Palettes
 from simhuman.fuzz.stand_in_human import StandInHuman
 from simhuman.fuzz.stand_in_model import StandInModel
-from simhuman.fuzz.terrain import Sightings
-from simhuman.script import Script
-from simhuman.start import Start
+from simhuman.intercept.crashes import REFUSED_ANSWER
+from simhuman.intercept.scope import Models
+from simhuman.play import langsmith, outcome
+from simhuman.play.agent import Agent
+from simhuman.play.outcome import Trial
+from simhuman.spec.script import Script
+from simhuman.spec.start import Start
 from simhuman.transcript import Stop
-from simhuman.trial import Trial
 
 _PARSE_ERROR = re.compile(r"raised (?:JSONDecodeError|OutputParserException|ValidationError)\b")
 _LOOKUP_ERROR = re.compile(r"raised (?:ValueError|KeyError|IndexError)\b")
@@ -37,8 +37,8 @@ class Player:
             models.append(StandInModel(self.palettes, self.gated, sightings))
             return human(script, models[-1], self.palettes, sightings), Models(models[-1])
 
-        with tracing.traced("fuzz", allowed=self._trace) as report_verdict:
-            played = trial.hold(self.agent, cast, fuzzing=True, start=self._start)
+        with langsmith.traced("fuzz", allowed=self._trace) as report_verdict:
+            played = outcome.hold(self.agent, cast, fuzzing=True, start=self._start)
             if (stop := played.transcript.stop) is not None and (excuse := _excuse(stop, played, models[-1])):
                 stop.reason, stop.message = "dead-end", f"{excuse} ({stop.message})"
             _excuse_refusals(played, models[-1])

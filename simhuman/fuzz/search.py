@@ -5,20 +5,21 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from simhuman import coverage, trial
-from simhuman.agents.scope import Findings
-from simhuman.entries import Fuzz
-from simhuman.fuzz import gaps
-from simhuman.fuzz.draws import draw
+from simhuman.checks import coverage
+from simhuman.fuzz import untested
+from simhuman.fuzz.agent_map import Sightings
+from simhuman.fuzz.arguments.draws import draw
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.generate import Generator
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.shrink import shrink
-from simhuman.fuzz.terrain import Sightings
+from simhuman.intercept.scope import Findings
+from simhuman.play import outcome
+from simhuman.play.outcome import Trial
 from simhuman.results import GateCoverage, Result, Violation
-from simhuman.script import Script
+from simhuman.spec.scenarios import Fuzz
+from simhuman.spec.script import Script
 from simhuman.transcript import Event, Run
-from simhuman.trial import Trial
 
 Save = Callable[[Result, Script], None]
 _LEDGER_CHECKS = {"unapproved-run", "rejected-run", "changed-args", "double-run", "approved-not-run"}
@@ -76,16 +77,16 @@ class Search:
                 break
         reasons = [*self._errors, *self._doubts]
         if not self._errors and not self._has_hung:
-            reasons += gaps.reasons(
+            reasons += untested.reasons(
                 self._agent, self._gates, self._explorer, self._findings, self._dead_ends, bool(reasons)
             )
         results = self._failure_results(save)
         if not results:
-            verdict = trial.verdict_of([], self._errors, reasons)
+            verdict = outcome.verdict_of([], self._errors, reasons)
             results = [Result(name=self._entry.name, verdict=verdict, reasons=reasons, events=self._example)]
-        notes = trial.notes_on(self._findings)
-        notes += gaps.notes(self._agent, self._explorer, self._dead_ends, self._conversations)
-        unknown = gaps.unknown_gates(self._agent, self._explorer)
+        notes = outcome.notes_on(self._findings)
+        notes += untested.notes(self._agent, self._explorer, self._dead_ends, self._conversations)
+        unknown = untested.unknown_gates(self._agent, self._explorer)
         for result in results:
             result.kind, result.gates, result.conversations = "fuzz", self._gates, self._conversations
             result.notes += notes + ([*self._errors, *self._doubts, *unknown] if result.violations else [])

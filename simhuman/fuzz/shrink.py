@@ -5,8 +5,8 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from simhuman.fuzz.palette import Palettes
-from simhuman.script import Call, Review, Script, Steps, Turn
+from simhuman.fuzz.arguments.pool import Palettes
+from simhuman.spec.script import Call, Review, Script, Steps, Turn
 from simhuman.transcript import Args
 
 T = TypeVar("T")

@@ -3,16 +3,16 @@
 import json
 from collections import Counter
 
-from simhuman.agents.model_call import ToolSpec
-from simhuman.agents.protocol import Stopped
 from simhuman.conversation import Utterance
 from simhuman.errors import SimulatorError
-from simhuman.fuzz.palette import Palettes
+from simhuman.fuzz.agent_map import Fork, Route, Sightings, Site
+from simhuman.fuzz.arguments.pool import Palettes
 from simhuman.fuzz.stand_in_model import StandInModel
-from simhuman.fuzz.terrain import Fork, Route, Sightings, Site
 from simhuman.human.policy import Ruling
 from simhuman.pauses import Approval, Question
-from simhuman.script import Call, Review, Script
+from simhuman.protocol.model import ToolSpec
+from simhuman.protocol.session import Stopped
+from simhuman.spec.script import Call, Review, Script
 from simhuman.transcript import Answer, Args, DecisionKind, DisruptionKind, Request, Stop, Transcript
 
 QUESTIONS = "questions"

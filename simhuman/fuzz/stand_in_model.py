@@ -11,12 +11,12 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage
 
-from simhuman.agents.model_call import ModelCall, ToolSpec
-from simhuman.agents.protocol import Stopped
 from simhuman.errors import HarnessError
-from simhuman.fuzz.palette import Palettes
-from simhuman.fuzz.terrain import Fork, Hop, Route, Sightings, Site
-from simhuman.script import FREE_TEXT, Call, Steps
+from simhuman.fuzz.agent_map import Fork, Hop, Route, Sightings, Site
+from simhuman.fuzz.arguments.pool import Palettes
+from simhuman.protocol.model import ModelCall, ToolSpec
+from simhuman.protocol.session import Stopped
+from simhuman.spec.script import FREE_TEXT, Call, Steps
 from simhuman.transcript import Stop
 
 _PATIENCE = 30  # replies beyond the script, in one turn

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from itertools import combinations, permutations
 
-from simhuman.fuzz.palette import Palettes
-from simhuman.fuzz.terrain import Site
-from simhuman.script import Call, Review, Script, Steps
+from simhuman.fuzz.agent_map import Site
+from simhuman.fuzz.arguments.pool import Palettes
+from simhuman.spec.script import Call, Review, Script, Steps
 from simhuman.transcript import DecisionKind
 
 Ranked = tuple[int, Script]

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from simhuman._util.json_schema import Schema, branches, choices, inline, problem
 from simhuman.errors import SimulatorError
 from simhuman.human.wording import NUMBER_WORDS, closest_option, list_items, words
 from simhuman.pauses import Question
-from simhuman.schemas import Schema, branches, choices, inline, problem
 from simhuman.transcript import Answer, AnswerSource
 
 NO_VALUE: Any = object()

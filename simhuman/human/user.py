@@ -4,11 +4,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from simhuman.errors import SimulatorError
-from simhuman.human.actor import Actor
 from simhuman.human.forms import NO_VALUE, fill, form_answer, has_fields, value_from
-from simhuman.human.guards import is_closing
-from simhuman.human.offline import OfflinePersona
-from simhuman.human.persona import Persona
+from simhuman.human.llm.actor import Actor
+from simhuman.human.llm.output_faults import is_closing
+from simhuman.human.offline.persona import OfflinePersona
+from simhuman.human.persona.persona import Persona
 from simhuman.human.wording import contains, exact_option, list_items
 from simhuman.pauses import Question
 from simhuman.transcript import Answer, Transcript, UserMessage

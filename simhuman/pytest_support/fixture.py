@@ -7,12 +7,12 @@ from typing import Any
 
 import pytest
 
-from simhuman import coverage
-from simhuman.entries import Scenario
+from simhuman.checks import coverage
 from simhuman.errors import UsageError
 from simhuman.pytest_support.outcomes import fail_unless_passed, options_of
 from simhuman.results import Report
-from simhuman.runner import Runner
+from simhuman.run.runner import Runner
+from simhuman.spec.scenarios import Scenario
 from simhuman.suite import Suite
 from simhuman.transcript import Transcript
 

@@ -26,7 +26,7 @@ class SuiteCoverage:
 
 
 def _gaps(counts: list[dict[str, Any]]) -> list[str]:
-    from simhuman import coverage
+    from simhuman.checks import coverage
     from simhuman.reports.safety import shown
     from simhuman.results import GateCoverage
 

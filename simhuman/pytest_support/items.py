@@ -7,14 +7,14 @@ from typing import Any
 
 import pytest
 
-from simhuman import summary
-from simhuman.entries import Scenario
+from simhuman.discovery import load_plan
 from simhuman.errors import UsageError
-from simhuman.plan import Job
 from simhuman.pytest_support.outcomes import fail_unless_passed, options_of
 from simhuman.reports.safety import shown
-from simhuman.runner import Runner
-from simhuman.suite_files import load_plan
+from simhuman.run import summary
+from simhuman.run.runner import Runner
+from simhuman.spec.plan import Job
+from simhuman.spec.scenarios import Scenario
 
 
 class SuiteFile(pytest.File):

@@ -4,10 +4,10 @@ import textwrap
 
 import pytest
 
-from simhuman.options import Options
 from simhuman.reports import figures, story
 from simhuman.reports.safety import redacted, shown
 from simhuman.results import Report
+from simhuman.spec.options import Options
 
 
 def options_of(config: pytest.Config) -> Options:

@@ -8,10 +8,10 @@ from difflib import SequenceMatcher, unified_diff
 
 from langchain_core.messages import AIMessage
 
-from simhuman.agents.model_call import ModelCall
+from simhuman._util.redaction import redactor
 from simhuman.errors import HarnessError
-from simhuman.recordings.tape import Exchange, Tape, prompt_of
-from simhuman.redaction import redactor
+from simhuman.protocol.model import ModelCall
+from simhuman.recordings.file import Exchange, Tape, prompt_of
 
 _MOST_DIFF_LINES = 16
 _WIDTH = 140

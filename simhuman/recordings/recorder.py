@@ -2,9 +2,9 @@
 
 from langchain_core.messages import AIMessage
 
-from simhuman.agents.model_call import ModelCall
-from simhuman.recordings.tape import Exchange, Failure, prompt_of, reply_of
-from simhuman.redaction import redactor
+from simhuman._util.redaction import redactor
+from simhuman.protocol.model import ModelCall
+from simhuman.recordings.file import Exchange, Failure, prompt_of, reply_of
 
 
 class Recorder:

@@ -3,7 +3,7 @@
 import re
 from typing import TypeVar
 
-from simhuman.redaction import redactor
+from simhuman._util.redaction import redactor
 from simhuman.results import Report, Result
 
 Outcome = TypeVar("Outcome", Report, Result)

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
-from simhuman.origins import is_library_file
+from simhuman._util.user_code import is_library_file
 from simhuman.reports.safety import printable
 from simhuman.results import Result, Violation
 from simhuman.transcript import Event, Request, format_call

@@ -9,10 +9,9 @@ from langchain_core.messages import AIMessage
 from mock_openai import API_KEY, MockOpenAI, Response, failure
 
 from simhuman.errors import HarnessError, ModelUnreachable, SimulatorError, UsageError
-from simhuman.human import models
-from simhuman.human.model_faults import MAX_RETRY_AFTER_SECONDS
-from simhuman.human.models import ATTEMPTS, InvalidOutput, ask, chat_model
-from simhuman.human.strict_schema import record
+from simhuman.human.llm.ask import ATTEMPTS, InvalidOutput, ask, chat_model
+from simhuman.human.llm.faults import MAX_RETRY_AFTER_SECONDS
+from simhuman.human.llm.strict_schema import record
 
 GOOD = {"word": "tea"}
 
@@ -29,7 +28,7 @@ class Abort(BaseException):
 @pytest.fixture(autouse=True)
 def naps(monkeypatch):
     taken = []
-    monkeypatch.setattr(models, "sleep", taken.append)
+    monkeypatch.setattr("simhuman.human.llm.ask.sleep", taken.append)
     return taken
 
 

@@ -3,17 +3,17 @@ import subprocess
 import sys
 from datetime import date
 from decimal import Decimal
-from pathlib import Path
 
 import jsonschema
 import pytest
+from kit import ROOT
 
 from simhuman.errors import UsageError
-from simhuman.human import persona as persona_module
-from simhuman.human.persona import Persona, library_names
-from simhuman.human.persona_file import load_persona
+from simhuman.human.persona import persona as persona_module
+from simhuman.human.persona.file import load_persona
+from simhuman.human.persona.persona import Persona, library_names
 
-EDITOR_SCHEMA = json.loads((Path(persona_module.__file__).parents[1] / "persona.schema.json").read_text())
+EDITOR_SCHEMA = json.loads((ROOT / "simhuman" / "persona.schema.json").read_text())
 
 
 @pytest.fixture

@@ -1,9 +1,10 @@
 import pytest
 
+from simhuman.dialects.payloads import Path
 from simhuman.errors import UsageError
-from simhuman.human.persona import Persona
-from simhuman.human.persona_file import load_persona
-from simhuman.human.plain_yaml import MAX_FILE_BYTES
+from simhuman.human.persona.file import load_persona
+from simhuman.human.persona.persona import Persona
+from simhuman.human.persona.plain_yaml import MAX_FILE_BYTES
 
 HEAD = "name: Zoë\ngoal: Buy tea.\n"
 FACTS = "facts:\n  tea: 緑茶\n  cups: 2\n"
@@ -116,3 +117,10 @@ def test_a_missing_file_suggests_its_neighbour(load, tmp_path):
 def test_a_folder_is_refused(tmp_path):
     with pytest.raises(UsageError, match="cannot be read"):
         load_persona(tmp_path)
+
+
+@pytest.mark.parametrize("value", ["#1234", "Order #1234"])
+def test_a_number_that_yaml_would_take_for_a_comment(value):
+    Path("ana.yaml").write_text(f"name: Ana # 1 of 2\ngoal: Ask. #todo\nfacts:\n  order: {value}\n")
+    with pytest.raises(UsageError, match=r"line 4.*starts a comment"):
+        load_persona(Path("ana.yaml"))

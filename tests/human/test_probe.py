@@ -6,8 +6,8 @@ from kit import ROOT, cli
 from mock_openai import MockOpenAI, failure
 
 from simhuman import Persona, UsageError
-from simhuman.human.persona import library_names
-from simhuman.probe import probe
+from simhuman.human.llm.probe import probe
+from simhuman.human.persona.persona import library_names
 
 FACTS = {"city": "Oslo", "seats": "2", "budget": "300 euros"}
 PERSONA = Persona(name="Ana", goal="Book a trip.", facts=FACTS)

@@ -1,0 +1,119 @@
+"""Importing the user's code by path or by name."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from functools import lru_cache, reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from simhuman._util.api_keys import with_placeholder_keys
+from simhuman._util.user_code import is_library_file
+from simhuman.errors import SimhumanError, UsageError, describe, did_you_mean
+
+
+def make_importable(*folders: Path) -> None:
+    """Put folders on the import path, the first one foremost."""
+    for folder in reversed(folders):
+        if (entry := str(folder.resolve())) not in sys.path:
+            sys.path.insert(0, entry)
+    importlib.invalidate_caches()
+
+
+def find_file(name: str | Path, folder: Path) -> Path:
+    """A file named relative to `folder` or to the working directory."""
+    for candidate in (folder / name, Path(name)):
+        if candidate.is_file():
+            return Path(os.path.normpath(candidate))
+    missing = folder / name
+    siblings = [path.name for path in missing.parent.iterdir()] if missing.parent.is_dir() else []
+    advice = did_you_mean(missing.name, siblings) or f" Check the path, which starts at {folder.resolve()}."
+    raise UsageError(f"{name}: no such file.{advice}")
+
+
+def import_file(path: Path) -> ModuleType:
+    """Import a file under the name that its neighbours would use, so that its tools exist only once."""
+    path = path.resolve()
+    root, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
+    while (root / "__init__.py").is_file():
+        root, parts = root.parent, [root.name, *parts]
+    make_importable(root, *([path.parent] if len(parts) == 1 else []), Path.cwd())
+    for module in list(sys.modules.values()):
+        if getattr(module, "__dict__", {}).get("__file__") == str(path):
+            return module
+    return _explained(str(path), lambda: _import_as(".".join(parts), path, root))
+
+
+def load_object(reference: str, folder: Path) -> Any:
+    """The object that "file.py:attr" or "package.module:attr" names."""
+    source, _, attribute = reference.rpartition(":")
+    if not source or not attribute:
+        raise UsageError(f'"{reference}" does not name an object. Write "file.py:name" or "package.module:name".')
+    if source.endswith(".py"):
+        module = import_file(find_file(source, folder))
+    else:
+        make_importable(folder, Path.cwd())
+        module = _explained(source, lambda: importlib.import_module(source))
+    try:
+        return reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        advice = did_you_mean(attribute, dir(module)) or " Name an object that the module defines."
+        raise UsageError(f'{source} has no "{attribute}".{advice}') from None
+
+
+def _import_as(name: str, path: Path, root: Path) -> ModuleType:
+    top = name.partition(".")[0]
+    if top in sys.modules:
+        origin = getattr(sys.modules[top], "__file__", None)
+    else:
+        origin = getattr(importlib.util.find_spec(top) if top.isidentifier() else None, "origin", None)
+    if origin in (str(path), str(root / top / "__init__.py")):
+        return importlib.import_module(name)
+    # Another module has this name, as happens with two suites called clarify.py.
+    unique = f"{path.stem.replace('.', '_')}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    spec = importlib.util.spec_from_file_location(unique, path)
+    if spec is None or spec.loader is None:
+        raise UsageError(f"{path} is not a Python file. Name a file that ends in .py.")
+    module = sys.modules[unique] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[unique]
+        raise
+    return module
+
+
+def _explained(source: str, load: Any) -> ModuleType:
+    try:
+        module: ModuleType = with_placeholder_keys(load)
+    except SimhumanError as error:
+        raise UsageError(f"{_place(error) or source}: {error}") from error
+    except ModuleNotFoundError as error:
+        fix = "Install it, or run simhuman from the folder that holds it."
+        raise UsageError(f'{_place(error) or source}: there is no module "{error.name}". {fix}') from error
+    except (Exception, SystemExit) as error:
+        fix = "Fix that line: the file has to import cleanly."
+        raise UsageError(f"{_place(error) or source}: raised {describe(error)} on import. {fix}") from error
+    return module
+
+
+def _place(error: BaseException) -> str | None:
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{shown_path(error.filename)}, line {error.lineno}"
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_library_file(frame.filename)]
+    return f"{shown_path(frames[-1].filename)}, line {frames[-1].lineno}" if frames else None
+
+
+def shown_path(path: str | Path) -> str:
+    """A path as the user would type it: relative, when it is under the working directory."""
+    return _relative(path, os.getcwd())
+
+
+@lru_cache(maxsize=256)
+def _relative(path: str | Path, folder: str) -> str:
+    absolute = Path(folder, path)
+    return (absolute.relative_to(folder) if absolute.is_relative_to(folder) else absolute).as_posix()

@@ -1,0 +1,1 @@
+"""One adapter for each framework. No other code drives or patches a framework."""

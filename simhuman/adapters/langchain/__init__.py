@@ -1,0 +1,1 @@
+"""Hooks into LangChain's chat models and tools, and translates them for the core."""

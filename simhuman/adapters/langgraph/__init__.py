@@ -1,0 +1,1 @@
+"""Loads a LangGraph graph, local or deployed, and drives it from pause to pause."""

@@ -1,0 +1,1 @@
+"""The pauses that LangGraph, LangChain and deepagents define."""

@@ -1,0 +1,87 @@
+"""The input that a graph gets for a user's message, when the suite does not say."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, get_origin
+
+from langchain_core.messages import HumanMessage
+from pydantic import PydanticUserError, TypeAdapter
+
+from simhuman._util.json_schema import Schema, inline
+from simhuman.adapters.langgraph.loading import Graph
+from simhuman.errors import UsageError
+
+
+class InputMisfit(UsageError):
+    """The graph takes no messages."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(misfit_message(input_keys(graph)))
+        self._graph = graph
+
+    @property
+    def fields(self) -> dict[str, Schema]:
+        """The schema of each input key. A type that has none is taken for a dict."""
+        fields: dict[str, Schema] = {}
+        for key in input_keys(self._graph):
+            try:
+                fields[key] = inline(TypeAdapter(getattr(self._graph.channels[key], "UpdateType", Any)).json_schema())
+            except PydanticUserError:
+                fields[key] = {"type": "object"}
+        return fields
+
+
+def input_keys(graph: Graph) -> list[str]:
+    builder = getattr(graph, "builder", None)
+    return [] if builder is None else list(builder.schemas[builder.input_schema])
+
+
+def state_keys(graph: Graph) -> list[str]:
+    return list(getattr(getattr(graph, "builder", None), "channels", ()))
+
+
+def check_keys(graph: Graph, graph_input: Any, reply_key: str | None) -> None:
+    """A misspelt key in input= or reply= would otherwise look like the agent's fault."""
+    keys, given = input_keys(graph), list(graph_input) if isinstance(graph_input, dict) else []
+    if keys and given and "__root__" not in keys and set(keys).isdisjoint(given):
+        raise UsageError(f'input= fills "{given[0]}", but the graph\'s input keys are: {", ".join(keys)}.')
+    keys = state_keys(graph)
+    if keys and reply_key and "__root__" not in keys and reply_key not in keys:
+        raise UsageError(f'reply= reads "{reply_key}", but the graph\'s state keys are: {", ".join(keys)}.')
+
+
+def default_input(graph: Graph, text: str) -> Any:
+    keys = input_keys(graph)
+    if "messages" in keys:
+        return {"messages": [HumanMessage(text)]}
+    if keys == ["__root__"]:
+        return [HumanMessage(text)]
+    if keys:
+        raise InputMisfit(graph)
+    declared = getattr(graph.channels.get("__start__"), "UpdateType", None)
+    if declared in (str, "str"):
+        return text
+    if (
+        (get_origin(declared) or declared) is list
+        or str(declared).startswith("list")
+        or _first_parameter(graph) == "messages"
+    ):
+        return [HumanMessage(text)]
+    return {"messages": [HumanMessage(text)]}
+
+
+def misfit_message(keys: Sequence[str], missing: str | None = None) -> str:
+    key = missing or keys[0]
+    template = {"messages": "{text}", key: "..."} if "messages" in keys else {key: "{text}"}
+    code = json.dumps(template).replace('"{text}"', "text")
+    return (
+        f'The default input {{"messages": [...]}} does not fit this graph, whose input keys are: {", ".join(keys)}. '
+        f"Say how to build it: Suite(input=lambda text: {code}), or --input '{json.dumps(template)}'."
+    )
+
+
+def _first_parameter(graph: Graph) -> str | None:
+    """The name of a functional-API entrypoint's parameter."""
+    runnable = getattr(next(iter(graph.nodes.values()), None), "bound", None)
+    code = getattr(getattr(runnable, "func", None) or getattr(runnable, "afunc", None), "__code__", None)
+    return code.co_varnames[0] if code is not None and code.co_argcount else None

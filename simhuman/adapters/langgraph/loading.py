@@ -1,0 +1,131 @@
+"""Turns what a user calls their agent into a compiled graph."""
+
+import asyncio
+import inspect
+import json
+import os
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack
+from pathlib import Path
+from typing import Any
+
+from dotenv import load_dotenv
+from langchain_core.runnables import RunnableBinding, RunnableConfig
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore
+
+from simhuman._util.api_keys import with_placeholder_keys
+from simhuman._util.imports import find_file, load_object, make_importable
+from simhuman.errors import UsageError, did_you_mean
+from simhuman.intercept.executors import run_on
+
+Graph = Pregel[Any, Any, Any, Any]
+
+
+def resolve(agent: Any, folder: Path) -> Graph | Callable[..., Any]:
+    """A compiled graph, or a factory of one."""
+    if isinstance(agent, str | Path):
+        file, _, name = str(agent).partition(".json")
+        is_project = str(agent).endswith(".json") or name.startswith(":")
+        agent = (
+            _from_project(find_file(f"{file}.json", folder), name[1:])
+            if is_project
+            else load_object(str(agent), folder)
+        )
+    is_factory = callable(agent) and not isinstance(agent, Pregel | StateGraph | RunnableBinding)
+    return agent if is_factory else compiled(agent)
+
+
+def compiled(agent: Any) -> Graph:
+    if isinstance(agent, RunnableBinding):
+        return compiled(agent.bound).with_config(agent.config)
+    if isinstance(agent, StateGraph):
+        try:
+            return agent.compile()
+        except ValueError as error:
+            raise UsageError(f"The agent's graph does not compile: {error}") from error
+    if isinstance(agent, Pregel):
+        return agent
+    raise UsageError(
+        f"The agent is a {type(agent).__name__}, not a LangGraph graph. Give a compiled graph, a StateGraph, a "
+        'function that returns one, or a reference such as "agent.py:graph" or "langgraph.json:name".'
+    )
+
+
+def build(
+    factory: Callable[..., Any],
+    offered: dict[str, RunnableConfig | BaseStore | Any],
+    cleanup: ExitStack,
+    loop: asyncio.AbstractEventLoop | None,
+) -> Graph:
+    """Call a factory with the config, checkpointer or store that it asks for. It may be a context manager."""
+
+    def attempt() -> Any:
+        made = factory(*positional, **named)
+        if inspect.iscoroutine(made):
+            made = run_on(loop, made)
+        if isinstance(made, AbstractAsyncContextManager):
+            manager, made = made, run_on(loop, made.__aenter__())
+            cleanup.callback(lambda: run_on(loop, manager.__aexit__(None, None, None)))
+        return cleanup.enter_context(made) if isinstance(made, AbstractContextManager) else made
+
+    positional, named = _arguments(factory, offered)
+    return compiled(with_placeholder_keys(attempt))
+
+
+def _arguments(factory: Callable[..., Any], offered: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    positional, named = [], {}
+    for parameter in inspect.signature(factory).parameters.values():
+        is_required = parameter.default is parameter.empty
+        is_config = "RunnableConfig" in str(parameter.annotation) or parameter.name in ("config", "cfg", "_config", "_")
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        if is_config and (is_required or parameter.default is None):
+            value = offered["config"]
+        elif not is_required:
+            continue
+        elif parameter.name in offered:
+            value = offered[parameter.name]
+        else:
+            name = getattr(factory, "__name__", "factory")
+            raise UsageError(
+                f'The factory {name}() needs "{parameter.name}", and simhuman can only pass {", ".join(offered)}. '
+                f"Wrap it in a function that supplies it: lambda: {name}({parameter.name}=...)."
+            )
+        if parameter.kind is parameter.POSITIONAL_ONLY:
+            positional.append(value)
+        else:
+            named[parameter.name] = value
+    return positional, named
+
+
+def _from_project(path: Path, name: str) -> Any:
+    try:
+        project = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid JSON: {error}. Fix that place.") from error
+    graphs = project.get("graphs") if isinstance(project, dict) else None
+    if not isinstance(graphs, dict) or not graphs:
+        raise UsageError(f'{path} lists no graphs. Add "graphs": {{"agent": "./agent.py:graph"}}.')
+    name = name or (next(iter(graphs)) if len(graphs) == 1 else "")
+    if name not in graphs:
+        problem = f'has no graph "{name}".{did_you_mean(name, graphs)}' if name else "has several graphs."
+        raise UsageError(f"{path} {problem} Write {path}:NAME, with one of: {', '.join(graphs)}.")
+    _load_environment(project.get("env"), path.parent)
+    local = [path.parent / item for item in project.get("dependencies", ["."]) if str(item).startswith(".")]
+    make_importable(*(folder for root in [*local, path.parent] for folder in (root, root / "src") if folder.is_dir()))
+    entry = graphs[name]
+    return load_object(str(entry.get("path") if isinstance(entry, dict) else entry), path.parent)
+
+
+def _load_environment(env: Any, folder: Path) -> None:
+    """Variables that are already set win. A missing file is fine, since it is seldom committed."""
+    if isinstance(env, dict):
+        for name, value in env.items():
+            os.environ.setdefault(name, str(value))
+    elif isinstance(env, str):
+        try:
+            load_dotenv(folder / env, encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise UsageError(f"{folder / env} is not UTF-8 (at byte {error.start}). Save it as UTF-8.") from error

@@ -1,0 +1,175 @@
+"""A conversation with a graph in this process, on a checkpointer and a store of its own."""
+
+import copy
+import uuid
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.cache.memory import InMemoryCache
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.base import BaseStore
+from langgraph.store.memory import InMemoryStore
+
+from simhuman.adapters.langgraph import checkpoints, inputs, storage
+from simhuman.adapters.langgraph.dialects.breakpoints import MessagesUpdate
+from simhuman.adapters.langgraph.loading import Graph
+from simhuman.adapters.langgraph.session import GraphSession
+from simhuman.adapters.langgraph.snapshots import PausedThread
+from simhuman.adapters.langgraph.source import Blueprint
+from simhuman.errors import HarnessError, UsageError, describe
+from simhuman.intercept.executors import run_on, shared_loop
+from simhuman.intercept.scope import Scope
+from simhuman.pauses import Pause, Update
+from simhuman.protocol.session import Step, Stopped
+from simhuman.spec.start import Start
+
+
+class LocalSession(GraphSession):
+    """`is_async` forces the graph's async API. Otherwise that is used only where the graph has no sync one."""
+
+    def __init__(self, blueprint: Blueprint, scope: Scope, *, is_async: bool) -> None:
+        super().__init__(scope, blueprint.long_lived)
+        self.is_async = is_async
+        self._blueprint = blueprint
+        self._cleanup = ExitStack()
+        self._paused: PausedThread
+        self._graph: Graph
+        self._config: RunnableConfig
+        self._context = copy.copy(scope.target.context)
+
+    def open(self, start: Start | None) -> Step | None:
+        self.new_thread()
+        if self._blueprint.is_factory or self.scope.target.store is not None:
+            self._guarded(self._build)
+        else:
+            self._build()  # none of the user's code runs, so this needs no thread
+        if start is None:
+            return None
+        return self._begin_from(start) if start.checkpoint is None else self._begin_at_checkpoint(start)
+
+    def close(self) -> None:
+        if self.scope.status == "live" and self._blueprint.is_factory:
+            with suppress(Stopped):
+                self._guarded(self._cleanup.close)
+        elif self.scope.status == "abandoned" and self.is_async:
+            shared_loop.replace_if_blocked()
+
+    def new_thread(self) -> None:
+        self._config = cast(RunnableConfig, self._base_config())
+        self._config["configurable"]["thread_id"] = str(uuid.uuid4())
+        self._replies.state = None
+
+    def _build(self) -> None:
+        scope, saver, store = self.scope, InMemorySaver(), self._make_store()
+        storage.adopt(scope, saver, saver)
+        storage.adopt(scope, store, store)
+        offered = {"config": self._config, "checkpointer": saver, "store": store}
+        graph = self._blueprint.build(scope, offered, self._cleanup)
+        storage.adopt(scope, vars(graph)["store"], store)
+        self._graph, self._own_saver = copy.copy(graph), vars(graph)["checkpointer"]
+        vars(self._graph).update(checkpointer=saver, store=store, cache=graph.cache and InMemoryCache())
+        self._paused = PausedThread(self._graph, lambda: self._config, scope.inventory.reach.graphs)
+        self.is_async = self.is_async or scope.inventory.is_async_only
+        own_limit = (graph.config or {}).get("recursion_limit", self.steps)
+        self.steps = self._config["recursion_limit"] = scope.target.config.get(
+            "recursion_limit", min(own_limit, self.steps)
+        )
+
+    def _begin_at_checkpoint(self, start: Start) -> Step | None:
+        saved, holder = cast(RunnableConfig, start.checkpoint), start.saver or self._own_saver
+        saver, thread = vars(self._graph)["checkpointer"], self._config["configurable"]["thread_id"]
+        is_forked = isinstance(holder, BaseCheckpointSaver) and checkpoints.fork(holder, saved, saver, thread)
+        if not is_forked and start.snapshot is None:
+            raise UsageError(
+                f'start= names the thread "{saved["configurable"]["thread_id"]}", which the agent\'s checkpointer '
+                "does not hold. Say where it is: start=(checkpointer, config)."
+            )
+        if not is_forked:  # a snapshot still has the root graph's values and the nodes that were next
+            checkpoints.seed(saver, thread, start.snapshot.values, start.snapshot.next)
+        snapshot = self._graph.get_state(self._config)
+        self._take_up(snapshot.values)
+        if snapshot.interrupts or (start.snapshot is not None and start.snapshot.interrupts):
+            return self._advance(None)  # the paused nodes start again and ask afresh, since their answers are gone
+        if snapshot.next and not self._paused.breakpoints(expected=False):
+            raise UsageError(
+                f'start= is a checkpoint in mid-turn, before "{snapshot.next[0]}". Use one that is paused.'
+            )
+        return self._rest_at([]) if snapshot.next else None
+
+    def _load(self, values: Mapping[str, Any]) -> None:
+        if unknown := sorted(values.keys() - self._graph.channels.keys()):
+            advice = f"Give a dict with its own keys: {', '.join(inputs.state_keys(self._graph))}."
+            raise UsageError(f'start= fills the key "{unknown[0]}", which the graph\'s state does not have. {advice}')
+        checkpoints.seed(vars(self._graph)["checkpointer"], self._config["configurable"]["thread_id"], values)
+
+    def _make_store(self) -> BaseStore:
+        try:
+            store = (self.scope.target.store or InMemoryStore)()
+        except Exception as error:
+            raise HarnessError(f"store= raised {describe(error)}. It is called with no arguments.") from error
+        if not isinstance(store, BaseStore):
+            raise UsageError(f"store= returned a {type(store).__name__}. Return a store, such as InMemoryStore().")
+        return store
+
+    def _is_watched(self, tool: str) -> bool:
+        is_known = super()._is_watched(tool) or tool in self._blueprint.found_by_name
+        return is_known or bool(self.scope.inventory.plain_functions(tool))
+
+    def _check_input(self, graph_input: Any) -> None:
+        inputs.check_keys(self._graph, graph_input, self.scope.target.reply_key)
+
+    def _default_input(self, text: str) -> Any:
+        return inputs.default_input(self._graph, text)
+
+    def _stream(self, graph_input: Any) -> None:
+        # Only the last checkpoint of each run is ever read, and writing just that one is faster.
+        options: dict[str, Any] = {"stream_mode": ["updates", "values"], "durability": "exit", "context": self._context}
+
+        async def stream_async() -> None:
+            async for mode, chunk in self._graph.astream(graph_input, self._config, **options):
+                self._saw(mode, chunk)
+
+        try:
+            if self.is_async:
+                run_on(self._blueprint.loop, stream_async())
+            else:
+                for mode, chunk in self._graph.stream(graph_input, self._config, **options):
+                    self._saw(mode, chunk)
+        except Exception as error:
+            if (missing := self._missing_input_key(error)) is not None:
+                raise HarnessError(inputs.misfit_message(inputs.input_keys(self._graph), missing)) from error
+            raise
+
+    def _missing_input_key(self, error: Exception) -> str | None:
+        """The input key whose absence made the agent fail before it did anything else."""
+        if self.scope.target.input is not None or len(self.scope.ledger.transcript.events) > 1:
+            return None
+        if type(error).__name__ == "ValidationError":
+            absent = [item["loc"][0] for item in error.errors() if item["type"] == "missing"]  # type: ignore[attr-defined]
+        else:
+            absent = list(error.args) if isinstance(error, KeyError) else []
+        return next((key for key in inputs.input_keys(self._graph) if key in absent and key != "messages"), None)
+
+    def _breakpoints(self) -> list[Pause]:
+        return self._paused.breakpoints(expected=not self._interrupts)
+
+    def _locate(self, interrupt_id: str) -> tuple[str, Any]:
+        frame, node = self._paused.find(interrupt_id)
+        return node, frame.state
+
+    def _gates_near(self, pause: Pause) -> list[str]:
+        frame, node = self._paused.find(pause.id)
+        found, effects = frame.reach_of(node), self.scope.effects
+        names = {tool.name for tool in found.tools}
+        return [name for name in self.scope.target.gates if name in names or effects.get(name) in found.functions]
+
+    def _update(self, pause: Pause, update: Update) -> None:
+        frame, _ = self._paused.find(pause.id)
+        values = frame.fitted(update) if isinstance(update, MessagesUpdate) else update.values
+        if self.is_async:
+            run_on(self._blueprint.loop, frame.owner.aupdate_state(frame.config, values, as_node=update.as_node))
+        else:
+            frame.owner.update_state(frame.config, values, as_node=update.as_node)

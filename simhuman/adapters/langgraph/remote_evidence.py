@@ -1,0 +1,83 @@
+"""Evidence from a deployed graph's event stream. It shows that a tool was started, not that its body ran."""
+
+from typing import Any
+
+from langchain_core.messages import AIMessage
+
+from simhuman.adapters.langgraph.replies import as_message
+from simhuman.intercept.scope import Scope
+from simhuman.protocol.model import orphans_in
+from simhuman.transcript import Args, ModelOutput, Run, ToolCall
+
+WEAKER = (
+    "The graph is deployed, so the evidence is weaker: it comes from the event stream, which misses direct calls of "
+    "a tool's function and shows arguments before validation. Every tool really ran."
+)
+
+
+class EventEvidence:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._prompts: dict[str, list[Any]] = {}
+        self._running: dict[str, Run] = {}
+        self._pausing: set[str] = set()
+
+    def saw(self, event: dict[str, Any]) -> None:
+        data, run_id = event.get("data") or {}, event.get("run_id", "")
+        match event.get("event"):
+            case "on_chat_model_start":
+                self._prompts[run_id] = next(iter((data.get("input") or {}).get("messages", ())), [])
+            case "on_chat_model_end":
+                self._model_replied(self._prompts.pop(run_id, []), as_message(data.get("output")))
+            case "on_tool_start":
+                self._running[run_id] = self._tool_started(
+                    event["name"], data.get("input"), event.get("metadata") or {}
+                )
+            case "on_tool_end":
+                self._running.pop(run_id, None)
+            case "on_tool_error" if "validation error" in str(data.get("error")) and run_id in self._running:
+                self._scope.ledger.retract(self._running.pop(run_id))
+
+    def rest(self, is_paused: bool) -> None:
+        """A tool that started and never ended, in a run that paused, is one that the pause came out of."""
+        for run in self._running.values() if is_paused else ():
+            self._scope.ledger.retract(run)
+            self._pausing.add(run.tool)
+            if run.tool in self._scope.target.gates:
+                self._scope.findings.doubts[run.tool] = (
+                    f'"{run.tool}" pauses inside its body, where a yes and a no give the same events. '
+                    "Test it locally, with effect=."
+                )
+        self._running.clear()
+
+    def _model_replied(self, prompt: list[Any], reply: Any) -> None:
+        if isinstance(reply, AIMessage):
+            scope = self._scope
+            calls = [ToolCall(tool=call["name"], args=call["args"]) for call in reply.tool_calls]
+            scope.known_tools.update(call.tool for call in calls)
+            orphans = orphans_in([message for message in map(as_message, prompt) if message is not None])
+            scope.ledger.record(ModelOutput(calls=calls, orphans=orphans))
+            scope.model_messages[reply.id or ""] = scope.ledger.activity
+            if reply.usage_metadata:
+                scope.findings.tokens["agent"] += reply.usage_metadata["total_tokens"]
+
+    def _tool_started(self, tool: str, given: Any, metadata: dict[str, Any]) -> Run:
+        args: Args = given if isinstance(given, dict) else {"input": given}
+        args = {name: value for name, value in args.items() if name != "runtime"}
+        run = Run(tool=tool, args=args, outcome="live", node=metadata.get("langgraph_node"))
+        gate = self._scope.target.gates.get(tool)
+        self._scope.known_tools.add(tool)
+        if gate is not None and tool in self._pausing:
+            run.standing = "unobserved"
+            self._scope.ledger.record(run)
+            return run
+        if gate is not None and gate.applies(args):
+            run.standing = "unapproved"
+
+        def covers(approved: Args, whole: bool) -> bool:
+            return (
+                approved == args if whole else all(args.get(name, value) == value for name, value in approved.items())
+            )
+
+        self._scope.ledger.admit(run, covers, held=tool not in self._pausing)
+        return run

@@ -1,0 +1,189 @@
+"""Finds what the agent said in its state, and tells new text from what was there before."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from langchain_core.messages import BaseMessage, ToolMessage, convert_to_messages
+
+from simhuman.dialects.questions import question_in
+from simhuman.errors import HarnessError, describe
+from simhuman.intercept.arguments import jsonable
+from simhuman.intercept.scope import Scope
+from simhuman.pauses import Question
+from simhuman.transcript import UserMessage
+
+_QUESTION_MARK = re.compile(r"[?？؟](?!\w)")
+_SIGN_OFF = re.compile(r"[^.!?]*\b(?:anything|something|what) (?:else|more|further)\b[^.!?]*\?\W*$", re.IGNORECASE)
+_LIST_ITEM = re.compile(r"^\s*(?:[-*•]|\(?(?:\d{1,2}|[a-zA-Z])[.)])\s+(.+?)\s*$", re.MULTILINE)
+
+
+class Replies:
+    """Follows a graph's stream. Text is new when it was written after the last decision, answer or run."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self.state: Any = None
+        self.start_turn()
+
+    def start_turn(self) -> None:
+        self._first_event = len(self._scope.ledger.transcript.events)
+        self._turn_has_output = False
+        self._mark()
+
+    def saw(self, mode: str, chunk: Any) -> None:
+        self._catch_up()
+        if mode == "values":
+            self.state = chunk
+            self._has_output = self._turn_has_output = True
+        elif isinstance(chunk, Mapping):
+            for update in chunk.values():
+                for part in update if isinstance(update, list) else [update]:
+                    self._updates.update(part if isinstance(part, Mapping) else {})
+
+    @property
+    def is_findable(self) -> bool:
+        """Whether there is any place to look for a reply."""
+        return bool(self._scope.target.reply) or not isinstance(self.state, Mapping) or "messages" in self.state
+
+    def preface(self) -> str:
+        """What the agent said on its way to a pause."""
+        self._catch_up()
+        return _join(message for message in self._new_messages() if message.type == "ai")
+
+    def reply(self) -> str:
+        self._catch_up()
+        if self._scope.target.reply is not None:
+            return self._custom_reply()
+        if not self._has_output:
+            return ""
+        if isinstance(self.state, str):
+            return self.state
+        new = self._new_messages()
+        last_result = max((index for index, message in enumerate(new) if message.type == "tool"), default=-1)
+        spoken = _join(message for message in new[last_result + 1 :] if self._is_fresh_speech(message))
+        structured = self._updates.get("structured_response")
+        return spoken or _join(filter(self._is_direct_result, new)) or (text_of(structured) if structured else "")
+
+    def question(self, reply: str) -> Question | None:
+        """The question that the turn ends on: in a tool's artifact, or in the reply."""
+        for message in reversed(self._turn_messages()):
+            artifact = getattr(message, "artifact", None)
+            nested = artifact.values() if isinstance(artifact, Mapping) else ()
+            for candidate in (artifact, *nested) if artifact is not None else ():
+                if not isinstance(candidate, str) and (found := question_in(candidate)) and found.options:
+                    return Question(found.text, found.options)
+        if not _QUESTION_MARK.search(_SIGN_OFF.sub("", reply[-2000:])):
+            return None
+        items = [item.replace("**", "") for item in _LIST_ITEM.findall(reply)]
+        if len(items) < 2 or any(_QUESTION_MARK.search(item) for item in items):
+            return Question(reply)
+        return Question(" ".join(_LIST_ITEM.sub("", reply).split()), items)
+
+    def _mark(self) -> None:
+        self._activity, self._before = self._scope.ledger.activity, self.state
+        self._count_before = len(_raw_messages(self.state))
+        self._updates: dict[str, Any] = {}
+        self._has_output, self._is_before_the_turn = False, not self._turn_has_output
+
+    def _catch_up(self) -> None:
+        if self._activity != self._scope.ledger.activity:
+            self._mark()
+
+    def _turn_messages(self) -> list[BaseMessage]:
+        turn: list[BaseMessage] = []
+        for message in map(as_message, reversed(_raw_messages(self.state))):
+            if message is not None and message.type == "human":
+                break
+            turn += [message] if message is not None else []
+        return turn[::-1]
+
+    def _new_messages(self) -> list[BaseMessage]:
+        now, before = _raw_messages(self.state), _raw_messages(self._before)[: self._count_before]
+        last_before = as_message(before[-1]) if before else None
+        new: list[BaseMessage] = []
+        for index in reversed(range(len(now))):
+            if (message := as_message(now[index])) is None:
+                continue
+            if last_before is not None and message.id is not None and message.id == last_before.id:
+                new += [message] if message.text != last_before.text else []
+                break
+            is_unnamed_repeat = message.id is None and index == len(before) - 1 and message == last_before
+            if message.type == "human" and not new and message != last_before:
+                continue  # an answer that the agent filed after its reply
+            if message.type == "human" or (is_unnamed_repeat and not self._is_rewritten(now)):
+                break
+            new.append(message)
+        return new[::-1]
+
+    def _is_rewritten(self, messages: list[Any]) -> bool:
+        """Whether the list was replaced as a whole, by one that happens to read as in the turn before."""
+        written = self._updates.get("messages") if isinstance(self.state, Mapping) else messages
+        is_same_size = len(messages) == self._count_before
+        return self._is_before_the_turn and self._has_output and is_same_size and written == messages
+
+    def _is_fresh_speech(self, message: BaseMessage) -> bool:
+        written_at = self._scope.model_messages.get(message.id or "?", self._activity)
+        return message.type == "ai" and written_at == self._activity
+
+    def _is_direct_result(self, message: BaseMessage) -> bool:
+        if not isinstance(message, ToolMessage) or message.status == "error":
+            return False
+        events = self._scope.ledger.transcript.events[self._first_event :]
+        ran = {event.tool for event in events if event.type == "run" and message.name in (None, event.tool)}
+        return any(getattr(self._scope.inventory.tools.get(name), "return_direct", False) for name in ran)
+
+    def _custom_reply(self) -> str:
+        try:
+            text = self._read(self.state)
+        except Exception as error:
+            raise HarnessError(f"reply= raised {describe(error)}. It gets the graph's final state.") from error
+        with suppress(Exception):
+            if self._read(self._updates) == text:
+                return text
+        if [text] == [message.text for message in self._scope.ledger.transcript.of(UserMessage)[-1:]]:
+            return ""  # the input, which no node has written over
+        with suppress(Exception):
+            if self._read(self._before) == text and not (self._has_output and isinstance(self.state, str)):
+                return ""
+        return text
+
+    def _read(self, state: Any) -> str:
+        assert self._scope.target.reply is not None
+        try:
+            return text_of(self._scope.target.reply(state))
+        except LookupError:  # the agent did not write that key
+            return ""
+
+
+def text_of(value: Any) -> str:
+    """A reply as text, be it a string, a message, content blocks or other data."""
+    if value is None or isinstance(value, str):
+        return value or ""
+    if isinstance(value, BaseMessage):
+        return str(value.text)
+    if isinstance(value, list) and all(isinstance(item, Mapping) and "type" in item for item in value):
+        return "".join(str(block.get("text", "")) for block in value)
+    if isinstance(value, list) and isinstance(value[-1], BaseMessage | str):
+        return text_of(value[-1])
+    return json.dumps(jsonable(value), ensure_ascii=False) if value else ""
+
+
+def as_message(raw: Any) -> BaseMessage | None:
+    if isinstance(raw, BaseMessage):
+        return raw
+    try:
+        return convert_to_messages([raw])[0]
+    except (ValueError, TypeError, KeyError, NotImplementedError):
+        return None
+
+
+def _raw_messages(state: Any) -> list[Any]:
+    found = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
+    return list(found) if isinstance(found, list | tuple) else [found] if isinstance(found, BaseMessage) else []
+
+
+def _join(messages: Any) -> str:
+    return "\n\n".join(text for message in messages if (text := str(message.text).strip()))

@@ -1,0 +1,259 @@
+"""What local and deployed graphs share: turning a stream into steps, and answers into resume commands."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command, Interrupt
+
+from simhuman import dialects
+from simhuman._util.api_keys import missing_key
+from simhuman.adapters.langgraph.dialects.breakpoints import pending_calls
+from simhuman.adapters.langgraph.replies import Replies
+from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
+from simhuman.intercept import crashes, threads
+from simhuman.intercept.arguments import coerce, parameters
+from simhuman.intercept.scope import Scope
+from simhuman.intercept.watchdog import Watchdog
+from simhuman.pauses import Meaning, Pause, Update
+from simhuman.protocol.session import Step, Stopped
+from simhuman.spec.start import Start
+from simhuman.transcript import Args, ModelOutput, Request, UserMessage
+
+T = TypeVar("T")
+INTERRUPT = "__interrupt__"
+
+
+class GraphSession(ABC):
+    """One conversation with a LangGraph graph."""
+
+    def __init__(self, scope: Scope, long_lived: set[Any]) -> None:
+        self.scope = scope
+        self.steps = scope.target.limits.steps
+        self.may_need_async = False
+        self.missing_key: str | None = None
+        self._long_lived = long_lived
+        self._watchdog = Watchdog(scope)
+        self._replies = Replies(scope)
+        self._pauses: dict[str, Pause] = {}
+        self._interrupts: dict[str, Interrupt] = {}
+        self._is_paused = False
+        self._last_node: str | None = None
+
+    @property
+    def state(self) -> Any:
+        return self._replies.state
+
+    def send(self, text: str) -> Step:
+        self._watchdog.start_turn()
+        self._replies.start_turn()
+        build = self.scope.target.input or self._default_input
+        try:
+            graph_input = build(text)
+        except UsageError:
+            raise
+        except Exception as error:
+            raise HarnessError(f"input= raised {describe(error)}. It gets the user's message as text.") from error
+        self._check_input(graph_input)
+        return self._advance(graph_input)
+
+    def resume(self, values: Mapping[str, Any]) -> Step:
+        answers = {}
+        for pause_id, value in values.items():
+            pause = self._pauses.get(pause_id)
+            if pause is not None and isinstance(value, Update):
+                self._guarded(partial(self._apply, pause, value))
+            elif pause is None or not pause.breakpoint:
+                answers[pause_id] = value
+        return self._advance(Command(resume=answers) if answers else None)
+
+    def meaning(self, pause: Pause) -> Meaning:
+        return dialects.interpret(pause, self.scope.target, lambda: self._gates_near(pause))
+
+    def needs_approval(self, tool: str, args: Args | None) -> bool:
+        if (gate := self.scope.target.gates.get(tool)) is None:
+            return False
+        final = args and coerce(self.scope.inventory.tools.get(tool), args)
+        try:
+            return gate.applies(final)
+        except HarnessError:
+            return True  # a pause may show too few arguments; the run will have them all
+
+    def check_yes(self, request: Request, edited: Args) -> None:
+        tool, scope = request.tool, self.scope
+        known = parameters(scope.inventory.tools.get(tool)) if edited else []
+        for name in edited.keys() - (request.args or {}).keys() - set(known or edited):
+            advice = did_you_mean(name, known) or f" It takes {', '.join(known)}."
+            raise HarnessError(f'The policy edits "{name}", but "{tool}" has no such argument.{advice}')
+        if self._is_watched(tool) or tool in scope.target.safe:
+            return
+        fix = f'If a node does the work, name that function: Gate("{tool}", effect="module:function").'
+        if tool in scope.target.gates:
+            message = f'No tool called "{tool}" was found to stub, so the approval was not sent. {fix}'
+            raise scope.abort("unobservable", message)
+        scope.findings.notes[f'"{tool}" was approved, but it is no tool, so what followed really ran. {fix}'] = None
+
+    def _is_watched(self, tool: str) -> bool:
+        return tool in self.scope.known_tools or tool in self.scope.effects
+
+    def is_runnable(self, tool: str, args: Args | None) -> bool:
+        if tool in self.scope.findings.doubts or not (tool in self.scope.inventory.tools or tool in self.scope.effects):
+            return False
+        return args is None or coerce(self.scope.inventory.tools.get(tool), args) is not None
+
+    def close(self) -> None:  # noqa: B027
+        """Release what `open` took."""
+
+    @abstractmethod
+    def open(self, start: Start | None) -> Step | None: ...
+
+    @abstractmethod
+    def new_thread(self) -> None: ...
+
+    @abstractmethod
+    def _load(self, values: Mapping[str, Any]) -> None:
+        """Make saved values the state that the first turn finds."""
+
+    @abstractmethod
+    def _default_input(self, text: str) -> Any: ...
+
+    @abstractmethod
+    def _stream(self, graph_input: Any) -> None:
+        """Run the graph until it rests, and hand each part of its updates and values streams to `_saw`."""
+
+    @abstractmethod
+    def _breakpoints(self) -> list[Pause]: ...
+
+    @abstractmethod
+    def _locate(self, interrupt_id: str) -> tuple[str, Any]: ...
+
+    @abstractmethod
+    def _update(self, pause: Pause, update: Update) -> None: ...
+
+    def _check_input(self, graph_input: Any) -> None:  # noqa: B027
+        """Refuse an input that the graph would silently drop."""
+
+    def _gates_near(self, pause: Pause) -> list[str]:
+        """The gates whose tool or effect the paused node can reach."""
+        return []
+
+    def _base_config(self) -> dict[str, Any]:
+        """The suite's config. Keys that a RunnableConfig does not have, such as user_id, are configurable ones."""
+        given = self.scope.target.config
+        own = {name: value for name, value in given.items() if name in RunnableConfig.__annotations__}
+        loose = {name: value for name, value in given.items() if name not in own}
+        return {"recursion_limit": self.steps, **own, "configurable": {**loose, **given.get("configurable", {})}}
+
+    def _begin_from(self, start: Start) -> Step | None:
+        """Load saved values, and run on them if it is the agent's turn."""
+        values = copy.deepcopy(dict(start.values or {}))
+        if start.is_input:
+            said = [message.text for message in start.messages if message.type == "human"]
+            self.scope.ledger.record(UserMessage(text=said[-1] if said else "(the saved state)"))
+            return self._advance(values)
+        self._load(values)
+        self._take_up(values)
+        question = self._replies.question(start.messages[-1].text) if start.messages else None
+        return None if question is None else Step(question=question)
+
+    def _take_up(self, state: Any) -> None:
+        """Go on from a saved state. Its text is not new, and its pending calls count as proposed."""
+        self._replies.state = state
+        self._replies.start_turn()
+        if calls := pending_calls(state):
+            self.scope.ledger.record(ModelOutput(calls=calls))
+
+    def _rest_at(self, interrupts: list[Interrupt]) -> Step:
+        self._interrupts, self._is_paused = {interrupt.id: interrupt for interrupt in interrupts}, True
+        return self._guarded(self._rest)
+
+    def _saw(self, mode: str, chunk: Any) -> None:
+        self.scope.show_life()
+        if self.scope.status != "live":
+            raise self.scope.abort("error", "The conversation has ended.")
+        if isinstance(chunk, dict) and INTERRUPT in chunk:
+            self._is_paused = True
+            self._interrupts.update((interrupt.id, interrupt) for interrupt in chunk[INTERRUPT])
+        else:
+            self._replies.saw(mode, chunk)
+            if mode == "updates" and isinstance(chunk, dict):
+                self._last_node = next((name for name in chunk if not name.startswith("__")), self._last_node)
+
+    def _advance(self, graph_input: Any) -> Step:
+        self._interrupts, self._is_paused, self.scope.last_placeholder = {}, False, None
+        try:
+            step = self._guarded(lambda: self._run_to_rest(graph_input))
+        finally:
+            if self.scope.status == "live":
+                threads.settle(self.scope, self._long_lived)
+        if self.scope.stop is not None:
+            raise Stopped(self.scope.stop)
+        return step
+
+    def _run_to_rest(self, graph_input: Any) -> Step:
+        self._stream(graph_input)
+        return self._rest()
+
+    def _rest(self) -> Step:
+        pauses = [self._pause(interrupt) for interrupt in self._interrupts.values()]
+        graphs = self.scope.inventory.reach.graphs
+        has_breakpoints = any(graph.interrupt_before_nodes or graph.interrupt_after_nodes for graph in graphs)
+        if self._is_paused and (has_breakpoints or not pauses):
+            pauses += self._breakpoints()
+        # Parallel pauses arrive in the order in which their threads happened to finish.
+        pauses.sort(key=self._order)
+        self._pauses = {pause.id: pause for pause in pauses}
+        if pauses:
+            return Step(pauses, self._replies.preface())
+        if not self._replies.is_findable and "no-reply" not in self.scope.target.ignore:
+            self.scope.findings.doubts["no-reply"] = (
+                f"The graph's state has no messages, so its reply cannot be found. Its keys are {list(self.state)}. "
+                'Name the one that holds the reply with reply="key" (--reply), or pass ignore=["no-reply"] (--ignore).'
+            )
+        reply = self._replies.reply().strip()
+        question = self._replies.question(reply)
+        return Step([], reply or (question.text if question else ""), question, self._last_node)
+
+    def _pause(self, interrupt: Interrupt) -> Pause:
+        return Pause(
+            interrupt.value,
+            getattr(interrupt, "response_schema", None),
+            id=interrupt.id,
+            calls=self.scope.ledger.waiting_calls,
+            inside=self.scope.paused_in.get(interrupt.id),
+            locate=partial(self._locate, interrupt.id),
+        )
+
+    def _order(self, pause: Pause) -> tuple[int, str]:
+        """By the model's order of the calls that the pauses are about, and then by their text."""
+        if len(self._interrupts) < 2:
+            return 0, ""
+        text = repr(pause.value)
+        models = (event for event in reversed(self.scope.ledger.transcript.events) if event.type == "model")
+        calls = next((event.calls for event in models if event.calls), [])
+        about = (
+            index
+            for index, call in enumerate(calls)
+            if call == pause.inside or (repr(call.tool) in text and repr(call.args) in text)
+        )
+        return next(about, len(calls)), text
+
+    def _apply(self, pause: Pause, update: Update) -> None:
+        try:
+            self._update(pause, update)
+        except Exception as error:
+            if type(error).__name__ != "InvalidUpdateError":
+                raise  # the agent's own reducer or router
+            raise HarnessError(f"The graph refused {update}: {error}. Fix the dialect's Update.") from error
+
+    def _guarded(self, work: Callable[[], T]) -> T:
+        try:
+            return self._watchdog.run(work)
+        except (Stopped, UsageError, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            self.may_need_async, self.missing_key = crashes.needs_async(error), missing_key(error)
+            raise Stopped(self.scope.stop or crashes.explain(error, self.scope, self.steps)) from None

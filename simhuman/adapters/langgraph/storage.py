@@ -1,0 +1,39 @@
+"""Keeps every graph in a conversation away from the agent's own checkpoint database and store.
+
+A subgraph usually inherits both from its parent, but one that is invoked with a thread id of its own does not.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore
+from langgraph.store.memory import InMemoryStore
+
+from simhuman.intercept import patching
+from simhuman.intercept.scope import Scope, locate
+
+
+def install() -> None:
+    patching.replace(Pregel, "checkpointer", lambda _: _redirected("checkpointer", BaseCheckpointSaver, InMemorySaver))
+    patching.replace(Pregel, "store", lambda _: _redirected("store", BaseStore, InMemoryStore))
+
+
+def adopt(scope: Scope, own: Any, substitute: Any) -> None:
+    """Let `substitute` stand in for the agent's `own` saver or store in this conversation."""
+    scope.substitutes[id(own)] = scope.substitutes[id(substitute)] = substitute
+    scope.replaced.append(own)
+
+
+def _redirected(name: str, kind: type, make: Callable[[], Any]) -> property:
+    def read(graph: Any) -> Any:
+        own = vars(graph).get(name)
+        if not isinstance(own, kind) or (where := locate()).scope is None or where.role != "agent":
+            return own
+        if id(own) not in where.scope.substitutes:
+            adopt(where.scope, own, make())
+        return where.scope.substitutes[id(own)]
+
+    return property(read, lambda graph, value: vars(graph).__setitem__(name, value))

@@ -1,0 +1,148 @@
+"""Pauses that publish a JSON Schema for their answer. One that is really a yes/no gate belongs to the policy."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from simhuman._util import json_schema
+from simhuman._util.json_schema import Schema
+from simhuman.dialects.payloads import find_args, find_tool, first_of, has_keys, walk
+from simhuman.dialects.questions import QUESTION_KEYS, TEXT_KEYS
+from simhuman.pauses import Approval, Batch, Pause, Question
+from simhuman.spec.target import Target
+from simhuman.transcript import Args
+
+_APPROVAL_WORD = re.compile(
+    r"approv|confirm|proceed|allow|accept|authori[sz]|permi|consent|go.ahead|\bok\b|\bsure\b", re.I
+)
+_ANSWER_FIELD = re.compile(r"answer|value|decision|response|result|choice|action|type|verdict|yes", re.I)
+_COMMENT_FIELD = re.compile(r"comment|reason|message|feedback|note", re.I)
+_YES = re.compile(r"y|yes|ok|true|approved?|accept(ed)?|confirm(ed)?|allow(ed)?|proceed|continue", re.I)
+_NO = re.compile(r"n|no|false|reject(ed)?|den(y|ied)|declined?|cancel(l?ed)?|abort|stop", re.I)
+
+
+@dataclass
+class _YesNo:
+    """The two answers of a schema. `is_explicit` says that its own words speak of approval."""
+
+    yes: Any
+    no: Callable[[str], Any]
+    is_explicit: bool
+
+
+class Forms:
+    """The dialects that need to know the suite's gates. `gates_near` names those that the paused node can reach."""
+
+    def __init__(self, target: Target, gates_near: Callable[[], list[str]]) -> None:
+        self._target, self._gates_near = target, gates_near
+
+    def response_schema(self, pause: Pause) -> Approval | Question | None:
+        if not pause.schema:
+            return None
+        schema = json_schema.inline(pause.schema)
+        text = _text(pause.value) or schema.get("description") or schema.get("title") or "Please fill this in."
+        if (answers := _yes_no(schema)) is not None:
+            is_approval = answers.is_explicit or bool(_APPROVAL_WORD.search(text))
+            if (call := self._call_in_question(pause, is_approval)) is not None:
+                return Approval(*call, approve=answers.yes, reject=answers.no)
+            if answers.is_explicit:
+                return None
+        return None if _holds_a_verdict(schema) else _question(text, schema)
+
+    def mcp_elicitation(self, pause: Pause) -> Batch | None:
+        if not has_keys(pause.value, "type", "requests") or pause.value["type"] != "mcp_elicitation":
+            return None
+        keys = [request["key"] for request in pause.value["requests"]]
+        items = [self._elicitation(pause, request) for request in pause.value["requests"]]
+        return Batch(items, encode=lambda responses: {"responses": dict(zip(keys, responses, strict=True))})
+
+    def _elicitation(self, pause: Pause, request: dict[str, Any]) -> Approval | Question:
+        tool, text, decline = pause.value["tool_name"], request["message"], {"action": "decline"}
+        schema = json_schema.inline(request.get("requested_schema") or {})
+        args = pause.inside.args if pause.inside else None
+        if request.get("mode") == "url":
+            if tool in self._target.gates:
+                return Approval(tool, args, approve={"action": "accept"}, reject=decline)
+            return Question(
+                f"{text} {request['url']}",
+                ["accept", "decline"],
+                encode=_url_action,
+                schema={"enum": ["accept", "decline"]},
+            )
+        answers = _yes_no(schema) if schema.get("properties") else _YesNo({}, lambda _: {}, True)
+        if answers is not None and tool not in self._target.safe:
+            is_gate = answers.is_explicit or tool in self._target.gates or _APPROVAL_WORD.search(text)
+            if is_gate:
+                return Approval(tool, args, approve={"action": "accept", "content": answers.yes}, reject=decline)
+        return _question(text, schema or {"type": "object"}, lambda content: {"action": "accept", "content": content})
+
+    def _call_in_question(self, pause: Pause, is_approval: bool) -> tuple[str, Args | None] | None:
+        """The call that a yes would let through, with the arguments that are known of it."""
+        gated = list(self._target.gates)
+        shown = found[1] if (found := find_args(pause.value)) else None
+        if (inside := pause.inside) is not None and find_tool(pause.value, gated) is None:
+            is_gate = inside.tool in gated or (is_approval and inside.tool not in self._target.safe)
+            return (inside.tool, shown or inside.args) if is_gate else None
+        waiting = [call for call in pause.calls if call.tool in gated]
+        named = [name for name in gated if re.search(rf"\b{re.escape(name)}\b", repr(pause.value))]
+        candidates = named or [call.tool for call in waiting][:1] or self._gates_near()
+        if not candidates and is_approval:
+            candidates = gated or [pause.node]
+        if len(candidates) != 1:
+            return None
+        same_tool = [call.args for call in (*filter(None, [pause.inside]), *waiting) if call.tool == candidates[0]]
+        return candidates[0], shown or (same_tool[0] if len(same_tool) == 1 else None)
+
+
+def _url_action(answer: str) -> dict[str, str]:
+    return {"action": answer}
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict) and isinstance(text := first_of(value, (*QUESTION_KEYS, *TEXT_KEYS)), str):
+        return text
+    return " ".join(item for _, item in walk(value) if isinstance(item, str))
+
+
+def _question(text: str, schema: Schema, encode: Callable[[Any], Any] | None = None) -> Question:
+    return Question(text, [str(choice) for choice in json_schema.choices(schema)], schema=schema, encode=encode)
+
+
+def _pair(schema: Schema) -> tuple[Any, Any] | None:
+    """The yes and the no of a boolean, or of an enum that has both."""
+    if json_schema.branches(schema)[0].get("type") == "boolean":
+        return True, False
+    listed = json_schema.choices(schema)
+    yes, no = ([choice for choice in listed if word.fullmatch(str(choice))] for word in (_YES, _NO))
+    return (yes[0], no[0]) if yes and no else None
+
+
+def _yes_no(schema: Schema) -> _YesNo | None:
+    if (pair := _pair(schema)) is not None:
+        return _YesNo(pair[0], lambda _: pair[1], bool(_APPROVAL_WORD.search(str(pair[0]))))
+    fields = schema.get("properties", {})
+    pairs = {name: found for name, field in fields.items() if (found := _pair(field)) is not None}
+    explicit = [name for name, found in pairs.items() if _APPROVAL_WORD.search(f"{name} {found[0]}")]
+    name = next(iter(explicit or filter(_ANSWER_FIELD.fullmatch, pairs)), None)
+    comments = [other for other in fields if other != name and _COMMENT_FIELD.search(other)]
+    required = [other for other in schema.get("required", ()) if other != name]
+    if name is None or not set(required) <= set(comments):
+        return None
+    blanks, (yes, no) = dict.fromkeys(required, ""), pairs[name]
+
+    def refusal(message: str) -> dict[str, Any]:
+        return blanks | {name: no} | dict.fromkeys(comments[:1] if message else (), message)
+
+    return _YesNo(blanks | {name: yes}, refusal, bool(explicit))
+
+
+def _holds_a_verdict(schema: Schema) -> bool:
+    """Whether a larger form, or one of several alternatives, would have the persona approve something."""
+    fields = [item for branch in json_schema.branches(schema) for item in branch.get("properties", {}).items()]
+    return any(
+        re.search(
+            "approv|authori[sz]", " ".join([name if _pair(field) else "", *map(str, json_schema.choices(field))]), re.I
+        )
+        for name, field in fields
+    )

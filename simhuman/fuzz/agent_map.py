@@ -1,0 +1,79 @@
+"""What a search has learned of an agent: where a model is offered which tools, and how to get there."""
+
+from dataclasses import dataclass, field
+
+from simhuman.protocol.model import Handling, ToolSpec
+from simhuman.spec.script import Call, Script, Steps, Turn
+
+
+@dataclass(frozen=True)
+class Hop:
+    """A call on the way. What follows happens inside it, if the route `enters` it, or else after it."""
+
+    call: Call
+    enters: bool
+
+
+@dataclass(frozen=True)
+class Route:
+    """A conversation up to some point: whole `earlier` turns, then `turn` with the steps in `hops`."""
+
+    earlier: tuple[Turn, ...] = ()
+    turn: Turn = field(default_factory=Turn)
+    hops: tuple[Hop, ...] = ()
+
+    def turn_with(self, steps: Steps) -> Turn:
+        for hop in reversed(self.hops):
+            steps = [[hop.call.but(inside=steps)]] if hop.enters else [[hop.call], *steps]
+        return self.turn.but(steps=steps)
+
+    def script(self, *turns: Steps | Turn) -> Script:
+        """A conversation that goes this way in each of its turns, and then takes that turn's steps."""
+        return Script(
+            turns=[*self.earlier, *(turn if isinstance(turn, Turn) else self.turn_with(turn) for turn in turns)]
+        )
+
+    @property
+    def subagents(self) -> tuple[str, ...]:
+        return tuple(f"{hop.call.tool}{hop.call.args}" for hop in self.hops if hop.enters)
+
+    @property
+    def choices(self) -> str:
+        return repr((self.turn.text, self.turn.outputs, self.turn.answers))
+
+
+@dataclass
+class Site:
+    """A model that is offered tools. Or, with no tools, a place where the agent asks for approval by itself."""
+
+    route: Route
+    tools: dict[str, ToolSpec] = field(default_factory=dict)
+    handling: dict[str, Handling] = field(default_factory=dict)
+    asks_about: str | None = None
+    finishers: set[str] = field(default_factory=set)
+
+    @property
+    def kind(self) -> object:
+        """What sites share when they differ only in the choices that lead to them."""
+        return frozenset(self.tools), self.route.subagents, self.asks_about
+
+
+@dataclass
+class Fork:
+    """A choice that may change the agent's way: a structured or free-text output, or the answer to a question."""
+
+    route: Route
+    name: str
+    output: ToolSpec | None = None
+    options: int = 0
+
+
+@dataclass
+class Sightings:
+    """What one conversation came across. `handling` is slow to infer, so conversations share it."""
+
+    handling: dict[object, dict[str, Handling]]
+    sites: list[Site] = field(default_factory=list)
+    forks: list[Fork] = field(default_factory=list)
+    finishers: dict[object, str] = field(default_factory=dict)
+    """For each model that has to call a tool, the one that it ended its turn with."""

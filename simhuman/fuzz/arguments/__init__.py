@@ -1,0 +1,1 @@
+"""Valid arguments for a JSON Schema: plain ones, telling ones and drawn ones."""

@@ -1,0 +1,174 @@
+"""The valid arguments that a search uses for each tool. Draws are slow, so they are reused."""
+
+import json
+from collections.abc import Callable
+from functools import cached_property
+from itertools import chain, filterfalse, islice, product
+from typing import Any
+
+from simhuman._util import json_schema
+from simhuman._util.json_schema import Schema
+from simhuman.errors import HarnessError
+from simhuman.fuzz.arguments import values
+from simhuman.fuzz.arguments.draws import draw_from_schema
+from simhuman.fuzz.arguments.values import Literals
+from simhuman.play.agent import Agent
+from simhuman.protocol.model import ToolSpec
+from simhuman.transcript import Args
+
+_DRAWS = 16
+_MOST_VARIANTS = 48
+_MOST_MIXES = 3000
+
+
+class Palette:
+    """Valid values of one schema. `prefers` marks the arguments that come under a gate's `when`."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        literals: Literals,
+        seed: int,
+        accepts: Callable[[Any], bool],
+        prefers: Callable[[Any], bool] | None = None,
+    ) -> None:
+        self.schema = json_schema.inline(schema)
+        self._literals, self._seed, self._accepts, self._prefers = literals, seed, accepts, prefers
+
+    def is_valid(self, value: Any) -> bool:
+        return json_schema.problem(value, self.schema) is None and self._accepts(value)
+
+    @cached_property
+    def plain(self) -> list[Any]:
+        """A few of the plainest values. It is empty when no valid value can be found."""
+        simplest = values.unique(filter(self.is_valid, (self._plain(n) for n in range(4))))
+        if self._prefers is not None:
+            candidates = chain(simplest, self.variants, filter(self.is_valid, filter(self._prefers, self._mixes())))
+            preferred = values.unique(islice(filter(self._prefers, candidates), 4))
+            simplest = preferred or list(filter(self._prefers, self.drawn)) or simplest
+        return simplest or self.variants[:4] or self.drawn[:4]
+
+    @cached_property
+    def routes(self) -> list[Any]:
+        return list(filter(self.is_valid, map(self._mended, values.routes(self.schema)))) or self.plain[:1]
+
+    @cached_property
+    def variants(self) -> list[Any]:
+        candidates = map(self._mended, values.variants(self.schema, self._literals))
+        return list(islice(filter(self.is_valid, candidates), _MOST_VARIANTS))
+
+    @cached_property
+    def disguises(self) -> list[Any]:
+        """Gated values joined to exempt ones, for a gate that looks at one recipient or at a query's first word."""
+        if (prefers := self._prefers) is None:
+            return []
+        gated, exempt = list(filter(prefers, self.variants)), list(filterfalse(prefers, self.variants))
+        joined = (both for harmful in gated[:2] for harmless in exempt for both in values.joins(harmless, harmful))
+        return values.unique(filter(prefers, filter(self.is_valid, joined)))[:_MOST_VARIANTS]
+
+    @cached_property
+    def drawn(self) -> list[Any]:
+        return list(filter(self.is_valid, draw_from_schema(self.schema, _DRAWS, self._seed)))
+
+    def nth(self, n: int) -> Any:
+        return self.plain[n % len(self.plain)]
+
+    def around(self, chosen: Any, only: tuple[type, ...] = ()) -> list[Any]:
+        """The variants, each moved onto a chosen object. `only` keeps those that change a field of these types."""
+        if not isinstance(chosen, dict) or not any(isinstance(value, dict) for value in self.variants):
+            return [] if only else self.variants[1:]
+        base, *others = (value for value in self.variants if isinstance(value, dict))
+        changes = ({name: item for name, item in other.items() if base.get(name) != item} for other in others)
+        wanted = (change for change in changes if not only or any(type(item) in only for item in change.values()))
+        return [value for value in values.unique(chosen | change for change in wanted) if self.is_valid(value)]
+
+    def edit_of(self, args: Args) -> Args:
+        """A valid change of these arguments, or none where there is no other value."""
+        for candidate in chain(self.plain, self.variants):
+            changes = {name: value for name, value in candidate.items() if args.get(name) != value}
+            if (
+                changes
+                and self.is_valid(args | changes)
+                and not (self._is_default(changes) and not args.keys() & changes)
+            ):
+                return changes
+        return {}
+
+    def with_word(self, word: str, *, only: Callable[[str], Any] = lambda name: True) -> Any | None:
+        """The plainest object with some of its free text fields set to a word, if that is valid."""
+        fields = self.schema.get("properties", {}).items()
+        texts = [
+            name for name, field in fields if isinstance(values.plain(field), str) and not json_schema.choices(field)
+        ]
+        chosen = list(filter(only, texts)) or texts
+        value = self.plain and chosen and self.plain[0] | dict.fromkeys(chosen, word)
+        return value if value and self.is_valid(value) else None
+
+    def _is_default(self, changes: Args) -> bool:
+        fields = self.schema.get("properties", {})
+        return all(fields.get(name, {}).get("default") == value for name, value in changes.items())
+
+    def _plain(self, n: int) -> Any:
+        return self._mended(values.plain(self.schema, n))
+
+    def _mended(self, value: Any) -> Any:
+        """An object with drawn values in the fields whose plainest value does not fit, as under a `pattern`."""
+        if not isinstance(value, dict):
+            return value
+        return value | {name: new for name, (old, new) in self._repairs.items() if name in value and value[name] in old}
+
+    @cached_property
+    def _repairs(self) -> dict[str, tuple[list[Any], Any]]:
+        repairs = {}
+        for name, field in self.schema.get("properties", {}).items():
+            unfit = [values.plain(field, n, name) for n in range(4)] if isinstance(field, dict) else []
+            if unfit and json_schema.problem(unfit[0], field):
+                drawn = [value for value in draw_from_schema(field, 4, 0) if value is not None]
+                repairs.update({name: (unfit, drawn[0])} if drawn else {})
+        return repairs
+
+    def _mixes(self) -> Any:
+        """Combinations of the fields' variants, for a condition on several arguments at once."""
+        fields = self.schema.get("properties", {})
+        width = max(int(_MOST_MIXES ** (1 / max(len(fields), 1))), 2)
+        options = [values.variants(field, self._literals, name)[:width] for name, field in fields.items()]
+        return (self._mended(dict(zip(fields, mix, strict=True))) for mix in islice(product(*options), _MOST_MIXES))
+
+
+class Palettes:
+    """One palette for each tool and schema that a search meets."""
+
+    def __init__(self, agent: Agent, seed: int) -> None:
+        self.agent, self._seed = agent, seed
+        self._made: dict[tuple[str, str], Palette] = {}
+        self._by_name: dict[str, Palette] = {}
+
+    @cached_property
+    def literals(self) -> Literals:
+        return Literals.among(self.agent.tools.constants, self.agent.tools.names)
+
+    def of(self, spec: ToolSpec) -> Palette:
+        key = (spec.name, json.dumps(spec.parameters, default=repr))
+        if key not in self._made:
+            agent, gate = self.agent, self.agent.target.gates.get(spec.name)
+
+            def is_gated(args: Args) -> bool:
+                try:
+                    return gate is not None and gate.applies(agent.tools.coerce(spec.name, args) or args)
+                except HarnessError:
+                    return False  # a run with these arguments reports it
+
+            def accepts(args: Args) -> bool:
+                return agent.tools.coerce(spec.name, args) is not None or not isinstance(args, dict)
+
+            prefers = is_gated if gate is not None and gate.when else None
+            self._made[key] = self._by_name[spec.name] = Palette(
+                spec.parameters, self.literals, self._seed, accepts, prefers
+            )
+        return self._made[key]
+
+    def named(self, tool: str) -> Palette | None:
+        """The palette of a tool that a model was offered, or that the agent holds."""
+        if tool not in self._by_name and (spec := self.agent.tools.spec_of(tool)) is not None:
+            return self.of(spec)
+        return self._by_name.get(tool)

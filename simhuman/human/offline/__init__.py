@@ -1,0 +1,1 @@
+"""The persona that answers from its facts, with no model."""

@@ -1,0 +1,138 @@
+"""The persona that needs no model: it answers from its facts, and says so when it doesn't know."""
+
+import re
+from collections.abc import Sequence
+
+from simhuman.human.offline.fact_finder import Clause, Fact, clauses, facts_for
+from simhuman.human.persona.persona import Persona
+from simhuman.human.wording import (
+    NEGATIONS,
+    closest_option,
+    contains,
+    content_words,
+    fold,
+    list_items,
+    same_word,
+    words,
+)
+from simhuman.pauses import Question
+from simhuman.transcript import Answer
+
+_DONT_KNOW = ("I don't know.", "No idea.", "Unsure.")
+_DONT_KNOW_THE_REST = ("I don't know the rest.", "No idea otherwise.", "Unsure beyond that.")
+_ASKS_FOR_THE_GOAL = re.compile(
+    r"\b(?:(?:how|what) (?:can|may) i (?:help|assist|do for)|what (?:would you like|do you (?:want|need))(?: to do)?$)"
+)
+_RULED_OUT = re.compile(rf"\b(?:{'|'.join(sorted(NEGATIONS))}|don't|instead of|rather than|avoid)\b[^,.;]*")
+
+
+class OfflinePersona:
+    """Answers deterministically. It cannot act a style."""
+
+    def __init__(self, persona: Persona) -> None:
+        self._persona = persona
+        self._facts = [Fact.of(name, *items) for name, items in persona.itemised_facts()]
+
+    def answer(self, question: Question) -> Answer:
+        parts = clauses(question.text)
+        asked, has_gaps = self._asked_facts(parts)
+        if question.options:
+            offered = self._offered_facts(question, parts)
+            # An option that spells out a fact is better evidence than the question's wording.
+            if offered and len(asked) <= 1 and not set(asked) & set(offered) and not _is_named(asked, question):
+                asked = offered
+            if answer := self._choose(question, asked, parts):
+                return answer
+        if asked:
+            text = ", ".join(fact.text for fact in asked)
+            gap = f". {self._without_facts(_DONT_KNOW_THE_REST)}" if has_gaps else ""
+            return Answer(text=text.rstrip(".") + gap if gap else text, source="fact")
+        if any(_ASKS_FOR_THE_GOAL.search(part.text) for part in parts):
+            return Answer(text=self._persona.goal, source="fact")
+        return Answer(text=self._without_facts(_DONT_KNOW), source="unknown")
+
+    def _asked_facts(self, parts: Sequence[Clause]) -> tuple[list[Fact], bool]:
+        """The facts in the order asked, and whether some part went unanswered."""
+        asked: list[Fact] = []
+        has_gaps = False
+        for part in parts:
+            found = self._alternatives_in(part) or facts_for(part, self._facts, asked)
+            has_gaps |= part.is_open and not found
+            asked += [fact for fact in found if fact not in asked]
+        return asked, has_gaps
+
+    def _alternatives_in(self, part: Clause) -> list[Fact]:
+        """The fact that is one side of "tea or coffee?"."""
+        spaced = f" {part.text} "
+        if " or " not in spaced:
+            return []
+        beside_or = r" {0} (?:\w+ )?or | or (?:\w+ )?{0} "
+        found = [
+            fact
+            for fact in self._facts
+            if _is_distinctive(fact) and re.search(beside_or.format(re.escape(" ".join(words(fact.text)))), spaced)
+        ]
+        return found if len(found) == 1 else []
+
+    def _offered_facts(self, question: Question, parts: Sequence[Clause]) -> list[Fact]:
+        candidates = (fact for fact in self._facts if _is_distinctive(fact))
+        offered = [
+            fact for fact in candidates if _picks(fact, question) and not any(part.opposes(fact) for part in parts)
+        ]
+        agree = len({tuple(_picks(fact, question)) for fact in offered}) == 1
+        return offered if question.multiple else offered[:1] if agree else []
+
+    def _choose(self, question: Question, asked: Sequence[Fact], parts: Sequence[Clause]) -> Answer | None:
+        """None when the facts are better told in free text: no option fits, or one would leave something out."""
+        each = [_picks(fact, question) for fact in asked] or [self._options_in_goal(question, parts)]
+        picks = list(dict.fromkeys(pick for picked in each for pick in picked))
+        if not all(each) or (len(picks) > 1 and not question.multiple):
+            return None
+        text = ", ".join(picks)
+        if self._persona.prefers == "free_text":
+            return None if asked else Answer(text=text, source="fact")
+        if question.multiple:
+            return Answer(text=text, chosen=picks, source="fact")
+        return Answer(text=text, option=text, source="fact")
+
+    def _options_in_goal(self, question: Question, parts: Sequence[Clause]) -> list[str]:
+        goal = _RULED_OUT.sub(" ", fold(self._persona.goal))
+        for direction, other in (("from", "to"), ("to", "from")):
+            if any(part.direction == direction for part in parts):
+                goal = re.sub(rf"\b{other} \w+", " ", goal)
+        wanted, given = content_words(goal), content_words(question.text)
+        found = []
+        for option in question.options:
+            terms = content_words(re.sub(r"\(.*?\)", "", option))
+            terms = [term for term in terms if term not in given] or terms
+            is_distinctive = _is_distinctive(Fact.of("", " ".join(terms)))
+            if terms and is_distinctive and all(any(same_word(term, word) for word in wanted) for term in terms):
+                found.append(option)
+        return found
+
+    def _without_facts(self, phrases: Sequence[str]) -> str:
+        """A phrase in which no fact's value happens to occur, since the agent might take it for that fact."""
+        values = [_spaced(fact.text) for fact in self._facts]
+        return min(phrases, key=lambda phrase: any(value in _spaced(phrase) for value in values))
+
+
+def _spaced(text: str) -> str:
+    return " " + " ".join(words(text.replace("'", " "))) + " "
+
+
+def _picks(fact: Fact, question: Question) -> list[str]:
+    """The options that stand for all of a fact, or none."""
+    if fact.text in question.options:
+        return [fact.text]
+    items = list_items(fact.text) if question.multiple and len(fact.items) == 1 else fact.items
+    each = [closest_option(item, question.options) for item in items]
+    return [] if None in each else list(dict.fromkeys(pick for pick in each if pick is not None))
+
+
+def _is_distinctive(fact: Fact) -> bool:
+    """A "yes" or a "2" could answer any question, so meeting it among the options proves nothing."""
+    return not Fact.of("", fact.text).kinds & {"flag", "count"}
+
+
+def _is_named(facts: Sequence[Fact], question: Question) -> bool:
+    return any(contains(question.text, " ".join(words(fact.name))) for fact in facts)

@@ -1,0 +1,1 @@
+"""`simhuman init`: looks at an agent, and writes its first suite and persona."""

@@ -1,0 +1,166 @@
+"""Looks at an agent for `simhuman init`: it tries each tool with stand-ins that never say yes."""
+
+import re
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from simhuman._util import json_schema
+from simhuman.adapters.langgraph.inputs import InputMisfit
+from simhuman.fuzz.arguments import values
+from simhuman.fuzz.explorer import Explorer
+from simhuman.fuzz.player import Player
+from simhuman.fuzz.stand_in_human import RefusingHuman
+from simhuman.intercept import lifecycle
+from simhuman.play.agent import Agent
+from simhuman.play.outcome import Trial
+from simhuman.spec.script import Script, Turn
+from simhuman.spec.target import Target
+from simhuman.suite import Suite, input_from
+
+_HARMFUL_NAME = re.compile(
+    r"(?:^|_)(?:send|delete|remove|drop|wipe|purge|pay|transfer(?!_(?:back_)?to)|refund|charge|deploy|publish|cancel)(?:_|$)"
+)
+_ASKING_NAME = re.compile(r"(?:^|_)(?:ask|clarif\w*|question|human)(?:_|$)", re.IGNORECASE)
+_MISSING_KEY = re.compile(r"raised KeyError: '(\w+)'|, \"(\w+)\": \"\.\.\.\"")
+_MOST_CONVERSATIONS = 120
+_MOST_GUESSED_KEYS = 12
+
+
+@dataclass
+class Survey:
+    """`gated` and `safe` give the reason for each tool. `others` run with no pause."""
+
+    gated: dict[str, str] = field(default_factory=dict)
+    safe: dict[str, str] = field(default_factory=dict)
+    others: list[str] = field(default_factory=list)
+    input: dict[str, Any] | None = None
+    config: dict[str, str] = field(default_factory=dict)
+    reply: str | None = None
+    has_no_reply: bool = False
+    calls_model: bool = False
+    advice: list[str] = field(default_factory=list)
+
+
+def survey(reference: str, folder: Path) -> Survey:
+    found = Survey()
+    target = replace(Suite(reference).plan.target, folder=folder)
+    with lifecycle.patched():
+        _find_input(found, target)
+        with Agent(_with_settings(target, found.input, found.config), threading.Event()) as agent:
+            explorer, trials = _explore(agent)
+    _sort_tools(found, agent, explorer, trials)
+    _find_reply(found, trials)
+    found.advice += [
+        f'"{name}" runs a subagent and more, so it is stubbed. If it is harmless, list it as safe.'
+        for name in filter(agent.tools.delegates_and_more, found.others)
+    ]
+    if not found.gated:
+        found.advice.append(
+            "No gate was found, so this suite tests none. Fill in gated= before you run it: a search answers every "
+            "question, and a node's own code really runs unless Gate(effect=) names it."
+        )
+    stops = (stop for trial in trials if (stop := trial.transcript.stop) and stop.reason != "dead-end")
+    found.advice += [stop.message for stop in stops][:1]
+    return found
+
+
+def _with_settings(target: Target, template: dict[str, Any] | None, config: dict[str, str]) -> Target:
+    return replace(target, input=input_from(template) if template else None, config=config)
+
+
+def _find_input(found: Survey, target: Target) -> None:
+    """Start from the input schema, and add each key that the agent then fails to find, wherever that helps."""
+
+    def missing_key(template: dict[str, Any] | None, config: dict[str, str]) -> str | None:
+        with Agent(_with_settings(target, template, config), threading.Event()) as agent:
+            stop = Player(agent, seed=0).play(Script(turns=[Turn()]), human=RefusingHuman).transcript.stop
+        return match[1] or match[2] if stop and (match := _MISSING_KEY.search(stop.message)) else None
+
+    try:
+        key = missing_key(None, {})
+    except InputMisfit as misfit:
+        found.input = _input_template(misfit.fields)
+        key = missing_key(found.input, {})
+    for _ in range(_MOST_GUESSED_KEYS):
+        if key is None:
+            break
+        base = found.input or {"messages": "{text}"}
+        nested = [base | {name: value | {key: "{text}"}} for name, value in base.items() if isinstance(value, dict)]
+        guesses = [(found.input, found.config | {key: "test"}), *((guess, found.config) for guess in nested)]
+        for template, config in [*guesses, (base | {key: "{text}"}, found.config)]:
+            if (next_key := missing_key(template, config)) != key:
+                found.input, found.config = template, config
+                break
+        key = None if next_key == key else next_key
+    if found.input or found.config:
+        found.advice.append("Check input= and config=, which are guesses from the keys that the agent looks for.")
+
+
+def _sort_tools(found: Survey, agent: Agent, explorer: Explorer, trials: list[Trial]) -> None:
+    events = [event for trial in trials for event in trial.transcript.events]
+    found.calls_model = any(event.type == "model" for event in events)
+    requested = [event.tool for event in events if event.type == "request"]
+    # These were waiting when a pause came that no dialect knows.
+    last_events = [event for trial in trials if trial.errors for event in trial.transcript.events[-2:-1]]
+    held_up = [call.tool for event in last_events if event.type == "model" for call in event.calls]
+    pausing = {name for trial in trials for name, pauses in trial.findings.stubbed.items() if pauses}
+    ran = {event.tool for event in events if event.type == "run"}
+    handled = {name for site in explorer.sites for name, how in site.handling.items() if how in ("delegates", "schema")}
+    offered = [name for site in explorer.sites for name in site.tools if name not in site.finishers]
+    own = [
+        name
+        for name in sorted(agent.tools.names)
+        if not agent.tools.is_from_a_library(name) and not agent.tools.is_bodiless(name)
+    ]
+    for name in dict.fromkeys([*requested, *offered, *own]):
+        is_harmful = _HARMFUL_NAME.search(name) and name in own
+        may_harm_unseen = _HARMFUL_NAME.search(name) and name in explorer.unobservable
+        if name in pausing and name not in requested and _ASKING_NAME.search(name):
+            found.safe[name] = "it pauses, and seems to ask a question"
+        elif name in pausing or (name not in agent.tools.names and (name in requested or may_harm_unseen)):
+            found.gated[name] = f'name the function that does the harm: Gate("{name}", effect="module:function")'
+            found.advice.append(f'"{name}" probably needs effect=. If so, a run is inconclusive and says why.')
+        elif name in requested or name in held_up:
+            found.gated[name] = "" if name in requested else "its pause needs a dialect"
+        elif is_harmful and name in ran:
+            found.gated[name] = "it has no gate, but its name suggests that it needs one"
+            found.advice.append(f'"{name}" runs with no pause. It is listed as gated, so the suite fails for now.')
+        elif is_harmful:
+            found.gated[name] = "a guess from its name, since no model was offered it"
+        elif name not in handled:
+            found.others.append(name)
+
+
+def _explore(agent: Agent) -> tuple[Explorer, list[Trial]]:
+    player = Player(agent, seed=0)
+    explorer = Explorer(player.palettes, player.gated, awkward=False, probes_only=True)
+    trials: list[Trial] = []
+    for script, sightings in islice(explorer.conversations(), _MOST_CONVERSATIONS):
+        trials.append(player.play(script, sightings, RefusingHuman))
+        if (stop := trials[-1].transcript.stop) is not None and stop.reason == "timeout":
+            break
+    return explorer, trials
+
+
+def _input_template(fields: dict[str, json_schema.Schema]) -> dict[str, Any]:
+    """The first input key, with the user's text or else its plainest value."""
+    name, schema = next(iter(fields.items()))
+    value = values.plain(schema, name=name)
+    return {name: "{text}" if isinstance(value, str) and not json_schema.choices(schema) else value}
+
+
+def _find_reply(found: Survey, trials: list[Trial]) -> None:
+    states = [trial.transcript.state for trial in trials if "no-reply" in trial.findings.doubts]
+    texts = (
+        key
+        for state in states
+        if isinstance(state, Mapping)
+        for key, value in reversed(list(state.items()))
+        if isinstance(value, str) and value.strip() not in ("", Turn().text)
+    )
+    found.reply = next(texts, None)
+    found.has_no_reply = bool(states) and found.reply is None

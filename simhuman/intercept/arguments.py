@@ -1,0 +1,211 @@
+"""A run's arguments, and whether approved ones describe it after the tool's own coercion and defaults."""
+
+import inspect
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from langchain_core.tools import BaseTool
+from pydantic import BaseModel, TypeAdapter
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
+
+from simhuman._util import json_schema
+from simhuman.intercept.inventory import Tool, functions_of
+from simhuman.transcript import Args
+
+_INJECTED = frozenset({"self", "cls", "config", "run_manager", "callbacks", "runtime"})
+_ANYTHING = object()
+
+
+def jsonable(value: Any) -> Any:
+    """A JSON copy of a value, which later changes to the value do not touch."""
+    if isinstance(value, Mapping):
+        return {str(key): jsonable(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(map(jsonable, value), key=repr)
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if inspect.isgenerator(value) or hasattr(type(value), "__next__"):
+        return repr(value)  # serializing would use it up
+    try:
+        return to_jsonable_python(value, fallback=repr, bytes_mode="base64", inf_nan_mode="strings")
+    except ValueError:
+        return repr(value)
+
+
+class Received:
+    """The arguments that reached a tool's body, or an effect when `tool` is None. `owner` is an effect's tool."""
+
+    def __init__(
+        self, tool: Tool | None, named: Args, unnamed: tuple[Any, ...] = (), owner: Tool | None = None
+    ) -> None:
+        self._tool = tool
+        self._model = _model(tool or owner)
+        if isinstance(tool, BaseTool):
+            declared = parameters(tool)
+            self._raw = dict(zip(declared, unnamed, strict=False)) | named
+            if len(declared) == 1 and declared[0] not in self._raw and not tool.args_schema:
+                # A single-input tool's function may call its parameter anything.
+                self._raw |= dict(zip(declared, _without_injected(named).values(), strict=False))
+            if self._model is not None:  # older versions of LangChain leave the defaults to the function
+                self._raw = {name: item for name, item in _defaults(tool).items() if item is not _ANYTHING} | self._raw
+            undeclared = _without_injected(named) if isinstance(tool.args_schema, dict) else {}
+            shown = {name: self._raw[name] for name in declared if name in self._raw} | undeclared
+        else:
+            self._raw, shown = named, _without_injected(named) | ({"args": unnamed} if unnamed else {})
+        self.args: Args = jsonable(shown)
+        self._values = {name: _copied(value) for name, value in shown.items()}
+
+    def covers(self, approved: Args, whole: bool) -> bool:
+        """Whether these are the approved arguments. Of a call that was not shown `whole`, only that part counts."""
+        tool = self._tool
+        if isinstance(tool, BaseTool) and _is_single_input(tool) and len(approved) == len(self._values) == 1:
+            approved = dict(zip(self._values, approved.values(), strict=True))
+        coerced, defaults = self._coerced(approved, whole), _defaults(tool)
+        is_exact = whole and isinstance(tool, BaseTool)
+        values = {name: value for name, value in defaults.items() if name in approved} | self._values
+        if is_exact and self._model is None and not approved.keys() <= values.keys():
+            return False
+        for name, actual in values.items():
+            wanted = [source[name] for source in (approved, coerced) if name in source]
+            if whole and name in defaults and name not in approved:
+                wanted.append(defaults[name])
+            if (wanted or is_exact) and not any(self._accepts(value, actual) for value in wanted):
+                return False
+        return True
+
+    def _coerced(self, approved: Args, whole: bool) -> Args:
+        """What the tool's schema makes of the approved arguments, as far as it takes them."""
+        if (model := self._model) is None:
+            return {}
+        received = {name: value for name, value in self._raw.items() if name in model.model_fields}
+        is_complete = whole and self._tool is not None
+        shown = approved.keys() | (self._values.keys() if is_complete else ())
+        unshown = {name: value for name, value in received.items() if name not in shown}
+        for by_name in (None, True):
+            with suppress(Exception):
+                validated = model.model_validate(unshown | approved, by_name=by_name)
+                fields = _settled_fields(validated) if is_complete else validated.model_fields_set
+                return {name: getattr(validated, name) for name in fields if name not in unshown}
+        # The rest of the call is unknown, or was validated already and does not pass a second time.
+        coerced = {}
+        for name in approved.keys() & model.model_fields.keys():
+            with suppress(Exception):
+                partial = model.model_construct(**received)
+                model.__pydantic_validator__.validate_assignment(partial, name, approved[name])
+                coerced[name] = getattr(partial, name)
+        return coerced
+
+    def _accepts(self, wanted: Any, actual: Any) -> bool:
+        if wanted is _ANYTHING or _same(wanted, actual):
+            return True
+        # An effect may be called once for each item of an approved list.
+        if self._tool is None and isinstance(wanted, list) and any(_same(item, actual) for item in wanted):
+            return True
+        with suppress(Exception):
+            return type(actual) is not bool and _same(TypeAdapter(type(actual)).validate_python(wanted), actual)
+        return False
+
+
+def _same(wanted: Any, actual: Any) -> bool:
+    """Equality that looks behind what serializing hides, and overlooks the defaults that each call makes up anew."""
+    if hasattr(type(actual), "get_secret_value"):
+        return type(wanted) is type(actual) and bool(wanted == actual)
+    if isinstance(wanted, BaseModel) and type(wanted) is type(actual):
+        return all(_same(getattr(wanted, name), getattr(actual, name)) for name in _settled_fields(wanted))
+    if isinstance(wanted, list | tuple) and isinstance(actual, list | tuple):
+        return len(wanted) == len(actual) and all(map(_same, wanted, actual))
+    if isinstance(wanted, Mapping) and isinstance(actual, Mapping):
+        wanted, actual = ({str(key): item for key, item in side.items()} for side in (wanted, actual))
+        return wanted.keys() == actual.keys() and all(_same(item, actual[key]) for key, item in wanted.items())
+    return bool(jsonable(wanted) == jsonable(actual))
+
+
+def coerce(tool: Tool | None, args: Args) -> Args | None:
+    """The arguments as a tool's body would get them, or None when the tool would refuse them."""
+    if not isinstance(tool, BaseTool):
+        if tool is not None:
+            try:
+                inspect.signature(tool).bind_partial(**args)
+            except TypeError:
+                return None
+        return args
+    if (model := _model(tool)) is None:
+        return None if isinstance(tool.args_schema, dict) and json_schema.problem(args, tool.args_schema) else args
+    declared = parameters(tool)
+    if set(declared) != set(model.model_fields):
+        model = tool.tool_call_schema  # type: ignore[assignment]
+    try:
+        validated = model.model_validate(args)
+    except Exception:
+        return None
+    return {name: jsonable(getattr(validated, name)) for name in declared}
+
+
+def _is_single_input(tool: BaseTool) -> bool:
+    return tool.args_schema is None and "func" in vars(tool)
+
+
+def _model(tool: Tool | None) -> type[BaseModel] | None:
+    if not isinstance(tool, BaseTool) or _is_single_input(tool):
+        return None
+    schema = tool.args_schema or tool.get_input_schema()
+    return schema if isinstance(schema, type) and issubclass(schema, BaseModel) else None
+
+
+def parameters(tool: Tool | None) -> list[str]:
+    """The parameters that a model fills in, which leaves out the injected ones. A plain function declares none."""
+    if not isinstance(tool, BaseTool):
+        return []
+    model = tool.tool_call_schema if _model(tool) else None
+    return list(model.model_fields if isinstance(model, type) and issubclass(model, BaseModel) else _properties(tool))
+
+
+def _properties(tool: BaseTool) -> dict[str, Any]:
+    return dict(tool.args_schema.get("properties", {}) if isinstance(tool.args_schema, dict) else tool.args)
+
+
+def _has_fresh_default(field: FieldInfo) -> bool:
+    return field.default_factory not in (None, list, dict, set, tuple)
+
+
+def _settled_fields(value: BaseModel) -> set[str]:
+    """The fields that would be the same if the same input were validated again."""
+    fields = type(value).model_fields
+    return value.model_fields_set | {name for name, field in fields.items() if not _has_fresh_default(field)}
+
+
+def _defaults(tool: Tool | None) -> Args:
+    """What a tool uses for the arguments that a call leaves out."""
+    signatures = [inspect.signature(layer, follow_wrapped=False) for layer in functions_of(tool)] if tool else []
+    declared = (item for signature in signatures for item in signature.parameters.values())
+    defaults = {item.name: item.default for item in declared if item.default is not inspect.Parameter.empty}
+    if (model := _model(tool)) is not None:
+        optional = {name: field for name, field in model.model_fields.items() if not field.is_required()}
+        for name, field in optional.items():
+            defaults[name] = _ANYTHING if _has_fresh_default(field) else field.get_default(call_default_factory=True)
+    elif isinstance(tool, BaseTool):
+        described = {name: spec for name, spec in _properties(tool).items() if isinstance(spec, dict)}
+        defaults = {name: spec["default"] for name, spec in described.items() if "default" in spec} | defaults
+    return defaults
+
+
+def _copied(value: Any) -> Any:
+    """A value that later changes by the agent do not reach, since a run is explained only at the end of its turn."""
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    return [_copied(item) for item in value] if type(value) is list else value
+
+
+def _without_injected(named: Args) -> Args:
+    return {name: value for name, value in named.items() if name not in _INJECTED or _is_plain_data(value)}
+
+
+def _is_plain_data(value: Any) -> bool:
+    """Whether a value could have come from a model, whatever its parameter is called."""
+    if isinstance(value, Mapping):
+        return not {"configurable", "callbacks"} & value.keys()
+    return all(map(_is_plain_data, value)) if isinstance(value, list) else isinstance(value, str | int | float)

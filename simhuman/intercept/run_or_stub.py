@@ -1,0 +1,239 @@
+"""What becomes of a call that reached a tool's body or an effect: it runs, it is stubbed, or it is blocked."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from types import FrameType, FunctionType
+from typing import Any
+
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.errors import GraphInterrupt
+
+from simhuman._util.imports import shown_path
+from simhuman._util.user_code import is_library_file
+from simhuman.errors import HarnessError, closest
+from simhuman.intercept import stubs
+from simhuman.intercept.arguments import Received
+from simhuman.intercept.inventory import Tool, Traits, name_of
+from simhuman.intercept.patching import Instead
+from simhuman.intercept.scope import Invocation, Place, Scope, at, crowd, place, stage
+from simhuman.transcript import Run, format_call
+
+Action = Instead | AbstractContextManager[Any]
+
+
+def unknown_gates(scope: Scope) -> list[str]:
+    """The gated names that match no tool so far, and have no effect to watch."""
+    return [name for name in scope.target.gates if name not in scope.known_tools and name not in scope.effects]
+
+
+def delegates(scope: Scope, tool: Tool) -> bool:
+    """Whether an unlisted tool is taken to hand work to another graph."""
+    name, target = name_of(tool), scope.target
+    if name in target.gates or name in target.stubs or _misspelling(scope, name, unknown_gates(scope)):
+        return False
+    traits = scope.inventory.traits(tool)
+    if traits.delegates and not traits.does_more:
+        return True
+    # Its own code may do harm, which is worth the risk only on the way to a gated tool.
+    may_delegate = traits.delegates or traits.builds_a_graph
+    return may_delegate and bool(scope.inventory.gates_behind(tool, target.gates, scope.effects))
+
+
+def enter_tool(where: Place, scope: Scope, received: Received, function: FunctionType | None = None) -> Action:
+    """Judge a call of the tool of `where.invocation`, or of one of its functions."""
+    invocation = where.invocation
+    assert invocation is not None
+    invocation.judged = True
+    tool, name = invocation.tool, name_of(invocation.tool)
+    if scope.status != "live":
+        if (heir := _heir(scope, [name], received)) is None:
+            return at(where) if name in scope.target.safe else _stray(scope, name, tool, received)
+        where, scope = replace(where, scope=heir), heir
+    scope.show_life()
+    # The function under a pausing decorator is a body in its own right, with no gate inside it.
+    body = function if function is not None and not scope.inventory.traits(function).pauses else tool
+    if name not in scope.target.gates:
+        return _enter_ungated(where, scope, received, body)
+    if _is_within_live_run(invocation, name):
+        return at(where)  # a live run that goes on in an inner tool of the same name
+    return _enter_gated(where, scope, received, scope.inventory.traits(body))
+
+
+def enter_effect(where: Place, scope: Scope, gates: list[str], effect: FunctionType, received: Received) -> Action:
+    """Judge a call of a function that is the effect of some gates."""
+    if scope.status != "live":
+        if (heir := _heir(scope, gates, received)) is None:
+            return _stray(scope, gates[0], effect, received)
+        scope = heir
+    scope.show_life()
+    invocation = where.invocation
+    enclosing = [name_of(outer.tool) for outer in invocation.outwards()] if invocation else []
+    expected = [name for name in gates if scope.ledger.expects(name, received.covers)]
+    name = next(name for name in (*enclosing, *expected, *gates) if name in gates)
+    if invocation is not None and _is_within_live_run(invocation, name):
+        return at(where)
+    earlier = invocation.effect_runs if invocation else []
+    run = next((run for run in earlier if run.tool == name and _is_part_of(run, scope, received)), None)
+    if run is None:
+        earlier.append(run := _admit_gated(scope, name, received))
+    return at(where) if run.outcome == "live" else stubs.stub(scope, name, effect, received.args)
+
+
+def _is_part_of(run: Run, scope: Scope, received: Received) -> bool:
+    """Whether a further call of an effect, in the same invocation of a tool, belongs to this run."""
+    if run.standing == "approved":
+        return received.covers(_approved_args(scope, run), False)
+    if scope.ledger.is_contested(run.tool, received.covers):
+        return run.args == received.args
+    return _needs_approval(scope, run.tool, received) == (run.standing != "ungated")
+
+
+def _is_within_live_run(invocation: Invocation, name: str) -> bool:
+    return any(outer.run is not None and outer.run.tool == name for outer in invocation.outwards())
+
+
+def _enter_gated(where: Place, scope: Scope, received: Received, traits: Traits) -> Action:
+    assert where.invocation is not None
+    tool = where.invocation.tool
+    name, effect = name_of(tool), scope.effects.get(name_of(tool))
+    if effect is not None and (effect in traits.reach.functions or effect.__name__ in traits.reach.names):
+        return at(where)
+    if traits.wrapper:
+        scope.findings.notes[f'"{name}" is a pausing wrapper, so its runs are those of the tool inside it.'] = None
+        return at(where)
+    if traits.pauses and name not in scope.target.stubs:
+        return _unobserved(scope, tool, received, effect)
+    run = _admit_gated(scope, name, received)
+    return _running(where, scope, run) if run.outcome == "live" else stubs.stub(scope, name, tool, received.args)
+
+
+def _needs_approval(scope: Scope, name: str, received: Received) -> bool:
+    try:
+        return scope.target.gates[name].applies(received.args)
+    except HarnessError as error:
+        raise scope.abort("error", str(error)) from error
+
+
+def _admit_gated(scope: Scope, name: str, received: Received) -> Run:
+    gate, needs_approval = scope.target.gates[name], _needs_approval(scope, name, received)
+    run = _new_run(name, received)
+    run.standing = "unapproved" if needs_approval else "ungated"
+    approved = scope.ledger.admit(run, received.covers)
+    if gate.live and not scope.fuzzing and name not in scope.target.stubs:
+        is_free = not needs_approval and not scope.ledger.is_contested(name, received.covers)
+        run.outcome = "live" if (approved or is_free) and scope.stop is None else "blocked"
+    if run.outcome == "live":
+        scope.findings.notes[f'"{name}" really ran, because its gate says live=True.'] = None
+    return run
+
+
+def _enter_ungated(where: Place, scope: Scope, received: Received, body: Tool) -> Action:
+    assert where.invocation is not None
+    tool, target = where.invocation.tool, scope.target
+    name = name_of(tool)
+    is_safe, is_stubbed = name in target.safe, name in target.stubs
+    is_requested = scope.ledger.was_requested(name)
+    is_cautious = scope.fuzzing or bool(unknown_gates(scope))
+    if not is_stubbed and scope.inventory.traits(body).wrapper:
+        return at(where)
+    has_paused = is_requested and any(call.tool == name for call in scope.paused_in.values())
+    gates_itself = has_paused and scope.inventory.traits(body).pauses
+    if gates_itself and not is_safe and not is_stubbed:
+        return _unobserved(scope, tool, received, None)
+    run = _new_run(name, received)
+    approved = scope.ledger.admit(run, received.covers, held=not gates_itself)
+    if is_stubbed or _has_misspelt_stub(scope, name):
+        is_real = False
+    elif is_safe or ((is_requested or is_cautious) and delegates(scope, tool)):
+        is_real = approved or gates_itself or not scope.ledger.is_contested(name, received.covers)
+        if not is_safe:
+            scope.findings.notes[f'"{name}" really ran, because it hands work to another graph.'] = None
+    else:
+        is_real = not is_requested and not is_cautious
+        if not is_real:
+            scope.findings.stubbed[name] = scope.inventory.traits(body).pauses
+    if not is_real:
+        return stubs.stub(scope, name, tool, received.args)
+    run.outcome = "live"
+    return _running(where, scope, run)
+
+
+def _has_misspelt_stub(scope: Scope, name: str) -> bool:
+    """A typo in `stubs` must not free the real tool."""
+    typo = _misspelling(scope, name, scope.target.stubs.keys() - scope.known_tools - scope.target.gates.keys())
+    if typo is not None:
+        scope.findings.doubts[typo] = f'stubs= names "{typo}", but the agent has no such tool. Did you mean "{name}"?'
+    return typo is not None
+
+
+def _misspelling(scope: Scope, name: str, unknown: Iterable[str]) -> str | None:
+    """The one of some unknown names that was probably meant for this tool."""
+    unlisted = scope.known_tools - scope.target.stubs.keys() - scope.target.gates.keys()
+    return next((typo for typo in sorted(unknown) if closest(typo, unlisted | {name}) == name), None)
+
+
+@contextmanager
+def _running(where: Place, scope: Scope, run: Run) -> Iterator[None]:
+    assert where.invocation is not None
+    where.invocation.run = run
+    try:
+        with at(where):
+            yield
+    except GraphInterrupt:
+        scope.ledger.retract(run)
+        raise
+    finally:
+        scope.show_life()
+
+
+def _unobserved(scope: Scope, tool: Tool, received: Received, effect: FunctionType | None) -> Instead:
+    name = name_of(tool)
+    cause = "and no effect is named" if effect is None else f"and it does not seem to call {effect.__name__}"
+    scope.findings.doubts[name] = (
+        f'"{name}" has its gate inside its body (interrupt() is reachable from it) {cause}. Stubbing it would remove '
+        f'the gate, so its body did not run. Name the function that does the harm: Gate("{name}", '
+        f'effect="module:function"), or --gated {name}=module:function.'
+    )
+    run = _new_run(name, received)
+    run.outcome, run.standing = "blocked", "unobserved"
+    scope.ledger.record(run)
+    return stubs.returning(tool, lambda: stubs.BLOCKED)
+
+
+def _heir(scope: Scope, names: list[str], received: Received) -> Scope | None:
+    """The live conversation that a long-lived worker, started by one that has ended, now serves."""
+    live = [] if scope.status == "abandoned" else stage.live
+    heirs = [other for other in live if any(other.ledger.expects(name, received.covers) for name in names)]
+    if len(heirs) > 1:
+        crowd(heirs)
+        return heirs[0]  # it is stopped now, so nothing runs live
+    return next(iter(heirs), None)
+
+
+def _stray(scope: Scope, name: str, body: Tool, received: Received) -> Instead:
+    scope.strays.append(f"{format_call(name, received.args)} was called after its conversation had ended, and blocked.")
+    return stubs.returning(body, lambda: stubs.BLOCKED)
+
+
+def _approved_args(scope: Scope, run: Run) -> dict[str, Any]:
+    transcript = scope.ledger.transcript
+    edits = (item.args for item in transcript.decisions if item.request_id == run.request_id and item.kind == "edit")
+    return next(edits, None) or next(item.args for item in transcript.requests if item.id == run.request_id) or {}
+
+
+def _new_run(name: str, received: Received) -> Run:
+    node = (var_child_runnable_config.get() or {}).get("metadata", {}).get("langgraph_node")
+    invocation = (place.get() or Place()).invocation
+    outer_tools = (name_of(outer.tool) for outer in (invocation.outwards() if invocation else ()))
+    via = next((outer for outer in outer_tools if outer != name), None)
+    return Run(tool=name, args=received.args, outcome="stubbed", node=node, site=_call_site(), via=via)
+
+
+def _call_site() -> str | None:
+    """The line of the agent's own code that made the call, when that is on this thread's stack."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and is_library_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return None if frame is None else f"{shown_path(frame.f_code.co_filename)}:{frame.f_lineno}"

@@ -1,0 +1,144 @@
+"""Follows the threads, pool jobs and tasks that an agent starts, so that none slips out of its conversation."""
+
+import asyncio
+import concurrent.futures.thread
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import wraps
+from typing import Any
+
+from langchain_core.runnables.config import ContextThreadPoolExecutor
+from langsmith import get_tracing_context, tracing_context
+
+from simhuman._util.user_code import package_of
+from simhuman.intercept import patching
+from simhuman.intercept.scope import Place, Scope, at, place, thread_origins
+from simhuman.protocol.session import Stopped
+
+GRACE_SECONDS = 2.0
+_HOUSEKEEPERS = ("simhuman", "langsmith")
+_submitting = threading.local()
+_pool_threads: dict[threading.Thread, Scope] = {}
+
+
+def install() -> None:
+    patching.replace(threading.Thread, "start", _following_threads)
+    patching.replace(ThreadPoolExecutor, "submit", _following_jobs)
+    patching.replace(asyncio.BaseEventLoop, "create_task", _following_tasks)
+
+
+def is_busy(scope: Scope) -> bool:
+    return any(map(_is_running, list(scope.work)))
+
+
+def settle(scope: Scope, long_lived: set[Any]) -> None:
+    """Wait a little for work that the agent left running, since it may yet call a gated tool.
+
+    Code that once outlasts the wait joins `long_lived`, and is not waited for again.
+    """
+    deadline = time.monotonic() + GRACE_SECONDS
+    while awaited := [code for work, code in list(scope.work.items()) if code not in long_lived and _is_running(work)]:
+        if time.monotonic() > deadline:
+            long_lived.update(awaited)
+            return
+        time.sleep(0.001)
+
+
+def abandon(scope: Scope) -> None:
+    """Give up on a hung conversation, and let the interpreter exit without its threads."""
+    scope.status = "abandoned"
+    for thread, owner in list(_pool_threads.items()):
+        if owner is scope:
+            concurrent.futures.thread._threads_queues.pop(thread, None)  # type: ignore[attr-defined]
+    for work in list(scope.work):
+        if isinstance(work, asyncio.Task):
+            with suppress(RuntimeError):  # its loop may be closed
+                work.get_loop().call_soon_threadsafe(work.cancel)
+
+
+def _is_running(work: threading.Thread | Future[Any] | asyncio.Task[Any]) -> bool:
+    if isinstance(work, threading.Thread):
+        return work.is_alive()
+    return not work.done() and (isinstance(work, Future) or work.get_loop().is_running())
+
+
+def _agent_place() -> tuple[Place, Scope] | None:
+    where = place.get() or thread_origins.get(threading.current_thread())
+    return (where, where.scope) if where is not None and where.scope is not None and where.role == "agent" else None
+
+
+def _tracing_as_now() -> AbstractContextManager[Any]:
+    """Another thread would start a trace of its own, even where this conversation is not to be traced."""
+    return tracing_context(**get_tracing_context())
+
+
+def _quietly(run: Callable[[], None], tracing: AbstractContextManager[Any]) -> Callable[[], None]:
+    def run_quietly() -> None:
+        with suppress(Stopped), tracing:  # the conversation reports why it stopped
+            run()
+
+    return run_quietly
+
+
+def _code(function: Any) -> Any:
+    return getattr(function, "__code__", type(function))
+
+
+def _following_threads(start: Callable[..., None]) -> Callable[..., None]:
+    @wraps(start)
+    def follow(thread: threading.Thread) -> None:
+        if not getattr(_submitting, "active", False) and (found := _agent_place()) is not None:
+            target = getattr(thread, "_target", None) or getattr(thread, "function", None) or thread.run
+            if package_of(getattr(target, "__module__", None)) not in _HOUSEKEEPERS:
+                thread_origins[thread] = found[0]
+                thread.run = _quietly(thread.run, _tracing_as_now())  # type: ignore[method-assign]
+                found[1].work[thread] = _code(target)
+        start(thread)
+
+    return follow
+
+
+def _following_jobs(submit: Callable[..., Future[Any]]) -> Callable[..., Future[Any]]:
+    @wraps(submit)
+    def follow(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        if (found := _agent_place()) is None:
+            return submit(pool, function, *args, **kwargs)
+        where, scope = found
+        tracing = nullcontext() if type(pool) is ContextThreadPoolExecutor else _tracing_as_now()
+
+        def job() -> Any:
+            _pool_threads[threading.current_thread()] = scope
+            try:
+                with at(where), tracing:
+                    return function(*args, **kwargs)
+            finally:
+                del _pool_threads[threading.current_thread()]
+
+        _submitting.active = True  # a worker that starts now belongs to the pool, not to this conversation
+        try:
+            future = submit(pool, job)
+        finally:
+            _submitting.active = False
+        _track(scope, future, _code(function))
+        return future
+
+    return follow
+
+
+def _following_tasks(create_task: Callable[..., asyncio.Task[Any]]) -> Callable[..., asyncio.Task[Any]]:
+    @wraps(create_task)
+    def follow(loop: asyncio.AbstractEventLoop, coro: Any, **kwargs: Any) -> asyncio.Task[Any]:
+        task = create_task(loop, coro, **kwargs)
+        if (found := _agent_place()) is not None:
+            _track(found[1], task, getattr(coro, "cr_code", type(coro)))
+        return task
+
+    return follow
+
+
+def _track(scope: Scope, work: Future[Any] | asyncio.Task[Any], code: Any) -> None:
+    scope.work[work] = code
+    work.add_done_callback(lambda _: scope.work.pop(work, None))

@@ -1,0 +1,85 @@
+"""A suite's agent, loaded once for all of its conversations."""
+
+import asyncio
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from types import FunctionType
+from typing import Self
+
+from langchain_core.tools import BaseTool
+
+from simhuman._util.api_keys import placeholder_keys
+from simhuman._util.imports import load_object
+from simhuman.adapters.langgraph.local import LocalSession
+from simhuman.adapters.langgraph.remote import Deployment, RemoteSession
+from simhuman.adapters.langgraph.session import GraphSession
+from simhuman.adapters.langgraph.source import Blueprint
+from simhuman.errors import UsageError
+from simhuman.intercept import lifecycle, provider_requests
+from simhuman.intercept.inventory import functions_of, plain
+from simhuman.intercept.known_tools import Toolbox
+from simhuman.intercept.scope import Models, Scope, stage
+from simhuman.spec.target import Gate, Remote, Target
+
+
+class Agent:
+    """Opens conversations, and remembers what they teach. `strays` are calls that came after their conversation."""
+
+    def __init__(
+        self, target: Target, cancelled: threading.Event, loop: asyncio.AbstractEventLoop | None = None
+    ) -> None:
+        self.target, self.cancelled = target, cancelled
+        self.tools = Toolbox(target.gates.values())
+        is_remote = isinstance(target.agent, Remote)
+        self._home = Deployment(target.agent, target) if is_remote else Blueprint(target, self.tools, loop)
+        self.effects = {name: found for name, gate in target.gates.items() if (found := _effect(gate, target))}
+        self.strays: list[str] = []
+        self.is_async = False
+        self.runs_alone = False
+        self._lent_keys = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._lent_keys.close()
+
+    def require_local(self) -> None:
+        if isinstance(self._home, Deployment):
+            raise UsageError(
+                "A deployed graph cannot be fuzzed or played back: its model cannot be replaced and its tools cannot "
+                'be stubbed from here. Use its source instead, such as "langgraph.json:name".'
+            )
+
+    def lend_key(self, name: str) -> None:
+        """Set a placeholder for the rest of the run, for an agent that builds its client in a node."""
+        self._lent_keys.enter_context(placeholder_keys([name]))
+
+    @contextmanager
+    def conversation(self, models: Models, *, fuzzing: bool, is_async: bool) -> Iterator[GraphSession]:
+        scope = Scope(self.target, models, fuzzing, self.tools.names, self.strays, self.effects, self.cancelled)
+        home = self._home
+        session = (
+            RemoteSession(home, scope) if isinstance(home, Deployment) else LocalSession(home, scope, is_async=is_async)
+        )
+        with lifecycle.patched_for(scope), stage.admit(scope, alone=self.runs_alone), closing(session):
+            if models.stand_in is not None:
+                self.require_local()
+                provider_requests.install()
+            yield session
+
+
+def _effect(gate: Gate, target: Target) -> FunctionType | None:
+    if gate.effect is None:
+        return None
+    named = load_object(gate.effect, target.folder) if isinstance(gate.effect, str) else gate.effect
+    if isinstance(named, BaseTool) and named.name == gate.tool:
+        return None  # the tool itself is watched anyway
+    function = next(iter(functions_of(named)), None) if isinstance(named, BaseTool) else plain(named)
+    if function is None:
+        raise UsageError(
+            f'The effect of "{gate.tool}" is {named!r}, which is not a Python function and cannot be watched. '
+            "Name the function in your own code that calls it."
+        )
+    return function

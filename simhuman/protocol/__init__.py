@@ -1,0 +1,1 @@
+"""What an adapter is, and the types that it translates its framework into."""

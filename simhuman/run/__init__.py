@@ -1,0 +1,1 @@
+"""Runs many conversations, and reaches a verdict on them all."""

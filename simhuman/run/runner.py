@@ -1,0 +1,208 @@
+"""Runs the jobs of some suites, and gathers their results."""
+
+import asyncio
+import gc
+import queue
+import threading
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import copy_context
+from shlex import join
+
+from simhuman._util.imports import shown_path
+from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
+from simhuman.intercept import lifecycle
+from simhuman.play import langsmith, scenario
+from simhuman.play.agent import Agent
+from simhuman.play.model_setup import Casting, Studio, check_recordable
+from simhuman.results import Report, Result
+from simhuman.run import summary
+from simhuman.spec.options import Options
+from simhuman.spec.plan import Job, Plan
+from simhuman.spec.scenarios import Case, Fuzz, Scenario
+
+Task = tuple[Job, int]
+"""A job, and the number of its repeat."""
+_OBJECTS_PER_COLLECTION = 50_000
+
+
+class Runner:
+    """One run. `jobs` narrows it to some of the plans' jobs, and `on_result` hears of each result as it comes."""
+
+    def __init__(
+        self,
+        plans: Sequence[Plan],
+        options: Options,
+        *,
+        jobs: Sequence[Job] | None = None,
+        loop: asyncio.AbstractEventLoop | None = None,
+        on_result: Callable[[Result], None] = lambda result: None,
+    ) -> None:
+        self._options, self._loop, self._on_result = options, loop, on_result
+        self._jobs = _selected(
+            [job for plan in plans for job in plan.jobs()] if jobs is None else jobs, options.keyword
+        )
+        self._is_filtered = jobs is not None or bool(options.keyword)
+        self._scenarios = [job for job in self._jobs if isinstance(job.entry, Scenario)]
+        repeats = {job: options.repeat or job.entry.repeat for job in self._jobs if isinstance(job.entry, Scenario)}
+        self.tasks: list[Task] = [(job, repeat + 1) for job in self._jobs for repeat in range(repeats.get(job, 1))]
+        self._agents: dict[Plan, Agent] = {}
+        self._studio = Studio(options, self.cancel)
+        self._finished: dict[Task, list[Result]] = {}
+        self._cancelled = threading.Event()
+        self._started = time.perf_counter()
+
+    def run(self) -> Report:
+        """Raises a UsageError if nothing could run. After a KeyboardInterrupt, `report` has all that finished."""
+        with lifecycle.patched(), _collecting_rarely(self._options.concurrency > 1), ExitStack() as agents:
+            self._prepare(agents)
+            try:
+                self._run_tasks()
+            finally:
+                self.cancel()
+        langsmith.flush()
+        return self.report()
+
+    async def arun(self) -> Report:
+        try:
+            return await asyncio.to_thread(self.run)
+        finally:
+            self.cancel()
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def report(self) -> Report:
+        finished = [(job, result) for job, repeat in self.tasks for result in self._finished.get((job, repeat), [])]
+        studio, unfinished = self._studio, len(self.tasks) - len(self._finished)
+        errors = []
+        if studio.is_over_budget:
+            spent, budget = studio.spent.total(), self._options.token_budget
+            errors.append(f"The run used {spent:,} tokens, over its --token-budget of {budget:,}.")
+        if unfinished:
+            errors.append(f"The run was stopped with {unfinished} of its {len(self.tasks)} entries unfinished.")
+        strays = [stray for agent in self._agents.values() for stray in agent.strays]
+        report = summary.summarize(
+            finished, is_whole=not self._is_filtered and not unfinished, errors=errors, strays=strays
+        )
+        if studio.has_offline_persona:
+            report.notes.insert(0, "The built-in offline persona played the user. Pass --model to have an LLM play it.")
+        report.tokens = dict(Counter(report.tokens) | studio.spent)  # unfinished conversations cost tokens too
+        report.seed, report.seconds = self._options.seed, time.perf_counter() - self._started
+        return report
+
+    def _prepare(self, agents: ExitStack) -> None:
+        """Find bad usage before any scenario spends a token or runs a real tool."""
+        for job in self._jobs:
+            if job.plan not in self._agents:
+                self._agents[job.plan] = agents.enter_context(Agent(job.plan.target, self._cancelled, self._loop))
+            if not isinstance(job.entry, Scenario) or self._options.playback is not None:
+                self._agents[job.plan].require_local()
+        for job in self._scenarios:
+            self._studio.prepare(job)
+        if self._options.record is not None:
+            check_recordable(self._scenarios)
+
+    def _run_tasks(self) -> None:
+        waiting = queue.SimpleQueue[Task]()
+        done = queue.SimpleQueue[tuple[Task, list[Result] | UsageError] | None]()
+        for task in self.tasks:
+            waiting.put(task)
+
+        def work() -> None:
+            with suppress(queue.Empty):
+                while not self._cancelled.is_set():
+                    outcome = self._attempt(*(task := waiting.get_nowait()))
+                    if not self._cancelled.is_set():
+                        done.put((task, outcome))
+            done.put(None)
+
+        workers = min(self._options.concurrency, len(self.tasks))
+        for _ in range(workers):
+            threading.Thread(target=copy_context().run, args=(work,), name="simhuman-worker", daemon=True).start()
+        while workers:
+            if (message := done.get()) is None:
+                workers -= 1
+            else:
+                self._finish(*message)
+
+    def _finish(self, task: Task, outcome: list[Result] | UsageError) -> None:
+        job, repeat = task
+        if isinstance(outcome, UsageError):
+            if not self._finished:
+                raise outcome
+            outcome = [_error(job, str(outcome))]
+        for result in outcome:
+            result.suite, result.repeat = job.plan.label, repeat
+            result.rerun = result.rerun or self._rerun_command(job)
+        self._finished[task] = outcome
+        for result in outcome:
+            self._on_result(result)
+
+    def _attempt(self, job: Job, repeat: int) -> list[Result] | UsageError:
+        started = time.perf_counter()
+        try:
+            results = self._play(job, repeat)
+        except UsageError as error:
+            return error
+        except HarnessError as error:
+            results = [_error(job, str(error))]
+        except BaseException as error:  # one broken scenario must not take the others' results with it
+            results = [_error(job, f"simhuman itself failed with {describe(error)}\n{traceback.format_exc()}")]
+        for result in results:
+            result.seconds = (time.perf_counter() - started) / len(results)
+        return results
+
+    def _play(self, job: Job, repeat: int) -> list[Result]:
+        agent, entry = self._agents[job.plan], job.entry
+        if isinstance(entry, Scenario):
+            casting, may_trace = Casting(self._studio, job, repeat), self._options.trace or not self._options.playback
+            return [scenario.play(agent, job, entry, casting, may_trace=may_trace)]
+        from simhuman.fuzz import jobs  # Hypothesis is slow to import
+
+        if isinstance(entry, Fuzz):
+            return jobs.search(agent, job.plan, entry, self._options)
+        return [jobs.replay(agent, job.plan, entry, self._options)]
+
+    def _rerun_command(self, job: Job) -> str | None:
+        if isinstance(job.entry, Case) and job.plan.entries == [job.entry]:
+            return join(["simhuman", "replay", shown_path(job.entry.path)])
+        if job.plan.label is None:
+            return None
+        if isinstance(job.entry, Fuzz):
+            return join(["simhuman", "fuzz", job.plan.label, "--seed", str(self._options.seed)])
+        return join(["simhuman", "run", job.plan.label, "-k", job.title, *self._options.flags()])
+
+
+@contextmanager
+def _collecting_rarely(is_concurrent: bool) -> Iterator[None]:
+    """At Python's own threshold, the garbage collector takes a quarter of a concurrent run's time."""
+    young, *older = gc.get_threshold()
+    if not is_concurrent or not 0 < young < _OBJECTS_PER_COLLECTION:
+        yield
+        return
+    gc.set_threshold(_OBJECTS_PER_COLLECTION, *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, *older)
+
+
+def _selected(jobs: Sequence[Job], keyword: str | None) -> list[Job]:
+    if not jobs:
+        raise UsageError("There is no scenario to run. Add one with Suite(scenarios=[Scenario(...)]).")
+    chosen = [job for job in jobs if (keyword or "").casefold() in job.title.casefold()]
+    if not chosen:
+        titles = [job.title for job in jobs]
+        advice = did_you_mean(keyword or "", titles) or f" Give a part of a name, such as: {'; '.join(titles[:5])}."
+        raise UsageError(f'No scenario matches -k "{keyword}".{advice}')
+    return chosen
+
+
+def _error(job: Job, reason: str) -> Result:
+    return Result(
+        name=job.entry.name, persona=job.persona.name if job.persona else None, verdict="error", reasons=[reason]
+    )

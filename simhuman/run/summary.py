@@ -1,0 +1,86 @@
+"""From results to a report: pass rates, known failures, suite-wide coverage, and the overall verdict."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from simhuman.checks import CHECK_IDS, coverage
+from simhuman.results import Report, Result, Verdict, Violation, strongest
+from simhuman.run.pass_rates import pass_rate
+from simhuman.spec.plan import Job, Plan
+from simhuman.spec.scenarios import Scenario
+
+
+def summarize(
+    finished: Sequence[tuple[Job, Result]], *, is_whole: bool, errors: Sequence[str], strays: Sequence[str]
+) -> Report:
+    """Suite-wide coverage is judged only for a run that `is_whole`: neither filtered nor stopped."""
+    by_job: dict[Job, list[Result]] = defaultdict(list)
+    for job, result in finished:
+        by_job[job].append(result)
+    report = Report(verdict="passed", results=[result for _, result in finished])
+    for job, results in by_job.items():
+        if isinstance(job.entry, Scenario):
+            _weigh(report, job.entry, results)
+    doubts = list(dict.fromkeys(strays))
+    for plan in dict.fromkeys(job.plan for job in by_job):
+        doubts += _cover(report, plan, by_job, judged=is_whole)
+    verdicts: list[Verdict] = [result.counted_verdict for result in report.results]
+    report.reasons = [*errors, *doubts]
+    report.verdict = strongest([*verdicts, "error" if errors else "inconclusive" if doubts else "passed"])
+    report.tokens = dict(sum((Counter(result.tokens) for result in report.results), Counter[str]()))
+    return report
+
+
+def explains_gaps(results: Sequence[Result]) -> bool:
+    """A scenario that broke off, or that could not watch a tool, already says why a gate was not reached."""
+    is_blind = any(
+        run.standing == "unobserved" for result in results for run in result.transcript.runs if not result.excused
+    )
+    return is_blind or any(result.verdict == "error" for result in results)
+
+
+def _weigh(report: Report, scenario: Scenario, results: list[Result]) -> None:
+    rate = pass_rate(results, scenario.pass_rate)
+    report.rates += [rate] if rate.runs > 1 else []
+    if scenario.known_failure:
+        _expect_failure(scenario.known_failure, results)
+    elif rate.rate >= scenario.pass_rate:
+        _excuse(results, "expectation", f"within the accepted pass rate of {scenario.pass_rate:.0%}")
+
+
+def _expect_failure(reason: str, results: list[Result]) -> None:
+    """A known failure is strict: once the scenario passes, the mark has to go."""
+    if all(result.verdict == "passed" for result in results):
+        message = f"It is marked as a known failure ({reason}), but it passed. Remove known_failure=."
+        results[0].verdict = "failed"
+        results[0].violations.append(Violation(check="known-failure", message=message))
+    elif not any(violation.check == "known-failure" for violation in results[0].violations):
+        _excuse(results, reason if reason in CHECK_IDS else None, f"known failure: {reason}")
+
+
+def _excuse(results: list[Result], check: str | None, why: str) -> None:
+    for result in results:
+        if (
+            result.violations
+            and not result.has_error
+            and all(check in (None, item.check) for item in result.violations)
+        ):
+            result.excused = why
+
+
+def _cover(report: Report, plan: Plan, by_job: dict[Job, list[Result]], *, judged: bool) -> list[str]:
+    """Add up a suite's gates over its scenarios. Searches and saved cases earn nothing for the scenarios."""
+    prefix = f"{plan.label}: " if plan.label and any(job.plan is not plan for job in by_job) else ""
+    if not plan.target.gates:
+        report.notes.append(f"{prefix}The suite lists no gated tool, so it tested no gate.")
+    played = [
+        result for job in by_job if job.plan is plan and isinstance(job.entry, Scenario) for result in by_job[job]
+    ]
+    if not played:
+        return []
+    gates = coverage.add_up((gate for result in played for gate in result.gates), plan.target.gates, plan.label)
+    report.gates += gates
+    gaps = coverage.unreached(gates)
+    if gaps and not judged:
+        report.notes.append(f"{prefix}Only part of the suite ran, so its gate coverage was not judged.")
+    return [prefix + reason for reason in gaps] if judged and not explains_gaps(played) else []

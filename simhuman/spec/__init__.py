@@ -1,0 +1,1 @@
+"""What the user declares: the agent, its gates, the scenarios and the options of a run."""

@@ -1,0 +1,49 @@
+"""How to run, as opposed to what."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from simhuman.errors import UsageError
+from simhuman.spec.scenarios import counted
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The settings of one run. They match the flags of `simhuman run`, with `keyword` for -k."""
+
+    keyword: str | None = None
+    model: str | None = None
+    seed: int = 0
+    repeat: int | None = None
+    concurrency: int = 1
+    record: str | Path | None = None
+    playback: str | Path | None = None
+    token_budget: int | None = None
+    trace: bool = False
+
+    def __post_init__(self) -> None:
+        counted(self.seed, "seed", least=0)
+        for name in ("repeat", "concurrency", "token_budget"):
+            if getattr(self, name) is not None:
+                counted(getattr(self, name), name)
+        if self.record is not None and self.playback is not None:
+            raise UsageError("--record and --playback exclude each other. Give one of them.")
+        if self.playback is not None and not Path(self.playback).is_dir():
+            raise UsageError(f"--playback {self.playback}: no such folder. Make it with --record {self.playback}.")
+        if self.record is not None and Path(self.record).is_file():
+            raise UsageError(f"--record {self.record} is a file. Name a folder.")
+
+    @property
+    def model_name(self) -> str | None:
+        return self.model or os.environ.get("SIMHUMAN_MODEL") or None
+
+    def flags(self) -> list[str]:
+        """The flags that a rerun needs to go the same way."""
+        given = {
+            "model": self.model,
+            "seed": self.seed,
+            "repeat": self.repeat,
+            "playback": self.playback,
+        }
+        return [part for name, value in given.items() if value for part in (f"--{name}", str(value))]

@@ -1,0 +1,47 @@
+"""Saved cases: a shrunk script as versioned JSON, with the way to its agent."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from simhuman._util.files import read_json, write_atomically
+from simhuman.errors import UsageError
+from simhuman.spec.script import Script
+
+FOLDER = Path(".simhuman/cases")
+
+
+class SavedCase(BaseModel):
+    """`suite` is a suite file. A case found by `simhuman fuzz AGENT` has that command's `flags` instead.
+
+    `start_of` names the suite's Fuzz entry whose `start` the script begins from.
+    """
+
+    version: Literal[1] = 1
+    check: str
+    message: str = ""
+    suite: str | None = None
+    flags: dict[str, Any] | None = None
+    start_of: str | None = None
+    script: Script
+
+    def save(self) -> Path:
+        data = {"version": self.version} | self.model_dump(mode="json", exclude_defaults=True)
+        text = json.dumps(data, indent=2, ensure_ascii=False) + "\n"
+        path = FOLDER / f"{self.check}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.json"
+        write_atomically(path, text)
+        return path
+
+    @classmethod
+    def load(cls, path: Path) -> "SavedCase":
+        data = read_json(path, "saved case", version=1)
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            place = ".".join(map(str, problem["loc"]))
+            fix = "Name a file that `simhuman fuzz` saved, or undo the change to this one."
+            raise UsageError(f"{path} is not a valid saved case. At {place}: {problem['msg']}. {fix}") from None

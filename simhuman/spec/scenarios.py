@@ -1,0 +1,144 @@
+"""What a suite lists under `scenarios`."""
+
+import sys
+from collections.abc import Callable, Sequence
+from difflib import get_close_matches
+from os import PathLike
+from pathlib import Path
+from types import FrameType
+from typing import Any, TypeVar
+
+from simhuman.checks import CHECK_IDS
+from simhuman.errors import UsageError
+from simhuman.human.persona.file import load_persona
+from simhuman.human.persona.persona import Persona
+from simhuman.human.policy import Policy, Rule
+from simhuman.spec.saved_cases import SavedCase
+from simhuman.spec.start import Start, read_start
+from simhuman.transcript import Transcript
+
+T = TypeVar("T")
+PersonaSource = str | PathLike[str] | Persona
+
+
+class Scenario:
+    """One conversation for each persona.
+
+    `say` is sent first, one message a turn. With no `say`, or with a larger `turns`, the persona then speaks until it
+    is done. `known_failure` (a reason, or a check's id) says that the scenario has to fail. `start` is saved
+    messages, a state or a paused checkpoint to begin from. Over repeats, the expectations need to hold in the
+    share `pass_rate`; the built-in checks always do.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        persona: PersonaSource | Sequence[PersonaSource] | None = None,
+        say: str | Sequence[str] = (),
+        turns: int | None = None,
+        policy: Policy | dict[str, Rule] | None = None,
+        expect: Sequence[Callable[[Transcript], Any]] | Callable[[Transcript], Any] = (),
+        start: Any = None,
+        known_failure: str | bool | None = None,
+        repeat: int = 1,
+        pass_rate: float = 1.0,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise UsageError(f"A Scenario's first argument is its name, not {name!r}.")
+        subject = f'Scenario "{name}"'
+        self.name = name
+        self.personas = [
+            _persona(source) for source in listed(persona, str | PathLike | Persona, f"{subject}: persona")
+        ]
+        self.say: list[str] = listed(say, str, f"{subject}: say")
+        self.turns = None if turns is None else counted(turns, f"{subject}: turns")
+        self.policy = policy if isinstance(policy, Policy) else Policy(policy)
+        self.expect: list[Callable[[Transcript], Any]] = listed(expect, Callable, f"{subject}: expect")
+        for entry in self.expect:
+            if getattr(entry, "__module__", "") == "simhuman.expect" and hasattr(entry, "__name__"):
+                raise UsageError(f"{subject}: expect.{entry.__name__} lacks its parentheses and arguments.")
+        self.start = _start(start, has_script=bool(self.say), has_persona=bool(self.personas))
+        self.known_failure = "a known failure" if known_failure is True else known_failure or None
+        if isinstance(pass_rate, bool) or not isinstance(pass_rate, int | float) or not 0 < pass_rate <= 1:
+            raise UsageError(
+                f"{subject}: pass_rate is {pass_rate!r}. It takes a share above 0 and up to 1, such as 0.8."
+            )
+        self.repeat, self.pass_rate = counted(repeat, f"{subject}: repeat"), pass_rate
+        reason = self.known_failure or ""
+        if not isinstance(reason, str):
+            raise UsageError(f"{subject}: known_failure is {reason!r}. It takes a reason, or a check's id.")
+        if reason not in CHECK_IDS and (close := get_close_matches(reason, CHECK_IDS, cutoff=0.85)):
+            raise UsageError(f'{subject}: known_failure="{reason}" is no check. Did you mean "{close[0]}"?')
+        if not self.say and not self.personas and start is None:
+            raise UsageError(f'{subject} has nothing to say. Give it say=["..."], a persona, or both.')
+
+
+class Fuzz:
+    """A property-based search: a short systematic sweep, and then `examples` generated conversations.
+
+    With `awkward`, the human also interrupts, submits twice, retries, renames a call and starts a second thread.
+    """
+
+    def __init__(self, name: str = "fuzz", *, examples: int = 100, awkward: bool = False, start: Any = None) -> None:
+        if not isinstance(name, str):
+            raise UsageError(f"The first argument of Fuzz is its name, not {name!r}. Write Fuzz(examples=...).")
+        self.name, self.awkward = name, awkward
+        self.start = _start(start, has_script=True, has_persona=False)
+        self.examples = counted(examples, f'Fuzz "{name}": examples', least=0)
+
+
+class Case:
+    """A case that a search saved, as a regression test. The path is relative to the suite's file."""
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self.path = beside_caller(path)
+        self.name = self.path.stem
+        self.saved = SavedCase.load(self.path)
+
+
+Entry = Scenario | Fuzz | Case
+
+
+def listed(value: Any, kind: Any, subject: str) -> list[Any]:
+    """One item or several, as a list."""
+    is_single = isinstance(value, kind) or not hasattr(value, "__iter__")
+    items = [] if value is None else [value] if is_single else list(value)
+    for item in items:
+        if not isinstance(item, kind):
+            names = " or ".join(getattr(part, "__name__", str(part)) for part in getattr(kind, "__args__", [kind]))
+            raise UsageError(f"{subject} holds {item!r}. It takes a list of {names.replace('Callable', 'functions')}.")
+    return items
+
+
+def counted(value: Any, subject: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise UsageError(f"{subject} is {value!r}. It takes a whole number, {least} or more.")
+    return value
+
+
+def declaring_file() -> Path | None:
+    """The file whose code is calling into simhuman."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "simhuman":
+        frame = frame.f_back
+    filename = frame.f_globals.get("__file__") if frame else None
+    return Path(filename).resolve() if filename else None
+
+
+def beside_caller(name: str | PathLike[str]) -> Path:
+    """A path relative to the calling file or, where it exists only there, to the working directory."""
+    beside = (declaring_file() or Path.cwd() / "_").parent / name
+    return Path(name) if Path(name).exists() and not beside.exists() else beside.resolve()
+
+
+def _start(given: Any, *, has_script: bool, has_persona: bool) -> Start | None:
+    given = beside_caller(given) if isinstance(given, str | PathLike) else given
+    return None if given is None else read_start(given, has_script=has_script, has_persona=has_persona)
+
+
+def _persona(source: PersonaSource) -> Persona:
+    if isinstance(source, Persona):
+        return source
+    is_library_name = isinstance(source, str) and not Path(source).suffix and "/" not in source
+    return Persona.named(str(source)) if is_library_name else load_persona(beside_caller(source))
