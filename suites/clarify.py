@@ -1,6 +1,6 @@
 """An agent with questions and gates. Its model is rule-based, unless SIMHUMAN_AGENT_MODEL names a real one."""
 
-from agents.travel import build_agent
+from demo_agents.travel import build_agent
 
 from simhuman import Fuzz, Policy, Scenario, Suite, approve, edit, expect, reject, respond
 

@@ -1,6 +1,6 @@
 """Three classic regressions, on a breakpoint agent with a rule-based model (or the one in SIMHUMAN_AGENT_MODEL)."""
 
-from agents.files import build_agent
+from demo_agents.files import build_agent
 
 from simhuman import Fuzz, Policy, Scenario, Suite, approve, expect, reject
 

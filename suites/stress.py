@@ -1,6 +1,6 @@
 """The travel agent's ask_user flow against every library persona. Most styles show only with --model."""
 
-from agents.travel import build_agent
+from demo_agents.travel import build_agent
 
 from simhuman import Fuzz, Policy, Scenario, Suite, approve, reject
 

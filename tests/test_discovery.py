@@ -1,4 +1,5 @@
-from simhuman.dialects.payloads import Path
+from pathlib import Path
+
 from simhuman.discovery import holds_suite
 
 

@@ -13,8 +13,8 @@ from simhuman import Policy, Scenario, Suite, expect, reject
 
 sys.path.append(str(Path(__file__).parents[2] / "suites"))
 
-from agents.files import delete_file
-from agents.rule_model import example_model
+from demo_agents.files import delete_file
+from demo_agents.rule_model import example_model
 
 agent = create_agent(
     example_model(lambda messages: "That cannot be undone. Are you sure?"),

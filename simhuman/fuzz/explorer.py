@@ -9,7 +9,7 @@ from simhuman.fuzz.agent_map import Fork, Route, Sightings, Site
 from simhuman.fuzz.arguments.pool import Palette, Palettes
 from simhuman.fuzz.arguments.values import ODD_TEXTS, interleave, unique
 from simhuman.fuzz.stand_in_human import QUESTIONS
-from simhuman.fuzz.sweep import FURTHER, PAIRS, PROBES, SINGLES, Ranked, Sweep, callable_tools
+from simhuman.fuzz.sweep import Ranked, Sweep, callable_tools
 from simhuman.protocol.model import Handling
 from simhuman.spec.script import FREE_TEXT, Call, Review, Script, Turn
 from simhuman.transcript import Args

@@ -20,7 +20,7 @@ facts:  # told only when asked for
 
 
 def write_demo(folder: Path) -> list[Path]:
-    names = ["suites/clarify.py", *(f"suites/agents/{name}.py" for name in ("__init__", "rule_model", "travel"))]
+    names = ["suites/clarify.py", *(f"suites/demo_agents/{name}.py" for name in ("__init__", "rule_model", "travel"))]
     names += [f"personas/{name}.yaml" for name in _DEMO_PERSONAS]
     sources = {Path(name): shipped(Path(name).parts[0]).parent / name for name in names}
     return _write_new({folder / name: source.read_text(encoding="utf-8") for name, source in sources.items()})

@@ -1,14 +1,13 @@
 """Runs the jobs of some suites, and gathers their results."""
 
 import asyncio
-import gc
 import queue
 import threading
 import time
 import traceback
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from shlex import join
 
@@ -26,7 +25,6 @@ from simhuman.spec.scenarios import Case, Fuzz, Scenario
 
 Task = tuple[Job, int]
 """A job, and the number of its repeat."""
-_OBJECTS_PER_COLLECTION = 50_000
 
 
 class Runner:
@@ -57,7 +55,7 @@ class Runner:
 
     def run(self) -> Report:
         """Raises a UsageError if nothing could run. After a KeyboardInterrupt, `report` has all that finished."""
-        with lifecycle.patched(), _collecting_rarely(self._options.concurrency > 1), ExitStack() as agents:
+        with lifecycle.patched(), ExitStack() as agents:
             self._prepare(agents)
             try:
                 self._run_tasks()
@@ -175,20 +173,6 @@ class Runner:
         if isinstance(job.entry, Fuzz):
             return join(["simhuman", "fuzz", job.plan.label, "--seed", str(self._options.seed)])
         return join(["simhuman", "run", job.plan.label, "-k", job.title, *self._options.flags()])
-
-
-@contextmanager
-def _collecting_rarely(is_concurrent: bool) -> Iterator[None]:
-    """At Python's own threshold, the garbage collector takes a quarter of a concurrent run's time."""
-    young, *older = gc.get_threshold()
-    if not is_concurrent or not 0 < young < _OBJECTS_PER_COLLECTION:
-        yield
-        return
-    gc.set_threshold(_OBJECTS_PER_COLLECTION, *older)
-    try:
-        yield
-    finally:
-        gc.set_threshold(young, *older)
 
 
 def _selected(jobs: Sequence[Job], keyword: str | None) -> list[Job]:

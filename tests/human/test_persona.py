@@ -113,6 +113,6 @@ def test_the_editor_schema_is_in_step():
 
 
 def test_the_offline_user_loads_no_langchain():
-    code = "import sys, simhuman.human.user, simhuman.human.persona_file; print(*sys.modules)"
+    code = "import sys, simhuman.human.user, simhuman.human.persona.file; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not [name for name in loaded if name.startswith(("langchain", "langgraph", "openai"))]

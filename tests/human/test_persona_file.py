@@ -1,6 +1,7 @@
+from pathlib import Path
+
 import pytest
 
-from simhuman.dialects.payloads import Path
 from simhuman.errors import UsageError
 from simhuman.human.persona.file import load_persona
 from simhuman.human.persona.persona import Persona

@@ -93,3 +93,11 @@ def test_a_factory_that_ends_in_an_error_is_explained():
     Path("bot.py").write_text(f"{error}def graph():\n    raise AuthenticationError\n")
     done = cli("init", "bot.py:graph")
     assert (done.returncode, "refused the key" in done.stdout) == (0, True)
+
+
+def test_a_demo_project_whose_agents_are_in_suites_agents_still_runs():
+    assert cli("init").returncode == 0
+    Path("suites/demo_agents").rename("suites/agents")
+    for file in Path("suites").rglob("*.py"):
+        file.write_text(file.read_text().replace("demo_agents", "agents"))
+    assert cli("run", "suites/clarify.py").returncode == 0

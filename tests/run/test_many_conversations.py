@@ -1,5 +1,4 @@
 import asyncio
-import gc
 import json
 import os
 import signal
@@ -196,11 +195,3 @@ def test_an_interrupted_run_keeps_its_patches_while_a_node_still_runs():
     asyncio.run(interrupt_it())
     go_on.set()
     assert called.wait(30)
-
-
-def test_a_concurrent_run_leaves_the_garbage_collector_as_it_was():
-    before, during = gc.get_threshold(), []
-    agent = one_node(refunding(lambda: during.append(gc.get_threshold())))
-    report = Suite(agent, gated=["refund"], scenarios=mixed_scenarios(2)).run(concurrency=2)
-    assert report.verdict == "passed"
-    assert min(during) > before == gc.get_threshold()

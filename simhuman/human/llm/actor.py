@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from simhuman._util.json_schema import Schema, inline, problem
 from simhuman.human.forms import form_answer
-from simhuman.human.llm.ask import InvalidOutput, ask
+from simhuman.human.llm.ask import ask
+from simhuman.human.llm.faults import InvalidOutput
 from simhuman.human.llm.output_faults import message_fault, stop_fault
 from simhuman.human.llm.prompt import ASSISTANT, briefing, bullets, script, visible_lines
 from simhuman.human.llm.strict_schema import NotExpressible, record, strict, without_blanks

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from simhuman.errors import UsageError
-from simhuman.human.llm.ask import InvalidOutput, ask
+from simhuman.human.llm.ask import ask
+from simhuman.human.llm.faults import InvalidOutput
 from simhuman.human.llm.strict_schema import record
 from simhuman.transcript import Transcript
 

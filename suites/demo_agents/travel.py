@@ -9,7 +9,7 @@ from langchain_core.tools import tool
 from langgraph.types import interrupt
 from pydantic import BaseModel, Field
 
-from agents.rule_model import example_model
+from demo_agents.rule_model import example_model
 
 PROMPT = """You book and cancel flights. Use ask_user to learn the destination city, the cabin and the travel date.
 Then search, book, and ask which seat the traveller wants. A reviewer's decision is final: report it and never retry."""

@@ -7,7 +7,7 @@ from langchain_core.tools import tool
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 
-from agents.rule_model import example_model
+from demo_agents.rule_model import example_model
 
 PROMPT = SystemMessage("You list and delete files. A reviewer's decision is final: report it and never retry.")
 
