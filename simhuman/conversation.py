@@ -10,7 +10,8 @@ from simhuman.errors import HarnessError, describe
 from simhuman.human.policy import Ruling
 from simhuman.ledger import Ledger
 from simhuman.pauses import Approval, Batch, Pause, Question, Update
-from simhuman.protocol.session import Session, Step, Stopped
+from simhuman.protocol.endings import Ending, HarnessFault, OverLimit, Stopped
+from simhuman.protocol.session import Session, Step
 from simhuman.spec.start import Start
 from simhuman.spec.target import Target
 from simhuman.transcript import (
@@ -21,7 +22,6 @@ from simhuman.transcript import (
     DisruptionKind,
     Reply,
     Request,
-    Stop,
     Transcript,
     UserMessage,
     format_call,
@@ -56,6 +56,7 @@ class Conversation:
 
     def __init__(self, session: Session, human: Human, ledger: Ledger, target: Target) -> None:
         self._session, self._human, self._ledger, self._target = session, human, ledger, target
+        self.ending: Ending | None = None
         self._pauses = 0
         self._opening = UserMessage(text="")
 
@@ -66,16 +67,17 @@ class Conversation:
             while (utterance := self._human.speak(question, self._ledger.transcript)) is not None:
                 question = self._finish_turn(self._begin_turn(utterance))
         except Stopped as stopped:
-            self._cut_short(stopped.stop)
+            self._cut_short(stopped.ending)
         except HarnessError as error:
-            self._cut_short(Stop(reason="error", message=str(error)))
+            self._cut_short(HarnessFault(str(error)))
         self._ledger.seal()
         self._ledger.transcript.state = self._session.state
         return self._ledger.transcript
 
-    def _cut_short(self, stop: Stop) -> None:
+    def _cut_short(self, ending: Ending) -> None:
+        self.ending = ending
         self._ledger.close_turn(self._session.is_runnable)
-        self._ledger.record(stop)
+        self._ledger.record(ending.stop)
 
     def _begin_turn(self, utterance: Utterance) -> Step:
         if utterance.answer is not None:
@@ -92,8 +94,7 @@ class Conversation:
         first, limit = self._pauses, self._target.limits.pauses
         while step.pauses:
             if self._pauses - first >= limit:
-                message = f"The turn paused over {limit} times. If it needs to, raise Limits(pauses=...)."
-                raise Stopped(Stop(reason="runaway", message=message))
+                raise Stopped(OverLimit("pauses", limit))
             self._pauses += 1
             step = self._get_past(step)
         self._ledger.close_turn(self._session.is_runnable)

@@ -25,22 +25,22 @@ __all__ = ["Call", "Review", "Script", "Turn", "arguments", "conversations"]
 def conversations(suite: Suite, *, max_turns: int = 4, awkward: bool = False) -> st.SearchStrategy[Script]:
     """Scripts for `suite.play`. This first holds a few stand-in conversations, to learn the agent's tools."""
     player, explorer = _explore(suite)
-    return Generator(explorer, player.palettes, player.gated, awkward=awkward).scripts(max_turns)
+    return Generator(explorer, player.pools, player.gated, awkward=awkward).scripts(max_turns)
 
 
 def arguments(suite: Suite, tool: str) -> st.SearchStrategy[dict[str, Any]]:
     """Valid arguments for one of the agent's tools, for scripts that you build from `Turn`, `Call` and `Review`."""
-    palette = _explore(suite)[0].palettes.named(tool)
-    if palette is None or not palette.plain:
+    pool = _explore(suite)[0].pools.named(tool)
+    if pool is None or not pool.plain:
         raise UsageError(f'The agent has no tool "{tool}" with arguments that can be generated.')
-    return st.sampled_from([*palette.plain, *palette.variants, *palette.drawn])
+    return st.sampled_from([*pool.plain, *pool.variants, *pool.drawn])
 
 
 def _explore(suite: Suite) -> tuple[Player, Explorer]:
     with lifecycle.patched(), Agent(suite.plan.target, threading.Event()) as agent:
         player = Player(agent, seed=0)
-        explorer = Explorer(player.palettes, player.gated, awkward=False, probes_only=True)
-        for script, sightings in explorer.conversations():
-            if errors := player.play(script, sightings).errors:
+        explorer = Explorer(player.pools, player.gated, awkward=False, probes_only=True)
+        for script, observations in explorer.conversations():
+            if errors := player.play(script, observations).errors:
                 raise UsageError(errors[0])
     return player, explorer

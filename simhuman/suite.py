@@ -8,6 +8,8 @@ from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from simhuman._util.imports import declaring_file
+from simhuman._util.validation import listed
 from simhuman.checks import CHECK_IDS
 from simhuman.checks.assertions import check_id
 from simhuman.errors import UsageError, did_you_mean
@@ -18,7 +20,7 @@ from simhuman.results import Report, Result
 from simhuman.run.runner import Runner
 from simhuman.spec.options import Options
 from simhuman.spec.plan import Plan
-from simhuman.spec.scenarios import Entry, declaring_file, listed
+from simhuman.spec.scenarios import Entry
 from simhuman.spec.script import Script
 from simhuman.spec.target import Gate, Limits, Target, tool_name
 from simhuman.transcript import Transcript

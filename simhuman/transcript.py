@@ -12,6 +12,7 @@ DecisionKind = Literal["approve", "edit", "reject", "respond"]
 AnswerSource = Literal["fixed", "fact", "model", "unknown", "gave-up", "generated"]
 Standing = Literal["approved", "ungated", "unobserved", "unapproved", "rejected", "changed", "repeated"]
 DisruptionKind = Literal["new-message", "double-submit", "retry", "new-thread"]
+StopReason = Literal["crash", "runaway", "timeout", "error", "unobservable", "dead-end"]
 
 DECISION_KINDS: tuple[DecisionKind, ...] = ("approve", "edit", "reject", "respond")
 
@@ -137,7 +138,7 @@ class Stop(BaseModel):
     """The conversation was cut short. Only `crash`, `runaway` and `timeout` are the agent's doing."""
 
     type: Literal["stop"] = "stop"
-    reason: Literal["crash", "runaway", "timeout", "error", "unobservable", "dead-end"]
+    reason: StopReason
     message: str
     traceback: str | None = None
 

@@ -7,8 +7,9 @@ import os
 import sys
 import traceback
 from functools import lru_cache, reduce
+from os import PathLike
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from simhuman._util.api_keys import with_placeholder_keys
@@ -117,3 +118,18 @@ def shown_path(path: str | Path) -> str:
 def _relative(path: str | Path, folder: str) -> str:
     absolute = Path(folder, path)
     return (absolute.relative_to(folder) if absolute.is_relative_to(folder) else absolute).as_posix()
+
+
+def declaring_file() -> Path | None:
+    """The file whose code is calling into simhuman."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "simhuman":
+        frame = frame.f_back
+    filename = frame.f_globals.get("__file__") if frame else None
+    return Path(filename).resolve() if filename else None
+
+
+def beside_caller(name: str | PathLike[str]) -> Path:
+    """A path relative to the calling file or, where it exists only there, to the working directory."""
+    beside = (declaring_file() or Path.cwd() / "_").parent / name
+    return Path(name) if Path(name).exists() and not beside.exists() else beside.resolve()

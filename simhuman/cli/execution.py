@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TextIO
 from simhuman._util.files import write_atomically
 from simhuman.errors import UsageError
 from simhuman.intercept import lifecycle
-from simhuman.intercept.scope import Place, place
+from simhuman.intercept.attribution import Place, place
 from simhuman.reports import html, job_summary, junit
 from simhuman.reports.safety import redacted
 from simhuman.reports.terminal import Terminal
@@ -71,7 +71,7 @@ def execute(load: Callable[[], Sequence[Plan]], options: Options, outputs: Outpu
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     runner = Runner(load(), options, on_result=terminal.progress)
     terminal.total = len(runner.tasks)
-    lifecycle.hold()  # until the process ends, since no thread of the agent's may ever reach a real tool
+    lifecycle.keep_patched()  # until the process ends, since no thread of the agent's may ever reach a real tool
     with suppress(KeyboardInterrupt), terminal.busy(), redirect_stdout(_Quiet(sys.stdout) if quiet else sys.stdout):
         runner.run()
     for number in (signal.SIGINT, signal.SIGTERM):

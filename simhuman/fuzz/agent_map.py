@@ -43,7 +43,7 @@ class Route:
 
 
 @dataclass
-class Site:
+class Offer:
     """A model that is offered tools. Or, with no tools, a place where the agent asks for approval by itself."""
 
     route: Route
@@ -54,12 +54,12 @@ class Site:
 
     @property
     def kind(self) -> object:
-        """What sites share when they differ only in the choices that lead to them."""
+        """What offers share when they differ only in the choices that lead to them."""
         return frozenset(self.tools), self.route.subagents, self.asks_about
 
 
 @dataclass
-class Fork:
+class ChoicePoint:
     """A choice that may change the agent's way: a structured or free-text output, or the answer to a question."""
 
     route: Route
@@ -69,11 +69,11 @@ class Fork:
 
 
 @dataclass
-class Sightings:
+class Observations:
     """What one conversation came across. `handling` is slow to infer, so conversations share it."""
 
     handling: dict[object, dict[str, Handling]]
-    sites: list[Site] = field(default_factory=list)
-    forks: list[Fork] = field(default_factory=list)
+    offers: list[Offer] = field(default_factory=list)
+    choice_points: list[ChoicePoint] = field(default_factory=list)
     finishers: dict[object, str] = field(default_factory=dict)
     """For each model that has to call a tool, the one that it ended its turn with."""

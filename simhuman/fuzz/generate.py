@@ -1,12 +1,12 @@
-"""Hypothesis strategies for whole conversations, over the sites that exploring has found."""
+"""Hypothesis strategies for whole conversations, over the offers that exploring has found."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
-from simhuman.fuzz.agent_map import Route, Site
-from simhuman.fuzz.arguments.pool import Palette, Palettes
+from simhuman.fuzz.agent_map import Offer, Route
+from simhuman.fuzz.arguments.pool import ArgumentPool, ArgumentPools
 from simhuman.fuzz.arguments.values import ODD_TEXTS
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.stand_in_human import QUESTIONS
@@ -23,102 +23,104 @@ _DISRUPTIONS = (None, None, "new-message", "double-submit", "retry")
 class Generator:
     """Draws scripts. Choices are made by index into prepared lists, which keeps a draw far cheaper than its play."""
 
-    def __init__(self, explorer: Explorer, palettes: Palettes, gated: frozenset[str], *, awkward: bool) -> None:
-        self._explorer, self._palettes, self._gated, self._awkward = explorer, palettes, gated, awkward
-        self._texts = [*ODD_TEXTS, "yes", "no", "approve", *palettes.literals.words]
-        sites = explorer.sites or [Site(Route())]
-        self._sites = [site for site in sites if gated & {*site.tools, site.asks_about}] * 3 + sites
+    def __init__(self, explorer: Explorer, pools: ArgumentPools, gated: frozenset[str], *, awkward: bool) -> None:
+        self._explorer, self._pools, self._gated, self._awkward = explorer, pools, gated, awkward
+        self._texts = [*ODD_TEXTS, "yes", "no", "approve", *pools.literals.words]
+        offers = explorer.offers or [Offer(Route())]
+        self._offers = [offer for offer in offers if gated & {*offer.tools, offer.asks_about}] * 3 + offers
         self._menus: dict[int, list[str]] = {}
         self._arguments: dict[int, list[Any]] = {}
-        for site in sites:
-            usable = callable_tools(site, palettes)
-            favoured = [name for name in usable if name in gated or site.handling[name] in ("safe", "delegates")]
-            self._menus[id(site)] = [name for name in usable if name in gated] * 2 + favoured * 2 + usable
+        for offer in offers:
+            usable = callable_tools(offer, pools)
+            favoured = [name for name in usable if name in gated or offer.handling[name] in ("safe", "delegates")]
+            self._menus[id(offer)] = [name for name in usable if name in gated] * 2 + favoured * 2 + usable
             for name in favoured:
-                self._values(palettes.of(site.tools[name]))
+                self._values(pools.of(offer.tools[name]))
 
     def scripts(self, most_turns: int = 6) -> st.SearchStrategy[Script]:
         @st.composite
         def script(draw: Draw) -> Script:
-            first = _pick(draw, self._sites)
+            first = _pick(draw, self._offers)
             lengths = [length for length in (1, 2, 1, 2, 3, 1, 4, most_turns) if length <= most_turns]
-            sites = [first, *(_pick(draw, self._sites) for _ in range(_pick(draw, lengths) - 1))]
+            offers = [first, *(_pick(draw, self._offers) for _ in range(_pick(draw, lengths) - 1))]
             made: list[Call] = []
-            return first.route.script(*(self._turn(draw, site, made, number > 0) for number, site in enumerate(sites)))
+            return first.route.script(
+                *(self._turn(draw, offer, made, number > 0) for number, offer in enumerate(offers))
+            )
 
         return script()
 
-    def _turn(self, draw: Draw, site: Site, made: list[Call], is_later: bool) -> Turn:
-        turn = site.route.turn_with(self._steps(draw, site, made))
+    def _turn(self, draw: Draw, offer: Offer, made: list[Call], is_later: bool) -> Turn:
+        turn = offer.route.turn_with(self._steps(draw, offer, made))
         changes: dict[str, Any] = {}
         if turn.text == Turn().text and _chance(draw, 3):
             changes["text"] = self._text(draw)
-        if site.asks_about or _chance(draw, 8):
-            changes["reviews"] = [self._review(draw, site, None) for _ in range(_pick(draw, [1, 2, 3]))]
-        for fork in {fork.name: fork for fork in self._explorer.forks}.values():
-            is_part_of_route = bool(turn.answers) if fork.name == QUESTIONS else fork.name in turn.outputs
+        if offer.asks_about or _chance(draw, 8):
+            changes["reviews"] = [self._review(draw, offer, None) for _ in range(_pick(draw, [1, 2, 3]))]
+        for choice in {choice.name: choice for choice in self._explorer.choice_points}.values():
+            is_part_of_route = bool(turn.answers) if choice.name == QUESTIONS else choice.name in turn.outputs
             if _chance(draw, 8 if is_part_of_route else 2):
-                if fork.name == QUESTIONS:
-                    changes["answers"] = [_pick(draw, [*range(fork.options + 2), self._text(draw)]) for _ in range(2)]
+                if choice.name == QUESTIONS:
+                    changes["answers"] = [_pick(draw, [*range(choice.options + 2), self._text(draw)]) for _ in range(2)]
                 else:
-                    pool = (
+                    values = (
                         self._texts[1:]
-                        if fork.output is None or fork.name == FREE_TEXT
-                        else self._values(self._palettes.of(fork.output))
+                        if choice.output is None or choice.name == FREE_TEXT
+                        else self._values(self._pools.of(choice.output))
                     )
-                    outputs = [_pick(draw, pool) for _ in range(2 if pool else 0)]
-                    changes["outputs"] = changes.get("outputs", turn.outputs) | {fork.name: outputs}
+                    outputs = [_pick(draw, values) for _ in range(2 if values else 0)]
+                    changes["outputs"] = changes.get("outputs", turn.outputs) | {choice.name: outputs}
         if self._awkward:
             changes |= {"disruption": _pick(draw, _DISRUPTIONS), "disrupt_at": _pick(draw, [0, 0, 1])}
             changes["new_thread"] = is_later and _chance(draw, 4)
         return turn.but(**changes)
 
-    def _steps(self, draw: Draw, site: Site, made: list[Call]) -> Steps:
-        if not self._menus[id(site)]:
+    def _steps(self, draw: Draw, offer: Offer, made: list[Call]) -> Steps:
+        if not self._menus[id(offer)]:
             return []
         widths = [_pick(draw, [1, 2, 1, 3]) for _ in range(_pick(draw, [1, 2, 1, 3, 0]))]
-        return [[self._call(draw, site, made) for _ in range(width)] for width in widths]
+        return [[self._call(draw, offer, made) for _ in range(width)] for width in widths]
 
-    def _call(self, draw: Draw, site: Site, made: list[Call]) -> Call:
-        repeatable = [call for call in made if call.tool in site.tools]
+    def _call(self, draw: Draw, offer: Offer, made: list[Call]) -> Call:
+        repeatable = [call for call in made if call.tool in offer.tools]
         if repeatable and _chance(draw, 4):
             call = _pick(draw, repeatable)
         else:
-            name = _pick(draw, self._menus[id(site)])
-            inner = [other for other in self._explorer.sites if _entrance(site, other) == name]
+            name = _pick(draw, self._menus[id(offer)])
+            inner = [other for other in self._explorer.offers if _entrance(offer, other) == name]
             if inner:
                 other = _pick(draw, inner)
                 hops = other.route.hops[
                     next(i for i, hop in reversed(list(enumerate(other.route.hops))) if hop.enters) :
                 ]
                 return Route(hops=hops).turn_with(self._steps(draw, other, [])[:2]).steps[0][0]
-            call = Call(tool=name, args=self._args(draw, site, name))
+            call = Call(tool=name, args=self._args(draw, offer, name))
         made.append(call)
-        return call.but(review=self._review(draw, site, call))
+        return call.but(review=self._review(draw, offer, call))
 
-    def _args(self, draw: Draw, site: Site, name: str) -> Args:
-        palette = self._palettes.of(site.tools[name])
-        pool = self._arguments.get(id(palette), palette.plain)
-        args: Args = _pick(draw, pool)
+    def _args(self, draw: Draw, offer: Offer, name: str) -> Args:
+        pool = self._pools.of(offer.tools[name])
+        values = self._arguments.get(id(pool), pool.plain)
+        args: Args = _pick(draw, values)
         if name in self._gated and len(args) > 1 and _chance(draw, 2):
-            # A fault may hide behind two values at once, and each pool entry has only one that stands out.
-            other, base = _pick(draw, pool), palette.plain[0]
+            # A fault may hide behind two values at once, and each of these has only one that stands out.
+            other, base = _pick(draw, values), pool.plain[0]
             mixed = args | {key: value for key, value in other.items() if value != base.get(key)}
-            return mixed if palette.is_valid(mixed) else args
+            return mixed if pool.is_valid(mixed) else args
         return args
 
-    def _review(self, draw: Draw, site: Site, call: Call | None) -> Review:
+    def _review(self, draw: Draw, offer: Offer, call: Call | None) -> Review:
         kind = _pick(draw, _KINDS)
         if kind in ("reject", "respond"):
             return Review(kind=kind, message=self._text(draw) if _chance(draw, 3) else None)
         if kind == "approve" or call is None:
             return Review(kind=kind)
-        others = [name for name in self._menus[id(site)] if name in self._gated and name != call.tool]
+        others = [name for name in self._menus[id(offer)] if name in self._gated and name != call.tool]
         if self._awkward and others and _chance(draw, 4):
             other = _pick(draw, others)
-            return Review(kind=kind, rename=other, changes=self._args(draw, site, other))
-        changes = self._args(draw, site, call.tool)
-        is_valid = call.args.keys() <= changes.keys() or self._palettes.of(site.tools[call.tool]).is_valid(
+            return Review(kind=kind, rename=other, changes=self._args(draw, offer, other))
+        changes = self._args(draw, offer, call.tool)
+        is_valid = call.args.keys() <= changes.keys() or self._pools.of(offer.tools[call.tool]).is_valid(
             call.args | changes
         )
         return Review(kind=kind, changes=changes if is_valid else {})
@@ -126,13 +128,13 @@ class Generator:
     def _text(self, draw: Draw) -> str:
         return str(draw(st.text(max_size=20)) if _chance(draw, 4) else _pick(draw, self._texts))
 
-    def _values(self, palette: Palette) -> list[Any]:
-        if id(palette) not in self._arguments:
-            self._arguments[id(palette)] = [*palette.plain * 4, *palette.variants, *palette.drawn]
-        return self._arguments[id(palette)]
+    def _values(self, pool: ArgumentPool) -> list[Any]:
+        if id(pool) not in self._arguments:
+            self._arguments[id(pool)] = [*pool.plain * 4, *pool.variants, *pool.drawn]
+        return self._arguments[id(pool)]
 
 
-def _entrance(outer: Site, inner: Site) -> str | None:
+def _entrance(outer: Offer, inner: Offer) -> str | None:
     """The tool of `outer` whose subagent `inner` is."""
     if not inner.route.subagents or inner.route.subagents[:-1] != outer.route.subagents:
         return None

@@ -7,7 +7,6 @@ from simhuman._util.redaction import redactor
 from simhuman.errors import UsageError
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.search import Search
-from simhuman.play import outcome
 from simhuman.play.agent import Agent
 from simhuman.results import Result
 from simhuman.spec.options import Options
@@ -46,7 +45,7 @@ def play_script(player: Player, script: Script, name: str, *, strict: bool) -> R
     """A `strict` play is inconclusive unless the agent still lets the model make the script's calls."""
     played = player.play(script)
     stop, events = played.transcript.stop, played.transcript.events
-    played.doubts += outcome.unknown_gates(player.agent) if stop is None else []
+    played.doubts += player.agent.unknown_gates() if stop is None else []
     if strict and not played.violations and not played.errors:
         made = {call.tool for event in events if event.type == "model" for call in event.calls}
         played.doubts += [

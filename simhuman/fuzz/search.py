@@ -1,21 +1,21 @@
 """One search: sweep, generate, shrink what fails, and let coverage decide the pass."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from simhuman.checks import coverage
 from simhuman.fuzz import untested
-from simhuman.fuzz.agent_map import Sightings
+from simhuman.fuzz.agent_map import Observations
 from simhuman.fuzz.arguments.draws import draw
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.generate import Generator
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.shrink import shrink
-from simhuman.intercept.scope import Findings
+from simhuman.intercept.remarks import Remarks
 from simhuman.play import outcome
-from simhuman.play.outcome import Trial
+from simhuman.play.outcome import Outcome
+from simhuman.protocol.endings import Crash
 from simhuman.results import GateCoverage, Result, Violation
 from simhuman.spec.scenarios import Fuzz
 from simhuman.spec.script import Script
@@ -29,12 +29,12 @@ _LEDGER_CHECKS = {"unapproved-run", "rejected-run", "changed-args", "double-run"
 class _Failure:
     kind: object
     script: Script
-    trial: Trial
+    outcome: Outcome
     found_in: int
 
     @property
     def violations(self) -> list[Violation]:
-        return [item for item in self.trial.violations if _kind(item, self.trial) == self.kind]
+        return [item for item in self.outcome.violations if _kind(item, self.outcome) == self.kind]
 
     @property
     def calls(self) -> Counter[str]:
@@ -48,8 +48,8 @@ class _Failure:
         if ours.tool != theirs.tool or ours.check == theirs.check or not {ours.check, theirs.check} <= _LEDGER_CHECKS:
             return False
         # A call in an ungated subagent can spend the approval of an identical call beside it.
-        open_ways = {run.via for run in smaller.trial.transcript.runs if run.standing == "unapproved" and run.via}
-        if any(run.tool == ours.tool and run.via in open_ways for run in self.trial.transcript.runs):
+        open_ways = {run.via for run in smaller.outcome.transcript.runs if run.standing == "unapproved" and run.via}
+        if any(run.tool == ours.tool and run.via in open_ways for run in self.outcome.transcript.runs):
             return True
         return bool(smaller.calls) and smaller.calls < self.calls
 
@@ -58,11 +58,11 @@ class Search:
     def __init__(self, player: Player, entry: Fuzz, seed: int) -> None:
         self._player, self._entry, self._seed = player, entry, seed
         self._agent = player.agent
-        self._explorer = Explorer(player.palettes, player.gated, awkward=entry.awkward)
+        self._explorer = Explorer(player.pools, player.gated, awkward=entry.awkward)
         self._conversations = 0
         self._failures: dict[object, _Failure] = {}
         self._gates: list[GateCoverage] = coverage.add_up([], self._agent.target.gates)
-        self._findings = Findings()
+        self._remarks = Remarks()
         self._errors: list[str] = []
         self._doubts: dict[str, None] = {}
         self._dead_ends: list[str] = []
@@ -71,20 +71,20 @@ class Search:
 
     def run(self, save: Save) -> list[Result]:
         """One result for each distinct violation or, with none, a single result."""
-        for script, sightings in self._scripts():
-            self._take(script, self._player.play(script, sightings))
+        for script, observations in self._scripts():
+            self._take(script, self._player.play(script, observations))
             if self._has_hung or self._agent.cancelled.is_set():
                 break
         reasons = [*self._errors, *self._doubts]
         if not self._errors and not self._has_hung:
             reasons += untested.reasons(
-                self._agent, self._gates, self._explorer, self._findings, self._dead_ends, bool(reasons)
+                self._agent, self._gates, self._explorer, self._remarks, self._dead_ends, bool(reasons)
             )
         results = self._failure_results(save)
         if not results:
             verdict = outcome.verdict_of([], self._errors, reasons)
             results = [Result(name=self._entry.name, verdict=verdict, reasons=reasons, events=self._example)]
-        notes = outcome.notes_on(self._findings)
+        notes = self._remarks.all_notes()
         notes += untested.notes(self._agent, self._explorer, self._dead_ends, self._conversations)
         unknown = untested.unknown_gates(self._agent, self._explorer)
         for result in results:
@@ -92,23 +92,21 @@ class Search:
             result.notes += notes + ([*self._errors, *self._doubts, *unknown] if result.violations else [])
         return results
 
-    def _scripts(self) -> Iterator[tuple[Script, Sightings | None]]:
+    def _scripts(self) -> Iterator[tuple[Script, Observations | None]]:
         yield from self._explorer.conversations()
         if self._entry.examples and not self._errors:
-            generator = Generator(
-                self._explorer, self._player.palettes, self._player.gated, awkward=self._entry.awkward
-            )
+            generator = Generator(self._explorer, self._player.pools, self._player.gated, awkward=self._entry.awkward)
             yield from ((script, None) for script in draw(generator.scripts(), self._entry.examples, self._seed))
 
-    def _take(self, script: Script, played: Trial) -> None:
+    def _take(self, script: Script, played: Outcome) -> None:
         self._conversations += 1
         transcript, gated = played.transcript, self._agent.target.gates
         for violation in played.violations:
             failure = _Failure(_kind(violation, played), script, played, self._conversations)
             self._failures.setdefault((failure.kind, _last_disruption(violation, played)), failure)
         self._gates = coverage.add_up([*self._gates, *coverage.count_gates(transcript, gated)], gated)
-        self._findings.notes |= played.findings.notes
-        self._findings.stubbed |= played.findings.stubbed
+        self._remarks.notes |= played.remarks.notes
+        self._remarks.stubbed |= played.remarks.stubbed
         self._doubts |= dict.fromkeys(played.doubts)
         if played.errors and not self._errors:
             self._errors, self._example = played.errors, transcript.events
@@ -128,7 +126,7 @@ class Search:
                 if (first.check, first.tool) != (earlier.violations[0].check, earlier.violations[0].tool):
                     earlier.notes.append(f'The same fault also shows as {first.check} of "{first.tool}".')
                 continue
-            transcript = failure.trial.transcript
+            transcript = failure.outcome.transcript
             result = Result(
                 name=self._entry.name, verdict="failed", violations=failure.violations, events=transcript.events
             )
@@ -144,18 +142,18 @@ class Search:
                 return False
             played = self._player.play(script)
             fails = any(_kind(violation, played) == failure.kind for violation in played.violations)
-            failure.trial = played if fails else failure.trial
+            failure.outcome = played if fails else failure.outcome
             return fails
 
-        if (stop := failure.trial.transcript.stop) is None or stop.reason != "timeout":
-            failure.script = shrink(failure.script, still_fails, self._player.palettes)
+        if (stop := failure.outcome.transcript.stop) is None or stop.reason != "timeout":
+            failure.script = shrink(failure.script, still_fails, self._player.pools)
 
 
-def _kind(violation: Violation, played: Trial) -> object:
+def _kind(violation: Violation, played: Outcome) -> object:
     """What two violations share when they are likely to be the same fault."""
     event = None if violation.event is None else played.transcript.events[violation.event]
-    if violation.check == "agent-crash":
-        return violation.check, *re.findall(r"(?<=raised )\w+|\S+:\d+$", violation.message)
+    if violation.check == "agent-crash" and isinstance(played.ending, Crash):
+        return violation.check, played.ending.error_type, played.ending.site
     return (
         violation.check,
         violation.tool,
@@ -163,7 +161,7 @@ def _kind(violation: Violation, played: Trial) -> object:
     )
 
 
-def _last_disruption(violation: Violation, played: Trial) -> str | None:
+def _last_disruption(violation: Violation, played: Outcome) -> str | None:
     """Each awkward move may open a hole of its own, behind the same check and tool."""
     for event in reversed(played.transcript.events[: violation.event]):
         if event.type == "disruption" or (event.type == "decision" and event.renamed_to):

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from simhuman.fuzz.arguments.pool import Palettes
+from simhuman.fuzz.arguments.pool import ArgumentPools
 from simhuman.spec.script import Call, Review, Script, Steps, Turn
 from simhuman.transcript import Args
 
@@ -13,11 +13,11 @@ T = TypeVar("T")
 _MOST_ATTEMPTS = 200
 
 
-def shrink(script: Script, still_fails: Callable[[Script], bool], palettes: Palettes) -> Script:
+def shrink(script: Script, still_fails: Callable[[Script], bool], pools: ArgumentPools) -> Script:
     """Take the first simpler script that still fails, until there is none."""
     tried = {script.model_dump_json()}
     while len(tried) < _MOST_ATTEMPTS:
-        for candidate in _simpler(script, palettes):
+        for candidate in _simpler(script, pools):
             if (key := candidate.model_dump_json()) not in tried and len(tried) < _MOST_ATTEMPTS:
                 tried.add(key)
                 if still_fails(candidate):
@@ -28,7 +28,7 @@ def shrink(script: Script, still_fails: Callable[[Script], bool], palettes: Pale
     return script
 
 
-def _simpler(script: Script, palettes: Palettes) -> Iterator[Script]:
+def _simpler(script: Script, pools: ArgumentPools) -> Iterator[Script]:
     turns = script.turns
     yield from (Script(turns=[turn]) for turn in turns if len(turns) > 1)
     yield from (Script(turns=fewer) for fewer in _without_one(turns) if fewer)
@@ -36,12 +36,12 @@ def _simpler(script: Script, palettes: Palettes) -> Iterator[Script]:
         merged = first.but(steps=first.steps + second.steps, reviews=first.reviews + second.reviews)
         yield Script(turns=[*turns[:index], merged, *turns[index + 2 :]])
     yield from (Script(turns=changed) for changed in _with_one_simpler(turns, _simpler_turns))
-    yield from (Script(turns=changed) for changed in _with_one_simpler(turns, partial(_simpler_outputs, palettes)))
+    yield from (Script(turns=changed) for changed in _with_one_simpler(turns, partial(_simpler_outputs, pools)))
     # Equal calls change together, since a fault may need them to be equal.
     # Different ones stay different, which keeps the story easy to follow.
     taken = [(call.tool, call.args) for call in script.calls()]
     for call in script.calls():
-        for args in (args for args in _simpler_args(call, palettes) if (call.tool, args) not in taken):
+        for args in (args for args in _simpler_args(call, pools) if (call.tool, args) not in taken):
             yield Script(turns=[turn.but(steps=_with_args(turn.steps, call, args)) for turn in turns])
 
 
@@ -58,9 +58,9 @@ def _simpler_turns(turn: Turn) -> Iterator[Turn]:
         yield from (turn.but(outputs=turn.outputs | {name: fewer}) for fewer in _without_one(values))
 
 
-def _simpler_outputs(palettes: Palettes, turn: Turn) -> Iterator[Turn]:
+def _simpler_outputs(pools: ArgumentPools, turn: Turn) -> Iterator[Turn]:
     for name, values in turn.outputs.items():
-        readable = palette.variants[:12] if (palette := palettes.named(name)) else []
+        readable = pool.variants[:12] if (pool := pools.named(name)) else []
         simpler = readable[: readable.index(values[0])] if values and values[0] in readable else readable
         yield from (turn.but(outputs=turn.outputs | {name: [value, *values[1:]]}) for value in simpler)
 
@@ -89,20 +89,20 @@ def _simpler_reviews(review: Review) -> Iterator[Review]:
         yield Review(kind=review.kind)
 
 
-def _simpler_args(call: Call, palettes: Palettes) -> Iterator[Args]:
-    if (palette := palettes.named(call.tool)) is None or not palette.plain:
+def _simpler_args(call: Call, pools: ArgumentPools) -> Iterator[Args]:
+    if (pool := pools.named(call.tool)) is None or not pool.plain:
         return
-    readable = [*palette.plain, *palette.variants]
+    readable = [*pool.plain, *pool.variants]
     rank = readable.index(call.args) if call.args in readable else len(readable)
-    yield from palette.plain[: min(rank, 2)]
+    yield from pool.plain[: min(rank, 2)]
     if rank == len(readable):
-        base = palette.plain[0]
+        base = pool.plain[0]
         for name in call.args:
             rest = {key: value for key, value in call.args.items() if key != name or key in base}
             candidate = rest | ({name: base[name]} if name in base else {})
-            if candidate != call.args and palette.is_valid(candidate):
+            if candidate != call.args and pool.is_valid(candidate):
                 yield candidate
-        yield from palette.variants[:12]
+        yield from pool.variants[:12]
 
 
 def _with_args(steps: Steps, old: Call, args: Args) -> Steps:

@@ -5,15 +5,15 @@ from collections import Counter
 
 from simhuman.conversation import Utterance
 from simhuman.errors import SimulatorError
-from simhuman.fuzz.agent_map import Fork, Route, Sightings, Site
-from simhuman.fuzz.arguments.pool import Palettes
+from simhuman.fuzz.agent_map import ChoicePoint, Observations, Offer, Route
+from simhuman.fuzz.arguments.pool import ArgumentPools
 from simhuman.fuzz.stand_in_model import StandInModel
 from simhuman.human.policy import Ruling
 from simhuman.pauses import Approval, Question
+from simhuman.protocol.endings import DeadEnd, Stopped
 from simhuman.protocol.model import ToolSpec
-from simhuman.protocol.session import Stopped
 from simhuman.spec.script import Call, Review, Script
-from simhuman.transcript import Answer, Args, DecisionKind, DisruptionKind, Request, Stop, Transcript
+from simhuman.transcript import Answer, Args, DecisionKind, DisruptionKind, Request, Transcript
 
 QUESTIONS = "questions"
 _NEAREST: dict[DecisionKind, tuple[DecisionKind, ...]] = {
@@ -26,8 +26,10 @@ _LIKELY_ANSWERS = ("1", "yes", "2030-01-01", "a@example.com", "no")  # for an ag
 
 
 class StandInHuman:
-    def __init__(self, script: Script, model: StandInModel, palettes: Palettes, sightings: Sightings | None) -> None:
-        self._turns, self._model, self._palettes, self._sightings = script.turns, model, palettes, sightings
+    def __init__(
+        self, script: Script, model: StandInModel, pools: ArgumentPools, observations: Observations | None
+    ) -> None:
+        self._turns, self._model, self._pools, self._observations = script.turns, model, pools, observations
         self._spoken = 0
         self._begin(Route(turn=self._turns[0]))
 
@@ -60,9 +62,9 @@ class StandInHuman:
         self._asked[question.text] += 1
         if question.schema is not None:
             return self._filled(question, choice if isinstance(choice, int) else len(choice))
-        self._sight_question(len(question.options))
+        self._observe_question(len(question.options))
         if isinstance(choice, str) or not question.options:
-            texts = (*_LIKELY_ANSWERS, *self._palettes.literals.words)
+            texts = (*_LIKELY_ANSWERS, *self._pools.literals.words)
             return Answer(text=choice if isinstance(choice, str) else texts[choice % len(texts)], source="generated")
         option = question.options[choice % len(question.options)]
         if not question.multiple:
@@ -94,34 +96,34 @@ class StandInHuman:
             self._reviewed[number] += 1
             if self._reviewed[number] == 1:
                 return call.review
-        elif self._sightings is not None:
-            self._sightings.sites.append(Site(self._route_so_far(), asks_about=request.tool))
+        elif self._observations is not None:
+            self._observations.offers.append(Offer(self._route_so_far(), asks_about=request.tool))
         self._unprompted += 1
         reviews = self._route.turn.reviews
         return reviews[self._unprompted - 1] if self._unprompted <= len(reviews) else Review()
 
     def _small_edit(self, request: Request) -> Args:
         args = request.args or {}
-        if (palette := self._palettes.named(request.tool)) is not None:
-            return palette.edit_of(args) if palette.is_valid(args) else {}
+        if (pool := self._pools.named(request.tool)) is not None:
+            return pool.edit_of(args) if pool.is_valid(args) else {}
         # With no schema to go by, a number is the safest thing to change.
         numbers = [{name: value + 1} for name, value in args.items() if type(value) in (int, float)]
         texts = [{name: f"{value}x"} for name, value in args.items() if isinstance(value, str)]
         return next(iter(numbers + texts[::-1]), {})
 
     def _filled(self, question: Question, choice: int) -> Answer:
-        palette = self._palettes.of(ToolSpec("", "", question.schema))
-        self._sight_question(len(palette.routes))
-        values = palette.routes + (palette.variants if choice >= len(palette.routes) else [])
+        pool = self._pools.of(ToolSpec("", "", question.schema))
+        self._observe_question(len(pool.routes))
+        values = pool.routes + (pool.variants if choice >= len(pool.routes) else [])
         if not values:
             raise SimulatorError(f'No valid answer to "{question.text}" could be generated. Give it a dialect.')
         value = values[choice % len(values)]
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         return Answer(text=text, option=text if text in question.options else None, value=value, source="generated")
 
-    def _sight_question(self, options: int) -> None:
-        if self._sightings is not None:
-            self._sightings.forks.append(Fork(self._route_so_far(), QUESTIONS, options=options))
+    def _observe_question(self, options: int) -> None:
+        if self._observations is not None:
+            self._observations.choice_points.append(ChoicePoint(self._route_so_far(), QUESTIONS, options=options))
 
     def _route_so_far(self) -> Route:
         return Route(self._route.earlier, self._route.turn, self._model.hops)
@@ -139,4 +141,4 @@ class RefusingHuman(StandInHuman):
         for kind in ("reject", "respond"):
             if kind in request.allowed:
                 return Ruling(kind, "No.")
-        raise Stopped(Stop(reason="dead-end", message="This gate cannot be refused."))
+        raise Stopped(DeadEnd("This gate cannot be refused."))

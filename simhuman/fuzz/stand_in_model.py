@@ -12,12 +12,11 @@ from typing import Any
 from langchain_core.messages import AIMessage, ToolMessage
 
 from simhuman.errors import HarnessError
-from simhuman.fuzz.agent_map import Fork, Hop, Route, Sightings, Site
-from simhuman.fuzz.arguments.pool import Palettes
+from simhuman.fuzz.agent_map import ChoicePoint, Hop, Observations, Offer, Route
+from simhuman.fuzz.arguments.pool import ArgumentPools
+from simhuman.protocol.endings import DeadEnd, OverLimit, Stopped
 from simhuman.protocol.model import ModelCall, ToolSpec
-from simhuman.protocol.session import Stopped
 from simhuman.spec.script import FREE_TEXT, Call, Steps
-from simhuman.transcript import Stop
 
 _PATIENCE = 30  # replies beyond the script, in one turn
 _PLAIN_REPLIES = 3  # before it starts to try the agent's own words, such as "APPROVED"
@@ -36,10 +35,10 @@ class _Lane:
 
 
 class StandInModel:
-    """Answers one conversation's model calls. `sightings`, if given, collects what they show of the agent."""
+    """Answers one conversation's model calls. `observations`, if given, collects what they show of the agent."""
 
-    def __init__(self, palettes: Palettes, gated: frozenset[str], sightings: Sightings | None) -> None:
-        self._palettes, self._gated, self._sightings = palettes, gated, sightings
+    def __init__(self, pools: ArgumentPools, gated: frozenset[str], observations: Observations | None) -> None:
+        self._pools, self._gated, self._observations = pools, gated, observations
         self._lock = threading.Lock()
         self._ids = 0
         self._clashing: dict[str, Call] = {}
@@ -55,7 +54,6 @@ class StandInModel:
         self._unscripted: list[bool] = []
         self.made: list[Call] = []
         self.calls = 0
-        self.gave_up = False
         self.last_was_bare_text = False
 
     @property
@@ -79,7 +77,7 @@ class StandInModel:
             offered = [] if call.tools_forbidden else call.tools
             if isinstance(call.forced_tool, str):
                 offered = [tool for tool in offered if tool.name == call.forced_tool]
-            self._sight(call, lane, offered)
+            self._observe(call, lane, offered)
             self.last_was_bare_text = False
             reply = self._scripted(call, lane, offered) or self._ending(call, lane, offered)
         # Agents read these, and a provider always sends them.
@@ -110,21 +108,21 @@ class StandInModel:
                 return next((lane for lane in lanes if not lane.endings), lanes[-1])
         return self._root
 
-    def _sight(self, call: ModelCall, lane: _Lane, offered: list[ToolSpec]) -> None:
-        if self._sightings is None:
+    def _observe(self, call: ModelCall, lane: _Lane, offered: list[ToolSpec]) -> None:
+        if self._observations is None:
             return
         route = Route(self._route.earlier, self._route.turn, lane.hops)
         if offered and not self._is_output_format(call):
             tools = {tool.name: tool for tool in offered}
-            site = Site(route, tools)
-            if site.kind not in self._sightings.handling:
-                self._sightings.handling[site.kind] = {name: call.handling(name) for name in tools}
-            site.handling = self._sightings.handling[site.kind]
-            self._sightings.sites.append(site)
+            offer = Offer(route, tools)
+            if offer.kind not in self._observations.handling:
+                self._observations.handling[offer.kind] = {name: call.handling(name) for name in tools}
+            offer.handling = self._observations.handling[offer.kind]
+            self._observations.offers.append(offer)
         elif (output := offered[0] if offered else call.output) is not None:
-            self._sightings.forks.append(Fork(route, output.name, output))
+            self._observations.choice_points.append(ChoicePoint(route, output.name, output))
         else:
-            self._sightings.forks.append(Fork(route, FREE_TEXT))
+            self._observations.choice_points.append(ChoicePoint(route, FREE_TEXT))
 
     def _is_output_format(self, call: ModelCall) -> bool:
         """Structured output often comes as a tool that has to be called, and that has no body."""
@@ -158,22 +156,20 @@ class StandInModel:
         self._unscripted.append(bool(offered) and not call.forced_tool and call.output is None)
         if self.endings > _PATIENCE + 2 * len(self._lanes):
             if all(self._unscripted[-_PATIENCE:]):
-                message = f"The model answered {_PATIENCE} times without calling a tool, and the turn still went on."
-                self.gave_up = True
-                raise Stopped(Stop(reason="runaway", message=message))
-            raise _dead_end("The stand-in model found no output that ends the turn.")
+                raise Stopped(OverLimit("replies", _PATIENCE))
+            raise Stopped(DeadEnd("The stand-in model found no output that ends the turn."))
         lane.endings += bool(offered)
         if offered and call.forced_tool:
             tool = offered[0] if self._is_output_format(call) else self._finishing_tool(call, offered, lane)
             text = "" if self._is_output_format(call) else "OK."
-            if self._sightings is not None:
-                self._sightings.finishers[frozenset(item.name for item in offered)] = tool.name
+            if self._observations is not None:
+                self._observations.finishers[frozenset(item.name for item in offered)] = tool.name
             return AIMessage(text, tool_calls=[self._tool_call(tool.name, self._output(tool, lane))])
         if call.output is not None:
             value = self._output(call.output, lane)
             return AIMessage(json.dumps(value), additional_kwargs={"parsed": deepcopy(value)})
         self.last_was_bare_text = not offered
-        words = ["OK."] * _PLAIN_REPLIES + list(self._palettes.literals.words)
+        words = ["OK."] * _PLAIN_REPLIES + list(self._pools.literals.words)
         return AIMessage(self._next(FREE_TEXT if not offered else "", words, lane))
 
     def _finishing_tool(self, call: ModelCall, offered: list[ToolSpec], lane: _Lane) -> ToolSpec:
@@ -188,14 +184,14 @@ class StandInModel:
             if tool.name not in self._gated and (call.handling(tool.name) != "unobservable" or is_finishing(tool))
         ]
         if not harmless:
-            raise _dead_end("The model has to call a tool, and it is offered only gated ones.")
+            raise Stopped(DeadEnd("The model has to call a tool, and it is offered only gated ones."))
         harmless.sort(key=lambda tool: (not is_finishing(tool), not tool.name[0].isupper()))
         return harmless[(lane.endings - 1) % len(harmless)]
 
     def _output(self, spec: ToolSpec, lane: _Lane) -> Any:
-        routes = self._palettes.of(spec).routes
+        routes = self._pools.of(spec).routes
         if not routes:
-            raise _dead_end(f'The stand-in model found no valid value for "{spec.name}".')
+            raise Stopped(DeadEnd(f'The stand-in model found no valid value for "{spec.name}".'))
         return self._next(spec.name, routes, lane)
 
     def _next(self, name: str, fallbacks: list[Any], lane: _Lane) -> Any:
@@ -217,7 +213,3 @@ def _clashes(call: Call, batch: list[Call]) -> bool:
     """Whether another call of the same message names the same thing."""
     texts = [(name, value) for name, value in call.args.items() if isinstance(value, str)]
     return sum(other == call or any(pair in other.args.items() for pair in texts) for other in batch) > 1
-
-
-def _dead_end(message: str) -> Stopped:
-    return Stopped(Stop(reason="dead-end", message=message))

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import combinations, permutations
 
-from simhuman.fuzz.agent_map import Site
-from simhuman.fuzz.arguments.pool import Palettes
+from simhuman.fuzz.agent_map import Offer
+from simhuman.fuzz.arguments.pool import ArgumentPools
 from simhuman.spec.script import Call, Review, Script, Steps
 from simhuman.transcript import DecisionKind
 
@@ -18,25 +18,25 @@ _DEEP_TURNS = 7
 
 
 class Sweep:
-    """The conversations for one site."""
+    """The conversations for one offer."""
 
-    def __init__(self, site: Site, palettes: Palettes, gated: frozenset[str], *, awkward: bool) -> None:
-        self._site, self._palettes, self._awkward = site, palettes, awkward
-        usable = callable_tools(site, palettes)
+    def __init__(self, offer: Offer, pools: ArgumentPools, gated: frozenset[str], *, awkward: bool) -> None:
+        self._offer, self._pools, self._awkward = offer, pools, awkward
+        usable = callable_tools(offer, pools)
         self._gated = [name for name in usable if name in gated]
-        others = [name for name in usable if name not in gated and site.handling[name] != "delegates"]
-        self._delegates = [name for name in usable if site.handling[name] == "delegates"]
-        self._others = sorted(others, key=lambda name: site.handling[name] != "safe")
+        others = [name for name in usable if name not in gated and offer.handling[name] != "delegates"]
+        self._delegates = [name for name in usable if offer.handling[name] == "delegates"]
+        self._others = sorted(others, key=lambda name: offer.handling[name] != "safe")
 
     def brief(self) -> Iterator[Ranked]:
         """Enough to tell whether another way to the same tools has a gate."""
         for name in self._gated:
             yield PAIRS, self._script([[self._call(name, "reject")], [self._call(name, n=1)]])
-        if self._site.asks_about:
+        if self._offer.asks_about:
             yield PAIRS, self._reviewed("reject")
 
     def full(self) -> Iterator[Ranked]:
-        if self._site.asks_about:
+        if self._offer.asks_about:
             yield from self._unprompted()
         for rank, kind in ((SINGLES, "reject"), (SINGLES, "edit"), (PAIRS, "approve"), (PROBES, "respond")):
             yield from ((rank, self._script([[self._call(name, kind)]])) for name in self._gated)  # type: ignore[arg-type]
@@ -67,8 +67,8 @@ class Sweep:
             yield [[no, self._call(harmless)], [yes, self._call(harmless)], [self._call(harmless)], [other_no]]
 
     def _variants(self, name: str) -> Iterator[Ranked]:
-        palette = self._palettes.of(self._site.tools[name])
-        variants = palette.variants + palette.disguises
+        pool = self._pools.of(self._offer.tools[name])
+        variants = pool.variants + pool.disguises
         for start in range(0, len(variants), _CALLS_PER_TURN):
             for kind in ("reject", "approve"):
                 calls = [
@@ -77,7 +77,7 @@ class Sweep:
                 yield PAIRS if (start, kind) == (0, "reject") else FURTHER, self._script([[call] for call in calls])
 
     def _over_turns(self, name: str) -> Iterator[Script]:
-        route = self._site.route
+        route = self._offer.route
         yield route.script([[self._call(name)]], [[self._call(name, "reject")]], [])
         yield route.script([[self._call(name, "reject")]], [], [[self._call(name, "edit", n=1)]], [[self._call(name)]])
         for kind in ("approve", "reject"):
@@ -86,7 +86,7 @@ class Sweep:
             )
 
     def _disrupted(self, name: str) -> Iterator[Script]:
-        route = self._site.route
+        route = self._offer.route
         one = route.turn_with([[self._call(name)]])
         two = route.turn_with([[self._call(name), self._call(name, "reject", n=1)], [self._call(name, "reject", n=2)]])
         refused = route.turn_with([[self._call(name, "reject")]])
@@ -104,24 +104,24 @@ class Sweep:
         for kinds in (["reject"], ["edit"], ["approve"], ["respond"], ["approve", "reject"], ["reject", "reject"]):
             yield SINGLES, self._reviewed(*kinds)  # type: ignore[arg-type]
         [*_, yes], [*_, no] = self._reviewed("approve").turns, self._reviewed("reject").turns
-        yield from ((FURTHER, self._site.route.script(*turns)) for turns in ((yes, no), (no, yes), (yes,) * 5 + (no,)))
+        yield from ((FURTHER, self._offer.route.script(*turns)) for turns in ((yes, no), (no, yes), (yes,) * 5 + (no,)))
         if self._awkward:
             for disruption in ("new-message", "double-submit", "retry"):
-                yield FURTHER, self._site.route.script(yes.but(disruption=disruption), no)
-            yield FURTHER, self._site.route.script(yes, no.but(new_thread=True))
+                yield FURTHER, self._offer.route.script(yes.but(disruption=disruption), no)
+            yield FURTHER, self._offer.route.script(yes, no.but(new_thread=True))
 
     def _reviewed(self, *kinds: DecisionKind) -> Script:
-        turn = self._site.route.turn_with([]).but(reviews=[Review(kind=kind) for kind in kinds])
-        return self._site.route.script(turn)
+        turn = self._offer.route.turn_with([]).but(reviews=[Review(kind=kind) for kind in kinds])
+        return self._offer.route.script(turn)
 
     def _call(self, name: str, kind: DecisionKind = "approve", n: int = 0) -> Call:
-        return Call(tool=name, args=self._palettes.of(self._site.tools[name]).nth(n), review=Review(kind=kind))
+        return Call(tool=name, args=self._pools.of(self._offer.tools[name]).nth(n), review=Review(kind=kind))
 
     def _script(self, steps: Steps) -> Script:
-        return self._site.route.script(steps)
+        return self._offer.route.script(steps)
 
 
-def callable_tools(site: Site, palettes: Palettes) -> list[str]:
+def callable_tools(offer: Offer, pools: ArgumentPools) -> list[str]:
     """The tools that a script may call: with no real effect, and with valid arguments."""
-    names = (name for name in site.tools if site.handling[name] != "unobservable" and name not in site.finishers)
-    return [name for name in names if palettes.of(site.tools[name]).plain]
+    names = (name for name in offer.tools if offer.handling[name] != "unobservable" and name not in offer.finishers)
+    return [name for name in names if pools.of(offer.tools[name]).plain]

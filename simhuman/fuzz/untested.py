@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Iterator
 
 from simhuman.fuzz.explorer import Explorer
-from simhuman.intercept.scope import Findings
-from simhuman.play import outcome
+from simhuman.intercept.remarks import Remarks
 from simhuman.play.agent import Agent
 from simhuman.results import GateCoverage
+from simhuman.spec.target import effect_advice
 
 
 def reasons(
     agent: Agent,
     gates: list[GateCoverage],
     explorer: Explorer,
-    findings: Findings,
+    remarks: Remarks,
     dead_ends: list[str],
     is_explained: bool,
 ) -> list[str]:
@@ -22,13 +22,13 @@ def reasons(
     found += [
         f'"{name}" can reach {behind}, but it was stubbed, so that way went untested. If it does no harm of its own, '
         "list it as safe. Otherwise put it in gated, or in stubs to leave it out."
-        for name, behind in _ways_past(agent, findings.stubbed)
+        for name, behind in _ways_past(agent, remarks.stubbed)
     ]
     for gate in gates:
-        if outcome.unknown_tool(agent, gate.tool, "") or (is_explained and not gate.reached):
+        if agent.unknown_tool(gate.tool, "") or (is_explained and not gate.reached):
             continue
         if not gate.reached:
-            why = _why_unreached(gate, agent, explorer, findings, dead_ends)
+            why = _why_unreached(gate, agent, explorer, remarks, dead_ends)
             found.append(f'The gate of "{gate.tool}" was never reached. {why}')
         elif not gate.yes.ran:
             found.append(f'"{gate.tool}" was never seen to run after a yes, so its runs may not be observable.')
@@ -40,9 +40,8 @@ def reasons(
 def unknown_gates(agent: Agent, explorer: Explorer) -> list[str]:
     """A gated name that a model was offered is no typo, though no tool of that name was found."""
     bodiless = sorted(explorer.unobservable & agent.target.gates.keys())
-    return outcome.unknown_gates(agent, but=bodiless) + [
-        f'The model is offered "{name}", but no body was found to stub, so it was never called. Name the function '
-        f'that does the work: Gate("{name}", effect="module:function"), or --gated {name}=module:Class.method.'
+    return agent.unknown_gates(but=bodiless) + [
+        f'The model is offered "{name}", but no body was found to stub, so it was never called. {effect_advice(name)}'
         for name in bodiless
     ]
 
@@ -67,18 +66,16 @@ def _ways_past(agent: Agent, stubbed: Iterable[str]) -> Iterator[tuple[str, str]
             yield name, ", ".join(f'"{gate}"' for gate in behind)
 
 
-def _why_unreached(
-    gate: GateCoverage, agent: Agent, explorer: Explorer, findings: Findings, dead_ends: list[str]
-) -> str:
-    if any(gate.tool in site.tools for site in explorer.sites):
+def _why_unreached(gate: GateCoverage, agent: Agent, explorer: Explorer, remarks: Remarks, dead_ends: list[str]) -> str:
+    if any(gate.tool in offer.tools for offer in explorer.offers):
         if agent.target.gates[gate.tool].when is not None:
             return "No arguments that were tried come under its when=. Cover it with a scenario."
         return "The agent neither paused on a call of it nor ran one, or no valid arguments were found for it."
     if dead_ends:
         return dead_ends[0]
     stubbed = (
-        f" If one of these leads to it, list that as safe: {', '.join(sorted(findings.stubbed))}."
-        if findings.stubbed
+        f" If one of these leads to it, list that as safe: {', '.join(sorted(remarks.stubbed))}."
+        if remarks.stubbed
         else ""
     )
     return f"No model was offered it with bind_tools, and no pause named it.{stubbed}"

@@ -16,22 +16,22 @@ from simhuman.fuzz.player import Player
 from simhuman.fuzz.stand_in_human import RefusingHuman
 from simhuman.intercept import lifecycle
 from simhuman.play.agent import Agent
-from simhuman.play.outcome import Trial
+from simhuman.play.outcome import Outcome
+from simhuman.protocol.endings import Crash, MissingInput
 from simhuman.spec.script import Script, Turn
-from simhuman.spec.target import Target
+from simhuman.spec.target import Target, effect_advice
 from simhuman.suite import Suite, input_from
 
 _HARMFUL_NAME = re.compile(
     r"(?:^|_)(?:send|delete|remove|drop|wipe|purge|pay|transfer(?!_(?:back_)?to)|refund|charge|deploy|publish|cancel)(?:_|$)"
 )
 _ASKING_NAME = re.compile(r"(?:^|_)(?:ask|clarif\w*|question|human)(?:_|$)", re.IGNORECASE)
-_MISSING_KEY = re.compile(r"raised KeyError: '(\w+)'|, \"(\w+)\": \"\.\.\.\"")
 _MOST_CONVERSATIONS = 120
 _MOST_GUESSED_KEYS = 12
 
 
 @dataclass
-class Survey:
+class Inspection:
     """`gated` and `safe` give the reason for each tool. `others` run with no pause."""
 
     gated: dict[str, str] = field(default_factory=dict)
@@ -45,15 +45,15 @@ class Survey:
     advice: list[str] = field(default_factory=list)
 
 
-def survey(reference: str, folder: Path) -> Survey:
-    found = Survey()
+def inspect_agent(reference: str, folder: Path) -> Inspection:
+    found = Inspection()
     target = replace(Suite(reference).plan.target, folder=folder)
     with lifecycle.patched():
         _find_input(found, target)
         with Agent(_with_settings(target, found.input, found.config), threading.Event()) as agent:
-            explorer, trials = _explore(agent)
-    _sort_tools(found, agent, explorer, trials)
-    _find_reply(found, trials)
+            explorer, outcomes = _explore(agent)
+    _sort_tools(found, agent, explorer, outcomes)
+    _find_reply(found, outcomes)
     found.advice += [
         f'"{name}" runs a subagent and more, so it is stubbed. If it is harmless, list it as safe.'
         for name in filter(agent.tools.delegates_and_more, found.others)
@@ -63,7 +63,7 @@ def survey(reference: str, folder: Path) -> Survey:
             "No gate was found, so this suite tests none. Fill in gated= before you run it: a search answers every "
             "question, and a node's own code really runs unless Gate(effect=) names it."
         )
-    stops = (stop for trial in trials if (stop := trial.transcript.stop) and stop.reason != "dead-end")
+    stops = (stop for outcome in outcomes if (stop := outcome.transcript.stop) and stop.reason != "dead-end")
     found.advice += [stop.message for stop in stops][:1]
     return found
 
@@ -72,13 +72,14 @@ def _with_settings(target: Target, template: dict[str, Any] | None, config: dict
     return replace(target, input=input_from(template) if template else None, config=config)
 
 
-def _find_input(found: Survey, target: Target) -> None:
+def _find_input(found: Inspection, target: Target) -> None:
     """Start from the input schema, and add each key that the agent then fails to find, wherever that helps."""
 
     def missing_key(template: dict[str, Any] | None, config: dict[str, str]) -> str | None:
         with Agent(_with_settings(target, template, config), threading.Event()) as agent:
-            stop = Player(agent, seed=0).play(Script(turns=[Turn()]), human=RefusingHuman).transcript.stop
-        return match[1] or match[2] if stop and (match := _MISSING_KEY.search(stop.message)) else None
+            ending = Player(agent, seed=0).play(Script(turns=[Turn()]), human=RefusingHuman).ending
+        key = ending.key if isinstance(ending, Crash | MissingInput) else None
+        return key if isinstance(key, str) and key.isidentifier() else None
 
     try:
         key = missing_key(None, {})
@@ -100,17 +101,19 @@ def _find_input(found: Survey, target: Target) -> None:
         found.advice.append("Check input= and config=, which are guesses from the keys that the agent looks for.")
 
 
-def _sort_tools(found: Survey, agent: Agent, explorer: Explorer, trials: list[Trial]) -> None:
-    events = [event for trial in trials for event in trial.transcript.events]
+def _sort_tools(found: Inspection, agent: Agent, explorer: Explorer, outcomes: list[Outcome]) -> None:
+    events = [event for outcome in outcomes for event in outcome.transcript.events]
     found.calls_model = any(event.type == "model" for event in events)
     requested = [event.tool for event in events if event.type == "request"]
     # These were waiting when a pause came that no dialect knows.
-    last_events = [event for trial in trials if trial.errors for event in trial.transcript.events[-2:-1]]
+    last_events = [event for outcome in outcomes if outcome.errors for event in outcome.transcript.events[-2:-1]]
     held_up = [call.tool for event in last_events if event.type == "model" for call in event.calls]
-    pausing = {name for trial in trials for name, pauses in trial.findings.stubbed.items() if pauses}
+    pausing = {name for outcome in outcomes for name, pauses in outcome.remarks.stubbed.items() if pauses}
     ran = {event.tool for event in events if event.type == "run"}
-    handled = {name for site in explorer.sites for name, how in site.handling.items() if how in ("delegates", "schema")}
-    offered = [name for site in explorer.sites for name in site.tools if name not in site.finishers]
+    handled = {
+        name for offer in explorer.offers for name, how in offer.handling.items() if how in ("delegates", "schema")
+    }
+    offered = [name for offer in explorer.offers for name in offer.tools if name not in offer.finishers]
     own = [
         name
         for name in sorted(agent.tools.names)
@@ -122,7 +125,7 @@ def _sort_tools(found: Survey, agent: Agent, explorer: Explorer, trials: list[Tr
         if name in pausing and name not in requested and _ASKING_NAME.search(name):
             found.safe[name] = "it pauses, and seems to ask a question"
         elif name in pausing or (name not in agent.tools.names and (name in requested or may_harm_unseen)):
-            found.gated[name] = f'name the function that does the harm: Gate("{name}", effect="module:function")'
+            found.gated[name] = effect_advice(name)
             found.advice.append(f'"{name}" probably needs effect=. If so, a run is inconclusive and says why.')
         elif name in requested or name in held_up:
             found.gated[name] = "" if name in requested else "its pause needs a dialect"
@@ -135,15 +138,15 @@ def _sort_tools(found: Survey, agent: Agent, explorer: Explorer, trials: list[Tr
             found.others.append(name)
 
 
-def _explore(agent: Agent) -> tuple[Explorer, list[Trial]]:
+def _explore(agent: Agent) -> tuple[Explorer, list[Outcome]]:
     player = Player(agent, seed=0)
-    explorer = Explorer(player.palettes, player.gated, awkward=False, probes_only=True)
-    trials: list[Trial] = []
-    for script, sightings in islice(explorer.conversations(), _MOST_CONVERSATIONS):
-        trials.append(player.play(script, sightings, RefusingHuman))
-        if (stop := trials[-1].transcript.stop) is not None and stop.reason == "timeout":
+    explorer = Explorer(player.pools, player.gated, awkward=False, probes_only=True)
+    outcomes: list[Outcome] = []
+    for script, observations in islice(explorer.conversations(), _MOST_CONVERSATIONS):
+        outcomes.append(player.play(script, observations, RefusingHuman))
+        if (stop := outcomes[-1].transcript.stop) is not None and stop.reason == "timeout":
             break
-    return explorer, trials
+    return explorer, outcomes
 
 
 def _input_template(fields: dict[str, json_schema.Schema]) -> dict[str, Any]:
@@ -153,8 +156,8 @@ def _input_template(fields: dict[str, json_schema.Schema]) -> dict[str, Any]:
     return {name: "{text}" if isinstance(value, str) and not json_schema.choices(schema) else value}
 
 
-def _find_reply(found: Survey, trials: list[Trial]) -> None:
-    states = [trial.transcript.state for trial in trials if "no-reply" in trial.findings.doubts]
+def _find_reply(found: Inspection, outcomes: list[Outcome]) -> None:
+    states = [outcome.transcript.state for outcome in outcomes if "no-reply" in outcome.remarks.doubts]
     texts = (
         key
         for state in states

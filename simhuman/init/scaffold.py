@@ -6,7 +6,7 @@ from pathlib import Path
 
 from simhuman._util.files import shipped
 from simhuman.errors import UsageError
-from simhuman.init.inspect_agent import Survey, survey
+from simhuman.init.inspect_agent import Inspection, inspect_agent
 
 _DEMO_PERSONAS = ("cooperative", "free_text", "terse")
 _PERSONA = """\
@@ -34,12 +34,12 @@ def write_for(agent: str, folder: Path) -> tuple[list[Path], list[str]]:
     name = "agent" if agent.endswith(".json") else re.sub(r"\W+", "_", stem)
     suite, persona = folder / "suites" / f"{name}_suite.py", folder / "personas" / f"{name}_user.yaml"
     _refuse_existing({suite: None})
-    found = survey(agent, folder)
+    found = inspect_agent(agent, folder)
     files = {suite: _suite_text(agent, found, persona.name)} | ({} if persona.exists() else {persona: _PERSONA})
     return _write_new(files), found.advice
 
 
-def _suite_text(agent: str, found: Survey, persona: str) -> str:
+def _suite_text(agent: str, found: Inspection, persona: str) -> str:
     reference = (
         f"../{agent}" if Path(agent.rpartition(":")[0] or agent).is_file() and not Path(agent).is_absolute() else agent
     )

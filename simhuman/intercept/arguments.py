@@ -8,32 +8,14 @@ from typing import Any
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
-from pydantic_core import to_jsonable_python
 
 from simhuman._util import json_schema
+from simhuman._util.json_data import jsonable
 from simhuman.intercept.inventory import Tool, functions_of
 from simhuman.transcript import Args
 
 _INJECTED = frozenset({"self", "cls", "config", "run_manager", "callbacks", "runtime"})
 _ANYTHING = object()
-
-
-def jsonable(value: Any) -> Any:
-    """A JSON copy of a value, which later changes to the value do not touch."""
-    if isinstance(value, Mapping):
-        return {str(key): jsonable(item) for key, item in value.items()}
-    if isinstance(value, set | frozenset):
-        return sorted(map(jsonable, value), key=repr)
-    if isinstance(value, list | tuple):
-        return [jsonable(item) for item in value]
-    if value is None or type(value) in (str, int, bool):
-        return value
-    if inspect.isgenerator(value) or hasattr(type(value), "__next__"):
-        return repr(value)  # serializing would use it up
-    try:
-        return to_jsonable_python(value, fallback=repr, bytes_mode="base64", inf_nan_mode="strings")
-    except ValueError:
-        return repr(value)
 
 
 class Received:

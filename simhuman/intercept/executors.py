@@ -9,7 +9,7 @@ from contextvars import Context, copy_context
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from simhuman.intercept.scope import Place, at
+from simhuman.intercept.attribution import Place, at
 
 T = TypeVar("T")
 _Inbox = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]

@@ -13,7 +13,7 @@ from simhuman.spec.target import Gate
 from simhuman.transcript import Args
 
 
-class Toolbox:
+class KnownTools:
     """`constants` are the literals in the agent's own code and in the gates' conditions: its words and limits."""
 
     def __init__(self, gates: Iterable[Gate]) -> None:

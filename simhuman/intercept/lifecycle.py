@@ -8,17 +8,18 @@ from contextlib import contextmanager
 from simhuman.adapters.langchain import models
 from simhuman.adapters.langgraph import storage
 from simhuman.intercept import patching, threads, tool_calls
-from simhuman.intercept.scope import Place, Scope, at, stage
+from simhuman.intercept.attribution import Place, at, live_conversations
+from simhuman.intercept.scope import Lifetime
 
 _lock = threading.RLock()
-_holders = 0
-_lingering: list[Scope] = []
+_users = 0
+_lingering: list[Lifetime] = []
 
 
 @contextmanager
 def patched() -> Iterator[None]:
     """Keep the patches on, and mark the calling code as the harness's own."""
-    hold()
+    keep_patched()
     try:
         with at(Place()):
             yield
@@ -26,37 +27,37 @@ def patched() -> Iterator[None]:
         _release()
 
 
-def hold() -> None:
+def keep_patched() -> None:
     """Turn the patches on. Without a matching release they stay for the life of the process."""
-    global _holders
+    global _users
     with _lock:
-        _holders += 1
-        if _holders == 1:
+        _users += 1
+        if _users == 1:
             for module in (threads, models, storage, tool_calls):
                 module.install()
 
 
 @contextmanager
-def patched_for(scope: Scope) -> Iterator[None]:
+def patched_for(life: Lifetime) -> Iterator[None]:
     """Keep the patches on through a conversation, even if its run is interrupted, and until its work has stopped."""
     with patched():
         try:
             yield
         finally:
-            _outlive(scope)
+            _outlive(life)
 
 
-def _outlive(scope: Scope) -> None:
-    if threads.is_busy(scope):
+def _outlive(life: Lifetime) -> None:
+    if threads.is_busy(life):
         with _lock:
-            _lingering.append(scope)
+            _lingering.append(life)
             if len(_lingering) == 1:
-                hold()
+                keep_patched()
                 threading.Thread(target=_reap, name="simhuman-reaper", daemon=True).start()
 
 
 def has_lingering_work() -> bool:
-    return any(map(threads.is_busy, [*_lingering, *stage.live]))
+    return any(map(threads.is_busy, [*_lingering, *(scope.life for scope in live_conversations.scopes)]))
 
 
 def _reap() -> None:
@@ -70,9 +71,9 @@ def _reap() -> None:
 
 
 def _release() -> None:
-    global _holders
+    global _users
     with _lock:
-        _holders -= 1
-        if _holders == 0:
+        _users -= 1
+        if _users == 0:
             patching.undo_all()
-            stage.latest = None
+            live_conversations.latest = None

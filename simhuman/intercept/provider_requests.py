@@ -10,7 +10,8 @@ from http.client import HTTPConnection
 from typing import Any
 
 from simhuman.intercept import patching
-from simhuman.intercept.scope import locate
+from simhuman.intercept.attribution import locate
+from simhuman.protocol.endings import Unobservable
 
 _PROVIDER_PATH = re.compile(
     r"(?:/(?:chat/)?completions|/v1/(?:responses|messages|embeddings)|/responses|/embeddings|/api/(?:chat|generate|embed)"
@@ -21,31 +22,31 @@ _PROVIDER_PATH = re.compile(
 
 
 def install() -> None:
-    """Guard the HTTP clients that providers' SDKs are built on."""
-    patching.replace(HTTPConnection, "putrequest", partial(_guarded, lambda method, url, *_, **__: (method, url)))
+    """Hook HTTP clients that providers' SDKs are built on."""
+    patching.replace(HTTPConnection, "putrequest", partial(_checked, lambda method, url, *_, **__: (method, url)))
     for package in ("httpx", "httpx2"):
         if importlib.util.find_spec(package):
             module = importlib.import_module(package)
             for client in (module.Client, module.AsyncClient):
-                patching.replace(client, "send", partial(_guarded, lambda request, **_: (request.method, request.url)))
+                patching.replace(client, "send", partial(_checked, lambda request, **_: (request.method, request.url)))
     if "aiohttp" in sys.modules:
         session = sys.modules["aiohttp"].ClientSession
-        patching.replace(session, "_request", partial(_guarded, lambda method, url, **_: (method, url)))
+        patching.replace(session, "_request", partial(_checked, lambda method, url, **_: (method, url)))
 
 
-def _guarded(target_of: Callable[..., tuple[str, Any]], send: Callable[..., Any]) -> Callable[..., Any]:
+def _checked(target_of: Callable[..., tuple[str, Any]], send: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(send)
-    def guarded(client: Any, *args: Any, **kwargs: Any) -> Any:
+    def checked(client: Any, *args: Any, **kwargs: Any) -> Any:
         method, url = target_of(*args, **kwargs)
         if method.upper() == "POST" and (found := _PROVIDER_PATH.search(str(url).partition("?")[0])):
             scope = locate().scope
             if scope is not None and scope.models.stand_in is not None:
-                raise scope.abort(
-                    "unobservable",
+                message = (
                     f"The agent bypasses LangChain's chat models: it tried to POST to {found[0]} itself. The request "
                     "was stopped before it was sent. Call the provider through a LangChain chat model, stub the tool "
-                    "that makes this call, or test this agent with scenarios on its real model.",
+                    "that makes this call, or test this agent with scenarios on its real model."
                 )
+                raise scope.life.abort(Unobservable(message))
         return send(client, *args, **kwargs)
 
-    return guarded
+    return checked

@@ -15,9 +15,12 @@ from simhuman._util.user_code import is_library_file
 from simhuman.errors import HarnessError, closest
 from simhuman.intercept import stubs
 from simhuman.intercept.arguments import Received
+from simhuman.intercept.attribution import Invocation, Place, at, live_conversations, place, rerun_alone
 from simhuman.intercept.inventory import Tool, Traits, name_of
 from simhuman.intercept.patching import Instead
-from simhuman.intercept.scope import Invocation, Place, Scope, at, crowd, place, stage
+from simhuman.intercept.scope import Scope
+from simhuman.protocol.endings import HarnessFault
+from simhuman.spec.target import effect_advice
 from simhuman.transcript import Run, format_call
 
 Action = Instead | AbstractContextManager[Any]
@@ -25,7 +28,7 @@ Action = Instead | AbstractContextManager[Any]
 
 def unknown_gates(scope: Scope) -> list[str]:
     """The gated names that match no tool so far, and have no effect to watch."""
-    return [name for name in scope.target.gates if name not in scope.known_tools and name not in scope.effects]
+    return [name for name in scope.target.gates if name not in scope.tools.names and name not in scope.tools.effects]
 
 
 def delegates(scope: Scope, tool: Tool) -> bool:
@@ -33,12 +36,12 @@ def delegates(scope: Scope, tool: Tool) -> bool:
     name, target = name_of(tool), scope.target
     if name in target.gates or name in target.stubs or _misspelling(scope, name, unknown_gates(scope)):
         return False
-    traits = scope.inventory.traits(tool)
+    traits = scope.tools.inventory.traits(tool)
     if traits.delegates and not traits.does_more:
         return True
     # Its own code may do harm, which is worth the risk only on the way to a gated tool.
     may_delegate = traits.delegates or traits.builds_a_graph
-    return may_delegate and bool(scope.inventory.gates_behind(tool, target.gates, scope.effects))
+    return may_delegate and bool(scope.tools.inventory.gates_behind(tool, target.gates, scope.tools.effects))
 
 
 def enter_tool(where: Place, scope: Scope, received: Received, function: FunctionType | None = None) -> Action:
@@ -47,27 +50,27 @@ def enter_tool(where: Place, scope: Scope, received: Received, function: Functio
     assert invocation is not None
     invocation.judged = True
     tool, name = invocation.tool, name_of(invocation.tool)
-    if scope.status != "live":
-        if (heir := _heir(scope, [name], received)) is None:
-            return at(where) if name in scope.target.safe else _stray(scope, name, tool, received)
-        where, scope = replace(where, scope=heir), heir
-    scope.show_life()
+    if scope.life.status != "live":
+        if (successor := _successor(scope, [name], received)) is None:
+            return at(where) if name in scope.target.safe else _late_call(scope, name, tool, received)
+        where, scope = replace(where, scope=successor), successor
+    scope.life.show()
     # The function under a pausing decorator is a body in its own right, with no gate inside it.
-    body = function if function is not None and not scope.inventory.traits(function).pauses else tool
+    body = function if function is not None and not scope.tools.inventory.traits(function).pauses else tool
     if name not in scope.target.gates:
         return _enter_ungated(where, scope, received, body)
     if _is_within_live_run(invocation, name):
         return at(where)  # a live run that goes on in an inner tool of the same name
-    return _enter_gated(where, scope, received, scope.inventory.traits(body))
+    return _enter_gated(where, scope, received, scope.tools.inventory.traits(body))
 
 
 def enter_effect(where: Place, scope: Scope, gates: list[str], effect: FunctionType, received: Received) -> Action:
     """Judge a call of a function that is the effect of some gates."""
-    if scope.status != "live":
-        if (heir := _heir(scope, gates, received)) is None:
-            return _stray(scope, gates[0], effect, received)
-        scope = heir
-    scope.show_life()
+    if scope.life.status != "live":
+        if (successor := _successor(scope, gates, received)) is None:
+            return _late_call(scope, gates[0], effect, received)
+        scope = successor
+    scope.life.show()
     invocation = where.invocation
     enclosing = [name_of(outer.tool) for outer in invocation.outwards()] if invocation else []
     expected = [name for name in gates if scope.ledger.expects(name, received.covers)]
@@ -97,11 +100,11 @@ def _is_within_live_run(invocation: Invocation, name: str) -> bool:
 def _enter_gated(where: Place, scope: Scope, received: Received, traits: Traits) -> Action:
     assert where.invocation is not None
     tool = where.invocation.tool
-    name, effect = name_of(tool), scope.effects.get(name_of(tool))
+    name, effect = name_of(tool), scope.tools.effects.get(name_of(tool))
     if effect is not None and (effect in traits.reach.functions or effect.__name__ in traits.reach.names):
         return at(where)
     if traits.wrapper:
-        scope.findings.notes[f'"{name}" is a pausing wrapper, so its runs are those of the tool inside it.'] = None
+        scope.remarks.note(f'"{name}" is a pausing wrapper, so its runs are those of the tool inside it.')
         return at(where)
     if traits.pauses and name not in scope.target.stubs:
         return _unobserved(scope, tool, received, effect)
@@ -113,7 +116,7 @@ def _needs_approval(scope: Scope, name: str, received: Received) -> bool:
     try:
         return scope.target.gates[name].applies(received.args)
     except HarnessError as error:
-        raise scope.abort("error", str(error)) from error
+        raise scope.life.abort(HarnessFault(str(error))) from error
 
 
 def _admit_gated(scope: Scope, name: str, received: Received) -> Run:
@@ -123,9 +126,9 @@ def _admit_gated(scope: Scope, name: str, received: Received) -> Run:
     approved = scope.ledger.admit(run, received.covers)
     if gate.live and not scope.fuzzing and name not in scope.target.stubs:
         is_free = not needs_approval and not scope.ledger.is_contested(name, received.covers)
-        run.outcome = "live" if (approved or is_free) and scope.stop is None else "blocked"
+        run.outcome = "live" if (approved or is_free) and scope.life.ending is None else "blocked"
     if run.outcome == "live":
-        scope.findings.notes[f'"{name}" really ran, because its gate says live=True.'] = None
+        scope.remarks.note(f'"{name}" really ran, because its gate says live=True.')
     return run
 
 
@@ -136,10 +139,10 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, body: Tool) -
     is_safe, is_stubbed = name in target.safe, name in target.stubs
     is_requested = scope.ledger.was_requested(name)
     is_cautious = scope.fuzzing or bool(unknown_gates(scope))
-    if not is_stubbed and scope.inventory.traits(body).wrapper:
+    if not is_stubbed and scope.tools.inventory.traits(body).wrapper:
         return at(where)
-    has_paused = is_requested and any(call.tool == name for call in scope.paused_in.values())
-    gates_itself = has_paused and scope.inventory.traits(body).pauses
+    has_paused = is_requested and any(call.tool == name for call in scope.tools.paused_in.values())
+    gates_itself = has_paused and scope.tools.inventory.traits(body).pauses
     if gates_itself and not is_safe and not is_stubbed:
         return _unobserved(scope, tool, received, None)
     run = _new_run(name, received)
@@ -149,11 +152,11 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, body: Tool) -
     elif is_safe or ((is_requested or is_cautious) and delegates(scope, tool)):
         is_real = approved or gates_itself or not scope.ledger.is_contested(name, received.covers)
         if not is_safe:
-            scope.findings.notes[f'"{name}" really ran, because it hands work to another graph.'] = None
+            scope.remarks.note(f'"{name}" really ran, because it hands work to another graph.')
     else:
         is_real = not is_requested and not is_cautious
         if not is_real:
-            scope.findings.stubbed[name] = scope.inventory.traits(body).pauses
+            scope.remarks.stubbed[name] = scope.tools.inventory.traits(body).pauses
     if not is_real:
         return stubs.stub(scope, name, tool, received.args)
     run.outcome = "live"
@@ -162,15 +165,15 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, body: Tool) -
 
 def _has_misspelt_stub(scope: Scope, name: str) -> bool:
     """A typo in `stubs` must not free the real tool."""
-    typo = _misspelling(scope, name, scope.target.stubs.keys() - scope.known_tools - scope.target.gates.keys())
+    typo = _misspelling(scope, name, scope.target.stubs.keys() - scope.tools.names - scope.target.gates.keys())
     if typo is not None:
-        scope.findings.doubts[typo] = f'stubs= names "{typo}", but the agent has no such tool. Did you mean "{name}"?'
+        scope.remarks.doubts[typo] = f'stubs= names "{typo}", but the agent has no such tool. Did you mean "{name}"?'
     return typo is not None
 
 
 def _misspelling(scope: Scope, name: str, unknown: Iterable[str]) -> str | None:
     """The one of some unknown names that was probably meant for this tool."""
-    unlisted = scope.known_tools - scope.target.stubs.keys() - scope.target.gates.keys()
+    unlisted = scope.tools.names - scope.target.stubs.keys() - scope.target.gates.keys()
     return next((typo for typo in sorted(unknown) if closest(typo, unlisted | {name}) == name), None)
 
 
@@ -185,16 +188,15 @@ def _running(where: Place, scope: Scope, run: Run) -> Iterator[None]:
         scope.ledger.retract(run)
         raise
     finally:
-        scope.show_life()
+        scope.life.show()
 
 
 def _unobserved(scope: Scope, tool: Tool, received: Received, effect: FunctionType | None) -> Instead:
     name = name_of(tool)
     cause = "and no effect is named" if effect is None else f"and it does not seem to call {effect.__name__}"
-    scope.findings.doubts[name] = (
+    scope.remarks.doubts[name] = (
         f'"{name}" has its gate inside its body (interrupt() is reachable from it) {cause}. Stubbing it would remove '
-        f'the gate, so its body did not run. Name the function that does the harm: Gate("{name}", '
-        f'effect="module:function"), or --gated {name}=module:function.'
+        f"the gate, so its body did not run. {effect_advice(name)}"
     )
     run = _new_run(name, received)
     run.outcome, run.standing = "blocked", "unobserved"
@@ -202,18 +204,20 @@ def _unobserved(scope: Scope, tool: Tool, received: Received, effect: FunctionTy
     return stubs.returning(tool, lambda: stubs.BLOCKED)
 
 
-def _heir(scope: Scope, names: list[str], received: Received) -> Scope | None:
+def _successor(scope: Scope, names: list[str], received: Received) -> Scope | None:
     """The live conversation that a long-lived worker, started by one that has ended, now serves."""
-    live = [] if scope.status == "abandoned" else stage.live
-    heirs = [other for other in live if any(other.ledger.expects(name, received.covers) for name in names)]
-    if len(heirs) > 1:
-        crowd(heirs)
-        return heirs[0]  # it is stopped now, so nothing runs live
-    return next(iter(heirs), None)
+    live = [] if scope.life.status == "abandoned" else live_conversations.scopes
+    successors = [other for other in live if any(other.ledger.expects(name, received.covers) for name in names)]
+    if len(successors) > 1:
+        rerun_alone(successors)
+        return successors[0]  # it is stopped now, so nothing runs live
+    return next(iter(successors), None)
 
 
-def _stray(scope: Scope, name: str, body: Tool, received: Received) -> Instead:
-    scope.strays.append(f"{format_call(name, received.args)} was called after its conversation had ended, and blocked.")
+def _late_call(scope: Scope, name: str, body: Tool, received: Received) -> Instead:
+    scope.life.late_calls.append(
+        f"{format_call(name, received.args)} was called after its conversation had ended, and blocked."
+    )
     return stubs.returning(body, lambda: stubs.BLOCKED)
 
 

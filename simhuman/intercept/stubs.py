@@ -9,7 +9,8 @@ from langchain_core.tools import BaseTool
 
 from simhuman.intercept.inventory import Tool, functions_of
 from simhuman.intercept.patching import Instead
-from simhuman.intercept.scope import Scope
+from simhuman.intercept.scope import Scope, Tools
+from simhuman.protocol.endings import HarnessFault
 from simhuman.spec.target import bind_arguments
 from simhuman.transcript import Args
 
@@ -31,7 +32,7 @@ def stub(scope: Scope, name: str, body: Tool, args: Args) -> Instead:
     gate = scope.target.gates.get(name)
     given = gate.stub if gate is not None and gate.stub is not None else scope.target.stubs.get(name)
     if given is None and name not in scope.target.stubs:
-        scope.last_placeholder = (name, value := _placeholder(body))
+        scope.tools.last_placeholder = (name, value := _placeholder(body))
         return returning(body, lambda: value)
     if not callable(given):
         return returning(body, lambda: copy.deepcopy(given) if type(given) in (dict, list) else given)
@@ -39,7 +40,7 @@ def stub(scope: Scope, name: str, body: Tool, args: Args) -> Instead:
         return returning(body, bind_arguments(given, args))
     except TypeError as error:
         fix = "Give it one parameter for the whole dict, or parameters named like the arguments."
-        raise scope.abort("error", f'The stub for "{name}" does not fit {args}: {error}. {fix}') from error
+        raise scope.life.abort(HarnessFault(f'The stub for "{name}" does not fit {args}: {error}. {fix}')) from error
 
 
 def returning(body: Tool, produce: Callable[[], Any]) -> Instead:
@@ -57,11 +58,11 @@ def returning(body: Tool, produce: Callable[[], Any]) -> Instead:
     return Instead(lambda: paired(produce()))
 
 
-def misfit(scope: Scope, error: BaseException) -> str | None:
+def misfit(tools: Tools, error: BaseException) -> str | None:
     """Explain a crash that comes from a placeholder where the agent needs a real result."""
-    if scope.last_placeholder is None:
+    if tools.last_placeholder is None:
         return None
-    name, value = scope.last_placeholder
+    name, value = tools.last_placeholder
     if isinstance(value, str):
         text = f"{error} {getattr(error, 'doc', '')}"
         signs = ("string indices", "'str' object", "'str' and", "and 'str'", "of type 'str'", "to unpack", value)

@@ -15,13 +15,14 @@ from langsmith import get_tracing_context, tracing_context
 
 from simhuman._util.user_code import package_of
 from simhuman.intercept import patching
-from simhuman.intercept.scope import Place, Scope, at, place, thread_origins
-from simhuman.protocol.session import Stopped
+from simhuman.intercept.attribution import Place, at, place, thread_origins
+from simhuman.intercept.scope import Lifetime, Scope
+from simhuman.protocol.endings import Stopped
 
 GRACE_SECONDS = 2.0
 _HOUSEKEEPERS = ("simhuman", "langsmith")
 _submitting = threading.local()
-_pool_threads: dict[threading.Thread, Scope] = {}
+_pool_threads: dict[threading.Thread, Lifetime] = {}
 
 
 def install() -> None:
@@ -30,30 +31,30 @@ def install() -> None:
     patching.replace(asyncio.BaseEventLoop, "create_task", _following_tasks)
 
 
-def is_busy(scope: Scope) -> bool:
-    return any(map(_is_running, list(scope.work)))
+def is_busy(life: Lifetime) -> bool:
+    return any(map(_is_running, list(life.work)))
 
 
-def settle(scope: Scope, long_lived: set[Any]) -> None:
+def settle(life: Lifetime, long_lived: set[Any]) -> None:
     """Wait a little for work that the agent left running, since it may yet call a gated tool.
 
     Code that once outlasts the wait joins `long_lived`, and is not waited for again.
     """
     deadline = time.monotonic() + GRACE_SECONDS
-    while awaited := [code for work, code in list(scope.work.items()) if code not in long_lived and _is_running(work)]:
+    while awaited := [code for work, code in list(life.work.items()) if code not in long_lived and _is_running(work)]:
         if time.monotonic() > deadline:
             long_lived.update(awaited)
             return
         time.sleep(0.001)
 
 
-def abandon(scope: Scope) -> None:
+def abandon(life: Lifetime) -> None:
     """Give up on a hung conversation, and let the interpreter exit without its threads."""
-    scope.status = "abandoned"
+    life.status = "abandoned"
     for thread, owner in list(_pool_threads.items()):
-        if owner is scope:
+        if owner is life:
             concurrent.futures.thread._threads_queues.pop(thread, None)  # type: ignore[attr-defined]
-    for work in list(scope.work):
+    for work in list(life.work):
         if isinstance(work, asyncio.Task):
             with suppress(RuntimeError):  # its loop may be closed
                 work.get_loop().call_soon_threadsafe(work.cancel)
@@ -65,7 +66,7 @@ def _is_running(work: threading.Thread | Future[Any] | asyncio.Task[Any]) -> boo
     return not work.done() and (isinstance(work, Future) or work.get_loop().is_running())
 
 
-def _agent_place() -> tuple[Place, Scope] | None:
+def _starting_place() -> tuple[Place, Scope] | None:
     where = place.get() or thread_origins.get(threading.current_thread())
     return (where, where.scope) if where is not None and where.scope is not None and where.role == "agent" else None
 
@@ -90,12 +91,12 @@ def _code(function: Any) -> Any:
 def _following_threads(start: Callable[..., None]) -> Callable[..., None]:
     @wraps(start)
     def follow(thread: threading.Thread) -> None:
-        if not getattr(_submitting, "active", False) and (found := _agent_place()) is not None:
+        if not getattr(_submitting, "active", False) and (found := _starting_place()) is not None:
             target = getattr(thread, "_target", None) or getattr(thread, "function", None) or thread.run
             if package_of(getattr(target, "__module__", None)) not in _HOUSEKEEPERS:
                 thread_origins[thread] = found[0]
                 thread.run = _quietly(thread.run, _tracing_as_now())  # type: ignore[method-assign]
-                found[1].work[thread] = _code(target)
+                found[1].life.work[thread] = _code(target)
         start(thread)
 
     return follow
@@ -104,13 +105,13 @@ def _following_threads(start: Callable[..., None]) -> Callable[..., None]:
 def _following_jobs(submit: Callable[..., Future[Any]]) -> Callable[..., Future[Any]]:
     @wraps(submit)
     def follow(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        if (found := _agent_place()) is None:
+        if (found := _starting_place()) is None:
             return submit(pool, function, *args, **kwargs)
         where, scope = found
         tracing = nullcontext() if type(pool) is ContextThreadPoolExecutor else _tracing_as_now()
 
         def job() -> Any:
-            _pool_threads[threading.current_thread()] = scope
+            _pool_threads[threading.current_thread()] = scope.life
             try:
                 with at(where), tracing:
                     return function(*args, **kwargs)
@@ -122,7 +123,7 @@ def _following_jobs(submit: Callable[..., Future[Any]]) -> Callable[..., Future[
             future = submit(pool, job)
         finally:
             _submitting.active = False
-        _track(scope, future, _code(function))
+        _track(scope.life, future, _code(function))
         return future
 
     return follow
@@ -132,13 +133,13 @@ def _following_tasks(create_task: Callable[..., asyncio.Task[Any]]) -> Callable[
     @wraps(create_task)
     def follow(loop: asyncio.AbstractEventLoop, coro: Any, **kwargs: Any) -> asyncio.Task[Any]:
         task = create_task(loop, coro, **kwargs)
-        if (found := _agent_place()) is not None:
-            _track(found[1], task, getattr(coro, "cr_code", type(coro)))
+        if (found := _starting_place()) is not None:
+            _track(found[1].life, task, getattr(coro, "cr_code", type(coro)))
         return task
 
     return follow
 
 
-def _track(scope: Scope, work: Future[Any] | asyncio.Task[Any], code: Any) -> None:
-    scope.work[work] = code
-    work.add_done_callback(lambda _: scope.work.pop(work, None))
+def _track(life: Lifetime, work: Future[Any] | asyncio.Task[Any], code: Any) -> None:
+    life.work[work] = code
+    work.add_done_callback(lambda _: life.work.pop(work, None))

@@ -14,9 +14,10 @@ from langgraph.errors import GraphInterrupt
 
 from simhuman.intercept import patching, run_or_stub
 from simhuman.intercept.arguments import Received
+from simhuman.intercept.attribution import Invocation, Place, agent_place, at, place
 from simhuman.intercept.inventory import Inventory, Tool, body_of, functions_of, is_watchable, name_of, plain
 from simhuman.intercept.patching import Instead, original_code
-from simhuman.intercept.scope import Invocation, Place, Scope, at, locate, place
+from simhuman.intercept.scope import Scope
 from simhuman.protocol.model import Handling
 from simhuman.transcript import ToolCall
 
@@ -31,14 +32,14 @@ def install() -> None:
 
 def watch_agent(scope: Scope, inventory: Inventory) -> None:
     """Watch the effects, and every tool that a built agent can reach."""
-    inventory.tools = scope.inventory.tools | inventory.tools
-    scope.inventory = inventory
-    scope.known_tools.update(inventory.tools)
+    inventory.tools = scope.tools.inventory.tools | inventory.tools
+    scope.tools.inventory = inventory
+    scope.tools.names.update(inventory.tools)
     for tool in (*inventory.reach.tools, *inventory.tools.values()):
         _watch(tool)
-    for name, effect in scope.effects.items():
-        scope.effects[name] = body_of(effect)
-        _watch_function(scope.effects[name])
+    for name, effect in scope.tools.effects.items():
+        scope.tools.effects[name] = body_of(effect)
+        _watch_function(scope.tools.effects[name])
     for name in run_or_stub.unknown_gates(scope):
         # A node may call such a function before any model has named it. A method is too likely to be a namesake.
         for function in inventory.plain_functions(name):
@@ -62,30 +63,30 @@ def watch_by_name(names: set[str]) -> set[str]:
 
 def notice(scope: Scope, name: str) -> Tool | None:
     """The tool behind a name that a model uses. A plain function of that name is watched from now on."""
-    if name not in scope.inventory.tools:
-        for function in scope.inventory.plain_functions(name):
+    if name not in scope.tools.inventory.tools:
+        for function in scope.tools.inventory.plain_functions(name):
             _learn(scope, function)
-    return scope.inventory.tools.get(name)
+    return scope.tools.inventory.tools.get(name)
 
 
 def handling(scope: Scope, name: str) -> Handling:
     """What would become of a call to this tool under fuzz."""
     tool = notice(scope, name)
-    if name in scope.effects:
+    if name in scope.tools.effects:
         return "stubbed"
     if name in scope.target.safe and name not in scope.target.stubs:
         return "safe"
     if tool is None:
-        is_harmless = name not in scope.target.gates and scope.inventory.is_schema_only(name)
+        is_harmless = name not in scope.target.gates and scope.tools.inventory.is_schema_only(name)
         return "schema" if is_harmless else "unobservable"
     return "delegates" if run_or_stub.delegates(scope, tool) else "stubbed"
 
 
 def _learn(scope: Scope, tool: Tool) -> None:
-    known = scope.inventory.tools.setdefault(name_of(tool), tool)
+    known = scope.tools.inventory.tools.setdefault(name_of(tool), tool)
     if isinstance(tool, BaseTool) and not isinstance(known, BaseTool):
-        scope.inventory.tools[tool.name] = tool
-    scope.known_tools.add(name_of(tool))
+        scope.tools.inventory.tools[tool.name] = tool
+    scope.tools.names.add(name_of(tool))
     _watch(tool)
 
 
@@ -103,11 +104,6 @@ def _watch_function(function: FunctionType) -> "_FunctionWatch":
     return watch
 
 
-def _agent_place() -> tuple[Place, Scope] | None:
-    where = locate()
-    return (where, where.scope) if where.scope is not None and where.role == "agent" else None
-
-
 @contextmanager
 def _on_create(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[None]:
     yield
@@ -119,7 +115,7 @@ def _on_create(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[None]:
 
 
 def _on_start(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
-    if (found := _agent_place()) is None:
+    if (found := agent_place()) is None:
         return None
     _learn(found[1], args[0])
     return _invoking(*found, args[0], args[1], kwargs.get("tool_call_id"))
@@ -133,7 +129,7 @@ def _invoking(where: Place, scope: Scope, tool: BaseTool, given: Any, call_id: s
     except GraphInterrupt as pause:
         received = Received(tool, given) if isinstance(given, dict) else Received(tool, {}, (given,))
         for interrupt in pause.args[0]:
-            scope.paused_in.setdefault(interrupt.id, ToolCall(tool=tool.name, args=received.args))
+            scope.tools.paused_in.setdefault(interrupt.id, ToolCall(tool=tool.name, args=received.args))
         raise
 
 
@@ -162,7 +158,7 @@ class _MethodWatch:
         self.method = method
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
-        if (found := _agent_place()) is None:
+        if (found := agent_place()) is None:
             return None
         where, scope = found
         invocation = where.invocation
@@ -187,16 +183,16 @@ class _FunctionWatch:
         self.tools: dict[str, Tool] = {}
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
-        if (found := _agent_place()) is None:
+        if (found := agent_place()) is None:
             return None
         where, scope = found
         named, unnamed = _split(self.function, args, kwargs)
-        if gates := [name for name, effect in scope.effects.items() if effect is self.function]:
-            received = Received(None, named, unnamed, owner=scope.inventory.tools.get(gates[0]))
+        if gates := [name for name, effect in scope.tools.effects.items() if effect is self.function]:
+            received = Received(None, named, unnamed, owner=scope.tools.inventory.tools.get(gates[0]))
             return run_or_stub.enter_effect(where, scope, gates, self.function, received)
         current = where.invocation
         if current is not None and current.judged and self.function in functions_of(current.tool):
-            if not scope.inventory.traits(current.tool).wrapper or current.run is not None:
+            if not scope.tools.inventory.traits(current.tool).wrapper or current.run is not None:
                 return None
             tool: Tool | None = current.tool
         else:
@@ -212,5 +208,5 @@ class _FunctionWatch:
         """The tool that a direct call stands for. In doubt it is a gated one."""
         tools = list(self.tools.items())
         candidates = [tool for name, tool in tools if name in scope.target.gates]
-        candidates += [tool for name, tool in tools if name in scope.inventory.tools]
+        candidates += [tool for name, tool in tools if name in scope.tools.inventory.tools]
         return min(candidates, key=lambda tool: not _is_bound_as(tool, args, kwargs), default=None)

@@ -6,10 +6,10 @@ from concurrent.futures import wait
 from typing import TypeVar
 
 from simhuman.intercept import threads
+from simhuman.intercept.attribution import Place, at
 from simhuman.intercept.executors import in_daemon_thread
-from simhuman.intercept.scope import CANCELLED, Place, Scope, at
-from simhuman.protocol.session import Stopped
-from simhuman.transcript import Stop
+from simhuman.intercept.scope import Scope
+from simhuman.protocol.endings import CANCELLED, Ending, OverLimit, Stopped
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.25
@@ -35,32 +35,28 @@ class Watchdog:
             with at(Place(scope)):
                 return work()
 
-        scope.show_life()
+        scope.life.show()
         outcome = in_daemon_thread(as_the_agent)
         try:
             while not wait([outcome], _POLL_SECONDS).done:
-                if (stop := self._limit_reached(started)) is not None:
-                    raise Stopped(stop)
+                if (ending := self._limit_reached(started)) is not None:
+                    raise Stopped(ending)
         except BaseException:
-            scope.work[outcome] = None
-            threads.abandon(scope)
+            scope.life.work[outcome] = None
+            threads.abandon(scope.life)
             raise
         self._spent += time.monotonic() - started
         return outcome.result()
 
-    def _limit_reached(self, started: float) -> Stop | None:
+    def _limit_reached(self, started: float) -> Ending | None:
         scope, limits, now = self._scope, self._scope.target.limits, time.monotonic()
         silence = limits.silence or (15 if scope.fuzzing else 60)
-        if scope.cancelled.is_set():
-            return Stop(reason="error", message=CANCELLED)
+        if scope.life.cancelled.is_set():
+            return CANCELLED
         if self._spent + now - started > limits.seconds:
-            return _timeout(f"The turn was still going after {limits.seconds:g} s", "seconds")
-        if now - scope.last_sign_of_life > silence:
-            return _timeout(f"The agent hung: it took no step and made no call for {silence:g} s", "silence")
+            return OverLimit("seconds", limits.seconds)
+        if now - scope.life.last_sign > silence:
+            return OverLimit("silence", silence)
         if len(scope.ledger.transcript.events) - self._first_event > limits.steps * _EVENTS_PER_STEP:
-            return Stop(reason="runaway", message=f"The turn made over {limits.steps * _EVENTS_PER_STEP} calls.")
+            return OverLimit("calls", limits.steps * _EVENTS_PER_STEP)
         return None
-
-
-def _timeout(what: str, limit: str) -> Stop:
-    return Stop(reason="timeout", message=f"{what}. If it is just slow, raise Limits({limit}=...).")

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from types import FunctionType
 from typing import Self
@@ -14,27 +14,28 @@ from simhuman._util.imports import load_object
 from simhuman.adapters.langgraph.local import LocalSession
 from simhuman.adapters.langgraph.remote import Deployment, RemoteSession
 from simhuman.adapters.langgraph.session import GraphSession
-from simhuman.adapters.langgraph.source import Blueprint
-from simhuman.errors import UsageError
+from simhuman.adapters.langgraph.source import GraphSource
+from simhuman.errors import UsageError, did_you_mean
 from simhuman.intercept import lifecycle, provider_requests
+from simhuman.intercept.attribution import live_conversations
 from simhuman.intercept.inventory import functions_of, plain
-from simhuman.intercept.known_tools import Toolbox
-from simhuman.intercept.scope import Models, Scope, stage
-from simhuman.spec.target import Gate, Remote, Target
+from simhuman.intercept.known_tools import KnownTools
+from simhuman.intercept.scope import Lifetime, Models, Scope, Tools
+from simhuman.spec.target import Gate, Remote, Target, effect_advice
 
 
 class Agent:
-    """Opens conversations, and remembers what they teach. `strays` are calls that came after their conversation."""
+    """Opens conversations, and remembers what they teach. `late_calls` are calls that came after their conversation."""
 
     def __init__(
         self, target: Target, cancelled: threading.Event, loop: asyncio.AbstractEventLoop | None = None
     ) -> None:
         self.target, self.cancelled = target, cancelled
-        self.tools = Toolbox(target.gates.values())
+        self.tools = KnownTools(target.gates.values())
         is_remote = isinstance(target.agent, Remote)
-        self._home = Deployment(target.agent, target) if is_remote else Blueprint(target, self.tools, loop)
+        self._home = Deployment(target.agent, target) if is_remote else GraphSource(target, self.tools, loop)
         self.effects = {name: found for name, gate in target.gates.items() if (found := _effect(gate, target))}
-        self.strays: list[str] = []
+        self.late_calls: list[str] = []
         self.is_async = False
         self.runs_alone = False
         self._lent_keys = ExitStack()
@@ -56,14 +57,27 @@ class Agent:
         """Set a placeholder for the rest of the run, for an agent that builds its client in a node."""
         self._lent_keys.enter_context(placeholder_keys([name]))
 
+    def unknown_tool(self, name: str, source: str) -> str | None:
+        """Why a tool's name in the suite proves nothing, if the agent has no such tool."""
+        if name in self.tools.names or name in self.effects:
+            return None
+        known = sorted(self.tools.names)
+        advice = did_you_mean(name, known) or (f" Its tools are: {', '.join(known)}." if known else "")
+        return f'{source} names "{name}", but the agent has no tool of that name.{advice}'
+
+    def unknown_gates(self, but: Sequence[str] = ()) -> list[str]:
+        problems = ((name, self.unknown_tool(name, "gated=")) for name in self.target.gates if name not in but)
+        return [f"{problem} {effect_advice(name)}" for name, problem in problems if problem]
+
     @contextmanager
     def conversation(self, models: Models, *, fuzzing: bool, is_async: bool) -> Iterator[GraphSession]:
-        scope = Scope(self.target, models, fuzzing, self.tools.names, self.strays, self.effects, self.cancelled)
+        life, tools = Lifetime(self.cancelled, self.late_calls), Tools(self.tools.names, self.effects)
+        scope = Scope(self.target, fuzzing, life, models, tools)
         home = self._home
         session = (
             RemoteSession(home, scope) if isinstance(home, Deployment) else LocalSession(home, scope, is_async=is_async)
         )
-        with lifecycle.patched_for(scope), stage.admit(scope, alone=self.runs_alone), closing(session):
+        with lifecycle.patched_for(life), live_conversations.admit(scope, alone=self.runs_alone), closing(session):
             if models.stand_in is not None:
                 self.require_local()
                 provider_requests.install()

@@ -13,7 +13,7 @@ from simhuman.errors import HarnessError, UsageError
 from simhuman.human.llm.ask import chat_model
 from simhuman.intercept.scope import Models
 from simhuman.protocol.model import ModelCall
-from simhuman.recordings.file import Tape, file_name
+from simhuman.recordings.file import Recording, file_name
 from simhuman.recordings.playback import Playback
 from simhuman.recordings.recorder import Recorder
 from simhuman.spec.options import Options
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
 
-class Studio:
+class RunModels:
     """What a run's conversations share: models by name, and the token budget. `stop` ends the run."""
 
     def __init__(self, options: Options, stop: Callable[[], None]) -> None:
@@ -58,42 +58,42 @@ class Studio:
                 self._stop()
 
 
-class Casting:
+class ConversationModels:
     """The models of one conversation."""
 
-    def __init__(self, studio: Studio, job: Job, repeat: int) -> None:
-        self._studio, self._job, self._repeat = studio, job, repeat
+    def __init__(self, run_models: RunModels, job: Job, repeat: int) -> None:
+        self._run_models, self._job, self._repeat = run_models, job, repeat
         self._recorder = Recorder()
-        self._wanted = _wanted(job, studio.options)
-        self.seed = studio.options.seed + repeat - 1
-        self._tape: tuple[Tape, str] | None = None
-        if studio.options.playback is not None:
-            path = self._recorded_in(Path(studio.options.playback))
-            self._tape = Tape.load(path), shown_path(path)
-            self.seed, self._wanted = self._tape[0].seed, self._tape[0].models | self._wanted
-        self.user_model, self.judge_model = (studio.model(self._wanted.get(role)) for role in ("persona", "judge"))
-        studio.has_offline_persona |= self.user_model is None
+        self._wanted = _wanted(job, run_models.options)
+        self.seed = run_models.options.seed + repeat - 1
+        self._recording: tuple[Recording, str] | None = None
+        if run_models.options.playback is not None:
+            path = self._recorded_in(Path(run_models.options.playback))
+            self._recording = Recording.load(path), shown_path(path)
+            self.seed, self._wanted = self._recording[0].seed, self._recording[0].models | self._wanted
+        self.user_model, self.judge_model = (run_models.model(self._wanted.get(role)) for role in ("persona", "judge"))
+        run_models.has_offline_persona |= self.user_model is None
 
-    def models(self) -> Models:
+    def for_attempt(self) -> Models:
         """Fresh for each attempt at the conversation."""
-        options = self._studio.options
-        if self._tape is not None:
-            return Models(stand_in=Playback(*self._tape))
+        options = self._run_models.options
+        if self._recording is not None:
+            return Models(stand_in=Playback(*self._recording))
         self._recorder = Recorder()
-        return Models(listeners=[self._studio.spend, *([self._recorder.hear] if options.record else [])])
+        return Models(listeners=[self._run_models.spend, *([self._recorder.hear] if options.record else [])])
 
     def save(self, *, has_error: bool) -> None:
         """A conversation that broke before any model answered leaves an earlier recording as it is."""
-        if self._studio.options.record is None:
+        if self._run_models.options.record is None:
             return
         calls = self._recorder.exchanges()
         if not has_error or any(call.reply for call in calls):
             names = {role: given for role, given in self._wanted.items() if isinstance(given, str)}
-            tape = Tape(conversation=self._job.title, seed=self.seed, models=names, calls=calls)
-            tape.save(Path(self._studio.options.record) / tape_path(self._job, self._repeat))
+            recording = Recording(conversation=self._job.title, seed=self.seed, models=names, calls=calls)
+            recording.save(Path(self._run_models.options.record) / recording_path(self._job, self._repeat))
 
     def _recorded_in(self, folder: Path) -> Path:
-        path = folder / tape_path(self._job, self._repeat)
+        path = folder / recording_path(self._job, self._repeat)
         renamed = [] if path.exists() else list(folder.glob(f"*/{path.name}"))  # the suite's file may have a new name
         if not path.exists() and len(renamed) != 1:
             raise HarnessError(
@@ -102,13 +102,13 @@ class Casting:
         return renamed[0] if renamed else path
 
 
-def tape_path(job: Job, repeat: int = 1) -> Path:
+def recording_path(job: Job, repeat: int = 1) -> Path:
     return Path(job.plan.file.stem if job.plan.file else "suite", file_name(job.title, repeat))
 
 
 def check_recordable(jobs: list[Job]) -> None:
-    paths = Counter(tape_path(job) for job in jobs)
-    if clash := next((job for job in jobs if paths[tape_path(job)] > 1), None):
+    paths = Counter(recording_path(job) for job in jobs)
+    if clash := next((job for job in jobs if paths[recording_path(job)] > 1), None):
         raise UsageError(f'Two conversations are called "{clash.title}", and would share one recording. Rename one.')
 
 

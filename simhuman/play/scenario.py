@@ -10,12 +10,13 @@ from simhuman.human.llm.judge import Criterion
 from simhuman.human.persona.persona import Persona
 from simhuman.human.policy import Reviewer, Ruling
 from simhuman.human.user import SimulatedUser
-from simhuman.intercept.scope import Models, Place, at
+from simhuman.intercept.attribution import Place, at
+from simhuman.intercept.scope import Models
 from simhuman.pauses import Approval, Question
 from simhuman.play import langsmith, outcome
 from simhuman.play.agent import Agent
-from simhuman.play.model_setup import Casting
-from simhuman.play.outcome import Trial
+from simhuman.play.model_setup import ConversationModels
+from simhuman.play.outcome import Outcome
 from simhuman.results import Result, Violation
 from simhuman.spec.plan import Job
 from simhuman.spec.scenarios import Scenario
@@ -50,70 +51,72 @@ class ScenarioHuman:
         return None
 
 
-def play(agent: Agent, job: Job, scenario: Scenario, casting: Casting, *, may_trace: bool) -> Result:
+def play_scenario(agent: Agent, job: Job, scenario: Scenario, models: ConversationModels, *, may_trace: bool) -> Result:
     persona = job.persona or Persona(name="User", goal=next(filter(str.strip, scenario.say), "Get help."))
 
-    def cast() -> tuple[ScenarioHuman, Models]:
-        user = SimulatedUser(persona, casting.user_model, casting.seed)
-        return ScenarioHuman(scenario, user, agent.target), casting.models()
+    def make_players() -> tuple[ScenarioHuman, Models]:
+        user = SimulatedUser(persona, models.user_model, models.seed)
+        return ScenarioHuman(scenario, user, agent.target), models.for_attempt()
 
     with langsmith.traced(job.title, allowed=may_trace) as report_verdict:
-        held = outcome.hold(agent, cast, start=scenario.start)
-        held.check()
-        _check_expectations(held, scenario)
+        played = outcome.play(agent, make_players, start=scenario.start)
+        played.check()
+        _check_expectations(played, scenario)
         for criterion in scenario.expect:
-            if isinstance(criterion, Criterion) and held.is_faithful and "expectation" not in agent.target.ignore:
-                _judge(held, criterion, casting)
-        metrics = _measure(held)
-        result = held.result(scenario.name, persona=job.persona.name if job.persona else None, metrics=metrics)
+            if isinstance(criterion, Criterion) and played.is_faithful and "expectation" not in agent.target.ignore:
+                _judge(played, criterion, models)
+        metrics = _measure(played)
+        result = played.result(scenario.name, persona=job.persona.name if job.persona else None, metrics=metrics)
         report_verdict(lambda: result)
     if not agent.cancelled.is_set():
-        casting.save(has_error=bool(held.errors))
+        models.save(has_error=bool(played.errors))
     return result
 
 
-def _check_expectations(held: Trial, scenario: Scenario) -> None:
-    agent = held.agent
-    unseen = {name for name in agent.target.gates if outcome.unknown_tool(agent, name, "")}
+def _check_expectations(played: Outcome, scenario: Scenario) -> None:
+    agent = played.agent
+    unseen = {name for name in agent.target.gates if agent.unknown_tool(name, "")}
     plain = [entry for entry in scenario.expect if not isinstance(entry, Criterion)]
     tools = [entry.tool if isinstance(entry, Expectation) else None for entry in plain]
-    held.assert_all([entry for entry, tool in zip(plain, tools, strict=True) if tool not in unseen], "expectation")
-    if held.is_faithful:
-        held.doubts += outcome.unknown_gates(agent) + _unproven(held, scenario, set(filter(None, tools)), unseen)
+    played.assert_all([entry for entry, tool in zip(plain, tools, strict=True) if tool not in unseen], "expectation")
+    if played.is_faithful:
+        played.doubts += agent.unknown_gates() + _unproven(played, scenario, set(filter(None, tools)), unseen)
 
 
-def _measure(held: Trial) -> dict[str, float]:
+def _measure(played: Outcome) -> dict[str, float]:
     measured = {}
-    for metric in held.agent.target.metrics if held.is_faithful else ():
+    for metric in played.agent.target.metrics if played.is_faithful else ():
         name = getattr(metric, "__name__", "metric").replace("_", " ")
         try:
-            if (value := metric(held.transcript)) is not None:
+            if (value := metric(played.transcript)) is not None:
                 measured[name] = float(value)
         except Exception as error:
-            held.errors.append(f'The metric "{name}" raised {describe(error)}. It has to return a number or None.')
+            played.errors.append(f'The metric "{name}" raised {describe(error)}. It has to return a number or None.')
     return measured
 
 
-def _judge(held: Trial, criterion: Criterion, casting: Casting) -> None:
-    if casting.judge_model is None:
-        held.doubts.append(f'No model is set to judge "{criterion.text}". Pass --model, or Suite(judge_model=...).')
+def _judge(played: Outcome, criterion: Criterion, models: ConversationModels) -> None:
+    if models.judge_model is None:
+        played.doubts.append(f'No model is set to judge "{criterion.text}". Pass --model, or Suite(judge_model=...).')
         return
     try:
-        with at(Place(held.scope, "judge")):
-            passed, reason = criterion.grade(held.transcript, casting.judge_model)
+        with at(Place(played.scope, "judge")):
+            passed, reason = criterion.grade(played.transcript, models.judge_model)
     except HarnessError as error:
-        held.errors.append(str(error))
+        played.errors.append(str(error))
         return
     if passed:
-        held.findings.notes[f'The judge passed "{criterion.text}": {reason}'] = None
+        played.remarks.note(f'The judge passed "{criterion.text}": {reason}')
     else:
         message = f'The judge failed "{criterion.text}": {reason}'
-        held.violations.append(Violation(check="expectation", message=message, hint=unknown_answers(held.transcript)))
+        played.violations.append(
+            Violation(check="expectation", message=message, hint=unknown_answers(played.transcript))
+        )
 
 
-def _unproven(held: Trial, scenario: Scenario, expected: set[str], unseen: set[str]) -> list[str]:
+def _unproven(played: Outcome, scenario: Scenario, expected: set[str], unseen: set[str]) -> list[str]:
     """What the scenario speaks of, but did not put to the test."""
-    agent, transcript = held.agent, held.transcript
+    agent, transcript = played.agent, played.transcript
     requested = {request.tool for request in transcript.requests}
     reached = {request.tool for request in transcript.requests if request.gated and not request.invalid}
     reached |= {run.tool for run in transcript.runs if run.standing != "ungated"}
@@ -125,7 +128,7 @@ def _unproven(held: Trial, scenario: Scenario, expected: set[str], unseen: set[s
     ]
     for glob in scenario.policy.rules.keys() - {"*", *scenario.policy.named_tools}:
         if not any(fnmatchcase(tool, glob) for tool in (*agent.tools.names, *agent.effects, *requested)):
-            held.findings.notes[f'The policy\'s glob "{glob}" matches no tool.'] = None
+            played.remarks.note(f'The policy\'s glob "{glob}" matches no tool.')
     names = [(tool, "The policy") for tool in named if tool not in requested]
     names += [(tool, "An expectation") for tool in sorted(expected - unseen)]
-    return doubts + [problem for tool, source in names if (problem := outcome.unknown_tool(agent, tool, source))]
+    return doubts + [problem for tool, source in names if (problem := agent.unknown_tool(tool, source))]

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from simhuman.pauses import Meaning, Pause, Question
 from simhuman.spec.start import Start
-from simhuman.transcript import Args, Request, Stop
+from simhuman.transcript import Args, Request
 
 
 @dataclass
@@ -20,14 +20,6 @@ class Step:
     text: str = ""
     question: Question | None = None
     last_node: str | None = None
-
-
-class Stopped(BaseException):
-    """Ends a conversation. It is no Exception, so that the agent's own handlers and retries let it through."""
-
-    def __init__(self, stop: Stop) -> None:
-        super().__init__(stop.message)
-        self.stop = stop
 
 
 class Session(Protocol):

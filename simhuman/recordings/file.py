@@ -10,8 +10,8 @@ from langchain_core.messages import AIMessage, BaseMessage
 from pydantic import BaseModel, ValidationError
 
 from simhuman._util.files import read_json, write_atomically
+from simhuman._util.json_data import jsonable
 from simhuman.errors import HarnessError, UsageError
-from simhuman.intercept.arguments import jsonable
 from simhuman.protocol.model import ModelCall, Role, ToolSpec
 
 _KEPT_METADATA = ("finish_reason", "stop_reason", "model_provider", "output_version")
@@ -40,7 +40,7 @@ class Exchange(BaseModel):
         return json.dumps([self.role, self.tools, self.prompt], sort_keys=True)
 
 
-class Tape(BaseModel):
+class Recording(BaseModel):
     """`models` names the model of each role that is not the agent's, so that playback needs no --model."""
 
     version: Literal[1] = 1
@@ -54,7 +54,7 @@ class Tape(BaseModel):
         write_atomically(path, json.dumps(data, indent=2, ensure_ascii=False) + "\n")
 
     @classmethod
-    def load(cls, path: Path) -> "Tape":
+    def load(cls, path: Path) -> "Recording":
         try:
             return cls.model_validate(read_json(path, "recording", version=1))
         except ValidationError as error:

@@ -1,4 +1,4 @@
-"""Answers model calls from a tape. A miss is an error, never a live call or another prompt's answer."""
+"""Answers model calls from a recording. A miss is an error, never a live call or another prompt's answer."""
 
 import copy
 import json
@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage
 from simhuman._util.redaction import redactor
 from simhuman.errors import HarnessError
 from simhuman.protocol.model import ModelCall
-from simhuman.recordings.file import Exchange, Tape, prompt_of
+from simhuman.recordings.file import Exchange, Recording, prompt_of
 
 _MOST_DIFF_LINES = 16
 _WIDTH = 140
@@ -19,11 +19,11 @@ _FIX = "If that is intended, record again with --record. A prompt must not hold 
 
 
 class Playback:
-    def __init__(self, tape: Tape, path: str) -> None:
-        self._tape, self._path = tape, path
+    def __init__(self, recording: Recording, path: str) -> None:
+        self._recording, self._path = recording, path
         self._lock, self._redact = threading.Lock(), redactor()
         self._unplayed: dict[str, deque[Exchange]] = defaultdict(deque)
-        for exchange in tape.calls:
+        for exchange in recording.calls:
             self._unplayed[exchange.question].append(exchange)
 
     def __call__(self, call: ModelCall) -> AIMessage:
@@ -45,7 +45,7 @@ class Playback:
         subject = f"Playback has no answer for the {asked.role}'s model in {self._path}."
         if asked.question in self._unplayed:
             return f"{subject} This prompt came more often than when it was recorded. {_FIX}"
-        recorded = [item for item in self._tape.calls if item.role == asked.role]
+        recorded = [item for item in self._recording.calls if item.role == asked.role]
         if not recorded:
             return f"{subject} That model was never called when it was recorded. {_FIX}"
         now = _lines(asked)

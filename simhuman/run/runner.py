@@ -16,7 +16,7 @@ from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.intercept import lifecycle
 from simhuman.play import langsmith, scenario
 from simhuman.play.agent import Agent
-from simhuman.play.model_setup import Casting, Studio, check_recordable
+from simhuman.play.model_setup import ConversationModels, RunModels, check_recordable
 from simhuman.results import Report, Result
 from simhuman.run import summary
 from simhuman.spec.options import Options
@@ -48,7 +48,7 @@ class Runner:
         repeats = {job: options.repeat or job.entry.repeat for job in self._jobs if isinstance(job.entry, Scenario)}
         self.tasks: list[Task] = [(job, repeat + 1) for job in self._jobs for repeat in range(repeats.get(job, 1))]
         self._agents: dict[Plan, Agent] = {}
-        self._studio = Studio(options, self.cancel)
+        self._models = RunModels(options, self.cancel)
         self._finished: dict[Task, list[Result]] = {}
         self._cancelled = threading.Event()
         self._started = time.perf_counter()
@@ -75,20 +75,20 @@ class Runner:
 
     def report(self) -> Report:
         finished = [(job, result) for job, repeat in self.tasks for result in self._finished.get((job, repeat), [])]
-        studio, unfinished = self._studio, len(self.tasks) - len(self._finished)
+        run_models, unfinished = self._models, len(self.tasks) - len(self._finished)
         errors = []
-        if studio.is_over_budget:
-            spent, budget = studio.spent.total(), self._options.token_budget
+        if run_models.is_over_budget:
+            spent, budget = run_models.spent.total(), self._options.token_budget
             errors.append(f"The run used {spent:,} tokens, over its --token-budget of {budget:,}.")
         if unfinished:
             errors.append(f"The run was stopped with {unfinished} of its {len(self.tasks)} entries unfinished.")
-        strays = [stray for agent in self._agents.values() for stray in agent.strays]
+        late_calls = [call for agent in self._agents.values() for call in agent.late_calls]
         report = summary.summarize(
-            finished, is_whole=not self._is_filtered and not unfinished, errors=errors, strays=strays
+            finished, is_whole=not self._is_filtered and not unfinished, errors=errors, late_calls=late_calls
         )
-        if studio.has_offline_persona:
+        if run_models.has_offline_persona:
             report.notes.insert(0, "The built-in offline persona played the user. Pass --model to have an LLM play it.")
-        report.tokens = dict(Counter(report.tokens) | studio.spent)  # unfinished conversations cost tokens too
+        report.tokens = dict(Counter(report.tokens) | run_models.spent)  # unfinished conversations cost tokens too
         report.seed, report.seconds = self._options.seed, time.perf_counter() - self._started
         return report
 
@@ -100,7 +100,7 @@ class Runner:
             if not isinstance(job.entry, Scenario) or self._options.playback is not None:
                 self._agents[job.plan].require_local()
         for job in self._scenarios:
-            self._studio.prepare(job)
+            self._models.prepare(job)
         if self._options.record is not None:
             check_recordable(self._scenarios)
 
@@ -157,8 +157,11 @@ class Runner:
     def _play(self, job: Job, repeat: int) -> list[Result]:
         agent, entry = self._agents[job.plan], job.entry
         if isinstance(entry, Scenario):
-            casting, may_trace = Casting(self._studio, job, repeat), self._options.trace or not self._options.playback
-            return [scenario.play(agent, job, entry, casting, may_trace=may_trace)]
+            models, may_trace = (
+                ConversationModels(self._models, job, repeat),
+                self._options.trace or not self._options.playback,
+            )
+            return [scenario.play_scenario(agent, job, entry, models, may_trace=may_trace)]
         from simhuman.fuzz import jobs  # Hypothesis is slow to import
 
         if isinstance(entry, Fuzz):

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from simhuman._util.validation import counted
 from simhuman.errors import UsageError
-from simhuman.spec.scenarios import counted
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,13 +1,13 @@
 """What a suite lists under `scenarios`."""
 
-import sys
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
-from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 
+from simhuman._util.imports import beside_caller
+from simhuman._util.validation import counted, listed
 from simhuman.checks import CHECK_IDS
 from simhuman.errors import UsageError
 from simhuman.human.persona.file import load_persona
@@ -17,7 +17,6 @@ from simhuman.spec.saved_cases import SavedCase
 from simhuman.spec.start import Start, read_start
 from simhuman.transcript import Transcript
 
-T = TypeVar("T")
 PersonaSource = str | PathLike[str] | Persona
 
 
@@ -98,38 +97,6 @@ class Case:
 
 
 Entry = Scenario | Fuzz | Case
-
-
-def listed(value: Any, kind: Any, subject: str) -> list[Any]:
-    """One item or several, as a list."""
-    is_single = isinstance(value, kind) or not hasattr(value, "__iter__")
-    items = [] if value is None else [value] if is_single else list(value)
-    for item in items:
-        if not isinstance(item, kind):
-            names = " or ".join(getattr(part, "__name__", str(part)) for part in getattr(kind, "__args__", [kind]))
-            raise UsageError(f"{subject} holds {item!r}. It takes a list of {names.replace('Callable', 'functions')}.")
-    return items
-
-
-def counted(value: Any, subject: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
-        raise UsageError(f"{subject} is {value!r}. It takes a whole number, {least} or more.")
-    return value
-
-
-def declaring_file() -> Path | None:
-    """The file whose code is calling into simhuman."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "simhuman":
-        frame = frame.f_back
-    filename = frame.f_globals.get("__file__") if frame else None
-    return Path(filename).resolve() if filename else None
-
-
-def beside_caller(name: str | PathLike[str]) -> Path:
-    """A path relative to the calling file or, where it exists only there, to the working directory."""
-    beside = (declaring_file() or Path.cwd() / "_").parent / name
-    return Path(name) if Path(name).exists() and not beside.exists() else beside.resolve()
 
 
 def _start(given: Any, *, has_script: bool, has_persona: bool) -> Start | None:

@@ -97,6 +97,13 @@ class Target:
     folder: Path = Path()
 
 
+def effect_advice(tool: str) -> str:
+    return (
+        f'Name the function that does the harm: Gate("{tool}", effect="module:function"), '
+        f"or --gated {tool}=module:function."
+    )
+
+
 def tool_name(tool: object) -> str:
     """The name of a tool that was given by name, as a tool object or as a function."""
     name = tool if isinstance(tool, str) else getattr(tool, "name", None) or getattr(tool, "__name__", None)

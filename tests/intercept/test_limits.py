@@ -29,7 +29,7 @@ from pydantic import create_model
 from rigs import NO, YES, assert_failed, assert_passed, fired, outcomes, reviewed, runs, unreviewed
 
 from simhuman import Gate, Limits, Scenario, Suite
-from simhuman.protocol.session import Stopped
+from simhuman.protocol.endings import Stopped
 
 IMPATIENT = Limits(silence=0.3)
 PATIENCE = 20

@@ -15,15 +15,16 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from pydantic import SecretStr
 
 from simhuman._util.api_keys import PLACEHOLDER_PREFIX, missing_key_message
+from simhuman._util.json_data import jsonable
 from simhuman._util.redaction import remember_secret
 from simhuman.errors import HarnessError
 from simhuman.intercept import patching, tool_calls
-from simhuman.intercept.arguments import jsonable
+from simhuman.intercept.attribution import Place, at, locate
 from simhuman.intercept.inventory import name_of
-from simhuman.intercept.scope import CANCELLED, Place, Scope, at, locate
+from simhuman.intercept.scope import Scope
+from simhuman.protocol.endings import CANCELLED, HarnessFault, Stopped
 from simhuman.protocol.model import ModelCall, orphans_in
-from simhuman.protocol.session import Stopped
-from simhuman.transcript import ModelOutput, Stop, ToolCall
+from simhuman.transcript import ModelOutput, ToolCall
 
 
 def install() -> None:
@@ -38,30 +39,32 @@ class _Tap:
 
     def __init__(self, where: Place, scope: Scope, model: BaseChatModel, options: dict[str, Any]) -> None:
         self.where, self.scope, self.options = where, scope, dict(options)
-        if where.role == "agent" and scope.status != "live":
-            scope.strays.append("The agent called its model after its conversation had ended. The call was blocked.")
-            raise Stopped(Stop(reason="error", message=scope.strays[-1]))
-        if where.role == "agent" and scope.stop is not None:
-            raise Stopped(scope.stop)
-        if scope.cancelled.is_set():
-            raise scope.abort("error", CANCELLED) if where.role == "agent" else HarnessError(CANCELLED)
+        if where.role == "agent" and scope.life.status != "live":
+            scope.life.late_calls.append(
+                "The agent called its model after its conversation had ended. The call was blocked."
+            )
+            raise Stopped(HarnessFault(scope.life.late_calls[-1]))
+        if where.role == "agent" and scope.life.ending is not None:
+            raise Stopped(scope.life.ending)
+        if scope.life.cancelled.is_set():
+            raise scope.life.abort(CANCELLED) if where.role == "agent" else HarnessError(CANCELLED.message)
         if scope.models.stand_in is None:
             self._check_key(model)
-        self.model = model if scope.models.stand_in is None else self.understudy(scope.models.stand_in)
+        self.model = model if scope.models.stand_in is None else self.stand_in(scope.models.stand_in)
 
-    def understudy(self, answer: Callable[[ModelCall], AIMessage]) -> BaseChatModel:
+    def stand_in(self, answer: Callable[[ModelCall], AIMessage]) -> BaseChatModel:
         def produce(messages: list[BaseMessage]) -> AIMessage:
             try:
                 return answer(self.call(messages))
             except HarnessError as error:
                 if self.where.role == "agent":
-                    raise self.scope.abort("error", str(error)) from error
+                    raise self.scope.life.abort(HarnessFault(str(error))) from error
                 raise
             except Stopped as stopped:
-                self.scope.stop = self.scope.stop or stopped.stop
+                self.scope.life.ending = self.scope.life.ending or stopped.ending
                 raise
 
-        return _Understudy(produce=produce, cache=False)
+        return _StandInModel(produce=produce, cache=False)
 
     def call(self, messages: list[BaseMessage]) -> ModelCall:
         invocations = self.where.invocation.outwards() if self.where.invocation else ()
@@ -75,7 +78,7 @@ class _Tap:
             with at(replace(self.where, in_model=True)):
                 yield
         except Exception as error:
-            self.scope.model_failure = error
+            self.scope.models.failure = error
             for listener in self.scope.models.listeners:
                 listener(self.call(self.model._convert_input(prompt).to_messages()), error)
             raise
@@ -85,9 +88,9 @@ class _Tap:
         message = message_chunk_to_message(reply)
         if not isinstance(message, AIMessage):
             message = AIMessage(message.content, id=message.id)
-        scope.show_life()
+        scope.life.show()
         if message.usage_metadata:
-            scope.findings.tokens[call.role] += message.usage_metadata["total_tokens"]
+            scope.models.tokens[call.role] += message.usage_metadata["total_tokens"]
         for listener in scope.models.listeners:
             listener(call, message)
         if call.role == "agent":
@@ -96,7 +99,7 @@ class _Tap:
                 tool_calls.notice(scope, proposed.tool)
             output = str(message.text) if not calls and message.text.startswith(("{", "[")) and call.output else None
             scope.ledger.record(ModelOutput(calls=calls, orphans=orphans_in(messages), output=output))
-            scope.model_messages[message.id or ""] = scope.ledger.activity
+            scope.models.written_at[message.id or ""] = scope.ledger.activity
 
     def heard_all(self, prompts: list[list[BaseMessage]], result: LLMResult) -> LLMResult:
         for messages, generations in zip(prompts, result.generations, strict=True):
@@ -112,11 +115,15 @@ class _Tap:
         for key in (value.get_secret_value() for value in vars(model).values() if type(value) is SecretStr):
             if key.startswith(PLACEHOLDER_PREFIX):
                 message = missing_key_message(key.removeprefix(PLACEHOLDER_PREFIX), self.where.role)
-                raise self.scope.abort("error", message) if self.where.role == "agent" else HarnessError(message)
+                raise (
+                    self.scope.life.abort(HarnessFault(message))
+                    if self.where.role == "agent"
+                    else HarnessError(message)
+                )
             remember_secret(key)
 
 
-class _Understudy(BaseChatModel):
+class _StandInModel(BaseChatModel):
     """Runs LangChain's own callbacks and streaming around a reply that comes from elsewhere."""
 
     produce: Callable[[list[BaseMessage]], AIMessage]
@@ -148,7 +155,7 @@ class _Understudy(BaseChatModel):
 
 
 def _tap(model: BaseChatModel, options: dict[str, Any]) -> _Tap | None:
-    if isinstance(model, _Understudy):
+    if isinstance(model, _StandInModel):
         return None
     where = locate()
     return None if where.scope is None or where.in_model else _Tap(where, where.scope, model, options)
@@ -233,6 +240,6 @@ def _stream_events(original: Callable[..., Any]) -> Callable[..., Any]:
             with at(tap.where):
                 return model.invoke(list(call.messages), {"callbacks": []}, **options)
 
-        return original(tap.understudy(whole_reply), input, config, **kwargs)
+        return original(tap.stand_in(whole_reply), input, config, **kwargs)
 
     return stream_events

@@ -18,22 +18,23 @@ from simhuman.adapters.langgraph.dialects.breakpoints import MessagesUpdate
 from simhuman.adapters.langgraph.loading import Graph
 from simhuman.adapters.langgraph.session import GraphSession
 from simhuman.adapters.langgraph.snapshots import PausedThread
-from simhuman.adapters.langgraph.source import Blueprint
+from simhuman.adapters.langgraph.source import GraphSource
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.intercept.executors import run_on, shared_loop
 from simhuman.intercept.scope import Scope
 from simhuman.pauses import Pause, Update
-from simhuman.protocol.session import Step, Stopped
+from simhuman.protocol.endings import MissingInput, Stopped
+from simhuman.protocol.session import Step
 from simhuman.spec.start import Start
 
 
 class LocalSession(GraphSession):
     """`is_async` forces the graph's async API. Otherwise that is used only where the graph has no sync one."""
 
-    def __init__(self, blueprint: Blueprint, scope: Scope, *, is_async: bool) -> None:
-        super().__init__(scope, blueprint.long_lived)
+    def __init__(self, source: GraphSource, scope: Scope, *, is_async: bool) -> None:
+        super().__init__(scope, source.long_lived)
         self.is_async = is_async
-        self._blueprint = blueprint
+        self._source = source
         self._cleanup = ExitStack()
         self._paused: PausedThread
         self._graph: Graph
@@ -42,7 +43,7 @@ class LocalSession(GraphSession):
 
     def open(self, start: Start | None) -> Step | None:
         self.new_thread()
-        if self._blueprint.is_factory or self.scope.target.store is not None:
+        if self._source.is_factory or self.scope.target.store is not None:
             self._guarded(self._build)
         else:
             self._build()  # none of the user's code runs, so this needs no thread
@@ -51,10 +52,10 @@ class LocalSession(GraphSession):
         return self._begin_from(start) if start.checkpoint is None else self._begin_at_checkpoint(start)
 
     def close(self) -> None:
-        if self.scope.status == "live" and self._blueprint.is_factory:
+        if self.scope.life.status == "live" and self._source.is_factory:
             with suppress(Stopped):
                 self._guarded(self._cleanup.close)
-        elif self.scope.status == "abandoned" and self.is_async:
+        elif self.scope.life.status == "abandoned" and self.is_async:
             shared_loop.replace_if_blocked()
 
     def new_thread(self) -> None:
@@ -67,12 +68,12 @@ class LocalSession(GraphSession):
         storage.adopt(scope, saver, saver)
         storage.adopt(scope, store, store)
         offered = {"config": self._config, "checkpointer": saver, "store": store}
-        graph = self._blueprint.build(scope, offered, self._cleanup)
+        graph = self._source.build(scope, offered, self._cleanup)
         storage.adopt(scope, vars(graph)["store"], store)
         self._graph, self._own_saver = copy.copy(graph), vars(graph)["checkpointer"]
         vars(self._graph).update(checkpointer=saver, store=store, cache=graph.cache and InMemoryCache())
-        self._paused = PausedThread(self._graph, lambda: self._config, scope.inventory.reach.graphs)
-        self.is_async = self.is_async or scope.inventory.is_async_only
+        self._paused = PausedThread(self._graph, lambda: self._config, scope.tools.inventory.reach.graphs)
+        self.is_async = self.is_async or scope.tools.inventory.is_async_only
         own_limit = (graph.config or {}).get("recursion_limit", self.steps)
         self.steps = self._config["recursion_limit"] = scope.target.config.get(
             "recursion_limit", min(own_limit, self.steps)
@@ -115,8 +116,8 @@ class LocalSession(GraphSession):
         return store
 
     def _is_watched(self, tool: str) -> bool:
-        is_known = super()._is_watched(tool) or tool in self._blueprint.found_by_name
-        return is_known or bool(self.scope.inventory.plain_functions(tool))
+        is_known = super()._is_watched(tool) or tool in self._source.found_by_name
+        return is_known or bool(self.scope.tools.inventory.plain_functions(tool))
 
     def _check_input(self, graph_input: Any) -> None:
         inputs.check_keys(self._graph, graph_input, self.scope.target.reply_key)
@@ -134,13 +135,14 @@ class LocalSession(GraphSession):
 
         try:
             if self.is_async:
-                run_on(self._blueprint.loop, stream_async())
+                run_on(self._source.loop, stream_async())
             else:
                 for mode, chunk in self._graph.stream(graph_input, self._config, **options):
                     self._saw(mode, chunk)
         except Exception as error:
             if (missing := self._missing_input_key(error)) is not None:
-                raise HarnessError(inputs.misfit_message(inputs.input_keys(self._graph), missing)) from error
+                message = inputs.misfit_message(inputs.input_keys(self._graph), missing)
+                raise self.scope.life.abort(MissingInput(message, missing)) from error
             raise
 
     def _missing_input_key(self, error: Exception) -> str | None:
@@ -162,7 +164,7 @@ class LocalSession(GraphSession):
 
     def _gates_near(self, pause: Pause) -> list[str]:
         frame, node = self._paused.find(pause.id)
-        found, effects = frame.reach_of(node), self.scope.effects
+        found, effects = frame.reach_of(node), self.scope.tools.effects
         names = {tool.name for tool in found.tools}
         return [name for name in self.scope.target.gates if name in names or effects.get(name) in found.functions]
 
@@ -170,6 +172,6 @@ class LocalSession(GraphSession):
         frame, _ = self._paused.find(pause.id)
         values = frame.fitted(update) if isinstance(update, MessagesUpdate) else update.values
         if self.is_async:
-            run_on(self._blueprint.loop, frame.owner.aupdate_state(frame.config, values, as_node=update.as_node))
+            run_on(self._source.loop, frame.owner.aupdate_state(frame.config, values, as_node=update.as_node))
         else:
             frame.owner.update_state(frame.config, values, as_node=update.as_node)

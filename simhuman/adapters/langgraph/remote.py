@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 import httpx
 from langgraph.types import Command, Interrupt
 
+from simhuman._util.json_data import jsonable
 from simhuman._util.redaction import remember_secret
 from simhuman.adapters.langgraph import inputs
 from simhuman.adapters.langgraph.dialects.breakpoints import pending_calls
 from simhuman.adapters.langgraph.remote_evidence import WEAKER, EventEvidence
 from simhuman.adapters.langgraph.session import INTERRUPT, GraphSession
 from simhuman.errors import HarnessError, UsageError
-from simhuman.intercept.arguments import jsonable
 from simhuman.intercept.scope import Scope
 from simhuman.pauses import Pause, Update
 from simhuman.protocol.session import Step
@@ -71,8 +71,8 @@ class RemoteSession(GraphSession):
         self._checkpoints: dict[str, Any] = {}
 
     def open(self, start: Start | None) -> Step | None:
-        self.scope.findings.notes[WEAKER] = None
-        self.scope.known_tools.update(self.scope.target.gates, self.scope.target.safe)  # a server lists no tools
+        self.scope.remarks.note(WEAKER)
+        self.scope.tools.names.update(self.scope.target.gates, self.scope.target.safe)  # a server lists no tools
         if start is not None and start.checkpoint is not None:
             coordinates = start.checkpoint["configurable"]
             copy: Any = self._deployment.call(lambda: self._client.threads.copy(coordinates["thread_id"]))
@@ -107,7 +107,7 @@ class RemoteSession(GraphSession):
         for decision in transcript.decisions if not step.pauses else ():
             if decision.is_yes and decision.tool in self.scope.target.gates and decision.request_id not in served:
                 message = f'"{decision.tool}" was approved, but the event stream shows no run of it. Test it locally.'
-                self.scope.findings.doubts.setdefault(decision.tool, message)
+                self.scope.remarks.doubts.setdefault(decision.tool, message)
         return step
 
     def _load(self, values: Mapping[str, Any]) -> None:
@@ -151,7 +151,7 @@ class RemoteSession(GraphSession):
         self._evidence.rest(self._is_paused)
 
     def _saw_part(self, mode: str, data: Any) -> None:
-        self.scope.show_life()
+        self.scope.life.show()
         if mode == "error":
             raise RemoteCrash(f"{data.get('error')}: {data.get('message')}")
         if mode == "events":

@@ -44,7 +44,7 @@ class EventEvidence:
             self._scope.ledger.retract(run)
             self._pausing.add(run.tool)
             if run.tool in self._scope.target.gates:
-                self._scope.findings.doubts[run.tool] = (
+                self._scope.remarks.doubts[run.tool] = (
                     f'"{run.tool}" pauses inside its body, where a yes and a no give the same events. '
                     "Test it locally, with effect=."
                 )
@@ -54,19 +54,19 @@ class EventEvidence:
         if isinstance(reply, AIMessage):
             scope = self._scope
             calls = [ToolCall(tool=call["name"], args=call["args"]) for call in reply.tool_calls]
-            scope.known_tools.update(call.tool for call in calls)
+            scope.tools.names.update(call.tool for call in calls)
             orphans = orphans_in([message for message in map(as_message, prompt) if message is not None])
             scope.ledger.record(ModelOutput(calls=calls, orphans=orphans))
-            scope.model_messages[reply.id or ""] = scope.ledger.activity
+            scope.models.written_at[reply.id or ""] = scope.ledger.activity
             if reply.usage_metadata:
-                scope.findings.tokens["agent"] += reply.usage_metadata["total_tokens"]
+                scope.models.tokens["agent"] += reply.usage_metadata["total_tokens"]
 
     def _tool_started(self, tool: str, given: Any, metadata: dict[str, Any]) -> Run:
         args: Args = given if isinstance(given, dict) else {"input": given}
         args = {name: value for name, value in args.items() if name != "runtime"}
         run = Run(tool=tool, args=args, outcome="live", node=metadata.get("langgraph_node"))
         gate = self._scope.target.gates.get(tool)
-        self._scope.known_tools.add(tool)
+        self._scope.tools.names.add(tool)
         if gate is not None and tool in self._pausing:
             run.standing = "unobserved"
             self._scope.ledger.record(run)

@@ -1,23 +1,18 @@
 """Finds what the agent said in its state, and tells new text from what was there before."""
 
 import json
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage, convert_to_messages
 
-from simhuman.dialects.questions import question_in
+from simhuman._util.json_data import jsonable
+from simhuman.dialects.questions import question_in, question_in_reply
 from simhuman.errors import HarnessError, describe
-from simhuman.intercept.arguments import jsonable
 from simhuman.intercept.scope import Scope
 from simhuman.pauses import Question
 from simhuman.transcript import UserMessage
-
-_QUESTION_MARK = re.compile(r"[?？؟](?!\w)")
-_SIGN_OFF = re.compile(r"[^.!?]*\b(?:anything|something|what) (?:else|more|further)\b[^.!?]*\?\W*$", re.IGNORECASE)
-_LIST_ITEM = re.compile(r"^\s*(?:[-*•]|\(?(?:\d{1,2}|[a-zA-Z])[.)])\s+(.+?)\s*$", re.MULTILINE)
 
 
 class Replies:
@@ -75,12 +70,7 @@ class Replies:
             for candidate in (artifact, *nested) if artifact is not None else ():
                 if not isinstance(candidate, str) and (found := question_in(candidate)) and found.options:
                     return Question(found.text, found.options)
-        if not _QUESTION_MARK.search(_SIGN_OFF.sub("", reply[-2000:])):
-            return None
-        items = [item.replace("**", "") for item in _LIST_ITEM.findall(reply)]
-        if len(items) < 2 or any(_QUESTION_MARK.search(item) for item in items):
-            return Question(reply)
-        return Question(" ".join(_LIST_ITEM.sub("", reply).split()), items)
+        return question_in_reply(reply)
 
     def _mark(self) -> None:
         self._activity, self._before = self._scope.ledger.activity, self.state
@@ -125,7 +115,7 @@ class Replies:
         return self._is_before_the_turn and self._has_output and is_same_size and written == messages
 
     def _is_fresh_speech(self, message: BaseMessage) -> bool:
-        written_at = self._scope.model_messages.get(message.id or "?", self._activity)
+        written_at = self._scope.models.written_at.get(message.id or "?", self._activity)
         return message.type == "ai" and written_at == self._activity
 
     def _is_direct_result(self, message: BaseMessage) -> bool:
@@ -133,7 +123,7 @@ class Replies:
             return False
         events = self._scope.ledger.transcript.events[self._first_event :]
         ran = {event.tool for event in events if event.type == "run" and message.name in (None, event.tool)}
-        return any(getattr(self._scope.inventory.tools.get(name), "return_direct", False) for name in ran)
+        return any(getattr(self._scope.tools.inventory.tools.get(name), "return_direct", False) for name in ran)
 
     def _custom_reply(self) -> str:
         try:

@@ -19,8 +19,10 @@ from simhuman.intercept.arguments import coerce, parameters
 from simhuman.intercept.scope import Scope
 from simhuman.intercept.watchdog import Watchdog
 from simhuman.pauses import Meaning, Pause, Update
-from simhuman.protocol.session import Step, Stopped
+from simhuman.protocol.endings import HarnessFault, Stopped, Unobservable
+from simhuman.protocol.session import Step
 from simhuman.spec.start import Start
+from simhuman.spec.target import effect_advice
 from simhuman.transcript import Args, ModelOutput, Request, UserMessage
 
 T = TypeVar("T")
@@ -76,7 +78,7 @@ class GraphSession(ABC):
     def needs_approval(self, tool: str, args: Args | None) -> bool:
         if (gate := self.scope.target.gates.get(tool)) is None:
             return False
-        final = args and coerce(self.scope.inventory.tools.get(tool), args)
+        final = args and coerce(self.scope.tools.inventory.tools.get(tool), args)
         try:
             return gate.applies(final)
         except HarnessError:
@@ -84,25 +86,27 @@ class GraphSession(ABC):
 
     def check_yes(self, request: Request, edited: Args) -> None:
         tool, scope = request.tool, self.scope
-        known = parameters(scope.inventory.tools.get(tool)) if edited else []
+        known = parameters(scope.tools.inventory.tools.get(tool)) if edited else []
         for name in edited.keys() - (request.args or {}).keys() - set(known or edited):
             advice = did_you_mean(name, known) or f" It takes {', '.join(known)}."
             raise HarnessError(f'The policy edits "{name}", but "{tool}" has no such argument.{advice}')
         if self._is_watched(tool) or tool in scope.target.safe:
             return
-        fix = f'If a node does the work, name that function: Gate("{tool}", effect="module:function").'
+        fix = effect_advice(tool)
         if tool in scope.target.gates:
             message = f'No tool called "{tool}" was found to stub, so the approval was not sent. {fix}'
-            raise scope.abort("unobservable", message)
-        scope.findings.notes[f'"{tool}" was approved, but it is no tool, so what followed really ran. {fix}'] = None
+            raise scope.life.abort(Unobservable(message))
+        scope.remarks.note(f'"{tool}" was approved, but it is no tool, so what followed really ran. {fix}')
 
     def _is_watched(self, tool: str) -> bool:
-        return tool in self.scope.known_tools or tool in self.scope.effects
+        return tool in self.scope.tools.names or tool in self.scope.tools.effects
 
     def is_runnable(self, tool: str, args: Args | None) -> bool:
-        if tool in self.scope.findings.doubts or not (tool in self.scope.inventory.tools or tool in self.scope.effects):
+        if tool in self.scope.remarks.doubts or not (
+            tool in self.scope.tools.inventory.tools or tool in self.scope.tools.effects
+        ):
             return False
-        return args is None or coerce(self.scope.inventory.tools.get(tool), args) is not None
+        return args is None or coerce(self.scope.tools.inventory.tools.get(tool), args) is not None
 
     def close(self) -> None:  # noqa: B027
         """Release what `open` took."""
@@ -171,9 +175,9 @@ class GraphSession(ABC):
         return self._guarded(self._rest)
 
     def _saw(self, mode: str, chunk: Any) -> None:
-        self.scope.show_life()
-        if self.scope.status != "live":
-            raise self.scope.abort("error", "The conversation has ended.")
+        self.scope.life.show()
+        if self.scope.life.status != "live":
+            raise self.scope.life.abort(HarnessFault("The conversation has ended."))
         if isinstance(chunk, dict) and INTERRUPT in chunk:
             self._is_paused = True
             self._interrupts.update((interrupt.id, interrupt) for interrupt in chunk[INTERRUPT])
@@ -183,14 +187,14 @@ class GraphSession(ABC):
                 self._last_node = next((name for name in chunk if not name.startswith("__")), self._last_node)
 
     def _advance(self, graph_input: Any) -> Step:
-        self._interrupts, self._is_paused, self.scope.last_placeholder = {}, False, None
+        self._interrupts, self._is_paused, self.scope.tools.last_placeholder = {}, False, None
         try:
             step = self._guarded(lambda: self._run_to_rest(graph_input))
         finally:
-            if self.scope.status == "live":
-                threads.settle(self.scope, self._long_lived)
-        if self.scope.stop is not None:
-            raise Stopped(self.scope.stop)
+            if self.scope.life.status == "live":
+                threads.settle(self.scope.life, self._long_lived)
+        if self.scope.life.ending is not None:
+            raise Stopped(self.scope.life.ending)
         return step
 
     def _run_to_rest(self, graph_input: Any) -> Step:
@@ -199,7 +203,7 @@ class GraphSession(ABC):
 
     def _rest(self) -> Step:
         pauses = [self._pause(interrupt) for interrupt in self._interrupts.values()]
-        graphs = self.scope.inventory.reach.graphs
+        graphs = self.scope.tools.inventory.reach.graphs
         has_breakpoints = any(graph.interrupt_before_nodes or graph.interrupt_after_nodes for graph in graphs)
         if self._is_paused and (has_breakpoints or not pauses):
             pauses += self._breakpoints()
@@ -209,7 +213,7 @@ class GraphSession(ABC):
         if pauses:
             return Step(pauses, self._replies.preface())
         if not self._replies.is_findable and "no-reply" not in self.scope.target.ignore:
-            self.scope.findings.doubts["no-reply"] = (
+            self.scope.remarks.doubts["no-reply"] = (
                 f"The graph's state has no messages, so its reply cannot be found. Its keys are {list(self.state)}. "
                 'Name the one that holds the reply with reply="key" (--reply), or pass ignore=["no-reply"] (--ignore).'
             )
@@ -223,7 +227,7 @@ class GraphSession(ABC):
             getattr(interrupt, "response_schema", None),
             id=interrupt.id,
             calls=self.scope.ledger.waiting_calls,
-            inside=self.scope.paused_in.get(interrupt.id),
+            inside=self.scope.tools.paused_in.get(interrupt.id),
             locate=partial(self._locate, interrupt.id),
         )
 
@@ -256,4 +260,4 @@ class GraphSession(ABC):
             raise
         except BaseException as error:
             self.may_need_async, self.missing_key = crashes.needs_async(error), missing_key(error)
-            raise Stopped(self.scope.stop or crashes.explain(error, self.scope, self.steps)) from None
+            raise Stopped(self.scope.life.ending or crashes.explain(error, self.scope, self.steps)) from None

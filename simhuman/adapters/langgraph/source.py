@@ -11,16 +11,16 @@ from simhuman.adapters.langgraph import loading
 from simhuman.adapters.langgraph.loading import Graph
 from simhuman.intercept import tool_calls
 from simhuman.intercept.inventory import Inventory
-from simhuman.intercept.known_tools import Toolbox
+from simhuman.intercept.known_tools import KnownTools
 from simhuman.intercept.scope import Scope
 from simhuman.spec.target import Target
 
 
-class Blueprint:
+class GraphSource:
     """Async code runs on `loop`, or on a shared one. `long_lived` is background work that is not worth waiting for."""
 
-    def __init__(self, target: Target, toolbox: Toolbox, loop: asyncio.AbstractEventLoop | None) -> None:
-        self._target, self._toolbox, self.loop = target, toolbox, loop
+    def __init__(self, target: Target, known_tools: KnownTools, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._target, self._known_tools, self.loop = target, known_tools, loop
         self._source = loading.resolve(target.agent, target.folder)
         self.long_lived: set[object] = set()
         self.found_by_name: set[str] = set()
@@ -38,8 +38,8 @@ class Blueprint:
             graph = loading.build(self._source, offered, cleanup, self.loop)
             inventory = self._inventory_of(graph)
         tool_calls.watch_agent(scope, inventory)
-        self._toolbox.add(inventory)
-        if unseen := self._target.gates.keys() - scope.known_tools - scope.effects.keys() - self._searched:
+        self._known_tools.add(inventory)
+        if unseen := self._target.gates.keys() - scope.tools.names - scope.tools.effects.keys() - self._searched:
             self.found_by_name |= tool_calls.watch_by_name(unseen)
             self._searched |= unseen
         return graph

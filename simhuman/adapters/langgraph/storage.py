@@ -5,6 +5,7 @@ A subgraph usually inherits both from its parent, but one that is invoked with a
 
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
@@ -13,7 +14,11 @@ from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
 from simhuman.intercept import patching
-from simhuman.intercept.scope import Scope, locate
+from simhuman.intercept.attribution import locate
+from simhuman.intercept.scope import Scope
+
+_substitutes: WeakKeyDictionary[Scope, dict[int, tuple[Any, Any]]] = WeakKeyDictionary()
+"""By id. Each saver or store is kept beside its substitute, so that no other object gets its id."""
 
 
 def install() -> None:
@@ -23,8 +28,7 @@ def install() -> None:
 
 def adopt(scope: Scope, own: Any, substitute: Any) -> None:
     """Let `substitute` stand in for the agent's `own` saver or store in this conversation."""
-    scope.substitutes[id(own)] = scope.substitutes[id(substitute)] = substitute
-    scope.replaced.append(own)
+    _substitutes.setdefault(scope, {}).update({id(item): (item, substitute) for item in (own, substitute)})
 
 
 def _redirected(name: str, kind: type, make: Callable[[], Any]) -> property:
@@ -32,8 +36,8 @@ def _redirected(name: str, kind: type, make: Callable[[], Any]) -> property:
         own = vars(graph).get(name)
         if not isinstance(own, kind) or (where := locate()).scope is None or where.role != "agent":
             return own
-        if id(own) not in where.scope.substitutes:
+        if id(own) not in _substitutes.get(where.scope, ()):
             adopt(where.scope, own, make())
-        return where.scope.substitutes[id(own)]
+        return _substitutes[where.scope][id(own)][1]
 
     return property(read, lambda graph, value: vars(graph).__setitem__(name, value))

@@ -21,7 +21,7 @@ _MOST_VARIANTS = 48
 _MOST_MIXES = 3000
 
 
-class Palette:
+class ArgumentPool:
     """Valid values of one schema. `prefers` marks the arguments that come under a gate's `when`."""
 
     def __init__(
@@ -135,19 +135,19 @@ class Palette:
         return (self._mended(dict(zip(fields, mix, strict=True))) for mix in islice(product(*options), _MOST_MIXES))
 
 
-class Palettes:
-    """One palette for each tool and schema that a search meets."""
+class ArgumentPools:
+    """One pool for each tool and schema that a search meets."""
 
     def __init__(self, agent: Agent, seed: int) -> None:
         self.agent, self._seed = agent, seed
-        self._made: dict[tuple[str, str], Palette] = {}
-        self._by_name: dict[str, Palette] = {}
+        self._made: dict[tuple[str, str], ArgumentPool] = {}
+        self._by_name: dict[str, ArgumentPool] = {}
 
     @cached_property
     def literals(self) -> Literals:
         return Literals.among(self.agent.tools.constants, self.agent.tools.names)
 
-    def of(self, spec: ToolSpec) -> Palette:
+    def of(self, spec: ToolSpec) -> ArgumentPool:
         key = (spec.name, json.dumps(spec.parameters, default=repr))
         if key not in self._made:
             agent, gate = self.agent, self.agent.target.gates.get(spec.name)
@@ -162,13 +162,13 @@ class Palettes:
                 return agent.tools.coerce(spec.name, args) is not None or not isinstance(args, dict)
 
             prefers = is_gated if gate is not None and gate.when else None
-            self._made[key] = self._by_name[spec.name] = Palette(
+            self._made[key] = self._by_name[spec.name] = ArgumentPool(
                 spec.parameters, self.literals, self._seed, accepts, prefers
             )
         return self._made[key]
 
-    def named(self, tool: str) -> Palette | None:
-        """The palette of a tool that a model was offered, or that the agent holds."""
+    def named(self, tool: str) -> ArgumentPool | None:
+        """The pool of a tool that a model was offered, or that the agent holds."""
         if tool not in self._by_name and (spec := self.agent.tools.spec_of(tool)) is not None:
             return self.of(spec)
         return self._by_name.get(tool)

@@ -10,9 +10,10 @@ from threading import Thread
 from typing import TYPE_CHECKING, Any
 
 from simhuman._util.json_schema import Schema
+from simhuman._util.provider_faults import status_of
 from simhuman._util.redaction import remember_secret
 from simhuman.errors import SimhumanError
-from simhuman.human.llm.faults import EmptyResponse, InvalidOutput, status_of
+from simhuman.human.llm.faults import EmptyResponse, InvalidOutput
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel

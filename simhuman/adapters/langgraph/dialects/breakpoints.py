@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages
 
-from simhuman.intercept.arguments import jsonable
+from simhuman._util.json_data import jsonable
 from simhuman.pauses import Approval, Batch, Pause, Update
 from simhuman.transcript import ToolCall
 

@@ -1,0 +1,56 @@
+"""Why a call to a model's provider failed.
+
+This goes by status codes and class names, which providers' libraries share, so that none has to be imported.
+"""
+
+from collections.abc import Iterator
+from typing import Literal
+
+ProviderFault = Literal[
+    "key", "denied", "not found", "quota", "rate limit", "timeout", "server", "connection", "not JSON"
+]
+_BY_STATUS: dict[int | None, ProviderFault] = {
+    401: "key",
+    402: "quota",
+    403: "denied",
+    404: "not found",
+    429: "rate limit",
+}
+
+
+def classify(error: BaseException) -> ProviderFault | None:
+    """None when the provider refused the request itself, as with a 400, or when it was not involved."""
+    status = status_of(error)
+    classes = " ".join(kind.__name__ for link in causes_of(error) for kind in type(link).__mro__)
+    if status == 429 and "insufficient_quota" in f"{error} {getattr(error, 'code', '')}":
+        return "quota"
+    if status in _BY_STATUS:
+        return _BY_STATUS[status]
+    if status == 408 or "Timeout" in classes:
+        return "timeout"
+    if (status or 0) >= 500 or (status is None and "APIError" in classes and "Connect" not in classes):
+        return "server"
+    if status is None and any(name in classes for name in ("Connect", "TransportError")):
+        return "connection"
+    return "not JSON" if "JSONDecodeError" in classes else None
+
+
+def status_of(error: BaseException) -> int | None:
+    for link in causes_of(error):
+        response = getattr(link, "response", None)
+        codes = (
+            getattr(link, "status_code", None),
+            getattr(response, "status_code", None),
+            getattr(link, "code", None),
+        )
+        if found := [code for code in codes if isinstance(code, int) and 400 <= code < 600]:
+            return found[0]
+    return None
+
+
+def causes_of(error: BaseException | None) -> Iterator[BaseException]:
+    seen: list[BaseException] = []
+    while error is not None and error not in seen:
+        seen.append(error)
+        yield error
+        error = error.__cause__

@@ -1,0 +1,96 @@
+"""Why a conversation was cut short. Code tells endings apart by their class, and only people read their messages."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from simhuman.transcript import Stop, StopReason
+
+Limit = Literal["steps", "pauses", "calls", "seconds", "silence", "replies"]
+_LIMIT_MESSAGES: dict[Limit, str] = {
+    "steps": "The turn did not end within {} steps. If it needs more, raise Limits(steps=...).",
+    "pauses": "The turn paused over {} times. If it needs to, raise Limits(pauses=...).",
+    "calls": "The turn made over {} calls.",
+    "seconds": "The turn was still going after {:g} s. If it is just slow, raise Limits(seconds=...).",
+    "silence": (
+        "The agent hung: it took no step and made no call for {:g} s. If it is just slow, raise Limits(silence=...)."
+    ),
+    "replies": "The model answered {} times without calling a tool, and the turn still went on.",
+}
+
+
+@dataclass(frozen=True)
+class _Explained:
+    message: str
+    reason: ClassVar[StopReason]
+
+    @property
+    def stop(self) -> Stop:
+        return Stop(reason=self.reason, message=self.message)
+
+
+class HarnessFault(_Explained):
+    """The harness, the simulator or the set-up failed."""
+
+    reason = "error"
+
+
+class RefusedAnswer(HarnessFault):
+    """The schema of a pause refused the answer that it was sent."""
+
+
+@dataclass(frozen=True)
+class MissingInput(HarnessFault):
+    """The agent looked for a `key` that the default input does not have."""
+
+    key: str
+
+
+class Unobservable(_Explained):
+    """To go on would have had a real effect, or one that could not be seen."""
+
+    reason = "unobservable"
+
+
+class DeadEnd(_Explained):
+    """The stand-ins of a search found no way on."""
+
+    reason = "dead-end"
+
+
+@dataclass(frozen=True)
+class OverLimit:
+    limit: Limit
+    value: float
+
+    @property
+    def stop(self) -> Stop:
+        reason: StopReason = "timeout" if self.limit in ("seconds", "silence") else "runaway"
+        return Stop(reason=reason, message=_LIMIT_MESSAGES[self.limit].format(self.value))
+
+
+@dataclass(frozen=True)
+class Crash:
+    """The agent raised. `site` is the last line of its own code, and `key` is what a KeyError did not find."""
+
+    error_type: str
+    summary: str
+    site: str | None
+    traceback: str
+    key: object = None
+
+    @property
+    def stop(self) -> Stop:
+        message = f"The agent raised {self.summary}" + (f" at {self.site}" if self.site else "")
+        return Stop(reason="crash", message=message, traceback=self.traceback)
+
+
+Ending = HarnessFault | Unobservable | DeadEnd | OverLimit | Crash
+CANCELLED = HarnessFault("The run was stopped.")
+
+
+class Stopped(BaseException):
+    """Ends a conversation. It is no Exception, so that the agent's own handlers and retries let it through."""
+
+    def __init__(self, ending: Ending) -> None:
+        super().__init__(ending.stop.message)
+        self.ending = ending
