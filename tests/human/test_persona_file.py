@@ -34,6 +34,7 @@ SAME = {
     "letter case": CLEAN.replace("name", "Name").replace("facts", "FACTS") + "Prefers: Options.\n",
     "anchor": "x-tea: &tea 緑茶\n" + CLEAN.replace("  tea: 緑茶", "  tea: *tea"),
     "merge": "x-a: &a {tea: 緑茶, cups: 9}\nx-b: &b {tea: mint}\n" + HEAD + "facts:\n  <<: [*a, *b]\n  cups: 2\n",
+    "reused anchor": "x-a: &a {tea: 緑茶}\nx-b: &a {<<: *a, cups: 2}\n" + HEAD + "facts: *a\n",
     "list of pairs": HEAD + "facts:\n- tea: 緑茶\n- cups: 2\n",
     "block text": "name: Zoë\ngoal: >\n  Buy\n  tea.\n" + FACTS,
     "json": '{"name": "Zo\\u00eb", "goal": "Buy tea.", "facts": {"tea": "緑茶", "cups": 2}}',
@@ -56,6 +57,11 @@ def test_lists_nested_facts_and_sentences(load):
     assert persona.flat_facts() == [("teas", "green, no"), ("home zip", "01234"), ("I own a kettle", "I own a kettle")]
 
 
+def test_merged_facts_keep_their_order_and_ignore_letter_case(load):
+    persona = load(HEAD + "facts:\n  <<: [{tea: green, cups: 9}, {milk: oat, Tea: mint}]\n  Cups: 2\n")
+    assert persona.flat_facts() == [("tea", "green"), ("Cups", "2"), ("milk", "oat")]
+
+
 def test_an_emoji_written_as_json_escapes_is_whole(load):
     assert load(HEAD + 'style: "\\ud83d\\ude00"').style == "😀"
 
@@ -76,6 +82,8 @@ REFUSED = {
     "binary": (b"\x00\x01", 1, "Save the file as UTF-8"),
     "a list": ("- name: A\n", 1, '"key: value" lines'),
     "two documents": (f"{CLEAN}---\n{CLEAN}", 7, "its own file"),
+    "alias in a second document": (f"x-a: &a b\n---\n{HEAD}style: *a\n", 3, "its own file"),
+    "first of two mistakes": (CLEAN + "  tea: mint\n  x: *star\n", 6, "duplicate"),
     "colon in a value": (HEAD + "style: Brief: very\n", 3, "in quotes"),
     "no space after the colon": (HEAD + "style:brief\n" + FACTS, 3, "space after the colon"),
     "open quote": (HEAD + 'style: "brief\n' + FACTS, 3, "Close it"),
@@ -89,6 +97,7 @@ REFUSED = {
     "text taken for an anchor": (CLEAN + "  x: &co\n", 6, "in quotes"),
     "alias of itself": (HEAD + "facts: &f\n  x: *f\n", 4, "no complete anchor"),
     "merge of text": (CLEAN + "  <<: tea\n", 6, "mappings only"),
+    "merge of an alias of text": ("x-a: &a tea\n" + CLEAN + "  <<: *a\n", 7, "mappings only"),
     "nesting": (HEAD + "facts: " + "[" * 5000, 3, "deeper than the limit"),
     "alias expansion": (BOMB + CLEAN, 5, "aliases expanded"),
     "aliases of long text": (f"x-a: &a {'a' * 20_000}\nx-b: [{'*a, ' * 60}]\n", 2, "aliases expanded"),

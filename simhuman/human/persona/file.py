@@ -1,6 +1,9 @@
 """Loads a persona from a YAML file."""
 
+from collections.abc import Sequence
 from pathlib import Path
+
+import yaml
 
 from simhuman.errors import UsageError, did_you_mean
 from simhuman.human.persona.persona import BadField, Persona
@@ -18,10 +21,10 @@ def load_persona(path: Path) -> Persona:
         advice = did_you_mean(path.name, neighbours) or " Check the path."
         raise UsageError(f"The persona file {path} does not exist.{advice}")
     document = read_yaml(path)
-    if not document.value:
+    if not document.root.value:
         raise refusal(path, 1, f"the file is empty. {_SHAPE}")
-    if not isinstance(document.value, dict):
-        raise refusal(path, document.line, f'this is not a set of "key: value" lines. {_SHAPE}')
+    if not isinstance(document.root, yaml.MappingNode):
+        raise refusal(path, document.root.start_mark.line + 1, f'this is not a set of "key: value" lines. {_SHAPE}')
     fields = {
         key.casefold(): None if value in _NULLS and key.casefold() != "name" else value
         for key, value in document.data().items()
@@ -30,4 +33,15 @@ def load_persona(path: Path) -> Persona:
     try:
         return Persona(**fields)
     except BadField as error:
-        raise refusal(path, document.line_of(error.keys), str(error)) from None
+        raise refusal(path, _line_of(document.root, error.keys), str(error)) from None
+
+
+def _line_of(node: yaml.Node, keys: Sequence[str]) -> int:
+    """The line of the deepest of these nested keys that exists."""
+    deepest = node
+    for name in keys:
+        pairs = node.value if isinstance(node, yaml.MappingNode) else []
+        if not (pair := next((pair for pair in pairs if pair[0].value.casefold() == name.casefold()), None)):
+            break
+        deepest, node = pair
+    return deepest.start_mark.line + 1

@@ -1,12 +1,14 @@
 """Reads YAML as text, lists and mappings, and nothing else: `no` and `01234` stay as typed, and no object is built."""
 
 import re
-from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
+from yaml.composer import ComposerError
+from yaml.constructor import BaseConstructor
 
 from simhuman.errors import UsageError
 
@@ -21,36 +23,18 @@ _HARMLESS_TAGS = {None, "!"} | {
 }
 _NUMBER_SIGN = re.compile(r" +#\d")
 _QUOTE_IT = "If it is meant as text, put the value in quotes."
+_Pairs = dict[str, tuple[yaml.Node, yaml.Node]]  # by key, in lower case
 
 
 @dataclass(frozen=True)
-class Node:
-    """A value and its line. In a mapping, that is the line of its key."""
-
-    value: "str | list[Node] | dict[str, Node]"
-    line: int
-
-    @property
-    def children(self) -> "list[Node]":
-        if isinstance(self.value, str):
-            return []
-        return list(self.value.values()) if isinstance(self.value, dict) else self.value
+class Document:
+    root: yaml.Node
 
     def data(self) -> Any:
-        if isinstance(self.value, dict):
-            return {key: child.data() for key, child in self.value.items()}
-        return self.value if isinstance(self.value, str) else [child.data() for child in self.value]
-
-    def line_of(self, keys: Sequence[str]) -> int:
-        """The line of the deepest of these nested keys that exists."""
-        if keys and isinstance(self.value, dict):
-            for key, child in self.value.items():
-                if key.casefold() == keys[0].casefold():
-                    return child.line_of(keys[1:])
-        return self.line
+        return BaseConstructor().construct_document(self.root)
 
 
-def read_yaml(path: Path) -> Node:
+def read_yaml(path: Path) -> Document:
     """The file's one document. An empty file gives empty text."""
     try:
         with path.open("rb") as file:
@@ -60,7 +44,7 @@ def read_yaml(path: Path) -> Node:
     if len(content) > MAX_FILE_BYTES:
         raise UsageError(f"{path}: the file is larger than the limit of {MAX_FILE_BYTES // 1024} KiB. Shorten it.")
     try:
-        return _Builder(path, _events(path, content)).document()
+        return Document(_Loader(content).only_document())
     except yaml.reader.ReaderError as error:
         line = content[: error.position].count(b"\n") + 1
         raise refusal(path, line, f"this is not readable text ({error.reason}). Save the file as UTF-8.") from None
@@ -72,24 +56,14 @@ def refusal(path: Path, line: int, message: str) -> UsageError:
     return UsageError(f"{path}, line {line}: {message}")
 
 
-def _events(path: Path, content: bytes) -> Iterator[Any]:
-    parser: Any = yaml.BaseLoader(content)
-    try:
-        while parser.check_event():
-            yield parser.get_event()
-    except (ValueError, OverflowError):
-        # PyYAML passes an escape such as "\U99999999" to chr() unchecked.
-        raise refusal(
-            path, parser.line + 1, "an escape names no character. Put the value in 'single quotes'."
-        ) from None
-
-
 def _syntax_error(path: Path, error: yaml.MarkedYAMLError) -> UsageError:
     problem, context = error.problem or "", error.context or ""
     # For something left open, the parser only notices further down.
     left_open = any(part in context for part in ("quoted scalar", "simple key", "flow sequence", "flow mapping"))
     mark = (error.context_mark if left_open else None) or error.problem_mark
-    if "'\\t'" in problem:
+    if isinstance(error, ComposerError):
+        message = problem
+    elif "'\\t'" in problem:
         message = "YAML does not allow a tab here. Replace it with spaces."
     elif "'`'" in problem:
         message = "a backtick cannot start a line or a value. Remove the ``` fence, or put the value in quotes."
@@ -106,93 +80,100 @@ def _syntax_error(path: Path, error: yaml.MarkedYAMLError) -> UsageError:
     return refusal(path, mark.line + 1 if mark else 1, message)
 
 
-class _Builder:
-    """Builds nodes straight from parser events, so that a limit stops the parser as soon as it is passed."""
+def _error(at: Any, message: str) -> ComposerError:
+    return ComposerError(problem=message, problem_mark=at.start_mark)
 
-    def __init__(self, path: Path, events: Iterator[Any]) -> None:
-        self._path = path
-        self._events = events
-        self._anchors: dict[str, Node] = {}
-        self._values = 0
-        self._characters = 0
 
-    def document(self) -> Node:
-        document = Node("", 1)
-        for event in self._events:
-            if isinstance(event, yaml.NodeEvent):
-                node = self._node(event, depth=0)
-                if node.value and document.value:
-                    raise refusal(self._path, node.line, 'a second document starts after "---". Give it its own file.')
-                document = node if node.value else document
-        return document
+class _Loader(yaml.BaseLoader):
+    """Checks each node as it is composed, so that a limit stops the parser as soon as it is passed."""
 
-    def _node(self, event: Any, depth: int) -> Node:
-        line = event.start_mark.line + 1
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise refusal(self._path, line, f'"*{event.anchor}" names no complete anchor above it. {_QUOTE_IT}')
-            node = Node(self._anchors[event.anchor].value, line)
-            self._count(node, depth, line)
-            return node
-        if event.tag not in _HARMLESS_TAGS:
-            tag = event.tag.replace("tag:yaml.org,2002:", "!!")
-            raise refusal(self._path, line, f'the tag "{tag}" is not allowed. Remove it. {_QUOTE_IT}')
-        end: Any = event.end_mark
-        if isinstance(event, yaml.ScalarEvent) and not event.style and _NUMBER_SIGN.match(end.buffer, end.pointer):
-            raise refusal(self._path, line, f'"#" starts a comment, so the number after it would be lost. {_QUOTE_IT}')
-        node = Node(event.value if isinstance(event, yaml.ScalarEvent) else "", line)
-        self._count(node, depth, line)
-        if isinstance(event, yaml.SequenceStartEvent):
-            node = Node(list(self._items(depth + 1)), line)
-        elif isinstance(event, yaml.MappingStartEvent):
-            node = Node(self._mapping(depth + 1), line)
-        if event.anchor:
-            if node.value == "":
-                raise refusal(self._path, line, f'"&{event.anchor}" is an anchor with no value. {_QUOTE_IT}')
-            self._anchors[event.anchor] = node
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)
+        self._values = self._characters = 0
+        self._open: list[tuple[_Pairs, _Pairs]] = []  # the own and the merged pairs of each unfinished node
+
+    def only_document(self) -> yaml.Node:
+        root: yaml.Node = yaml.ScalarNode("", "")
+        try:
+            # Not get_node(): it forgets the anchors at "---", and reads on before a second document can be refused.
+            while self.check_event():
+                if not self.check_event(yaml.NodeEvent):
+                    self.get_event()  # type: ignore[no-untyped-call]
+                elif (node := self.compose_node(None, None)).value:
+                    if root.value:
+                        raise _error(node, 'a second document starts after "---". Give it its own file.')
+                    root = node
+        except (ValueError, OverflowError):
+            # PyYAML passes an escape such as "\U99999999" to chr() unchecked.
+            message = "an escape names no character. Put the value in 'single quotes'."
+            raise ComposerError(problem=message, problem_mark=self.get_mark()) from None
+        return root
+
+    def compose_node(self, parent: Any, index: Any) -> yaml.Node:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if not self.check_event(yaml.AliasEvent):
+            node = self._compose_value(event, parent, index)
+        elif event.anchor in self.anchors:
+            node = copy(super().compose_node(parent, index))
+            node.start_mark = event.start_mark  # an error points at the alias, not at its anchor
+            self._count(event, node.value, len(self._open))
+        else:
+            raise _error(event, f'"*{event.anchor}" names no complete anchor above it. {_QUOTE_IT}')
+        if isinstance(index, yaml.Node):  # the key, when this node is a value in a mapping
+            self._add_pair(index, node)
         return node
 
-    def _items(self, depth: int) -> Iterator[Node]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield self._node(event, depth)
+    def _compose_value(self, event: Any, parent: Any, index: Any) -> yaml.Node:
+        if event.tag not in _HARMLESS_TAGS:
+            tag = event.tag.replace("tag:yaml.org,2002:", "!!")
+            raise _error(event, f'the tag "{tag}" is not allowed. Remove it. {_QUOTE_IT}')
+        end = event.end_mark
+        if isinstance(event, yaml.ScalarEvent) and not event.style and _NUMBER_SIGN.match(end.buffer, end.pointer):
+            raise _error(event, f'"#" starts a comment, so the number after it would be lost. {_QUOTE_IT}')
+        self._count(event, getattr(event, "value", ""), len(self._open))
+        # PyYAML would name the node before it is complete, which allows a cycle, and would refuse a reused name.
+        anchor, event.anchor = event.anchor, None
+        self._open.append(({}, {}))
+        node = super().compose_node(parent, index)
+        own, merged = self._open.pop()
+        if isinstance(node, yaml.MappingNode):
+            node.value = list((merged | own).values())
+        if anchor:
+            if node.value == "":
+                raise _error(node, f'"&{anchor}" is an anchor with no value. {_QUOTE_IT}')
+            self.anchors[anchor] = node
+        return node
 
-    def _mapping(self, depth: int) -> dict[str, Node]:
-        own: dict[str, tuple[str, Node]] = {}
-        merged: dict[str, tuple[str, Node]] = {}
-        items = self._items(depth)
-        for key in items:
-            value = next(items)
-            if not isinstance(key.value, str):
-                raise refusal(self._path, key.line, f"a key must be text, not a list or {{...}}. {_QUOTE_IT}")
-            name = key.value.strip()
-            if name == "<<":
-                merged = self._merged(value) | merged
-            elif first := own.get(name.casefold()):
-                message = f'the key "{name}" is a duplicate of the one on line {first[1].line}. Keep one of them.'
-                raise refusal(self._path, key.line, message)
-            else:
-                own[name.casefold()] = (name, Node(value.value, key.line))
-        return dict((merged | own).values())
+    def _add_pair(self, key: yaml.Node, value: yaml.Node) -> None:
+        own, merged = self._open[-1]
+        if not isinstance(key, yaml.ScalarNode):
+            raise _error(key, f"a key must be text, not a list or {{...}}. {_QUOTE_IT}")
+        name = key.value.strip()
+        if name == "<<":
+            # PyYAML's own merge would reorder the facts of "<<: [*a, *b]", and would keep both "Tea" and "tea".
+            added: _Pairs = {}
+            for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                if not isinstance(source, yaml.MappingNode):
+                    raise _error(value, '"<<" merges mappings only. Write "<<: *anchor".')
+                for pair in source.value:
+                    added.setdefault(pair[0].value.casefold(), pair)
+            self._open[-1] = own, added | merged
+        elif first := own.get(name.casefold()):
+            line = first[0].start_mark.line + 1
+            raise _error(key, f'the key "{name}" is a duplicate of the one on line {line}. Keep one of them.')
+        else:
+            own[name.casefold()] = yaml.ScalarNode(key.tag, name, key.start_mark), value
 
-    def _merged(self, value: Node) -> dict[str, tuple[str, Node]]:
-        merged: dict[str, tuple[str, Node]] = {}
-        for source in value.value if isinstance(value.value, list) else [value]:
-            if not isinstance(source.value, dict):
-                raise refusal(self._path, value.line, '"<<" merges mappings only. Write "<<: *anchor".')
-            for name, node in source.value.items():
-                merged.setdefault(name.casefold(), (name, node))
-        return merged
-
-    def _count(self, node: Node, depth: int, line: int) -> None:
+    def _count(self, event: yaml.Event, value: str | list[Any], depth: int) -> None:
         self._values += 1
-        if isinstance(node.value, str | dict):
-            self._characters += len("".join(node.value))
+        self._characters += len(value) if isinstance(value, str) else 0
         if depth > MAX_NESTING:
-            raise refusal(self._path, line, f"the nesting is deeper than the limit of {MAX_NESTING}. Flatten it.")
+            raise _error(event, f"the nesting is deeper than the limit of {MAX_NESTING}. Flatten it.")
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             limit = f"{MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters"
-            raise refusal(
-                self._path, line, f"with its aliases expanded, the file passes the limit of {limit}. Trim it."
-            )
-        for child in node.children:
-            self._count(child, depth + 1, line)
+            raise _error(event, f"with its aliases expanded, the file passes the limit of {limit}. Trim it.")
+        for item in value if isinstance(value, list) else []:
+            if isinstance(item, tuple):
+                key, item = item
+                self._characters += len(key.value)
+            self._count(event, item.value, depth + 1)
