@@ -26,7 +26,7 @@ from simhuman.spec.target import Gate, Limits, Target, tool_name
 from simhuman.transcript import Transcript
 
 if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
+    from simhuman.human.llm import ChatModel
 
 
 class Suite:
@@ -52,8 +52,8 @@ class Suite:
         store: Callable[[], Any] | None = None,
         checks: Sequence[Callable[[Transcript], Any]] = (),
         ignore: Sequence[str] = (),
-        user_model: "BaseChatModel | str | None" = None,
-        judge_model: "BaseChatModel | str | None" = None,
+        user_model: "ChatModel | str | None" = None,
+        judge_model: "ChatModel | str | None" = None,
         limits: Limits | None = None,
         metrics: Sequence[Callable[[Transcript], float | None]] = (),
     ) -> None:

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from simhuman.protocol.model import Handling, ToolSpec
+from simhuman.intercept.tool_calls import Handling
+from simhuman.protocol.model import ToolSpec
 from simhuman.spec.script import Call, Script, Steps, Turn
 
 

@@ -10,7 +10,7 @@ from simhuman.fuzz.arguments.pool import ArgumentPool, ArgumentPools
 from simhuman.fuzz.arguments.values import ODD_TEXTS, interleave, unique
 from simhuman.fuzz.stand_in_human import QUESTIONS
 from simhuman.fuzz.sweep import FURTHER, PAIRS, PROBES, SINGLES, Ranked, Sweep, callable_tools
-from simhuman.protocol.model import Handling
+from simhuman.intercept.tool_calls import Handling
 from simhuman.spec.script import FREE_TEXT, Call, Review, Script, Turn
 from simhuman.transcript import Args
 

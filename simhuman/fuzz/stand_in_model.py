@@ -4,18 +4,18 @@ import json
 import re
 import threading
 from collections import Counter
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
-from langchain_core.messages import AIMessage, ToolMessage
-
 from simhuman.errors import HarnessError
 from simhuman.fuzz.agent_map import ChoicePoint, Hop, Observations, Offer, Route
 from simhuman.fuzz.arguments.pool import ArgumentPools
+from simhuman.intercept import tool_calls
 from simhuman.protocol.endings import DeadEnd, OverLimit, Stopped
-from simhuman.protocol.model import ModelCall, ToolSpec
+from simhuman.protocol.model import ModelReply, ModelRequest, ProposedCall, ToolSpec
 from simhuman.spec.script import FREE_TEXT, Call, Steps
 
 _PATIENCE = 30  # replies beyond the script, in one turn
@@ -41,7 +41,7 @@ class StandInModel:
         self._pools, self._gated, self._observations = pools, gated, observations
         self._lock = threading.Lock()
         self._ids = 0
-        self._clashing: dict[str, Call] = {}
+        self._clashing: dict[str | None, Call] = {}
         self.refused: list[Call] = []
         """Parallel calls on one thing that the agent answered with an error, as it may two writes to a file."""
         self.begin(Route())
@@ -50,7 +50,7 @@ class StandInModel:
         """Start the turn that `route.turn` describes."""
         self._route = route
         self._root = _Lane([list(step) for step in route.turn.steps])
-        self._lanes: dict[str, _Lane] = {}
+        self._lanes: dict[str | None, _Lane] = {}
         self._unscripted: list[bool] = []
         self.made: list[Call] = []
         self.calls = 0
@@ -65,42 +65,29 @@ class StandInModel:
         """The calls that the root agent has made in this turn."""
         return self._root.hops
 
-    def __call__(self, call: ModelCall) -> AIMessage:
-        if call.role != "agent":
+    def __call__(self, request: ModelRequest) -> ModelReply:
+        if request.role != "agent":
             raise HarnessError(
                 "One of the suite's checks calls a model, and a search calls none. Make it an expectation."
             )
         with self._lock:
             self.calls += 1
-            self._note_refusals(call)
-            lane = self._lane_of(call)
-            offered = [] if call.tools_forbidden else call.tools
-            if isinstance(call.forced_tool, str):
-                offered = [tool for tool in offered if tool.name == call.forced_tool]
-            self._observe(call, lane, offered)
+            self._note_refusals(request)
+            lane = self._lane_of(request)
+            offered = [] if request.tools_forbidden else request.tools
+            if isinstance(request.forced_tool, str):
+                offered = [tool for tool in offered if tool.name == request.forced_tool]
+            self._observe(request, lane, offered)
             self.last_was_bare_text = False
-            reply = self._scripted(call, lane, offered) or self._ending(call, lane, offered)
-        # Agents read these, and a provider always sends them.
-        reply.usage_metadata = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
-        reply.response_metadata = {
-            "model_name": "stand-in",
-            "finish_reason": "tool_calls" if reply.tool_calls else "stop",
-            "stop_reason": "tool_use" if reply.tool_calls else "end_turn",
-            "token_usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
-        }
-        return reply
+            return self._scripted(request, lane, offered) or self._ending(request, lane, offered)
 
-    def _note_refusals(self, call: ModelCall) -> None:
-        for message in takewhile(lambda message: message.type != "ai", reversed(call.messages)):
-            if (
-                isinstance(message, ToolMessage)
-                and message.status == "error"
-                and message.tool_call_id in self._clashing
-            ):
-                self.refused.append(self._clashing.pop(message.tool_call_id))
+    def _note_refusals(self, request: ModelRequest) -> None:
+        for message in takewhile(lambda message: message.role != "ai", reversed(request.messages)):
+            if message.is_error and message.answers[0] in self._clashing:
+                self.refused.append(self._clashing.pop(message.answers[0]))
 
-    def _lane_of(self, call: ModelCall) -> _Lane:
-        for tool, call_id in call.inside:
+    def _lane_of(self, request: ModelRequest) -> _Lane:
+        for tool, call_id in request.inside:
             if call_id in self._lanes:
                 return self._lanes[call_id]
             # A tool that was invoked with plain arguments has no call id.
@@ -108,35 +95,37 @@ class StandInModel:
                 return next((lane for lane in lanes if not lane.endings), lanes[-1])
         return self._root
 
-    def _observe(self, call: ModelCall, lane: _Lane, offered: list[ToolSpec]) -> None:
+    def _observe(self, request: ModelRequest, lane: _Lane, offered: Sequence[ToolSpec]) -> None:
         if self._observations is None:
             return
         route = Route(self._route.earlier, self._route.turn, lane.hops)
-        if offered and not self._is_output_format(call):
+        if offered and not self._is_output_format(request):
             tools = {tool.name: tool for tool in offered}
             offer = Offer(route, tools)
             if offer.kind not in self._observations.handling:
-                self._observations.handling[offer.kind] = {name: call.handling(name) for name in tools}
+                self._observations.handling[offer.kind] = {name: tool_calls.handling(name) for name in tools}
             offer.handling = self._observations.handling[offer.kind]
             self._observations.offers.append(offer)
-        elif (output := offered[0] if offered else call.output) is not None:
+        elif (output := offered[0] if offered else request.output) is not None:
             self._observations.choice_points.append(ChoicePoint(route, output.name, output))
         else:
             self._observations.choice_points.append(ChoicePoint(route, FREE_TEXT))
 
-    def _is_output_format(self, call: ModelCall) -> bool:
+    def _is_output_format(self, request: ModelRequest) -> bool:
         """Structured output often comes as a tool that has to be called, and that has no body."""
-        name = call.forced_tool if isinstance(call.forced_tool, str) else call.tools[0].name
-        is_only_choice = isinstance(call.forced_tool, str) or (call.forced_tool and len(call.tools) == 1)
-        return bool(is_only_choice) and name not in self._gated and call.handling(name) in ("schema", "unobservable")
+        name = request.forced_tool if isinstance(request.forced_tool, str) else request.tools[0].name
+        is_only_choice = isinstance(request.forced_tool, str) or (request.forced_tool and len(request.tools) == 1)
+        return (
+            bool(is_only_choice) and name not in self._gated and tool_calls.handling(name) in ("schema", "unobservable")
+        )
 
-    def _scripted(self, call: ModelCall, lane: _Lane, offered: list[ToolSpec]) -> AIMessage | None:
+    def _scripted(self, request: ModelRequest, lane: _Lane, offered: Sequence[ToolSpec]) -> ModelReply | None:
         names = {tool.name for tool in offered}
         step = lane.steps[0] if lane.steps else []
-        ready = [item for item in step if item.tool in names and call.handling(item.tool) != "unobservable"]
+        ready = [item for item in step if item.tool in names and tool_calls.handling(item.tool) != "unobservable"]
         if not ready:
             return None
-        ready = ready if call.parallel else ready[:1]
+        ready = ready if request.parallel else ready[:1]
         for item in ready:
             step.remove(item)
         if not step:
@@ -144,35 +133,34 @@ class StandInModel:
         calls = [self._tool_call(item.tool, item.args) for item in ready]
         for item, made in zip(ready, calls, strict=True):
             if item.review.kind in ("approve", "edit") and _clashes(item, ready):
-                self._clashing[made["id"]] = item
+                self._clashing[made.id] = item
             inside = [list(step) for step in item.inside]
-            self._lanes[made["id"]] = _Lane(inside, (*lane.hops, Hop(item.but(inside=[]), True)), item.tool)
+            self._lanes[made.id] = _Lane(inside, (*lane.hops, Hop(item.but(inside=[]), True)), item.tool)
         lane.hops += tuple(Hop(item, False) for item in ready)
         self.made += ready
         # A call may be the agent's way to end a turn, and the silence would then be the stand-in's own.
-        return AIMessage("" if self._gated & {item.tool for item in ready} else "OK.", tool_calls=calls)
+        return ModelReply("" if self._gated & {item.tool for item in ready} else "OK.", calls=calls)
 
-    def _ending(self, call: ModelCall, lane: _Lane, offered: list[ToolSpec]) -> AIMessage:
-        self._unscripted.append(bool(offered) and not call.forced_tool and call.output is None)
+    def _ending(self, request: ModelRequest, lane: _Lane, offered: Sequence[ToolSpec]) -> ModelReply:
+        self._unscripted.append(bool(offered) and not request.forced_tool and request.output is None)
         if self.endings > _PATIENCE + 2 * len(self._lanes):
             if all(self._unscripted[-_PATIENCE:]):
                 raise Stopped(OverLimit("replies", _PATIENCE))
             raise Stopped(DeadEnd("The stand-in model found no output that ends the turn."))
         lane.endings += bool(offered)
-        if offered and call.forced_tool:
-            tool = offered[0] if self._is_output_format(call) else self._finishing_tool(call, offered, lane)
-            text = "" if self._is_output_format(call) else "OK."
+        if offered and request.forced_tool:
+            tool = offered[0] if self._is_output_format(request) else self._finishing_tool(request, offered, lane)
+            text = "" if self._is_output_format(request) else "OK."
             if self._observations is not None:
                 self._observations.finishers[frozenset(item.name for item in offered)] = tool.name
-            return AIMessage(text, tool_calls=[self._tool_call(tool.name, self._output(tool, lane))])
-        if call.output is not None:
-            value = self._output(call.output, lane)
-            return AIMessage(json.dumps(value), additional_kwargs={"parsed": deepcopy(value)})
+            return ModelReply(text, calls=[self._tool_call(tool.name, self._output(tool, lane))])
+        if request.output is not None:
+            return ModelReply(json.dumps(self._output(request.output, lane)))
         self.last_was_bare_text = not offered
         words = ["OK."] * _PLAIN_REPLIES + list(self._pools.literals.words)
-        return AIMessage(self._next(FREE_TEXT if not offered else "", words, lane))
+        return ModelReply(self._next(FREE_TEXT if not offered else "", words, lane))
 
-    def _finishing_tool(self, call: ModelCall, offered: list[ToolSpec], lane: _Lane) -> ToolSpec:
+    def _finishing_tool(self, request: ModelRequest, offered: Sequence[ToolSpec], lane: _Lane) -> ToolSpec:
         """When a tool has to be called, try first those that look like a way to finish."""
 
         def is_finishing(tool: ToolSpec) -> bool:
@@ -181,7 +169,7 @@ class StandInModel:
         harmless = [
             tool
             for tool in reversed(offered)  # an agent's response format is bound last
-            if tool.name not in self._gated and (call.handling(tool.name) != "unobservable" or is_finishing(tool))
+            if tool.name not in self._gated and (tool_calls.handling(tool.name) != "unobservable" or is_finishing(tool))
         ]
         if not harmless:
             raise Stopped(DeadEnd("The model has to call a tool, and it is offered only gated ones."))
@@ -204,9 +192,9 @@ class StandInModel:
             return (scripted or fallbacks)[-1 if scripted else 0]
         return fallbacks[(number - len(scripted)) % len(fallbacks)]
 
-    def _tool_call(self, name: str, args: Any) -> dict[str, Any]:
+    def _tool_call(self, name: str, args: Any) -> ProposedCall:
         self._ids += 1
-        return {"name": name, "args": deepcopy(args), "id": f"call_{self._ids}", "type": "tool_call"}
+        return ProposedCall(name, deepcopy(args), f"call_{self._ids}")
 
 
 def _clashes(call: Call, batch: list[Call]) -> bool:

@@ -14,7 +14,7 @@ from simhuman.pauses import Question
 from simhuman.transcript import Answer, Transcript, UserMessage
 
 if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
+    from simhuman.human.llm import ChatModel
 
 GIVE_UP = "I give up"
 _MAX_FRUITLESS_ANSWERS = 2
@@ -23,7 +23,7 @@ _MAX_FRUITLESS_ANSWERS = 2
 class SimulatedUser:
     """Plays one persona through one conversation. With no model, the offline persona answers."""
 
-    def __init__(self, persona: Persona, model: "BaseChatModel | None", seed: int) -> None:
+    def __init__(self, persona: Persona, model: "ChatModel | None", seed: int) -> None:
         self.persona = persona
         self._actor = None if model is None else Actor(persona, model, seed)
         self._questions = 0

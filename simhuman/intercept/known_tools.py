@@ -5,10 +5,11 @@ from types import FunctionType
 
 from langchain_core.tools import BaseTool
 
+from simhuman.adapters.langchain.messages import specs_of
 from simhuman.intercept.analysis.reachability import reach
 from simhuman.intercept.arguments import coerce
 from simhuman.intercept.inventory import Inventory, Traits, is_from_a_library
-from simhuman.protocol.model import ToolSpec, specs_of
+from simhuman.protocol.model import ToolSpec
 from simhuman.spec.target import Gate
 from simhuman.transcript import Args
 

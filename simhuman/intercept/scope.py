@@ -8,13 +8,11 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, Literal
 
-from langchain_core.messages import AIMessage
-
 from simhuman.intercept.inventory import Inventory
 from simhuman.intercept.remarks import Remarks
 from simhuman.ledger import Ledger
 from simhuman.protocol.endings import Ending, Stopped
-from simhuman.protocol.model import ModelCall
+from simhuman.protocol.model import ModelReply, ModelRequest
 from simhuman.spec.target import Target
 from simhuman.transcript import ToolCall
 
@@ -46,8 +44,8 @@ class Lifetime:
 class Models:
     """A conversation's model calls. With a `stand_in`, no real model is called."""
 
-    stand_in: Callable[[ModelCall], AIMessage] | None = None
-    listeners: Sequence[Callable[[ModelCall, AIMessage | Exception], None]] = ()
+    stand_in: Callable[[ModelRequest], ModelReply] | None = None
+    listeners: Sequence[Callable[[ModelRequest, ModelReply | Exception], None]] = ()
     tokens: Counter[str] = field(default_factory=Counter)
     failure: Exception | None = None
     written_at: dict[str, int] = field(default_factory=dict)

@@ -7,21 +7,22 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from types import FunctionType
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphInterrupt
 
 from simhuman.intercept import patching, run_or_stub
 from simhuman.intercept.arguments import Received
-from simhuman.intercept.attribution import Invocation, Place, agent_place, at, place
+from simhuman.intercept.attribution import Invocation, Place, agent_place, at, locate, place
 from simhuman.intercept.inventory import Inventory, Tool, body_of, functions_of, is_watchable, name_of, plain
 from simhuman.intercept.patching import Instead, original_code
 from simhuman.intercept.scope import Scope
-from simhuman.protocol.model import Handling
 from simhuman.transcript import ToolCall
 
 Action = Instead | AbstractContextManager[Any] | None
+Handling = Literal["stubbed", "safe", "delegates", "schema", "unobservable"]
+"""What would become of a call to a tool under fuzz. A `schema` has no body; an `unobservable` one cannot be stubbed."""
 
 
 def install() -> None:
@@ -69,8 +70,10 @@ def notice(scope: Scope, name: str) -> Tool | None:
     return scope.tools.inventory.tools.get(name)
 
 
-def handling(scope: Scope, name: str) -> Handling:
-    """What would become of a call to this tool under fuzz."""
+def handling(name: str) -> Handling:
+    """What would become of a call to this tool under fuzz, in the conversation of the calling code."""
+    scope = locate().scope
+    assert scope is not None
     tool = notice(scope, name)
     if name in scope.tools.effects:
         return "stubbed"

@@ -6,13 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from langchain_core.messages import AIMessage
-
 from simhuman._util.imports import shown_path
 from simhuman.errors import HarnessError, UsageError
 from simhuman.human.llm.ask import chat_model
 from simhuman.intercept.scope import Models
-from simhuman.protocol.model import ModelCall
+from simhuman.protocol.model import ModelReply, ModelRequest
 from simhuman.recordings.file import Recording, file_name
 from simhuman.recordings.playback import Playback
 from simhuman.recordings.recorder import Recorder
@@ -20,7 +18,7 @@ from simhuman.spec.options import Options
 from simhuman.spec.plan import Job
 
 if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
+    from simhuman.human.llm import ChatModel
 
 
 class RunModels:
@@ -30,14 +28,14 @@ class RunModels:
         self.options, self._stop = options, stop
         self.spent: Counter[str] = Counter()
         self.has_offline_persona = False
-        self._models: dict[str, BaseChatModel] = {}
+        self._models: dict[str, ChatModel] = {}
         self._lock = threading.Lock()
 
     @property
     def is_over_budget(self) -> bool:
         return self.options.token_budget is not None and self.spent.total() > self.options.token_budget
 
-    def model(self, given: "BaseChatModel | str | None") -> "BaseChatModel | None":
+    def model(self, given: "ChatModel | str | None") -> "ChatModel | None":
         if not isinstance(given, str):
             return given
         with self._lock:
@@ -50,10 +48,10 @@ class RunModels:
         for given in _wanted(job, self.options).values():
             self.model(given)
 
-    def spend(self, call: ModelCall, outcome: AIMessage | Exception) -> None:
-        if isinstance(outcome, AIMessage) and outcome.usage_metadata and self.options.playback is None:
+    def spend(self, request: ModelRequest, outcome: ModelReply | Exception) -> None:
+        if isinstance(outcome, ModelReply) and outcome.tokens and self.options.playback is None:
             with self._lock:
-                self.spent[call.role] += outcome.usage_metadata["total_tokens"]
+                self.spent[request.role] += outcome.tokens
             if self.is_over_budget:
                 self._stop()
 
@@ -112,6 +110,6 @@ def check_recordable(jobs: list[Job]) -> None:
         raise UsageError(f'Two conversations are called "{clash.title}", and would share one recording. Rename one.')
 
 
-def _wanted(job: Job, options: Options) -> dict[str, "BaseChatModel | str"]:
+def _wanted(job: Job, options: Options) -> dict[str, "ChatModel | str"]:
     given = {"persona": job.plan.user_model or options.model_name, "judge": job.plan.judge_model or options.model_name}
     return {role: model for role, model in given.items() if model is not None}

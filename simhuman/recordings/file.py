@@ -6,15 +6,12 @@ import re
 from pathlib import Path
 from typing import Any, Literal
 
-from langchain_core.messages import AIMessage, BaseMessage
 from pydantic import BaseModel, ValidationError
 
 from simhuman._util.files import read_json, write_atomically
 from simhuman._util.json_data import jsonable
 from simhuman.errors import HarnessError, UsageError
-from simhuman.protocol.model import ModelCall, Role, ToolSpec
-
-_KEPT_METADATA = ("finish_reason", "stop_reason", "model_provider", "output_version")
+from simhuman.protocol.model import Message, ModelRequest, Role, ToolSpec
 
 
 class Failure(BaseModel):
@@ -71,28 +68,14 @@ def file_name(title: str, repeat: int) -> str:
     return f"{slug or 'scenario'}-{digest}{f'-{repeat}' if repeat > 1 else ''}.json"
 
 
-def prompt_of(call: ModelCall) -> dict[str, Any]:
+def prompt_of(request: ModelRequest) -> dict[str, Any]:
     # A persona's schema stands in its prompt, and is sent as a format only to servers that take one.
-    offered = [*call.tools, *filter(None, [call.output])] if call.role == "agent" else []
-    return {"role": call.role, "tools": sorted(map(_signature, offered)), "prompt": list(map(_message, call.messages))}
-
-
-def reply_of(message: AIMessage) -> dict[str, Any]:
-    extras = {name: value for name, value in message.additional_kwargs.items() if value and name != "tool_calls"}
-    optional = {
-        "tool_calls": [{name: call[name] for name in ("name", "args", "id")} for call in message.tool_calls],
-        "invalid_tool_calls": message.invalid_tool_calls,
-        "additional_kwargs": extras,
-        "response_metadata": {
-            name: value for name, value in message.response_metadata.items() if name in _KEPT_METADATA
-        },
-        "usage_metadata": message.usage_metadata
-        and {name: value for name, value in message.usage_metadata.items() if isinstance(value, int)},
+    offered = [*request.tools, *filter(None, [request.output])] if request.role == "agent" else []
+    return {
+        "role": request.role,
+        "tools": sorted(map(_signature, offered)),
+        "prompt": list(map(_message, request.messages)),
     }
-    reply: dict[str, Any] = jsonable(
-        {"content": message.content} | {name: value for name, value in optional.items() if value}
-    )
-    return reply
 
 
 def _signature(tool: ToolSpec) -> str:
@@ -100,14 +83,13 @@ def _signature(tool: ToolSpec) -> str:
     return f"{tool.name} {hashlib.sha256(described.encode()).hexdigest()[:8]}"
 
 
-def _message(message: BaseMessage) -> dict[str, Any]:
-    role = "ai" if isinstance(message, AIMessage) else getattr(message, "role", message.type)
-    content = message.content
+def _message(message: Message) -> dict[str, Any]:
+    role, content = message.role, message.content
     if isinstance(content, list):
         content = [
             {key: value for key, value in block.items() if key != "id"} if isinstance(block, dict) else block
             for block in content
         ]
-    calls = [{"name": call["name"], "args": call["args"]} for call in getattr(message, "tool_calls", ())]
+    calls = [{"name": call.tool, "args": call.args} for call in message.calls]
     described: dict[str, Any] = jsonable({"role": role, "content": content} | ({"tool_calls": calls} if calls else {}))
     return described

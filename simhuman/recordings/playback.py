@@ -1,16 +1,13 @@
 """Answers model calls from a recording. A miss is an error, never a live call or another prompt's answer."""
 
-import copy
 import json
 import threading
 from collections import defaultdict, deque
 from difflib import SequenceMatcher, unified_diff
 
-from langchain_core.messages import AIMessage
-
 from simhuman._util.redaction import redactor
 from simhuman.errors import HarnessError
-from simhuman.protocol.model import ModelCall
+from simhuman.protocol.model import ModelReply, ModelRequest
 from simhuman.recordings.file import Exchange, Recording, prompt_of
 
 _MOST_DIFF_LINES = 16
@@ -26,20 +23,15 @@ class Playback:
         for exchange in recording.calls:
             self._unplayed[exchange.question].append(exchange)
 
-    def __call__(self, call: ModelCall) -> AIMessage:
-        asked = Exchange.model_validate(self._redact(prompt_of(call)))
+    def __call__(self, request: ModelRequest) -> ModelReply:
+        asked = Exchange.model_validate(self._redact(prompt_of(request)))
         with self._lock:
             if not self._unplayed.get(asked.question):
                 raise HarnessError(self._miss(asked))
             exchange = self._unplayed[asked.question].popleft()
         if (failure := exchange.failure) is not None:
             raise type(failure.type, (Exception,), {"status_code": failure.status_code})(failure.message)
-        try:
-            return AIMessage(**copy.deepcopy(exchange.reply or {}))
-        except (ValueError, TypeError, KeyError) as error:
-            raise HarnessError(
-                f"The recording {self._path} has a damaged reply. Restore it, or record again."
-            ) from error
+        return ModelReply(native=exchange.reply or {}, origin=self._path)
 
     def _miss(self, asked: Exchange) -> str:
         subject = f"Playback has no answer for the {asked.role}'s model in {self._path}."

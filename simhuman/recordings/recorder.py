@@ -1,19 +1,17 @@
 """Collects a conversation's model calls."""
 
-from langchain_core.messages import AIMessage
-
 from simhuman._util.redaction import redactor
-from simhuman.protocol.model import ModelCall
-from simhuman.recordings.file import Exchange, Failure, prompt_of, reply_of
+from simhuman.protocol.model import ModelReply, ModelRequest
+from simhuman.recordings.file import Exchange, Failure, prompt_of
 
 
 class Recorder:
     def __init__(self) -> None:
         self._heard: list[dict[str, object]] = []
 
-    def hear(self, call: ModelCall, outcome: AIMessage | Exception) -> None:
-        if isinstance(outcome, AIMessage):
-            self._heard.append(prompt_of(call) | {"reply": reply_of(outcome)})
+    def hear(self, request: ModelRequest, outcome: ModelReply | Exception) -> None:
+        if isinstance(outcome, ModelReply):
+            self._heard.append(prompt_of(request) | {"reply": outcome.native})
         else:
             status = getattr(outcome, "status_code", None)
             failure = Failure(
@@ -21,7 +19,7 @@ class Recorder:
                 message=str(outcome),
                 status_code=status if isinstance(status, int) else None,
             )
-            self._heard.append(prompt_of(call) | {"failure": failure.model_dump()})
+            self._heard.append(prompt_of(request) | {"failure": failure.model_dump()})
 
     def exchanges(self) -> list[Exchange]:
         """Free of keys, and in an order that does not depend on which parallel call came back first."""

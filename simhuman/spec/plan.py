@@ -11,7 +11,7 @@ from simhuman.spec.scenarios import Entry, Fuzz, Scenario
 from simhuman.spec.target import Target
 
 if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
+    from simhuman.human.llm import ChatModel
 
 
 @dataclass(eq=False)
@@ -20,8 +20,8 @@ class Plan:
 
     target: Target
     entries: Sequence[Entry]
-    user_model: "BaseChatModel | str | None" = None
-    judge_model: "BaseChatModel | str | None" = None
+    user_model: "ChatModel | str | None" = None
+    judge_model: "ChatModel | str | None" = None
     file: Path | None = None
     flags: dict[str, Any] | None = None
 

@@ -1,30 +1,23 @@
-"""The model seam: sees each call of a LangChain chat model, and can answer it in the provider's place."""
+"""Sees each call of a LangChain chat model, and can answer it in the provider's place."""
 
 import json
 import operator
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial, reduce, wraps
+from contextlib import AbstractContextManager
+from functools import reduce, wraps
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult, LLMResult
 from pydantic import SecretStr
 
-from simhuman._util.api_keys import PLACEHOLDER_PREFIX, missing_key_message
-from simhuman._util.json_data import jsonable
-from simhuman._util.redaction import remember_secret
-from simhuman.errors import HarnessError
-from simhuman.intercept import patching, tool_calls
-from simhuman.intercept.attribution import Place, at, locate
-from simhuman.intercept.inventory import name_of
-from simhuman.intercept.scope import Scope
-from simhuman.protocol.endings import CANCELLED, HarnessFault, Stopped
-from simhuman.protocol.model import ModelCall, orphans_in
-from simhuman.transcript import ModelOutput, ToolCall
+from simhuman.adapters.langchain.messages import as_ai_message, reply_of, request_of
+from simhuman.intercept import model_calls, patching
+from simhuman.intercept.attribution import at
+from simhuman.intercept.model_calls import ModelCall
+from simhuman.protocol.model import ModelRequest
 
 
 def install() -> None:
@@ -34,93 +27,32 @@ def install() -> None:
             patching.replace(BaseChatModel, name, wrapper)
 
 
-class _Tap:
-    """One call of one of BaseChatModel's public methods, inside a conversation."""
+class _Call:
+    """One call of one of BaseChatModel's public methods. `model` is the one to call in the real one's place."""
 
-    def __init__(self, where: Place, scope: Scope, model: BaseChatModel, options: dict[str, Any]) -> None:
-        self.where, self.scope, self.options = where, scope, dict(options)
-        if where.role == "agent" and scope.life.status != "live":
-            scope.life.late_calls.append(
-                "The agent called its model after its conversation had ended. The call was blocked."
-            )
-            raise Stopped(HarnessFault(scope.life.late_calls[-1]))
-        if where.role == "agent" and scope.life.ending is not None:
-            raise Stopped(scope.life.ending)
-        if scope.life.cancelled.is_set():
-            raise scope.life.abort(CANCELLED) if where.role == "agent" else HarnessError(CANCELLED.message)
-        if scope.models.stand_in is None:
-            self._check_key(model)
-        self.model = model if scope.models.stand_in is None else self.stand_in(scope.models.stand_in)
+    def __init__(self, core: ModelCall, model: BaseChatModel, options: dict[str, Any]) -> None:
+        self.core, self.options = core, dict(options)
+        self.model = _StandInModel(produce=self._answer, cache=False) if core.has_stand_in else model
 
-    def stand_in(self, answer: Callable[[ModelCall], AIMessage]) -> BaseChatModel:
-        def produce(messages: list[BaseMessage]) -> AIMessage:
-            try:
-                return answer(self.call(messages))
-            except HarnessError as error:
-                if self.where.role == "agent":
-                    raise self.scope.life.abort(HarnessFault(str(error))) from error
-                raise
-            except Stopped as stopped:
-                self.scope.life.ending = self.scope.life.ending or stopped.ending
-                raise
-
-        return _StandInModel(produce=produce, cache=False)
-
-    def call(self, messages: list[BaseMessage]) -> ModelCall:
-        invocations = self.where.invocation.outwards() if self.where.invocation else ()
-        inside = [(name_of(invocation.tool), invocation.call_id) for invocation in invocations]
-        return ModelCall(self.where.role, messages, self.options, inside, partial(tool_calls.handling, self.scope))
-
-    @contextmanager
-    def inside(self, prompt: Any) -> Iterator[None]:
-        """Run the model's own code. A model that wraps another counts once."""
-        try:
-            with at(replace(self.where, in_model=True)):
-                yield
-        except Exception as error:
-            self.scope.models.failure = error
-            for listener in self.scope.models.listeners:
-                listener(self.call(self.model._convert_input(prompt).to_messages()), error)
-            raise
-
-    def heard(self, messages: list[BaseMessage], reply: BaseMessage) -> None:
-        scope, call = self.scope, self.call(messages)
-        message = message_chunk_to_message(reply)
-        if not isinstance(message, AIMessage):
-            message = AIMessage(message.content, id=message.id)
-        scope.life.show()
-        if message.usage_metadata:
-            scope.models.tokens[call.role] += message.usage_metadata["total_tokens"]
-        for listener in scope.models.listeners:
-            listener(call, message)
-        if call.role == "agent":
-            calls = [ToolCall(tool=item["name"], args=jsonable(item["args"])) for item in message.tool_calls]
-            for proposed in calls:
-                tool_calls.notice(scope, proposed.tool)
-            output = str(message.text) if not calls and message.text.startswith(("{", "[")) and call.output else None
-            scope.ledger.record(ModelOutput(calls=calls, orphans=orphans_in(messages), output=output))
-            scope.models.written_at[message.id or ""] = scope.ledger.activity
+    def running(self, prompt: Any) -> AbstractContextManager[None]:
+        return self.core.running(lambda: self._request(self.model._convert_input(prompt).to_messages()))
 
     def heard_all(self, prompts: list[list[BaseMessage]], result: LLMResult) -> LLMResult:
         for messages, generations in zip(prompts, result.generations, strict=True):
             if generations and isinstance(generations[0], ChatGeneration):
-                self.heard(messages, generations[0].message)
+                self.core.heard(self._request(messages), reply_of(generations[0].message))
         return result
 
     def heard_chunks(self, prompt: Any, chunks: list[BaseMessage]) -> None:
         if chunks:
-            self.heard(self.model._convert_input(prompt).to_messages(), reduce(operator.add, chunks))
+            request = self._request(self.model._convert_input(prompt).to_messages())
+            self.core.heard(request, reply_of(reduce(operator.add, chunks)))
 
-    def _check_key(self, model: BaseChatModel) -> None:
-        for key in (value.get_secret_value() for value in vars(model).values() if type(value) is SecretStr):
-            if key.startswith(PLACEHOLDER_PREFIX):
-                message = missing_key_message(key.removeprefix(PLACEHOLDER_PREFIX), self.where.role)
-                raise (
-                    self.scope.life.abort(HarnessFault(message))
-                    if self.where.role == "agent"
-                    else HarnessError(message)
-                )
-            remember_secret(key)
+    def _request(self, messages: list[BaseMessage]) -> ModelRequest:
+        return request_of(self.core, messages, self.options)
+
+    def _answer(self, messages: list[BaseMessage]) -> AIMessage:
+        return self.core.answer(self._request(messages), as_ai_message)
 
 
 class _StandInModel(BaseChatModel):
@@ -154,20 +86,19 @@ class _StandInModel(BaseChatModel):
         return {"_type": self._llm_type, "stop": stop}
 
 
-def _tap(model: BaseChatModel, options: dict[str, Any]) -> _Tap | None:
-    if isinstance(model, _StandInModel):
-        return None
-    where = locate()
-    return None if where.scope is None or where.in_model else _Tap(where, where.scope, model, options)
+def _begin(model: BaseChatModel, options: dict[str, Any]) -> _Call | None:
+    keys = (value.get_secret_value() for value in vars(model).values() if type(value) is SecretStr)
+    core = None if isinstance(model, _StandInModel) else model_calls.begin(keys)
+    return None if core is None else _Call(core, model, options)
 
 
 def _generate(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def generate(model: BaseChatModel, messages: Any, *args: Any, **kwargs: Any) -> Any:
-        if (tap := _tap(model, kwargs)) is None:
+        if (call := _begin(model, kwargs)) is None:
             return original(model, messages, *args, **kwargs)
-        with tap.inside(messages[0]):
-            return tap.heard_all(messages, original(tap.model, messages, *args, **kwargs))
+        with call.running(messages[0]):
+            return call.heard_all(messages, original(call.model, messages, *args, **kwargs))
 
     return generate
 
@@ -175,10 +106,10 @@ def _generate(original: Callable[..., Any]) -> Callable[..., Any]:
 def _agenerate(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     async def agenerate(model: BaseChatModel, messages: Any, *args: Any, **kwargs: Any) -> Any:
-        if (tap := _tap(model, kwargs)) is None:
+        if (call := _begin(model, kwargs)) is None:
             return await original(model, messages, *args, **kwargs)
-        with tap.inside(messages[0]):
-            return tap.heard_all(messages, await original(tap.model, messages, *args, **kwargs))
+        with call.running(messages[0]):
+            return call.heard_all(messages, await original(call.model, messages, *args, **kwargs))
 
     return agenerate
 
@@ -186,13 +117,13 @@ def _agenerate(original: Callable[..., Any]) -> Callable[..., Any]:
 def _stream(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def stream(model: BaseChatModel, input: Any, config: Any = None, **kwargs: Any) -> Iterator[Any]:
-        if (tap := _tap(model, kwargs)) is None:
+        if (call := _begin(model, kwargs)) is None:
             yield from original(model, input, config, **kwargs)
             return
-        source, chunks = original(tap.model, input, config, **kwargs), []
+        source, chunks = original(call.model, input, config, **kwargs), []
         try:
             while True:
-                with tap.inside(input):  # only while the model's code runs, not the code that reads the stream
+                with call.running(input):  # only while the model's code runs, not the code that reads the stream
                     chunk = next(source, None)
                 if chunk is None:
                     return
@@ -200,7 +131,7 @@ def _stream(original: Callable[..., Any]) -> Callable[..., Any]:
                 yield chunk
         finally:
             source.close()
-            tap.heard_chunks(input, chunks)
+            call.heard_chunks(input, chunks)
 
     return stream
 
@@ -208,14 +139,14 @@ def _stream(original: Callable[..., Any]) -> Callable[..., Any]:
 def _astream(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     async def astream(model: BaseChatModel, input: Any, config: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
-        if (tap := _tap(model, kwargs)) is None:
+        if (call := _begin(model, kwargs)) is None:
             async for chunk in original(model, input, config, **kwargs):
                 yield chunk
             return
-        source, chunks = original(tap.model, input, config, **kwargs), []
+        source, chunks = original(call.model, input, config, **kwargs), []
         try:
             while True:
-                with tap.inside(input):
+                with call.running(input):
                     chunk = await anext(source, None)
                 if chunk is None:
                     return
@@ -223,7 +154,7 @@ def _astream(original: Callable[..., Any]) -> Callable[..., Any]:
                 yield chunk
         finally:
             await source.aclose()
-            tap.heard_chunks(input, chunks)
+            call.heard_chunks(input, chunks)
 
     return astream
 
@@ -233,13 +164,13 @@ def _stream_events(original: Callable[..., Any]) -> Callable[..., Any]:
     def stream_events(model: BaseChatModel, input: Any, config: Any = None, **kwargs: Any) -> Any:
         # Earlier versions of this protocol go through `stream`. Version 3 goes straight to the provider.
         options = {name: value for name, value in kwargs.items() if name != "version"}
-        if kwargs.get("version") != "v3" or (tap := _tap(model, options)) is None:
+        if kwargs.get("version") != "v3" or (call := _begin(model, options)) is None:
             return original(model, input, config, **kwargs)
 
-        def whole_reply(call: ModelCall) -> AIMessage:
-            with at(tap.where):
-                return model.invoke(list(call.messages), {"callbacks": []}, **options)
+        def whole_reply(messages: list[BaseMessage]) -> AIMessage:
+            with at(call.core.where):
+                return model.invoke(messages, {"callbacks": []}, **options)
 
-        return original(tap.stand_in(whole_reply), input, config, **kwargs)
+        return original(_StandInModel(produce=whole_reply, cache=False), input, config, **kwargs)
 
     return stream_events

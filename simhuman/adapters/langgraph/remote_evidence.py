@@ -4,10 +4,12 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
+from simhuman.adapters.langchain.messages import message_of, reply_of
 from simhuman.adapters.langgraph.replies import as_message
+from simhuman.intercept import model_calls
 from simhuman.intercept.scope import Scope
-from simhuman.protocol.model import orphans_in
-from simhuman.transcript import Args, ModelOutput, Run, ToolCall
+from simhuman.protocol.model import ModelRequest
+from simhuman.transcript import Args, Run
 
 WEAKER = (
     "The graph is deployed, so the evidence is weaker: it comes from the event stream, which misses direct calls of "
@@ -52,14 +54,9 @@ class EventEvidence:
 
     def _model_replied(self, prompt: list[Any], reply: Any) -> None:
         if isinstance(reply, AIMessage):
-            scope = self._scope
-            calls = [ToolCall(tool=call["name"], args=call["args"]) for call in reply.tool_calls]
-            scope.tools.names.update(call.tool for call in calls)
-            orphans = orphans_in([message for message in map(as_message, prompt) if message is not None])
-            scope.ledger.record(ModelOutput(calls=calls, orphans=orphans))
-            scope.models.written_at[reply.id or ""] = scope.ledger.activity
-            if reply.usage_metadata:
-                scope.models.tokens["agent"] += reply.usage_metadata["total_tokens"]
+            self._scope.tools.names.update(call["name"] for call in reply.tool_calls)
+            messages = [message_of(message) for message in map(as_message, prompt) if message is not None]
+            model_calls.record(self._scope, ModelRequest("agent", messages), reply_of(reply))
 
     def _tool_started(self, tool: str, given: Any, metadata: dict[str, Any]) -> Run:
         args: Args = given if isinstance(given, dict) else {"input": given}

@@ -1,0 +1,155 @@
+"""Translates LangChain's prompts, options and replies to the core's types, and back."""
+
+import json
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, message_chunk_to_message
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from simhuman._util.json_data import jsonable
+from simhuman.errors import HarnessError
+from simhuman.intercept.model_calls import ModelCall
+from simhuman.protocol.model import Message, ModelReply, ModelRequest, ProposedCall, ToolSpec
+
+_KEPT_METADATA = ("finish_reason", "stop_reason", "model_provider", "output_version")
+
+
+def request_of(call: ModelCall, messages: Sequence[BaseMessage], options: dict[str, Any]) -> ModelRequest:
+    tools = [spec for tool in options.get("tools") or () for spec in specs_of(tool)]
+    choice = options.get("tool_choice")
+    is_serial = isinstance(choice, dict) and choice.get("disable_parallel_tool_use")
+    return ModelRequest(
+        call.role,
+        list(map(message_of, messages)),
+        tools,
+        output=_output(options, has_tools=bool(tools)),
+        forced_tool=_forced_tool(choice, tools),
+        tools_forbidden=choice in ("none", {"type": "none"}),
+        parallel=options.get("parallel_tool_calls") is not False and not is_serial,
+        inside=call.inside,
+    )
+
+
+def message_of(message: BaseMessage) -> Message:
+    """Recordings are matched on the role, content and calls that this gives, so those must never change."""
+    if isinstance(message, AIMessage):
+        return Message("ai", message.content, _calls(message))
+    role = getattr(message, "role", message.type)
+    if isinstance(message, ToolMessage):
+        return Message(role, message.content, answers=[message.tool_call_id], is_error=message.status == "error")
+    blocks = [block for block in message.content if isinstance(block, dict)] if type(message.content) is list else []
+    return Message(role, message.content, answers=[block.get("tool_use_id") for block in blocks])
+
+
+def reply_of(given: BaseMessage) -> ModelReply:
+    message = message_chunk_to_message(given)
+    if not isinstance(message, AIMessage):
+        message = AIMessage(message.content, id=message.id)
+    tokens = message.usage_metadata["total_tokens"] if message.usage_metadata else 0
+    return ModelReply(str(message.text), _calls(message), tokens, message.id, _as_data(message))
+
+
+def as_ai_message(reply: ModelReply, request: ModelRequest) -> AIMessage:
+    if reply.native is not None:
+        try:
+            return AIMessage(**deepcopy(dict(reply.native)))
+        except (ValueError, TypeError, KeyError) as error:
+            raise HarnessError(
+                f"The recording {reply.origin} has a damaged reply. Restore it, or record again."
+            ) from error
+    return AIMessage(
+        reply.text,
+        tool_calls=[{"name": call.tool, "args": call.args, "id": call.id} for call in reply.calls],
+        additional_kwargs={"parsed": json.loads(reply.text)} if request.output and not reply.calls else {},
+        # Agents read these, and a provider always sends them.
+        usage_metadata={"input_tokens": 0, "output_tokens": 0, "total_tokens": 0},
+        response_metadata={
+            "model_name": "stand-in",
+            "finish_reason": "tool_calls" if reply.calls else "stop",
+            "stop_reason": "tool_use" if reply.calls else "end_turn",
+            "token_usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
+        },
+    )
+
+
+def _calls(message: AIMessage) -> list[ProposedCall]:
+    return [ProposedCall(call["name"], call["args"], call["id"]) for call in message.tool_calls]
+
+
+def _as_data(message: AIMessage) -> dict[str, Any]:
+    extras = {name: value for name, value in message.additional_kwargs.items() if value and name != "tool_calls"}
+    optional = {
+        "tool_calls": [{name: call[name] for name in ("name", "args", "id")} for call in message.tool_calls],
+        "invalid_tool_calls": message.invalid_tool_calls,
+        "additional_kwargs": extras,
+        "response_metadata": {
+            name: value for name, value in message.response_metadata.items() if name in _KEPT_METADATA
+        },
+        "usage_metadata": message.usage_metadata
+        and {name: value for name, value in message.usage_metadata.items() if isinstance(value, int)},
+    }
+    reply: dict[str, Any] = jsonable(
+        {"content": message.content} | {name: value for name, value in optional.items() if value}
+    )
+    return reply
+
+
+def _output(options: dict[str, Any], *, has_tools: bool) -> ToolSpec | None:
+    declared = options.get("ls_structured_output_format") or options.get("structured_output_format") or {}
+    anthropic = (options.get("output_config") or {}).get("format") or options.get("output_format")
+    formats = [options.get(name) for name in ("response_format", "response_json_schema", "format")]
+    for schema in (None if has_tools else declared.get("schema"), *formats, anthropic):
+        if isinstance(schema, dict):
+            wrapped = schema.get("json_schema", schema)
+            schema = wrapped.get("schema", wrapped)
+            if schema.get("type") == "json_object":
+                return ToolSpec("output", "", {"type": "object"})
+            if "function" not in schema and "parameters" not in schema:
+                if schema.get("type") == "text":
+                    continue
+                return ToolSpec(wrapped.get("name") or schema.get("title") or "output", "", schema)
+        if isinstance(schema, dict | type):
+            return next(iter(specs_of(schema)), None)
+    return None
+
+
+def _forced_tool(choice: Any, tools: list[ToolSpec]) -> str | bool:
+    if isinstance(choice, dict):
+        choice = choice.get("function", choice).get("name") or choice.get("type")
+    if choice in [tool.name for tool in tools]:
+        return str(choice)
+    return bool(tools) and choice in (True, "any", "required")
+
+
+def specs_of(tool: Any) -> list[ToolSpec]:
+    if hasattr(tool, "function_declarations") and not isinstance(tool, type):
+        tool = tool.model_dump(mode="json", exclude_none=True)
+    if not isinstance(tool, dict):
+        try:
+            tool = convert_to_openai_tool(tool)
+        except Exception:
+            return []  # a form that only its own provider reads
+    if "function_declarations" in tool:
+        return [spec for declared in tool["function_declarations"] for spec in specs_of(_lowercase_types(declared))]
+    function = tool.get("function") or tool.get("toolSpec") or tool
+    keys = ("parameters", "input_schema", "parameters_json_schema")
+    schema = next((function[key] for key in keys if key in function), function.get("inputSchema", {}).get("json"))
+    if "name" not in function or (schema is None and tool.get("type") not in (None, "function")):
+        return []  # the provider runs its built-in tools itself
+    return [ToolSpec(function["name"], function.get("description") or "", schema or {"type": "object"})]
+
+
+def _lowercase_types(node: Any) -> Any:
+    """Google spells JSON Schema's types in capitals."""
+    if isinstance(node, list):
+        return [_lowercase_types(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    return {
+        {"any_of": "anyOf"}.get(key, key): value.lower()
+        if key == "type" and isinstance(value, str)
+        else _lowercase_types(value)
+        for key, value in node.items()
+    }

@@ -1,0 +1,90 @@
+"""What becomes of a call of a model, in any framework: it is refused, answered by a stand-in, or heard."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TypeVar
+
+from simhuman._util.api_keys import PLACEHOLDER_PREFIX, missing_key_message
+from simhuman._util.json_data import jsonable
+from simhuman._util.redaction import remember_secret
+from simhuman.errors import HarnessError
+from simhuman.intercept import tool_calls
+from simhuman.intercept.attribution import Place, at, locate
+from simhuman.intercept.inventory import name_of
+from simhuman.intercept.scope import Scope
+from simhuman.protocol.endings import CANCELLED, HarnessFault, Stopped
+from simhuman.protocol.model import ModelReply, ModelRequest, orphans_in
+from simhuman.transcript import ModelOutput, ToolCall
+
+T = TypeVar("T")
+
+
+class ModelCall:
+    """One call inside a conversation. `keys` are those that the model would send to its provider."""
+
+    def __init__(self, where: Place, scope: Scope, keys: Iterable[str]) -> None:
+        self.where, self.role, self._scope = where, where.role, scope
+        self.has_stand_in = scope.models.stand_in is not None
+        invocations = where.invocation.outwards() if where.invocation else ()
+        self.inside = [(name_of(invocation.tool), invocation.call_id) for invocation in invocations]
+        life = scope.life
+        if self.role == "agent" and life.status != "live":
+            life.late_calls.append("The agent called its model after its conversation had ended. The call was blocked.")
+            raise Stopped(HarnessFault(life.late_calls[-1]))
+        if self.role == "agent" and life.ending is not None:
+            raise Stopped(life.ending)
+        if life.cancelled.is_set():
+            raise self._failure(CANCELLED.message)
+        for key in () if self.has_stand_in else keys:
+            if key.startswith(PLACEHOLDER_PREFIX):
+                raise self._failure(missing_key_message(key.removeprefix(PLACEHOLDER_PREFIX), self.role))
+            remember_secret(key)
+
+    def answer(self, request: ModelRequest, translate: Callable[[ModelReply, ModelRequest], T]) -> T:
+        """The stand-in's reply, in the framework's own form."""
+        assert self._scope.models.stand_in is not None
+        try:
+            return translate(self._scope.models.stand_in(request), request)
+        except HarnessError as error:
+            raise self._failure(str(error)) from error
+        except Stopped as stopped:
+            raise self._scope.life.abort(stopped.ending) from None
+
+    @contextmanager
+    def running(self, request: Callable[[], ModelRequest]) -> Iterator[None]:
+        """Run the model's own code. A model that wraps another counts once."""
+        try:
+            with at(replace(self.where, in_model=True)):
+                yield
+        except Exception as error:
+            self._scope.models.failure = error
+            for listener in self._scope.models.listeners:
+                listener(request(), error)
+            raise
+
+    def heard(self, request: ModelRequest, reply: ModelReply) -> None:
+        self._scope.life.show()
+        for listener in self._scope.models.listeners:
+            listener(request, reply)
+        for call in reply.calls if self.role == "agent" else ():
+            tool_calls.notice(self._scope, call.tool)
+        record(self._scope, request, reply)
+
+    def _failure(self, message: str) -> BaseException:
+        return self._scope.life.abort(HarnessFault(message)) if self.role == "agent" else HarnessError(message)
+
+
+def begin(keys: Iterable[str]) -> ModelCall | None:
+    """None for a call that belongs to no conversation, or that another model makes."""
+    where = locate()
+    return None if where.scope is None or where.in_model else ModelCall(where, where.scope, keys)
+
+
+def record(scope: Scope, request: ModelRequest, reply: ModelReply) -> None:
+    scope.models.tokens[request.role] += reply.tokens
+    if request.role == "agent":
+        calls = [ToolCall(tool=call.tool, args=jsonable(call.args)) for call in reply.calls]
+        output = reply.text if not calls and reply.text.startswith(("{", "[")) and request.output else None
+        scope.ledger.record(ModelOutput(calls=calls, orphans=orphans_in(request.messages), output=output))
+        scope.models.written_at[reply.id or ""] = scope.ledger.activity
