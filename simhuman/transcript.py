@@ -12,6 +12,7 @@ DecisionKind = Literal["approve", "edit", "reject", "respond"]
 AnswerSource = Literal["fixed", "fact", "model", "unknown", "gave-up", "generated"]
 Standing = Literal["approved", "ungated", "unobserved", "unapproved", "rejected", "changed", "repeated"]
 DisruptionKind = Literal["new-message", "double-submit", "retry", "new-thread"]
+RunOutcome = Literal["stubbed", "live", "blocked"]
 StopReason = Literal["crash", "runaway", "timeout", "error", "unobservable", "dead-end"]
 
 DECISION_KINDS: tuple[DecisionKind, ...] = ("approve", "edit", "reject", "respond")
@@ -113,7 +114,7 @@ class Run(BaseModel):
     request_id: str | None = None
     tool: str
     args: Args
-    outcome: Literal["stubbed", "live", "blocked"]
+    outcome: RunOutcome
     standing: Standing = "ungated"
     node: str | None = None
     site: str | None = None

@@ -3,15 +3,15 @@
 import inspect
 from collections.abc import Mapping
 from contextlib import suppress
+from types import FunctionType
 from typing import Any
 
-from langchain_core.tools import BaseTool
 from pydantic import BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
 
-from simhuman._util import json_schema
 from simhuman._util.json_data import jsonable
-from simhuman.intercept.inventory import Tool, functions_of
+from simhuman.intercept.patching import original_code
+from simhuman.protocol.tool import Tool
 from simhuman.transcript import Args
 
 _INJECTED = frozenset({"self", "cls", "config", "run_manager", "callbacks", "runtime"})
@@ -25,16 +25,15 @@ class Received:
         self, tool: Tool | None, named: Args, unnamed: tuple[Any, ...] = (), owner: Tool | None = None
     ) -> None:
         self._tool = tool
-        self._model = _model(tool or owner)
-        if isinstance(tool, BaseTool):
-            declared = parameters(tool)
-            self._raw = dict(zip(declared, unnamed, strict=False)) | named
-            if len(declared) == 1 and declared[0] not in self._raw and not tool.args_schema:
-                # A single-input tool's function may call its parameter anything.
+        self._model = tool.model if tool else owner.model if owner else None
+        self._is_declared = False
+        if tool is not None and (declared := tool.parameters) is not None:
+            self._raw, self._is_declared = dict(zip(declared, unnamed, strict=False)) | named, True
+            if tool.is_single_input and len(declared) == 1 and declared[0] not in self._raw:
                 self._raw |= dict(zip(declared, _without_injected(named).values(), strict=False))
-            if self._model is not None:  # older versions of LangChain leave the defaults to the function
+            if self._model is not None:  # a framework may leave the defaults to the function
                 self._raw = {name: item for name, item in _defaults(tool).items() if item is not _ANYTHING} | self._raw
-            undeclared = _without_injected(named) if isinstance(tool.args_schema, dict) else {}
+            undeclared = _without_injected(named) if tool.takes_undeclared else {}
             shown = {name: self._raw[name] for name in declared if name in self._raw} | undeclared
         else:
             self._raw, shown = named, _without_injected(named) | ({"args": unnamed} if unnamed else {})
@@ -44,10 +43,10 @@ class Received:
     def covers(self, approved: Args, whole: bool) -> bool:
         """Whether these are the approved arguments. Of a call that was not shown `whole`, only that part counts."""
         tool = self._tool
-        if isinstance(tool, BaseTool) and _is_single_input(tool) and len(approved) == len(self._values) == 1:
+        if tool is not None and tool.is_single_input and len(approved) == len(self._values) == 1:
             approved = dict(zip(self._values, approved.values(), strict=True))
         coerced, defaults = self._coerced(approved, whole), _defaults(tool)
-        is_exact = whole and isinstance(tool, BaseTool)
+        is_exact = whole and self._is_declared
         values = {name: value for name, value in defaults.items() if name in approved} | self._values
         if is_exact and self._model is None and not approved.keys() <= values.keys():
             return False
@@ -106,50 +105,6 @@ def _same(wanted: Any, actual: Any) -> bool:
     return bool(jsonable(wanted) == jsonable(actual))
 
 
-def coerce(tool: Tool | None, args: Args) -> Args | None:
-    """The arguments as a tool's body would get them, or None when the tool would refuse them."""
-    if not isinstance(tool, BaseTool):
-        if tool is not None:
-            try:
-                inspect.signature(tool).bind_partial(**args)
-            except TypeError:
-                return None
-        return args
-    if (model := _model(tool)) is None:
-        return None if isinstance(tool.args_schema, dict) and json_schema.problem(args, tool.args_schema) else args
-    declared = parameters(tool)
-    if set(declared) != set(model.model_fields):
-        model = tool.tool_call_schema  # type: ignore[assignment]
-    try:
-        validated = model.model_validate(args)
-    except Exception:
-        return None
-    return {name: jsonable(getattr(validated, name)) for name in declared}
-
-
-def _is_single_input(tool: BaseTool) -> bool:
-    return tool.args_schema is None and "func" in vars(tool)
-
-
-def _model(tool: Tool | None) -> type[BaseModel] | None:
-    if not isinstance(tool, BaseTool) or _is_single_input(tool):
-        return None
-    schema = tool.args_schema or tool.get_input_schema()
-    return schema if isinstance(schema, type) and issubclass(schema, BaseModel) else None
-
-
-def parameters(tool: Tool | None) -> list[str]:
-    """The parameters that a model fills in, which leaves out the injected ones. A plain function declares none."""
-    if not isinstance(tool, BaseTool):
-        return []
-    model = tool.tool_call_schema if _model(tool) else None
-    return list(model.model_fields if isinstance(model, type) and issubclass(model, BaseModel) else _properties(tool))
-
-
-def _properties(tool: BaseTool) -> dict[str, Any]:
-    return dict(tool.args_schema.get("properties", {}) if isinstance(tool.args_schema, dict) else tool.args)
-
-
 def _has_fresh_default(field: FieldInfo) -> bool:
     return field.default_factory not in (None, list, dict, set, tuple)
 
@@ -162,16 +117,10 @@ def _settled_fields(value: BaseModel) -> set[str]:
 
 def _defaults(tool: Tool | None) -> Args:
     """What a tool uses for the arguments that a call leaves out."""
-    signatures = [inspect.signature(layer, follow_wrapped=False) for layer in functions_of(tool)] if tool else []
-    declared = (item for signature in signatures for item in signature.parameters.values())
-    defaults = {item.name: item.default for item in declared if item.default is not inspect.Parameter.empty}
-    if (model := _model(tool)) is not None:
-        optional = {name: field for name, field in model.model_fields.items() if not field.is_required()}
-        for name, field in optional.items():
+    defaults = tool.defaults if tool else {}
+    for name, field in tool.model.model_fields.items() if tool and tool.model else ():
+        if not field.is_required():
             defaults[name] = _ANYTHING if _has_fresh_default(field) else field.get_default(call_default_factory=True)
-    elif isinstance(tool, BaseTool):
-        described = {name: spec for name, spec in _properties(tool).items() if isinstance(spec, dict)}
-        defaults = {name: spec["default"] for name, spec in described.items() if "default" in spec} | defaults
     return defaults
 
 
@@ -191,3 +140,15 @@ def _is_plain_data(value: Any) -> bool:
     if isinstance(value, Mapping):
         return not {"configurable", "callbacks"} & value.keys()
     return all(map(_is_plain_data, value)) if isinstance(value, list) else isinstance(value, str | int | float)
+
+
+def split_arguments(
+    function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[dict[str, Any], Any]:
+    """A call's arguments by name, and those that have none."""
+    code = original_code(function)
+    names = code.co_varnames[: code.co_argcount]
+    if len(args) > len(names) and "__wrapped__" in vars(function):  # a decorator that takes *args
+        parameters = inspect.signature(function).parameters.values()
+        names = tuple(item.name for item in parameters if item.kind <= item.POSITIONAL_OR_KEYWORD)
+    return dict(zip(names, args, strict=False)) | kwargs, args[len(names) :]

@@ -7,10 +7,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
-from simhuman.intercept.inventory import Tool
 from simhuman.intercept.scope import Scope
 from simhuman.protocol.endings import Unobservable
 from simhuman.protocol.model import Role
+from simhuman.protocol.tool import Tool
 from simhuman.transcript import Run
 
 

@@ -3,11 +3,7 @@
 from collections.abc import Iterable, Mapping
 from types import FunctionType
 
-from langchain_core.tools import BaseTool
-
-from simhuman.adapters.langchain.messages import specs_of
 from simhuman.intercept.analysis.reachability import reach
-from simhuman.intercept.arguments import coerce
 from simhuman.intercept.inventory import Inventory, Traits, is_from_a_library
 from simhuman.protocol.model import ToolSpec
 from simhuman.spec.target import Gate
@@ -29,16 +25,14 @@ class KnownTools:
 
     def coerce(self, name: str, args: Args) -> Args | None:
         """The arguments as that tool's body would get them, or None when it would refuse them."""
-        return coerce(self._latest.tools.get(name), args)
+        return self._latest.coerce(name, args)
 
     def spec_of(self, name: str) -> ToolSpec | None:
         tool = self._latest.tools.get(name)
-        return specs_of(tool)[0] if isinstance(tool, BaseTool) else None
+        return None if tool is None else tool.spec
 
     def is_bodiless(self, name: str) -> bool:
-        """Whether a tool has no function, as is so for an agent's response format."""
-        tool = self._latest.tools.get(name)
-        return getattr(tool, "func", True) is None and getattr(tool, "coroutine", None) is None
+        return name in self._latest.tools and self._latest.tools[name].is_bodiless
 
     def is_from_a_library(self, name: str) -> bool:
         return name in self._latest.tools and is_from_a_library(self._latest.tools[name])

@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from simhuman.adapters.langchain import models
+from simhuman.adapters.langchain import models, tools
 from simhuman.adapters.langgraph import storage
-from simhuman.intercept import patching, threads, tool_calls
+from simhuman.intercept import patching, threads
 from simhuman.intercept.attribution import Place, at, live_conversations
 from simhuman.intercept.scope import Lifetime
 
@@ -33,7 +33,7 @@ def keep_patched() -> None:
     with _lock:
         _users += 1
         if _users == 1:
-            for module in (threads, models, storage, tool_calls):
+            for module in (threads, models, storage, tools):
                 module.install()
 
 

@@ -11,7 +11,6 @@ from simhuman._util.redaction import remember_secret
 from simhuman.errors import HarnessError
 from simhuman.intercept import tool_calls
 from simhuman.intercept.attribution import Place, at, locate
-from simhuman.intercept.inventory import name_of
 from simhuman.intercept.scope import Scope
 from simhuman.protocol.endings import CANCELLED, HarnessFault, Stopped
 from simhuman.protocol.model import ModelReply, ModelRequest, orphans_in
@@ -27,7 +26,7 @@ class ModelCall:
         self.where, self.role, self._scope = where, where.role, scope
         self.has_stand_in = scope.models.stand_in is not None
         invocations = where.invocation.outwards() if where.invocation else ()
-        self.inside = [(name_of(invocation.tool), invocation.call_id) for invocation in invocations]
+        self.inside = [(invocation.tool.name, invocation.call_id) for invocation in invocations]
         life = scope.life
         if self.role == "agent" and life.status != "live":
             life.late_calls.append("The agent called its model after its conversation had ended. The call was blocked.")

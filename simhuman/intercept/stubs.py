@@ -5,12 +5,10 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, get_origin
 
-from langchain_core.tools import BaseTool
-
-from simhuman.intercept.inventory import Tool, functions_of
 from simhuman.intercept.patching import Instead
 from simhuman.intercept.scope import Scope, Tools
 from simhuman.protocol.endings import HarnessFault
+from simhuman.protocol.tool import Tool
 from simhuman.spec.target import bind_arguments
 from simhuman.transcript import Args
 
@@ -44,18 +42,13 @@ def stub(scope: Scope, name: str, body: Tool, args: Args) -> Instead:
 
 
 def returning(body: Tool, produce: Callable[[], Any]) -> Instead:
-    if not isinstance(body, BaseTool) or body.response_format != "content_and_artifact":
-        return Instead(produce)
-
-    def paired(value: Any) -> Any:
-        if inspect.iscoroutine(value):
-            return awaited(value)
-        return value if isinstance(value, tuple) else (value, None)
+    def wrapped() -> Any:
+        return awaited(value) if inspect.iscoroutine(value := produce()) else body.wrap_result(value)
 
     async def awaited(coroutine: Any) -> Any:
-        return paired(await coroutine)
+        return body.wrap_result(await coroutine)
 
-    return Instead(lambda: paired(produce()))
+    return Instead(wrapped)
 
 
 def misfit(tools: Tools, error: BaseException) -> str | None:
@@ -79,8 +72,7 @@ def misfit(tools: Tools, error: BaseException) -> str | None:
 
 
 def _placeholder(body: Tool) -> Any:
-    functions = functions_of(body) or [type(body)._run]  # type: ignore[union-attr, list-item]
-    declared = getattr(functions[0], "__annotations__", {}).get("return")
+    declared = body.result_type
     if isinstance(declared, str):
         declared = {kind.__name__: kind for kind in _EMPTY_VALUES}.get(declared.partition("[")[0])
     return _EMPTY_VALUES.get(get_origin(declared) or declared, lambda: DONE)()

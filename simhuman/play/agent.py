@@ -10,7 +10,9 @@ from typing import Self
 from langchain_core.tools import BaseTool
 
 from simhuman._util.api_keys import placeholder_keys
+from simhuman._util.functions import plain
 from simhuman._util.imports import load_object
+from simhuman.adapters.langchain.tools import LangChainTool
 from simhuman.adapters.langgraph.local import LocalSession
 from simhuman.adapters.langgraph.remote import Deployment, RemoteSession
 from simhuman.adapters.langgraph.session import GraphSession
@@ -18,7 +20,6 @@ from simhuman.adapters.langgraph.source import GraphSource
 from simhuman.errors import UsageError, did_you_mean
 from simhuman.intercept import lifecycle, provider_requests
 from simhuman.intercept.attribution import live_conversations
-from simhuman.intercept.inventory import functions_of, plain
 from simhuman.intercept.known_tools import KnownTools
 from simhuman.intercept.scope import Lifetime, Models, Scope, Tools
 from simhuman.spec.target import Gate, Remote, Target, effect_advice
@@ -90,7 +91,7 @@ def _effect(gate: Gate, target: Target) -> FunctionType | None:
     named = load_object(gate.effect, target.folder) if isinstance(gate.effect, str) else gate.effect
     if isinstance(named, BaseTool) and named.name == gate.tool:
         return None  # the tool itself is watched anyway
-    function = next(iter(functions_of(named)), None) if isinstance(named, BaseTool) else plain(named)
+    function = next(iter(LangChainTool(named).bodies), None) if isinstance(named, BaseTool) else plain(named)
     if function is None:
         raise UsageError(
             f'The effect of "{gate.tool}" is {named!r}, which is not a Python function and cannot be watched. '

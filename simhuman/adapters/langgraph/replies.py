@@ -123,7 +123,7 @@ class Replies:
             return False
         events = self._scope.ledger.transcript.events[self._first_event :]
         ran = {event.tool for event in events if event.type == "run" and message.name in (None, event.tool)}
-        return any(getattr(self._scope.tools.inventory.tools.get(name), "return_direct", False) for name in ran)
+        return any(tool.returns_directly for name, tool in self._scope.tools.inventory.tools.items() if name in ran)
 
     def _custom_reply(self) -> str:
         try:

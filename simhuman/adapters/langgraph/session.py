@@ -15,7 +15,6 @@ from simhuman.adapters.langgraph.dialects.breakpoints import pending_calls
 from simhuman.adapters.langgraph.replies import Replies
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.intercept import crashes, threads
-from simhuman.intercept.arguments import coerce, parameters
 from simhuman.intercept.scope import Scope
 from simhuman.intercept.watchdog import Watchdog
 from simhuman.pauses import Meaning, Pause, Update
@@ -78,7 +77,7 @@ class GraphSession(ABC):
     def needs_approval(self, tool: str, args: Args | None) -> bool:
         if (gate := self.scope.target.gates.get(tool)) is None:
             return False
-        final = args and coerce(self.scope.tools.inventory.tools.get(tool), args)
+        final = args and self.scope.tools.inventory.coerce(tool, args)
         try:
             return gate.applies(final)
         except HarnessError:
@@ -86,7 +85,7 @@ class GraphSession(ABC):
 
     def check_yes(self, request: Request, edited: Args) -> None:
         tool, scope = request.tool, self.scope
-        known = parameters(scope.tools.inventory.tools.get(tool)) if edited else []
+        known = (scope.tools.inventory.tools[tool].parameters or []) if tool in scope.tools.inventory.tools else []
         for name in edited.keys() - (request.args or {}).keys() - set(known or edited):
             advice = did_you_mean(name, known) or f" It takes {', '.join(known)}."
             raise HarnessError(f'The policy edits "{name}", but "{tool}" has no such argument.{advice}')
@@ -106,7 +105,7 @@ class GraphSession(ABC):
             tool in self.scope.tools.inventory.tools or tool in self.scope.tools.effects
         ):
             return False
-        return args is None or coerce(self.scope.tools.inventory.tools.get(tool), args) is not None
+        return args is None or self.scope.tools.inventory.coerce(tool, args) is not None
 
     def close(self) -> None:  # noqa: B027
         """Release what `open` took."""

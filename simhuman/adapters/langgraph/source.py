@@ -7,6 +7,7 @@ from typing import Any
 
 from langgraph.pregel import Pregel
 
+from simhuman.adapters.langchain.tools import find_by_name
 from simhuman.adapters.langgraph import loading
 from simhuman.adapters.langgraph.loading import Graph
 from simhuman.intercept import tool_calls
@@ -40,7 +41,9 @@ class GraphSource:
         tool_calls.watch_agent(scope, inventory)
         self._known_tools.add(inventory)
         if unseen := self._target.gates.keys() - scope.tools.names - scope.tools.effects.keys() - self._searched:
-            self.found_by_name |= tool_calls.watch_by_name(unseen)
+            for tool in find_by_name(unseen):
+                tool_calls.watch(tool)
+                self.found_by_name.add(tool.name)
             self._searched |= unseen
         return graph
 

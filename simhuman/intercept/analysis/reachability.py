@@ -22,8 +22,10 @@ from langgraph.store.base import BaseStore
 from langgraph.types import interrupt
 
 from simhuman._util.user_code import is_agent_code, is_framework, is_library_file, package_of
+from simhuman.adapters.langchain.tools import LangChainTool
 from simhuman.intercept.analysis.bytecode import Use, mentions_of, used_part
 from simhuman.intercept.patching import MARK, original_code
+from simhuman.protocol.tool import Tool
 
 _MAX_ITEMS = 2000  # a larger container is data, not wiring
 _ATOMS = frozenset({str, bytes, int, float, bool, type(None)})
@@ -38,7 +40,7 @@ class Reach:
     `names` are the globals and attributes that the code on the way mentions, and `own_names` those of the agent's code.
     """
 
-    tools: list[BaseTool] = field(default_factory=list)
+    tools: list[Tool] = field(default_factory=list)
     graphs: list[Pregel[Any, Any, Any, Any]] = field(default_factory=list)
     functions: list[FunctionType] = field(default_factory=list)
     classes: list[type] = field(default_factory=list)
@@ -185,7 +187,8 @@ class _Walk:
             self.add([_attributes(value).get("__wrapped__")])
         elif role != "dead end":
             attributes = _attributes(value)
-            (self.found.tools if role == "tool" else self.found.instances).append(value)
+            self.found.tools += [LangChainTool(value)] if role == "tool" else []
+            self.found.instances += [] if role == "tool" else [value]
             self.visit_class_of_instance(kind)
             self.add(attributes.get(name) for name in ("func", "coroutine") if role == "tool")
             if self.whole or role == "framework":

@@ -1,0 +1,30 @@
+"""The Python functions behind methods, partials and decorators."""
+
+import inspect
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+
+def plain(function: Any) -> FunctionType | None:
+    """The Python function behind a method, a partial or a caching decorator."""
+    while not isinstance(function, FunctionType):
+        if isinstance(function, partial):
+            function = function.func
+        elif inspect.ismethod(function):
+            function = function.__func__
+        elif "__wrapped__" in getattr(function, "__dict__", ()):
+            function = function.__wrapped__
+        else:
+            return None
+    return function
+
+
+def layers_of(*outermost: Any) -> list[FunctionType]:
+    """Some functions, each followed by those that it decorates."""
+    found: list[FunctionType] = []
+    for candidate in outermost:
+        while (function := plain(candidate)) is not None and function not in found:
+            found.append(function)
+            candidate = vars(function).get("__wrapped__")
+    return found

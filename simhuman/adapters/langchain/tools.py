@@ -1,0 +1,129 @@
+"""LangChain's tools as the core sees them, and the hooks on the ways into them."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+from langchain_core.tools import BaseTool
+from pydantic import BaseModel
+
+from simhuman._util import json_schema
+from simhuman._util.functions import plain
+from simhuman._util.json_data import jsonable
+from simhuman.adapters.langchain.messages import specs_of
+from simhuman.dialects.payloads import has_keys
+from simhuman.intercept import patching, tool_calls
+from simhuman.intercept.arguments import split_arguments
+from simhuman.intercept.tool_calls import Action
+from simhuman.protocol.model import ToolSpec
+from simhuman.protocol.tool import Tool
+from simhuman.transcript import Args
+
+
+class LangChainTool(Tool):
+    native: BaseTool
+
+    def __init__(self, native: BaseTool) -> None:
+        super().__init__(native)
+        held = vars(native)
+        self.is_single_input = held.get("args_schema") is None and "func" in held
+        self.takes_undeclared = isinstance(held.get("args_schema"), dict)
+        self.returns_directly = bool(held.get("return_direct"))
+        self.is_bodiless = held.get("func", True) is None and held.get("coroutine") is None
+
+    @property
+    def name(self) -> str:
+        return self.native.name
+
+    @property
+    def callables(self) -> list[Any]:
+        return [found for name in ("func", "coroutine") if (found := vars(self.native).get(name)) is not None]
+
+    @property
+    def spec(self) -> ToolSpec | None:
+        return next(iter(specs_of(self.native)), None)
+
+    @property
+    def parameters(self) -> list[str]:
+        model = self.native.tool_call_schema if self.model else None
+        return list(
+            model.model_fields if isinstance(model, type) and issubclass(model, BaseModel) else self._properties
+        )
+
+    @property
+    def model(self) -> type[BaseModel] | None:
+        schema = None if self.is_single_input else self.native.args_schema or self.native.get_input_schema()
+        return schema if isinstance(schema, type) and issubclass(schema, BaseModel) else None
+
+    @property
+    def defaults(self) -> Args:
+        described = {} if self.model else self._properties
+        declared = {name: spec["default"] for name, spec in described.items() if has_keys(spec, "default")}
+        return declared | super().defaults
+
+    @property
+    def result_type(self) -> Any:
+        return super().result_type if self.bodies else type(self.native)._run.__annotations__.get("return")
+
+    @property
+    def _properties(self) -> dict[str, Any]:
+        schema = self.native.args_schema
+        return dict(schema.get("properties", {}) if isinstance(schema, dict) else self.native.args)
+
+    def coerce(self, args: Args) -> Args | None:
+        model: Any = self.model
+        if model is None:
+            schema = self.native.args_schema
+            return None if isinstance(schema, dict) and json_schema.problem(args, schema) else args
+        declared = self.parameters
+        if set(declared) != set(model.model_fields):
+            model = self.native.tool_call_schema
+        try:
+            validated = model.model_validate(args)
+        except Exception:
+            return None
+        return {name: jsonable(getattr(validated, name)) for name in declared}
+
+    def wrap_result(self, value: Any) -> Any:
+        needs_pair = self.native.response_format == "content_and_artifact" and not isinstance(value, tuple)
+        return (value, None) if needs_pair else value
+
+    def watch(self) -> None:
+        for method in filter(None, map(plain, (type(self.native)._run, type(self.native)._arun))):
+            patching.intercept(method, lambda method=method: partial(_on_method, method))  # type: ignore[misc]
+
+
+def install() -> None:
+    for start in (BaseTool.run, BaseTool.arun):
+        patching.intercept(start, lambda: _on_start)  # type: ignore[arg-type]
+    patching.intercept(BaseTool.__init__, lambda: _on_create)  # type: ignore[arg-type]
+
+
+def find_by_name(names: set[str]) -> list[Tool]:
+    """Every tool in the process that has one of these names, for a gated tool that no walk can reach."""
+    kinds = [BaseTool]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    found = (tool for tool in gc.get_referrers(*kinds) if type(tool) in kinds and vars(tool).get("name") in names)
+    return list(map(LangChainTool, found))
+
+
+@contextmanager
+def _on_create(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[None]:
+    yield
+    tool_calls.on_create(LangChainTool(args[0]))
+
+
+def _on_start(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+    return tool_calls.on_start(LangChainTool(args[0]), args[1], kwargs.get("tool_call_id"))
+
+
+def _on_method(method: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+    """`_run` and `_arun` get the arguments after validation. A static one gets no tool."""
+    own = args[0] if args and isinstance(args[0], BaseTool) else None
+    named, unnamed = split_arguments(method, args, kwargs)
+    tool = None if own is None else LangChainTool(own)
+    return tool_calls.on_body(tool, named, tuple(value for value in unnamed if own is None or value is not own))
