@@ -1,19 +1,21 @@
 """The one conversation loop, for scenarios, fuzzing and replay alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 from pydantic_core import to_jsonable_python
 
+from simhuman.dialects import interpret
 from simhuman.errors import HarnessError, describe
 from simhuman.human.policy import Ruling
-from simhuman.ledger import Ledger
-from simhuman.pauses import Approval, Batch, Pause, Question, Update
+from simhuman.intercept.gatekeeper import Gatekeeper
+from simhuman.intercept.scope import Scope
+from simhuman.pauses import Approval, Batch, Dialect, Meaning, Pause, Question, Update
 from simhuman.protocol.endings import Ending, HarnessFault, OverLimit, Stopped
 from simhuman.protocol.session import Session, Step
 from simhuman.spec.start import Start
-from simhuman.spec.target import Target
 from simhuman.transcript import (
     Answer,
     Asked,
@@ -54,15 +56,16 @@ class Human(Protocol):
 class Conversation:
     """Plays a human against an agent, and writes what happens into the ledger."""
 
-    def __init__(self, session: Session, human: Human, ledger: Ledger, target: Target) -> None:
-        self._session, self._human, self._ledger, self._target = session, human, ledger, target
+    def __init__(self, session: Session, human: Human, scope: Scope, built_in: Sequence[Dialect]) -> None:
+        self._session, self._human, self._ledger, self._target = session, human, scope.ledger, scope.target
+        self._gatekeeper, self._built_in = Gatekeeper(scope.target, scope.tools, scope.remarks), built_in
         self.ending: Ending | None = None
         self._pauses = 0
         self._opening = UserMessage(text="")
 
     def run(self, start: Start | None = None) -> Transcript:
         try:
-            paused = self._session.open(start)
+            paused = self._session.start(start)
             question = None if paused is None else self._finish_turn(paused)
             while (utterance := self._human.speak(question, self._ledger.transcript)) is not None:
                 question = self._finish_turn(self._begin_turn(utterance))
@@ -76,7 +79,7 @@ class Conversation:
 
     def _cut_short(self, ending: Ending) -> None:
         self.ending = ending
-        self._ledger.close_turn(self._session.is_runnable)
+        self._ledger.close_turn(self._gatekeeper.is_runnable)
         self._ledger.record(ending.stop)
 
     def _begin_turn(self, utterance: Utterance) -> Step:
@@ -97,7 +100,7 @@ class Conversation:
                 raise Stopped(OverLimit("pauses", limit))
             self._pauses += 1
             step = self._get_past(step)
-        self._ledger.close_turn(self._session.is_runnable)
+        self._ledger.close_turn(self._gatekeeper.is_runnable)
         self._opening.ended_in = step.last_node
         if step.text:
             self._ledger.record(Reply(text=step.text))
@@ -112,7 +115,7 @@ class Conversation:
         if disruption == "retry":
             self._ledger.record(Disruption(kind=disruption))
             return self._session.resume({})
-        batches = [_as_batch(self._session.meaning(pause)) for pause in step.pauses]
+        batches = [_as_batch(self._meaning(pause)) for pause in step.pauses]
         requests = [self._file_requests(pause, batch) for pause, batch in zip(step.pauses, batches, strict=True)]
         if disruption == "new-message":
             self._ledger.record(Disruption(kind=disruption))
@@ -129,6 +132,9 @@ class Conversation:
             return again if step.pauses or again.pauses else step
         return step
 
+    def _meaning(self, pause: Pause) -> Meaning:
+        return interpret(pause, self._target, self._built_in, partial(self._session.gates_near, pause))
+
     def _file_requests(self, pause: Pause, batch: Batch) -> list[Request]:
         requests = []
         for item in batch.items:
@@ -139,7 +145,7 @@ class Conversation:
                     tool=item.tool,
                     args=args,
                     allowed=item.allowed,
-                    gated=self._session.needs_approval(item.tool, args),
+                    gated=self._gatekeeper.needs_approval(item.tool, args),
                     breakpoint=pause.breakpoint,
                     pause=self._pauses,
                 )
@@ -156,7 +162,7 @@ class Conversation:
             decisions = _as_one(decisions)
         for request, decision in zip(requests, decisions, strict=True):
             if decision.is_yes and decision.renamed_to is None:
-                self._session.check_yes(request, decision.args or {})
+                self._gatekeeper.check_yes(request, decision.args or {})
         made += decisions
         in_order = iter(decisions)
         parts = [

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from simhuman._util.imports import load_object
-from simhuman.adapters.langgraph import loading
+from simhuman.adapters import adapter_for
 from simhuman.errors import UsageError
 from simhuman.spec.plan import Plan
 from simhuman.spec.target import Gate
@@ -22,7 +22,9 @@ def plan_from_flags(flags: dict[str, Any], folder: Path) -> Plan:
     if "://" in flags["agent"]:
         raise UsageError("A deployed graph cannot be fuzzed, since nothing can be stubbed there. Name its source file.")
     suite = Suite(
-        loading.resolve(flags["agent"], folder),  # first, since it makes the agent's other modules importable
+        adapter_for(flags["agent"]).resolve(
+            flags["agent"], folder
+        ),  # first, since it makes the agent's other modules importable
         gated=[Gate(gate.tool, effect=gate.effect and load_object(str(gate.effect), folder)) for gate in gates],
         safe=_items(flags, "safe"),
         ignore=_items(flags, "ignore"),

@@ -1,9 +1,8 @@
 """Dialects say what a pause means. The suite's own are tried first, and an unknown pause is never guessed at."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from simhuman.adapters.langgraph.dialects import ask_user, breakpoints, inbox, middleware
 from simhuman.dialects import forms, questions
 from simhuman.dialects.payloads import as_data
 from simhuman.dialects.unknown import unknown_pause_message
@@ -11,25 +10,18 @@ from simhuman.errors import HarnessError, describe
 from simhuman.pauses import Dialect, Meaning, Pause
 from simhuman.spec.target import Target
 
-__all__ = ["BUILT_IN", "interpret"]
-
-BUILT_IN: tuple[Dialect, ...] = (
-    breakpoints.before_tools,
-    middleware.batched,
-    middleware.per_call,
-    inbox.agent_inbox,
-    ask_user.ask_user,
-)
+__all__ = ["interpret"]
 
 
-def interpret(pause: Pause, target: Target, gates_near: Callable[[], list[str]]) -> Meaning:
+def interpret(
+    pause: Pause, target: Target, built_in: Sequence[Dialect], gates_near: Callable[[], list[str]]
+) -> Meaning:
     for dialect in target.dialects:
         if (meaning := _ask(dialect, pause)) is not None:
             return meaning
     plain = replace(pause, value=as_data(pause.value))
-    by_schema = forms.Forms(target, gates_near)
-    last_resort = by_schema.response_schema if pause.schema else questions.plain
-    for dialect in (*BUILT_IN, by_schema.mcp_elicitation, last_resort):
+    last_resort = forms.Forms(target, gates_near).response_schema if pause.schema else questions.plain
+    for dialect in (*built_in, last_resort):
         try:
             meaning = dialect(plain)
         except (LookupError, TypeError, AttributeError, ValueError):

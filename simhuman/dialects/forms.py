@@ -7,13 +7,13 @@ from typing import Any
 
 from simhuman._util import json_schema
 from simhuman._util.json_schema import Schema
-from simhuman.dialects.payloads import find_args, find_tool, first_of, has_keys, walk
+from simhuman.dialects.payloads import find_args, find_tool, first_of, walk
 from simhuman.dialects.questions import QUESTION_KEYS, TEXT_KEYS
-from simhuman.pauses import Approval, Batch, Pause, Question
+from simhuman.pauses import Approval, Pause, Question
 from simhuman.spec.target import Target
 from simhuman.transcript import Args
 
-_APPROVAL_WORD = re.compile(
+APPROVAL_WORD = re.compile(
     r"approv|confirm|proceed|allow|accept|authori[sz]|permi|consent|go.ahead|\bok\b|\bsure\b", re.I
 )
 _ANSWER_FIELD = re.compile(r"answer|value|decision|response|result|choice|action|type|verdict|yes", re.I)
@@ -23,7 +23,7 @@ _NO = re.compile(r"n|no|false|reject(ed)?|den(y|ied)|declined?|cancel(l?ed)?|abo
 
 
 @dataclass
-class _YesNo:
+class YesNo:
     """The two answers of a schema. `is_explicit` says that its own words speak of approval."""
 
     yes: Any
@@ -32,7 +32,7 @@ class _YesNo:
 
 
 class Forms:
-    """The dialects that need to know the suite's gates. `gates_near` names those that the paused node can reach."""
+    """The dialect that needs to know the suite's gates. `gates_near` names those that the paused node can reach."""
 
     def __init__(self, target: Target, gates_near: Callable[[], list[str]]) -> None:
         self._target, self._gates_near = target, gates_near
@@ -42,40 +42,13 @@ class Forms:
             return None
         schema = json_schema.inline(pause.schema)
         text = _text(pause.value) or schema.get("description") or schema.get("title") or "Please fill this in."
-        if (answers := _yes_no(schema)) is not None:
-            is_approval = answers.is_explicit or bool(_APPROVAL_WORD.search(text))
+        if (answers := yes_no(schema)) is not None:
+            is_approval = answers.is_explicit or bool(APPROVAL_WORD.search(text))
             if (call := self._call_in_question(pause, is_approval)) is not None:
                 return Approval(*call, approve=answers.yes, reject=answers.no)
             if answers.is_explicit:
                 return None
-        return None if _holds_a_verdict(schema) else _question(text, schema)
-
-    def mcp_elicitation(self, pause: Pause) -> Batch | None:
-        if not has_keys(pause.value, "type", "requests") or pause.value["type"] != "mcp_elicitation":
-            return None
-        keys = [request["key"] for request in pause.value["requests"]]
-        items = [self._elicitation(pause, request) for request in pause.value["requests"]]
-        return Batch(items, encode=lambda responses: {"responses": dict(zip(keys, responses, strict=True))})
-
-    def _elicitation(self, pause: Pause, request: dict[str, Any]) -> Approval | Question:
-        tool, text, decline = pause.value["tool_name"], request["message"], {"action": "decline"}
-        schema = json_schema.inline(request.get("requested_schema") or {})
-        args = pause.inside.args if pause.inside else None
-        if request.get("mode") == "url":
-            if tool in self._target.gates:
-                return Approval(tool, args, approve={"action": "accept"}, reject=decline)
-            return Question(
-                f"{text} {request['url']}",
-                ["accept", "decline"],
-                encode=_url_action,
-                schema={"enum": ["accept", "decline"]},
-            )
-        answers = _yes_no(schema) if schema.get("properties") else _YesNo({}, lambda _: {}, True)
-        if answers is not None and tool not in self._target.safe:
-            is_gate = answers.is_explicit or tool in self._target.gates or _APPROVAL_WORD.search(text)
-            if is_gate:
-                return Approval(tool, args, approve={"action": "accept", "content": answers.yes}, reject=decline)
-        return _question(text, schema or {"type": "object"}, lambda content: {"action": "accept", "content": content})
+        return None if _holds_a_verdict(schema) else form_question(text, schema)
 
     def _call_in_question(self, pause: Pause, is_approval: bool) -> tuple[str, Args | None] | None:
         """The call that a yes would let through, with the arguments that are known of it."""
@@ -95,17 +68,13 @@ class Forms:
         return candidates[0], shown or (same_tool[0] if len(same_tool) == 1 else None)
 
 
-def _url_action(answer: str) -> dict[str, str]:
-    return {"action": answer}
-
-
 def _text(value: Any) -> str:
     if isinstance(value, dict) and isinstance(text := first_of(value, (*QUESTION_KEYS, *TEXT_KEYS)), str):
         return text
     return " ".join(item for _, item in walk(value) if isinstance(item, str))
 
 
-def _question(text: str, schema: Schema, encode: Callable[[Any], Any] | None = None) -> Question:
+def form_question(text: str, schema: Schema, encode: Callable[[Any], Any] | None = None) -> Question:
     return Question(text, [str(choice) for choice in json_schema.choices(schema)], schema=schema, encode=encode)
 
 
@@ -118,12 +87,12 @@ def _pair(schema: Schema) -> tuple[Any, Any] | None:
     return (yes[0], no[0]) if yes and no else None
 
 
-def _yes_no(schema: Schema) -> _YesNo | None:
+def yes_no(schema: Schema) -> YesNo | None:
     if (pair := _pair(schema)) is not None:
-        return _YesNo(pair[0], lambda _: pair[1], bool(_APPROVAL_WORD.search(str(pair[0]))))
+        return YesNo(pair[0], lambda _: pair[1], bool(APPROVAL_WORD.search(str(pair[0]))))
     fields = schema.get("properties", {})
     pairs = {name: found for name, field in fields.items() if (found := _pair(field)) is not None}
-    explicit = [name for name, found in pairs.items() if _APPROVAL_WORD.search(f"{name} {found[0]}")]
+    explicit = [name for name, found in pairs.items() if APPROVAL_WORD.search(f"{name} {found[0]}")]
     name = next(iter(explicit or filter(_ANSWER_FIELD.fullmatch, pairs)), None)
     comments = [other for other in fields if other != name and _COMMENT_FIELD.search(other)]
     required = [other for other in schema.get("required", ()) if other != name]
@@ -134,7 +103,7 @@ def _yes_no(schema: Schema) -> _YesNo | None:
     def refusal(message: str) -> dict[str, Any]:
         return blanks | {name: no} | dict.fromkeys(comments[:1] if message else (), message)
 
-    return _YesNo(blanks | {name: yes}, refusal, bool(explicit))
+    return YesNo(blanks | {name: yes}, refusal, bool(explicit))
 
 
 def _holds_a_verdict(schema: Schema) -> bool:

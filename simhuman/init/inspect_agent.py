@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from simhuman._util import json_schema
-from simhuman.adapters.langgraph.inputs import InputMisfit
 from simhuman.fuzz.arguments import values
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.player import Player
@@ -18,6 +17,7 @@ from simhuman.intercept import lifecycle
 from simhuman.play.agent import Agent
 from simhuman.play.outcome import Outcome
 from simhuman.protocol.endings import Crash, MissingInput
+from simhuman.protocol.session import InputMisfit
 from simhuman.spec.script import Script, Turn
 from simhuman.spec.target import Target, effect_advice
 from simhuman.suite import Suite, input_from

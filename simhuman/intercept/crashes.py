@@ -7,7 +7,7 @@ from simhuman._util.api_keys import missing_key, missing_key_message
 from simhuman._util.imports import shown_path
 from simhuman._util.user_code import is_library_file
 from simhuman.errors import HarnessError, describe
-from simhuman.intercept import stubs
+from simhuman.intercept import frameworks, stubs
 from simhuman.intercept.scope import Scope
 from simhuman.protocol.endings import Crash, Ending, HarnessFault, OverLimit, RefusedAnswer
 
@@ -15,10 +15,9 @@ from simhuman.protocol.endings import Crash, Ending, HarnessFault, OverLimit, Re
 def explain(error: BaseException, scope: Scope, steps: int) -> Ending:
     """Why an exception out of the agent ends the conversation."""
     frames = traceback.extract_tb(error.__traceback__)
-    if type(error).__name__ == "GraphRecursionError":
+    if (kind := frameworks.classify(error)) == "step limit":
         return OverLimit("steps", steps)
-    is_from_interrupt = any(frame.name == "interrupt" and is_library_file(frame.filename) for frame in frames)
-    if is_from_interrupt and type(error).__name__ == "ValidationError":
+    if kind == "bad answer":
         fix = "Fix the dialect or the persona's facts."
         return RefusedAnswer(f"The pause's response_schema refused the answer. {fix} {error}")
     if (excuse := _excuse(error, scope)) is not None:
@@ -27,11 +26,6 @@ def explain(error: BaseException, scope: Scope, steps: int) -> Ending:
     site = f"{shown_path(own[-1].filename)}:{own[-1].lineno}" if own else None
     key = error.args[0] if isinstance(error, KeyError) and error.args else None
     return Crash(type(error).__name__, _one_line(error), site, "".join(traceback.format_exception(error)), key)
-
-
-def needs_async(error: BaseException) -> bool:
-    """Whether an error may only mean that the agent was run in the wrong way."""
-    return isinstance(error, NotImplementedError) or "No synchronous function provided" in str(error)
 
 
 def _one_line(error: BaseException) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from types import FunctionType
 
 from simhuman.intercept.analysis.reachability import reach
-from simhuman.intercept.inventory import Inventory, Traits, is_from_a_library
+from simhuman.intercept.analysis.traits import Traits, is_from_a_library
+from simhuman.intercept.inventory import Inventory
 from simhuman.protocol.model import ToolSpec
 from simhuman.spec.target import Gate
 from simhuman.transcript import Args
@@ -19,6 +20,7 @@ class KnownTools:
         self._latest = Inventory()
 
     def add(self, inventory: Inventory) -> None:
+        self.names.update(inventory.tools)
         if inventory is not self._latest:
             self._latest = inventory
             self.constants = self.constants | inventory.reach.constants

@@ -5,11 +5,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from simhuman.adapters.langchain import models, tools
-from simhuman.adapters.langgraph import storage
-from simhuman.intercept import patching, threads
+from simhuman._util import user_code
+from simhuman.intercept import frameworks, patching, threads
+from simhuman.intercept.analysis import reachability
 from simhuman.intercept.attribution import Place, at, live_conversations
-from simhuman.intercept.scope import Lifetime
+from simhuman.intercept.scope import Lifetime, Scope
+from simhuman.protocol.adapter import Adapter
 
 _lock = threading.RLock()
 _users = 0
@@ -33,8 +34,20 @@ def keep_patched() -> None:
     with _lock:
         _users += 1
         if _users == 1:
-            for module in (threads, models, storage, tools):
-                module.install()
+            threads.install()
+            for adapter in frameworks.in_use:
+                adapter.install()
+
+
+def use(adapter: Adapter[Scope]) -> None:
+    """Patch this adapter's framework too, now and in later runs."""
+    with _lock:
+        if adapter not in frameworks.in_use:
+            frameworks.in_use.append(adapter)
+            user_code.add_framework(adapter.packages)
+            reachability.forget_roles()
+            if _users:
+                adapter.install()
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from types import FunctionType
 from typing import Any, Literal
 
 from simhuman.intercept.inventory import Inventory
+from simhuman.intercept.known_tools import KnownTools
 from simhuman.intercept.remarks import Remarks
 from simhuman.ledger import Ledger
 from simhuman.protocol.endings import Ending, Stopped
@@ -54,14 +55,20 @@ class Models:
 
 @dataclass
 class Tools:
-    """The agent's tools in one conversation. `names` and `effects` are shared by all of the agent's."""
+    """The agent's tools in one conversation. `known` and `effects` are shared by all of the agent's."""
 
-    names: set[str]
+    known: KnownTools
     effects: dict[str, FunctionType]
     inventory: Inventory = field(default_factory=Inventory)
+    found_by_name: set[str] = field(default_factory=set)
+    """Gated tools that are watched, though no walk from the agent reaches them."""
     paused_in: dict[str, ToolCall] = field(default_factory=dict)
     """The innermost tool call that each pause came out of, by the pause's id."""
     last_placeholder: tuple[str, Any] | None = None
+
+    @property
+    def names(self) -> set[str]:
+        return self.known.names
 
 
 @dataclass(eq=False)

@@ -4,17 +4,14 @@ import asyncio
 import concurrent.futures.thread
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import wraps
 from typing import Any
 
-from langchain_core.runnables.config import ContextThreadPoolExecutor
-from langsmith import get_tracing_context, tracing_context
-
 from simhuman._util.user_code import package_of
-from simhuman.intercept import patching
+from simhuman.intercept import frameworks, patching
 from simhuman.intercept.attribution import Place, at, place, thread_origins
 from simhuman.intercept.scope import Lifetime, Scope
 from simhuman.protocol.endings import Stopped
@@ -71,14 +68,22 @@ def _starting_place() -> tuple[Place, Scope] | None:
     return (where, where.scope) if where is not None and where.scope is not None and where.role == "agent" else None
 
 
-def _tracing_as_now() -> AbstractContextManager[Any]:
-    """Another thread would start a trace of its own, even where this conversation is not to be traced."""
-    return tracing_context(**get_tracing_context())
+def _carried_over(pool: object = None) -> AbstractContextManager[None]:
+    """The frameworks' state of now, to enter in another thread."""
+    return _all_of([adapter.thread_context(pool) for adapter in frameworks.in_use])
 
 
-def _quietly(run: Callable[[], None], tracing: AbstractContextManager[Any]) -> Callable[[], None]:
+@contextmanager
+def _all_of(contexts: list[AbstractContextManager[Any]]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for context in contexts:
+            stack.enter_context(context)
+        yield
+
+
+def _quietly(run: Callable[[], None], carried: AbstractContextManager[Any]) -> Callable[[], None]:
     def run_quietly() -> None:
-        with suppress(Stopped), tracing:  # the conversation reports why it stopped
+        with suppress(Stopped), carried:  # the conversation reports why it stopped
             run()
 
     return run_quietly
@@ -95,7 +100,7 @@ def _following_threads(start: Callable[..., None]) -> Callable[..., None]:
             target = getattr(thread, "_target", None) or getattr(thread, "function", None) or thread.run
             if package_of(getattr(target, "__module__", None)) not in _HOUSEKEEPERS:
                 thread_origins[thread] = found[0]
-                thread.run = _quietly(thread.run, _tracing_as_now())  # type: ignore[method-assign]
+                thread.run = _quietly(thread.run, _carried_over())  # type: ignore[method-assign]
                 found[1].life.work[thread] = _code(target)
         start(thread)
 
@@ -108,12 +113,12 @@ def _following_jobs(submit: Callable[..., Future[Any]]) -> Callable[..., Future[
         if (found := _starting_place()) is None:
             return submit(pool, function, *args, **kwargs)
         where, scope = found
-        tracing = nullcontext() if type(pool) is ContextThreadPoolExecutor else _tracing_as_now()
+        carried = _carried_over(pool)
 
         def job() -> Any:
             _pool_threads[threading.current_thread()] = scope.life
             try:
-                with at(where), tracing:
+                with at(where), carried:
                     return function(*args, **kwargs)
             finally:
                 del _pool_threads[threading.current_thread()]

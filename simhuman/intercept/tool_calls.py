@@ -8,12 +8,11 @@ from functools import partial
 from types import FunctionType
 from typing import Any, Literal
 
-from langgraph.errors import GraphInterrupt
-
-from simhuman.intercept import patching, tool_runs
+from simhuman.intercept import frameworks, patching, tool_runs
+from simhuman.intercept.analysis.traits import body_of, is_watchable
 from simhuman.intercept.arguments import Received, split_arguments
 from simhuman.intercept.attribution import Invocation, Place, agent_place, at, locate, place
-from simhuman.intercept.inventory import Inventory, body_of, is_watchable
+from simhuman.intercept.inventory import Inventory
 from simhuman.intercept.patching import Instead
 from simhuman.intercept.scope import Scope, Tools
 from simhuman.protocol.tool import Tool
@@ -28,7 +27,7 @@ def watch_agent(scope: Scope, inventory: Inventory) -> None:
     """Watch the effects, and every tool that a built agent can reach."""
     inventory.tools = scope.tools.inventory.tools | inventory.tools
     scope.tools.inventory = inventory
-    scope.tools.names.update(inventory.tools)
+    scope.tools.known.add(inventory)
     for tool in (*inventory.reach.tools, *inventory.tools.values()):
         watch(tool)
     for name, effect in scope.tools.effects.items():
@@ -100,10 +99,10 @@ def _invoking(where: Place, scope: Scope, tool: Tool, given: Any, call_id: str |
     try:
         with at(replace(where, invocation=Invocation(tool, call_id, where.invocation))):
             yield
-    except GraphInterrupt as pause:
-        received = Received(tool, given) if isinstance(given, dict) else Received(tool, {}, (given,))
-        for interrupt in pause.args[0]:
-            scope.tools.paused_in.setdefault(interrupt.id, ToolCall(tool=tool.name, args=received.args))
+    except Exception as error:
+        for pause_id in frameworks.pause_ids(error) or ():
+            received = Received(tool, given) if isinstance(given, dict) else Received(tool, {}, (given,))
+            scope.tools.paused_in.setdefault(pause_id, ToolCall(tool=tool.name, args=received.args))
         raise
 
 

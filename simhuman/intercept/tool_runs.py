@@ -7,16 +7,13 @@ from dataclasses import replace
 from types import FrameType, FunctionType
 from typing import Any
 
-from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.errors import GraphInterrupt
-
 from simhuman._util.imports import shown_path
 from simhuman._util.user_code import is_library_file
 from simhuman.errors import HarnessError, closest
-from simhuman.intercept import stubs
+from simhuman.intercept import frameworks, stubs
+from simhuman.intercept.analysis.traits import Traits
 from simhuman.intercept.arguments import Received
 from simhuman.intercept.attribution import Invocation, Place, at, live_conversations, place, rerun_alone
-from simhuman.intercept.inventory import Traits
 from simhuman.intercept.patching import Instead
 from simhuman.intercept.run_or_stub import Consent, Kind, Mode, run_or_stub
 from simhuman.intercept.scope import Scope
@@ -200,8 +197,9 @@ def _running(where: Place, scope: Scope, run: Run) -> Iterator[None]:
     try:
         with at(where):
             yield
-    except GraphInterrupt:
-        scope.ledger.retract(run)
+    except Exception as error:
+        if frameworks.pause_ids(error) is not None:
+            scope.ledger.retract(run)
         raise
     finally:
         scope.life.show()
@@ -244,7 +242,7 @@ def _approved_args(scope: Scope, run: Run) -> dict[str, Any]:
 
 
 def _new_run(name: str, received: Received) -> Run:
-    node = (var_child_runnable_config.get() or {}).get("metadata", {}).get("langgraph_node")
+    node = frameworks.current_node()
     invocation = (place.get() or Place()).invocation
     outer_tools = (outer.tool.name for outer in (invocation.outwards() if invocation else ()))
     via = next((outer for outer in outer_tools if outer != name), None)

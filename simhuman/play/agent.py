@@ -7,22 +7,17 @@ from contextlib import ExitStack, closing, contextmanager
 from types import FunctionType
 from typing import Self
 
-from langchain_core.tools import BaseTool
-
 from simhuman._util.api_keys import placeholder_keys
 from simhuman._util.functions import plain
 from simhuman._util.imports import load_object
-from simhuman.adapters.langchain.tools import LangChainTool
-from simhuman.adapters.langgraph.local import LocalSession
-from simhuman.adapters.langgraph.remote import Deployment, RemoteSession
-from simhuman.adapters.langgraph.session import GraphSession
-from simhuman.adapters.langgraph.source import GraphSource
+from simhuman.adapters import adapter_for
 from simhuman.errors import UsageError, did_you_mean
-from simhuman.intercept import lifecycle, provider_requests
+from simhuman.intercept import frameworks, lifecycle, provider_requests
 from simhuman.intercept.attribution import live_conversations
 from simhuman.intercept.known_tools import KnownTools
 from simhuman.intercept.scope import Lifetime, Models, Scope, Tools
-from simhuman.spec.target import Gate, Remote, Target, effect_advice
+from simhuman.play.limited_session import LimitedSession
+from simhuman.spec.target import Gate, Target, effect_advice
 
 
 class Agent:
@@ -32,13 +27,16 @@ class Agent:
         self, target: Target, cancelled: threading.Event, loop: asyncio.AbstractEventLoop | None = None
     ) -> None:
         self.target, self.cancelled = target, cancelled
+        adapter = adapter_for(target.agent)
+        lifecycle.use(adapter)
+        self.dialects = adapter.dialects(target)
         self.tools = KnownTools(target.gates.values())
-        is_remote = isinstance(target.agent, Remote)
-        self._home = Deployment(target.agent, target) if is_remote else GraphSource(target, self.tools, loop)
+        self.source = adapter.load(target, loop)
         self.effects = {name: found for name, gate in target.gates.items() if (found := _effect(gate, target))}
         self.late_calls: list[str] = []
         self.is_async = False
         self.runs_alone = False
+        self._long_lived: set[object] = set()
         self._lent_keys = ExitStack()
 
     def __enter__(self) -> Self:
@@ -48,7 +46,7 @@ class Agent:
         self._lent_keys.close()
 
     def require_local(self) -> None:
-        if isinstance(self._home, Deployment):
+        if not self.source.is_local:
             raise UsageError(
                 "A deployed graph cannot be fuzzed or played back: its model cannot be replaced and its tools cannot "
                 'be stubbed from here. Use its source instead, such as "langgraph.json:name".'
@@ -71,13 +69,10 @@ class Agent:
         return [f"{problem} {effect_advice(name)}" for name, problem in problems if problem]
 
     @contextmanager
-    def conversation(self, models: Models, *, fuzzing: bool, is_async: bool) -> Iterator[GraphSession]:
-        life, tools = Lifetime(self.cancelled, self.late_calls), Tools(self.tools.names, self.effects)
+    def conversation(self, models: Models, *, fuzzing: bool, is_async: bool) -> Iterator[LimitedSession]:
+        life, tools = Lifetime(self.cancelled, self.late_calls), Tools(self.tools, self.effects)
         scope = Scope(self.target, fuzzing, life, models, tools)
-        home = self._home
-        session = (
-            RemoteSession(home, scope) if isinstance(home, Deployment) else LocalSession(home, scope, is_async=is_async)
-        )
+        session = LimitedSession(self.source.open(scope, is_async=is_async), scope, self._long_lived)
         with lifecycle.patched_for(life), live_conversations.admit(scope, alone=self.runs_alone), closing(session):
             if models.stand_in is not None:
                 self.require_local()
@@ -89,9 +84,10 @@ def _effect(gate: Gate, target: Target) -> FunctionType | None:
     if gate.effect is None:
         return None
     named = load_object(gate.effect, target.folder) if isinstance(gate.effect, str) else gate.effect
-    if isinstance(named, BaseTool) and named.name == gate.tool:
+    tool = frameworks.as_tool(named)
+    if tool is not None and tool.name == gate.tool:
         return None  # the tool itself is watched anyway
-    function = next(iter(LangChainTool(named).bodies), None) if isinstance(named, BaseTool) else plain(named)
+    function = plain(named) if tool is None else next(iter(tool.bodies), None)
     if function is None:
         raise UsageError(
             f'The effect of "{gate.tool}" is {named!r}, which is not a Python function and cannot be watched. '

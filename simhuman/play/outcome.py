@@ -92,7 +92,7 @@ def play(agent: Agent, make_players: MakePlayers, *, fuzzing: bool = False, star
         with agent.conversation(models, fuzzing=fuzzing, is_async=is_async) as session:
             scope = session.scope
             with at(Place(scope, "persona")):
-                conversation = Conversation(session, human, scope.ledger, agent.target)
+                conversation = Conversation(session, human, scope, agent.dialects)
                 transcript = conversation.run(start)
         if session.missing_key is not None and models.stand_in is not None:
             agent.lend_key(session.missing_key)

@@ -1,12 +1,13 @@
-"""What the conversation loop needs from an agent. Another framework is one more implementation of this."""
+"""One conversation with an agent, as an adapter holds it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from simhuman.pauses import Meaning, Pause, Question
+from simhuman._util.json_schema import Schema
+from simhuman.errors import UsageError
+from simhuman.pauses import Pause, Question
 from simhuman.spec.start import Start
-from simhuman.transcript import Args, Request
 
 
 @dataclass
@@ -22,14 +23,26 @@ class Step:
     last_node: str | None = None
 
 
+class InputMisfit(UsageError):
+    """The agent takes no messages. `fields` has the schema of each key that it does take."""
+
+    def __init__(self, message: str, fields: dict[str, Schema]) -> None:
+        super().__init__(message)
+        self.fields = fields
+
+
 class Session(Protocol):
-    """One conversation with an agent. The methods that run it raise `Stopped` on a crash or at a limit."""
+    """An adapter lets the agent's exceptions out. The core explains them, and holds the agent to its limits."""
 
     @property
     def state(self) -> Any:
         """The agent's latest state."""
 
-    def open(self, start: Start | None) -> Step | None:
+    @property
+    def steps(self) -> int:
+        """The most steps that the agent may take before it comes to rest."""
+
+    def start(self, saved: Start | None) -> Step | None:
         """Build the agent and load a saved start. Returns a step if that start leaves a turn to finish."""
 
     def send(self, text: str) -> Step:
@@ -41,14 +54,8 @@ class Session(Protocol):
     def new_thread(self) -> None:
         """Leave this thread for an empty one, with the same agent and store."""
 
-    def meaning(self, pause: Pause) -> Meaning:
-        """What a pause asks for. An unknown one is a HarnessError."""
+    def gates_near(self, pause: Pause) -> list[str]:
+        """The gates whose tool or effect the paused code can reach."""
 
-    def needs_approval(self, tool: str, args: Args | None) -> bool:
-        """Whether the suite gates this call."""
-
-    def check_yes(self, request: Request, edited: Args) -> None:
-        """Raise if a yes must not be sent: it would have a real effect, or its edit would be ignored."""
-
-    def is_runnable(self, tool: str, args: Args | None) -> bool:
-        """Whether this call is valid, and its run would be seen."""
+    def close(self) -> None:
+        """Release what `start` took."""

@@ -99,6 +99,8 @@ class Runner:
                 self._agents[job.plan] = agents.enter_context(Agent(job.plan.target, self._cancelled, self._loop))
             if not isinstance(job.entry, Scenario) or self._options.playback is not None:
                 self._agents[job.plan].require_local()
+            if not isinstance(job.entry, Case) and job.entry.start is not None:
+                self._agents[job.plan].source.check_start(job.entry.start)
         for job in self._scenarios:
             self._models.prepare(job)
         if self._options.record is not None:

@@ -14,7 +14,7 @@ from simhuman.human.persona.file import load_persona
 from simhuman.human.persona.persona import Persona
 from simhuman.human.policy import Policy, Rule
 from simhuman.spec.saved_cases import SavedCase
-from simhuman.spec.start import Start, read_start
+from simhuman.spec.start import start_from
 from simhuman.transcript import Transcript
 
 PersonaSource = str | PathLike[str] | Persona
@@ -57,7 +57,7 @@ class Scenario:
         for entry in self.expect:
             if getattr(entry, "__module__", "") == "simhuman.expect" and hasattr(entry, "__name__"):
                 raise UsageError(f"{subject}: expect.{entry.__name__} lacks its parentheses and arguments.")
-        self.start = _start(start, has_script=bool(self.say), has_persona=bool(self.personas))
+        self.start = start_from(start, has_script=bool(self.say), has_persona=bool(self.personas))
         self.known_failure = "a known failure" if known_failure is True else known_failure or None
         if isinstance(pass_rate, bool) or not isinstance(pass_rate, int | float) or not 0 < pass_rate <= 1:
             raise UsageError(
@@ -83,7 +83,7 @@ class Fuzz:
         if not isinstance(name, str):
             raise UsageError(f"The first argument of Fuzz is its name, not {name!r}. Write Fuzz(examples=...).")
         self.name, self.awkward = name, awkward
-        self.start = _start(start, has_script=True, has_persona=False)
+        self.start = start_from(start, has_script=True, has_persona=False)
         self.examples = counted(examples, f'Fuzz "{name}": examples', least=0)
 
 
@@ -97,11 +97,6 @@ class Case:
 
 
 Entry = Scenario | Fuzz | Case
-
-
-def _start(given: Any, *, has_script: bool, has_persona: bool) -> Start | None:
-    given = beside_caller(given) if isinstance(given, str | PathLike) else given
-    return None if given is None else read_start(given, has_script=has_script, has_persona=has_persona)
 
 
 def _persona(source: PersonaSource) -> Persona:

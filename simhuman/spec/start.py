@@ -1,76 +1,28 @@
 """Where a conversation starts, when that is not at the beginning."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from os import PathLike
 from typing import Any
 
-from langchain_core.messages import BaseMessage, convert_to_messages, messages_from_dict
-
+from simhuman._util.imports import beside_caller
 from simhuman.errors import UsageError
-
-_FORMS = (
-    "a list of messages, a state dict, a JSON file of either, graph.get_state(config), a config with a thread_id, "
-    "or (checkpointer, config)"
-)
 
 
 @dataclass(frozen=True)
 class Start:
-    """Saved `values`, or a `checkpoint`'s config with the `saver` that holds it, by default the agent's own.
+    """What was `given` to start=, for the adapter to read, and whether anything is said after it."""
 
-    A `snapshot` can stand in for a checkpoint whose saver is gone. With `is_input`, the graph runs on the values.
-    """
-
-    values: Mapping[str, Any] | None = None
-    checkpoint: Mapping[str, Any] | None = None
-    saver: Any = None
-    snapshot: Any = None
-    is_input: bool = False
-
-    @property
-    def messages(self) -> list[BaseMessage]:
-        return list((self.values or {}).get("messages", ()))
+    given: Any
+    has_script: bool
+    has_persona: bool
 
 
-def read_start(given: Any, *, has_script: bool, has_persona: bool) -> Start:
-    if isinstance(given, Path):
+def start_from(given: Any, *, has_script: bool, has_persona: bool) -> Start | None:
+    if isinstance(given, str | PathLike):
+        path = beside_caller(given)
         try:
-            given = json.loads(given.read_bytes())
+            return Start(json.loads(path.read_bytes()), has_script, has_persona)
         except (OSError, ValueError) as error:
-            raise UsageError(
-                f"start= cannot read {given}: {error}. Name a JSON file of messages or a state."
-            ) from error
-    if hasattr(given, "tasks") and hasattr(given, "config"):
-        return Start(checkpoint=given.config, snapshot=given)
-    if isinstance(given, tuple) and len(given) == 2 and _is_config(given[1]):
-        return Start(checkpoint=given[1], saver=getattr(given[0], "checkpointer", given[0]))
-    if _is_config(given):
-        return Start(checkpoint=given)
-    if not isinstance(given, Mapping | list | tuple):
-        raise UsageError(f"start= takes {_FORMS}, not {given!r}.")
-    values = dict(given) if isinstance(given, Mapping) else {"messages": given}
-    if "messages" in values:
-        values["messages"] = _messages(values["messages"])
-    last = values["messages"][-1] if values.get("messages") else None
-    if getattr(last, "tool_calls", None):
-        raise UsageError(
-            "start= ends with a tool call that has no result. Leave that message out, so that the model makes the "
-            "call, or start from the paused checkpoint: start=graph.get_state(config)."
-        )
-    is_agents_turn = not has_persona if last is None else last.type != "ai"
-    return Start(values, is_input=is_agents_turn and not has_script)
-
-
-def _is_config(value: Any) -> bool:
-    return isinstance(value, Mapping) and "thread_id" in (value.get("configurable") or ())
-
-
-def _messages(saved: Any) -> list[BaseMessage]:
-    try:
-        is_wrapped = all(isinstance(item, Mapping) and "data" in item for item in saved)
-        return messages_from_dict(saved) if is_wrapped else convert_to_messages(saved)
-    except (ValueError, TypeError, KeyError, NotImplementedError) as error:
-        example = '{"role": "user", "content": "..."}'
-        raise UsageError(f"start= holds something that is not a message, such as {example}: {error}") from error
+            raise UsageError(f"start= cannot read {path}: {error}. Name a JSON file of messages or a state.") from error
+    return None if given is None else Start(given, has_script, has_persona)

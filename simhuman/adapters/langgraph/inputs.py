@@ -10,25 +10,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from simhuman._util.json_schema import Schema, inline
 from simhuman.adapters.langgraph.loading import Graph
 from simhuman.errors import UsageError
-
-
-class InputMisfit(UsageError):
-    """The graph takes no messages."""
-
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(misfit_message(input_keys(graph)))
-        self._graph = graph
-
-    @property
-    def fields(self) -> dict[str, Schema]:
-        """The schema of each input key. A type that has none is taken for a dict."""
-        fields: dict[str, Schema] = {}
-        for key in input_keys(self._graph):
-            try:
-                fields[key] = inline(TypeAdapter(getattr(self._graph.channels[key], "UpdateType", Any)).json_schema())
-            except PydanticUserError:
-                fields[key] = {"type": "object"}
-        return fields
+from simhuman.protocol.session import InputMisfit
 
 
 def input_keys(graph: Graph) -> list[str]:
@@ -57,7 +39,7 @@ def default_input(graph: Graph, text: str) -> Any:
     if keys == ["__root__"]:
         return [HumanMessage(text)]
     if keys:
-        raise InputMisfit(graph)
+        raise InputMisfit(misfit_message(keys), {key: _schema_of(graph, key) for key in keys})
     declared = getattr(graph.channels.get("__start__"), "UpdateType", None)
     if declared in (str, "str"):
         return text
@@ -85,3 +67,11 @@ def _first_parameter(graph: Graph) -> str | None:
     runnable = getattr(next(iter(graph.nodes.values()), None), "bound", None)
     code = getattr(getattr(runnable, "func", None) or getattr(runnable, "afunc", None), "__code__", None)
     return code.co_varnames[0] if code is not None and code.co_argcount else None
+
+
+def _schema_of(graph: Graph, key: str) -> Schema:
+    """A type that has no schema is taken for a dict."""
+    try:
+        return inline(TypeAdapter(getattr(graph.channels[key], "UpdateType", Any)).json_schema())
+    except PydanticUserError:
+        return {"type": "object"}

@@ -1,9 +1,10 @@
 """A conversation with a graph in this process, on a checkpointer and a store of its own."""
 
+import asyncio
 import copy
 import uuid
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -18,44 +19,40 @@ from simhuman.adapters.langgraph.dialects.breakpoints import MessagesUpdate
 from simhuman.adapters.langgraph.loading import Graph
 from simhuman.adapters.langgraph.session import GraphSession
 from simhuman.adapters.langgraph.snapshots import PausedThread
-from simhuman.adapters.langgraph.source import GraphSource
+from simhuman.adapters.langgraph.start import GraphStart
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.intercept.executors import run_on, shared_loop
+from simhuman.intercept.inventory import Inventory
 from simhuman.intercept.scope import Scope
 from simhuman.pauses import Pause, Update
-from simhuman.protocol.endings import MissingInput, Stopped
+from simhuman.protocol.endings import MissingInput
 from simhuman.protocol.session import Step
-from simhuman.spec.start import Start
+
+Build = Callable[[Scope, dict[str, Any], ExitStack], Graph]
 
 
 class LocalSession(GraphSession):
-    """`is_async` forces the graph's async API. Otherwise that is used only where the graph has no sync one."""
-
-    def __init__(self, source: GraphSource, scope: Scope, *, is_async: bool) -> None:
-        super().__init__(scope, source.long_lived)
+    def __init__(self, build: Build, loop: asyncio.AbstractEventLoop | None, scope: Scope, *, is_async: bool) -> None:
+        super().__init__(scope)
         self.is_async = is_async
-        self._source = source
+        self._build_graph, self._loop = build, loop
         self._cleanup = ExitStack()
         self._paused: PausedThread
         self._graph: Graph
         self._config: RunnableConfig
         self._context = copy.copy(scope.target.context)
 
-    def open(self, start: Start | None) -> Step | None:
+    def _open(self, start: GraphStart | None) -> Step | None:
         self.new_thread()
-        if self._source.is_factory or self.scope.target.store is not None:
-            self._guarded(self._build)
-        else:
-            self._build()  # none of the user's code runs, so this needs no thread
+        self._build()
         if start is None:
             return None
         return self._begin_from(start) if start.checkpoint is None else self._begin_at_checkpoint(start)
 
     def close(self) -> None:
-        if self.scope.life.status == "live" and self._source.is_factory:
-            with suppress(Stopped):
-                self._guarded(self._cleanup.close)
-        elif self.scope.life.status == "abandoned" and self.is_async:
+        if self.scope.life.status == "live":
+            self._cleanup.close()
+        elif self.is_async:
             shared_loop.replace_if_blocked()
 
     def new_thread(self) -> None:
@@ -68,21 +65,24 @@ class LocalSession(GraphSession):
         storage.adopt(scope, saver, saver)
         storage.adopt(scope, store, store)
         offered = {"config": self._config, "checkpointer": saver, "store": store}
-        graph = self._source.build(scope, offered, self._cleanup)
+        graph = self._build_graph(scope, offered, self._cleanup)
         storage.adopt(scope, vars(graph)["store"], store)
         self._graph, self._own_saver = copy.copy(graph), vars(graph)["checkpointer"]
         vars(self._graph).update(checkpointer=saver, store=store, cache=graph.cache and InMemoryCache())
         self._paused = PausedThread(self._graph, lambda: self._config, scope.tools.inventory.reach.graphs)
-        self.is_async = self.is_async or scope.tools.inventory.is_async_only
+        self.is_async = self.is_async or _is_async_only(scope.tools.inventory)
         own_limit = (graph.config or {}).get("recursion_limit", self.steps)
         self.steps = self._config["recursion_limit"] = scope.target.config.get(
             "recursion_limit", min(own_limit, self.steps)
         )
 
-    def _begin_at_checkpoint(self, start: Start) -> Step | None:
+    def _begin_at_checkpoint(self, start: GraphStart) -> Step | None:
         saved, holder = cast(RunnableConfig, start.checkpoint), start.saver or self._own_saver
         saver, thread = vars(self._graph)["checkpointer"], self._config["configurable"]["thread_id"]
-        is_forked = isinstance(holder, BaseCheckpointSaver) and checkpoints.fork(holder, saved, saver, thread)
+        try:
+            is_forked = isinstance(holder, BaseCheckpointSaver) and checkpoints.fork(holder, saved, saver, thread)
+        except Exception as error:
+            raise HarnessError(f"The checkpointer of start= could not be read: {describe(error)}") from error
         if not is_forked and start.snapshot is None:
             raise UsageError(
                 f'start= names the thread "{saved["configurable"]["thread_id"]}", which the agent\'s checkpointer '
@@ -115,10 +115,6 @@ class LocalSession(GraphSession):
             raise UsageError(f"store= returned a {type(store).__name__}. Return a store, such as InMemoryStore().")
         return store
 
-    def _is_watched(self, tool: str) -> bool:
-        is_known = super()._is_watched(tool) or tool in self._source.found_by_name
-        return is_known or bool(self.scope.tools.inventory.plain_functions(tool))
-
     def _check_input(self, graph_input: Any) -> None:
         inputs.check_keys(self._graph, graph_input, self.scope.target.reply_key)
 
@@ -135,7 +131,7 @@ class LocalSession(GraphSession):
 
         try:
             if self.is_async:
-                run_on(self._source.loop, stream_async())
+                run_on(self._loop, stream_async())
             else:
                 for mode, chunk in self._graph.stream(graph_input, self._config, **options):
                     self._saw(mode, chunk)
@@ -162,7 +158,7 @@ class LocalSession(GraphSession):
         frame, node = self._paused.find(interrupt_id)
         return node, frame.state
 
-    def _gates_near(self, pause: Pause) -> list[str]:
+    def gates_near(self, pause: Pause) -> list[str]:
         frame, node = self._paused.find(pause.id)
         found, effects = frame.reach_of(node), self.scope.tools.effects
         names = {tool.name for tool in found.tools}
@@ -172,6 +168,17 @@ class LocalSession(GraphSession):
         frame, _ = self._paused.find(pause.id)
         values = frame.fitted(update) if isinstance(update, MessagesUpdate) else update.values
         if self.is_async:
-            run_on(self._source.loop, frame.owner.aupdate_state(frame.config, values, as_node=update.as_node))
+            run_on(self._loop, frame.owner.aupdate_state(frame.config, values, as_node=update.as_node))
         else:
             frame.owner.update_state(frame.config, values, as_node=update.as_node)
+
+
+def node_halves(value: Any) -> list[Any]:
+    """The sync and the async function of a node, or nothing for another object."""
+    return [vars(value)["func"], vars(value)["afunc"]] if type(value).__name__ == "RunnableCallable" else []
+
+
+def _is_async_only(inventory: Inventory) -> bool:
+    halves = list(filter(None, map(node_halves, inventory.reach.instances)))
+    halves += [[vars(tool.native).get(name) for name in ("func", "coroutine")] for tool in inventory.reach.tools]
+    return any(sync is None and coroutine is not None for sync, coroutine in halves)

@@ -13,13 +13,13 @@ from simhuman.adapters.langgraph import inputs
 from simhuman.adapters.langgraph.dialects.breakpoints import pending_calls
 from simhuman.adapters.langgraph.remote_evidence import WEAKER, EventEvidence
 from simhuman.adapters.langgraph.session import INTERRUPT, GraphSession
+from simhuman.adapters.langgraph.start import GraphStart, read_start
 from simhuman.errors import HarnessError, UsageError
 from simhuman.intercept.scope import Scope
 from simhuman.pauses import Pause, Update
-from simhuman.protocol.session import Step
+from simhuman.protocol.session import Session, Step
 from simhuman.spec.start import Start
 from simhuman.spec.target import Remote, Target
-from simhuman.transcript import Args
 
 T = TypeVar("T")
 
@@ -30,6 +30,8 @@ class RemoteCrash(Exception):
 
 class Deployment:
     """A client for a suite's deployed graph. Building one checks that the suite knows what it is asking for."""
+
+    is_local = False
 
     def __init__(self, remote: Remote, target: Target) -> None:
         if unsafe := [name for name, gate in target.gates.items() if not gate.live]:
@@ -50,6 +52,12 @@ class Deployment:
         key: dict[str, Any] = {"api_key": remote.api_key} if remote.api_key else {}
         self.remote, self.client = remote, get_sync_client(url=remote.url, headers=remote.headers, **key)
 
+    def check_start(self, start: Start) -> None:
+        read_start(start)
+
+    def open(self, scope: Scope, *, is_async: bool) -> Session:
+        return RemoteSession(self, scope)
+
     def call(self, request: Callable[[], T]) -> T:
         """A fault of the server or the network is not the agent's."""
         try:
@@ -63,14 +71,14 @@ class Deployment:
 
 class RemoteSession(GraphSession):
     def __init__(self, deployment: Deployment, scope: Scope) -> None:
-        super().__init__(scope, set())
+        super().__init__(scope)
         self._deployment, self._client = deployment, deployment.client
         self._evidence = EventEvidence(scope)
         self._threads: list[str] = []
         self._saved: Mapping[str, Any] = {}
         self._checkpoints: dict[str, Any] = {}
 
-    def open(self, start: Start | None) -> Step | None:
+    def _open(self, start: GraphStart | None) -> Step | None:
         self.scope.remarks.note(WEAKER)
         self.scope.tools.names.update(self.scope.target.gates, self.scope.target.safe)  # a server lists no tools
         if start is not None and start.checkpoint is not None:
@@ -96,9 +104,6 @@ class RemoteSession(GraphSession):
     def new_thread(self) -> None:
         self._threads.append(self._deployment.call(self._client.threads.create)["thread_id"])
         self._replies.state = None
-
-    def is_runnable(self, tool: str, args: Args | None) -> bool:
-        return False  # a run that the stream does not show may still have happened
 
     def _rest(self) -> Step:
         step = super()._rest()

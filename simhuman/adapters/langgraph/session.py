@@ -2,42 +2,34 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Interrupt
 
-from simhuman import dialects
-from simhuman._util.api_keys import missing_key
 from simhuman.adapters.langgraph.dialects.breakpoints import pending_calls
 from simhuman.adapters.langgraph.replies import Replies
-from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
-from simhuman.intercept import crashes, threads
+from simhuman.adapters.langgraph.start import GraphStart, read_start
+from simhuman.errors import HarnessError, UsageError, describe
+from simhuman.intercept.attribution import Place, at
 from simhuman.intercept.scope import Scope
-from simhuman.intercept.watchdog import Watchdog
-from simhuman.pauses import Meaning, Pause, Update
-from simhuman.protocol.endings import HarnessFault, Stopped, Unobservable
+from simhuman.pauses import Pause, Update
+from simhuman.protocol.endings import HarnessFault
 from simhuman.protocol.session import Step
 from simhuman.spec.start import Start
-from simhuman.spec.target import effect_advice
-from simhuman.transcript import Args, ModelOutput, Request, UserMessage
+from simhuman.transcript import ModelOutput, UserMessage
 
-T = TypeVar("T")
 INTERRUPT = "__interrupt__"
 
 
 class GraphSession(ABC):
     """One conversation with a LangGraph graph."""
 
-    def __init__(self, scope: Scope, long_lived: set[Any]) -> None:
+    def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.steps = scope.target.limits.steps
-        self.may_need_async = False
-        self.missing_key: str | None = None
-        self._long_lived = long_lived
-        self._watchdog = Watchdog(scope)
         self._replies = Replies(scope)
         self._pauses: dict[str, Pause] = {}
         self._interrupts: dict[str, Interrupt] = {}
@@ -49,11 +41,11 @@ class GraphSession(ABC):
         return self._replies.state
 
     def send(self, text: str) -> Step:
-        self._watchdog.start_turn()
         self._replies.start_turn()
         build = self.scope.target.input or self._default_input
         try:
-            graph_input = build(text)
+            with at(Place(self.scope, "persona")):  # input= is the suite's code, and not the agent's
+                graph_input = build(text)
         except UsageError:
             raise
         except Exception as error:
@@ -66,52 +58,16 @@ class GraphSession(ABC):
         for pause_id, value in values.items():
             pause = self._pauses.get(pause_id)
             if pause is not None and isinstance(value, Update):
-                self._guarded(partial(self._apply, pause, value))
+                self._apply(pause, value)
             elif pause is None or not pause.breakpoint:
                 answers[pause_id] = value
         return self._advance(Command(resume=answers) if answers else None)
 
-    def meaning(self, pause: Pause) -> Meaning:
-        return dialects.interpret(pause, self.scope.target, lambda: self._gates_near(pause))
-
-    def needs_approval(self, tool: str, args: Args | None) -> bool:
-        if (gate := self.scope.target.gates.get(tool)) is None:
-            return False
-        final = args and self.scope.tools.inventory.coerce(tool, args)
-        try:
-            return gate.applies(final)
-        except HarnessError:
-            return True  # a pause may show too few arguments; the run will have them all
-
-    def check_yes(self, request: Request, edited: Args) -> None:
-        tool, scope = request.tool, self.scope
-        known = (scope.tools.inventory.tools[tool].parameters or []) if tool in scope.tools.inventory.tools else []
-        for name in edited.keys() - (request.args or {}).keys() - set(known or edited):
-            advice = did_you_mean(name, known) or f" It takes {', '.join(known)}."
-            raise HarnessError(f'The policy edits "{name}", but "{tool}" has no such argument.{advice}')
-        if self._is_watched(tool) or tool in scope.target.safe:
-            return
-        fix = effect_advice(tool)
-        if tool in scope.target.gates:
-            message = f'No tool called "{tool}" was found to stub, so the approval was not sent. {fix}'
-            raise scope.life.abort(Unobservable(message))
-        scope.remarks.note(f'"{tool}" was approved, but it is no tool, so what followed really ran. {fix}')
-
-    def _is_watched(self, tool: str) -> bool:
-        return tool in self.scope.tools.names or tool in self.scope.tools.effects
-
-    def is_runnable(self, tool: str, args: Args | None) -> bool:
-        if tool in self.scope.remarks.doubts or not (
-            tool in self.scope.tools.inventory.tools or tool in self.scope.tools.effects
-        ):
-            return False
-        return args is None or self.scope.tools.inventory.coerce(tool, args) is not None
-
-    def close(self) -> None:  # noqa: B027
-        """Release what `open` took."""
+    def start(self, saved: Start | None) -> Step | None:
+        return self._open(None if saved is None else read_start(saved))
 
     @abstractmethod
-    def open(self, start: Start | None) -> Step | None: ...
+    def _open(self, start: GraphStart | None) -> Step | None: ...
 
     @abstractmethod
     def new_thread(self) -> None: ...
@@ -139,8 +95,7 @@ class GraphSession(ABC):
     def _check_input(self, graph_input: Any) -> None:  # noqa: B027
         """Refuse an input that the graph would silently drop."""
 
-    def _gates_near(self, pause: Pause) -> list[str]:
-        """The gates whose tool or effect the paused node can reach."""
+    def gates_near(self, pause: Pause) -> list[str]:
         return []
 
     def _base_config(self) -> dict[str, Any]:
@@ -150,7 +105,7 @@ class GraphSession(ABC):
         loose = {name: value for name, value in given.items() if name not in own}
         return {"recursion_limit": self.steps, **own, "configurable": {**loose, **given.get("configurable", {})}}
 
-    def _begin_from(self, start: Start) -> Step | None:
+    def _begin_from(self, start: GraphStart) -> Step | None:
         """Load saved values, and run on them if it is the agent's turn."""
         values = copy.deepcopy(dict(start.values or {}))
         if start.is_input:
@@ -171,7 +126,7 @@ class GraphSession(ABC):
 
     def _rest_at(self, interrupts: list[Interrupt]) -> Step:
         self._interrupts, self._is_paused = {interrupt.id: interrupt for interrupt in interrupts}, True
-        return self._guarded(self._rest)
+        return self._rest()
 
     def _saw(self, mode: str, chunk: Any) -> None:
         self.scope.life.show()
@@ -186,17 +141,7 @@ class GraphSession(ABC):
                 self._last_node = next((name for name in chunk if not name.startswith("__")), self._last_node)
 
     def _advance(self, graph_input: Any) -> Step:
-        self._interrupts, self._is_paused, self.scope.tools.last_placeholder = {}, False, None
-        try:
-            step = self._guarded(lambda: self._run_to_rest(graph_input))
-        finally:
-            if self.scope.life.status == "live":
-                threads.settle(self.scope.life, self._long_lived)
-        if self.scope.life.ending is not None:
-            raise Stopped(self.scope.life.ending)
-        return step
-
-    def _run_to_rest(self, graph_input: Any) -> Step:
+        self._interrupts, self._is_paused = {}, False
         self._stream(graph_input)
         return self._rest()
 
@@ -251,12 +196,3 @@ class GraphSession(ABC):
             if type(error).__name__ != "InvalidUpdateError":
                 raise  # the agent's own reducer or router
             raise HarnessError(f"The graph refused {update}: {error}. Fix the dialect's Update.") from error
-
-    def _guarded(self, work: Callable[[], T]) -> T:
-        try:
-            return self._watchdog.run(work)
-        except (Stopped, UsageError, KeyboardInterrupt):
-            raise
-        except BaseException as error:
-            self.may_need_async, self.missing_key = crashes.needs_async(error), missing_key(error)
-            raise Stopped(self.scope.life.ending or crashes.explain(error, self.scope, self.steps)) from None

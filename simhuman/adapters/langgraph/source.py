@@ -10,46 +10,52 @@ from langgraph.pregel import Pregel
 from simhuman.adapters.langchain.tools import find_by_name
 from simhuman.adapters.langgraph import loading
 from simhuman.adapters.langgraph.loading import Graph
+from simhuman.adapters.langgraph.local import LocalSession
+from simhuman.adapters.langgraph.start import read_start
 from simhuman.intercept import tool_calls
 from simhuman.intercept.inventory import Inventory
-from simhuman.intercept.known_tools import KnownTools
 from simhuman.intercept.scope import Scope
+from simhuman.protocol.session import Session
+from simhuman.spec.start import Start
 from simhuman.spec.target import Target
 
 
 class GraphSource:
-    """Async code runs on `loop`, or on a shared one. `long_lived` is background work that is not worth waiting for."""
+    """Async code runs on `loop`, or on a shared one."""
 
-    def __init__(self, target: Target, known_tools: KnownTools, loop: asyncio.AbstractEventLoop | None) -> None:
-        self._target, self._known_tools, self.loop = target, known_tools, loop
-        self._source = loading.resolve(target.agent, target.folder)
-        self.long_lived: set[object] = set()
-        self.found_by_name: set[str] = set()
+    is_local = True
+
+    def __init__(self, target: Target, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._target, self._loop = target, loop
+        self._agent = loading.resolve(target.agent, target.folder)
+        self._found_by_name: set[str] = set()
         self._searched: set[str] = set()
 
-    @property
-    def is_factory(self) -> bool:
-        return not isinstance(self._source, Pregel)
+    def check_start(self, start: Start) -> None:
+        read_start(start)
 
-    def build(self, scope: Scope, offered: dict[str, Any], cleanup: ExitStack) -> Graph:
+    def open(self, scope: Scope, *, is_async: bool) -> Session:
+        return LocalSession(self._build, self._loop, scope, is_async=is_async)
+
+    def _build(self, scope: Scope, offered: dict[str, Any], cleanup: ExitStack) -> Graph:
         """A graph whose tools are watched. A factory gets what it asks for of `offered`."""
-        if isinstance(self._source, Pregel):
-            graph, inventory = self._source, self._shared_inventory
+        if isinstance(self._agent, Pregel):
+            graph, inventory = self._agent, self._shared_inventory
         else:
-            graph = loading.build(self._source, offered, cleanup, self.loop)
+            graph = loading.build(self._agent, offered, cleanup, self._loop)
             inventory = self._inventory_of(graph)
         tool_calls.watch_agent(scope, inventory)
-        self._known_tools.add(inventory)
         if unseen := self._target.gates.keys() - scope.tools.names - scope.tools.effects.keys() - self._searched:
             for tool in find_by_name(unseen):
                 tool_calls.watch(tool)
-                self.found_by_name.add(tool.name)
+                self._found_by_name.add(tool.name)
             self._searched |= unseen
+        scope.tools.found_by_name = self._found_by_name
         return graph
 
     @cached_property
     def _shared_inventory(self) -> Inventory:
-        return self._inventory_of(self._source)
+        return self._inventory_of(self._agent)
 
     def _inventory_of(self, graph: object) -> Inventory:
         return Inventory(graph, self._target.config, context=self._target.context)

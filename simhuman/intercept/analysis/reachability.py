@@ -12,24 +12,14 @@ from itertools import islice
 from types import FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from langchain_core.language_models import BaseLanguageModel
-from langchain_core.messages import BaseMessage
-from langchain_core.tools import BaseTool
-from langgraph.channels.base import BaseChannel
-from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.pregel import Pregel
-from langgraph.store.base import BaseStore
-from langgraph.types import interrupt
-
 from simhuman._util.user_code import is_agent_code, is_framework, is_library_file, package_of
-from simhuman.adapters.langchain.tools import LangChainTool
+from simhuman.intercept import frameworks
 from simhuman.intercept.analysis.bytecode import Use, mentions_of, used_part
 from simhuman.intercept.patching import MARK, original_code
 from simhuman.protocol.tool import Tool
 
 _MAX_ITEMS = 2000  # a larger container is data, not wiring
 _ATOMS = frozenset({str, bytes, int, float, bool, type(None)})
-_DEAD_ENDS = (BaseLanguageModel, BaseMessage, BaseChannel, BaseCheckpointSaver, BaseStore)
 _ENTRY_POINTS = frozenset({"__call__", "__wrapped__", "__enter__", "__aenter__", "__init__", "_run", "_arun"})
 
 
@@ -41,7 +31,7 @@ class Reach:
     """
 
     tools: list[Tool] = field(default_factory=list)
-    graphs: list[Pregel[Any, Any, Any, Any]] = field(default_factory=list)
+    graphs: list[Any] = field(default_factory=list)
     functions: list[FunctionType] = field(default_factory=list)
     classes: list[type] = field(default_factory=list)
     instances: list[Any] = field(default_factory=list)
@@ -134,7 +124,7 @@ class _Walk:
             self.visit_instance(value)
 
     def visit_function(self, function: FunctionType) -> None:
-        if function is interrupt:
+        if frameworks.pauses(function):
             self.found.interrupts = True
             return
         code = original_code(function)
@@ -159,10 +149,12 @@ class _Walk:
             if by_user:
                 self.noting([*mentions.constants, *used.values(), *held])
         elif not self.whole:
-            self.found.interrupts |= any(value is interrupt for value in used.values())
+            self.found.interrupts |= any(
+                type(value) is FunctionType and frameworks.pauses(value) for value in used.values()
+            )
 
     def visit_class(self, kind: type) -> None:
-        self.found.interrupts |= kind.__name__ == "NodeInterrupt"
+        self.found.interrupts |= frameworks.pauses(kind)
         if _is_agent_class(kind):
             self.found.classes.append(kind)
             self.namespaces += [dict(vars(base)) for base in kind.__mro__ if _is_agent_class(base)]
@@ -179,18 +171,20 @@ class _Walk:
     def visit_instance(self, value: Any) -> None:
         kind: type = type(value)
         role = _role(kind)
-        if role == "graph":
+        if role == "agent":
             self.found.graphs.append(value)
-            self.add(value.nodes.values() if self.whole else ())
+            self.add(frameworks.nodes_of(value).values() if self.whole else ())
         elif role == "opaque":
             # Decorators such as lru_cache are objects around the user's function.
             self.add([_attributes(value).get("__wrapped__")])
         elif role != "dead end":
             attributes = _attributes(value)
-            self.found.tools += [LangChainTool(value)] if role == "tool" else []
-            self.found.instances += [] if role == "tool" else [value]
             self.visit_class_of_instance(kind)
-            self.add(attributes.get(name) for name in ("func", "coroutine") if role == "tool")
+            if role == "tool" and (tool := frameworks.as_tool(value)) is not None:
+                self.found.tools.append(tool)
+                self.add(tool.callables)
+            else:
+                self.found.instances.append(value)
             if self.whole or role == "framework":
                 self.add(attributes.values())
             if role != "framework":
@@ -202,17 +196,18 @@ def _is_agent_class(kind: type) -> bool:
     return is_agent_code(kind.__module__)
 
 
+def forget_roles() -> None:
+    _role.cache_clear()
+    _is_agent_class.cache_clear()
+
+
 @cache
 def _role(kind: type) -> str:
-    if issubclass(kind, _DEAD_ENDS):
-        return "dead end"
-    if issubclass(kind, Pregel):
-        return "graph"
-    if issubclass(kind, BaseTool):
-        return "tool"
+    if (role := frameworks.role_of(kind)) is not None:
+        return role
     if is_framework(kind.__module__):
-        return "dead end" if package_of(kind.__module__) in ("simhuman", "langsmith") else "framework"
-    return "agent" if kind is SimpleNamespace or _is_agent_class(kind) else "opaque"  # type: ignore[arg-type]
+        return "dead end" if package_of(kind.__module__) == "simhuman" else "framework"
+    return "own" if kind is SimpleNamespace or _is_agent_class(kind) else "opaque"
 
 
 def _attributes(value: Any) -> dict[str, Any]:

@@ -1,0 +1,50 @@
+"""What the conversation has to know of a call before it lets the reviewer decide, and before it sends a yes."""
+
+from simhuman.errors import HarnessError, did_you_mean
+from simhuman.intercept.remarks import Remarks
+from simhuman.intercept.scope import Tools
+from simhuman.protocol.endings import Stopped, Unobservable
+from simhuman.spec.target import Target, effect_advice
+from simhuman.transcript import Args, Request
+
+
+class Gatekeeper:
+    def __init__(self, target: Target, tools: Tools, remarks: Remarks) -> None:
+        self._target, self._tools, self._remarks = target, tools, remarks
+
+    def needs_approval(self, tool: str, args: Args | None) -> bool:
+        """Whether the suite gates this call."""
+        if (gate := self._target.gates.get(tool)) is None:
+            return False
+        try:
+            return gate.applies(args and self._tools.inventory.coerce(tool, args))
+        except HarnessError:
+            return True  # a pause may show too few arguments; the run will have them all
+
+    def check_yes(self, request: Request, edited: Args) -> None:
+        """Raise if a yes must not be sent: it would have a real effect, or its edit would be ignored."""
+        name, tool = request.tool, self._tools.inventory.tools.get(request.tool)
+        known = (tool.parameters or []) if tool and edited else []
+        for key in edited.keys() - (request.args or {}).keys() - set(known or edited):
+            advice = did_you_mean(key, known) or f" It takes {', '.join(known)}."
+            raise HarnessError(f'The policy edits "{key}", but "{name}" has no such argument.{advice}')
+        if self._is_watched(name) or name in self._target.safe:
+            return
+        if name in self._target.gates:
+            message = f'No tool called "{name}" was found to stub, so the approval was not sent.'
+            raise Stopped(Unobservable(f"{message} {effect_advice(name)}"))
+        self._remarks.note(
+            f'"{name}" was approved, but it is no tool, so what followed really ran. {effect_advice(name)}'
+        )
+
+    def is_runnable(self, tool: str, args: Args | None) -> bool:
+        """Whether this call is valid, and its run would be seen."""
+        tools = self._tools
+        if tool in self._remarks.doubts or not (tool in tools.inventory.tools or tool in tools.effects):
+            return False
+        return args is None or tools.inventory.coerce(tool, args) is not None
+
+    def _is_watched(self, name: str) -> bool:
+        tools = self._tools
+        is_known = name in tools.names or name in tools.effects or name in tools.found_by_name
+        return is_known or bool(tools.inventory.plain_functions(name))

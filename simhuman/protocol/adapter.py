@@ -1,0 +1,72 @@
+"""All that the core needs of a framework. The tests in tests/conformance hold for any adapter."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeVar
+
+from simhuman.pauses import Dialect
+from simhuman.protocol.session import Session
+from simhuman.protocol.tool import Tool
+from simhuman.spec.start import Start
+from simhuman.spec.target import Target
+
+ScopeT = TypeVar("ScopeT", contravariant=True)
+"""The core's view of one conversation. It is a parameter so that this package stays below the one that defines it."""
+ObjectRole = Literal["agent", "tool", "dead end"]
+ErrorKind = Literal["step limit", "bad answer", "needs async"]
+
+
+class Source(Protocol[ScopeT]):
+    """A loaded agent, which gives each conversation a session."""
+
+    @property
+    def is_local(self) -> bool:
+        """Whether its model can be replaced and its tools can be stubbed."""
+
+    def check_start(self, start: Start) -> None:
+        """Raise a UsageError for a start that no conversation could begin from."""
+
+    def open(self, scope: ScopeT, *, is_async: bool) -> Session:
+        """`is_async` forces the async API. Otherwise that is used only where there is no sync one."""
+
+
+class Adapter(Protocol[ScopeT]):
+    packages: frozenset[str]
+    """The framework's own packages, whose code is not the agent's."""
+
+    def install(self) -> None:
+        """Patch the framework, so that it reports to `model_calls` and `tool_calls`."""
+
+    def resolve(self, agent: Any, folder: Path) -> Any:
+        """The object that a reference names."""
+
+    def load(self, target: Target, loop: asyncio.AbstractEventLoop | None) -> Source[ScopeT]: ...
+
+    def dialects(self, target: Target) -> Sequence[Dialect]:
+        """The pauses that the framework defines."""
+
+    def as_tool(self, value: Any) -> Tool | None: ...
+
+    def role_of(self, kind: type) -> ObjectRole | None:
+        """What a walk over the agent's objects makes of one of this class."""
+
+    def nodes_of(self, agent: Any) -> Mapping[str, Any]:
+        """The parts of an object whose role is "agent"."""
+
+    def node_functions(self, value: Any) -> Sequence[Any]:
+        """The functions that a node runs, if this is one."""
+
+    def pauses(self, value: Any) -> bool:
+        """Whether code pauses the agent by using this function or class."""
+
+    def pause_ids(self, error: BaseException) -> Sequence[str] | None:
+        """The pauses that an exception carries, or None when it is no pause."""
+
+    def classify(self, error: BaseException) -> ErrorKind | None: ...
+
+    def current_node(self) -> str | None: ...
+
+    def thread_context(self, pool: object) -> AbstractContextManager[Any]:
+        """What of the caller's state has to hold in another thread, or in a job of this pool."""
