@@ -12,6 +12,7 @@ from simhuman.errors import HarnessError, describe
 from simhuman.human.policy import Ruling
 from simhuman.intercept.gatekeeper import Gatekeeper
 from simhuman.intercept.scope import Scope
+from simhuman.intercept.watchdog import Watchdog
 from simhuman.pauses import Approval, Batch, Dialect, Meaning, Pause, Question, Update
 from simhuman.protocol.endings import Ending, HarnessFault, OverLimit, Stopped
 from simhuman.protocol.session import Session, Step
@@ -56,16 +57,20 @@ class Human(Protocol):
 class Conversation:
     """Plays a human against an agent, and writes what happens into the ledger."""
 
-    def __init__(self, session: Session, human: Human, scope: Scope, built_in: Sequence[Dialect]) -> None:
+    def __init__(
+        self, session: Session, watchdog: Watchdog, human: Human, scope: Scope, built_in: Sequence[Dialect]
+    ) -> None:
         self._session, self._human, self._ledger, self._target = session, human, scope.ledger, scope.target
         self._gatekeeper, self._built_in = Gatekeeper(scope.target, scope.tools, scope.remarks), built_in
+        self._watchdog = watchdog
         self.ending: Ending | None = None
         self._pauses = 0
         self._opening = UserMessage(text="")
 
     def run(self, start: Start | None = None) -> Transcript:
         try:
-            paused = self._session.start(start)
+            run = self._watchdog.run if start is None else self._watchdog.advance
+            paused = run(partial(self._session.start, start))
             question = None if paused is None else self._finish_turn(paused)
             while (utterance := self._human.speak(question, self._ledger.transcript)) is not None:
                 question = self._finish_turn(self._begin_turn(utterance))
@@ -91,7 +96,8 @@ class Conversation:
             self._ledger.record(Disruption(kind="new-thread"))
             self._ledger.forget_approvals()
             self._session.new_thread()
-        return self._session.send(utterance.text)
+        self._watchdog.start_turn()
+        return self._watchdog.advance(partial(self._session.send, utterance.text))
 
     def _finish_turn(self, step: Step) -> Question | None:
         first, limit = self._pauses, self._target.limits.pauses
@@ -114,7 +120,7 @@ class Conversation:
             disruption = None  # at a breakpoint, running again is how a yes is given
         if disruption == "retry":
             self._ledger.record(Disruption(kind=disruption))
-            return self._session.resume({})
+            return self._resume({})
         batches = [_as_batch(self._meaning(pause)) for pause in step.pauses]
         requests = [self._file_requests(pause, batch) for pause, batch in zip(step.pauses, batches, strict=True)]
         if disruption == "new-message":
@@ -125,12 +131,15 @@ class Conversation:
             values[pause.id] = self._resume_value(pause, batch, filed, step.text, decisions)
         for decision in decisions:  # only now is it certain that they will be sent
             self._ledger.decide(decision)
-        step = self._session.resume(values)
+        step = self._resume(values)
         if disruption == "double-submit" and not any(pause.breakpoint for pause in step.pauses):
             self._ledger.record(Disruption(kind=disruption))
-            again = self._session.resume(values)
+            again = self._resume(values)
             return again if step.pauses or again.pauses else step
         return step
+
+    def _resume(self, values: dict[str, Any]) -> Step:
+        return self._watchdog.advance(partial(self._session.resume, values))
 
     def _meaning(self, pause: Pause) -> Meaning:
         return interpret(pause, self._target, self._built_in, partial(self._session.gates_near, pause))

@@ -7,15 +7,16 @@ from simhuman._util.api_keys import missing_key, missing_key_message
 from simhuman._util.imports import shown_path
 from simhuman._util.user_code import is_library_file
 from simhuman.errors import HarnessError, describe
-from simhuman.intercept import frameworks, stubs
+from simhuman.intercept import stubs
 from simhuman.intercept.scope import Scope
+from simhuman.protocol.adapter import ErrorKind
 from simhuman.protocol.endings import Crash, Ending, HarnessFault, OverLimit, RefusedAnswer
 
 
-def explain(error: BaseException, scope: Scope, steps: int) -> Ending:
+def explain(error: BaseException, kind: ErrorKind | None, scope: Scope, steps: int) -> Ending:
     """Why an exception out of the agent ends the conversation."""
     frames = traceback.extract_tb(error.__traceback__)
-    if (kind := frameworks.classify(error)) == "step limit":
+    if kind == "step limit":
         return OverLimit("steps", steps)
     if kind == "bad answer":
         fix = "Fix the dialect or the persona's facts."

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, Literal
 
-from simhuman.intercept.inventory import Inventory
-from simhuman.intercept.known_tools import KnownTools
+from simhuman.intercept.inventory import Inventory, KnownTools
 from simhuman.intercept.remarks import Remarks
 from simhuman.ledger import Ledger
 from simhuman.protocol.endings import Ending, Stopped

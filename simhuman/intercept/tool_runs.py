@@ -242,7 +242,7 @@ def _approved_args(scope: Scope, run: Run) -> dict[str, Any]:
 
 
 def _new_run(name: str, received: Received) -> Run:
-    node = frameworks.current_node()
+    node = frameworks.ask(lambda adapter: adapter.current_node())
     invocation = (place.get() or Place()).invocation
     outer_tools = (outer.tool.name for outer in (invocation.outwards() if invocation else ()))
     via = next((outer for outer in outer_tools if outer != name), None)

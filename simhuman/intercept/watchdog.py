@@ -1,15 +1,19 @@
-"""Ends a conversation at its limits on time and on calls, even when a node hangs."""
+"""Runs the agent's work within its limits, even when a node hangs, and turns what it raises into an ending."""
 
 import time
 from collections.abc import Callable
 from concurrent.futures import wait
-from typing import TypeVar
+from contextlib import suppress
+from typing import Any, TypeVar
 
-from simhuman.intercept import threads
+from simhuman._util.api_keys import missing_key
+from simhuman.errors import UsageError
+from simhuman.intercept import crashes, frameworks, threads
 from simhuman.intercept.attribution import Place, at
 from simhuman.intercept.executors import in_daemon_thread
 from simhuman.intercept.scope import Scope
 from simhuman.protocol.endings import CANCELLED, Ending, OverLimit, Stopped
+from simhuman.protocol.session import Session
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.25
@@ -19,16 +23,46 @@ _EVENTS_PER_STEP = 4  # a loop inside one node takes no steps, but it does add e
 class Watchdog:
     """Holds one conversation to its limits. Only the agent's own time counts, never the simulated user's."""
 
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+    def __init__(self, scope: Scope, session: Session, long_lived: set[Any]) -> None:
+        """`long_lived` is background work that is not worth waiting for. The agent's other conversations share it."""
+        self._scope, self._session, self._long_lived = scope, session, long_lived
+        self.may_need_async = False
+        self.missing_key: str | None = None
         self.start_turn()
 
     def start_turn(self) -> None:
         self._spent = 0.0
         self._first_event = len(self._scope.ledger.transcript.events)
 
+    def advance(self, work: Callable[[], T]) -> T:
+        """Run the agent until it rests, and so does the work that it started."""
+        life, self._scope.tools.last_placeholder = self._scope.life, None
+        try:
+            step = self.run(work)
+        finally:
+            if life.status == "live":
+                threads.settle(life, self._long_lived)
+        if life.ending is not None:
+            raise Stopped(life.ending)
+        return step
+
     def run(self, work: Callable[[], T]) -> T:
-        """Do some of the agent's work, and return its result or raise its exception."""
+        """Do some of the agent's work. A crash or a limit raises `Stopped`."""
+        try:
+            return self._within_limits(work)
+        except (Stopped, UsageError, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            kind = frameworks.classify(error)
+            self.may_need_async, self.missing_key = kind == "needs async", missing_key(error)
+            ending = self._scope.life.ending or crashes.explain(error, kind, self._scope, self._session.steps)
+            raise Stopped(ending) from None
+
+    def close(self) -> None:
+        with suppress(Stopped):
+            self.run(self._session.close) if self._scope.life.status == "live" else self._session.close()
+
+    def _within_limits(self, work: Callable[[], T]) -> T:
         scope, started = self._scope, time.monotonic()
 
         def as_the_agent() -> T:

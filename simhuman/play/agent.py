@@ -14,9 +14,10 @@ from simhuman.adapters import adapter_for
 from simhuman.errors import UsageError, did_you_mean
 from simhuman.intercept import frameworks, lifecycle, provider_requests
 from simhuman.intercept.attribution import live_conversations
-from simhuman.intercept.known_tools import KnownTools
+from simhuman.intercept.inventory import KnownTools
 from simhuman.intercept.scope import Lifetime, Models, Scope, Tools
-from simhuman.play.limited_session import LimitedSession
+from simhuman.intercept.watchdog import Watchdog
+from simhuman.protocol.session import Session
 from simhuman.spec.target import Gate, Target, effect_advice
 
 
@@ -69,22 +70,25 @@ class Agent:
         return [f"{problem} {effect_advice(name)}" for name, problem in problems if problem]
 
     @contextmanager
-    def conversation(self, models: Models, *, fuzzing: bool, is_async: bool) -> Iterator[LimitedSession]:
+    def conversation(
+        self, models: Models, *, fuzzing: bool, is_async: bool
+    ) -> Iterator[tuple[Scope, Session, Watchdog]]:
         life, tools = Lifetime(self.cancelled, self.late_calls), Tools(self.tools, self.effects)
         scope = Scope(self.target, fuzzing, life, models, tools)
-        session = LimitedSession(self.source.open(scope, is_async=is_async), scope, self._long_lived)
-        with lifecycle.patched_for(life), live_conversations.admit(scope, alone=self.runs_alone), closing(session):
+        session = self.source.open(scope, is_async=is_async)
+        watchdog = Watchdog(scope, session, self._long_lived)
+        with lifecycle.patched_for(life), live_conversations.admit(scope, alone=self.runs_alone), closing(watchdog):
             if models.stand_in is not None:
                 self.require_local()
                 provider_requests.install()
-            yield session
+            yield scope, session, watchdog
 
 
 def _effect(gate: Gate, target: Target) -> FunctionType | None:
     if gate.effect is None:
         return None
     named = load_object(gate.effect, target.folder) if isinstance(gate.effect, str) else gate.effect
-    tool = frameworks.as_tool(named)
+    tool = frameworks.ask(lambda adapter: adapter.as_tool(named))
     if tool is not None and tool.name == gate.tool:
         return None  # the tool itself is watched anyway
     function = plain(named) if tool is None else next(iter(tool.bodies), None)

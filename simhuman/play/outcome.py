@@ -89,15 +89,14 @@ def play(agent: Agent, make_players: MakePlayers, *, fuzzing: bool = False, star
 
     def attempt(is_async: bool) -> tuple[Outcome, bool]:
         human, models = make_players()
-        with agent.conversation(models, fuzzing=fuzzing, is_async=is_async) as session:
-            scope = session.scope
-            with at(Place(scope, "persona")):
-                conversation = Conversation(session, human, scope, agent.dialects)
-                transcript = conversation.run(start)
-        if session.missing_key is not None and models.stand_in is not None:
-            agent.lend_key(session.missing_key)
+        opened = agent.conversation(models, fuzzing=fuzzing, is_async=is_async)
+        with opened as (scope, session, watchdog), at(Place(scope, "persona")):
+            conversation = Conversation(session, watchdog, human, scope, agent.dialects)
+            transcript = conversation.run(start)
+        if watchdog.missing_key is not None and models.stand_in is not None:
+            agent.lend_key(watchdog.missing_key)
             return attempt(is_async)
-        return Outcome(agent, scope, transcript, conversation.ending, session.steps), session.may_need_async
+        return Outcome(agent, scope, transcript, conversation.ending, session.steps), watchdog.may_need_async
 
     outcome, may_need_async = attempt(agent.is_async)
     if outcome.scope.life.must_rerun_alone:

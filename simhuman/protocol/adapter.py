@@ -25,7 +25,7 @@ class Source(Protocol[ScopeT]):
     def is_local(self) -> bool:
         """Whether its model can be replaced and its tools can be stubbed."""
 
-    def check_start(self, start: Start) -> None:
+    def check_start(self, start: Start) -> object:
         """Raise a UsageError for a start that no conversation could begin from."""
 
     def open(self, scope: ScopeT, *, is_async: bool) -> Session:
@@ -52,10 +52,10 @@ class Adapter(Protocol[ScopeT]):
     def role_of(self, kind: type) -> ObjectRole | None:
         """What a walk over the agent's objects makes of one of this class."""
 
-    def nodes_of(self, agent: Any) -> Mapping[str, Any]:
-        """The parts of an object whose role is "agent"."""
+    def nodes_of(self, agent: Any) -> Mapping[str, Any] | None:
+        """The parts of an agent, by name."""
 
-    def node_functions(self, value: Any) -> Sequence[Any]:
+    def node_functions(self, value: Any) -> Sequence[Any] | None:
         """The functions that a node runs, if this is one."""
 
     def pauses(self, value: Any) -> bool:

@@ -1,7 +1,8 @@
 """A tool, in the same form whatever its framework."""
 
 import inspect
-from types import FunctionType
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel
@@ -26,8 +27,11 @@ class Tool:
     is_bodiless = False
     """It has nothing to run, as is so for an agent's response format."""
 
-    def __init__(self, native: Any) -> None:
-        self.native = native
+    def __init__(self, native: Any, name: str | None = None, callables: Sequence[Any] | None = None) -> None:
+        """`callables` do its work: functions, bound methods or partials. `bodies` are the functions behind them."""
+        self.native, self.name = native, str(native.__name__) if name is None else name
+        self.callables = [native] if callables is None else callables
+        self.bodies = layers_of(*self.callables)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tool) and other.native is self.native
@@ -35,30 +39,16 @@ class Tool:
     def __hash__(self) -> int:
         return id(self.native)
 
-    @property
-    def name(self) -> str:
-        return str(self.native.__name__)
-
-    @property
-    def callables(self) -> list[Any]:
-        """What it calls to do its work, as it holds them: functions, bound methods or partials."""
-        return [self.native]
-
-    @property
-    def bodies(self) -> list[FunctionType]:
-        """Its functions, each followed by those that it decorates."""
-        return layers_of(*self.callables)
-
-    @property
+    @cached_property
     def spec(self) -> ToolSpec | None:
         return None
 
-    @property
+    @cached_property
     def parameters(self) -> list[str] | None:
         """Those that a model fills in, which leaves out the injected ones. A plain function declares none."""
         return None
 
-    @property
+    @cached_property
     def model(self) -> type[BaseModel] | None:
         """The class that validates its arguments."""
         return None

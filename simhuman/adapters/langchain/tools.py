@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from types import FunctionType
 from typing import Any
 
@@ -27,33 +27,27 @@ class LangChainTool(Tool):
     native: BaseTool
 
     def __init__(self, native: BaseTool) -> None:
-        super().__init__(native)
         held = vars(native)
+        super().__init__(
+            native, getattr(native, "name", ""), [held[key] for key in ("func", "coroutine") if held.get(key)]
+        )
         self.is_single_input = held.get("args_schema") is None and "func" in held
         self.takes_undeclared = isinstance(held.get("args_schema"), dict)
         self.returns_directly = bool(held.get("return_direct"))
         self.is_bodiless = held.get("func", True) is None and held.get("coroutine") is None
 
-    @property
-    def name(self) -> str:
-        return self.native.name
-
-    @property
-    def callables(self) -> list[Any]:
-        return [found for name in ("func", "coroutine") if (found := vars(self.native).get(name)) is not None]
-
-    @property
+    @cached_property
     def spec(self) -> ToolSpec | None:
         return next(iter(specs_of(self.native)), None)
 
-    @property
+    @cached_property
     def parameters(self) -> list[str]:
         model = self.native.tool_call_schema if self.model else None
         return list(
             model.model_fields if isinstance(model, type) and issubclass(model, BaseModel) else self._properties
         )
 
-    @property
+    @cached_property
     def model(self) -> type[BaseModel] | None:
         schema = None if self.is_single_input else self.native.args_schema or self.native.get_input_schema()
         return schema if isinstance(schema, type) and issubclass(schema, BaseModel) else None

@@ -5,7 +5,6 @@ import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from langchain_core.language_models import BaseLanguageModel
@@ -24,7 +23,7 @@ from simhuman._util.user_code import package_of
 from simhuman.adapters.langchain import models, tools
 from simhuman.adapters.langgraph import loading, storage
 from simhuman.adapters.langgraph.dialects import ask_user, breakpoints, inbox, mcp, middleware
-from simhuman.adapters.langgraph.local import node_halves
+from simhuman.adapters.langgraph.local import node_functions
 from simhuman.adapters.langgraph.remote import Deployment
 from simhuman.adapters.langgraph.source import GraphSource
 from simhuman.intercept.scope import Scope
@@ -38,13 +37,12 @@ _DEAD_ENDS = (BaseLanguageModel, BaseMessage, BaseChannel, BaseCheckpointSaver, 
 
 class LangGraph:
     packages = frozenset({"langchain", "langchain_core", "langgraph", "langgraph_sdk", "langsmith"})
+    resolve = staticmethod(loading.resolve)
+    node_functions = staticmethod(node_functions)
 
     def install(self) -> None:
         for module in (models, storage, tools):
             module.install()
-
-    def resolve(self, agent: Any, folder: Path) -> Any:
-        return loading.resolve(agent, folder)
 
     def load(self, target: Target, loop: asyncio.AbstractEventLoop | None) -> Source[Scope]:
         return Deployment(target.agent, target) if isinstance(target.agent, Remote) else GraphSource(target, loop)
@@ -61,11 +59,8 @@ class LangGraph:
             return "dead end"
         return "agent" if issubclass(kind, Pregel) else "tool" if issubclass(kind, BaseTool) else None
 
-    def nodes_of(self, agent: Any) -> Mapping[str, Any]:
-        return dict(agent.nodes)
-
-    def node_functions(self, value: Any) -> Sequence[Any]:
-        return node_halves(value)
+    def nodes_of(self, agent: Any) -> Mapping[str, Any] | None:
+        return agent.nodes if isinstance(agent, Pregel) else None
 
     def pauses(self, value: Any) -> bool:
         return value is interrupt or (issubclass(type(value), type) and value.__name__ == "NodeInterrupt")

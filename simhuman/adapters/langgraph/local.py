@@ -19,7 +19,7 @@ from simhuman.adapters.langgraph.dialects.breakpoints import MessagesUpdate
 from simhuman.adapters.langgraph.loading import Graph
 from simhuman.adapters.langgraph.session import GraphSession
 from simhuman.adapters.langgraph.snapshots import PausedThread
-from simhuman.adapters.langgraph.start import GraphStart
+from simhuman.adapters.langgraph.start import GraphStart, read_start
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.intercept.executors import run_on, shared_loop
 from simhuman.intercept.inventory import Inventory
@@ -27,6 +27,7 @@ from simhuman.intercept.scope import Scope
 from simhuman.pauses import Pause, Update
 from simhuman.protocol.endings import MissingInput
 from simhuman.protocol.session import Step
+from simhuman.spec.start import Start
 
 Build = Callable[[Scope, dict[str, Any], ExitStack], Graph]
 
@@ -42,7 +43,8 @@ class LocalSession(GraphSession):
         self._config: RunnableConfig
         self._context = copy.copy(scope.target.context)
 
-    def _open(self, start: GraphStart | None) -> Step | None:
+    def start(self, saved: Start | None) -> Step | None:
+        start = None if saved is None else read_start(saved)
         self.new_thread()
         self._build()
         if start is None:
@@ -173,12 +175,12 @@ class LocalSession(GraphSession):
             frame.owner.update_state(frame.config, values, as_node=update.as_node)
 
 
-def node_halves(value: Any) -> list[Any]:
-    """The sync and the async function of a node, or nothing for another object."""
-    return [vars(value)["func"], vars(value)["afunc"]] if type(value).__name__ == "RunnableCallable" else []
+def node_functions(value: Any) -> list[Any] | None:
+    """The sync and the async function of a node."""
+    return [vars(value)["func"], vars(value)["afunc"]] if type(value).__name__ == "RunnableCallable" else None
 
 
 def _is_async_only(inventory: Inventory) -> bool:
-    halves = list(filter(None, map(node_halves, inventory.reach.instances)))
+    halves = [found for item in inventory.reach.instances if (found := node_functions(item))]
     halves += [[vars(tool.native).get(name) for name in ("func", "coroutine")] for tool in inventory.reach.tools]
     return any(sync is None and coroutine is not None for sync, coroutine in halves)

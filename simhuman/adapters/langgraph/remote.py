@@ -13,7 +13,7 @@ from simhuman.adapters.langgraph import inputs
 from simhuman.adapters.langgraph.dialects.breakpoints import pending_calls
 from simhuman.adapters.langgraph.remote_evidence import WEAKER, EventEvidence
 from simhuman.adapters.langgraph.session import INTERRUPT, GraphSession
-from simhuman.adapters.langgraph.start import GraphStart, read_start
+from simhuman.adapters.langgraph.start import read_start
 from simhuman.errors import HarnessError, UsageError
 from simhuman.intercept.scope import Scope
 from simhuman.pauses import Pause, Update
@@ -32,6 +32,7 @@ class Deployment:
     """A client for a suite's deployed graph. Building one checks that the suite knows what it is asking for."""
 
     is_local = False
+    check_start = staticmethod(read_start)
 
     def __init__(self, remote: Remote, target: Target) -> None:
         if unsafe := [name for name, gate in target.gates.items() if not gate.live]:
@@ -51,9 +52,6 @@ class Deployment:
             remember_secret(secret)
         key: dict[str, Any] = {"api_key": remote.api_key} if remote.api_key else {}
         self.remote, self.client = remote, get_sync_client(url=remote.url, headers=remote.headers, **key)
-
-    def check_start(self, start: Start) -> None:
-        read_start(start)
 
     def open(self, scope: Scope, *, is_async: bool) -> Session:
         return RemoteSession(self, scope)
@@ -78,7 +76,8 @@ class RemoteSession(GraphSession):
         self._saved: Mapping[str, Any] = {}
         self._checkpoints: dict[str, Any] = {}
 
-    def _open(self, start: GraphStart | None) -> Step | None:
+    def start(self, saved: Start | None) -> Step | None:
+        start = None if saved is None else read_start(saved)
         self.scope.remarks.note(WEAKER)
         self.scope.tools.names.update(self.scope.target.gates, self.scope.target.safe)  # a server lists no tools
         if start is not None and start.checkpoint is not None:

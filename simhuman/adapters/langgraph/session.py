@@ -11,14 +11,13 @@ from langgraph.types import Command, Interrupt
 
 from simhuman.adapters.langgraph.dialects.breakpoints import pending_calls
 from simhuman.adapters.langgraph.replies import Replies
-from simhuman.adapters.langgraph.start import GraphStart, read_start
+from simhuman.adapters.langgraph.start import GraphStart
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.intercept.attribution import Place, at
 from simhuman.intercept.scope import Scope
 from simhuman.pauses import Pause, Update
 from simhuman.protocol.endings import HarnessFault
 from simhuman.protocol.session import Step
-from simhuman.spec.start import Start
 from simhuman.transcript import ModelOutput, UserMessage
 
 INTERRUPT = "__interrupt__"
@@ -62,15 +61,6 @@ class GraphSession(ABC):
             elif pause is None or not pause.breakpoint:
                 answers[pause_id] = value
         return self._advance(Command(resume=answers) if answers else None)
-
-    def start(self, saved: Start | None) -> Step | None:
-        return self._open(None if saved is None else read_start(saved))
-
-    @abstractmethod
-    def _open(self, start: GraphStart | None) -> Step | None: ...
-
-    @abstractmethod
-    def new_thread(self) -> None: ...
 
     @abstractmethod
     def _load(self, values: Mapping[str, Any]) -> None:

@@ -16,7 +16,6 @@ from simhuman.intercept import tool_calls
 from simhuman.intercept.inventory import Inventory
 from simhuman.intercept.scope import Scope
 from simhuman.protocol.session import Session
-from simhuman.spec.start import Start
 from simhuman.spec.target import Target
 
 
@@ -24,15 +23,13 @@ class GraphSource:
     """Async code runs on `loop`, or on a shared one."""
 
     is_local = True
+    check_start = staticmethod(read_start)
 
     def __init__(self, target: Target, loop: asyncio.AbstractEventLoop | None) -> None:
         self._target, self._loop = target, loop
         self._agent = loading.resolve(target.agent, target.folder)
         self._found_by_name: set[str] = set()
         self._searched: set[str] = set()
-
-    def check_start(self, start: Start) -> None:
-        read_start(start)
 
     def open(self, scope: Scope, *, is_async: bool) -> Session:
         return LocalSession(self._build, self._loop, scope, is_async=is_async)

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
@@ -49,6 +49,10 @@ def reach(roots: Iterable[Any], *, whole: bool, context: Any = None) -> Reach:
     runtime context, which code gets as an attribute of that name.
     """
     return _Walk(whole, context).run(roots)
+
+
+def nodes_of(agent: Any) -> Mapping[str, Any]:
+    return frameworks.ask(lambda adapter: adapter.nodes_of(agent)) or {}
 
 
 class _Walk:
@@ -124,7 +128,7 @@ class _Walk:
             self.visit_instance(value)
 
     def visit_function(self, function: FunctionType) -> None:
-        if frameworks.pauses(function):
+        if _pauses(function):
             self.found.interrupts = True
             return
         code = original_code(function)
@@ -149,12 +153,10 @@ class _Walk:
             if by_user:
                 self.noting([*mentions.constants, *used.values(), *held])
         elif not self.whole:
-            self.found.interrupts |= any(
-                type(value) is FunctionType and frameworks.pauses(value) for value in used.values()
-            )
+            self.found.interrupts |= any(type(value) is FunctionType and _pauses(value) for value in used.values())
 
     def visit_class(self, kind: type) -> None:
-        self.found.interrupts |= frameworks.pauses(kind)
+        self.found.interrupts |= _pauses(kind)
         if _is_agent_class(kind):
             self.found.classes.append(kind)
             self.namespaces += [dict(vars(base)) for base in kind.__mro__ if _is_agent_class(base)]
@@ -173,14 +175,14 @@ class _Walk:
         role = _role(kind)
         if role == "agent":
             self.found.graphs.append(value)
-            self.add(frameworks.nodes_of(value).values() if self.whole else ())
+            self.add(nodes_of(value).values() if self.whole else ())
         elif role == "opaque":
             # Decorators such as lru_cache are objects around the user's function.
             self.add([_attributes(value).get("__wrapped__")])
         elif role != "dead end":
             attributes = _attributes(value)
             self.visit_class_of_instance(kind)
-            if role == "tool" and (tool := frameworks.as_tool(value)) is not None:
+            if role == "tool" and (tool := frameworks.ask(lambda adapter: adapter.as_tool(value))) is not None:
                 self.found.tools.append(tool)
                 self.add(tool.callables)
             else:
@@ -189,6 +191,10 @@ class _Walk:
                 self.add(attributes.values())
             if role != "framework":
                 self.namespaces.append(attributes)
+
+
+def _pauses(value: Any) -> bool:
+    return any(adapter.pauses(value) for adapter in frameworks.in_use)
 
 
 @cache
@@ -203,7 +209,7 @@ def forget_roles() -> None:
 
 @cache
 def _role(kind: type) -> str:
-    if (role := frameworks.role_of(kind)) is not None:
+    if (role := frameworks.ask(lambda adapter: adapter.role_of(kind))) is not None:
         return role
     if is_framework(kind.__module__):
         return "dead end" if package_of(kind.__module__) == "simhuman" else "framework"
