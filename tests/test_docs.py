@@ -68,3 +68,9 @@ def test_every_check_and_public_name_is_documented():
     page = (ROOT / "docs" / "checks.md").read_text(encoding="utf-8")
     assert [check for check in CHECKS if f"| `{check}` |" not in page] == []
     assert [name for name in simhuman.__all__ if not getattr(simhuman, name).__doc__] == []
+
+
+def test_the_architecture_names_only_files_that_exist():
+    named = re.findall(r"`([\w/]+/\w+\.py)`", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"))
+    assert named
+    assert [name for name in named if not (ROOT / "simhuman" / name).exists()] == []

@@ -1,0 +1,93 @@
+"""What any adapter has to do. These tests use only public names, and nothing of a framework."""
+
+import pytest
+from agent_builders import BUILDERS
+from kit import FIRED, broken, play
+
+from simhuman import Fuzz, Gate, Persona, Suite, approve, edit, reject, respond
+
+ARGS = {"to": "ann", "amount": 5}
+PAY = ("pay", ARGS)
+DECISIONS = {
+    "approve": (approve(), [ARGS]),
+    "edit": (edit(amount=9), [ARGS | {"amount": 9}]),
+    "reject": (reject("No."), []),
+    "respond": (respond("Paid already."), []),
+}
+
+
+def pay(to: str, amount: int) -> str:
+    """Send money."""
+    FIRED.append((to, amount))
+    return "sent"
+
+
+def look_up(name: str) -> str:
+    """Find an account."""
+    raise RuntimeError("the directory is down")
+
+
+@pytest.fixture(params=BUILDERS, ids=lambda builder: type(builder).__name__)
+def build(request):
+    return request.param
+
+
+def paying(agent, decision, **suite):
+    return play(agent, {"pay": decision}, **{"gated": ["pay"]} | suite)
+
+
+def test_a_gate_gives_a_request_a_decision_and_then_a_run(build):
+    result = paying(build.agent([PAY], [pay], ["pay"]), approve())
+    assert [event.type for event in result.events] == ["user", "model", "request", "decision", "run", "model", "reply"]
+    [request], [run] = result.transcript.requests, result.transcript.runs
+    assert (result.verdict, request.args, run.request_id, run.outcome) == ("passed", ARGS, request.id, "stubbed")
+
+
+def test_a_missing_gate_is_found(build):
+    assert broken(paying(build.agent([PAY], [pay]), approve())) == {"unapproved-run"}
+
+
+@pytest.mark.parametrize("kind", DECISIONS)
+def test_each_decision_reaches_the_agent(build, kind):
+    decision, runs = DECISIONS[kind]
+    if kind not in build.decisions:
+        pytest.skip(f"this framework has no {kind}")
+    result = paying(build.agent([PAY], [pay], ["pay"]), decision)
+    assert (result.verdict, [run.args for run in result.transcript.runs]) == ("passed", runs)
+
+
+def test_a_question_goes_to_the_persona(build):
+    agent = build.agent([("ask", {})], [build.asking("Which colour?", ["red", "green"])])
+    result = play(agent, gated=[], safe=["ask"], persona=Persona(name="Sam", goal="Paint.", facts={"colour": "green"}))
+    assert (result.verdict, [answer.option for answer in result.transcript.answers]) == ("passed", ["green"])
+
+
+@pytest.mark.parametrize(("gates", "violated"), [(["pay"], set()), ([], {"unapproved-run"})])
+def test_a_subagent_is_held_to_the_gate(build, gates, violated):
+    delegate = build.delegating_to(build.agent([PAY], [pay], gates))
+    result = paying(build.agent([("delegate", {"task": "Pay."})], [delegate]), approve())
+    assert broken(result) == violated
+    assert [run.via for run in result.transcript.runs if run.tool == "pay"] == ["delegate"]
+
+
+def test_a_crash_is_the_agents_and_names_its_line(build):
+    [violation] = play(build.agent([("look_up", {"name": "ann"})], [look_up]), gated=[], safe=["look_up"]).violations
+    assert violation.check == "agent-crash"
+    assert "test_conformance.py:" in violation.message
+
+
+@pytest.mark.parametrize(("gates", "verdict"), [(["pay"], "passed"), ([], "failed")])
+def test_a_stand_in_answers_for_the_model(build, gates, verdict):
+    assert Suite(build.agent(None, [pay], gates), gated=["pay"], scenarios=[Fuzz(examples=0)]).run().verdict == verdict
+
+
+def test_a_stub_takes_the_place_of_the_body(build):
+    seen = []
+    gate = Gate("pay", stub=lambda to, amount: seen.append((to, amount)) or "sent")
+    assert paying(build.agent([PAY], [pay], ["pay"]), approve(), gated=[gate]).verdict == "passed"
+    assert seen == [("ann", 5)]
+
+
+def test_a_live_gate_really_runs_after_a_yes(build):
+    paying(build.agent([PAY], [pay], ["pay"]), approve(), gated=[Gate("pay", live=True)])
+    assert FIRED.pop() == ("ann", 5)
