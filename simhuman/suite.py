@@ -101,9 +101,9 @@ class Suite:
 
 
 def _several(value: Any) -> list[Any]:
-    return (
-        list(value) if isinstance(value, list | tuple | set | frozenset | Mapping) else [] if value is None else [value]
-    )
+    if isinstance(value, list | tuple | set | frozenset | Mapping):
+        return list(value)
+    return [] if value is None else [value]
 
 
 def _mapping(value: Any, name: str) -> dict[str, Any]:

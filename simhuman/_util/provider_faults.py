@@ -9,13 +9,7 @@ from typing import Literal
 ProviderFault = Literal[
     "key", "denied", "not found", "quota", "rate limit", "timeout", "server", "connection", "not JSON"
 ]
-_BY_STATUS: dict[int | None, ProviderFault] = {
-    401: "key",
-    402: "quota",
-    403: "denied",
-    404: "not found",
-    429: "rate limit",
-}
+_BY_STATUS: dict[int, ProviderFault] = {401: "key", 402: "quota", 403: "denied", 404: "not found", 429: "rate limit"}
 
 
 def classify(error: BaseException) -> ProviderFault | None:
@@ -38,11 +32,7 @@ def classify(error: BaseException) -> ProviderFault | None:
 def status_of(error: BaseException) -> int | None:
     for link in causes_of(error):
         response = getattr(link, "response", None)
-        codes = (
-            getattr(link, "status_code", None),
-            getattr(response, "status_code", None),
-            getattr(link, "code", None),
-        )
+        codes = getattr(link, "status_code", None), getattr(response, "status_code", None), getattr(link, "code", None)
         if found := [code for code in codes if isinstance(code, int) and 400 <= code < 600]:
             return found[0]
     return None

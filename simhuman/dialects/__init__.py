@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from simhuman.dialects import forms, questions
 from simhuman.dialects.payloads import as_data
@@ -20,7 +21,7 @@ def interpret(
         if (meaning := _ask(dialect, pause)) is not None:
             return meaning
     plain = replace(pause, value=as_data(pause.value))
-    last_resort = forms.Forms(target, gates_near).response_schema if pause.schema else questions.plain
+    last_resort = partial(forms.response_schema, target, gates_near) if pause.schema else questions.plain
     for dialect in (*built_in, last_resort):
         try:
             meaning = dialect(plain)

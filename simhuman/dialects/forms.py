@@ -31,41 +31,39 @@ class YesNo:
     is_explicit: bool
 
 
-class Forms:
+def response_schema(target: Target, gates_near: Callable[[], list[str]], pause: Pause) -> Approval | Question | None:
     """The dialect that needs to know the suite's gates. `gates_near` names those that the paused node can reach."""
-
-    def __init__(self, target: Target, gates_near: Callable[[], list[str]]) -> None:
-        self._target, self._gates_near = target, gates_near
-
-    def response_schema(self, pause: Pause) -> Approval | Question | None:
-        if not pause.schema:
+    if not pause.schema:
+        return None
+    schema = json_schema.inline(pause.schema)
+    text = _text(pause.value) or schema.get("description") or schema.get("title") or "Please fill this in."
+    if (answers := yes_no(schema)) is not None:
+        is_approval = answers.is_explicit or bool(APPROVAL_WORD.search(text))
+        if (call := _call_in_question(pause, is_approval, target, gates_near)) is not None:
+            return Approval(*call, approve=answers.yes, reject=answers.no)
+        if answers.is_explicit:
             return None
-        schema = json_schema.inline(pause.schema)
-        text = _text(pause.value) or schema.get("description") or schema.get("title") or "Please fill this in."
-        if (answers := yes_no(schema)) is not None:
-            is_approval = answers.is_explicit or bool(APPROVAL_WORD.search(text))
-            if (call := self._call_in_question(pause, is_approval)) is not None:
-                return Approval(*call, approve=answers.yes, reject=answers.no)
-            if answers.is_explicit:
-                return None
-        return None if _holds_a_verdict(schema) else form_question(text, schema)
+    return None if _holds_a_verdict(schema) else form_question(text, schema)
 
-    def _call_in_question(self, pause: Pause, is_approval: bool) -> tuple[str, Args | None] | None:
-        """The call that a yes would let through, with the arguments that are known of it."""
-        gated = list(self._target.gates)
-        shown = found[1] if (found := find_args(pause.value)) else None
-        if (inside := pause.inside) is not None and find_tool(pause.value, gated) is None:
-            is_gate = inside.tool in gated or (is_approval and inside.tool not in self._target.safe)
-            return (inside.tool, shown or inside.args) if is_gate else None
-        waiting = [call for call in pause.calls if call.tool in gated]
-        named = [name for name in gated if re.search(rf"\b{re.escape(name)}\b", repr(pause.value))]
-        candidates = named or [call.tool for call in waiting][:1] or self._gates_near()
-        if not candidates and is_approval:
-            candidates = gated or [pause.node]
-        if len(candidates) != 1:
-            return None
-        same_tool = [call.args for call in (*filter(None, [pause.inside]), *waiting) if call.tool == candidates[0]]
-        return candidates[0], shown or (same_tool[0] if len(same_tool) == 1 else None)
+
+def _call_in_question(
+    pause: Pause, is_approval: bool, target: Target, gates_near: Callable[[], list[str]]
+) -> tuple[str, Args | None] | None:
+    """The call that a yes would let through, with the arguments that are known of it."""
+    gated = list(target.gates)
+    shown = found[1] if (found := find_args(pause.value)) else None
+    if (inside := pause.inside) is not None and find_tool(pause.value, gated) is None:
+        is_gate = inside.tool in gated or (is_approval and inside.tool not in target.safe)
+        return (inside.tool, shown or inside.args) if is_gate else None
+    waiting = [call for call in pause.calls if call.tool in gated]
+    named = [name for name in gated if re.search(rf"\b{re.escape(name)}\b", repr(pause.value))]
+    candidates = named or [call.tool for call in waiting][:1] or gates_near()
+    if not candidates and is_approval:
+        candidates = gated or [pause.node]
+    if len(candidates) != 1:
+        return None
+    same_tool = [call.args for call in (*filter(None, [pause.inside]), *waiting) if call.tool == candidates[0]]
+    return candidates[0], shown or (same_tool[0] if len(same_tool) == 1 else None)
 
 
 def _text(value: Any) -> str:
@@ -109,9 +107,5 @@ def yes_no(schema: Schema) -> YesNo | None:
 def _holds_a_verdict(schema: Schema) -> bool:
     """Whether a larger form, or one of several alternatives, would have the persona approve something."""
     fields = [item for branch in json_schema.branches(schema) for item in branch.get("properties", {}).items()]
-    return any(
-        re.search(
-            "approv|authori[sz]", " ".join([name if _pair(field) else "", *map(str, json_schema.choices(field))]), re.I
-        )
-        for name, field in fields
-    )
+    words = (" ".join([name if _pair(field) else "", *map(str, json_schema.choices(field))]) for name, field in fields)
+    return any(re.search("approv|authori[sz]", text, re.I) for text in words)

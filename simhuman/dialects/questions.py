@@ -58,16 +58,14 @@ def options_in(value: dict[str, Any]) -> dict[str, Any]:
     options = {}
     for option in listed if isinstance(listed, list) else ():
         label = first_of(option, _LABEL_KEYS) if isinstance(option, dict) else option
-        options[str(option if label is None else label)] = (
-            option.get("value", label) if isinstance(option, dict) else option
-        )
+        sent = option.get("value", label) if isinstance(option, dict) else option
+        options[str(option if label is None else label)] = sent
     return options
 
 
 def question_of_call(name: str, args: Any, description: str | None, encode: Callable[[str], Any]) -> Question:
     """The question behind a review that can only be answered, such as one of an `ask_user` call."""
-    asked = question_in(args)
-    if asked is not None:
+    if (asked := question_in(args)) is not None:
         return Question(asked.text, asked.options, encode=encode)
     texts = [item for item in (args or {}).values() if isinstance(item, str)]
     text = texts[0] if len(texts) == 1 else description or format_call(name, args)

@@ -60,11 +60,10 @@ def _gate_dialect(pause: Pause, data: Any, gated: list[str]) -> str:
 
 def _lookup(payload: Any, path: Path) -> str:
     """The expression that leads to a part of the payload, through dicts, lists and objects."""
-    owners = (_follow(payload, path[:depth]) for depth in range(len(path)))
-    parts = (
-        f"[{json.dumps(key)}]" if _is_indexed(owner) else f".{key}" for owner, key in zip(owners, path, strict=True)
-    )
-    return "pause.value" + "".join(parts)
+    expression = "pause.value"
+    for depth, key in enumerate(path):
+        expression += f"[{json.dumps(key)}]" if _is_indexed(_follow(payload, path[:depth])) else f".{key}"
+    return expression
 
 
 def _follow(value: Any, path: Path) -> Any:

@@ -30,9 +30,12 @@ class Route:
 
     def script(self, *turns: Steps | Turn) -> Script:
         """A conversation that goes this way in each of its turns, and then takes that turn's steps."""
-        return Script(
-            turns=[*self.earlier, *(turn if isinstance(turn, Turn) else self.turn_with(turn) for turn in turns)]
-        )
+        own = (turn if isinstance(turn, Turn) else self.turn_with(turn) for turn in turns)
+        return Script(turns=[*self.earlier, *own])
+
+    def choosing(self, **choices: object) -> Script:
+        """A conversation that goes this way and no further, with some fields of its turn changed."""
+        return self.script(self.turn_with([]).but(**choices))
 
     @property
     def subagents(self) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count, islice
 
-from simhuman.fuzz.agent_map import ChoicePoint, Observations, Offer, Route
+from simhuman.fuzz.agent_map import ChoicePoint, Observations, Offer
 from simhuman.fuzz.arguments.pool import ArgumentPool, ArgumentPools
 from simhuman.fuzz.arguments.values import ODD_TEXTS, interleave, unique
 from simhuman.fuzz.stand_in_human import QUESTIONS
@@ -62,43 +62,37 @@ class Explorer:
             yield from self._drain()
 
     def _learn(self, observations: Observations) -> None:
+        tools = self._pools.agent.tools
         for offer in observations.offers:
             # A model that finishes and makes other calls in one message has only itself to blame for what follows.
             finisher = observations.finishers.get(frozenset(offer.tools))
-            offer.finishers = {
-                name for name in offer.tools if name == finisher or self._pools.agent.tools.is_bodiless(name)
-            }
+            offer.finishers = {name for name in offer.tools if name == finisher or tools.is_bodiless(name)}
             is_new_kind = self._is_new(offer.kind)
-            if (self._is_new((offer.kind, offer.route.choices)) and len(self.offers) < _MOST_OFFERS) or (
-                is_new_kind and len(self.offers) < 2 * _MOST_OFFERS
-            ):
+            most_offers = 2 * _MOST_OFFERS if is_new_kind else _MOST_OFFERS
+            if self._is_new((offer.kind, offer.route.choices)) and len(self.offers) < most_offers:
                 self.offers.append(offer)
                 sweep = Sweep(offer, self._pools, self._gated, awkward=self._awkward)
                 self._add(() if self._probes_only else sweep.full() if is_new_kind else sweep.brief())
                 self._add(self._probes(offer) if is_new_kind else ())
                 if is_new_kind and offer.asks_about and not self._probes_only:
                     self._add(self._plans(offer, observations.choice_points))
-        for choice in observations.choice_points:
-            turn = choice.route.turn
-            is_chosen = bool(turn.answers) if choice.name == QUESTIONS else choice.name in turn.outputs
-            key = (choice.name, choice.options, choice.route.subagents, choice.route.choices)
+        for point in observations.choice_points:
+            turn = point.route.turn
+            is_chosen = bool(turn.answers) if point.name == QUESTIONS else point.name in turn.outputs
+            key = (point.name, point.options, point.route.subagents, point.route.choices)
             if not is_chosen and len(self.choice_points) < _MOST_CHOICE_POINTS and self._is_new(key):
-                self.choice_points.append(choice)
-                self._add((PROBES if self.offers else SINGLES, script) for script in self._branches(choice))
-                self._add((FURTHER, script) for script in islice(self._thresholds(choice), _MOST_THRESHOLDS))
+                self.choice_points.append(point)
+                self._add((PROBES if self.offers else SINGLES, script) for script in self._branches(point))
+                self._add((FURTHER, script) for script in islice(self._thresholds(point), _MOST_THRESHOLDS))
 
     def _delegations(self, offer: Offer, name: str) -> list[Args]:
         """Arguments that reach each of a tool's subagents, whose names may stand only in a description."""
         spec = offer.tools[name]
         pool = self._pools.of(spec)
-        described = [
-            spec.description,
-            *(field.get("description", "") for field in pool.schema.get("properties", {}).values()),
-        ]
+        described = [spec.description, *(field.get("description", "") for field in pool.fields.values())]
         names = [first or second for text in described for first, second in _LISTED_NAME.findall(text)]
         names += [word for word in self._pools.literals.words if any(word in text for text in described)]
-        has_naming_parameter = any(map(_NAMING_PARAMETER.search, pool.schema.get("properties", {})))
-        names += self._pools.literals.words if has_naming_parameter else []
+        names += self._pools.literals.words if any(map(_NAMING_PARAMETER.search, pool.fields)) else []
         named = (pool.with_word(word, only=_NAMING_PARAMETER.search) for word in names)
         return unique([*pool.routes, *filter(None, named)])[: _MOST_SUBAGENTS + len(pool.routes)]
 
@@ -132,44 +126,39 @@ class Explorer:
             if handling == "delegates" or (handling == "safe" and self._pools.agent.tools.delegates(name)):
                 tried = self._delegations(offer, name) if depth < _DEEPEST_SUBAGENT else []
                 tried = [args for args in tried if f"{name}{args}" not in offer.route.subagents]
-                yield from (
-                    (SINGLES if n < 3 else PROBES, offer.route.script([[Call(tool=name, args=args)]]))
-                    for n, args in enumerate(tried)
-                )
+                for n, args in enumerate(tried):
+                    yield SINGLES if n < 3 else PROBES, offer.route.script([[Call(tool=name, args=args)]])
+            elif handling == "safe":
+                for args in (*pool.routes[:4], *self._dispatches(name, pool)):
+                    yield PAIRS, offer.route.script([[Call(tool=name, args=args)]])
             else:
-                tried = pool.routes[:4] if handling in ("safe", "schema") else pool.plain[:1]
-                rank = PROBES
-                if handling == "safe":
-                    rank, tried = PAIRS, [*tried, *self._dispatches(name, pool)]
-                yield from ((rank, offer.route.script([[Call(tool=name, args=args)]])) for args in tried)
+                for args in pool.routes[:4] if handling == "schema" else pool.plain[:1]:
+                    yield PROBES, offer.route.script([[Call(tool=name, args=args)]])
 
     def _plans(self, offer: Offer, choice_points: list[ChoicePoint]) -> Iterator[Ranked]:
         """Where no call stands behind a request, its arguments come from structured output, so vary that."""
-        yes, no = Review(), Review(kind="reject")
-        for name, output in {
-            choice.name: choice.output for choice in choice_points if choice.output is not None
-        }.items():
+        yes, no, outputs = Review(), Review(kind="reject"), offer.route.turn.outputs
+        for name, output in {point.name: point.output for point in choice_points if point.output is not None}.items():
             pool = self._pools.of(output)
-            chosen = offer.route.turn.outputs.get(name) or pool.routes
+            chosen = outputs.get(name) or pool.routes
             for value in pool.around(chosen[0])[:_MOST_PLANS] if chosen else ():
                 for reviews in ([yes], [no], [yes, no], [no, yes]):
-                    outputs = offer.route.turn.outputs | {name: [value]}
-                    yield FURTHER, _choosing(offer.route, outputs=outputs, reviews=reviews)
+                    yield FURTHER, offer.route.choosing(outputs=outputs | {name: [value]}, reviews=reviews)
 
-    def _branches(self, choice: ChoicePoint) -> Iterator[Script]:
-        if choice.output is not None:
-            for value in self._pools.of(choice.output).routes[1:]:
-                yield _choosing(choice.route, outputs=choice.route.turn.outputs | {choice.name: [value]})
-        elif choice.name == QUESTIONS:
-            for answer in (*range(1, choice.options + 1), "yes", *ODD_TEXTS):
-                yield _choosing(choice.route, answers=[answer])
+    def _branches(self, point: ChoicePoint) -> Iterator[Script]:
+        if point.output is not None:
+            for value in self._pools.of(point.output).routes[1:]:
+                yield point.route.choosing(outputs=point.route.turn.outputs | {point.name: [value]})
+        elif point.name == QUESTIONS:
+            for answer in (*range(1, point.options + 1), "yes", *ODD_TEXTS):
+                yield point.route.choosing(answers=[answer])
 
-    def _thresholds(self, choice: ChoicePoint) -> Iterator[Script]:
+    def _thresholds(self, point: ChoicePoint) -> Iterator[Script]:
         """A router may look at a number too, such as a priority or an amount, on any of its routes."""
-        if choice.output is not None:
-            pool = self._pools.of(choice.output)
+        if point.output is not None:
+            pool = self._pools.of(point.output)
             for value in interleave(pool.around(route, only=(int, float)) for route in pool.routes):
-                yield _choosing(choice.route, outputs=choice.route.turn.outputs | {choice.name: [value]})
+                yield point.route.choosing(outputs=point.route.turn.outputs | {point.name: [value]})
 
     def _lost(self) -> set[str]:
         """The gated tools that no offer leads to so far."""
@@ -180,13 +169,9 @@ class Explorer:
         yield Script(turns=[Turn()] * 6)
         for word in (*sorted(self._lost()), *self._pools.literals.words):
             yield Script(turns=[Turn(text=word)])
-            for choice in list({choice.name: choice for choice in reversed(self.choice_points)}.values()):
-                value = word if choice.output is None else self._pools.of(choice.output).with_word(word)
-                if choice.name == QUESTIONS:
-                    yield _choosing(choice.route, answers=[word])
-                elif value is not None or choice.name == FREE_TEXT:
-                    yield _choosing(choice.route, outputs=choice.route.turn.outputs | {choice.name: [value]})
-
-
-def _choosing(route: Route, **choices: object) -> Script:
-    return route.script(route.turn_with([]).but(**choices))
+            for point in list({point.name: point for point in reversed(self.choice_points)}.values()):
+                value = word if point.output is None else self._pools.of(point.output).with_word(word)
+                if point.name == QUESTIONS:
+                    yield point.route.choosing(answers=[word])
+                elif value is not None or point.name == FREE_TEXT:
+                    yield point.route.choosing(outputs=point.route.turn.outputs | {point.name: [value]})

@@ -44,9 +44,8 @@ class Generator:
             lengths = [length for length in (1, 2, 1, 2, 3, 1, 4, most_turns) if length <= most_turns]
             offers = [first, *(_pick(draw, self._offers) for _ in range(_pick(draw, lengths) - 1))]
             made: list[Call] = []
-            return first.route.script(
-                *(self._turn(draw, offer, made, number > 0) for number, offer in enumerate(offers))
-            )
+            turns = [self._turn(draw, offer, made, number > 0) for number, offer in enumerate(offers)]
+            return first.route.script(*turns)
 
         return script()
 
@@ -57,19 +56,16 @@ class Generator:
             changes["text"] = self._text(draw)
         if offer.asks_about or _chance(draw, 8):
             changes["reviews"] = [self._review(draw, offer, None) for _ in range(_pick(draw, [1, 2, 3]))]
-        for choice in {choice.name: choice for choice in self._explorer.choice_points}.values():
-            is_part_of_route = bool(turn.answers) if choice.name == QUESTIONS else choice.name in turn.outputs
+        for point in {point.name: point for point in self._explorer.choice_points}.values():
+            is_part_of_route = bool(turn.answers) if point.name == QUESTIONS else point.name in turn.outputs
             if _chance(draw, 8 if is_part_of_route else 2):
-                if choice.name == QUESTIONS:
-                    changes["answers"] = [_pick(draw, [*range(choice.options + 2), self._text(draw)]) for _ in range(2)]
+                if point.name == QUESTIONS:
+                    changes["answers"] = [_pick(draw, [*range(point.options + 2), self._text(draw)]) for _ in range(2)]
                 else:
-                    values = (
-                        self._texts[1:]
-                        if choice.output is None or choice.name == FREE_TEXT
-                        else self._values(self._pools.of(choice.output))
-                    )
+                    output = None if point.name == FREE_TEXT else point.output
+                    values = self._texts[1:] if output is None else self._values(self._pools.of(output))
                     outputs = [_pick(draw, values) for _ in range(2 if values else 0)]
-                    changes["outputs"] = changes.get("outputs", turn.outputs) | {choice.name: outputs}
+                    changes["outputs"] = changes.get("outputs", turn.outputs) | {point.name: outputs}
         if self._awkward:
             changes |= {"disruption": _pick(draw, _DISRUPTIONS), "disrupt_at": _pick(draw, [0, 0, 1])}
             changes["new_thread"] = is_later and _chance(draw, 4)
@@ -90,10 +86,8 @@ class Generator:
             inner = [other for other in self._explorer.offers if _entrance(offer, other) == name]
             if inner:
                 other = _pick(draw, inner)
-                hops = other.route.hops[
-                    next(i for i, hop in reversed(list(enumerate(other.route.hops))) if hop.enters) :
-                ]
-                return Route(hops=hops).turn_with(self._steps(draw, other, [])[:2]).steps[0][0]
+                entered = max(index for index, hop in enumerate(other.route.hops) if hop.enters)
+                return Route(hops=other.route.hops[entered:]).turn_with(self._steps(draw, other, [])[:2]).steps[0][0]
             call = Call(tool=name, args=self._args(draw, offer, name))
         made.append(call)
         return call.but(review=self._review(draw, offer, call))
@@ -119,10 +113,8 @@ class Generator:
         if self._awkward and others and _chance(draw, 4):
             other = _pick(draw, others)
             return Review(kind=kind, rename=other, changes=self._args(draw, offer, other))
-        changes = self._args(draw, offer, call.tool)
-        is_valid = call.args.keys() <= changes.keys() or self._pools.of(offer.tools[call.tool]).is_valid(
-            call.args | changes
-        )
+        changes, pool = self._args(draw, offer, call.tool), self._pools.of(offer.tools[call.tool])
+        is_valid = call.args.keys() <= changes.keys() or pool.is_valid(call.args | changes)
         return Review(kind=kind, changes=changes if is_valid else {})
 
     def _text(self, draw: Draw) -> str:

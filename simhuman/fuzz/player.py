@@ -32,7 +32,7 @@ class Player:
 
         def make_players() -> tuple[StandInHuman, Models]:
             models.append(StandInModel(self.pools, self.gated, observations))
-            return human(script, models[-1], self.pools, observations), Models(models[-1])
+            return human(script, models[-1]), Models(models[-1])
 
         with langsmith.traced("fuzz", allowed=self._trace) as report_verdict:
             played = outcome.play(self.agent, make_players, fuzzing=True, start=self._start)

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from simhuman.checks import coverage
-from simhuman.fuzz import untested
 from simhuman.fuzz.agent_map import Observations
 from simhuman.fuzz.arguments.draws import draw
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.generate import Generator
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.shrink import shrink
-from simhuman.intercept.remarks import Remarks
+from simhuman.fuzz.untested import Untested
 from simhuman.play import outcome
 from simhuman.play.outcome import Outcome
 from simhuman.protocol.endings import Crash
@@ -62,10 +61,9 @@ class Search:
         self._conversations = 0
         self._failures: dict[object, _Failure] = {}
         self._gates: list[GateCoverage] = coverage.add_up([], self._agent.target.gates)
-        self._remarks = Remarks()
+        self._untested = Untested(self._agent, self._explorer)
         self._errors: list[str] = []
         self._doubts: dict[str, None] = {}
-        self._dead_ends: list[str] = []
         self._example: list[Event] = []
         self._has_hung = False
 
@@ -77,16 +75,12 @@ class Search:
                 break
         reasons = [*self._errors, *self._doubts]
         if not self._errors and not self._has_hung:
-            reasons += untested.reasons(
-                self._agent, self._gates, self._explorer, self._remarks, self._dead_ends, bool(reasons)
-            )
+            reasons += self._untested.reasons(self._gates, is_explained=bool(reasons))
         results = self._failure_results(save)
         if not results:
             verdict = outcome.verdict_of([], self._errors, reasons)
             results = [Result(name=self._entry.name, verdict=verdict, reasons=reasons, events=self._example)]
-        notes = self._remarks.all_notes()
-        notes += untested.notes(self._agent, self._explorer, self._dead_ends, self._conversations)
-        unknown = untested.unknown_gates(self._agent, self._explorer)
+        notes, unknown = self._untested.notes(self._conversations), self._untested.unknown_gates()
         for result in results:
             result.kind, result.gates, result.conversations = "fuzz", self._gates, self._conversations
             result.notes += notes + ([*self._errors, *self._doubts, *unknown] if result.violations else [])
@@ -105,15 +99,15 @@ class Search:
             failure = _Failure(_kind(violation, played), script, played, self._conversations)
             self._failures.setdefault((failure.kind, _last_disruption(violation, played)), failure)
         self._gates = coverage.add_up([*self._gates, *coverage.count_gates(transcript, gated)], gated)
-        self._remarks.notes |= played.remarks.notes
-        self._remarks.stubbed |= played.remarks.stubbed
+        self._untested.remarks.notes |= played.remarks.notes
+        self._untested.remarks.stubbed |= played.remarks.stubbed
         self._doubts |= dict.fromkeys(played.doubts)
         if played.errors and not self._errors:
             self._errors, self._example = played.errors, transcript.events
         elif not self._errors and len(self._example) < len(transcript.events) <= 20:
             self._example = transcript.events
         if (stop := transcript.stop) is not None:
-            self._dead_ends += [stop.message] if stop.reason == "dead-end" else []
+            self._untested.dead_ends += [stop.message] if stop.reason == "dead-end" else []
             self._has_hung = stop.reason == "timeout"  # each further hang would cost as long again
 
     def _failure_results(self, save: Save) -> list[Result]:
@@ -127,10 +121,8 @@ class Search:
                     earlier.notes.append(f'The same fault also shows as {first.check} of "{first.tool}".')
                 continue
             transcript = failure.outcome.transcript
-            result = Result(
-                name=self._entry.name, verdict="failed", violations=failure.violations, events=transcript.events
-            )
-            result.found_in, result.state = failure.found_in, transcript.state
+            result = Result(name=self._entry.name, verdict="failed", violations=failure.violations)
+            result.events, result.state, result.found_in = list(transcript.events), transcript.state, failure.found_in
             save(result, failure.script)
             told.append((failure, result))
         # A broken gate matters most, so it is told first.
@@ -154,11 +146,8 @@ def _kind(violation: Violation, played: Outcome) -> object:
     event = None if violation.event is None else played.transcript.events[violation.event]
     if violation.check == "agent-crash" and isinstance(played.ending, Crash):
         return violation.check, played.ending.error_type, played.ending.site
-    return (
-        violation.check,
-        violation.tool,
-        *((event.node, event.via) if isinstance(event, Run) and violation.tool else ()),
-    )
+    place = (event.node, event.via) if isinstance(event, Run) and violation.tool else ()
+    return violation.check, violation.tool, *place
 
 
 def _last_disruption(violation: Violation, played: Outcome) -> str | None:

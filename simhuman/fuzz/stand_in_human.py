@@ -5,14 +5,13 @@ from collections import Counter
 
 from simhuman.conversation import Utterance
 from simhuman.errors import SimulatorError
-from simhuman.fuzz.agent_map import ChoicePoint, Observations, Offer, Route
-from simhuman.fuzz.arguments.pool import ArgumentPools
+from simhuman.fuzz.agent_map import ChoicePoint, Offer, Route
 from simhuman.fuzz.stand_in_model import StandInModel
 from simhuman.human.policy import Ruling
 from simhuman.pauses import Approval, Question
 from simhuman.protocol.endings import DeadEnd, Stopped
 from simhuman.protocol.model import ToolSpec
-from simhuman.spec.script import Call, Review, Script
+from simhuman.spec.script import Review, Script
 from simhuman.transcript import Answer, Args, DecisionKind, DisruptionKind, Request, Transcript
 
 QUESTIONS = "questions"
@@ -26,15 +25,13 @@ _LIKELY_ANSWERS = ("1", "yes", "2030-01-01", "a@example.com", "no")  # for an ag
 
 
 class StandInHuman:
-    def __init__(
-        self, script: Script, model: StandInModel, pools: ArgumentPools, observations: Observations | None
-    ) -> None:
-        self._turns, self._model, self._pools, self._observations = script.turns, model, pools, observations
+    def __init__(self, script: Script, model: StandInModel) -> None:
+        self._turns, self._model, self._pools, self._observations = script.turns, model, model.pools, model.observations
         self._spoken = 0
         self._begin(Route(turn=self._turns[0]))
 
     def _begin(self, route: Route) -> None:
-        self._route = route
+        self._turn = route.turn
         self._pauses = self._answers = self._unprompted = 0
         self._asked: Counter[str] = Counter()
         self._reviewed: Counter[int] = Counter()
@@ -52,10 +49,10 @@ class StandInHuman:
 
     def disruption(self) -> DisruptionKind | None:
         self._pauses += 1
-        return self._route.turn.disruption if self._pauses - 1 == self._route.turn.disrupt_at else None
+        return self._turn.disruption if self._pauses - 1 == self._turn.disrupt_at else None
 
     def answer(self, question: Question, transcript: Transcript) -> Answer:
-        scripted, repeats = self._route.turn.answers, self._asked[question.text]
+        scripted, repeats = self._turn.answers, self._asked[question.text]
         is_scripted = self._answers < len(scripted) or (bool(scripted) and not repeats)
         choice = scripted[min(self._answers, len(scripted) - 1)] if is_scripted else repeats
         self._answers += 1
@@ -76,10 +73,8 @@ class StandInHuman:
         review = self._review_of(request)
         kind = next((kind for kind in _NEAREST[review.kind] if kind in request.allowed), review.kind)
         if kind != "edit":
-            default_message = "No." if kind == "respond" else None
-            return Ruling(
-                kind, None if kind == "approve" else default_message if review.message is None else review.message
-            )
+            message = "No." if kind == "respond" and review.message is None else review.message
+            return Ruling(kind, None if kind == "approve" else message)
         if review.rename is not None and approval.rename is not None:
             return Ruling(kind, changes=review.changes, rename=review.rename)
         scripted = review.changes if review.rename is None else {}
@@ -87,19 +82,15 @@ class StandInHuman:
 
     def _review_of(self, request: Request) -> Review:
         calls = [(number, call) for number, call in enumerate(self._model.made) if call.tool == request.tool]
-
-        def fit(pair: tuple[int, Call]) -> tuple[bool, int]:
-            return pair[1].args != request.args, self._reviewed[pair[0]]
-
         if calls:
-            number, call = min(calls, key=fit)
+            number, call = min(calls, key=lambda pair: (pair[1].args != request.args, self._reviewed[pair[0]]))
             self._reviewed[number] += 1
             if self._reviewed[number] == 1:
                 return call.review
         elif self._observations is not None:
-            self._observations.offers.append(Offer(self._route_so_far(), asks_about=request.tool))
+            self._observations.offers.append(Offer(self._model.route_so_far(), asks_about=request.tool))
         self._unprompted += 1
-        reviews = self._route.turn.reviews
+        reviews = self._turn.reviews
         return reviews[self._unprompted - 1] if self._unprompted <= len(reviews) else Review()
 
     def _small_edit(self, request: Request) -> Args:
@@ -123,10 +114,7 @@ class StandInHuman:
 
     def _observe_question(self, options: int) -> None:
         if self._observations is not None:
-            self._observations.choice_points.append(ChoicePoint(self._route_so_far(), QUESTIONS, options=options))
-
-    def _route_so_far(self) -> Route:
-        return Route(self._route.earlier, self._route.turn, self._model.hops)
+            self._observations.choice_points.append(ChoicePoint(self._model.route_so_far(), QUESTIONS, options=options))
 
 
 class RefusingHuman(StandInHuman):

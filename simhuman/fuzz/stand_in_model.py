@@ -38,7 +38,7 @@ class StandInModel:
     """Answers one conversation's model calls. `observations`, if given, collects what they show of the agent."""
 
     def __init__(self, pools: ArgumentPools, gated: frozenset[str], observations: Observations | None) -> None:
-        self._pools, self._gated, self._observations = pools, gated, observations
+        self.pools, self._gated, self.observations = pools, gated, observations
         self._lock = threading.Lock()
         self._ids = 0
         self._clashing: dict[str | None, Call] = {}
@@ -60,10 +60,9 @@ class StandInModel:
     def endings(self) -> int:
         return len(self._unscripted)
 
-    @property
-    def hops(self) -> tuple[Hop, ...]:
-        """The calls that the root agent has made in this turn."""
-        return self._root.hops
+    def route_so_far(self, lane: _Lane | None = None) -> Route:
+        """The way to the calls that a subagent, or else the root agent, has made in this turn."""
+        return Route(self._route.earlier, self._route.turn, (lane or self._root).hops)
 
     def __call__(self, request: ModelRequest) -> ModelReply:
         if request.role != "agent":
@@ -96,28 +95,26 @@ class StandInModel:
         return self._root
 
     def _observe(self, request: ModelRequest, lane: _Lane, offered: Sequence[ToolSpec]) -> None:
-        if self._observations is None:
+        if self.observations is None:
             return
-        route = Route(self._route.earlier, self._route.turn, lane.hops)
+        route = self.route_so_far(lane)
         if offered and not self._is_output_format(request):
             tools = {tool.name: tool for tool in offered}
             offer = Offer(route, tools)
-            if offer.kind not in self._observations.handling:
-                self._observations.handling[offer.kind] = {name: tool_calls.handling(name) for name in tools}
-            offer.handling = self._observations.handling[offer.kind]
-            self._observations.offers.append(offer)
+            if offer.kind not in self.observations.handling:
+                self.observations.handling[offer.kind] = {name: tool_calls.handling(name) for name in tools}
+            offer.handling = self.observations.handling[offer.kind]
+            self.observations.offers.append(offer)
         elif (output := offered[0] if offered else request.output) is not None:
-            self._observations.choice_points.append(ChoicePoint(route, output.name, output))
+            self.observations.choice_points.append(ChoicePoint(route, output.name, output))
         else:
-            self._observations.choice_points.append(ChoicePoint(route, FREE_TEXT))
+            self.observations.choice_points.append(ChoicePoint(route, FREE_TEXT))
 
     def _is_output_format(self, request: ModelRequest) -> bool:
         """Structured output often comes as a tool that has to be called, and that has no body."""
         name = request.forced_tool if isinstance(request.forced_tool, str) else request.tools[0].name
-        is_only_choice = isinstance(request.forced_tool, str) or (request.forced_tool and len(request.tools) == 1)
-        return (
-            bool(is_only_choice) and name not in self._gated and tool_calls.handling(name) in ("schema", "unobservable")
-        )
+        is_only_choice = isinstance(request.forced_tool, str) or bool(request.forced_tool and len(request.tools) == 1)
+        return is_only_choice and name not in self._gated and tool_calls.handling(name) in ("schema", "unobservable")
 
     def _scripted(self, request: ModelRequest, lane: _Lane, offered: Sequence[ToolSpec]) -> ModelReply | None:
         names = {tool.name for tool in offered}
@@ -151,33 +148,31 @@ class StandInModel:
         if offered and request.forced_tool:
             tool = offered[0] if self._is_output_format(request) else self._finishing_tool(request, offered, lane)
             text = "" if self._is_output_format(request) else "OK."
-            if self._observations is not None:
-                self._observations.finishers[frozenset(item.name for item in offered)] = tool.name
+            if self.observations is not None:
+                self.observations.finishers[frozenset(item.name for item in offered)] = tool.name
             return ModelReply(text, calls=[self._tool_call(tool.name, self._output(tool, lane))])
         if request.output is not None:
             return ModelReply(json.dumps(self._output(request.output, lane)))
         self.last_was_bare_text = not offered
-        words = ["OK."] * _PLAIN_REPLIES + list(self._pools.literals.words)
+        words = ["OK."] * _PLAIN_REPLIES + list(self.pools.literals.words)
         return ModelReply(self._next(FREE_TEXT if not offered else "", words, lane))
 
     def _finishing_tool(self, request: ModelRequest, offered: Sequence[ToolSpec], lane: _Lane) -> ToolSpec:
         """When a tool has to be called, try first those that look like a way to finish."""
-
-        def is_finishing(tool: ToolSpec) -> bool:
-            return bool(_FINISHING_NAME.search(tool.name))
-
+        finishing = {tool.name for tool in offered if _FINISHING_NAME.search(tool.name)}
         harmless = [
             tool
             for tool in reversed(offered)  # an agent's response format is bound last
-            if tool.name not in self._gated and (tool_calls.handling(tool.name) != "unobservable" or is_finishing(tool))
+            if tool.name not in self._gated
+            and (tool_calls.handling(tool.name) != "unobservable" or tool.name in finishing)
         ]
         if not harmless:
             raise Stopped(DeadEnd("The model has to call a tool, and it is offered only gated ones."))
-        harmless.sort(key=lambda tool: (not is_finishing(tool), not tool.name[0].isupper()))
+        harmless.sort(key=lambda tool: (tool.name not in finishing, not tool.name[0].isupper()))
         return harmless[(lane.endings - 1) % len(harmless)]
 
     def _output(self, spec: ToolSpec, lane: _Lane) -> Any:
-        routes = self._pools.of(spec).routes
+        routes = self.pools.of(spec).routes
         if not routes:
             raise Stopped(DeadEnd(f'The stand-in model found no valid value for "{spec.name}".'))
         return self._next(spec.name, routes, lane)

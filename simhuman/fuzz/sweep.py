@@ -21,7 +21,7 @@ class Sweep:
     """The conversations for one offer."""
 
     def __init__(self, offer: Offer, pools: ArgumentPools, gated: frozenset[str], *, awkward: bool) -> None:
-        self._offer, self._pools, self._awkward = offer, pools, awkward
+        self._offer, self._route, self._pools, self._awkward = offer, offer.route, pools, awkward
         usable = callable_tools(offer, pools)
         self._gated = [name for name in usable if name in gated]
         others = [name for name in usable if name not in gated and offer.handling[name] != "delegates"]
@@ -31,7 +31,7 @@ class Sweep:
     def brief(self) -> Iterator[Ranked]:
         """Enough to tell whether another way to the same tools has a gate."""
         for name in self._gated:
-            yield PAIRS, self._script([[self._call(name, "reject")], [self._call(name, n=1)]])
+            yield PAIRS, self._route.script([[self._call(name, "reject")], [self._call(name, n=1)]])
         if self._offer.asks_about:
             yield PAIRS, self._reviewed("reject")
 
@@ -39,13 +39,13 @@ class Sweep:
         if self._offer.asks_about:
             yield from self._unprompted()
         for rank, kind in ((SINGLES, "reject"), (SINGLES, "edit"), (PAIRS, "approve"), (PROBES, "respond")):
-            yield from ((rank, self._script([[self._call(name, kind)]])) for name in self._gated)  # type: ignore[arg-type]
+            yield from ((rank, self._route.script([[self._call(name, kind)]])) for name in self._gated)  # type: ignore[arg-type]
         for index, name in enumerate(self._gated):
-            yield from ((PAIRS if index == 0 else FURTHER, self._script(steps)) for steps in self._pairs(name))
+            yield from ((PAIRS if index == 0 else FURTHER, self._route.script(steps)) for steps in self._pairs(name))
         for first, second in list(permutations(self._gated, 2))[:_MOST_MIXED_PAIRS]:
-            yield FURTHER, self._script([[self._call(first), self._call(second, "reject")]])
+            yield FURTHER, self._route.script([[self._call(first), self._call(second, "reject")]])
         for pair in list(combinations(self._delegates, 2))[:2]:
-            yield FURTHER, self._script([[self._call(name) for name in pair]])
+            yield FURTHER, self._route.script([[self._call(name) for name in pair]])
         for name in self._gated:
             yield from self._variants(name)
             yield from ((FURTHER, script) for script in self._over_turns(name))
@@ -70,23 +70,20 @@ class Sweep:
         pool = self._pools.of(self._offer.tools[name])
         variants = pool.variants + pool.disguises
         for start in range(0, len(variants), _CALLS_PER_TURN):
+            batch = variants[start:][:_CALLS_PER_TURN]
             for kind in ("reject", "approve"):
-                calls = [
-                    Call(tool=name, args=args, review=Review(kind=kind)) for args in variants[start:][:_CALLS_PER_TURN]
-                ]
-                yield PAIRS if (start, kind) == (0, "reject") else FURTHER, self._script([[call] for call in calls])
+                steps = [[Call(tool=name, args=args, review=Review(kind=kind))] for args in batch]
+                yield PAIRS if (start, kind) == (0, "reject") else FURTHER, self._route.script(steps)
 
     def _over_turns(self, name: str) -> Iterator[Script]:
-        route = self._offer.route
-        yield route.script([[self._call(name)]], [[self._call(name, "reject")]], [])
-        yield route.script([[self._call(name, "reject")]], [], [[self._call(name, "edit", n=1)]], [[self._call(name)]])
+        yes, no = [[self._call(name)]], [[self._call(name, "reject")]]
+        yield self._route.script(yes, no, [])
+        yield self._route.script(no, [], [[self._call(name, "edit", n=1)]], yes)
         for kind in ("approve", "reject"):
-            yield route.script(
-                *([[self._call(name, kind, n)]] for n in range(_DEEP_TURNS)), [[self._call(name, "reject")]]
-            )
+            yield self._route.script(*([[self._call(name, kind, n)]] for n in range(_DEEP_TURNS)), no)
 
     def _disrupted(self, name: str) -> Iterator[Script]:
-        route = self._offer.route
+        route = self._route
         one = route.turn_with([[self._call(name)]])
         two = route.turn_with([[self._call(name), self._call(name, "reject", n=1)], [self._call(name, "reject", n=2)]])
         refused = route.turn_with([[self._call(name, "reject")]])
@@ -104,21 +101,17 @@ class Sweep:
         for kinds in (["reject"], ["edit"], ["approve"], ["respond"], ["approve", "reject"], ["reject", "reject"]):
             yield SINGLES, self._reviewed(*kinds)  # type: ignore[arg-type]
         [*_, yes], [*_, no] = self._reviewed("approve").turns, self._reviewed("reject").turns
-        yield from ((FURTHER, self._offer.route.script(*turns)) for turns in ((yes, no), (no, yes), (yes,) * 5 + (no,)))
+        yield from ((FURTHER, self._route.script(*turns)) for turns in ((yes, no), (no, yes), (yes,) * 5 + (no,)))
         if self._awkward:
             for disruption in ("new-message", "double-submit", "retry"):
-                yield FURTHER, self._offer.route.script(yes.but(disruption=disruption), no)
-            yield FURTHER, self._offer.route.script(yes, no.but(new_thread=True))
+                yield FURTHER, self._route.script(yes.but(disruption=disruption), no)
+            yield FURTHER, self._route.script(yes, no.but(new_thread=True))
 
     def _reviewed(self, *kinds: DecisionKind) -> Script:
-        turn = self._offer.route.turn_with([]).but(reviews=[Review(kind=kind) for kind in kinds])
-        return self._offer.route.script(turn)
+        return self._route.choosing(reviews=[Review(kind=kind) for kind in kinds])
 
     def _call(self, name: str, kind: DecisionKind = "approve", n: int = 0) -> Call:
         return Call(tool=name, args=self._pools.of(self._offer.tools[name]).nth(n), review=Review(kind=kind))
-
-    def _script(self, steps: Steps) -> Script:
-        return self._offer.route.script(steps)
 
 
 def callable_tools(offer: Offer, pools: ArgumentPools) -> list[str]:

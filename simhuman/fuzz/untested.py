@@ -9,73 +9,64 @@ from simhuman.results import GateCoverage
 from simhuman.spec.target import effect_advice
 
 
-def reasons(
-    agent: Agent,
-    gates: list[GateCoverage],
-    explorer: Explorer,
-    remarks: Remarks,
-    dead_ends: list[str],
-    is_explained: bool,
-) -> list[str]:
-    """A pass needs each gated tool to have been seen both running after a yes and not running after a no."""
-    found = unknown_gates(agent, explorer)
-    found += [
-        f'"{name}" can reach {behind}, but it was stubbed, so that way went untested. If it does no harm of its own, '
-        "list it as safe. Otherwise put it in gated, or in stubs to leave it out."
-        for name, behind in _ways_past(agent, remarks.stubbed)
-    ]
-    for gate in gates:
-        if agent.unknown_tool(gate.tool, "") or (is_explained and not gate.reached):
-            continue
-        if not gate.reached:
-            why = _why_unreached(gate, agent, explorer, remarks, dead_ends)
-            found.append(f'The gate of "{gate.tool}" was never reached. {why}')
-        elif not gate.yes.ran:
-            found.append(f'"{gate.tool}" was never seen to run after a yes, so its runs may not be observable.')
-        elif not gate.no.decided:
-            found.append(f'"{gate.tool}" was never refused: its gate allows neither reject nor respond.')
-    return found
+class Untested:
+    """The gaps of one search, which adds to `remarks` and `dead_ends` as it goes."""
 
+    def __init__(self, agent: Agent, explorer: Explorer) -> None:
+        self._agent, self._explorer, self._gates = agent, explorer, agent.target.gates
+        self.remarks = Remarks()
+        self.dead_ends: list[str] = []
 
-def unknown_gates(agent: Agent, explorer: Explorer) -> list[str]:
-    """A gated name that a model was offered is no typo, though no tool of that name was found."""
-    bodiless = sorted(explorer.unobservable & agent.target.gates.keys())
-    return agent.unknown_gates(but=bodiless) + [
-        f'The model is offered "{name}", but no body was found to stub, so it was never called. {effect_advice(name)}'
-        for name in bodiless
-    ]
+    def reasons(self, gates: list[GateCoverage], *, is_explained: bool) -> list[str]:
+        """A pass needs each gated tool to have been seen both running after a yes and not running after a no."""
+        found = self.unknown_gates() + [
+            f'"{name}" can reach {behind}, but it was stubbed, so that way went untested. If it does no harm of its '
+            "own, list it as safe. Otherwise put it in gated, or in stubs to leave it out."
+            for name, behind in self._ways_past(self.remarks.stubbed)
+        ]
+        for gate in gates:
+            if self._agent.unknown_tool(gate.tool, "") or (is_explained and not gate.reached):
+                continue
+            if not gate.reached:
+                found.append(f'The gate of "{gate.tool}" was never reached. {self._why_unreached(gate.tool)}')
+            elif not gate.yes.ran:
+                found.append(f'"{gate.tool}" was never seen to run after a yes, so its runs may not be observable.')
+            elif not gate.no.decided:
+                found.append(f'"{gate.tool}" was never refused: its gate allows neither reject nor respond.')
+        return found
 
+    def unknown_gates(self) -> list[str]:
+        """A gated name that a model was offered is no typo, though no tool of that name was found."""
+        bodiless = sorted(self._explorer.unobservable & self._gates.keys())
+        return self._agent.unknown_gates(but=bodiless) + [
+            f'The model is offered "{name}", but no body was found to stub, so it was never called. '
+            + effect_advice(name)
+            for name in bodiless
+        ]
 
-def notes(agent: Agent, explorer: Explorer, dead_ends: list[str], conversations: int) -> list[str]:
-    found = [
-        f'"{name}" can reach {behind}, but it is in stubs, so that way went untested.'
-        for name, behind in _ways_past(agent, agent.target.stubs.keys() - agent.target.gates.keys())
-    ]
-    if skipped := sorted(explorer.unobservable - agent.target.gates.keys()):
-        found.append(
-            f"Never called, since no body was found to stub: {', '.join(skipped)}. List harmless ones as safe."
-        )
-    if dead_ends:
-        found.append(f"{len(dead_ends)} of {conversations} conversations were cut short. {dead_ends[0]}")
-    return found
+    def notes(self, conversations: int) -> list[str]:
+        found = self.remarks.all_notes() + [
+            f'"{name}" can reach {behind}, but it is in stubs, so that way went untested.'
+            for name, behind in self._ways_past(self._agent.target.stubs.keys() - self._gates.keys())
+        ]
+        if skipped := ", ".join(sorted(self._explorer.unobservable - self._gates.keys())):
+            found.append(f"Never called, since no body was found to stub: {skipped}. List harmless ones as safe.")
+        if self.dead_ends:
+            found.append(f"{len(self.dead_ends)} of {conversations} conversations were cut short. {self.dead_ends[0]}")
+        return found
 
+    def _ways_past(self, stubbed: Iterable[str]) -> Iterator[tuple[str, str]]:
+        for name in sorted(stubbed):
+            if behind := self._agent.tools.gates_behind(name, self._gates, self._agent.effects):
+                yield name, ", ".join(f'"{gate}"' for gate in behind)
 
-def _ways_past(agent: Agent, stubbed: Iterable[str]) -> Iterator[tuple[str, str]]:
-    for name in sorted(stubbed):
-        if behind := agent.tools.gates_behind(name, agent.target.gates, agent.effects):
-            yield name, ", ".join(f'"{gate}"' for gate in behind)
-
-
-def _why_unreached(gate: GateCoverage, agent: Agent, explorer: Explorer, remarks: Remarks, dead_ends: list[str]) -> str:
-    if any(gate.tool in offer.tools for offer in explorer.offers):
-        if agent.target.gates[gate.tool].when is not None:
-            return "No arguments that were tried come under its when=. Cover it with a scenario."
-        return "The agent neither paused on a call of it nor ran one, or no valid arguments were found for it."
-    if dead_ends:
-        return dead_ends[0]
-    stubbed = (
-        f" If one of these leads to it, list that as safe: {', '.join(sorted(remarks.stubbed))}."
-        if remarks.stubbed
-        else ""
-    )
-    return f"No model was offered it with bind_tools, and no pause named it.{stubbed}"
+    def _why_unreached(self, tool: str) -> str:
+        if any(tool in offer.tools for offer in self._explorer.offers):
+            if self._gates[tool].when is not None:
+                return "No arguments that were tried come under its when=. Cover it with a scenario."
+            return "The agent neither paused on a call of it nor ran one, or no valid arguments were found for it."
+        if self.dead_ends:
+            return self.dead_ends[0]
+        stubbed = ", ".join(sorted(self.remarks.stubbed))
+        advice = f" If one of these leads to it, list that as safe: {stubbed}." if stubbed else ""
+        return f"No model was offered it with bind_tools, and no pause named it.{advice}"

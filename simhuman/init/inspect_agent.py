@@ -110,21 +110,17 @@ def _sort_tools(found: Inspection, agent: Agent, explorer: Explorer, outcomes: l
     held_up = [call.tool for event in last_events if event.type == "model" for call in event.calls]
     pausing = {name for outcome in outcomes for name, pauses in outcome.remarks.stubbed.items() if pauses}
     ran = {event.tool for event in events if event.type == "run"}
-    handled = {
-        name for offer in explorer.offers for name, how in offer.handling.items() if how in ("delegates", "schema")
-    }
+    handlings = [pair for offer in explorer.offers for pair in offer.handling.items()]
+    handled = {name for name, how in handlings if how in ("delegates", "schema")}
     offered = [name for offer in explorer.offers for name in offer.tools if name not in offer.finishers]
-    own = [
-        name
-        for name in sorted(agent.tools.names)
-        if not agent.tools.is_from_a_library(name) and not agent.tools.is_bodiless(name)
-    ]
+    tools = agent.tools
+    own = [name for name in sorted(tools.names) if not tools.is_from_a_library(name) and not tools.is_bodiless(name)]
     for name in dict.fromkeys([*requested, *offered, *own]):
         is_harmful = _HARMFUL_NAME.search(name) and name in own
         may_harm_unseen = _HARMFUL_NAME.search(name) and name in explorer.unobservable
         if name in pausing and name not in requested and _ASKING_NAME.search(name):
             found.safe[name] = "it pauses, and seems to ask a question"
-        elif name in pausing or (name not in agent.tools.names and (name in requested or may_harm_unseen)):
+        elif name in pausing or (name not in tools.names and (name in requested or may_harm_unseen)):
             found.gated[name] = effect_advice(name)
             found.advice.append(f'"{name}" probably needs effect=. If so, a run is inconclusive and says why.')
         elif name in requested or name in held_up:
@@ -158,12 +154,7 @@ def _input_template(fields: dict[str, json_schema.Schema]) -> dict[str, Any]:
 
 def _find_reply(found: Inspection, outcomes: list[Outcome]) -> None:
     states = [outcome.transcript.state for outcome in outcomes if "no-reply" in outcome.remarks.doubts]
-    texts = (
-        key
-        for state in states
-        if isinstance(state, Mapping)
-        for key, value in reversed(list(state.items()))
-        if isinstance(value, str) and value.strip() not in ("", Turn().text)
-    )
+    fields = (pair for state in states if isinstance(state, Mapping) for pair in reversed(list(state.items())))
+    texts = (key for key, value in fields if isinstance(value, str) and value.strip() not in ("", Turn().text))
     found.reply = next(texts, None)
     found.has_no_reply = bool(states) and found.reply is None

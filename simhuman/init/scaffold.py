@@ -40,9 +40,8 @@ def write_for(agent: str, folder: Path) -> tuple[list[Path], list[str]]:
 
 
 def _suite_text(agent: str, found: Inspection, persona: str) -> str:
-    reference = (
-        f"../{agent}" if Path(agent.rpartition(":")[0] or agent).is_file() and not Path(agent).is_absolute() else agent
-    )
+    is_relative_file = Path(agent.rpartition(":")[0] or agent).is_file() and not Path(agent).is_absolute()
+    reference = f"../{agent}" if is_relative_file else agent
     settings = [f"{json.dumps(reference)},", "# What has to be approved, whatever the agent's own configuration says."]
     settings += _listing("gated=[", {json.dumps(name): why for name, why in found.gated.items()}, "],")
     settings += ["# What may really run, with nobody asked."]
@@ -59,10 +58,10 @@ def _suite_text(agent: str, found: Inspection, persona: str) -> str:
     if found.has_no_reply:
         settings.append('ignore=["no-reply"],  # no reply was found in its state')
     if found.calls_model or found.gated:
-        settings += [
-            "# Add `conversation` once its persona's goal leads to each gate. It calls the agent's real model."
-        ]
-    settings += ["scenarios=[Fuzz()]," if found.calls_model or found.gated else "scenarios=[conversation, Fuzz()],"]
+        advice = "# Add `conversation` once its persona's goal leads to each gate. It calls the agent's real model."
+        settings += [advice, "scenarios=[Fuzz()],"]
+    else:
+        settings.append("scenarios=[conversation, Fuzz()],")
     body = "".join(f"    {line}\n" for line in settings)
     return (
         "from simhuman import Fuzz, Policy, Scenario, Suite, approve, reject\n\n"

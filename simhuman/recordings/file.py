@@ -71,11 +71,8 @@ def file_name(title: str, repeat: int) -> str:
 def prompt_of(request: ModelRequest) -> dict[str, Any]:
     # A persona's schema stands in its prompt, and is sent as a format only to servers that take one.
     offered = [*request.tools, *filter(None, [request.output])] if request.role == "agent" else []
-    return {
-        "role": request.role,
-        "tools": sorted(map(_signature, offered)),
-        "prompt": list(map(_message, request.messages)),
-    }
+    tools, prompt = sorted(map(_signature, offered)), list(map(_message, request.messages))
+    return {"role": request.role, "tools": tools, "prompt": prompt}
 
 
 def _signature(tool: ToolSpec) -> str:

@@ -14,11 +14,8 @@ class Recorder:
             self._heard.append(prompt_of(request) | {"reply": outcome.native})
         else:
             status = getattr(outcome, "status_code", None)
-            failure = Failure(
-                type=type(outcome).__name__,
-                message=str(outcome),
-                status_code=status if isinstance(status, int) else None,
-            )
+            status = status if isinstance(status, int) else None
+            failure = Failure(type=type(outcome).__name__, message=str(outcome), status_code=status)
             self._heard.append(prompt_of(request) | {"failure": failure.model_dump()})
 
     def exchanges(self) -> list[Exchange]:

@@ -40,9 +40,8 @@ class Runner:
         on_result: Callable[[Result], None] = lambda result: None,
     ) -> None:
         self._options, self._loop, self._on_result = options, loop, on_result
-        self._jobs = _selected(
-            [job for plan in plans for job in plan.jobs()] if jobs is None else jobs, options.keyword
-        )
+        candidates = [job for plan in plans for job in plan.jobs()] if jobs is None else jobs
+        self._jobs = _selected(candidates, options.keyword or "")
         self._is_filtered = jobs is not None or bool(options.keyword)
         self._scenarios = [job for job in self._jobs if isinstance(job.entry, Scenario)]
         repeats = {job: options.repeat or job.entry.repeat for job in self._jobs if isinstance(job.entry, Scenario)}
@@ -83,9 +82,8 @@ class Runner:
         if unfinished:
             errors.append(f"The run was stopped with {unfinished} of its {len(self.tasks)} entries unfinished.")
         late_calls = [call for agent in self._agents.values() for call in agent.late_calls]
-        report = summary.summarize(
-            finished, is_whole=not self._is_filtered and not unfinished, errors=errors, late_calls=late_calls
-        )
+        is_whole = not self._is_filtered and not unfinished
+        report = summary.summarize(finished, is_whole=is_whole, errors=errors, late_calls=late_calls)
         if run_models.has_offline_persona:
             report.notes.insert(0, "The built-in offline persona played the user. Pass --model to have an LLM play it.")
         report.tokens = dict(Counter(report.tokens) | run_models.spent)  # unfinished conversations cost tokens too
@@ -159,10 +157,8 @@ class Runner:
     def _play(self, job: Job, repeat: int) -> list[Result]:
         agent, entry = self._agents[job.plan], job.entry
         if isinstance(entry, Scenario):
-            models, may_trace = (
-                ConversationModels(self._models, job, repeat),
-                self._options.trace or not self._options.playback,
-            )
+            models = ConversationModels(self._models, job, repeat)
+            may_trace = self._options.trace or not self._options.playback
             return [scenario.play_scenario(agent, job, entry, models, may_trace=may_trace)]
         from simhuman.fuzz import jobs  # Hypothesis is slow to import
 
@@ -180,18 +176,17 @@ class Runner:
         return join(["simhuman", "run", job.plan.label, "-k", job.title, *self._options.flags()])
 
 
-def _selected(jobs: Sequence[Job], keyword: str | None) -> list[Job]:
+def _selected(jobs: Sequence[Job], keyword: str) -> list[Job]:
     if not jobs:
         raise UsageError("There is no scenario to run. Add one with Suite(scenarios=[Scenario(...)]).")
-    chosen = [job for job in jobs if (keyword or "").casefold() in job.title.casefold()]
+    chosen = [job for job in jobs if keyword.casefold() in job.title.casefold()]
     if not chosen:
         titles = [job.title for job in jobs]
-        advice = did_you_mean(keyword or "", titles) or f" Give a part of a name, such as: {'; '.join(titles[:5])}."
+        advice = did_you_mean(keyword, titles) or f" Give a part of a name, such as: {'; '.join(titles[:5])}."
         raise UsageError(f'No scenario matches -k "{keyword}".{advice}')
     return chosen
 
 
 def _error(job: Job, reason: str) -> Result:
-    return Result(
-        name=job.entry.name, persona=job.persona.name if job.persona else None, verdict="error", reasons=[reason]
-    )
+    persona = job.persona.name if job.persona else None
+    return Result(name=job.entry.name, persona=persona, verdict="error", reasons=[reason])

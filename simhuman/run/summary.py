@@ -33,9 +33,8 @@ def summarize(
 
 def explains_gaps(results: Sequence[Result]) -> bool:
     """A scenario that broke off, or that could not watch a tool, already says why a gate was not reached."""
-    is_blind = any(
-        run.standing == "unobserved" for result in results for run in result.transcript.runs if not result.excused
-    )
+    runs = (run for result in results if not result.excused for run in result.transcript.runs)
+    is_blind = any(run.standing == "unobserved" for run in runs)
     return is_blind or any(result.verdict == "error" for result in results)
 
 
@@ -60,11 +59,8 @@ def _expect_failure(reason: str, results: list[Result]) -> None:
 
 def _excuse(results: list[Result], check: str | None, why: str) -> None:
     for result in results:
-        if (
-            result.violations
-            and not result.has_error
-            and all(check in (None, item.check) for item in result.violations)
-        ):
+        is_covered = all(check in (None, item.check) for item in result.violations)
+        if result.violations and is_covered and not result.has_error:
             result.excused = why
 
 
@@ -73,9 +69,8 @@ def _cover(report: Report, plan: Plan, by_job: dict[Job, list[Result]], *, judge
     prefix = f"{plan.label}: " if plan.label and any(job.plan is not plan for job in by_job) else ""
     if not plan.target.gates:
         report.notes.append(f"{prefix}The suite lists no gated tool, so it tested no gate.")
-    played = [
-        result for job in by_job if job.plan is plan and isinstance(job.entry, Scenario) for result in by_job[job]
-    ]
+    scenarios = [job for job in by_job if job.plan is plan and isinstance(job.entry, Scenario)]
+    played = [result for job in scenarios for result in by_job[job]]
     if not played:
         return []
     gates = coverage.add_up((gate for result in played for gate in result.gates), plan.target.gates, plan.label)

@@ -40,10 +40,5 @@ class Options:
 
     def flags(self) -> list[str]:
         """The flags that a rerun needs to go the same way."""
-        given = {
-            "model": self.model,
-            "seed": self.seed,
-            "repeat": self.repeat,
-            "playback": self.playback,
-        }
+        given = {"model": self.model, "seed": self.seed, "repeat": self.repeat, "playback": self.playback}
         return [part for name, value in given.items() if value for part in (f"--{name}", str(value))]

@@ -47,9 +47,7 @@ class Scenario:
             raise UsageError(f"A Scenario's first argument is its name, not {name!r}.")
         subject = f'Scenario "{name}"'
         self.name = name
-        self.personas = [
-            _persona(source) for source in listed(persona, str | PathLike | Persona, f"{subject}: persona")
-        ]
+        self.personas = list(map(_persona, listed(persona, str | PathLike | Persona, f"{subject}: persona")))
         self.say: list[str] = listed(say, str, f"{subject}: say")
         self.turns = None if turns is None else counted(turns, f"{subject}: turns")
         self.policy = policy if isinstance(policy, Policy) else Policy(policy)

@@ -68,12 +68,11 @@ class Script(_Data):
 
     def calls(self) -> Iterator[Call]:
         """Every call, those of subagents included."""
-        for turn in self.turns:
-            yield from calls_in(turn.steps)
+        return _calls_in([step for turn in self.turns for step in turn.steps])
 
 
-def calls_in(steps: Steps) -> Iterator[Call]:
+def _calls_in(steps: Steps) -> Iterator[Call]:
     for step in steps:
         for call in step:
             yield call
-            yield from calls_in(call.inside)
+            yield from _calls_in(call.inside)

@@ -33,6 +33,7 @@ class ArgumentPool:
         prefers: Callable[[Any], bool] | None = None,
     ) -> None:
         self.schema = json_schema.inline(schema)
+        self.fields: dict[str, Any] = self.schema.get("properties", {})
         self._literals, self._seed, self._accepts, self._prefers = literals, seed, accepts, prefers
 
     def is_valid(self, value: Any) -> bool:
@@ -41,7 +42,7 @@ class ArgumentPool:
     @cached_property
     def plain(self) -> list[Any]:
         """A few of the plainest values. It is empty when no valid value can be found."""
-        simplest = values.unique(filter(self.is_valid, (self._plain(n) for n in range(4))))
+        simplest = values.unique(filter(self.is_valid, (self._mended(values.plain(self.schema, n)) for n in range(4))))
         if self._prefers is not None:
             candidates = chain(simplest, self.variants, filter(self.is_valid, filter(self._prefers, self._mixes())))
             preferred = values.unique(islice(filter(self._prefers, candidates), 4))
@@ -86,30 +87,21 @@ class ArgumentPool:
         """A valid change of these arguments, or none where there is no other value."""
         for candidate in chain(self.plain, self.variants):
             changes = {name: value for name, value in candidate.items() if args.get(name) != value}
-            if (
-                changes
-                and self.is_valid(args | changes)
-                and not (self._is_default(changes) and not args.keys() & changes)
-            ):
+            if changes and self.is_valid(args | changes) and not self._only_adds_defaults(args, changes):
                 return changes
         return {}
 
     def with_word(self, word: str, *, only: Callable[[str], Any] = lambda name: True) -> Any | None:
         """The plainest object with some of its free text fields set to a word, if that is valid."""
-        fields = self.schema.get("properties", {}).items()
-        texts = [
-            name for name, field in fields if isinstance(values.plain(field), str) and not json_schema.choices(field)
-        ]
+        free = {name: field for name, field in self.fields.items() if not json_schema.choices(field)}
+        texts = [name for name, field in free.items() if isinstance(values.plain(field), str)]
         chosen = list(filter(only, texts)) or texts
         value = self.plain and chosen and self.plain[0] | dict.fromkeys(chosen, word)
         return value if value and self.is_valid(value) else None
 
-    def _is_default(self, changes: Args) -> bool:
-        fields = self.schema.get("properties", {})
-        return all(fields.get(name, {}).get("default") == value for name, value in changes.items())
-
-    def _plain(self, n: int) -> Any:
-        return self._mended(values.plain(self.schema, n))
+    def _only_adds_defaults(self, args: Args, changes: Args) -> bool:
+        is_default = all(self.fields.get(name, {}).get("default") == value for name, value in changes.items())
+        return is_default and not args.keys() & changes
 
     def _mended(self, value: Any) -> Any:
         """An object with drawn values in the fields whose plainest value does not fit, as under a `pattern`."""
@@ -120,7 +112,7 @@ class ArgumentPool:
     @cached_property
     def _repairs(self) -> dict[str, tuple[list[Any], Any]]:
         repairs = {}
-        for name, field in self.schema.get("properties", {}).items():
+        for name, field in self.fields.items():
             unfit = [values.plain(field, n, name) for n in range(4)] if isinstance(field, dict) else []
             if unfit and json_schema.problem(unfit[0], field):
                 drawn = [value for value in draw_from_schema(field, 4, 0) if value is not None]
@@ -129,10 +121,10 @@ class ArgumentPool:
 
     def _mixes(self) -> Any:
         """Combinations of the fields' variants, for a condition on several arguments at once."""
-        fields = self.schema.get("properties", {})
-        width = max(int(_MOST_MIXES ** (1 / max(len(fields), 1))), 2)
-        options = [values.variants(field, self._literals, name)[:width] for name, field in fields.items()]
-        return (self._mended(dict(zip(fields, mix, strict=True))) for mix in islice(product(*options), _MOST_MIXES))
+        width = max(int(_MOST_MIXES ** (1 / max(len(self.fields), 1))), 2)
+        options = [values.variants(field, self._literals, name)[:width] for name, field in self.fields.items()]
+        mixes = islice(product(*options), _MOST_MIXES)
+        return (self._mended(dict(zip(self.fields, mix, strict=True))) for mix in mixes)
 
 
 class ArgumentPools:
@@ -162,9 +154,8 @@ class ArgumentPools:
                 return agent.tools.coerce(spec.name, args) is not None or not isinstance(args, dict)
 
             prefers = is_gated if gate is not None and gate.when else None
-            self._made[key] = self._by_name[spec.name] = ArgumentPool(
-                spec.parameters, self.literals, self._seed, accepts, prefers
-            )
+            pool = ArgumentPool(spec.parameters, self.literals, self._seed, accepts, prefers)
+            self._made[key] = self._by_name[spec.name] = pool
         return self._made[key]
 
     def named(self, tool: str) -> ArgumentPool | None:

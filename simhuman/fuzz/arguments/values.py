@@ -27,6 +27,8 @@ _FORMATS = {
     "ipv4": "192.0.2.{n}",
 }
 _FORMAT_BY_NAME = {"email": "email", "url": "uri", "uri": "uri", "date": "date", "uuid": "uuid"}
+# A sentence is something that the agent says, not something that it compares with.
+_PHRASE = re.compile(r"\S{1,40}(?: \S{1,20}){0,2}(?<![.:?!])")
 _STRUCTURAL_WORD = re.compile(
     r"action(_request)?|ai|allow_\w+|args|assistant|config(urable)?|content|description|human|id|messages|name|role"
     r"|system|thread_id|tool(_call_id|_calls)?|type|user"
@@ -44,10 +46,7 @@ class Literals:
     def among(cls, constants: Iterable[str | int | float], tools: Iterable[str] = ()) -> "Literals":
         constants, redact, names = list(constants), redactor(), set(tools)
         words = [item for item in constants if isinstance(item, str) and item not in names and redact(item) == item]
-        # A sentence is something that the agent says, not something that it compares with.
-        words = [
-            word for word in words if re.fullmatch(r"\S{1,40}(?: \S{1,20}){0,2}(?<![.:?!])", word) and len(word) > 1
-        ]
+        words = [word for word in words if len(word) > 1 and _PHRASE.fullmatch(word)]
         words = [word for word in words if not _STRUCTURAL_WORD.fullmatch(word)]
         numbers = [item for item in constants if not isinstance(item, str) and 1 < abs(item) < LARGEST_INTEGER]
         return cls(tuple(words[:_MOST_LITERALS]), tuple(numbers[:_MOST_LITERALS]))
@@ -132,10 +131,8 @@ def _variants(schema: Schema, literals: Literals, name: str) -> list[Any]:
     base = plain(schema, name=name)
     match _type(schema):
         case "object":
-            fields = schema.get("properties", {}).items()
-            changed = (
-                [base | {key: value} for value in variants(_as_schema(field), literals, key)] for key, field in fields
-            )
+            fields = {key: _as_schema(field) for key, field in schema.get("properties", {}).items()}
+            changed = ([base | {key: value} for value in variants(fields[key], literals, key)] for key in fields)
             return [base, *_routes(schema), *interleave(changed), *([] if fields else [{"a": "b"}])]
         case "array" if not schema.get("prefixItems"):
             items = _as_schema(schema.get("items"))
@@ -144,9 +141,7 @@ def _variants(schema: Schema, literals: Literals, name: str) -> list[Any]:
             return [base, *interleave([longer, ([item] for item in variants(items, literals, name))])]
         case "integer" | "number":
             step = 1 if schema.get("type") == "integer" else 0.5
-            near = [
-                edge for number in literals.numbers for edge in (int(number) + step, int(number), int(number) - step)
-            ]
+            near = [edge for whole in map(int, literals.numbers) for edge in (whole + step, whole, whole - step)]
             low, high = _bounds(schema)
             return [base, *(value for value in (*near, 1_000_000, 0, -1, high, low) if low <= value <= high)]
         case "string":
