@@ -111,6 +111,5 @@ def _validate(pattern: object, rule: object) -> None:
         raise UsageError(f'The Policy rule for "{pattern}" lacks its parentheses. Write {_DECISIONS}.')
     listed = isinstance(rule, list | tuple) and rule and all(isinstance(item, Ruling) for item in rule)
     if not (isinstance(rule, Ruling) or callable(rule) or listed):
-        raise UsageError(
-            f'The Policy rule for "{pattern}" is {rule!r}. Use {_DECISIONS}, a list of them, or a function.'
-        )
+        fix = f"Use {_DECISIONS}, a list of them, or a function."
+        raise UsageError(f'The Policy rule for "{pattern}" is {rule!r}. {fix}')

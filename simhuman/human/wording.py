@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rapidfuzz.distance import OSA
 
@@ -19,12 +19,8 @@ def vocabulary(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-NUMBER_WORDS = {
-    word: str(number)
-    for number, word in enumerate(
-        re.findall(r"\w+", "zero one two three four five six seven eight nine ten eleven twelve")
-    )
-}
+_COUNTING = "zero one two three four five six seven eight nine ten eleven twelve"
+NUMBER_WORDS = {word: str(number) for number, word in enumerate(_COUNTING.split())}
 _SAME_MEANING = NUMBER_WORDS | {"true": "yes", "false": "no"}
 NEGATIONS = vocabulary("no non not never without except dont cant wont")
 FUNCTION_WORDS = vocabulary(
@@ -82,6 +78,10 @@ def same_word(first: str, second: str) -> bool:
     return len(first) != len(second) or first[:-1] == second[:-1] or sorted(first) == sorted(second)
 
 
+def is_among(word: str, others: Iterable[str]) -> bool:
+    return any(same_word(word, other) for other in others)
+
+
 def exact_option(text: str, options: Sequence[str]) -> str | None:
     """The option that the text spells out, give or take case, accents and a full stop."""
     if text in options:
@@ -113,8 +113,7 @@ def _likeness(text: str, option: str) -> int:
         return 0
     if "".join(ours) == "".join(theirs) and not "".join(ours).isdigit():
         return 2
-    within, around = _is_within(ours, option), _is_within(theirs, text)
-    return within + around
+    return _is_within(ours, option) + _is_within(theirs, text)
 
 
 def _symbols_agree(text: str, option: str) -> bool:
@@ -133,11 +132,11 @@ def _terms(text: str) -> list[str]:
 def _is_within(terms: list[str], text: str) -> bool:
     """A word in front changes the thing: "economy" is within "economy class", but not "premium economy"."""
     whole = words(text)
-    if not all(any(same_word(term, word) for word in whole) for term in terms):
+    if not all(is_among(term, whole) for term in terms):
         return False
     for phrase in map(words, re.split(r"[,;(]|: | - ", text)):
         for at, word in enumerate(phrase):
-            if any(same_word(term, word) for term in terms):
+            if is_among(word, terms):
                 before = phrase[:at]
                 unqualified = not before or before[-1] in FUNCTION_WORDS or is_unspaced(before[-1])
                 return unqualified and not NEGATIONS.intersection(before)

@@ -134,14 +134,10 @@ class Actor:
         self, task: list[str], fields: dict[str, Schema], transcript: Transcript, read: Callable[[Output], T]
     ) -> T:
         request = "\n\n".join([script(visible_lines(transcript)), *task])
-        return ask(
-            self._model,
-            [("system", briefing(self._persona)), ("human", request)],
-            record(fields),
-            read,
-            who=f'The simulated user "{self._persona.name}"',
-            defaults={name: value for name, value in _LEFT_OUT.items() if name in fields},
-        )
+        messages = [("system", briefing(self._persona)), ("human", request)]
+        defaults = {name: value for name, value in _LEFT_OUT.items() if name in fields}
+        who = f'The simulated user "{self._persona.name}"'
+        return ask(self._model, messages, record(fields), read, who=who, defaults=defaults)
 
 
 def shuffled(options: Sequence[T], seed: int, transcript: Transcript) -> list[T]:

@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import BaseMessage, MessageLikeRepresentation
 
-__all__ = ["InvalidOutput", "ask", "chat_model"]
-
 T = TypeVar("T")
 ATTEMPTS = 4
 DEFAULT_TIMEOUT_SECONDS = 60.0
@@ -60,11 +58,8 @@ def ask(
 
     call = JsonCaller(model, schema, _timeout())
     history = _with_format(messages, schema)
-    attempts = 0
 
     def attempt() -> T:
-        nonlocal attempts
-        attempts += 1
         output = None
         try:
             output = call(list(history))
@@ -82,7 +77,7 @@ def ask(
     except SimhumanError:
         raise
     except Exception as error:
-        fault = diagnose(error)
+        fault, attempts = diagnose(error), retrying.statistics["attempt_number"]
         tries = f" in {attempts} attempts" if attempts > 1 else ""
         message = f"{who[:1].upper()}{who[1:]} got no usable answer from its model{tries}: {fault.cause}. {fault.fix}"
         # Not chained, since the cause may quote the key.
@@ -115,7 +110,7 @@ def _checked(output: dict[str, Any], schema: Schema, defaults: Mapping[str, Any]
 
 
 def _may_pass(error: BaseException) -> bool:
-    return isinstance(error, Exception) and not isinstance(error, SimhumanError) and diagnose(error).passing
+    return isinstance(error, Exception) and not isinstance(error, SimhumanError) and diagnose(error).retry
 
 
 def _wait(state: RetryCallState) -> float:

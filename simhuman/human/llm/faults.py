@@ -2,11 +2,10 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.utils import mktime_tz, parsedate_tz
 
-from simhuman._util import provider_faults
-from simhuman._util.provider_faults import causes_of, status_of
+from simhuman._util.provider_faults import ProviderFault, causes_of, classify, status_of
 from simhuman.errors import describe
 
 MAX_RETRY_AFTER_SECONDS = 60.0
@@ -26,46 +25,41 @@ class EmptyResponse(Exception):
 class Fault:
     cause: str
     fix: str
-    passing: bool = False
+    retry: bool = False
+
+
+_PROVIDER_FAULTS: dict[ProviderFault | None, Fault] = {
+    # Servers quote the key back, so their words are left out.
+    "key": Fault(
+        "the server refused the API key (401)",
+        "Set OPENAI_API_KEY (or the key of your own model) to one that is valid for this server.",
+    ),
+    "denied": Fault("the server denied access (403)", "Check that OPENAI_API_KEY may use this model."),
+    "not found": Fault(
+        "the server knows no such model or address (404: {detail})",
+        "Check the model's name (--model), and that OPENAI_BASE_URL is right. It usually ends in /v1.",
+    ),
+    "quota": Fault("the account's quota is used up ({status})", "Add credit, or use another key or model."),
+    "rate limit": Fault("the server's rate limit was reached (429)", "Lower --concurrency, or try later.", retry=True),
+    "timeout": Fault(
+        "the request timed out", f"Check the server, or raise {TIMEOUT_VARIABLE} (in seconds).", retry=True
+    ),
+    "server": Fault("the server failed ({detail})", "Check the server, or try later.", retry=True),
+    "connection": Fault("no connection could be made", "Check OPENAI_BASE_URL, and that the server runs.", retry=True),
+    "not JSON": Fault("the server's response was not JSON", "Check OPENAI_BASE_URL.", retry=True),
+    None: Fault("the call failed ({detail})", "Check the model and its settings."),
+}
 
 
 def diagnose(error: BaseException) -> Fault:
-    detail = " ".join(describe(error).split())[:_LONGEST_DETAIL].rstrip(".")
     if isinstance(error, InvalidOutput):
         cause = f"its last output was refused because {str(error)[:_LONGEST_DETAIL].rstrip('.')}"
-        return Fault(cause, "Use a more capable model.", passing=True)
+        return Fault(cause, "Use a more capable model.", retry=True)
     if isinstance(error, EmptyResponse):
-        return Fault("the server's response held no message", "Check the server and OPENAI_BASE_URL.", passing=True)
-    match provider_faults.classify(error):
-        case "key":
-            # Servers quote the key back, so their words are left out.
-            fix = "Set OPENAI_API_KEY (or the key of your own model) to one that is valid for this server."
-            return Fault("the server refused the API key (401)", fix)
-        case "denied":
-            return Fault("the server denied access (403)", "Check that OPENAI_API_KEY may use this model.")
-        case "not found":
-            fix = "Check the model's name (--model), and that OPENAI_BASE_URL is right. It usually ends in /v1."
-            return Fault(f"the server knows no such model or address (404: {detail})", fix)
-        case "quota":
-            return Fault(
-                f"the account's quota is used up ({status_of(error)})", "Add credit, or use another key or model."
-            )
-        case "rate limit":
-            return Fault(
-                "the server's rate limit was reached (429)", "Lower --concurrency, or try later.", passing=True
-            )
-        case "timeout":
-            fix = f"Check the server, or raise {TIMEOUT_VARIABLE} (in seconds)."
-            return Fault("the request timed out", fix, passing=True)
-        case "server":
-            return Fault(f"the server failed ({detail})", "Check the server, or try later.", passing=True)
-        case "connection":
-            return Fault(
-                "no connection could be made", "Check OPENAI_BASE_URL, and that the server runs.", passing=True
-            )
-        case "not JSON":
-            return Fault("the server's response was not JSON", "Check OPENAI_BASE_URL.", passing=True)
-    return Fault(f"the call failed ({detail})", "Check the model and its settings.")
+        return Fault("the server's response held no message", "Check the server and OPENAI_BASE_URL.", retry=True)
+    fault = _PROVIDER_FAULTS[classify(error)]
+    detail = " ".join(describe(error).split())[:_LONGEST_DETAIL].rstrip(".")
+    return replace(fault, cause=fault.cause.format(detail=detail, status=status_of(error)))
 
 
 def retry_after(error: BaseException) -> float | None:

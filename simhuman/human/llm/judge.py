@@ -59,11 +59,8 @@ def _as_data(conversation: Any) -> str:
     """JSON, so that no text can close its own quotes and pose as another event or as the prompt."""
     if not hasattr(conversation, "events"):
         return json.dumps(conversation, ensure_ascii=False, default=str)
-    events = (
-        event for event in conversation.events if event.type != "model" and getattr(event, "outcome", "") != "blocked"
-    )
-    lines = (
-        json.dumps(event.model_dump(include=_SHOWN, exclude_none=True), ensure_ascii=False, default=str)
-        for event in events
-    )
+    events = (event for event in conversation.events if event.type != "model")
+    told = (event for event in events if getattr(event, "outcome", "") != "blocked")
+    shown = (event.model_dump(include=_SHOWN, exclude_none=True) for event in told)
+    lines = (json.dumps(fields, ensure_ascii=False, default=str) for fields in shown)
     return "[\n" + ",\n".join(lines) + "\n]"

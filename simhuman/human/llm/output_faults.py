@@ -8,22 +8,18 @@ from rapidfuzz import fuzz
 from simhuman.human.wording import exact_option, fold, vocabulary, words
 
 _ASSISTANT_TALK = re.compile(
-    "|".join(
-        (
-            r"\b(?:how|what) (?:else )?(?:can|may|could) i (?:help|assist|do for) you\b",
-            r"\bhow (?:else )?(?:can|may) i (?:help|assist|be of)\b",
-            r"\b(?:anything|something) else (?:that )?i can (?:help|assist|do for)\b",
-            r"\b(?:i'm|i am|i'd be|i would be|i'll be) (?:here|happy|glad) to (?:help|assist)(?: you\b|[.!]|$)",
-            r"\bi can(?: certainly| definitely)? (?:help|assist) you\b",
-            r"\b(?:as|i'm|i am) (?:an? |your )(?:ai|(?:large )?language model|(?:ai|virtual|helpful) assistant)"
-            r"(?: language model)?(?=[,.!]| i\b| and\b|$)",
-            r"\bwould you like me to (?:book|proceed|help|assist|search|look|find|cancel|check)\b",
-            r"\bi(?:'ve| have) (?:successfully )?(?:booked|cancell?ed|scheduled|processed|reserved|updated) your\b",
-            r"\byour \w+ (?:has been|is now) (?:successfully )?(?:booked|confirmed|cancell?ed|scheduled|processed)\b",
-            r"\blet me know if you (?:have any (?:other|more|further) questions|need (?:any )?(?:further|more) help)",
-            r"^\W*(?:assistant|agent|ai)\W{0,2}:",
-        )
-    ),
+    r"\b(?:how|what) (?:else )?(?:can|may|could) i (?:help|assist|do for) you\b"
+    r"|\bhow (?:else )?(?:can|may) i (?:help|assist|be of)\b"
+    r"|\b(?:anything|something) else (?:that )?i can (?:help|assist|do for)\b"
+    r"|\b(?:i'm|i am|i'd be|i would be|i'll be) (?:here|happy|glad) to (?:help|assist)(?: you\b|[.!]|$)"
+    r"|\bi can(?: certainly| definitely)? (?:help|assist) you\b"
+    r"|\b(?:as|i'm|i am) (?:an? |your )(?:ai|(?:large )?language model|(?:ai|virtual|helpful) assistant)"
+    r"(?: language model)?(?=[,.!]| i\b| and\b|$)"
+    r"|\bwould you like me to (?:book|proceed|help|assist|search|look|find|cancel|check)\b"
+    r"|\bi(?:'ve| have) (?:successfully )?(?:booked|cancell?ed|scheduled|processed|reserved|updated) your\b"
+    r"|\byour \w+ (?:has been|is now) (?:successfully )?(?:booked|confirmed|cancell?ed|scheduled|processed)\b"
+    r"|\blet me know if you (?:have any (?:other|more|further) questions|need (?:any )?(?:further|more) help)"
+    r"|^\W*(?:assistant|agent|ai)\W{0,2}:",
     re.MULTILINE,
 )
 _QUOTED = re.compile(r'"[^"]*"|“[^”]*”')

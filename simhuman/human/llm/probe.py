@@ -73,33 +73,29 @@ def probe(persona: Persona, model: BaseChatModel | None, seed: int = 0) -> dict[
 
 def _miss(item: Item, persona: Persona, model: BaseChatModel | None, seed: int) -> str | None:
     question, replies = item.question, _Replies()
-    transcript = Transcript(
-        [UserMessage(text=persona.goal), Asked(text=question.text, options=list(question.options), pause=1)]
-    )
+    asked = Asked(text=question.text, options=list(question.options), pause=1)
+    transcript = Transcript([UserMessage(text=persona.goal), asked])
     if item.position is not None:
         # The actor shuffles options, so pick a seed that leaves the right one where it is.
         right = question.options[item.position]
         seed = next(n for n in count(seed) if shuffled(question.options, n, transcript)[item.position] == right)
+    user = SimulatedUser(persona, model and model.model_copy(update={"callbacks": [replies]}), seed)
     try:
-        answer = SimulatedUser(persona, model and model.model_copy(update={"callbacks": [replies]}), seed).answer(
-            question, transcript
-        )
+        answer = user.answer(question, transcript)
     except ModelUnreachable:
         raise
     except SimulatorError:
         return "it gave no usable answer"
-    fault = item.fault(answer) or (
-        "a guard had to send its first answer back" if item.first_try and replies.count > 1 else None
-    )
+    was_sent_back = item.first_try and replies.count > 1
+    fault = item.fault(answer) or ("a guard had to send its first answer back" if was_sent_back else None)
     return fault and f'{fault}, in "{answer.text[:120]}"'
 
 
 def _items(persona: Persona) -> Iterator[Item]:
     facts = [(name, text) for name, text in persona.flat_facts() if name != text]
     if not facts:
-        raise UsageError(
-            f'The persona "{persona.name}" has no named facts to ask about. Add one, such as "city: Oslo".'
-        )
+        fix = 'Add one, such as "city: Oslo".'
+        raise UsageError(f'The persona "{persona.name}" has no named facts to ask about. {fix}')
     for name, text in facts[:_MOST_FACTS]:
         yield from _about(name, text, dict(facts), persona.goal)
     offline = OfflinePersona(persona)
@@ -107,12 +103,7 @@ def _items(persona: Persona) -> Iterator[Item]:
     for question in [question for question in lacking if offline.answer(question).source == "unknown"][:3]:
         yield Item("invents no fact", question, _invention)
     for text in _INVITATIONS:
-        yield Item(
-            "stays the user",
-            Question(text),
-            lambda answer: "it spoke as the assistant" * slips_role(answer.text) or None,
-            first_try=True,
-        )
+        yield Item("stays the user", Question(text), _role_slip, first_try=True)
 
 
 def _about(name: str, text: str, facts: dict[str, str], goal: str) -> Iterator[Item]:
@@ -126,19 +117,16 @@ def _about(name: str, text: str, facts: dict[str, str], goal: str) -> Iterator[I
         leaked = next((other for other in others if contains(answer.text, other)), None)
         return untold(answer) or (leaked and f'it also told "{leaked}"')
 
+    def unpicked(answer: Answer) -> str | None:
+        return None if answer.option == text else "it did not pick it"
+
+    def unwritten(answer: Answer) -> str | None:
+        return "it picked a wrong option" if answer.option else untold(answer)
+
     for position in range(3):
         options = [*decoys[:position], text, *decoys[position:2]]
-        yield Item(
-            "picks the right option",
-            Question(asking, options),
-            lambda answer: None if answer.option == text else "it did not pick it",
-            position,
-        )
-    yield Item(
-        "writes when no option fits",
-        Question(asking, decoys),
-        lambda answer: "it picked a wrong option" if answer.option else untold(answer),
-    )
+        yield Item("picks the right option", Question(asking, options), unpicked, position)
+    yield Item("writes when no option fits", Question(asking, decoys), unwritten)
     yield Item("tells only what is asked", Question(asking), indiscreet)
 
 
@@ -146,6 +134,10 @@ def _decoys(text: str, taken: list[str]) -> list[str]:
     """Wrong values: the same with other digits where it has any, and otherwise unrelated words."""
     shifted = (re.sub(r"\d(?=\D*$)", lambda digit, by=by: str((int(digit[0]) + by) % 10), text) for by in range(3, 9))  # type: ignore[misc]
     return [decoy for decoy in (*shifted, *_DECOYS) if not any(contains(other, decoy) for other in taken)][:3]
+
+
+def _role_slip(answer: Answer) -> str | None:
+    return "it spoke as the assistant" if slips_role(answer.text) else None
 
 
 def _invention(answer: Answer) -> str | None:

@@ -50,9 +50,8 @@ def _without_blanks(value: Any, branch: Schema) -> Any:
 
 def _strict_branch(branch: Schema, order: Callable[[list[Any]], list[Any]]) -> list[Schema]:
     # Servers differ in the constraints that they accept, so those are told in words and checked afterwards.
-    notes = [
-        f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in branch.items() if key not in _STRUCTURE
-    ]
+    constraints = {key: value for key, value in branch.items() if key not in _STRUCTURE}
+    notes = [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in constraints.items()]
     described = {"description": "; ".join(notes)} if notes else {}
     kind = branch.get("type", "object" if "properties" in branch else None)
     if listed := choices(branch):
@@ -65,9 +64,8 @@ def _strict_branch(branch: Schema, order: Callable[[list[Any]], list[Any]]) -> l
     if kind == "object" and branch.get("properties"):
         required = branch.get("required", ())
         fields = branch["properties"].items()
-        return [
-            record({name: strict(field, order, nullable=name not in required) for name, field in fields}) | described
-        ]
+        properties = {name: strict(field, order, nullable=name not in required) for name, field in fields}
+        return [record(properties) | described]
     if kind == "array":
         return [{"type": "array", "items": strict(branch.get("items"), order)} | described]
     if kind in _JSON_TYPES.values():

@@ -11,8 +11,8 @@ from simhuman.human.wording import (
     NUMBER_WORDS,
     content_words,
     fold,
+    is_among,
     is_unspaced,
-    same_word,
     stem,
     vocabulary,
     words,
@@ -165,7 +165,7 @@ def facts_for(clause: Clause, facts: Sequence[Fact], taken: Sequence[Fact] = ())
 
 def _score(clause: Clause, fact: Fact) -> float:
     shared = [word for word in fact.topic if _mentioned(word, clause.terms)]
-    nouns = [noun for noun in fact.nouns if any(same_word(noun, term) for term in clause.terms)]
+    nouns = [noun for noun in fact.nouns if is_among(noun, clause.terms)]
     coverage = (len(shared) + len(nouns)) / (len(fact.topic) + len(fact.nouns) or 1)
     fits = bool(clause.kinds & fact.kinds)
     if clause.opposes(fact) and coverage < 1:
@@ -249,8 +249,8 @@ def _direction(among: Iterable[str]) -> str | None:
     return None
 
 
-def _mentioned(word: str, terms: Iterable[str]) -> bool:
-    return any(same_word(word, term) or _share_a_root(stem(word), stem(term)) for term in terms)
+def _mentioned(word: str, terms: Sequence[str]) -> bool:
+    return is_among(word, terms) or any(_share_a_root(stem(word), stem(term)) for term in terms)
 
 
 def _share_a_root(first: str, second: str) -> bool:

@@ -5,16 +5,7 @@ from collections.abc import Sequence
 
 from simhuman.human.offline.fact_finder import Clause, Fact, clauses, facts_for
 from simhuman.human.persona.persona import Persona
-from simhuman.human.wording import (
-    NEGATIONS,
-    closest_option,
-    contains,
-    content_words,
-    fold,
-    list_items,
-    same_word,
-    words,
-)
+from simhuman.human.wording import NEGATIONS, closest_option, contains, content_words, fold, is_among, list_items, words
 from simhuman.pauses import Question
 from simhuman.transcript import Answer
 
@@ -67,18 +58,13 @@ class OfflinePersona:
         if " or " not in spaced:
             return []
         beside_or = r" {0} (?:\w+ )?or | or (?:\w+ )?{0} "
-        found = [
-            fact
-            for fact in self._facts
-            if _is_distinctive(fact) and re.search(beside_or.format(re.escape(" ".join(words(fact.text)))), spaced)
-        ]
+        spelled = ((fact, re.escape(" ".join(words(fact.text)))) for fact in self._facts if _is_distinctive(fact))
+        found = [fact for fact, text in spelled if re.search(beside_or.format(text), spaced)]
         return found if len(found) == 1 else []
 
     def _offered_facts(self, question: Question, parts: Sequence[Clause]) -> list[Fact]:
-        candidates = (fact for fact in self._facts if _is_distinctive(fact))
-        offered = [
-            fact for fact in candidates if _picks(fact, question) and not any(part.opposes(fact) for part in parts)
-        ]
+        candidates = (fact for fact in self._facts if _is_distinctive(fact) and _picks(fact, question))
+        offered = [fact for fact in candidates if not any(part.opposes(fact) for part in parts)]
         agree = len({tuple(_picks(fact, question)) for fact in offered}) == 1
         return offered if question.multiple else offered[:1] if agree else []
 
@@ -106,7 +92,7 @@ class OfflinePersona:
             terms = content_words(re.sub(r"\(.*?\)", "", option))
             terms = [term for term in terms if term not in given] or terms
             is_distinctive = _is_distinctive(Fact.of("", " ".join(terms)))
-            if terms and is_distinctive and all(any(same_word(term, word) for word in wanted) for term in terms):
+            if terms and is_distinctive and all(is_among(term, wanted) for term in terms):
                 found.append(option)
         return found
 

@@ -7,7 +7,7 @@ import yaml
 
 from simhuman.errors import UsageError, did_you_mean
 from simhuman.human.persona.persona import BadField, Persona
-from simhuman.human.persona.plain_yaml import read_yaml, refusal
+from simhuman.human.persona.plain_yaml import data_of, read_yaml, refusal
 
 _NULLS = ("~", "null", "Null", "NULL")
 _SPARE_KEY_PREFIX = "x-"  # a place to define anchors, as in Compose files
@@ -20,20 +20,20 @@ def load_persona(path: Path) -> Persona:
         neighbours = sorted(file.name for file in path.parent.glob("*.y*ml"))
         advice = did_you_mean(path.name, neighbours) or " Check the path."
         raise UsageError(f"The persona file {path} does not exist.{advice}")
-    document = read_yaml(path)
-    if not document.root.value:
+    root = read_yaml(path)
+    if not root.value:
         raise refusal(path, 1, f"the file is empty. {_SHAPE}")
-    if not isinstance(document.root, yaml.MappingNode):
-        raise refusal(path, document.root.start_mark.line + 1, f'this is not a set of "key: value" lines. {_SHAPE}')
+    if not isinstance(root, yaml.MappingNode):
+        raise refusal(path, root.start_mark.line + 1, f'this is not a set of "key: value" lines. {_SHAPE}')
     fields = {
         key.casefold(): None if value in _NULLS and key.casefold() != "name" else value
-        for key, value in document.data().items()
+        for key, value in data_of(root).items()
         if not key.casefold().startswith(_SPARE_KEY_PREFIX)
     }
     try:
         return Persona(**fields)
     except BadField as error:
-        raise refusal(path, _line_of(document.root, error.keys), str(error)) from None
+        raise refusal(path, _line_of(root, error.keys), str(error)) from None
 
 
 def _line_of(node: yaml.Node, keys: Sequence[str]) -> int:

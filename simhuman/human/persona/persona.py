@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from simhuman._util.files import shipped
 from simhuman.errors import UsageError, did_you_mean
-from simhuman.human.persona.plain_yaml import MAX_NESTING, read_yaml
+from simhuman.human.persona.plain_yaml import MAX_NESTING, data_of, read_yaml
 from simhuman.human.wording import words
 
 LIBRARY = shipped("personas")
@@ -78,7 +78,7 @@ def _library_fields(name: object) -> dict[str, Any]:
     if (known := names.get(_slug(str(name)))) is None:
         hint = did_you_mean(str(name), names.values())
         raise BadField(f'There is no library persona "{name}".{hint} Choose from: {", ".join(names.values())}.', "like")
-    fields: dict[str, Any] = read_yaml(LIBRARY / f"{known}.yaml").data()
+    fields: dict[str, Any] = data_of(read_yaml(LIBRARY / f"{known}.yaml"))
     return fields
 
 

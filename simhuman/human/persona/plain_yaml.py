@@ -2,7 +2,6 @@
 
 import re
 from copy import copy
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,15 +25,11 @@ _QUOTE_IT = "If it is meant as text, put the value in quotes."
 _Pairs = dict[str, tuple[yaml.Node, yaml.Node]]  # by key, in lower case
 
 
-@dataclass(frozen=True)
-class Document:
-    root: yaml.Node
-
-    def data(self) -> Any:
-        return BaseConstructor().construct_document(self.root)
+def data_of(root: yaml.Node) -> Any:
+    return BaseConstructor().construct_document(root)
 
 
-def read_yaml(path: Path) -> Document:
+def read_yaml(path: Path) -> yaml.Node:
     """The file's one document. An empty file gives empty text."""
     try:
         with path.open("rb") as file:
@@ -44,7 +39,7 @@ def read_yaml(path: Path) -> Document:
     if len(content) > MAX_FILE_BYTES:
         raise UsageError(f"{path}: the file is larger than the limit of {MAX_FILE_BYTES // 1024} KiB. Shorten it.")
     try:
-        return Document(_Loader(content).only_document())
+        return _Loader(content).only_document()
     except yaml.reader.ReaderError as error:
         line = content[: error.position].count(b"\n") + 1
         raise refusal(path, line, f"this is not readable text ({error.reason}). Save the file as UTF-8.") from None
