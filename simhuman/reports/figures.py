@@ -8,9 +8,21 @@ from simhuman.results import VERDICTS, GateCoverage, PassRate, Report, Result
 from simhuman.transcript import DECISION_KINDS
 
 
+def status(result: Result) -> str:
+    return "excused" if result.excused else result.verdict
+
+
+def status_counts(report: Report) -> dict[str, int]:
+    counts = Counter(map(status, report.results))
+    return {name: counts[name] for name in (*VERDICTS, "excused") if counts[name]}
+
+
+def scenario_title(item: Result | PassRate) -> str:
+    return f"{item.name} [{item.persona}]" if item.persona else item.name
+
+
 def totals(report: Report) -> str:
-    counts = Counter("excused" if result.excused else result.verdict for result in report.results)
-    results = ", ".join(f"{counts[verdict]} {verdict}" for verdict in (*VERDICTS, "excused") if counts[verdict])
+    results = ", ".join(f"{count} {name}" for name, count in status_counts(report).items())
     tokens = ", ".join(f"{one_line(role)} {count:,}" for role, count in sorted(report.tokens.items()))
     parts = (results or "no results", f"seed {report.seed}", tokens and f"tokens: {tokens}", f"{report.seconds:.1f} s")
     return "; ".join(filter(None, parts))
@@ -65,7 +77,7 @@ def metric_table(results: list[Result]) -> list[list[str]]:
     names = list(dict.fromkeys(name for result in measured for name in result.metrics))
     groups: dict[str, list[Result]] = defaultdict(list)
     for result in measured:
-        groups[one_line(result.name + (f" [{result.persona}]" if result.persona else ""))].append(result)
+        groups[one_line(scenario_title(result))].append(result)
 
     def mean(group: list[Result], name: str) -> str:
         values = [result.metrics[name] for result in group if name in result.metrics]

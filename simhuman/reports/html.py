@@ -3,9 +3,9 @@
 import base64
 import hashlib
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
@@ -15,8 +15,6 @@ from simhuman.reports import figures, story
 from simhuman.reports.safety import printable
 from simhuman.results import VERDICTS, Report, Result, Violation
 from simhuman.transcript import DECISION_KINDS, Answer, Args, Decision, Event, Request
-
-_STATUSES = (*VERDICTS, "excused")
 
 
 @dataclass
@@ -38,7 +36,7 @@ class _Line:
 
     position: int
     event: Event
-    violations: list[Violation] = field(default_factory=list)
+    violations: list[Violation]
     answer: Answer | None = None
     request: Request | None = None
     decision: Decision | None = None
@@ -56,11 +54,10 @@ def render(report: Report) -> str:
     """The whole page."""
     style, script = _asset("report.css"), _asset("report.js")
     ranked = sorted(enumerate(report.results, 1), key=lambda pair: _rank(pair[1]))
-    counts = Counter(map(_status, report.results))
     template = _environment().get_template("report.html")
     page = template.render(
         report=report,
-        counts={status: counts[status] for status in _STATUSES if counts[status]},
+        counts=figures.status_counts(report),
         unpassed=[(number, result) for number, result in ranked if result.counted_verdict != "passed"],
         others=[(number, result) for number, result in ranked if result.counted_verdict == "passed"],
         gate_groups=figures.gate_groups(report),
@@ -82,15 +79,8 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals.update(
-        story=story,
-        figures=figures,
-        status=_status,
-        chat=_chat,
-        compare=_compare,
-        as_json=_as_json,
-        decision_kinds=DECISION_KINDS,
-    )
+    environment.globals.update(story=story, figures=figures, decision_kinds=DECISION_KINDS)
+    environment.globals.update(chat=_chat, compare=_compare, as_json=_as_json)
     return environment
 
 
@@ -100,10 +90,6 @@ def _asset(name: str) -> str:
 
 def _csp_hash(source: str) -> str:
     return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
-
-
-def _status(result: Result) -> str:
-    return "excused" if result.excused else result.verdict
 
 
 def _rank(result: Result) -> tuple[int, bool]:

@@ -4,7 +4,7 @@ Text from users and agents goes only into code spans and fences, where GitHub ma
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from simhuman.reports import figures, story
 from simhuman.reports.safety import printable
@@ -63,24 +63,15 @@ def _coverage(caption: str, gates: list[GateCoverage]) -> str:
 
 def _rates(report: Report) -> list[str]:
     rows = [
-        [
-            _cell(rate.name + (f" [{rate.persona}]" if rate.persona else "")),
-            _cell(rate.suite or ""),
-            figures.rate_line(rate),
-            f"{rate.required:.0%}",
-        ]
+        [_cell(figures.scenario_title(rate)), _cell(rate.suite or ""), figures.rate_line(rate), f"{rate.required:.0%}"]
         for rate in sorted(report.rates, key=lambda rate: rate.rate)
     ]
     return [_table(["scenario", "suite", "pass rate", "required"], rows)] if rows else []
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:
-    lines = [_row(cells) for cells in (header, ["---"] * len(header), *rows[:_MOST_ROWS])]
+    lines = [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows[:_MOST_ROWS])]
     return "\n".join(lines) + (f"\n\n{_left_out(len(rows) - _MOST_ROWS)}" if len(rows) > _MOST_ROWS else "")
-
-
-def _row(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(cells)} |"
 
 
 def _left_out(number: int) -> str:

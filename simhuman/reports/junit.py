@@ -17,7 +17,9 @@ def render(report: Report) -> str:
     for result in report.results:
         suites[story.one_line(result.suite or _UNLABELLED)].append(_test_case(result))
     if reasons := _reasons_beyond_results(report):
-        suites[_UNLABELLED].append(_whole_run_case(report, reasons))
+        whole_run = Element("testcase", name=_WHOLE_RUN, time="0.000")
+        _add_outcome(whole_run, "error", report.verdict, reasons[0], "\n\n".join(reasons))
+        suites[_UNLABELLED].append(whole_run)
     root = Element("testsuites", name="simhuman")
     for label, cases in suites.items():
         _number_namesakes(cases)
@@ -57,12 +59,6 @@ def _details(result: Result) -> str:
 def _reasons_beyond_results(report: Report) -> list[str]:
     is_unexplained = report.verdict != "passed" and all(item.counted_verdict == "passed" for item in report.results)
     return report.reasons or ([f"The run's verdict is {report.verdict}."] if is_unexplained else [])
-
-
-def _whole_run_case(report: Report, reasons: list[str]) -> Element:
-    case = Element("testcase", name=_WHOLE_RUN, time="0.000")
-    _add_outcome(case, "error", report.verdict, reasons[0], "\n\n".join(reasons))
-    return case
 
 
 def _add_outcome(case: Element, tag: str, kind: str, message: str, details: str) -> None:

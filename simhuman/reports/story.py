@@ -97,18 +97,16 @@ def _story(result: Result) -> Iterator[str]:
     lines: list[str] = []
     marked: list[int] = []
     for position, event in enumerate(result.events):
-        is_retold = (event.type == "request" and event.id in decided) or (
-            event.type == "question" and event.pause is None and not event.options
-        )
-        is_answer_again = event.type == "answer" and [
-            later.type for later in result.events[position + 1 : position + 2]
-        ] == ["user"]
+        following = [later.type for later in result.events[position + 1 : position + 2]]
+        is_decided = event.type == "request" and event.id in decided
+        is_in_reply = event.type == "question" and event.pause is None and not event.options
+        is_answer_again = event.type == "answer" and following == ["user"]
         described = describe_event(event, requests)
         if position in labels:
             marked.append(len(lines))
             actor, text = described or ("model", "(is called)")
             lines.append(f"{actor:<9} {_clipped(text)}   <- {labels[position]}")
-        elif described and not is_retold and not is_answer_again:
+        elif described and not (is_decided or is_in_reply or is_answer_again):
             lines.append(f"{described[0]:<9} {_clipped(described[1])}")
     is_about_the_whole = not marked or None in labels
     shown = {0, *(index for mark in marked[:3] for index in range(mark - _LINES_BEFORE, mark + 1))}

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from simhuman.reports import figures, story
 from simhuman.reports.safety import inert, printable, redacted
-from simhuman.results import GateCoverage, Report, Result
+from simhuman.results import Report, Result, Verdict
 
 _STYLES = {"passed": "green", "failed": "bold red", "error": "bold magenta", "inconclusive": "bold yellow"}
 _MOST_PROGRESS_LINES = 60
@@ -43,59 +43,47 @@ class Terminal:
 
     def report(self, report: Report) -> None:
         """Print a report whose keys are hidden already."""
-        self._explain(report.results)
+        for result in story.worth_telling(report.results):
+            self._verdict(result.verdict, inert(story.headline(result)))
+            self._print("\n" + textwrap.indent(story.explanation(result), "  "))
         if excused := [result for result in report.results if result.excused]:
             self._print("\nExcused", "bold")
             self._print("\n".join(f"  {story.headline(result)}" for result in excused[:_MOST_NOTES]))
         self._coverage(report)
         if metrics := figures.metric_table(report.results):
-            self._print("\nMetrics", "bold")
-            self._table(metrics)
+            self._table("Metrics", metrics)
         if report.rates:
             self._print("\nPass rates", "bold")
             for rate in report.rates:
-                title = rate.name + (f" [{rate.persona}]" if rate.persona else "")
-                self._print(f"  {story.one_line(title)}: {figures.rate_line(rate)}")
-        shown_already = {
-            note for result in report.results if result.reasons and not result.violations for note in result.notes
-        }
+                self._print(f"  {story.one_line(figures.scenario_title(rate))}: {figures.rate_line(rate)}")
+        explained = (result for result in report.results if result.reasons and not result.violations)
+        shown_already = {note for result in explained for note in result.notes}
         notes = [note for result in report.results for note in result.notes if note not in shown_already]
         if lines := list(dict.fromkeys([*list(dict.fromkeys(notes))[:_MOST_NOTES], *report.notes])):
             self._print("\n" + printable("\n".join(lines)), "dim")
         for reason in report.reasons:
             self._print("\n" + printable(reason), "yellow")
-        self._console.print(
-            Text.assemble("\n", (report.verdict.upper(), _STYLES[report.verdict]), "  ", figures.totals(report))
-        )
+        self._verdict(report.verdict, figures.totals(report))
 
-    def _explain(self, results: list[Result]) -> None:
-        for result in story.worth_telling(results):
-            verdict = (result.verdict.upper(), _STYLES[result.verdict])
-            self._console.print(Text.assemble("\n", verdict, "  ", inert(story.headline(result))))
-            self._print("\n" + textwrap.indent(story.explanation(result), "  "))
+    def _verdict(self, verdict: Verdict, text: str) -> None:
+        self._console.print(Text.assemble("\n", (verdict.upper(), _STYLES[verdict]), "  ", text))
 
     def _coverage(self, report: Report) -> None:
         replayed = [gate for result in report.results if result.kind == "case" for gate in result.gates if gate.reached]
         if gates := report.gates or replayed:
-            self._print("\nGates", "bold")
-            self._table([[self._gate_name(gate, report), figures.gate_line(gate)] for gate in gates])
-        searches = {
-            (result.suite, result.name, result.conversations): result
-            for result in report.results
-            if result.kind == "fuzz"
-        }
+            has_several_suites = len({gate.suite for gate in report.gates}) > 1
+            names = (f"{gate.suite}: {gate.tool}" if has_several_suites else gate.tool for gate in gates)
+            rows = [[story.one_line(name), figures.gate_line(gate)] for name, gate in zip(names, gates, strict=True)]
+            self._table("Gates", rows)
+        fuzzed = (result for result in report.results if result.kind == "fuzz")
+        searches = {(result.suite, result.name, result.conversations): result for result in fuzzed}
         for result in searches.values():
             if result.gates:
-                self._print(
-                    f"\n{story.one_line(result.name)}: {story.counted(result.conversations, 'conversation')}", "bold"
-                )
-                self._table(figures.gate_table(result.gates))
+                title = f"{story.one_line(result.name)}: {story.counted(result.conversations, 'conversation')}"
+                self._table(title, figures.gate_table(result.gates))
 
-    def _gate_name(self, gate: GateCoverage, report: Report) -> str:
-        has_several_suites = len({other.suite for other in report.gates}) > 1
-        return story.one_line(f"{gate.suite}: {gate.tool}" if has_several_suites else gate.tool)
-
-    def _table(self, rows: list[list[str]]) -> None:
+    def _table(self, title: str, rows: list[list[str]]) -> None:
+        self._print(f"\n{title}", "bold")
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             self._print("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
