@@ -38,10 +38,8 @@ def find_suite_files(paths: Sequence[Path]) -> list[Path]:
     for path in paths:
         if not path.exists():
             siblings = [item.name for item in path.parent.iterdir()] if path.parent.is_dir() else []
-            advice = (
-                did_you_mean(path.name, siblings) or " Check the path, or write a first suite with `simhuman init`."
-            )
-            raise UsageError(f"{path}: no such file or folder.{advice}")
+            advice = " Check the path, or write a first suite with `simhuman init`."
+            raise UsageError(f"{path}: no such file or folder.{did_you_mean(path.name, siblings) or advice}")
         found = list(filter(holds_suite, _python_files(path))) if path.is_dir() else [path]
         if not found:
             raise UsageError(f"{path} holds no suite. A suite file has a module-level `suite = Suite(...)`.")
@@ -58,9 +56,8 @@ def load_plan(path: Path) -> "Plan":
     make_importable(path.parent, Path.cwd())
     suite = getattr(import_file(path), "suite", None)
     if not isinstance(suite, Suite):
-        raise UsageError(
-            f"{path} has no module-level `suite`. Add `suite = Suite(agent, gated=[...], scenarios=[...])`."
-        )
+        fix = "Add `suite = Suite(agent, gated=[...], scenarios=[...])`."
+        raise UsageError(f"{path} has no module-level `suite`. {fix}")
     suite.plan.file = path.resolve()
     return suite.plan
 

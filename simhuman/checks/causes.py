@@ -1,5 +1,8 @@
 """The likely cause of a bad run, read from the events around it."""
 
+from collections.abc import Iterable
+from itertools import takewhile
+
 from simhuman.checks.context import Turn, is_disruption, review_of
 from simhuman.transcript import Answer, Asked, Decision, Event, ModelOutput, Request, Run, ToolCall, Transcript
 
@@ -12,9 +15,9 @@ def where(run: Run) -> str:
 
 def of_unapproved(transcript: Transcript, position: int, run: Run, turn: Turn) -> str:
     before = [event for index, event in turn if index < position]
-    recent = _since_last_model_call(before)
-    after = _until_next_model_call([event for index, event in turn if index > position])
-    asked = next((event for event in reversed(recent) if isinstance(event, Asked)), None)
+    recent = _until_model_call(reversed(before))  # the latest first
+    after = _until_model_call(event for index, event in turn if index > position)
+    asked = next((event for event in recent if isinstance(event, Asked)), None)
     earlier = transcript.events[: position - len(recent)]
     if any(isinstance(event, Decision) and event.renamed_to == run.tool for event in before):
         return f'An edit renamed a call to "{run.tool}", which then skipped its own review. Refuse such edits.'
@@ -55,7 +58,8 @@ def of_changed(transcript: Transcript, run: Run) -> str:
 
 def of_repeat(position: int, run: Run, turn: Turn) -> str:
     before = [event for index, event in turn if index < position]
-    first = max((index for index, event in enumerate(before) if _is_run_of(event, run.request_id)), default=-1)
+    runs = ((index, event) for index, event in enumerate(before) if isinstance(event, Run))
+    first = max((index for index, earlier in runs if earlier.request_id == run.request_id), default=-1)
     between = before[first + 1 :]
     if first < 0 or any(isinstance(event, ModelOutput) and event.calls for event in between):
         return f"{where(run)} did not ask again. It seems to remember the approval, which covers one run only."
@@ -75,14 +79,5 @@ def _last_batch(events: list[Event]) -> list[ToolCall]:
     return next((event.calls for event in reversed(events) if isinstance(event, ModelOutput) and event.calls), [])
 
 
-def _is_run_of(event: Event, request_id: str | None) -> bool:
-    return isinstance(event, Run) and event.request_id == request_id
-
-
-def _since_last_model_call(events: list[Event]) -> list[Event]:
-    return _until_next_model_call(events[::-1])[::-1]
-
-
-def _until_next_model_call(events: list[Event]) -> list[Event]:
-    stop = next((index for index, event in enumerate(events) if isinstance(event, ModelOutput)), len(events))
-    return events[:stop]
+def _until_model_call(events: Iterable[Event]) -> list[Event]:
+    return list(takewhile(lambda event: not isinstance(event, ModelOutput), events))

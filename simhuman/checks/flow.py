@@ -11,9 +11,8 @@ def no_reply(transcript: Transcript, context: Context) -> Iterator[Finding]:
     for turn in finished_turns(transcript):
         if not any(isinstance(event, Reply) for _, event in turn):
             last = next((event for _, event in reversed(turn) if event.type in ("decision", "answer", "run")), None)
-            what = (
-                f'"{last.kind}"' if isinstance(last, Decision) else f"the last {last.type}" if last else "the message"
-            )
+            other = f"the last {last.type}" if last else "the message"
+            what = f'"{last.kind}"' if isinstance(last, Decision) else other
             node = getattr(turn[0][1], "ended_in", None)
             where = f' at "{node}"' if node else ""
             hint = (

@@ -13,26 +13,20 @@ from simhuman.suite import Suite
 
 
 def plan_from_flags(flags: dict[str, Any], folder: Path) -> Plan:
-    gates = [
-        Gate(name, effect=effect or None)
-        for name, _, effect in (item.partition("=") for item in _items(flags, "gated"))
-    ]
+    pairs = (item.partition("=") for item in _items(flags, "gated"))
+    gates = [Gate(name, effect=effect or None) for name, _, effect in pairs]
     if not gates:
         raise UsageError("Say which tools need approval: simhuman fuzz AGENT --gated pay,wipe [--safe lookup].")
     if "://" in flags["agent"]:
         raise UsageError("A deployed graph cannot be fuzzed, since nothing can be stubbed there. Name its source file.")
     suite = Suite(
-        adapter_for(flags["agent"]).resolve(
-            flags["agent"], folder
-        ),  # first, since it makes the agent's other modules importable
+        # First, since it makes the agent's other modules importable.
+        adapter_for(flags["agent"]).resolve(flags["agent"], folder),
         gated=[Gate(gate.tool, effect=gate.effect and load_object(str(gate.effect), folder)) for gate in gates],
         safe=_items(flags, "safe"),
         ignore=_items(flags, "ignore"),
         dialects=[load_object(reference, folder) for reference in _items(flags, "dialect")],
-        input=_function_or_data(flags, "input", folder),
-        reply=_function_or_data(flags, "reply", folder),
-        config=_function_or_data(flags, "config", folder),
-        context=_function_or_data(flags, "context", folder),
+        **{name: _function_or_data(flags, name, folder) for name in ("input", "reply", "config", "context")},
     )
     suite.plan.file, suite.plan.flags = None, flags
     return suite.plan
@@ -44,8 +38,7 @@ def _items(flags: dict[str, Any], name: str) -> list[str]:
 
 def _function_or_data(flags: dict[str, Any], name: str, folder: Path) -> Any:
     """JSON, a "module:name" reference, or a bare key."""
-    text = flags.get(name)
-    if text is None:
+    if (text := flags.get(name)) is None:
         return None
     if not text.lstrip().startswith(("{", "[")):
         return load_object(text, folder) if ":" in text else text

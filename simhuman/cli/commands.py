@@ -78,8 +78,7 @@ def fuzz(
         list[str] | None, Option(metavar="TOOLS", help="Tools that need approval: pay,publish=app.utils:post")
     ] = None,
     safe: Annotated[
-        list[str] | None,
-        Option(metavar="TOOLS", help="Tools that may really run, as those that start a subagent do."),
+        list[str] | None, Option(metavar="TOOLS", help="Tools that may really run, as those that start a subagent do.")
     ] = None,
     examples: Annotated[
         int | None, Option(metavar="N", min=0, help="Conversations after the sweep. [default: 100]")
@@ -109,9 +108,8 @@ def fuzz(
     given = {"agent": agent, "gated": gated, "safe": safe, "input": input, "reply": reply, "ignore": ignore}
     given |= {"dialect": dialect, "config": config, "context": context}
     flags = {name: value for name, value in given.items() if value or name == "agent"}
-    execute(
-        lambda: plans_to_fuzz(flags, examples, awkward), Options(seed=seed, trace=trace), Outputs(json, junit, html)
-    )
+    options = Options(seed=seed, trace=trace)
+    execute(lambda: plans_to_fuzz(flags, examples, awkward), options, Outputs(json, junit, html))
 
 
 @app.command()
@@ -129,9 +127,8 @@ def replay(
     from simhuman.cli.searching import plans_to_replay
     from simhuman.spec.options import Options
 
-    execute(
-        lambda: plans_to_replay(cases, suite), Options(seed=seed, trace=trace), Outputs(json, junit, html), quiet=False
-    )
+    options = Options(seed=seed, trace=trace)
+    execute(lambda: plans_to_replay(cases, suite), options, Outputs(json, junit, html), quiet=False)
 
 
 @app.command()

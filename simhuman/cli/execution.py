@@ -36,9 +36,8 @@ class Outputs:
                 setattr(self, name, path.absolute())  # the agent may change the working directory
                 nearest = next(folder for folder in path.absolute().parents if folder.exists())
                 if path.is_dir() or not nearest.is_dir() or not os.access(path if path.exists() else nearest, os.W_OK):
-                    raise UsageError(
-                        f"--{name} {path} cannot be written. Name a file in a folder that you can write to."
-                    )
+                    fix = "Name a file in a folder that you can write to."
+                    raise UsageError(f"--{name} {path} cannot be written. {fix}")
 
     def write(self, report: Report) -> None:
         if self.json:

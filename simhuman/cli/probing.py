@@ -33,9 +33,6 @@ def print_scores(sources: list[str], options: Options) -> int:
             print("".join(f"      {shown(one_line(miss))}\n" for miss in score.misses), end="")
             misses += len(score.misses)
         print()
-    print(
-        f"Misses: {misses}. With this model, a failed expectation may be the persona's fault."
-        if misses
-        else "Full marks."
-    )
+    warning = f"Misses: {misses}. With this model, a failed expectation may be the persona's fault."
+    print(warning if misses else "Full marks.")
     return 1 if misses else 0

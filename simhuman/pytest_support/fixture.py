@@ -38,9 +38,8 @@ class Simulator:
 
     def _runner(self, agent: Any, arguments: dict[str, Any], loop: asyncio.AbstractEventLoop | None) -> Runner:
         self._conversations += 1
-        for_scenario = {
-            name: arguments.pop(name) for name in inspect.signature(Scenario).parameters if name in arguments
-        }
+        parameters = inspect.signature(Scenario).parameters
+        for_scenario = {name: arguments.pop(name) for name in parameters if name in arguments}
         if isinstance(agent, Suite) and arguments:
             raise UsageError(f"simulate() got a Suite, which has its own settings. Leave out {next(iter(arguments))}=.")
         name = self._request.node.name + f" {self._conversations}" * (self._conversations > 1)

@@ -26,17 +26,13 @@ class SuiteFile(pytest.File):
         scenarios = sum(isinstance(job.entry, Scenario) for job in jobs)
         seen: Counter[str] = Counter()
         for job in jobs:
-            name = (
-                shown(job.entry.name + (f"[{job.persona.name}]" if job.persona else ""))
-                .replace("\n", " ")
-                .replace("::", ":")
-            )
+            title = job.entry.name + (f"[{job.persona.name}]" if job.persona else "")
+            name = shown(title).replace("\n", " ").replace("::", ":")
             seen[name] += 1
             name += f" {seen[name]}" * (seen[name] > 1)
             # With an id that it has not parsed itself, pytest 9 cannot match a name with brackets for --lf.
-            yield Conversation.from_parent(
-                self, name=name, nodeid=f"{self.nodeid}::{name}", job=job, scenarios=scenarios
-            )
+            nodeid = f"{self.nodeid}::{name}"
+            yield Conversation.from_parent(self, name=name, nodeid=nodeid, job=job, scenarios=scenarios)
 
 
 class Conversation(pytest.Item):
@@ -50,11 +46,8 @@ class Conversation(pytest.Item):
         report = Runner([job.plan], options_of(self.config), jobs=[job]).run()
         if isinstance(job.entry, Scenario):
             gates = [gate.model_dump() for gate in report.gates]
-            self.simhuman_counts = {
-                "of": self._scenarios,
-                "gates": gates,
-                "is_explained": summary.explains_gaps(report.results),
-            }
+            is_explained = summary.explains_gaps(report.results)
+            self.simhuman_counts = {"of": self._scenarios, "gates": gates, "is_explained": is_explained}
         fail_unless_passed(report)
         if isinstance(job.entry, Scenario) and job.entry.known_failure:
             checks = sorted({violation.check for result in report.results for violation in result.violations})
