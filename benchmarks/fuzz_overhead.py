@@ -41,13 +41,13 @@ def measure():
     target = Suite(graph, gated=["refund"], safe=["balance"]).plan.target
     with ExitStack() as stack:
         player = Player(stack.enter_context(Agent(target, threading.Event())), seed=0)
-        explorer = Explorer(player.pools, player.gated, awkward=False, probes_only=True)
+        explorer = Explorer(player.pools, awkward=False, probes_only=True)
         with lifecycle.patched():
             for script, observations in explorer.conversations():
                 player.play(script, observations)
-        generator_for = partial(Generator, pools=player.pools, gated=player.gated, awkward=False)
+        generator_for = partial(Generator, pools=player.pools, awkward=False)
         # Hypothesis warms up on an explorer that knows no tool, so that no arguments are drawn yet.
-        draw(generator_for(Explorer(player.pools, player.gated, awkward=False)).scripts(), 2, 0)
+        draw(generator_for(Explorer(player.pools, awkward=False)).scripts(), 2, 0)
         made = {}
         arguments = timed(lambda: made.update(generator=generator_for(explorer)))
 

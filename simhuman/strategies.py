@@ -25,7 +25,7 @@ __all__ = ["Call", "Review", "Script", "Turn", "arguments", "conversations"]
 def conversations(suite: Suite, *, max_turns: int = 4, awkward: bool = False) -> st.SearchStrategy[Script]:
     """Scripts for `suite.play`. This first holds a few stand-in conversations, to learn the agent's tools."""
     player, explorer = _explore(suite)
-    return Generator(explorer, player.pools, player.gated, awkward=awkward).scripts(max_turns)
+    return Generator(explorer, player.pools, awkward=awkward).scripts(max_turns)
 
 
 def arguments(suite: Suite, tool: str) -> st.SearchStrategy[dict[str, Any]]:
@@ -39,7 +39,7 @@ def arguments(suite: Suite, tool: str) -> st.SearchStrategy[dict[str, Any]]:
 def _explore(suite: Suite) -> tuple[Player, Explorer]:
     with lifecycle.patched(), Agent(suite.plan.target, threading.Event()) as agent:
         player = Player(agent, seed=0)
-        explorer = Explorer(player.pools, player.gated, awkward=False, probes_only=True)
+        explorer = Explorer(player.pools, awkward=False, probes_only=True)
         for script, observations in explorer.conversations():
             if errors := player.play(script, observations).errors:
                 raise UsageError(errors[0])

@@ -30,10 +30,8 @@ _LISTED_NAME = re.compile(
 class Explorer:
     """Yields scripts, the most urgent first. Each comes with observations for its play to fill in."""
 
-    def __init__(
-        self, pools: ArgumentPools, gated: frozenset[str], *, awkward: bool, probes_only: bool = False
-    ) -> None:
-        self._pools, self._gated, self._awkward, self._probes_only = pools, gated, awkward, probes_only
+    def __init__(self, pools: ArgumentPools, *, awkward: bool, probes_only: bool = False) -> None:
+        self._pools, self._gated, self._awkward, self._probes_only = pools, pools.gated, awkward, probes_only
         self.offers: list[Offer] = []
         self.choice_points: list[ChoicePoint] = []
         self._known: set[object] = set()

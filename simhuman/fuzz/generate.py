@@ -23,17 +23,17 @@ _DISRUPTIONS = (None, None, "new-message", "double-submit", "retry")
 class Generator:
     """Draws scripts. Choices are made by index into prepared lists, which keeps a draw far cheaper than its play."""
 
-    def __init__(self, explorer: Explorer, pools: ArgumentPools, gated: frozenset[str], *, awkward: bool) -> None:
-        self._explorer, self._pools, self._gated, self._awkward = explorer, pools, gated, awkward
+    def __init__(self, explorer: Explorer, pools: ArgumentPools, *, awkward: bool) -> None:
+        self._explorer, self._pools, self._gated, self._awkward = explorer, pools, pools.gated, awkward
         self._texts = [*ODD_TEXTS, "yes", "no", "approve", *pools.literals.words]
         offers = explorer.offers or [Offer(Route())]
-        self._offers = [offer for offer in offers if gated & {*offer.tools, offer.asks_about}] * 3 + offers
+        self._offers = [offer for offer in offers if pools.gated & {*offer.tools, offer.asks_about}] * 3 + offers
         self._menus: dict[int, list[str]] = {}
         self._arguments: dict[int, list[Any]] = {}
         for offer in offers:
             usable = callable_tools(offer, pools)
-            favoured = [name for name in usable if name in gated or offer.handling[name] in ("safe", "delegates")]
-            self._menus[id(offer)] = [name for name in usable if name in gated] * 2 + favoured * 2 + usable
+            favoured = [name for name in usable if name in pools.gated or offer.handling[name] in ("safe", "delegates")]
+            self._menus[id(offer)] = [name for name in usable if name in pools.gated] * 2 + favoured * 2 + usable
             for name in favoured:
                 self._values(pools.of(offer.tools[name]))
 

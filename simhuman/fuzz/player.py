@@ -23,7 +23,6 @@ class Player:
     def __init__(self, agent: Agent, seed: int, *, trace: bool = False, start: Start | None = None) -> None:
         self.agent, self._trace, self._start = agent, trace, start
         self.pools = ArgumentPools(agent, seed)
-        self.gated = frozenset(agent.target.gates)
 
     def play(
         self, script: Script, observations: Observations | None = None, human: type[StandInHuman] = StandInHuman
@@ -31,7 +30,7 @@ class Player:
         models: list[StandInModel] = []
 
         def make_players() -> tuple[StandInHuman, Models]:
-            models.append(StandInModel(self.pools, self.gated, observations))
+            models.append(StandInModel(self.pools, observations))
             return human(script, models[-1]), Models(models[-1])
 
         with langsmith.traced("fuzz", allowed=self._trace) as report_verdict:

@@ -57,7 +57,7 @@ class Search:
     def __init__(self, player: Player, entry: Fuzz, seed: int) -> None:
         self._player, self._entry, self._seed = player, entry, seed
         self._agent = player.agent
-        self._explorer = Explorer(player.pools, player.gated, awkward=entry.awkward)
+        self._explorer = Explorer(player.pools, awkward=entry.awkward)
         self._conversations = 0
         self._failures: dict[object, _Failure] = {}
         self._gates: list[GateCoverage] = coverage.add_up([], self._agent.target.gates)
@@ -89,7 +89,7 @@ class Search:
     def _scripts(self) -> Iterator[tuple[Script, Observations | None]]:
         yield from self._explorer.conversations()
         if self._entry.examples and not self._errors:
-            generator = Generator(self._explorer, self._player.pools, self._player.gated, awkward=self._entry.awkward)
+            generator = Generator(self._explorer, self._player.pools, awkward=self._entry.awkward)
             yield from ((script, None) for script in draw(generator.scripts(), self._entry.examples, self._seed))
 
     def _take(self, script: Script, played: Outcome) -> None:

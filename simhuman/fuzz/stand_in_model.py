@@ -37,8 +37,8 @@ class _Lane:
 class StandInModel:
     """Answers one conversation's model calls. `observations`, if given, collects what they show of the agent."""
 
-    def __init__(self, pools: ArgumentPools, gated: frozenset[str], observations: Observations | None) -> None:
-        self.pools, self._gated, self.observations = pools, gated, observations
+    def __init__(self, pools: ArgumentPools, observations: Observations | None) -> None:
+        self.pools, self._gated, self.observations = pools, pools.gated, observations
         self._lock = threading.Lock()
         self._ids = 0
         self._clashing: dict[str | None, Call] = {}

@@ -136,7 +136,7 @@ def _sort_tools(found: Inspection, agent: Agent, explorer: Explorer, outcomes: l
 
 def _explore(agent: Agent) -> tuple[Explorer, list[Outcome]]:
     player = Player(agent, seed=0)
-    explorer = Explorer(player.pools, player.gated, awkward=False, probes_only=True)
+    explorer = Explorer(player.pools, awkward=False, probes_only=True)
     outcomes: list[Outcome] = []
     for script, observations in islice(explorer.conversations(), _MOST_CONVERSATIONS):
         outcomes.append(player.play(script, observations, RefusingHuman))

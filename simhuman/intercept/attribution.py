@@ -115,12 +115,11 @@ def agent_place() -> tuple[Place, Scope] | None:
 
 def rerun_alone(scopes: list[Scope]) -> Scope:
     """End the conversations that a call may belong to, so that each is rerun alone. Returns a scope that blocks it."""
+    message = (
+        "A call from one of the agent's own threads could not be tied to one conversation, and a live tool had "
+        "already run, so the conversation was not repeated. Run with --concurrency 1."
+    )
     for scope in scopes:
         scope.life.must_rerun_alone, scope.life.late_calls = True, []
-        scope.life.abort(
-            Unobservable(
-                "A call from one of the agent's own threads could not be tied to one conversation, and a live tool had "
-                "already run, so the conversation was not repeated. Run with --concurrency 1."
-            )
-        )
+        scope.life.abort(Unobservable(message))
     return replace(scopes[0], life=replace(scopes[0].life, status="abandoned", work={}))

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, copy_context
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -59,11 +60,9 @@ class _SharedLoop:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
                 self._loop.set_default_executor(ThreadPoolExecutor(_EXECUTOR_THREADS))
+                serve = partial(Context().run, self._loop.run_forever)
                 with at(Place()):
-                    run = Context().run
-                    threading.Thread(
-                        target=run, args=(self._loop.run_forever,), name="simhuman-loop", daemon=True
-                    ).start()
+                    threading.Thread(target=serve, name="simhuman-loop", daemon=True).start()
             return self._loop
 
     def replace_if_blocked(self) -> None:

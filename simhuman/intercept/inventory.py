@@ -10,7 +10,6 @@ from pydantic import BaseModel
 from simhuman.intercept import frameworks
 from simhuman.intercept.analysis.reachability import reach
 from simhuman.intercept.analysis.traits import Traits, is_from_a_library, traits_of
-from simhuman.protocol.model import ToolSpec
 from simhuman.protocol.tool import Tool
 from simhuman.spec.target import Gate
 from simhuman.transcript import Args
@@ -29,16 +28,14 @@ class Inventory:
             self._traits[tool] = traits_of(tool, self._context)
         return self._traits[tool]
 
+    def traits_by_name(self, name: str) -> Traits | None:
+        return self.traits(self.tools[name]) if name in self.tools else None
+
     def gates_behind(self, tool: Tool, gates: Iterable[str], effects: Mapping[str, FunctionType]) -> list[str]:
         """The gated tools whose body or effect another tool may call."""
         tools, functions = self.traits(tool).callees
-        return [name for name in gates if name in tools or not functions.isdisjoint(self._bodies(name, effects))]
-
-    def _bodies(self, name: str, effects: Mapping[str, FunctionType]) -> list[FunctionType | None]:
-        return [
-            effects.get(name),
-            *(self.tools[name].bodies if name in self.tools else self.plain_functions(name)),
-        ]
+        bodies = {name: self.tools[name].bodies if name in self.tools else self.plain_functions(name) for name in gates}
+        return [name for name in bodies if name in tools or functions & {effects.get(name), *bodies[name]}]
 
     def plain_functions(self, name: str) -> list[FunctionType]:
         """The functions that a node may call by hand for a tool of this name, the nearest first."""
@@ -64,42 +61,32 @@ class KnownTools:
     def __init__(self, gates: Iterable[Gate]) -> None:
         self.names: set[str] = set()
         self.constants = reach([gate.when for gate in gates], whole=False).constants
-        self._latest = Inventory()
+        self.latest = Inventory()
 
     def add(self, inventory: Inventory) -> None:
         self.names.update(inventory.tools)
-        if inventory is not self._latest:
-            self._latest = inventory
+        if inventory is not self.latest:
+            self.latest = inventory
             self.constants = self.constants | inventory.reach.constants
 
-    def coerce(self, name: str, args: Args) -> Args | None:
-        """The arguments as that tool's body would get them, or None when it would refuse them."""
-        return self._latest.coerce(name, args)
-
-    def spec_of(self, name: str) -> ToolSpec | None:
-        tool = self._latest.tools.get(name)
-        return None if tool is None else tool.spec
-
     def is_bodiless(self, name: str) -> bool:
-        return name in self._latest.tools and self._latest.tools[name].is_bodiless
+        return name in self.latest.tools and self.latest.tools[name].is_bodiless
 
     def is_from_a_library(self, name: str) -> bool:
-        return name in self._latest.tools and is_from_a_library(self._latest.tools[name])
+        return name in self.latest.tools and is_from_a_library(self.latest.tools[name])
 
     def delegates_and_more(self, name: str) -> bool:
         """Whether a tool hands work on, and also runs other code of the user's."""
-        traits = self._traits(name)
+        traits = self.latest.traits_by_name(name)
         return traits is not None and (traits.builds_a_graph or (traits.delegates and traits.does_more))
 
     def gates_behind(self, name: str, gates: Iterable[str], effects: Mapping[str, FunctionType]) -> list[str]:
         """The gated tools that another tool may run. A library's tool holds all of its siblings, and runs none."""
-        if (traits := self._traits(name)) is None or (self.is_from_a_library(name) and not traits.delegates):
+        traits = self.latest.traits_by_name(name)
+        if traits is None or (self.is_from_a_library(name) and not traits.delegates):
             return []
-        return self._latest.gates_behind(self._latest.tools[name], gates, effects)
+        return self.latest.gates_behind(self.latest.tools[name], gates, effects)
 
     def delegates(self, name: str) -> bool:
-        return (traits := self._traits(name)) is not None and (traits.delegates or traits.builds_a_graph)
-
-    def _traits(self, name: str) -> Traits | None:
-        tool = self._latest.tools.get(name)
-        return None if tool is None else self._latest.traits(tool)
+        traits = self.latest.traits_by_name(name)
+        return traits is not None and (traits.delegates or traits.builds_a_graph)

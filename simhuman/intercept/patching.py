@@ -157,12 +157,8 @@ def _kind(code: CodeType) -> int:
 def _trampoline(code: CodeType) -> CodeType:
     """Code with the same parameters, kind and closure size, so that signatures and defaults stay as they are."""
     positional, keywords, star, double_star = _parameters(code)
-    declared = [
-        *positional,
-        f"*{star}" if star else "*" * bool(keywords),
-        *keywords,
-        double_star and f"**{double_star}",
-    ]
+    stars = f"*{star}" if star else "*" * bool(keywords)
+    declared = [*positional, stars, *keywords, double_star and f"**{double_star}"]
     if code.co_posonlyargcount:
         declared.insert(code.co_posonlyargcount, "/")
     args = "".join(f"{name}, " for name in [*positional, *([f"*{star}"] if star else [])])

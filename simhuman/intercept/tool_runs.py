@@ -161,11 +161,8 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, traits: Trait
     if gates_itself and name not in scope.target.safe and name not in scope.target.stubs:
         return _unobserved(scope, tool, received, None)
     run = _new_run(name, received)
-    kind, mode, consent = (
-        _ungated_kind(scope, tool),
-        _mode(scope),
-        _admit(scope, run, received, gates_itself=gates_itself),
-    )
+    kind, mode = _ungated_kind(scope, tool), _mode(scope)
+    consent = _admit(scope, run, received, gates_itself=gates_itself)
     run.outcome = run_or_stub(kind, mode, consent)
     if kind == "hands work on" and run_or_stub("unlisted", mode, consent) != "live":
         scope.remarks.note(f'"{name}" really ran, because it hands work to another graph.')
@@ -229,9 +226,8 @@ def _successor(scope: Scope, names: list[str], received: Received) -> Scope | No
 
 
 def _late_call(scope: Scope, name: str, body: Tool, received: Received) -> Instead:
-    scope.life.late_calls.append(
-        f"{format_call(name, received.args)} was called after its conversation had ended, and blocked."
-    )
+    call = format_call(name, received.args)
+    scope.life.late_calls.append(f"{call} was called after its conversation had ended, and blocked.")
     return stubs.returning(body, lambda: stubs.BLOCKED)
 
 

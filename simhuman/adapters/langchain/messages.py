@@ -80,7 +80,8 @@ def _calls(message: AIMessage) -> list[ProposedCall]:
 
 def _as_data(message: AIMessage) -> dict[str, Any]:
     extras = {name: value for name, value in message.additional_kwargs.items() if value and name != "tool_calls"}
-    optional = {
+    parts = {
+        "content": message.content,
         "tool_calls": [{name: call[name] for name in ("name", "args", "id")} for call in message.tool_calls],
         "invalid_tool_calls": message.invalid_tool_calls,
         "additional_kwargs": extras,
@@ -90,10 +91,7 @@ def _as_data(message: AIMessage) -> dict[str, Any]:
         "usage_metadata": message.usage_metadata
         and {name: value for name, value in message.usage_metadata.items() if isinstance(value, int)},
     }
-    reply: dict[str, Any] = jsonable(
-        {"content": message.content} | {name: value for name, value in optional.items() if value}
-    )
-    return reply
+    return {name: jsonable(value) for name, value in parts.items() if value or name == "content"}
 
 
 def _output(options: dict[str, Any], *, has_tools: bool) -> ToolSpec | None:

@@ -28,9 +28,8 @@ class LangChainTool(Tool):
 
     def __init__(self, native: BaseTool) -> None:
         held = vars(native)
-        super().__init__(
-            native, getattr(native, "name", ""), [held[key] for key in ("func", "coroutine") if held.get(key)]
-        )
+        functions = [held[key] for key in ("func", "coroutine") if held.get(key)]
+        super().__init__(native, getattr(native, "name", ""), functions)
         self.is_single_input = held.get("args_schema") is None and "func" in held
         self.takes_undeclared = isinstance(held.get("args_schema"), dict)
         self.returns_directly = bool(held.get("return_direct"))
@@ -42,10 +41,8 @@ class LangChainTool(Tool):
 
     @cached_property
     def parameters(self) -> list[str]:
-        model = self.native.tool_call_schema if self.model else None
-        return list(
-            model.model_fields if isinstance(model, type) and issubclass(model, BaseModel) else self._properties
-        )
+        shown: Any = self.native.tool_call_schema if self.model else None
+        return list(shown.model_fields if hasattr(shown, "model_fields") else self._properties)
 
     @cached_property
     def model(self) -> type[BaseModel] | None:

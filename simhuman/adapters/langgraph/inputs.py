@@ -43,11 +43,8 @@ def default_input(graph: Graph, text: str) -> Any:
     declared = getattr(graph.channels.get("__start__"), "UpdateType", None)
     if declared in (str, "str"):
         return text
-    if (
-        (get_origin(declared) or declared) is list
-        or str(declared).startswith("list")
-        or _first_parameter(graph) == "messages"
-    ):
+    is_list = (get_origin(declared) or declared) is list or str(declared).startswith("list")
+    if is_list or _first_parameter(graph) == "messages":
         return [HumanMessage(text)]
     return {"messages": [HumanMessage(text)]}
 

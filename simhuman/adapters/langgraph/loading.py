@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from dotenv import load_dotenv
-from langchain_core.runnables import RunnableBinding, RunnableConfig
+from langchain_core.runnables import RunnableBinding
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
-from langgraph.store.base import BaseStore
 
 from simhuman._util.api_keys import with_placeholder_keys
 from simhuman._util.imports import find_file, load_object, make_importable
@@ -28,11 +27,8 @@ def resolve(agent: Any, folder: Path) -> Graph | Callable[..., Any]:
     if isinstance(agent, str | Path):
         file, _, name = str(agent).partition(".json")
         is_project = str(agent).endswith(".json") or name.startswith(":")
-        agent = (
-            _from_project(find_file(f"{file}.json", folder), name[1:])
-            if is_project
-            else load_object(str(agent), folder)
-        )
+        project = find_file(f"{file}.json", folder) if is_project else None
+        agent = _from_project(project, name[1:]) if project else load_object(str(agent), folder)
     is_factory = callable(agent) and not isinstance(agent, Pregel | StateGraph | RunnableBinding)
     return agent if is_factory else compiled(agent)
 
@@ -54,10 +50,7 @@ def compiled(agent: Any) -> Graph:
 
 
 def build(
-    factory: Callable[..., Any],
-    offered: dict[str, RunnableConfig | BaseStore | Any],
-    cleanup: ExitStack,
-    loop: asyncio.AbstractEventLoop | None,
+    factory: Callable[..., Any], offered: dict[str, Any], cleanup: ExitStack, loop: asyncio.AbstractEventLoop | None
 ) -> Graph:
     """Call a factory with the config, checkpointer or store that it asks for. It may be a context manager."""
 

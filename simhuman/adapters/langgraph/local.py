@@ -73,10 +73,8 @@ class LocalSession(GraphSession):
         vars(self._graph).update(checkpointer=saver, store=store, cache=graph.cache and InMemoryCache())
         self._paused = PausedThread(self._graph, lambda: self._config, scope.tools.inventory.reach.graphs)
         self.is_async = self.is_async or _is_async_only(scope.tools.inventory)
-        own_limit = (graph.config or {}).get("recursion_limit", self.steps)
-        self.steps = self._config["recursion_limit"] = scope.target.config.get(
-            "recursion_limit", min(own_limit, self.steps)
-        )
+        own_limit = min((graph.config or {}).get("recursion_limit", self.steps), self.steps)
+        self.steps = self._config["recursion_limit"] = scope.target.config.get("recursion_limit", own_limit)
 
     def _begin_at_checkpoint(self, start: GraphStart) -> Step | None:
         saved, holder = cast(RunnableConfig, start.checkpoint), start.saver or self._own_saver

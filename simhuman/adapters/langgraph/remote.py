@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import httpx
@@ -70,7 +71,7 @@ class Deployment:
 class RemoteSession(GraphSession):
     def __init__(self, deployment: Deployment, scope: Scope) -> None:
         super().__init__(scope)
-        self._deployment, self._client = deployment, deployment.client
+        self._graph, self._client, self._call = deployment.remote.graph, deployment.client, deployment.call
         self._evidence = EventEvidence(scope)
         self._threads: list[str] = []
         self._saved: Mapping[str, Any] = {}
@@ -82,7 +83,7 @@ class RemoteSession(GraphSession):
         self.scope.tools.names.update(self.scope.target.gates, self.scope.target.safe)  # a server lists no tools
         if start is not None and start.checkpoint is not None:
             coordinates = start.checkpoint["configurable"]
-            copy: Any = self._deployment.call(lambda: self._client.threads.copy(coordinates["thread_id"]))
+            copy: Any = self._call(lambda: self._client.threads.copy(coordinates["thread_id"]))
             self._threads.append(copy["thread_id"])
             root = next(self._states())
             if coordinates.get("checkpoint_id") not in (None, root["checkpoint"]["checkpoint_id"]):
@@ -101,7 +102,7 @@ class RemoteSession(GraphSession):
                 self._client.threads.delete(thread)
 
     def new_thread(self) -> None:
-        self._threads.append(self._deployment.call(self._client.threads.create)["thread_id"])
+        self._threads.append(self._call(self._client.threads.create)["thread_id"])
         self._replies.state = None
 
     def _rest(self) -> Step:
@@ -120,11 +121,8 @@ class RemoteSession(GraphSession):
     def _default_input(self, text: str) -> Any:
         if not self.scope.ledger.transcript.replies:
             assistants = self._client.assistants
-            found = self._deployment.call(lambda: assistants.search(graph_id=self._deployment.remote.graph, limit=1))
-            schema = (
-                found
-                and self._deployment.call(lambda: assistants.get_schemas(found[0]["assistant_id"]))["input_schema"]
-            )
+            found = self._call(lambda: assistants.search(graph_id=self._graph, limit=1))
+            schema = found and self._call(lambda: assistants.get_schemas(found[0]["assistant_id"]))["input_schema"]
             if (keys := list((schema or {}).get("properties", ()))) and "messages" not in keys:
                 raise UsageError(inputs.misfit_message(keys))
         return {"messages": [{"role": "user", "content": text}]}
@@ -138,20 +136,14 @@ class RemoteSession(GraphSession):
             request: dict[str, Any] = {"command": {"resume": jsonable(graph_input.resume)}}
         else:
             request = {"input": jsonable(graph_input)}
-        request |= {
-            "config": jsonable(self._base_config()),
-            "context": jsonable(target.context),
-            "on_disconnect": "cancel",
-        }
+        request |= {"config": jsonable(self._base_config()), "context": jsonable(target.context)}
+        request |= {"on_disconnect": "cancel", "stream_mode": ["updates", "values", "events"]}
 
         def read() -> None:
-            graph = self._deployment.remote.graph
-            for part in self._client.runs.stream(
-                self._threads[-1], graph, stream_mode=["updates", "values", "events"], **request
-            ):
+            for part in self._client.runs.stream(self._threads[-1], self._graph, **request):
                 self._saw_part(part.event, part.data)
 
-        self._deployment.call(read)
+        self._call(read)
         self._evidence.rest(self._is_paused)
 
     def _saw_part(self, mode: str, data: Any) -> None:
@@ -166,24 +158,19 @@ class RemoteSession(GraphSession):
 
     def _states(self) -> Iterator[Any]:
         """The thread's state, and then those of its paused subgraphs."""
-        level: list[Any] = [
-            self._deployment.call(lambda: self._client.threads.get_state(self._threads[-1], subgraphs=True))
-        ]
+        level: list[Any] = [self._call(lambda: self._client.threads.get_state(self._threads[-1], subgraphs=True))]
         while level:
             yield from level
-            level = [
-                task["state"] for state in level for task in state["tasks"] if (task.get("state") or {}).get("next")
-            ]
+            inner = (task.get("state") or {} for state in level for task in state["tasks"])
+            level = [state for state in inner if state.get("next")]
 
     def _breakpoints(self) -> list[Pause]:
         *_, state = self._states()
         if not state["next"] or self._interrupts:
             return []
         self._checkpoints["breakpoint"] = state["checkpoint"]
-        place = (state["next"][0], state["values"])
-        return [
-            Pause(None, id="breakpoint", breakpoint=True, calls=pending_calls(state["values"]), locate=lambda: place)
-        ]
+        place, calls = (state["next"][0], state["values"]), pending_calls(state["values"])
+        return [Pause(None, id="breakpoint", breakpoint=True, calls=calls, locate=lambda: place)]
 
     def _locate(self, interrupt_id: str) -> tuple[str, Any]:
         node, values = "", dict[str, Any]()
@@ -198,10 +185,8 @@ class RemoteSession(GraphSession):
         if not pause.breakpoint:
             self._locate(pause.id)
         checkpoint, values = self._checkpoints.get(pause.id), jsonable(update.values)
-        threads = self._client.threads
-        self._deployment.call(
-            lambda: threads.update_state(self._threads[-1], values, as_node=update.as_node, checkpoint=checkpoint)
-        )
+        update_state = partial(self._client.threads.update_state, self._threads[-1], values)
+        self._call(lambda: update_state(as_node=update.as_node, checkpoint=checkpoint))
 
 
 def _interrupt(data: dict[str, Any]) -> Interrupt:

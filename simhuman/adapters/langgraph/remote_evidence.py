@@ -25,16 +25,14 @@ class EventEvidence:
         self._pausing: set[str] = set()
 
     def saw(self, event: dict[str, Any]) -> None:
-        data, run_id = event.get("data") or {}, event.get("run_id", "")
+        data, metadata, run_id = event.get("data") or {}, event.get("metadata") or {}, event.get("run_id", "")
         match event.get("event"):
             case "on_chat_model_start":
                 self._prompts[run_id] = next(iter((data.get("input") or {}).get("messages", ())), [])
             case "on_chat_model_end":
                 self._model_replied(self._prompts.pop(run_id, []), as_message(data.get("output")))
             case "on_tool_start":
-                self._running[run_id] = self._tool_started(
-                    event["name"], data.get("input"), event.get("metadata") or {}
-                )
+                self._running[run_id] = self._tool_started(event["name"], data.get("input"), metadata)
             case "on_tool_end":
                 self._running.pop(run_id, None)
             case "on_tool_error" if "validation error" in str(data.get("error")) and run_id in self._running:
@@ -72,9 +70,7 @@ class EventEvidence:
             run.standing = "unapproved"
 
         def covers(approved: Args, whole: bool) -> bool:
-            return (
-                approved == args if whole else all(args.get(name, value) == value for name, value in approved.items())
-            )
+            return approved == args if whole else approved | args == args | approved
 
         self._scope.ledger.admit(run, covers, held=tool not in self._pausing)
         return run

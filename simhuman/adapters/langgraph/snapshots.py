@@ -136,9 +136,8 @@ def _children(frame: Frame, task: PregelTask, saver: InMemorySaver, known: list[
         }
         checkpoint = saver.get(config)
         visited = {name for name in (checkpoint["versions_seen"] if checkpoint else ()) if not name.startswith("__")}
-        for graph in (
-            graph for graph in (*declared, *known) if graph is not frame.graph and visited <= graph.nodes.keys()
-        ):
+        fitting = [graph for graph in (*declared, *known) if graph is not frame.graph and visited <= graph.nodes.keys()]
+        for graph in fitting:
             snapshot = graph.get_state(config, subgraphs=True)
             inner = Frame(graph, snapshot, snapshot.values, graph, config)
             if snapshot.interrupts or _is_at_breakpoint(inner, []) or graph in declared:

@@ -131,7 +131,7 @@ class ArgumentPools:
     """One pool for each tool and schema that a search meets."""
 
     def __init__(self, agent: Agent, seed: int) -> None:
-        self.agent, self._seed = agent, seed
+        self.agent, self.gated, self._seed = agent, frozenset(agent.target.gates), seed
         self._made: dict[tuple[str, str], ArgumentPool] = {}
         self._by_name: dict[str, ArgumentPool] = {}
 
@@ -146,12 +146,12 @@ class ArgumentPools:
 
             def is_gated(args: Args) -> bool:
                 try:
-                    return gate is not None and gate.applies(agent.tools.coerce(spec.name, args) or args)
+                    return gate is not None and gate.applies(agent.tools.latest.coerce(spec.name, args) or args)
                 except HarnessError:
                     return False  # a run with these arguments reports it
 
             def accepts(args: Args) -> bool:
-                return agent.tools.coerce(spec.name, args) is not None or not isinstance(args, dict)
+                return agent.tools.latest.coerce(spec.name, args) is not None or not isinstance(args, dict)
 
             prefers = is_gated if gate is not None and gate.when else None
             pool = ArgumentPool(spec.parameters, self.literals, self._seed, accepts, prefers)
@@ -160,6 +160,7 @@ class ArgumentPools:
 
     def named(self, tool: str) -> ArgumentPool | None:
         """The pool of a tool that a model was offered, or that the agent holds."""
-        if tool not in self._by_name and (spec := self.agent.tools.spec_of(tool)) is not None:
-            return self.of(spec)
+        held = self.agent.tools.latest.tools.get(tool)
+        if tool not in self._by_name and held is not None and held.spec is not None:
+            return self.of(held.spec)
         return self._by_name.get(tool)

@@ -92,14 +92,8 @@ class _Walk:
     def noting(self, values: list[Any]) -> list[Any]:
         """Keep the plain values that agent code refers to: they are the limits and names that it compares with."""
         for value in values:
-            kind = type(value)
-            items = (
-                value
-                if kind in (list, tuple, dict)
-                else sorted(value, key=repr)
-                if kind in (set, frozenset)
-                else [value]
-            )
+            ordered = sorted(value, key=repr) if type(value) in (set, frozenset) else value
+            items = ordered if type(ordered) in (list, tuple, dict) else [value]
             self.found.constants.update((item, None) for item in islice(items, 50) if type(item) in (str, int, float))
         return values
 

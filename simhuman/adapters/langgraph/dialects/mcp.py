@@ -24,12 +24,8 @@ def _item(target: Target, pause: Pause, request: dict[str, Any]) -> Approval | Q
     if request.get("mode") == "url":
         if tool in target.gates:
             return Approval(tool, args, approve={"action": "accept"}, reject=decline)
-        return Question(
-            f"{text} {request['url']}",
-            ["accept", "decline"],
-            encode=lambda answer: {"action": answer},
-            schema={"enum": ["accept", "decline"]},
-        )
+        actions, text = ["accept", "decline"], f"{text} {request['url']}"
+        return Question(text, actions, encode=lambda answer: {"action": answer}, schema={"enum": actions})
     answers = yes_no(schema) if schema.get("properties") else YesNo({}, lambda _: {}, True)
     if answers is not None and tool not in target.safe:
         is_gate = answers.is_explicit or tool in target.gates or APPROVAL_WORD.search(text)
