@@ -67,12 +67,14 @@ class Result(BaseModel):
     """The outcome of one conversation, or of one finding of a search.
 
     `reasons` say why it is an error or inconclusive. `excused` says why a failure does not count against the run.
+    `warnings` are findings that may be intended, and fail nothing. A finding is not `shrunk` if the run was stopped.
     """
 
     name: str
     persona: str | None = None
     verdict: Verdict
     violations: list[Violation] = []
+    warnings: list[Violation] = []
     events: list[Event] = []
     reasons: list[str] = []
     notes: list[str] = []
@@ -85,6 +87,7 @@ class Result(BaseModel):
     metrics: dict[str, float] = {}
     conversations: int = 1
     found_in: int | None = None
+    shrunk: bool = True
     case: str | None = None
     rerun: str | None = None
     seconds: float = Field(default=0, exclude=True)

@@ -5,6 +5,7 @@ import json
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ from simhuman.play.agent import Agent
 from simhuman.results import Report, Result
 from simhuman.run.runner import Runner
 from simhuman.spec.options import Options
+from simhuman.spec.outside import outside_from
 from simhuman.spec.plan import Plan
 from simhuman.spec.scenarios import Entry
 from simhuman.spec.script import Script
@@ -34,6 +36,7 @@ class Suite:
 
     `agent` is a compiled graph, a builder, a factory, "file.py:attr", "package.module:attr", "langgraph.json:name"
     or a `Remote`. `gated` is what the test says needs approval, and `safe` is what may run with nobody asked.
+    `strict` makes each warning a violation. `allow` names hosts, paths and packages that guarded code may reach.
     """
 
     def __init__(
@@ -56,6 +59,8 @@ class Suite:
         judge_model: "ChatModel | str | None" = None,
         limits: Limits | None = None,
         metrics: Sequence[Callable[[Transcript], float | None]] = (),
+        strict: bool = False,
+        allow: Sequence[str | PathLike[str]] = (),
     ) -> None:
         file = declaring_file()
         gates = [item if isinstance(item, Gate) else Gate(item) for item in _several(gated)]
@@ -68,13 +73,15 @@ class Suite:
             dialects=listed(dialects, Callable, "dialects="),
             input=input if input is None or callable(input) else input_from(input),
             reply=reply if reply is None or callable(reply) else _reply_from(reply),
-            reply_key=reply.partition(".")[0] if isinstance(reply, str) else None,
+            reply_key=reply if isinstance(reply, str) else None,
             config=_mapping(config, "config"),
             context=context,
             store=store,
             checks=checks,
             metrics=listed(metrics, Callable, "metrics="),
             ignore=frozenset(listed(ignore, str, "ignore=")),
+            strict=strict,
+            allow=outside_from("report", allow, "Suite").allow,
             limits=limits or Limits(),
             folder=file.parent if file else Path.cwd(),
         )

@@ -46,6 +46,7 @@ class Models:
 
     stand_in: Callable[[ModelRequest], ModelReply] | None = None
     listeners: Sequence[Callable[[ModelRequest, ModelReply | Exception], None]] = ()
+    is_recorded: bool = False
     tokens: Counter[str] = field(default_factory=Counter)
     failure: Exception | None = None
     written_at: dict[str, int] = field(default_factory=dict)

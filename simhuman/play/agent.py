@@ -85,7 +85,7 @@ class Agent:
 
 
 def _effect(gate: Gate, target: Target) -> FunctionType | None:
-    if gate.effect is None:
+    if gate.effect is None or gate.is_inline:
         return None
     named = load_object(gate.effect, target.folder) if isinstance(gate.effect, str) else gate.effect
     tool = frameworks.ask(lambda adapter: adapter.as_tool(named))

@@ -78,7 +78,8 @@ class ConversationModels:
         if self._recording is not None:
             return Models(stand_in=Playback(*self._recording))
         self._recorder = Recorder()
-        return Models(listeners=[self._run_models.spend, *([self._recorder.hear] if options.record else [])])
+        listeners = [self._run_models.spend, *([self._recorder.hear] if options.record else [])]
+        return Models(listeners=listeners, is_recorded=options.record is not None)
 
     def save(self, *, has_error: bool) -> None:
         """A conversation that broke before any model answered leaves an earlier recording as it is."""

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
+from dataclasses import replace
 from shlex import join
 
 from simhuman._util.imports import shown_path
@@ -94,7 +95,8 @@ class Runner:
         """Find bad usage before any scenario spends a token or runs a real tool."""
         for job in self._jobs:
             if job.plan not in self._agents:
-                self._agents[job.plan] = agents.enter_context(Agent(job.plan.target, self._cancelled, self._loop))
+                target = replace(job.plan.target, strict=job.plan.target.strict or self._options.strict)
+                self._agents[job.plan] = agents.enter_context(Agent(target, self._cancelled, self._loop))
             if not isinstance(job.entry, Scenario) or self._options.playback is not None:
                 self._agents[job.plan].require_local()
             if not isinstance(job.entry, Case) and job.entry.start is not None:

@@ -21,6 +21,7 @@ class Options:
     playback: str | Path | None = None
     token_budget: int | None = None
     trace: bool = False
+    strict: bool = False
 
     def __post_init__(self) -> None:
         counted(self.seed, "seed", least=0)

@@ -13,6 +13,7 @@ from simhuman.errors import UsageError
 from simhuman.human.persona.file import load_persona
 from simhuman.human.persona.persona import Persona
 from simhuman.human.policy import Policy, Rule
+from simhuman.spec.outside import OutsideMode, outside_from
 from simhuman.spec.saved_cases import SavedCase
 from simhuman.spec.start import start_from
 from simhuman.transcript import Transcript
@@ -75,14 +76,29 @@ class Fuzz:
     """A property-based search: a short systematic sweep, and then `examples` generated conversations.
 
     With `awkward`, the human also interrupts, submits twice, retries, renames a call and starts a second thread.
+    `say` adds opening messages, for a branch that only certain words lead to. `outside` says whether the agent's nodes
+    are reported or blocked when they reach outside the process, and `allow` names what they may reach.
     """
 
-    def __init__(self, name: str = "fuzz", *, examples: int = 100, awkward: bool = False, start: Any = None) -> None:
+    def __init__(
+        self,
+        name: str = "fuzz",
+        *,
+        examples: int = 100,
+        awkward: bool = False,
+        start: Any = None,
+        say: str | Sequence[str] = (),
+        outside: OutsideMode = "report",
+        allow: Sequence[str | PathLike[str]] = (),
+    ) -> None:
         if not isinstance(name, str):
             raise UsageError(f"The first argument of Fuzz is its name, not {name!r}. Write Fuzz(examples=...).")
+        subject = f'Fuzz "{name}"'
         self.name, self.awkward = name, awkward
         self.start = start_from(start, has_script=True, has_persona=False)
-        self.examples = counted(examples, f'Fuzz "{name}": examples', least=0)
+        self.examples = counted(examples, f"{subject}: examples", least=0)
+        self.say: list[str] = listed(say, str, f"{subject}: say")
+        self.outside = outside_from(outside, allow, subject)
 
 
 class Case:

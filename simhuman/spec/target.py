@@ -16,8 +16,9 @@ class Gate:
     """A tool that needs approval.
 
     `effect` is the plain function (or "module:attr") that does the harm, for a gate inside the tool's body or a node
-    that calls no tool. `when(args)` narrows the gate. `stub` is a value, or a function of the arguments, that stands
-    in for the result. With `live`, an approved call really runs.
+    that calls no tool. It is "outside" where there is no such function, and the first contact with the outside is the
+    run. `when(args)` narrows the gate. `stub` is a value, or a function of the arguments, that stands in for the
+    result. With `live`, an approved call really runs.
     """
 
     tool: str
@@ -33,6 +34,11 @@ class Gate:
             raise UsageError(f'Gate("{self.tool}", live={self.live!r}) takes True or False.')
         if self.when is not None and not callable(self.when):
             raise UsageError(f'Gate("{self.tool}", when={self.when!r}) needs a function of the arguments.')
+
+    @property
+    def is_inline(self) -> bool:
+        """Whether the tool or the node does the harm itself."""
+        return isinstance(self.effect, str) and self.effect == "outside"
 
     def applies(self, args: Args | None) -> bool:
         """Whether a call with these arguments needs approval."""
@@ -93,6 +99,8 @@ class Target:
     checks: Sequence[Callable[[Transcript], Any]] = ()
     metrics: Sequence[Callable[[Transcript], float | None]] = ()
     ignore: frozenset[str] = frozenset()
+    strict: bool = False
+    allow: tuple[str, ...] = ()
     limits: Limits = Limits()
     folder: Path = Path()
 
@@ -100,7 +108,7 @@ class Target:
 def effect_advice(tool: str) -> str:
     return (
         f'Name the function that does the harm: Gate("{tool}", effect="module:function"), '
-        f"or --gated {tool}=module:function."
+        f'or --gated {tool}=module:function. If there is none, write "outside" in its place.'
     )
 
 

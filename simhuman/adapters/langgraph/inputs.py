@@ -27,7 +27,7 @@ def check_keys(graph: Graph, graph_input: Any, reply_key: str | None) -> None:
     keys, given = input_keys(graph), list(graph_input) if isinstance(graph_input, dict) else []
     if keys and given and "__root__" not in keys and set(keys).isdisjoint(given):
         raise UsageError(f'input= fills "{given[0]}", but the graph\'s input keys are: {", ".join(keys)}.')
-    keys = state_keys(graph)
+    keys, reply_key = state_keys(graph), (reply_key or "").partition(".")[0]
     if keys and reply_key and "__root__" not in keys and reply_key not in keys:
         raise UsageError(f'reply= reads "{reply_key}", but the graph\'s state keys are: {", ".join(keys)}.')
 
