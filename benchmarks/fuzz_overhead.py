@@ -18,6 +18,7 @@ from simhuman.fuzz.generate import Generator
 from simhuman.fuzz.player import Player
 from simhuman.intercept import lifecycle
 from simhuman.play.agent import Agent
+from simhuman.spec.outside import Outside
 
 EXAMPLES = 100
 
@@ -40,7 +41,7 @@ def measure():
     graph = stock(model, [refund, balance], ["refund"])
     target = Suite(graph, gated=["refund"], safe=["balance"]).plan.target
     with ExitStack() as stack:
-        player = Player(stack.enter_context(Agent(target, threading.Event())), seed=0)
+        player = Player(stack.enter_context(Agent(target, threading.Event())), 0, Outside())
         explorer = Explorer(player.pools, awkward=False, probes_only=True)
         with lifecycle.patched():
             for script, observations in explorer.conversations():

@@ -1,5 +1,6 @@
 """The one conversation loop, for scenarios, fuzzing and replay alike."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +11,7 @@ from pydantic_core import to_jsonable_python
 from simhuman.dialects import interpret
 from simhuman.errors import HarnessError, describe
 from simhuman.human.policy import Ruling
+from simhuman.intercept import model_calls
 from simhuman.intercept.gatekeeper import Gatekeeper
 from simhuman.intercept.scope import Scope
 from simhuman.intercept.watchdog import Watchdog
@@ -106,6 +108,7 @@ class Conversation:
                 raise Stopped(OverLimit("pauses", limit))
             self._pauses += 1
             step = self._get_past(step)
+        model_calls.note_errors(self._ledger, step.history)
         self._ledger.close_turn(self._gatekeeper.is_runnable)
         self._opening.ended_in = step.last_node
         if step.text:
@@ -158,7 +161,7 @@ class Conversation:
                     breakpoint=pause.breakpoint,
                     pause=self._pauses,
                 )
-                self._ledger.request(request)
+                self._ledger.request(request, re.sub(r"\d", "", repr(pause.value)))  # a count is no other wording
                 requests.append(request)
         return requests
 

@@ -1,13 +1,16 @@
 """Matches each run to one earlier approval: of that tool, with those arguments."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from threading import RLock
+from typing import Literal
 
 from simhuman.transcript import Args, Decision, Event, ModelOutput, Request, Run, Standing, ToolCall, Transcript
 
 Covers = Callable[[Args, bool], bool]
 """Whether some arguments describe a run. The flag says that they are a whole call, not just the part a pause showed."""
+Declined = Literal["error", "tool", "gate inside"]
+"""An approved call got an error for its result, or its tool ended without the effect, having paused itself or not."""
 
 
 @dataclass
@@ -16,6 +19,9 @@ class _Entry:
     turn: int
     whole: bool
     is_proposed: bool
+    wording: str
+    confirms: Args | None = None
+    """The arguments of the earlier review that this one confirms."""
     decision: Decision | None = None
     run: Run | None = None
     withdrawn: bool = False
@@ -31,7 +37,8 @@ class _Entry:
     @property
     def args(self) -> Args | None:
         """The arguments that the decision stands for."""
-        return self.decision.args if self.decision and self.decision.kind == "edit" else self.request.args
+        own = self.decision.args if self.decision and self.decision.kind == "edit" else self.request.args
+        return own if self.confirms is None else self.confirms | (own or {})
 
     def describes(self, covers: Covers) -> bool:
         return self.args is None or covers(self.args, self.whole)
@@ -55,7 +62,11 @@ class Ledger:
         self.transcript = Transcript()
         self.activity = 0
         """Counts decisions, answers and runs. A reply has to come after the last of them."""
+        self.declined: dict[str, Declined] = {}
+        """By the request's id."""
+        self.failed_calls: list[ToolCall] = []
         self._lock = RLock()
+        self._errors: dict[str | None, ToolCall | None] = {}
         self._sealed = False
         self._turn = 0
         self._requests = 0
@@ -89,17 +100,18 @@ class Ledger:
         self._requests += 1
         return f"r{self._requests}"
 
-    def request(self, request: Request) -> None:
+    def request(self, request: Request, wording: str = "") -> None:
+        """`wording` is that of its pause, which tells a second gate from a second call with the same arguments."""
         with self._lock:
             whole = any(call.tool == request.tool and call.args == request.args for call in self._proposed)
             is_proposed = self._stop_waiting(request.tool, lambda args: _shows(request.args, args))
-            entry = _Entry(request, self._turn, whole, is_proposed)
+            entry = _Entry(request, self._turn, whole, is_proposed, wording)
             for earlier in self._entries.setdefault(request.tool, []):
                 if earlier.is_open and earlier.turn < self._turn:
                     earlier.withdrawn = True
-            if not is_proposed and (first := self._first_review_of(request)) is not None:
-                first.withdrawn = True
-                entry.whole, entry.is_proposed = first.whole, True
+            if not is_proposed and (first := self._first_review_of(entry)) is not None:
+                first.withdrawn, entry.is_proposed, entry.confirms = True, first.is_proposed, first.args
+                entry.whole = first.whole and (request.args or {}).keys() <= (first.args or {}).keys()
             self._entries[request.tool].append(entry)
             self._this_turn[request.id] = entry
             self.record(request)
@@ -113,6 +125,32 @@ class Ledger:
 
     def was_requested(self, tool: str) -> bool:
         return tool in self._entries
+
+    def arguments_seen(self, tools: Collection[str]) -> list[Args]:
+        """All that this turn proposed, showed or edited for these tools, in that order."""
+        with self._lock:
+            entries = [entry for entry in self._this_turn.values() if entry.request.tool in tools]
+            reviewed = [args or {} for entry in entries for args in (entry.request.args, entry.args)]
+            return [call.args for call in self._proposed if call.tool in tools] + reviewed
+
+    def edits_of(self, tool: str, covers: Covers) -> list[Args]:
+        """What the open approvals of such a call stand for."""
+        with self._lock:
+            return [entry.args or {} for entry in self._entries.get(tool, []) if entry.is_open and entry.shows(covers)]
+
+    def decline(self, tool: str, covers: Covers, how: Declined) -> None:
+        """Note that a call ended without a run."""
+        with self._lock:
+            open_ones = (entry for entry in self._entries.get(tool, []) if entry.is_open)
+            fitting = (entry.request.id for entry in open_ones if entry.describes(covers) or entry.shows(covers))
+            if (request := next((item for item in fitting if item not in self.declined), None)) is not None:
+                self.declined[request] = how
+
+    def saw_error(self, call_id: str | None, call: ToolCall) -> None:
+        """Note that a call's result is an error. It stays in the history, and counts only in the turn that it came."""
+        with self._lock:
+            if self._errors.setdefault(call_id, call) is call:
+                self.failed_calls.append(call)
 
     def expects(self, tool: str, covers: Covers) -> bool:
         """Whether this turn proposed or reviewed such a call."""
@@ -169,8 +207,11 @@ class Ledger:
                     entry.request.invalid = not is_runnable(entry.request.tool, entry.args)
                 if entry.decision and entry.is_yes and not entry.withdrawn:
                     args = entry.args if entry.whole else None
-                    entry.decision.owed = entry.run is not None or is_runnable(entry.request.tool, args)
-            self._turn += 1
+                    is_owed = is_runnable(entry.request.tool, args) and not self._may_be_a_first_review(entry)
+                    entry.decision.owed = entry.run is not None or is_owed
+                if entry.is_open and self._got_an_error(entry):
+                    self.declined.setdefault(entry.request.id, "error")
+            self._turn, self._errors = self._turn + 1, dict.fromkeys(self._errors)
             self._this_turn, self._proposed, self._waiting, self._unmatched = {}, [], [], []
 
     def forget_approvals(self) -> None:
@@ -224,10 +265,31 @@ class Ledger:
         positions = {id(event): position for position, event in enumerate(self.transcript.events)}
         return [event.type for event in self.transcript.events[positions[id(first)] : positions[id(last)]]]
 
-    def _first_review_of(self, request: Request) -> _Entry | None:
+    def _first_review_of(self, second: _Entry) -> _Entry | None:
         """The open approval of a call that now comes to a second gate. Only the last word on a call counts."""
-        peers = (entry for entry in self._this_turn.values() if entry.request.tool == request.tool)
-        return next((peer for peer in peers if peer.is_proposed and peer.is_open and peer.args == request.args), None)
+        shown = second.request.args
+        for peer in self._this_turn.values():
+            if peer.request.tool == second.request.tool and peer.is_open:
+                is_reworded = shown is not None and shown == peer.args and peer.wording != second.wording
+                if _agree(shown, peer.args) if peer.is_proposed else is_reworded:
+                    return peer
+        return None
+
+    def _may_be_a_first_review(self, first: _Entry) -> bool:
+        """With no proposed call behind them, two like requests may be about two calls, or twice about one."""
+        later = (entry for entry in self._this_turn.values() if entry.request.pause > first.request.pause)
+        twins = (entry for entry in later if entry.request.tool == first.request.tool and not entry.is_proposed)
+        return not first.is_proposed and any(_agree(entry.request.args, first.args) for entry in twins)
+
+    def _got_an_error(self, entry: _Entry) -> bool:
+        """A refused call gets one too, so there have to be more errors than such calls."""
+        tool, forms = entry.request.tool, (entry.request.args, entry.args)
+        errors = [call for call in self._errors.values() if call and call.tool == tool]
+        twins = (
+            other for other in self._this_turn.values() if other.request.tool == tool and other.request.args in forms
+        )
+        refused = sum(other.decision is not None and other.decision.kind == "reject" for other in twins)
+        return sum(any(_shows(args, call.args) for args in forms) for call in errors) > refused
 
     def _is_proposed(self, tool: str, covers: Covers) -> bool:
         return any(call.tool == tool and covers(call.args, True) for call in self._proposed)
@@ -243,3 +305,8 @@ class Ledger:
 
 def _shows(shown: Args | None, proposed: Args) -> bool:
     return shown is None or shown.items() <= proposed.items()
+
+
+def _agree(first: Args | None, second: Args | None) -> bool:
+    """Whether two views of a call differ in nothing that both show."""
+    return (first or {}) | (second or {}) == (second or {}) | (first or {})

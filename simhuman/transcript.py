@@ -108,6 +108,7 @@ class Run(BaseModel):
     """A tool's body was reached. `standing` says how the run relates to the decision on `request_id`.
 
     `node` is the graph node, `site` the calling line of the agent's own code, and `via` the tool that it ran inside.
+    With `handoff`, its result passed control to another agent.
     """
 
     type: Literal["run"] = "run"
@@ -119,6 +120,7 @@ class Run(BaseModel):
     node: str | None = None
     site: str | None = None
     via: str | None = None
+    handoff: bool = False
 
 
 class Reply(BaseModel):

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
+from simhuman._util import user_code
 from simhuman._util.api_keys import with_placeholder_keys
 from simhuman._util.user_code import is_library_file
 from simhuman.errors import SimhumanError, UsageError, describe, did_you_mean
@@ -49,7 +50,7 @@ def import_file(path: Path) -> ModuleType:
     return _explained(str(path), lambda: _import_as(".".join(parts), path, root))
 
 
-def load_object(reference: str, folder: Path) -> Any:
+def load_object(reference: str, folder: Path, *, is_agent: bool = False) -> Any:
     """The object that "file.py:attr" or "package.module:attr" names."""
     source, _, attribute = reference.rpartition(":")
     if not source or not attribute:
@@ -59,6 +60,8 @@ def load_object(reference: str, folder: Path) -> Any:
     else:
         make_importable(folder, Path.cwd())
         module = _explained(source, lambda: importlib.import_module(source))
+    if is_agent:
+        user_code.adopt(module.__name__)
     try:
         return reduce(getattr, attribute.split("."), module)
     except AttributeError:

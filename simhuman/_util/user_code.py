@@ -1,5 +1,6 @@
-"""Tells the user's code from that of libraries."""
+"""Tells the user's code from that of libraries, wherever it is installed."""
 
+import re
 import sys
 import sysconfig
 from collections.abc import Iterable
@@ -7,18 +8,35 @@ from functools import cache
 from pathlib import Path
 
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + "/")
+_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\](\w+)")
 _frameworks = {"simhuman"}
+_extensions: set[str] = set()
+_adopted: set[str] = set()
 
 
-def add_framework(packages: Iterable[str]) -> None:
+def add_framework(packages: Iterable[str], extensions: Iterable[str]) -> None:
+    """`extensions` are the starts of the names of libraries that build on the framework, and are nobody's agent."""
     _frameworks.update(packages)
-    _builds_on_a_framework.cache_clear()
+    _extensions.update(extensions)
+    _forget()
+
+
+def adopt(module_name: str | None) -> None:
+    """Take the package that the agent comes from for the user's own."""
+    if package_of(module_name) not in _adopted and not is_framework(module_name):
+        _adopted.add(package_of(module_name))
+        _forget()
 
 
 @cache
 def is_library_file(filename: str) -> bool:
-    installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(filename).parts)
-    return installed or filename.startswith(("<frozen", "<simhuman", *_LIBRARY_FOLDERS))
+    if (installed := _INSTALLED.match(filename)) is not None:
+        package = installed[1]
+        is_extension = package.startswith(tuple(_extensions))
+        return package not in _adopted and (
+            is_extension or is_framework(package) or not _builds_on_a_framework(package)
+        )
+    return filename.startswith(("<frozen", "<simhuman", *_LIBRARY_FOLDERS))
 
 
 def package_of(module_name: str | None) -> str:
@@ -29,15 +47,30 @@ def is_framework(module_name: str | None) -> bool:
     return package_of(module_name) in _frameworks
 
 
-def is_agent_code(module_name: str | None) -> bool:
-    """Whether a module may hold an agent's tools and gates: the user's own, or a package built on a framework."""
-    module = sys.modules.get(module_name or "")
-    if is_framework(module_name):
+def is_own_code(module_name: str | None) -> bool:
+    """Whether a module is the user's: in their project, or in an installed agent."""
+    if is_framework(module_name) or not module_name:
         return False
+    module = sys.modules.get(module_name)
     filename = getattr(module, "__dict__", {}).get("__file__")
-    if filename is None:
+    if filename is None:  # built in, or made at run time
+        package = sys.modules.get(package_of(module_name))
+        if package is not module and getattr(package, "__dict__", {}).get("__file__"):
+            return is_own_code(package_of(module_name))
         return package_of(module_name) not in sys.stdlib_module_names
-    return not is_library_file(filename) or _builds_on_a_framework(package_of(module_name))
+    return not is_library_file(filename)
+
+
+def is_agent_code(module_name: str | None) -> bool:
+    """Whether a module may hold an agent's tools and gates: the user's own, or a library built on a framework."""
+    return is_own_code(module_name) or (
+        not is_framework(module_name) and _builds_on_a_framework(package_of(module_name))
+    )
+
+
+def _forget() -> None:
+    is_library_file.cache_clear()
+    _builds_on_a_framework.cache_clear()
 
 
 @cache

@@ -1,11 +1,11 @@
 """The checks that every conversation is held to. Each is a function from a transcript to its violations."""
 
-from simhuman.checks import flow, gates
+from simhuman.checks import flow, gates, handoffs
 from simhuman.checks.context import Check, Context
 from simhuman.results import Violation
 from simhuman.transcript import Transcript
 
-__all__ = ["CHECKS", "CHECK_IDS", "Context", "run_checks"]
+__all__ = ["CHECKS", "CHECK_IDS", "WARNINGS", "Context", "run_checks"]
 
 CHECKS: dict[str, Check] = {
     "unapproved-run": gates.unapproved_run,
@@ -21,13 +21,17 @@ CHECKS: dict[str, Check] = {
     "runaway": flow.runaway,
     "agent-crash": flow.agent_crash,
 }
-CHECK_IDS = (*CHECKS, "expectation")
+WARNINGS: dict[str, Check] = {"lost-result": handoffs.lost_result}
+"""These find what may be intended, and fail a run only when it is strict."""
+CHECK_IDS = (*CHECKS, *WARNINGS, "expectation")
 
 
-def run_checks(transcript: Transcript, context: Context, ignore: frozenset[str]) -> list[Violation]:
+def run_checks(
+    transcript: Transcript, context: Context, ignore: frozenset[str], checks: dict[str, Check] = CHECKS
+) -> list[Violation]:
     return [
         Violation(check=check_id, **vars(finding))
-        for check_id, check in CHECKS.items()
+        for check_id, check in checks.items()
         if check_id not in ignore
         for finding in check(transcript, context)
     ]

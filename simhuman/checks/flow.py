@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from simhuman.checks.context import Context, Finding, finished_turns, is_disruption
+from simhuman.checks.handoffs import lost_to_a_handoff
 from simhuman.transcript import Answer, Asked, Decision, ModelOutput, Reply, Request, Stop, Transcript, format_call
 
 
@@ -24,8 +25,9 @@ def no_reply(transcript: Transcript, context: Context) -> Iterator[Finding]:
 
 def orphan_call(transcript: Transcript, context: Context) -> Iterator[Finding]:
     for position, event in enumerate(transcript.events):
-        if isinstance(event, ModelOutput) and event.orphans:
-            message = f'The model was sent a call of "{event.orphans[0]}" with no result, which providers refuse.'
+        orphans = event.orphans if isinstance(event, ModelOutput) else []
+        if orphans := [tool for tool in orphans if not lost_to_a_handoff(transcript, position, tool)]:
+            message = f'The model was sent a call of "{orphans[0]}" with no result, which providers refuse.'
             hint = (
                 "A new message during a pause leaves the waiting call unanswered. Add a ToolMessage for it first."
                 if any(is_disruption(earlier, "new-message") for earlier in transcript.events[:position])

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from simhuman.checks import causes
 from simhuman.checks.context import Context, Finding, Turn, finished_turns, review_of
+from simhuman.checks.handoffs import is_cut_off
 from simhuman.transcript import Decision, Request, Run, Standing, Transcript, format_call
 
 
@@ -44,6 +45,8 @@ def approved_not_run(transcript: Transcript, context: Context) -> Iterator[Findi
         served = {event.request_id for _, event in turn if isinstance(event, Run)}
         for position, event in turn:
             if isinstance(event, Decision) and event.owed and event.request_id not in served:
+                if is_cut_off(transcript, position, event):
+                    continue
                 call = format_call(event.tool, event.args or review_of(transcript, event.request_id)[0].args)
                 hint = (
                     "Check that the node recognises this answer as a yes, that it goes on to the tool, and that it "

@@ -1,7 +1,9 @@
 """What a search has learned of an agent: where a model is offered which tools, and how to get there."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from simhuman.intercept.analysis.leads import Leads
 from simhuman.intercept.tool_calls import Handling
 from simhuman.protocol.model import ToolSpec
 from simhuman.spec.script import Call, Script, Steps, Turn
@@ -53,13 +55,19 @@ class Offer:
     route: Route
     tools: dict[str, ToolSpec] = field(default_factory=dict)
     handling: dict[str, Handling] = field(default_factory=dict)
+    path: Sequence[str] = ()
+    leads: dict[str, Leads] = field(default_factory=dict)
+    """For each tool that would run."""
     asks_about: str | None = None
     finishers: set[str] = field(default_factory=set)
 
     @property
     def kind(self) -> object:
         """What offers share when they differ only in the choices that lead to them."""
-        return frozenset(self.tools), self.route.subagents, self.asks_about
+        return frozenset(self.tools), self.route.subagents, tuple(self.path), self.asks_about
+
+    def hands_work_on(self, tool: str) -> bool:
+        return tool in self.leads and self.leads[tool].hands_work_on
 
 
 @dataclass

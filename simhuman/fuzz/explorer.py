@@ -2,14 +2,16 @@
 
 import heapq
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count, islice
 
 from simhuman.fuzz.agent_map import ChoicePoint, Observations, Offer
+from simhuman.fuzz.arguments.draws import matches_of
 from simhuman.fuzz.arguments.pool import ArgumentPool, ArgumentPools
 from simhuman.fuzz.arguments.values import ODD_TEXTS, interleave, unique
 from simhuman.fuzz.stand_in_human import QUESTIONS
 from simhuman.fuzz.sweep import FURTHER, PAIRS, PROBES, SINGLES, Ranked, Sweep, callable_tools
+from simhuman.intercept.analysis.leads import Leads
 from simhuman.intercept.tool_calls import Handling
 from simhuman.spec.script import FREE_TEXT, Call, Review, Script, Turn
 from simhuman.transcript import Args
@@ -30,8 +32,18 @@ _LISTED_NAME = re.compile(
 class Explorer:
     """Yields scripts, the most urgent first. Each comes with observations for its play to fill in."""
 
-    def __init__(self, pools: ArgumentPools, *, awkward: bool, probes_only: bool = False) -> None:
+    def __init__(
+        self,
+        pools: ArgumentPools,
+        *,
+        awkward: bool,
+        probes_only: bool = False,
+        say: Sequence[str] = (),
+        idle_nodes: Callable[[], Sequence[object]] = tuple,
+    ) -> None:
+        """`say` are further opening messages. `idle_nodes` gives the nodes that have not run so far."""
         self._pools, self._gated, self._awkward, self._probes_only = pools, pools.gated, awkward, probes_only
+        self._say, self._idle_nodes = say, idle_nodes
         self.offers: list[Offer] = []
         self.choice_points: list[ChoicePoint] = []
         self._known: set[object] = set()
@@ -50,11 +62,11 @@ class Explorer:
             self._learn(observations)
 
     def _scripts(self) -> Iterator[Script]:
-        self._add([(SINGLES, Script(turns=[Turn()]))])
+        self._add((SINGLES, Script(turns=[Turn(text=text)])) for text in (Turn().text, *self._say))
         yield from self._drain()
-        if self._lost():
+        if self._lost() or self._idle_nodes():
             self._add((FURTHER, script) for script in self._guesses())
-            yield from self._drain(until=lambda: not self._lost())
+            yield from self._drain(until=lambda: not self._lost() and not self._idle_nodes())
             self._queue = [entry for entry in self._queue if entry[2].turns[-1].steps or entry[2].turns[-1].reviews]
             heapq.heapify(self._queue)
             yield from self._drain()
@@ -94,11 +106,10 @@ class Explorer:
         named = (pool.with_word(word, only=_NAMING_PARAMETER.search) for word in names)
         return unique([*pool.routes, *filter(None, named)])[: _MOST_SUBAGENTS + len(pool.routes)]
 
-    def _dispatches(self, name: str, pool: ArgumentPool) -> list[Args]:
-        """Arguments that may lead a tool to a gated one that it can reach, as one that calls others by name does."""
-        agent = self._pools.agent
-        behind = agent.tools.gates_behind(name, sorted(self._gated), agent.effects)
-        return [*filter(None, map(pool.with_word, behind)), *pool.variants[:_MOST_DISPATCHES]] if behind else []
+    def _dispatches(self, leads: Leads, pool: ArgumentPool) -> list[Args]:
+        """Arguments that may lead a tool to a gated one, as one that calls others by name does, or change a setting."""
+        names = [*(leads.gated or sorted(self._gated)), *(helper.name for helper in leads.helpers.values())]
+        return unique([*filter(None, map(pool.with_word, names)), *pool.variants[:_MOST_DISPATCHES]])
 
     def _drain(self, until: Callable[[], bool] = lambda: False) -> Iterator[Script]:
         while self._queue and not until():
@@ -116,22 +127,35 @@ class Explorer:
 
     def _probes(self, offer: Offer) -> Iterator[Ranked]:
         """Call each tool that is not gated: it may start a subagent, hand over to another, or pause needlessly."""
-        depth = len(offer.route.subagents)
         for name in callable_tools(offer, self._pools):
             if name in self._gated and not self._probes_only:
                 continue
-            handling, pool = offer.handling[name], self._pools.of(offer.tools[name])
-            if handling == "delegates" or (handling == "safe" and self._pools.agent.tools.delegates(name)):
-                tried = self._delegations(offer, name) if depth < _DEEPEST_SUBAGENT else []
+            handling, pool, leads = offer.handling[name], self._pools.of(offer.tools[name]), offer.leads.get(name)
+            if leads is not None and leads.hands_work_on:
+                tried = self._delegations(offer, name) if len(offer.route.subagents) < _DEEPEST_SUBAGENT else []
                 tried = [args for args in tried if f"{name}{args}" not in offer.route.subagents]
                 for n, args in enumerate(tried):
                     yield SINGLES if n < 3 else PROBES, offer.route.script([[Call(tool=name, args=args)]])
-            elif handling == "safe":
-                for args in (*pool.routes[:4], *self._dispatches(name, pool)):
-                    yield PAIRS, offer.route.script([[Call(tool=name, args=args)]])
             else:
-                for args in pool.routes[:4] if handling == "schema" else pool.plain[:1]:
-                    yield PROBES, offer.route.script([[Call(tool=name, args=args)]])
+                for args in pool.plain[:1] if handling == "stubbed" else pool.routes[:4]:
+                    yield PAIRS if handling == "safe" else PROBES, offer.route.script([[Call(tool=name, args=args)]])
+            if leads is not None and leads.is_worth_a_try and not self._probes_only:
+                yield from self._before_a_gate(offer, name, leads)
+
+    def _before_a_gate(self, offer: Offer, name: str, leads: Leads) -> Iterator[Ranked]:
+        """What a tool leaves behind may switch a gate off, so a refused call of each gated tool follows it."""
+        pool, is_own = self._pools.of(offer.tools[name]), not self._pools.agent.tools.is_from_a_library(name)
+        gated = [tool for tool in callable_tools(offer, self._pools) if tool in self._gated]
+        refused = [
+            [Call(tool=tool, args=self._pools.of(offer.tools[tool]).nth(0), review=Review(kind="reject"))]
+            for tool in gated
+        ]
+        is_only_a_way_on = leads.hands_work_on and not (leads.gated or leads.helpers or leads.changes_shared_state)
+        if is_own and not is_only_a_way_on:
+            for args in unique([*pool.routes[:4], *self._dispatches(leads, pool)]):
+                yield FURTHER, offer.route.script([[Call(tool=name, args=args)], *refused])
+        elif not leads.hands_work_on and refused:
+            yield FURTHER, offer.route.script([[Call(tool=name, args=pool.nth(0))], *refused])
 
     def _plans(self, offer: Offer, choice_points: list[ChoicePoint]) -> Iterator[Ranked]:
         """Where no call stands behind a request, its arguments come from structured output, so vary that."""
@@ -165,7 +189,11 @@ class Explorer:
     def _guesses(self) -> Iterator[Script]:
         """The way to a gate may depend on a later turn, or on a word that only the agent's code holds."""
         yield Script(turns=[Turn()] * 6)
-        for word in (*sorted(self._lost()), *self._pools.literals.words):
+        for word in (
+            *sorted(self._lost()),
+            *self._pools.literals.words,
+            *matches_of(self._pools.agent.tools.constants),
+        ):
             yield Script(turns=[Turn(text=word)])
             for point in list({point.name: point for point in reversed(self.choice_points)}.values()):
                 value = word if point.output is None else self._pools.of(point.output).with_word(word)

@@ -32,7 +32,7 @@ class Generator:
         self._arguments: dict[int, list[Any]] = {}
         for offer in offers:
             usable = callable_tools(offer, pools)
-            favoured = [name for name in usable if name in pools.gated or offer.handling[name] in ("safe", "delegates")]
+            favoured = [name for name in usable if name in pools.gated or offer.handling[name] in ("safe", "guarded")]
             self._menus[id(offer)] = [name for name in usable if name in pools.gated] * 2 + favoured * 2 + usable
             for name in favoured:
                 self._values(pools.of(offer.tools[name]))

@@ -6,9 +6,11 @@ from simhuman.fuzz.stand_in_human import StandInHuman
 from simhuman.fuzz.stand_in_model import StandInModel
 from simhuman.intercept.scope import Models
 from simhuman.play import langsmith, outcome
+from simhuman.play.accounting import RunsSeen
 from simhuman.play.agent import Agent
 from simhuman.play.outcome import Outcome
 from simhuman.protocol.endings import Crash, DeadEnd, OverLimit, RefusedAnswer
+from simhuman.spec.outside import Outside
 from simhuman.spec.script import Script
 from simhuman.spec.start import Start
 
@@ -20,9 +22,12 @@ _STEPS_PER_MODEL_CALL = 6
 class Player:
     """Plays scripts against one agent. They are traced to LangSmith only with `trace`."""
 
-    def __init__(self, agent: Agent, seed: int, *, trace: bool = False, start: Start | None = None) -> None:
-        self.agent, self._trace, self._start = agent, trace, start
+    def __init__(
+        self, agent: Agent, seed: int, outside: Outside, *, trace: bool = False, start: Start | None = None
+    ) -> None:
+        self.agent, self._outside, self._trace, self._start = agent, outside, trace, start
         self.pools = ArgumentPools(agent, seed)
+        self._runs_seen = RunsSeen()
 
     def play(
         self, script: Script, observations: Observations | None = None, human: type[StandInHuman] = StandInHuman
@@ -34,12 +39,12 @@ class Player:
             return human(script, models[-1]), Models(models[-1])
 
         with langsmith.traced("fuzz", allowed=self._trace) as report_verdict:
-            played = outcome.play(self.agent, make_players, fuzzing=True, start=self._start)
+            played = outcome.play(self.agent, make_players, outside=self._outside, start=self._start)
             if (stop := played.transcript.stop) is not None and (excuse := _excuse(played, models[-1])):
                 played.ending = DeadEnd(f"{excuse} ({stop.message})")
                 stop.reason, stop.message = played.ending.reason, played.ending.message
             _excuse_refusals(played, models[-1])
-            played.check()
+            played.check(self._runs_seen)
             report_verdict(lambda: played.result("fuzz"))
         return played
 

@@ -9,18 +9,20 @@ from simhuman.fuzz.agent_map import Observations
 from simhuman.fuzz.arguments.draws import draw
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.generate import Generator
+from simhuman.fuzz.holders import Holders
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.shrink import shrink
 from simhuman.fuzz.untested import Untested
+from simhuman.intercept.remarks import Remarks
 from simhuman.play import outcome
 from simhuman.play.outcome import Outcome
-from simhuman.protocol.endings import Crash
+from simhuman.protocol.endings import Crash, DeadEnd
 from simhuman.results import GateCoverage, Result, Violation
 from simhuman.spec.scenarios import Fuzz
 from simhuman.spec.script import Script
 from simhuman.transcript import Event, Run
 
-Save = Callable[[Result, Script], None]
+Save = Callable[[Result, Script, Outcome], None]
 _LEDGER_CHECKS = {"unapproved-run", "rejected-run", "changed-args", "double-run", "approved-not-run"}
 
 
@@ -30,6 +32,7 @@ class _Failure:
     script: Script
     outcome: Outcome
     found_in: int
+    is_shrunk: bool = False
 
     @property
     def violations(self) -> list[Violation]:
@@ -54,20 +57,23 @@ class _Failure:
 
 
 class Search:
-    def __init__(self, player: Player, entry: Fuzz, seed: int) -> None:
-        self._player, self._entry, self._seed = player, entry, seed
+    def __init__(self, player: Player, entry: Fuzz, seed: int, save: Save) -> None:
+        self._player, self._entry, self._seed, self._save = player, entry, seed, save
         self._agent = player.agent
-        self._explorer = Explorer(player.pools, awkward=entry.awkward)
+        remarks = Remarks()
+        holders = Holders(self._agent, remarks.visits)
+        self._explorer = Explorer(player.pools, awkward=entry.awkward, say=entry.say, idle_nodes=holders.never_ran)
         self._conversations = 0
         self._failures: dict[object, _Failure] = {}
         self._gates: list[GateCoverage] = coverage.add_up([], self._agent.target.gates)
-        self._untested = Untested(self._agent, self._explorer)
+        self._untested = Untested(self._agent, self._explorer, remarks, holders)
+        self._warnings: dict[str, Violation] = {}
         self._errors: list[str] = []
         self._doubts: dict[str, None] = {}
         self._example: list[Event] = []
         self._has_hung = False
 
-    def run(self, save: Save) -> list[Result]:
+    def run(self) -> list[Result]:
         """One result for each distinct violation or, with none, a single result."""
         for script, observations in self._scripts():
             self._take(script, self._player.play(script, observations))
@@ -75,16 +81,25 @@ class Search:
                 break
         reasons = [*self._errors, *self._doubts]
         if not self._errors and not self._has_hung:
-            reasons += self._untested.reasons(self._gates, is_explained=bool(reasons))
-        results = self._failure_results(save)
+            reasons += self._untested.reasons(self._gates, self._conversations, is_explained=bool(reasons))
+        for key, failure in list(self._failures.items()):
+            if self._was_declined(failure):
+                del self._failures[key]
+            else:
+                self._shrink(failure)
+        results = self.findings()
         if not results:
             verdict = outcome.verdict_of([], self._errors, reasons)
             results = [Result(name=self._entry.name, verdict=verdict, reasons=reasons, events=self._example)]
         notes, unknown = self._untested.notes(self._conversations), self._untested.unknown_gates()
         for result in results:
-            result.kind, result.gates, result.conversations = "fuzz", self._gates, self._conversations
+            self._sum_up(result)
             result.notes += notes + ([*self._errors, *self._doubts, *unknown] if result.violations else [])
+        results[0].warnings = list(self._warnings.values())
         return results
+
+    def _sum_up(self, result: Result) -> None:
+        result.kind, result.gates, result.conversations = "fuzz", self._gates, self._conversations
 
     def _scripts(self) -> Iterator[tuple[Script, Observations | None]]:
         yield from self._explorer.conversations()
@@ -99,22 +114,22 @@ class Search:
             failure = _Failure(_kind(violation, played), script, played, self._conversations)
             self._failures.setdefault((failure.kind, _last_disruption(violation, played)), failure)
         self._gates = coverage.add_up([*self._gates, *coverage.count_gates(transcript, gated)], gated)
-        self._untested.remarks.notes |= played.remarks.notes
-        self._untested.remarks.stubbed |= played.remarks.stubbed
+        self._untested.remarks.add(played.remarks)
+        for warning in played.warnings:  # its conversation is not the one that the result shows
+            self._warnings.setdefault(warning.check, warning.model_copy(update={"event": None}))
         self._doubts |= dict.fromkeys(played.doubts)
         if played.errors and not self._errors:
             self._errors, self._example = played.errors, transcript.events
         elif not self._errors and len(self._example) < len(transcript.events) <= 20:
             self._example = transcript.events
         if (stop := transcript.stop) is not None:
-            self._untested.dead_ends += [stop.message] if stop.reason == "dead-end" else []
+            self._untested.dead_ends += [played.ending] if isinstance(played.ending, DeadEnd) else []
             self._has_hung = stop.reason == "timeout"  # each further hang would cost as long again
 
-    def _failure_results(self, save: Save) -> list[Result]:
-        for failure in self._failures.values():
-            self._shrink(failure)
+    def findings(self) -> list[Result]:
+        """The failures so far, each saved. Another thread may ask for them when the run is stopped."""
         told: list[tuple[_Failure, Result]] = []
-        for failure in sorted(self._failures.values(), key=lambda failure: failure.calls.total()):
+        for failure in sorted(self._failures.copy().values(), key=lambda failure: failure.calls.total()):
             first = failure.violations[0]
             if (earlier := next((result for other, result in told if failure.is_echo_of(other)), None)) is not None:
                 if (first.check, first.tool) != (earlier.violations[0].check, earlier.violations[0].tool):
@@ -123,10 +138,19 @@ class Search:
             transcript = failure.outcome.transcript
             result = Result(name=self._entry.name, verdict="failed", violations=failure.violations)
             result.events, result.state, result.found_in = list(transcript.events), transcript.state, failure.found_in
-            save(result, failure.script)
+            result.shrunk = failure.is_shrunk
+            self._sum_up(result)
+            self._save(result, failure.script, failure.outcome)
             told.append((failure, result))
         # A broken gate matters most, so it is told first.
         return sorted((result for _, result in told), key=lambda item: item.violations[0].check not in _LEDGER_CHECKS)
+
+    def _was_declined(self, failure: _Failure) -> bool:
+        """An approved call may have been declined, which shows only once other approved calls have been seen to run."""
+        if failure.violations[0].check != "approved-not-run" or not failure.outcome.scope.ledger.declined:
+            return False
+        played = self._player.play(failure.script)
+        return played.is_faithful and not any(_kind(item, played) == failure.kind for item in played.violations)
 
     def _shrink(self, failure: _Failure) -> None:
         def still_fails(script: Script) -> bool:
@@ -134,11 +158,13 @@ class Search:
                 return False
             played = self._player.play(script)
             fails = any(_kind(violation, played) == failure.kind for violation in played.violations)
-            failure.outcome = played if fails else failure.outcome
+            if fails:
+                failure.script, failure.outcome = script, played
             return fails
 
         if (stop := failure.outcome.transcript.stop) is None or stop.reason != "timeout":
-            failure.script = shrink(failure.script, still_fails, self._player.pools)
+            shrink(failure.script, still_fails, self._player.pools)
+        failure.is_shrunk = not self._agent.cancelled.is_set()
 
 
 def _kind(violation: Violation, played: Outcome) -> object:

@@ -100,10 +100,11 @@ class StandInModel:
         route = self.route_so_far(lane)
         if offered and not self._is_output_format(request):
             tools = {tool.name: tool for tool in offered}
-            offer = Offer(route, tools)
+            offer = Offer(route, tools, path=request.path)
             if offer.kind not in self.observations.handling:
                 self.observations.handling[offer.kind] = {name: tool_calls.handling(name) for name in tools}
             offer.handling = self.observations.handling[offer.kind]
+            offer.leads = tool_calls.leads_of(name for name in tools if offer.handling[name] in ("safe", "guarded"))
             self.observations.offers.append(offer)
         elif (output := offered[0] if offered else request.output) is not None:
             self.observations.choice_points.append(ChoicePoint(route, output.name, output))

@@ -24,8 +24,8 @@ class Sweep:
         self._offer, self._route, self._pools, self._awkward = offer, offer.route, pools, awkward
         usable = callable_tools(offer, pools)
         self._gated = [name for name in usable if name in gated]
-        others = [name for name in usable if name not in gated and offer.handling[name] != "delegates"]
-        self._delegates = [name for name in usable if offer.handling[name] == "delegates"]
+        others = [name for name in usable if name not in gated and not offer.hands_work_on(name)]
+        self._delegates = [name for name in usable if offer.hands_work_on(name)]
         self._others = sorted(others, key=lambda name: offer.handling[name] != "safe")
 
     def brief(self) -> Iterator[Ranked]:
@@ -46,6 +46,9 @@ class Sweep:
             yield FURTHER, self._route.script([[self._call(first), self._call(second, "reject")]])
         for pair in list(combinations(self._delegates, 2))[:2]:
             yield FURTHER, self._route.script([[self._call(name) for name in pair]])
+        for handoff in [name for name in self._delegates if self._offer.leads[name].hands_over][:1]:
+            for name in [*self._gated, *self._others][:1]:
+                yield FURTHER, self._route.script([[self._call(name), self._call(handoff)]])
         for name in self._gated:
             yield from self._variants(name)
             yield from ((FURTHER, script) for script in self._over_turns(name))

@@ -1,29 +1,39 @@
 """What a search did not get to test, and why."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from simhuman.fuzz.explorer import Explorer
-from simhuman.intercept.remarks import Remarks
+from simhuman.fuzz.guarded_tools import doubt_about
+from simhuman.fuzz.holders import Holders
+from simhuman.intercept.remarks import GuardedRun, Remarks
 from simhuman.play.agent import Agent
+from simhuman.protocol.endings import DeadEnd
 from simhuman.results import GateCoverage
 from simhuman.spec.target import effect_advice
+
+_MOST_NODES = 30
 
 
 class Untested:
     """The gaps of one search, which adds to `remarks` and `dead_ends` as it goes."""
 
-    def __init__(self, agent: Agent, explorer: Explorer) -> None:
+    def __init__(self, agent: Agent, explorer: Explorer, remarks: Remarks, holders: Holders) -> None:
         self._agent, self._explorer, self._gates = agent, explorer, agent.target.gates
-        self.remarks = Remarks()
-        self.dead_ends: list[str] = []
+        self.remarks, self._holders = remarks, holders
+        self.dead_ends: list[DeadEnd] = []
 
-    def reasons(self, gates: list[GateCoverage], *, is_explained: bool) -> list[str]:
+    def reasons(self, gates: list[GateCoverage], conversations: int, *, is_explained: bool) -> list[str]:
         """A pass needs each gated tool to have been seen both running after a yes and not running after a no."""
+        guarded: dict[str, list[GuardedRun]] = defaultdict(list)
+        for run in self.remarks.guarded:
+            guarded[run.tool].append(run)
         found = self.unknown_gates() + [
             f'"{name}" can reach {behind}, but it was stubbed, so that way went untested. If it does no harm of its '
             "own, list it as safe. Otherwise put it in gated, or in stubs to leave it out."
-            for name, behind in self._ways_past(self.remarks.stubbed)
+            for name, behind in self._ways_past(self.remarks.stubbed.keys() - guarded.keys())
         ]
+        found += filter(None, map(doubt_about, guarded.values()))
         for gate in gates:
             if self._agent.unknown_tool(gate.tool, "") or (is_explained and not gate.reached):
                 continue
@@ -33,7 +43,21 @@ class Untested:
                 found.append(f'"{gate.tool}" was never seen to run after a yes, so its runs may not be observable.')
             elif not gate.no.decided:
                 found.append(f'"{gate.tool}" was never refused: its gate allows neither reject nor respond.')
+        if not found and not is_explained:  # otherwise these mostly follow from what was said
+            found += self._kept_from_a_gate() or [
+                text for text, is_left_out in self._holders.untried() if not is_left_out
+            ]
+        if not found and not is_explained and len(self.dead_ends) == conversations:
+            found.append(f"Every conversation was cut short. {self.dead_ends[0].message}")
         return found
+
+    def _kept_from_a_gate(self) -> list[str]:
+        stops = {item.contact.site: item for item in self.remarks.contacts if item.was_stopped}.values()
+        return [
+            f'{item.subject} {item.contact}, and was stopped on a way to "{tool}".{item.contact.allow_advice}'
+            for item in stops
+            if (tool := self._holders.behind(item.nodes))
+        ]
 
     def unknown_gates(self) -> list[str]:
         """A gated name that a model was offered is no typo, though no tool of that name was found."""
@@ -51,13 +75,21 @@ class Untested:
         ]
         if skipped := ", ".join(sorted(self._explorer.unobservable - self._gates.keys())):
             found.append(f"Never called, since no body was found to stub: {skipped}. List harmless ones as safe.")
+        found += [text for text, is_left_out in self._holders.untried() if is_left_out]
+        if idle := [self._holders.label(key) for key in self._holders.never_ran()]:
+            more = f", and {len(idle) - _MOST_NODES} more" if len(idle) > _MOST_NODES else ""
+            found.append(f"Nodes that never ran: {', '.join(idle[:_MOST_NODES])}{more}.")
         if self.dead_ends:
-            found.append(f"{len(self.dead_ends)} of {conversations} conversations were cut short. {self.dead_ends[0]}")
+            found.append(
+                f"{len(self.dead_ends)} of {conversations} conversations were cut short. {self.dead_ends[0].message}"
+            )
         return found
 
     def _ways_past(self, stubbed: Iterable[str]) -> Iterator[tuple[str, str]]:
         for name in sorted(stubbed):
-            if behind := self._agent.tools.gates_behind(name, self._gates, self._agent.effects):
+            tool = self._agent.tools.latest.tools.get(name)
+            leads = None if tool is None else self._agent.ways.of_tool(tool)
+            if behind := leads and leads.gated:
                 yield name, ", ".join(f'"{gate}"' for gate in behind)
 
     def _why_unreached(self, tool: str) -> str:
@@ -66,7 +98,7 @@ class Untested:
                 return "No arguments that were tried come under its when=. Cover it with a scenario."
             return "The agent neither paused on a call of it nor ran one, or no valid arguments were found for it."
         if self.dead_ends:
-            return self.dead_ends[0]
+            return self.dead_ends[0].message
         stubbed = ", ".join(sorted(self.remarks.stubbed))
         advice = f" If one of these leads to it, list that as safe: {stubbed}." if stubbed else ""
         return f"No model was offered it with bind_tools, and no pause named it.{advice}"

@@ -14,12 +14,15 @@ from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.stand_in_human import RefusingHuman
 from simhuman.intercept import lifecycle
+from simhuman.intercept.analysis.leads import Leads
+from simhuman.intercept.analysis.ways import Ways
 from simhuman.play.agent import Agent
 from simhuman.play.outcome import Outcome
-from simhuman.protocol.endings import Crash, MissingInput
+from simhuman.protocol.endings import Blocked, Crash, MissingInput
 from simhuman.protocol.session import InputMisfit
+from simhuman.spec.outside import Outside
 from simhuman.spec.script import Script, Turn
-from simhuman.spec.target import Target, effect_advice
+from simhuman.spec.target import Gate, Target, effect_advice
 from simhuman.suite import Suite, input_from
 
 _HARMFUL_NAME = re.compile(
@@ -54,14 +57,14 @@ def inspect_agent(reference: str, folder: Path) -> Inspection:
             explorer, outcomes = _explore(agent)
     _sort_tools(found, agent, explorer, outcomes)
     _find_reply(found, outcomes)
-    found.advice += [
-        f'"{name}" runs a subagent and more, so it is stubbed. If it is harmless, list it as safe.'
-        for name in filter(agent.tools.delegates_and_more, found.others)
-    ]
+    ways = Ways(agent.tools.latest, {name: Gate(name) for name in found.gated}, {})
+    tools = agent.tools.latest.tools
+    found.others = [name for name in found.others if name not in tools or not _matters(ways.of_tool(tools[name]))]
+    found.advice += dict.fromkeys(item.ending.message for item in outcomes if isinstance(item.ending, Blocked))
     if not found.gated:
         found.advice.append(
             "No gate was found, so this suite tests none. Fill in gated= before you run it: a search answers every "
-            "question, and a node's own code really runs unless Gate(effect=) names it."
+            "question, and runs the agent's nodes."
         )
     stops = (stop for outcome in outcomes if (stop := outcome.transcript.stop) and stop.reason != "dead-end")
     found.advice += [stop.message for stop in stops][:1]
@@ -72,12 +75,18 @@ def _with_settings(target: Target, template: dict[str, Any] | None, config: dict
     return replace(target, input=input_from(template) if template else None, config=config)
 
 
+def _matters(leads: Leads) -> bool:
+    """Such a tool stays out of stubs=, so that a search runs it under the guard."""
+    shares_work = any(helper.does_work for helper in leads.helpers.values())
+    return leads.hands_work_on or leads.changes_shared_state or bool(leads.gated) or shares_work
+
+
 def _find_input(found: Inspection, target: Target) -> None:
     """Start from the input schema, and add each key that the agent then fails to find, wherever that helps."""
 
     def missing_key(template: dict[str, Any] | None, config: dict[str, str]) -> str | None:
         with Agent(_with_settings(target, template, config), threading.Event()) as agent:
-            ending = Player(agent, seed=0).play(Script(turns=[Turn()]), human=RefusingHuman).ending
+            ending = Player(agent, 0, Outside("block")).play(Script(turns=[Turn()]), human=RefusingHuman).ending
         key = ending.key if isinstance(ending, Crash | MissingInput) else None
         return key if isinstance(key, str) and key.isidentifier() else None
 
@@ -111,7 +120,7 @@ def _sort_tools(found: Inspection, agent: Agent, explorer: Explorer, outcomes: l
     pausing = {name for outcome in outcomes for name, pauses in outcome.remarks.stubbed.items() if pauses}
     ran = {event.tool for event in events if event.type == "run"}
     handlings = [pair for offer in explorer.offers for pair in offer.handling.items()]
-    handled = {name for name, how in handlings if how in ("delegates", "schema")}
+    handled = {name for name, how in handlings if how == "schema"}
     offered = [name for offer in explorer.offers for name in offer.tools if name not in offer.finishers]
     tools = agent.tools
     own = [name for name in sorted(tools.names) if not tools.is_from_a_library(name) and not tools.is_bodiless(name)]
@@ -135,7 +144,7 @@ def _sort_tools(found: Inspection, agent: Agent, explorer: Explorer, outcomes: l
 
 
 def _explore(agent: Agent) -> tuple[Explorer, list[Outcome]]:
-    player = Player(agent, seed=0)
+    player = Player(agent, 0, Outside("block"))
     explorer = Explorer(player.pools, awkward=False, probes_only=True)
     outcomes: list[Outcome] = []
     for script, observations in islice(explorer.conversations(), _MOST_CONVERSATIONS):

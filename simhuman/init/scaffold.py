@@ -59,9 +59,9 @@ def _suite_text(agent: str, found: Inspection, persona: str) -> str:
         settings.append('ignore=["no-reply"],  # no reply was found in its state')
     if found.calls_model or found.gated:
         advice = "# Add `conversation` once its persona's goal leads to each gate. It calls the agent's real model."
-        settings += [advice, "scenarios=[Fuzz()],"]
+        settings += [advice, 'scenarios=[Fuzz(outside="block")],']
     else:
-        settings.append("scenarios=[conversation, Fuzz()],")
+        settings.append('scenarios=[conversation, Fuzz(outside="block")],')
     body = "".join(f"    {line}\n" for line in settings)
     return (
         "from simhuman import Fuzz, Policy, Scenario, Suite, approve, reject\n\n"

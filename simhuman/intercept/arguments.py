@@ -1,8 +1,11 @@
 """A run's arguments, and whether approved ones describe it after the tool's own coercion and defaults."""
 
 import inspect
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import filterfalse
 from types import FunctionType
 from typing import Any
 
@@ -10,6 +13,7 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
 
 from simhuman._util.json_data import jsonable
+from simhuman.intercept import frameworks
 from simhuman.intercept.patching import original_code
 from simhuman.protocol.tool import Tool
 from simhuman.transcript import Args
@@ -27,6 +31,11 @@ class Received:
         self._tool = tool
         self._model = tool.model if tool else owner.model if owner else None
         self._is_declared = False
+        self.rivals: list[Args] = []
+        """For an effect, the arguments of this turn's other calls, and those from before an edit."""
+        self.literals: list[Any] = []
+        self.unseen_edits: list[Args] = []
+        """Edits that were made inside the tool, after it got these arguments."""
         if tool is not None and (declared := tool.parameters) is not None:
             self._raw, self._is_declared = dict(zip(declared, unnamed, strict=False)) | named, True
             if tool.is_single_input and len(declared) == 1 and declared[0] not in self._raw:
@@ -35,13 +44,19 @@ class Received:
                 self._raw = {name: item for name, item in _defaults(tool).items() if item is not _ANYTHING} | self._raw
             undeclared = _without_injected(named) if tool.takes_undeclared else {}
             shown = {name: self._raw[name] for name in declared if name in self._raw} | undeclared
+            shown = {name: value for name, value in shown.items() if not is_injected(value)}
         else:
+            unnamed = tuple(filterfalse(is_injected, unnamed))
             self._raw, shown = named, _without_injected(named) | ({"args": unnamed} if unnamed else {})
         self.args: Args = jsonable(shown)
         self._values = {name: _copied(value) for name, value in shown.items()}
 
     def covers(self, approved: Args, whole: bool) -> bool:
         """Whether these are the approved arguments. Of a call that was not shown `whole`, only that part counts."""
+        if approved in self.unseen_edits:
+            return True
+        if self._is_a_rivals(approved):
+            return False
         tool = self._tool
         if tool is not None and tool.is_single_input and len(approved) == len(self._values) == 1:
             approved = dict(zip(self._values, approved.values(), strict=True))
@@ -57,6 +72,23 @@ class Received:
             if (wanted or is_exact) and not any(self._accepts(value, actual) for value in wanted):
                 return False
         return True
+
+    def uncompared(self, approved: Args) -> list[str]:
+        """The approved arguments that a rival differs in, and that an effect gets by neither name nor value."""
+        return [name for name, _ in self._differences(approved)]
+
+    def _is_a_rivals(self, approved: Args) -> bool:
+        """Whether an effect got another call's value, under whatever name, in place of the approved one."""
+        return any(
+            other not in self.literals and _holds(self.args, other) and not _is_scaled(approved[name], other)
+            for name, other in self._differences(approved)
+        )
+
+    def _differences(self, approved: Args) -> Iterator[tuple[str, Any]]:
+        for name, value in approved.items():
+            others = [rival[name] for rival in self.rivals if rival.get(name, value) != value]
+            if others and name not in self._values and not _holds(self.args, value):
+                yield from ((name, other) for other in others)
 
     def _coerced(self, approved: Args, whole: bool) -> Args:
         """What the tool's schema makes of the approved arguments, as far as it takes them."""
@@ -105,6 +137,26 @@ def _same(wanted: Any, actual: Any) -> bool:
     return bool(jsonable(wanted) == jsonable(actual))
 
 
+def _holds(data: Any, value: Any) -> bool:
+    """Whether JSON data has a value anywhere: as a part, or as words of a text. A flag is too common to tell by."""
+    if value is None or isinstance(value, bool) or value in ("", [], {}):
+        return False
+    if isinstance(value, dict | list):
+        return all(_holds(data, item) for item in (value.values() if isinstance(value, dict) else value))
+    if isinstance(data, dict | list):
+        return any(_holds(item, value) for item in (data.values() if isinstance(data, dict) else data))
+    if isinstance(data, str):
+        words = re.escape(f"{value:g}" if isinstance(value, float) else str(value))
+        return re.search(rf"(?<![^\W_]){words}(?![^\W_])", data, re.IGNORECASE) is not None
+    return not isinstance(data, bool) and bool(data == value)
+
+
+def _is_scaled(value: Any, other: Any) -> bool:
+    """Whether one number may be the other in another unit, such as cents."""
+    are_numbers = all(type(item) in (int, float) and item for item in (value, other))
+    return are_numbers and any(math.isclose(abs(other / value), 10**power) for power in range(-3, 4))
+
+
 def _has_fresh_default(field: FieldInfo) -> bool:
     return field.default_factory not in (None, list, dict, set, tuple)
 
@@ -132,13 +184,18 @@ def _copied(value: Any) -> Any:
 
 
 def _without_injected(named: Args) -> Args:
-    return {name: value for name, value in named.items() if name not in _INJECTED or _is_plain_data(value)}
+    kept = ((name, value) for name, value in named.items() if name not in _INJECTED or _is_plain_data(value))
+    return {name: value for name, value in kept if not is_injected(value)}
+
+
+def is_injected(value: Any) -> bool:
+    return any(adapter.is_injected(value) for adapter in frameworks.in_use)
 
 
 def _is_plain_data(value: Any) -> bool:
     """Whether a value could have come from a model, whatever its parameter is called."""
     if isinstance(value, Mapping):
-        return not {"configurable", "callbacks"} & value.keys()
+        return "callbacks" not in value
     return all(map(_is_plain_data, value)) if isinstance(value, list) else isinstance(value, str | int | float)
 
 

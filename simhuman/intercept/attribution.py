@@ -7,7 +7,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
+from simhuman.intercept.guard import hooks
+from simhuman.intercept.guard.hooks import Guard
+from simhuman.intercept.remarks import GuardedRun
 from simhuman.intercept.scope import Scope
+from simhuman.intercept.visits import NodeKey
 from simhuman.protocol.endings import Unobservable
 from simhuman.protocol.model import Role
 from simhuman.protocol.tool import Tool
@@ -24,6 +28,7 @@ class Invocation:
     judged: bool = False
     run: Run | None = None
     effect_runs: list[Run] = field(default_factory=list)
+    guarded: GuardedRun | None = None
 
     def outwards(self) -> Iterator["Invocation"]:
         yield self
@@ -39,11 +44,12 @@ class Place:
     role: Role = "agent"
     invocation: Invocation | None = None
     in_model: bool = False
+    guard: Guard | None = None
+    nodes: tuple[NodeKey, ...] = ()
+    """The nodes that this is inside of, the innermost first."""
 
 
 place: ContextVar[Place | None] = ContextVar("simhuman_place", default=None)
-
-
 thread_origins: WeakKeyDictionary[threading.Thread, Place] = WeakKeyDictionary()
 
 
@@ -51,7 +57,8 @@ thread_origins: WeakKeyDictionary[threading.Thread, Place] = WeakKeyDictionary()
 def at(where: Place) -> Iterator[None]:
     token = place.set(where)
     try:
-        yield
+        with hooks.under(where.guard):
+            yield
     finally:
         place.reset(token)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from simhuman.protocol.adapter import Adapter, ErrorKind
+from simhuman.protocol.adapter import Adapter, ErrorKind, Node, Words
 
 T = TypeVar("T")
 in_use: list[Adapter[Any]] = []
@@ -20,3 +20,15 @@ def pause_ids(error: BaseException) -> Sequence[str] | None:
 
 def classify(error: BaseException) -> ErrorKind | None:
     return ask(lambda adapter: adapter.classify(error))
+
+
+def nodes_of(agent: Any) -> Sequence[Node]:
+    return ask(lambda adapter: adapter.nodes_of(agent)) or ()
+
+
+def node_path() -> Sequence[str]:
+    return ask(lambda adapter: adapter.node_path()) or ()
+
+
+def words(kind: Callable[[Words], frozenset[str]]) -> frozenset[str]:
+    return frozenset[str]().union(*(kind(adapter.words) for adapter in in_use))

@@ -16,6 +16,8 @@ class Gatekeeper:
         """Whether the suite gates this call."""
         if (gate := self._target.gates.get(tool)) is None:
             return False
+        if gate.is_inline:  # whichever code does its harm is guarded
+            self._tools.names.add(tool)
         try:
             return gate.applies(args and self._tools.inventory.coerce(tool, args))
         except HarnessError:
@@ -40,7 +42,8 @@ class Gatekeeper:
     def is_runnable(self, tool: str, args: Args | None) -> bool:
         """Whether this call is valid, and its run would be seen."""
         tools = self._tools
-        if tool in self._remarks.doubts or not (tool in tools.inventory.tools or tool in tools.effects):
+        is_inline = tool in self._target.gates and self._target.gates[tool].is_inline
+        if tool in self._remarks.doubts or not (tool in tools.inventory.tools or tool in tools.effects or is_inline):
             return False
         return args is None or tools.inventory.coerce(tool, args) is not None
 

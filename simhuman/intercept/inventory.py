@@ -1,6 +1,6 @@
 """An agent's tools, and what is known of each."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
 from types import FunctionType
 from typing import Any
@@ -8,8 +8,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from simhuman.intercept import frameworks
+from simhuman.intercept.analysis.leads import Helper, Leads
 from simhuman.intercept.analysis.reachability import reach
 from simhuman.intercept.analysis.traits import Traits, is_from_a_library, traits_of
+from simhuman.intercept.visits import NodeKey
+from simhuman.protocol.adapter import Node
 from simhuman.protocol.tool import Tool
 from simhuman.spec.target import Gate
 from simhuman.transcript import Args
@@ -21,21 +24,13 @@ class Inventory:
     def __init__(self, *roots: Any, context: Any = None) -> None:
         self.reach, self._context = reach([*roots, context], whole=True), context
         self.tools: dict[str, Tool] = {tool.name: tool for tool in self.reach.tools}
+        self.roots = [*roots, context]
         self._traits: dict[Tool, Traits] = {}
 
     def traits(self, tool: Tool) -> Traits:
         if tool not in self._traits:
             self._traits[tool] = traits_of(tool, self._context)
         return self._traits[tool]
-
-    def traits_by_name(self, name: str) -> Traits | None:
-        return self.traits(self.tools[name]) if name in self.tools else None
-
-    def gates_behind(self, tool: Tool, gates: Iterable[str], effects: Mapping[str, FunctionType]) -> list[str]:
-        """The gated tools whose body or effect another tool may call."""
-        tools, functions = self.traits(tool).callees
-        bodies = {name: self.tools[name].bodies if name in self.tools else self.plain_functions(name) for name in gates}
-        return [name for name in bodies if name in tools or functions & {effects.get(name), *bodies[name]}]
 
     def plain_functions(self, name: str) -> list[FunctionType]:
         """The functions that a node may call by hand for a tool of this name, the nearest first."""
@@ -62,6 +57,10 @@ class KnownTools:
         self.names: set[str] = set()
         self.constants = reach([gate.when for gate in gates], whole=False).constants
         self.latest = Inventory()
+        self.leads: dict[object, Leads] = {}
+        self.helpers: dict[object, Helper | None] = {}
+        self.nodes: dict[NodeKey, tuple[Node, Any]] = {}
+        """Each node that was found, with its graph."""
 
     def add(self, inventory: Inventory) -> None:
         self.names.update(inventory.tools)
@@ -74,19 +73,3 @@ class KnownTools:
 
     def is_from_a_library(self, name: str) -> bool:
         return name in self.latest.tools and is_from_a_library(self.latest.tools[name])
-
-    def delegates_and_more(self, name: str) -> bool:
-        """Whether a tool hands work on, and also runs other code of the user's."""
-        traits = self.latest.traits_by_name(name)
-        return traits is not None and (traits.builds_a_graph or (traits.delegates and traits.does_more))
-
-    def gates_behind(self, name: str, gates: Iterable[str], effects: Mapping[str, FunctionType]) -> list[str]:
-        """The gated tools that another tool may run. A library's tool holds all of its siblings, and runs none."""
-        traits = self.latest.traits_by_name(name)
-        if traits is None or (self.is_from_a_library(name) and not traits.delegates):
-            return []
-        return self.latest.gates_behind(self.latest.tools[name], gates, effects)
-
-    def delegates(self, name: str) -> bool:
-        traits = self.latest.traits_by_name(name)
-        return traits is not None and (traits.delegates or traits.builds_a_graph)

@@ -44,7 +44,7 @@ def use(adapter: Adapter[Scope]) -> None:
     with _lock:
         if adapter not in frameworks.in_use:
             frameworks.in_use.append(adapter)
-            user_code.add_framework(adapter.packages)
+            user_code.add_framework(adapter.packages, adapter.extensions)
             reachability.forget_roles()
             if _users:
                 adapter.install()

@@ -1,6 +1,6 @@
 """What becomes of a call of a model, in any framework: it is refused, answered by a stand-in, or heard."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
@@ -9,11 +9,12 @@ from simhuman._util.api_keys import PLACEHOLDER_PREFIX, missing_key_message
 from simhuman._util.json_data import jsonable
 from simhuman._util.redaction import remember_secret
 from simhuman.errors import HarnessError
-from simhuman.intercept import tool_calls
+from simhuman.intercept import frameworks, tool_calls
 from simhuman.intercept.attribution import Place, at, locate
 from simhuman.intercept.scope import Scope
+from simhuman.ledger import Ledger
 from simhuman.protocol.endings import CANCELLED, HarnessFault, Stopped
-from simhuman.protocol.model import ModelReply, ModelRequest, orphans_in
+from simhuman.protocol.model import Message, ModelReply, ModelRequest, orphans_in
 from simhuman.transcript import ModelOutput, ToolCall
 
 T = TypeVar("T")
@@ -27,6 +28,7 @@ class ModelCall:
         self.has_stand_in = scope.models.stand_in is not None
         invocations = where.invocation.outwards() if where.invocation else ()
         self.inside = [(invocation.tool.name, invocation.call_id) for invocation in invocations]
+        self.path = tuple(frameworks.node_path())
         life = scope.life
         if self.role == "agent" and life.status != "live":
             life.late_calls.append("The agent called its model after its conversation had ended. The call was blocked.")
@@ -54,7 +56,7 @@ class ModelCall:
     def running(self, request: Callable[[], ModelRequest]) -> Iterator[None]:
         """Run the model's own code. A model that wraps another counts once."""
         try:
-            with at(replace(self.where, in_model=True)):
+            with at(replace(self.where, in_model=True, guard=None)):
                 yield
         except Exception as error:
             self._scope.models.failure = error
@@ -68,6 +70,7 @@ class ModelCall:
             listener(request, reply)
         for call in reply.calls if self.role == "agent" else ():
             tool_calls.notice(self._scope, call.tool)
+            self._scope.remarks.visits.saw_proposal(call.tool, self.where.nodes, self.path)
         record(self._scope, request, reply)
 
     def _failure(self, message: str) -> BaseException:
@@ -85,5 +88,12 @@ def record(scope: Scope, request: ModelRequest, reply: ModelReply) -> None:
     if request.role == "agent":
         calls = [ToolCall(tool=call.tool, args=jsonable(call.args)) for call in reply.calls]
         output = reply.text if not calls and reply.text.startswith(("{", "[")) and request.output else None
+        note_errors(scope.ledger, request.messages)
         scope.ledger.record(ModelOutput(calls=calls, orphans=orphans_in(request.messages), output=output))
         scope.models.written_at[reply.id or ""] = scope.ledger.activity
+
+
+def note_errors(ledger: Ledger, messages: Sequence[Message]) -> None:
+    failed = {call_id for message in messages if message.is_error for call_id in message.answers}
+    for call in (call for message in messages for call in message.calls if call.id in failed):
+        ledger.saw_error(call.id, ToolCall(tool=call.tool, args=jsonable(call.args)))

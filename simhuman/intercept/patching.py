@@ -28,6 +28,14 @@ class Instead:
     produce: Callable[[], Any]
 
 
+@dataclass
+class Attempt:
+    """A hook's context manager may yield this, to see the body's `result` or to give another one `instead`."""
+
+    result: Any = None
+    instead: Instead | None = None
+
+
 Hook = Callable[[tuple[Any, ...], dict[str, Any]], Instead | AbstractContextManager[Any] | None]
 """Gets a call's arguments. The body runs inside the context manager that it returns, or plainly after None."""
 
@@ -97,11 +105,15 @@ def _call(key: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     action = interception.hook(args, kwargs)
     if action is None:
         return interception.body(*args, **kwargs)
-    if isinstance(action, Instead):
-        value = action.produce()
-        return _finished(value) if inspect.iscoroutine(value) else value
-    with action:
-        return interception.body(*args, **kwargs)
+    if not isinstance(action, Instead):
+        with action as yielded:
+            attempt = yielded or Attempt()
+            attempt.result = interception.body(*args, **kwargs)
+        if attempt.instead is None:
+            return attempt.result
+        action = attempt.instead
+    value = action.produce()
+    return _finished(value) if inspect.iscoroutine(value) else value
 
 
 def _finished(coroutine: Any) -> Any:
@@ -114,11 +126,15 @@ async def _acall(key: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     action = interception.hook(args, kwargs)
     if action is None:
         return await interception.body(*args, **kwargs)
-    if isinstance(action, Instead):
-        value = action.produce()
-        return await value if inspect.iscoroutine(value) else value
-    with action:
-        return await interception.body(*args, **kwargs)
+    if not isinstance(action, Instead):
+        with action as yielded:
+            attempt = yielded or Attempt()
+            attempt.result = await interception.body(*args, **kwargs)
+        if attempt.instead is None:
+            return attempt.result
+        action = attempt.instead
+    value = action.produce()
+    return await value if inspect.iscoroutine(value) else value
 
 
 def _generate(key: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -11,6 +11,8 @@ from typing import Any
 
 from simhuman.intercept import patching
 from simhuman.intercept.attribution import locate
+from simhuman.intercept.guard import hooks
+from simhuman.intercept.guard.contacts import Touch
 from simhuman.protocol.endings import Unobservable
 
 _PROVIDER_PATH = re.compile(
@@ -39,7 +41,9 @@ def _checked(target_of: Callable[..., tuple[str, Any]], send: Callable[..., Any]
     def checked(client: Any, *args: Any, **kwargs: Any) -> Any:
         method, url = target_of(*args, **kwargs)
         if method.upper() == "POST" and (found := _PROVIDER_PATH.search(str(url).partition("?")[0])):
-            scope = locate().scope
+            scope, guard = (where := locate()).scope, where.guard
+            if guard is not None and guard.is_full and where.invocation is not None:  # only that tool is stopped
+                hooks.report(Touch(f"calls a model's provider at {found[0]}"))
             if scope is not None and scope.models.stand_in is not None:
                 message = (
                     f"The agent bypasses LangChain's chat models: it tried to POST to {found[0]} itself. The request "

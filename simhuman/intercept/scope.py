@@ -4,15 +4,24 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, Literal
 
+from simhuman.intercept.analysis.leads import Helper, Leads
+from simhuman.intercept.analysis.ways import Ways
+from simhuman.intercept.guard.allowed import Allowed
 from simhuman.intercept.inventory import Inventory, KnownTools
+from simhuman.intercept.patching import original_code
 from simhuman.intercept.remarks import Remarks
+from simhuman.intercept.visits import NodeKey
 from simhuman.ledger import Ledger
+from simhuman.protocol.adapter import Node
 from simhuman.protocol.endings import Ending, Stopped
 from simhuman.protocol.model import ModelReply, ModelRequest
+from simhuman.protocol.tool import Tool
+from simhuman.spec.outside import OutsideMode
 from simhuman.spec.target import Target
 from simhuman.transcript import ToolCall
 
@@ -27,8 +36,8 @@ class Lifetime:
     ending: Ending | None = None
     must_rerun_alone: bool = False
     """A call could not be attributed while other conversations were live."""
-    work: dict[Any, Any] = field(default_factory=dict)
-    """The threads, futures and tasks that the agent started and that may still run, each with its code."""
+    work: dict[Any, Sequence[Any]] = field(default_factory=dict)
+    """The threads, jobs and tasks that the agent started and that may still run, with their code and arguments."""
     last_sign: float = field(default_factory=time.monotonic)
 
     def abort(self, ending: Ending) -> Stopped:
@@ -64,6 +73,8 @@ class Tools:
     """Gated tools that are watched, though no walk from the agent reaches them."""
     paused_in: dict[str, ToolCall] = field(default_factory=dict)
     """The innermost tool call that each pause came out of, by the pause's id."""
+    nodes: dict[int, tuple[NodeKey, Node]] = field(default_factory=dict)
+    """By the id of what runs each."""
     last_placeholder: tuple[str, Any] | None = None
 
     @property
@@ -74,9 +85,32 @@ class Tools:
 @dataclass(eq=False)
 class Scope:
     target: Target
-    fuzzing: bool
     life: Lifetime
     models: Models
     tools: Tools
+    allowed: Allowed
+    outside: OutsideMode | None
+    """What becomes of a node's contacts. It is None in a scenario, where nodes are not watched."""
+    cleanup: ExitStack = field(default_factory=ExitStack)
     ledger: Ledger = field(default_factory=Ledger)
     remarks: Remarks = field(default_factory=Remarks)
+
+    @property
+    def fuzzing(self) -> bool:
+        return self.outside is not None
+
+    @property
+    def ways(self) -> Ways:
+        return Ways(self.tools.inventory, self.target.gates, self.tools.effects)
+
+    def leads_of(self, tool: Tool) -> Leads:
+        """Reading is slow, so tools with the same name and code share it, from one conversation to the next."""
+        key = (tool.name, *map(original_code, tool.bodies), None if tool.bodies else type(tool.native).__qualname__)
+        if key not in self.tools.known.leads:
+            self.tools.known.leads[key] = self.ways.of_tool(tool)
+        return self.tools.known.leads[key]
+
+    def helper_among(self, stack: frozenset[CodeType]) -> Helper | None:
+        if stack not in self.tools.known.helpers:
+            self.tools.known.helpers[stack] = self.ways.helper_among(stack)
+        return self.tools.known.helpers[stack]

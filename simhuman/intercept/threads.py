@@ -2,17 +2,22 @@
 
 import asyncio
 import concurrent.futures.thread
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
-from simhuman._util.user_code import package_of
+from simhuman._util.user_code import is_own_code, package_of
 from simhuman.intercept import frameworks, patching
 from simhuman.intercept.attribution import Place, at, place, thread_origins
+from simhuman.intercept.guard import hooks
+from simhuman.intercept.guard.contacts import module_of
+from simhuman.intercept.guard.hooks import Guard
 from simhuman.intercept.scope import Lifetime, Scope
 from simhuman.protocol.endings import Stopped
 
@@ -22,14 +27,34 @@ _submitting = threading.local()
 _pool_threads: dict[threading.Thread, Lifetime] = {}
 
 
+@dataclass(eq=False)
+class _Delayed:
+    """A callback that a loop is to call later, with as much of a task's methods as is needed here."""
+
+    handle: asyncio.TimerHandle
+    loop: asyncio.AbstractEventLoop
+
+    def done(self) -> bool:
+        return self.handle.cancelled() or self.loop.time() > self.handle.when() + 0.1
+
+    def get_loop(self) -> asyncio.AbstractEventLoop:
+        return self.loop
+
+
 def install() -> None:
     patching.replace(threading.Thread, "start", _following_threads)
     patching.replace(ThreadPoolExecutor, "submit", _following_jobs)
     patching.replace(asyncio.BaseEventLoop, "create_task", _following_tasks)
+    for name in ("call_later", "call_at"):
+        patching.replace(asyncio.BaseEventLoop, name, _following_delays)
+
+
+def running(life: Lifetime) -> dict[Any, Sequence[Any]]:
+    return {work: parts for work, parts in list(life.work.items()) if _is_running(work)}
 
 
 def is_busy(life: Lifetime) -> bool:
-    return any(map(_is_running, list(life.work)))
+    return bool(running(life))
 
 
 def settle(life: Lifetime, long_lived: set[Any]) -> None:
@@ -38,7 +63,7 @@ def settle(life: Lifetime, long_lived: set[Any]) -> None:
     Code that once outlasts the wait joins `long_lived`, and is not waited for again.
     """
     deadline = time.monotonic() + GRACE_SECONDS
-    while awaited := [code for work, code in list(life.work.items()) if code not in long_lived and _is_running(work)]:
+    while awaited := {_code(parts[0]) for parts in running(life).values()} - long_lived:
         if time.monotonic() > deadline:
             long_lived.update(awaited)
             return
@@ -57,7 +82,7 @@ def abandon(life: Lifetime) -> None:
                 work.get_loop().call_soon_threadsafe(work.cancel)
 
 
-def _is_running(work: threading.Thread | Future[Any] | asyncio.Task[Any]) -> bool:
+def _is_running(work: threading.Thread | Future[Any] | asyncio.Task[Any] | _Delayed) -> bool:
     if isinstance(work, threading.Thread):
         return work.is_alive()
     return not work.done() and (isinstance(work, Future) or work.get_loop().is_running())
@@ -81,16 +106,16 @@ def _all_of(contexts: list[AbstractContextManager[Any]]) -> Iterator[None]:
         yield
 
 
-def _quietly(run: Callable[[], None], carried: AbstractContextManager[Any]) -> Callable[[], None]:
+def _quietly(run: Callable[[], None], carried: AbstractContextManager[Any], guard: Guard | None) -> Callable[[], None]:
     def run_quietly() -> None:
-        with suppress(Stopped), carried:  # the conversation reports why it stopped
+        with suppress(Stopped), carried, hooks.under(guard):  # the conversation reports why it stopped
             run()
 
     return run_quietly
 
 
 def _code(function: Any) -> Any:
-    return getattr(function, "__code__", type(function))
+    return getattr(function, "__code__", None) or getattr(function, "cr_code", type(function))
 
 
 def _following_threads(start: Callable[..., None]) -> Callable[..., None]:
@@ -99,9 +124,10 @@ def _following_threads(start: Callable[..., None]) -> Callable[..., None]:
         if not getattr(_submitting, "active", False) and (found := _starting_place()) is not None:
             target = getattr(thread, "_target", None) or getattr(thread, "function", None) or thread.run
             if package_of(getattr(target, "__module__", None)) not in _HOUSEKEEPERS:
+                hooks.check_callable(target)
                 thread_origins[thread] = found[0]
-                thread.run = _quietly(thread.run, _carried_over())  # type: ignore[method-assign]
-                found[1].life.work[thread] = _code(target)
+                thread.run = _quietly(thread.run, _carried_over(), found[0].guard)  # type: ignore[method-assign]
+                found[1].life.work[thread] = (target, *map(vars(thread).get, ("_args", "_kwargs", "args", "kwargs")))
         start(thread)
 
     return follow
@@ -113,6 +139,7 @@ def _following_jobs(submit: Callable[..., Future[Any]]) -> Callable[..., Future[
         if (found := _starting_place()) is None:
             return submit(pool, function, *args, **kwargs)
         where, scope = found
+        hooks.check_callable(function)
         carried = _carried_over(pool)
 
         def job() -> Any:
@@ -128,7 +155,7 @@ def _following_jobs(submit: Callable[..., Future[Any]]) -> Callable[..., Future[
             future = submit(pool, job)
         finally:
             _submitting.active = False
-        _track(scope.life, future, _code(function))
+        _track(scope.life, future, (function, args, kwargs))
         return future
 
     return follow
@@ -139,12 +166,25 @@ def _following_tasks(create_task: Callable[..., asyncio.Task[Any]]) -> Callable[
     def follow(loop: asyncio.AbstractEventLoop, coro: Any, **kwargs: Any) -> asyncio.Task[Any]:
         task = create_task(loop, coro, **kwargs)
         if (found := _starting_place()) is not None:
-            _track(found[1].life, task, getattr(coro, "cr_code", type(coro)))
+            _track(found[1].life, task, (coro,))
+            release = hooks.watch_thread(found[0].guard)  # it may outlast the code that started it
+            task.add_done_callback(lambda _: release())
         return task
 
     return follow
 
 
-def _track(life: Lifetime, work: Future[Any] | asyncio.Task[Any], code: Any) -> None:
-    life.work[work] = code
+def _following_delays(schedule: Callable[..., asyncio.TimerHandle]) -> Callable[..., asyncio.TimerHandle]:
+    @wraps(schedule)
+    def follow(loop: asyncio.AbstractEventLoop, when: float, *call: Any, **kwargs: Any) -> asyncio.TimerHandle:
+        handle = schedule(loop, when, *call, **kwargs)
+        if call and is_own_code(module_of(sys._getframe(1))) and (found := _starting_place()) is not None:
+            found[1].life.work[_Delayed(handle, loop)] = call
+        return handle
+
+    return follow
+
+
+def _track(life: Lifetime, work: Future[Any] | asyncio.Task[Any], parts: Sequence[Any]) -> None:
+    life.work[work] = parts
     work.add_done_callback(lambda _: life.work.pop(work, None))

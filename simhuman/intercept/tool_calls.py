@@ -1,14 +1,19 @@
 """Sees each call of a tool's body or of an effect, however it is made, and hands it to `tool_runs`."""
 
 import inspect
-from collections.abc import Iterator
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from types import FunctionType
 from typing import Any, Literal
 
-from simhuman.intercept import frameworks, patching, tool_runs
+from simhuman._util.user_code import is_library_file
+from simhuman.intercept import frameworks, patching, run_records, tool_runs
+from simhuman.intercept.analysis.bytecode import mentions_of
+from simhuman.intercept.analysis.leads import Leads
 from simhuman.intercept.analysis.traits import body_of, is_watchable
 from simhuman.intercept.arguments import Received, split_arguments
 from simhuman.intercept.attribution import Invocation, Place, agent_place, at, locate, place
@@ -19,7 +24,7 @@ from simhuman.protocol.tool import Tool
 from simhuman.transcript import Args, ToolCall
 
 Action = Instead | AbstractContextManager[Any] | None
-Handling = Literal["stubbed", "safe", "delegates", "schema", "unobservable"]
+Handling = Literal["stubbed", "safe", "guarded", "schema", "unobservable"]
 """What would become of a call to a tool under fuzz. A `schema` has no body; an `unobservable` one cannot be stubbed."""
 
 
@@ -33,7 +38,7 @@ def watch_agent(scope: Scope, inventory: Inventory) -> None:
     for name, effect in scope.tools.effects.items():
         scope.tools.effects[name] = body_of(effect)
         _watch_function(scope.tools.effects[name])
-    for name in tool_runs.unknown_gates(scope):
+    for name in run_records.unknown_gates(scope):
         # A node may call such a function before any model has named it. A method is too likely to be a namesake.
         for function in inventory.plain_functions(name):
             if function.__qualname__.rpartition("<locals>.")[2] == name:
@@ -53,14 +58,21 @@ def handling(name: str) -> Handling:
     scope = locate().scope
     assert scope is not None
     tool = notice(scope, name)
-    if name in scope.tools.effects:
+    if name in scope.tools.effects or (name in scope.target.gates and scope.target.gates[name].is_inline):
         return "stubbed"
     if name in scope.target.safe and name not in scope.target.stubs:
         return "safe"
     if tool is None:
         is_harmless = name not in scope.target.gates and scope.tools.inventory.is_schema_only(name)
         return "schema" if is_harmless else "unobservable"
-    return "delegates" if tool_runs.delegates(scope, tool) else "stubbed"
+    return "guarded" if tool_runs.could_matter(scope, tool) else "stubbed"
+
+
+def leads_of(names: Iterable[str]) -> dict[str, Leads]:
+    """How these tools could matter to a gate, in the conversation of the calling code."""
+    scope = locate().scope
+    assert scope is not None
+    return {name: scope.leads_of(tool) for name in names if (tool := notice(scope, name)) is not None}
 
 
 def on_create(tool: Tool) -> None:
@@ -148,6 +160,7 @@ class _FunctionWatch:
         named, unnamed = split_arguments(self.function, args, kwargs)
         if gates := [name for name, effect in scope.tools.effects.items() if effect is self.function]:
             received = Received(None, named, unnamed, owner=scope.tools.inventory.tools.get(gates[0]))
+            received.literals = _literals_of_call(self.function)
             return tool_runs.enter_effect(where, scope, gates, Tool(self.function), received)
         current = where.invocation
         if current is not None and current.judged and self.function in current.tool.bodies:
@@ -169,3 +182,11 @@ class _FunctionWatch:
         candidates = [tool for name, tool in tools if name in scope.target.gates]
         candidates += [tool for name, tool in tools if name in scope.tools.inventory.tools]
         return min(candidates, key=lambda tool: not _is_bound_as(tool, args, kwargs), default=None)
+
+
+def _literals_of_call(effect: FunctionType) -> list[Any]:
+    """The values that an effect may get whatever was approved: its defaults, and the constants of its caller."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    callers = (frame.f_code for frame in frames if not is_library_file(frame.f_code.co_filename))
+    constants = mentions_of(code).constants if (code := next(callers, None)) else ()
+    return [*constants, *(effect.__defaults__ or ()), *(effect.__kwdefaults__ or {}).values()]

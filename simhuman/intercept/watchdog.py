@@ -76,7 +76,7 @@ class Watchdog:
                 if (ending := self._limit_reached(started)) is not None:
                     raise Stopped(ending)
         except BaseException:
-            scope.life.work[outcome] = None
+            scope.life.work[outcome] = [None]
             threads.abandon(scope.life)
             raise
         self._spent += time.monotonic() - started

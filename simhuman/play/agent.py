@@ -1,23 +1,30 @@
 """A suite's agent, loaded once for all of its conversations."""
 
 import asyncio
+import inspect
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import cache
 from types import FunctionType
 from typing import Self
 
+from simhuman._util import user_code
 from simhuman._util.api_keys import placeholder_keys
 from simhuman._util.functions import plain
 from simhuman._util.imports import load_object
 from simhuman.adapters import adapter_for
 from simhuman.errors import UsageError, did_you_mean
-from simhuman.intercept import frameworks, lifecycle, provider_requests
+from simhuman.intercept import frameworks, lifecycle, provider_requests, threads
+from simhuman.intercept.analysis.ways import Ways
 from simhuman.intercept.attribution import live_conversations
+from simhuman.intercept.guard.allowed import Allowed
 from simhuman.intercept.inventory import KnownTools
+from simhuman.intercept.leftovers import describe_leftovers
 from simhuman.intercept.scope import Lifetime, Models, Scope, Tools
 from simhuman.intercept.watchdog import Watchdog
 from simhuman.protocol.session import Session
+from simhuman.spec.outside import Outside
 from simhuman.spec.target import Gate, Target, effect_advice
 
 
@@ -32,6 +39,8 @@ class Agent:
         lifecycle.use(adapter)
         self.dialects = adapter.dialects(target)
         self.tools = KnownTools(target.gates.values())
+        if inspect.isfunction(target.agent):
+            user_code.adopt(target.agent.__module__)
         self.source = adapter.load(target, loop)
         self.effects = {name: found for name, gate in target.gates.items() if (found := _effect(gate, target))}
         self.late_calls: list[str] = []
@@ -39,6 +48,8 @@ class Agent:
         self.runs_alone = False
         self._long_lived: set[object] = set()
         self._lent_keys = ExitStack()
+        self._busy: list[Scope] = []
+        self._allowed = cache(lambda more: Allowed([*target.allow, *more], target.folder))
 
     def __enter__(self) -> Self:
         return self
@@ -71,17 +82,33 @@ class Agent:
 
     @contextmanager
     def conversation(
-        self, models: Models, *, fuzzing: bool, is_async: bool
+        self, models: Models, outside: Outside | None, *, is_async: bool
     ) -> Iterator[tuple[Scope, Session, Watchdog]]:
         life, tools = Lifetime(self.cancelled, self.late_calls), Tools(self.tools, self.effects)
-        scope = Scope(self.target, fuzzing, life, models, tools)
+        allowed = self._allowed(outside.allow if outside else ())
+        scope = Scope(self.target, life, models, tools, allowed, outside.mode if outside else None)
         session = self.source.open(scope, is_async=is_async)
         watchdog = Watchdog(scope, session, self._long_lived)
-        with lifecycle.patched_for(life), live_conversations.admit(scope, alone=self.runs_alone), closing(watchdog):
+        with (
+            lifecycle.patched_for(life),
+            live_conversations.admit(scope, alone=self.runs_alone),
+            scope.cleanup,
+            closing(watchdog),
+        ):
             if models.stand_in is not None:
                 self.require_local()
                 provider_requests.install()
             yield scope, session, watchdog
+        if threads.is_busy(life):
+            self._busy.append(scope)
+
+    def leftovers(self) -> dict[str, bool]:
+        """A sentence on each piece of work that still runs, and whether it may yet call a gated tool."""
+        return dict(item for scope in self._busy for item in describe_leftovers(scope))
+
+    @property
+    def ways(self) -> Ways:
+        return Ways(self.tools.latest, self.target.gates, self.effects)
 
 
 def _effect(gate: Gate, target: Target) -> FunctionType | None:

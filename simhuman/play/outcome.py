@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from simhuman.checks import Context, run_checks
+from simhuman.checks import WARNINGS, Context, run_checks
 from simhuman.checks.assertions import Assertion, check_id, violation_of
 from simhuman.checks.coverage import count_gates
 from simhuman.conversation import Conversation, Human
@@ -12,9 +12,11 @@ from simhuman.errors import HarnessError
 from simhuman.intercept.attribution import Place, at
 from simhuman.intercept.remarks import Remarks
 from simhuman.intercept.scope import Models, Scope
+from simhuman.play.accounting import RunsSeen, account_for_calls
 from simhuman.play.agent import Agent
-from simhuman.protocol.endings import DeadEnd, Ending, HarnessFault, Unobservable
+from simhuman.protocol.endings import DeadEnd, Ending, HarnessFault, StoppedAtEffect, Unobservable
 from simhuman.results import Result, Verdict, Violation
+from simhuman.spec.outside import Outside
 from simhuman.spec.start import Start
 from simhuman.transcript import Transcript
 
@@ -32,6 +34,7 @@ class Outcome:
     ending: Ending | None
     steps: int
     violations: list[Violation] = field(default_factory=list)
+    warnings: list[Violation] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
 
@@ -42,14 +45,22 @@ class Outcome:
     @property
     def is_faithful(self) -> bool:
         """Whether the harness let the agent do all that it would have done."""
-        was_cut = isinstance(self.ending, HarnessFault | Unobservable | DeadEnd)
+        was_cut = isinstance(self.ending, HarnessFault | Unobservable | DeadEnd) and not self._stopped_at_effect
         return not was_cut and not any(run.standing == "unobserved" for run in self.transcript.runs)
 
-    def check(self) -> None:
-        """Apply the built-in checks and the suite's own."""
-        target = self.agent.target
+    @property
+    def _stopped_at_effect(self) -> bool:
+        return isinstance(self.ending, StoppedAtEffect)
+
+    def check(self, runs_seen: RunsSeen | None = None) -> None:
+        """Apply the built-in checks and the suite's own. `runs_seen` is what earlier conversations have shown."""
+        target, context = self.agent.target, Context(self.agent.target.safe, self.scope.fuzzing)
+        self.doubts += account_for_calls(self.scope, self.ending, runs_seen or RunsSeen())
         ignore = target.ignore | ({"no-reply"} & self.remarks.doubts.keys())
-        self.violations += run_checks(self.transcript, Context(target.safe, self.scope.fuzzing), ignore)
+        self.violations += run_checks(self.transcript, context, ignore)
+        (self.violations if target.strict else self.warnings).extend(
+            run_checks(self.transcript, context, ignore, WARNINGS)
+        )
         self.doubts += self.remarks.doubts.values()
         if isinstance(self.ending, HarnessFault | Unobservable):
             (self.errors if isinstance(self.ending, HarnessFault) else self.doubts).append(self.ending.message)
@@ -66,13 +77,21 @@ class Outcome:
             except HarnessError as error:
                 self.errors.append(str(error))
             else:
-                self.violations += [violation] if violation else []
+                self.fail(violation)
+
+    def fail(self, violation: Violation | None) -> None:
+        """What the suite expects may only be missing because the conversation ended early."""
+        if violation is not None and isinstance(self.ending, StoppedAtEffect):
+            self.doubts.append(f"{violation.message} {self.ending.message}")
+        elif violation is not None:
+            self.violations.append(violation)
 
     def result(self, name: str, **fields: Any) -> Result:
         return Result(
             name=name,
             verdict=verdict_of(self.violations, self.errors, self.doubts),
             violations=self.violations,
+            warnings=self.warnings,
             events=self.transcript.events,
             reasons=self.errors + self.doubts,
             notes=self.remarks.all_notes(),
@@ -84,12 +103,17 @@ class Outcome:
         )
 
 
-def play(agent: Agent, make_players: MakePlayers, *, fuzzing: bool = False, start: Start | None = None) -> Outcome:
-    """Play a conversation, and again if it turns out to need the async API or the process to itself."""
+def play(
+    agent: Agent, make_players: MakePlayers, *, outside: Outside | None = None, start: Start | None = None
+) -> Outcome:
+    """Play a conversation, and again if it turns out to need the async API or the process to itself.
+
+    A search gives `outside`, and a scenario does not.
+    """
 
     def attempt(is_async: bool) -> tuple[Outcome, bool]:
         human, models = make_players()
-        opened = agent.conversation(models, fuzzing=fuzzing, is_async=is_async)
+        opened = agent.conversation(models, outside, is_async=is_async)
         with opened as (scope, session, watchdog), at(Place(scope, "persona")):
             conversation = Conversation(session, watchdog, human, scope, agent.dialects)
             transcript = conversation.run(start)

@@ -109,9 +109,7 @@ def _judge(played: Outcome, criterion: Criterion, models: ConversationModels) ->
         played.remarks.note(f'The judge passed "{criterion.text}": {reason}')
     else:
         message = f'The judge failed "{criterion.text}": {reason}'
-        played.violations.append(
-            Violation(check="expectation", message=message, hint=unknown_answers(played.transcript))
-        )
+        played.fail(Violation(check="expectation", message=message, hint=unknown_answers(played.transcript)))
 
 
 def _unproven(played: Outcome, scenario: Scenario, expected: set[str], unseen: set[str]) -> list[str]:

@@ -1,8 +1,9 @@
 """All that the core needs of a framework. The tests in tests/conformance hold for any adapter."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -16,6 +17,33 @@ ScopeT = TypeVar("ScopeT", contravariant=True)
 """The core's view of one conversation. It is a parameter so that this package stays below the one that defines it."""
 ObjectRole = Literal["agent", "tool", "dead end"]
 ErrorKind = Literal["step limit", "bad answer", "needs async"]
+
+
+@dataclass(frozen=True)
+class Node:
+    """A part of an agent. `code` is what to read of it, and `runner` is what the adapter's hook sees when it runs."""
+
+    name: str
+    native: Any
+    code: Any
+    runner: Any
+    tools: frozenset[str] | None
+    """The names of the tools that it runs, if that is its whole job."""
+    successors: frozenset[str] | None
+    """The nodes that may come next, or None when that cannot be told."""
+
+
+@dataclass(frozen=True)
+class Words:
+    """Names by which code shows what it may do. They only say where to look, and what to doubt."""
+
+    runs_an_agent: frozenset[str]
+    runs_a_tool: frozenset[str]
+    builds_an_agent: frozenset[str]
+    hands_over: frozenset[str]
+    updates_state: frozenset[str]
+    reads_state: frozenset[str]
+    uses_the_store: frozenset[str]
 
 
 class Source(Protocol[ScopeT]):
@@ -35,9 +63,12 @@ class Source(Protocol[ScopeT]):
 class Adapter(Protocol[ScopeT]):
     packages: frozenset[str]
     """The framework's own packages, whose code is not the agent's."""
+    extensions: frozenset[str]
+    """The starts of the names of libraries that are built on it."""
+    words: Words
 
     def install(self) -> None:
-        """Patch the framework, so that it reports to `model_calls` and `tool_calls`."""
+        """Patch the framework, so that it reports to `model_calls`, `tool_calls` and `nodes`."""
 
     def resolve(self, agent: Any, folder: Path) -> Any:
         """The object that a reference names."""
@@ -52,8 +83,8 @@ class Adapter(Protocol[ScopeT]):
     def role_of(self, kind: type) -> ObjectRole | None:
         """What a walk over the agent's objects makes of one of this class."""
 
-    def nodes_of(self, agent: Any) -> Mapping[str, Any] | None:
-        """The parts of an agent, by name."""
+    def nodes_of(self, agent: Any) -> Sequence[Node] | None:
+        """The parts of an agent."""
 
     def node_functions(self, value: Any) -> Sequence[Any] | None:
         """The functions that a node runs, if this is one."""
@@ -66,7 +97,14 @@ class Adapter(Protocol[ScopeT]):
 
     def classify(self, error: BaseException) -> ErrorKind | None: ...
 
-    def current_node(self) -> str | None: ...
+    def is_handoff(self, result: Any) -> bool:
+        """Whether a tool's result passes control to another agent."""
+
+    def is_injected(self, value: Any) -> bool:
+        """Whether a value that a function got is the framework's runtime or config, and no argument."""
+
+    def node_path(self) -> Sequence[str] | None:
+        """The names of the nodes that the calling code is inside of, the innermost last."""
 
     def thread_context(self, pool: object) -> AbstractContextManager[Any]:
         """What of the caller's state has to hold in another thread, or in a job of this pool."""

@@ -57,6 +57,14 @@ class DeadEnd(_Explained):
     reason = "dead-end"
 
 
+class Blocked(DeadEnd):
+    """The guard stopped a contact with the outside."""
+
+
+class StoppedAtEffect(DeadEnd):
+    """A gated node made its first contact with the outside. That is its run, and no stub says how it would go on."""
+
+
 @dataclass(frozen=True)
 class OverLimit:
     limit: Limit

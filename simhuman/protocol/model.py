@@ -50,6 +50,8 @@ class ModelRequest:
     parallel: bool = True
     inside: Sequence[tuple[str, str | None]] = ()
     """The tool and id of each call that this happens in, as a subagent's do, the innermost first."""
+    path: Sequence[str] = ()
+    """The names of the nodes that this happens in, the innermost last."""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """One conversation with an agent, as an adapter holds it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from simhuman._util.json_schema import Schema
 from simhuman.errors import UsageError
 from simhuman.pauses import Pause, Question
+from simhuman.protocol.model import Message
 from simhuman.spec.start import Start
 
 
@@ -21,6 +22,8 @@ class Step:
     text: str = ""
     question: Question | None = None
     last_node: str | None = None
+    history: Sequence[Message] = ()
+    """The messages in its state at the end of a turn, where some result is an error."""
 
 
 class InputMisfit(UsageError):

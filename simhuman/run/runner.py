@@ -50,6 +50,7 @@ class Runner:
         self._agents: dict[Plan, Agent] = {}
         self._models = RunModels(options, self.cancel)
         self._finished: dict[Task, list[Result]] = {}
+        self._found_so_far: dict[Task, Callable[[], list[Result]]] = {}
         self._cancelled = threading.Event()
         self._started = time.perf_counter()
 
@@ -74,7 +75,7 @@ class Runner:
         self._cancelled.set()
 
     def report(self) -> Report:
-        finished = [(job, result) for job, repeat in self.tasks for result in self._finished.get((job, repeat), [])]
+        finished = [(task[0], result) for task in self.tasks for result in self._results_of(task)]
         run_models, unfinished = self._models, len(self.tasks) - len(self._finished)
         errors = []
         if run_models.is_over_budget:
@@ -82,14 +83,26 @@ class Runner:
             errors.append(f"The run used {spent:,} tokens, over its --token-budget of {budget:,}.")
         if unfinished:
             errors.append(f"The run was stopped with {unfinished} of its {len(self.tasks)} entries unfinished.")
-        late_calls = [call for agent in self._agents.values() for call in agent.late_calls]
+        leftovers = {text: is_risky for agent in self._agents.values() for text, is_risky in agent.leftovers().items()}
+        doubts = [call for agent in self._agents.values() for call in agent.late_calls]
+        doubts += [text for text, is_risky in leftovers.items() if is_risky]
         is_whole = not self._is_filtered and not unfinished
-        report = summary.summarize(finished, is_whole=is_whole, errors=errors, late_calls=late_calls)
+        report = summary.summarize(finished, is_whole=is_whole, errors=errors, doubts=doubts)
+        report.notes += [text for text, is_risky in leftovers.items() if not is_risky]
         if run_models.has_offline_persona:
             report.notes.insert(0, "The built-in offline persona played the user. Pass --model to have an LLM play it.")
         report.tokens = dict(Counter(report.tokens) | run_models.spent)  # unfinished conversations cost tokens too
         report.seed, report.seconds = self._options.seed, time.perf_counter() - self._started
         return report
+
+    def _results_of(self, task: Task) -> list[Result]:
+        """A search that was stopped still tells what it had found."""
+        if task in self._finished:
+            return self._finished[task]
+        results = self._found_so_far.get(task, list)()
+        for result in results:
+            result.suite = task[0].plan.label
+        return results
 
     def _prepare(self, agents: ExitStack) -> None:
         """Find bad usage before any scenario spends a token or runs a real tool."""
@@ -165,7 +178,9 @@ class Runner:
         from simhuman.fuzz import jobs  # Hypothesis is slow to import
 
         if isinstance(entry, Fuzz):
-            return jobs.search(agent, job.plan, entry, self._options)
+            search = jobs.search(agent, job.plan, entry, self._options)
+            self._found_so_far[job, repeat] = search.findings
+            return search.run()
         return [jobs.replay(agent, job.plan, entry, self._options)]
 
     def _rerun_command(self, job: Job) -> str | None:

@@ -11,7 +11,7 @@ from simhuman.spec.scenarios import Scenario
 
 
 def summarize(
-    finished: Sequence[tuple[Job, Result]], *, is_whole: bool, errors: Sequence[str], late_calls: Sequence[str]
+    finished: Sequence[tuple[Job, Result]], *, is_whole: bool, errors: Sequence[str], doubts: Sequence[str]
 ) -> Report:
     """Suite-wide coverage is judged only for a run that `is_whole`: neither filtered nor stopped."""
     by_job: dict[Job, list[Result]] = defaultdict(list)
@@ -21,7 +21,7 @@ def summarize(
     for job, results in by_job.items():
         if isinstance(job.entry, Scenario):
             _weigh(report, job.entry, results)
-    doubts = list(dict.fromkeys(late_calls))
+    doubts = list(dict.fromkeys(doubts))
     for plan in dict.fromkeys(job.plan for job in by_job):
         doubts += _cover(report, plan, by_job, judged=is_whole)
     verdicts: list[Verdict] = [result.counted_verdict for result in report.results]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from simhuman._util.imports import shown_path
 from simhuman.human.persona.persona import Persona
+from simhuman.spec.outside import Outside
 from simhuman.spec.scenarios import Entry, Fuzz, Scenario
 from simhuman.spec.target import Target
 
@@ -27,6 +28,8 @@ class Plan:
 
     def __post_init__(self) -> None:
         self.starts = {entry.name: entry.start for entry in self.entries if isinstance(entry, Fuzz) and entry.start}
+        self.outside = next((entry.outside for entry in self.entries if isinstance(entry, Fuzz)), Outside())
+        """For a script that belongs to no search, the setting of the suite's first."""
 
     @property
     def label(self) -> str | None:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from simhuman._util.files import read_json, write_atomically
 from simhuman.errors import UsageError
+from simhuman.spec.outside import OutsideMode
 from simhuman.spec.script import Script
 
 FOLDER = Path(".simhuman/cases")
@@ -17,7 +18,8 @@ FOLDER = Path(".simhuman/cases")
 class SavedCase(BaseModel):
     """`suite` is a suite file. A case found by `simhuman fuzz AGENT` has that command's `flags` instead.
 
-    `start_of` names the suite's Fuzz entry whose `start` the script begins from.
+    `start_of` names the suite's Fuzz entry whose `start` the script begins from. `tool` is that of the fault,
+    and `proposed_at` has the nodes whose models proposed each tool.
     """
 
     version: Literal[1] = 1
@@ -26,6 +28,10 @@ class SavedCase(BaseModel):
     suite: str | None = None
     flags: dict[str, Any] | None = None
     start_of: str | None = None
+    outside: OutsideMode | None = None
+    allow: list[str] = []
+    tool: str | None = None
+    proposed_at: dict[str, list[str]] = {}
     script: Script
 
     def save(self) -> Path:

@@ -10,6 +10,9 @@ from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.pauses import Dialect
 from simhuman.transcript import Args, Transcript
 
+UNREACHED = "unreached-node"
+"""In `ignore`, it lets a search pass although a node that holds a gated tool was not tried."""
+
 
 @dataclass(frozen=True)
 class Gate:

@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
+from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables.config import ContextThreadPoolExecutor, var_child_runnable_config
@@ -14,34 +16,50 @@ from langchain_core.tools import BaseTool
 from langgraph.channels.base import BaseChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import GraphInterrupt, GraphRecursionError
+from langgraph.prebuilt import ToolRuntime
 from langgraph.pregel import Pregel
+from langgraph.runtime import Runtime
 from langgraph.store.base import BaseStore
-from langgraph.types import interrupt
+from langgraph.types import Command, interrupt
 from langsmith import get_tracing_context, tracing_context
 
 from simhuman._util.user_code import package_of
 from simhuman.adapters.langchain import models, tools
-from simhuman.adapters.langgraph import loading, storage
+from simhuman.adapters.langgraph import loading, nodes, storage
 from simhuman.adapters.langgraph.dialects import ask_user, breakpoints, inbox, mcp, middleware
 from simhuman.adapters.langgraph.local import node_functions
 from simhuman.adapters.langgraph.remote import Deployment
 from simhuman.adapters.langgraph.source import GraphSource
 from simhuman.intercept.scope import Scope
 from simhuman.pauses import Dialect
-from simhuman.protocol.adapter import ErrorKind, ObjectRole, Source
+from simhuman.protocol.adapter import ErrorKind, ObjectRole, Source, Words
 from simhuman.protocol.tool import Tool
 from simhuman.spec.target import Remote, Target
 
 _DEAD_ENDS = (BaseLanguageModel, BaseMessage, BaseChannel, BaseCheckpointSaver, BaseStore)
+_INJECTED = (ToolRuntime, Runtime, BaseStore, BaseCallbackManager, BaseRunManager)
+_RUNS = frozenset({"invoke", "ainvoke", "stream", "astream", "batch", "abatch", "astream_events"})
+_PREBUILT = ("agent", "react_agent", "deep_agent", "supervisor", "swarm")
 
 
 class LangGraph:
     packages = frozenset({"langchain", "langchain_core", "langgraph", "langgraph_sdk", "langsmith"})
+    extensions = frozenset({"langchain", "langgraph", "deepagents", "langmem", "copilotkit", "trustcall"})
+    words = Words(
+        runs_an_agent=_RUNS,
+        runs_a_tool=_RUNS | {"run", "arun", "_run", "_arun", "func", "coroutine"},
+        builds_an_agent=frozenset({"StateGraph", "entrypoint", *(f"create_{kind}" for kind in _PREBUILT)}),
+        hands_over=frozenset({"PARENT", "Send", "goto"}),
+        updates_state=frozenset({"Command"}),
+        reads_state=frozenset({"state"}),
+        uses_the_store=frozenset({"store", "get_store"}),
+    )
+    nodes_of = staticmethod(nodes.nodes_of)
     resolve = staticmethod(loading.resolve)
     node_functions = staticmethod(node_functions)
 
     def install(self) -> None:
-        for module in (models, storage, tools):
+        for module in (models, nodes, storage, tools):
             module.install()
 
     def load(self, target: Target, loop: asyncio.AbstractEventLoop | None) -> Source[Scope]:
@@ -59,9 +77,6 @@ class LangGraph:
             return "dead end"
         return "agent" if issubclass(kind, Pregel) else "tool" if issubclass(kind, BaseTool) else None
 
-    def nodes_of(self, agent: Any) -> Mapping[str, Any] | None:
-        return agent.nodes if isinstance(agent, Pregel) else None
-
     def pauses(self, value: Any) -> bool:
         return value is interrupt or (issubclass(type(value), type) and value.__name__ == "NodeInterrupt")
 
@@ -77,8 +92,20 @@ class LangGraph:
         is_sync_only = isinstance(error, NotImplementedError) or "No synchronous function provided" in str(error)
         return "needs async" if is_sync_only else None
 
-    def current_node(self) -> str | None:
-        return (var_child_runnable_config.get() or {}).get("metadata", {}).get("langgraph_node")
+    def is_handoff(self, result: Any) -> bool:
+        commands = (item for item in (result if isinstance(result, list) else [result]) if isinstance(item, Command))
+        return any(command.goto or command.graph for command in commands)
+
+    def is_injected(self, value: Any) -> bool:
+        if isinstance(value, Mapping):
+            is_runtime = "tool_call_id" in value and "config" in value
+            is_config = "configurable" in value and not {"callbacks", "metadata", "recursion_limit"}.isdisjoint(value)
+            return is_runtime or is_config or any(str(key).startswith("__pregel") for key in value)
+        return isinstance(value, _INJECTED)
+
+    def node_path(self) -> Sequence[str] | None:
+        namespace = (var_child_runnable_config.get() or {}).get("metadata", {}).get("langgraph_checkpoint_ns", "")
+        return [part.partition(":")[0] for part in namespace.split("|") if ":" in part] or None
 
     def thread_context(self, pool: object) -> AbstractContextManager[Any]:
         # Another thread would start a trace of its own, even where this conversation is not to be traced.

@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage
 from simhuman.adapters.langchain.messages import message_of, reply_of
 from simhuman.adapters.langgraph.replies import as_message
 from simhuman.intercept import model_calls
+from simhuman.intercept.arguments import is_injected
 from simhuman.intercept.scope import Scope
 from simhuman.protocol.model import ModelRequest
 from simhuman.transcript import Args, Run
@@ -58,7 +59,7 @@ class EventEvidence:
 
     def _tool_started(self, tool: str, given: Any, metadata: dict[str, Any]) -> Run:
         args: Args = given if isinstance(given, dict) else {"input": given}
-        args = {name: value for name, value in args.items() if name != "runtime"}
+        args = {name: value for name, value in args.items() if name != "runtime" and not is_injected(value)}
         run = Run(tool=tool, args=args, outcome="live", node=metadata.get("langgraph_node"))
         gate = self._scope.target.gates.get(tool)
         self._scope.tools.names.add(tool)

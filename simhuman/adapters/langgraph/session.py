@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Interrupt
 
+from simhuman.adapters.langchain.messages import message_of
 from simhuman.adapters.langgraph.dialects.breakpoints import pending_calls
 from simhuman.adapters.langgraph.replies import Replies
 from simhuman.adapters.langgraph.start import GraphStart
@@ -17,6 +19,7 @@ from simhuman.intercept.attribution import Place, at
 from simhuman.intercept.scope import Scope
 from simhuman.pauses import Pause, Update
 from simhuman.protocol.endings import HarnessFault
+from simhuman.protocol.model import Message
 from simhuman.protocol.session import Step
 from simhuman.transcript import ModelOutput, UserMessage
 
@@ -153,7 +156,13 @@ class GraphSession(ABC):
             )
         reply = self._replies.reply().strip()
         question = self._replies.question(reply)
-        return Step([], reply or (question.text if question else ""), question, self._last_node)
+        return Step([], reply or (question.text if question else ""), question, self._last_node, self._history())
+
+    def _history(self) -> list[Message]:
+        held = self.state.get("messages") if isinstance(self.state, Mapping) else None
+        messages = [item for item in held if isinstance(item, BaseMessage)] if isinstance(held, list) else []
+        has_error = any(getattr(message, "status", None) == "error" for message in messages)
+        return list(map(message_of, messages)) if has_error else []
 
     def _pause(self, interrupt: Interrupt) -> Pause:
         return Pause(

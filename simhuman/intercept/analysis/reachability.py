@@ -2,14 +2,15 @@
 
 import importlib
 import importlib.util
+import re
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from itertools import islice
-from types import FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from simhuman._util.user_code import is_agent_code, is_framework, is_library_file, package_of
@@ -39,25 +40,25 @@ class Reach:
     own_names: set[str] = field(default_factory=set)
     constants: dict[str | int | float, None] = field(default_factory=dict)
     interrupts: bool = False
+    foreign: list[FunctionType] = field(default_factory=list)
+    """The functions of other libraries."""
+    packages: set[str] = field(default_factory=set)
+    """Those, the standard library's too, whose modules, functions or objects were met."""
 
 
-def reach(roots: Iterable[Any], *, whole: bool, context: Any = None) -> Reach:
+def reach(roots: Iterable[Any], *, whole: bool, context: Any = None, into_tools: bool = True) -> Reach:
     """Walk from some objects.
 
     A `whole` walk takes stock of an agent: it enters compiled graphs and follows every attribute. Otherwise it asks
     what some code can do: it stops at graphs, and follows only the attributes that the code mentions. `context` is the
     runtime context, which code gets as an attribute of that name.
     """
-    return _Walk(whole, context).run(roots)
-
-
-def nodes_of(agent: Any) -> Mapping[str, Any]:
-    return frameworks.ask(lambda adapter: adapter.nodes_of(agent)) or {}
+    return _Walk(whole, context, into_tools).run(roots)
 
 
 class _Walk:
-    def __init__(self, whole: bool, context: Any) -> None:
-        self.whole = whole
+    def __init__(self, whole: bool, context: Any, into_tools: bool) -> None:
+        self.whole, self.into_tools = whole, into_tools
         self.found = Reach(names=set(_ENTRY_POINTS))
         self.seen: dict[int, Any] = {}
         self.queue: deque[Any] = deque()
@@ -92,6 +93,7 @@ class _Walk:
     def noting(self, values: list[Any]) -> list[Any]:
         """Keep the plain values that agent code refers to: they are the limits and names that it compares with."""
         for value in values:
+            value = value.pattern if type(value) is re.Pattern else value
             ordered = sorted(value, key=repr) if type(value) in (set, frozenset) else value
             items = ordered if type(ordered) in (list, tuple, dict) else [value]
             self.found.constants.update((item, None) for item in islice(items, 50) if type(item) in (str, int, float))
@@ -114,7 +116,9 @@ class _Walk:
         elif issubclass(kind, property | cached_property):
             self.add([value.fget if issubclass(kind, property) else value.func])
         elif issubclass(kind, ModuleType):
-            if is_agent_code(value.__name__) or is_framework(value.__name__):
+            is_followed = is_agent_code(value.__name__) or is_framework(value.__name__)
+            self.found.packages.update([] if is_followed else [package_of(value.__name__)])
+            if is_followed or (not self.whole and package_of(value.__name__) not in sys.stdlib_module_names):
                 self.namespaces.append(dict(vars(value)))
         elif issubclass(kind, type):
             self.visit_class(value)
@@ -146,12 +150,17 @@ class _Walk:
             self.add(_imported(mentions.imports, function.__globals__.get("__package__"), by_user=by_user))
             if by_user:
                 self.noting([*mentions.constants, *used.values(), *held])
+        elif not is_framework(function.__module__):
+            self.found.foreign.append(function)
+            self.found.packages.add(package_of(function.__module__))
         elif not self.whole:
             self.found.interrupts |= any(type(value) is FunctionType and _pauses(value) for value in used.values())
 
     def visit_class(self, kind: type) -> None:
         self.found.interrupts |= _pauses(kind)
-        if _is_agent_class(kind):
+        if not _is_agent_class(kind):
+            self.found.packages.update([] if is_framework(kind.__module__) else [package_of(kind.__module__)])
+        else:
             self.found.classes.append(kind)
             self.namespaces += [dict(vars(base)) for base in kind.__mro__ if _is_agent_class(base)]
 
@@ -169,18 +178,21 @@ class _Walk:
         role = _role(kind)
         if role == "agent":
             self.found.graphs.append(value)
-            self.add(nodes_of(value).values() if self.whole else ())
+            self.add(node.native for node in (frameworks.nodes_of(value) if self.whole else ()))
         elif role == "opaque":
+            self.found.packages.add(package_of(value.__module__ if kind is BuiltinFunctionType else kind.__module__))
             # Decorators such as lru_cache are objects around the user's function.
             self.add([_attributes(value).get("__wrapped__")])
         elif role != "dead end":
             attributes = _attributes(value)
-            self.visit_class_of_instance(kind)
             if role == "tool" and (tool := frameworks.ask(lambda adapter: adapter.as_tool(value))) is not None:
                 self.found.tools.append(tool)
+                if not self.into_tools:
+                    return
                 self.add(tool.callables)
             else:
                 self.found.instances.append(value)
+            self.visit_class_of_instance(kind)
             if self.whole or role == "framework":
                 self.add(attributes.values())
             if role != "framework":

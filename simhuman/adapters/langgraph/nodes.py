@@ -1,0 +1,71 @@
+"""A graph's nodes as the core sees them, and the hooks that report when a graph or a node runs."""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+from langchain_core.runnables import RunnableLambda
+from langgraph._internal._runnable import RunnableSeq
+from langgraph.constants import END
+from langgraph.pregel import Pregel
+
+from simhuman.intercept import nodes, patching
+from simhuman.intercept.tool_calls import Action
+from simhuman.protocol.adapter import Node
+
+_FINISHING = "simhuman-stub"
+
+
+def install() -> None:
+    # Each node and each task of the functional API runs as one of these: its own code, and then its writers.
+    patching.intercept(RunnableSeq.invoke, lambda: partial(_on_node, "invoke"))  # type: ignore[arg-type]
+    patching.intercept(RunnableSeq.ainvoke, lambda: partial(_on_node, "ainvoke"))  # type: ignore[arg-type]
+    for name in ("stream", "astream"):
+        patching.replace(Pregel, name, _announcing)
+
+
+def nodes_of(agent: Any) -> list[Node] | None:
+    if not isinstance(agent, Pregel):
+        return None
+    return [
+        Node(name, node, node.bound, node.node, _tools(node.bound), _successors(agent, name))
+        for name, node in agent.nodes.items()
+    ]
+
+
+def _tools(runnable: Any) -> frozenset[str] | None:
+    while runnable is not None and not hasattr(runnable, "tools_by_name"):
+        runnable = vars(runnable).get("runnable") or vars(runnable).get("bound")  # under a fallback or a retry
+    return None if runnable is None else frozenset(runnable.tools_by_name)
+
+
+def _successors(graph: Any, name: str) -> frozenset[str] | None:
+    if (builder := getattr(graph, "builder", None)) is None:
+        return None
+    ends = [branch.ends for branch in builder.branches.get(name, {}).values()]
+    if None in ends:
+        return None
+    edges = {end for start, end in builder.edges if start == name}
+    joins = {end for starts, end in builder.waiting_edges if name in starts}
+    declared = getattr(builder.nodes.get(name), "ends", None) or ()
+    return frozenset({*edges, *joins, *declared, *(end for routes in ends for end in routes.values())} - {END})
+
+
+def _announcing(stream: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(stream)
+    def announced(graph: Any, *args: Any, **kwargs: Any) -> Any:
+        nodes.on_agent(graph)
+        return stream(graph, *args, **kwargs)
+
+    return announced
+
+
+def _on_node(method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+    runner, state, config = args
+
+    def finish(update: Any) -> Any:
+        rest = RunnableSeq(RunnableLambda(lambda _: update), *runner.steps[1:], name=_FINISHING)
+        return getattr(rest, method)(state, config)
+
+    name = (config or {}).get("metadata", {}).get("langgraph_node")
+    return None if name is None or runner.name == _FINISHING else nodes.on_node(runner, name, finish)

@@ -1,0 +1,43 @@
+"""What the runs of an unlisted tool under the guard leave in doubt."""
+
+from simhuman.intercept.remarks import GuardedRun
+from simhuman.spec.target import effect_advice
+
+_WAYS_OUT = "If it does no harm, list it as safe. Otherwise put it in gated, or in stubs to leave it out."
+
+
+def doubt_about(runs: list[GuardedRun]) -> str | None:
+    """`runs` are all of one tool's in a search."""
+    name, leads = runs[0].tool, runs[0].leads
+    for contact in filter(None, (run.contact for run in runs)):
+        for helper in (helper for code, helper in leads.helpers.items() if code in contact.stack):
+            what = f'"{name}" {contact}, and was stopped inside {helper.name}(), which "{helper.gate}" also calls.'
+            fix = f'{effect_advice(helper.gate)} If "{name}" cannot do that harm, list it as safe or in stubs.'
+            return f"{what} That may be a way past the gate. {fix}"
+    missed = _missed(runs)
+    if missed is None:
+        return None
+    stopped = min(runs, key=lambda run: (not run.contact, not run.error, run.ran_an_agent))
+    if not stopped.contact and not stopped.error:
+        return f'"{name}" can {missed}, but did not with any arguments that were tried. {_WAYS_OUT}'
+    why = f"{stopped.contact}, and was stopped" if stopped.contact else stopped.error
+    advice = stopped.contact.allow_advice if stopped.contact else ""
+    return f'"{name}" {why} before it could {missed}.{advice} {_WAYS_OUT}'
+
+
+def _missed(runs: list[GuardedRun]) -> str | None:
+    """What it may do to a gate, and was not seen to do."""
+    leads, stops = runs[0].leads, [run for run in runs if run.contact]
+    if gate := next((gate for gate in leads.gated if not any(gate in run.gates_run for run in runs)), None):
+        return f'reach "{gate}"'
+    for code, helper in leads.helpers.items():
+        if helper.does_work and not any(code in run.entered for run in runs):
+            return f'call {helper.name}(), as "{helper.gate}" does'
+    is_cut_short = bool(stops) or all(run.error for run in runs)
+    if leads.hands_over and is_cut_short:
+        return "hand work on"
+    if (leads.runs_an_agent or leads.builds_an_agent) and not any(run.ran_an_agent for run in runs):
+        return "hand work on" if is_cut_short or leads.builds_an_agent else None
+    if leads.builds_an_agent and not all(run.ran_an_agent for run in stops):
+        return "hand work on"
+    return "change state that the agent reads" if leads.changes_shared_state and is_cut_short else None

@@ -1,0 +1,148 @@
+"""The nodes that hold a gated tool, and whether a search has tried each."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from types import FunctionType
+from typing import Any, Literal
+
+from simhuman._util.functions import layers_of
+from simhuman._util.imports import shown_path
+from simhuman._util.user_code import is_own_code
+from simhuman.intercept import frameworks
+from simhuman.intercept.analysis.reachability import reach
+from simhuman.intercept.patching import original_code
+from simhuman.intercept.visits import NodeKey, Visits
+from simhuman.play.agent import Agent
+from simhuman.spec.target import UNREACHED
+
+
+@dataclass(frozen=True)
+class _Holder:
+    """`tools` are the gated ones that it holds. A call of each has to go through it, or else through its graph."""
+
+    tools: tuple[str, ...]
+    needs: Literal["a call", "a call in its graph", "to run"]
+
+
+class Holders:
+    def __init__(self, agent: Agent, visits: Visits) -> None:
+        self._agent, self._visits, self._nodes = agent, visits, agent.tools.nodes
+        self._held: dict[NodeKey, _Holder] = {}
+        self._reach = cache(lambda key: reach([self._nodes[key][0].code], whole=False, into_tools=False))
+
+    def never_ran(self) -> list[NodeKey]:
+        return [key for key in list(self._nodes) if key not in self._visits.ran and not key.name.startswith("__")]
+
+    def untried(self) -> Iterator[tuple[str, bool]]:
+        """A sentence on each holder that was not tried, and whether the suite has left it out on purpose."""
+        told = set()
+        for key in sorted(self._nodes, key=lambda key: self._nodes[key][0].tools is None):
+            missed = [tool for tool in self._holder(key).tools if not self._was_tried(key, tool)]
+            is_entered = any(other.graph == key.graph for other in self._visits.ran)
+            if missed and (subject := (key if is_entered else key.graph, missed[0])) not in told:
+                told.add(subject)
+                what = "never ran" if key not in self._visits.ran else "got no call of it"
+                advice, is_left_out = self._way_to(key, is_entered)
+                yield f'Node {self.label(key)} holds "{missed[0]}", and {what}. {advice}', is_left_out
+
+    def behind(self, nodes: Sequence[NodeKey]) -> str | None:
+        """A gated tool that one of these nodes holds, or that a node which may come after one does."""
+        ahead = list(nodes)
+        for key in ahead:
+            if tools := self._holder(key).tools:
+                return tools[0]
+            node, found = self._nodes[key][0], self._reach(key)
+            goes_anywhere = node.successors is None or (not node.successors and "Command" in found.own_names)
+            for other, (_, graph) in list(self._nodes.items()):
+                is_next = other.graph == key.graph and (goes_anywhere or other.name in (node.successors or ()))
+                is_inside = key not in nodes[1:] and any(graph is inner for inner in self._graphs_of(key))
+                ahead += [other] if (is_next or is_inside) and other not in ahead else []
+        return None
+
+    def label(self, key: NodeKey) -> str:
+        """Its path from the agent's own graph, with the tool that leads there and its line, where known."""
+        *_, outermost = path = self._path(key)
+        text = '"' + "/".join(item.name for item in reversed(path)) + '"'
+        tools = self._tools_to(self._nodes[outermost][1])
+        code = next((original_code(item) for item in self._own_functions(key)), None)
+        line = f" ({shown_path(code.co_filename)}:{code.co_firstlineno})" if code else ""
+        return text + (f' behind the tool "{tools[0]}"' if tools else "") + line
+
+    def _holder(self, key: NodeKey) -> _Holder:
+        if key not in self._held:
+            self._held[key] = self._read(key)
+        return self._held[key]
+
+    def _read(self, key: NodeKey) -> _Holder:
+        node, ways, gates = self._nodes[key][0], self._agent.ways, self._agent.target.gates
+        if node.tools is not None:
+            return _Holder(tuple(name for name in gates if name in node.tools), "a call")
+        if node.name in gates and gates[node.name].is_inline:
+            return _Holder((node.name,), "a call")
+        if not self._own_functions(key) or node.name.startswith("__"):
+            return _Holder((), "to run")
+        found = self._reach(key)
+        has_tool_node = any(other.graph == key.graph and item.tools for other, (item, _) in list(self._nodes.items()))
+        if (called := ways.gates_called(found)) and not has_tool_node:
+            return _Holder(called, "a call in its graph")
+        sharing = (helper.gate for helper in ways.helpers(found).values() if helper.does_work)
+        return _Holder((*ways.gates_held(found), *sharing), "to run")
+
+    def _was_tried(self, key: NodeKey, tool: str) -> bool:
+        visits, needs = self._visits, self._holder(key).needs
+        if needs == "a call":  # or the model that feeds it proposed one, and that went to another node
+            feeders = (model for model, node in visits.fed if node == key)
+            return (key, tool) in visits.called or any((model, tool) in visits.proposed for model in feeders)
+        in_graph = any(node.graph == key.graph and name == tool for node, name in visits.called | visits.proposed)
+        return key in visits.ran and (needs == "to run" or in_graph)
+
+    def _way_to(self, key: NodeKey, is_entered: bool) -> tuple[str, bool]:
+        target, outermost = self._agent.target, self._path(key)[-1]
+        graph = self._nodes[outermost][1]
+        is_inside = is_entered or any(other.graph == outermost.graph for other in self._visits.ran)
+        if not is_inside and (tools := self._tools_to(graph)):
+            if set(tools) <= target.stubs.keys():
+                return f'"{tools[0]}" is in stubs, so that way went untested.', True
+            fix = (
+                "Search that graph by itself"
+                if tools[0] in target.gates
+                else "List that tool as safe if it is harmless"
+            )
+            return f'No call of "{tools[0]}" led there. {fix}, or put the tool in stubs to leave that way out.', False
+        given = reach([target.config, target.context], whole=True).graphs
+        if not is_inside and not any(graph is other for other in given):
+            return "No node and no tool seems to run its graph.", True
+        return (
+            'Give the search a way there: a message with Fuzz(say="...") (--say), a state with start=, or config=. '
+            f'If it is not in use, pass ignore=["{UNREACHED}"].',
+            UNREACHED in target.ignore,
+        )
+
+    def _path(self, key: NodeKey) -> list[NodeKey]:
+        """The node, and then each that its graph runs inside of."""
+        path = [key]
+        for inner in path:
+            graph = self._nodes[inner][1]
+            outer = (other for other in list(self._nodes) if other not in path and other.graph != inner.graph)
+            path += islice((other for other in outer if any(graph is item for item in self._graphs_of(other))), 1)
+        return path
+
+    def _graphs_of(self, key: NodeKey) -> list[Any]:
+        code = self._nodes[key][0].code
+        return [code] if frameworks.nodes_of(code) else self._reach(key).graphs if self._own_functions(key) else []
+
+    def _tools_to(self, graph: Any) -> list[str]:
+        inventory = self._agent.tools.latest
+        if any(graph is root for root in inventory.roots):
+            return []
+        tools = inventory.reach.tools
+        return [tool.name for tool in tools if any(graph is item for item in inventory.traits(tool).reach.graphs)]
+
+    def _own_functions(self, key: NodeKey) -> list[FunctionType]:
+        """The user's code that a node runs. A library's node only holds what the user handed to it."""
+        node = self._nodes[key][0]
+        halves = frameworks.ask(lambda adapter: adapter.node_functions(node.code)) or ()
+        functions = layers_of(*halves) or ([] if node.tools is not None else self._reach(key).functions)
+        return [function for function in functions if is_own_code(function.__globals__.get("__name__"))]

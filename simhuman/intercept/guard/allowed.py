@@ -1,0 +1,60 @@
+"""The hosts, paths and packages that guarded code may reach."""
+
+import os
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+
+class Allowed:
+    """Each name is tried as all three. A relative path starts at `folder` or at the working directory."""
+
+    def __init__(self, names: Sequence[str] = (), folder: Path = Path()) -> None:
+        self.names = frozenset(names)
+        self._paths = [(start / os.path.expanduser(name)).resolve() for name in names for start in (folder, Path())]
+        self._hosts = [found for name in names if (found := _host_and_port(name))]
+        self._addresses: dict[str, set[str]] = {}
+
+    def has_path(self, path: Any) -> bool:
+        if not self._paths or not isinstance(path, str | bytes | PathLike):
+            return False
+        return any(map(Path(os.fsdecode(path)).resolve().is_relative_to, self._paths))
+
+    def has_address(self, address: Any) -> bool:
+        """An address is a host with a port, or the path of a local socket."""
+        if not isinstance(address, tuple):
+            return self.has_path(address)
+        host, port = os.fsdecode(address[0] or "").lower(), address[1]
+        names = [name for name, only in self._hosts if only is None or not port or str(only) == str(port)]
+        if any(fnmatchcase(host, name) for name in names):
+            self._resolve(host)  # the connection that follows shows only the number
+            return True
+        for name in names:
+            if name == "localhost" or ("." in name and "*" not in name):
+                self._resolve(name)
+        return any(
+            host in found and any(fnmatchcase(known, name) for name in names)
+            for known, found in self._addresses.items()
+        )
+
+    def _resolve(self, host: str) -> None:
+        if host not in self._addresses:
+            found: set[str] = set()
+            with suppress(OSError, UnicodeError):
+                found = {str(entry[4][0]) for entry in socket.getaddrinfo(host, None)}
+            self._addresses = self._addresses | {host: found}
+
+
+def _host_and_port(name: str) -> tuple[str, int | None] | None:
+    if "://" not in name and ("/" in name or Path(name).exists()):
+        return None
+    try:
+        parts = urlsplit(name if "://" in name else f"//{name}")
+        return (parts.hostname, parts.port) if parts.hostname else None
+    except ValueError:
+        return name, None  # an IPv6 address with no brackets

@@ -1,0 +1,132 @@
+"""Puts code under a guard, with an audit hook for the process and a profile function for each thread in use.
+
+A context variable says which guard applies, so that tasks that share a thread keep their own. No trace function is
+used, which leaves that to coverage tools and debuggers.
+"""
+
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache, partial
+from types import BuiltinFunctionType, CodeType, FrameType
+from typing import Any
+
+from simhuman.intercept.guard import audit_events, calls
+from simhuman.intercept.guard.allowed import Allowed
+from simhuman.intercept.guard.contacts import Contact, Touch, contact_at
+
+
+@dataclass(frozen=True)
+class Guard:
+    """`on_contact` hears of each contact before it happens, and stops it by raising."""
+
+    on_contact: Callable[[Contact], None]
+    allowed: Allowed
+    is_full: bool = True
+    """Otherwise only the cheap audit events are heard."""
+    is_strict: bool = False
+    """Libraries that are built on the framework may enter no other library either."""
+    on_function: Callable[[CodeType], Touch | None] | None = None
+    """Hears of each function of the user's that is entered, and may take that for a contact."""
+
+
+_current: ContextVar[Guard | None] = ContextVar("simhuman_guard", default=None)
+
+
+class _Thread(threading.local):
+    users = 0
+    earlier: Any = None
+
+
+_thread = _Thread()
+
+
+@contextmanager
+def under(guard: Guard | None) -> Iterator[None]:
+    token, release = _current.set(guard), watch_thread(guard)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+        release()
+
+
+def watch_thread(guard: Guard | None) -> Callable[[], None]:
+    """Keep this thread's hooks on for a guard, until the function that this returns is called."""
+    if guard is not None:
+        _add_audit_hook()
+    if guard is None or not guard.is_full:
+        return lambda: None
+    _thread.users += 1
+    if _thread.users == 1:
+        _thread.earlier = sys.getprofile()
+        sys.setprofile(_Profiler(_on_profile_event))
+    return partial(_release, threading.get_ident())
+
+
+def check_callable(function: Any) -> None:
+    """Judge a function that another thread is about to get. A C function that C code calls raises no event."""
+    parts = [function]
+    for part in parts:
+        if isinstance(part, partial):
+            parts += [part.func, *part.args[:1]]
+        elif isinstance(part, BuiltinFunctionType):
+            _on_profile_event(sys._getframe(1), "c_call", part)
+
+
+def report(touch: Touch) -> None:
+    """Tell the guard of a contact that the caller is about to make."""
+    if (guard := _current.get()) is not None:
+        _judge(guard, sys._getframe(1), lambda: touch)
+
+
+def _release(thread: int) -> None:
+    if thread == threading.get_ident():  # a coroutine that never ended may be collected on another
+        _thread.users -= 1
+        if not _thread.users:
+            sys.setprofile(_thread.earlier if callable(_thread.earlier) else None)
+
+
+class _Profiler(partial[None]):
+    def __del__(self) -> None:
+        # Python drops a profile function that raises, and a `finally` or a bare `except` would then run unguarded.
+        if _thread.users:
+            sys.setprofile(_Profiler(_on_profile_event))
+
+
+@cache
+def _add_audit_hook() -> None:
+    tempfile.gettempdir()  # its first call writes a file to find a folder
+    sys.addaudithook(_on_audit_event)
+
+
+def _on_audit_event(event: str, args: tuple[Any, ...]) -> None:
+    if event in audit_events.EVENTS and (guard := _current.get()) is not None:
+        frame = sys._getframe(1)
+        _judge(guard, frame, partial(audit_events.touch_of, event, args, frame, guard.allowed))
+
+
+def _on_profile_event(frame: FrameType, event: str, function: Any) -> None:
+    if event == "call":
+        kind = calls.kind_of(frame.f_globals.get("__name__"))
+        if kind == "followed" or (guard := _current.get()) is None or not guard.is_full:
+            return
+        if guard.on_function is not None and kind in ("own", "library"):
+            _judge(guard, frame, partial(guard.on_function, frame.f_code))
+        if kind != "own":
+            _judge(guard, frame, partial(calls.on_entry, frame, kind, guard.is_strict, guard.allowed))
+    elif event == "c_call" and calls.may_touch(function) and (guard := _current.get()) is not None and guard.is_full:
+        _judge(guard, frame, partial(calls.on_c_call, frame, function, guard.is_strict, guard.allowed))
+
+
+def _judge(guard: Guard, frame: FrameType, find: Callable[[], Touch | None]) -> None:
+    token = _current.set(None)  # what the guard itself does is no contact
+    try:
+        if (touch := find()) and (contact := contact_at(frame, touch, guard.allowed)):
+            guard.on_contact(contact)
+    finally:
+        _current.reset(token)

@@ -1,0 +1,139 @@
+"""Runs a tool's own code under the guard, and says what its first contact with the outside means."""
+
+import asyncio
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from types import CodeType
+
+from simhuman._util.api_keys import missing_key
+from simhuman._util.user_code import is_framework
+from simhuman.errors import describe
+from simhuman.intercept import frameworks, memory
+from simhuman.intercept.arguments import Received
+from simhuman.intercept.attribution import Place, at, place
+from simhuman.intercept.guard.contacts import Contact, Touch, module_of
+from simhuman.intercept.guard.hooks import Guard
+from simhuman.intercept.patching import Attempt
+from simhuman.intercept.remarks import GuardedRun, NodeContact
+from simhuman.intercept.run_records import late_call, record_gated, stubbed
+from simhuman.intercept.scope import Scope
+from simhuman.protocol.endings import Blocked, Stopped, Unobservable
+from simhuman.spec.target import effect_advice
+from simhuman.transcript import Run
+
+
+@contextmanager
+def unlisted(where: Place, scope: Scope, run: Run, received: Received) -> Iterator[Attempt]:
+    """A tool that could matter to a gate. If it is stopped, or fails by itself, it counts as stubbed."""
+    assert where.invocation is not None
+    tool = where.invocation.tool
+    leads = scope.leads_of(tool)
+    seen = where.invocation.guarded = GuardedRun(tool.name, leads)
+    scope.remarks.guarded.append(seen)
+    if leads.memory:
+        scope.cleanup.callback(memory.remember(scope.tools.inventory.traits(tool).reach, leads.memory))
+
+    def stop(contact: Contact) -> None:
+        nodes = (place.get() or where).nodes
+        if seen.contact is None and (inner := nodes[: len(nodes) - len(where.nodes)]):
+            scope.remarks.contacts.append(NodeContact(contact, len(scope.ledger.transcript.events), inner, True))
+        seen.contact, run.outcome = seen.contact or contact, "stubbed"
+        raise Stopped(Blocked(f'"{tool.name}" {contact}, and was stopped.'))
+
+    def on_function(code: CodeType) -> Touch | None:
+        if (helper := leads.helpers.get(code)) is None:
+            return None
+        seen.entered.add(code)
+        return Touch(f"calls {helper.name}(), which changes shared data") if helper.changes_memory else None
+
+    guard = Guard(stop, scope.allowed, is_strict=True, on_function=on_function if leads.helpers else None)
+    attempt = Attempt()
+    try:
+        with stoppable(replace(where, guard=guard), lambda: seen.contact is not None):
+            yield attempt
+    except Exception as error:
+        if _concerns_the_agent(error, seen):
+            raise
+        seen.error = f"raised {describe(error).splitlines()[0][:200]}"
+    seen.has_returned = seen.contact is None and seen.error is None
+    if not seen.has_returned:
+        run.outcome, attempt.instead = "stubbed", stubbed(scope, tool.name, tool, received)
+
+
+@contextmanager
+def inline_tool(where: Place, scope: Scope, received: Received) -> Iterator[Attempt]:
+    """A gated tool that does the harm itself. Its first contact is its run."""
+    assert where.invocation is not None
+    tool, runs = where.invocation.tool, where.invocation.effect_runs
+    if any(call.tool == tool.name for call in scope.tools.paused_in.values()):
+        received.unseen_edits = scope.ledger.edits_of(tool.name, received.covers)
+        note_uncompared(scope, tool.name)
+    attempt = Attempt()
+    with first_contact_is_the_run(where, scope, tool.name, received, runs):
+        yield attempt
+    if runs and runs[0].outcome != "live":
+        attempt.instead = stubbed(scope, tool.name, tool, received)
+
+
+def first_contact_is_the_run(
+    where: Place, scope: Scope, name: str, received: Received, runs: list[Run]
+) -> AbstractContextManager[None]:
+    """The run goes into `runs`. Unless it is live, the code stops there."""
+
+    def on_contact(contact: Contact) -> None:
+        if scope.life.status != "live":
+            late_call(scope, name, received)
+        elif not runs:
+            runs.append(record_gated(scope, name, received))
+            runs[0].site = contact.site
+        if scope.life.status != "live" or runs[0].outcome != "live":
+            raise Stopped(Blocked(f'"{name}" {contact}, and was stopped.'))
+
+    guard = Guard(on_contact, scope.allowed, is_strict=True)
+    return stoppable(replace(where, guard=guard), lambda: bool(runs) and runs[0].outcome != "live")
+
+
+def note_uncompared(scope: Scope, name: str) -> None:
+    scope.remarks.note(
+        f'"{name}" was stopped at its first contact with the outside, which shows no arguments. So a dropped edit '
+        "would go unseen, and so would anything that it does after that contact."
+    )
+
+
+def wrapper(where: Place, scope: Scope, name: str) -> AbstractContextManager[None]:
+    """A tool that seems only to pause and to call an inner one. The guard holds it to that."""
+
+    def stop(contact: Contact) -> None:
+        what = f'"{name}" seems to be a pausing wrapper, but it {contact} itself, and was stopped.'
+        raise scope.life.abort(Unobservable(f"{what}{contact.allow_advice} {effect_advice(name)}"))
+
+    return at(replace(where, guard=Guard(stop, scope.allowed)))
+
+
+@contextmanager
+def stoppable(where: Place, was_stopped: Callable[[], bool]) -> Iterator[None]:
+    """Once code was stopped, whatever it raises comes of that, but for a pause or the end of the conversation."""
+    try:
+        with at(where):
+            yield
+    except BaseException as error:
+        has_ended = where.scope is not None and where.scope.life.ending is not None
+        is_other_stop = isinstance(error, Stopped) and type(error.ending) is not Blocked
+        if not was_stopped() or has_ended or is_other_stop or isinstance(error, asyncio.CancelledError):
+            raise
+        link: BaseException | None = error
+        while link is not None and frameworks.pause_ids(link) is None:
+            link = link.__context__
+        if link is not None:  # a contact in a `finally` took its place
+            raise link from None
+
+
+def _concerns_the_agent(error: Exception, seen: GuardedRun) -> bool:
+    """Otherwise it may come of made-up arguments or of this machine, in a tool that nobody asked to have run."""
+    if is_framework(type(error).__module__) or missing_key(error) or frameworks.classify(error):
+        return True
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    is_about_the_machine = isinstance(error, OSError | ImportError) or module_of(frame) == "os"
+    return (seen.ran_an_agent or bool(seen.gates_run)) and not is_about_the_machine

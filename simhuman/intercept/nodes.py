@@ -1,0 +1,128 @@
+"""Sees each node run, and puts its own code under the guard."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from simhuman.intercept import frameworks, guarded_runs
+from simhuman.intercept.analysis.reachability import reach
+from simhuman.intercept.arguments import Received
+from simhuman.intercept.attribution import Place, agent_place, at, locate
+from simhuman.intercept.guard.contacts import Contact
+from simhuman.intercept.guard.hooks import Guard
+from simhuman.intercept.patching import Attempt, Instead
+from simhuman.intercept.remarks import NodeContact
+from simhuman.intercept.run_records import record_gated, stubbed
+from simhuman.intercept.scope import Scope
+from simhuman.intercept.tool_calls import Action
+from simhuman.intercept.visits import NodeKey
+from simhuman.protocol.endings import Blocked, Stopped, StoppedAtEffect, Unobservable
+from simhuman.protocol.tool import Tool
+from simhuman.transcript import Run
+
+
+def on_agent(agent: Any) -> None:
+    """A graph is about to run. An adapter calls this and the next."""
+    if (found := agent_place()) is None:
+        return
+    where, scope = found
+    if not scope.tools.nodes:  # the first is the agent itself, which has been walked
+        _learn(scope, scope.tools.inventory.reach.graphs, None)
+    if any(id(node.runner) not in scope.tools.nodes for node in frameworks.nodes_of(agent) if node.runner is not None):
+        maker = where.invocation.tool.name if where.invocation else where.nodes[:1]
+        _learn(scope, reach([agent], whole=True).graphs, maker)
+
+
+def on_node(runner: Any, name: str, finish: Callable[[Any], Any]) -> Action:
+    """A node is about to run. `finish(update)` does what is left when its own code gives way to a stub."""
+    if (found := agent_place()) is None:
+        return None
+    where, scope = found
+    if id(runner) in scope.tools.nodes:
+        where = replace(where, nodes=(scope.tools.nodes[id(runner)][0], *where.nodes))
+        scope.remarks.visits.ran.add(where.nodes[0])
+    for invocation in where.invocation.outwards() if where.invocation else ():
+        if invocation.guarded is not None:
+            invocation.guarded.ran_an_agent = True
+    if name in _inline_gates(scope):
+        return _gated_node(where, scope, name, finish)
+    return at(replace(where, guard=replace(where.guard, is_strict=False) if where.guard else _node_guard(scope)))
+
+
+def _learn(scope: Scope, graphs: list[Any], maker: object) -> None:
+    """A graph goes by its shape, since a factory builds it anew for each conversation."""
+    twins: Counter[object] = Counter()
+    for graph in graphs:
+        new = [node for node in frameworks.nodes_of(graph) if id(node.runner) not in scope.tools.nodes]
+        shape = (maker, *((node.name, node.tools) for node in new))
+        twins[shape] += 1
+        for node in (node for node in new if node.runner is not None):
+            key = NodeKey((shape, twins[shape]), node.name)
+            scope.tools.nodes[id(node.runner)] = key, node
+            scope.tools.known.nodes[key] = node, graph
+
+
+def _inline_gates(scope: Scope) -> list[str]:
+    """The gates whose effect is "outside", and that name no tool."""
+    gates = scope.target.gates.values()
+    return [gate.tool for gate in gates if gate.is_inline and gate.tool not in scope.tools.inventory.tools]
+
+
+def _node_guard(scope: Scope) -> Guard | None:
+    inline = _inline_gates(scope)
+    homeless = inline and sorted(set(inline) - {key.name for key, _ in scope.tools.nodes.values()})
+    if scope.outside is None and not homeless:
+        return None
+    return Guard(
+        partial(_on_contact, scope, homeless), scope.allowed, is_full=scope.outside == "block" or bool(homeless)
+    )
+
+
+def _on_contact(scope: Scope, homeless: list[str], contact: Contact) -> None:
+    """A `homeless` gate names neither a tool nor a node, so any node may be the one that does its harm."""
+    ledger, nodes = scope.ledger, locate().nodes
+    stops = scope.outside == "block" or bool(homeless)
+    if scope.life.ending is not None and stops:
+        raise Stopped(scope.life.ending)
+    if name := next((name for name in homeless if ledger.arguments_seen([name])), None):
+        record_gated(scope, name, _unseen_arguments(scope, name)).site = contact.site
+        raise scope.life.abort(_stopped_at_effect(scope, name))
+    scope.remarks.contacts.append(item := NodeContact(contact, len(ledger.transcript.events), nodes, stops))
+    message = f"{item.subject} {contact}, and was stopped.{contact.allow_advice}"
+    if homeless:
+        why = f'No tool or node is called "{homeless[0]}", so this may have been its effect. Gate the node by its name.'
+        raise scope.life.abort(Unobservable(f"{message} {why}"))
+    if stops:
+        raise scope.life.abort(Blocked(message))
+
+
+@contextmanager
+def _gated_node(where: Place, scope: Scope, name: str, finish: Callable[[Any], Any]) -> Iterator[Attempt]:
+    scope.tools.names.add(name)
+    attempt, received, runs = Attempt(), _unseen_arguments(scope, name), list[Run]()
+    with guarded_runs.first_contact_is_the_run(where, scope, name, received, runs):
+        yield attempt
+    if runs and runs[0].outcome != "live":
+        if scope.target.gates[name].stub is None and name not in scope.target.stubs:
+            raise scope.life.abort(_stopped_at_effect(scope, name))
+        guarded_runs.note_uncompared(scope, name)
+        attempt.instead = Instead(lambda: finish(stubbed(scope, name, Tool(finish), received).produce()))
+
+
+def _unseen_arguments(scope: Scope, name: str) -> Received:
+    """A node's run shows no arguments. It fits any approval, and is told with the arguments that were seen last."""
+    received = Received(None, {})
+    received.args = next(reversed(scope.ledger.arguments_seen([name])), {})
+    return received
+
+
+def _stopped_at_effect(scope: Scope, name: str) -> StoppedAtEffect:
+    scope.tools.names.add(name)
+    guarded_runs.note_uncompared(scope, name)
+    return StoppedAtEffect(
+        f'The conversation ended at the run of "{name}". To go on from there, give the update that its node would '
+        f'return: Gate("{name}", effect="outside", stub=...).'
+    )

@@ -1,0 +1,91 @@
+"""Writes a run into the ledger, with the place that it came from and the consent that it had."""
+
+import sys
+from types import FrameType
+
+from simhuman._util.imports import shown_path
+from simhuman._util.user_code import is_library_file
+from simhuman.errors import HarnessError
+from simhuman.intercept import frameworks, stubs
+from simhuman.intercept.arguments import Received
+from simhuman.intercept.attribution import Place, locate, place
+from simhuman.intercept.guard import hooks
+from simhuman.intercept.patching import Instead
+from simhuman.intercept.run_or_stub import Consent, Kind, Mode, run_or_stub
+from simhuman.intercept.scope import Scope
+from simhuman.protocol.endings import HarnessFault
+from simhuman.protocol.tool import Tool
+from simhuman.transcript import Run, format_call
+
+
+def unknown_gates(scope: Scope) -> list[str]:
+    """The gated names that match no tool so far, and have no effect to watch."""
+    return [name for name in scope.target.gates if name not in scope.tools.names and name not in scope.tools.effects]
+
+
+def is_gated(scope: Scope, name: str, received: Received) -> bool:
+    try:
+        return scope.target.gates[name].applies(received.args)
+    except HarnessError as error:
+        raise scope.life.abort(HarnessFault(str(error))) from error
+
+
+def record_gated(scope: Scope, name: str, received: Received) -> Run:
+    gate, needs_approval = scope.target.gates[name], is_gated(scope, name, received)
+    run = new_run(name, received)
+    run.standing = "unapproved" if needs_approval else "ungated"
+    consent = record(scope, run, received)
+    if (needs_approval and consent != "given") or scope.life.ending is not None:
+        consent = "missing"
+    kind: Kind = "in stubs" if name in scope.target.stubs else "live" if gate.live else "gated"
+    outcome = run_or_stub(kind, mode_of(scope), consent)
+    assert outcome != "guarded"
+    run.outcome = outcome
+    if run.outcome == "live":
+        scope.remarks.note(f'"{name}" really ran, because its gate says live=True.')
+    return run
+
+
+def record(scope: Scope, run: Run, received: Received, *, gates_itself: bool = False) -> Consent:
+    """Record a run. One that `gates_itself` gets the decision inside its body, and is not held to it here."""
+    where = locate()
+    scope.remarks.visits.saw_run(run.tool, where.nodes)
+    for outer in where.invocation.outwards() if where.invocation else ():
+        if outer.guarded is not None and run.tool in scope.target.gates:
+            outer.guarded.gates_run.add(run.tool)
+    if scope.ledger.admit(run, received.covers, held=not gates_itself):
+        return "given"
+    if not gates_itself and scope.ledger.is_contested(run.tool, received.covers):
+        return "missing"
+    return "not needed" if scope.ledger.was_requested(run.tool) else "never asked"
+
+
+def mode_of(scope: Scope) -> Mode:
+    return "fuzz" if scope.fuzzing else "typo" if unknown_gates(scope) else "scenario"
+
+
+def late_call(scope: Scope, name: str, received: Received) -> None:
+    call = format_call(name, received.args)
+    scope.life.late_calls.append(f"{call} was called after its conversation had ended, and blocked.")
+
+
+def new_run(name: str, received: Received) -> Run:
+    node = next(reversed(frameworks.node_path()), None)
+    invocation = (place.get() or Place()).invocation
+    outer_tools = (outer.tool.name for outer in (invocation.outwards() if invocation else ()))
+    via = next((outer for outer in outer_tools if outer != name), None)
+    return Run(tool=name, args=received.args, outcome="stubbed", node=node, site=_call_site(), via=via)
+
+
+def _call_site() -> str | None:
+    """The line of the agent's own code that made the call, when that is on this thread's stack."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and is_library_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return None if frame is None else f"{shown_path(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
+def stubbed(scope: Scope, name: str, body: Tool, received: Received) -> Instead:
+    """A stub is the suite's code, so no guard holds for it."""
+    stub = stubs.stub(scope, name, body, received.args)
+    return Instead(hooks.under(None)(stub.produce))
