@@ -1,19 +1,19 @@
-"""Keeps keys out of reports and recordings."""
+"""Keeps secrets out of reports, saved cases and recordings."""
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache
 from typing import Any
 
-_SECRET_NAME = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)(?:_|$)", re.IGNORECASE)
-_SECRET_SHAPES = (
-    r"\b(?:sk|rk|gsk|xai|tvly|lsv2|ghp|gho|hf)[-_](?=[\w*-]*[\dA-Z*])[\w*-]{16,}",
-    r"\bAIza[\w-]{30,}",
-    r"\bAKIA[0-9A-Z]{16}\b",
-    r"(?<=Bearer )[\w.~+/=-]{16,}",
-    r"(?<=://)[^\s/:@]+:[^\s/@]+(?=@)",
-)
-_SHORTEST_SECRET = 8  # shorter values, such as "unused", would blank out ordinary words
+from pydantic import BaseModel
+
+from simhuman._util.json_data import jsonable
+from simhuman._util.secret_shapes import Span, secret_spans
+from simhuman._util.secret_values import SHORTEST_PASSWORD, is_distinctive, secrets_in, spellings
+
+REDACTED = "[redacted]"
+_HEADER_NAME = re.compile(r"(?i)(?:[\w-]{1,40}[-_])?(?:authorization|api-key|cookie)|[\w-]{1,40}-token")
 _learned: set[str] = set()
 
 
@@ -22,20 +22,68 @@ def remember_secret(value: str) -> None:
     _learned.add(value)
 
 
+def remembered_secrets() -> frozenset[str]:
+    return frozenset(_learned)
+
+
 def redactor() -> Callable[[Any], Any]:
-    """A function that returns JSON data with every known key, and all that looks like one, hidden."""
-    values = _learned | {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
-    secrets = sorted((value for value in values if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
-    pattern = re.compile("|".join([*map(re.escape, secrets), *_SECRET_SHAPES]))
+    """A function that copies JSON data or a model, with every known secret, and all that looks like one, hidden."""
+    known = _known_secrets(frozenset(os.environ.items()), remembered_secrets())
+
+    @lru_cache(maxsize=1024)
+    def redact_text(text: str) -> str:
+        if len(text) >= SHORTEST_PASSWORD:
+            text = _without(text, [*secret_spans(text), *_places(text, known)])
+        return text.encode(errors="replace").decode()  # a lone surrogate cannot be written to a UTF-8 file
+
+    def redact_entry(name: Any, value: Any) -> Any:
+        if isinstance(name, str) and isinstance(value, str) and _HEADER_NAME.fullmatch(name):
+            line = redact_text(f"{name}: {value}")
+            return line.removeprefix(f"{name}: ")
+        return redact(value)
 
     def redact(data: Any) -> Any:
         if isinstance(data, str):
-            # A lone surrogate cannot be written to a UTF-8 file.
-            return pattern.sub("[redacted]", data).encode(errors="replace").decode()
+            return redact_text(data)
+        if isinstance(data, BaseModel):
+            return data.model_copy(update={name: redact(getattr(data, name)) for name in _free_fields(type(data))})
         if isinstance(data, dict):
-            return {redact(key): redact(value) for key, value in data.items()}
+            return {redact(key): redact_entry(key, value) for key, value in data.items()}
         if isinstance(data, list | tuple):
-            return [redact(item) for item in data]
-        return data
+            is_pair = len(data) == 2
+            items = [redact(data[0]), redact_entry(*data)] if is_pair else list(map(redact, data))
+            return tuple(items) if isinstance(data, tuple) else items
+        return data if isinstance(data, int | float | None) else redact(jsonable(data))
 
     return redact
+
+
+@lru_cache(maxsize=1)
+def _known_secrets(environment: frozenset[tuple[str, str]], learned: frozenset[str]) -> frozenset[str]:
+    secrets = {secret for name, value in environment for secret in secrets_in(name, value)}
+    return frozenset(form for secret in secrets.union(filter(is_distinctive, learned)) for form in spellings(secret))
+
+
+@cache
+def _free_fields(model: type[BaseModel]) -> list[str]:
+    """A field with fixed choices holds no secret, even if some password is the same word."""
+    fields = model.model_fields.items()
+    return [name for name, field in fields if not field.exclude and "Literal[" not in repr(field.annotation)]
+
+
+def _places(text: str, secrets: Iterable[str]) -> Iterator[Span]:
+    for secret in secrets:
+        end = 0
+        while (start := text.find(secret, end)) >= 0:
+            yield start, (end := start + len(secret))
+
+
+def _without(text: str, spans: list[Span]) -> str:
+    """All spans are found before any is hidden, since hiding one could break the shape of another."""
+    pieces: list[str] = []
+    done = 0
+    for start, end in sorted(spans):
+        if start > done or not pieces:
+            pieces += [text[done:start], REDACTED]
+        done = max(done, end)
+    return "".join([*pieces, text[done:]])

@@ -9,6 +9,7 @@ from simhuman._util.redaction import redactor
 from simhuman.errors import HarnessError
 from simhuman.protocol.model import ModelReply, ModelRequest
 from simhuman.recordings.file import Exchange, Recording, prompt_of
+from simhuman.recordings.first_redaction import as_first_redacted
 
 _MOST_DIFF_LINES = 16
 _WIDTH = 140
@@ -24,29 +25,35 @@ class Playback:
             self._unplayed[exchange.question].append(exchange)
 
     def __call__(self, request: ModelRequest) -> ModelReply:
-        asked = Exchange.model_validate(self._redact(prompt_of(request)))
+        prompt = prompt_of(request)
+        asked: Exchange = self._redact(Exchange.model_validate(prompt))
         with self._lock:
-            if not self._unplayed.get(asked.question):
+            answers = self._unplayed.get(asked.question)
+            answers = answers or self._unplayed.get(Exchange.model_validate(as_first_redacted(prompt)).question)
+            if not answers:
                 raise HarnessError(self._miss(asked))
-            exchange = self._unplayed[asked.question].popleft()
+            exchange = answers.popleft()
         if (failure := exchange.failure) is not None:
             raise type(failure.type, (Exception,), {"status_code": failure.status_code})(failure.message)
         return ModelReply(native=exchange.reply or {}, origin=self._path)
 
     def _miss(self, asked: Exchange) -> str:
         subject = f"Playback has no answer for the {asked.role}'s model in {self._path}."
-        if asked.question in self._unplayed:
+        # An older recording may hold secrets, which the difference would cut where they can no longer be recognised.
+        recorded = [(item, self._redact(item)) for item in self._recording.calls if item.role == asked.role]
+        if any(hidden.question == asked.question and not self._unplayed[item.question] for item, hidden in recorded):
             return f"{subject} This prompt came more often than when it was recorded. {_FIX}"
-        recorded = [item for item in self._recording.calls if item.role == asked.role]
         if not recorded:
             return f"{subject} That model was never called when it was recorded. {_FIX}"
         now = _lines(asked)
 
-        def likeness(item: Exchange) -> tuple[bool, bool, float]:
+        def likeness(pair: tuple[Exchange, Exchange]) -> tuple[bool, bool, float]:
+            item, hidden = pair
             is_unplayed, is_as_long = bool(self._unplayed[item.question]), len(item.prompt) == len(asked.prompt)
-            return is_unplayed, is_as_long, SequenceMatcher(None, _lines(item), now).ratio()
+            return is_unplayed, is_as_long, SequenceMatcher(None, _lines(hidden), now).ratio()
 
-        return f"{subject} The prompt changed:\n\n{_difference(_lines(max(recorded, key=likeness)), now)}\n\n{_FIX}"
+        _, nearest = max(recorded, key=likeness)
+        return f"{subject} The prompt changed:\n\n{_difference(_lines(nearest), now)}\n\n{_FIX}"
 
 
 def _lines(exchange: Exchange) -> list[str]:

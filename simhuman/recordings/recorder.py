@@ -20,7 +20,7 @@ class Recorder:
 
     def exchanges(self) -> list[Exchange]:
         """Free of keys, and in an order that does not depend on which parallel call came back first."""
-        exchanges = [Exchange.model_validate(item) for item in redactor()(self._heard)]
+        exchanges: list[Exchange] = redactor()([Exchange.model_validate(item) for item in self._heard])
         answered = {item.question for item in exchanges if item.reply is not None}
         lasting = [item for item in exchanges if item.reply is not None or item.question not in answered]
         return sorted(lasting, key=lambda item: (item.role, len(item.question), item.question))

@@ -159,3 +159,32 @@ def test_playback_needs_no_key_no_server_and_no_model_flag():
     assert cli("run", "suite.py", "--playback", "tapes", "--json", "b.json").returncode == 0
     first, second = (json.loads(Path(name).read_text())["results"][0]["events"] for name in ("a.json", "b.json"))
     assert first == second
+
+
+def secretive_suite(server, ending="Go."):
+    text = "Use postgres://app:Zq7@db, Zq7Zq7Zq7, ?api_key=Zq7 and Bearer " + "Zq7" * 6 + f" {ending}"
+    return Suite(create_agent(server.model()), scenarios=[Scenario("chat", say=[text, "Again."])])
+
+
+def test_secrets_stay_out_of_a_recording_that_still_plays_back(monkeypatch):
+    monkeypatch.setenv("DB_PASS", "Zq7Zq7Zq7")
+    with MockOpenAI("It is password=Zq7.") as server:
+        secretive_suite(server).run(record="tapes")
+        assert secretive_suite(server).run(playback="tapes").verdict == "passed"
+    assert "Zq7" not in next(Path("tapes").rglob("*.json")).read_text()
+
+
+def test_a_recording_from_a_release_that_hid_less_plays_back(monkeypatch):
+    monkeypatch.setenv("DB_PASS", "Zq7Zq7Zq7")
+    monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
+    with MockOpenAI("Hello.") as server:
+        secretive_suite(server).run(record="tapes")
+        path = next(Path("tapes").rglob("*.json"))
+        recording = json.loads(path.read_text())
+        for call in recording["calls"]:
+            as_released = "Use [redacted]://[redacted]@db, Zq7Zq7Zq7, ?api_key=Zq7 and Bearer [redacted] Go."
+            call["prompt"][0]["content"] = as_released
+        path.write_text(json.dumps(recording))
+        assert secretive_suite(server).run(playback="tapes").verdict == "passed"
+        [miss] = secretive_suite(server, "Stop.").run(playback="tapes").results
+    assert (miss.verdict, "Zq7" in miss.reasons[0]) == ("error", False)
