@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
+from simhuman._util.files import too_new
 from simhuman.transcript import DecisionKind, Event, Transcript
 
 Verdict = Literal["failed", "error", "inconclusive", "passed"]
@@ -136,6 +137,13 @@ class Report(BaseModel):
     tokens: dict[str, int] = {}
     seed: int = 0
     seconds: float = Field(default=0, exclude=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_later_versions(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(version := data.get("version"), int) and version > 1:
+            raise ValueError(too_new("This report", version, 1))
+        return data
 
     @property
     def exit_code(self) -> int:

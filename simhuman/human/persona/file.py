@@ -1,10 +1,12 @@
 """Loads a persona from a YAML file."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
 
+from simhuman._util.files import too_new
 from simhuman.errors import UsageError, did_you_mean
 from simhuman.human.persona.persona import BadField, Persona
 from simhuman.human.persona.plain_yaml import data_of, read_yaml, refusal
@@ -31,9 +33,20 @@ def load_persona(path: Path) -> Persona:
         if not key.casefold().startswith(_SPARE_KEY_PREFIX)
     }
     try:
+        _check_version(fields.pop("version", None))
         return Persona(**fields)
     except BadField as error:
         raise refusal(path, _line_of(root, error.keys), str(error)) from None
+
+
+def _check_version(version: object) -> None:
+    number = float(str(version)) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", str(version)) else 0
+    if number > 1:
+        raise BadField(too_new("This persona", version, 1), "version")
+    if version and number != 1:
+        raise BadField(
+            '"version" is the version of the file\'s format. Write "version: 1", or leave it out.', "version"
+        )
 
 
 def _line_of(node: yaml.Node, keys: Sequence[str]) -> int:
