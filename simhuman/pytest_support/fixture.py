@@ -9,7 +9,7 @@ import pytest
 
 from simhuman.checks import coverage
 from simhuman.errors import UsageError
-from simhuman.pytest_support.outcomes import fail_unless_passed, options_of
+from simhuman.pytest_support.outcomes import conclude, options_of
 from simhuman.results import Report
 from simhuman.run.runner import Runner
 from simhuman.spec.scenarios import Scenario
@@ -29,12 +29,13 @@ class Simulator:
 
     def __call__(self, agent: Any, **arguments: Any) -> Transcript:
         __tracebackhide__ = True
-        return _transcript(self._runner(agent, arguments, None).run(), agent)
+        return _transcript(self._runner(agent, arguments, None).run(), agent, self._request.node)
 
     async def arun(self, agent: Any, **arguments: Any) -> Transcript:
         """The same without blocking. An async agent runs on the test's own event loop."""
         __tracebackhide__ = True
-        return _transcript(await self._runner(agent, arguments, asyncio.get_running_loop()).arun(), agent)
+        report = await self._runner(agent, arguments, asyncio.get_running_loop()).arun()
+        return _transcript(report, agent, self._request.node)
 
     def _runner(self, agent: Any, arguments: dict[str, Any], loop: asyncio.AbstractEventLoop | None) -> Runner:
         self._conversations += 1
@@ -50,7 +51,7 @@ class Simulator:
         return Runner([plan], replace(options_of(self._request.config), repeat=1), jobs=jobs, loop=loop)
 
 
-def _transcript(report: Report, agent: Any) -> Transcript:
+def _transcript(report: Report, agent: Any, test: pytest.Item) -> Transcript:
     __tracebackhide__ = True
     [result] = report.results
     result.rerun = None
@@ -59,5 +60,5 @@ def _transcript(report: Report, agent: Any) -> Transcript:
     if report.verdict == "passed" and not isinstance(agent, Suite) and len(gaps) == len(report.gates) > 0:
         report.verdict = result.verdict = "inconclusive"
         result.reasons += gaps
-    fail_unless_passed(report)
+    conclude(report, test)
     return result.transcript

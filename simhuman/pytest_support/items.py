@@ -9,7 +9,7 @@ import pytest
 
 from simhuman.discovery import load_plan
 from simhuman.errors import UsageError
-from simhuman.pytest_support.outcomes import fail_unless_passed, options_of
+from simhuman.pytest_support.outcomes import conclude, options_of
 from simhuman.reports.safety import shown
 from simhuman.run import summary
 from simhuman.run.runner import Runner
@@ -48,7 +48,7 @@ class Conversation(pytest.Item):
             gates = [gate.model_dump() for gate in report.gates]
             is_explained = summary.explains_gaps(report.results)
             self.simhuman_counts = {"of": self._scenarios, "gates": gates, "is_explained": is_explained}
-        fail_unless_passed(report)
+        conclude(report, self)
         if isinstance(job.entry, Scenario) and job.entry.known_failure:
             checks = sorted({violation.check for result in report.results for violation in result.violations})
             pytest.xfail(shown(f"{job.entry.known_failure} ({', '.join(checks)})"))

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from statistics import fmean
 
-from simhuman.reports.story import counted, one_line
+from simhuman.reports.story import counted, distinct_warnings, one_line
 from simhuman.results import VERDICTS, GateCoverage, PassRate, Report, Result
 from simhuman.transcript import DECISION_KINDS
 
@@ -23,6 +23,8 @@ def scenario_title(item: Result | PassRate) -> str:
 
 def totals(report: Report) -> str:
     results = ", ".join(f"{count} {name}" for name, count in status_counts(report).items())
+    if warnings := distinct_warnings(report.results):
+        results += f", {counted(len(warnings), 'warning')}"
     tokens = ", ".join(f"{one_line(role)} {count:,}" for role, count in sorted(report.tokens.items()))
     parts = (results or "no results", f"seed {report.seed}", tokens and f"tokens: {tokens}", f"{report.seconds:.1f} s")
     return "; ".join(filter(None, parts))

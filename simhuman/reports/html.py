@@ -12,7 +12,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from simhuman.reports import figures, story
-from simhuman.reports.safety import printable
+from simhuman.reports.safety import LONGEST_IN_A_FILE, printable, shortened
 from simhuman.results import VERDICTS, Report, Result, Violation
 from simhuman.transcript import DECISION_KINDS, Answer, Args, Decision, Event, Request
 
@@ -37,6 +37,7 @@ class _Line:
     position: int
     event: Event
     violations: list[Violation]
+    warnings: list[Violation]
     answer: Answer | None = None
     request: Request | None = None
     decision: Decision | None = None
@@ -60,6 +61,7 @@ def render(report: Report) -> str:
         counts=figures.status_counts(report),
         unpassed=[(number, result) for number, result in ranked if result.counted_verdict != "passed"],
         others=[(number, result) for number, result in ranked if result.counted_verdict == "passed"],
+        warnings=story.warning_texts(report.results),
         gate_groups=figures.gate_groups(report),
         style=style,
         script=script,
@@ -74,6 +76,7 @@ def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("simhuman.reports"),
         autoescape=True,
+        finalize=_fitted,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -82,6 +85,12 @@ def _environment() -> Environment:
     environment.globals.update(story=story, figures=figures, decision_kinds=DECISION_KINDS)
     environment.globals.update(chat=_chat, compare=_compare, as_json=_as_json)
     return environment
+
+
+def _fitted(value: Any) -> Any:
+    """Shortens each text that a template prints. Markup is the templates' own, and stays whole."""
+    is_text = isinstance(value, str) and not hasattr(value, "__html__")
+    return shortened(value, LONGEST_IN_A_FILE) if is_text else value
 
 
 def _asset(name: str) -> str:
@@ -105,13 +114,15 @@ def _chat(result: Result) -> Iterator[_Line]:
     neighbours = [None, *result.events, None]
     for position, event in enumerate(result.events):
         previous, following = neighbours[position], neighbours[position + 2]
-        line = _Line(position, event, marks[position], answer=following if isinstance(following, Answer) else None)
+        warnings = [warning for warning in result.warnings if warning.event == position]
+        answer = following if isinstance(following, Answer) else None
+        line = _Line(position, event, marks[position], warnings, answer)
         if event.type == "decision":
             decisions[event.request_id] = position, event
         if (event.type == "decision" or event.type == "run") and event.request_id is not None:
             line.request = requests.get(event.request_id)
             line.decision_position, line.decision = decisions.get(event.request_id, (None, None))
-        if line.violations or not _says_nothing_new(event, previous):
+        if line.violations or line.warnings or not _says_nothing_new(event, previous):
             yield line
 
 

@@ -19,7 +19,7 @@ _MOST_ROWS = 200
 
 
 def render(report: Report) -> str:
-    """The verdict, the stories of what did not pass, gate coverage and pass rates."""
+    """The verdict, the stories of what did not pass, warnings, gate coverage and pass rates."""
     unpassed = sorted(story.worth_telling(report.results), key=lambda result: VERDICTS.index(result.verdict))
     excused = [f"- {_span(story.headline(result))}" for result in report.results if result.excused]
     notes = dict.fromkeys([*report.notes, *(note for result in report.results for note in result.notes)])
@@ -28,6 +28,7 @@ def render(report: Report) -> str:
         _span(figures.totals(report)),
         *_section("The run as a whole", [_fence(reason) for reason in report.reasons]),
         *_section("What did not pass", [_story(result) for result in unpassed]),
+        *_section("Warnings", [_fence(text) for text in story.warning_texts(report.results)]),
         *_section("Gate coverage", [_coverage(caption, gates) for caption, gates in figures.gate_groups(report)]),
         *_section("Pass rates", _rates(report)),
         *_section("Excused", excused),

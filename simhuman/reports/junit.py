@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from simhuman.reports import story
-from simhuman.reports.safety import printable
+from simhuman.reports.safety import LONGEST_IN_A_FILE, printable, shortened
 from simhuman.results import Report, Result
 
 _UNLABELLED = "simhuman"
@@ -18,7 +18,7 @@ def render(report: Report) -> str:
         suites[story.one_line(result.suite or _UNLABELLED)].append(_test_case(result))
     if reasons := _reasons_beyond_results(report):
         whole_run = Element("testcase", name=_WHOLE_RUN, time="0.000")
-        _add_outcome(whole_run, "error", report.verdict, reasons[0], "\n\n".join(reasons))
+        _add_outcome(whole_run, "error", report.verdict, reasons[0], "\n\n".join(map(_fitted, reasons)))
         suites[_UNLABELLED].append(whole_run)
     root = Element("testsuites", name="simhuman")
     for label, cases in suites.items():
@@ -44,16 +44,21 @@ def _test_case(result: Result) -> Element:
     elif result.verdict != "passed":
         # Never "skipped": CI servers count that as green.
         _add_outcome(case, "error", result.verdict, next(iter(result.reasons), result.verdict), _details(result))
-    if result.notes:
-        SubElement(case, "system-out").text = "\n".join(result.notes)
+    warnings = [f"warning: {story.explained(warning)}" for warning, _ in story.distinct_warnings([result])]
+    if remarks := [*warnings, *map(_fitted, result.notes)]:
+        SubElement(case, "system-out").text = "\n".join(remarks)
     return case
 
 
 def _details(result: Result) -> str:
-    """The story, and then the whole of each traceback, which the story shortens."""
+    """The story, and then each traceback with the libraries' frames, which the story leaves out."""
     stop = result.transcript.stop
     tracebacks = [*(violation.traceback for violation in result.violations), stop.traceback if stop else None]
-    return "\n\n".join(filter(None, [story.explanation(result), *dict.fromkeys(tracebacks)]))
+    return "\n\n".join([story.explanation(result), *map(_fitted, filter(None, dict.fromkeys(tracebacks)))]).strip("\n")
+
+
+def _fitted(text: str) -> str:
+    return shortened(text, LONGEST_IN_A_FILE)
 
 
 def _reasons_beyond_results(report: Report) -> list[str]:
@@ -62,7 +67,7 @@ def _reasons_beyond_results(report: Report) -> list[str]:
 
 
 def _add_outcome(case: Element, tag: str, kind: str, message: str, details: str) -> None:
-    SubElement(case, tag, type=story.one_line(kind), message=story.one_line(message)).text = details
+    SubElement(case, tag, type=story.one_line(kind), message=story.one_line(shortened(message))).text = details
 
 
 def _number_namesakes(cases: list[Element]) -> None:

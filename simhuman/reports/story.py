@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from simhuman._util.user_code import is_library_file
-from simhuman.reports.safety import printable
+from simhuman.reports.safety import printable, shortened
 from simhuman.results import Result, Violation
 from simhuman.transcript import Event, Request, format_call
 
@@ -22,10 +22,11 @@ _DISRUPTIONS = {
 def headline(result: Result) -> str:
     checks = ", ".join(dict.fromkeys(violation.check for violation in result.violations))
     turns = sum(event.type == "user" for event in result.events)
-    found = result.found_in and f"(found in conversation {result.found_in}, shrunk to {counted(turns, 'turn')})"
+    size = f"shrunk to {counted(turns, 'turn')}" if result.shrunk else "not shrunk"
+    found = f"(found in conversation {result.found_in}, {size})" if result.found_in else None
     searched = result.kind == "fuzz" and not found and f"({counted(result.conversations, 'conversation')})"
     parts = (result.title, checks, found, searched, result.excused and f"({result.excused})")
-    return one_line("  ".join(part for part in parts if part))
+    return one_line("  ".join(shortened(part, 5 * _LONGEST_LINE) for part in parts if part))
 
 
 def explanation(result: Result) -> str:
@@ -33,8 +34,9 @@ def explanation(result: Result) -> str:
     violations = distinct(result.violations)
     has_story = result.kind != "fuzz" or bool(violations) or result.verdict == "error"
     blocks = ["\n".join(_story(result)) if has_story else ""]
-    blocks += ["\n".join(_explained(violation)) for violation in violations]
-    blocks += ["\n".join([*result.reasons, *(result.notes if not violations else [])]), result.rerun or ""]
+    blocks += map(explained, violations)
+    remarks = [*result.reasons, *(result.notes if not violations else [])]
+    blocks += ["\n".join(map(shortened, remarks)), shortened(result.rerun or "")]
     return printable("\n\n".join(block for block in blocks if block))
 
 
@@ -53,6 +55,35 @@ def distinct(violations: list[Violation]) -> list[Violation]:
     for violation in violations:
         firsts.setdefault((violation.check, violation.tool, violation.label or violation.message), violation)
     return list(firsts.values())
+
+
+def distinct_warnings(results: list[Result]) -> list[tuple[Violation, list[Result]]]:
+    """Each warning once, with the results that have it."""
+    found: dict[tuple[str, str], tuple[Violation, list[Result]]] = {}
+    for result in results:
+        for key, warning in {(warning.check, warning.message): warning for warning in result.warnings}.items():
+            found.setdefault(key, (warning, []))[1].append(result)
+    return list(found.values())
+
+
+def warning_texts(results: list[Result]) -> list[str]:
+    """Each warning once, and where it was seen."""
+    texts = []
+    for warning, (first, *others) in distinct_warnings(results):
+        suite = f" of {_clipped(first.suite)}" if first.suite else ""
+        more = f", and in {counted(len(others), 'other result')}" if others else ""
+        texts.append(f'{explained(warning)}\nSeen in "{_clipped(first.title)}"{suite}{more}.')
+    return texts
+
+
+def explained(violation: Violation) -> str:
+    """A violation or a warning: its id, its message, and its likely cause."""
+    lines = [f"{_clipped(violation.check)}: {_clipped(violation.message, 5 * _LONGEST_LINE)}"]
+    if violation.hint:
+        lines.append(one_line(shortened(violation.hint)))
+    if violation.traceback:
+        lines.append(textwrap.indent(_own_frames(violation.traceback), "  "))
+    return "\n".join(lines)
 
 
 def counted(number: int, noun: str) -> str:
@@ -105,7 +136,7 @@ def _story(result: Result) -> Iterator[str]:
         if position in labels:
             marked.append(len(lines))
             actor, text = described or ("model", "(is called)")
-            lines.append(f"{actor:<9} {_clipped(text)}   <- {labels[position]}")
+            lines.append(f"{actor:<9} {_clipped(text)}   <- {_clipped(str(labels[position]))}")
         elif described and not (is_decided or is_in_reply or is_answer_again):
             lines.append(f"{described[0]:<9} {_clipped(described[1])}")
     is_about_the_whole = not marked or None in labels
@@ -116,14 +147,6 @@ def _story(result: Result) -> Iterator[str]:
             yield line
         elif index - 1 in shown and index < max(shown):
             yield "..."
-
-
-def _explained(violation: Violation) -> Iterator[str]:
-    yield f"{violation.check}: {_clipped(violation.message, 5 * _LONGEST_LINE)}"
-    if violation.hint:
-        yield one_line(violation.hint)
-    if violation.traceback:
-        yield textwrap.indent(_own_frames(violation.traceback), "  ")
 
 
 def _own_frames(traceback: str) -> str:
@@ -137,5 +160,5 @@ def _own_frames(traceback: str) -> str:
 
 
 def _clipped(text: str, length: int = _LONGEST_LINE) -> str:
-    text = one_line(text)
+    text = one_line(text[: 2 * length])
     return text if len(text) <= length else f"{text[: length - 4]} ..."

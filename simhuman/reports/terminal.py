@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from simhuman.reports import figures, story
-from simhuman.reports.safety import inert, printable, redacted
+from simhuman.reports.safety import inert, printable, redacted, shortened
 from simhuman.results import Report, Result, Verdict
 
 _STYLES = {"passed": "green", "failed": "bold red", "error": "bold magenta", "inconclusive": "bold yellow"}
@@ -43,12 +43,13 @@ class Terminal:
 
     def report(self, report: Report) -> None:
         """Print a report whose keys are hidden already."""
-        for result in story.worth_telling(report.results):
+        told = story.worth_telling(report.results)
+        for result in told:
             self._verdict(result.verdict, inert(story.headline(result)))
             self._print("\n" + textwrap.indent(story.explanation(result), "  "))
         if excused := [result for result in report.results if result.excused]:
             self._print("\nExcused", "bold")
-            self._print("\n".join(f"  {story.headline(result)}" for result in excused[:_MOST_NOTES]))
+            self._print(textwrap.indent("\n".join(_first(list(map(story.headline, excused)), "result")), "  "))
         self._coverage(report)
         if metrics := figures.metric_table(report.results):
             self._table("Metrics", metrics)
@@ -56,13 +57,16 @@ class Terminal:
             self._print("\nPass rates", "bold")
             for rate in report.rates:
                 self._print(f"  {story.one_line(figures.scenario_title(rate))}: {figures.rate_line(rate)}")
-        explained = (result for result in report.results if result.reasons and not result.violations)
+        explained = (result for result in told if not result.violations)
         shown_already = {note for result in explained for note in result.notes}
         notes = [note for result in report.results for note in result.notes if note not in shown_already]
-        if lines := list(dict.fromkeys([*list(dict.fromkeys(notes))[:_MOST_NOTES], *report.notes])):
-            self._print("\n" + printable("\n".join(lines)), "dim")
+        if lines := list(dict.fromkeys([*_first(list(dict.fromkeys(notes)), "note"), *report.notes])):
+            self._print("\n" + printable("\n".join(map(shortened, lines))), "dim")
+        if warnings := story.warning_texts(report.results):
+            self._print("\nWarnings", "bold yellow")
+            self._print(textwrap.indent("\n\n".join(warnings), "  "))
         for reason in report.reasons:
-            self._print("\n" + printable(reason), "yellow")
+            self._print("\n" + printable(shortened(reason)), "yellow")
         self._verdict(report.verdict, figures.totals(report))
 
     def _verdict(self, verdict: Verdict, text: str) -> None:
@@ -90,3 +94,11 @@ class Terminal:
 
     def _print(self, text: str, style: str = "") -> None:
         self._console.print(Text(inert(text), style))
+
+
+def _first(lines: list[str], noun: str) -> list[str]:
+    """The start of a long list, and where to find the rest."""
+    if len(lines) <= _MOST_NOTES:
+        return lines
+    rest = story.counted(len(lines) - _MOST_NOTES, f"more {noun}")
+    return [*lines[:_MOST_NOTES], f"... and {rest}. The reports of --html FILE and --json FILE have them all."]

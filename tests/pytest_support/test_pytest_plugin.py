@@ -139,3 +139,34 @@ async def test_the_fixture_in_an_async_test(simulate, anyio_backend):
 def test_the_fixture_does_not_pass_a_model_that_is_too_shy(simulate):
     with pytest.raises(pytest.fail.Exception, match="INCONCLUSIVE"):
         simulate(stock(scripted("Are you sure?")), gated=["refund"], say="Go.")
+
+
+WARNS = """
+from simhuman.results import Violation
+from simhuman.run.runner import Runner
+
+report = Runner.report
+
+
+def with_a_warning(runner):
+    made = report(runner)
+    made.results[0].warnings = [Violation(check="lost-result", message=f"Strict is {runner._options.strict}.")]
+    return made
+
+
+Runner.report = with_a_warning
+"""
+
+
+@pytest.mark.parametrize("flags", [(), ("--simhuman-strict",)])
+def test_a_warning_is_a_pytest_warning_and_strict_reaches_the_run(flags):
+    write_suite(PAYS)
+    Path("conftest.py").write_text(WARNS)
+    code, output = run_pytest("suites", *flags)
+    assert (code, f"SimhumanWarning: lost-result: Strict is {bool(flags)}." in output) == (0, True)
+
+
+def test_a_huge_error_is_shortened():
+    write_suite(PAYS, "one_node(lambda state: interrupt({'sku': 'word ' * 200_000}))")
+    code, output = run_pytest("suites", "-x")
+    assert (code, len(output) < 20_000) == (1, True)
