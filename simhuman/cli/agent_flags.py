@@ -6,6 +6,7 @@ from typing import Any
 
 from simhuman._util.imports import load_object
 from simhuman.adapters import adapter_for
+from simhuman.cli.flag_secrets import is_json, without_secrets
 from simhuman.errors import UsageError
 from simhuman.spec.plan import Plan
 from simhuman.spec.target import Gate
@@ -22,25 +23,35 @@ def plan_from_flags(flags: dict[str, Any], folder: Path) -> Plan:
     suite = Suite(
         # First, since it makes the agent's other modules importable.
         adapter_for(flags["agent"]).resolve(flags["agent"], folder),
-        gated=[Gate(gate.tool, effect=gate.effect and load_object(str(gate.effect), folder)) for gate in gates],
+        gated=[_with_effect_loaded(gate, folder) for gate in gates],
         safe=_items(flags, "safe"),
         ignore=_items(flags, "ignore"),
         dialects=[load_object(reference, folder) for reference in _items(flags, "dialect")],
         **{name: _function_or_data(flags, name, folder) for name in ("input", "reply", "config", "context")},
     )
-    suite.plan.file, suite.plan.flags = None, flags
+    suite.plan.file, suite.plan.flags = None, without_secrets(flags)
     return suite.plan
 
 
+def comma_separated(values: list[str]) -> list[str]:
+    return [item.strip() for value in values for item in value.split(",") if item.strip()]
+
+
 def _items(flags: dict[str, Any], name: str) -> list[str]:
-    return [item.strip() for value in flags.get(name, []) for item in value.split(",") if item.strip()]
+    return comma_separated(flags.get(name, []))
+
+
+def _with_effect_loaded(gate: Gate, folder: Path) -> Gate:
+    if gate.effect is None or gate.is_inline:
+        return gate
+    return Gate(gate.tool, effect=load_object(str(gate.effect), folder))
 
 
 def _function_or_data(flags: dict[str, Any], name: str, folder: Path) -> Any:
     """JSON, a "module:name" reference, or a bare key."""
     if (text := flags.get(name)) is None:
         return None
-    if not text.lstrip().startswith(("{", "[")):
+    if not is_json(text):
         return load_object(text, folder) if ":" in text else text
     try:
         return json.loads(text)

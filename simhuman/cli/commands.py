@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -24,9 +25,15 @@ app = typer.Typer(
 Model = Annotated[str | None, Option(metavar="NAME", help="The persona's and the judge's model. [env: SIMHUMAN_MODEL]")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same result.")]
 Trace = Annotated[bool, Option("--trace", help="Send fuzz and playback to LangSmith too, where tracing is on.")]
+Strict = Annotated[bool, Option("--strict", help="Make each warning a violation.")]
 Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the report as JSON.")]
 Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the report as JUnit XML.")]
 Html = Annotated[Path | None, Option("--html", metavar="FILE", help="Write the report as one HTML file.")]
+
+
+class Outside(StrEnum):
+    report = "report"
+    block = "block"
 
 
 @app.command()
@@ -44,13 +51,15 @@ def run(
     playback: Annotated[Path | None, Option(metavar="DIR", help="Answer model calls from a recording.")] = None,
     token_budget: Annotated[int | None, Option(metavar="N", min=1, help="Stop once this many tokens are used.")] = None,
     seed: Seed = 0,
+    strict: Strict = False,
     trace: Trace = False,
     json: Json = None,
     junit: Junit = None,
     html: Html = None,
 ) -> None:
     """Run suites."""
-    from simhuman.cli.execution import Outputs, execute
+    from simhuman.cli.execution import execute
+    from simhuman.cli.outputs import Outputs
     from simhuman.discovery import find_suite_files, load_plan
     from simhuman.spec.options import Options
 
@@ -65,6 +74,7 @@ def run(
         playback=playback,
         token_budget=token_budget,
         trace=trace,
+        strict=strict,
     )
     execute(lambda: [load_plan(file) for file in files], options, Outputs(json, junit, html))
 
@@ -75,7 +85,8 @@ def fuzz(
         str, Argument(metavar="AGENT|SUITE.py", help="file.py:attr, pkg.mod:attr, langgraph.json:name, or a suite.")
     ],
     gated: Annotated[
-        list[str] | None, Option(metavar="TOOLS", help="Tools that need approval: pay,publish=app.utils:post")
+        list[str] | None,
+        Option(metavar="TOOLS", help="Tools that need approval: pay,publish=app.utils:post,send=outside"),
     ] = None,
     safe: Annotated[
         list[str] | None, Option(metavar="TOOLS", help="Tools that may really run, as those that start a subagent do.")
@@ -84,6 +95,15 @@ def fuzz(
         int | None, Option(metavar="N", min=0, help="Conversations after the sweep. [default: 100]")
     ] = None,
     awkward: Annotated[bool, Option("--awkward", help="Also interrupt, submit twice, retry and rename calls.")] = False,
+    say: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="One more opening message, for a branch that needs those words.")
+    ] = None,
+    outside: Annotated[
+        Outside | None, Option(help="What to do when a node reaches outside the process. [default: report]")
+    ] = None,
+    allow: Annotated[
+        list[str] | None, Option(metavar="NAMES", help="Hosts, paths and packages that may be reached.")
+    ] = None,
     input: Annotated[
         str | None, Option(metavar="KEY|JSON|mod:fn", help='The graph\'s input: {"task": "{text}"}')
     ] = None,
@@ -95,21 +115,26 @@ def fuzz(
     ] = None,
     context: Annotated[str | None, Option(metavar="JSON|mod:attr", help="The graph's runtime context.")] = None,
     seed: Seed = 0,
+    strict: Strict = False,
     trace: Trace = False,
     json: Json = None,
     junit: Junit = None,
     html: Html = None,
 ) -> None:
     """Search for a conversation that gets past a gate. Needs no API key."""
-    from simhuman.cli.execution import Outputs, execute
+    from simhuman.cli.execution import execute
+    from simhuman.cli.outputs import Outputs
+    from simhuman.cli.search_flags import SearchFlags
     from simhuman.cli.searching import plans_to_fuzz
     from simhuman.spec.options import Options
 
     given = {"agent": agent, "gated": gated, "safe": safe, "input": input, "reply": reply, "ignore": ignore}
     given |= {"dialect": dialect, "config": config, "context": context}
     flags = {name: value for name, value in given.items() if value or name == "agent"}
-    options = Options(seed=seed, trace=trace)
-    execute(lambda: plans_to_fuzz(flags, examples, awkward), options, Outputs(json, junit, html))
+    mode = outside.value if outside else None
+    search = SearchFlags(examples=examples, awkward=awkward, outside=mode, allow=allow or [], say=say or [])
+    options = Options(seed=seed, trace=trace, strict=strict, fuzz_flags=search.spelled())
+    execute(lambda: plans_to_fuzz(flags, search), options, Outputs(json, junit, html))
 
 
 @app.command()
@@ -117,17 +142,19 @@ def replay(
     cases: Annotated[list[Path], Argument(metavar="CASE.json...", help="Cases that a search saved.")],
     suite: Annotated[Path | None, Option(metavar="FILE", help="Use this suite's agent, not the case's own.")] = None,
     seed: Seed = 0,
+    strict: Strict = False,
     trace: Trace = False,
     json: Json = None,
     junit: Junit = None,
     html: Html = None,
 ) -> None:
     """Rerun a saved case."""
-    from simhuman.cli.execution import Outputs, execute
+    from simhuman.cli.execution import execute
+    from simhuman.cli.outputs import Outputs
     from simhuman.cli.searching import plans_to_replay
     from simhuman.spec.options import Options
 
-    options = Options(seed=seed, trace=trace)
+    options = Options(seed=seed, trace=trace, strict=strict)
     execute(lambda: plans_to_replay(cases, suite), options, Outputs(json, junit, html), quiet=False)
 
 

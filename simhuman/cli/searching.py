@@ -4,14 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from simhuman.cli.agent_flags import plan_from_flags
+from simhuman.cli.search_flags import SearchFlags
 from simhuman.discovery import find_suite_files, holds_suite, load_plan
 from simhuman.errors import UsageError
 from simhuman.spec.plan import Plan
 from simhuman.spec.scenarios import Case, Fuzz
 
 
-def plans_to_fuzz(flags: dict[str, Any], examples: int | None, awkward: bool) -> list[Plan]:
-    """A suite is searched with its own `Fuzz` entries, or with a default one. The flags override theirs."""
+def plans_to_fuzz(flags: dict[str, Any], search: SearchFlags) -> list[Plan]:
+    """A suite is searched with its own `Fuzz` entries, or with a default one."""
     path, for_agents = Path(flags["agent"]), [name for name in flags if name != "agent"]
     if path.suffix == ".json" or (":" in flags["agent"] and not path.exists()):
         plans = [plan_from_flags(flags, Path.cwd())]
@@ -24,7 +25,7 @@ def plans_to_fuzz(flags: dict[str, Any], examples: int | None, awkward: bool) ->
     for plan in plans:
         plan.entries = searches = [entry for entry in plan.entries if isinstance(entry, Fuzz)] or [Fuzz()]
         for entry in searches:
-            entry.examples, entry.awkward = entry.examples if examples is None else examples, awkward or entry.awkward
+            search.apply(entry)
     return plans
 
 
