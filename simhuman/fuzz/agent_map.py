@@ -1,6 +1,5 @@
 """What a search has learned of an agent: where a model is offered which tools, and how to get there."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from simhuman.intercept.analysis.leads import Leads
@@ -55,7 +54,7 @@ class Offer:
     route: Route
     tools: dict[str, ToolSpec] = field(default_factory=dict)
     handling: dict[str, Handling] = field(default_factory=dict)
-    path: Sequence[str] = ()
+    node: object = None
     leads: dict[str, Leads] = field(default_factory=dict)
     """For each tool that would run."""
     asks_about: str | None = None
@@ -64,7 +63,8 @@ class Offer:
     @property
     def kind(self) -> object:
         """What offers share when they differ only in the choices that lead to them."""
-        return frozenset(self.tools), self.route.subagents, tuple(self.path), self.asks_about
+        entered = tuple(hop.call.tool for hop in self.route.hops if hop.enters)
+        return frozenset(self.tools), self.node, self.route.subagents if self.asks_about else entered, self.asks_about
 
     def hands_work_on(self, tool: str) -> bool:
         return tool in self.leads and self.leads[tool].hands_work_on

@@ -79,7 +79,10 @@ class Explorer:
             offer.finishers = {name for name in offer.tools if name == finisher or tools.is_bodiless(name)}
             is_new_kind = self._is_new(offer.kind)
             most_offers = 2 * _MOST_OFFERS if is_new_kind else _MOST_OFFERS
-            if self._is_new((offer.kind, offer.route.choices)) and len(self.offers) < most_offers:
+            if (
+                self._is_new((offer.kind, offer.route.subagents, offer.route.choices))
+                and len(self.offers) < most_offers
+            ):
                 self.offers.append(offer)
                 sweep = Sweep(offer, self._pools, self._gated, awkward=self._awkward)
                 self._add(() if self._probes_only else sweep.full() if is_new_kind else sweep.brief())

@@ -31,7 +31,7 @@ def _missed(runs: list[GuardedRun]) -> str | None:
     if gate := next((gate for gate in leads.gated if not any(gate in run.gates_run for run in runs)), None):
         return f'reach "{gate}"'
     for code, helper in leads.helpers.items():
-        if helper.does_work and not any(code in run.entered for run in runs):
+        if helper.does_work and not any(code in run.entered or helper.gate in run.gates_run for run in runs):
             return f'call {helper.name}(), as "{helper.gate}" does'
     is_cut_short = bool(stops) or all(run.error for run in runs)
     if leads.hands_over and is_cut_short:

@@ -3,7 +3,6 @@
 from shlex import join
 
 from simhuman._util.imports import shown_path
-from simhuman._util.redaction import redactor
 from simhuman.errors import UsageError
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.search import Search
@@ -23,12 +22,12 @@ def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options) -> Search:
     def save(result: Result, script: Script, played: Outcome) -> None:
         violation = result.violations[0]
         case = SavedCase(check=violation.check, suite=plan.label, flags=plan.flags, tool=violation.tool, script=script)
-        case.message, case.start_of = redactor()(violation.message), entry.name if entry.start else None
+        case.message, case.start_of = violation.message, entry.name if entry.start else None
         case.outside, case.allow = entry.outside.mode, list(entry.outside.allow)
         case.proposed_at = places_of(script, played)
         try:
             result.case = case.save().as_posix()
-            result.rerun = join(["simhuman", "replay", result.case])
+            result.rerun = join(["simhuman", "replay", result.case, *options.replay_flags()])
         except UsageError as error:
             result.notes.append(f"The case was not saved: {error}")
 

@@ -100,7 +100,7 @@ class StandInModel:
         route = self.route_so_far(lane)
         if offered and not self._is_output_format(request):
             tools = {tool.name: tool for tool in offered}
-            offer = Offer(route, tools, path=request.path)
+            offer = Offer(route, tools, node=request.node)
             if offer.kind not in self.observations.handling:
                 self.observations.handling[offer.kind] = {name: tool_calls.handling(name) for name in tools}
             offer.handling = self.observations.handling[offer.kind]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from types import CodeType
 
 from simhuman._util.api_keys import missing_key
+from simhuman._util.redaction import redactor
 from simhuman._util.user_code import is_framework
 from simhuman.errors import describe
 from simhuman.intercept import frameworks, memory
@@ -56,7 +57,7 @@ def unlisted(where: Place, scope: Scope, run: Run, received: Received) -> Iterat
     except Exception as error:
         if _concerns_the_agent(error, seen):
             raise
-        seen.error = f"raised {describe(error).splitlines()[0][:200]}"
+        seen.error = f"raised {redactor()(describe(error)).splitlines()[0][:200]}"
     seen.has_returned = seen.contact is None and seen.error is None
     if not seen.has_returned:
         run.outcome, attempt.instead = "stubbed", stubbed(scope, tool.name, tool, received)

@@ -17,6 +17,8 @@ from types import CodeType, FunctionType
 from typing import Any
 from weakref import WeakValueDictionary
 
+from simhuman.intercept.guard import hooks
+
 MARK = "__simhuman__"
 _ABSENT = object()
 
@@ -102,7 +104,8 @@ def _active(function: FunctionType) -> _Interception | None:
 
 def _call(key: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     interception = _interceptions[key]
-    action = interception.hook(args, kwargs)
+    with hooks.aside():
+        action = interception.hook(args, kwargs)
     if action is None:
         return interception.body(*args, **kwargs)
     if not isinstance(action, Instead):
@@ -123,7 +126,8 @@ def _finished(coroutine: Any) -> Any:
 
 async def _acall(key: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     interception = _interceptions[key]
-    action = interception.hook(args, kwargs)
+    with hooks.aside():
+        action = interception.hook(args, kwargs)
     if action is None:
         return await interception.body(*args, **kwargs)
     if not isinstance(action, Instead):

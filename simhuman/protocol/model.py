@@ -1,6 +1,6 @@
 """One call of a chat model, in the same form whatever its framework and its provider."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -50,8 +50,8 @@ class ModelRequest:
     parallel: bool = True
     inside: Sequence[tuple[str, str | None]] = ()
     """The tool and id of each call that this happens in, as a subagent's do, the innermost first."""
-    path: Sequence[str] = ()
-    """The names of the nodes that this happens in, the innermost last."""
+    node: Hashable = None
+    """Tells the node that makes this call from the agent's others."""
 
 
 @dataclass(frozen=True)

@@ -185,11 +185,11 @@ class Runner:
 
     def _rerun_command(self, job: Job) -> str | None:
         if isinstance(job.entry, Case) and job.plan.entries == [job.entry]:
-            return join(["simhuman", "replay", shown_path(job.entry.path)])
+            return join(["simhuman", "replay", shown_path(job.entry.path), *self._options.replay_flags()])
         if job.plan.label is None:
             return None
         if isinstance(job.entry, Fuzz):
-            return join(["simhuman", "fuzz", job.plan.label, "--seed", str(self._options.seed)])
+            return join(["simhuman", "fuzz", job.plan.label, *self._options.search_flags()])
         return join(["simhuman", "run", job.plan.label, "-k", job.title, *self._options.flags()])
 
 

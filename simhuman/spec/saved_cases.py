@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from simhuman._util.files import read_json, write_atomically
+from simhuman._util.redaction import redactor
 from simhuman.errors import UsageError
 from simhuman.spec.outside import OutsideMode
 from simhuman.spec.script import Script
@@ -35,7 +36,7 @@ class SavedCase(BaseModel):
     script: Script
 
     def save(self) -> Path:
-        data = {"version": self.version} | self.model_dump(mode="json", exclude_defaults=True)
+        data = redactor()({"version": self.version} | self.model_dump(mode="json", exclude_defaults=True))
         text = json.dumps(data, indent=2, ensure_ascii=False) + "\n"
         path = FOLDER / f"{self.check}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.json"
         write_atomically(path, text)

@@ -29,7 +29,7 @@ def request_of(call: ModelCall, messages: Sequence[BaseMessage], options: dict[s
         tools_forbidden=choice in ("none", {"type": "none"}),
         parallel=options.get("parallel_tool_calls") is not False and not is_serial,
         inside=call.inside,
-        path=call.path,
+        node=(call.path, call.where.nodes),
     )
 
 

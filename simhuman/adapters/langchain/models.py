@@ -16,6 +16,7 @@ from pydantic import SecretStr
 from simhuman.adapters.langchain.messages import as_ai_message, reply_of, request_of
 from simhuman.intercept import model_calls, patching
 from simhuman.intercept.attribution import at
+from simhuman.intercept.guard import hooks
 from simhuman.intercept.model_calls import ModelCall
 from simhuman.protocol.model import ModelRequest
 
@@ -97,7 +98,7 @@ def _generate(original: Callable[..., Any]) -> Callable[..., Any]:
     def generate(model: BaseChatModel, messages: Any, *args: Any, **kwargs: Any) -> Any:
         if (call := _begin(model, kwargs)) is None:
             return original(model, messages, *args, **kwargs)
-        with call.running(messages[0]):
+        with hooks.aside(), call.running(messages[0]):
             return call.heard_all(messages, original(call.model, messages, *args, **kwargs))
 
     return generate

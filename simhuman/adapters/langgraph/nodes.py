@@ -1,18 +1,25 @@
 """A graph's nodes as the core sees them, and the hooks that report when a graph or a node runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial, wraps
 from typing import Any
 
 from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import StructuredTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph._internal._runnable import RunnableSeq
 from langgraph.constants import END
+from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
+from simhuman._util.functions import plain
 from simhuman.intercept import nodes, patching
+from simhuman.intercept.guard import hooks
 from simhuman.intercept.tool_calls import Action
 from simhuman.protocol.adapter import Node
 
+_END = object()
 _FINISHING = "simhuman-stub"
 
 
@@ -20,8 +27,12 @@ def install() -> None:
     # Each node and each task of the functional API runs as one of these: its own code, and then its writers.
     patching.intercept(RunnableSeq.invoke, lambda: partial(_on_node, "invoke"))  # type: ignore[arg-type]
     patching.intercept(RunnableSeq.ainvoke, lambda: partial(_on_node, "ainvoke"))  # type: ignore[arg-type]
-    for name in ("stream", "astream"):
-        patching.replace(Pregel, name, _announcing)
+    patching.replace(Pregel, "stream", _stream)
+    patching.replace(Pregel, "astream", _astream)
+    # These run none of the user's code, and would be several times slower under the guard.
+    builders = (StateGraph.compile, StateGraph.add_node, StructuredTool.from_function, convert_to_openai_tool)
+    for build in filter(None, map(plain, builders)):
+        patching.intercept(build, lambda: lambda args, kwargs: hooks.aside())
 
 
 def nodes_of(agent: Any) -> list[Node] | None:
@@ -51,11 +62,29 @@ def _successors(graph: Any, name: str) -> frozenset[str] | None:
     return frozenset({*edges, *joins, *declared, *(end for routes in ends for end in routes.values())} - {END})
 
 
-def _announcing(stream: Callable[..., Any]) -> Callable[..., Any]:
+def _stream(stream: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(stream)
+    def stepping_aside(graph: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        """The graph's own loop runs beside the guard. Each node comes under it again."""
+        with hooks.aside():
+            nodes.on_agent(graph)
+        with closing(stream(graph, *args, **kwargs)) as chunks:
+            while True:
+                with hooks.aside():
+                    chunk = next(chunks, _END)
+                if chunk is _END:
+                    return
+                yield chunk
+
+    return stepping_aside
+
+
+def _astream(astream: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(astream)
     def announced(graph: Any, *args: Any, **kwargs: Any) -> Any:
-        nodes.on_agent(graph)
-        return stream(graph, *args, **kwargs)
+        with hooks.aside():
+            nodes.on_agent(graph)
+        return astream(graph, *args, **kwargs)
 
     return announced
 

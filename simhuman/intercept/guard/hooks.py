@@ -63,9 +63,24 @@ def watch_thread(guard: Guard | None) -> Callable[[], None]:
         return lambda: None
     _thread.users += 1
     if _thread.users == 1:
-        _thread.earlier = sys.getprofile()
+        _thread.earlier = earlier if callable(earlier := sys.getprofile()) else None
         sys.setprofile(_Profiler(_on_profile_event))
     return partial(_release, threading.get_ident())
+
+
+@contextmanager
+def aside() -> Iterator[None]:
+    """Leave only the cheap audit hook on, for code that is not the user's and never awaits. `under` still nests."""
+    users, _thread.users = _thread.users, 0
+    if users:
+        sys.setprofile(_thread.earlier)
+    try:
+        yield
+    finally:
+        # A task that began meanwhile may still need the hooks.
+        is_on, _thread.users = _thread.users > 0, _thread.users + users
+        if users and not is_on:
+            sys.setprofile(_Profiler(_on_profile_event))
 
 
 def check_callable(function: Any) -> None:
@@ -88,7 +103,7 @@ def _release(thread: int) -> None:
     if thread == threading.get_ident():  # a coroutine that never ended may be collected on another
         _thread.users -= 1
         if not _thread.users:
-            sys.setprofile(_thread.earlier if callable(_thread.earlier) else None)
+            sys.setprofile(_thread.earlier)
 
 
 class _Profiler(partial[None]):
