@@ -4,10 +4,12 @@ import asyncio
 import inspect
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from dotenv import load_dotenv
 from langchain_core.runnables import RunnableBinding
@@ -22,13 +24,32 @@ from simhuman.intercept.executors import run_on
 Graph = Pregel[Any, Any, Any, Any]
 
 
-def resolve(agent: Any, folder: Path) -> Graph | Callable[..., Any]:
-    """A compiled graph, or a factory of one."""
+@dataclass(frozen=True)
+class Server:
+    """What a server gives the graphs of the langgraph.json in `folder`."""
+
+    folder: Path
+    index: Mapping[str, Any] | None
+    pickles: bool
+
+
+@dataclass(frozen=True)
+class Served:
+    agent: Graph | Callable[..., Any]
+    server: Server
+
+
+def resolve(agent: Any, folder: Path) -> Graph | Callable[..., Any] | Served:
+    """A compiled graph or a factory of one, with its server's settings if a langgraph.json names it."""
     if isinstance(agent, str | Path):
         file, _, name = str(agent).partition(".json")
-        is_project = str(agent).endswith(".json") or name.startswith(":")
-        project = find_file(f"{file}.json", folder) if is_project else None
-        agent = _from_project(project, name[1:]) if project else load_object(str(agent), folder)
+        if str(agent).endswith(".json") or name.startswith(":"):
+            return _from_project(find_file(f"{file}.json", folder), name[1:])
+        agent = load_object(str(agent), folder)
+    return agent if isinstance(agent, Served) else _graph_or_factory(agent)
+
+
+def _graph_or_factory(agent: Any) -> Graph | Callable[..., Any]:
     is_factory = callable(agent) and not isinstance(agent, Pregel | StateGraph | RunnableBinding)
     return agent if is_factory else compiled(agent)
 
@@ -93,7 +114,7 @@ def _arguments(factory: Callable[..., Any], offered: dict[str, Any]) -> tuple[li
     return positional, named
 
 
-def _from_project(path: Path, name: str) -> Any:
+def _from_project(path: Path, name: str) -> Served:
     try:
         project = json.loads(path.read_bytes())
     except ValueError as error:
@@ -109,7 +130,19 @@ def _from_project(path: Path, name: str) -> Any:
     local = [path.parent / item for item in project.get("dependencies", ["."]) if str(item).startswith(".")]
     make_importable(*(folder for root in [*local, path.parent] for folder in (root, root / "src") if folder.is_dir()))
     entry = graphs[name]
-    return load_object(str(entry.get("path") if isinstance(entry, dict) else entry), path.parent)
+    agent = load_object(str(entry.get("path") if isinstance(entry, dict) else entry), path.parent)
+    return Served(_graph_or_factory(agent), _server_of(project, path))
+
+
+def _server_of(project: dict[str, Any], path: Path) -> Server:
+    def setting(*keys: str) -> Any:
+        return reduce(lambda value, key: value.get(key) if isinstance(value, dict) else None, keys, cast(Any, project))
+
+    index, dims = setting("store", "index"), setting("store", "index", "dims")
+    if index and not (setting("store", "index", "embed") and (dims is None or (type(dims) is int and dims > 0))):
+        example = '{"embed": "openai:text-embedding-3-small", "dims": 1536}'
+        raise UsageError(f"{path} has {json.dumps(index)} as its store.index. Write one such as {example}.")
+    return Server(path.parent.resolve(), index, setting("checkpointer", "serde", "pickle_fallback") is not False)
 
 
 def _load_environment(env: Any, folder: Path) -> None:

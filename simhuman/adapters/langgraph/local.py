@@ -11,12 +11,12 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import BaseStore
-from langgraph.store.memory import InMemoryStore
 
-from simhuman.adapters.langgraph import checkpoints, inputs, storage
+from simhuman.adapters.langgraph import checkpoints, inputs, storage, stores
 from simhuman.adapters.langgraph.dialects.breakpoints import MessagesUpdate
-from simhuman.adapters.langgraph.loading import Graph
+from simhuman.adapters.langgraph.loading import Graph, Server
 from simhuman.adapters.langgraph.session import GraphSession
 from simhuman.adapters.langgraph.snapshots import PausedThread
 from simhuman.adapters.langgraph.start import GraphStart, read_start
@@ -33,10 +33,18 @@ Build = Callable[[Scope, dict[str, Any], ExitStack], Graph]
 
 
 class LocalSession(GraphSession):
-    def __init__(self, build: Build, loop: asyncio.AbstractEventLoop | None, scope: Scope, *, is_async: bool) -> None:
+    def __init__(
+        self,
+        build: Build,
+        server: Server | None,
+        loop: asyncio.AbstractEventLoop | None,
+        scope: Scope,
+        *,
+        is_async: bool,
+    ) -> None:
         super().__init__(scope)
         self.is_async = is_async
-        self._build_graph, self._loop = build, loop
+        self._build_graph, self._server, self._loop = build, server, loop
         self._cleanup = ExitStack()
         self._paused: PausedThread
         self._graph: Graph
@@ -63,13 +71,18 @@ class LocalSession(GraphSession):
         self._replies.state = None
 
     def _build(self) -> None:
-        scope, saver, store = self.scope, InMemorySaver(), self._make_store()
+        scope, (saver, store) = self.scope, self._make_storage()
         storage.adopt(scope, saver, saver)
         storage.adopt(scope, store, store)
         offered = {"config": self._config, "checkpointer": saver, "store": store}
         graph = self._build_graph(scope, offered, self._cleanup)
-        storage.adopt(scope, vars(graph)["store"], store)
-        self._graph, self._own_saver = copy.copy(graph), vars(graph)["checkpointer"]
+        self._graph, self._own_saver, own_store = copy.copy(graph), vars(graph)["checkpointer"], vars(graph)["store"]
+        if isinstance(self._own_saver, BaseCheckpointSaver):
+            saver.serde = self._own_saver.serde
+        if own_store is not store:
+            store = stores.indexed_like(own_store, store, scope)
+            storage.adopt(scope, offered["store"], store)
+            storage.adopt(scope, own_store, store)
         vars(self._graph).update(checkpointer=saver, store=store, cache=graph.cache and InMemoryCache())
         self._paused = PausedThread(self._graph, lambda: self._config, scope.tools.inventory.reach.graphs)
         self.is_async = self.is_async or _is_async_only(scope.tools.inventory)
@@ -79,6 +92,9 @@ class LocalSession(GraphSession):
     def _begin_at_checkpoint(self, start: GraphStart) -> Step | None:
         saved, holder = cast(RunnableConfig, start.checkpoint), start.saver or self._own_saver
         saver, thread = vars(self._graph)["checkpointer"], self._config["configurable"]["thread_id"]
+        has_own_saver = isinstance(self._own_saver, BaseCheckpointSaver) and self._own_saver is not saver
+        if isinstance(holder, BaseCheckpointSaver) and not has_own_saver:
+            saver.serde = holder.serde  # the only sign of how this agent is stored in production
         try:
             is_forked = isinstance(holder, BaseCheckpointSaver) and checkpoints.fork(holder, saved, saver, thread)
         except Exception as error:
@@ -106,14 +122,12 @@ class LocalSession(GraphSession):
             raise UsageError(f'start= fills the key "{unknown[0]}", which the graph\'s state does not have. {advice}')
         checkpoints.seed(vars(self._graph)["checkpointer"], self._config["configurable"]["thread_id"], values)
 
-    def _make_store(self) -> BaseStore:
-        try:
-            store = (self.scope.target.store or InMemoryStore)()
-        except Exception as error:
-            raise HarnessError(f"store= raised {describe(error)}. It is called with no arguments.") from error
-        if not isinstance(store, BaseStore):
-            raise UsageError(f"store= returned a {type(store).__name__}. Return a store, such as InMemoryStore().")
-        return store
+    def _make_storage(self) -> tuple[InMemorySaver, BaseStore]:
+        store, server = stores.for_suite(self.scope), self._server
+        if server is None:
+            return InMemorySaver(), store
+        saver = InMemorySaver(serde=JsonPlusSerializer(pickle_fallback=server.pickles))
+        return saver, stores.indexed_as_declared(server.index, server.folder, store, self.scope)
 
     def _check_input(self, graph_input: Any) -> None:
         inputs.check_keys(self._graph, graph_input, self.scope.target.reply_key)
@@ -122,8 +136,7 @@ class LocalSession(GraphSession):
         return inputs.default_input(self._graph, text)
 
     def _stream(self, graph_input: Any) -> None:
-        # Only the last checkpoint of each run is ever read, and writing just that one is faster.
-        options: dict[str, Any] = {"stream_mode": ["updates", "values"], "durability": "exit", "context": self._context}
+        options: dict[str, Any] = {"stream_mode": ["updates", "values"], "context": self._context}
 
         async def stream_async() -> None:
             async for mode, chunk in self._graph.astream(graph_input, self._config, **options):

@@ -27,12 +27,13 @@ class GraphSource:
 
     def __init__(self, target: Target, loop: asyncio.AbstractEventLoop | None) -> None:
         self._target, self._loop = target, loop
-        self._agent = loading.resolve(target.agent, target.folder)
+        found = loading.resolve(target.agent, target.folder)
+        self._agent, self._server = (found.agent, found.server) if isinstance(found, loading.Served) else (found, None)
         self._found_by_name: set[str] = set()
         self._searched: set[str] = set()
 
     def open(self, scope: Scope, *, is_async: bool) -> Session:
-        return LocalSession(self._build, self._loop, scope, is_async=is_async)
+        return LocalSession(self._build, self._server, self._loop, scope, is_async=is_async)
 
     def _build(self, scope: Scope, offered: dict[str, Any], cleanup: ExitStack) -> Graph:
         """A graph whose tools are watched. A factory gets what it asks for of `offered`."""

@@ -13,6 +13,7 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
+from simhuman.adapters.langgraph import stores
 from simhuman.intercept import patching
 from simhuman.intercept.attribution import locate
 from simhuman.intercept.scope import Scope
@@ -22,8 +23,8 @@ _substitutes: WeakKeyDictionary[Scope, dict[int, tuple[Any, Any]]] = WeakKeyDict
 
 
 def install() -> None:
-    patching.replace(Pregel, "checkpointer", lambda _: _redirected("checkpointer", BaseCheckpointSaver, InMemorySaver))
-    patching.replace(Pregel, "store", lambda _: _redirected("store", BaseStore, InMemoryStore))
+    patching.replace(Pregel, "checkpointer", lambda _: _redirected("checkpointer", BaseCheckpointSaver, _saver_like))
+    patching.replace(Pregel, "store", lambda _: _redirected("store", BaseStore, _store_like))
 
 
 def adopt(scope: Scope, own: Any, substitute: Any) -> None:
@@ -31,13 +32,21 @@ def adopt(scope: Scope, own: Any, substitute: Any) -> None:
     _substitutes.setdefault(scope, {}).update({id(item): (item, substitute) for item in (own, substitute)})
 
 
-def _redirected(name: str, kind: type, make: Callable[[], Any]) -> property:
+def _saver_like(own: BaseCheckpointSaver[Any], scope: Scope) -> InMemorySaver:
+    return InMemorySaver(serde=own.serde)
+
+
+def _store_like(own: BaseStore, scope: Scope) -> BaseStore:
+    return stores.indexed_like(own, InMemoryStore(), scope)
+
+
+def _redirected(name: str, kind: type, make: Callable[[Any, Scope], Any]) -> property:
     def read(graph: Any) -> Any:
         own = vars(graph).get(name)
         if not isinstance(own, kind) or (where := locate()).scope is None or where.role != "agent":
             return own
         if id(own) not in _substitutes.get(where.scope, ()):
-            adopt(where.scope, own, make())
+            adopt(where.scope, own, make(own, where.scope))
         return _substitutes[where.scope][id(own)][1]
 
     return property(read, lambda graph, value: vars(graph).__setitem__(name, value))
