@@ -22,14 +22,11 @@ def state_keys(graph: Graph) -> list[str]:
     return list(getattr(getattr(graph, "builder", None), "channels", ()))
 
 
-def check_keys(graph: Graph, graph_input: Any, reply_key: str | None) -> None:
-    """A misspelt key in input= or reply= would otherwise look like the agent's fault."""
+def check_keys(graph: Graph, graph_input: Any) -> None:
+    """A misspelt key in input= would otherwise look like the agent's fault."""
     keys, given = input_keys(graph), list(graph_input) if isinstance(graph_input, dict) else []
     if keys and given and "__root__" not in keys and set(keys).isdisjoint(given):
         raise UsageError(f'input= fills "{given[0]}", but the graph\'s input keys are: {", ".join(keys)}.')
-    keys, reply_key = state_keys(graph), (reply_key or "").partition(".")[0]
-    if keys and reply_key and "__root__" not in keys and reply_key not in keys:
-        raise UsageError(f'reply= reads "{reply_key}", but the graph\'s state keys are: {", ".join(keys)}.')
 
 
 def default_input(graph: Graph, text: str) -> Any:

@@ -12,11 +12,13 @@ from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.constants import END
 from langgraph.store.base import BaseStore
 
 from simhuman.adapters.langgraph import checkpoints, inputs, storage, stores
 from simhuman.adapters.langgraph.dialects.breakpoints import MessagesUpdate
 from simhuman.adapters.langgraph.loading import Graph, Server
+from simhuman.adapters.langgraph.reply_keys import ReplyKey
 from simhuman.adapters.langgraph.session import GraphSession
 from simhuman.adapters.langgraph.snapshots import PausedThread
 from simhuman.adapters.langgraph.start import GraphStart, read_start
@@ -49,12 +51,14 @@ class LocalSession(GraphSession):
         self._paused: PausedThread
         self._graph: Graph
         self._config: RunnableConfig
+        self._reply_key: ReplyKey | None = None
         self._context = copy.copy(scope.target.context)
 
     def start(self, saved: Start | None) -> Step | None:
         start = None if saved is None else read_start(saved)
         self.new_thread()
         self._build()
+        self._prepare_replies()
         if start is None:
             return None
         return self._begin_from(start) if start.checkpoint is None else self._begin_at_checkpoint(start)
@@ -88,6 +92,18 @@ class LocalSession(GraphSession):
         self.is_async = self.is_async or _is_async_only(scope.tools.inventory)
         own_limit = min((graph.config or {}).get("recursion_limit", self.steps), self.steps)
         self.steps = self._config["recursion_limit"] = scope.target.config.get("recursion_limit", own_limit)
+
+    def _prepare_replies(self) -> None:
+        self._replies.is_returned = self._graph.output_channels == END
+        if path := self.scope.target.reply_key:
+            self._reply_key = ReplyKey(path, self._graph, self.scope.tools.inventory.reach)
+            self._reply_key.check_declared()
+
+    def _rest(self) -> Step:
+        step = super()._rest()
+        if self._reply_key is not None and not step.pauses:
+            self._reply_key.check_written(self.state)
+        return step
 
     def _begin_at_checkpoint(self, start: GraphStart) -> Step | None:
         saved, holder = cast(RunnableConfig, start.checkpoint), start.saver or self._own_saver
@@ -130,7 +146,7 @@ class LocalSession(GraphSession):
         return saver, stores.indexed_as_declared(server.index, server.folder, store, self.scope)
 
     def _check_input(self, graph_input: Any) -> None:
-        inputs.check_keys(self._graph, graph_input, self.scope.target.reply_key)
+        inputs.check_keys(self._graph, graph_input)
 
     def _default_input(self, text: str) -> Any:
         return inputs.default_input(self._graph, text)

@@ -21,11 +21,14 @@ class Replies:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self.state: Any = None
+        self.is_returned = False
+        """The state is what an entrypoint returned, so none of it is left over from an earlier turn."""
         self.start_turn()
 
     def start_turn(self) -> None:
         self._first_event = len(self._scope.ledger.transcript.events)
         self._turn_has_output = False
+        self._last_messages = _raw_messages(self.state)
         self._mark()
 
     def saw(self, mode: str, chunk: Any) -> None:
@@ -41,7 +44,8 @@ class Replies:
     @property
     def is_findable(self) -> bool:
         """Whether there is any place to look for a reply."""
-        return bool(self._scope.target.reply) or not isinstance(self.state, Mapping) or "messages" in self.state
+        has_messages = not isinstance(self.state, Mapping) or "messages" in self.state or _is_message(self.state)
+        return bool(self._scope.target.reply) or has_messages
 
     def preface(self) -> str:
         """What the agent said on its way to a pause."""
@@ -57,6 +61,8 @@ class Replies:
         if isinstance(self.state, str):
             return self.state
         new = self._new_messages()
+        if self.is_returned:
+            new = [] if self._is_old_history() else new or self._turn_messages()
         last_result = max((index for index, message in enumerate(new) if message.type == "tool"), default=-1)
         spoken = _join(message for message in new[last_result + 1 :] if self._is_fresh_speech(message))
         structured = self._updates.get("structured_response")
@@ -108,6 +114,14 @@ class Replies:
             new.append(message)
         return new[::-1]
 
+    def _is_old_history(self) -> bool:
+        """Whether an entrypoint returned an earlier turn's messages, with no trace of this turn."""
+        opening = _last_human_message(self.state)
+        if opening is None or _raw_messages(self.state) != self._last_messages:
+            return False
+        said = self._scope.ledger.transcript.of(UserMessage)[-1:]
+        return opening.id is not None or not any(message.text in opening.text for message in said)
+
     def _is_rewritten(self, messages: list[Any]) -> bool:
         """Whether the list was replaced as a whole, by one that happens to read as in the turn before."""
         written = self._updates.get("messages") if isinstance(self.state, Mapping) else messages
@@ -135,6 +149,8 @@ class Replies:
                 return text
         if [text] == [message.text for message in self._scope.ledger.transcript.of(UserMessage)[-1:]]:
             return ""  # the input, which no node has written over
+        if self.is_returned and self._has_output and not self._is_old_history():
+            return text
         with suppress(Exception):
             if self._read(self._before) == text and not (self._has_output and isinstance(self.state, str)):
                 return ""
@@ -170,7 +186,18 @@ def as_message(raw: Any) -> BaseMessage | None:
         return None
 
 
+def _is_message(value: Any) -> bool:
+    return isinstance(value, Mapping) and {"role", "content"} <= value.keys() and "messages" not in value
+
+
+def _last_human_message(state: Any) -> BaseMessage | None:
+    messages = filter(None, map(as_message, reversed(_raw_messages(state))))
+    return next((message for message in messages if message.type == "human"), None)
+
+
 def _raw_messages(state: Any) -> list[Any]:
+    if _is_message(state):
+        return [state]
     found = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
     return list(found) if isinstance(found, list | tuple) else [found] if isinstance(found, BaseMessage) else []
 

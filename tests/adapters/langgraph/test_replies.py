@@ -5,12 +5,15 @@ from typing import Annotated, TypedDict
 
 import pytest
 from kit import REFUND, by_hand, inbox, one_node, play, refund, says, scripted, stock, wire_money
-from langchain_core.messages import AIMessage, RemoveMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langchain_core.tools import tool
+from langgraph.func import entrypoint
 from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
 from langgraph.types import interrupt
 from pydantic import BaseModel
 from rigs import NO, YES, Appending, assert_failed, assert_passed, assert_verdict
+
+from simhuman import Fuzz, Suite, UsageError
 
 TWICE = ["Go.", "Go."]
 
@@ -170,3 +173,105 @@ class TestAStateWithoutMessages:
 
     def test_a_reply_function_that_raises_is_an_error(self):
         assert_verdict(talk(lambda state: says("Hi."), reply=lambda state: 1 / 0), "error", "reply=")
+
+
+def returning(make, *, pauses=False):
+    @entrypoint()
+    def agent(text: str, *, previous=None):
+        if pauses:
+            interrupt("Sure?")
+        return make(text, previous)
+
+    return agent
+
+
+GREETING = AIMessage("Hi.", id="greeting")
+RETURNED = {
+    "string": (lambda *_: "Hi.", None),
+    "message": (lambda *_: AIMessage("Hi."), None),
+    "one message object": (lambda *_: GREETING, None),
+    "message dict": (lambda *_: {"role": "assistant", "content": "Hi."}, None),
+    "list": (lambda *_: [GREETING], None),
+    "exchange": (lambda text, _: [("user", text), ("assistant", "Hi.")], None),
+    "state": (lambda *_: {"messages": [("assistant", "Hi.")]}, None),
+    "history": (lambda text, previous: [*(previous or []), HumanMessage(text), AIMessage("Hi.")], None),
+    "final": (lambda *_: entrypoint.final(value=GREETING, save=1), None),
+    "key": (lambda *_: {"answer": "Hi."}, "answer"),
+    "nested key": (lambda *_: entrypoint.final(value={"a": {"b": "Hi."}}, save=1), "a.b"),
+    "function": (lambda *_: [AIMessage("Hi.")], lambda messages: messages[-1]),
+}
+SILENT = {
+    "none": (lambda _, previous: None if previous else "Hi.", None),
+    "blank": (lambda _, previous: " " if previous else "Hi.", None),
+    "no key": (lambda _, previous: {} if previous else {"answer": "Hi."}, "answer"),
+    "old history": (lambda text, previous: previous or [HumanMessage(text), GREETING], None),
+    "old history, read": (lambda text, previous: previous or [HumanMessage(text), GREETING], lambda said: said[-1]),
+    "unanswered": (lambda text, old: [*old, HumanMessage(text)] if old else [HumanMessage(text), GREETING], None),
+}
+
+
+@pytest.mark.parametrize("pauses", [False, True])
+class TestAnEntrypoint:
+    @pytest.mark.parametrize("form", RETURNED)
+    def test_the_same_reply_twice(self, form, pauses):
+        make, reply = RETURNED[form]
+        result = play(returning(make, pauses=pauses), gated=[], say=TWICE, reply=reply)
+        assert (result.verdict, replies(result)) == ("passed", ["Hi.", "Hi."])
+
+    @pytest.mark.parametrize("form", SILENT)
+    def test_silence_in_the_second_turn(self, form, pauses):
+        make, reply = SILENT[form]
+        result = play(returning(make, pauses=pauses), gated=[], say=["Go.", "More."], reply=reply)
+        assert_failed(result, "no-reply")
+        assert replies(result) == ["Hi."]
+
+
+class Digest(TypedDict):
+    summary: str
+
+
+class DigestModel(BaseModel):
+    summary: str
+
+
+@dataclass
+class DigestRecord:
+    summary: str
+
+
+def reporting(declared, write):
+    state = TypedDict("Reporting", {"messages": list, "result": declared})
+    return one_node(lambda _: {"result": write()}, state)
+
+
+@pytest.mark.parametrize(
+    ("declared", "make"),
+    [
+        (dict, dict),
+        (Digest, dict),
+        (DigestModel | None, DigestModel),
+        (DigestRecord, DigestRecord),
+        (object, DigestModel),
+    ],
+)
+class TestANestedReplyKey:
+    def test_a_misspelt_one(self, declared, make):
+        agent = reporting(declared, lambda: make(summary="Hi."))
+        with pytest.raises(UsageError, match='keys of "result" are: summary. Did you mean "summary"'):
+            play(agent, gated=[], reply="result.sumary")
+        assert replies(play(agent, gated=[], reply="result.summary")) == ["Hi."]
+
+    @pytest.mark.parametrize("refusal", [lambda: None, lambda: {"status": "held"}, lambda: {"summary_id": 1}])
+    def test_one_that_a_reject_leaves_out(self, declared, make, refusal):
+        agent = reporting(declared, lambda: make(summary="Hi.") if inbox(*REFUND)["type"] == "accept" else refusal())
+        assert_failed(play(agent, NO, reply="result.summary"), "no-reply")
+
+
+def test_a_misspelt_reply_key_of_an_entrypoint_in_a_search():
+    with pytest.raises(UsageError, match='Did you mean "answer"'):
+        Suite(returning(RETURNED["key"][0]), reply="anwser", scenarios=[Fuzz(examples=1)]).run()
+
+
+def test_a_declared_type_shows_a_wrong_reply_key_before_the_agent_runs():
+    with pytest.raises(UsageError, match='keys of "result" are: summary'):
+        play(reporting(Digest, lambda: 1 / 0), gated=[], reply="result.headline")
