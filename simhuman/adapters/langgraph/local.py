@@ -21,7 +21,7 @@ from simhuman.adapters.langgraph.loading import Graph, Server
 from simhuman.adapters.langgraph.reply_keys import ReplyKey
 from simhuman.adapters.langgraph.session import GraphSession
 from simhuman.adapters.langgraph.snapshots import PausedThread
-from simhuman.adapters.langgraph.start import GraphStart, read_start
+from simhuman.adapters.langgraph.start import NOTHING_PLAYED, GraphStart, read_start
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.intercept.executors import run_on, shared_loop
 from simhuman.intercept.inventory import Inventory
@@ -52,6 +52,7 @@ class LocalSession(GraphSession):
         self._graph: Graph
         self._config: RunnableConfig
         self._reply_key: ReplyKey | None = None
+        self._has_run = False
         self._context = copy.copy(scope.target.context)
 
     def start(self, saved: Start | None) -> Step | None:
@@ -61,7 +62,15 @@ class LocalSession(GraphSession):
         self._prepare_replies()
         if start is None:
             return None
-        return self._begin_from(start) if start.checkpoint is None else self._begin_at_checkpoint(start)
+        step = self._begin_from(start) if start.checkpoint is None else self._begin_at_checkpoint(start)
+        if not (step and step.pauses) and not self._has_run:
+            self.scope.remarks.doubts["start"] = NOTHING_PLAYED  # until the user speaks
+        return step
+
+    def send(self, text: str) -> Step:
+        if self.scope.remarks.doubts.get("start") is NOTHING_PLAYED:
+            del self.scope.remarks.doubts["start"]
+        return super().send(text)
 
     def close(self) -> None:
         if self.scope.life.status == "live":
@@ -152,6 +161,7 @@ class LocalSession(GraphSession):
         return inputs.default_input(self._graph, text)
 
     def _stream(self, graph_input: Any) -> None:
+        self._has_run = True
         options: dict[str, Any] = {"stream_mode": ["updates", "values"], "context": self._context}
 
         async def stream_async() -> None:

@@ -13,6 +13,10 @@ _FORMS = (
     "a list of messages, a state dict, a JSON file of either, graph.get_state(config), a config with a thread_id, "
     "or (checkpointer, config)"
 )
+NOTHING_PLAYED = (
+    "start= leaves the agent nothing to do, and the user said nothing after it, so no turn was played. "
+    'Add say=["..."] or a persona, or start from a paused checkpoint or from messages that end with the user\'s.'
+)
 
 
 @dataclass(frozen=True)

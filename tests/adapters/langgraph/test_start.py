@@ -24,6 +24,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
+from rigs import assert_passed, assert_verdict
 
 from simhuman import Case, Fuzz, Persona, Policy, Scenario, Suite, UsageError, approve, expect, reject
 
@@ -167,3 +168,25 @@ def test_a_search_from_a_checkpoint_and_the_replay_of_its_case():
 def test_a_bad_start_is_explained(start, problem):
     with pytest.raises(UsageError, match=problem):
         play(stock(scripted()), start=start)
+
+
+@pytest.mark.parametrize("form", ["thread", "snapshot", "messages", "question"])
+class TestAStartThatLeavesNothingToDo:
+    def play(self, form, **options):
+        graph = one_node(lambda state: says("Hello.")).compile(InMemorySaver())
+        graph.invoke({"messages": "Hello."}, THREAD)
+        asked = [HISTORY[0], AIMessage("Which city?")]
+        start = {"thread": THREAD, "snapshot": graph.get_state(THREAD), "messages": HISTORY, "question": asked}[form]
+        return play(graph, gated=[], start=start, **{"say": ()} | options)
+
+    def test_it_does_not_pass(self, form):
+        assert_verdict(self.play(form), "inconclusive", "no turn was played. Add say=")
+
+    @pytest.mark.parametrize(
+        "speaker",
+        [{"say": "More."}, {"persona": Persona(name="Ana", goal="Fly.", facts={"city": "Oslo"})}, {"turns": 1}],
+    )
+    def test_it_does_when_somebody_speaks(self, form, speaker):
+        result = self.play(form, **speaker)
+        assert_passed(result)
+        assert result.transcript.replies
