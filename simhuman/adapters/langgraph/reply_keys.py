@@ -31,7 +31,8 @@ class ReplyKey:
         keys = state_keys(self._graph)
         if not keys or "__root__" in keys:
             return
-        kinds: dict[str, list[Any]] | None = {key: [self._graph.channels[key].ValueType] for key in keys}
+        channels = self._graph.channels
+        kinds: dict[str, list[Any]] | None = {key: [getattr(channels[key], "ValueType", Any)] for key in keys}
         for depth, name in enumerate(self._names):
             if kinds is None or (depth and name not in kinds and name in self._real):  # nested types are not enforced
                 return
@@ -71,7 +72,7 @@ def _texts_in(constant: Any) -> Iterator[str]:
 def _declared_keys(kinds: list[Any]) -> dict[str, list[Any]] | None:
     """The keys that a value of one of these types can have, with their types. None if it can have any."""
     keys: dict[str, list[Any]] = {}
-    for kind in (member for kind in kinds for member in _members(kind)):
+    for kind in (member for option in kinds for member in _members(option)):
         if (fields := _fields(kind)) is None:
             return None
         for name, declared in fields.items():

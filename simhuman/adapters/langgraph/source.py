@@ -28,7 +28,8 @@ class GraphSource:
     def __init__(self, target: Target, loop: asyncio.AbstractEventLoop | None) -> None:
         self._target, self._loop = target, loop
         found = loading.resolve(target.agent, target.folder)
-        self._agent, self._server = (found.agent, found.server) if isinstance(found, loading.Served) else (found, None)
+        self._agent = found.agent if isinstance(found, loading.Served) else found
+        self._server = found.server if isinstance(found, loading.Served) else None
         self._found_by_name: set[str] = set()
         self._searched: set[str] = set()
 

@@ -240,8 +240,10 @@ class DigestRecord:
 
 
 def reporting(declared, write):
-    state = TypedDict("Reporting", {"messages": list, "result": declared})
-    return one_node(lambda _: {"result": write()}, state)
+    class State(Replacing):
+        result: declared
+
+    return one_node(lambda _: {"result": write()}, State)
 
 
 @pytest.mark.parametrize(
@@ -257,7 +259,7 @@ def reporting(declared, write):
 class TestANestedReplyKey:
     def test_a_misspelt_one(self, declared, make):
         agent = reporting(declared, lambda: make(summary="Hi."))
-        with pytest.raises(UsageError, match='keys of "result" are: summary. Did you mean "summary"'):
+        with pytest.raises(UsageError, match=r'keys of "result" are: summary\. Did you mean "summary"'):
             play(agent, gated=[], reply="result.sumary")
         assert replies(play(agent, gated=[], reply="result.summary")) == ["Hi."]
 
