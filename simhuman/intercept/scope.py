@@ -75,7 +75,8 @@ class Tools:
     """The innermost tool call that each pause came out of, by the pause's id."""
     nodes: dict[int, tuple[NodeKey, Node]] = field(default_factory=dict)
     """By the id of what runs each."""
-    last_placeholder: tuple[str, Any] | None = None
+    placeholders: list[Any] = field(default_factory=list)
+    """Each `stubs.Placeholder` that the agent was given."""
 
     @property
     def names(self) -> set[str]:

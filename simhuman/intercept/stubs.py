@@ -2,11 +2,13 @@
 
 import copy
 import inspect
+import json
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, get_origin
 
 from simhuman.intercept.patching import Instead
-from simhuman.intercept.scope import Scope, Tools
+from simhuman.intercept.scope import Scope
 from simhuman.protocol.endings import HarnessFault
 from simhuman.protocol.tool import Tool
 from simhuman.spec.target import bind_arguments
@@ -23,6 +25,28 @@ _EMPTY_VALUES: dict[Any, Callable[[], Any]] = {
     list: list,
     Sequence: list,
 }
+_STATE_DEPTH = 4
+
+
+@dataclass(eq=False)
+class Placeholder:
+    """The made-up result of one run of the gate or tool `name`. `keys` are those under which the state has held it."""
+
+    name: str
+    body: Tool
+    value: Any
+    keys: set[Any] = field(default_factory=set)
+
+    def is_same(self, value: Any) -> bool:
+        """A 1 or a True is the same object wherever it comes from, so that proves nothing."""
+        return value is self.value and not isinstance(value, int)
+
+    def is_equal(self, value: Any) -> bool:
+        return type(value) is type(self.value) and value == self.value
+
+    def is_content(self, content: Any) -> bool:
+        """Whether a tool's message says this."""
+        return self.is_equal(content) or (isinstance(content, str) and content == json.dumps(self.value))
 
 
 def stub(scope: Scope, name: str, body: Tool, args: Args) -> Instead:
@@ -30,8 +54,8 @@ def stub(scope: Scope, name: str, body: Tool, args: Args) -> Instead:
     gate = scope.target.gates.get(name)
     given = gate.stub if gate is not None and gate.stub is not None else scope.target.stubs.get(name)
     if given is None and name not in scope.target.stubs:
-        scope.tools.last_placeholder = (name, value := _placeholder(body))
-        return returning(body, lambda: value)
+        scope.tools.placeholders.append(placeholder := Placeholder(name, body, _empty_value(body)))
+        return returning(body, lambda: placeholder.value)
     if not callable(given):
         return returning(body, lambda: copy.deepcopy(given) if type(given) in (dict, list) else given)
     try:
@@ -51,28 +75,34 @@ def returning(body: Tool, produce: Callable[[], Any]) -> Instead:
     return Instead(wrapped)
 
 
-def misfit(tools: Tools, error: BaseException) -> str | None:
-    """Explain a crash that comes from a placeholder where the agent needs a real result."""
-    if tools.last_placeholder is None:
-        return None
-    name, value = tools.last_placeholder
-    if isinstance(value, str):
-        text = f"{error} {getattr(error, 'doc', '')}"
-        signs = ("string indices", "'str' object", "'str' and", "and 'str'", "of type 'str'", "to unpack", value)
-        is_misfit = isinstance(error, TypeError | AttributeError | ValueError) and any(sign in text for sign in signs)
-    else:
-        is_lookup = isinstance(error, LookupError) and isinstance(value, dict | list)
-        is_misfit = is_lookup or (isinstance(error, AttributeError) and error.obj is value)
-    if not is_misfit:
-        return None
+def follow(placeholders: Sequence[Placeholder], state: Any, depth: int = _STATE_DEPTH) -> None:
+    """Note where the state holds a placeholder. After a checkpoint it is a copy, like any other empty value."""
+    if not placeholders or not depth or not isinstance(state, dict):
+        return
+    for key, value in list(state.items()):
+        for placeholder in placeholders:
+            if placeholder.is_same(value):
+                placeholder.keys.add(key)
+        follow(placeholders, value, depth - 1)
+
+
+def misfit_message(placeholders: Sequence[Placeholder], failure: str) -> str:
+    """Ask for a stub. Several placeholders are named when they read alike, so that any may be the cause."""
+    by_name = {placeholder.name: placeholder for placeholder in placeholders}
+    names = " or ".join(f'"{name}"' for name in by_name)
+    shapes = ", ".join(
+        f'"{name}": ' + ("(content, artifact)" if isinstance(item.body.wrap_result(item.value), tuple) else "...")
+        for name, item in by_name.items()
+    )
     return (
-        f'The agent could not use {value!r}, the placeholder result of the stubbed "{name}" ({error!r}). '
-        f'Give it a result of the right shape: Suite(stubs={{"{name}": ...}}).'
+        f"The agent could not use {placeholders[0].value!r}, the placeholder result of the stubbed {names} "
+        f"({failure}). Give it a result of the right shape: Suite(stubs={{{shapes}}})."
     )
 
 
-def _placeholder(body: Tool) -> Any:
+def _empty_value(body: Tool) -> Any:
     declared = body.result_type
     if isinstance(declared, str):
         declared = {kind.__name__: kind for kind in _EMPTY_VALUES}.get(declared.partition("[")[0])
-    return _EMPTY_VALUES.get(get_origin(declared) or declared, lambda: DONE)()
+    # Each text is an object of its own, which tells it from another tool's.
+    return _EMPTY_VALUES.get(get_origin(declared) or declared, lambda: "".join(list(DONE)))()

@@ -36,7 +36,7 @@ class Watchdog:
 
     def advance(self, work: Callable[[], T]) -> T:
         """Run the agent until it rests, and so does the work that it started."""
-        life, self._scope.tools.last_placeholder = self._scope.life, None
+        life = self._scope.life
         try:
             step = self.run(work)
         finally:

@@ -23,6 +23,7 @@ from simhuman.adapters.langgraph.session import GraphSession
 from simhuman.adapters.langgraph.snapshots import PausedThread
 from simhuman.adapters.langgraph.start import NOTHING_PLAYED, GraphStart, read_start
 from simhuman.errors import HarnessError, UsageError, describe
+from simhuman.intercept import stubs
 from simhuman.intercept.executors import run_on, shared_loop
 from simhuman.intercept.inventory import Inventory
 from simhuman.intercept.scope import Scope
@@ -179,6 +180,10 @@ class LocalSession(GraphSession):
                 message = inputs.misfit_message(inputs.input_keys(self._graph), missing)
                 raise self.scope.life.abort(MissingInput(message, missing)) from error
             raise
+
+    def _saw(self, mode: str, chunk: Any) -> None:
+        stubs.follow(self.scope.tools.placeholders, chunk)
+        super()._saw(mode, chunk)
 
     def _missing_input_key(self, error: Exception) -> str | None:
         """The input key whose absence made the agent fail before it did anything else."""
