@@ -44,8 +44,9 @@ def explain(error: BaseException, kind: ErrorKind | None, scope: Scope, steps: i
         return HarnessFault(excuse)
     own = [frame for frame in frames if not is_library_file(frame.filename)]
     site = f"{shown_path(own[-1].filename)}:{own[-1].lineno}" if own else None
-    if blamed := _placeholders_behind(error, scope.tools.placeholders):
-        return HarnessFault(stubs.misfit_message(blamed, _one_line(error) + (f" at {site}" if site else "")))
+    with suppress(Exception):  # a value that cannot be inspected must not hide the crash
+        if blamed := _placeholders_behind(error, scope.tools.placeholders):
+            return HarnessFault(stubs.misfit_message(blamed, _one_line(error) + (f" at {site}" if site else "")))
     key = error.args[0] if isinstance(error, KeyError) and error.args else None
     return Crash(type(error).__name__, _one_line(error), site, "".join(traceback.format_exception(error)), key)
 
@@ -182,7 +183,7 @@ class _Line:
             is_elif = getattr(self.parents[block], "orelse", None) == [block]
             return tests + (self.guards(block) if is_elif else [])
         body = getattr(block, "body", [])
-        before = body[: body.index(statement)] if statement in body else []
+        before = body[: body.index(statement)] if isinstance(body, list) and statement in body else []
         exits = [item for item in before[-1:] if any(isinstance(part, ast.Return) for part in ast.walk(item))]
         return [getattr(item, name) for item in exits for name in ("test", "iter", "subject") if hasattr(item, name)]
 
@@ -283,6 +284,7 @@ class _Trace:
         value, lookup = line.value(node), _lookup(node)
         if isinstance(node, ast.Attribute) or lookup is not None:
             owner, key = (lookup[0], line.value(lookup[1])) if lookup else (node.value, node.attr)  # type: ignore[attr-defined]
+            key = key if isinstance(key, str | int) else None  # an array cannot be compared
             if key in ("content", "text", "artifact") and (found := self._in_message(line.value(owner))) is not None:
                 self.met_other_text |= not found
                 return found
