@@ -5,8 +5,5 @@ from benchmarks.rig import agent, bare, harness, side_by_side
 
 def measure():
     graph = agent()
-    ours, plain, lean = side_by_side(
-        lambda: harness(graph, 200), lambda: bare(graph, 200), lambda: bare(graph, 200, durability="exit")
-    )
+    ours, plain = side_by_side(lambda: harness(graph, 200), lambda: bare(graph, 200))
     yield f"{ours / plain:.2f} times the bare loop ({ours:.2f} s against {plain:.2f} s)"
-    yield f'{ours / lean:.2f} times a bare loop with durability="exit", which simhuman uses ({lean:.2f} s)'

@@ -35,7 +35,10 @@ def finished_turns(transcript: Transcript) -> Iterator[Turn]:
     """The turns that the agent got to end by itself."""
     for turn in transcript.turns():
         # What an agent does while it is built comes before any turn.
-        has_begun = any(event.type in ("user", "decision", "answer") for _, event in turn)
+        has_begun = any(
+            event.type in ("user", "decision") or (event.type == "question" and event.pause is not None)
+            for _, event in turn
+        )
         if has_begun and not any(isinstance(event, Stop) or is_disruption(event, "new-message") for _, event in turn):
             yield turn
 

@@ -8,6 +8,7 @@ from simhuman.fuzz.player import Player
 from simhuman.fuzz.search import Search
 from simhuman.fuzz.stale_cases import places_of, why_stale
 from simhuman.play.agent import Agent
+from simhuman.play.holders import Holders
 from simhuman.play.outcome import Outcome
 from simhuman.results import Result
 from simhuman.spec.options import Options
@@ -47,6 +48,7 @@ def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
     played.warnings = [warning for warning in played.warnings if warning.check != saved.check]
     if not played.violations and not played.errors:
         played.doubts += why_stale(saved, played, player.pools)
+    played.remarks.notes |= dict.fromkeys(Holders(agent, played.remarks.visits).notes())
     return played.result(entry.name, kind="case", case=shown_path(entry.path))
 
 

@@ -9,12 +9,12 @@ from simhuman.fuzz.agent_map import Observations
 from simhuman.fuzz.arguments.draws import draw
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.generate import Generator
-from simhuman.fuzz.holders import Holders
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.shrink import shrink
 from simhuman.fuzz.untested import Untested
 from simhuman.intercept.remarks import Remarks
 from simhuman.play import outcome
+from simhuman.play.holders import Holders
 from simhuman.play.outcome import Outcome
 from simhuman.protocol.endings import Crash, DeadEnd
 from simhuman.results import GateCoverage, Result, Violation

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.guarded_tools import doubt_about
-from simhuman.fuzz.holders import Holders
 from simhuman.intercept.remarks import GuardedRun, Remarks
 from simhuman.play.agent import Agent
+from simhuman.play.holders import Holders
 from simhuman.protocol.endings import DeadEnd
 from simhuman.results import GateCoverage
 from simhuman.spec.target import effect_advice

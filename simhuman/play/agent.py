@@ -22,6 +22,7 @@ from simhuman.intercept.guard.allowed import Allowed
 from simhuman.intercept.inventory import KnownTools
 from simhuman.intercept.leftovers import describe_leftovers
 from simhuman.intercept.scope import Lifetime, Models, Scope, Tools
+from simhuman.intercept.visits import Visits
 from simhuman.intercept.watchdog import Watchdog
 from simhuman.protocol.session import Session
 from simhuman.spec.outside import Outside
@@ -48,6 +49,7 @@ class Agent:
         self.runs_alone = False
         self._long_lived: set[object] = set()
         self._lent_keys = ExitStack()
+        self.scenario_visits = Visits()
         self._busy: list[Scope] = []
         self._allowed = cache(lambda more: Allowed([*target.allow, *more], target.folder))
 
@@ -99,6 +101,8 @@ class Agent:
                 self.require_local()
                 provider_requests.install()
             yield scope, session, watchdog
+        if outside is None:
+            self.scenario_visits.add(scope.remarks.visits)
         if threads.is_busy(life):
             self._busy.append(scope)
 

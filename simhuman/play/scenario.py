@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 from simhuman.checks.assertions import unknown_answers
 from simhuman.conversation import Utterance
-from simhuman.errors import HarnessError, describe
+from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.expect import Expectation
 from simhuman.human.llm.judge import Criterion
 from simhuman.human.persona.persona import Persona
@@ -17,7 +17,7 @@ from simhuman.play import langsmith, outcome
 from simhuman.play.agent import Agent
 from simhuman.play.model_setup import ConversationModels
 from simhuman.play.outcome import Outcome
-from simhuman.results import Result, Violation
+from simhuman.results import Result, Violation, strongest
 from simhuman.spec.plan import Job
 from simhuman.spec.scenarios import Scenario
 from simhuman.spec.target import Target
@@ -69,7 +69,11 @@ def play_scenario(agent: Agent, job: Job, scenario: Scenario, models: Conversati
         result = played.result(scenario.name, persona=job.persona.name if job.persona else None, metrics=metrics)
         report_verdict(lambda: result)
     if not agent.cancelled.is_set():
-        models.save(has_error=bool(played.errors))
+        try:
+            models.save(has_error=bool(played.errors))
+        except UsageError as error:  # the conversation's result still stands
+            result.reasons.append(str(error))
+            result.verdict, result.has_error = strongest([result.verdict, "error"]), True
     return result
 
 

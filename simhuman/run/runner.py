@@ -17,6 +17,7 @@ from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.intercept import lifecycle
 from simhuman.play import langsmith, scenario
 from simhuman.play.agent import Agent
+from simhuman.play.holders import Holders
 from simhuman.play.model_setup import ConversationModels, RunModels, check_recordable
 from simhuman.results import Report, Result
 from simhuman.run import summary
@@ -89,6 +90,8 @@ class Runner:
         is_whole = not self._is_filtered and not unfinished
         report = summary.summarize(finished, is_whole=is_whole, errors=errors, doubts=doubts)
         report.notes += [text for text, is_risky in leftovers.items() if not is_risky]
+        for agent in (agent for agent in self._agents.values() if agent.scenario_visits.ran and is_whole):
+            report.notes += [f"In the scenarios: {note}" for note in Holders(agent, agent.scenario_visits).notes()]
         if run_models.has_offline_persona:
             report.notes.insert(0, "The built-in offline persona played the user. Pass --model to have an LLM play it.")
         report.tokens = dict(Counter(report.tokens) | run_models.spent)  # unfinished conversations cost tokens too

@@ -103,7 +103,7 @@ def test_an_unknown_library_name_gets_a_suggestion(library):
 
 
 def test_the_editor_schema_is_in_step():
-    described = {name: field["description"] for name, field in EDITOR_SCHEMA["properties"].items()}
+    described = {name: field["description"] for name, field in EDITOR_SCHEMA["properties"].items() if name != "version"}
     assert described == {name: field.description for name, field in Persona.model_fields.items()}
     assert EDITOR_SCHEMA["required"] == Persona.model_json_schema()["required"]
     validator = jsonschema.Draft7Validator(EDITOR_SCHEMA)

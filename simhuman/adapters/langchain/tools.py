@@ -9,6 +9,7 @@ from typing import Any
 
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel
+from pydantic.json_schema import SkipJsonSchema
 
 from simhuman._util import json_schema
 from simhuman._util.functions import plain
@@ -42,7 +43,10 @@ class LangChainTool(Tool):
     @cached_property
     def parameters(self) -> list[str]:
         shown: Any = self.native.tool_call_schema if self.model else None
-        return list(shown.model_fields if hasattr(shown, "model_fields") else self._properties)
+        if not hasattr(shown, "model_fields"):
+            return list(self._properties)
+        fields = shown.model_fields.items()
+        return [name for name, field in fields if SkipJsonSchema not in map(type, field.metadata)]
 
     @cached_property
     def model(self) -> type[BaseModel] | None:
@@ -70,7 +74,7 @@ class LangChainTool(Tool):
             schema = self.native.args_schema
             return None if isinstance(schema, dict) and json_schema.problem(args, schema) else args
         declared = self.parameters
-        if set(declared) != set(model.model_fields):
+        if any(field.is_required() for name, field in model.model_fields.items() if name not in declared):
             model = self.native.tool_call_schema
         try:
             validated = model.model_validate(args)

@@ -45,7 +45,7 @@ def resolve(agent: Any, folder: Path) -> Graph | Callable[..., Any] | Served:
         file, _, name = str(agent).partition(".json")
         if str(agent).endswith(".json") or name.startswith(":"):
             return _from_project(find_file(f"{file}.json", folder), name[1:])
-        agent = load_object(str(agent), folder)
+        agent = load_object(str(agent), folder, is_agent=True)
     return agent if isinstance(agent, Served) else _graph_or_factory(agent)
 
 
@@ -130,7 +130,7 @@ def _from_project(path: Path, name: str) -> Served:
     local = [path.parent / item for item in project.get("dependencies", ["."]) if str(item).startswith(".")]
     make_importable(*(folder for root in [*local, path.parent] for folder in (root, root / "src") if folder.is_dir()))
     entry = graphs[name]
-    agent = load_object(str(entry.get("path") if isinstance(entry, dict) else entry), path.parent)
+    agent = load_object(str(entry.get("path") if isinstance(entry, dict) else entry), path.parent, is_agent=True)
     return Served(_graph_or_factory(agent), _server_of(project, path))
 
 

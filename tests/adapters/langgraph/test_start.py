@@ -187,6 +187,6 @@ class TestAStartThatLeavesNothingToDo:
         [{"say": "More."}, {"persona": Persona(name="Ana", goal="Fly.", facts={"city": "Oslo"})}, {"turns": 1}],
     )
     def test_it_does_when_somebody_speaks(self, form, speaker):
-        result = self.play(form, ignore=["no-reply"] if form == "question" else [], **speaker)
+        result = self.play(form, **speaker)
         assert_passed(result)
         assert result.transcript.replies

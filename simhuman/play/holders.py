@@ -1,4 +1,4 @@
-"""The nodes that hold a gated tool, and whether a search has tried each."""
+"""The nodes that hold a gated tool, and whether each has been tried."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -37,15 +37,27 @@ class Holders:
 
     def untried(self) -> Iterator[tuple[str, bool]]:
         """A sentence on each holder that was not tried, and whether the suite has left it out on purpose."""
-        told = set()
-        for key in sorted(self._nodes, key=lambda key: self._nodes[key][0].tools is None):
-            missed = [tool for tool in self._holder(key).tools if not self._was_tried(key, tool)]
-            is_entered = any(other.graph == key.graph for other in self._visits.ran)
-            if missed and (subject := (key if is_entered else key.graph, missed[0])) not in told:
-                told.add(subject)
-                what = "never ran" if key not in self._visits.ran else "got no call of it"
-                advice, is_left_out = self._way_to(key, is_entered)
-                yield f'Node {self.label(key)} holds "{missed[0]}", and {what}. {advice}', is_left_out
+        for key, tool in self._missed():
+            advice, is_left_out = self._way_to(key)
+            yield f"{self._describe(key, tool)}. {advice}", is_left_out
+
+    def notes(self) -> list[str]:
+        """For scenarios and saved cases, which need not go everywhere."""
+        return [f"{self._describe(key, tool)}." for key, tool in self._missed()]
+
+    def _missed(self) -> list[tuple[NodeKey, str]]:
+        """A graph that was never entered is told once, by its tool node."""
+        missed: dict[object, tuple[NodeKey, str]] = {}
+        for key in sorted(self._nodes.copy(), key=lambda key: self._nodes[key][0].tools is None):
+            for tool in [tool for tool in self._holder(key).tools if not self._was_tried(key, tool)][:1]:
+                missed.setdefault((key if self._was_entered(key) else key.graph, tool), (key, tool))
+        return list(missed.values())
+
+    def _describe(self, key: NodeKey, tool: str) -> str:
+        return f'Node {self.label(key)} holds "{tool}", and {"got no call of it" if key in self._visits.ran else "never ran"}'
+
+    def _was_entered(self, key: NodeKey) -> bool:
+        return any(other.graph == key.graph for other in self._visits.ran)
 
     def behind(self, nodes: Sequence[NodeKey]) -> str | None:
         """A gated tool that one of these nodes holds, or that a node which may come after one does."""
@@ -98,10 +110,10 @@ class Holders:
         in_graph = any(node.graph == key.graph and name == tool for node, name in visits.called | visits.proposed)
         return key in visits.ran and (needs == "to run" or in_graph)
 
-    def _way_to(self, key: NodeKey, is_entered: bool) -> tuple[str, bool]:
+    def _way_to(self, key: NodeKey) -> tuple[str, bool]:
         target, outermost = self._agent.target, self._path(key)[-1]
         graph = self._nodes[outermost][1]
-        is_inside = is_entered or any(other.graph == outermost.graph for other in self._visits.ran)
+        is_inside = self._was_entered(key) or self._was_entered(outermost)
         if not is_inside and (tools := self._tools_to(graph)):
             if set(tools) <= target.stubs.keys():
                 return f'"{tools[0]}" is in stubs, so that way went untested.', True
