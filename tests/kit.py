@@ -183,6 +183,6 @@ def broken(outcome):
 
 def cli(*args, cwd=None, env=None, timeout=120):
     """Run the real command. It can import the test modules."""
-    env = os.environ | {"PYTHONPATH": str(ROOT / "tests")} | (env or {})
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])} | (env or {})
     command = [sys.executable, "-m", "simhuman", *map(str, args)]
     return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=timeout, check=False)

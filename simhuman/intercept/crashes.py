@@ -36,7 +36,7 @@ def explain(error: BaseException, kind: ErrorKind | None, scope: Scope, steps: i
 
 
 def _one_line(error: BaseException) -> str:
-    return redactor()(describe(error)).partition("\n")[0][:300]
+    return str(redactor()(describe(error))).partition("\n")[0][:300]
 
 
 def _excuse(error: BaseException, scope: Scope) -> str | None:

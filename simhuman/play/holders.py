@@ -54,7 +54,8 @@ class Holders:
         return list(missed.values())
 
     def _describe(self, key: NodeKey, tool: str) -> str:
-        return f'Node {self.label(key)} holds "{tool}", and {"got no call of it" if key in self._visits.ran else "never ran"}'
+        what = "got no call of it" if key in self._visits.ran else "never ran"
+        return f'Node {self.label(key)} holds "{tool}", and {what}'
 
     def _was_entered(self, key: NodeKey) -> bool:
         return any(other.graph == key.graph for other in self._visits.ran)
