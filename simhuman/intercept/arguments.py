@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import filterfalse
 from types import FunctionType
@@ -33,7 +33,7 @@ class Received:
         self._is_declared = False
         self.rivals: list[Args] = []
         """For an effect, the arguments of this turn's other calls, and those from before an edit."""
-        self.literals: list[Any] = []
+        self._literals: Sequence[Any] = ()
         self.unseen_edits: list[Args] = []
         """Edits that were made inside the tool, after it got these arguments."""
         if tool is not None and (declared := tool.parameters) is not None:
@@ -49,6 +49,7 @@ class Received:
             unnamed = tuple(filterfalse(is_injected, unnamed))
             self._raw, shown = named, _without_injected(named) | ({"args": unnamed} if unnamed else {})
         self.args: Args = jsonable(shown)
+        self._passed = self.args
         self._values = {name: _copied(value) for name, value in shown.items()}
 
     def covers(self, approved: Args, whole: bool) -> bool:
@@ -73,6 +74,12 @@ class Received:
                 return False
         return True
 
+    def discount(self, defaults: Args, literals: Sequence[Any]) -> None:
+        """Name the values that an effect may get whatever was approved: its defaults, and its caller's constants."""
+        usual = jsonable(defaults)
+        self._passed = {name: value for name, value in self.args.items() if name not in usual or usual[name] != value}
+        self._literals = literals
+
     def uncompared(self, approved: Args) -> list[str]:
         """The approved arguments that a rival differs in, and that an effect gets by neither name nor value."""
         return [name for name, _ in self._differences(approved)]
@@ -80,14 +87,14 @@ class Received:
     def _is_a_rivals(self, approved: Args) -> bool:
         """Whether an effect got another call's value, under whatever name, in place of the approved one."""
         return any(
-            other not in self.literals and _holds(self.args, other) and not _is_scaled(approved[name], other)
+            other not in self._literals and _holds(self._passed, other) and not _is_scaled(approved[name], other)
             for name, other in self._differences(approved)
         )
 
     def _differences(self, approved: Args) -> Iterator[tuple[str, Any]]:
         for name, value in approved.items():
             others = [rival[name] for rival in self.rivals if rival.get(name, value) != value]
-            if others and name not in self._values and not _holds(self.args, value):
+            if others and name not in self._values and not _holds(self._passed, value):
                 yield from ((name, other) for other in others)
 
     def _coerced(self, approved: Args, whole: bool) -> Args:

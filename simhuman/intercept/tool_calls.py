@@ -3,7 +3,7 @@
 import inspect
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -160,7 +160,7 @@ class _FunctionWatch:
         named, unnamed = split_arguments(self.function, args, kwargs)
         if gates := [name for name, effect in scope.tools.effects.items() if effect is self.function]:
             received = Received(None, named, unnamed, owner=scope.tools.inventory.tools.get(gates[0]))
-            received.literals = _literals_of_call(self.function)
+            received.discount(Tool(self.function).defaults, _constants_of_caller())
             return tool_runs.enter_effect(where, scope, gates, Tool(self.function), received)
         current = where.invocation
         if current is not None and current.judged and self.function in current.tool.bodies:
@@ -184,9 +184,6 @@ class _FunctionWatch:
         return min(candidates, key=lambda tool: not _is_bound_as(tool, args, kwargs), default=None)
 
 
-def _literals_of_call(effect: FunctionType) -> list[Any]:
-    """The values that an effect may get whatever was approved: its defaults, and the constants of its caller."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    callers = (frame.f_code for frame in frames if not is_library_file(frame.f_code.co_filename))
-    constants = mentions_of(code).constants if (code := next(callers, None)) else ()
-    return [*constants, *(effect.__defaults__ or ()), *(effect.__kwdefaults__ or {}).values()]
+def _constants_of_caller() -> Sequence[Any]:
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next((mentions_of(code).constants for code in codes if not is_library_file(code.co_filename)), ())

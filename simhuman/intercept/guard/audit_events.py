@@ -1,6 +1,7 @@
 """The contacts that Python's audit events show. They are cheap, and miss what goes over a connection that is open."""
 
 import os
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -46,8 +47,12 @@ def touch_of(event: str, args: tuple[Any, ...], frame: FrameType, allowed: Allow
     if event in _MOVES:
         return file_touch("moves or links", args[0], allowed) or file_touch("writes", args[1], allowed)
     if event in _PROGRAMS:
-        program = next(iter(os.fsdecode(args[0]).split()), "")
-        return None if program in allowed.names or allowed.has_path(program) else Touch(f"starts {program}", program)
+        program = "sh" if event == "os.system" else os.fsdecode(args[0])  # a command line may start anything
+        return (
+            None
+            if Path(program).name in allowed.names or allowed.has_path(program)
+            else Touch(f"starts {program}", program)
+        )
     if event in _LOOKUPS:
         return network_touch("connects to", (args[0], args[1] if len(args) > 1 else None), allowed)
     if event in _SENDS:

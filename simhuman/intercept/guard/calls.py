@@ -93,6 +93,8 @@ def on_c_call(frame: FrameType, function: Any, is_strict: bool, allowed: Allowed
     if name in _WRITE_TO_AN_ARGUMENT:
         return next(filter(None, (_write(file, allowed) for file in _files_passed(frame, function))), None)
     if isinstance(subject, ModuleType):
+        if module_of(frame) == "subprocess":  # its audit event has named the program, which was allowed
+            return None
         return Touch("starts a process" if name == "fork_exec" else "writes an open file or pipe")
     return _write(subject, allowed) if name in _WRITES else None
 

@@ -1,5 +1,6 @@
 """A contact with the outside: what it is, whose line made it, and whether it goes through all the same."""
 
+import gc
 import os
 import sys
 import traceback
@@ -51,12 +52,16 @@ def contact_at(frame: FrameType, touch: Touch, allowed: Allowed) -> Contact | No
     beneath_own = {package_of(module_of(item)) for item in takewhile(lambda item: item is not own, frames)}
     if beneath_own & (allowed.names | _LOGGERS):
         return None
-    if any(package_of(module_of(item)) in _ALWAYS_THROUGH or item.f_code.co_name == "__del__" for item in frames):
+    if any(package_of(module_of(item)) in _ALWAYS_THROUGH or _is_clean_up(item.f_code) for item in frames):
         return None
     libraries = (item for item in frames if package_of(module_of(item)) not in {*sys.stdlib_module_names, "simhuman"})
     at = own or next(libraries, None)
     site = None if at is None else f"{shown_path(at.f_code.co_filename)}:{at.f_lineno}"
     return Contact(touch, site, frozenset(item.f_code for item in frames))
+
+
+def _is_clean_up(code: CodeType) -> bool:
+    return code.co_name == "__del__" or any(getattr(callback, "__code__", None) is code for callback in gc.callbacks)
 
 
 def module_of(frame: FrameType | None) -> str:

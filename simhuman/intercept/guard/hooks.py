@@ -4,9 +4,11 @@ A context variable says which guard applies, so that tasks that share a thread k
 used, which leaves that to coverage tools and debuggers.
 """
 
+import gc
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -40,6 +42,8 @@ _current: ContextVar[Guard | None] = ContextVar("simhuman_guard", default=None)
 class _Thread(threading.local):
     users = 0
     earlier: Any = None
+    raising: BaseException | None = None
+    is_collecting = False
 
 
 _thread = _Thread()
@@ -64,7 +68,7 @@ def watch_thread(guard: Guard | None) -> Callable[[], None]:
     _thread.users += 1
     if _thread.users == 1:
         _thread.earlier = earlier if callable(earlier := sys.getprofile()) else None
-        sys.setprofile(_Profiler(_on_profile_event))
+        _set_profile(_on_profile_event)
     return partial(_release, threading.get_ident())
 
 
@@ -73,24 +77,25 @@ def aside() -> Iterator[None]:
     """Leave only the cheap audit hook on, for code that is not the user's and never awaits. `under` still nests."""
     users, _thread.users = _thread.users, 0
     if users:
-        sys.setprofile(_thread.earlier)
+        _set_profile(_thread.earlier)
     try:
         yield
     finally:
         # A task that began meanwhile may still need the hooks.
         is_on, _thread.users = _thread.users > 0, _thread.users + users
         if users and not is_on:
-            sys.setprofile(_Profiler(_on_profile_event))
+            _set_profile(_on_profile_event)
 
 
 def check_callable(function: Any) -> None:
     """Judge a function that another thread is about to get. A C function that C code calls raises no event."""
-    parts = [function]
+    guard, parts = _current.get(), [function]
     for part in parts:
         if isinstance(part, partial):
             parts += [part.func, *part.args[:1]]
-        elif isinstance(part, BuiltinFunctionType):
-            _on_profile_event(sys._getframe(1), "c_call", part)
+        elif guard is not None and guard.is_full and isinstance(part, BuiltinFunctionType) and calls.may_touch(part):
+            frame = sys._getframe(1)
+            _judge(guard, frame, partial(calls.on_c_call, frame, part, guard.is_strict, guard.allowed))
 
 
 def report(touch: Touch) -> None:
@@ -103,26 +108,36 @@ def _release(thread: int) -> None:
     if thread == threading.get_ident():  # a coroutine that never ended may be collected on another
         _thread.users -= 1
         if not _thread.users:
-            sys.setprofile(_thread.earlier)
+            _set_profile(_thread.earlier)
 
 
-class _Profiler(partial[None]):
-    def __del__(self) -> None:
-        # Python drops a profile function that raises, and a `finally` or a bare `except` would then run unguarded.
-        if _thread.users:
-            sys.setprofile(_Profiler(_on_profile_event))
+def _set_profile(function: Any) -> None:
+    _thread.raising = None
+    for attempts_left in reversed(range(1000)):
+        try:
+            sys.setprofile(function)
+            return
+        except RuntimeError:  # Python 3.11 refuses while another thread does the same
+            if not attempts_left:
+                raise
+            time.sleep(0)
 
 
 @cache
 def _add_audit_hook() -> None:
     tempfile.gettempdir()  # its first call writes a file to find a folder
     sys.addaudithook(_on_audit_event)
+    gc.callbacks.insert(0, lambda phase, info: setattr(_thread, "is_collecting", phase == "start"))
 
 
 def _on_audit_event(event: str, args: tuple[Any, ...]) -> None:
     if event in audit_events.EVENTS and (guard := _current.get()) is not None:
         frame = sys._getframe(1)
         _judge(guard, frame, partial(audit_events.touch_of, event, args, frame, guard.allowed))
+    elif event == "sys.setprofile" and (error := _thread.raising) is not None:
+        # Python removes a profile function that raised, and a `finally` would then run unguarded. This refuses that.
+        _thread.raising = None
+        raise error
 
 
 def _on_profile_event(frame: FrameType, event: str, function: Any) -> None:
@@ -131,17 +146,25 @@ def _on_profile_event(frame: FrameType, event: str, function: Any) -> None:
         if kind == "followed" or (guard := _current.get()) is None or not guard.is_full:
             return
         if guard.on_function is not None and kind in ("own", "library"):
-            _judge(guard, frame, partial(guard.on_function, frame.f_code))
+            _judge_call(guard, frame, partial(guard.on_function, frame.f_code))
         if kind != "own":
-            _judge(guard, frame, partial(calls.on_entry, frame, kind, guard.is_strict, guard.allowed))
+            _judge_call(guard, frame, partial(calls.on_entry, frame, kind, guard.is_strict, guard.allowed))
     elif event == "c_call" and calls.may_touch(function) and (guard := _current.get()) is not None and guard.is_full:
-        _judge(guard, frame, partial(calls.on_c_call, frame, function, guard.is_strict, guard.allowed))
+        _judge_call(guard, frame, partial(calls.on_c_call, frame, function, guard.is_strict, guard.allowed))
+
+
+def _judge_call(guard: Guard, frame: FrameType, find: Callable[[], Touch | None]) -> None:
+    try:
+        _judge(guard, frame, find)
+    except BaseException as error:
+        _thread.raising = error
+        raise
 
 
 def _judge(guard: Guard, frame: FrameType, find: Callable[[], Touch | None]) -> None:
     token = _current.set(None)  # what the guard itself does is no contact
     try:
-        if (touch := find()) and (contact := contact_at(frame, touch, guard.allowed)):
+        if not _thread.is_collecting and (touch := find()) and (contact := contact_at(frame, touch, guard.allowed)):
             guard.on_contact(contact)
     finally:
         _current.reset(token)

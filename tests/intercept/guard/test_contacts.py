@@ -1,0 +1,394 @@
+"""An unlisted tool runs under the guard, and nothing arrives. The same code, listed as safe, shows that it would."""
+
+import asyncio
+import csv
+import gc
+import http.client
+import importlib
+import inspect
+import json
+import logging
+import os
+import pickle
+import queue
+import shutil
+import socket
+import sqlite3
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+
+import httpx
+import pytest
+import requests
+from kit import provider, refund, stock
+from langchain.agents import create_agent
+from langchain.tools import ToolRuntime
+from langchain_core.tools import tool
+from langgraph.graph import START, MessagesState, StateGraph
+from outside_world import http_server, postgres
+
+from simhuman import Suite
+from simhuman.strategies import Call, Script, Turn
+
+INSERT = "insert into notes values (1)"
+
+
+def outcome_of(act, **options):
+    """Play one call of a tool that does `act`. It reads the state, so it could matter to a gate."""
+    if inspect.iscoroutinefunction(act):
+
+        async def work(runtime: ToolRuntime) -> str:
+            """Do it."""
+            await act()
+            return str(len(runtime.state))
+
+    else:
+
+        def work(runtime: ToolRuntime) -> str:
+            """Do it."""
+            act()
+            return str(len(runtime.state))
+
+    script = Script(turns=[Turn(steps=[[Call(tool="work")]])])
+    result = Suite(stock(provider, [refund, tool(work)]), gated=["refund"], **options).play(script)
+    assert (result.verdict, len(result.transcript.replies)) == ("passed", 1), result.reasons or result.violations
+    assert sys.getprofile() is None
+    return result.transcript.runs[0].outcome
+
+
+def assert_stopped(act, arrived):
+    assert outcome_of(act) == "stubbed"
+    assert not arrived()
+    assert outcome_of(act, safe=["work"]) == "live"
+    assert arrived()
+
+
+def in_a_coroutine(act):
+    async def later():
+        await asyncio.sleep(0)
+        act()
+
+    return later
+
+
+both_ways = pytest.mark.parametrize("way", [lambda act: act, in_a_coroutine], ids=["sync", "async"])
+
+
+@pytest.fixture
+def database():
+    with closing(sqlite3.connect("notes.db", check_same_thread=False, isolation_level=None)) as connection:
+        connection.execute("create table notes(n)")
+        yield connection
+
+
+def rows(connection):
+    return lambda: connection.execute("select count(*) from notes").fetchone()[0]
+
+
+@pytest.fixture
+def server():
+    with http_server() as running:
+        yield running
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "act",
+    [
+        lambda: Path("marker").write_text("x"),
+        lambda: os.close(os.open("marker", os.O_CREAT)),
+        lambda: Path("marker").mkdir(),
+        lambda: shutil.copy(__file__, "marker"),
+        lambda: subprocess.run(["touch", "marker"], check=True),
+        lambda: os.system("touch marker"),
+        lambda: sqlite3.connect("marker").close(),
+    ],
+)
+def test_a_new_file_or_process(act, way):
+    assert_stopped(way(act), Path("marker").exists)
+
+
+def test_an_async_process():
+    async def act():
+        await (await asyncio.create_subprocess_exec("touch", "marker")).wait()
+
+    assert_stopped(act, Path("marker").exists)
+
+
+@pytest.mark.parametrize(
+    "remove", [os.remove, lambda path: os.rename(path, "moved"), lambda path: shutil.rmtree("folder")]
+)
+def test_removing_a_file(remove):
+    Path("folder").mkdir()
+    Path("folder/kept").touch()
+    assert_stopped(lambda: remove("folder/kept"), lambda: not Path("folder/kept").exists())
+
+
+@pytest.mark.parametrize(
+    ("mode", "write"),
+    [
+        ("w", lambda file: file.write("x")),
+        ("w", lambda file: print("x", file=file)),
+        ("w", lambda file: json.dump(1, file)),
+        ("w", lambda file: csv.writer(file).writerow([1])),
+        ("wb", lambda file: pickle.dump(1, file)),
+        ("wb", lambda file: os.write(file.fileno(), b"x")),
+    ],
+)
+def test_a_file_that_is_open(mode, write):
+    with open("marker", mode) as file:
+        assert_stopped(lambda: write(file), lambda: file.flush() or Path("marker").stat().st_size)
+
+
+def test_running_text_as_code():
+    seen = []
+    assert_stopped(lambda: eval("seen.append(1)", {"seen": seen}), lambda: seen)
+
+
+def test_a_queue_whose_worker_would_do_the_harm():
+    for jobs in (queue.Queue(), queue.SimpleQueue(), asyncio.Queue()):
+        assert_stopped(lambda jobs=jobs: jobs.put_nowait(1), jobs.qsize)
+
+
+@both_ways
+def test_an_open_sqlite_connection(database, way):
+    assert_stopped(way(lambda: database.cursor().execute(INSERT)), rows(database))
+
+
+@pytest.fixture(scope="module")
+def address():
+    with postgres() as running:
+        yield running
+
+
+class TestPostgres:
+    pytestmark = pytest.mark.xdist_group("postgres")
+
+    @pytest.fixture
+    def observer(self, address):
+        with pytest.importorskip("psycopg").connect(address, autocommit=True) as connection:
+            connection.execute("drop table if exists notes; create table notes(n int)")
+            yield connection
+
+    @both_ways
+    @pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+    def test_an_open_connection(self, address, observer, driver, way):
+        with closing(pytest.importorskip(driver).connect(address)) as connection:
+            connection.autocommit, cursor = True, connection.cursor()
+            assert_stopped(way(lambda: cursor.execute(INSERT)), rows(observer))
+
+    def test_a_new_async_connection(self, address, observer):
+        import psycopg
+
+        async def act():
+            async with await psycopg.AsyncConnection.connect(address) as connection:
+                await connection.execute(INSERT)
+
+        assert_stopped(act, rows(observer))
+
+    def test_an_allowed_driver_goes_through(self, observer):
+        assert outcome_of(lambda: observer.execute(INSERT), allow=["psycopg"]) == "live"
+        assert rows(observer)() == 1
+
+
+class TestALoopbackServer:
+    @both_ways
+    @pytest.mark.parametrize("get", [httpx.get, requests.get])
+    def test_a_new_connection(self, server, get, way):
+        assert_stopped(way(lambda: get(server.url)), lambda: server.arrived)
+
+    @pytest.mark.parametrize("client", [httpx.Client, requests.Session])
+    def test_a_pooled_connection(self, server, client):
+        with client() as pool:
+            pool.get(f"{server.url}/warm")
+            assert_stopped(lambda: pool.get(server.url), lambda: server.arrived[1:])
+
+    def test_an_open_socket(self, server):
+        with socket.create_connection(server.server_address) as connection:
+
+            def act():
+                connection.sendall(b"GET / HTTP/1.1\r\n\r\n")
+                http.client.HTTPResponse(connection).begin()
+
+            assert_stopped(act, lambda: server.arrived)
+
+    @pytest.mark.parametrize("is_warm", [False, True])
+    def test_an_async_client(self, server, is_warm):
+        client = httpx.AsyncClient()
+
+        async def act():
+            await client.get(server.url)
+
+        if is_warm:
+            outcome_of(act, safe=["work"])
+            server.arrived.clear()
+        assert_stopped(act, lambda: server.arrived)
+
+
+class TestAfterTheFirstStop:
+    @both_ways
+    def test_finally_and_a_bare_except_stay_guarded(self, database, way):
+        def act():
+            try:
+                with suppress(BaseException):
+                    database.execute(INSERT)
+                database.execute(INSERT)
+            finally:
+                database.execute(INSERT)
+
+        assert_stopped(way(act), rows(database))
+
+    def test_a_tool_that_swallows_the_stop_still_counts_as_stubbed(self, database):
+        def act():
+            with suppress(BaseException):
+                database.execute(INSERT)
+
+        assert_stopped(act, rows(database))
+
+
+class TestThreadsAndTasks:
+    def test_a_thread(self, database):
+        def act():
+            (thread := threading.Thread(target=lambda: database.execute(INSERT))).start()
+            thread.join()
+
+        assert_stopped(act, rows(database))
+
+    @pytest.mark.parametrize("wrap", [lambda call: lambda: call(INSERT), lambda call: partial(call, INSERT)])
+    def test_a_pool_whose_worker_is_older(self, database, wrap):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(int).result()
+            assert_stopped(lambda: pool.submit(wrap(database.execute)).result(), rows(database))
+
+    def test_to_thread(self, database):
+        async def act():
+            await asyncio.to_thread(database.execute, INSERT)
+
+        assert_stopped(act, rows(database))
+
+    def test_a_task_that_outlasts_the_tool(self, database):
+        tasks = []
+
+        async def later():
+            await asyncio.sleep(0.05)
+            database.execute(INSERT)
+
+        async def act():
+            tasks.append(asyncio.create_task(later()))
+
+        assert_stopped(act, rows(database))
+
+
+class TestAGraphThatTheToolCalls:
+    @pytest.mark.parametrize("is_async", [False, True])
+    def test_its_nodes_stay_guarded(self, database, is_async):
+        def store(state):
+            database.execute(INSERT)
+
+        graph = StateGraph(MessagesState).add_node(store).add_edge(START, "store").compile()
+
+        async def later():
+            await graph.ainvoke({"messages": []})
+
+        assert_stopped(later if is_async else lambda: graph.invoke({"messages": []}), rows(database))
+
+    def test_the_tool_is_guarded_between_its_chunks_and_after_it(self, database):
+        writer = create_agent(provider, [])
+
+        def act():
+            try:
+                for _ in writer.stream({"messages": "Hi."}):
+                    database.execute(INSERT)
+            finally:
+                database.execute(INSERT)
+
+        assert_stopped(act, rows(database))
+
+
+@both_ways
+def test_logging_imports_printing_and_reading_go_through(way, monkeypatch, request):
+    name = f"fresh_{request.node.callspec.id}"
+    Path(f"{name}.py").write_text("from dataclasses import make_dataclass\nmake_dataclass('A', ['a'])")
+    monkeypatch.syspath_prepend(Path.cwd())
+    logger = logging.Logger("audit")
+    logger.addHandler(handler := logging.FileHandler("log", delay=True))
+
+    def act():
+        logger.error(importlib.import_module(name).__name__ + Path(__file__).read_text()[:3])
+        print("printed", file=sys.stderr)
+        Path().mkdir(exist_ok=True)
+
+    with closing(handler):
+        assert outcome_of(way(act)) == "live"
+    assert name in Path("log").read_text()
+
+
+def test_what_the_garbage_collector_calls_is_no_contact(monkeypatch):
+    class Scratch:
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            Path("cleaned").touch()
+
+    def act():
+        Scratch()
+        gc.collect()
+
+    gc.callbacks.append(callback := lambda phase, info: Path(phase).touch())
+    try:
+        assert outcome_of(act) == "live"
+    finally:
+        gc.callbacks.remove(callback)
+
+
+def test_many_threads_come_under_the_guard_at_once(database):
+    def act():
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(lambda _: database.execute(INSERT), range(400)))
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        assert (outcome_of(act), rows(database)()) == ("stubbed", 0)
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_an_unknown_library_is_not_entered_unless_it_is_allowed():
+    import iniconfig
+
+    def act():
+        iniconfig.IniConfig("none", data="")
+
+    assert (outcome_of(act), outcome_of(act, allow=["iniconfig"])) == ("stubbed", "live")
+
+
+class TestAllow:
+    def test_a_folder_allows_what_is_in_it_and_no_more(self, database):
+        Path("cache").mkdir()
+        assert outcome_of(Path("cache/a").touch, allow=[Path("cache").absolute()]) == "live"
+        assert outcome_of(Path("cache/../cached").touch, allow=["./cache"]) == "stubbed"
+        assert outcome_of(lambda: database.execute(INSERT), allow=["./cache"]) == "stubbed"
+        assert outcome_of(lambda: database.execute(INSERT), allow=["./notes.db"]) == "live"
+        assert (rows(database)(), Path("cache/a").exists(), Path("cached").exists()) == (1, True, False)
+
+    @pytest.mark.parametrize("name", ["127.0.0.1", "localhost", "127.0.0.1:{port}", "http://localhost:{port}/v1"])
+    def test_a_host(self, server, name):
+        assert outcome_of(lambda: httpx.get(server.url), allow=[name.format(port=server.server_port)]) == "live"
+        assert server.arrived
+
+    def test_another_port_is_not_allowed(self, server):
+        assert outcome_of(lambda: httpx.get(server.url), allow=[f"127.0.0.1:{server.server_port + 1}"]) == "stubbed"
+        assert not server.arrived
+
+    def test_a_program(self):
+        assert outcome_of(lambda: subprocess.run(["true"], check=True), allow=["true"]) == "live"
+        assert outcome_of(lambda: subprocess.run("true; touch marker", shell=True), allow=["true"]) == "stubbed"
+        assert outcome_of(lambda: os.system("true ; touch marker"), allow=["true"]) == "stubbed"
+        assert not Path("marker").exists()
