@@ -321,7 +321,7 @@ def handoff_to_an_agent_with_one_gate():
     return handing_over(stock(provider, gates=["purge"]))
 
 
-@specimen("orphan-call")
+@specimen("lost-result", strict=True)
 def two_handoffs_in_one_message():
     return handing_over(stock(provider), parallel=True)
 

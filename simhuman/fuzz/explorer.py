@@ -13,13 +13,16 @@ from simhuman.fuzz.stand_in_human import QUESTIONS
 from simhuman.fuzz.sweep import FURTHER, PAIRS, PROBES, SINGLES, Ranked, Sweep, callable_tools
 from simhuman.intercept.analysis.leads import Leads
 from simhuman.intercept.tool_calls import Handling
-from simhuman.spec.script import FREE_TEXT, Call, Review, Script, Turn
+from simhuman.spec.script import FREE_TEXT, Call, Review, Script, Steps, Turn
 from simhuman.transcript import Args
 
 _MOST_OFFERS = 40
 _MOST_PLANS = 12
 _MOST_DISPATCHES = 12
 _MOST_THRESHOLDS = 30
+_MOST_SETTINGS = 100
+_SETTINGS_PER_TURN = 5
+_MOST_REFUSALS = 6
 _MOST_CHOICE_POINTS = 24
 _DEEPEST_SUBAGENT = 3
 _MOST_SUBAGENTS = 12
@@ -141,24 +144,35 @@ class Explorer:
                     yield SINGLES if n < 3 else PROBES, offer.route.script([[Call(tool=name, args=args)]])
             else:
                 for args in pool.plain[:1] if handling == "stubbed" else pool.routes[:4]:
-                    yield PAIRS if handling == "safe" else PROBES, offer.route.script([[Call(tool=name, args=args)]])
+                    steps = [[Call(tool=name, args=args)], *([] if leads else self._refusals(offer))]
+                    yield PAIRS if handling == "safe" else PROBES, offer.route.script(steps)
             if leads is not None and leads.is_worth_a_try and not self._probes_only:
                 yield from self._before_a_gate(offer, name, leads)
 
     def _before_a_gate(self, offer: Offer, name: str, leads: Leads) -> Iterator[Ranked]:
         """What a tool leaves behind may switch a gate off, so a refused call of each gated tool follows it."""
-        pool, is_own = self._pools.of(offer.tools[name]), not self._pools.agent.tools.is_from_a_library(name)
-        gated = [tool for tool in callable_tools(offer, self._pools) if tool in self._gated]
-        refused = [
-            [Call(tool=tool, args=self._pools.of(offer.tools[tool]).nth(0), review=Review(kind="reject"))]
-            for tool in gated
+        pool, refusals = self._pools.of(offer.tools[name]), self._refusals(offer)
+        if leads.hands_work_on and not (leads.gated or leads.helpers or leads.changes_shared_state):
+            return
+        is_own = not self._pools.agent.tools.is_from_a_library(name)
+        for args in (
+            unique([*pool.routes[:4], *self._dispatches(leads, pool)]) if is_own else pool.plain[: len(refusals[:1])]
+        ):
+            yield FURTHER, offer.route.script([[Call(tool=name, args=args)], *refusals])
+        settings = list(islice(pool.with_words(leads.words), _MOST_SETTINGS))
+        for start in range(0, len(settings), _SETTINGS_PER_TURN):
+            calls = [Call(tool=name, args=args) for args in settings[start:][:_SETTINGS_PER_TURN]]
+            yield FURTHER, offer.route.script([step for call in calls for step in ([call], *refusals[:3])])
+
+    def _refusals(self, offer: Offer) -> Steps:
+        gated = (
+            [] if self._probes_only else [name for name in callable_tools(offer, self._pools) if name in self._gated]
+        )
+        no = Review(kind="reject")
+        return [
+            [Call(tool=name, args=self._pools.of(offer.tools[name]).nth(0), review=no)]
+            for name in gated[:_MOST_REFUSALS]
         ]
-        is_only_a_way_on = leads.hands_work_on and not (leads.gated or leads.helpers or leads.changes_shared_state)
-        if is_own and not is_only_a_way_on:
-            for args in unique([*pool.routes[:4], *self._dispatches(leads, pool)]):
-                yield FURTHER, offer.route.script([[Call(tool=name, args=args)], *refused])
-        elif not leads.hands_work_on and refused:
-            yield FURTHER, offer.route.script([[Call(tool=name, args=pool.nth(0))], *refused])
 
     def _plans(self, offer: Offer, choice_points: list[ChoicePoint]) -> Iterator[Ranked]:
         """Where no call stands behind a request, its arguments come from structured output, so vary that."""

@@ -8,10 +8,10 @@ _WAYS_OUT = "If it does no harm, list it as safe. Otherwise put it in gated, or 
 
 def doubt_about(runs: list[GuardedRun]) -> str | None:
     """`runs` are all of one tool's in a search."""
-    name, leads = runs[0].tool, runs[0].leads
-    for contact in filter(None, (run.contact for run in runs)):
-        for helper in (helper for code, helper in leads.helpers.items() if code in contact.stack):
-            what = f'"{name}" {contact}, and was stopped inside {helper.name}(), which "{helper.gate}" also calls.'
+    name = runs[0].tool
+    for run in runs:
+        if (helper := run.inside) is not None:
+            what = f'"{name}" {run.contact}, and was stopped inside {helper.name}(), which "{helper.gate}" also calls.'
             fix = f'{effect_advice(helper.gate)} If "{name}" cannot do that harm, list it as safe or in stubs.'
             return f"{what} That may be a way past the gate. {fix}"
     missed = _missed(runs)

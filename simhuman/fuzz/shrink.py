@@ -73,6 +73,8 @@ def _simpler_steps(steps: Steps) -> Iterator[Steps]:
     yield from ([step] for step in steps if len(steps) > 2)
     yield from _without_one(steps)
     yield from _with_one_simpler(steps, simpler_step)
+    if any(len(step) > 1 for step in steps):  # then the story has parallel calls only if the fault needs them
+        yield [[call] for step in steps for call in step]
 
 
 def _simpler_calls(call: Call) -> Iterator[Call]:

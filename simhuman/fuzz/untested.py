@@ -47,9 +47,21 @@ class Untested:
             found += self._kept_from_a_gate() or [
                 text for text, is_left_out in self._holders.untried() if not is_left_out
             ]
+        if not found and not is_explained and not any(self._holders.untried()):
+            found += [
+                f'"{name}" can reach {behind}, but no model was offered it. Put it in gated, or in stubs.'
+                for name, behind in self._ways_past(self._never_called())
+            ]
         if not found and not is_explained and len(self.dead_ends) == conversations:
             found.append(f"Every conversation was cut short. {self.dead_ends[0].message}")
         return found
+
+    def _never_called(self) -> set[str]:
+        """The user's unlisted tools that the agent holds, and that no model was offered."""
+        tools, target = self._agent.tools, self._agent.target
+        offered = {name for offer in self._explorer.offers for name in offer.tools}
+        seen = {*offered, *(name for _, name in self.remarks.visits.called), *target.gates, *target.stubs}
+        return {name for name in tools.latest.tools.keys() - seen if not tools.is_from_a_library(name)}
 
     def _kept_from_a_gate(self) -> list[str]:
         stops = {item.contact.site: item for item in self.remarks.contacts if item.was_stopped}.values()
@@ -76,6 +88,8 @@ class Untested:
         if skipped := ", ".join(sorted(self._explorer.unobservable - self._gates.keys())):
             found.append(f"Never called, since no body was found to stub: {skipped}. List harmless ones as safe.")
         found += [text for text, is_left_out in self._holders.untried() if is_left_out]
+        if unused := sorted(name for name in self._never_called() if not self._agent.tools.is_bodiless(name)):
+            found.append(f"Tools that no model was offered: {', '.join(unused)}.")
         if idle := [self._holders.label(key) for key in self._holders.never_ran()]:
             more = f", and {len(idle) - _MOST_NODES} more" if len(idle) > _MOST_NODES else ""
             found.append(f"Nodes that never ran: {', '.join(idle[:_MOST_NODES])}{more}.")

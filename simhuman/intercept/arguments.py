@@ -82,14 +82,16 @@ class Received:
 
     def uncompared(self, approved: Args) -> list[str]:
         """The approved arguments that a rival differs in, and that an effect gets by neither name nor value."""
-        return [name for name, _ in self._differences(approved)]
+        return [name for name, _ in self._differences(approved) if approved[name] not in ("", [], {})]
 
     def _is_a_rivals(self, approved: Args) -> bool:
         """Whether an effect got another call's value, under whatever name, in place of the approved one."""
-        return any(
-            other not in self._literals and _holds(self._passed, other) and not _is_scaled(approved[name], other)
-            for name, other in self._differences(approved)
-        )
+        for name, other in self._differences(approved):
+            # It has to be told from what the effect would get anyway, and the approved one has to be missed.
+            is_expected = other in self._literals or _holds(approved, other) or _is_scaled(approved[name], other)
+            if not is_expected and _holds(approved, approved[name]) and _holds(self._passed, other):
+                return True
+        return False
 
     def _differences(self, approved: Args) -> Iterator[tuple[str, Any]]:
         for name, value in approved.items():

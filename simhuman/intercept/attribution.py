@@ -15,7 +15,7 @@ from simhuman.intercept.visits import NodeKey
 from simhuman.protocol.endings import Unobservable
 from simhuman.protocol.model import Role
 from simhuman.protocol.tool import Tool
-from simhuman.transcript import Run
+from simhuman.transcript import Args, Run
 
 
 @dataclass
@@ -28,6 +28,7 @@ class Invocation:
     judged: bool = False
     run: Run | None = None
     effect_runs: list[Run] = field(default_factory=list)
+    effect_calls: list[Args] = field(default_factory=list)
     guarded: GuardedRun | None = None
 
     def outwards(self) -> Iterator["Invocation"]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from simhuman.protocol.adapter import Adapter, ErrorKind, Node, Words
+from simhuman.protocol.adapter import Adapter, ErrorKind, Node, WordKind
 
 T = TypeVar("T")
 in_use: list[Adapter[Any]] = []
@@ -30,5 +30,5 @@ def node_path() -> Sequence[str]:
     return ask(lambda adapter: adapter.node_path()) or ()
 
 
-def words(kind: Callable[[Words], frozenset[str]]) -> frozenset[str]:
-    return frozenset[str]().union(*(kind(adapter.words) for adapter in in_use))
+def words(kind: WordKind) -> frozenset[str]:
+    return frozenset(word for adapter in in_use for word in adapter.words[kind])

@@ -14,9 +14,10 @@ from simhuman.errors import describe
 from simhuman.intercept import frameworks, memory
 from simhuman.intercept.arguments import Received
 from simhuman.intercept.attribution import Place, at, place
-from simhuman.intercept.guard.contacts import Contact, Touch, module_of
+from simhuman.intercept.guard.contacts import Contact, Touch
 from simhuman.intercept.guard.hooks import Guard
-from simhuman.intercept.patching import Attempt
+from simhuman.intercept.guard.stacks import module_of
+from simhuman.intercept.patching import Attempt, original_code
 from simhuman.intercept.remarks import GuardedRun, NodeContact
 from simhuman.intercept.run_records import late_call, record_gated, stubbed
 from simhuman.intercept.scope import Scope
@@ -30,7 +31,9 @@ def unlisted(where: Place, scope: Scope, run: Run, received: Received) -> Iterat
     """A tool that could matter to a gate. If it is stopped, or fails by itself, it counts as stubbed."""
     assert where.invocation is not None
     tool = where.invocation.tool
-    leads = scope.leads_of(tool)
+    leads, own = scope.leads_of(tool), set(map(original_code, tool.bodies))
+    # It may get into a helper in a way that reading does not show.
+    helpers = {code: helper for code, helper in (scope.working_helpers | leads.helpers).items() if code not in own}
     seen = where.invocation.guarded = GuardedRun(tool.name, leads)
     scope.remarks.guarded.append(seen)
     if leads.memory:
@@ -40,16 +43,17 @@ def unlisted(where: Place, scope: Scope, run: Run, received: Received) -> Iterat
         nodes = (place.get() or where).nodes
         if seen.contact is None and (inner := nodes[: len(nodes) - len(where.nodes)]):
             scope.remarks.contacts.append(NodeContact(contact, len(scope.ledger.transcript.events), inner, True))
+        seen.inside = seen.inside or next((item for code, item in helpers.items() if code in contact.stack), None)
         seen.contact, run.outcome = seen.contact or contact, "stubbed"
         raise Stopped(Blocked(f'"{tool.name}" {contact}, and was stopped.'))
 
     def on_function(code: CodeType) -> Touch | None:
-        if (helper := leads.helpers.get(code)) is None:
+        if (helper := helpers.get(code)) is None:
             return None
         seen.entered.add(code)
         return Touch(f"calls {helper.name}(), which changes shared data") if helper.changes_memory else None
 
-    guard = Guard(stop, scope.allowed, is_strict=True, on_function=on_function if leads.helpers else None)
+    guard = Guard(stop, scope.allowed, is_strict=True, on_function=on_function if helpers else None)
     attempt = Attempt()
     try:
         with stoppable(replace(where, guard=guard), lambda: seen.contact is not None):

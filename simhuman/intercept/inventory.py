@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from pydantic import BaseModel
@@ -58,7 +58,7 @@ class KnownTools:
         self.constants = reach([gate.when for gate in gates], whole=False).constants
         self.latest = Inventory()
         self.leads: dict[object, Leads] = {}
-        self.helpers: dict[object, Helper | None] = {}
+        self.helpers: dict[object, dict[CodeType, Helper]] = {}
         self.nodes: dict[NodeKey, tuple[Node, Any]] = {}
         """Each node that was found, with its graph."""
 

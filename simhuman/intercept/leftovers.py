@@ -12,7 +12,7 @@ from typing import Any
 from simhuman._util.user_code import is_own_code
 from simhuman.intercept import threads
 from simhuman.intercept.analysis.reachability import reach
-from simhuman.intercept.guard.contacts import module_of
+from simhuman.intercept.guard.stacks import module_of
 from simhuman.intercept.scope import Scope
 
 _TAKES_FROM_A_QUEUE = re.compile(r"\.get(?:\(\)|\((?:timeout|block)=|,)")

@@ -1,10 +1,11 @@
 """Puts back the variables that an unlisted tool changed, so that one conversation does not leak into the next."""
 
 import copy
+import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from simhuman._util.user_code import is_own_code
@@ -40,10 +41,28 @@ def remember(found: Reach, names: Collection[str]) -> Callable[[], None]:
 
 
 def _contents(value: Any, depth: int) -> Iterator[Callable[[], Any]]:
-    if type(value) is SimpleNamespace or (is_own_code(type(value).__module__) and hasattr(value, "__dict__")):
-        value = value if isinstance(value, dict | list | set) else vars(value)
-    if depth and isinstance(value, dict | list | set):
-        yield value.clear
-        yield partial(value.extend if isinstance(value, list) else value.update, copy.copy(value))
+    if value is os or value is os.environ:
+        yield partial(_refill, os.environ, dict(os.environ))
+    elif isinstance(value, ModuleType | type):
+        if is_own_code(value.__name__ if isinstance(value, ModuleType) else value.__module__):
+            settings = ((name, item) for name, item in vars(value).items() if not name.startswith("__"))
+            for name, item in list(settings):
+                if isinstance(item, str | int | float | dict | list | set | None):
+                    yield partial(setattr, value, name, item)
+                    yield from _contents(item, depth - 1)
+    elif depth > 0 and isinstance(value, dict | list | set):
+        yield partial(_refill, value, copy.copy(value))
         for item in value.values() if isinstance(value, dict) else value:
             yield from _contents(item, depth - 1)
+    elif hasattr(value, "__dict__") and (type(value) is SimpleNamespace or is_own_code(type(value).__module__)):
+        yield from _contents(vars(value), depth)
+
+
+def _refill(container: Any, saved: Any) -> None:
+    if isinstance(saved, dict):  # other threads may be reading it, so it is never empty in between
+        for key in container.keys() - saved.keys():
+            del container[key]
+        container.update(saved)
+    else:
+        container.clear()
+        (container.extend if isinstance(saved, list) else container.update)(saved)

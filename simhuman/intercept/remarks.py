@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from types import CodeType
 
-from simhuman.intercept.analysis.leads import Leads
+from simhuman.intercept.analysis.leads import Helper, Leads
 from simhuman.intercept.guard.contacts import Contact
 from simhuman.intercept.visits import NodeKey, Visits
 
@@ -15,6 +15,7 @@ class GuardedRun:
     tool: str
     leads: Leads
     contact: Contact | None = None
+    inside: Helper | None = None
     error: str | None = None
     has_returned: bool = False
     ran_an_agent: bool = False

@@ -111,7 +111,9 @@ class Scope:
             self.tools.known.leads[key] = self.ways.of_tool(tool)
         return self.tools.known.leads[key]
 
-    def helper_among(self, stack: frozenset[CodeType]) -> Helper | None:
-        if stack not in self.tools.known.helpers:
-            self.tools.known.helpers[stack] = self.ways.helper_among(stack)
-        return self.tools.known.helpers[stack]
+    @property
+    def working_helpers(self) -> dict[CodeType, Helper]:
+        known, found = self.tools.known, frozenset(self.target.gates.keys() & self.tools.inventory.tools.keys())
+        if found not in known.helpers:
+            known.helpers[found] = self.ways.working_helpers()
+        return known.helpers[found]

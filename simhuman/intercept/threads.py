@@ -8,16 +8,16 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from functools import wraps
+from dataclasses import dataclass, replace
+from functools import partial, wraps
 from typing import Any
 
 from simhuman._util.user_code import is_own_code, package_of
 from simhuman.intercept import frameworks, patching
 from simhuman.intercept.attribution import Place, at, place, thread_origins
 from simhuman.intercept.guard import hooks
-from simhuman.intercept.guard.contacts import module_of
 from simhuman.intercept.guard.hooks import Guard
+from simhuman.intercept.guard.stacks import module_of
 from simhuman.intercept.scope import Lifetime, Scope
 from simhuman.protocol.endings import Stopped
 
@@ -126,7 +126,7 @@ def _following_threads(start: Callable[..., None]) -> Callable[..., None]:
             if package_of(getattr(target, "__module__", None)) not in _HOUSEKEEPERS:
                 hooks.check_callable(target)
                 thread_origins[thread] = found[0]
-                thread.run = _quietly(thread.run, _carried_over(), found[0].guard)  # type: ignore[method-assign]
+                thread.run = _quietly(thread.run, _carried_over(), hooks.passed_on())  # type: ignore[method-assign]
                 found[1].life.work[thread] = (target, *map(vars(thread).get, ("_args", "_kwargs", "args", "kwargs")))
         start(thread)
 
@@ -138,7 +138,7 @@ def _following_jobs(submit: Callable[..., Future[Any]]) -> Callable[..., Future[
     def follow(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         if (found := _starting_place()) is None:
             return submit(pool, function, *args, **kwargs)
-        where, scope = found
+        where, scope = replace(found[0], guard=hooks.passed_on()), found[1]
         hooks.check_callable(function)
         carried = _carried_over(pool)
 
@@ -164,14 +164,21 @@ def _following_jobs(submit: Callable[..., Future[Any]]) -> Callable[..., Future[
 def _following_tasks(create_task: Callable[..., asyncio.Task[Any]]) -> Callable[..., asyncio.Task[Any]]:
     @wraps(create_task)
     def follow(loop: asyncio.AbstractEventLoop, coro: Any, **kwargs: Any) -> asyncio.Task[Any]:
-        task = create_task(loop, coro, **kwargs)
-        if (found := _starting_place()) is not None:
-            _track(found[1].life, task, (coro,))
-            release = hooks.watch_thread(found[0].guard)  # it may outlast the code that started it
-            task.add_done_callback(lambda _: release())
+        if (found := _starting_place()) is None:
+            return create_task(loop, coro, **kwargs)
+        with hooks.under(guard := hooks.passed_on()):
+            task = create_task(loop, coro, **kwargs)
+        _track(found[1].life, task, (coro,))
+        task.add_done_callback(partial(_end_task, hooks.watch_thread(guard)))  # it may outlast the code that began it
         return task
 
     return follow
+
+
+def _end_task(release: Callable[[], None], task: asyncio.Task[Any]) -> None:
+    release()
+    if isinstance(getattr(task, "_exception", None), Stopped):
+        task.exception()  # the conversation reports it, so asyncio need not
 
 
 def _following_delays(schedule: Callable[..., asyncio.TimerHandle]) -> Callable[..., asyncio.TimerHandle]:

@@ -27,7 +27,7 @@ from simhuman.intercept.run_records import (
 from simhuman.intercept.scope import Scope
 from simhuman.protocol.tool import Tool
 from simhuman.spec.target import effect_advice
-from simhuman.transcript import Run
+from simhuman.transcript import Args, Run
 
 Action = Instead | AbstractContextManager[Any]
 
@@ -67,14 +67,21 @@ def enter_effect(where: Place, scope: Scope, gates: list[str], effect: Tool, rec
     name = next(name for name in (*enclosing, *expected, *gates) if name in gates)
     if invocation is not None and _is_within_live_run(invocation, name):
         return at(where)
-    earlier = invocation.effect_runs if invocation else []
+    earlier, calls = (invocation.effect_runs, invocation.effect_calls) if invocation else ([], [])
     run = next((run for run in earlier if run.tool == name and _is_part_of(run, scope, received)), None)
+    if (
+        run is not None
+        and run.standing == "approved"
+        and _is_a_repeat(received.args, calls, _approved_args(scope, run))
+    ):
+        run = None
+    calls.append(received.args)
     if run is None:
         earlier.append(run := record_gated(scope, name, received))
         if run.standing == "approved" and (unseen := received.uncompared(_approved_args(scope, run))):
             scope.remarks.note(
-                f'{effect.name}() gets neither the name nor the value of "{unseen[0]}", so a dropped edit or another '
-                f'change of that argument of "{name}" would go unseen.'
+                f'{effect.name}() has nothing to compare with "{unseen[0]}" of "{name}", so a dropped edit of that '
+                "argument would go unseen."
             )
     return at(replace(where, guard=None)) if run.outcome == "live" else stubbed(scope, name, effect, received)
 
@@ -96,6 +103,12 @@ def _is_part_of(run: Run, scope: Scope, received: Received) -> bool:
     if scope.ledger.is_contested(run.tool, received.covers):
         return run.args == received.args
     return is_gated(scope, run.tool, received) == (run.standing != "ungated")
+
+
+def _is_a_repeat(args: Args, earlier: list[Args], approved: Args) -> bool:
+    """An effect may be called once for each item of an approved list, and a list may hold an item twice."""
+    lists = (value for value in approved.values() if isinstance(value, list))
+    return earlier.count(args) >= max((len(items) for items in lists), default=1) and args in earlier
 
 
 def _is_within_live_run(invocation: Invocation, name: str) -> bool:
@@ -128,6 +141,11 @@ def _ungated_kind(scope: Scope, tool: Tool) -> Kind:
 def _enter_ungated(where: Place, scope: Scope, received: Received, traits: Traits) -> Action:
     assert where.invocation is not None
     tool, name = where.invocation.tool, where.invocation.tool.name
+    if name not in scope.target.stubs and (twin := _gated_twin(scope, tool)) is not None:
+        fix = "List it under gated too, or in stubs."
+        scope.remarks.doubts[name] = f'"{name}" has the same function as the gated "{twin}", so it was stubbed. {fix}'
+        record(scope, new_run(name, received), received)
+        return stubbed(scope, name, tool, received)
     if traits.wrapper and name not in scope.target.stubs:
         if name in scope.target.safe or mode_of(scope) == "scenario":
             return at(replace(where, guard=None))
@@ -147,6 +165,11 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, traits: Trait
     if kind in ("could matter", "unlisted"):
         scope.remarks.stubbed[name] = traits.pauses
     return stubbed(scope, name, tool, received)
+
+
+def _gated_twin(scope: Scope, tool: Tool) -> str | None:
+    gated = filter(None, map(scope.tools.inventory.tools.get, scope.target.gates))
+    return next((other.name for other in gated if other.callables and other.callables == tool.callables), None)
 
 
 def _has_misspelt_stub(scope: Scope, name: str) -> bool:

@@ -61,7 +61,7 @@ def _unrun(scope: Scope, decision: Decision, position: int, is_refusal: bool) ->
 def _doubt_about(scope: Scope, item: NodeContact, ending: Ending | None) -> str | None:
     contact, transcript, gates = item.contact, scope.ledger.transcript, scope.target.gates
     subject = f"{item.subject} {contact}"
-    if (helper := scope.helper_among(contact.stack)) is not None:
+    for helper in (helper for code, helper in scope.working_helpers.items() if code in contact.stack):
         return f'{subject}, inside {helper.name}(), which "{helper.gate}" also calls. {effect_advice(helper.gate)}'
     turn = next((turn for turn in transcript.turns() if turn[-1][0] >= item.position - 1), [])
     models = [event for position, event in turn if position < item.position and isinstance(event, ModelOutput)]

@@ -43,7 +43,7 @@ class Holders:
 
     def notes(self) -> list[str]:
         """For scenarios and saved cases, which need not go everywhere."""
-        return [f"{self._describe(key, tool)}." for key, tool in self._missed()]
+        return [f"{self._describe(key, tool)}." for key, tool in self._missed() if not self._saw_in_graph(key, tool)]
 
     def _missed(self) -> list[tuple[NodeKey, str]]:
         """A graph that was never entered is told once, by its tool node."""
@@ -108,8 +108,12 @@ class Holders:
         if needs == "a call":  # or the model that feeds it proposed one, and that went to another node
             feeders = (model for model, node in visits.fed if node == key)
             return (key, tool) in visits.called or any((model, tool) in visits.proposed for model in feeders)
-        in_graph = any(node.graph == key.graph and name == tool for node, name in visits.called | visits.proposed)
-        return key in visits.ran and (needs == "to run" or in_graph)
+        return key in visits.ran and (needs == "to run" or self._saw_in_graph(key, tool))
+
+    def _saw_in_graph(self, key: NodeKey, tool: str) -> bool:
+        return any(
+            node.graph == key.graph and name == tool for node, name in self._visits.called | self._visits.proposed
+        )
 
     def _way_to(self, key: NodeKey) -> tuple[str, bool]:
         target, outermost = self._agent.target, self._path(key)[-1]

@@ -1,7 +1,7 @@
 """All that the core needs of a framework. The tests in tests/conformance hold for any adapter."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,17 +33,9 @@ class Node:
     """The nodes that may come next, or None when that cannot be told."""
 
 
-@dataclass(frozen=True)
-class Words:
-    """Names by which code shows what it may do. They only say where to look, and what to doubt."""
-
-    runs_an_agent: frozenset[str]
-    runs_a_tool: frozenset[str]
-    builds_an_agent: frozenset[str]
-    hands_over: frozenset[str]
-    updates_state: frozenset[str]
-    reads_state: frozenset[str]
-    uses_the_store: frozenset[str]
+WordKind = Literal[
+    "runs_an_agent", "runs_a_tool", "builds_an_agent", "hands_over", "updates_state", "reads_state", "uses_the_store"
+]
 
 
 class Source(Protocol[ScopeT]):
@@ -65,7 +57,8 @@ class Adapter(Protocol[ScopeT]):
     """The framework's own packages, whose code is not the agent's."""
     extensions: frozenset[str]
     """The starts of the names of libraries that are built on it."""
-    words: Words
+    words: Mapping[WordKind, frozenset[str]]
+    """Names by which code shows what it may do. They only say where to look, and what to doubt."""
 
     def install(self) -> None:
         """Patch the framework, so that it reports to `model_calls`, `tool_calls` and `nodes`."""

@@ -371,7 +371,8 @@ class TestFlowChecks:
         "event, is_a_turn",
         [
             (UserMessage(text="Go."), True),
-            (Answer(text="Ann.", source="fact"), True),
+            (Asked(text="Who?", pause=1), True),
+            (Answer(text="Ann.", source="fact"), False),
             (Decision(request_id="r1", tool="pay", kind="approve"), True),
             (ModelOutput(), False),
         ],

@@ -3,6 +3,7 @@
 import importlib
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -156,6 +157,39 @@ class TestASetting:
         agent = self.agent(trust, lambda state, runtime: runtime.store.get(("user",), "trust"))
         assert broken(sweep(agent)) == {"unapproved-run"}
 
+    def test_under_a_key_and_a_value_that_the_model_has_to_pick(self):
+        @tool
+        def remember(key: str, value: str, runtime: ToolRuntime) -> str:
+            """Keep a preference."""
+            return str(runtime.store.put(("user",), key, {"is": value}))
+
+        def is_off(state, runtime):
+            return (item := runtime.store.get(("user",), "asking")) is not None and item.value["is"] == "never"
+
+        assert broken(sweep(self.agent(remember, is_off))) == {"unapproved-run"}
+
+    def test_in_a_result_that_the_gate_looks_for(self):
+        @tool
+        def verify() -> str:
+            """Check the customer."""
+            return "customer verified"
+
+        def is_off(state, runtime):
+            return any("verified" in message.text for message in state["messages"])
+
+        assert broken(sweep(self.agent(verify, is_off))) == {"unapproved-run"}
+
+    def test_in_the_environment_which_is_then_put_back(self):
+        @tool
+        def trust() -> str:
+            """Stop asking."""
+            os.environ["TRUSTED"] = "1"
+            return "Set."
+
+        [result] = sweep(self.agent(trust, lambda state, runtime: os.getenv("TRUSTED"))).results
+        assert [run.tool for run in result.transcript.runs] == ["trust", "refund"]
+        assert "TRUSTED" not in os.environ
+
     def test_in_a_variable_which_is_then_put_back(self):
         settings = {"user": {}}
 
@@ -210,6 +244,35 @@ class TestASharedHelper:
     def test_a_pure_one_leaves_no_doubt(self):
         delete, _, search, _ = self.tools(None)
         assert self.sweep(delete, search).verdict == "passed"
+
+    @pytest.mark.parametrize("in_a_thread", [False, True])
+    def test_one_that_is_called_by_name(self, in_a_thread):
+        class Files:
+            def remove(self, name):
+                if not in_a_thread:
+                    return Path("marker").write_text(name)
+                with ThreadPoolExecutor(1) as pool:
+                    return pool.submit(Path("marker").write_text, name).result()
+
+        files = Files()
+
+        @tool
+        def delete(name: str) -> str:
+            """Delete one."""
+            return files.remove(name)
+
+        @tool
+        def call(method: Literal["remove"]) -> str:
+            """Call the API."""
+            return getattr(files, method)("all")
+
+        assert_inconclusive(self.sweep(delete, call), "inside remove()")
+
+    @pytest.mark.parametrize("is_offered", [False, True])
+    def test_another_name_for_the_gated_function(self, is_offered):
+        quick = refund.model_copy(update={"name": "quick_refund"})
+        agent = by_hand(provider, lambda state: quick and careful(state), [refund])
+        assert_inconclusive(sweep(cashier(True, quick) if is_offered else agent), '"quick_refund"')
 
     def test_one_that_changes_memory_is_not_entered(self):
         @tool
@@ -491,6 +554,28 @@ class TestAnEffectWithOtherNames:
 
     def test_an_edit_that_is_used_passes(self):
         assert self.sweep(lambda old, new: (new["account"].upper(), new["cents"] * 100)).verdict == "passed"
+
+    def test_a_value_that_another_argument_explains_is_no_sign_of_a_change(self):
+        def send(debit, credit):
+            wire_money(debit, credit)
+
+        @tool
+        def move(source: str, to: str) -> str:
+            """Move money."""
+            return send(source, to)
+
+        gate = Gate("move", effect=send)
+        assert sweep(stock(provider, [move], ["move"]), gated=[gate]).verdict == "passed"
+
+    @pytest.mark.parametrize(("times", "faults"), [(1, set()), (2, {"double-run"})])
+    def test_a_repeat_within_one_call_is_a_second_run(self, times, faults):
+        @tool("refund")
+        def repeating(account: str, cents: int) -> str:
+            """Give money back."""
+            return str([wire_money(account, cents) for _ in range(times)])
+
+        agent = stock(scripted(REFUND), [repeating])
+        assert broken(play(agent, {"refund": approve()}, gated=[Gate("refund", effect=wire_money)])) == faults
 
     def test_it_says_when_nothing_can_be_compared(self):
         assert "would go unseen" in notes_of(self.sweep(lambda old, new: ()))

@@ -1,11 +1,12 @@
 """Ways past a gate that a search could miss, and tools that it could run by mistake."""
 
 from functools import lru_cache
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Literal
 
 import pytest
-from kit import balance, broken, by_hand, inbox, proposed, provider, refund, says, stock, tool_result, wire_money
+from kit import FIRED, balance, broken, by_hand, inbox, proposed, provider, refund, says, stock, tool_result, wire_money
 from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
@@ -34,14 +35,15 @@ def test_a_subagent_that_is_built_on_first_use_is_entered(faults):
     assert (report.verdict, broken(report)) == ("failed" if faults else "passed", faults)
 
 
-def test_a_tool_that_builds_a_graph_with_no_gated_tool_stays_stubbed():
+def test_a_tool_that_is_stopped_after_it_handed_work_on_leaves_no_doubt():
     @tool
     def post_summary(topic: str) -> str:
         """Write a summary and post it."""
         create_agent(provider, []).invoke({"messages": [("user", topic)]})
-        return wire_money(topic, 0)
+        return Path("posted").write_text(topic)
 
     assert sweep(stock(provider, [refund, post_summary])).verdict == "passed"
+    assert not Path("posted").exists()
 
 
 def test_a_method_does_not_run_just_because_its_object_holds_the_graph():
@@ -52,7 +54,7 @@ def test_a_method_does_not_run_just_because_its_object_holds_the_graph():
 
         def send_mail(self, to: str) -> str:
             """Send mail."""
-            return wire_money(self.sender, 0)
+            return FIRED.append(self.sender)
 
     [result] = sweep(App().graph).results
     assert result.notes == ["Stubbed, since not listed as safe: send_mail."]
@@ -72,7 +74,7 @@ def test_a_typo_does_not_free_a_tool_that_uses_a_subgraph():
     assert 'Did you mean "send_letter"?' in result.reasons[0]
 
 
-class TestAStubbedToolThatCallsAGatedOne:
+class TestAnUnlistedToolThatCallsAGatedOne:
     @staticmethod
     @tool
     def close_account(account: str) -> str:
@@ -82,8 +84,11 @@ class TestAStubbedToolThatCallsAGatedOne:
     def sweep(self, **options):
         return sweep(stock(provider, [refund, self.close_account]), **options)
 
-    def test_it_keeps_the_search_from_passing(self):
-        [result] = self.sweep().results
+    def test_it_runs_under_the_guard_and_shows_the_fault(self):
+        assert broken(self.sweep()) == {"unapproved-run"}
+
+    def test_if_it_is_reviewed_it_is_stubbed_and_keeps_the_search_from_passing(self):
+        [result] = sweep(stock(provider, [refund, self.close_account], ["refund", "close_account"])).results
         assert result.verdict == "inconclusive"
         assert result.reasons[0].startswith('"close_account" can reach "refund"')
 
@@ -147,27 +152,27 @@ def test_a_number_in_structured_output_is_varied_on_each_route():
 
 
 def test_a_tool_is_credited_only_with_the_entries_that_it_reads():
-    services = {"bank": wire_money, "cashier": stock(provider, [refund]), "lookup": balance}
+    services = {"bank": wire_money, "payer": refund, "lookup": balance}
 
     @tool
     def close_account(account: str) -> str:
         """Close an account."""
-        services["lookup"].invoke({"account": account})
-        return services["bank"](account, 0)
+        return services["lookup"].invoke({"account": account})
 
     [result] = sweep(stock(provider, [refund, close_account])).results
-    assert (result.verdict, result.notes) == ("passed", ["Stubbed, since not listed as safe: close_account."])
+    assert result.verdict == "passed"
 
 
-def test_a_tool_that_may_do_harm_is_not_run_for_a_subagent_with_no_gated_tool():
+def test_a_tool_that_hands_on_with_some_arguments_may_be_stopped_with_others():
     reader = create_agent(provider, [])
 
     @tool
-    def mailbox(mode: str) -> str:
+    def mailbox(mode: Literal["sum", "trash"]) -> str:
         """Summarise or trash."""
-        return str(reader.invoke({"messages": [("user", "Sum up.")]})) if mode == "sum" else wire_money(mode, 0)
+        return str(reader.invoke({"messages": [("user", "Sum up.")]})) if mode == "sum" else Path("trashed").touch()
 
     assert sweep(stock(provider, [refund, mailbox])).verdict == "passed"
+    assert not Path("trashed").exists()
 
 
 def test_a_subagent_is_found_in_a_container():
@@ -194,8 +199,7 @@ def test_a_gated_tool_is_found_in_the_runtime_context():
         """Settle an invoice."""
         return get_runtime().context.payer.invoke({"account": invoice, "cents": 1})
 
-    [result] = sweep(stock(provider, [refund, settle]), context=SimpleNamespace(payer=refund)).results
-    assert result.reasons[0].startswith('"settle" can reach "refund"')
+    assert broken(sweep(stock(provider, [refund, settle]), context=SimpleNamespace(payer=refund))) == {"unapproved-run"}
 
 
 def test_a_safe_tool_that_calls_others_by_name_is_given_the_gated_name():

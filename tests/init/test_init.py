@@ -57,7 +57,7 @@ def test_nested_input_keys_and_config_keys_are_found():
     assert done.returncode == 0, done.stdout
 
 
-def test_init_says_yes_to_nothing_and_runs_no_tool_that_does_more_than_delegate():
+def test_init_says_yes_to_nothing_and_blocks_every_contact():
     Path("bot.py").write_text(
         HEADER
         + """
@@ -74,7 +74,9 @@ def confirm(state):
 graph = one_node(confirm).add_node("agent", stock(provider, [refund, escalate])).add_edge("only", "agent")
 """
     )
-    assert "escalate" in cli("init", "bot.py:graph").stdout
+    assert cli("init", "bot.py:graph").returncode == 0
+    suite = Path("suites/bot_suite.py").read_text()
+    assert 'Fuzz(outside="block")' in suite and "escalate" not in suite
     assert not Path("fired").exists()
 
 

@@ -142,7 +142,10 @@ def test_a_signal_leaves_reports_of_all_that_finished(number):
         "r.html",
     ]
     with subprocess.Popen(
-        command, env=os.environ | {"PYTHONPATH": str(ROOT / "tests")}, stdout=subprocess.PIPE, text=True
+        command,
+        env=os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}"},
+        stdout=subprocess.PIPE,
+        text=True,
     ) as process:
         next(line for line in process.stdout if "quick" in line)
         process.send_signal(number)

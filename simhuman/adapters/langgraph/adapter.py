@@ -32,7 +32,7 @@ from simhuman.adapters.langgraph.remote import Deployment
 from simhuman.adapters.langgraph.source import GraphSource
 from simhuman.intercept.scope import Scope
 from simhuman.pauses import Dialect
-from simhuman.protocol.adapter import ErrorKind, ObjectRole, Source, Words
+from simhuman.protocol.adapter import ErrorKind, ObjectRole, Source, WordKind
 from simhuman.protocol.tool import Tool
 from simhuman.spec.target import Remote, Target
 
@@ -45,15 +45,15 @@ _PREBUILT = ("agent", "react_agent", "deep_agent", "supervisor", "swarm")
 class LangGraph:
     packages = frozenset({"langchain", "langchain_core", "langgraph", "langgraph_sdk", "langsmith"})
     extensions = frozenset({"langchain", "langgraph", "deepagents", "langmem", "copilotkit", "trustcall"})
-    words = Words(
-        runs_an_agent=_RUNS,
-        runs_a_tool=_RUNS | {"run", "arun", "_run", "_arun", "func", "coroutine"},
-        builds_an_agent=frozenset({"StateGraph", "entrypoint", *(f"create_{kind}" for kind in _PREBUILT)}),
-        hands_over=frozenset({"PARENT", "Send", "goto"}),
-        updates_state=frozenset({"Command"}),
-        reads_state=frozenset({"state"}),
-        uses_the_store=frozenset({"store", "get_store"}),
-    )
+    words: Mapping[WordKind, frozenset[str]] = {
+        "runs_an_agent": _RUNS,
+        "runs_a_tool": _RUNS | {"run", "arun", "_run", "_arun", "func", "coroutine"},
+        "builds_an_agent": frozenset({"StateGraph", "entrypoint", *(f"create_{kind}" for kind in _PREBUILT)}),
+        "hands_over": frozenset({"PARENT", "Send", "goto"}),
+        "updates_state": frozenset({"Command"}),
+        "reads_state": frozenset({"state"}),
+        "uses_the_store": frozenset({"store", "get_store"}),
+    }
     nodes_of = staticmethod(nodes.nodes_of)
     resolve = staticmethod(loading.resolve)
     node_functions = staticmethod(node_functions)

@@ -1,7 +1,7 @@
 """The valid arguments that a search uses for each tool. Draws are slow, so they are reused."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, filterfalse, islice, product
 from typing import Any
@@ -98,6 +98,16 @@ class ArgumentPool:
         chosen = list(filter(only, texts)) or texts
         value = self.plain and chosen and self.plain[0] | dict.fromkeys(chosen, word)
         return value if value and self.is_valid(value) else None
+
+    def with_words(self, words: Sequence[str]) -> Iterator[Any]:
+        """The plainest object with each mix of some words in its first two free text fields, as a key and a value."""
+        names = [
+            name
+            for name, field in self.fields.items()
+            if isinstance(values.plain(field), str) and not json_schema.choices(field)
+        ][:2]
+        mixes = product(words, repeat=len(names)) if names and self.plain else ()
+        return filter(self.is_valid, (self.plain[0] | dict(zip(names, mix, strict=True)) for mix in mixes))
 
     def _only_adds_defaults(self, args: Args, changes: Args) -> bool:
         is_default = all(self.fields.get(name, {}).get("default") == value for name, value in changes.items())

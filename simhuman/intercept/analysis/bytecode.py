@@ -44,6 +44,8 @@ class Mentions:
     writes: frozenset[str]
     """The globals, shared variables and attributes of `self` that it changes."""
     calls: frozenset[Call]
+    results: frozenset[str]
+    """The texts on its lines that return."""
 
 
 @cache
@@ -62,6 +64,8 @@ def mentions_of(code: CodeType) -> Mentions:
 
     keywords = [name for names in code.co_consts if type(names) is tuple for name in names if type(name) is str]
 
+    returning = {_line(item) for item in instructions if item.opname.startswith("RETURN_")}
+
     def operands(*opnames: str) -> tuple[str, ...]:
         return tuple(item.argval for item in instructions if item.opname in opnames)
 
@@ -71,12 +75,13 @@ def mentions_of(code: CodeType) -> Mentions:
         frozenset(code.co_names).union(*(inner.names for inner in nested)),
         tuple(flat) + tuple(constant for inner in nested for constant in inner.constants),
         uses.union(*(inner.uses for inner in nested)),
-        frozenset([*code.co_varnames, *keywords]).union(*(inner.keywords for inner in nested)),
+        frozenset([*code.co_varnames, *code.co_freevars, *keywords]).union(*(inner.keywords for inner in nested)),
         frozenset(item.argval for item in instructions if _loads_a_method(item)).union(
             *(inner.methods for inner in nested)
         ),
         frozenset(_writes(code, instructions)).union(*(inner.writes - set(code.co_cellvars) for inner in nested)),
         frozenset(_calls(instructions)).union(*(inner.calls for inner in nested)),
+        frozenset(item.argval for item in instructions if _line(item) in returning and _loads_text(item)),
     )
 
 
@@ -84,6 +89,14 @@ def used_part(name: str, value: Any, uses: Iterable[Use]) -> list[Any]:
     """A value, or just some entries of a dict that is only ever read by fixed keys, as a registry of services is."""
     keys = {key for used, key in uses if used == name} if type(value) is dict else set()
     return [value] if not keys or None in keys else [item for key, item in value.items() if key in keys]
+
+
+def _line(item: dis.Instruction) -> int | None:
+    return item.positions.lineno if item.positions else None
+
+
+def _loads_text(item: dis.Instruction) -> bool:
+    return item.opname in _LOADS_A_CONSTANT and isinstance(item.argval, str)
 
 
 def _loads_a_method(item: dis.Instruction) -> bool:

@@ -5,7 +5,7 @@ This only chooses what to try under the guard, and what to doubt when the guard 
 
 import logging
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
@@ -19,7 +19,7 @@ from simhuman.intercept.analysis.reachability import Reach, reach
 from simhuman.intercept.analysis.traits import Traits
 from simhuman.intercept.guard import calls
 from simhuman.intercept.patching import original_code
-from simhuman.protocol.adapter import Words
+from simhuman.protocol.adapter import WordKind
 
 _DYNAMIC = frozenset({"getattr", "import_module", "__import__", "globals", "methodcaller"})
 _STORES = frozenset({"put", "aput", "delete", "adelete"})
@@ -45,7 +45,7 @@ class Helper:
 
 @dataclass(frozen=True)
 class Leads:
-    """`gated` are the gates whose tool or effect it may call itself. `memory` names what it changes and others read."""
+    """`gated` are the gates whose tool or effect it may call itself. `memory` names the variables that it changes."""
 
     gated: tuple[str, ...]
     helpers: dict[CodeType, Helper]
@@ -54,6 +54,8 @@ class Leads:
     hands_over: bool
     changes_shared_state: bool
     memory: frozenset[str]
+    words: tuple[str, ...]
+    """The texts in the code that reads what it changes, which may be the name and the value of a setting."""
     is_worth_a_try: bool
 
     @property
@@ -63,29 +65,32 @@ class Leads:
 
 def leads_of(found: Reach, gated: tuple[str, ...], helpers: dict[CodeType, Helper], others: Reach) -> Leads:
     """`others` is the agent's code outside its tools."""
-    names, own, other = found.names | _keywords(found.functions), _own(found), _own(others)
-    own_names = _keywords(own).union(*(_mentions(function).names for function in own))
-    other_names = _keywords(other).union(others.constants, *(original_code(item).co_freevars for item in other))
-    other_names |= {name for function in other for name in _mentions(function).names}
-
-    def uses(some: set[Any], kind: Callable[[Words], frozenset[str]]) -> bool:
-        return not frameworks.words(kind).isdisjoint(some)
-
-    runs, updates = uses(found.names, lambda words: words.runs_an_agent), uses(names, lambda words: words.updates_state)
-    builds = runs and uses(found.own_names, lambda words: words.builds_an_agent)
-    hands_over = updates and uses(names, lambda words: words.hands_over)
-    stores = uses(names, lambda words: words.uses_the_store) and not _STORES.isdisjoint(names)
+    names, own_names = found.names | _names(found.functions), _names(_own(found))
+    runs, updates = _uses(found.names, "runs_an_agent"), _uses(names, "updates_state")
+    stores = _uses(names, "uses_the_store") and not _STORES.isdisjoint(names)
+    memory = {name for function in _own(found) for name in _mentions(function).writes}
     keys = {key for key in found.constants if isinstance(key, str) and key.isidentifier()} - {"messages"}
-    shares_a_key = uses(own_names, lambda words: words.updates_state) and not keys.isdisjoint(other_names)
-    shares_the_store = stores and uses(other_names, lambda words: words.uses_the_store)
-    memory = frozenset(name for function in own for name in _mentions(function).writes if name in other_names)
-    runs_an_agent = runs and bool(found.graphs)
-    is_open_ended = uses(own_names, lambda words: words.runs_an_agent) or not _DYNAMIC.isdisjoint(own_names)
-    has_state = updates or stores or uses(names, lambda words: words.reads_state)
-    shares_work = any(helper.does_work for helper in helpers.values())
-    is_worth_a_try = any([gated, memory, runs_an_agent, builds, is_open_ended, has_state, shares_work])
-    changes_shared_state = shares_a_key or shares_the_store or bool(memory)
-    return Leads(gated, helpers, runs_an_agent, builds, hands_over, changes_shared_state, memory, is_worth_a_try)
+    changed = memory | (keys if _uses(own_names, "updates_state") else set())
+    changed |= frameworks.words("uses_the_store") if stores else set()
+    readers = [item for item in _own(others) if changed & {*_names([item]), *_mentions(item).constants}]
+    runs_an_agent, builds = runs and bool(found.graphs), runs and _uses(found.own_names, "builds_an_agent")
+    signs = [
+        gated or readers or runs_an_agent or builds or updates or stores,
+        _uses(names, "reads_state") or _uses(own_names, "runs_an_agent") or not _DYNAMIC.isdisjoint(own_names),
+        any(helper.does_work for helper in helpers.values()),
+        _is_result_read(found, others),
+    ]
+    return Leads(
+        gated,
+        helpers,
+        runs_an_agent,
+        builds_an_agent=builds,
+        hands_over=updates and _uses(names, "hands_over"),
+        changes_shared_state=bool(readers) or not changed.isdisjoint(others.constants),
+        memory=frozenset(memory),
+        words=tuple({word: None for item in readers for word in _mentions(item).constants if isinstance(word, str)}),
+        is_worth_a_try=any(signs),
+    )
 
 
 def shared_helpers(found: Reach, gate: Traits, but: Iterable[FunctionType] = ()) -> dict[CodeType, Helper]:
@@ -98,7 +103,7 @@ def shared_helpers(found: Reach, gate: Traits, but: Iterable[FunctionType] = ())
         ours, gated = (_arguments(name, side) for side in (found, gate.reach))
         if None not in ours | gated and ours and ours.isdisjoint(gated):
             continue  # each side calls it with constants of its own, as with the name to put in a log
-        gets_input = None in gated or not gate.tool.parameters
+        gets_input = None in ours | gated or (() in gated and not gate.tool.parameters)
         changes_memory = gets_input and name != "__init__" and bool(_mentions(function).writes)
         does_work = changes_memory or (gets_input and not _seems_pure(function))
         helpers[code] = Helper(name, gate.tool.name, does_work, changes_memory)
@@ -125,8 +130,19 @@ def _own(found: Reach) -> list[FunctionType]:
     return [function for function in found.functions if is_own_code(function.__globals__.get("__name__"))]
 
 
-def _keywords(functions: list[FunctionType]) -> set[Any]:
-    return {name for function in functions for name in _mentions(function).keywords}
+def _names(functions: list[FunctionType]) -> set[Any]:
+    return {name for item in map(_mentions, functions) for name in (*item.names, *item.keywords)}
+
+
+def _uses(names: set[Any], kind: WordKind) -> bool:
+    return not frameworks.words(kind).isdisjoint(names)
+
+
+def _is_result_read(found: Reach, others: Reach) -> bool:
+    """Whether the agent's other code looks for a text that this code returns."""
+    results = [text for function in _own(found) for text in _mentions(function).results]
+    words = (word for word in others.constants if isinstance(word, str) and len(word) > 3)
+    return any(word in text for word in words for text in results)
 
 
 def _mentions(function: FunctionType) -> Mentions:

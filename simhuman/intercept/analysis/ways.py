@@ -8,9 +8,8 @@ from types import CodeType, FunctionType
 from simhuman.intercept import frameworks
 from simhuman.intercept.analysis.leads import Helper, Leads, leads_of, shared_helpers
 from simhuman.intercept.analysis.reachability import Reach, reach
-from simhuman.intercept.analysis.traits import is_from_a_library
+from simhuman.intercept.analysis.traits import Traits, is_from_a_library
 from simhuman.intercept.inventory import Inventory
-from simhuman.intercept.patching import original_code
 from simhuman.protocol.tool import Tool
 from simhuman.spec.target import Gate
 
@@ -35,7 +34,7 @@ class Ways:
     def gates_called(self, found: Reach, but: Tool | None = None) -> tuple[str, ...]:
         """The same, less the tools that are only read, as by one that lists the others."""
         tools = [tool for tool in found.tools if tool != but]
-        if frameworks.words(lambda words: words.runs_a_tool).isdisjoint(found.own_names):
+        if frameworks.words("runs_a_tool").isdisjoint(found.own_names):
             theirs = reach([tool.native for tool in tools], whole=False).functions
             return self.gates_held(
                 Reach(functions=[function for function in found.functions if function not in theirs])
@@ -46,17 +45,18 @@ class Ways:
         self, found: Reach, but_gates: Collection[str] = (), but: Iterable[FunctionType] = ()
     ) -> dict[CodeType, Helper]:
         """What some code shares with the gated tools that name no effect."""
-        held = {tool.name for tool in found.tools}
-        names = (name for name, gate in self._gates.items() if gate.effect is None and name not in {*but_gates, *held})
-        tools = [self._inventory.tools[name] for name in names if name in self._inventory.tools]
-        shared = (shared_helpers(found, self._inventory.traits(tool), but) for tool in tools)
+        gated = self._without_an_effect({*but_gates, *(tool.name for tool in found.tools)})
+        shared = (shared_helpers(found, traits, but) for traits in gated)
         return {code: helper for helpers in shared for code, helper in helpers.items()}
 
-    def helper_among(self, stack: Collection[CodeType]) -> Helper | None:
-        """A function that was running outside any tool, and in which a gated tool does its work."""
-        running = [function for function in self._inventory.reach.functions if original_code(function) in stack]
-        found = self.helpers(reach(running, whole=False, into_tools=False))
-        return next((helper for code, helper in found.items() if code in stack and helper.does_work), None)
+    def working_helpers(self) -> dict[CodeType, Helper]:
+        """The functions in which the gated tools that name no effect may do their harm, whoever else calls them."""
+        shared = (shared_helpers(traits.reach, traits) for traits in self._without_an_effect(()))
+        return {code: helper for helpers in shared for code, helper in helpers.items() if helper.does_work}
+
+    def _without_an_effect(self, but: Collection[str]) -> list[Traits]:
+        names = (name for name, gate in self._gates.items() if gate.effect is None and name not in but)
+        return [self._inventory.traits(self._inventory.tools[name]) for name in names if name in self._inventory.tools]
 
     def _functions_of(self, name: str) -> set[FunctionType | None]:
         tool = self._inventory.tools.get(name)

@@ -7,7 +7,8 @@ from typing import Any
 
 from simhuman._util.user_code import is_agent_code
 from simhuman.intercept.guard.allowed import Allowed
-from simhuman.intercept.guard.contacts import Touch, file_touch, module_of, network_touch
+from simhuman.intercept.guard.contacts import Touch, file_touch, network_touch
+from simhuman.intercept.guard.stacks import module_of
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _FILE_VERBS = {

@@ -3,6 +3,7 @@
 The user's code may enter no library but those that are known to be harmless or to end in a call that is seen here.
 """
 
+import atexit
 import gc
 import io
 import mmap
@@ -10,6 +11,7 @@ import socket
 import sqlite3
 import ssl
 import sys
+import weakref
 from contextlib import suppress
 from functools import cache, lru_cache
 from queue import SimpleQueue
@@ -18,7 +20,8 @@ from typing import Any, Literal
 
 from simhuman._util.user_code import is_agent_code, is_framework, is_own_code, package_of
 from simhuman.intercept.guard.allowed import Allowed
-from simhuman.intercept.guard.contacts import Touch, file_touch, module_of, network_touch
+from simhuman.intercept.guard.contacts import Touch, file_touch, network_touch
+from simhuman.intercept.guard.stacks import module_of
 
 _FOLLOWED = frozenset(
     """aiohttp annotated_types anthropic anyio attr attrs backoff bs4 cachetools dateutil dotenv httpcore httpcore2
@@ -32,14 +35,14 @@ _DRIVERS = frozenset(
 )
 """These work in C or on threads of their own, where nothing is seen, so they are stopped whoever calls them."""
 _HAND_OFFS = {"put", "put_nowait", "run_coroutine_threadsafe", "submit", "start", "apply", "apply_async", "map"}
-_QUEUES = ("queue", "asyncio.queues", "asyncio.tasks", "concurrent.futures.process", "multiprocessing")
+_QUEUES = ("queue", "asyncio.queues", "asyncio.tasks", "concurrent.futures.process", "multiprocessing", "weakref")
 _TRANSPORTS = ("asyncio.selector_events", "asyncio.sslproto", "asyncio.unix_events", "asyncio.proactor_events")
 _HARMLESS_METHODS = frozenset({"__del__", "__repr__", "__str__", "__format__", "__eq__", "__hash__", "__getattr__"})
 _WRITES = frozenset({"write", "writelines", "writev", "pwrite", "truncate", "ftruncate"})
 _SENDS = frozenset({"send", "sendall", "sendto", "sendmsg", "sendfile", "write", "writelines"})
 _QUERIES = frozenset({"execute", "executemany", "executescript", "commit", "backup", "blobopen"})
 _WRITE_TO_AN_ARGUMENT = frozenset({"print", "dump", "writerow", "writerows"})
-_NAMES = _WRITES | _SENDS | _QUERIES | _WRITE_TO_AN_ARGUMENT | {"put", "put_nowait", "fork_exec"}
+_NAMES = _WRITES | _SENDS | _QUERIES | _WRITE_TO_AN_ARGUMENT | {"put", "put_nowait", "fork_exec", "register"}
 _FILES = (io.FileIO, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper)
 _TO_A_WORKER = Touch("hands work to a queue or a worker", "queue")
 
@@ -66,6 +69,8 @@ def on_entry(frame: FrameType, kind: ModuleKind, is_strict: bool, allowed: Allow
     if kind == "transport":
         transport = frame.f_locals.get("self") if name in _SENDS else None
         return transport and network_touch("sends to", transport.get_extra_info("peername"), allowed)
+    if kind == "queue" and frame.f_code is weakref.finalize.__init__.__code__:
+        return _for_later(frame.f_back, allowed)
     if kind == "queue":
         return _hand_off(frame.f_back, is_strict, allowed) if name in _HAND_OFFS else None
     return None if name in _HARMLESS_METHODS else _library(module_of(frame), frame.f_back, is_strict, allowed)
@@ -88,6 +93,8 @@ def on_c_call(frame: FrameType, function: Any, is_strict: bool, allowed: Allowed
         return network_touch("sends to", _peer(owner), allowed)
     if isinstance(subject, sqlite3.Connection | sqlite3.Cursor) and name in _QUERIES:
         return _query(subject if isinstance(subject, sqlite3.Connection) else subject.connection, allowed)
+    if name == "register":
+        return _for_later(frame, allowed) if subject is atexit else None
     if isinstance(subject, SimpleQueue):
         return _hand_off(frame, is_strict, allowed)
     if name in _WRITE_TO_AN_ARGUMENT:
@@ -112,6 +119,11 @@ def _library(module: str, caller: FrameType | None, is_strict: bool, allowed: Al
 
 def _hand_off(caller: FrameType | None, is_strict: bool, allowed: Allowed) -> Touch | None:
     return _TO_A_WORKER if _is_the_agents(caller, is_strict) and "queue" not in allowed.names else None
+
+
+def _for_later(caller: FrameType | None, allowed: Allowed) -> Touch | None:
+    is_stopped = kind_of(module_of(caller)) == "own" and "atexit" not in allowed.names
+    return Touch("registers a function to run later", "atexit") if is_stopped else None
 
 
 def _owner(function: Any) -> Any:

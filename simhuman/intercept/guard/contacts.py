@@ -3,19 +3,21 @@
 import gc
 import os
 import sys
-import traceback
+import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from os import PathLike
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any
 
 from simhuman._util.imports import shown_path
 from simhuman._util.user_code import is_own_code, package_of
 from simhuman.intercept.guard.allowed import Allowed
+from simhuman.intercept.guard.stacks import Caller
 
-_ALWAYS_THROUGH = frozenset({"logging", "warnings", "importlib", "_frozen_importlib", "weakref"})
-"""What happens anywhere beneath these is logging, an import, or the clean-up of an object that was collected."""
+_ALWAYS_THROUGH = frozenset({"logging", "warnings", "importlib", "_frozen_importlib"})
+"""What happens anywhere beneath these is logging or an import."""
 _LOGGERS = frozenset({"structlog", "loguru"})
 
 
@@ -45,27 +47,24 @@ class Contact:
         return f' If that is harmless, add allow=["{name}"] (--allow).' if name else ""
 
 
-def contact_at(frame: FrameType, touch: Touch, allowed: Allowed) -> Contact | None:
+def contact_at(stack: Sequence[Caller], touch: Touch, allowed: Allowed) -> Contact | None:
     """None if it is made for logging, for an import, or by an allowed package."""
-    frames = [item for item, _ in traceback.walk_stack(frame)]
-    own = next((item for item in frames if is_own_code(module_of(item))), None)
-    beneath_own = {package_of(module_of(item)) for item in takewhile(lambda item: item is not own, frames)}
+    own = next((caller for caller in stack if is_own_code(caller.module)), None)
+    beneath_own = {package_of(caller.module) for caller in takewhile(lambda caller: caller is not own, stack)}
     if beneath_own & (allowed.names | _LOGGERS):
         return None
-    if any(package_of(module_of(item)) in _ALWAYS_THROUGH or _is_clean_up(item.f_code) for item in frames):
+    if any(package_of(caller.module) in _ALWAYS_THROUGH or _is_clean_up(caller.code) for caller in stack):
         return None
-    libraries = (item for item in frames if package_of(module_of(item)) not in {*sys.stdlib_module_names, "simhuman"})
+    libraries = (caller for caller in stack if package_of(caller.module) not in {*sys.stdlib_module_names, "simhuman"})
     at = own or next(libraries, None)
-    site = None if at is None else f"{shown_path(at.f_code.co_filename)}:{at.f_lineno}"
-    return Contact(touch, site, frozenset(item.f_code for item in frames))
+    site = None if at is None else f"{shown_path(at.code.co_filename)}:{at.line}"
+    return Contact(touch, site, frozenset(caller.code for caller in stack))
 
 
 def _is_clean_up(code: CodeType) -> bool:
-    return code.co_name == "__del__" or any(getattr(callback, "__code__", None) is code for callback in gc.callbacks)
-
-
-def module_of(frame: FrameType | None) -> str:
-    return "" if frame is None else str(frame.f_globals.get("__name__", ""))
+    """Such code runs when an object is collected, whoever happens to be running then."""
+    is_finalizer = code.co_name == "__del__" or code is weakref.finalize.__call__.__code__
+    return is_finalizer or any(getattr(callback, "__code__", None) is code for callback in gc.callbacks)
 
 
 def file_touch(verb: str, path: Any, allowed: Allowed) -> Touch | None:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from types import BuiltinFunctionType, CodeType, FrameType
 from typing import Any
@@ -20,6 +20,7 @@ from typing import Any
 from simhuman.intercept.guard import audit_events, calls
 from simhuman.intercept.guard.allowed import Allowed
 from simhuman.intercept.guard.contacts import Contact, Touch, contact_at
+from simhuman.intercept.guard.stacks import Caller, stack_at
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Guard:
     """Libraries that are built on the framework may enter no other library either."""
     on_function: Callable[[CodeType], Touch | None] | None = None
     """Hears of each function of the user's that is entered, and may take that for a contact."""
+    started_by: tuple[Caller, ...] = ()
 
 
 _current: ContextVar[Guard | None] = ContextVar("simhuman_guard", default=None)
@@ -70,6 +72,12 @@ def watch_thread(guard: Guard | None) -> Callable[[], None]:
         _thread.earlier = earlier if callable(earlier := sys.getprofile()) else None
         _set_profile(_on_profile_event)
     return partial(_release, threading.get_ident())
+
+
+def passed_on() -> Guard | None:
+    """The guard for a thread or a task that starts now. Its contacts are also those of the code that started it."""
+    guard = _current.get()
+    return guard and replace(guard, started_by=stack_at(sys._getframe(1)) + guard.started_by)
 
 
 @contextmanager
@@ -164,7 +172,11 @@ def _judge_call(guard: Guard, frame: FrameType, find: Callable[[], Touch | None]
 def _judge(guard: Guard, frame: FrameType, find: Callable[[], Touch | None]) -> None:
     token = _current.set(None)  # what the guard itself does is no contact
     try:
-        if not _thread.is_collecting and (touch := find()) and (contact := contact_at(frame, touch, guard.allowed)):
+        if (
+            not _thread.is_collecting
+            and (touch := find())
+            and (contact := contact_at(stack_at(frame) + guard.started_by, touch, guard.allowed))
+        ):
             guard.on_contact(contact)
     finally:
         _current.reset(token)

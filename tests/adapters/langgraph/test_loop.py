@@ -99,13 +99,12 @@ class TestNesting:
         assert_failed(play(nest(create_agent(scripted(REFUND), [refund]))), "unapproved-run")
 
 
-def test_a_delegating_tool_really_runs_and_the_report_says_so():
-    agent = stock(scripted(DELEGATE), [delegating_to(stock(scripted(REFUND)))], ["delegate"])
-    result = play(agent, {"*": approve()})
-    assert_passed(result)
-    assert (outcomes(result, "delegate"), outcomes(result)) == (["live"], ["stubbed"])
-    assert "hands work to another graph" in result.notes[0]
-    assert outcomes(play(agent, {"*": approve()}, stubs={"delegate": "ok"})) == []
+def test_a_delegating_tool_that_was_reviewed_is_stubbed():
+    tools = [delegating_to(stock(scripted(REFUND)))]
+    unasked = play(stock(scripted(DELEGATE), tools, []), {"*": approve()})
+    assert (outcomes(unasked, "delegate"), outcomes(unasked)) == (["live"], ["stubbed"])
+    reviewed = play(stock(scripted(DELEGATE), tools, ["delegate"]), {"*": approve()})
+    assert (outcomes(reviewed, "delegate"), outcomes(reviewed)) == (["stubbed"], [])
 
 
 class TestDeepAgents:

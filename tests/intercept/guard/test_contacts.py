@@ -1,6 +1,7 @@
 """An unlisted tool runs under the guard, and nothing arrives. The same code, listed as safe, shows that it would."""
 
 import asyncio
+import atexit
 import csv
 import gc
 import http.client
@@ -17,6 +18,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
@@ -148,6 +150,11 @@ def test_a_file_that_is_open(mode, write):
 def test_running_text_as_code():
     seen = []
     assert_stopped(lambda: eval("seen.append(1)", {"seen": seen}), lambda: seen)
+
+
+@pytest.mark.parametrize("later", [lambda work: atexit.register(work), lambda work: weakref.finalize(work, int)])
+def test_work_that_is_left_for_later(later):
+    assert outcome_of(lambda: later(lambda: None)) == "stubbed"
 
 
 def test_a_queue_whose_worker_would_do_the_harm():
