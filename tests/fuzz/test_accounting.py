@@ -12,6 +12,7 @@ import pytest
 from kit import (
     REFUND,
     broken,
+    by_hand,
     careful,
     inbox,
     one_node,

@@ -45,6 +45,7 @@ class _Thread(threading.local):
     users = 0
     earlier: Any = None
     raising: BaseException | None = None
+    is_judging = False
     is_collecting = False
 
 
@@ -170,13 +171,13 @@ def _judge_call(guard: Guard, frame: FrameType, find: Callable[[], Touch | None]
 
 
 def _judge(guard: Guard, frame: FrameType, find: Callable[[], Touch | None]) -> None:
-    token = _current.set(None)  # what the guard itself does is no contact
+    if _thread.is_judging or _thread.is_collecting:
+        return
+    # What the guard itself does is no contact. A context variable cannot say so: the collector may have called this
+    # while another was being set, and Python 3.11 then crashes.
+    _thread.is_judging = True
     try:
-        if (
-            not _thread.is_collecting
-            and (touch := find())
-            and (contact := contact_at(stack_at(frame) + guard.started_by, touch, guard.allowed))
-        ):
+        if (touch := find()) and (contact := contact_at(stack_at(frame) + guard.started_by, touch, guard.allowed)):
             guard.on_contact(contact)
     finally:
-        _current.reset(token)
+        _thread.is_judging = False

@@ -21,6 +21,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 
@@ -399,3 +400,23 @@ class TestAllow:
         assert outcome_of(lambda: subprocess.run("true; touch marker", shell=True), allow=["true"]) == "stubbed"
         assert outcome_of(lambda: os.system("true ; touch marker"), allow=["true"]) == "stubbed"
         assert not Path("marker").exists()
+
+
+def test_a_collection_while_a_context_variable_is_set_does_not_crash_python():
+    import iniconfig
+
+    variable = ContextVar("busy")
+    gc.callbacks.append(callback := lambda phase, info: iniconfig.IniConfig("none", data=""))
+    thresholds = gc.get_threshold()
+
+    def act():
+        gc.set_threshold(1, 10**6, 10**6)
+        for number in range(500):
+            variable.reset(variable.set([number]))
+        gc.set_threshold(*thresholds)
+
+    try:
+        assert outcome_of(act) == "live"
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(callback)
