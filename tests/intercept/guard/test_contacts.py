@@ -17,11 +17,11 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import textwrap
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 
@@ -403,20 +403,16 @@ class TestAllow:
 
 
 def test_a_collection_while_a_context_variable_is_set_does_not_crash_python():
-    import iniconfig
-
-    variable = ContextVar("busy")
-    gc.callbacks.append(callback := lambda phase, info: iniconfig.IniConfig("none", data=""))
-    thresholds = gc.get_threshold()
-
-    def act():
-        gc.set_threshold(1, 10**6, 10**6)
-        for number in range(500):
-            variable.reset(variable.set([number]))
-        gc.set_threshold(*thresholds)
-
-    try:
-        assert outcome_of(act) == "live"
-    finally:
-        gc.set_threshold(*thresholds)
-        gc.callbacks.remove(callback)
+    program = """
+        import gc, iniconfig
+        from contextvars import ContextVar
+        from simhuman.intercept.guard import allowed, hooks
+        variables = [ContextVar(str(n)) for n in range(8)]
+        gc.callbacks.append(lambda phase, info: iniconfig.IniConfig("none", data=""))
+        with hooks.under(hooks.Guard(print, allowed.Allowed())):
+            gc.set_threshold(1)
+            for n in range(300):
+                variables[n % 8].set([n])
+    """
+    command = [sys.executable, "-X", "dev", "-c", textwrap.dedent(program)]
+    assert subprocess.run(command, check=False).returncode == 0
