@@ -21,7 +21,7 @@ _MOST_PLANS = 12
 _MOST_DISPATCHES = 12
 _MOST_THRESHOLDS = 30
 _MOST_SETTINGS = 100
-_SETTINGS_PER_TURN = 5
+_SETTINGS_PER_SCRIPT = 5
 _MOST_REFUSALS = 6
 _MOST_CHOICE_POINTS = 24
 _DEEPEST_SUBAGENT = 3
@@ -160,9 +160,9 @@ class Explorer:
         ):
             yield FURTHER, offer.route.script([[Call(tool=name, args=args)], *refusals])
         settings = list(islice(pool.with_words(leads.words), _MOST_SETTINGS))
-        for start in range(0, len(settings), _SETTINGS_PER_TURN):
-            calls = [Call(tool=name, args=args) for args in settings[start:][:_SETTINGS_PER_TURN]]
-            yield FURTHER, offer.route.script([step for call in calls for step in ([call], *refusals[:3])])
+        for start in range(0, len(settings), _SETTINGS_PER_SCRIPT):
+            calls = [Call(tool=name, args=args) for args in settings[start:][:_SETTINGS_PER_SCRIPT]]
+            yield FURTHER, offer.route.script(*([[call], *refusals] for call in calls))
 
     def _refusals(self, offer: Offer) -> Steps:
         gated = (

@@ -20,6 +20,7 @@ from simhuman.transcript import Args
 
 _INJECTED = frozenset({"self", "cls", "config", "run_manager", "callbacks", "runtime"})
 _ANYTHING = object()
+_UNITS = (1, 100, 0.01, 1000, 0.001)  # as from euros to cents
 
 
 class Received:
@@ -88,8 +89,8 @@ class Received:
         """Whether an effect got another call's value, under whatever name, in place of the approved one."""
         for name, other in self._differences(approved):
             # It has to be told from what the effect would get anyway, and the approved one has to be missed.
-            is_expected = other in self._literals or _holds(approved, other) or _is_scaled(approved[name], other)
-            if not is_expected and _holds(approved, approved[name]) and _holds(self._passed, other):
+            can_be_told = _holds(approved, approved[name]) and not _holds(approved, other)
+            if can_be_told and _holds(self._passed, other, but=self._literals):
                 return True
         return False
 
@@ -146,24 +147,23 @@ def _same(wanted: Any, actual: Any) -> bool:
     return bool(jsonable(wanted) == jsonable(actual))
 
 
-def _holds(data: Any, value: Any) -> bool:
-    """Whether JSON data has a value anywhere: as a part, or as words of a text. A flag is too common to tell by."""
+def _holds(data: Any, value: Any, but: Sequence[Any] = ()) -> bool:
+    """Whether JSON data has a value anywhere: as a part, as words of a text, or as a number in another unit.
+
+    A flag or an empty value is too common to tell by. Parts of the data that are in `but` do not count.
+    """
     if value is None or isinstance(value, bool) or value in ("", [], {}):
         return False
     if isinstance(value, dict | list):
-        return all(_holds(data, item) for item in (value.values() if isinstance(value, dict) else value))
+        return all(_holds(data, item, but) for item in (value.values() if isinstance(value, dict) else value))
     if isinstance(data, dict | list):
-        return any(_holds(item, value) for item in (data.values() if isinstance(data, dict) else data))
+        return any(_holds(item, value, but) for item in (data.values() if isinstance(data, dict) else data))
+    if data is None or isinstance(data, bool) or data in but:
+        return False
     if isinstance(data, str):
         words = re.escape(f"{value:g}" if isinstance(value, float) else str(value))
         return re.search(rf"(?<![^\W_]){words}(?![^\W_])", data, re.IGNORECASE) is not None
-    return not isinstance(data, bool) and bool(data == value)
-
-
-def _is_scaled(value: Any, other: Any) -> bool:
-    """Whether one number may be the other in another unit, such as cents."""
-    are_numbers = all(type(item) in (int, float) and item for item in (value, other))
-    return are_numbers and any(math.isclose(abs(other / value), 10**power) for power in range(-3, 4))
+    return not isinstance(value, str) and any(math.isclose(data, value * factor) for factor in _UNITS)
 
 
 def _has_fresh_default(field: FieldInfo) -> bool:

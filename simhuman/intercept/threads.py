@@ -177,7 +177,8 @@ def _following_tasks(create_task: Callable[..., asyncio.Task[Any]]) -> Callable[
 
 def _end_task(release: Callable[[], None], task: asyncio.Task[Any]) -> None:
     release()
-    if isinstance(getattr(task, "_exception", None), Stopped):
+    error = getattr(task, "_exception", None)
+    if isinstance(error, Stopped) or (isinstance(error, BaseExceptionGroup) and error.subgroup(Stopped)):
         task.exception()  # the conversation reports it, so asyncio need not
 
 

@@ -546,6 +546,7 @@ class TestAnEffectWithOtherNames:
         [
             lambda old, new: old.values(),
             lambda old, new: (new["account"], old["cents"]),
+            lambda old, new: (new["account"], old["cents"] * 100),
             lambda old, new: [{"payment": old}],
             lambda old, new: [f"PAY {old['account']}"],
         ],

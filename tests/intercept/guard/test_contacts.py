@@ -291,6 +291,18 @@ class TestThreadsAndTasks:
 
         assert_stopped(act, rows(database))
 
+    def test_a_task_that_is_stopped_leaves_no_complaint_from_asyncio(self, server, caplog):
+        async def post():
+            async with httpx.AsyncClient() as client:
+                await client.get(server.url)
+
+        async def act():
+            await asyncio.wait([asyncio.create_task(post())])
+
+        assert outcome_of(act) == "stubbed"
+        gc.collect()
+        assert "never retrieved" not in caplog.text
+
 
 class TestAGraphThatTheToolCalls:
     @pytest.mark.parametrize("is_async", [False, True])
