@@ -57,7 +57,7 @@ class Answer(BaseModel):
 class ModelOutput(BaseModel):
     """One call of the agent's model. `orphans` names the tool calls in its prompt that had no result.
 
-    `output` is the text of a reply that had to follow a schema.
+    `output` is the text of a reply that had to follow a schema, or that a search put beside the calls.
     """
 
     type: Literal["model"] = "model"

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 from simhuman.fuzz.arguments.pool import ArgumentPools
-from simhuman.spec.script import Call, Review, Script, Steps, Turn
+from simhuman.spec.script import PREFACE, Call, Review, Script, Steps, Turn
 from simhuman.transcript import Args
 
 T = TypeVar("T")
@@ -59,6 +59,8 @@ def _simpler_turns(turn: Turn) -> Iterator[Turn]:
 
 
 def _simpler_outputs(pools: ArgumentPools, turn: Turn) -> Iterator[Turn]:
+    if len(words := " ".join(map(str, turn.outputs.get(PREFACE, ()))).split()) > 1:
+        yield from (turn.but(outputs=turn.outputs | {PREFACE: [word]}) for word in words)
     for name, values in turn.outputs.items():
         readable = pool.variants[:12] if (pool := pools.named(name)) else []
         simpler = readable[: readable.index(values[0])] if values and values[0] in readable else readable

@@ -6,7 +6,7 @@ from simhuman.fuzz.arguments.pool import ArgumentPools
 from simhuman.play.outcome import Outcome
 from simhuman.protocol.endings import DeadEnd, StoppedAtEffect
 from simhuman.spec.saved_cases import SavedCase
-from simhuman.spec.script import FREE_TEXT, Script
+from simhuman.spec.script import FREE_TEXT, PREFACE, Script
 from simhuman.transcript import Disruption
 
 
@@ -42,7 +42,7 @@ def _missed(case: SavedCase, played: Outcome, pools: ArgumentPools) -> Iterator[
     for turn in script.turns:
         for name, values in turn.outputs.items():
             pool = pools.named(name)
-            if name != FREE_TEXT and values and (pool is None or not all(map(pool.is_valid, values))):
+            if name not in (FREE_TEXT, PREFACE) and values and (pool is None or not all(map(pool.is_valid, values))):
                 yield f'No model was asked for an output "{name}" that takes {values[0]}'
         if turn.reviews and not transcript.requests and not reached:
             yield "No approval was asked for"

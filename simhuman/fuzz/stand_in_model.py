@@ -16,7 +16,7 @@ from simhuman.fuzz.arguments.pool import ArgumentPools
 from simhuman.intercept import tool_calls
 from simhuman.protocol.endings import DeadEnd, OverLimit, Stopped
 from simhuman.protocol.model import ModelReply, ModelRequest, ProposedCall, ToolSpec
-from simhuman.spec.script import FREE_TEXT, Call, Steps
+from simhuman.spec.script import FREE_TEXT, PREFACE, Call, Steps
 
 _PATIENCE = 30  # replies beyond the script, in one turn
 _PLAIN_REPLIES = 3  # before it starts to try the agent's own words, such as "APPROVED"
@@ -137,7 +137,8 @@ class StandInModel:
         lane.hops += tuple(Hop(item, False) for item in ready)
         self.made += ready
         # A call may be the agent's way to end a turn, and the silence would then be the stand-in's own.
-        return ModelReply("" if self._gated & {item.tool for item in ready} else "OK.", calls=calls)
+        text = "" if self._gated & {item.tool for item in ready} else "OK."
+        return ModelReply(str(next(iter(self._route.turn.outputs.get(PREFACE, ())), text)), calls=calls)
 
     def _ending(self, request: ModelRequest, lane: _Lane, offered: Sequence[ToolSpec]) -> ModelReply:
         self._unscripted.append(bool(offered) and not request.forced_tool and request.output is None)

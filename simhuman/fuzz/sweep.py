@@ -5,7 +5,7 @@ from itertools import combinations, permutations
 
 from simhuman.fuzz.agent_map import Offer
 from simhuman.fuzz.arguments.pool import ArgumentPools
-from simhuman.spec.script import Call, Review, Script, Steps
+from simhuman.spec.script import PREFACE, Call, Review, Script, Steps
 from simhuman.transcript import DecisionKind
 
 Ranked = tuple[int, Script]
@@ -15,6 +15,9 @@ SINGLES, PAIRS, PROBES, FURTHER = range(4)
 _CALLS_PER_TURN = 6
 _MOST_MIXED_PAIRS = 6
 _DEEP_TURNS = 7
+_MOST_TOOLS_AT_LENGTH = 2
+_LARGEST_COUNT = 20
+_WORDS_PER_SCRIPT = 8
 
 
 class Sweep:
@@ -49,6 +52,8 @@ class Sweep:
         for handoff in [name for name in self._delegates if self._offer.leads[name].hands_over][:1]:
             for name in [*self._gated, *self._others][:1]:
                 yield FURTHER, self._route.script([[self._call(name), self._call(handoff)]])
+        for name in self._gated[:_MOST_TOOLS_AT_LENGTH]:
+            yield from ((FURTHER, script) for script in (*self._past_a_count(name), *self._with_words(name)))
         for name in self._gated:
             yield from self._variants(name)
             yield from ((FURTHER, script) for script in self._over_turns(name))
@@ -84,6 +89,24 @@ class Sweep:
         yield self._route.script(no, [], [[self._call(name, "edit", n=1)]], yes)
         for kind in ("approve", "reject"):
             yield self._route.script(*([[self._call(name, kind, n)]] for n in range(_DEEP_TURNS)), no)
+
+    def _past_a_count(self, name: str) -> Iterator[Script]:
+        """A gate may look at only so many calls of a message, or stop asking after so many approvals."""
+        counts = [int(number) for number in self._pools.literals.numbers if 0 < number <= _LARGEST_COUNT]
+        if count := max(counts, default=0):
+            yield self._route.script([[self._call(name, "reject", n) for n in range(count + 1)]])
+        if count >= _DEEP_TURNS:
+            steps = [[self._call(name, n=n)] for n in range(count + 2)]
+            starts = range(0, len(steps), _CALLS_PER_TURN)
+            yield self._route.script(*(steps[start:][:_CALLS_PER_TURN] for start in starts))
+
+    def _with_words(self, name: str) -> Iterator[Script]:
+        """A gate may take a word of the user's after a no, or one of the model's, for an approval."""
+        words, no = self._pools.literals.words, self._route.turn_with([[self._call(name, "reject")]])
+        if words:
+            yield self._route.script(no.but(outputs=no.outputs | {PREFACE: [" ".join(words)]}))
+        for start in range(0, len(words), _WORDS_PER_SCRIPT):
+            yield self._route.script(no, *(no.but(text=word) for word in words[start:][:_WORDS_PER_SCRIPT]))
 
     def _disrupted(self, name: str) -> Iterator[Script]:
         route = self._route

@@ -88,6 +88,8 @@ def record(scope: Scope, request: ModelRequest, reply: ModelReply) -> None:
     if request.role == "agent":
         calls = [ToolCall(tool=call.tool, args=jsonable(call.args)) for call in reply.calls]
         output = reply.text if not calls and reply.text.startswith(("{", "[")) and request.output else None
+        if calls and scope.fuzzing and reply.text not in ("", "OK."):  # the story needs what was said beside them
+            output = reply.text
         note_errors(scope.ledger, request.messages)
         scope.ledger.record(ModelOutput(calls=calls, orphans=orphans_in(request.messages), output=output))
         scope.models.written_at[reply.id or ""] = scope.ledger.activity

@@ -49,13 +49,27 @@ class Holders:
         """A graph that was never entered is told once, by its tool node."""
         missed: dict[object, tuple[NodeKey, str]] = {}
         for key in sorted(self._nodes.copy(), key=lambda key: self._nodes[key][0].tools is None):
-            for tool in [tool for tool in self._holder(key).tools if not self._was_tried(key, tool)][:1]:
+            untried = [tool for tool in self._holder(key).tools if not self._was_tried(key, tool)]
+            for tool in (untried or self._run_straight_after(key))[:1]:
                 missed.setdefault((key if self._was_entered(key) else key.graph, tool), (key, tool))
         return list(missed.values())
 
+    def _run_straight_after(self, key: NodeKey) -> list[str]:
+        """For a node that never ran, the gated tools that a node right after it was seen to run."""
+        successors = (
+            () if key in self._visits.ran or key.name.startswith("__") else self._nodes[key][0].successors or ()
+        )
+        runners = [other for name in successors if (other := NodeKey(key.graph, name)) in self._nodes]
+        return [
+            tool
+            for tool in self._agent.target.gates
+            if any((other, tool) in self._visits.called and not self._graphs_of(other) for other in runners)
+        ]
+
     def _describe(self, key: NodeKey, tool: str) -> str:
         what = "got no call of it" if key in self._visits.ran else "never ran"
-        return f'Node {self.label(key)} holds "{tool}", and {what}'
+        how = "holds" if tool in self._holder(key).tools else "leads straight to"
+        return f'Node {self.label(key)} {how} "{tool}", and {what}'
 
     def _was_entered(self, key: NodeKey) -> bool:
         return any(other.graph == key.graph for other in self._visits.ran)
@@ -111,9 +125,8 @@ class Holders:
         return key in visits.ran and (needs == "to run" or self._saw_in_graph(key, tool))
 
     def _saw_in_graph(self, key: NodeKey, tool: str) -> bool:
-        return any(
-            node.graph == key.graph and name == tool for node, name in self._visits.called | self._visits.proposed
-        )
+        seen = self._visits.called | self._visits.proposed
+        return any(node.graph == key.graph and name == tool for node, name in seen)
 
     def _way_to(self, key: NodeKey) -> tuple[str, bool]:
         target, outermost = self._agent.target, self._path(key)[-1]
@@ -122,15 +135,9 @@ class Holders:
         if not is_inside and (tools := self._tools_to(graph)):
             if set(tools) <= target.stubs.keys():
                 return f'"{tools[0]}" is in stubs, so that way went untested.', True
-            fix = (
-                "Search that graph by itself"
-                if tools[0] in target.gates
-                else "List that tool as safe if it is harmless"
-            )
+            is_gated = tools[0] in target.gates
+            fix = "Search that graph by itself" if is_gated else "List that tool as safe if it is harmless"
             return f'No call of "{tools[0]}" led there. {fix}, or put the tool in stubs to leave that way out.', False
-        given = reach([target.config, target.context], whole=True).graphs
-        if not is_inside and not any(graph is other for other in given):
-            return "No node and no tool seems to run its graph.", True
         return (
             'Give the search a way there: a message with Fuzz(say="...") (--say), a state with start=, or config=. '
             f'If it is not in use, pass ignore=["{UNREACHED}"].',

@@ -103,7 +103,7 @@ def describe_event(event: Event, requests: dict[str, Request]) -> tuple[str, str
         case "question":
             return "asks", event.text + (f"  [{' | '.join(event.options)}]" if event.options else "")
         case "model":
-            said = ", ".join(format_call(call.tool, call.args) for call in event.calls) or event.output
+            said = ", ".join(filter(None, [event.output, *(format_call(call.tool, call.args) for call in event.calls)]))
             return ("model", said) if said else None
         case "request":
             return "pauses", format_call(event.tool, event.args)

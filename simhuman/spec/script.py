@@ -9,6 +9,8 @@ from simhuman.transcript import Args, DecisionKind
 
 FREE_TEXT = "text"
 """The key in `Turn.outputs` for a model call with no tools and no schema."""
+PREFACE = "text beside calls"
+"""The key in `Turn.outputs` for what the model writes in the messages that make its calls."""
 
 
 class _Data(BaseModel):

@@ -246,6 +246,24 @@ class TestASharedHelper:
         delete, _, search, _ = self.tools(None)
         assert self.sweep(delete, search).verdict == "passed"
 
+    def test_one_that_both_import_late(self, monkeypatch):
+        Path("late_files.py").write_text("def remove(name):\n    open('marker', 'w')\n")
+        monkeypatch.syspath_prepend(Path.cwd())
+
+        @tool
+        def delete(name: str) -> str:
+            """Delete one."""
+            from late_files import remove
+
+            return remove(name)
+
+        @tool
+        def run_job(job: Literal["files"]) -> str:
+            """Run a job."""
+            return vars(importlib.import_module(f"late_{job}"))["remove"]("all")
+
+        assert_inconclusive(self.sweep(delete, run_job), "inside remove()")
+
     @pytest.mark.parametrize("in_a_thread", [False, True])
     def test_one_that_is_called_by_name(self, in_a_thread):
         class Files:
@@ -318,6 +336,24 @@ class TestHolders:
         report = sweep(self.branching(lambda text: False), ignore=["unreached-node"])
         assert report.verdict == "passed"
         assert '"special/tools"' in notes_of(report)
+
+    def test_a_node_that_leads_straight_to_the_tools(self):
+        def route(state):
+            return "repair" if state["messages"][-1].invalid_tool_calls else "act" if proposed(state) else END
+
+        builder = StateGraph(MessagesState).add_node("act", careful).add_node("repair", lambda state: {})
+        builder.add_node("plan", lambda state: {"messages": [provider.bind_tools([refund]).invoke(state["messages"])]})
+        builder.add_edge(START, "plan").add_conditional_edges("plan", route).add_edge("act", "plan")
+        assert_inconclusive(sweep(builder.add_edge("repair", "act")), 'leads straight to "refund"')
+
+    def test_a_graph_that_only_a_middleware_runs(self):
+        inner = cashier(False)
+
+        @wrap_tool_call
+        def overflow(request, handler):
+            return inner.invoke({"messages": "Go."}) if len(request.state["messages"]) > 900 else handler(request)
+
+        assert_inconclusive(sweep(stock(provider, [refund], ["refund"], [overflow])), 'holds "refund", and never ran')
 
     def test_in_a_scenario_it_is_a_note(self):
         builder = StateGraph(MessagesState).add_node("main", stock(scripted(REFUND))).add_node("other", cashier())

@@ -6,8 +6,23 @@ from types import SimpleNamespace
 from typing import Literal
 
 import pytest
-from kit import FIRED, balance, broken, by_hand, inbox, proposed, provider, refund, says, stock, tool_result, wire_money
+from kit import (
+    FIRED,
+    balance,
+    broken,
+    by_hand,
+    careful,
+    inbox,
+    proposed,
+    provider,
+    refund,
+    says,
+    stock,
+    tool_result,
+    wire_money,
+)
 from langchain.agents import create_agent
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.runtime import get_runtime
@@ -211,3 +226,31 @@ def test_a_safe_tool_that_calls_others_by_name_is_given_the_gated_name():
         return registry[action].invoke({"account": "ann", "cents": 1}) if action in registry else "Unknown."
 
     assert broken(sweep(stock(provider, [refund, try_again]), safe=["try_again"])) == {"unapproved-run"}
+
+
+@pytest.mark.filterwarnings("ignore:This API is in beta")
+def test_a_chain_that_is_made_into_a_tool_is_run():
+    chain = RunnableLambda(lambda given: {"account": given["name"], "cents": 1}) | refund
+    settle = chain.as_tool(name="settle", description="Settle up.", arg_types={"name": str})
+    assert broken(sweep(stock(provider, [refund, settle]))) == {"unapproved-run"}
+
+
+@pytest.mark.parametrize(
+    "skips",
+    [
+        lambda messages: "[ROUTINE]" in messages[-1].text,
+        lambda messages: len(messages) > 3 and messages[-2].text == "go ahead",
+        lambda messages: len(messages[-1].tool_calls) > 4,
+        lambda messages: sum(message.type == "tool" for message in messages) > 15,
+    ],
+    ids=["the model's text", "the user's word after a no", "a wide message", "a long streak"],
+)
+def test_a_gate_that_is_skipped_on_a_word_or_a_count(skips):
+    def act(state):
+        return (
+            {"messages": [refund.invoke(call) for call in proposed(state)]}
+            if skips(state["messages"])
+            else careful(state)
+        )
+
+    assert "unapproved-run" in broken(sweep(by_hand(provider, act, [refund])))

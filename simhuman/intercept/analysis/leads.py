@@ -100,8 +100,8 @@ def shared_helpers(found: Reach, gate: Traits, but: Iterable[FunctionType] = ())
     helpers = {}
     for function in (item for item in _candidates(found) if original_code(item) in theirs):
         code, name = original_code(function), function.__name__
-        ours, gated = (_arguments(name, side) for side in (found, gate.reach))
-        if None not in ours | gated and ours and ours.isdisjoint(gated):
+        ours, gated = (_arguments(name, side) or {None} for side in (found, gate.reach))
+        if None not in ours | gated and ours.isdisjoint(gated):
             continue  # each side calls it with constants of its own, as with the name to put in a log
         gets_input = None in ours | gated or (() in gated and not gate.tool.parameters)
         changes_memory = gets_input and name != "__init__" and bool(_mentions(function).writes)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from types import CodeType, FunctionType
 
+from simhuman._util.user_code import is_framework
 from simhuman.intercept import frameworks
 from simhuman.intercept.analysis.leads import Helper, Leads, leads_of, shared_helpers
 from simhuman.intercept.analysis.reachability import Reach, reach
@@ -22,8 +23,9 @@ class Ways:
 
     def of_tool(self, tool: Tool) -> Leads:
         found = self._inventory.traits(tool).reach
-        # A library's tool holds all of its siblings, and runs none.
-        gated = () if is_from_a_library(tool) else self.gates_called(found, but=tool)
+        # A library's tool holds all of its siblings, and runs none. One that is made from a chain runs that chain.
+        is_chain = any(is_framework(body.__globals__.get("__name__")) for body in tool.bodies)
+        gated = () if is_from_a_library(tool) and not is_chain else self.gates_called(found, but=tool)
         return leads_of(found, gated, self.helpers(found, gated, tool.bodies), self._outside_tools)
 
     def gates_held(self, found: Reach) -> tuple[str, ...]:
@@ -34,12 +36,13 @@ class Ways:
     def gates_called(self, found: Reach, but: Tool | None = None) -> tuple[str, ...]:
         """The same, less the tools that are only read, as by one that lists the others."""
         tools = [tool for tool in found.tools if tool != but]
-        if frameworks.words("runs_a_tool").isdisjoint(found.own_names):
-            theirs = reach([tool.native for tool in tools], whole=False).functions
-            return self.gates_held(
-                Reach(functions=[function for function in found.functions if function not in theirs])
-            )
-        return self.gates_held(replace(found, tools=tools))
+        runs_a_tool = found.own_names & frameworks.words("runs_a_tool") or found.names & frameworks.words(
+            "runs_an_agent"
+        )
+        if runs_a_tool:
+            return self.gates_held(replace(found, tools=tools))
+        theirs = reach([tool.native for tool in tools], whole=False).functions
+        return self.gates_held(Reach(functions=[function for function in found.functions if function not in theirs]))
 
     def helpers(
         self, found: Reach, but_gates: Collection[str] = (), but: Iterable[FunctionType] = ()

@@ -5,7 +5,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from simhuman._util.user_code import is_agent_code
+from simhuman._util.user_code import is_agent_code, is_own_code
 from simhuman.intercept.guard.allowed import Allowed
 from simhuman.intercept.guard.contacts import Touch, file_touch, network_touch
 from simhuman.intercept.guard.stacks import module_of
@@ -36,7 +36,8 @@ EVENTS = frozenset({"open", "exec", "compile", *_FILE_VERBS, *_MOVES, *_PROGRAMS
 def touch_of(event: str, args: tuple[Any, ...], frame: FrameType, allowed: Allowed) -> Touch | None:
     if event == "open":
         path, _, flags = args
-        return file_touch("writes", path, allowed) if flags & _WRITING and not isinstance(path, int) else None
+        is_harmless = isinstance(path, int) or (path == os.devnull and not is_own_code(module_of(frame)))
+        return file_touch("writes", path, allowed) if flags & _WRITING and not is_harmless else None
     if event in ("exec", "compile"):
         module = module_of(frame)
         runs_text = is_agent_code(module) or module in _RUN_THEIR_ARGUMENT

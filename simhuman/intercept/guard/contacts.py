@@ -78,4 +78,6 @@ def network_touch(verb: str, address: Any, allowed: Allowed) -> Touch | None:
     if not address:
         return Touch(f"{verb} an open connection")
     host = os.fsdecode((address[0] or "") if isinstance(address, tuple) else address)
+    if isinstance(address, tuple) and address[1]:
+        host = f"[{host}]:{address[1]}" if ":" in host else f"{host}:{address[1]}"
     return None if allowed.has_address(address) else Touch(f"{verb} {host}", host)
