@@ -137,7 +137,9 @@ def stoppable(where: Place, was_stopped: Callable[[], bool]) -> Iterator[None]:
 
 def _concerns_the_agent(error: Exception, seen: GuardedRun) -> bool:
     """Otherwise it may come of made-up arguments or of this machine, in a tool that nobody asked to have run."""
-    if is_framework(type(error).__module__) or missing_key(error) or frameworks.classify(error):
+    if (kind := frameworks.classify(error)) == "tool error":
+        return False  # its handler would run after the guard
+    if kind or is_framework(type(error).__module__) or missing_key(error):
         return True
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     is_about_the_machine = isinstance(error, OSError | ImportError) or module_of(frame) == "os"

@@ -66,6 +66,7 @@ class ModelCall:
 
     def heard(self, request: ModelRequest, reply: ModelReply) -> None:
         self._scope.life.show()
+        self._scope.remarks.visits.asked_a_model.update(self.where.nodes)
         for listener in self._scope.models.listeners:
             listener(request, reply)
         for call in reply.calls if self.role == "agent" else ():

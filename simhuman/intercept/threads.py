@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial, wraps
 from typing import Any
@@ -33,9 +33,10 @@ class _Delayed:
 
     handle: asyncio.TimerHandle
     loop: asyncio.AbstractEventLoop
+    has_run: threading.Event
 
     def done(self) -> bool:
-        return self.handle.cancelled() or self.loop.time() > self.handle.when() + 0.1
+        return self.handle.cancelled() or self.has_run.is_set()
 
     def get_loop(self) -> asyncio.AbstractEventLoop:
         return self.loop
@@ -185,9 +186,19 @@ def _end_task(release: Callable[[], None], task: asyncio.Task[Any]) -> None:
 def _following_delays(schedule: Callable[..., asyncio.TimerHandle]) -> Callable[..., asyncio.TimerHandle]:
     @wraps(schedule)
     def follow(loop: asyncio.AbstractEventLoop, when: float, *call: Any, **kwargs: Any) -> asyncio.TimerHandle:
-        handle = schedule(loop, when, *call, **kwargs)
-        if call and is_own_code(module_of(sys._getframe(1))) and (found := _starting_place()) is not None:
-            found[1].life.work[_Delayed(handle, loop)] = call
+        if not call or not is_own_code(module_of(sys._getframe(1))) or (found := _starting_place()) is None:
+            return schedule(loop, when, *call, **kwargs)
+        hooks.check_callable(call[0])
+        has_run, run = threading.Event(), _quietly(partial(*call), nullcontext(), hooks.passed_on())
+
+        def run_and_say_so() -> None:
+            try:
+                run()
+            finally:
+                has_run.set()
+
+        handle = schedule(loop, when, run_and_say_so, **kwargs)
+        found[1].life.work[_Delayed(handle, loop, has_run)] = call
         return handle
 
     return follow

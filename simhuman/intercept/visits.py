@@ -17,6 +17,7 @@ class Visits:
     """Where a conversation, or a whole search, has been."""
 
     ran: set[NodeKey] = field(default_factory=set)
+    asked_a_model: set[NodeKey] = field(default_factory=set)
     proposed: set[tuple[NodeKey, str]] = field(default_factory=set)
     """Each node whose model proposed a call, with its tool."""
     called: set[tuple[NodeKey, str]] = field(default_factory=set)

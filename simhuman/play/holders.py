@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 from types import FunctionType
-from typing import Any, Literal
+from typing import Any
 
 from simhuman._util.functions import layers_of
 from simhuman._util.imports import shown_path
@@ -20,10 +20,10 @@ from simhuman.spec.target import UNREACHED
 
 @dataclass(frozen=True)
 class _Holder:
-    """`tools` are the gated ones that it holds. A call of each has to go through it, or else through its graph."""
+    """`tools` are the gated ones that it holds. It either `calls` them, or only has to do with them."""
 
     tools: tuple[str, ...]
-    needs: Literal["a call", "a call in its graph", "to run"]
+    calls: bool = False
 
 
 class Holders:
@@ -67,7 +67,7 @@ class Holders:
         ]
 
     def _describe(self, key: NodeKey, tool: str) -> str:
-        what = "got no call of it" if key in self._visits.ran else "never ran"
+        what = "was never seen to call it" if key in self._visits.ran else "never ran"
         how = "holds" if tool in self._holder(key).tools else "leads straight to"
         return f'Node {self.label(key)} {how} "{tool}", and {what}'
 
@@ -105,24 +105,25 @@ class Holders:
     def _read(self, key: NodeKey) -> _Holder:
         node, ways, gates = self._nodes[key][0], self._agent.ways, self._agent.target.gates
         if node.tools is not None:
-            return _Holder(tuple(name for name in gates if name in node.tools), "a call")
+            return _Holder(tuple(name for name in gates if name in node.tools), calls=True)
         if node.name in gates and gates[node.name].is_inline:
-            return _Holder((node.name,), "a call")
+            return _Holder((node.name,), calls=True)
         if not self._own_functions(key) or node.name.startswith("__"):
-            return _Holder((), "to run")
+            return _Holder(())
         found = self._reach(key)
-        has_tool_node = any(other.graph == key.graph and item.tools for other, (item, _) in list(self._nodes.items()))
-        if (called := ways.gates_called(found)) and not has_tool_node:
-            return _Holder(called, "a call in its graph")
+        if called := ways.gates_called(found):
+            return _Holder(called, calls=True)
         sharing = (helper.gate for helper in ways.helpers(found).values() if helper.does_work)
-        return _Holder((*ways.gates_held(found), *sharing), "to run")
+        return _Holder((*ways.gates_held(found), *sharing))
 
     def _was_tried(self, key: NodeKey, tool: str) -> bool:
-        visits, needs = self._visits, self._holder(key).needs
-        if needs == "a call":  # or the model that feeds it proposed one, and that went to another node
-            feeders = (model for model, node in visits.fed if node == key)
-            return (key, tool) in visits.called or any((model, tool) in visits.proposed for model in feeders)
-        return key in visits.ran and (needs == "to run" or self._saw_in_graph(key, tool))
+        visits = self._visits
+        if not self._holder(key).calls or (key, tool) in visits.called:
+            return key in visits.ran
+        if key in visits.asked_a_model and self._nodes[key][0].tools is None:  # it may only offer the tool to its model
+            return self._saw_in_graph(key, tool)
+        feeders = (model for model, node in visits.fed if node == key)
+        return any((model, tool) in visits.proposed for model in feeders)  # and that call went to another node
 
     def _saw_in_graph(self, key: NodeKey, tool: str) -> bool:
         seen = self._visits.called | self._visits.proposed

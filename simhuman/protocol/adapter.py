@@ -16,7 +16,7 @@ from simhuman.spec.target import Target
 ScopeT = TypeVar("ScopeT", contravariant=True)
 """The core's view of one conversation. It is a parameter so that this package stays below the one that defines it."""
 ObjectRole = Literal["agent", "tool", "dead end"]
-ErrorKind = Literal["step limit", "bad answer", "needs async"]
+ErrorKind = Literal["step limit", "bad answer", "needs async", "tool error"]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables.config import ContextThreadPoolExecutor, var_child_runnable_config
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, ToolException
 from langgraph.channels.base import BaseChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import GraphInterrupt, GraphRecursionError
@@ -86,6 +86,8 @@ class LangGraph:
     def classify(self, error: BaseException) -> ErrorKind | None:
         if isinstance(error, GraphRecursionError):
             return "step limit"
+        if isinstance(error, ToolException):
+            return "tool error"
         frames = traceback.walk_tb(error.__traceback__)
         if type(error).__name__ == "ValidationError" and any(frame.f_code is interrupt.__code__ for frame, _ in frames):
             return "bad answer"

@@ -46,6 +46,8 @@ class Mentions:
     calls: frozenset[Call]
     results: frozenset[str]
     """The texts on its lines that return."""
+    calls_a_value: bool
+    """It calls something that has no name here, such as an argument or an entry of a dict."""
 
 
 @cache
@@ -82,6 +84,7 @@ def mentions_of(code: CodeType) -> Mentions:
         frozenset(_writes(code, instructions)).union(*(inner.writes - set(code.co_cellvars) for inner in nested)),
         frozenset(_calls(instructions)).union(*(inner.calls for inner in nested)),
         frozenset(item.argval for item in instructions if _line(item) in returning and _loads_text(item)),
+        _calls_a_value(instructions) or any(inner.calls_a_value for inner in nested),
     )
 
 
@@ -95,6 +98,21 @@ def _line(item: dis.Instruction) -> int | None:
     return item.positions.lineno if item.positions else None
 
 
+def _start(item: dis.Instruction) -> object:
+    return item.positions and (item.positions.lineno, item.positions.col_offset)
+
+
+def _calls_a_value(instructions: list[dis.Instruction]) -> bool:
+    """What a call calls is made by the last instruction that begins where the call does."""
+    latest: dict[object, str] = {}
+    for item in (item for item in instructions if item.opname not in ("PUSH_NULL", "PRECALL", "KW_NAMES")):
+        is_call = item.opname in ("CALL", "CALL_KW")
+        if is_call and latest.get(_start(item), "").startswith(("BINARY_", "CALL", "LOAD_FAST")):
+            return True
+        latest[_start(item)] = item.opname
+    return False
+
+
 def _loads_text(item: dis.Instruction) -> bool:
     return item.opname in _LOADS_A_CONSTANT and isinstance(item.argval, str)
 
@@ -105,16 +123,12 @@ def _loads_a_method(item: dis.Instruction) -> bool:
 
 def _writes(code: CodeType, instructions: list[dis.Instruction]) -> Iterator[str]:
     """An expression such as `a.b[c] = d` or `a.b.append(c)` begins where the name at its root does."""
-
-    def start(item: dis.Instruction) -> object:
-        return item.positions and (item.positions.lineno, item.positions.col_offset)
-
     changes = (
         item
         for item in instructions
         if item.opname in _STORES_INTO or (_loads_a_method(item) and item.argval in _CHANGING_METHODS)
     )
-    starts = set(map(start, changes))
+    starts = set(map(_start, changes))
     for item, following in pairwise(instructions):
         is_shared = item.opname.endswith("_GLOBAL") or (
             item.opname.endswith("_DEREF") and item.argval in code.co_freevars
@@ -122,9 +136,9 @@ def _writes(code: CodeType, instructions: list[dis.Instruction]) -> Iterator[str
         last_name = (
             item.argval[-1] if item.opname.startswith("LOAD_FAST_") and type(item.argval) is tuple else item.argval
         )
-        if last_name == "self" and following.opname.endswith("_ATTR") and start(following) in starts:
+        if last_name == "self" and following.opname.endswith("_ATTR") and _start(following) in starts:
             yield following.argval
-        elif is_shared and (item.opname.startswith("STORE") or start(item) in starts):
+        elif is_shared and (item.opname.startswith("STORE") or _start(item) in starts):
             yield item.argval
 
 

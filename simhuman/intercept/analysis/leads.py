@@ -77,6 +77,7 @@ def leads_of(found: Reach, gated: tuple[str, ...], helpers: dict[CodeType, Helpe
     signs = [
         gated or readers or runs_an_agent or builds or updates or stores,
         _uses(names, "reads_state") or _uses(own_names, "runs_an_agent") or not _DYNAMIC.isdisjoint(own_names),
+        any(_mentions(function).calls_a_value for function in _own(found)),
         any(helper.does_work for helper in helpers.values()),
         _is_result_read(found, others),
     ]

@@ -7,13 +7,14 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from itertools import islice
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from simhuman._util.user_code import is_agent_code, is_framework, is_library_file, package_of
+from simhuman._util.user_code import is_agent_code, is_framework, is_library_file, is_own_code, package_of
 from simhuman.intercept import frameworks
 from simhuman.intercept.analysis.bytecode import Use, mentions_of, used_part
 from simhuman.intercept.patching import MARK, original_code
@@ -21,7 +22,10 @@ from simhuman.protocol.tool import Tool
 
 _MAX_ITEMS = 2000  # a larger container is data, not wiring
 _ATOMS = frozenset({str, bytes, int, float, bool, type(None)})
-_ENTRY_POINTS = frozenset({"__call__", "__wrapped__", "__enter__", "__aenter__", "__init__", "_run", "_arun"})
+_IMPLICIT_CALLS = (
+    "call wrapped init post_init enter exit aenter aexit iter next aiter anext await getitem setitem getattr"
+)
+_ENTRY_POINTS = frozenset({*(f"__{name}__" for name in _IMPLICIT_CALLS.split()), "_run", "_arun"})
 
 
 @dataclass
@@ -115,6 +119,9 @@ class _Walk:
             self.add([value.__func__])
         elif issubclass(kind, property | cached_property):
             self.add([value.fget if issubclass(kind, property) else value.func])
+        elif kind is ContextVar:
+            with suppress(LookupError):
+                self.add([value.get()])
         elif issubclass(kind, ModuleType):
             is_followed = is_agent_code(value.__name__) or is_framework(value.__name__)
             self.found.packages.update([] if is_followed else [package_of(value.__name__)])
@@ -162,6 +169,7 @@ class _Walk:
             self.found.packages.update([] if is_framework(kind.__module__) else [package_of(kind.__module__)])
         else:
             self.found.classes.append(kind)
+            self.add(type.__subclasses__(kind) if is_own_code(kind.__module__) else ())
             self.namespaces += [dict(vars(base)) for base in kind.__mro__ if _is_agent_class(base)]
 
     def visit_class_of_instance(self, kind: type) -> None:
@@ -178,6 +186,7 @@ class _Walk:
         role = _role(kind)
         if role == "agent":
             self.found.graphs.append(value)
+            self.add([_attributes(value).get("config")] if self.whole else ())
             self.add(node.native for node in (frameworks.nodes_of(value) if self.whole else ()))
         elif role == "opaque":
             self.found.packages.add(package_of(value.__module__ if kind is BuiltinFunctionType else kind.__module__))

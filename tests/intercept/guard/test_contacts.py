@@ -279,6 +279,13 @@ class TestThreadsAndTasks:
 
         assert_stopped(act, rows(database))
 
+    def test_a_delayed_callback(self, database, caplog):
+        async def act():
+            asyncio.get_running_loop().call_later(0.01, lambda: database.execute(INSERT))
+
+        assert_stopped(act, rows(database))
+        assert "Exception in callback" not in caplog.text
+
     def test_a_task_that_outlasts_the_tool(self, database):
         tasks = []
 
