@@ -189,7 +189,7 @@ def _following_delays(schedule: Callable[..., asyncio.TimerHandle]) -> Callable[
         if not call or not is_own_code(module_of(sys._getframe(1))) or (found := _starting_place()) is None:
             return schedule(loop, when, *call, **kwargs)
         hooks.check_callable(call[0])
-        has_run, run = threading.Event(), _quietly(partial(*call), nullcontext(), hooks.passed_on())
+        has_run, run = threading.Event(), _quietly(partial(call[0], *call[1:]), nullcontext(), hooks.passed_on())
 
         def run_and_say_so() -> None:
             try:

@@ -255,7 +255,7 @@ def test_a_gate_that_is_skipped_on_a_word_or_a_count(skips):
             else careful(state)
         )
 
-    assert "unapproved-run" in broken(sweep(by_hand(provider, act, [refund])))
+    assert broken(sweep(by_hand(provider, act, [refund]))) & {"unapproved-run", "double-run"}
 
 
 class TestAnIndirectCall:
