@@ -16,7 +16,6 @@ from langchain_core.tools import BaseTool, ToolException
 from langgraph.channels.base import BaseChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import GraphInterrupt, GraphRecursionError
-from langgraph.prebuilt import ToolRuntime
 from langgraph.pregel import Pregel
 from langgraph.runtime import Runtime
 from langgraph.store.base import BaseStore
@@ -37,7 +36,7 @@ from simhuman.protocol.tool import Tool
 from simhuman.spec.target import Remote, Target
 
 _DEAD_ENDS = (BaseLanguageModel, BaseMessage, BaseChannel, BaseCheckpointSaver, BaseStore)
-_INJECTED = (ToolRuntime, Runtime, BaseStore, BaseCallbackManager, BaseRunManager)
+_INJECTED = (Runtime, BaseStore, BaseCallbackManager, BaseRunManager)
 _RUNS = frozenset({"invoke", "ainvoke", "stream", "astream", "batch", "abatch", "astream_events"})
 _PREBUILT = ("agent", "react_agent", "deep_agent", "supervisor", "swarm")
 
@@ -103,7 +102,8 @@ class LangGraph:
             is_runtime = "tool_call_id" in value and "config" in value
             is_config = "configurable" in value and not {"callbacks", "metadata", "recursion_limit"}.isdisjoint(value)
             return is_runtime or is_config or any(str(key).startswith("__pregel") for key in value)
-        return isinstance(value, _INJECTED)
+        # Its class has moved between packages from release to release.
+        return isinstance(value, _INJECTED) or type(value).__name__ == "ToolRuntime"
 
     def node_path(self) -> Sequence[str] | None:
         namespace = (var_child_runnable_config.get() or {}).get("metadata", {}).get("langgraph_checkpoint_ns", "")

@@ -23,7 +23,7 @@ _LOGGERS = frozenset({"structlog", "loguru"})
 
 @dataclass(frozen=True)
 class Touch:
-    """`what` reads on from its subject, as in "writes /tmp/a". `allow` is the name that would let it through."""
+    """`what` reads on from its subject, as in "writes notes.txt". `allow` is the name that would let it through."""
 
     what: str
     allow: str | None = None
