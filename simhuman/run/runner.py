@@ -140,7 +140,12 @@ class Runner:
         for _ in range(workers):
             threading.Thread(target=copy_context().run, args=(work,), name="simhuman-worker", daemon=True).start()
         while workers:
-            if (message := done.get()) is None:
+            try:
+                # A signal that reaches another thread does not end this wait, and is handled only after it.
+                message = done.get(timeout=0.2)
+            except queue.Empty:
+                continue
+            if message is None:
                 workers -= 1
             else:
                 self._finish(*message)

@@ -10,7 +10,9 @@ def initialised(code):
     Path("bot.py").write_text(HEADER + code)
     done = cli("init", "bot.py:graph")
     assert done.returncode == 0, done.stderr
-    return Path("suites/bot_suite.py").read_text(), cli("run", "suites")
+    suite = (file := Path("suites/bot_suite.py")).read_text()
+    file.write_text(suite.replace("Fuzz(", "Fuzz(examples=3, "))  # the sweep is what shows that the suite fits
+    return suite, cli("run", "suites")
 
 
 def test_the_demo_runs_at_once():
