@@ -1,6 +1,5 @@
 """Questions with no contract: a bare string, {"question", "options"} and its spellings, or a list of those."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,9 +13,6 @@ _OPTION_KEYS = ("options", "choices", "suggestions", "suggested_answers", "answe
 _LABEL_KEYS = ("label", "text", "title", "name", "value", "id", "description")
 _MULTIPLE_KEYS = ("multiple", "multi_select", "multiSelect", "allow_multiple")
 _GATE_KEYS = frozenset({"tool", "tool_name", "tool_call", "tool_calls", "action", "args", "arguments", "tool_args"})
-_QUESTION_MARK = re.compile(r"[?？؟](?!\w)")
-_SIGN_OFF = re.compile(r"[^.!?]*\b(?:anything|something|what) (?:else|more|further)\b[^.!?]*\?\W*$", re.IGNORECASE)
-_LIST_ITEM = re.compile(r"^\s*(?:[-*•]|\(?(?:\d{1,2}|[a-zA-Z])[.)])\s+(.+?)\s*$", re.MULTILINE)
 
 
 def plain(pause: Pause) -> Question | Batch | None:
@@ -70,13 +66,3 @@ def question_of_call(name: str, args: Any, description: str | None, encode: Call
     texts = [item for item in (args or {}).values() if isinstance(item, str)]
     text = texts[0] if len(texts) == 1 else description or format_call(name, args)
     return Question(text, list(options_in(args or {})), encode=encode)
-
-
-def question_in_reply(reply: str) -> Question | None:
-    """The question that a reply ends a turn on, with its list as the options. A sign-off is none."""
-    if not _QUESTION_MARK.search(_SIGN_OFF.sub("", reply[-2000:])):
-        return None
-    items = [item.replace("**", "") for item in _LIST_ITEM.findall(reply)]
-    if len(items) < 2 or any(_QUESTION_MARK.search(item) for item in items):
-        return Question(reply)
-    return Question(" ".join(_LIST_ITEM.sub("", reply).split()), items)

@@ -23,9 +23,9 @@ _MAX_FRUITLESS_ANSWERS = 2
 class SimulatedUser:
     """Plays one persona through one conversation. With no model, the offline persona answers."""
 
-    def __init__(self, persona: Persona, model: "ChatModel | None", seed: int) -> None:
+    def __init__(self, persona: Persona, model: "ChatModel | None", seed: int, *, as_version_1: bool = False) -> None:
         self.persona = persona
-        self._actor = None if model is None else Actor(persona, model, seed)
+        self._actor = None if model is None else Actor(persona, model, seed, as_version_1=as_version_1)
         self._questions = 0
         self._gave_up = False
         self._exchanges: set[tuple[str, str]] = set()

@@ -56,6 +56,8 @@ class Models:
     stand_in: Callable[[ModelRequest], ModelReply] | None = None
     listeners: Sequence[Callable[[ModelRequest, ModelReply | Exception], None]] = ()
     is_recorded: bool = False
+    as_version_1: bool = False
+    """A version 1 recording is played back, so the user has to behave as when it was made."""
     tokens: Counter[str] = field(default_factory=Counter)
     failure: Exception | None = None
     written_at: dict[str, int] = field(default_factory=dict)

@@ -69,6 +69,7 @@ class ConversationModels:
             path = self._recorded_in(Path(run_models.options.playback))
             self._recording = Recording.load(path), shown_path(path)
             self.seed, self._wanted = self._recording[0].seed, self._recording[0].models | self._wanted
+        self.as_version_1 = self._recording is not None and self._recording[0].version == 1
         self.user_model, self.judge_model = (run_models.model(self._wanted.get(role)) for role in ("persona", "judge"))
         run_models.has_offline_persona |= self.user_model is None
 
@@ -76,7 +77,7 @@ class ConversationModels:
         """Fresh for each attempt at the conversation."""
         options = self._run_models.options
         if self._recording is not None:
-            return Models(stand_in=Playback(*self._recording))
+            return Models(stand_in=Playback(*self._recording), as_version_1=self.as_version_1)
         self._recorder = Recorder()
         listeners = [self._run_models.spend, *([self._recorder.hear] if options.record else [])]
         return Models(listeners=listeners, is_recorded=options.record is not None)

@@ -55,7 +55,7 @@ def play_scenario(agent: Agent, job: Job, scenario: Scenario, models: Conversati
     persona = job.persona or Persona(name="User", goal=next(filter(str.strip, scenario.say), "Get help."))
 
     def make_players() -> tuple[ScenarioHuman, Models]:
-        user = SimulatedUser(persona, models.user_model, models.seed)
+        user = SimulatedUser(persona, models.user_model, models.seed, as_version_1=models.as_version_1)
         return ScenarioHuman(scenario, user, agent.target), models.for_attempt()
 
     with langsmith.traced(job.title, allowed=may_trace) as report_verdict:

@@ -38,9 +38,12 @@ class Exchange(BaseModel):
 
 
 class Recording(BaseModel):
-    """`models` names the model of each role that is not the agent's, so that playback needs no --model."""
+    """`models` names the model of each role that is not the agent's, so that playback needs no --model.
 
-    version: Literal[1] = 1
+    The versions have the same fields. They differ in the persona's words and prompts, on which calls are matched.
+    """
+
+    version: Literal[1, 2] = 2
     conversation: str
     seed: int
     models: dict[str, str] = {}
@@ -53,7 +56,7 @@ class Recording(BaseModel):
     @classmethod
     def load(cls, path: Path) -> "Recording":
         try:
-            return cls.model_validate(read_json(path, "recording", version=1))
+            return cls.model_validate(read_json(path, "recording", version=2))
         except ValidationError as error:
             place = ".".join(map(str, error.errors()[0]["loc"]))
             raise HarnessError(f"The recording {path} is damaged at {place}. Restore it, or record again.") from None

@@ -8,7 +8,8 @@ from typing import Any
 from langchain_core.messages import BaseMessage, ToolMessage, convert_to_messages
 
 from simhuman._util.json_data import jsonable
-from simhuman.dialects.questions import question_in, question_in_reply
+from simhuman.dialects.chat_requests import question_in_reply
+from simhuman.dialects.questions import question_in
 from simhuman.errors import HarnessError, describe
 from simhuman.intercept.scope import Scope
 from simhuman.pauses import Question

@@ -43,7 +43,7 @@ _WRITE = "You never pick from a list. Answer in your own words."
 class Actor:
     """Turns a model's output into answers, and sends back whatever a user would not say."""
 
-    def __init__(self, persona: Persona, model: "BaseChatModel", seed: int) -> None:
+    def __init__(self, persona: Persona, model: "BaseChatModel", seed: int, *, as_version_1: bool = False) -> None:
         self._persona = persona
         self._model = model
         self._seed = seed

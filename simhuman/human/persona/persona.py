@@ -40,6 +40,9 @@ class Persona(BaseModel):
     answers: dict[str, str] = Field({}, description="Fixed replies, used before any model: part of a question: reply.")
     prefers: Literal["options", "free_text"] = Field("options", description="Pick an offered option, or write.")
     patience: int | None = Field(None, description='Questions before the user answers "I give up". No limit if unset.')
+    confirms: bool | None = Field(None, description="The answer to a go-ahead that is asked in chat. Never to a gate.")
+    also_called: dict[str, list[str]] = Field({}, description="Other names for a fact: its name, then the others.")
+    background: str = Field("", description="Context for a language model, which is not a fact to tell.")
     like: str | None = Field(None, description="A library persona to take style, prefers, patience and answers from.")
 
     def __init__(self, /, *positional: object, **fields: Any) -> None:
@@ -110,6 +113,9 @@ def _tidy(fields: dict[str, Any]) -> dict[str, Any]:
         "answers": answers,
         "prefers": _prefers(given.get("prefers", "options")),
         "patience": _patience(given.get("patience")),
+        "confirms": given.get("confirms"),
+        "also_called": given.get("also_called", {}),
+        "background": _sentence(given.get("background", ""), "background"),
     }
 
 
