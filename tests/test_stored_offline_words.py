@@ -39,7 +39,7 @@ def test_a_recording_of_the_vague_persona_plays_back_whole(name):
     assert (result.verdict, said(result)) == ("passed", json.loads((RECORDING / "said.json").read_text())[name])
 
 
-@pytest.mark.parametrize("name", sorted(STEPS.keys() - {"sign-off"}))
+@pytest.mark.parametrize("name", sorted(STEPS.keys() - {"go-ahead"}))
 def test_the_same_conversation_goes_another_way_today(name):
     [result] = suite(STEPS[name], name).run().results
     assert said(result) != json.loads((RECORDING / "said.json").read_text())[name]

@@ -1,4 +1,4 @@
-"""The simulated user: patience first, then fixed answers, then a model or the offline persona."""
+"""The simulated user: patience first, then fixed answers and `confirms`, then a model or the offline persona."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -7,8 +7,10 @@ from simhuman.errors import SimulatorError
 from simhuman.human.forms import NO_VALUE, fill, form_answer, has_fields, value_from
 from simhuman.human.llm.actor import Actor
 from simhuman.human.llm.output_faults import is_closing
-from simhuman.human.offline.persona import OfflinePersona
+from simhuman.human.offline.traits import TraitPlayer
 from simhuman.human.persona.persona import Persona
+from simhuman.human.requests import is_sign_off
+from simhuman.human.unplayed import unplayed_by_model, unplayed_in_version_1, unplayed_offline
 from simhuman.human.wording import contains, exact_option, list_items
 from simhuman.pauses import Question
 from simhuman.transcript import Answer, Transcript, UserMessage
@@ -25,17 +27,39 @@ class SimulatedUser:
 
     def __init__(self, persona: Persona, model: "ChatModel | None", seed: int, *, as_version_1: bool = False) -> None:
         self.persona = persona
-        self._actor = None if model is None else Actor(persona, model, seed, as_version_1=as_version_1)
+        self._as_version_1 = as_version_1
+        briefed = persona if as_version_1 or model is None else persona.with_traits_in_style()
+        self._actor = None if model is None else Actor(briefed, model, seed, as_version_1=as_version_1)
+        self._has_asked_model = False
         self._questions = 0
         self._gave_up = False
         self._exchanges: set[tuple[str, str]] = set()
         self._fruitless = 0
 
+    @property
+    def has_given_up(self) -> bool:
+        """Whether the user ran out of patience, or left after answers that led nowhere."""
+        return self._gave_up
+
+    def unplayed_traits(self, transcript: Transcript) -> list[str]:
+        """A sentence, with the fix, for each trait that this conversation did not show."""
+        if self._actor is not None:
+            return unplayed_by_model(self.persona, self._has_asked_model, transcript)
+        if self._as_version_1:
+            return unplayed_in_version_1(self.persona)
+        return unplayed_offline(self.persona, self._player.played, transcript)
+
     def answer(self, question: Question, transcript: Transcript) -> Answer:
-        """The answer to a pause, whose Asked event is the transcript's last."""
+        """The answer to a pause, whose Asked event is the transcript's last.
+
+        `confirms` has no say here, since a yes at a pause could be an approval.
+        """
         if scripted := self._scripted(question):
             return scripted
-        return self._actor.answer(question, transcript) if self._actor else self._answer_offline(question)
+        if self._actor is None:
+            return self._answer_offline(question, in_chat=False)
+        self._has_asked_model = True
+        return self._actor.answer(question, transcript)
 
     def follow_up(self, question: Question | None, transcript: Transcript) -> Answer | None:
         """The user's next message, or None when they are done. `question` is what the last reply asked."""
@@ -45,16 +69,17 @@ class SimulatedUser:
             return scripted
         opening = question is None and not transcript.of(UserMessage)
         if self._actor is None:
-            if question is None:
-                return Answer(text=self.persona.goal, source="fact") if opening else None
-            return self._follow_up_offline(question)
+            return self._player.opening() if opening else self._follow_up_offline(question, transcript)
+        if question is not None and self.persona.confirms is not None and (answer := self._go_ahead(question)):
+            return self._unless_fruitless(question, answer)
+        self._has_asked_model = True
         if opening or (question is not None and (question.options or question.schema is not None)):
             return self._actor.answer(question, transcript)
         return self._actor.answer_or_stop(question, transcript)
 
     @cached_property
-    def _offline(self) -> OfflinePersona:
-        return OfflinePersona(self.persona)
+    def _player(self) -> TraitPlayer:
+        return TraitPlayer(self.persona, as_version_1=self._as_version_1)
 
     def _scripted(self, question: Question) -> Answer | None:
         """Counts the question, and answers it if patience or a fixed answer settles it."""
@@ -83,15 +108,27 @@ class SimulatedUser:
         chosen = [] if None in each else list(dict.fromkeys(pick for pick in each if pick is not None))
         return Answer(text=", ".join(chosen) or reply, chosen=chosen, source="fixed")
 
-    def _answer_offline(self, question: Question) -> Answer:
-        if question.schema is None:
-            return self._offline.answer(question)
-        return fill(question, lambda field: self._fixed(field) or self._offline.answer(field))
-
-    def _follow_up_offline(self, question: Question) -> Answer | None:
-        if not question.options and is_closing(question.text):
+    def _go_ahead(self, question: Question) -> Answer | None:
+        if self._as_version_1 or question.schema is not None:
             return None
-        answer = self._answer_offline(question)
+        return self._player.offline.answer_go_ahead(question)
+
+    def _answer_offline(self, question: Question, *, in_chat: bool) -> Answer:
+        if question.schema is None:
+            return self._player.answer(question, in_chat=in_chat)
+        return fill(question, lambda field: self._fixed(field) or self._player.answer_field(field))
+
+    def _follow_up_offline(self, question: Question | None, transcript: Transcript) -> Answer | None:
+        only_signs_off = is_closing if self._as_version_1 else is_sign_off
+        if question is None or (not question.options and only_signs_off(question.text)):
+            return self._player.unprompted(transcript)
+        if answer := self._go_ahead(question):
+            # The last moment at which a change of mind costs nothing.
+            return self._player.change_of_mind() or self._unless_fruitless(question, answer)
+        answer = self._answer_offline(question, in_chat=True)
+        return answer if self._player.is_hedge(answer) else self._unless_fruitless(question, answer)
+
+    def _unless_fruitless(self, question: Question, answer: Answer) -> Answer | None:
         exchange = (question.text, answer.text)
         is_fruitless = answer.source == "unknown" or exchange in self._exchanges
         self._fruitless = self._fruitless + 1 if is_fruitless else 0

@@ -162,3 +162,47 @@ def test_a_writer_never_picks():
 def test_a_fact_with_a_bare_name_is_the_one_that_the_conversation_is_about(asked, source):
     persona = Persona(name="Ana", goal="Go away.", facts={"date": "Friday"})
     assert OfflinePersona(persona).answer(Question(f"What is your {asked}?")).source == source
+
+
+@pytest.mark.parametrize(
+    ("question", "expected"),
+    [
+        ("When do you want to log in?", "May 2"),
+        ("On which day will you log out?", "May 9"),
+        ("From when, and till when?", "May 2, May 9"),
+        ("How long do you need it?", "May 9"),
+        ("When? Please give me a time and a date.", "May 2, 9:30"),
+    ],
+)
+def test_it_tells_the_two_ends_of_a_span_apart(question, expected):
+    facts = {"logout date": "May 9", "login date": "May 2", "login time": "9:30"}
+    assert answer(question, facts=facts).text == expected
+
+
+@pytest.mark.parametrize(("subject", "source"), [("your course", "fact"), ("your birth", "unknown")])
+def test_a_start_date_is_that_of_the_matter_at_hand(subject, source):
+    assert answer(f"What is the date of {subject}?", facts={"start date": "May 2"}).source == source
+
+
+@pytest.mark.parametrize(
+    ("question", "expected"),
+    [
+        ("Please provide the following:\n- **Budget**\n- Destination\n\nThen I can weigh the boxes.", "€40, São Paulo"),
+        ("To check your budget, I need your member number so I can find the destination.", "0017"),
+        ("Your member number is missing. Could you provide it?", "0017"),
+        ("Your budget is noted. What is the destination? If you need other boxes, let me know.", "São Paulo"),
+    ],
+)
+def test_only_the_requests_of_a_long_text_are_answered(question, expected):
+    assert answer(question).text == expected
+
+
+def test_a_fact_is_found_by_its_other_names():
+    assert answer("How many cartons?").source == "unknown"
+    also_called = {"number of boxes": ["cartons", "number of crates"]}
+    for thing in ("cartons", "crates", "boxes"):
+        assert answer(f"How many {thing}?", also_called=also_called).text == "3"
+
+
+def test_background_is_never_told():
+    assert answer("Which pet?", background="My pet is a cat.").source == "unknown"

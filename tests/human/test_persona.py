@@ -58,6 +58,11 @@ def test_python_values_become_text():
         ({"prefers": "freetext"}, 'Did you mean "free_text"'),
         ({"patience": -1}, "whole number"),
         ({"patience": True}, "whole number"),
+        ({"confirms": "maybe"}, "yes or no"),
+        ({"traits": ["vauge"]}, 'Did you mean "vague"'),
+        ({"also_called": ["zip"]}, "must be pairs"),
+        ({"facts": {"postcode": 1}, "also_called": {"post code": "zip"}}, 'no fact. Did you mean "postcode"'),
+        ({"background": {"age": 4}}, '"background" must be text'),
     ],
 )
 def test_a_bad_argument_is_explained(fields, message):
@@ -90,6 +95,40 @@ def test_like_takes_traits_but_no_facts(library, tmp_path):
     assert persona.answers == {"survey": "Gladly.", "newsletter": "Never."}
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "confirms: no\ntraits: [changes_mind, vague]\nalso_called:\n  home post_code: [zip, postal code]",
+        "Confirms: FALSE\ntraits: Changes mind, vague\nalso_called:\n  Home Post Code: zip, postal code",
+        "confirms: 'No'\ntraits:\n- changes-mind\n- vague\nalso_called:\n- home:\n    post_code: [zip, postal code]",
+    ],
+)
+def test_a_file_may_spell_its_keys_in_several_ways(tmp_path, lines):
+    path = tmp_path / "mine.yaml"
+    path.write_text(f"name: A\ngoal: B\nfacts:\n  home:\n    post_code: 01\n{lines}\n")
+    persona = load_persona(path)
+    assert (persona.confirms, persona.traits) == (False, ["changes_mind", "vague"])
+    assert persona.also_called == {"home post_code": ["zip", "postal code"]}
+    assert Persona.model_validate_json(persona.model_dump_json()) == persona
+
+
+def test_another_name_for_no_fact_is_an_error_with_its_line(tmp_path):
+    path = tmp_path / "mine.yaml"
+    path.write_text("name: A\ngoal: B\nfacts: {colour: red}\nalso_called:\n  color: shade\n")
+    with pytest.raises(UsageError, match=r'line 5: .*Did you mean "colour"'):
+        load_persona(path)
+
+
+def test_what_belongs_to_the_sample_facts_is_not_inherited(library, tmp_path):
+    (tmp_path / "keen.yaml").write_text(
+        "name: K\ngoal: G\nconfirms: yes\ntraits: pushy\nbackground: Dry.\nfacts: {tea: a}\nalso_called: {tea: brew}"
+    )
+    for mine in (Persona(name="A", goal="B", like="keen"), Persona.named("keen", goal="B", facts={"a": 1})):
+        assert (mine.confirms, mine.traits, mine.background, mine.also_called) == (True, ["pushy"], "", {})
+    calm = Persona(name="A", goal="B", like="keen", confirms=False, traits=[])
+    assert (calm.confirms, calm.traits) == (False, [])
+
+
 def test_a_named_persona_keeps_its_facts_only_with_its_goal(library):
     assert library_names() == ["very_brief"]
     assert Persona.named("very-brief").facts == {"tea": "green"}
@@ -108,7 +147,7 @@ def test_the_editor_schema_is_in_step():
     assert EDITOR_SCHEMA["required"] == Persona.model_json_schema()["required"]
     validator = jsonschema.Draft7Validator(EDITOR_SCHEMA)
     assert validator.is_valid(Persona(name="A", goal="B", facts={"a": [1]}, answers={"b": "c"}).model_dump())
-    for bad in ({"fact": {}}, {"prefers": "both"}, {"patience": -1}):
+    for bad in ({"fact": {}}, {"prefers": "both"}, {"patience": -1}, {"confirms": "maybe"}, {"traits": ["shy"]}):
         assert not validator.is_valid({"name": "A", "goal": "B"} | bad)
 
 

@@ -8,12 +8,13 @@ from typing import Any
 from langchain_core.messages import BaseMessage, ToolMessage, convert_to_messages
 
 from simhuman._util.json_data import jsonable
-from simhuman.dialects.chat_requests import question_in_reply
+from simhuman.dialects.chat_requests import question_in_messages, version_1_question
 from simhuman.dialects.questions import question_in
 from simhuman.errors import HarnessError, describe
+from simhuman.human.requests import is_go_ahead, requests_in
 from simhuman.intercept.scope import Scope
 from simhuman.pauses import Question
-from simhuman.transcript import UserMessage
+from simhuman.transcript import Answer, Decision, Run, UserMessage
 
 
 class Replies:
@@ -28,6 +29,7 @@ class Replies:
 
     def start_turn(self) -> None:
         self._first_event = len(self._scope.ledger.transcript.events)
+        self._first_activity = self._scope.ledger.activity
         self._turn_has_output = False
         self._last_messages = _raw_messages(self.state)
         self._mark()
@@ -70,14 +72,34 @@ class Replies:
         return spoken or _join(filter(self._is_direct_result, new)) or (text_of(structured) if structured else "")
 
     def question(self, reply: str) -> Question | None:
-        """The question that the turn ends on: in a tool's artifact, or in the reply."""
+        """The question that the turn ends on: in a tool's artifact, in the reply, or in a message before it."""
         for message in reversed(self._turn_messages()):
             artifact = getattr(message, "artifact", None)
             nested = artifact.values() if isinstance(artifact, Mapping) else ()
             for candidate in (artifact, *nested) if artifact is not None else ():
                 if not isinstance(candidate, str) and (found := question_in(candidate)) and found.options:
                     return Question(found.text, found.options)
-        return question_in_reply(reply)
+        if self._scope.models.as_version_1:
+            return version_1_question(reply)
+        # With reply=, the suite has said what the user gets to see.
+        earlier = self._turn_messages() if self._scope.target.reply is None else []
+        texts = [str(message.text).strip() for message in earlier if self._is_unanswered(message)]
+        return question_in_messages([*(text for text in texts if text not in reply), reply])
+
+    def _is_unanswered(self, message: BaseMessage) -> bool:
+        """Whether the agent asked something in this message, in this turn, and no human has answered since."""
+        if message.type != "ai" or not (requests := requests_in(str(message.text))):
+            return False
+        for old in filter(None, map(as_message, self._last_messages)):
+            if (old.id, old.text) == (message.id, message.text):
+                return False
+        events = self._scope.ledger.transcript.events[self._first_event :]
+        acts = [event for event in events if isinstance(event, Answer | Decision | Run)]
+        since = acts[max(self._scope.models.written_at.get(message.id or "?", 0) - self._first_activity, 0) :]
+        decided = {act.kind for act in since if isinstance(act, Decision)}
+        if "respond" in decided or any(isinstance(act, Answer) for act in since):
+            return False
+        return not (decided and all(map(is_go_ahead, requests)))
 
     def _mark(self) -> None:
         self._activity, self._before = self._scope.ledger.activity, self.state

@@ -80,6 +80,7 @@ class Fact:
     topic: tuple[str, ...]
     kinds: frozenset[str]
     direction: str | None
+    aliases: tuple["Fact", ...] = ()
 
     @classmethod
     def of(cls, name: str, *items: str) -> "Fact":
@@ -89,7 +90,7 @@ class Fact:
         telling = [word for word in telling if len(word) > 2 or word.isdigit() or is_unspaced(word)] or telling
         nouns = frozenset(word for word in telling if word in _KIND_OF_NOUN)
         topic = tuple(word for word in telling if word not in nouns)
-        direction = "to" if named[:1] == ["to"] else _direction(named)
+        direction = "to" if named[:1] == ["to"] else direction_of(named)
         return cls(name, items, nouns, topic, _kinds(named, fold(", ".join(items))), direction)
 
     @property
@@ -118,13 +119,17 @@ class Clause:
         beside = re.findall(rf"\b(\w+) (?={noun}\b)|{noun} of (?:the |your )?(\w+)|\bmany (\w+)", plain)
         qualifiers = [word for word in content_words(" ".join(map("".join, beside))) if word not in _VAGUE]
         points_to = _MOVING_TO.search(plain) and not kinds & {"date", "time"}
-        direction = "from" if "from" in every else _direction(every) or ("to" if points_to else None)
+        direction = "from" if "from" in every else direction_of(every) or ("to" if points_to else None)
         return cls(plain, tuple(content_words(text)), frozenset(kinds), tuple(qualifiers), direction)
 
     @property
     def is_open(self) -> bool:
         """Whether it clearly asks for a value."""
         return bool(re.search(r"\b(?:what|which|where|when|whom?|how)\b", self.text))
+
+    @property
+    def is_personal(self) -> bool:
+        return not _PERSONAL.isdisjoint(self.qualifiers)
 
     def opposes(self, fact: Fact) -> bool:
         return "place" in fact.kinds and {self.direction, fact.direction} == {"from", "to"}
@@ -152,7 +157,7 @@ def _completed(clause: Clause, before: Sequence[Clause], after: Sequence[Clause]
 
 def facts_for(clause: Clause, facts: Sequence[Fact], taken: Sequence[Fact] = ()) -> list[Fact]:
     """The facts that a clause asks for. Of two that fit equally well it gives neither, since that would be a guess."""
-    scores = {fact: _score(clause, fact) for fact in facts}
+    scores = {fact: max(_score(clause, named) for named in (fact, *fact.aliases)) for fact in facts}
     top = max(scores.values(), default=0)
     best = [fact for fact, score in scores.items() if score == top >= _ENOUGH]
     best = [fact for fact in best if fact not in taken] or best
@@ -191,9 +196,9 @@ def _is_about_something_else(clause: Clause, fact: Fact) -> bool:
     qualifiers = [word for word in clause.qualifiers if word not in _PEOPLE and word not in _KIND_OF_NOUN]
     if not qualifiers or clause.kinds & {"sort", "duration"}:
         return False
-    if direction := _direction(qualifiers):
+    if direction := direction_of(qualifiers):
         return fact.direction not in (direction, None)
-    if fact.topic or _PERSONAL.intersection(qualifiers):
+    if fact.topic or clause.is_personal:
         return True
     if fact.nouns & set(clause.terms) and not clause.kinds & {"name", "count"}:
         return False  # a fact called just "date" is the date that this conversation is about
@@ -241,7 +246,7 @@ def _kinds(named: list[str], value: str) -> frozenset[str]:
     return frozenset(by_name | by_look & {"time"} if "date" in by_name else by_name or by_look)
 
 
-def _direction(among: Iterable[str]) -> str | None:
+def direction_of(among: Iterable[str]) -> str | None:
     for word in among:
         for direction, cues in _DIRECTIONS.items():
             if any(stem(word) == stem(cue) for cue in cues):

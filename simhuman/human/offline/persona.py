@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from simhuman.human.offline.fact_finder import Clause, Fact, clauses, facts_for
-from simhuman.human.persona.persona import Persona
+from simhuman.human.offline.inferences import asked_clauses, fewest_facts_for, known_facts
+from simhuman.human.persona.persona import Persona, is_second_thought
+from simhuman.human.requests import is_go_ahead, requests_in, says_go_on
 from simhuman.human.wording import NEGATIONS, closest_option, contains, content_words, fold, is_among, list_items, words
 from simhuman.pauses import Question
 from simhuman.transcript import Answer
@@ -18,36 +21,67 @@ _RULED_OUT = re.compile(rf"\b(?:{'|'.join(sorted(NEGATIONS))}|don't|instead of|r
 
 
 class OfflinePersona:
-    """Answers deterministically. It cannot act a style."""
+    """Answers deterministically. `as_version_1` leaves out the steps that version 1 recordings were made without."""
 
-    def __init__(self, persona: Persona) -> None:
-        self._persona = persona
+    def __init__(self, persona: Persona, *, as_version_1: bool = False) -> None:
+        self._persona, self._as_version_1 = persona, as_version_1
         self._facts = [Fact.of(name, *items) for name, items in persona.itemised_facts()]
+        if not as_version_1:
+            held_back = "changes_mind" in persona.traits
+            current = [fact for fact in self._facts if not (held_back and is_second_thought(fact.name))]
+            self._facts = known_facts(current, persona.also_called)
 
     def answer(self, question: Question) -> Answer:
-        parts = clauses(question.text)
-        asked, has_gaps = self._asked_facts(parts)
+        return self.recall(question)[0]
+
+    def recall(self, question: Question, meant: Sequence[Fact] = ()) -> tuple[Answer, list[Fact]]:
+        """The answer, and the facts that it tells. `meant` names them where the question does not."""
+        parts = clauses(question.text) if self._as_version_1 else asked_clauses(question.text, self._facts)
+        asked, has_gaps = (list(meant), False) if meant else self._asked_facts(parts)
         if question.options:
             offered = self._offered_facts(question, parts)
             # An option that spells out a fact is better evidence than the question's wording.
             if offered and len(asked) <= 1 and not set(asked) & set(offered) and not _is_named(asked, question):
                 asked = offered
             if answer := self._choose(question, asked, parts):
-                return answer
+                return answer, asked
         if asked:
             text = ", ".join(fact.text for fact in asked)
-            gap = f". {self._without_facts(_DONT_KNOW_THE_REST)}" if has_gaps else ""
-            return Answer(text=text.rstrip(".") + gap if gap else text, source="fact")
+            gap = f". {self.without_facts(_DONT_KNOW_THE_REST)}" if has_gaps else ""
+            return Answer(text=text.rstrip(".") + gap if gap else text, source="fact"), asked
         if any(_ASKS_FOR_THE_GOAL.search(part.text) for part in parts):
-            return Answer(text=self._persona.goal, source="fact")
-        return Answer(text=self._without_facts(_DONT_KNOW), source="unknown")
+            return Answer(text=self._persona.goal, source="fact"), []
+        return Answer(text=self.without_facts(_DONT_KNOW), source="unknown"), []
+
+    def answer_go_ahead(self, question: Question) -> Answer | None:
+        """The answer to a reply that asks for a yes. None if it asks for no such thing, or for a fact or a choice."""
+        requests = requests_in(question.text)
+        go_aheads = [request for request in requests if is_go_ahead(request)]
+        if not go_aheads or (question.options and _option_for("yes", question) is None):
+            return None
+        for request in go_aheads:
+            # "Shall I add a lid?" is for the fact "lid: no" to answer.
+            if not says_go_on(request) and self.answer(Question(request)).text.casefold() in ("yes", "no"):
+                return None
+        rest, facts = self.recall(Question("\n".join(f"{item}?" for item in requests if item not in go_aheads)))
+        if self._persona.confirms is None:
+            return None if facts else Answer(text=self.without_facts(_DONT_KNOW), source="unknown")
+        word = "Yes" if self._persona.confirms else "No"
+        if facts:
+            return Answer(text=f"{word}. {rest.text}", source="fixed")
+        option = _option_for(word.casefold(), question) if self._persona.prefers == "options" else None
+        return Answer(text=option or word, option=option, source="fixed")
+
+    def change(self, fact: Fact, value: str) -> None:
+        self._facts = [replace(known, items=(value,)) if known == fact else known for known in self._facts]
 
     def _asked_facts(self, parts: Sequence[Clause]) -> tuple[list[Fact], bool]:
         """The facts in the order asked, and whether some part went unanswered."""
         asked: list[Fact] = []
         has_gaps = False
+        find = facts_for if self._as_version_1 else fewest_facts_for
         for part in parts:
-            found = self._alternatives_in(part) or facts_for(part, self._facts, asked)
+            found = self._alternatives_in(part) or find(part, self._facts, asked)
             has_gaps |= part.is_open and not found
             asked += [fact for fact in found if fact not in asked]
         return asked, has_gaps
@@ -96,7 +130,7 @@ class OfflinePersona:
                 found.append(option)
         return found
 
-    def _without_facts(self, phrases: Sequence[str]) -> str:
+    def without_facts(self, phrases: Sequence[str]) -> str:
         """A phrase in which no fact's value happens to occur, since the agent might take it for that fact."""
         values = [_spaced(fact.text) for fact in self._facts]
         return min(phrases, key=lambda phrase: any(value in _spaced(phrase) for value in values))
@@ -104,6 +138,10 @@ class OfflinePersona:
 
 def _spaced(text: str) -> str:
     return " " + " ".join(words(text.replace("'", " "))) + " "
+
+
+def _option_for(word: str, question: Question) -> str | None:
+    return next((option for option in question.options if words(option)[:1] == [word]), None)
 
 
 def _picks(fact: Fact, question: Question) -> list[str]:

@@ -6,7 +6,7 @@ from datetime import date, time, timedelta
 from enum import Enum
 from numbers import Number
 from pathlib import PurePath
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self, get_args
 from uuid import UUID
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -17,7 +17,20 @@ from simhuman.human.persona.plain_yaml import MAX_NESTING, data_of, read_yaml
 from simhuman.human.wording import words
 
 LIBRARY = shipped("personas")
-_TRAITS = ("style", "prefers", "patience")
+Trait = Literal["vague", "rambling", "changes_mind", "pushy", "other_language"]
+"""Each is also the name of the library persona that has it."""
+
+_INHERITED = ("style", "traits", "prefers", "patience", "confirms")
+_SECOND_THOUGHT = re.compile(r"\bsecond (?:thought|choice)s?\b")
+_TRUTH = {"yes": True, "y": True, "true": True, "on": True, "no": False, "n": False, "false": False, "off": False}
+
+
+class SecondThought(NamedTuple):
+    """A value to change to. `about` names its fact, or is empty, and `listed_after` is the fact above it."""
+
+    about: str
+    value: str
+    listed_after: str
 
 
 class BadField(UsageError):
@@ -43,7 +56,8 @@ class Persona(BaseModel):
     confirms: bool | None = Field(None, description="The answer to a go-ahead that is asked in chat. Never to a gate.")
     also_called: dict[str, list[str]] = Field({}, description="Other names for a fact: its name, then the others.")
     background: str = Field("", description="Context for a language model, which is not a fact to tell.")
-    like: str | None = Field(None, description="A library persona to take style, prefers, patience and answers from.")
+    traits: list[Trait] = Field([], description="Ways to behave that are played offline too, all but other_language.")
+    like: str | None = Field(None, description="A library persona to take all from, but its name, goal and facts.")
 
     def __init__(self, /, *positional: object, **fields: Any) -> None:
         if positional:
@@ -57,9 +71,9 @@ class Persona(BaseModel):
         """A library persona. Its sample facts belong to its sample goal, so a goal of your own drops them."""
         fields = _library_fields(name)
         if goal is not None:
-            fields |= {"goal": goal, "facts": None}
+            fields |= {"goal": goal, "facts": None, "also_called": None, "background": None}
         if facts is not None:
-            fields["facts"] = facts
+            fields |= {"facts": facts, "also_called": None}
         return cls(**fields | overrides)
 
     def flat_facts(self) -> list[tuple[str, str]]:
@@ -69,6 +83,28 @@ class Persona(BaseModel):
     def itemised_facts(self) -> list[tuple[str, list[str]]]:
         """Like `flat_facts`, but the items of a list stay apart."""
         return list(_flatten("", self.facts))
+
+    def second_thoughts(self) -> list[SecondThought]:
+        """The facts called "second thought" or "second choice", which a user who changes their mind turns to."""
+        facts = self.flat_facts()
+        others = [name for name, _ in facts if not is_second_thought(name)]
+        found, above = [], next(iter(others), "")
+        for name, value in facts:
+            if name in others:
+                above = name
+            else:
+                found.append(SecondThought(_SECOND_THOUGHT.sub("", " ".join(words(name))).strip(), value, above))
+        return found
+
+    def with_traits_in_style(self) -> Self:
+        """For a language model, which reads only the style. Which other language it is, only the style can say."""
+        styles = [_library_fields(trait)["style"] for trait in self.traits if trait != "other_language"]
+        missing = [style for style in styles if style not in self.style]
+        return self.model_copy(update={"style": " ".join([self.style, *missing]).strip()})
+
+
+def is_second_thought(name: str) -> bool:
+    return bool(_SECOND_THOUGHT.search(" ".join(words(name))))
 
 
 def library_names() -> list[str]:
@@ -105,17 +141,19 @@ def _tidy(fields: dict[str, Any]) -> dict[str, Any]:
     if "like" in given:
         base = Persona(**_library_fields(given["like"]))
         tidy["like"] = str(given["like"])
-        given = {trait: getattr(base, trait) for trait in _TRAITS} | given
+        given = {key: getattr(base, key) for key in _INHERITED} | given
         answers = base.answers | answers
+    facts = _fact(_pairs(given.get("facts", {}), "facts"), ("facts",)) or {}
     return tidy | {
         "style": _sentence(given.get("style", ""), "style"),
-        "facts": _fact(_pairs(given.get("facts", {}), "facts"), ("facts",)) or {},
+        "facts": facts,
         "answers": answers,
         "prefers": _prefers(given.get("prefers", "options")),
         "patience": _patience(given.get("patience")),
-        "confirms": given.get("confirms"),
-        "also_called": given.get("also_called", {}),
+        "confirms": _confirms(given.get("confirms")),
+        "also_called": _also_called(given.get("also_called", {}), facts),
         "background": _sentence(given.get("background", ""), "background"),
+        "traits": _traits(given.get("traits", [])),
     }
 
 
@@ -140,7 +178,8 @@ def _pairs(value: object, key: str) -> Mapping[Any, Any]:
     """People also write pairs as a list, and facts as a list of sentences. A sentence is its own name."""
     if isinstance(value, Mapping):
         return value
-    example = "destination: Lisbon" if key == "facts" else "part of a question: reply"
+    examples = {"facts": "destination: Lisbon", "also_called": "postcode: [zip, postal code]"}
+    example = examples.get(key, "part of a question: reply")
     problem = f'The persona\'s "{key}" must be pairs such as "{example}", with a space after the colon.'
     if not isinstance(value, list | tuple):
         raise BadField(problem, key)
@@ -187,6 +226,49 @@ def _answers(value: object) -> dict[str, str]:
         if not cue or not answers[cue]:
             raise BadField(f'The fixed answer "{cue}" needs both part of a question and a reply.', "answers", cue)
     return answers
+
+
+def _names(value: object, *keys: str) -> list[str]:
+    """A list, or a text with commas."""
+    items = sorted(value, key=str) if isinstance(value, set | frozenset) else value
+    texts = [_text(item, *keys) for item in (items if isinstance(items, list | tuple) else [items]) if item is not None]
+    return list(dict.fromkeys(name.strip() for text in texts for name in re.split("[,;]", text) if name.strip()))
+
+
+def _confirms(value: object) -> bool | None:
+    if value is not None and _slug(str(value)) not in _TRUTH:
+        message = f'The persona\'s "confirms" must be yes or no, not {value!r}.'
+        raise BadField(f'{message} For other words, add a fixed reply under "answers".', "confirms")
+    return None if value is None else _TRUTH[_slug(str(value))]
+
+
+def _also_called(value: object, facts: Mapping[str, Any], above: tuple[str, ...] = ()) -> dict[str, list[str]]:
+    """By each fact's name as `flat_facts` gives it. A nested fact may be named in a nested way too."""
+    known = [name for name, _ in _flatten("", facts)]
+    found: dict[str, list[str]] = {}
+    for key, others in _pairs(value, "also_called").items():
+        path = (*above, _text(key, "also_called"))
+        if isinstance(others, Mapping) and len(path) < MAX_NESTING:
+            found |= _also_called(others, facts, path)
+            continue
+        written = " ".join(path)
+        name = written if written in known else next((name for name in known if _slug(name) == _slug(written)), None)
+        if name is None:
+            advice = did_you_mean(written, known) or ' Add it under "facts", or put the fact\'s own name first.'
+            raise BadField(f'"also_called" names "{written}", which is no fact.{advice}', "also_called", *path)
+        if names := _names(others, "also_called", *path):
+            found[name] = [*found.get(name, []), *names]
+    return found
+
+
+def _traits(value: object) -> list[str]:
+    known = get_args(Trait)
+    names = [name for name in _names(value, "traits") if _slug(name) != "none"]
+    for name in names:
+        if _slug(name) not in known:
+            advice = f'{did_you_mean(name, known)} Choose from: {", ".join(known)}. Anything else goes under "style".'
+            raise BadField(f'There is no trait "{name}".{advice}', "traits")
+    return list(dict.fromkeys(map(_slug, names)))
 
 
 def _prefers(value: object) -> str:
