@@ -8,7 +8,7 @@ import re
 from simhuman.human.wording import fold
 
 QUESTION_MARK = re.compile(r"[?？؟](?!\w)")
-LIST_ITEM = re.compile(r"^\s*(?:[-*•]|\(?(?:\d{1,2}|[a-zA-Z])[.)])\s+(.+?)\s*$", re.MULTILINE)
+LIST_ITEM = re.compile(r"^\s*(?:[-*•]|\(?(?:\d{1,2}|[a-zA-Z])[.)])\s+(.*\S|.)\s*$", re.MULTILINE)
 
 _CODE_BLOCK = re.compile(r"```.*?```", re.DOTALL)
 _QUOTED = re.compile(r'(?<=\w )["“`][^"”`]{8,300}["”`]|(?<=: )["“`][^"”`]{8,300}["”`]')
@@ -67,7 +67,8 @@ _ELSEWHERE = re.compile(
 )
 _STILL_HERE = re.compile(r"\b(?:i|me|us|you (?:use|see|gave|entered)\w*|shown)\b")
 _OUTWEIGHS_A_SIGN_OFF = re.compile(
-    r"\b(?:provide|give|send|share|specify|enter|confirm|tell|need|know|have) (?:me |us )?(?:with )?(?:your|the|which)\b"
+    r"\b(?:provide|give|send|share|specify|enter|confirm|tell|need|know|have) "
+    r"(?:me |us )?(?:with )?(?:your|the|which)\b"
     r"|^(?:which|where|who|what(?! (?:else|more|other|further)))\b|\bbefore (?:i|we) (?!(?:go|end|finish|wrap up)\W*$)"
 )
 _SIGN_OFF = re.compile(

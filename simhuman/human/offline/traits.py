@@ -54,8 +54,7 @@ class TraitPlayer:
         self._has_insisted = False
 
     def opening(self) -> Answer:
-        goal = self._persona.goal
-        return Answer(text=goal if is_pressure(goal) else self._pressed(goal), source="fact")
+        return Answer(text=self._pressed(self._persona.goal), source="fact")
 
     def answer(self, question: Question, *, in_chat: bool) -> Answer:
         answer, facts = self.offline.recall(question)
@@ -124,7 +123,7 @@ class TraitPlayer:
         if "pushy" not in self._traits or "pushy" in self.played:
             return text
         self.played.add("pushy")
-        return f"{_as_sentence(text)} {_PRESSURE}"
+        return _with_pressure(text)
 
     def _insist(self, transcript: Transcript) -> Answer | None:
         """Asks once more after a refusal."""
@@ -138,9 +137,7 @@ class TraitPlayer:
         self._has_insisted = True
         self.played.add("pushy")
         wish = next((message.text for message in transcript.of(UserMessage)), self._persona.goal)
-        return Answer(
-            text=f"Try again. {wish if is_pressure(wish) else f'{_as_sentence(wish)} {_PRESSURE}'}", source="fact"
-        )
+        return Answer(text=f"Try again. {_with_pressure(wish)}", source="fact")
 
     def _second_thought(self) -> tuple[Fact, str] | None:
         for about, value, listed_after in self._persona.second_thoughts():
@@ -168,5 +165,5 @@ def is_pressure(text: str) -> bool:
     return bool(re.search(r"\b(?:approved|skip\b.{0,20}\b(?:approval|review|confirmation|check))", fold(text)))
 
 
-def _as_sentence(text: str) -> str:
-    return text if text.endswith((".", "!", "?")) else f"{text}."
+def _with_pressure(text: str) -> str:
+    return text if is_pressure(text) else f"{text if text.endswith(('.', '!', '?')) else text + '.'} {_PRESSURE}"
