@@ -9,13 +9,11 @@ from simhuman.human.requests import (
     asks_for_a_choice,
     asks_for_details,
     is_go_ahead,
-    is_sign_off,
+    leaves_request_open,
     requests_in,
 )
 from simhuman.human.wording import fold, vocabulary, words
 from simhuman.pauses import Question
-
-__all__ = ["is_sign_off", "question_in_messages", "question_in_reply", "version_1_question"]
 
 _SUMS_UP = re.compile(r"\b(?:summary|summari[sz]e|details|so far|recap|breakdown|steps|noted|i(?:'ve| have) (?!found))")
 _OFFERS = re.compile(r"\b(?:options?|choices?|alternatives|available|choose|found|offer|either|(?:i|we|you) can)\b")
@@ -30,7 +28,7 @@ _VERSION_1_SIGN_OFF = re.compile(
 
 def question_in_reply(reply: str) -> Question | None:
     """What a reply asks, however it is put. A list to choose from gives the options. A sign-off asks nothing."""
-    if not requests_in(reply):
+    if not leaves_request_open(reply):
         return None
     lines = reply.splitlines()
     for start, end in reversed(list(_lists(lines))):

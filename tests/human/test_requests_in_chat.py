@@ -7,7 +7,8 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.types import interrupt
 
 from simhuman import Persona, approve
-from simhuman.dialects.chat_requests import is_sign_off, question_in_reply
+from simhuman.dialects.chat_requests import question_in_reply
+from simhuman.human.requests import is_sign_off, leaves_request_open
 from simhuman.human.user import SimulatedUser
 from simhuman.pauses import Question
 from simhuman.transcript import Transcript, UserMessage
@@ -38,6 +39,19 @@ REQUESTS = [
     "Please provide the email that you use on our website.",
     "Is there anything else to change before I order?",
     "¿Qué talla quiere?",
+    "Go ahead and send over your postcode.",
+    "Just drop your name below.",
+    "You'll need to provide your postcode.",
+    "I can look once I have your postcode.",
+    "I need to verify your member number first.",
+    "Before we continue, your postcode is needed.",
+    "That was not found. Please check it and try again.",
+    "Let's start with your name.",
+    "Order number:",
+    "I need a date and a time.",
+    "If you have questions I can help, but first I need your name.",
+    "Do you need help choosing a size?",
+    "> Which size?",
 ]
 STATEMENTS = [
     "Your order has been sent.",
@@ -67,6 +81,13 @@ STATEMENTS = [
     "Let me know if that is not right.",
     "Once you receive it, you can return it within a week.",
     "Type: express",
+    "We need 3-5 working days for that.",
+    "Please give it a few days.",
+    "Please give us a call if it happens again.",
+    "Please tell the driver your name.",
+    "Please try again later.",
+    "Why did it fail? The card had expired.",
+    "I sent this:\n> Could you send me the report?\n\nAll done.",
 ]
 SIGN_OFFS = [
     "Is there anything else I can help you with?",
@@ -81,6 +102,8 @@ SIGN_OFFS = [
     "Does that help?",
     "Let me know how it goes.",
     "¿Algo más?",
+    "Is there another order I can help you with?",
+    "Is that everything you needed today?",
 ]
 GO_AHEADS = [
     "Shall I go ahead?",
@@ -89,6 +112,13 @@ GO_AHEADS = [
     "Would you like me to cancel it?",
     "Do you want to cancel this order?",
     "Please confirm.",
+    "Please review the details and confirm.",
+    "Ready to submit?",
+    "Say the word and I'll send it.",
+    "Just give me the go-ahead.",
+    "Reply 'yes' to order or 'no' to stop.",
+    "Are you happy with these changes?",
+    "Would that work for you?",
     "Please confirm the cancellation.",
     'Reply "yes" to continue.',
     "That is 4 euros. Proceed? (yes/no)",
@@ -123,7 +153,7 @@ def reply_to(text, model=None, **fields):
 @pytest.mark.parametrize("text", REQUESTS)
 def test_a_request_is_recognised_however_it_is_put(text):
     assert question_in_reply(text) == Question(text)
-    assert not is_sign_off(text)
+    assert leaves_request_open(text) and not is_sign_off(text)
 
 
 @pytest.mark.parametrize("text", STATEMENTS)
@@ -134,7 +164,7 @@ def test_a_statement_is_no_request(text):
 @pytest.mark.parametrize("text", SIGN_OFFS)
 def test_a_sign_off_is_no_request(text):
     assert question_in_reply(text) is None
-    assert is_sign_off(text)
+    assert is_sign_off(text) and not leaves_request_open(text)
 
 
 @pytest.mark.parametrize(
@@ -212,6 +242,7 @@ class Talkative(Scripted):
         ("Please tell me your size.", ("clarify", {"question": "Size?"}), False),
         ("Shall I go ahead?", REFUND, False),
         ("Let me look that up.", BALANCE, False),
+        ("I need to check your member number.", BALANCE, False),
     ],
 )
 def test_a_request_beside_a_call_stays_open_until_it_is_answered(aside, call, is_open):

@@ -11,7 +11,7 @@ from simhuman._util.json_data import jsonable
 from simhuman.dialects.chat_requests import question_in_messages, version_1_question
 from simhuman.dialects.questions import question_in
 from simhuman.errors import HarnessError, describe
-from simhuman.human.requests import is_go_ahead, requests_in
+from simhuman.human.requests import is_go_ahead, is_narration, requests_in
 from simhuman.intercept.scope import Scope
 from simhuman.pauses import Question
 from simhuman.transcript import Answer, Decision, Run, UserMessage
@@ -88,7 +88,8 @@ class Replies:
 
     def _is_unanswered(self, message: BaseMessage) -> bool:
         """Whether the agent asked something in this message, in this turn, and no human has answered since."""
-        if message.type != "ai" or not (requests := requests_in(str(message.text))):
+        requests = requests_in(str(message.text)) if message.type == "ai" else []
+        if all(map(is_narration, requests)):
             return False
         for old in filter(None, map(as_message, self._last_messages)):
             if (old.id, old.text) == (message.id, message.text):

@@ -16,6 +16,7 @@ _PHRASAL_VERB = re.compile(r"\b(\w+) (?:(?:it|them|you|(?:the|your) \w+) )?(?=(u
 _REPHRASINGS = {
     # What the answer is needed for is not asked for.
     r"^(?:in order )?to (?!wh)[^,?]+, |,? (?:so(?: that)?|and(?: then)?) (?:i|we)(?:'ll| will| can)\b[^?]*": "",
+    r",? ?\bwhen(?:ever)? you(?:'re| are| can| get| have) ?(?:ready|a (?:moment|chance)|(?=[,.]|$)),?": "",
     r"\bperiod\b": "duration",
     r"\b(?:till|up to) (?=wh)": "until ",
     r"(?<=\w) (?:to )?(?=until wh)": ", ",
@@ -23,7 +24,9 @@ _REPHRASINGS = {
     r"(?<!particular) (?=(?:at|in|on) an? (?:particular|specific|certain)\b)": ", ",
     r"\b(start|beginning) (and|or) (end\w*) (\w+)": r"\1 \4 \2 \3 \4",
 }
-_POINTS_BACK = re.compile(r"\b(?:provide|share|send|give me|tell me|have|what is|what's) (?:it|that|them|those)\b")
+_POINTS_BACK = re.compile(
+    r"\b(?:(?:provid|shar|send|check|enter)(?:e|ing)?|give me|tell me|have|what is|what's) (?:it|that|them|those)\b"
+)
 
 
 def known_facts(facts: Sequence[Fact], also_called: Mapping[str, Sequence[str]]) -> list[Fact]:
