@@ -59,8 +59,8 @@ class _Replies(BaseCallbackHandler):
 
 def probe(persona: Persona, model: BaseChatModel | None, seed: int = 0) -> dict[str, Score]:
     """A score for each skill. With no model, the offline persona takes the test."""
-    # Fixed answers and patience never reach the model, and free text would make the option questions moot.
-    persona = persona.model_copy(update={"answers": {}, "patience": None, "prefers": "options"})
+    # Fixed answers and patience never reach the model, and free text or a trait would make questions moot.
+    persona = persona.model_copy(update={"answers": {}, "patience": None, "prefers": "options", "traits": []})
     scores: dict[str, Score] = {}
     for item in _items(persona):
         score = scores.setdefault(item.skill, Score())
