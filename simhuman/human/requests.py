@@ -37,7 +37,7 @@ _CHECKS_A_VALUE = re.compile(rf"{_I_NEED} to (?:verify|confirm|check) your (?:\w
 _REQUEST = re.compile(
     # An order.
     rf"\b(?:please|kindly),? {_ADVERBS}(?:{_GIVE}|approve|authori[sz]e|help me with)\b"
-    rf"|\b(?:please|kindly) [^.]*\band {_ADVERBS}(?:{_GIVE}\b|try again\W*$|let (?:me|us) know\b)"
+    rf"|\b(?:please|kindly) [^.]{{0,100}}\band {_ADVERBS}(?:{_GIVE}\b|try again\W*$|let (?:me|us) know\b)"
     r"|^(?:please )?(?:just |simply )?confirm(?:\W*$| (?:to|and|if|that)\b)"
     r"|^(?:would you )?mind \w+ing\b|\blet(?:'s| us) (?:start|begin) with your\b"
     rf"|{_START}(?:tell|give|send|show|remind) (?:me|us)\b(?! (?:a|one|just a) (?:moment|sec|minute)| if\b)"
@@ -48,15 +48,18 @@ _REQUEST = re.compile(
     r"| to (?:get|have|collect|gather) (?:your|some|a few|the following)\b"
     rf"| (?:your|the|that|these|those)\b| (?!{_A_WHILE})(?:an?|some|more|one|two|three|\d|additional|further)\b)"
     rf"|{_CHECKS_A_VALUE.pattern}|^(?:just |still )?need your\b"
-    r"|\b(?:once|as soon as|if|when) (?:i|we) (?:have|had|get|know) your\b"
+    rf"|\b(?:(?:once|as soon as|if|when) (?:i|we) (?:have|had|get|know)|asking(?: you)? for|ask you for) your "
+    rf"(?:\w+ ){{0,2}}\w*{_VALUE_NOUN}\b"
     rf"|\b(?:i|we)(?:'d| would) appreciate your (?:\w+ ){{0,2}}{_VALUE_NOUN}\b"
     r"|(?<!not )\byour (?:\w+ ){1,3}(?:(?:is|are) (?:still |also )?(?:needed|required)\W*$|would (?:help|be helpful))"
     rf"|\b(?:all|what|thing) {_I_NEED}[^.,]{{0,40}}(?: is| are|:)"
-    r"|\b(?:i'm|i am|we're|we are) (?:still )?(?:missing|waiting for your)\b|\bawaiting your\b"
+    r"|\b(?:i'm|i am|we're|we are) (?:still )?(?:missing|waiting for your)\b"
+    r"|\b(?:awaiting|i(?:'ll| will) (?:await|wait for)) your\b"
     r"|\b(?:i'd|i would) (?:like|love) to know\b|\bit would (?:help|be helpful) to (?:know|have)\b"
     r"|\b(?:i|we) (?:can't|cannot|won't be able to) [^.,]{1,60} "
     r"(?:without (?:your|knowing|an?|the)|until (?:you|i have|i know))\b"
-    r"|\b(?:is|are) (?:still |also )?(?:required|needed) (?:to (?:proceed|continue)|before (?:i|we) can)\b"
+    r"|\b(?:is|are) (?:still |also )?(?:required|needed|necessary) "
+    r"(?:to (?:proceed|continue)|for this|before (?:i|we) can)\b"
     r"|\b(?:following|details|information|fields)\b[^.]{0,30}\b(?:required|needed|missing):$"
     r"|^(?:required|needed|missing) (?:details|information|fields):"
     r"|^your [\w ]{1,30}, please\W*$"
@@ -66,7 +69,8 @@ _REQUEST = re.compile(
     r"(?:do|did|would|will|should|shall|can|is|are) (?:you|your|i|we))\b"
 )
 _BARE_ORDER = re.compile(
-    rf"{_URGING}{_HAND_OVER}|{_URGING}(?:provide|share|specify|enter|confirm|choose|select|pick|indicate|state|type|describe|reply)"
+    rf"{_URGING}{_HAND_OVER}|{_URGING}"
+    r"(?:provide|share|specify|enter|confirm|choose|select|pick|indicate|state|type|describe|reply(?: here)?)"
     rf" (?:your|one|an?|the|from|between|with|in|{_OPEN_WORD})\b"
 )
 _NOT_NOW = re.compile(
@@ -74,7 +78,8 @@ _NOT_NOW = re.compile(
     r"|let me (?:check|look|fetch|pull|find|search|get|retrieve)|(?:approval|sign-off) (?:of|from) (?!you)"
     r"|(?:manager|supervisor|reviewer|human)(?:'s)? (?:approval|to approve)"
     rf"|give (?:me|us) a (?:call|shout|ring)|give (?:it|me|us) {_A_WHILE}|say (?:hi|hello)|what can i say"
-    r"|if (?:it|this|that) (?:happens|persists|continues)|know when (?:it|they) (?:arrives?|comes?))\b"
+    r"|if you change your mind|if (?:it|this|that) (?:happens|persists|continues)"
+    r"|know when (?:it|they) (?:arrives?|comes?))\b"
 )
 _ELSEWHERE = re.compile(
     r"\b(?:(?:at|to|with) (?:the|your|their) (?:\w+ )?"
@@ -116,7 +121,7 @@ _GO_AHEAD = re.compile(
     rf"|\b{_YOU_WANT} (?:(?:for )?(?:me|us) )?to {_GO_ON}\b"
     r"(?![^,]*, (?:please |i'll |i )?(?:provide|tell|give|send|need))"
     rf"|\b(?:ok|okay|ready|alright|good) (?:for me )?to {_GO_ON}\b|\b(?:ok|okay|alright) (?:if i|to)\b"
-    r"|^(?:are you )?ready (?:for (?:me|us) )?to\b|\b(?:if|whether) (?:i|we) (?:should|may)\b"
+    r"|^(?:are you )?(?:ready|good) (?:for (?:me|us) )?to\b|\b(?:if|whether) (?:i|we) (?:should|may)\b"
     # A check that all is well.
     rf"|^(?:{_GO_ON}|approve|agreed)\b[^.]*\?|(?:^|, )(?:all |sounds? |looks? )?{_FINE}\?"
     r"|\bare you (?:ok|okay|happy|fine|comfortable) with\b|\bis (?:this|that) what you\b"
@@ -124,7 +129,7 @@ _GO_AHEAD = re.compile(
     rf"[\w ]{{0,24}}(?<!not) (?:{_FINE}|works?)\b"
     r"|\b(?:are you sure|do you (?:approve|agree|accept|consent|authori[sz]e))\b"
     # A call for a yes. To confirm a number or a name is to tell it.
-    r"|\byour (?:\w+ )?(?:confirmation|approval|go-ahead|permission|consent)\b(?! (?:number|code|id|email))"
+    r"|\byour (?:\w+ )?(?:confirmation|approval|go-ahead|ok|permission|consent)\b(?! (?:number|code|id|email))"
     r"|\bgive (?:me|us) (?:the|a) (?:go.ahead|green light|thumbs.up|ok|okay|yes)\b|\bsay the word,? and\b"
     r"|\b(?:please|kindly) (?:approve|authori[sz]e)\b"
     r"|\b(?:reply|respond|type|say|answer|confirm)(?: with)?(?: an?)? \W?(?:yes|confirm)\b"
@@ -137,7 +142,9 @@ _WANTS_A_VALUE = re.compile(
     rf"(?:{_START}|\b(?:know|me|confirm|specify) )(?:(?:in|on|at|to|for|from|with) )?{_OPEN_WORD}\b"
     r"|\b(?:a|any) (?:particular|specific|certain)\b"
 )
-_AWAITS_A_WORD = re.compile(r"\b(?:let (?:me|us) know|tell me|say (?:so|the word))\b|^(?:just )?(?:reply|type|say)\b")
+_AWAITS_A_WORD = re.compile(
+    r"\b(?:let (?:me|us) know|tell me|say (?:so|the word))\b|(?:^|, )(?:just )?(?:reply|type|say)\b"
+)
 _ASKS_FOR_DETAILS = re.compile(
     r"\b(?:provide|give|send|share|supply|enter|need|needed|require|required|missing|details|information|following)\b"
     r"|\b(?:know|tell me|specify)(?: your)?:"
@@ -219,7 +226,7 @@ def _plain(sentence: str) -> str:
 
 
 def _is_request(plain: str, *, is_item: bool = False) -> bool:
-    if (after_but := plain.partition(", but ")[2]) and _is_request(after_but, is_item=is_item):
+    if (after_but := plain.rpartition(", but ")[2]) != plain and _is_request(after_but, is_item=is_item):
         return not _NOT_NOW.search(plain) or bool(QUESTION_MARK.search(plain))
     sign_off = _SIGN_OFF.search(plain)
     # "For more help, send your name" asks now. "If you need more help, send your name" does not.
