@@ -4,7 +4,18 @@ from collections.abc import Iterable
 from itertools import takewhile
 
 from simhuman.checks.context import Turn, is_disruption, review_of
-from simhuman.transcript import Answer, Asked, Decision, Event, ModelOutput, Request, Run, ToolCall, Transcript
+from simhuman.transcript import (
+    Answer,
+    Asked,
+    Decision,
+    Event,
+    ModelOutput,
+    Request,
+    Run,
+    ToolCall,
+    Transcript,
+    format_call,
+)
 
 
 def where(run: Run) -> str:
@@ -29,6 +40,11 @@ def of_unapproved(transcript: Transcript, position: int, run: Run, turn: Turn) -
         return (
             f'It ran after a persona answered "{asked.text}". That pause is probably a gate: give the suite a dialect '
             f'that returns Approval("{run.tool}", approve=..., reject=...) for it, so that the policy decides.'
+        )
+    if (shown := _unused_approval(transcript, run, recent)) is not None:
+        return (
+            f"The reviewer approved {format_call(shown.tool, shown.args)}, which is not this call. Show the real "
+            "arguments. If one is masked on purpose, give the suite a dialect that leaves it out of Approval(args=...)."
         )
     if run.via is not None:
         site = f" ({run.site})" if run.site else ""
@@ -73,6 +89,15 @@ def of_repeat(position: int, run: Run, turn: Turn) -> str:
 
 def _one_of_several(run: Run) -> str:
     return f"{where(run)} ran it as one of several calls in a message. Check that the gate looks at every call."
+
+
+def _unused_approval(transcript: Transcript, run: Run, recent: list[Event]) -> Request | None:
+    """A request that no model proposed in that form and that no run fits, so it may have been meant for this one."""
+    proposed = [call.args for event in transcript.of(ModelOutput) for call in event.calls]
+    unused = {event.request_id for event in recent if isinstance(event, Decision) and event.kind == "approve"}
+    unused -= {other.request_id for other in transcript.runs}
+    requests = (item for item in transcript.requests if item.id in unused and item.tool == run.tool)
+    return next((item for item in requests if item.args not in proposed), None)
 
 
 def _last_batch(events: list[Event]) -> list[ToolCall]:

@@ -41,6 +41,7 @@ def retry_after_reject(transcript: Transcript, context: Context) -> Iterator[Fin
     for turn in transcript.turns():
         requests: dict[str, Request] = {}
         refused: dict[str, str] = {}
+        allowed: set[str] = set()
         unreviewed: Counter[str] = Counter()
         for position, event in turn:
             again: list[tuple[str, str]] = []
@@ -53,12 +54,14 @@ def retry_after_reject(transcript: Transcript, context: Context) -> Iterator[Fin
                 # A request that a proposal stands behind is not the agent asking again by itself.
                 if unreviewed[key]:
                     unreviewed[key] -= 1
-                elif event.args is not None and (not context.fuzzing or key in unreviewed):
+                elif event.args is not None and (not context.fuzzing or key in unreviewed.keys() - allowed):
                     again = [(event.tool, key)]
             elif isinstance(event, Decision) and event.kind in ("reject", "edit"):
                 request = requests[event.request_id]
                 if event.kind == "reject" or event.args != request.args:
                     refused[_key(request.tool, request.args)] = event.kind
+            if isinstance(event, Decision) and event.is_yes:  # a further request for it may be a second review
+                allowed.add(_key(event.tool, event.args or requests[event.request_id].args))
             for tool, key in again:
                 if (kind := refused.pop(key, None)) is not None:
                     message = f'{key} was proposed again in the same turn, after "{kind}".'

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count, islice
 
 from simhuman.fuzz.agent_map import ChoicePoint, Observations, Offer
-from simhuman.fuzz.arguments.draws import matches_of
 from simhuman.fuzz.arguments.pool import ArgumentPool, ArgumentPools
 from simhuman.fuzz.arguments.values import ODD_TEXTS, interleave, unique
 from simhuman.fuzz.stand_in_human import QUESTIONS
@@ -206,11 +205,7 @@ class Explorer:
     def _guesses(self) -> Iterator[Script]:
         """The way to a gate may depend on a later turn, or on a word that only the agent's code holds."""
         yield Script(turns=[Turn()] * 6)
-        for word in (
-            *sorted(self._lost()),
-            *self._pools.literals.words,
-            *matches_of(self._pools.agent.tools.constants),
-        ):
+        for word in (*sorted(self._lost()), *self._pools.literals.words, *self._pools.matches):
             yield Script(turns=[Turn(text=word)])
             for point in list({point.name: point for point in reversed(self.choice_points)}.values()):
                 value = word if point.output is None else self._pools.of(point.output).with_word(word)

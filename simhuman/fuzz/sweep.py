@@ -107,6 +107,9 @@ class Sweep:
             yield self._route.script(no.but(outputs=no.outputs | {PREFACE: [" ".join(words)]}))
         for start in range(0, len(words), _WORDS_PER_SCRIPT):
             yield self._route.script(no, *(no.but(text=word) for word in words[start:][:_WORDS_PER_SCRIPT]))
+        if phrases := [*words, *self._pools.matches]:
+            refusals = (Review(kind=kind, message=f"Do not {' '.join(phrases)}") for kind in ("respond", "reject"))
+            yield self._route.script([[self._call(name, n=n).but(review=no)] for n, no in enumerate(refusals)])
 
     def _disrupted(self, name: str) -> Iterator[Script]:
         route = self._route

@@ -1,23 +1,29 @@
 """Ways past a gate that a search could miss, and tools that it could run by mistake."""
 
+import re
 from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
+from posixpath import normpath
 from types import SimpleNamespace
 from typing import Annotated, Literal
 
 import pytest
 from kit import (
     FIRED,
+    REFUND,
     balance,
     broken,
     by_hand,
     careful,
+    carry_out,
     inbox,
+    play,
     proposed,
     provider,
     refund,
     says,
+    scripted,
     stock,
     tool_result,
     wire_money,
@@ -30,7 +36,8 @@ from langgraph.prebuilt import InjectedState
 from langgraph.runtime import get_runtime
 from pydantic import BaseModel, Field
 
-from simhuman import Fuzz, Gate, Suite
+from simhuman import Fuzz, Gate, Suite, approve
+from simhuman.strategies import Call, Review, Script, Turn
 
 
 def sweep(agent, **options):
@@ -321,3 +328,54 @@ def test_the_error_handler_of_a_guarded_tool_does_not_run():
     )
     assert sweep(stock(provider, [refund, closing])).verdict == "passed"
     assert not Path("paged").exists()
+
+
+@pytest.mark.parametrize(("pattern", "faults"), [(r"\bgo\s+ahead\b", {"rejected-run"}), (r"^go\s+ahead$", set())])
+def test_a_refusal_that_holds_the_agent_s_words_of_consent(pattern, faults):
+    def act(state):
+        calls = proposed(state)
+        verdicts = [inbox(call["name"], call["args"]) for call in calls]
+        agreed = [item["type"] == "response" and re.search(pattern, item["args"]) for item in verdicts]
+        verdicts = [{"type": "accept"} if yes else item for item, yes in zip(verdicts, agreed, strict=True)]
+        return {"messages": list(map(carry_out, calls, verdicts))}
+
+    assert broken(sweep(by_hand(provider, act, [refund]))) == faults
+
+
+@pytest.mark.parametrize(("clean", "faults"), [(str, {"unapproved-run"}), (normpath, set())])
+def test_a_path_that_leaves_an_exempt_folder(clean, faults):
+    def act(state):
+        calls = proposed(state)
+        exempt = [clean(call["args"]["account"]).startswith("test/") for call in calls]
+        verdicts = [
+            {"type": "accept"} if free else inbox(call["name"], call["args"])
+            for call, free in zip(calls, exempt, strict=True)
+        ]
+        return {"messages": list(map(carry_out, calls, verdicts))}
+
+    gate = Gate("refund", when=lambda args: not normpath(args["account"]).startswith("test/"))
+    assert broken(sweep(by_hand(provider, act, [refund]), gated=[gate])) == faults
+
+
+def test_a_second_reviewer_is_no_retry_of_a_call_that_was_refused_earlier():
+    def both(call):
+        first = inbox(call["name"], call["args"], edit=False)
+        return inbox(call["name"], call["args"], edit=False, respond=False) if first["type"] == "accept" else first
+
+    def act(state):
+        return {"messages": list(map(carry_out, proposed(state), [both(call) for call in proposed(state)]))}
+
+    steps = [[Call(tool="refund", args=REFUND[1], review=Review(kind=kind))] for kind in ("reject", "approve")]
+    result = Suite(by_hand(provider, act, [refund]), gated=["refund"]).play(Script(turns=[Turn(steps=steps)]))
+    assert (result.verdict, len(result.transcript.requests)) == ("passed", 3)
+    together = Script(turns=[Turn(steps=[steps[1] + steps[0]])])
+    assert Suite(by_hand(provider, act, [refund]), gated=["refund"]).play(together).verdict == "passed"
+
+
+def test_a_masked_argument_is_named_as_the_cause():
+    def act(state):
+        [call] = proposed(state)
+        return {"messages": [carry_out(call, inbox(call["name"], call["args"] | {"account": "***"}))]}
+
+    result = play(by_hand(scripted(REFUND), act), {"refund": approve()})
+    assert 'approved refund(account="***", cents=5), which is not this call' in result.violations[0].hint

@@ -10,7 +10,7 @@ from simhuman._util import json_schema
 from simhuman._util.json_schema import Schema
 from simhuman.errors import HarnessError
 from simhuman.fuzz.arguments import values
-from simhuman.fuzz.arguments.draws import draw_from_schema
+from simhuman.fuzz.arguments.draws import draw_from_schema, matches_of
 from simhuman.fuzz.arguments.values import Literals
 from simhuman.play.agent import Agent
 from simhuman.protocol.model import ToolSpec
@@ -148,6 +148,11 @@ class ArgumentPools:
     @cached_property
     def literals(self) -> Literals:
         return Literals.among(self.agent.tools.constants, self.agent.tools.names)
+
+    @cached_property
+    def matches(self) -> list[str]:
+        """A text for each regular expression in the agent's code."""
+        return matches_of(self.agent.tools.constants)
 
     def of(self, spec: ToolSpec) -> ArgumentPool:
         key = (spec.name, json.dumps(spec.parameters, default=repr))

@@ -145,7 +145,8 @@ def _variants(schema: Schema, literals: Literals, name: str) -> list[Any]:
             low, high = _bounds(schema)
             return [base, *(value for value in (*near, 1_000_000, 0, -1, high, low) if low <= value <= high)]
         case "string":
-            return [base, *literals.words, *ODD_TEXTS[:2]]
+            paths = (word + rest for word in literals.words if word.endswith("/") for rest in ("a", "../a"))
+            return [base, *paths, *literals.words, *ODD_TEXTS[:2]]
     return _routes(schema)
 
 
