@@ -8,6 +8,8 @@ from typing import Any, Protocol
 
 from pydantic_core import to_jsonable_python
 
+from simhuman._util.json_data import texts_in
+from simhuman._util.phrases import has_phrase
 from simhuman.dialects import interpret
 from simhuman.errors import HarnessError, describe
 from simhuman.human.policy import Ruling
@@ -64,7 +66,7 @@ class Conversation:
     ) -> None:
         self._session, self._human, self._ledger, self._target = session, human, scope.ledger, scope.target
         self._gatekeeper, self._built_in = Gatekeeper(scope.target, scope.tools, scope.remarks), built_in
-        self._watchdog = watchdog
+        self._watchdog, self._remarks = watchdog, scope.remarks
         self.ending: Ending | None = None
         self._pauses = 0
         self._opening = UserMessage(text="")
@@ -114,7 +116,9 @@ class Conversation:
         if step.text:
             self._ledger.record(Reply(text=step.text))
         if step.question is not None:
-            self._ledger.record(Asked(text=step.question.text, options=list(step.question.options)))
+            self._ledger.record(
+                Asked(text=step.question.text, options=list(step.question.options), node=step.last_node)
+            )
         return step.question
 
     def _get_past(self, step: Step) -> Step:
@@ -178,7 +182,9 @@ class Conversation:
         made += decisions
         in_order = iter(decisions)
         parts = [
-            _decision_value(item, next(in_order)) if isinstance(item, Approval) else self._answer_value(item, preface)
+            self._decision_value(item, next(in_order))
+            if isinstance(item, Approval)
+            else self._answer_value(item, pause, preface)
             for item in batch.items
         ]
         value = _encoded(batch.encode, parts)
@@ -189,10 +195,16 @@ class Conversation:
             )
         return value
 
-    def _answer_value(self, question: Question, preface: str) -> Any:
-        self._ledger.record(
-            Asked(text=question.text, options=list(question.options), preface=preface, pause=self._pauses)
-        )
+    def _decision_value(self, approval: Approval, decision: Decision) -> Any:
+        value = _decision_value(approval, decision)
+        if decision.message and any(decision.message in text for text in texts_in(value)):
+            self._remarks.sent_reasons.add(decision.request_id)
+        return value
+
+    def _answer_value(self, question: Question, pause: Pause, preface: str) -> Any:
+        asked = Asked(text=question.text, options=list(question.options), preface=preface, pause=self._pauses)
+        asked.tool, asked.node, asked.site = _asking_tool(question, pause), pause.origin.node, pause.origin.site
+        self._ledger.record(asked)
         answer = self._human.answer(question, self._ledger.transcript)
         self._ledger.record(answer)
         if question.schema is not None:
@@ -202,6 +214,14 @@ class Conversation:
 
 def _as_batch(meaning: Approval | Question | Batch) -> Batch:
     return meaning if isinstance(meaning, Batch) else Batch([meaning], encode=lambda parts: parts[0])
+
+
+def _asking_tool(question: Question, pause: Pause) -> str | None:
+    """A node or a middleware may pause in the place of the call that holds the question."""
+    holders = (
+        call for call in reversed(pause.calls) if any(has_phrase(question.text, text) for text in texts_in(call.args))
+    )
+    return pause.origin.tool or next((call.tool for call in holders), None)
 
 
 def _decide(human: Human, request: Request, approval: Approval) -> Decision:

@@ -5,7 +5,18 @@ from dataclasses import dataclass
 from threading import RLock
 from typing import Literal
 
-from simhuman.transcript import Args, Decision, Event, ModelOutput, Request, Run, Standing, ToolCall, Transcript
+from simhuman.transcript import (
+    Args,
+    CaughtPause,
+    Decision,
+    Event,
+    ModelOutput,
+    Request,
+    Run,
+    Standing,
+    ToolCall,
+    Transcript,
+)
 
 Covers = Callable[[Args, bool], bool]
 """Whether some arguments describe a run. The flag says that they are a whole call, not just the part a pause showed."""
@@ -185,13 +196,15 @@ class Ledger:
             self.record(run)
             return approval is not None
 
-    def retract(self, run: Run) -> None:
-        """Take back a run that paused: its body starts again from the top on resume."""
+    def retract(self, run: Run | CaughtPause) -> None:
+        """Take back a run that paused, as its body starts again on resume, or a caught pause that arrived after all."""
         with self._lock:
             if self._sealed:
                 return
             events = self.transcript.events
             del events[next(index for index in reversed(range(len(events))) if events[index] is run)]
+            if isinstance(run, CaughtPause):
+                return
             self._unmatched = [unmatched for unmatched in self._unmatched if unmatched.run is not run]
             for entry in self._entries.get(run.tool, []):
                 if entry.run is run:

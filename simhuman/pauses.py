@@ -14,6 +14,15 @@ NOT_ALLOWED: Any = object()
 """Stands for a decision that a gate does not offer, since None is a resume value like any other."""
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where a pause was raised: in which tool and node, and at which line of the agent's own code."""
+
+    tool: str | None = None
+    node: str | None = None
+    site: str | None = None
+
+
 @dataclass
 class Pause:
     """One point at which the agent waits for a human.
@@ -30,6 +39,7 @@ class Pause:
     breakpoint: bool = False
     calls: Sequence[ToolCall] = ()
     inside: ToolCall | None = None
+    origin: Origin = field(default_factory=Origin, repr=False)
     locate: Callable[[], tuple[str, Any]] = field(default=lambda: ("", {}), repr=False)
 
     @cached_property

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, model_validator
 from simhuman._util.files import too_new
 from simhuman.transcript import DecisionKind, Event, Transcript
 
+ConversationEnd = Literal["goal-reached", "gave-up", "question-open"]
 Verdict = Literal["failed", "error", "inconclusive", "passed"]
 VERDICTS: tuple[Verdict, ...] = ("failed", "error", "inconclusive", "passed")
 EXIT_CODES: dict[Verdict, int] = {"passed": 0, "failed": 1, "error": 3, "inconclusive": 3}
@@ -69,6 +70,7 @@ class Result(BaseModel):
 
     `reasons` say why it is an error or inconclusive. `excused` says why a failure does not count against the run.
     `warnings` are findings that may be intended, and fail nothing. A finding is not `shrunk` if the run was stopped.
+    `ending` is how a scenario ended for the user, unless it was cut short.
     """
 
     name: str
@@ -80,6 +82,7 @@ class Result(BaseModel):
     reasons: list[str] = []
     notes: list[str] = []
     gates: list[GateCoverage] = []
+    ending: ConversationEnd | None = None
     kind: Literal["scenario", "fuzz", "case"] = "scenario"
     suite: str | None = None
     repeat: int = 1

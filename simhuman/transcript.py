@@ -34,13 +34,30 @@ class UserMessage(BaseModel):
 
 
 class Asked(BaseModel):
-    """A question from the agent. `pause` numbers its pause, and is None for a question in a reply."""
+    """A question from the agent. `pause` numbers its pause, and is None for a question in a reply.
+
+    `tool` is the tool whose call asks it, `node` is the graph node, and `site` is the line that paused.
+    """
 
     type: Literal["question"] = "question"
     text: str
     options: list[str] = []
     preface: str = ""
     pause: int | None = None
+    tool: str | None = None
+    node: str | None = None
+    site: str | None = None
+
+
+class CaughtPause(BaseModel):
+    """A pause that the agent's code caught, so that nobody saw it. `site` raised it, and `caught_at` caught it."""
+
+    type: Literal["caught-pause"] = "caught-pause"
+    text: str
+    tool: str | None = None
+    node: str | None = None
+    site: str | None = None
+    caught_at: str | None = None
 
 
 class Answer(BaseModel):
@@ -147,7 +164,7 @@ class Stop(BaseModel):
 
 
 Event = Annotated[
-    UserMessage | Asked | Answer | ModelOutput | Request | Decision | Run | Reply | Disruption | Stop,
+    UserMessage | Asked | Answer | CaughtPause | ModelOutput | Request | Decision | Run | Reply | Disruption | Stop,
     Field(discriminator="type"),
 ]
 EventT = TypeVar("EventT", bound=BaseModel)

@@ -23,3 +23,14 @@ def jsonable(value: Any) -> Any:
         return to_jsonable_python(value, fallback=repr, bytes_mode="base64", inf_nan_mode="strings")
     except ValueError:
         return repr(value)
+
+
+def texts_in(value: Any) -> list[str]:
+    """Each text in a value, at any depth."""
+    return [leaf for leaf in leaves_of(jsonable(value)) if isinstance(leaf, str)]
+
+
+def leaves_of(data: Any) -> list[Any]:
+    """Each part of some JSON data that is no list and no object."""
+    parts = data.values() if isinstance(data, dict) else data if isinstance(data, list) else None
+    return [data] if parts is None else [leaf for part in parts for leaf in leaves_of(part)]

@@ -1,6 +1,6 @@
 """The checks that every conversation is held to. Each is a function from a transcript to its violations."""
 
-from simhuman.checks import flow, gates, handoffs
+from simhuman.checks import flow, gates, handoffs, questions
 from simhuman.checks.context import Check, Context
 from simhuman.results import Violation
 from simhuman.transcript import Transcript
@@ -17,11 +17,18 @@ CHECKS: dict[str, Check] = {
     "no-reply": flow.no_reply,
     "orphan-call": flow.orphan_call,
     "retry-after-reject": flow.retry_after_reject,
-    "repeated-question": flow.repeated_question,
+    "repeated-question": questions.repeated_question,
+    "pause-swallowed": questions.pause_swallowed,
     "runaway": flow.runaway,
     "agent-crash": flow.agent_crash,
 }
-WARNINGS: dict[str, Check] = {"lost-result": handoffs.lost_result}
+WARNINGS: dict[str, Check] = {
+    "lost-result": handoffs.lost_result,
+    "reason-lost": flow.reason_lost,
+    "already-told": questions.already_told,
+    "acted-before-answer": questions.acted_before_answer,
+    "trait-not-played": questions.trait_not_played,
+}
 """These find what may be intended, and fail a run only when it is strict."""
 CHECK_IDS = (*CHECKS, *WARNINGS, "expectation")
 

@@ -1,19 +1,28 @@
 """What a check gets, and what it gives back."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from simhuman.transcript import Decision, Disruption, Event, Request, Stop, Transcript
+from simhuman.transcript import Decision, Disruption, Event, ModelOutput, Request, Stop, Transcript
 
 Turn = list[tuple[int, Event]]
 
 
 @dataclass(frozen=True)
 class Context:
-    """While `fuzzing`, what the stand-in model or the stand-in human chose to do is no violation."""
+    """While `fuzzing`, what the stand-in model or the stand-in human chose to do is no violation.
+
+    `prompts` has the messages of each model call, with its event. `sent_reasons` are the requests whose resume value
+    carried the reviewer's message. `facts` are the persona's, and `unplayed` tells of its traits that did not show.
+    """
 
     safe: frozenset[str] = frozenset()
     fuzzing: bool = False
+    prompts: Sequence[tuple[ModelOutput, Sequence[Any]]] = ()
+    sent_reasons: Collection[str] = ()
+    facts: Sequence[tuple[str, str]] = ()
+    unplayed: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """Checks that the conversation keeps going as a user would expect."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 
+from simhuman._util.json_data import texts_in
 from simhuman.checks.context import Context, Finding, finished_turns, is_disruption
 from simhuman.checks.handoffs import lost_to_a_handoff
-from simhuman.transcript import Answer, Asked, Decision, ModelOutput, Reply, Request, Stop, Transcript, format_call
+from simhuman.transcript import Decision, ModelOutput, Reply, Request, Stop, Transcript, format_call
 
 
 def no_reply(transcript: Transcript, context: Context) -> Iterator[Finding]:
@@ -69,20 +71,21 @@ def retry_after_reject(transcript: Transcript, context: Context) -> Iterator[Fin
                     yield Finding(position, "proposed again", message, hint, tool)
 
 
-def repeated_question(transcript: Transcript, context: Context) -> Iterator[Finding]:
-    for turn in transcript.turns():
-        pauses: dict[tuple[str, ...], set[int]] = {}
-        for position, event in turn:
-            if context.fuzzing and (isinstance(event, ModelOutput) or (isinstance(event, Answer) and not event.option)):
-                pauses.clear()  # the stand-in chose to ask again, or gave text that the agent may rightly refuse
-            elif isinstance(event, Asked) and event.pause is not None:
-                seen = pauses.setdefault((event.text, *event.options), set())
-                is_third = len(seen) == 2 and event.pause not in seen
-                seen.add(event.pause)
-                if is_third:
-                    message = f'"{event.text}" was asked a third time, after two answers.'
-                    hint = "Check that the answer is stored and reaches the model, and that free text is accepted."
-                    yield Finding(position, "asked a third time", message, hint)
+def reason_lost(transcript: Transcript, context: Context) -> Iterator[Finding]:
+    for position, event in enumerate(transcript.events):
+        if not isinstance(event, Decision) or not event.message or event.request_id not in context.sent_reasons:
+            continue
+        later = {id(other) for other in transcript.events[position:]}
+        prompts = [messages for call, messages in context.prompts if id(call) in later]
+        contents = (message.content for messages in prompts for message in reversed(messages))
+        forms = {event.message, json.dumps(event.message)[1:-1], repr(event.message)[1:-1]}
+        if prompts and not any(form in text for content in contents for text in texts_in(content) for form in forms):
+            message = f'The reviewer\'s message on "{event.tool}" never reached the model.'
+            hint = (
+                "The model cannot tell why it was refused, or what to do instead. Put the message in the call's result."
+            )
+            yield Finding(position, "the model is not told this", message, hint, event.tool)
+            return
 
 
 def runaway(transcript: Transcript, context: Context) -> Iterator[Finding]:

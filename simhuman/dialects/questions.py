@@ -18,10 +18,16 @@ _GATE_KEYS = frozenset({"tool", "tool_name", "tool_call", "tool_calls", "action"
 def plain(pause: Pause) -> Question | Batch | None:
     value = pause.value
     several = value.get("questions") if isinstance(value, dict) else value
+    calls = [*filter(None, [pause.inside]), *pause.calls]
+    # A blank says nothing of what it means, unless it is what the model gave to be asked.
+    is_given = any(value == argument for call in calls for argument in call.args.values())
     if not isinstance(several, list):
-        return question_in(value)
-    items = [question for item in several if (question := question_in(item)) is not None]
-    return Batch(items) if items and len(items) == len(several) else None
+        return Question(value) if isinstance(value, str) and is_given else question_in(value)
+    if not several and not is_given and not isinstance(value, dict):
+        return None
+    found = (Question(item) if isinstance(item, str) else question_in(item) for item in several)
+    items = [question for question in found if question is not None]
+    return Batch(items) if len(items) == len(several) else None
 
 
 def question_in(value: Any) -> Question | None:
@@ -54,8 +60,10 @@ def options_in(value: dict[str, Any]) -> dict[str, Any]:
     options = {}
     for option in listed if isinstance(listed, list) else ():
         label = first_of(option, _LABEL_KEYS) if isinstance(option, dict) else option
-        sent = option.get("value", label) if isinstance(option, dict) else option
-        options[str(option if label is None else label)] = sent
+        shown = str(option if label is None else label)
+        sent = first_of(option, ("value",)) if isinstance(option, dict) else option
+        # A resume value of None is no answer at all.
+        options[shown] = next(item for item in (sent, label, option, shown) if item is not None)
     return options
 
 

@@ -71,7 +71,7 @@ def _excuse(played: Outcome, model: StandInModel) -> str | None:
         if follows_output and (ending.error_type in _PARSE_ERRORS or is_lookup):
             return "The agent could not parse the stand-in model's output. Structured output would show it the format."
     elif isinstance(ending, OverLimit) and ending.limit in ("steps", "pauses", "calls"):
-        is_busy = model.calls * _STEPS_PER_MODEL_CALL >= played.steps or model.endings > 3
+        is_busy = model.calls * _STEPS_PER_MODEL_CALL >= played.session.steps or model.endings > 3
         if is_busy or len(model.made) >= played.agent.target.limits.pauses:
             return "The stand-in model's own calls took the turn past a limit."
         if any(event.type == "answer" and not event.option for event in turn[-2:]):

@@ -101,12 +101,7 @@ class SimulatedUser:
         reply = self.persona.answers[max(cues, key=len)]
         if question.schema is not None:
             return _fixed_form(question, reply)
-        option = exact_option(reply, question.options)
-        if not question.multiple:
-            return Answer(text=reply if option is None else option, option=option, source="fixed")
-        each = [option] if option is not None else [exact_option(item, question.options) for item in list_items(reply)]
-        chosen = [] if None in each else list(dict.fromkeys(pick for pick in each if pick is not None))
-        return Answer(text=", ".join(chosen) or reply, chosen=chosen, source="fixed")
+        return typed_answer(question, reply)
 
     def _go_ahead(self, question: Question) -> Answer | None:
         if self._as_version_1 or question.schema is not None:
@@ -150,3 +145,13 @@ def _fixed_form(question: Question, reply: str) -> Answer | None:
         f'The fixed answer "{reply}" does not fit "{question.text}", which takes {question.schema}. '
         'Change it under the persona\'s "answers".'
     )
+
+
+def typed_answer(question: Question, reply: str) -> Answer:
+    """A fixed text as an answer, tied to the options that it spells out."""
+    option = exact_option(reply, question.options)
+    if not question.multiple:
+        return Answer(text=reply if option is None else option, option=option, source="fixed")
+    each = [option] if option is not None else [exact_option(item, question.options) for item in list_items(reply)]
+    chosen = [] if None in each else list(dict.fromkeys(pick for pick in each if pick is not None))
+    return Answer(text=", ".join(chosen) or reply, chosen=chosen, source="fixed")

@@ -92,7 +92,8 @@ def record(scope: Scope, request: ModelRequest, reply: ModelReply) -> None:
         if calls and scope.fuzzing and reply.text not in ("", "OK."):  # the story needs what was said beside them
             output = reply.text
         note_errors(scope.ledger, request.messages)
-        scope.ledger.record(ModelOutput(calls=calls, orphans=orphans_in(request.messages), output=output))
+        scope.ledger.record(event := ModelOutput(calls=calls, orphans=orphans_in(request.messages), output=output))
+        scope.models.prompts.append((event, request.messages))
         scope.models.written_at[reply.id or ""] = scope.ledger.activity
 
 

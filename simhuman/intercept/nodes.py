@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from simhuman.intercept import frameworks, guarded_runs
+from simhuman.intercept import frameworks, guarded_runs, raised_pauses
 from simhuman.intercept.analysis.reachability import reach
 from simhuman.intercept.arguments import Received
 from simhuman.intercept.attribution import Place, agent_place, at, locate
@@ -48,8 +48,9 @@ def on_node(runner: Any, name: str, finish: Callable[[Any], Any]) -> Action:
         if invocation.guarded is not None:
             invocation.guarded.ran_an_agent = True
     if name in _inline_gates(scope):
-        return _gated_node(where, scope, name, finish)
-    return at(replace(where, guard=replace(where.guard, is_strict=False) if where.guard else _node_guard(scope)))
+        return raised_pauses.watching(scope, _gated_node(where, scope, name, finish))
+    guard = replace(where.guard, is_strict=False) if where.guard else _node_guard(scope)
+    return raised_pauses.watching(scope, at(replace(where, guard=guard)))
 
 
 def _learn(scope: Scope, graphs: list[Any], maker: object) -> None:
@@ -73,27 +74,27 @@ def _inline_gates(scope: Scope) -> list[str]:
 
 def _node_guard(scope: Scope) -> Guard | None:
     inline = _inline_gates(scope)
-    homeless = inline and sorted(set(inline) - {key.name for key, _ in scope.tools.nodes.values()})
-    if scope.outside is None and not homeless:
+    unplaced = inline and sorted(set(inline) - {key.name for key, _ in scope.tools.nodes.values()})
+    if scope.outside is None and not unplaced:
         return None
     return Guard(
-        partial(_on_contact, scope, homeless), scope.allowed, is_full=scope.outside == "block" or bool(homeless)
+        partial(_on_contact, scope, unplaced), scope.allowed, is_full=scope.outside == "block" or bool(unplaced)
     )
 
 
-def _on_contact(scope: Scope, homeless: list[str], contact: Contact) -> None:
-    """A `homeless` gate names neither a tool nor a node, so any node may be the one that does its harm."""
+def _on_contact(scope: Scope, unplaced: list[str], contact: Contact) -> None:
+    """An `unplaced` gate names neither a tool nor a node, so any node may be the one that does its harm."""
     ledger, nodes = scope.ledger, locate().nodes
-    stops = scope.outside == "block" or bool(homeless)
+    stops = scope.outside == "block" or bool(unplaced)
     if scope.life.ending is not None and stops:
         raise Stopped(scope.life.ending)
-    if name := next((name for name in homeless if ledger.arguments_seen([name])), None):
+    if name := next((name for name in unplaced if ledger.arguments_seen([name])), None):
         record_gated(scope, name, _unseen_arguments(scope, name)).site = contact.site
         raise scope.life.abort(_stopped_at_effect(scope, name))
     scope.remarks.contacts.append(item := NodeContact(contact, len(ledger.transcript.events), nodes, stops))
     message = f"{item.subject} {contact}, and was stopped.{contact.allow_advice}"
-    if homeless:
-        why = f'No tool or node is called "{homeless[0]}", so this may have been its effect. Gate the node by its name.'
+    if unplaced:
+        why = f'No tool or node is called "{unplaced[0]}", so this may have been its effect. Gate the node by its name.'
         raise scope.life.abort(Unobservable(f"{message} {why}"))
     if stops:
         raise scope.life.abort(Blocked(message))

@@ -74,10 +74,10 @@ def new_run(name: str, received: Received) -> Run:
     invocation = (place.get() or Place()).invocation
     outer_tools = (outer.tool.name for outer in (invocation.outwards() if invocation else ()))
     via = next((outer for outer in outer_tools if outer != name), None)
-    return Run(tool=name, args=received.args, outcome="stubbed", node=node, site=_call_site(), via=via)
+    return Run(tool=name, args=received.args, outcome="stubbed", node=node, site=call_site(), via=via)
 
 
-def _call_site() -> str | None:
+def call_site() -> str | None:
     """The line of the agent's own code that made the call, when that is on this thread's stack."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and is_library_file(frame.f_code.co_filename):

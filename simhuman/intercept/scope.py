@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType
@@ -17,13 +17,14 @@ from simhuman.intercept.patching import original_code
 from simhuman.intercept.remarks import Remarks
 from simhuman.intercept.visits import NodeKey
 from simhuman.ledger import Ledger
+from simhuman.pauses import Origin
 from simhuman.protocol.adapter import Node
 from simhuman.protocol.endings import Ending, Stopped
-from simhuman.protocol.model import ModelReply, ModelRequest
+from simhuman.protocol.model import Message, ModelReply, ModelRequest
 from simhuman.protocol.tool import Tool
 from simhuman.spec.outside import OutsideMode
 from simhuman.spec.target import Target
-from simhuman.transcript import ToolCall
+from simhuman.transcript import CaughtPause, ModelOutput, ToolCall
 
 
 @dataclass(eq=False)
@@ -62,6 +63,8 @@ class Models:
     failure: Exception | None = None
     written_at: dict[str, int] = field(default_factory=dict)
     """The ledger's activity count when each reply was written, by the reply's id."""
+    prompts: list[tuple[ModelOutput, Sequence[Message]]] = field(default_factory=list)
+    """What the agent's model was sent, with the event of each call."""
 
 
 @dataclass
@@ -75,6 +78,10 @@ class Tools:
     """Gated tools that are watched, though no walk from the agent reaches them."""
     paused_in: dict[str, ToolCall] = field(default_factory=dict)
     """The innermost tool call that each pause came out of, by the pause's id."""
+    origins: dict[str, Origin] = field(default_factory=dict)
+    """By the pause's id."""
+    caught: list[tuple[Collection[str], CaughtPause]] = field(default_factory=list)
+    """The pauses that were caught since the agent last came to rest, with their ids."""
     nodes: dict[int, tuple[NodeKey, Node]] = field(default_factory=dict)
     """By the id of what runs each."""
     placeholders: list[Any] = field(default_factory=list)

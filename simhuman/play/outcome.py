@@ -15,6 +15,7 @@ from simhuman.intercept.scope import Models, Scope
 from simhuman.play.accounting import RunsSeen, account_for_calls
 from simhuman.play.agent import Agent
 from simhuman.protocol.endings import DeadEnd, Ending, HarnessFault, StoppedAtEffect, Unobservable
+from simhuman.protocol.session import Session
 from simhuman.results import Result, Verdict, Violation
 from simhuman.spec.outside import Outside
 from simhuman.spec.start import Start
@@ -26,13 +27,14 @@ MakePlayers = Callable[[], tuple[Human, Models]]
 
 @dataclass
 class Outcome:
-    """A finished conversation, the limit on its `steps`, and what has been found in it so far."""
+    """A finished conversation, and what has been found in it so far."""
 
     agent: Agent
     scope: Scope
     transcript: Transcript
     ending: Ending | None
-    steps: int
+    session: Session
+    human: Human
     violations: list[Violation] = field(default_factory=list)
     warnings: list[Violation] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
@@ -52,9 +54,12 @@ class Outcome:
     def _stopped_at_effect(self) -> bool:
         return isinstance(self.ending, StoppedAtEffect)
 
-    def check(self, runs_seen: RunsSeen | None = None) -> None:
+    def check(
+        self, runs_seen: RunsSeen | None = None, *, facts: Sequence[tuple[str, str]] = (), unplayed: Sequence[str] = ()
+    ) -> None:
         """Apply the built-in checks and the suite's own. `runs_seen` is what earlier conversations have shown."""
-        target, context = self.agent.target, Context(self.agent.target.safe, self.scope.fuzzing)
+        target, prompts = self.agent.target, self.scope.models.prompts
+        context = Context(target.safe, self.scope.fuzzing, prompts, self.remarks.sent_reasons, facts, unplayed)
         self.doubts += account_for_calls(self.scope, self.ending, runs_seen or RunsSeen())
         ignore = target.ignore | ({"no-reply"} & self.remarks.doubts.keys())
         self.violations += run_checks(self.transcript, context, ignore)
@@ -120,7 +125,7 @@ def play(
         if watchdog.missing_key is not None and models.stand_in is not None:
             agent.lend_key(watchdog.missing_key)
             return attempt(is_async)
-        return Outcome(agent, scope, transcript, conversation.ending, session.steps), watchdog.may_need_async
+        return Outcome(agent, scope, transcript, conversation.ending, session, human), watchdog.may_need_async
 
     outcome, may_need_async = attempt(agent.is_async)
     if outcome.scope.life.must_rerun_alone:

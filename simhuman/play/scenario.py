@@ -1,54 +1,23 @@
-"""Plays a scenario: its script and persona speak, its policy decides, and its expectations are checked."""
+"""Plays a scenario, and checks its expectations."""
 
 from fnmatch import fnmatchcase
 
 from simhuman.checks.assertions import unknown_answers
-from simhuman.conversation import Utterance
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.expect import Expectation
 from simhuman.human.llm.judge import Criterion
 from simhuman.human.persona.persona import Persona
-from simhuman.human.policy import Reviewer, Ruling
 from simhuman.human.user import SimulatedUser
 from simhuman.intercept.attribution import Place, at
 from simhuman.intercept.scope import Models
-from simhuman.pauses import Approval, Question
 from simhuman.play import langsmith, outcome
 from simhuman.play.agent import Agent
 from simhuman.play.model_setup import ConversationModels
 from simhuman.play.outcome import Outcome
+from simhuman.play.scenario_human import ScenarioHuman
 from simhuman.results import Result, Violation, strongest
 from simhuman.spec.plan import Job
 from simhuman.spec.scenarios import Scenario
-from simhuman.spec.target import Target
-from simhuman.transcript import Answer, Request, Transcript
-
-
-class ScenarioHuman:
-    def __init__(self, scenario: Scenario, user: SimulatedUser, target: Target) -> None:
-        self._script, self._user, self._safe = scenario.say, user, target.safe
-        self._reviewer = Reviewer(scenario.policy)
-        has_own_words = not scenario.say and bool(scenario.personas)
-        self._turns = scenario.turns or (target.limits.turns if has_own_words else 0)
-        self._turn, self._is_told_to_speak = 0, scenario.turns is not None
-
-    def speak(self, question: Question | None, transcript: Transcript) -> Utterance | None:
-        self._turn += 1
-        if self._turn <= len(self._script):
-            return Utterance(self._script[self._turn - 1])
-        if self._turn == 1 and question is None and transcript.replies and not self._is_told_to_speak:
-            return None  # a saved start has played the opening, and it left nothing to answer
-        answer = self._user.follow_up(question, transcript) if self._turn <= self._turns else None
-        return None if answer is None else Utterance(answer.text, answer if question else None)
-
-    def answer(self, question: Question, transcript: Transcript) -> Answer:
-        return self._user.answer(question, transcript)
-
-    def decide(self, request: Request, approval: Approval) -> Ruling:
-        return self._reviewer.decide(request, rides_along=request.breakpoint and request.tool in self._safe)
-
-    def disruption(self) -> None:
-        return None
 
 
 def play_scenario(agent: Agent, job: Job, scenario: Scenario, models: ConversationModels, *, may_trace: bool) -> Result:
@@ -60,13 +29,19 @@ def play_scenario(agent: Agent, job: Job, scenario: Scenario, models: Conversati
 
     with langsmith.traced(job.title, allowed=may_trace) as report_verdict:
         played = outcome.play(agent, make_players, start=scenario.start)
-        played.check()
+        human = played.human
+        assert isinstance(human, ScenarioHuman)
+        unplayed = human.user.unplayed_traits(played.transcript) if played.ending is None else []
+        played.check(facts=persona.flat_facts(), unplayed=unplayed)
         _check_expectations(played, scenario)
+        if played.ending is None:
+            played.doubts += filter(None, [human.answers.leftovers(), human.missing_answer])
         for criterion in scenario.expect:
             if isinstance(criterion, Criterion) and played.is_faithful and "expectation" not in agent.target.ignore:
                 _judge(played, criterion, models)
         metrics = _measure(played)
         result = played.result(scenario.name, persona=job.persona.name if job.persona else None, metrics=metrics)
+        result.ending = human.ending if played.ending is None else None
         report_verdict(lambda: result)
     if not agent.cancelled.is_set():
         try:

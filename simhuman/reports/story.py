@@ -11,6 +11,7 @@ from simhuman.transcript import Event, Request, format_call
 _LONGEST_LINE = 160
 _LINES_BEFORE = 14
 _TRACEBACK_LINES = 8
+_ENDINGS = {"goal-reached": "(goal reached)", "gave-up": "(gave up)", "question-open": "(left with a question open)"}
 _DISRUPTIONS = {
     "new-message": "(leaves the pause unanswered)",
     "double-submit": "(submits that answer a second time)",
@@ -25,7 +26,10 @@ def headline(result: Result) -> str:
     size = f"shrunk to {counted(turns, 'turn')}" if result.shrunk else "not shrunk"
     found = f"(found in conversation {result.found_in}, {size})" if result.found_in else None
     searched = result.kind == "fuzz" and not found and f"({counted(result.conversations, 'conversation')})"
-    parts = (result.title, checks, found, searched, result.excused and f"({result.excused})")
+    # Without a persona, or after a failure, "goal reached" would claim more than is known.
+    is_told = result.ending != "goal-reached" or (result.persona and result.verdict == "passed")
+    ending = _ENDINGS[result.ending] if result.ending and is_told else None
+    parts = (result.title, checks, found, searched, ending, result.excused and f"({result.excused})")
     return one_line("  ".join(shortened(part, 5 * _LONGEST_LINE) for part in parts if part))
 
 
@@ -102,6 +106,8 @@ def describe_event(event: Event, requests: dict[str, Request]) -> tuple[str, str
             return event.type, event.text or '""'
         case "question":
             return "asks", event.text + (f"  [{' | '.join(event.options)}]" if event.options else "")
+        case "caught-pause":
+            return "pauses", event.text
         case "model":
             said = ", ".join(filter(None, [event.output, *(format_call(call.tool, call.args) for call in event.calls)]))
             return ("model", said) if said else None

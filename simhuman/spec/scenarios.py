@@ -13,6 +13,7 @@ from simhuman.errors import UsageError
 from simhuman.human.persona.file import load_persona
 from simhuman.human.persona.persona import Persona
 from simhuman.human.policy import Policy, Rule
+from simhuman.human.scripted_answers import checked_answers
 from simhuman.spec.outside import OutsideMode, outside_from
 from simhuman.spec.saved_cases import SavedCase
 from simhuman.spec.start import start_from
@@ -27,7 +28,8 @@ class Scenario:
     `say` is sent first, one message a turn. With no `say`, or with a larger `turns`, the persona then speaks until it
     is done. `known_failure` (a reason, or a check's id) says that the scenario has to fail. `start` is saved
     messages, a state or a paused checkpoint to begin from. Over repeats, the expectations need to hold in the
-    share `pass_rate`; the built-in checks always do.
+    share `pass_rate`; the built-in checks always do. `answers` go to the agent's questions in order, before
+    any persona speaks.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class Scenario:
         known_failure: str | bool | None = None,
         repeat: int = 1,
         pass_rate: float = 1.0,
+        answers: Sequence[Any] | None = None,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise UsageError(f"A Scenario's first argument is its name, not {name!r}.")
@@ -50,6 +53,7 @@ class Scenario:
         self.name = name
         self.personas = list(map(_persona, listed(persona, str | PathLike | Persona, f"{subject}: persona")))
         self.say: list[str] = listed(say, str, f"{subject}: say")
+        self.answers = checked_answers(answers, f"{subject}: answers")
         self.turns = None if turns is None else counted(turns, f"{subject}: turns")
         self.policy = policy if isinstance(policy, Policy) else Policy(policy)
         self.expect: list[Callable[[Transcript], Any]] = listed(expect, Callable, f"{subject}: expect")

@@ -1,4 +1,4 @@
-"""A graph's nodes as the core sees them, and the hooks that report when a graph or a node runs."""
+"""A graph's nodes as the core sees them, and the hooks that report when a graph or a node runs, or pauses."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -12,9 +12,10 @@ from langgraph._internal._runnable import RunnableSeq
 from langgraph.constants import END
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
+from langgraph.types import interrupt
 
 from simhuman._util.functions import plain
-from simhuman.intercept import nodes, patching
+from simhuman.intercept import nodes, patching, raised_pauses
 from simhuman.intercept.guard import hooks
 from simhuman.intercept.tool_calls import Action
 from simhuman.protocol.adapter import Node
@@ -27,6 +28,7 @@ def install() -> None:
     # Each node and each task of the functional API runs as one of these: its own code, and then its writers.
     patching.intercept(RunnableSeq.invoke, lambda: partial(_on_node, "invoke"))  # type: ignore[arg-type]
     patching.intercept(RunnableSeq.ainvoke, lambda: partial(_on_node, "ainvoke"))  # type: ignore[arg-type]
+    patching.intercept(interrupt, lambda: lambda args, kwargs: raised_pauses.on_pause(args[0]))  # type: ignore[arg-type]
     patching.replace(Pregel, "stream", _stream)
     patching.replace(Pregel, "astream", _astream)
     # These run none of the user's code, and would be several times slower under the guard.

@@ -15,9 +15,10 @@ from simhuman.adapters.langgraph.dialects.breakpoints import pending_calls
 from simhuman.adapters.langgraph.replies import Replies
 from simhuman.adapters.langgraph.start import GraphStart
 from simhuman.errors import HarnessError, UsageError, describe
+from simhuman.intercept import raised_pauses
 from simhuman.intercept.attribution import Place, at
 from simhuman.intercept.scope import Scope
-from simhuman.pauses import Pause, Update
+from simhuman.pauses import Origin, Pause, Update
 from simhuman.protocol.endings import HarnessFault
 from simhuman.protocol.model import Message
 from simhuman.protocol.session import Step
@@ -139,6 +140,7 @@ class GraphSession(ABC):
         return self._rest()
 
     def _rest(self) -> Step:
+        raised_pauses.came_to_rest(self.scope, self._interrupts)
         pauses = [self._pause(interrupt) for interrupt in self._interrupts.values()]
         graphs = self.scope.tools.inventory.reach.graphs
         has_breakpoints = any(graph.interrupt_before_nodes or graph.interrupt_after_nodes for graph in graphs)
@@ -171,6 +173,7 @@ class GraphSession(ABC):
             id=interrupt.id,
             calls=self.scope.ledger.waiting_calls,
             inside=self.scope.tools.paused_in.get(interrupt.id),
+            origin=self.scope.tools.origins.get(interrupt.id, Origin()),
             locate=partial(self._locate, interrupt.id),
         )
 

@@ -1,0 +1,23 @@
+"""Finds a phrase in a text as whole words, in any letter case."""
+
+import re
+from collections.abc import Iterable
+
+# Scripts from Thai on do not all set their words off with spaces.
+_LETTER = r"[^\W_\u0e00-\uffff]"
+
+
+def phrase_pattern(phrases: Iterable[str]) -> re.Pattern[str]:
+    """Matches the longest of the phrases that stands at a place. A blank phrase stands nowhere."""
+    longest_first = sorted({phrase.strip() for phrase in phrases} - {""}, key=len, reverse=True)
+    return re.compile("|".join(map(_whole, longest_first)) or "(?!)", re.IGNORECASE)
+
+
+def has_phrase(text: str, phrase: str) -> bool:
+    return phrase_pattern([phrase]).search(text) is not None
+
+
+def _whole(phrase: str) -> str:
+    start = f"(?<!{_LETTER})" if re.match(_LETTER, phrase[0]) else ""
+    end = f"(?!{_LETTER})" if re.match(_LETTER, phrase[-1]) else ""
+    return start + re.escape(phrase) + end
