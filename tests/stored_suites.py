@@ -1,0 +1,49 @@
+"""The suites that the stored recordings of an LLM persona were made from. A change here breaks their playback."""
+
+from kit import one_node, says
+from langgraph.types import interrupt
+
+from simhuman import Persona, Question, Scenario, Suite, expect
+
+ADDRESS = {
+    "type": "object",
+    "properties": {"street": {"type": "string"}, "floor": {"type": "integer"}, "note": {"type": "string"}},
+    "required": ["street", "floor"],
+}
+QUESTIONS = {
+    "size": Question("Which size?", ["small", "medium", "large"]),
+    "toppings": Question("Which toppings?", ["olives", "ham", "basil"], multiple=True),
+    "crust": Question("Which crust?", ["thick", "stuffed"]),
+    "phone": Question("What is your phone number?"),
+    "address": Question("Where shall it go?", schema=ADDRESS),
+    "drinks": Question("How many of each drink?", schema=dict[str, int]),
+}
+REPLIES = [
+    "Please tell me when it should come.",
+    "Your order:\n- one pizza\n- delivery\n\nShall I go ahead?",
+    "Do you have a voucher?",
+    "It is on its way. Anything else?",
+]
+BEA = Persona(
+    name="Bea",
+    goal="Order a pizza for tonight.",
+    style="Brief.",
+    facts={"size": "large", "toppings": ["olives", "basil"], "crust": "thin", "street": "Mill Lane 4", "floor": 2},
+    answers={"allergies": "None."},
+)
+
+
+def take_order(state):
+    turn = sum(message.type == "human" for message in state["messages"])
+    answers = [interrupt({"asks": name}) for name in QUESTIONS] if turn == 1 else []
+    return says(f"I noted {answers}. " * bool(answers) + REPLIES[min(turn, len(REPLIES)) - 1])
+
+
+def pizzeria(*personas):
+    scenario = Scenario("orders", persona=list(personas), expect=[expect.judge("The pizza is ordered.")])
+    return Suite(one_node(take_order), scenarios=[scenario], dialects=[lambda pause: QUESTIONS[pause.value["asks"]]])
+
+
+def version_1():
+    library = ("vague", "changes_mind", "pushy", "rambling", "free_text")
+    return pizzeria(BEA, *(Persona.named(name, goal=BEA.goal, facts=BEA.facts) for name in library))
