@@ -47,3 +47,10 @@ def pizzeria(*personas):
 def version_1():
     library = ("vague", "changes_mind", "pushy", "rambling", "free_text")
     return pizzeria(BEA, *(Persona.named(name, goal=BEA.goal, facts=BEA.facts) for name in library))
+
+
+def library_openings():
+    """Each library persona as it comes, for one turn: all of its file is in the prompt."""
+    names = "changes_mind cooperative free_text impatient other_language pushy rambling terse vague"
+    scenario = Scenario("opens", persona=list(map(Persona.named, names.split())), turns=1)
+    return Suite(one_node(lambda state: says("Hello.")), scenarios=[scenario])
