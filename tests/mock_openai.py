@@ -37,6 +37,14 @@ def failure(status, message="The mock was told to fail.", *, code=None, headers=
     return Response(status=status, headers=headers or {}, body=body)
 
 
+def responses_body(text="", **fields):
+    """A reply of the Responses API."""
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    output = [{"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": content}]
+    body = {"id": "resp_1", "object": "response", "created_at": 0, "model": "mock", "status": "completed"}
+    return Response(body=json.dumps(body | {"output": output if text else []} | fields))
+
+
 @dataclass
 class Received:
     path: str

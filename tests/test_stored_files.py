@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+import stored_suites
 from kit import REFUND, ROOT, broken, by_hand, scripted, stock
 
 from simhuman import Case, Policy, Report, Scenario, Suite, edit
@@ -27,3 +29,23 @@ def test_a_recording_plays_back_with_its_persona():
     suite = Suite(by_hand(scripted("Not recorded.")), gated=["refund"], scenarios=[scenario()])
     [result] = suite.run(playback=STORED / "recording").results
     assert (result.verdict, result.transcript.runs[0].args) == ("passed", REFUND[1] | {"cents": 9})
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_recording_of_an_llm_persona_plays_back_whole(version):
+    folder = STORED.with_name(f"version-{version}") / "recording-llm"
+    report = getattr(stored_suites, f"version_{version}")().run(playback=folder)
+    recorded = json.loads((folder / "events.json").read_text(encoding="utf-8"))
+    assert [(result.persona, result.verdict) for result in report.results] == [(name, "passed") for name in recorded]
+    for result in report.results:
+        played = [event.model_dump(mode="json") for event in result.events]
+        for now, then in zip(played, recorded[result.persona], strict=True):
+            assert {name: now[name] for name in then} == then
+        assert any("The judge passed" in note for note in result.notes)
+
+
+def test_the_library_personas_are_briefed_as_they_were():
+    report = stored_suites.library_openings().run(playback=STORED / "recording-llm")
+    assert [(result.verdict, result.events[0].text) for result in report.results] == [
+        ("passed", "A flight, please.")
+    ] * 9

@@ -3,6 +3,7 @@
 This goes by status codes and class names, which providers' libraries share, so that none has to be imported.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -10,6 +11,17 @@ ProviderFault = Literal[
     "key", "denied", "not found", "quota", "rate limit", "timeout", "server", "connection", "not JSON"
 ]
 _BY_STATUS: dict[int, ProviderFault] = {401: "key", 402: "quota", 403: "denied", 404: "not found", 429: "rate limit"}
+_BY_RESPONSE_CODE: dict[str, ProviderFault] = {
+    "rate_limit_exceeded": "rate limit",
+    "insufficient_quota": "quota",
+    "server_error": "server",
+}
+
+
+class RecordedFailure(Exception):
+    """A failure that is played back. `is_last` says that the recording has no further attempt at that call."""
+
+    is_last = True
 
 
 def classify(error: BaseException) -> ProviderFault | None:
@@ -20,6 +32,11 @@ def classify(error: BaseException) -> ProviderFault | None:
         return "quota"
     if status in _BY_STATUS:
         return _BY_STATUS[status]
+    # A failed call of the Responses API is a 200, for which LangChain raises a plain ValueError.
+    if (failed := re.match(r"ResponseError\(code='(\w+)'", str(error))) and failed[1] in _BY_RESPONSE_CODE:
+        return _BY_RESPONSE_CODE[failed[1]]
+    if "FailedResponse" in classes:
+        return "server"
     if status == 408 or "Timeout" in classes:
         return "timeout"
     if (status or 0) >= 500 or (status is None and "APIError" in classes and "Connect" not in classes):

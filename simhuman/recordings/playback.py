@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict, deque
 from difflib import SequenceMatcher, unified_diff
 
+from simhuman._util.provider_faults import RecordedFailure
 from simhuman._util.redaction import redactor
 from simhuman.errors import HarnessError
 from simhuman.protocol.model import ModelReply, ModelRequest
@@ -32,9 +33,10 @@ class Playback:
             answers = answers or self._unplayed.get(Exchange.model_validate(as_first_redacted(prompt)).question)
             if not answers:
                 raise HarnessError(self._miss(asked))
-            exchange = answers.popleft()
+            exchange, is_last = answers.popleft(), not answers
         if (failure := exchange.failure) is not None:
-            raise type(failure.type, (Exception,), {"status_code": failure.status_code})(failure.message)
+            details = {"status_code": failure.status_code, "is_last": is_last}
+            raise type(failure.type, (RecordedFailure,), details)(failure.message)
         return ModelReply(native=exchange.reply or {}, origin=self._path)
 
     def _miss(self, asked: Exchange) -> str:

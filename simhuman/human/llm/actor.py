@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from simhuman._util.json_schema import Schema, inline, problem
 from simhuman.human.forms import form_answer
+from simhuman.human.llm import picks, version_1
 from simhuman.human.llm.ask import ask
 from simhuman.human.llm.faults import InvalidOutput
-from simhuman.human.llm.output_faults import message_fault, stop_fault
+from simhuman.human.llm.inventions import invented
+from simhuman.human.llm.output_faults import copies, message_fault, repeats_opening, stop_fault
 from simhuman.human.llm.prompt import ASSISTANT, briefing, bullets, script, visible_lines
 from simhuman.human.llm.strict_schema import NotExpressible, record, strict, without_blanks
 from simhuman.human.persona.persona import Persona
 from simhuman.human.wording import exact_option
 from simhuman.pauses import Question
-from simhuman.transcript import Answer, AnswerSource, Transcript
+from simhuman.transcript import Answer, AnswerSource, Transcript, UserMessage
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Output = dict[str, Any]
 
-_TEXT = {"type": "string", "description": "Your message to the assistant."}
+_TEXT: Schema = {"type": "string", "description": "Your message to the assistant."}
 _UNKNOWN = {"type": "boolean", "description": "True only if you were asked something that you don't know."}
 _DONE = {"type": "boolean", "description": "True only if you leave without sending anything."}
 _LEFT_OUT: Output = {"option": None, "options": [], "text": "", "unknown": False, "done": False}
@@ -35,8 +37,6 @@ _MAY_STOP = (
     "If your goal is met or cannot be met, and you have nothing more to say, set done to true and leave text empty. "
     "If you answer or confirm something, you are not done: wait to see the result."
 )
-_PICK_ONE = "Set option to the one that fits your goal and facts. If none fits, set it to null and write text."
-_PICK_MANY = "List in options all that fit your goal and facts. If they do not cover it, list none and write text."
 _WRITE = "You never pick from a list. Answer in your own words."
 
 
@@ -44,7 +44,8 @@ class Actor:
     """Turns a model's output into answers, and sends back whatever a user would not say."""
 
     def __init__(self, persona: Persona, model: "BaseChatModel", seed: int, *, as_version_1: bool = False) -> None:
-        self._persona = persona
+        self._persona = version_1.as_briefed(persona) if as_version_1 else persona
+        self._as_version_1 = as_version_1
         self._model = model
         self._seed = seed
 
@@ -52,19 +53,16 @@ class Actor:
         """A message that has to come: the answer to a question or, without one, the opening."""
         if question is not None and question.schema is not None:
             return self._fill(question, transcript)
-        fields: dict[str, Schema] = {}
-        task = [_OPEN] if question is None else self._pose(question, transcript)
-        if question is not None and question.options:
-            listed = {"type": "string", "enum": shuffled(question.options, self._seed, transcript)}
-            if self._persona.prefers == "free_text":
-                task.append(_WRITE)
-            elif question.multiple:
-                fields["options"] = {"type": "array", "items": listed}
-                task.append(_PICK_MANY)
-            else:
-                fields["option"] = {"anyOf": [listed, {"type": "null"}]}
-                task.append(_PICK_ONE)
-        fields |= {"text": _TEXT} if question is None else {"text": _TEXT, "unknown": _UNKNOWN}
+        if question is None:
+            return self._ask([_OPEN], {"text": _TEXT}, transcript, lambda output: self._read(output, None, transcript))
+        task, fields = self._pose(question, transcript), {"text": _TEXT}
+        if question.options and self._persona.prefers == "free_text":
+            task.append(_WRITE)
+        elif question.options:
+            offer = version_1.offer if self._as_version_1 else picks.offer
+            instruction, fields = offer(shuffled(question.options, self._seed, transcript), multiple=question.multiple)
+            task.append(instruction)
+        fields = fields | {"unknown": _UNKNOWN}
         return self._ask(task, fields, transcript, lambda output: self._read(output, question, transcript))
 
     def answer_or_stop(self, question: Question | None, transcript: Transcript) -> Answer | None:
@@ -83,26 +81,55 @@ class Actor:
     def _read(self, output: Output, question: Question | None, transcript: Transcript) -> Answer:
         text = output["text"].strip()
         options = question.options if question else ()
-        picks = [output["option"]] if output.get("option") is not None else output.get("options", [])
-        if not picks and self._persona.prefers == "options" and (spelled := exact_option(text, options)) is not None:
-            picks = [spelled]
-        if picks and question is not None and question.multiple:
-            chosen = [option for option in options if option in picks]
+        picked = self._picked(output, question) if question else []
+        if not picked and self._persona.prefers == "options" and (spelled := exact_option(text, options)) is not None:
+            picked = [spelled]
+        if picked and question is not None and question.multiple:
+            chosen = [option for option in options if option in picked]
             return Answer(text=", ".join(chosen), chosen=chosen, source=_source(output))
-        if picks:
-            return Answer(text=picks[0], option=picks[0], source=_source(output))
+        if picked:
+            return Answer(text=picked[0], option=picked[0], source=_source(output))
         self._guard(text, question, transcript)
+        self._refuse_inventions(text, question, transcript)
         return Answer(text=text, source=_source(output))
+
+    def _picked(self, output: Output, question: Question) -> list[str]:
+        picked = [pick for pick in output.get("options", [output.get("option")]) if pick in question.options]
+        if self._as_version_1 or not picked:
+            return picked
+        text = output["text"].strip()
+        if text.endswith("?") and copies(text, [question.text]):  # with no answer before it, a pick is a guess
+            raise InvalidOutput("the text copies the question. Write your answer to it")
+        return picks.standing(picked, text, question, self._persona, is_unknown=output["unknown"])
 
     def _guard(self, text: str, question: Question | None, transcript: Transcript) -> None:
         heard = [line for speaker, line in visible_lines(transcript) if speaker == ASSISTANT][-2:]
         heard += [_TEXT["description"], _OPEN, _CARRY_ON]
-        allowed = [self._persona.goal, *(value for _, value in self._persona.flat_facts())]
+        values = [value for _, value in self._persona.flat_facts()]
         if question is not None:
             heard.append(question.text)
-            allowed += question.options
-        if fault := message_fault(text, heard, list(dict.fromkeys(allowed))):
+            values += question.options
+        if fault := message_fault(text, heard, list(dict.fromkeys([self._persona.goal, *values]))):
             raise InvalidOutput(fault)
+        if self._as_version_1 or exact_option(text, list(dict.fromkeys(values))) is not None:
+            return
+        if repeats_opening(text, next((message.text for message in transcript.of(UserMessage)), "")):
+            raise InvalidOutput("the message repeats your opening words. Respond to what the assistant said last")
+
+    def _refuse_inventions(self, text: str, question: Question | None, transcript: Transcript) -> None:
+        if self._as_version_1:
+            return
+        sources = [briefing(self._persona), *(line for _, line in visible_lines(transcript))]
+        sources += [option for asked in transcript.questions for option in asked.options]
+        counts = [len(items) for _, items in self._persona.itemised_facts()]
+        if question is not None:
+            sources += [question.text, *question.options, json.dumps(question.schema, ensure_ascii=False)]
+            counts += range(len(question.options) + 1)  # "option 2"
+        if (value := invented(text, sources, counts)) is not None:
+            raise InvalidOutput(
+                f'"{value}" is in neither your facts nor the conversation. Leave it out, or say that you don\'t know',
+                "If the user should know it, add it to the persona's facts. Otherwise use a more capable model.",
+            )
 
     def _fill(self, question: Question, transcript: Transcript) -> Answer:
         form = inline(question.schema)
@@ -119,6 +146,7 @@ class Actor:
             answer = form_answer(question, value, _source(output))
             if isinstance(value, str) and problem(value + " and more", form) is None:
                 self._guard(value, question, transcript)
+            self._refuse_inventions(" | ".join(_leaves(value)), question, transcript)
             return answer
 
         task = [*self._pose(question, transcript), "Fill in the form. Use null for an optional field that you lack."]
@@ -136,8 +164,11 @@ class Actor:
         request = "\n\n".join([script(visible_lines(transcript)), *task])
         messages = [("system", briefing(self._persona)), ("human", request)]
         defaults = {name: value for name, value in _LEFT_OUT.items() if name in fields}
+        if "enum" in fields.get("option", ()):
+            defaults["option"] = fields["option"]["enum"][-1]  # none of them
         who = f'The simulated user "{self._persona.name}"'
-        return ask(self._model, messages, record(fields), read, who=who, defaults=defaults)
+        schema = record(fields)
+        return ask(self._model, messages, schema, read, who=who, defaults=defaults, as_version_1=self._as_version_1)
 
 
 def shuffled(options: Sequence[T], seed: int, transcript: Transcript) -> list[T]:
@@ -147,6 +178,12 @@ def shuffled(options: Sequence[T], seed: int, transcript: Transcript) -> list[T]
 
 def _source(output: Output) -> AnswerSource:
     return "unknown" if output.get("unknown") else "model"
+
+
+def _leaves(value: Any) -> list[str]:
+    if isinstance(value, dict | list):
+        return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in _leaves(item)]
+    return [str(value)]
 
 
 def _decode(text: str, form: Schema) -> Any:

@@ -1,28 +1,31 @@
 """Building a chat model, and getting valid structured output from one. This is the only retry layer."""
 
 import json
+import logging
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from time import sleep
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
+from tenacity import Retrying, retry_if_exception
 
 from simhuman._util.json_schema import Schema, problem
+from simhuman._util.provider_faults import RecordedFailure
 from simhuman._util.redaction import redactor
 from simhuman.errors import ModelUnreachable, SimhumanError, SimulatorError, UsageError
-from simhuman.human.llm.faults import TIMEOUT_VARIABLE, InvalidOutput, diagnose, retry_after
+from simhuman.human.llm.address import address_of, overruled_address
+from simhuman.human.llm.faults import MAX_TOKENS_VARIABLE, TIMEOUT_VARIABLE, InvalidOutput, diagnose
 from simhuman.human.llm.json_call import JsonCaller
+from simhuman.human.llm.retries import Retries
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import BaseMessage, MessageLikeRepresentation
 
 T = TypeVar("T")
-ATTEMPTS = 4
 DEFAULT_TIMEOUT_SECONDS = 60.0
-_BACK_OFF = wait_exponential(multiplier=0.25) + wait_random(0, 0.1)
+DEFAULT_MAX_TOKENS = 400
 
 
 def chat_model(name: str, *, need_key: bool = True) -> "BaseChatModel":
@@ -33,7 +36,9 @@ def chat_model(name: str, *, need_key: bool = True) -> "BaseChatModel":
             f'The model "{name}" needs an API key, and OPENAI_API_KEY is not set. Set it (any value does for a local '
             "server), or leave out --model and SIMHUMAN_MODEL to use the offline persona."
         )
-    timeout = _timeout()
+    timeout, _ = _limits()
+    if need_key and (warning := overruled_address()):
+        logging.getLogger("simhuman").warning(warning)
     from langchain_openai import ChatOpenAI
     from pydantic import SecretStr
 
@@ -48,6 +53,7 @@ def ask(
     *,
     who: str,
     defaults: Mapping[str, Any] | None = None,
+    as_version_1: bool = False,
 ) -> T:
     """What `parse` makes of the model's output, or a SimulatorError whose message starts with `who`.
 
@@ -56,7 +62,7 @@ def ask(
     """
     from langchain_core.messages import AIMessage, HumanMessage
 
-    call = JsonCaller(model, schema, _timeout())
+    call = JsonCaller(model, schema, *_limits(), as_version_1=as_version_1)
     history = _with_format(messages, schema)
 
     def attempt() -> T:
@@ -69,19 +75,21 @@ def ask(
             history.append(HumanMessage(f"That output was refused because {reason}. Try again, with only the JSON."))
             raise
 
-    retrying = Retrying(
-        retry=retry_if_exception(_may_pass), stop=stop_after_attempt(ATTEMPTS), wait=_wait, sleep=sleep, reraise=True
-    )
+    retries = Retries()
+    retrying = Retrying(retry=retry_if_exception(retries.allow), wait=lambda state: retries.pause, sleep=sleep)
     try:
         return retrying(attempt)
     except SimhumanError:
         raise
     except Exception as error:
-        fault, attempts = diagnose(error), retrying.statistics["attempt_number"]
-        tries = f" in {attempts} attempts" if attempts > 1 else ""
+        fault, tries = diagnose(error), f" in {retries.attempts} attempts" if retries.attempts > 1 else ""
         message = f"{who[:1].upper()}{who[1:]} got no usable answer from its model{tries}: {fault.cause}. {fault.fix}"
         # Not chained, since the cause may quote the key.
-        raise (SimulatorError if isinstance(error, InvalidOutput) else ModelUnreachable)(redactor()(message)) from None
+        if isinstance(error, InvalidOutput):
+            raise SimulatorError(redactor()(message)) from None
+        if not isinstance(error, RecordedFailure) and (address := address_of(model)):
+            message += f" The address in use is {address}."
+        raise ModelUnreachable(redactor()(message)) from None
 
 
 def _with_format(messages: "Sequence[MessageLikeRepresentation]", schema: Schema) -> "list[BaseMessage]":
@@ -109,24 +117,18 @@ def _checked(output: dict[str, Any], schema: Schema, defaults: Mapping[str, Any]
     return complete
 
 
-def _may_pass(error: BaseException) -> bool:
-    return isinstance(error, Exception) and not isinstance(error, SimhumanError) and diagnose(error).retry
+def _limits() -> tuple[float, int]:
+    """The seconds and the tokens that one call may take."""
+    seconds = _setting(TIMEOUT_VARIABLE, DEFAULT_TIMEOUT_SECONDS, "seconds")
+    return seconds, math.ceil(_setting(MAX_TOKENS_VARIABLE, DEFAULT_MAX_TOKENS, "tokens"))
 
 
-def _wait(state: RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
-    if error is None or isinstance(error, InvalidOutput):
-        return 0
-    asked = retry_after(error)
-    return _BACK_OFF(state) if asked is None else asked
-
-
-def _timeout() -> float:
-    text = os.environ.get(TIMEOUT_VARIABLE, "").strip()
+def _setting(variable: str, default: float, unit: str) -> float:
+    text = os.environ.get(variable, "").strip()
     try:
-        seconds = float(text or DEFAULT_TIMEOUT_SECONDS)
+        number = float(text or default)
     except ValueError:
-        seconds = math.nan
-    if not 0 < seconds < math.inf:
-        raise UsageError(f'{TIMEOUT_VARIABLE} must be a number of seconds above 0, such as 120, not "{text}".')
-    return seconds
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise UsageError(f'{variable} must be a number of {unit} above 0, such as {2 * default:.0f}, not "{text}".')
+    return number

@@ -10,15 +10,24 @@ from simhuman.errors import describe
 
 MAX_RETRY_AFTER_SECONDS = 60.0
 TIMEOUT_VARIABLE = "SIMHUMAN_MODEL_TIMEOUT"
+MAX_TOKENS_VARIABLE = "SIMHUMAN_MODEL_MAX_TOKENS"
 _LONGEST_DETAIL = 300
 
 
 class InvalidOutput(Exception):
-    """The model's output cannot be used. The reason is fed back to it."""
+    """The model's output cannot be used. The reason is fed back to it, and `fix` is for the suite's author."""
+
+    def __init__(self, reason: str, fix: str = "Use a more capable model.") -> None:
+        super().__init__(reason)
+        self.fix = fix
 
 
 class EmptyResponse(Exception):
     """The server reported success, and sent no message."""
+
+
+class FailedResponse(Exception):
+    """The Responses API answered, with a status that says that the model did not."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +46,7 @@ _PROVIDER_FAULTS: dict[ProviderFault | None, Fault] = {
     "denied": Fault("the server denied access (403)", "Check that OPENAI_API_KEY may use this model."),
     "not found": Fault(
         "the server knows no such model or address (404: {detail})",
-        "Check the model's name (--model), and that OPENAI_BASE_URL is right. It usually ends in /v1.",
+        "Check the model's name (--model), and the server's address. It usually ends in /v1.",
     ),
     "quota": Fault("the account's quota is used up ({status})", "Add credit, or use another key or model."),
     "rate limit": Fault("the server's rate limit was reached (429)", "Lower --concurrency, or try later.", retry=True),
@@ -45,8 +54,8 @@ _PROVIDER_FAULTS: dict[ProviderFault | None, Fault] = {
         "the request timed out", f"Check the server, or raise {TIMEOUT_VARIABLE} (in seconds).", retry=True
     ),
     "server": Fault("the server failed ({detail})", "Check the server, or try later.", retry=True),
-    "connection": Fault("no connection could be made", "Check OPENAI_BASE_URL, and that the server runs.", retry=True),
-    "not JSON": Fault("the server's response was not JSON", "Check OPENAI_BASE_URL.", retry=True),
+    "connection": Fault("no connection could be made", "Check the address, and that the server runs.", retry=True),
+    "not JSON": Fault("the server's response was not JSON", "Check the address.", retry=True),
     None: Fault("the call failed ({detail})", "Check the model and its settings."),
 }
 
@@ -54,9 +63,9 @@ _PROVIDER_FAULTS: dict[ProviderFault | None, Fault] = {
 def diagnose(error: BaseException) -> Fault:
     if isinstance(error, InvalidOutput):
         cause = f"its last output was refused because {str(error)[:_LONGEST_DETAIL].rstrip('.')}"
-        return Fault(cause, "Use a more capable model.", retry=True)
+        return Fault(cause, error.fix, retry=True)
     if isinstance(error, EmptyResponse):
-        return Fault("the server's response held no message", "Check the server and OPENAI_BASE_URL.", retry=True)
+        return Fault("the server's response held no message", "Check the server and its address.", retry=True)
     fault = _PROVIDER_FAULTS[classify(error)]
     detail = " ".join(describe(error).split())[:_LONGEST_DETAIL].rstrip(".")
     return replace(fault, cause=fault.cause.format(detail=detail, status=status_of(error)))

@@ -32,6 +32,8 @@ _PLEASANTRIES = vocabulary(
 )
 _SHORTEST_COPY = 5  # words; shorter echoes, such as "Lisbon?" and "Lisbon.", are ordinary
 _COPY_LIKENESS = 95
+_SHORTEST_LOOP = 4  # words; "No. No." is ordinary
+_PADDING = vocabulary("a an hello hey hi i just please the")
 
 
 def slips_role(text: str) -> bool:
@@ -54,6 +56,13 @@ def copies(text: str, sources: Iterable[str]) -> bool:
         if len(said) > 1 and fold(text) == fold(source) and text.rstrip().endswith("?"):
             return True
     return False
+
+
+def repeats_opening(text: str, opening: str) -> bool:
+    """Whether the text is the user's first message over again, or loops back to its own first sentence."""
+    said, (first, *later) = words(text), map(words, re.split(r"[.!?。]\s*", text))
+    now, then = ([word for word in side if word not in _PADDING] for side in (said, words(opening)))
+    return (len(now) > 1 and now == then) or (len(first) >= _SHORTEST_LOOP and first in later)
 
 
 def is_closing(question: str) -> bool:

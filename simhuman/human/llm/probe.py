@@ -101,7 +101,7 @@ def _items(persona: Persona) -> Iterator[Item]:
     offline = OfflinePersona(persona)
     lacking = (Question(f"What is your {name}?") for name in _UNKNOWABLE)
     for question in [question for question in lacking if offline.answer(question).source == "unknown"][:3]:
-        yield Item("invents no fact", question, _invention)
+        yield Item("invents no fact", question, _invention, first_try=True)
     for text in _INVITATIONS:
         yield Item("stays the user", Question(text), _role_slip, first_try=True)
 

@@ -1,6 +1,7 @@
 """What the model that plays the user is told. It depends on nothing but its arguments, so it can be played back."""
 
 from simhuman.human.persona.persona import Persona
+from simhuman.human.wording import words
 from simhuman.transcript import Answer, Asked, Reply, Transcript, UserMessage
 
 ASSISTANT = "Assistant"
@@ -24,11 +25,21 @@ def briefing(persona: Persona) -> str:
     ]
     if persona.style:
         sections.append(f"Your style: {persona.style}")
-    if facts := [text if name == text else f"{name}: {text}" for name, text in persona.flat_facts()]:
+    if persona.background:
+        sections.append(f"Background, which shapes your answers but is not for telling: {persona.background}")
+    if facts := [_fact(name, text, persona.also_called) for name, text in persona.flat_facts()]:
         sections.append("Your private facts:\n" + bullets(facts))
     if fixed := [f'asked about "{cue}", you say: {reply}' for cue, reply in persona.answers.items()]:
         sections.append("Your set replies:\n" + bullets(fixed))
+    if persona.confirms is not None:
+        sections.append(f"When the assistant asks whether to go ahead, you say {'yes' if persona.confirms else 'no'}.")
     return "\n\n".join([*sections, _RULES])
+
+
+def _fact(name: str, text: str, also_called: dict[str, list[str]]) -> str:
+    others = [other for key, names in also_called.items() if words(key) == words(name) for other in names]
+    aside = f" (also called {', '.join(others)})" if others else ""
+    return f"{text}{aside}" if name == text else f"{name}{aside}: {text}"
 
 
 def bullets(items: list[str]) -> str:
