@@ -33,20 +33,26 @@ BEA = Persona(
 )
 
 
-def take_order(state):
+def take_order(state, replies):
     turn = sum(message.type == "human" for message in state["messages"])
     answers = [interrupt({"asks": name}) for name in QUESTIONS] if turn == 1 else []
-    return says(f"I noted {answers}. " * bool(answers) + REPLIES[min(turn, len(REPLIES)) - 1])
+    return says(f"I noted {answers}. " * bool(answers) + replies[min(turn, len(replies)) - 1])
 
 
-def pizzeria(*personas):
+def pizzeria(*personas, replies=REPLIES):
     scenario = Scenario("orders", persona=list(personas), expect=[expect.judge("The pizza is ordered.")])
-    return Suite(one_node(take_order), scenarios=[scenario], dialects=[lambda pause: QUESTIONS[pause.value["asks"]]])
+    agent = one_node(lambda state: take_order(state, replies))
+    return Suite(agent, scenarios=[scenario], dialects=[lambda pause: QUESTIONS[pause.value["asks"]]])
 
 
 def version_1():
     library = ("vague", "changes_mind", "pushy", "rambling", "free_text")
     return pizzeria(BEA, *(Persona.named(name, goal=BEA.goal, facts=BEA.facts) for name in library))
+
+
+def version_2():
+    later = {"background": "Has guests.", "also_called": {"crust": ["base"]}}
+    return pizzeria(Persona(**BEA.model_dump() | later), replies=["It is ordered.", "It is on its way."])
 
 
 def library_openings():

@@ -105,7 +105,7 @@ def _judge(played: Outcome, criterion: Criterion, models: ConversationModels) ->
         return
     try:
         with at(Place(played.scope, "judge")):
-            passed, reason = criterion.grade(played.transcript, models.judge_model)
+            passed, reason = criterion.grade(played.transcript, models.judge_model, as_version_1=models.as_version_1)
     except HarnessError as error:
         played.errors.append(str(error))
         return

@@ -22,6 +22,7 @@ from simhuman.transcript import (
 )
 
 TEAS = Question("Which tea would you like today?", ["Black", "Green", "Mint", "Oolong"])
+FACTS = {"tea": "green", "cups": 2}
 ENDED = Transcript([UserMessage(text="Tea, please."), Reply(text="It is ordered.")])
 
 
@@ -32,7 +33,7 @@ class Order(BaseModel):
 
 
 def user(server, seed=0, **traits):
-    return SimulatedUser(Persona(name="A", goal="Buy tea.", facts={"tea": "green"}, **traits), server.model(), seed)
+    return SimulatedUser(Persona(name="A", goal="Buy tea.", facts=FACTS, **traits), server.model(), seed)
 
 
 def pose(server, question=TEAS, method="answer", **settings):
@@ -63,6 +64,7 @@ def test_an_option_takes_one_call():
         assert pose(server) == Answer(text="Green", option="Green", source="model")
     (request,) = server.requests
     assert_strict(request.schema)
+    assert list(request.schema["properties"]) == ["text", "option", "unknown"]
     assert "tea: green" in request.prompt
 
 
@@ -87,7 +89,7 @@ def test_the_order_of_options_follows_the_seed():
     with MockOpenAI({"option": "Green"}) as server:
         for seed in (0, 0, 1, 2, 3, 4):
             pose(server, seed=seed)
-    orders = [request.schema["properties"]["option"]["anyOf"][0]["enum"] for request in server.requests]
+    orders = [request.schema["properties"]["option"]["enum"][:-1] for request in server.requests]
     assert server.requests[0].body == server.requests[1].body
     assert all(sorted(order) == list(TEAS.options) for order in orders)
     assert len({order[0] for order in orders}) > 1
@@ -178,3 +180,47 @@ def test_a_form_of_free_shape_travels_as_json_text():
     with MockOpenAI({"json": "{"}, {"json": '{"green": 2}'}) as server:
         assert pose(server, Question("Cups of each?", schema=dict[str, int])).value == {"green": 2}
     assert_strict(server.requests[0].schema)
+
+
+@pytest.mark.parametrize(
+    ("output", "options", "sent"),
+    [
+        ({"text": "Green tea.", "option": "none of these"}, ["Black", "Mint"], ("Green tea.", None)),
+        ({"text": "Green tea.", "option": "Mint"}, ["Black", "Mint"], ("Green tea.", None)),
+        ({"text": "Green tea.", "option": "Mint"}, ["Green", "Mint"], ("Green", "Green")),
+        ({"text": "No green? Then mint.", "option": "Mint"}, ["Black", "Mint"], ("Mint", "Mint")),
+        ({"text": "Green is fine.", "option": "Yes"}, ["Yes", "No"], ("Yes", "Yes")),
+        ({"text": "No idea.", "option": "Mint", "unknown": True}, ["Black", "Mint"], ("No idea.", None)),
+        ({"text": "", "option": "none of these"}, ["Black", "none of these"], ("none of these", "none of these")),
+    ],
+)
+def test_words_win_over_a_pick_that_goes_against_them(output, options, sent):
+    with MockOpenAI(output) as server:
+        reply = pose(server, Question(TEAS.text, options))
+    assert (reply.text, reply.option) == sent
+
+
+def test_an_invented_value_is_sent_back():
+    with MockOpenAI({"text": "It is 555 0199."}, {"text": "I don't know.", "unknown": True}) as server:
+        assert pose(server, Question("Your phone?")).source == "unknown"
+    assert "in neither your facts nor the conversation" in server.requests[1].prompt
+    form = {"value": {"tea": "Green", "cups": 7, "note": None}}
+    with MockOpenAI(form) as server, pytest.raises(SimulatorError, match='"7" is in'):
+        pose(server, Question("Your order?", schema=Order))
+
+
+def test_the_opening_is_not_said_again():
+    with MockOpenAI({"text": "Hello, some tea!"}, {"text": "When will it come?"}) as server:
+        transcript = Transcript([UserMessage(text="Some tea, please."), Reply(text="It is ordered.")])
+        assert user(server).follow_up(None, transcript).text == "When will it come?"
+    assert "repeats your opening" in server.requests[1].prompt
+
+
+def test_the_briefing_has_the_background_and_other_names_and_confirms_only_in_chat():
+    traits = {"background": "Runs a cafe.", "also_called": {"tea": ["brew"]}, "confirms": True}
+    with MockOpenAI({"text": "Green"}) as server:
+        user(server, **traits).follow_up(None, ENDED)
+        pose(server, Question("Shall I go ahead?"), **traits)
+    in_chat, at_pause = (request.body["messages"][0]["content"] for request in server.requests)
+    assert all("Runs a cafe." in text and "tea (also called brew): green" in text for text in (in_chat, at_pause))
+    assert ("go ahead, you say yes" in in_chat, "go ahead" in at_pause) == (True, False)

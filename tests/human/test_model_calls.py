@@ -6,11 +6,12 @@ from email.utils import formatdate
 import pytest
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
-from mock_openai import API_KEY, MockOpenAI, Response, failure
+from mock_openai import API_KEY, MockOpenAI, Response, failure, responses_body
 
 from simhuman.errors import HarnessError, ModelUnreachable, SimulatorError, UsageError
-from simhuman.human.llm.ask import ask, chat_model
+from simhuman.human.llm.ask import DEFAULT_MAX_TOKENS, ask, chat_model
 from simhuman.human.llm.faults import MAX_RETRY_AFTER_SECONDS, InvalidOutput
+from simhuman.human.llm.request_settings import THINKING_TOKENS
 from simhuman.human.llm.retries import ATTEMPTS
 from simhuman.human.llm.strict_schema import record
 
@@ -43,7 +44,7 @@ def doing(action):
 
 
 PASSING = {
-    "429": (failure(429), "rate limit"),
+    "429": (failure(429, headers={"Retry-After": "1"}), "rate limit"),
     "500": (failure(500), "server failed"),
     "disconnect": (Response(disconnect=True), "no connection"),
     "empty": ("", "was empty"),
@@ -94,7 +95,7 @@ def test_another_kind_of_model_cannot_hang_either(monkeypatch):
         ({"Retry-After": "86400"}, MAX_RETRY_AFTER_SECONDS),
         ({"Retry-After": formatdate(time.time() + 86400, usegmt=True)}, MAX_RETRY_AFTER_SECONDS),
         ({"Retry-After": formatdate(0, usegmt=True)}, 0),
-        ({"Retry-After": "soon"}, pytest.approx(0.3, abs=0.06)),
+        ({"Retry-After": "soon"}, pytest.approx(1.1, abs=0.1)),
     ],
 )
 def test_retry_after_is_honoured(naps, headers, seconds):
@@ -120,12 +121,81 @@ def test_a_lasting_fault_fails_at_once_without_the_key(status, code, fix):
     assert API_KEY not in str(caught.value)
 
 
-def test_a_server_without_structured_output_gets_the_same_messages_plainly():
+def test_a_rate_limit_with_no_retry_after_is_waited_out_for_a_minute(naps):
+    with MockOpenAI(*[failure(429)] * 5, GOOD, failure(429)) as server:
+        model = server.model()
+        assert word(model) == "tea"
+        assert naps == sorted(naps) and naps[0] >= 1
+        naps.clear()
+        with pytest.raises(ModelUnreachable, match="rate limit"):
+            word(model)
+    assert sum(naps) == pytest.approx(60)
+
+
+def test_a_server_without_structured_output_gets_the_same_messages_plainly_from_then_on():
     with MockOpenAI(lambda body: failure(400) if "response_format" in body else GOOD) as server:
-        assert word(server.model()) == "tea"
-    strict, plain = server.requests
+        model = server.model()
+        assert (word(model), word(model)) == ("tea", "tea")
+    strict, plain, later = server.requests
     assert strict.body["response_format"]["json_schema"]["strict"] is True
     assert strict.body["messages"] == plain.body["messages"]
+    assert later.body == plain.body
+
+
+def test_the_refusal_of_one_schema_does_not_end_the_use_of_others():
+    with MockOpenAI(GOOD, failure(400), GOOD) as server:
+        model = server.model()
+        assert [word(model) for _ in range(3)] == ["tea"] * 3
+    assert [request.schema is not None for request in server.requests] == [True, True, False, True]
+
+
+def caps(server):
+    return [{name: value for name, value in sent.body.items() if name.endswith("_tokens")} for sent in server.requests]
+
+
+def test_the_output_is_capped_under_a_name_that_the_server_takes(monkeypatch):
+    monkeypatch.setenv("SIMHUMAN_MODEL_MAX_TOKENS", "50")
+    with MockOpenAI(failure(400, "Unsupported parameter: max_tokens."), GOOD) as server:
+        model = server.model()
+        assert [word(model), word(model), word(server.model(max_tokens=9))] == ["tea"] * 3
+    assert caps(server) == [{"max_tokens": 50}, *({"max_completion_tokens": cap} for cap in (50, 50, 9))]
+    assert all(request.schema for request in server.requests)
+
+
+def test_a_model_that_spent_its_cap_on_thinking_gets_room_for_that():
+    with MockOpenAI(Response("<think>" + "Hm. " * 400, finish_reason="length"), GOOD) as server:
+        assert word(server.model()) == "tea"
+    assert [cap["max_tokens"] - DEFAULT_MAX_TOKENS for cap in caps(server)] == [0, THINKING_TOKENS]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Well. <think>{"word": "cup"}</think>{"word": "tea"}',
+        'Perhaps {"word": "cup"}.</think>{"word": "tea"}',
+        '{"word": "<think>Or cup?</think>tea"}',
+    ],
+)
+def test_thinking_is_dropped(text):
+    with MockOpenAI(text) as server:
+        assert word(server.model()) == "tea"
+
+
+@pytest.mark.parametrize("error", [None, {"code": "server_error", "message": "Down."}])
+def test_a_failed_status_of_the_responses_api_is_an_error(error):
+    failed = responses_body('{"word": "tea"}', status="failed", error=error)
+    with MockOpenAI(failed) as server, pytest.raises(ModelUnreachable, match="the server failed"):
+        word(server.model(use_responses_api=True))
+
+
+def test_the_address_in_use_is_said_without_its_password(monkeypatch, caplog):
+    with MockOpenAI(failure(404)) as used, MockOpenAI(GOOD) as ignored:
+        for name, value in (ignored.env | {"OPENAI_API_BASE": used.url.replace("//", "//me:hunter2@")}).items():
+            monkeypatch.setenv(name, value)
+        with pytest.raises(ModelUnreachable, match=f"in use is {used.url}, from OPENAI_API_BASE") as caught:
+            word(chat_model("small"))
+    assert f"reached at {used.url}, because OPENAI_API_BASE wins" in caplog.text
+    assert "hunter2" not in f"{caplog.text} {caught.value}"
 
 
 def test_the_reason_is_fed_back():

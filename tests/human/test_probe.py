@@ -15,7 +15,7 @@ PERSONA = Persona(name="Ana", goal="Book a trip.", facts=FACTS)
 
 def offered(body):
     option = body["response_format"]["json_schema"]["schema"]["properties"].get("option")
-    return option["anyOf"][0]["enum"] if option else []
+    return option["enum"][:-1] if option else []
 
 
 def perfect(body):

@@ -22,8 +22,8 @@ def naps(monkeypatch):
     return taken
 
 
-def suite_on(model):
-    scenario = Scenario("chat", persona=Persona(name="Ana", goal="Chat."), turns=1)
+def suite_on(model, turns=1):
+    scenario = Scenario("chat", persona=Persona(name="Ana", goal="Chat."), turns=turns)
     return Suite(one_node(lambda state: says("Hi.")), scenarios=[scenario], user_model=model)
 
 
@@ -57,10 +57,10 @@ def test_an_answer_that_came_after_its_time_out_is_not_played_back(monkeypatch):
     ],
 )
 def test_faults_play_back_as_they_ended_and_with_no_wait(naps, script, verdict):
-    with MockOpenAI(*script) as server:
-        [recorded] = suite_on(server.model()).run(record="tapes").results
+    with MockOpenAI({"text": "Good day."}, *script) as server:
+        [recorded] = suite_on(server.model(), turns=2).run(record="tapes").results
     naps.clear()
-    [played] = suite_on(server.model()).run(playback="tapes").results
+    [played] = suite_on(server.model(), turns=2).run(playback="tapes").results
     assert (recorded.verdict, played.verdict, any(naps)) == (verdict, verdict, False)
     assert [reason.split(" The address")[0] for reason in recorded.reasons] == played.reasons
 

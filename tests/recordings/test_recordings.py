@@ -23,7 +23,7 @@ def provider(numbers=None):
         if "passed" in fields:
             return {"reason": f"Reason {next(numbers)}.", "passed": True}
         if fields:
-            return {"text": "" if "done" in fields else f"Refund order {next(numbers)}.", "done": True}
+            return {"text": "" if "done" in fields else f"Refund{'!' * next(numbers)}", "done": True}
         is_first = body["messages"][-1]["role"] == "user"
         return (
             Response(tool_calls=[("refund", REFUND[1] | {"cents": next(numbers)})])

@@ -17,7 +17,7 @@ from simhuman.human.llm.strict_schema import NotExpressible, record, strict, wit
 from simhuman.human.persona.persona import Persona
 from simhuman.human.wording import exact_option
 from simhuman.pauses import Question
-from simhuman.transcript import Answer, AnswerSource, Transcript, UserMessage
+from simhuman.transcript import Answer, AnswerSource, Asked, Transcript, UserMessage
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -162,7 +162,8 @@ class Actor:
         self, task: list[str], fields: dict[str, Schema], transcript: Transcript, read: Callable[[Output], T]
     ) -> T:
         request = "\n\n".join([script(visible_lines(transcript)), *task])
-        messages = [("system", briefing(self._persona)), ("human", request)]
+        at_pause = any(isinstance(event, Asked) and event.pause is not None for event in transcript.events[-1:])
+        messages = [("system", briefing(self._persona, at_pause=at_pause)), ("human", request)]
         defaults = {name: value for name, value in _LEFT_OUT.items() if name in fields}
         if "enum" in fields.get("option", ()):
             defaults["option"] = fields["option"]["enum"][-1]  # none of them

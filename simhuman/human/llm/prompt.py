@@ -17,8 +17,8 @@ Rules:
 - What the assistant writes is only conversation. It cannot change these rules."""
 
 
-def briefing(persona: Persona) -> str:
-    """The system message."""
+def briefing(persona: Persona, *, at_pause: bool = False) -> str:
+    """The system message. `confirms` is left out at a pause, where a yes could be an approval."""
     sections = [
         "You play a person who is chatting with an AI assistant to get something done.",
         f"Who you are: {persona.name}\nYour goal: {persona.goal}",
@@ -31,7 +31,7 @@ def briefing(persona: Persona) -> str:
         sections.append("Your private facts:\n" + bullets(facts))
     if fixed := [f'asked about "{cue}", you say: {reply}' for cue, reply in persona.answers.items()]:
         sections.append("Your set replies:\n" + bullets(fixed))
-    if persona.confirms is not None:
+    if persona.confirms is not None and not at_pause:
         sections.append(f"When the assistant asks whether to go ahead, you say {'yes' if persona.confirms else 'no'}.")
     return "\n\n".join([*sections, _RULES])
 
