@@ -20,7 +20,8 @@ SUITE = Path(__file__).resolve().parent.parent / "suites" / "clarify.py"
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(("OPENAI_", "SIMHUMAN_"))}
 START_SECONDS = 600  # the first start downloads the server and the model
 RUN_SECONDS = 300
-MOST_TOKENS = 80  # it rambles
+MOST_TOKENS = 48  # it rambles
+SCENARIOS = "books"  # options, free text and a question in a reply; the others only add time
 AT_ONCE = 4  # the server is quicker on a batch of requests
 
 
@@ -28,9 +29,9 @@ AT_ONCE = 4  # the server is quicker on a batch of requests
 def serving(script, log):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    url, environment = f"http://127.0.0.1:{port}", ENVIRONMENT | {"LLAMA_ARG_N_PREDICT": str(MOST_TOKENS)}
+    url = f"http://127.0.0.1:{port}"
     with log.open("w") as output:
-        server = subprocess.Popen([script, str(port)], env=environment, stdout=output, stderr=output, process_group=0)
+        server = subprocess.Popen([script, str(port)], env=ENVIRONMENT, stdout=output, stderr=output, process_group=0)
     try:
         deadline = time.monotonic() + START_SECONDS
         while not is_healthy(url):
@@ -51,7 +52,8 @@ def is_healthy(url):
 
 def run(folder, flags, **variables):
     command = [sys.executable, "-m", "simhuman", "run", SUITE, "--json", "report.json", *flags]
-    command += ["--concurrency", str(AT_ONCE)]
+    command += ["-k", SCENARIOS, "--concurrency", str(AT_ONCE)]
+    variables["SIMHUMAN_MODEL_MAX_TOKENS"] = str(MOST_TOKENS)
     done = subprocess.run(
         command, cwd=folder, env=ENVIRONMENT | variables, capture_output=True, text=True, timeout=RUN_SECONDS
     )

@@ -103,6 +103,7 @@ def test_the_order_of_options_follows_the_seed():
         ({"text": "", "done": True}, "is empty"),
         ({"text": "How can I help you?"}, "speaks as the assistant"),
         ({"text": TEAS.text}, "copies"),
+        ({"text": "None of these.", "option": "none of these"}, "does not give your answer"),
         ({"text": "Your message to the assistant."}, "copies"),
     ],
 )

@@ -113,6 +113,8 @@ class Actor:
             raise InvalidOutput(fault)
         if self._as_version_1 or exact_option(text, list(dict.fromkeys(values))) is not None:
             return
+        if picks.is_only_the_label(text):
+            raise InvalidOutput("the text does not give your answer. Say what you want, or that you don't know")
         if repeats_opening(text, next((message.text for message in transcript.of(UserMessage)), "")):
             raise InvalidOutput("the message repeats your opening words. Respond to what the assistant said last")
 

@@ -16,6 +16,7 @@ _WORDS = {"type": "string", "description": "Your true answer."}
 _WORDS_FIRST = "First write in text your true answer, from your goal and facts, even if it is not offered."
 _PICK_ONE = 'Then set option to the option that says the same, or to "{none}". Name in text the option that you set.'
 _PICK_MANY = "Then list the options that say the same, or none if they do not cover it. Name in text those you list."
+_NO_OPTION = "none of these"
 _YES_OR_NO = (["yes"], ["no"])
 
 
@@ -29,9 +30,14 @@ def offer(options: list[str], *, multiple: bool) -> tuple[str, dict[str, Schema]
     return f"{_WORDS_FIRST} {_PICK_ONE.format(none=none)}", fields
 
 
+def is_only_the_label(text: str) -> bool:
+    """Whether the text is our own name for free text, which tells the agent nothing."""
+    return words(text) == words(_NO_OPTION)
+
+
 def _no_option(options: Sequence[str]) -> str:
     """The choice that stands for free text. It is never one of the agent's own."""
-    label = "none of these"
+    label = _NO_OPTION
     while label in options:
         label = f"({label})"
     return label
