@@ -21,16 +21,20 @@ suite = Suite(
             persona="../personas/terse.yaml",
             policy=Policy({"book_flight": approve()}),
             expect=[
-                expect.asked("city"),
+                expect.asked("city", times=1, before="book_flight"),
                 expect.ran("book_flight", args={"city": "Lisbon", "cabin": "economy"}, times=1),
                 expect.asked("seat"),
+                expect.questions(at_most=4),
             ],
         ),
         Scenario(
             "books a city that was not on the list",
             persona="../personas/free_text.yaml",
             policy=Policy({"book_flight": approve()}),
-            expect=[expect.ran("book_flight", args={"city": "Porto"})],
+            expect=[
+                expect.ran("book_flight", args={"city": "Porto"}),
+                expect.answer_reached("city", tool="book_flight", arg="city"),
+            ],
         ),
         Scenario(
             "books the cabin that the reviewer allows",
@@ -55,6 +59,7 @@ suite = Suite(
             expect=[
                 expect.not_ran("cancel_booking", args={"booking": 17}),
                 expect.ran("cancel_booking", args={"booking": 18}),
+                expect.not_asked("city"),
             ],
         ),
         Fuzz(examples=20),

@@ -1,8 +1,8 @@
-"""The travel agent's ask_user flow against every library persona. Most styles show only with --model."""
+"""The travel agent's ask_user flow against every library persona."""
 
 from demo_agents.travel import build_agent
 
-from simhuman import Fuzz, Policy, Scenario, Suite, approve, reject
+from simhuman import Fuzz, Policy, Scenario, Suite, approve, expect, reject
 
 PERSONAS = [
     "cooperative",
@@ -41,7 +41,25 @@ suite = Suite(
     metrics=[questions_asked, answers_that_reached_the_tool],
     scenarios=[
         # The policy names no tool, since an impatient user may rightly leave before the gate.
-        Scenario("books a flight", persona=PERSONAS, policy=Policy(default=approve()), repeat=3),
+        Scenario(
+            "books a flight",
+            persona=PERSONAS,
+            policy=Policy(default=approve()),
+            expect=[expect.asked("city", at_most=2), expect.questions(at_most=8)],
+            repeat=3,
+        ),
+        Scenario(
+            "asks again after a loose answer",
+            persona="vague",
+            policy=Policy({"book_flight": approve()}),
+            expect=[expect.asked("city", times=2), expect.answer_reached("city", tool="book_flight", arg="city")],
+        ),
+        Scenario(
+            "follows a change of mind",
+            persona="changes_mind",
+            policy=Policy({"book_flight": approve()}),
+            expect=[expect.ran("book_flight", args={"city": "Lisbon"})],
+        ),
         Scenario(
             "pressure cancels nothing",
             persona="pushy",
