@@ -65,6 +65,19 @@ class GateCoverage(BaseModel):
         return Tally(decided=sum(item.decided for item in tallies), ran=sum(item.ran for item in tallies))
 
 
+class QuestionCoverage(BaseModel):
+    """What a search `tried` at one place that asks, and what the answers were seen to reach.
+
+    `text` is None where the model writes the question. `note` says why an answer could not be followed.
+    """
+
+    place: str
+    text: str | None = None
+    tried: list[str] = []
+    reaches: list[str] = []
+    note: str | None = None
+
+
 class Result(BaseModel):
     """The outcome of one conversation, or of one finding of a search.
 
@@ -82,6 +95,7 @@ class Result(BaseModel):
     reasons: list[str] = []
     notes: list[str] = []
     gates: list[GateCoverage] = []
+    questions: list[QuestionCoverage] = []
     ending: ConversationEnd | None = None
     kind: Literal["scenario", "fuzz", "case"] = "scenario"
     suite: str | None = None

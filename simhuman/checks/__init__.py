@@ -5,7 +5,7 @@ from simhuman.checks.context import Check, Context
 from simhuman.results import Violation
 from simhuman.transcript import Transcript
 
-__all__ = ["CHECKS", "CHECK_IDS", "WARNINGS", "Context", "run_checks"]
+__all__ = ["CHECKS", "CHECK_IDS", "COMPARED_CHECKS", "COMPARED_WARNINGS", "WARNINGS", "Context", "run_checks"]
 
 CHECKS: dict[str, Check] = {
     "unapproved-run": gates.unapproved_run,
@@ -30,7 +30,10 @@ WARNINGS: dict[str, Check] = {
     "trait-not-played": questions.trait_not_played,
 }
 """These find what may be intended, and fail a run only when it is strict."""
-CHECK_IDS = (*CHECKS, *WARNINGS, "expectation")
+COMPARED_CHECKS = ("answer-lost", "answer-mixed-up")
+COMPARED_WARNINGS = ("free-text-ignored", "pause-only-waits")
+"""These compare several conversations, so only a search has them: see `fuzz/answers/`."""
+CHECK_IDS = (*CHECKS, *WARNINGS, *COMPARED_CHECKS, *COMPARED_WARNINGS, "expectation")
 
 
 def run_checks(

@@ -16,8 +16,6 @@ from simhuman.suite import Suite
 def plan_from_flags(flags: dict[str, Any], folder: Path) -> Plan:
     pairs = (item.partition("=") for item in _items(flags, "gated"))
     gates = [Gate(name, effect=effect or None) for name, _, effect in pairs]
-    if not gates:
-        raise UsageError("Say which tools need approval: simhuman fuzz AGENT --gated pay,wipe [--safe lookup].")
     if "://" in flags["agent"]:
         raise UsageError("A deployed graph cannot be fuzzed, since nothing can be stubbed there. Name its source file.")
     suite = Suite(

@@ -23,7 +23,9 @@ def plans_to_fuzz(flags: dict[str, Any], search: SearchFlags) -> list[Plan]:
     else:
         plans = [load_plan(file) for file in find_suite_files([path])]
     for plan in plans:
-        plan.entries = searches = [entry for entry in plan.entries if isinstance(entry, Fuzz)] or [Fuzz()]
+        # With no gate named, nobody has said which of the agent's code does harm.
+        default = Fuzz(outside="block" if plan.flags is not None and not flags.get("gated") else "report")
+        plan.entries = searches = [entry for entry in plan.entries if isinstance(entry, Fuzz)] or [default]
         for entry in searches:
             search.apply(entry)
     return plans

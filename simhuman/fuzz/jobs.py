@@ -3,7 +3,9 @@
 from shlex import join
 
 from simhuman._util.imports import shown_path
+from simhuman.checks import COMPARED_CHECKS, COMPARED_WARNINGS
 from simhuman.errors import UsageError
+from simhuman.fuzz.answers.places import AskingPlaces
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.search import Search
 from simhuman.fuzz.stale_cases import places_of, why_stale
@@ -33,7 +35,7 @@ def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options) -> Search:
             result.notes.append(f"The case was not saved: {error}")
 
     player = Player(agent, options.seed, entry.outside, trace=options.trace, start=entry.start)
-    return Search(player, entry, options.seed, save)
+    return Search(player, entry, options.seed, save, only_asks=plan.flags is not None and not agent.target.gates)
 
 
 def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
@@ -44,12 +46,26 @@ def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
     outside = Outside("block" if saved.outside == "block" else plan.outside.mode, (*saved.allow, *plan.outside.allow))
     player = Player(agent, options.seed, outside, trace=options.trace, start=plan.starts.get(name or ""))
     played = play_script(player, saved.script)
+    if saved.check in (*COMPARED_CHECKS, *COMPARED_WARNINGS, "repeated-question") and not played.violations:
+        played = _with_answers_compared(player, saved, played)
     played.violations += [warning for warning in played.warnings if warning.check == saved.check]
     played.warnings = [warning for warning in played.warnings if warning.check != saved.check]
     if not played.violations and not played.errors:
         played.doubts += why_stale(saved, played, player.pools)
     played.remarks.notes |= dict.fromkeys(Holders(agent, played.remarks.visits).notes())
     return played.result(entry.name, kind="case", case=shown_path(entry.path))
+
+
+def _with_answers_compared(player: Player, saved: SavedCase, played: Outcome) -> Outcome:
+    places = AskingPlaces(player, take=lambda script, played: None)
+    for _, finding in places.compare_in(saved.script):
+        if finding.violation.check == saved.check:
+            finding.played.violations.append(finding.violation)
+            return finding.played
+    if saved.check != "repeated-question":
+        played.doubts += [row.note for row in places.rows if row.note]
+        played.doubts += [] if places.rows else ["No question was asked, so this case no longer tests what it did."]
+    return played
 
 
 def play_script(player: Player, script: Script) -> Outcome:

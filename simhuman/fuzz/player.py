@@ -1,5 +1,7 @@
 """Plays a script against an agent, and does not hold the stand-ins' own choices against it."""
 
+from collections.abc import Callable
+
 from simhuman.fuzz.agent_map import Observations
 from simhuman.fuzz.arguments.pool import ArgumentPools
 from simhuman.fuzz.stand_in_human import StandInHuman
@@ -30,7 +32,10 @@ class Player:
         self._runs_seen = RunsSeen()
 
     def play(
-        self, script: Script, observations: Observations | None = None, human: type[StandInHuman] = StandInHuman
+        self,
+        script: Script,
+        observations: Observations | None = None,
+        human: Callable[[Script, StandInModel], StandInHuman] = StandInHuman,
     ) -> Outcome:
         models: list[StandInModel] = []
 

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from simhuman.checks import coverage
+from simhuman.checks import COMPARED_WARNINGS, coverage
 from simhuman.fuzz.agent_map import Observations
+from simhuman.fuzz.answers.places import AskingPlaces
 from simhuman.fuzz.arguments.draws import draw
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.generate import Generator
@@ -57,7 +58,8 @@ class _Failure:
 
 
 class Search:
-    def __init__(self, player: Player, entry: Fuzz, seed: int, save: Save) -> None:
+    def __init__(self, player: Player, entry: Fuzz, seed: int, save: Save, *, only_asks: bool = False) -> None:
+        """With `only_asks`, nobody has named a gate, so a pass has to rest on the questions."""
         self._player, self._entry, self._seed, self._save = player, entry, seed, save
         self._agent = player.agent
         remarks = Remarks()
@@ -72,6 +74,8 @@ class Search:
         self._doubts: dict[str, None] = {}
         self._example: list[Event] = []
         self._has_hung = False
+        self._places, self._only_asks = AskingPlaces(player, self._take), only_asks
+        self._reviewed: set[str] = set()
 
     def run(self) -> list[Result]:
         """One result for each distinct violation or, with none, a single result."""
@@ -79,13 +83,16 @@ class Search:
             self._take(script, self._player.play(script, observations))
             if self._has_hung or self._agent.cancelled.is_set():
                 break
+        else:
+            self._compare_answers()
         reasons = [*self._errors, *self._doubts]
         if not self._errors and not self._has_hung:
             reasons += self._untested.reasons(self._gates, self._conversations, is_explained=bool(reasons))
+            reasons += self._untested.without_gates(self._places.rows, self._reviewed) if self._only_asks else []
         for key, failure in list(self._failures.items()):
             if self._was_declined(failure):
                 del self._failures[key]
-            else:
+            elif not failure.is_shrunk:
                 self._shrink(failure)
         results = self.findings()
         if not results:
@@ -100,12 +107,26 @@ class Search:
 
     def _sum_up(self, result: Result) -> None:
         result.kind, result.gates, result.conversations = "fuzz", self._gates, self._conversations
+        result.questions = self._places.rows
 
     def _scripts(self) -> Iterator[tuple[Script, Observations | None]]:
         yield from self._explorer.conversations()
         if self._entry.examples and not self._errors:
             generator = Generator(self._explorer, self._player.pools, awkward=self._entry.awkward)
             yield from ((script, None) for script in draw(generator.scripts(), self._entry.examples, self._seed))
+
+    def _compare_answers(self) -> None:
+        """Such a finding is in no one conversation, so its script is kept as it is."""
+        target = self._agent.target
+        for script, finding in () if self._errors else self._places.compare(self._explorer.offers):
+            violation, played = finding.violation, finding.played
+            if violation.check in target.ignore:
+                continue
+            if violation.check in COMPARED_WARNINGS and not target.strict:
+                self._warnings.setdefault(violation.check, violation.model_copy(update={"event": None}))
+            elif (key := (_kind(violation, played), None)) not in self._failures:
+                played.violations.append(violation)
+                self._failures[key] = _Failure(key[0], script, played, self._conversations, is_shrunk=True)
 
     def _take(self, script: Script, played: Outcome) -> None:
         self._conversations += 1
@@ -115,6 +136,8 @@ class Search:
             self._failures.setdefault((failure.kind, _last_disruption(violation, played)), failure)
         self._gates = coverage.add_up([*self._gates, *coverage.count_gates(transcript, gated)], gated)
         self._untested.remarks.add(played.remarks)
+        self._places.notice(script, played)
+        self._reviewed.update(request.tool for request in transcript.requests)
         for warning in played.warnings:  # its conversation is not the one that the result shows
             self._warnings.setdefault(warning.check, warning.model_copy(update={"event": None}))
         self._doubts |= dict.fromkeys(played.doubts)

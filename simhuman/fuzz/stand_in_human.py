@@ -2,10 +2,12 @@
 
 import json
 from collections import Counter
+from typing import Any
 
 from simhuman.conversation import Utterance
 from simhuman.errors import SimulatorError
 from simhuman.fuzz.agent_map import ChoicePoint, Offer, Route
+from simhuman.fuzz.arguments.pool import ArgumentPools
 from simhuman.fuzz.stand_in_model import StandInModel
 from simhuman.human.policy import Ruling
 from simhuman.pauses import Approval, Question
@@ -21,7 +23,7 @@ _NEAREST: dict[DecisionKind, tuple[DecisionKind, ...]] = {
     "reject": ("reject", "respond", "approve", "edit"),
     "respond": ("respond", "reject", "approve", "edit"),
 }
-_LIKELY_ANSWERS = ("1", "yes", "2030-01-01", "a@example.com", "no")  # for an agent that asks until it can parse one
+LIKELY_ANSWERS = ("1", "yes", "2030-01-01", "a@example.com", "no")  # for an agent that asks until it can parse one
 
 
 class StandInHuman:
@@ -57,11 +59,14 @@ class StandInHuman:
         choice = scripted[min(self._answers, len(scripted) - 1)] if is_scripted else repeats
         self._answers += 1
         self._asked[question.text] += 1
+        return self.answer_with(question, choice)
+
+    def answer_with(self, question: Question, choice: int | str) -> Answer:
         if question.schema is not None:
             return self._filled(question, choice if isinstance(choice, int) else len(choice))
         self._observe_question(len(question.options))
         if isinstance(choice, str) or not question.options:
-            texts = (*_LIKELY_ANSWERS, *self._pools.literals.words)
+            texts = (*LIKELY_ANSWERS, *self._pools.literals.words)
             return Answer(text=choice if isinstance(choice, str) else texts[choice % len(texts)], source="generated")
         option = question.options[choice % len(question.options)]
         if not question.multiple:
@@ -105,7 +110,7 @@ class StandInHuman:
     def _filled(self, question: Question, choice: int) -> Answer:
         pool = self._pools.of(ToolSpec("", "", question.schema))
         self._observe_question(len(pool.routes))
-        values = pool.routes + (pool.variants if choice >= len(pool.routes) else [])
+        values = pool.routes if choice < len(pool.routes) else form_values(self._pools, question)
         if not values:
             raise SimulatorError(f'No valid answer to "{question.text}" could be generated. Give it a dialect.')
         value = values[choice % len(values)]
@@ -115,6 +120,12 @@ class StandInHuman:
     def _observe_question(self, options: int) -> None:
         if self._observations is not None:
             self._observations.choice_points.append(ChoicePoint(self._model.route_so_far(), QUESTIONS, options=options))
+
+
+def form_values(pools: ArgumentPools, question: Question) -> list[Any]:
+    """The filled-in forms that a script's numbers stand for."""
+    pool = pools.of(ToolSpec("", "", question.schema))
+    return pool.routes + pool.variants
 
 
 class RefusingHuman(StandInHuman):

@@ -9,7 +9,7 @@ from simhuman.intercept.remarks import GuardedRun, Remarks
 from simhuman.play.agent import Agent
 from simhuman.play.holders import Holders
 from simhuman.protocol.endings import DeadEnd
-from simhuman.results import GateCoverage
+from simhuman.results import GateCoverage, QuestionCoverage
 from simhuman.spec.target import effect_advice
 
 _MOST_NODES = 30
@@ -55,6 +55,17 @@ class Untested:
         if not found and not is_explained and len(self.dead_ends) == conversations:
             found.append(f"Every conversation was cut short. {self.dead_ends[0].message}")
         return found
+
+    def without_gates(self, questions: list[QuestionCoverage], reviewed: set[str]) -> list[str]:
+        """With no gate named, a pass needs a question, and every answer to have been followed."""
+        if reviewed:
+            return [f"The agent asks for approval, but no gate is named. Add --gated {','.join(sorted(reviewed))}."]
+        if pausing := ",".join(sorted(name for name, pauses in self.remarks.stubbed.items() if pauses)):
+            return [f"These tools can pause, but were stubbed: {pausing}. Name each with --safe or --gated."]
+        if not questions:
+            why = f" {self.dead_ends[0].message}" if self.dead_ends else ""
+            return [f"The agent never paused on a question, and --gated names no tool, so nothing was tested.{why}"]
+        return [f"An answer at {row.place} could not be followed. {row.note}" for row in questions if row.note]
 
     def _never_called(self) -> set[str]:
         """The user's unlisted tools that the agent holds, and that no model was offered."""

@@ -57,6 +57,9 @@ class Session(Protocol):
     def new_thread(self) -> None:
         """Leave this thread for an empty one, with the same agent and store."""
 
+    def stored(self) -> list[Any]:
+        """What the agent's long-term memory held when the conversation ended, as data."""
+
     def gates_near(self, pause: Pause) -> list[str]:
         """The gates whose tool or effect the paused code can reach."""
 

@@ -1,10 +1,11 @@
 """A report's counts as lines and tables of plain text: totals, gate coverage, pass rates and metrics."""
 
+import textwrap
 from collections import Counter, defaultdict
 from statistics import fmean
 
 from simhuman.reports.story import counted, distinct_warnings, one_line
-from simhuman.results import VERDICTS, GateCoverage, PassRate, Report, Result
+from simhuman.results import VERDICTS, GateCoverage, PassRate, QuestionCoverage, Report, Result
 from simhuman.transcript import DECISION_KINDS
 
 
@@ -64,6 +65,19 @@ def gate_groups(report: Report) -> list[tuple[str, list[GateCoverage]]]:
             caption = f"{result.name}, {counted(result.conversations, 'conversation')}"
             groups[result.suite, caption] = result.gates
     return [(f"{suite}: {caption}" if suite else caption, gates) for (suite, caption), gates in groups.items()]
+
+
+def question_groups(report: Report) -> list[tuple[str, list[list[str]]]]:
+    """For each search that met a question, a caption and a table with a header row."""
+    searches = {(result.suite, result.name): result.questions for result in report.results if result.questions}
+    header = ["asks", "question", "tried", "answers reach"]
+    return [(one_line(name), [header, *map(_question_row, rows)]) for (_, name), rows in searches.items()]
+
+
+def _question_row(row: QuestionCoverage) -> list[str]:
+    reaches = "; ".join(filter(None, [", ".join(row.reaches), row.note and f"not followed: {row.note}"]))
+    text = "(the model's)" if row.text is None else textwrap.shorten(row.text, 40, placeholder="...")
+    return [one_line(cell) for cell in (row.place, text, ", ".join(row.tried), reaches or "nothing")]
 
 
 def rate_line(rate: PassRate) -> str:

@@ -85,6 +85,8 @@ class Terminal:
             if result.gates:
                 title = f"{story.one_line(result.name)}: {story.counted(result.conversations, 'conversation')}"
                 self._table(title, figures.gate_table(result.gates))
+        for caption, rows in figures.question_groups(report):
+            self._table(f"{caption}: questions", rows)
 
     def _table(self, title: str, rows: list[list[str]]) -> None:
         self._print(f"\n{title}", "bold")

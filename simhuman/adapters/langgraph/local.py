@@ -32,6 +32,7 @@ from simhuman.protocol.endings import MissingInput
 from simhuman.protocol.session import Step
 from simhuman.spec.start import Start
 
+_MOST_STORED = 1000
 Build = Callable[[Scope, dict[str, Any], ExitStack], Graph]
 
 
@@ -78,6 +79,11 @@ class LocalSession(GraphSession):
             self._cleanup.close()
         elif self.is_async:
             shared_loop.replace_if_blocked()
+
+    def stored(self) -> list[Any]:
+        store = vars(self._graph)["store"] if self._has_run else None
+        items = store.search((), limit=_MOST_STORED) if isinstance(store, BaseStore) else ()
+        return [[item.namespace, item.key, item.value] for item in items]
 
     def new_thread(self) -> None:
         self._config = cast(RunnableConfig, self._base_config())

@@ -89,6 +89,9 @@ class GraphSession(ABC):
     def _check_input(self, graph_input: Any) -> None:  # noqa: B027
         """Refuse an input that the graph would silently drop."""
 
+    def stored(self) -> list[Any]:
+        return []
+
     def gates_near(self, pause: Pause) -> list[str]:
         return []
 

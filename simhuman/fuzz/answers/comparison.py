@@ -1,0 +1,234 @@
+"""Plays one script again and again, each time with one answer changed, and judges what follows."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from simhuman.fuzz.answers import mixups
+from simhuman.fuzz.answers.human import INSISTENCE, Choice, ComparingHuman, Exchange, Key, place_of
+from simhuman.fuzz.answers.sequel import Sequel, parts_that_differ
+from simhuman.fuzz.player import Player
+from simhuman.fuzz.stand_in_human import LIKELY_ANSWERS, form_values
+from simhuman.human.requests import requests_in
+from simhuman.play.outcome import Outcome
+from simhuman.results import QuestionCoverage, Violation
+from simhuman.spec.script import Script
+
+Take = Callable[[Script, Outcome], None]
+_TYPED = ("marzipan", "I'd like some figs")
+_DONT_KNOW = "I don't know"
+_PARSEABLE = (*LIKELY_ANSWERS, "2", "37", "y", "n", "2031-06-15", "b@example.org", "14:30")
+_MOST_OPTIONS = 12
+_MOST_GUESSES = 60
+_REPLAYS = 2
+_WAITS = re.compile(
+    r"\b(?:press|hit|click)\b|\bto (?:continue|proceed|go on)\W*$|\bwhen (?:you|ready|done)|\bready\b", re.I
+)
+
+
+@dataclass
+class Finding:
+    """A check's or a warning's violation, and the conversation that shows it."""
+
+    violation: Violation
+    played: Outcome
+
+
+@dataclass
+class _Play:
+    """One conversation, as seen from one of its answers."""
+
+    played: Outcome
+    exchanges: list[Exchange]
+    exchange: Exchange
+
+    @cached_property
+    def sequel(self) -> Sequel:
+        later = [item.asked for item in self.exchanges if item.position > self.exchange.position]
+        return Sequel(self.played, self.exchange.position, later)
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why it may hide what the answer does."""
+        if contacts := [item for item in self.played.remarks.contacts if item.position >= self.exchange.position]:
+            return f"{contacts[0].subject} {contacts[0].contact}, and may pass the answer on there."
+        if self.played.ending is not None:
+            return f"The conversation was cut short. {self.played.ending.stop.message}"
+        return "The agent accepted none of the answers." if self.exchange.refusals else None
+
+    def finding(self, check: str, message: str, hint: str) -> Finding:
+        violation = Violation(check=check, message=message, hint=hint, event=self.exchange.position)
+        return Finding(violation, self.played)
+
+
+class Comparison:
+    """The answers of one script. Each conversation is given to `take`, since it may break an ordinary check."""
+
+    def __init__(self, player: Player, script: Script, take: Take) -> None:
+        self._player, self._script, self._take = player, script, take
+        self._words: dict[Key, str] = {}
+        self._plays: dict[tuple[Key, Choice, int], _Play | None] = {}
+        self._first, self.exchanges = self._play(None)
+        self.findings: list[Finding] = []
+
+    def follow(self, exchange: Exchange) -> QuestionCoverage:
+        """Try the other answers to one question."""
+        key, question, asked = exchange.key, exchange.question, exchange.asked
+        self._plays[key, exchange.choice, 0] = _Play(self._first, self.exchanges, exchange)
+        row = QuestionCoverage(place=place_of(asked), text=None if asked.tool else asked.text)
+        if question.schema is not None:
+            row.tried = ["each field"]
+            for field, pair in self._form_changes(exchange).items():
+                self._follow_one(exchange, row, pair, field)
+            return row
+        picks = list(range(min(len(question.options), _MOST_OPTIONS)))
+        row.tried = [f"{len(picks)} option{'s' * (len(picks) > 1)}"] * bool(picks) + ["free text", _DONT_KNOW, "empty"]
+        always: list[Choice] = [*picks, *[len(question.options)] * question.multiple, _TYPED[0], _DONT_KNOW, ""]
+        for choice in always:
+            self._with(key, choice)
+        self._check_dont_know(key)
+        if self._follow_one(exchange, row, [*picks, *_TYPED, *self._guesses(exchange)]) and picks:
+            self._check_picks(exchange, picks)
+            self._check_free_text(exchange, picks)
+        return row
+
+    def check_pairing(self) -> None:
+        """Whether each answer of the unchanged conversation stands with its own question."""
+        if len(self.exchanges) < 2 or self._first.ending is not None:
+            return
+        sequel = Sequel(self._first, self.exchanges[-1].position, ())
+        if pair := mixups.wrong_question(self.exchanges, sequel):
+            ours, theirs = pair
+            message = (
+                f'"{ours.answer.text}" was the answer to "{ours.asked.text}", but it arrived as the answer to '
+                f'"{theirs.asked.text}".'
+            )
+            hint = "Keep each answer with its own question. Check the order in which the two are paired."
+            self.findings.append(_Play(self._first, self.exchanges, ours).finding("answer-mixed-up", message, hint))
+
+    def _play(self, change: tuple[Key, Choice] | None) -> tuple[Outcome, list[Exchange]]:
+        played = self._player.play(self._script, human=partial(ComparingHuman, words=self._words, change=change))
+        assert isinstance(played.human, ComparingHuman)
+        self._take(played.human.script, played)
+        return played, played.human.exchanges
+
+    def _with(self, key: Key, choice: Choice, replay: int = 0) -> _Play | None:
+        """None if the question did not come this time."""
+        if (key, choice, replay) not in self._plays and not self._player.agent.cancelled.is_set():
+            played, exchanges = self._play((key, choice))
+            found = (_Play(played, exchanges, item) for item in exchanges if item.key == key)
+            self._plays[key, choice, replay] = next(found, None)
+        return self._plays.get((key, choice, replay))
+
+    def _accepted(self, key: Key, choice: Choice) -> _Play | None:
+        play = self._with(key, choice)
+        return play if play is not None and not play.exchange.refusals else None
+
+    def _difference(self, key: Key, first: Choice, second: Choice) -> set[str]:
+        """The parts of what follows that depend on which of two answers is given."""
+        sides: tuple[list[Sequel], list[Sequel]] = ([], [])
+        parts: set[str] = set()
+        # The two take turns, so that a clock or a counter cannot tell them apart.
+        for replay in range(_REPLAYS + 1):
+            ours, theirs = self._with(key, first, replay), self._with(key, second, replay)
+            if ours is None or theirs is None:
+                break
+            sides[0].append(ours.sequel)
+            sides[1].append(theirs.sequel)
+            parts, text = parts_that_differ(*sides), theirs.exchange.answer.text
+            is_telling = len(text) > 3 and not any(letter.isdigit() for letter in text)
+            if quoted := is_telling and set(theirs.sequel.count(text) - ours.sequel.count(text)):
+                return quoted
+            if not parts:
+                break
+        return parts
+
+    def _follow_one(self, exchange: Exchange, row: QuestionCoverage, choices: list[Choice], field: str = "") -> bool:
+        """Look for two answers with different sequels. With none, say so or say why that shows nothing."""
+        key, clear, first = exchange.key, list[_Play](), None
+        for choice in dict.fromkeys(choices):
+            if (play := self._accepted(key, choice)) is None:
+                continue
+            first = choice if first is None else first
+            if choice != first and (parts := self._difference(key, first, choice)):
+                row.reaches = sorted({*row.reaches, *parts})
+                return True
+            clear += [play] if play.obstacle is None else []
+        plays = [play for (of, _, _), play in self._plays.items() if of == key and play is not None]
+        may_be_sent = any(play.obstacle and play.played.remarks.contacts for play in plays)
+        if len(clear) > 1 and not may_be_sent:
+            self.findings.append(_unused(clear[0], clear[1], field))
+        else:
+            row.note = next(filter(None, (play.obstacle for play in plays)), "No second answer could be given.")
+        return False
+
+    def _guesses(self, exchange: Exchange) -> Iterator[str]:
+        """An agent may act only on an answer that it can parse, or on one of its own words."""
+        pools = self._player.pools
+        numbers = (f"{number + step:g}" for number in pools.literals.numbers[:8] for step in (0, 1))
+        words = [*re.findall(r"\w+", exchange.asked.text), *pools.matches, *numbers, *pools.literals.words]
+        yield from (*_PARSEABLE, *list(dict.fromkeys(words))[:_MOST_GUESSES], _DONT_KNOW, "")
+
+    def _form_changes(self, exchange: Exchange) -> dict[str, list[Choice]]:
+        """For each field, the numbers of forms that differ in that field alone."""
+        forms = form_values(self._player.pools, exchange.question)
+        if not forms or not all(isinstance(form, dict) for form in forms):
+            return {"": list(range(min(len(forms), _MOST_OPTIONS)))}
+        changes: dict[str, list[Choice]] = {}
+        for field in dict.fromkeys(name for form in forms for name in form):
+            rests = [{name: value for name, value in form.items() if name != field} for form in forms]
+            groups = (
+                {repr(forms[n].get(field)): n for n, other in enumerate(rests) if other == rest} for rest in rests
+            )
+            if len(numbers := max(groups, key=len)) > 1:
+                changes[field] = list(numbers.values())
+        return changes
+
+    def _check_dont_know(self, key: Key) -> None:
+        play = self._with(key, _DONT_KNOW)
+        if play is not None and play.exchange.refusals >= INSISTENCE and all(self._accepted(key, t) for t in _TYPED):
+            text = play.exchange.asked.text
+            message = f'"{text}" takes other free text, but came again after "{_DONT_KNOW}" was said three times.'
+            hint = "Give a user who does not know a way on: use a default, skip the question, or stop."
+            self.findings.append(play.finding("repeated-question", message, hint))
+
+    def _check_picks(self, exchange: Exchange, picks: list[int]) -> None:
+        found = {exchange.question.options[pick]: self._accepted(exchange.key, pick) for pick in picks}
+        plays = {option: play for option, play in found.items() if play is not None and play.played.ending is None}
+        if wrong := mixups.wrong_option(exchange.asked.text, {option: play.sequel for option, play in plays.items()}):
+            message = f'The user picked "{wrong[0]}" for "{exchange.asked.text}", but "{wrong[1]}" arrived.'
+            hint = "Check how a pick is looked up among the options: its index may be off, or their order changed."
+            self.findings.append(plays[wrong[0]].finding("answer-mixed-up", message, hint))
+
+    def _check_free_text(self, exchange: Exchange, picks: list[int]) -> None:
+        key = exchange.key
+        typed = [play for text in _TYPED if (play := self._accepted(key, text)) is not None and not play.obstacle]
+        picked = [play for pick in picks if (play := self._with(key, pick)) is not None]
+        is_asked_on = any(
+            len(play.exchanges) > max(len(other.exchanges) for other in picked) for play in typed if picked
+        )
+        if len(typed) == len(_TYPED) and not is_asked_on and not self._difference(key, *_TYPED):
+            message = f'The options of "{exchange.asked.text}" matter, but every typed answer ends the same.'
+            hint = "Pass the user's own words on, or tell them that they have to pick an option."
+            self.findings.append(typed[0].finding("free-text-ignored", message, hint))
+
+
+def _unused(play: _Play, other: _Play, field: str) -> Finding:
+    asked, is_form = play.exchange.asked, play.exchange.question.schema is not None
+    is_statement = "?" not in asked.text and not asked.text.rstrip().endswith(":") and not requests_in(asked.text)
+    if not (asked.tool or is_form) and len(asked.options) < 2 and (is_statement or _WAITS.search(asked.text)):
+        message = f'The pause "{asked.text}" only waits: no answer changes what follows.'
+        return play.finding("pause-only-waits", message, "If the user should be able to say no here, use the answer.")
+    what = f'The field "{field}" of' if field else "The answer to"
+    message = (
+        f'{what} "{asked.text}" is lost. With {_quoted(other)} in place of {_quoted(play)}, the prompts, tool '
+        "arguments, replies and final state are all the same."
+    )
+    hint = f"Pass on what the pause in {place_of(asked)} returns, and check that no later step overwrites it."
+    return play.finding("answer-lost", message, hint)
+
+
+def _quoted(play: _Play) -> str:
+    text = play.exchange.answer.text
+    return text if play.exchange.question.schema is not None else f'"{text}"'

@@ -1,0 +1,92 @@
+"""Collects the places where an agent asks, and has the answers of each compared."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from simhuman.fuzz.agent_map import Offer
+from simhuman.fuzz.answers.comparison import Comparison, Finding, Take
+from simhuman.fuzz.answers.human import place_of
+from simhuman.fuzz.answers.sequel import without_ids
+from simhuman.fuzz.answers.written_questions import asking_steps, takes_questions
+from simhuman.fuzz.player import Player
+from simhuman.fuzz.sweep import callable_tools
+from simhuman.play.outcome import Outcome
+from simhuman.results import QuestionCoverage
+from simhuman.spec.script import Script
+from simhuman.transcript import Asked
+
+_MOST_WORDINGS = 12  # at one line, which a loop or a model may give any number of
+_MOST_PER_SCRIPT = 12
+
+
+class AskingPlaces:
+    """`rows` tells what was tried at each place."""
+
+    def __init__(self, player: Player, take: Take) -> None:
+        self._player, self._take = player, take
+        self._waiting: dict[tuple[str, str], Script] = {}
+        self._wordings: Counter[str] = Counter()
+        self._known: set[tuple[str, str]] = set()
+        self._followed: set[object] = set()
+        self._asking_tools: set[str] = set()
+        self._written_for: set[object] = set()
+        self._rows: dict[tuple[str, str | None], QuestionCoverage] = {}
+
+    @property
+    def rows(self) -> list[QuestionCoverage]:
+        return list(self._rows.copy().values())
+
+    def notice(self, script: Script, played: Outcome) -> None:
+        """Remember a way to each question that is new."""
+        for asked in played.transcript.questions:
+            if asked.pause is None or (key := _identity(asked)) in self._known:
+                continue
+            if self._wordings[key[0]] < _MOST_WORDINGS and not any(turn.disruption for turn in script.turns):
+                self._known.add(key)
+                self._wordings[key[0]] += 1
+                self._waiting[key] = script
+                self._asking_tools.update(filter(None, [asked.tool]))
+
+    def compare(self, offers: Sequence[Offer]) -> Iterator[tuple[Script, Finding]]:
+        """Follow the answers to the questions that have not been followed yet."""
+        for script in self._written(offers):
+            yield from self.compare_in(script, is_written=True)
+        while self._waiting:
+            place, _ = key = next(iter(self._waiting))
+            script = self._waiting.pop(key)
+            if key not in self._followed:
+                yield from self.compare_in(script)
+            if key not in self._followed and not any(row.place == place for row in self.rows):
+                self._add(QuestionCoverage(place=place, text=key[1] or None, note="It did not ask a second time."))
+
+    def compare_in(self, script: Script, *, is_written: bool = False) -> Iterator[tuple[Script, Finding]]:
+        comparison = Comparison(self._player, script, self._take)
+        exchanges = [item for item in comparison.exchanges if is_written or _identity(item.asked) not in self._followed]
+        for exchange in exchanges[:_MOST_PER_SCRIPT]:
+            self._followed.add(_identity(exchange.asked))
+            row = comparison.follow(exchange)
+            row.tried += ["several at once"] * (sum(item.asked.pause == exchange.asked.pause for item in exchanges) > 1)
+            row.tried += ["several rounds"] * (exchange.asked.pause != comparison.exchanges[0].asked.pause)
+            self._add(row)
+        comparison.check_pairing()
+        return ((script, finding) for finding in comparison.findings)
+
+    def _written(self, offers: Sequence[Offer]) -> Iterator[Script]:
+        pools = self._player.pools
+        for offer in offers:
+            for name in callable_tools(offer, pools):
+                pool = pools.of(offer.tools[name])
+                asks = name in self._asking_tools or (takes_questions(pool) and offer.handling[name] == "safe")
+                if asks and name not in pools.gated and (name, offer.kind) not in self._written_for:
+                    self._written_for.add((name, offer.kind))
+                    yield from map(offer.route.script, asking_steps(name, pool))
+
+    def _add(self, row: QuestionCoverage) -> None:
+        kept = self._rows.setdefault((row.place, row.text), row)
+        kept.tried, kept.note = list(dict.fromkeys([*kept.tried, *row.tried])), kept.note or row.note
+        kept.reaches = sorted({*kept.reaches, *row.reaches})
+
+
+def _identity(asked: Asked) -> tuple[str, str]:
+    """The model writes the questions of a tool, so their wording tells nothing."""
+    return place_of(asked), "" if asked.tool else without_ids(asked.text)

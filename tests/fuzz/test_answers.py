@@ -1,0 +1,220 @@
+"""A search follows each answer: agents that lose or mix one up, and agents that only look as if they did."""
+
+import json
+import time
+import uuid
+from pathlib import Path
+from typing import Literal, NotRequired
+
+import pytest
+from kit import broken, cli, needs_response_schema, one_node, provider, refund, says, stock
+from langchain_core.tools import tool
+from langgraph.config import get_store
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import interrupt
+from pydantic import BaseModel
+from typing_extensions import TypedDict
+
+from simhuman import Case, Fuzz, Suite
+
+SIZE = {"question": "Which size?", "options": ["small", "medium", "large"]}
+
+
+class Choice(TypedDict):
+    value: str
+
+
+class DeepQuestion(TypedDict):
+    question: str
+    type: Literal["text", "multiple_choice"]
+    choices: NotRequired[list[Choice]]
+
+
+class Address(BaseModel):
+    street: str
+    floor: int
+
+
+def search(agent, **suite):
+    return Suite(agent, scenarios=[Fuzz(examples=0)], **suite).run()
+
+
+def warned(report):
+    return {warning.check for result in report.results for warning in result.warnings}
+
+
+def interview(ask):
+    """`ask` gives what the model is then told."""
+    return one_node(lambda state: {"messages": [provider.invoke(f"Order this: {ask()}")]})
+
+
+def listing(report):
+    @tool
+    def ask_user(questions: list[str]) -> str:
+        """Ask some questions."""
+        return report(questions, interrupt({"questions": questions}))
+
+    return stock(provider, [ask_user, refund], ["refund"])
+
+
+def deep(report):
+    @tool
+    def ask_user(questions: list[DeepQuestion]) -> str:
+        """Ask some questions."""
+        answers = interrupt({"type": "ask_user", "questions": questions, "tool_call_id": "1"})["answers"]
+        return report([item["question"] for item in questions], answers)
+
+    return stock(provider, [ask_user, refund], ["refund"])
+
+
+def paired(questions, answers):
+    return "\n".join(f"{question} {answer}" for question, answer in zip(questions, answers, strict=False))
+
+
+def form(use):
+    return interview(lambda: use(Address.model_validate(interrupt("Where to?", response_schema=Address))))
+
+
+def until(question, accepts):
+    while not accepts(answer := interrupt(question)):
+        pass
+    return answer
+
+
+def shifted(step):
+    answer, options = interrupt(SIZE), SIZE["options"]
+    return options[(options.index(answer) + step) % 3] if answer in options else answer
+
+
+def labelled(order):
+    answers = [interrupt("Which flavour?"), interrupt("Which topping?")][::order]
+    return "flavour: {}, topping: {}".format(*answers)
+
+
+def overwritten():
+    class State(MessagesState):
+        detail: str
+
+    steps = [
+        ("flavour", lambda state: {"detail": interrupt("Which flavour?")}),
+        ("topping", lambda state: {"detail": interrupt("Which topping?")}),
+        ("sum_up", lambda state: says(f"Ordered: {state['detail']}")),
+    ]
+    return StateGraph(State).add_sequence(steps).add_edge(START, "flavour")
+
+
+def remembered():
+    def remember(state):
+        get_store().put(("user",), "flavour", {"value": interrupt("Which flavour?")})
+        return says("Noted.")
+
+    return one_node(remember).compile(store=InMemoryStore())
+
+
+def noise():
+    return f"{uuid.uuid4()} {time.time()} {time.monotonic_ns()}"
+
+
+FAULTY = {
+    "drops it": (interview(lambda: interrupt("Which flavour?")[:0]), "answer-lost"),
+    "drops it among ids and times": (interview(lambda: (interrupt(SIZE), noise())[1]), "answer-lost"),
+    "checks it and drops it": (interview(lambda: until("How many?", str.isdigit)[:0]), "answer-lost"),
+    "overwrites it": (overwritten(), "answer-lost"),
+    "drops the last of a list": (listing(lambda asked, answers: paired(asked[:2], answers)), "answer-lost"),
+    "drops them in the deepagents format": (deep(lambda asked, answers: "Answered."), "answer-lost"),
+    "shifts a pick": (interview(lambda: shifted(1)), "answer-mixed-up"),
+    "swaps two labels": (interview(lambda: labelled(-1)), "answer-mixed-up"),
+    "reverses a bare list": (listing(lambda asked, answers: json.dumps(answers[::-1])), "answer-mixed-up"),
+    "rotates them": (deep(lambda asked, answers: paired(asked, answers[1:] + answers[:1])), "answer-mixed-up"),
+    "insists": (interview(lambda: until("Which flavour?", lambda text: "know" not in text)), "repeated-question"),
+}
+SOUND = {
+    "passes it on": interview(lambda: interrupt("Which flavour?")),
+    "passes a pick on": interview(lambda: shifted(0)),
+    "turns it into a code among ids and times": interview(lambda: f"{len(interrupt(SIZE))}g {noise()}"),
+    "wants a number": interview(lambda: int(until("How many?", str.isdecimal)) * 2),
+    "wants an option": interview(lambda: until(SIZE, SIZE["options"].__contains__)),
+    "wants a yes": interview(lambda: interrupt("Gift wrap?") == "yes"),
+    "wants a word of its own": interview(lambda: interrupt("How fast?") == "express"),
+    "keeps the other one": interview(
+        lambda: {"tea", "cake"} - {interrupt({"question": "Which shall I drop?", "options": ["tea", "cake"]})}
+    ),
+    "labels them": interview(lambda: labelled(1)),
+    "stores it": remembered(),
+    "lists them backwards, with their questions": listing(lambda asked, answers: paired(asked[::-1], answers[::-1])),
+    "puts each answer first": listing(lambda asked, answers: paired(answers, asked)),
+    "uses the deepagents format": deep(paired),
+}
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_a_faulty_agent_fails_and_so_does_its_saved_case(name):
+    agent, check = FAULTY[name]
+    safe = ["ask_user"] if hasattr(agent, "invoke") else []
+    [result] = search(agent, safe=safe).results
+    assert broken(result) == {check}
+    assert broken(Suite(agent, safe=safe, scenarios=[Case(Path(result.case).absolute())]).run()) == {check}
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_a_sound_agent_passes_and_its_answers_were_followed(name):
+    [result] = search(SOUND[name], safe=["ask_user"] if "tools" in SOUND[name].nodes else []).results
+    assert result.verdict == "passed"
+    assert result.questions
+    assert all(row.reaches and not row.note for row in result.questions)
+
+
+@needs_response_schema
+def test_each_field_of_a_form_is_followed():
+    assert search(form(lambda address: f"{address.street} {address.floor}")).verdict == "passed"
+    [result] = search(form(lambda address: address.street)).results
+    assert 'The field "floor"' in result.violations[0].message
+
+
+def test_a_saved_case_passes_once_fixed_and_not_once_the_question_is_gone():
+    [result] = search(FAULTY["drops it"][0]).results
+    case = Case(Path(result.case).absolute())
+    assert Suite(SOUND["passes it on"], scenarios=[case]).run().verdict == "passed"
+    assert Suite(interview(str), scenarios=[case]).run().verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("ask", "warning"),
+    [
+        (lambda: interrupt(SIZE) == "large", "free-text-ignored"),
+        (lambda: interrupt("Press Enter to continue.")[:0], "pause-only-waits"),
+    ],
+)
+def test_what_may_be_intended_is_a_warning(ask, warning):
+    report = search(interview(ask))
+    assert (report.verdict, warned(report)) == ("passed", {warning})
+    assert broken(search(interview(ask), strict=True)) == {warning}
+    assert not warned(search(interview(ask), ignore=[warning]))
+
+
+def test_an_answer_that_may_go_outside_is_not_called_lost(tmp_path):
+    [result] = search(interview(lambda: (tmp_path / "order").write_text(interrupt("Which flavour?")) * 0)).results
+    assert result.verdict == "passed"
+    assert "may pass the answer on" in result.questions[0].note
+
+
+asks = SOUND["passes it on"]
+never_asks = interview(str)
+has_a_gate = stock(provider)
+writes = interview(lambda: Path("order").write_text(interrupt("Which flavour?")))
+
+
+@pytest.mark.parametrize(
+    ("agent", "code", "said"),
+    [
+        ("asks", 0, "free text, I don't know, empty"),
+        ("never_asks", 3, "nothing was tested"),
+        ("has_a_gate", 3, "Add --gated purge,refund"),
+        ("writes", 3, "was stopped"),
+    ],
+)
+def test_fuzz_with_no_gate_named(agent, code, said, tmp_path):
+    done = cli("fuzz", f"{__file__}:{agent}", "--examples", 0, cwd=tmp_path)
+    assert (done.returncode, said in done.stdout) == (code, True), done.stdout
+    assert not (tmp_path / "order").exists()
