@@ -10,7 +10,7 @@ import pytest
 from kit import ROOT, cli
 
 import simhuman
-from simhuman.checks import CHECKS, WARNINGS
+from simhuman.checks import CHECK_IDS
 from simhuman.human.persona.file import load_persona
 
 PAGES = [path.relative_to(ROOT).as_posix() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])]
@@ -66,7 +66,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_check_and_public_name_is_documented():
     page = (ROOT / "docs" / "checks.md").read_text(encoding="utf-8")
-    assert [check for check in (*CHECKS, *WARNINGS) if f"| `{check}` |" not in page] == []
+    assert [check for check in CHECK_IDS if f"| `{check}` |" not in page] == []
     assert [name for name in simhuman.__all__ if not getattr(simhuman, name).__doc__] == []
 
 

@@ -13,7 +13,7 @@ from simhuman.recordings.file import Recording
 )
 def test_a_file_of_a_later_format_says_so(load):
     path = Path("file").absolute()
-    path.write_text('{"new_field": "x", "version": 2}')
+    path.write_text('{"new_field": "x", "version": 99}')
     with pytest.raises((ValueError, HarnessError), match="written by a newer simhuman"):
         load(path)
 

@@ -22,6 +22,13 @@ _PARSEABLE = (*LIKELY_ANSWERS, "2", "37", "y", "n", "2031-06-15", "b@example.org
 _MOST_OPTIONS = 12
 _MOST_GUESSES = 60
 _REPLAYS = 2
+_LABELS = {
+    "answer-lost": "changes nothing",
+    "answer-mixed-up": "arrives as another",
+    "repeated-question": "never accepted",
+    "free-text-ignored": "any text ends the same",
+    "pause-only-waits": "changes nothing",
+}
 _WAITS = re.compile(
     r"\b(?:press|hit|click)\b|\bto (?:continue|proceed|go on)\W*$|\bwhen (?:you|ready|done)|\bready\b", re.I
 )
@@ -58,7 +65,9 @@ class _Play:
         return "The agent accepted none of the answers." if self.exchange.refusals else None
 
     def finding(self, check: str, message: str, hint: str) -> Finding:
-        violation = Violation(check=check, message=message, hint=hint, event=self.exchange.position)
+        violation = Violation(
+            check=check, message=message, hint=hint, event=self.exchange.position, label=_LABELS[check]
+        )
         return Finding(violation, self.played)
 
 
@@ -222,8 +231,8 @@ def _unused(play: _Play, other: _Play, field: str) -> Finding:
         return play.finding("pause-only-waits", message, "If the user should be able to say no here, use the answer.")
     what = f'The field "{field}" of' if field else "The answer to"
     message = (
-        f'{what} "{asked.text}" is lost. With {_quoted(other)} in place of {_quoted(play)}, the prompts, tool '
-        "arguments, replies and final state are all the same."
+        f'{what} "{asked.text}" is lost: all that follows is the same with {_quoted(other)}, and with each other '
+        "answer that was tried."
     )
     hint = f"Pass on what the pause in {place_of(asked)} returns, and check that no later step overwrites it."
     return play.finding("answer-lost", message, hint)

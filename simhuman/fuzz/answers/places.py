@@ -28,6 +28,7 @@ class AskingPlaces:
         self._wordings: Counter[str] = Counter()
         self._known: set[tuple[str, str]] = set()
         self._followed: set[object] = set()
+        self._losing: set[object] = set()  # to show a loss takes many conversations, so once is enough
         self._asking_tools: set[str] = set()
         self._written_for: set[object] = set()
         self._rows: dict[tuple[str, str | None], QuestionCoverage] = {}
@@ -63,8 +64,13 @@ class AskingPlaces:
         comparison = Comparison(self._player, script, self._take)
         exchanges = [item for item in comparison.exchanges if is_written or _identity(item.asked) not in self._followed]
         for exchange in exchanges[:_MOST_PER_SCRIPT]:
-            self._followed.add(_identity(exchange.asked))
+            if (identity := _identity(exchange.asked)) in self._losing:
+                continue
+            self._followed.add(identity)
+            known = len(comparison.findings)
             row = comparison.follow(exchange)
+            if any(finding.violation.check == "answer-lost" for finding in comparison.findings[known:]):
+                self._losing.add(identity)
             row.tried += ["several at once"] * (sum(item.asked.pause == exchange.asked.pause for item in exchanges) > 1)
             row.tried += ["several rounds"] * (exchange.asked.pause != comparison.exchanges[0].asked.pause)
             self._add(row)
