@@ -160,7 +160,7 @@ Runner.report = with_a_warning
 
 @pytest.mark.parametrize("flags", [(), ("--simhuman-strict",)])
 def test_a_warning_is_a_pytest_warning_and_strict_reaches_the_run(flags):
-    write_suite(PAYS)
+    write_suite(PAYS.replace("pushy", "cooperative"))
     Path("conftest.py").write_text(WARNS)
     code, output = run_pytest("suites", *flags)
     assert (code, f"SimhumanWarning: lost-result: Strict is {bool(flags)}." in output) == (0, True)
