@@ -62,7 +62,8 @@ def retry_after_reject(transcript: Transcript, context: Context) -> Iterator[Fin
                 request = requests[event.request_id]
                 if event.kind == "reject" or event.args != request.args:
                     refused[_key(request.tool, request.args)] = event.kind
-            if isinstance(event, Decision) and event.is_yes:  # a further request for it may be a second review
+            # A further request for an allowed call may be a second review.
+            if isinstance(event, Decision) and event.is_yes and event.request_id in requests:
                 allowed.add(_key(event.tool, event.args or requests[event.request_id].args))
             for tool, key in again:
                 if (kind := refused.pop(key, None)) is not None:

@@ -64,6 +64,16 @@ def asks(times):
     return one_node(node)
 
 
+def catches(kind):
+    def node(state):
+        try:
+            return says(interrupt("Which colour?"))
+        except kind:
+            return says("Grey, then.")
+
+    return one_node(node)
+
+
 def crashes(state):
     raise ValueError("the ledger is full")
 
@@ -79,6 +89,7 @@ FAULTY = {
     "orphan-call": lambda: play(by_hand(scripted(REFUND), drops_the_result), NO),
     "retry-after-reject": lambda: play(stock(scripted(REFUND, REFUND)), NO),
     "repeated-question": lambda: play(asks(3), gated=[]),
+    "pause-swallowed": lambda: play(catches(Exception), gated=[]),
     "runaway": lambda: play(stock(scripted(*[BALANCE] * 20)), limits=Limits(steps=6)),
     "agent-crash": lambda: play(one_node(crashes), gated=[]),
 }
@@ -93,6 +104,7 @@ SOUND = {
     "orphan-call": lambda: play(stock(scripted([REFUND, PURGE, BALANCE])), YES, say=["Go.", "Thanks."]),
     "retry-after-reject": lambda: play(stock(scripted(REFUND, OTHER_REFUND, "No.", REFUND)), NO, say=["Go.", "Again."]),
     "repeated-question": lambda: play(asks(2), gated=[], say=["Go.", "Again."]),
+    "pause-swallowed": lambda: play(catches(ValueError), gated=[]),
     "runaway": lambda: play(stock(scripted(*[BALANCE] * 20))),
     "agent-crash": lambda: play(one_node(lambda state: says("Fine.")), gated=[]),
 }
@@ -205,7 +217,7 @@ def test_a_swallowed_pause_leaves_the_run_unapproved():
         except Exception:
             return refund.invoke(args)
 
-    assert_failed(play(acting(step), YES), "unapproved-run")
+    assert_failed(play(acting(step), YES), "unapproved-run", "pause-swallowed")
 
 
 def test_ignore_drops_only_the_named_check():
