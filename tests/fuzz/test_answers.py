@@ -199,6 +199,13 @@ def test_an_answer_that_may_go_outside_is_not_called_lost(tmp_path):
     assert "may pass the answer on" in result.questions[0].note
 
 
+def test_an_answer_that_is_kept_in_a_variable_is_not_called_lost():
+    basket = {}
+    [result] = search(interview(lambda: basket.update(flavour=interrupt("Which flavour?")))).results
+    assert result.verdict == "passed"
+    assert "Python variable" in result.questions[0].note
+
+
 asks = SOUND["passes it on"]
 never_asks = interview(str)
 has_a_gate = stock(provider)

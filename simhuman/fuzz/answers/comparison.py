@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from simhuman.fuzz.answers import mixups
 from simhuman.fuzz.answers.human import INSISTENCE, Choice, ComparingHuman, Exchange, Key, place_of
 from simhuman.fuzz.answers.sequel import Sequel, parts_that_differ
+from simhuman.fuzz.answers.variables import times_held
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.stand_in_human import LIKELY_ANSWERS, form_values
 from simhuman.human.requests import requests_in
@@ -77,14 +78,14 @@ class Comparison:
     def __init__(self, player: Player, script: Script, take: Take) -> None:
         self._player, self._script, self._take = player, script, take
         self._words: dict[Key, str] = {}
-        self._plays: dict[tuple[Key, Choice, int], _Play | None] = {}
+        self._plays: dict[tuple[Key, Choice], _Play | None] = {}
         self._first, self.exchanges = self._play(None)
         self.findings: list[Finding] = []
 
     def follow(self, exchange: Exchange) -> QuestionCoverage:
         """Try the other answers to one question."""
         key, question, asked = exchange.key, exchange.question, exchange.asked
-        self._plays[key, exchange.choice, 0] = _Play(self._first, self.exchanges, exchange)
+        self._plays[key, exchange.choice] = _Play(self._first, self.exchanges, exchange)
         row = QuestionCoverage(place=place_of(asked), text=None if asked.tool else asked.text)
         if question.schema is not None:
             row.tried = ["each field"]
@@ -122,13 +123,17 @@ class Comparison:
         self._take(played.human.script, played)
         return played, played.human.exchanges
 
-    def _with(self, key: Key, choice: Choice, replay: int = 0) -> _Play | None:
+    def _anew(self, key: Key, choice: Choice) -> _Play | None:
         """None if the question did not come this time."""
-        if (key, choice, replay) not in self._plays and not self._player.agent.cancelled.is_set():
-            played, exchanges = self._play((key, choice))
-            found = (_Play(played, exchanges, item) for item in exchanges if item.key == key)
-            self._plays[key, choice, replay] = next(found, None)
-        return self._plays.get((key, choice, replay))
+        if self._player.agent.cancelled.is_set():
+            return None
+        played, exchanges = self._play((key, choice))
+        return next((_Play(played, exchanges, item) for item in exchanges if item.key == key), None)
+
+    def _with(self, key: Key, choice: Choice) -> _Play | None:
+        if (key, choice) not in self._plays:
+            self._plays[key, choice] = self._anew(key, choice)
+        return self._plays[key, choice]
 
     def _accepted(self, key: Key, choice: Choice) -> _Play | None:
         play = self._with(key, choice)
@@ -139,8 +144,8 @@ class Comparison:
         sides: tuple[list[Sequel], list[Sequel]] = ([], [])
         parts: set[str] = set()
         # The two take turns, so that a clock or a counter cannot tell them apart.
-        for replay in range(_REPLAYS + 1):
-            ours, theirs = self._with(key, first, replay), self._with(key, second, replay)
+        for play in (self._with, *[self._anew] * _REPLAYS):
+            ours, theirs = play(key, first), play(key, second)
             if ours is None or theirs is None:
                 break
             sides[0].append(ours.sequel)
@@ -164,12 +169,25 @@ class Comparison:
                 row.reaches = sorted({*row.reaches, *parts})
                 return True
             clear += [play] if play.obstacle is None else []
-        plays = [play for (of, _, _), play in self._plays.items() if of == key and play is not None]
+        plays = [play for (of, _), play in self._plays.items() if of == key and play is not None]
         may_be_sent = any(play.obstacle and play.played.remarks.contacts for play in plays)
-        if len(clear) > 1 and not may_be_sent:
-            self.findings.append(_unused(clear[0], clear[1], field))
-        else:
+        if len(clear) < 2 or may_be_sent:
             row.note = next(filter(None, (play.obstacle for play in plays)), "No second answer could be given.")
+        elif self._player.agent.cancelled.is_set():
+            row.note = "The search was stopped."
+        elif self._is_kept_in_a_variable(clear[1].exchange):
+            row.note = "The agent keeps it in a Python variable, and nothing was seen to depend on it."
+        else:
+            self.findings.append(_unused(clear[0], clear[1], field))
+        return False
+
+    def _is_kept_in_a_variable(self, exchange: Exchange) -> bool:
+        new_word = f"{_TYPED[0]} {len(self._plays)}"  # a set would not grow by an answer that it has had
+        for choice, text in ((new_word, new_word), (exchange.choice, exchange.answer.text)):
+            before = times_held(self._player.agent, text)
+            self._play((exchange.key, choice))
+            if times_held(self._player.agent, text) > before:
+                return True
         return False
 
     def _guesses(self, exchange: Exchange) -> Iterator[str]:
