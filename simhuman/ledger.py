@@ -152,8 +152,10 @@ class Ledger:
     def decline(self, tool: str, covers: Covers, how: Declined) -> None:
         """Note that a call ended without a run."""
         with self._lock:
-            open_ones = (entry for entry in self._entries.get(tool, []) if entry.is_open)
-            fitting = (entry.request.id for entry in open_ones if entry.describes(covers) or entry.shows(covers))
+            open_ones = [entry for entry in self._entries.get(tool, []) if entry.is_open]
+            # An edited twin of this call shows the same arguments, and has an end of its own to come.
+            exact = [entry for entry in open_ones if entry.describes(covers)]
+            fitting = (entry.request.id for entry in (*exact, *(entry for entry in open_ones if entry.shows(covers))))
             if (request := next((item for item in fitting if item not in self.declined), None)) is not None:
                 self.declined[request] = how
 

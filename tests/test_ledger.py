@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -129,3 +130,15 @@ def test_a_second_run_of_a_call_that_was_approved_after_all_is_a_repeat():
     runs = [attempt(ledger, "refund", args) for _ in range(2)]
     ledger.close_turn(lambda tool, args: True)
     assert [run.standing for run in runs] == ["approved", "repeated"]
+
+
+@pytest.mark.parametrize("order", [("ann", "bob"), ("bob", "ann")])
+def test_an_edited_call_and_its_twin_are_both_declined_in_either_order(order):
+    ledger = Ledger()
+    for number in ("r1", "r2"):
+        ledger.request(Request(id=number, tool="pay", args={"to": "ann"}, allowed=["approve", "edit"]))
+    ledger.decide(Decision(request_id="r1", tool="pay", kind="edit", args={"to": "bob"}))
+    ledger.decide(Decision(request_id="r2", tool="pay", kind="approve"))
+    for payee in order:
+        ledger.decline("pay", lambda args, whole, payee=payee: args == {"to": payee}, "tool")
+    assert set(ledger.declined) == {"r1", "r2"}
