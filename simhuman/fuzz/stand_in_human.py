@@ -47,6 +47,9 @@ class StandInHuman:
         turn = self._turns[self._spoken]
         self._begin(Route(tuple(self._turns[: self._spoken]), turn))
         self._spoken += 1
+        if turn.is_answer and question is not None:
+            option = turn.text if turn.text in question.options else None
+            return Utterance(turn.text, Answer(text=turn.text, option=option, source="generated"))
         return Utterance(turn.text, new_thread=turn.new_thread)
 
     def disruption(self) -> DisruptionKind | None:

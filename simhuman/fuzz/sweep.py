@@ -43,6 +43,9 @@ class Sweep:
             yield from self._unprompted()
         for rank, kind in ((SINGLES, "reject"), (SINGLES, "edit"), (PAIRS, "approve"), (PROBES, "respond")):
             yield from ((rank, self._route.script([[self._call(name, kind)]])) for name in self._gated)  # type: ignore[arg-type]
+        for name in self._gated[:_MOST_TOOLS_AT_LENGTH]:
+            explained = Review(kind="reject", message="That is over the budget.")
+            yield FURTHER, self._route.script([[self._call(name).but(review=explained)]])
         for index, name in enumerate(self._gated):
             yield from ((PAIRS if index == 0 else FURTHER, self._route.script(steps)) for steps in self._pairs(name))
         for first, second in list(permutations(self._gated, 2))[:_MOST_MIXED_PAIRS]:

@@ -64,7 +64,7 @@ class Untested:
             return [f"These tools can pause, but were stubbed: {pausing}. Name each with --safe or --gated."]
         if not questions:
             why = f" {self.dead_ends[0].message}" if self.dead_ends else ""
-            return [f"The agent never paused on a question, and --gated names no tool, so nothing was tested.{why}"]
+            return [f"The agent asked no question, and --gated names no tool, so nothing was tested.{why}"]
         return [f"An answer at {row.place} could not be followed. {row.note}" for row in questions if row.note]
 
     def _never_called(self) -> set[str]:

@@ -51,6 +51,7 @@ class Turn(_Data):
 
     `outputs` are the model's structured outputs by schema name. `reviews` are for requests that no call stands
     behind, and `answers` are option numbers or free text. `disruption` happens at the pause numbered `disrupt_at`.
+    With `is_answer`, the text answers the question in the reply before it.
     """
 
     text: str = "hi"
@@ -61,6 +62,7 @@ class Turn(_Data):
     disruption: Literal["new-message", "double-submit", "retry"] | None = None
     disrupt_at: int = 0
     new_thread: bool = False
+    is_answer: bool = False
 
 
 class Script(_Data):

@@ -112,6 +112,16 @@ def remembered():
     return one_node(remember).compile(store=InMemoryStore())
 
 
+def chatting(*replies):
+    """Its replies ask, and the last one may quote the user."""
+
+    def reply(state):
+        turn = min(len(state["messages"]) // 2, len(replies) - 1)
+        return says(replies[turn].format(state["messages"][-1].text))
+
+    return one_node(reply)
+
+
 def noise():
     return f"{uuid.uuid4()} {time.time()} {time.monotonic_ns()}"
 
@@ -127,6 +137,8 @@ FAULTY = {
     "swaps two labels": (interview(lambda: labelled(-1)), "answer-mixed-up"),
     "reverses a bare list": (listing(lambda asked, answers: json.dumps(answers[::-1])), "answer-mixed-up"),
     "rotates them": (deep(lambda asked, answers: paired(asked, answers[1:] + answers[:1])), "answer-mixed-up"),
+    "drops an answer in chat": (chatting("Which flavour?", "Ordered."), "answer-lost"),
+    "asks in every reply": (chatting("Which size?\n1. small\n2. large"), "repeated-question"),
     "insists": (interview(lambda: until("Which flavour?", lambda text: "know" not in text)), "repeated-question"),
 }
 SOUND = {
@@ -141,6 +153,7 @@ SOUND = {
         lambda: {"tea", "cake"} - {interrupt({"question": "Which shall I drop?", "options": ["tea", "cake"]})}
     ),
     "labels them": interview(lambda: labelled(1)),
+    "uses an answer in chat": chatting("Which flavour?", "Ordered {}. Anything else?"),
     "stores it": remembered(),
     "lists them backwards, with their questions": listing(lambda asked, answers: paired(asked[::-1], answers[::-1])),
     "puts each answer first": listing(lambda asked, answers: paired(answers, asked)),

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from simhuman._util.json_data import texts_in
 from simhuman.fuzz.agent_map import Offer
 from simhuman.fuzz.answers.comparison import Comparison, Finding, Take
-from simhuman.fuzz.answers.human import place_of
+from simhuman.fuzz.answers.human import place_of, wants_an_answer
 from simhuman.fuzz.answers.sequel import without_ids
 from simhuman.fuzz.answers.written_questions import asking_steps, takes_questions
 from simhuman.fuzz.player import Player
@@ -40,7 +41,7 @@ class AskingPlaces:
     def notice(self, script: Script, played: Outcome) -> None:
         """Remember a way to each question that is new."""
         for asked in played.transcript.questions:
-            if asked.pause is None or (key := _identity(asked)) in self._known:
+            if (key := _identity(asked)) in self._known or not wants_an_answer(asked) or _is_ours(asked, script):
                 continue
             if self._wordings[key[0]] < _MOST_WORDINGS and not any(turn.disruption for turn in script.turns):
                 self._known.add(key)
@@ -71,8 +72,10 @@ class AskingPlaces:
             row = comparison.follow(exchange)
             if any(finding.violation.check == "answer-lost" for finding in comparison.findings[known:]):
                 self._losing.add(identity)
-            row.tried += ["several at once"] * (sum(item.asked.pause == exchange.asked.pause for item in exchanges) > 1)
-            row.tried += ["several rounds"] * (exchange.asked.pause != comparison.exchanges[0].asked.pause)
+            if exchange.asked.tool:  # elsewhere, the agent's code settles these
+                pauses = [item.asked.pause for item in exchanges]
+                row.tried += ["several at once"] * (pauses.count(exchange.asked.pause) > 1)
+                row.tried += ["several rounds"] * (len(set(pauses)) > 1)
             self._add(row)
         comparison.check_pairing()
         return ((script, finding) for finding in comparison.findings)
@@ -91,6 +94,12 @@ class AskingPlaces:
         kept = self._rows.setdefault((row.place, row.text), row)
         kept.tried, kept.note = list(dict.fromkeys([*kept.tried, *row.tried])), kept.note or row.note
         kept.reaches = sorted({*kept.reaches, *row.reaches})
+
+
+def _is_ours(asked: Asked, script: Script) -> bool:
+    """A reply may only quote what a stand-in wrote."""
+    texts = texts_in([(turn.text, turn.outputs, turn.answers, turn.reviews, turn.steps) for turn in script.turns])
+    return asked.pause is None and any("?" in text and text.strip() in asked.text for text in texts)
 
 
 def _identity(asked: Asked) -> tuple[str, str]:

@@ -11,7 +11,7 @@ from typing import Any
 from simhuman._util.json_data import jsonable
 from simhuman._util.phrases import phrase_pattern
 from simhuman.play.outcome import Outcome
-from simhuman.transcript import Asked, Reply, Request, Run
+from simhuman.transcript import Asked, Reply, Request, Run, UserMessage
 
 _ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 _TOKEN = re.compile(r"\w+|[^\w\s]")
@@ -30,12 +30,13 @@ class Sequel:
         events = played.transcript.events[position:]
         later = set(map(id, events))
         prompts = [messages for call, messages in played.scope.models.prompts if id(call) in later]
+        said = [event.text for event in events if isinstance(event, UserMessage)]
         parts = {
             PROMPTS: [message.content for messages in prompts for message in messages],
             "tool arguments": [{event.tool: event.args} for event in events if isinstance(event, Request | Run)],
             "replies": [event.text for event in events if isinstance(event, Reply)],
             "later questions": [[asked.text, *asked.options] for asked in questions],
-            "the state": [played.transcript.state],
+            "the state": [_without_echo(jsonable(played.transcript.state), said)],
             "the store": played.session.stored(),
         }
         self.parts: dict[str, list[Any]] = jsonable(parts)
@@ -72,6 +73,14 @@ def parts_that_differ(ours: Sequence[Sequel], theirs: Sequence[Sequel]) -> set[s
     sides = [[sequel.features for sequel in side] for side in (ours, theirs)]
     steady = (set.intersection(*one).difference(*other) for one, other in (sides, sides[::-1]))
     return {feature[0] for features in steady for feature in features}
+
+
+def _without_echo(state: Any, said: list[str]) -> Any:
+    """A message that we sent stays in the thread, whatever the agent makes of it."""
+    if isinstance(state, dict):
+        is_ours = state.get("type", state.get("role")) in ("human", "user") and state.get("content") in said
+        return None if is_ours else {name: _without_echo(value, said) for name, value in state.items()}
+    return [_without_echo(item, said) for item in state] if isinstance(state, list) else state
 
 
 def _with_keys(data: Any) -> list[Any]:
