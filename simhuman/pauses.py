@@ -1,6 +1,6 @@
 """A pause, and what a dialect can say that it means."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -40,6 +40,7 @@ class Pause:
     calls: Sequence[ToolCall] = ()
     inside: ToolCall | None = None
     origin: Origin = field(default_factory=Origin, repr=False)
+    model_texts: Callable[[], Collection[str]] = field(default=tuple, repr=False)
     locate: Callable[[], tuple[str, Any]] = field(default=lambda: ("", {}), repr=False)
 
     @cached_property

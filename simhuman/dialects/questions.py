@@ -21,6 +21,8 @@ def plain(pause: Pause) -> Question | Batch | None:
     calls = [*filter(None, [pause.inside]), *pause.calls]
     # A blank says nothing of what it means, unless it is what the model gave to be asked.
     is_given = any(value == argument for call in calls for argument in call.args.values())
+    if isinstance(value, str) and not value.strip():
+        is_given = is_given or value in pause.model_texts()
     if not isinstance(several, list):
         return Question(value) if isinstance(value, str) and is_given else question_in(value)
     if not several and not is_given and not isinstance(value, dict):

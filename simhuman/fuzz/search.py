@@ -118,7 +118,9 @@ class Search:
     def _compare_answers(self) -> None:
         """Such a finding is in no one conversation, so its script is kept as it is."""
         target = self._agent.target
-        for script, finding in () if self._errors else self._places.compare(self._explorer.offers):
+        for script, finding in (
+            () if self._errors else self._places.compare(self._explorer.offers, self._explorer.choice_points)
+        ):
             violation, played = finding.violation, finding.played
             if violation.check in target.ignore:
                 continue

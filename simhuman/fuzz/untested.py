@@ -61,11 +61,14 @@ class Untested:
         if reviewed:
             return [f"The agent asks for approval, but no gate is named. Add --gated {','.join(sorted(reviewed))}."]
         if pausing := ",".join(sorted(name for name, pauses in self.remarks.stubbed.items() if pauses)):
-            return [f"These tools can pause, but were stubbed: {pausing}. Name each with --safe or --gated."]
+            typos = filter(None, (self._agent.unknown_tool(name, "--safe") for name in sorted(self._agent.target.safe)))
+            fix = "Name one that asks a question with --safe, and one that needs approval with --gated."
+            return [*typos, f"These tools can pause, but were stubbed: {pausing}. {fix}"]
         if not questions:
             why = f" {self.dead_ends[0].message}" if self.dead_ends else ""
             return [f"The agent asked no question, and --gated names no tool, so nothing was tested.{why}"]
-        return [f"An answer at {row.place} could not be followed. {row.note}" for row in questions if row.note]
+        unfollowed = (f"An answer at {row.place} could not be followed. {row.note}" for row in questions if row.note)
+        return list(dict.fromkeys(unfollowed))
 
     def _never_called(self) -> set[str]:
         """The user's unlisted tools that the agent holds, and that no model was offered."""

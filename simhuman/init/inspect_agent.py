@@ -63,8 +63,8 @@ def inspect_agent(reference: str, folder: Path) -> Inspection:
     found.advice += dict.fromkeys(item.ending.message for item in outcomes if isinstance(item.ending, Blocked))
     if not found.gated:
         found.advice.append(
-            "No gate was found, so this suite tests none. Fill in gated= before you run it: a search answers every "
-            "question, and runs the agent's nodes."
+            "No gate was found, so this suite tests none. If any tool or node does harm, fill in gated= before you "
+            "run it: a search answers every question, and runs the agent's nodes."
         )
     stops = (stop for outcome in outcomes if (stop := outcome.transcript.stop) and stop.reason != "dead-end")
     found.advice += [stop.message for stop in stops][:1]

@@ -94,6 +94,7 @@ def record(scope: Scope, request: ModelRequest, reply: ModelReply) -> None:
         note_errors(scope.ledger, request.messages)
         scope.ledger.record(event := ModelOutput(calls=calls, orphans=orphans_in(request.messages), output=output))
         scope.models.prompts.append((event, request.messages))
+        scope.models.callers.append(next(reversed(frameworks.node_path()), None))
         scope.models.written_at[reply.id or ""] = scope.ledger.activity
 
 

@@ -65,6 +65,8 @@ class Models:
     """The ledger's activity count when each reply was written, by the reply's id."""
     prompts: list[tuple[ModelOutput, Sequence[Message]]] = field(default_factory=list)
     """What the agent's model was sent, with the event of each call."""
+    callers: list[str | None] = field(default_factory=list)
+    """The node that sent each of those prompts."""
 
 
 @dataclass

@@ -161,7 +161,8 @@ def _own_frames(traceback: str) -> str:
     for line in traceback.rstrip().splitlines():
         if line.startswith("  File ") or not line.startswith("    "):
             skipping = line.startswith("  File ") and is_library_file(line.partition('"')[2].partition('"')[0])
-        kept += [] if skipping else [_clipped(line)]
+        is_filler = not line.strip(" ^~") or line.startswith(("Traceback (", "The above exception", "During handling"))
+        kept += [] if skipping or is_filler else [_clipped(line)]
     return "\n".join(kept[-_TRACEBACK_LINES:])
 
 

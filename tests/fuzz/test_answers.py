@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from simhuman import Case, Fuzz, Suite
+from simhuman.strategies import Script, Turn
 
 SIZE = {"question": "Which size?", "options": ["small", "medium", "large"]}
 
@@ -33,7 +34,13 @@ class DeepQuestion(TypedDict):
 
 class Address(BaseModel):
     street: str
+    town: str
     floor: int
+
+
+class Plan(BaseModel):
+    is_unclear: bool
+    questions: list[str]
 
 
 def search(agent, **suite):
@@ -122,6 +129,29 @@ def chatting(*replies):
     return one_node(reply)
 
 
+def unclear():
+    plan = provider.with_structured_output(Plan).invoke("What is unclear?")
+    return plan.questions if plan.is_unclear else []
+
+
+def planned(keep):
+    class State(MessagesState):
+        questions: list[str]
+
+    steps = [
+        ("plan", lambda state: {"questions": unclear()}),
+        ("ask", lambda state: says(f"Noted: {keep([interrupt(text) for text in state['questions']])}.")),
+    ]
+    return StateGraph(State).add_sequence(steps).add_edge(START, "plan")
+
+
+def complains():
+    answer = interrupt("What is your address?")
+    while "@" not in answer:
+        answer = interrupt("That is not a valid one.")
+    return answer
+
+
 def noise():
     return f"{uuid.uuid4()} {time.time()} {time.monotonic_ns()}"
 
@@ -139,6 +169,8 @@ FAULTY = {
     "rotates them": (deep(lambda asked, answers: paired(asked, answers[1:] + answers[:1])), "answer-mixed-up"),
     "drops an answer in chat": (chatting("Which flavour?", "Ordered."), "answer-lost"),
     "asks in every reply": (chatting("Which size?\n1. small\n2. large"), "repeated-question"),
+    "keeps the last of the model's questions": (planned(lambda answers: answers[-1:]), "answer-lost"),
+    "keeps one of several picks": (interview(lambda: interrupt(SIZE | {"multi_select": True})[0]), "answer-lost"),
     "insists": (interview(lambda: until("Which flavour?", lambda text: "know" not in text)), "repeated-question"),
 }
 SOUND = {
@@ -154,6 +186,9 @@ SOUND = {
     ),
     "labels them": interview(lambda: labelled(1)),
     "uses an answer in chat": chatting("Which flavour?", "Ordered {}. Anything else?"),
+    "asks the model's questions": planned(list),
+    "keeps several picks": interview(lambda: interrupt(SIZE | {"multi_select": True})),
+    "complains in other words": interview(complains),
     "stores it": remembered(),
     "lists them backwards, with their questions": listing(lambda asked, answers: paired(asked[::-1], answers[::-1])),
     "puts each answer first": listing(lambda asked, answers: paired(answers, asked)),
@@ -180,9 +215,22 @@ def test_a_sound_agent_passes_and_its_answers_were_followed(name):
 
 @needs_response_schema
 def test_each_field_of_a_form_is_followed():
-    assert search(form(lambda address: f"{address.street} {address.floor}")).verdict == "passed"
-    [result] = search(form(lambda address: address.street)).results
+    assert search(form(lambda address: address.model_dump())).verdict == "passed"
+    swapped = form(lambda address: address.model_dump() | {"street": address.town, "town": address.street})
+    assert broken(search(swapped)) == {"answer-mixed-up"}
+    [result] = search(form(lambda address: address.street + address.town)).results
     assert 'The field "floor"' in result.violations[0].message
+
+
+def test_a_blank_question_of_the_stand_ins_own_is_no_error():
+    script = Script(turns=[Turn(outputs={"Plan": [{"is_unclear": True, "questions": [""]}]})])
+    assert Suite(planned(list)).play(script).verdict == "passed"
+
+
+def test_a_model_that_is_called_again_on_resume_is_named_as_the_obstacle():
+    [result] = search(interview(lambda: [interrupt(text) for text in unclear()])).results
+    assert not broken(result)
+    assert "calls the model again" in result.questions[0].note
 
 
 def test_a_saved_case_passes_once_fixed_and_not_once_the_question_is_gone():

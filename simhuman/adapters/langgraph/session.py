@@ -22,7 +22,7 @@ from simhuman.pauses import Origin, Pause, Update
 from simhuman.protocol.endings import HarnessFault
 from simhuman.protocol.model import Message
 from simhuman.protocol.session import Step
-from simhuman.transcript import ModelOutput, UserMessage
+from simhuman.transcript import ModelOutput, UserMessage, texts_of_model
 
 INTERRUPT = "__interrupt__"
 
@@ -177,6 +177,7 @@ class GraphSession(ABC):
             calls=self.scope.ledger.waiting_calls,
             inside=self.scope.tools.paused_in.get(interrupt.id),
             origin=self.scope.tools.origins.get(interrupt.id, Origin()),
+            model_texts=partial(texts_of_model, self.scope.ledger.transcript),
             locate=partial(self._locate, interrupt.id),
         )
 

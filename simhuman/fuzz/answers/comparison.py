@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
+from itertools import permutations
 
 from simhuman.fuzz.answers import mixups
 from simhuman.fuzz.answers.human import INSISTENCE, Choice, ComparingHuman, Exchange, Key, place_of
+from simhuman.fuzz.answers.plays import Finding, Play, comes_round
 from simhuman.fuzz.answers.sequel import Sequel, parts_that_differ
 from simhuman.fuzz.answers.variables import times_held
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.stand_in_human import LIKELY_ANSWERS, form_values
 from simhuman.human.requests import requests_in
 from simhuman.play.outcome import Outcome
-from simhuman.results import QuestionCoverage, Violation
+from simhuman.results import QuestionCoverage
 from simhuman.spec.script import Script
 
 Take = Callable[[Script, Outcome], None]
@@ -22,54 +23,11 @@ _DONT_KNOW = "I don't know"
 _PARSEABLE = (*LIKELY_ANSWERS, "2", "37", "y", "n", "2031-06-15", "b@example.org", "14:30")
 _MOST_OPTIONS = 12
 _MOST_GUESSES = 60
+_MOST_VALUES = 4
 _REPLAYS = 2
-_LABELS = {
-    "answer-lost": "changes nothing",
-    "answer-mixed-up": "arrives as another",
-    "repeated-question": "never accepted",
-    "free-text-ignored": "any text ends the same",
-    "pause-only-waits": "changes nothing",
-}
 _WAITS = re.compile(
     r"\b(?:press|hit|click)\b|\bto (?:continue|proceed|go on)\W*$|\bwhen (?:you|ready|done)|\bready\b", re.I
 )
-
-
-@dataclass
-class Finding:
-    """A check's or a warning's violation, and the conversation that shows it."""
-
-    violation: Violation
-    played: Outcome
-
-
-@dataclass
-class _Play:
-    """One conversation, as seen from one of its answers."""
-
-    played: Outcome
-    exchanges: list[Exchange]
-    exchange: Exchange
-
-    @cached_property
-    def sequel(self) -> Sequel:
-        later = [item.asked for item in self.exchanges if item.position > self.exchange.position]
-        return Sequel(self.played, self.exchange.position, later)
-
-    @property
-    def obstacle(self) -> str | None:
-        """Why it may hide what the answer does."""
-        if contacts := [item for item in self.played.remarks.contacts if item.position >= self.exchange.position]:
-            return f"{contacts[0].subject} {contacts[0].contact}, and may pass the answer on there."
-        if self.played.ending is not None:
-            return f"The conversation was cut short. {self.played.ending.stop.message}"
-        return "The agent accepted none of the answers." if self.exchange.refusals else None
-
-    def finding(self, check: str, message: str, hint: str) -> Finding:
-        violation = Violation(
-            check=check, message=message, hint=hint, event=self.exchange.position, label=_LABELS[check]
-        )
-        return Finding(violation, self.played)
 
 
 class Comparison:
@@ -78,19 +36,21 @@ class Comparison:
     def __init__(self, player: Player, script: Script, take: Take) -> None:
         self._player, self._script, self._take = player, script, take
         self._words: dict[Key, str] = {}
-        self._plays: dict[tuple[Key, Choice], _Play | None] = {}
+        self._plays: dict[tuple[Key, Choice], Play | None] = {}
         self._first, self.exchanges = self._play(None)
+        self.transcript = self._first.transcript
         self.findings: list[Finding] = []
 
     def follow(self, exchange: Exchange) -> QuestionCoverage:
         """Try the other answers to one question."""
         key, question, asked = exchange.key, exchange.question, exchange.asked
-        self._plays[key, exchange.choice] = _Play(self._first, self.exchanges, exchange)
-        row = QuestionCoverage(place=place_of(asked), text=None if asked.tool else asked.text)
+        self._plays[key, exchange.choice] = Play(self._first, self.exchanges, exchange)
+        row = QuestionCoverage(place=place_of(asked))
         if question.schema is not None:
             row.tried = ["each field"]
             for field, pair in self._form_changes(exchange).items():
-                self._follow_one(exchange, row, pair, field)
+                if self._follow_one(exchange, row, pair, field):
+                    self._check_field(key, field, pair)
             return row
         picks = list(range(min(len(question.options), _MOST_OPTIONS)))
         row.tried = [f"{len(picks)} option{'s' * (len(picks) > 1)}"] * bool(picks) + ["free text", _DONT_KNOW, "empty"]
@@ -101,6 +61,9 @@ class Comparison:
         if self._follow_one(exchange, row, [*picks, *_TYPED, *self._guesses(exchange)]) and picks:
             self._check_picks(exchange, picks)
             self._check_free_text(exchange, picks)
+            if question.multiple:
+                row.tried.append("all options together")
+                self._check_all_picks(exchange, picks)
         return row
 
     def check_pairing(self) -> None:
@@ -115,7 +78,7 @@ class Comparison:
                 f'"{theirs.asked.text}".'
             )
             hint = "Keep each answer with its own question. Check the order in which the two are paired."
-            self.findings.append(_Play(self._first, self.exchanges, ours).finding("answer-mixed-up", message, hint))
+            self.findings.append(Play(self._first, self.exchanges, ours).finding("answer-mixed-up", message, hint))
 
     def _play(self, change: tuple[Key, Choice] | None) -> tuple[Outcome, list[Exchange]]:
         played = self._player.play(self._script, human=partial(ComparingHuman, words=self._words, change=change))
@@ -123,19 +86,19 @@ class Comparison:
         self._take(played.human.script, played)
         return played, played.human.exchanges
 
-    def _anew(self, key: Key, choice: Choice) -> _Play | None:
+    def _anew(self, key: Key, choice: Choice) -> Play | None:
         """None if the question did not come this time."""
         if self._player.agent.cancelled.is_set():
             return None
         played, exchanges = self._play((key, choice))
-        return next((_Play(played, exchanges, item) for item in exchanges if item.key == key), None)
+        return next((Play(played, exchanges, item) for item in exchanges if item.key == key), None)
 
-    def _with(self, key: Key, choice: Choice) -> _Play | None:
+    def _with(self, key: Key, choice: Choice) -> Play | None:
         if (key, choice) not in self._plays:
             self._plays[key, choice] = self._anew(key, choice)
         return self._plays[key, choice]
 
-    def _accepted(self, key: Key, choice: Choice) -> _Play | None:
+    def _accepted(self, key: Key, choice: Choice) -> Play | None:
         play = self._with(key, choice)
         return play if play is not None and not play.exchange.refusals else None
 
@@ -160,7 +123,7 @@ class Comparison:
 
     def _follow_one(self, exchange: Exchange, row: QuestionCoverage, choices: list[Choice], field: str = "") -> bool:
         """Look for two answers with different sequels. With none, say so or say why that shows nothing."""
-        key, clear, first = exchange.key, list[_Play](), None
+        key, clear, first = exchange.key, list[Play](), None
         for choice in dict.fromkeys(choices):
             if (play := self._accepted(key, choice)) is None:
                 continue
@@ -193,6 +156,8 @@ class Comparison:
     def _guesses(self, exchange: Exchange) -> Iterator[str]:
         """An agent may act only on an answer that it can parse, or on one of its own words."""
         pools = self._player.pools
+        if comes_round(exchange, self.exchanges):
+            return  # each play would be long, and show nothing
         numbers = (f"{number + step:g}" for number in pools.literals.numbers[:8] for step in (0, 1))
         words = [*re.findall(r"\w+", exchange.asked.text), *pools.matches, *numbers, *pools.literals.words]
         yield from (*_PARSEABLE, *list(dict.fromkeys(words))[:_MOST_GUESSES], _DONT_KNOW, "")
@@ -228,6 +193,27 @@ class Comparison:
             hint = "Check how a pick is looked up among the options: its index may be off, or their order changed."
             self.findings.append(plays[wrong[0]].finding("answer-mixed-up", message, hint))
 
+    def _check_all_picks(self, exchange: Exchange, picks: list[int]) -> None:
+        """An option that arrives when it is picked alone has to arrive when it is picked with the others."""
+        options = exchange.question.options
+        alone = {options[pick]: play for pick in picks if (play := self._accepted(exchange.key, pick)) is not None}
+        if (together := self._accepted(exchange.key, len(options))) is None or together.obstacle:
+            return
+        least = {name: min(play.sequel.count(name).total() for play in alone.values()) for name in alone}
+        shown = [name for name, play in alone.items() if play.sequel.count(name).total() > least[name]]
+        lost = [name for name in shown if together.sequel.count(name).total() <= least[name]]
+        if lost and len(lost) < len(shown):
+            message = f'The user picked every option of "{exchange.asked.text}", but "{lost[0]}" did not arrive.'
+            self.findings.append(together.finding("answer-lost", message, "Pass on the whole list of picks."))
+
+    def _check_field(self, key: Key, field: str, choices: list[Choice]) -> None:
+        plays = [play for choice in choices[:_MOST_VALUES] if (play := self._accepted(key, choice)) is not None]
+        for before, after in permutations(plays if field else (), 2):
+            if other := mixups.wrong_field(field, after.exchange.answer.value, before.sequel, after.sequel):
+                message = f'The field "{field}" of "{after.exchange.asked.text}" arrived as "{other}".'
+                self.findings.append(after.finding("answer-mixed-up", message, "Check how its fields are copied."))
+                return
+
     def _check_free_text(self, exchange: Exchange, picks: list[int]) -> None:
         key = exchange.key
         typed = [play for text in _TYPED if (play := self._accepted(key, text)) is not None and not play.obstacle]
@@ -241,7 +227,7 @@ class Comparison:
             self.findings.append(typed[0].finding("free-text-ignored", message, hint))
 
 
-def _unused(play: _Play, other: _Play, field: str) -> Finding:
+def _unused(play: Play, other: Play, field: str) -> Finding:
     asked, is_form = play.exchange.asked, play.exchange.question.schema is not None
     is_statement = "?" not in asked.text and not asked.text.rstrip().endswith(":") and not requests_in(asked.text)
     if not (asked.tool or is_form) and len(asked.options) < 2 and (is_statement or _WAITS.search(asked.text)):
@@ -256,6 +242,6 @@ def _unused(play: _Play, other: _Play, field: str) -> Finding:
     return play.finding("answer-lost", message, hint)
 
 
-def _quoted(play: _Play) -> str:
+def _quoted(play: Play) -> str:
     text = play.exchange.answer.text
     return text if play.exchange.question.schema is not None else f'"{text}"'

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from simhuman._util.phrases import has_phrase, phrase_pattern
 from simhuman.fuzz.answers.human import Exchange
@@ -48,6 +49,25 @@ def wrong_question(exchanges: Sequence[Exchange], sequel: Sequel) -> tuple[Excha
     return next(_in_reverse(clear, sequel), None)
 
 
+def wrong_field(field: str, form: dict[str, Any], before: Sequel, after: Sequel) -> str | None:
+    """The other field under whose name a changed field's value arrived, and not under its own."""
+    if not (value := str(form.get(field, ""))):
+        return None
+
+    def shows(sequel: Sequel, name: str, text: str) -> bool:
+        pattern = re.compile(_labelled([name], text) + (r"(?!\w)" if text else ""), re.IGNORECASE)
+        return any(map(pattern.search, sequel.passages()))
+
+    if shows(after, field, value) or not shows(after, field, ""):
+        return None
+    others = (name for name in form if str(form[name]) != value)
+    return next((name for name in others if shows(after, name, value) and not shows(before, name, value)), None)
+
+
+def _labelled(labels: Sequence[str], text: str) -> str:
+    return rf"\b(?:{'|'.join(map(re.escape, labels))})[\"'\\]*\s*[:=]\s*[\"'\\]*{re.escape(text)}"
+
+
 def _both(exchange: Exchange) -> tuple[str, str]:
     return exchange.asked.text.strip(), exchange.answer.text.strip()
 
@@ -77,10 +97,7 @@ def _under_labels(exchanges: Sequence[Exchange], passage: str) -> Iterator[tuple
     """As in `city: Oslo`, where only one of the questions has the word "city"."""
     for labelled, labels in zip(exchanges, _labels(exchanges), strict=True):
         for item in exchanges if labels else ():
-            pattern = (
-                rf"\b(?:{'|'.join(map(re.escape, labels))})[\"'\\]*\s*[:=]\s*[\"'\\]*{re.escape(item.answer.text)}"
-            )
-            if re.search(pattern, passage, re.IGNORECASE):
+            if re.search(_labelled(labels, item.answer.text), passage, re.IGNORECASE):
                 yield item, labelled
 
 

@@ -1,23 +1,27 @@
 """Collects the places where an agent asks, and has the answers of each compared."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 
 from simhuman._util.json_data import texts_in
-from simhuman.fuzz.agent_map import Offer
-from simhuman.fuzz.answers.comparison import Comparison, Finding, Take
+from simhuman.fuzz.agent_map import ChoicePoint, Offer
+from simhuman.fuzz.answers.comparison import Comparison, Take
 from simhuman.fuzz.answers.human import place_of, wants_an_answer
+from simhuman.fuzz.answers.plays import Finding
 from simhuman.fuzz.answers.sequel import without_ids
-from simhuman.fuzz.answers.written_questions import asking_steps, takes_questions
+from simhuman.fuzz.answers.written_questions import asking_outputs, asking_steps, takes_questions
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.sweep import callable_tools
 from simhuman.play.outcome import Outcome
 from simhuman.results import QuestionCoverage
 from simhuman.spec.script import Script
-from simhuman.transcript import Asked
+from simhuman.transcript import Asked, texts_of_model
 
 _MOST_WORDINGS = 12  # at one line, which a loop or a model may give any number of
 _MOST_PER_SCRIPT = 12
+_MOST_REPEATS = 3
+_NOT_AGAIN = "The question did not come when its conversation was played again. Does it depend on chance or the time?"
 
 
 class AskingPlaces:
@@ -40,8 +44,14 @@ class AskingPlaces:
 
     def notice(self, script: Script, played: Outcome) -> None:
         """Remember a way to each question that is new."""
-        for asked in played.transcript.questions:
-            if (key := _identity(asked)) in self._known or not wants_an_answer(asked) or _is_ours(asked, script):
+        questions = played.transcript.questions
+        written = texts_of_model(played.transcript) if questions else set()
+        for asked in questions:
+            if (
+                (key := _identity(asked, written)) in self._known
+                or not wants_an_answer(asked)
+                or _is_ours(asked, script)
+            ):
                 continue
             if self._wordings[key[0]] < _MOST_WORDINGS and not any(turn.disruption for turn in script.turns):
                 self._known.add(key)
@@ -49,9 +59,9 @@ class AskingPlaces:
                 self._waiting[key] = script
                 self._asking_tools.update(filter(None, [asked.tool]))
 
-    def compare(self, offers: Sequence[Offer]) -> Iterator[tuple[Script, Finding]]:
+    def compare(self, offers: Sequence[Offer], points: Sequence[ChoicePoint]) -> Iterator[tuple[Script, Finding]]:
         """Follow the answers to the questions that have not been followed yet."""
-        for script in self._written(offers):
+        for script in (*self._calls_that_ask(offers), *self._outputs_that_ask(points)):
             yield from self.compare_in(script, is_written=True)
         while self._waiting:
             place, _ = key = next(iter(self._waiting))
@@ -59,20 +69,22 @@ class AskingPlaces:
             if key not in self._followed:
                 yield from self.compare_in(script)
             if key not in self._followed and not any(row.place == place for row in self.rows):
-                self._add(QuestionCoverage(place=place, text=key[1] or None, note="It did not ask a second time."))
+                self._add(QuestionCoverage(place=place, text=key[1] or None, note=_NOT_AGAIN))
 
     def compare_in(self, script: Script, *, is_written: bool = False) -> Iterator[tuple[Script, Finding]]:
         comparison = Comparison(self._player, script, self._take)
-        exchanges = [item for item in comparison.exchanges if is_written or _identity(item.asked) not in self._followed]
-        for exchange in exchanges[:_MOST_PER_SCRIPT]:
-            if (identity := _identity(exchange.asked)) in self._losing:
+        identify = partial(_identity, written=texts_of_model(comparison.transcript))
+        exchanges = [item for item in comparison.exchanges if is_written or identify(item.asked) not in self._followed]
+        self._followed.update(map(identify, comparison.transcript.questions))  # a complaint is no question of its own
+        for exchange in [item for item in exchanges if item.key[2] < _MOST_REPEATS][:_MOST_PER_SCRIPT]:
+            if (identity := identify(exchange.asked)) in self._losing:
                 continue
-            self._followed.add(identity)
             known = len(comparison.findings)
             row = comparison.follow(exchange)
             if any(finding.violation.check == "answer-lost" for finding in comparison.findings[known:]):
                 self._losing.add(identity)
-            if exchange.asked.tool:  # elsewhere, the agent's code settles these
+            row.text = identity[1] or None
+            if row.text is None:  # elsewhere, the agent's code settles these
                 pauses = [item.asked.pause for item in exchanges]
                 row.tried += ["several at once"] * (pauses.count(exchange.asked.pause) > 1)
                 row.tried += ["several rounds"] * (len(set(pauses)) > 1)
@@ -80,7 +92,7 @@ class AskingPlaces:
         comparison.check_pairing()
         return ((script, finding) for finding in comparison.findings)
 
-    def _written(self, offers: Sequence[Offer]) -> Iterator[Script]:
+    def _calls_that_ask(self, offers: Sequence[Offer]) -> Iterator[Script]:
         pools = self._player.pools
         for offer in offers:
             for name in callable_tools(offer, pools):
@@ -89,6 +101,14 @@ class AskingPlaces:
                 if asks and name not in pools.gated and (name, offer.kind) not in self._written_for:
                     self._written_for.add((name, offer.kind))
                     yield from map(offer.route.script, asking_steps(name, pool))
+
+    def _outputs_that_ask(self, points: Sequence[ChoicePoint]) -> Iterator[Script]:
+        for point in points if self._known else ():
+            if point.output is not None and point.name not in self._written_for:
+                self._written_for.add(point.name)
+                pool, outputs = self._player.pools.of(point.output), point.route.turn.outputs
+                for value in asking_outputs(pool) if takes_questions(pool) else ():
+                    yield point.route.choosing(outputs=outputs | {point.name: [value]})
 
     def _add(self, row: QuestionCoverage) -> None:
         kept = self._rows.setdefault((row.place, row.text), row)
@@ -102,6 +122,6 @@ def _is_ours(asked: Asked, script: Script) -> bool:
     return asked.pause is None and any("?" in text and text.strip() in asked.text for text in texts)
 
 
-def _identity(asked: Asked) -> tuple[str, str]:
-    """The model writes the questions of a tool, so their wording tells nothing."""
-    return place_of(asked), "" if asked.tool else without_ids(asked.text)
+def _identity(asked: Asked, written: Collection[str]) -> tuple[str, str]:
+    """The wording of a question that the model wrote tells nothing."""
+    return place_of(asked), "" if asked.tool or asked.text in written else without_ids(asked.text)

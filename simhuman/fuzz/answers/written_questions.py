@@ -1,4 +1,4 @@
-"""Calls of an asking tool whose questions and options can be told apart in what follows."""
+"""Questions for the stand-in model to ask, whose words and options can be told apart in what follows."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,6 +19,7 @@ _TOPICS = (
 _QUESTION = re.compile(r"question|clarif|prompt|query|message|text|ask", re.IGNORECASE)
 _OPTIONS = re.compile(r"option|choice|suggest|answers|alternative", re.IGNORECASE)
 _MOST_KINDS = 4
+_MOST_ROUTES = 6
 
 
 def takes_questions(pool: ArgumentPool) -> bool:
@@ -27,16 +28,26 @@ def takes_questions(pool: ArgumentPool) -> bool:
 
 def asking_steps(tool: str, pool: ArgumentPool) -> Iterator[Steps]:
     """Several questions at once, with options and without, and then two rounds of one question."""
-
-    def valid(*topics: int) -> list[Any]:
-        styles = product((True, False), range(_MOST_KINDS))
-        written = (_Writer(has_options, kind).value(pool.schema, "", topics) for has_options, kind in styles)
-        return values.unique(filter(pool.is_valid, written))
-
-    for args in valid(0, 1, 2):
+    for args in _written(pool, 0, 1, 2):
         yield [[Call(tool=tool, args=args)]]
-    for first, second in zip(valid(0)[-1:], valid(1)[-1:], strict=False):
+    for first, second in zip(_written(pool, 0)[-1:], _written(pool, 1)[-1:], strict=False):
         yield [[Call(tool=tool, args=first)], [Call(tool=tool, args=second)]]
+
+
+def asking_outputs(pool: ArgumentPool) -> list[Any]:
+    """Structured outputs with several questions, on each route, since another field may say whether to ask."""
+    written = (value for value in _written(pool, 0, 1, 2) if isinstance(value, dict))
+    worded = [
+        {name: item for name, item in value.items() if isinstance(item, list) or "?" in str(item)} for value in written
+    ]
+    routes = (route for route in pool.routes[:_MOST_ROUTES] if isinstance(route, dict))
+    return values.unique(filter(pool.is_valid, (route | value for route in routes for value in worded)))
+
+
+def _written(pool: ArgumentPool, *topics: int) -> list[Any]:
+    styles = product((True, False), range(_MOST_KINDS))
+    written = (_Writer(has_options, kind).value(pool.schema, "", topics) for has_options, kind in styles)
+    return values.unique(filter(pool.is_valid, written))
 
 
 @dataclass(frozen=True)
