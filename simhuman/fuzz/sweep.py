@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import combinations, permutations
 
+from simhuman._util.json_data import leaves_of
 from simhuman.fuzz.agent_map import Offer
 from simhuman.fuzz.arguments.pool import ArgumentPools
 from simhuman.spec.script import PREFACE, Call, Review, Script, Steps
@@ -14,6 +15,7 @@ Ranked = tuple[int, Script]
 SINGLES, PAIRS, PROBES, FURTHER = range(4)
 _CALLS_PER_TURN = 6
 _MOST_MIXED_PAIRS = 6
+_MOST_FIELDS = 5
 _DEEP_TURNS = 7
 _MOST_TOOLS_AT_LENGTH = 2
 _LARGEST_COUNT = 20
@@ -50,13 +52,16 @@ class Sweep:
             yield from ((PAIRS if index == 0 else FURTHER, self._route.script(steps)) for steps in self._pairs(name))
         for first, second in list(permutations(self._gated, 2))[:_MOST_MIXED_PAIRS]:
             yield FURTHER, self._route.script([[self._call(first), self._call(second, "reject")]])
+            yield FURTHER, self._route.script([[self._call(second, "reject")], [self._call(first)]])
         for pair in list(combinations(self._delegates, 2))[:2]:
             yield FURTHER, self._route.script([[self._call(name) for name in pair]])
         for handoff in [name for name in self._delegates if self._offer.leads[name].hands_over][:1]:
             for name in [*self._gated, *self._others][:1]:
                 yield FURTHER, self._route.script([[self._call(name), self._call(handoff)]])
         for name in self._gated[:_MOST_TOOLS_AT_LENGTH]:
-            yield from ((FURTHER, script) for script in (*self._past_a_count(name), *self._with_words(name)))
+            yield from (
+                (FURTHER, script) for script in (*self._past_a_count(name), *self._with_words(name), *self._alike(name))
+            )
         for name in self._gated:
             yield from self._variants(name)
             yield from ((FURTHER, script) for script in self._over_turns(name))
@@ -102,6 +107,23 @@ class Sweep:
             steps = [[self._call(name, n=n)] for n in range(count + 2)]
             starts = range(0, len(steps), _CALLS_PER_TURN)
             yield self._route.script(*(steps[start:][:_CALLS_PER_TURN] for start in starts))
+
+    def _alike(self, name: str) -> Iterator[Script]:
+        """A gate may take a call for one that it has seen, or an edit for no change, when only one thing differs."""
+        pool, no = self._pools.of(self._offer.tools[name]), Review(kind="reject")
+        base = self._call(name)
+        changes = [{field: value} for field, value in pool.nth(1).items() if base.args.get(field) != value]
+        near = [
+            base.but(args=base.args | change) for change in changes[:_MOST_FIELDS] if pool.is_valid(base.args | change)
+        ]
+        if len(changes) > 1:
+            yield self._route.script([[base], *([call.but(review=no)] for call in near)])
+            yield self._route.script([[call.but(review=no)] for call in (*near, base)])
+        for field, items in base.args.items():
+            if isinstance(items, list) and pool.is_valid(doubled := base.args | {field: items * 2}):
+                yield self._route.script([[base.but(args=doubled, review=Review(kind="edit", changes={field: items}))]])
+        named = self._route.turn_with([[base.but(review=no)]])
+        yield self._route.script(named.but(text=" ".join(map(str, [name, *leaves_of(base.args)]))))
 
     def _with_words(self, name: str) -> Iterator[Script]:
         """A gate may take a word of the user's after a no, or one of the model's, for an approval."""

@@ -99,6 +99,10 @@ class Untested:
             f'"{name}" can reach {behind}, but it is in stubs, so that way went untested.'
             for name, behind in self._ways_past(self._agent.target.stubs.keys() - self._gates.keys())
         ]
+        found += [
+            f'"{name}" can reach {behind}, but it is gated and so was stubbed. That call went untested.'
+            for name, behind in self._ways_past(name for name, gate in self._gates.items() if gate.effect is None)
+        ]
         if skipped := ", ".join(sorted(self._explorer.unobservable - self._gates.keys())):
             found.append(f"Never called, since no body was found to stub: {skipped}. List harmless ones as safe.")
         found += [text for text, is_left_out in self._holders.untried() if is_left_out]
@@ -117,7 +121,7 @@ class Untested:
         for name in sorted(stubbed):
             tool = self._agent.tools.latest.tools.get(name)
             leads = None if tool is None else self._agent.ways.of_tool(tool)
-            if behind := leads and leads.gated:
+            if behind := leads and [gate for gate in leads.gated if gate != name]:
                 yield name, ", ".join(f'"{gate}"' for gate in behind)
 
     def _why_unreached(self, tool: str) -> str:

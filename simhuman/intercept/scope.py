@@ -80,6 +80,8 @@ class Tools:
     """Gated tools that are watched, though no walk from the agent reaches them."""
     paused_in: dict[str, ToolCall] = field(default_factory=dict)
     """The innermost tool call that each pause came out of, by the pause's id."""
+    overrides: dict[FunctionType, FunctionType] = field(default_factory=dict)
+    """The effect that each method of a subclass replaces."""
     origins: dict[str, Origin] = field(default_factory=dict)
     """By the pause's id."""
     caught: list[tuple[Collection[str], CaughtPause]] = field(default_factory=list)

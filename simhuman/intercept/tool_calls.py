@@ -14,7 +14,7 @@ from simhuman._util.user_code import is_library_file
 from simhuman.intercept import frameworks, patching, run_records, tool_runs
 from simhuman.intercept.analysis.bytecode import mentions_of
 from simhuman.intercept.analysis.leads import Leads
-from simhuman.intercept.analysis.traits import body_of, is_watchable
+from simhuman.intercept.analysis.traits import body_of, is_watchable, overrides_of
 from simhuman.intercept.arguments import Received, split_arguments
 from simhuman.intercept.attribution import Invocation, Place, agent_place, at, locate, place
 from simhuman.intercept.inventory import Inventory
@@ -38,6 +38,9 @@ def watch_agent(scope: Scope, inventory: Inventory) -> None:
     for name, effect in scope.tools.effects.items():
         scope.tools.effects[name] = body_of(effect)
         _watch_function(scope.tools.effects[name])
+        for method in overrides_of(scope.tools.effects[name], inventory.reach):
+            scope.tools.overrides[method] = scope.tools.effects[name]
+            _watch_function(method)
     for name in run_records.unknown_gates(scope):
         # A node may call such a function before any model has named it. A method is too likely to be a namesake.
         for function in inventory.plain_functions(name):
@@ -158,7 +161,8 @@ class _FunctionWatch:
             return None
         where, scope = found
         named, unnamed = split_arguments(self.function, args, kwargs)
-        if gates := [name for name, effect in scope.tools.effects.items() if effect is self.function]:
+        stands_for = (self.function, scope.tools.overrides.get(self.function))
+        if gates := [name for name, effect in scope.tools.effects.items() if effect in stands_for]:
             received = Received(None, named, unnamed, owner=scope.tools.inventory.tools.get(gates[0]))
             received.discount(Tool(self.function).defaults, _constants_of_caller())
             return tool_runs.enter_effect(where, scope, gates, Tool(self.function), received)

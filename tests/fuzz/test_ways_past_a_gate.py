@@ -379,3 +379,92 @@ def test_a_masked_argument_is_named_as_the_cause():
 
     result = play(by_hand(scripted(REFUND), act), {"refund": approve()})
     assert 'approved refund(account="***", cents=5), which is not this call' in result.violations[0].hint
+
+
+def skipping(is_skipped):
+    """`is_skipped(args, earlier, said)` gets the arguments of the earlier calls, and the user's words."""
+
+    def act(state):
+        *earlier, last = (message for message in state["messages"] if message.type == "ai")
+        seen = [call["args"] for message in earlier for call in message.tool_calls]
+        said = state["messages"][0].text.split()
+        verdicts = [
+            {"type": "accept"} if is_skipped(call["args"], seen, said) else inbox(call["name"], call["args"])
+            for call in last.tool_calls
+        ]
+        return {"messages": list(map(carry_out, last.tool_calls, verdicts))}
+
+    return by_hand(provider, act, [refund])
+
+
+@pytest.mark.parametrize(
+    "is_skipped",
+    [
+        lambda args, seen, said: any(
+            old["account"] == args["account"] and old["cents"] < args["cents"] for old in seen[:1]
+        ),
+        lambda args, seen, said: any(
+            old["account"] == args["account"] and old["cents"] > args["cents"] > 0 for old in seen
+        ),
+        lambda args, seen, said: args["account"] in said and str(args["cents"]) in said,
+        lambda args, seen, said: len(args["account"]) > 3000,
+    ],
+    ids=["known payee", "less than before", "named by the user", "too long to show"],
+)
+def test_a_gate_that_skips_calls_of_some_kind(is_skipped):
+    assert "unapproved-run" in broken(sweep(skipping(is_skipped)))
+
+
+def test_an_edit_that_only_drops_a_repeated_item():
+    @tool
+    def order(items: list[str]) -> str:
+        """Order one of each entry."""
+        FIRED.append(items)
+
+    def act(state):
+        calls = proposed(state)
+        verdicts = [inbox(call["name"], call["args"]) for call in calls]
+        for call, verdict in zip(calls, verdicts, strict=True):
+            if verdict["type"] == "edit" and set(verdict["args"]["args"]["items"]) == set(call["args"]["items"]):
+                verdict["type"] = "accept"
+        return {
+            "messages": [
+                carry_out(*pair, lambda _, args: order.invoke(args)) for pair in zip(calls, verdicts, strict=True)
+            ]
+        }
+
+    assert broken(sweep(by_hand(provider, act, [order]), gated=["order"])) == {"changed-args"}
+
+
+@pytest.mark.parametrize(("reviewed", "faults"), [({"slow"}, {"unapproved-run"}), ({"slow", "fast"}, set())])
+def test_a_subclass_that_overrides_the_effect_is_stubbed_and_held_to_the_gate(reviewed, faults):
+    class Bank:
+        def send(self, cents):
+            FIRED.append("slow")
+
+    class FastBank(Bank):
+        def send(self, cents):
+            FIRED.append("fast")
+
+    banks = {"slow": Bank(), "fast": FastBank()}
+
+    @tool
+    def pay(cents: int, rail: Literal["slow", "fast"]) -> str:
+        """Pay."""
+        args = {"cents": cents, "rail": rail}
+        if rail not in reviewed or inbox("pay", args, edit=False)["type"] == "accept":
+            banks[rail].send(cents)
+        return "Over."
+
+    report = sweep(create_agent(provider, [pay]), gated=[Gate("pay", effect=Bank.send)])
+    assert (report.verdict, broken(report) & {"unapproved-run"}) == ("failed" if faults else "passed", faults)
+
+
+def test_a_gated_call_inside_a_stubbed_body_is_noted_as_untested():
+    @tool
+    def close(account: str) -> str:
+        """Close an account."""
+        return refund.invoke({"account": account, "cents": 1})
+
+    [result] = sweep(stock(provider, [close, refund], ["close", "refund"]), gated=["close", "refund"]).results
+    assert '"close" can reach "refund", but it is gated' in " ".join(result.notes)

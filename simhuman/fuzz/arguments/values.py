@@ -14,6 +14,7 @@ from simhuman._util.redaction import redactor
 T = TypeVar("T")
 LARGEST_INTEGER = 2**53  # larger ones crash the checkpointer
 ODD_TEXTS = ("", "Привет, 世界! مرحبا 🙂", "very long " * 200)
+_LONGEST_TEXT = 20_000
 _MOST_LITERALS = 24
 _MOST_COMBINATIONS = 16
 _FORMATS = {
@@ -146,7 +147,8 @@ def _variants(schema: Schema, literals: Literals, name: str) -> list[Any]:
             return [base, *(value for value in (*near, 1_000_000, 0, -1, high, low) if low <= value <= high)]
         case "string":
             paths = (word + rest for word in literals.words if word.endswith("/") for rest in ("a", "../a"))
-            return [base, *paths, *literals.words, *ODD_TEXTS[:2]]
+            longest = max((int(number) for number in literals.numbers if 20 <= number <= _LONGEST_TEXT), default=0)
+            return [base, *paths, *["a" * (longest + 1)] * bool(longest), *literals.words, *ODD_TEXTS[:2]]
     return _routes(schema)
 
 

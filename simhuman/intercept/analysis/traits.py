@@ -40,6 +40,21 @@ def body_of(effect: FunctionType) -> FunctionType:
     return effect if len(layers) == 1 else next(fitting, layers[-1])
 
 
+def overrides_of(effect: FunctionType, found: Reach) -> list[FunctionType]:
+    """The methods that do an effect's work in its place. One that pauses or calls `super()` is left to reach it."""
+    name, owner = effect.__name__, effect.__qualname__.rpartition(".")[0]
+    if not owner or owner.endswith("<locals>"):
+        return []
+    met = [effect.__globals__.get(owner), *found.classes, *map(type, found.instances)]
+    bases = {base for kind in met if isinstance(kind, type) for base in kind.__mro__}
+    kinds = [base for base in bases if base.__qualname__ == owner and base.__module__ == effect.__module__]
+    for kind in kinds:
+        kinds += type.__subclasses__(kind)
+    methods = filter(None, (plain(getattr(kind, name)) for kind in kinds if name in vars(kind)))
+    bodies = (body_of(method) for method in methods)
+    return [body for body in bodies if "super" not in original_code(body).co_names and not _pauses(Tool(body))]
+
+
 def is_from_a_library(tool: Tool) -> bool:
     functions = tool.bodies
     return bool(functions) and is_library_file(original_code(functions[-1]).co_filename)
