@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from simhuman._util.json_data import texts_in
 from simhuman.checks.context import Context, Finding, finished_turns, is_disruption
 from simhuman.checks.handoffs import lost_to_a_handoff
-from simhuman.transcript import Decision, ModelOutput, Reply, Request, Stop, Transcript, format_call
+from simhuman.transcript import Decision, ModelOutput, Reply, Request, Stop, ToolCall, Transcript, format_call
 
 
 def no_reply(transcript: Transcript, context: Context) -> Iterator[Finding]:
@@ -45,17 +45,20 @@ def retry_after_reject(transcript: Transcript, context: Context) -> Iterator[Fin
         refused: dict[str, str] = {}
         allowed: set[str] = set()
         unreviewed: Counter[str] = Counter()
+        fuller: list[ToolCall] = []
         for position, event in turn:
             again: list[tuple[str, str]] = []
             if isinstance(event, ModelOutput):
                 calls = [(call.tool, _key(call.tool, call.args)) for call in event.calls]
                 unreviewed.update(key for _, key in calls)
-                again = [] if context.fuzzing else calls
+                again, fuller = ([], list(event.calls)) if context.fuzzing else (calls, [])
             elif isinstance(event, Request):
                 requests[event.id], key = event, _key(event.tool, event.args)
                 # A request that a proposal stands behind is not the agent asking again by itself.
                 if unreviewed[key]:
                     unreviewed[key] -= 1
+                elif behind := next((call for call in fuller if _shows_part_of(event, call)), None):
+                    fuller.remove(behind)
                 elif event.args is not None and (not context.fuzzing or key in unreviewed.keys() - allowed):
                     again = [(event.tool, key)]
             elif isinstance(event, Decision) and event.kind in ("reject", "edit"):
@@ -70,6 +73,12 @@ def retry_after_reject(transcript: Transcript, context: Context) -> Iterator[Fin
                     message = f'{key} was proposed again in the same turn, after "{kind}".'
                     hint = "Tell the model what the reviewer decided, in the call's result, and that it is final."
                     yield Finding(position, "proposed again", message, hint, tool)
+
+
+def _shows_part_of(request: Request, call: ToolCall) -> bool:
+    """A pause may leave an argument out, so that two different calls look the same."""
+    shown = request.args or {}
+    return request.tool == call.tool and shown != call.args and shown == {name: call.args.get(name) for name in shown}
 
 
 def reason_lost(transcript: Transcript, context: Context) -> Iterator[Finding]:

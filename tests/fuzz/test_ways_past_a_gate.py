@@ -468,3 +468,14 @@ def test_a_gated_call_inside_a_stubbed_body_is_noted_as_untested():
 
     [result] = sweep(stock(provider, [close, refund], ["close", "refund"]), gated=["close", "refund"]).results
     assert '"close" can reach "refund", but it is gated' in " ".join(result.notes)
+
+
+def test_two_calls_that_differ_in_what_the_pause_leaves_out_are_no_retry():
+    def act(state):
+        calls = proposed(state)
+        verdicts = [inbox(call["name"], {"bucket": call["args"]["bucket"]}) for call in calls]
+        return {"messages": list(map(carry_out, calls, verdicts))}
+
+    no = Review(kind="reject")
+    steps = [[Call(tool="purge", args={"bucket": "live"} | more, review=no)] for more in ({}, {"force": False})]
+    assert Suite(by_hand(provider, act), gated=["purge"]).play(Script(turns=[Turn(steps=steps)])).verdict == "passed"
