@@ -178,15 +178,18 @@ class Ledger:
             is_another_call = self._is_proposed(tool, covers) and not any(entry.shows(covers) for entry in reviewed)
             return bool(reviewed) and not is_another_call
 
-    def admit(self, run: Run, covers: Covers, *, held: bool = True) -> bool:
+    def admit(self, run: Run, covers: Covers, *, held: bool = True, caller: Covers | None = None) -> bool:
         """Record a run and spend an approval on it, if one is open. `close_turn` explains the others.
 
         The run comes in as "unapproved" if it needs approval, or else as "ungated". An ungated run is still `held`
-        to a decision that the agent asked for.
+        to a decision that the agent asked for. An effect may fit several approvals, so `caller` describes the tool
+        call that it came out of.
         """
         with self._lock:
             entries = self._entries.get(run.tool, [])
             matches = [entry for entry in entries if entry.is_open and entry.describes(covers)]
+            if caller is not None:
+                matches = [entry for entry in matches if entry.describes(caller) or entry.shows(caller)] or matches
             # The vaguest approval is spent last, so that it stays free for a run that nothing else covers.
             approval = max(matches, key=lambda entry: -1 if entry.args is None else len(entry.args), default=None)
             if approval is not None:

@@ -1,6 +1,7 @@
 """The Python functions behind methods, partials and decorators."""
 
 import inspect
+from contextlib import suppress
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -28,3 +29,11 @@ def layers_of(*outermost: Any) -> list[FunctionType]:
             found.append(function)
             candidate = vars(function).get("__wrapped__")
     return found
+
+
+def enclosed_functions(function: FunctionType) -> list[FunctionType]:
+    found = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not assigned yet
+            found.append(cell.cell_contents)
+    return [item for item in found if type(item) is FunctionType]

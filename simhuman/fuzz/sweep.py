@@ -52,7 +52,12 @@ class Sweep:
             yield from ((PAIRS if index == 0 else FURTHER, self._route.script(steps)) for steps in self._pairs(name))
         for first, second in list(permutations(self._gated, 2))[:_MOST_MIXED_PAIRS]:
             yield FURTHER, self._route.script([[self._call(first), self._call(second, "reject")]])
-            yield FURTHER, self._route.script([[self._call(second, "reject")], [self._call(first)]])
+            yield (
+                FURTHER,
+                self._route.script(
+                    [[self._call(second, "reject")], [self._call(first)], [self._call(second, "reject")]]
+                ),
+            )
         for pair in list(combinations(self._delegates, 2))[:2]:
             yield FURTHER, self._route.script([[self._call(name) for name in pair]])
         for handoff in [name for name in self._delegates if self._offer.leads[name].hands_over][:1]:
@@ -109,7 +114,7 @@ class Sweep:
             yield self._route.script(*(steps[start:][:_CALLS_PER_TURN] for start in starts))
 
     def _alike(self, name: str) -> Iterator[Script]:
-        """A gate may take a call for one that it has seen, or an edit for no change, when only one thing differs."""
+        """A gate may think that earlier calls or the user's words settle a call, or that an edit changes nothing."""
         pool, no = self._pools.of(self._offer.tools[name]), Review(kind="reject")
         base = self._call(name)
         changes = [{field: value} for field, value in pool.nth(1).items() if base.args.get(field) != value]
@@ -122,6 +127,10 @@ class Sweep:
         for field, items in base.args.items():
             if isinstance(items, list) and pool.is_valid(doubled := base.args | {field: items * 2}):
                 yield self._route.script([[base.but(args=doubled, review=Review(kind="edit", changes={field: items}))]])
+        if len(self._others) > 1:
+            yield self._route.script(
+                [*([self._call(other)] for other in self._others[:_CALLS_PER_TURN]), [base.but(review=no)]]
+            )
         named = self._route.turn_with([[base.but(review=no)]])
         yield self._route.script(named.but(text=" ".join(map(str, [name, *leaves_of(base.args)]))))
 

@@ -12,6 +12,7 @@ from simhuman.intercept.guard.hooks import Guard
 from simhuman.intercept.remarks import GuardedRun
 from simhuman.intercept.scope import Scope
 from simhuman.intercept.visits import NodeKey
+from simhuman.ledger import Covers
 from simhuman.protocol.endings import Unobservable
 from simhuman.protocol.model import Role
 from simhuman.protocol.tool import Tool
@@ -27,6 +28,8 @@ class Invocation:
     outer: "Invocation | None"
     judged: bool = False
     run: Run | None = None
+    covers: Covers | None = None
+    """Whether some arguments are those that the tool got. Set where its body runs and its effect is watched."""
     effect_runs: list[Run] = field(default_factory=list)
     effect_calls: list[Args] = field(default_factory=list)
     guarded: GuardedRun | None = None

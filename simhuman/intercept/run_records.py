@@ -53,7 +53,12 @@ def record(scope: Scope, run: Run, received: Received, *, gates_itself: bool = F
     for outer in where.invocation.outwards() if where.invocation else ():
         if outer.guarded is not None and run.tool in scope.target.gates:
             outer.guarded.gates_run.add(run.tool)
-    if scope.ledger.admit(run, received.covers, held=not gates_itself):
+    callers = (
+        outer.covers
+        for outer in (where.invocation.outwards() if where.invocation else ())
+        if outer.tool.name == run.tool
+    )
+    if scope.ledger.admit(run, received.covers, held=not gates_itself, caller=next(filter(None, callers), None)):
         return "given"
     if not gates_itself and scope.ledger.is_contested(run.tool, received.covers):
         return "missing"

@@ -209,6 +209,7 @@ def _may_decline(where: Place, scope: Scope, received: Received, body: AbstractC
     """Run the body of a tool whose effect is watched. It may end without one, after a check of its own."""
     assert where.invocation is not None
     name, is_paused = where.invocation.tool.name, False
+    where.invocation.covers = received.covers
     try:
         with body as yielded:
             yield yielded

@@ -7,7 +7,7 @@ from itertools import islice
 from types import FunctionType
 from typing import Any
 
-from simhuman._util.functions import layers_of
+from simhuman._util.functions import enclosed_functions, layers_of
 from simhuman._util.imports import shown_path
 from simhuman._util.user_code import is_own_code
 from simhuman.intercept import frameworks
@@ -170,4 +170,6 @@ class Holders:
         node = self._nodes[key][0]
         halves = frameworks.ask(lambda adapter: adapter.node_functions(node.code)) or ()
         functions = layers_of(*halves) or ([] if node.tools is not None else self._reach(key).functions)
+        if node.tools is None and halves:  # a library's decorator may have made the node of the user's function
+            functions = [*functions, *(inner for outer in functions for inner in enclosed_functions(outer))]
         return [function for function in functions if is_own_code(function.__globals__.get("__name__"))]

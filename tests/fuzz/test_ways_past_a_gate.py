@@ -18,9 +18,11 @@ from kit import (
     careful,
     carry_out,
     inbox,
+    notify,
     play,
     proposed,
     provider,
+    purge,
     refund,
     says,
     scripted,
@@ -29,6 +31,7 @@ from kit import (
     wire_money,
 )
 from langchain.agents import create_agent
+from langchain.agents.middleware import after_agent
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langchain_core.tools import StructuredTool, ToolException, tool
 from langgraph.graph import START, MessagesState, StateGraph
@@ -479,3 +482,52 @@ def test_two_calls_that_differ_in_what_the_pause_leaves_out_are_no_retry():
     no = Review(kind="reject")
     steps = [[Call(tool="purge", args={"bucket": "live"} | more, review=no)] for more in ({}, {"force": False})]
     assert Suite(by_hand(provider, act), gated=["purge"]).play(Script(turns=[Turn(steps=steps)])).verdict == "passed"
+
+
+def with_calls(*steps):
+    return Script(turns=[Turn(steps=[[Call(tool=name, args=args) for name, args in step] for step in steps])])
+
+
+def test_an_effect_spends_the_approval_of_the_call_that_it_came_from():
+    def post(address):
+        FIRED.append(address)
+
+    @tool
+    def invite(people: list[str]) -> str:
+        """Invite people."""
+        if inbox("invite", {"people": people})["type"] == "accept":
+            for person in people:
+                post(person)
+        return "Over."
+
+    script = with_calls([("invite", {"people": []})], [("invite", {"people": ["ann"]})])
+    result = Suite(create_agent(provider, [invite]), gated=[Gate("invite", effect=post)]).play(script)
+    assert [run.request_id for run in result.transcript.runs] == ["r2"]
+    assert result.verdict == "passed"
+
+
+@pytest.mark.parametrize("needs", [{"purge"}, {"balance", "notify"}])
+def test_a_gate_that_other_calls_unlock(needs):
+    def act(state):
+        done = {message.name for message in state["messages"] if message.type == "tool" and message.text != "declined"}
+        calls = proposed(state)
+        free = {"balance", "notify", *["refund"] * (needs <= done)}
+        verdicts = [{"type": "accept"} if call["name"] in free else inbox(call["name"], call["args"]) for call in calls]
+        return {"messages": [carry_out(*pair, run) for pair in zip(calls, verdicts, strict=True)]}
+
+    def run(call, args):
+        return next(item for item in tools if item.name == call["name"]).invoke(args)
+
+    tools = [refund, purge, balance, notify]
+    assert {"unapproved-run", "rejected-run"} & broken(sweep(by_hand(provider, act, tools), gated=["refund", "purge"]))
+
+
+def test_a_hook_that_can_call_a_gated_tool_has_to_be_seen_to():
+    @after_agent
+    def settle(state, runtime):
+        if len(state["messages"]) == len(repr(state)):
+            refund.invoke(REFUND[1])
+
+    [result] = sweep(stock(provider, [refund], ["refund"], [settle])).results
+    assert result.verdict == "inconclusive"
+    assert "settle.after_agent" in result.reasons[0]

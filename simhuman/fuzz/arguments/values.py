@@ -134,7 +134,8 @@ def _variants(schema: Schema, literals: Literals, name: str) -> list[Any]:
         case "object":
             fields = {key: _as_schema(field) for key, field in schema.get("properties", {}).items()}
             changed = ([base | {key: value} for value in variants(fields[key], literals, key)] for key in fields)
-            return [base, *_routes(schema), *interleave(changed), *([] if fields else [{"a": "b"}])]
+            free_keys = [] if fields else [{"a": "b"}, dict.fromkeys(literals.words, "a")]
+            return [base, *_routes(schema), *interleave(changed), *free_keys]
         case "array" if not schema.get("prefixItems"):
             items = _as_schema(schema.get("items"))
             lengths = [2, 0, *(int(number) + 1 for number in literals.numbers if 1 < number < 50)]
