@@ -2,13 +2,10 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field
-
-from simhuman._util.json_data import texts_in
 
 Args = dict[str, Any]
 DecisionKind = Literal["approve", "edit", "reject", "respond"]
@@ -223,16 +220,6 @@ class Transcript:
             turn.append((position, event))
         if turn:
             yield turn
-
-
-def texts_of_model(transcript: Transcript) -> set[str]:
-    """Each text in the arguments and the structured outputs that the agent's model wrote."""
-    texts: set[str] = set()
-    for event in transcript.of(ModelOutput):
-        texts.update(texts_in([call.args for call in event.calls]))
-        with suppress(ValueError):
-            texts.update(texts_in(json.loads(event.output or "null")))
-    return texts
 
 
 def format_call(tool: str, args: Mapping[str, Any] | None) -> str:

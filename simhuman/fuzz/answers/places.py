@@ -13,10 +13,11 @@ from simhuman.fuzz.answers.sequel import without_ids
 from simhuman.fuzz.answers.written_questions import asking_outputs, asking_steps, takes_questions
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.sweep import callable_tools
+from simhuman.intercept.model_texts import texts_of_model
 from simhuman.play.outcome import Outcome
 from simhuman.results import QuestionCoverage
 from simhuman.spec.script import Script
-from simhuman.transcript import Asked, texts_of_model
+from simhuman.transcript import Asked
 
 _MOST_WORDINGS = 12  # at one line, which a loop or a model may give any number of
 _MOST_PER_SCRIPT = 12
