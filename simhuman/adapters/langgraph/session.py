@@ -17,12 +17,13 @@ from simhuman.adapters.langgraph.start import GraphStart
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.intercept import raised_pauses
 from simhuman.intercept.attribution import Place, at
+from simhuman.intercept.model_texts import texts_of_model
 from simhuman.intercept.scope import Scope
 from simhuman.pauses import Origin, Pause, Update
 from simhuman.protocol.endings import HarnessFault
 from simhuman.protocol.model import Message
 from simhuman.protocol.session import Step
-from simhuman.transcript import ModelOutput, UserMessage, texts_of_model
+from simhuman.transcript import ModelOutput, UserMessage
 
 INTERRUPT = "__interrupt__"
 
