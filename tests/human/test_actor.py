@@ -103,7 +103,6 @@ def test_the_order_of_options_follows_the_seed():
         ({"text": "", "done": True}, "is empty"),
         ({"text": "How can I help you?"}, "speaks as the assistant"),
         ({"text": TEAS.text}, "copies"),
-        ({"text": "None of these.", "option": "none of these"}, "does not give your answer"),
         ({"text": "Your message to the assistant."}, "copies"),
     ],
 )
@@ -114,6 +113,17 @@ def test_a_guard_retries_with_its_reason_and_then_gives_an_error(bad, reason, me
         assert reason in server.requests[1].body["messages"][-1]["content"]
         with pytest.raises(SimulatorError, match=reason):
             pose(server, method=method)
+
+
+def test_a_model_that_only_says_that_no_option_fits_is_asked_without_them():
+    label = {"text": "None of these.", "option": "none of these"}
+    with MockOpenAI(label, {"text": "None of these."}, {"text": "Rooibos."}) as server:
+        answer = pose(server)
+    assert (answer.text, answer.option) == ("Rooibos.", None)
+    with_options, without, again = (str(request.body["messages"][1:]) for request in server.requests)
+    assert "options offered" in with_options
+    assert "options offered" not in without
+    assert "does not give your answer" in again
 
 
 def test_it_cannot_stop_before_it_has_begun():

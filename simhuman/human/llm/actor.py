@@ -55,15 +55,28 @@ class Actor:
             return self._fill(question, transcript)
         if question is None:
             return self._ask([_OPEN], {"text": _TEXT}, transcript, lambda output: self._read(output, None, transcript))
-        task, fields = self._pose(question, transcript), {"text": _TEXT}
+        task = self._pose(question, transcript)
         if question.options and self._persona.prefers == "free_text":
             task.append(_WRITE)
         elif question.options:
-            offer = version_1.offer if self._as_version_1 else picks.offer
-            instruction, fields = offer(shuffled(question.options, self._seed, transcript), multiple=question.multiple)
-            task.append(instruction)
-        fields = fields | {"unknown": _UNKNOWN}
+            if (answer := self._choose(question, transcript)) is not None:
+                return answer
+            # A small model that has seen the options can only say that none fits. Without them, it says what it wants.
+            task = [_ANSWER.format(question=question.text)]
+        fields = {"text": _TEXT, "unknown": _UNKNOWN}
         return self._ask(task, fields, transcript, lambda output: self._read(output, question, transcript))
+
+    def _choose(self, question: Question, transcript: Transcript) -> Answer | None:
+        """The answer to a question with options. None if the model says no more than that none of them fits."""
+
+        def read(output: Output) -> Answer | None:
+            says_nothing = not self._as_version_1 and picks.is_only_the_label(output["text"], question.options)
+            return None if says_nothing else self._read(output, question, transcript)
+
+        offer = version_1.offer if self._as_version_1 else picks.offer
+        instruction, fields = offer(shuffled(question.options, self._seed, transcript), multiple=question.multiple)
+        task = [*self._pose(question, transcript), instruction]
+        return self._ask(task, fields | {"unknown": _UNKNOWN}, transcript, read)
 
     def answer_or_stop(self, question: Question | None, transcript: Transcript) -> Answer | None:
         """The next message, or None when the user has nothing more to say."""
@@ -113,7 +126,7 @@ class Actor:
             raise InvalidOutput(fault)
         if self._as_version_1 or exact_option(text, list(dict.fromkeys(values))) is not None:
             return
-        if picks.is_only_the_label(text):
+        if picks.is_only_the_label(text, question.options if question else ()):
             raise InvalidOutput("the text does not give your answer. Say what you want, or that you don't know")
         if repeats_opening(text, next((message.text for message in transcript.of(UserMessage)), "")):
             raise InvalidOutput("the message repeats your opening words. Respond to what the assistant said last")

@@ -30,9 +30,9 @@ def offer(options: list[str], *, multiple: bool) -> tuple[str, dict[str, Schema]
     return f"{_WORDS_FIRST} {_PICK_ONE.format(none=none)}", fields
 
 
-def is_only_the_label(text: str) -> bool:
-    """Whether the text is our own name for free text, which tells the agent nothing."""
-    return words(text) == words(_NO_OPTION)
+def is_only_the_label(text: str, options: Sequence[str]) -> bool:
+    """Whether the text is our own name for free text, which tells the agent nothing unless the agent offers it too."""
+    return words(text) == words(_NO_OPTION) and words(text) not in map(words, options)
 
 
 def _no_option(options: Sequence[str]) -> str:
