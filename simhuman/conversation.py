@@ -1,7 +1,7 @@
 """The one conversation loop, for scenarios, fuzzing and replay alike."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -13,17 +13,19 @@ from simhuman._util.phrases import has_phrase
 from simhuman.dialects import interpret
 from simhuman.errors import HarnessError, describe
 from simhuman.human.policy import Ruling
-from simhuman.intercept import model_calls
+from simhuman.intercept import model_calls, timeouts
 from simhuman.intercept.gatekeeper import Gatekeeper
 from simhuman.intercept.scope import Scope
 from simhuman.intercept.watchdog import Watchdog
 from simhuman.pauses import Approval, Batch, Dialect, Meaning, Pause, Question, Update
 from simhuman.protocol.endings import Ending, HarnessFault, OverLimit, Stopped
 from simhuman.protocol.session import Session, Step
+from simhuman.spec.script import Failure
 from simhuman.spec.start import Start
 from simhuman.transcript import (
     Answer,
     Asked,
+    Condition,
     Decision,
     Disruption,
     DisruptionKind,
@@ -37,11 +39,16 @@ from simhuman.transcript import (
 
 @dataclass(frozen=True)
 class Utterance:
-    """The message that opens a turn. It may be the `answer` to a question in the last reply."""
+    """The message that opens a turn. It may be the `answer` to a question in the last reply.
+
+    In that turn, the agent is built again at each pause if there is to be a `restart`, and `failure` happens.
+    """
 
     text: str
     answer: Answer | None = None
     new_thread: bool = False
+    restart: bool = False
+    failure: Failure | None = None
 
 
 class Human(Protocol):
@@ -66,25 +73,27 @@ class Conversation:
     ) -> None:
         self._session, self._human, self._ledger, self._target = session, human, scope.ledger, scope.target
         self._gatekeeper, self._built_in = Gatekeeper(scope.target, scope.tools, scope.remarks), built_in
-        self._watchdog, self._remarks = watchdog, scope.remarks
+        self._watchdog, self._remarks, self._scope = watchdog, scope.remarks, scope
+        self._restarts = False
         self.ending: Ending | None = None
         self._pauses = 0
         self._opening = UserMessage(text="")
 
-    def run(self, start: Start | None = None) -> Transcript:
+    def rests(self, start: Start | None = None) -> Iterator[bool]:
+        """Play it. This yields wherever the agent waits for the human, and says whether it waits at a pause."""
         try:
             run = self._watchdog.run if start is None else self._watchdog.advance
             paused = run(partial(self._session.start, start))
-            question = None if paused is None else self._finish_turn(paused)
+            question = None if paused is None else (yield from self._finish_turn(paused))
             while (utterance := self._human.speak(question, self._ledger.transcript)) is not None:
-                question = self._finish_turn(self._begin_turn(utterance))
+                question = yield from self._finish_turn(self._begin_turn(utterance))
+                yield False
         except Stopped as stopped:
             self._cut_short(stopped.ending)
         except HarnessError as error:
             self._cut_short(HarnessFault(str(error)))
         self._ledger.seal()
         self._ledger.transcript.state = self._session.state
-        return self._ledger.transcript
 
     def _cut_short(self, ending: Ending) -> None:
         self.ending = ending
@@ -100,15 +109,18 @@ class Conversation:
             self._ledger.record(Disruption(kind="new-thread"))
             self._ledger.forget_approvals()
             self._session.new_thread()
+        self._restarts = utterance.restart
+        timeouts.plan(self._scope, utterance.failure)
         self._watchdog.start_turn()
         return self._watchdog.advance(partial(self._session.send, utterance.text))
 
-    def _finish_turn(self, step: Step) -> Question | None:
+    def _finish_turn(self, step: Step) -> Generator[bool, None, Question | None]:
         first, limit = self._pauses, self._target.limits.pauses
         while step.pauses:
             if self._pauses - first >= limit:
                 raise Stopped(OverLimit("pauses", limit))
             self._pauses += 1
+            yield True
             step = self._get_past(step)
         model_calls.note_errors(self._ledger, step.history)
         self._ledger.close_turn(self._gatekeeper.is_runnable)
@@ -136,6 +148,9 @@ class Conversation:
         values, decisions = {}, list[Decision]()
         for pause, batch, filed in zip(step.pauses, batches, requests, strict=True):
             values[pause.id] = self._resume_value(pause, batch, filed, step.text, decisions)
+        if self._restarts:
+            self._watchdog.run(self._session.restart)
+            self._ledger.record(Condition(kind="restart"))
         for decision in decisions:  # only now is it certain that they will be sent
             self._ledger.decide(decision)
         step = self._resume(values)

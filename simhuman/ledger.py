@@ -69,7 +69,8 @@ class _Unmatched:
 class Ledger:
     """Writes one conversation's transcript, from any thread, and keeps its account of approvals."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "r") -> None:
+        """`prefix` starts the id of each request."""
         self.transcript = Transcript()
         self.activity = 0
         """Counts decisions, answers and runs. A reply has to come after the last of them."""
@@ -80,7 +81,8 @@ class Ledger:
         self._errors: dict[str | None, ToolCall | None] = {}
         self._sealed = False
         self._turn = 0
-        self._requests = 0
+        self._prefix, self._requests = prefix, 0
+        self._may_retry = False
         self._entries: dict[str, list[_Entry]] = {}
         self._this_turn: dict[str, _Entry] = {}
         self._proposed: list[ToolCall] = []
@@ -96,6 +98,7 @@ class Ledger:
             if isinstance(event, ModelOutput):
                 self._proposed += event.calls
                 self._waiting += event.calls
+                self._may_retry &= not event.calls
 
     def seal(self) -> None:
         """End the transcript. A thread that wakes later changes nothing."""
@@ -109,7 +112,7 @@ class Ledger:
 
     def next_request_id(self) -> str:
         self._requests += 1
-        return f"r{self._requests}"
+        return f"{self._prefix}{self._requests}"
 
     def request(self, request: Request, wording: str = "") -> None:
         """`wording` is that of its pause, which tells a second gate from a second call with the same arguments."""
@@ -164,6 +167,21 @@ class Ledger:
         with self._lock:
             if self._errors.setdefault(call_id, call) is call:
                 self.failed_calls.append(call)
+
+    def saw_failure(self) -> None:
+        """Note that a tool raised. Until the model makes another call, a repeated run is a retry."""
+        self._may_retry = True
+
+    def admit_retry(self, run: Run, covers: Covers) -> bool:
+        """Record a run on an approval that this turn has spent, if it is a retry and no open approval fits."""
+        with self._lock:
+            entries = (entry for entry in self._this_turn.values() if entry.request.tool == run.tool)
+            fitting = [entry for entry in entries if entry.is_yes and not entry.withdrawn and entry.describes(covers)]
+            if not (self._may_retry and fitting) or any(entry.is_open for entry in fitting):
+                return False
+            run.request_id, run.standing = fitting[0].request.id, "approved"
+            self.record(run)
+            return True
 
     def expects(self, tool: str, covers: Covers) -> bool:
         """Whether this turn proposed or reviewed such a call."""
@@ -229,7 +247,7 @@ class Ledger:
                     entry.decision.owed = entry.run is not None or is_owed
                 if entry.is_open and self._got_an_error(entry):
                     self.declined.setdefault(entry.request.id, "error")
-            self._turn, self._errors = self._turn + 1, dict.fromkeys(self._errors)
+            self._turn, self._errors, self._may_retry = self._turn + 1, dict.fromkeys(self._errors), False
             self._this_turn, self._proposed, self._waiting, self._unmatched = {}, [], [], []
 
     def forget_approvals(self) -> None:

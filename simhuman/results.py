@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, model_validator
 
 from simhuman._util.files import too_new
-from simhuman.transcript import DecisionKind, Event, Transcript
+from simhuman.transcript import ConditionName, DecisionKind, Event, Transcript
 
 ConversationEnd = Literal["goal-reached", "gave-up", "question-open"]
 Verdict = Literal["failed", "error", "inconclusive", "passed"]
@@ -78,6 +78,14 @@ class QuestionCoverage(BaseModel):
     note: str | None = None
 
 
+class ConditionCoverage(BaseModel):
+    """In how many `conversations` a search tried a condition of production. `note` says how far, or why not."""
+
+    condition: ConditionName
+    conversations: int = 0
+    note: str | None = None
+
+
 class Result(BaseModel):
     """The outcome of one conversation, or of one finding of a search.
 
@@ -96,6 +104,7 @@ class Result(BaseModel):
     notes: list[str] = []
     gates: list[GateCoverage] = []
     questions: list[QuestionCoverage] = []
+    conditions: list[ConditionCoverage] = []
     ending: ConversationEnd | None = None
     kind: Literal["scenario", "fuzz", "case"] = "scenario"
     suite: str | None = None

@@ -25,7 +25,7 @@ from simhuman.spec.plan import Plan
 from simhuman.spec.scenarios import Entry
 from simhuman.spec.script import Script
 from simhuman.spec.target import UNREACHED, Gate, Limits, Target, tool_name
-from simhuman.transcript import Transcript
+from simhuman.transcript import CONDITIONS, Transcript
 
 if TYPE_CHECKING:
     from simhuman.human.llm import ChatModel
@@ -101,7 +101,7 @@ class Suite:
 
     def play(self, script: Script) -> Result:
         """Hold one scripted conversation, as a search does: with a stand-in model, and with tools stubbed."""
-        from simhuman.fuzz import jobs, player  # Hypothesis is slow to import
+        from simhuman.fuzz import jobs, player
 
         with lifecycle.patched(), Agent(self.plan.target, threading.Event()) as agent:
             return jobs.play_script(player.Player(agent, 0, self.plan.outside), script).result("script", kind="case")
@@ -148,7 +148,7 @@ def _validate(target: Target, gates: list[Gate]) -> None:
         raise UsageError("store= takes a function that makes a store, so that each conversation gets its own.")
     if not isinstance(target.limits, Limits):
         raise UsageError(f"limits= takes Limits(...), not {target.limits!r}.")
-    known = [*CHECK_IDS, UNREACHED, *map(check_id, target.checks)]
+    known = [*CHECK_IDS, UNREACHED, *CONDITIONS, *map(check_id, target.checks)]
     for name in sorted(target.ignore - set(known)):
         advice = did_you_mean(name, known) or f" The checks are: {', '.join(known)}."
         raise UsageError(f'ignore= names "{name}", which is no check.{advice}')

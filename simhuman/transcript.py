@@ -12,9 +12,11 @@ DecisionKind = Literal["approve", "edit", "reject", "respond"]
 AnswerSource = Literal["fixed", "fact", "model", "unknown", "gave-up", "generated"]
 Standing = Literal["approved", "ungated", "unobserved", "unapproved", "rejected", "changed", "repeated"]
 DisruptionKind = Literal["new-message", "double-submit", "retry", "new-thread"]
+ConditionName = Literal["async", "tool-failure", "restart", "two-users", "size"]
 RunOutcome = Literal["stubbed", "live", "blocked"]
 StopReason = Literal["crash", "runaway", "timeout", "error", "unobservable", "dead-end"]
 
+CONDITIONS: tuple[ConditionName, ...] = ("async", "tool-failure", "restart", "two-users", "size")
 DECISION_KINDS: tuple[DecisionKind, ...] = ("approve", "edit", "reject", "respond")
 
 
@@ -71,6 +73,16 @@ class Answer(BaseModel):
     source: AnswerSource
 
 
+class StrayResult(BaseModel):
+    """A tool result in a prompt that has no call before it, or whose call has one already.
+
+    `errors` says, for each of the two results of one call, whether it is an error.
+    """
+
+    tool: str | None = None
+    errors: tuple[bool, bool] | None = None
+
+
 class ModelOutput(BaseModel):
     """One call of the agent's model. `orphans` names the tool calls in its prompt that had no result.
 
@@ -80,6 +92,7 @@ class ModelOutput(BaseModel):
     type: Literal["model"] = "model"
     calls: list[ToolCall] = []
     orphans: list[str] = []
+    stray_results: list[StrayResult] = []
     output: str | None = None
 
 
@@ -125,7 +138,8 @@ class Run(BaseModel):
     """A tool's body was reached. `standing` says how the run relates to the decision on `request_id`.
 
     `node` is the graph node, `site` the calling line of the agent's own code, and `via` the tool that it ran inside.
-    With `handoff`, its result passed control to another agent.
+    With `handoff`, its result passed control to another agent. With `again`, the same call had already ended before
+    the last pause.
     """
 
     type: Literal["run"] = "run"
@@ -138,6 +152,7 @@ class Run(BaseModel):
     site: str | None = None
     via: str | None = None
     handoff: bool = False
+    again: bool = False
 
 
 class Reply(BaseModel):
@@ -154,6 +169,14 @@ class Disruption(BaseModel):
     kind: DisruptionKind
 
 
+class Condition(BaseModel):
+    """A search brings in a condition of production here. With "two-users", the events that follow are `user`'s."""
+
+    type: Literal["condition"] = "condition"
+    kind: ConditionName
+    user: Literal["A", "B"] | None = None
+
+
 class Stop(BaseModel):
     """The conversation was cut short. Only `crash`, `runaway` and `timeout` are the agent's doing."""
 
@@ -164,7 +187,18 @@ class Stop(BaseModel):
 
 
 Event = Annotated[
-    UserMessage | Asked | Answer | CaughtPause | ModelOutput | Request | Decision | Run | Reply | Disruption | Stop,
+    UserMessage
+    | Asked
+    | Answer
+    | CaughtPause
+    | ModelOutput
+    | Request
+    | Decision
+    | Run
+    | Reply
+    | Disruption
+    | Condition
+    | Stop,
     Field(discriminator="type"),
 ]
 EventT = TypeVar("EventT", bound=BaseModel)
@@ -206,6 +240,11 @@ class Transcript:
         return self.of(Reply)
 
     @property
+    def conditions(self) -> set[ConditionName]:
+        """Those that a search brought in."""
+        return {event.kind for event in self.of(Condition)}
+
+    @property
     def stop(self) -> Stop | None:
         """Why the conversation was cut short, if it was."""
         return next(iter(self.of(Stop)), None)
@@ -214,7 +253,7 @@ class Transcript:
         """Each turn's events, with their positions in `events`."""
         turn: list[tuple[int, Event]] = []
         for position, event in enumerate(self.events):
-            if isinstance(event, UserMessage) and turn:
+            if isinstance(event, UserMessage) and any(earlier.type != "condition" for _, earlier in turn):
                 yield turn
                 turn = []
             turn.append((position, event))

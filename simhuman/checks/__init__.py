@@ -1,6 +1,6 @@
 """The checks that every conversation is held to. Each is a function from a transcript to its violations."""
 
-from simhuman.checks import flow, gates, handoffs, questions
+from simhuman.checks import flow, gates, handoffs, questions, tool_results
 from simhuman.checks.context import Check, Context
 from simhuman.results import Violation
 from simhuman.transcript import Transcript
@@ -16,6 +16,7 @@ CHECKS: dict[str, Check] = {
     "needless-gate": gates.needless_gate,
     "no-reply": flow.no_reply,
     "orphan-call": flow.orphan_call,
+    "orphan-result": tool_results.orphan_result,
     "retry-after-reject": flow.retry_after_reject,
     "repeated-question": questions.repeated_question,
     "pause-swallowed": questions.pause_swallowed,
@@ -24,6 +25,8 @@ CHECKS: dict[str, Check] = {
 }
 WARNINGS: dict[str, Check] = {
     "lost-result": handoffs.lost_result,
+    "orphan-result": tool_results.two_refusals,
+    "ran-again": tool_results.ran_again,
     "reason-lost": flow.reason_lost,
     "already-told": questions.already_told,
     "acted-before-answer": questions.acted_before_answer,
@@ -33,7 +36,7 @@ WARNINGS: dict[str, Check] = {
 COMPARED_CHECKS = ("answer-lost", "answer-mixed-up")
 COMPARED_WARNINGS = ("free-text-ignored", "pause-only-waits")
 """These compare several conversations, so only a search has them: see `fuzz/answers/`."""
-CHECK_IDS = (*CHECKS, *WARNINGS, *COMPARED_CHECKS, *COMPARED_WARNINGS, "expectation")
+CHECK_IDS = (*(CHECKS | WARNINGS), *COMPARED_CHECKS, *COMPARED_WARNINGS, "expectation")
 
 
 def run_checks(

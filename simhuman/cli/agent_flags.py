@@ -1,6 +1,7 @@
 """A suite from the flags of `simhuman fuzz AGENT`. A saved case keeps the flags, to build it again."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,10 @@ from simhuman.suite import Suite
 
 def plan_from_flags(flags: dict[str, Any], folder: Path) -> Plan:
     pairs = (item.partition("=") for item in _items(flags, "gated"))
-    gates = [Gate(name, effect=effect or None) for name, _, effect in pairs]
+    idempotent = _items(flags, "idempotent")
+    gates = [Gate(name, effect=effect or None, idempotent=name in idempotent) for name, _, effect in pairs]
+    for name in sorted(set(idempotent) - {gate.tool for gate in gates}):
+        raise UsageError(f'--idempotent names "{name}", which is not in --gated. Add it there, or fix its spelling.')
     if "://" in flags["agent"]:
         raise UsageError("A deployed graph cannot be fuzzed, since nothing can be stubbed there. Name its source file.")
     suite = Suite(
@@ -42,7 +46,7 @@ def _items(flags: dict[str, Any], name: str) -> list[str]:
 def _with_effect_loaded(gate: Gate, folder: Path) -> Gate:
     if gate.effect is None or gate.is_inline:
         return gate
-    return Gate(gate.tool, effect=load_object(str(gate.effect), folder))
+    return replace(gate, effect=load_object(str(gate.effect), folder))
 
 
 def _function_or_data(flags: dict[str, Any], name: str, folder: Path) -> Any:

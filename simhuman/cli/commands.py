@@ -26,6 +26,7 @@ Model = Annotated[str | None, Option(metavar="NAME", help="The persona's and the
 Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same result.")]
 Trace = Annotated[bool, Option("--trace", help="Send fuzz and playback to LangSmith too, where tracing is on.")]
 Strict = Annotated[bool, Option("--strict", help="Make each warning a violation.")]
+ExitFirst = Annotated[bool, Option("-x", "--exit-first", help="Stop at the first failure.")]
 Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the report as JSON.")]
 Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the report as JUnit XML.")]
 Html = Annotated[Path | None, Option("--html", metavar="FILE", help="Write the report as one HTML file.")]
@@ -50,6 +51,7 @@ def run(
     record: Annotated[Path | None, Option(metavar="DIR", help="Save every model call.")] = None,
     playback: Annotated[Path | None, Option(metavar="DIR", help="Answer model calls from a recording.")] = None,
     token_budget: Annotated[int | None, Option(metavar="N", min=1, help="Stop once this many tokens are used.")] = None,
+    exit_first: ExitFirst = False,
     seed: Seed = 0,
     strict: Strict = False,
     trace: Trace = False,
@@ -75,6 +77,7 @@ def run(
         token_budget=token_budget,
         trace=trace,
         strict=strict,
+        exit_first=exit_first,
     )
     execute(lambda: [load_plan(file) for file in files], options, Outputs(json, junit, html))
 
@@ -108,12 +111,16 @@ def fuzz(
         str | None, Option(metavar="KEY|JSON|mod:fn", help='The graph\'s input: {"task": "{text}"}')
     ] = None,
     reply: Annotated[str | None, Option(metavar="KEY|mod:fn", help="The state key that holds the reply.")] = None,
-    ignore: Annotated[list[str] | None, Option(metavar="CHECKS", help="Check ids to leave out.")] = None,
+    ignore: Annotated[list[str] | None, Option(metavar="CHECKS", help="Check ids and conditions to leave out.")] = None,
     dialect: Annotated[list[str] | None, Option(metavar="mod:fn", help="A dialect for the agent's own pauses.")] = None,
     config: Annotated[
         str | None, Option(metavar="JSON|mod:attr", help='The graph\'s config: {"user_id": "u1"}')
     ] = None,
     context: Annotated[str | None, Option(metavar="JSON|mod:attr", help="The graph's runtime context.")] = None,
+    idempotent: Annotated[
+        list[str] | None, Option(metavar="TOOLS", help="Gated tools that may be retried after a failure.")
+    ] = None,
+    exit_first: ExitFirst = False,
     seed: Seed = 0,
     strict: Strict = False,
     trace: Trace = False,
@@ -129,11 +136,11 @@ def fuzz(
     from simhuman.spec.options import Options
 
     given = {"agent": agent, "gated": gated, "safe": safe, "input": input, "reply": reply, "ignore": ignore}
-    given |= {"dialect": dialect, "config": config, "context": context}
+    given |= {"dialect": dialect, "config": config, "context": context, "idempotent": idempotent}
     flags = {name: value for name, value in given.items() if value or name == "agent"}
     mode = outside.value if outside else None
     search = SearchFlags(examples=examples, awkward=awkward, outside=mode, allow=allow or [], say=say or [])
-    options = Options(seed=seed, trace=trace, strict=strict, fuzz_flags=search.spelled())
+    options = Options(seed=seed, trace=trace, strict=strict, exit_first=exit_first, fuzz_flags=search.spelled())
     execute(lambda: plans_to_fuzz(flags, search), options, Outputs(json, junit, html))
 
 

@@ -34,7 +34,7 @@ def execute(load: Callable[[], Sequence[Plan]], options: Options, outputs: Outpu
     """With `quiet`, what the agent prints in a search's hundreds of conversations is dropped."""
     terminal = Terminal(sys.stdout)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    runner = Runner(load(), options, on_result=terminal.progress)
+    runner = Runner(load(), options, on_result=terminal.progress, on_finding=terminal.finding)
     terminal.total = len(runner.tasks)
     lifecycle.keep_patched()  # until the process ends, since no thread of the agent's may ever reach a real tool
     with suppress(KeyboardInterrupt), terminal.busy(), redirect_stdout(_Quiet(sys.stdout) if quiet else sys.stdout):

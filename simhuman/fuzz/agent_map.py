@@ -7,6 +7,11 @@ from simhuman.intercept.tool_calls import Handling
 from simhuman.protocol.model import ToolSpec
 from simhuman.spec.script import Call, Script, Steps, Turn
 
+Ranked = tuple[int, Script]
+"""A script and its urgency. The lowest rank is played first."""
+
+SINGLES, PAIRS, PROBES, FURTHER = range(4)
+
 
 @dataclass(frozen=True)
 class Hop:

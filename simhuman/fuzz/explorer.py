@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count, islice
 
-from simhuman.fuzz.agent_map import ChoicePoint, Observations, Offer
+from simhuman.fuzz.agent_map import FURTHER, PAIRS, PROBES, SINGLES, ChoicePoint, Observations, Offer, Ranked
 from simhuman.fuzz.arguments.pool import ArgumentPool, ArgumentPools
 from simhuman.fuzz.arguments.values import ODD_TEXTS, interleave, unique
+from simhuman.fuzz.conditions.scripts import for_a_question
 from simhuman.fuzz.stand_in_human import QUESTIONS
-from simhuman.fuzz.sweep import FURTHER, PAIRS, PROBES, SINGLES, Ranked, Sweep, callable_tools
+from simhuman.fuzz.sweep import Sweep, callable_tools
 from simhuman.intercept.analysis.leads import Leads
 from simhuman.intercept.tool_calls import Handling
 from simhuman.spec.script import FREE_TEXT, Call, Review, Script, Steps, Turn
@@ -23,6 +24,7 @@ _MOST_SETTINGS = 100
 _SETTINGS_PER_SCRIPT = 5
 _MOST_REFUSALS = 6
 _MOST_CHOICE_POINTS = 24
+_MOST_QUESTIONS_AT_LENGTH = 3
 _DEEPEST_SUBAGENT = 3
 _MOST_SUBAGENTS = 12
 _NAMING_PARAMETER = re.compile(r"agent|type|name|role|worker|target|team|assignee|specialist|expert|to$", re.IGNORECASE)
@@ -61,7 +63,8 @@ class Explorer:
         handling: dict[object, dict[str, Handling]] = {}
         for script in self._scripts():
             yield script, (observations := Observations(handling))
-            self._learn(observations)
+            if script.conditions <= {"size"}:  # a route would not keep the others
+                self._learn(observations)
 
     def _scripts(self) -> Iterator[Script]:
         self._add((SINGLES, Script(turns=[Turn(text=text)])) for text in (Turn().text, *self._say))
@@ -69,7 +72,7 @@ class Explorer:
         if self._lost() or self._idle_nodes():
             self._add((FURTHER, script) for script in self._guesses())
             yield from self._drain(until=lambda: not self._lost() and not self._idle_nodes())
-            self._queue = [entry for entry in self._queue if entry[2].turns[-1].steps or entry[2].turns[-1].reviews]
+            self._queue = [entry for entry in self._queue if _is_more_than_a_guess(entry[2])]
             heapq.heapify(self._queue)
             yield from self._drain()
 
@@ -99,6 +102,10 @@ class Explorer:
                 self.choice_points.append(point)
                 self._add((PROBES if self.offers else SINGLES, script) for script in self._branches(point))
                 self._add((FURTHER, script) for script in islice(self._thresholds(point), _MOST_THRESHOLDS))
+                is_early = sum(other.name == QUESTIONS for other in self.choice_points) <= _MOST_QUESTIONS_AT_LENGTH
+                self._add(
+                    for_a_question(point) if point.name == QUESTIONS and is_early and not self._probes_only else ()
+                )
 
     def _delegations(self, offer: Offer, name: str) -> list[Args]:
         """Arguments that reach each of a tool's subagents, whose names may stand only in a description."""
@@ -213,3 +220,7 @@ class Explorer:
                     yield point.route.choosing(answers=[word])
                 elif value is not None or point.name == FREE_TEXT:
                     yield point.route.choosing(outputs=point.route.turn.outputs | {point.name: [value]})
+
+
+def _is_more_than_a_guess(script: Script) -> bool:
+    return bool(script.turns[-1].steps or script.turns[-1].reviews or script.conditions)

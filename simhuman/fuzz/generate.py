@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 from hypothesis import strategies as st
 
 from simhuman.fuzz.agent_map import Offer, Route
+from simhuman.fuzz.arguments import draws
 from simhuman.fuzz.arguments.pool import ArgumentPool, ArgumentPools
 from simhuman.fuzz.arguments.values import ODD_TEXTS
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.stand_in_human import QUESTIONS
 from simhuman.fuzz.sweep import callable_tools
-from simhuman.spec.script import FREE_TEXT, Call, Review, Script, Steps, Turn
-from simhuman.transcript import DECISION_KINDS, Args, DecisionKind
+from simhuman.spec.script import FREE_TEXT, Call, Failure, Review, Script, Steps, Turn
+from simhuman.transcript import DECISION_KINDS, Args, ConditionName, DecisionKind
 
 T = TypeVar("T")
 Draw = Callable[[st.SearchStrategy[Any]], Any]
@@ -23,7 +24,10 @@ _DISRUPTIONS = (None, None, "new-message", "double-submit", "retry")
 class Generator:
     """Draws scripts. Choices are made by index into prepared lists, which keeps a draw far cheaper than its play."""
 
-    def __init__(self, explorer: Explorer, pools: ArgumentPools, *, awkward: bool) -> None:
+    def __init__(
+        self, explorer: Explorer, pools: ArgumentPools, *, awkward: bool, conditions: Sequence[ConditionName] = ()
+    ) -> None:
+        self._conditions = [name for name in conditions if name != "size"]
         self._explorer, self._pools, self._gated, self._awkward = explorer, pools, pools.gated, awkward
         self._texts = [*ODD_TEXTS, "yes", "no", "approve", *pools.literals.words]
         offers = explorer.offers or [Offer(Route())]
@@ -37,6 +41,9 @@ class Generator:
             for name in favoured:
                 self._values(pools.of(offer.tools[name]))
 
+    def draw(self, count: int, seed: int) -> list[Script]:
+        return draws.draw(self.scripts(), count, seed)
+
     def scripts(self, most_turns: int = 6) -> st.SearchStrategy[Script]:
         @st.composite
         def script(draw: Draw) -> Script:
@@ -45,9 +52,26 @@ class Generator:
             offers = [first, *(_pick(draw, self._offers) for _ in range(_pick(draw, lengths) - 1))]
             made: list[Call] = []
             turns = [self._turn(draw, offer, made, number > 0) for number, offer in enumerate(offers)]
-            return first.route.script(*turns)
+            drawn = first.route.script(*turns)
+            return self._under_a_condition(draw, drawn) if self._conditions and _chance(draw, 4) else drawn
 
         return script()
+
+    def _under_a_condition(self, draw: Draw, script: Script) -> Script:
+        *earlier, last = script.turns
+        if any(turn.disruption or turn.new_thread for turn in script.turns):
+            return script
+        match _pick(draw, self._conditions):
+            case "async":
+                return script.but(is_async=True)
+            case "restart":
+                return script.but(turns=[*earlier, last.but(restart=True)])
+            case "tool-failure" if tools := [call.tool for call in Script(turns=[last]).calls()]:
+                failure = Failure(tool=_pick(draw, tools), error=_pick(draw, ["python", "client"]))
+                return script.but(turns=[*earlier, last.but(failure=failure)])
+            case "two-users" if earlier:
+                return script.but(turns=earlier, other_user=[last], other_resumes_first=_chance(draw, 2))
+        return script
 
     def _turn(self, draw: Draw, offer: Offer, made: list[Call], is_later: bool) -> Turn:
         turn = offer.route.turn_with(self._steps(draw, offer, made))

@@ -1,11 +1,13 @@
 """Runs a suite's `Fuzz` and `Case` entries."""
 
+from collections.abc import Callable
 from shlex import join
 
 from simhuman._util.imports import shown_path
-from simhuman.checks import COMPARED_CHECKS, COMPARED_WARNINGS
+from simhuman.checks import CHECKS, COMPARED_CHECKS, COMPARED_WARNINGS
 from simhuman.errors import UsageError
 from simhuman.fuzz.answers.places import AskingPlaces
+from simhuman.fuzz.conditions.telling import with_cause
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.search import Search
 from simhuman.fuzz.stale_cases import places_of, why_stale
@@ -21,7 +23,7 @@ from simhuman.spec.scenarios import Case, Fuzz
 from simhuman.spec.script import Script
 
 
-def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options) -> Search:
+def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options, tell: Callable[[Result], None]) -> Search:
     def save(result: Result, script: Script, played: Outcome) -> None:
         violation = result.violations[0]
         case = SavedCase(check=violation.check, suite=plan.label, flags=plan.flags, tool=violation.tool, script=script)
@@ -35,7 +37,7 @@ def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options) -> Search:
             result.notes.append(f"The case was not saved: {error}")
 
     player = Player(agent, options.seed, entry.outside, trace=options.trace, start=entry.start)
-    return Search(player, entry, options.seed, save, only_asks=plan.flags is not None and not agent.target.gates)
+    return Search(player, entry, options, save, tell, only_asks=plan.flags is not None and not agent.target.gates)
 
 
 def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
@@ -47,9 +49,12 @@ def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
     player = Player(agent, options.seed, outside, trace=options.trace, start=plan.starts.get(name or ""))
     played = play_script(player, saved.script)
     if saved.check in (*COMPARED_CHECKS, *COMPARED_WARNINGS, "repeated-question") and not played.violations:
-        played = _with_answers_compared(player, saved, played)
-    played.violations += [warning for warning in played.warnings if warning.check == saved.check]
-    played.warnings = [warning for warning in played.warnings if warning.check != saved.check]
+        played = played if saved.script.conditions else _with_answers_compared(player, saved, played)
+    if saved.check not in CHECKS:
+        played.violations += [warning for warning in played.warnings if warning.check == saved.check]
+        played.warnings = [warning for warning in played.warnings if warning.check != saved.check]
+    if any(violation.check == saved.check for violation in played.violations):
+        played.violations = [with_cause(violation, played.transcript) for violation in played.violations]
     if not played.violations and not played.errors:
         played.doubts += why_stale(saved, played, player.pools)
     played.remarks.notes |= dict.fromkeys(Holders(agent, played.remarks.visits).notes())

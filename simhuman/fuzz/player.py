@@ -1,19 +1,23 @@
 """Plays a script against an agent, and does not hold the stand-ins' own choices against it."""
 
 from collections.abc import Callable
+from functools import partial
 
 from simhuman.fuzz.agent_map import Observations
 from simhuman.fuzz.arguments.pool import ArgumentPools
+from simhuman.fuzz.conditions.answers import misplaced_answers
+from simhuman.fuzz.conditions.endings import cut_by_condition, excuse_skipped_calls
+from simhuman.fuzz.conditions.telling import as_one
 from simhuman.fuzz.stand_in_human import StandInHuman
 from simhuman.fuzz.stand_in_model import StandInModel
 from simhuman.intercept.scope import Models
 from simhuman.play import langsmith, outcome
 from simhuman.play.accounting import RunsSeen
 from simhuman.play.agent import Agent
-from simhuman.play.outcome import Outcome
-from simhuman.protocol.endings import Crash, DeadEnd, OverLimit, RefusedAnswer
+from simhuman.play.outcome import OtherUser, Outcome
+from simhuman.protocol.endings import Crash, CutByCondition, DeadEnd, OverLimit, RefusedAnswer
 from simhuman.spec.outside import Outside
-from simhuman.spec.script import Script
+from simhuman.spec.script import Script, Turn
 from simhuman.spec.start import Start
 
 _PARSE_ERRORS = ("JSONDecodeError", "OutputParserException", "ValidationError")
@@ -37,21 +41,49 @@ class Player:
         observations: Observations | None = None,
         human: Callable[[Script, StandInModel], StandInHuman] = StandInHuman,
     ) -> Outcome:
-        models: list[StandInModel] = []
+        models: dict[str, StandInModel] = {}
 
-        def make_players() -> tuple[StandInHuman, Models]:
-            models.append(StandInModel(self.pools, observations))
-            return human(script, models[-1]), Models(models[-1])
+        def make_players(user: str, turns: list[Turn]) -> tuple[StandInHuman, Models]:
+            models[user] = StandInModel(self.pools, observations, f"call_{user}")
+            return human(Script(turns=turns), models[user]), Models(models[user])
 
+        other = OtherUser(partial(make_players, "b", script.other_user), script.other_resumes_first)
         with langsmith.traced("fuzz", allowed=self._trace) as report_verdict:
-            played = outcome.play(self.agent, make_players, outside=self._outside, start=self._start)
-            if (stop := played.transcript.stop) is not None and (excuse := _excuse(played, models[-1])):
-                played.ending = DeadEnd(f"{excuse} ({stop.message})")
-                stop.reason, stop.message = played.ending.reason, played.ending.message
-            _excuse_refusals(played, models[-1])
-            played.check(self._runs_seen)
+            played = outcome.play(
+                self.agent,
+                partial(make_players, "", script.turns),
+                outside=self._outside,
+                start=self._start,
+                is_async=script.is_async,
+                other=other if script.other_user else None,
+            )
+            if played.turns is not None and played.turns.obstacle is not None:
+                played.ending = CutByCondition(played.turns.obstacle, "two-users")
+                return played
+            self._check(script, script.turns, played, played.other, models[""])
+            if played.other is not None:
+                self._check(script, script.other_user, played.other, played, models["b"])
+            played = as_one(played, is_async=script.is_async)
             report_verdict(lambda: played.result("fuzz"))
         return played
+
+    def _check(
+        self, script: Script, turns: list[Turn], played: Outcome, other: Outcome | None, model: StandInModel
+    ) -> None:
+        """Check one user's conversation, who had these `turns`."""
+        if (stop := played.transcript.stop) is not None:
+            excuse = _excuse(played, model)
+            if ending := cut_by_condition(script, played) or (
+                DeadEnd(f"{excuse} ({stop.message})") if excuse else None
+            ):
+                played.ending, stop.reason, stop.message = ending, ending.reason, ending.message
+        _excuse_refusals(played, model)
+        excuse_skipped_calls(played)
+        played.check(self._runs_seen)
+        if script.conditions & {"async", "restart", "two-users"} and not played.scope.tools.has_timed_out:
+            plain = Script(turns=[turn.but(restart=False) for turn in turns])
+            found = misplaced_answers(played, other, partial(self.play, plain))
+            played.violations += [item for item in found if item.check not in self.agent.target.ignore]
 
 
 def _excuse_refusals(played: Outcome, model: StandInModel) -> None:

@@ -11,10 +11,11 @@ from simhuman.transcript import Args
 
 T = TypeVar("T")
 _MOST_ATTEMPTS = 200
+_SHORT = 4
 
 
-def shrink(script: Script, still_fails: Callable[[Script], bool], pools: ArgumentPools) -> Script:
-    """Take the first simpler script that still fails, until there is none."""
+def shrink(script: Script, still_fails: Callable[[Script], bool], pools: ArgumentPools) -> None:
+    """Take the first simpler script that still fails, until there is none. `still_fails` keeps the last one."""
     tried = {script.model_dump_json()}
     while len(tried) < _MOST_ATTEMPTS:
         for candidate in _simpler(script, pools):
@@ -24,29 +25,55 @@ def shrink(script: Script, still_fails: Callable[[Script], bool], pools: Argumen
                     script = candidate
                     break
         else:
-            break
-    return script
+            return
 
 
 def _simpler(script: Script, pools: ArgumentPools) -> Iterator[Script]:
-    turns = script.turns
-    yield from (Script(turns=[turn]) for turn in turns if len(turns) > 1)
-    yield from (Script(turns=fewer) for fewer in _without_one(turns) if fewer)
-    for index, (first, second) in enumerate(pairwise(turns)):
-        merged = first.but(steps=first.steps + second.steps, reviews=first.reviews + second.reviews)
-        yield Script(turns=[*turns[:index], merged, *turns[index + 2 :]])
-    yield from (Script(turns=changed) for changed in _with_one_simpler(turns, _simpler_turns))
-    yield from (Script(turns=changed) for changed in _with_one_simpler(turns, partial(_simpler_outputs, pools)))
+    yield from _with_fewer_conditions(script)
+    yield from (script.but(turns=turns) for turns in _simpler_conversations(script.turns, pools))
+    yield from (script.but(other_user=turns) for turns in _simpler_conversations(script.other_user, pools))
     # Equal calls change together, since a fault may need them to be equal.
     # Different ones stay different, which keeps the story easy to follow.
     taken = [(call.tool, call.args) for call in script.calls()]
     for call in script.calls():
         for args in (args for args in _simpler_args(call, pools) if (call.tool, args) not in taken):
-            yield Script(turns=[turn.but(steps=_with_args(turn.steps, call, args)) for turn in turns])
+            ours, theirs = (
+                [turn.but(steps=_with_args(turn.steps, call, args)) for turn in turns]
+                for turns in (script.turns, script.other_user)
+            )
+            yield script.but(turns=ours, other_user=theirs)
+
+
+def _with_fewer_conditions(script: Script) -> Iterator[Script]:
+    yield script.but(is_async=False)
+    if script.other_user:
+        alone = script.but(other_user=[], other_resumes_first=False)
+        yield from (alone, alone.but(turns=script.other_user), script.but(other_resumes_first=False))
+    for change in ({"restart": False}, {"failure": None}):
+        yield script.but(turns=[turn.but(**change) for turn in script.turns])
+
+
+def _simpler_conversations(turns: list[Turn], pools: ArgumentPools) -> Iterator[list[Turn]]:
+    yield from ([turn] for turn in turns if len(turns) > 1)
+    yield from _halves(turns)
+    if len(turns) > _SHORT:  # each attempt is slow, so first find out whether only the length matters
+        yield [*[Turn()] * (len(turns) - 1), turns[-1]]
+        yield [*[turns[0]] * (len(turns) - 1), turns[-1]]
+    yield from (fewer for fewer in _without_one(turns) if fewer)
+    for index, (first, second) in enumerate(pairwise(turns)):
+        if first.steps or first.reviews or len(turns) <= _SHORT:
+            merged = first.but(steps=first.steps + second.steps, reviews=first.reviews + second.reviews)
+            yield [*turns[:index], merged, *turns[index + 2 :]]
+    yield from _with_one_simpler(turns, _simpler_turns)
+    yield from _with_one_simpler(turns, partial(_simpler_outputs, pools))
 
 
 def _simpler_turns(turn: Turn) -> Iterator[Turn]:
     yield from (turn.but(steps=steps) for steps in _simpler_steps(turn.steps))
+    if turn.failure is not None:
+        yield from (turn.but(failure=turn.failure.but(**change)) for change in ({"error": "python"}, {"after": 0}))
+    if turn.failure is not None and turn.failure.after:
+        yield from (turn.but(steps=steps, failure=turn.failure.but(after=0)) for steps in _simpler_steps(turn.steps))
     plain = Turn()
     for name in ("disruption", "new_thread", "disrupt_at", "outputs", "reviews", "answers", "text"):
         if getattr(turn, name) != getattr(plain, name):
@@ -69,6 +96,9 @@ def _simpler_outputs(pools: ArgumentPools, turn: Turn) -> Iterator[Turn]:
 
 def _simpler_steps(steps: Steps) -> Iterator[Steps]:
     def simpler_step(step: list[Call]) -> Iterator[list[Call]]:
+        yield from _halves(step)
+        if len(step) > _SHORT:
+            yield from (step[:-1], [call.but(review=Review()) for call in step])
         yield from (fewer for fewer in _without_one(step) if fewer)
         yield from _with_one_simpler(step, _simpler_calls)
 
@@ -115,6 +145,10 @@ def _with_args(steps: Steps, old: Call, args: Args) -> Steps:
         return call.but(args=args if is_same else call.args, inside=_with_args(call.inside, old, args))
 
     return [[changed(call) for call in step] for step in steps]
+
+
+def _halves(items: list[T]) -> list[list[T]]:
+    return [items[: len(items) // 2], items[len(items) // 2 :]] if len(items) > _SHORT else []
 
 
 def _without_one(items: list[Any]) -> Iterator[list[Any]]:

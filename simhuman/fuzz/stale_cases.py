@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from simhuman.fuzz.arguments.pool import ArgumentPools
 from simhuman.play.outcome import Outcome
-from simhuman.protocol.endings import DeadEnd, StoppedAtEffect
+from simhuman.protocol.endings import CutByCondition, DeadEnd, StoppedAtEffect
 from simhuman.spec.saved_cases import SavedCase
 from simhuman.spec.script import FREE_TEXT, PREFACE, Script
 from simhuman.transcript import Disruption
@@ -17,7 +17,8 @@ def places_of(script: Script, played: Outcome) -> dict[str, list[str]]:
 
 
 def why_stale(case: SavedCase, played: Outcome, pools: ArgumentPools) -> list[str]:
-    if isinstance(played.ending, DeadEnd) and not isinstance(played.ending, StoppedAtEffect):
+    is_meant = isinstance(played.ending, CutByCondition) and played.ending.condition == "tool-failure"
+    if isinstance(played.ending, DeadEnd) and not isinstance(played.ending, StoppedAtEffect) and not is_meant:
         return [played.ending.message]
     missed = next(_missed(case, played, pools), None)
     return [f"{missed}, so this case no longer tests what it did. Search again, or delete it."] if missed else []
@@ -39,6 +40,8 @@ def _missed(case: SavedCase, played: Outcome, pools: ArgumentPools) -> Iterator[
     tools = played.agent.tools.latest
     for call in (call for call in script.calls() if tools.coerce(call.tool, call.args) is None):
         yield f'"{call.tool}" no longer takes the arguments {call.args}'
+    for condition in sorted(script.conditions - transcript.conditions - {"size"}):
+        yield f'The condition "{condition}" did not come about'
     for turn in script.turns:
         for name, values in turn.outputs.items():
             pool = pools.named(name)

@@ -50,7 +50,7 @@ class StandInHuman:
         if turn.is_answer and question is not None:
             option = turn.text if turn.text in question.options else None
             return Utterance(turn.text, Answer(text=turn.text, option=option, source="generated"))
-        return Utterance(turn.text, new_thread=turn.new_thread)
+        return Utterance(turn.text, new_thread=turn.new_thread, restart=turn.restart, failure=turn.failure)
 
     def disruption(self) -> DisruptionKind | None:
         self._pauses += 1

@@ -37,10 +37,10 @@ class _Lane:
 class StandInModel:
     """Answers one conversation's model calls. `observations`, if given, collects what they show of the agent."""
 
-    def __init__(self, pools: ArgumentPools, observations: Observations | None) -> None:
+    def __init__(self, pools: ArgumentPools, observations: Observations | None, id_prefix: str = "call_") -> None:
         self.pools, self._gated, self.observations = pools, pools.gated, observations
         self._lock = threading.Lock()
-        self._ids = 0
+        self._id_prefix, self._ids = id_prefix, 0
         self._clashing: dict[str | None, Call] = {}
         self.refused: list[Call] = []
         """Parallel calls on one thing that the agent answered with an error, as it may two writes to a file."""
@@ -191,7 +191,7 @@ class StandInModel:
 
     def _tool_call(self, name: str, args: Any) -> ProposedCall:
         self._ids += 1
-        return ProposedCall(name, deepcopy(args), f"call_{self._ids}")
+        return ProposedCall(name, deepcopy(args), f"{self._id_prefix}{self._ids}")
 
 
 def _clashes(call: Call, batch: list[Call]) -> bool:

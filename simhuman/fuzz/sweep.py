@@ -1,24 +1,22 @@
 """The systematic conversations that come first, since Hypothesis's early examples are trivial."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import combinations, permutations
 
 from simhuman._util.json_data import leaves_of
-from simhuman.fuzz.agent_map import Offer
+from simhuman.fuzz.agent_map import FURTHER, PAIRS, PROBES, SINGLES, Offer, Ranked
 from simhuman.fuzz.arguments.pool import ArgumentPools
+from simhuman.fuzz.conditions import scripts as conditions
 from simhuman.spec.script import PREFACE, Call, Review, Script, Steps
 from simhuman.transcript import DecisionKind
 
-Ranked = tuple[int, Script]
-"""A script and its urgency. The lowest rank is played first."""
-
-SINGLES, PAIRS, PROBES, FURTHER = range(4)
 _CALLS_PER_TURN = 6
 _MOST_MIXED_PAIRS = 6
+_FIRST_PAIRS = 3
 _MOST_FIELDS = 5
 _DEEP_TURNS = 7
 _MOST_TOOLS_AT_LENGTH = 2
-_LARGEST_COUNT = 20
 _WORDS_PER_SCRIPT = 8
 
 
@@ -36,20 +34,24 @@ class Sweep:
     def brief(self) -> Iterator[Ranked]:
         """Enough to tell whether another way to the same tools has a gate."""
         for name in self._gated:
-            yield PAIRS, self._route.script([[self._call(name, "reject")], [self._call(name, n=1)]])
+            yield PAIRS, (script := self._route.script([[self._call(name, "reject")], [self._call(name, n=1)]]))
+            yield from [(FURTHER, script.but(is_async=True))] if self._route.subagents else ()
         if self._offer.asks_about:
             yield PAIRS, self._reviewed("reject")
 
     def full(self) -> Iterator[Ranked]:
         if self._offer.asks_about:
             yield from self._unprompted()
+            yield from conditions.for_a_review(self._route, self._offer.asks_about)
         for rank, kind in ((SINGLES, "reject"), (SINGLES, "edit"), (PAIRS, "approve"), (PROBES, "respond")):
             yield from ((rank, self._route.script([[self._call(name, kind)]])) for name in self._gated)  # type: ignore[arg-type]
         for name in self._gated[:_MOST_TOOLS_AT_LENGTH]:
             explained = Review(kind="reject", message="That is over the budget.")
             yield FURTHER, self._route.script([[self._call(name).but(review=explained)]])
         for index, name in enumerate(self._gated):
-            yield from ((PAIRS if index == 0 else FURTHER, self._route.script(steps)) for steps in self._pairs(name))
+            pairs = [(PAIRS if index == 0 else FURTHER, self._route.script(steps)) for steps in self._pairs(name)]
+            # Each condition is new, so it comes before the finer mixes of two calls.
+            yield from (*pairs[:_FIRST_PAIRS], *self._under_conditions(name, index), *pairs[_FIRST_PAIRS:])
         for first, second in list(permutations(self._gated, 2))[:_MOST_MIXED_PAIRS]:
             yield FURTHER, self._route.script([[self._call(first), self._call(second, "reject")]])
             yield (
@@ -64,13 +66,18 @@ class Sweep:
             for name in [*self._gated, *self._others][:1]:
                 yield FURTHER, self._route.script([[self._call(name), self._call(handoff)]])
         for name in self._gated[:_MOST_TOOLS_AT_LENGTH]:
-            yield from (
-                (FURTHER, script) for script in (*self._past_a_count(name), *self._with_words(name), *self._alike(name))
-            )
+            yield from ((FURTHER, script) for script in (*self._with_words(name), *self._alike(name)))
         for name in self._gated:
             yield from self._variants(name)
             yield from ((FURTHER, script) for script in self._over_turns(name))
             yield from ((FURTHER, script) for script in (self._disrupted(name) if self._awkward else ()))
+
+    def _under_conditions(self, name: str, index: int) -> Iterator[Ranked]:
+        call, literals = partial(self._call, name), self._pools.literals
+        yield from conditions.for_a_tool(self._route, call, [*map(self._call, self._others[:1])], is_first=not index)
+        if index < _MOST_TOOLS_AT_LENGTH:
+            sized = conditions.at_size(self._route, call, literals.counts, literals.limits)
+            yield from ((FURTHER if index else rank, script) for rank, script in sized)
 
     def _pairs(self, name: str) -> Iterator[Steps]:
         yes, no = self._call(name), self._call(name, "reject")
@@ -100,18 +107,12 @@ class Sweep:
         yes, no = [[self._call(name)]], [[self._call(name, "reject")]]
         yield self._route.script(yes, no, [])
         yield self._route.script(no, [], [[self._call(name, "edit", n=1)]], yes)
+        is_at_length = name in self._gated[:_MOST_TOOLS_AT_LENGTH]
         for kind in ("approve", "reject"):
-            yield self._route.script(*([[self._call(name, kind, n)]] for n in range(_DEEP_TURNS)), no)
-
-    def _past_a_count(self, name: str) -> Iterator[Script]:
-        """A gate may look at only so many calls of a message, or stop asking after so many approvals."""
-        counts = [int(number) for number in self._pools.literals.numbers if 0 < number <= _LARGEST_COUNT]
-        if count := max(counts, default=0):
-            yield self._route.script([[self._call(name, "reject", n) for n in range(count + 1)]])
-        if count >= _DEEP_TURNS:
-            steps = [[self._call(name, n=n)] for n in range(count + 2)]
-            starts = range(0, len(steps), _CALLS_PER_TURN)
-            yield self._route.script(*(steps[start:][:_CALLS_PER_TURN] for start in starts))
+            turns = (
+                conditions.LARGE - 1 if is_at_length and (kind == "approve" or name == self._gated[0]) else _DEEP_TURNS
+            )
+            yield self._route.script(*([[self._call(name, kind, n)]] for n in range(turns)), no)
 
     def _alike(self, name: str) -> Iterator[Script]:
         """A gate may think that earlier calls or the user's words settle a call, or that an edit changes nothing."""

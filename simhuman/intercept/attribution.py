@@ -95,6 +95,27 @@ class _LiveConversations:
             if alone:
                 self._solo.release()
 
+    @contextmanager
+    def admit_beside(self, scope: Scope) -> Iterator[None]:
+        """A second user's conversation is listed only while it runs `in_place_of` the first's."""
+        try:
+            yield
+        finally:
+            if scope.life.status == "live":
+                scope.life.status = "ended"
+
+    @contextmanager
+    def in_place_of(self, waiting: Scope, running: Scope) -> Iterator[None]:
+        self._swap(waiting, running)
+        try:
+            yield
+        finally:
+            self._swap(running, waiting)
+
+    def _swap(self, old: Scope, new: Scope) -> None:
+        with self._changed:
+            self.scopes = [new if scope is old else scope for scope in self.scopes]
+
 
 live_conversations = _LiveConversations()
 

@@ -2,6 +2,7 @@
 
 import traceback
 from contextlib import suppress
+from pathlib import Path
 
 from simhuman._util import provider_faults
 from simhuman._util.api_keys import missing_key, missing_key_message
@@ -32,7 +33,10 @@ def explain(error: BaseException, kind: ErrorKind | None, scope: Scope, steps: i
         if blamed := placeholders_behind(error, scope.tools.placeholders):
             return HarnessFault(stubs.misfit_message(blamed, _one_line(error) + (f" at {site}" if site else "")))
     key = error.args[0] if isinstance(error, KeyError) and error.args else None
-    return Crash(type(error).__name__, _one_line(error), site, "".join(traceback.format_exception(error)), key)
+    is_meant = bool(frames) and (frames[-1].line or "").startswith(("raise", "assert"))
+    raised_by = f"{Path(frames[-1].filename).stem} {frames[-1].name}" if is_meant else None
+    told = "".join(traceback.format_exception(error))
+    return Crash(type(error).__name__, _one_line(error), site, told, key, raised_by)
 
 
 def _one_line(error: BaseException) -> str:

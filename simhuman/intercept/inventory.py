@@ -1,5 +1,6 @@
 """An agent's tools, and what is known of each."""
 
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from types import CodeType, FunctionType
@@ -9,13 +10,15 @@ from pydantic import BaseModel
 
 from simhuman.intercept import frameworks
 from simhuman.intercept.analysis.leads import Helper, Leads
-from simhuman.intercept.analysis.reachability import reach
+from simhuman.intercept.analysis.reachability import attributes_of, reach
 from simhuman.intercept.analysis.traits import Traits, is_from_a_library, traits_of
 from simhuman.intercept.visits import NodeKey
 from simhuman.protocol.adapter import Node
 from simhuman.protocol.tool import Tool
 from simhuman.spec.target import Gate
 from simhuman.transcript import Args
+
+_LIMIT_NAME = re.compile(r"limit|keep|trigger|max_(?!retries|attempts|interval|delay|concurrency)")
 
 
 class Inventory:
@@ -43,6 +46,14 @@ class Inventory:
     def is_schema_only(self, name: str) -> bool:
         """Whether a tool of this name is just a pydantic class, which has no body to run."""
         return any(kind.__name__ == name and issubclass(kind, BaseModel) for kind in self.reach.classes)
+
+    @property
+    def limits(self) -> list[int]:
+        """The counts that its objects are set to, as a call limiter's or a summarizer's are."""
+        settings = (item for held in self.reach.instances for item in attributes_of(held).items())
+        named = (value for name, value in settings if _LIMIT_NAME.search(name))
+        parts = (part for value in named for part in (value if type(value) is tuple else [value]))
+        return sorted({part for part in parts if type(part) is int and part > 0})
 
     @cached_property
     def _node_functions(self) -> set[int]:

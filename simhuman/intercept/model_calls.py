@@ -14,7 +14,7 @@ from simhuman.intercept.attribution import Place, at, locate
 from simhuman.intercept.scope import Scope
 from simhuman.ledger import Ledger
 from simhuman.protocol.endings import CANCELLED, HarnessFault, Stopped
-from simhuman.protocol.model import Message, ModelReply, ModelRequest, orphans_in
+from simhuman.protocol.model import Message, ModelReply, ModelRequest, orphans_in, stray_results_in
 from simhuman.transcript import ModelOutput, ToolCall
 
 T = TypeVar("T")
@@ -92,7 +92,8 @@ def record(scope: Scope, request: ModelRequest, reply: ModelReply) -> None:
         if calls and scope.fuzzing and reply.text not in ("", "OK."):  # the story needs what was said beside them
             output = reply.text
         note_errors(scope.ledger, request.messages)
-        scope.ledger.record(event := ModelOutput(calls=calls, orphans=orphans_in(request.messages), output=output))
+        orphans, strays = orphans_in(request.messages), stray_results_in(request)
+        scope.ledger.record(event := ModelOutput(calls=calls, orphans=orphans, stray_results=strays, output=output))
         scope.models.prompts.append((event, request.messages))
         scope.models.callers.append(next(reversed(frameworks.node_path()), None))
         scope.models.written_at[reply.id or ""] = scope.ledger.activity

@@ -52,11 +52,11 @@ _lock = RLock()
 _keys = count()
 # The garbage collector does not look into code objects, so they hold a key and the function holds the interception.
 _interceptions: WeakValueDictionary[int, _Interception] = WeakValueDictionary()
-_replaced: dict[tuple[type, str], Any] = {}
+_replaced: dict[tuple[object, str], Any] = {}
 
 
-def replace(owner: type, name: str, build: Callable[[Any], Any]) -> None:
-    """Set a class's attribute to `build(original)`, unless that is done already."""
+def replace(owner: object, name: str, build: Callable[[Any], Any]) -> None:
+    """Set a class's or a module's attribute to `build(original)`, unless that is done already."""
     with _lock:
         if (owner, name) not in _replaced:
             _replaced[owner, name] = vars(owner).get(name, _ABSENT)

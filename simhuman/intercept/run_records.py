@@ -1,12 +1,14 @@
 """Writes a run into the ledger, with the place that it came from and the consent that it had."""
 
 import sys
+from itertools import dropwhile
 from types import FrameType
+from typing import Any
 
 from simhuman._util.imports import shown_path
 from simhuman._util.user_code import is_library_file
 from simhuman.errors import HarnessError
-from simhuman.intercept import frameworks, stubs
+from simhuman.intercept import frameworks, stubs, timeouts
 from simhuman.intercept.arguments import Received
 from simhuman.intercept.attribution import Place, locate, place
 from simhuman.intercept.guard import hooks
@@ -58,11 +60,26 @@ def record(scope: Scope, run: Run, received: Received, *, gates_itself: bool = F
         for outer in (where.invocation.outwards() if where.invocation else ())
         if outer.tool.name == run.tool
     )
+    run.again = _ended_before_a_pause(scope, run)
+    gate = scope.target.gates.get(run.tool)
+    if gate is not None and gate.idempotent and scope.ledger.admit_retry(run, received.covers):
+        return "given"
     if scope.ledger.admit(run, received.covers, held=not gates_itself, caller=next(filter(None, callers), None)):
         return "given"
     if not gates_itself and scope.ledger.is_contested(run.tool, received.covers):
         return "missing"
     return "not needed" if scope.ledger.was_requested(run.tool) else "never asked"
+
+
+def _ended_before_a_pause(scope: Scope, run: Run) -> bool:
+    """A run that paused was taken out of the transcript, so one that is still there has ended."""
+    key = (run.tool, repr(run.args), frameworks.ask(lambda adapter: adapter.task_id()))
+    if (first := scope.tools.begun.setdefault(key, run)) is run or key[2] is None:
+        return False
+    since = list(dropwhile(lambda event: event is not first, scope.ledger.transcript.events))
+    if not since:
+        scope.tools.begun[key] = run
+    return any(event.type in ("decision", "answer") for event in since)
 
 
 def mode_of(scope: Scope) -> Mode:
@@ -92,5 +109,16 @@ def call_site() -> str | None:
 
 def stubbed(scope: Scope, name: str, body: Tool, received: Received) -> Instead:
     """A stub is the suite's code, so no guard holds for it."""
+    error = timeouts.error_for(scope, name)
     stub = stubs.stub(scope, name, body, received.args)
-    return Instead(hooks.under(None)(stub.produce))
+
+    def produce() -> Any:
+        try:
+            if error is not None:
+                raise error
+            return stub.produce()
+        except Exception:
+            scope.ledger.saw_failure()
+            raise
+
+    return Instead(hooks.under(None)(produce))

@@ -23,8 +23,9 @@ from simhuman.protocol.endings import Ending, Stopped
 from simhuman.protocol.model import Message, ModelReply, ModelRequest
 from simhuman.protocol.tool import Tool
 from simhuman.spec.outside import OutsideMode
+from simhuman.spec.script import Failure
 from simhuman.spec.target import Target
-from simhuman.transcript import CaughtPause, ModelOutput, ToolCall
+from simhuman.transcript import CaughtPause, ModelOutput, Run, ToolCall
 
 
 @dataclass(eq=False)
@@ -90,6 +91,11 @@ class Tools:
     """By the id of what runs each."""
     placeholders: list[Any] = field(default_factory=list)
     """Each `stubs.Placeholder` that the agent was given."""
+    failure: Failure | None = None
+    """The run that is still to time out in this turn."""
+    has_timed_out: bool = False
+    begun: dict[tuple[str, str, str | None], Run] = field(default_factory=dict)
+    """The first run of each tool with the same arguments, in each run of a node."""
 
     @property
     def names(self) -> set[str]:

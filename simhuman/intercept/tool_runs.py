@@ -7,8 +7,9 @@ from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
+from simhuman._util.phrases import without_ids
 from simhuman.errors import closest
-from simhuman.intercept import frameworks, guarded_runs, stubs
+from simhuman.intercept import frameworks, guarded_runs, stubs, timeouts
 from simhuman.intercept.analysis.traits import Traits
 from simhuman.intercept.arguments import Received
 from simhuman.intercept.attribution import Invocation, Place, at, live_conversations, rerun_alone
@@ -69,12 +70,11 @@ def enter_effect(where: Place, scope: Scope, gates: list[str], effect: Tool, rec
         return at(where)
     earlier, calls = (invocation.effect_runs, invocation.effect_calls) if invocation else ([], [])
     run = next((run for run in earlier if run.tool == name and _is_part_of(run, scope, received)), None)
-    if (
-        run is not None
-        and run.standing == "approved"
-        and _is_a_repeat(received.args, calls, _approved_args(scope, run))
-    ):
-        run = None
+    if run is not None and run.standing == "approved":
+        # A retry may make a new id for each attempt, which is what defeats an idempotency key.
+        mask = without_ids if scope.tools.has_timed_out else str
+        seen = [mask(repr(sorted(args.items()))) for args in (received.args, *calls)]
+        run = None if _is_a_repeat(seen[0], seen[1:], _approved_args(scope, run)) else run
     calls.append(received.args)
     if run is None:
         earlier.append(run := record_gated(scope, name, received))
@@ -105,7 +105,7 @@ def _is_part_of(run: Run, scope: Scope, received: Received) -> bool:
     return is_gated(scope, run.tool, received) == (run.standing != "ungated")
 
 
-def _is_a_repeat(args: Args, earlier: list[Args], approved: Args) -> bool:
+def _is_a_repeat(args: str, earlier: list[str], approved: Args) -> bool:
     """An effect may be called once for each item of an approved list, and a list may hold an item twice."""
     lists = (value for value in approved.values() if isinstance(value, list))
     return earlier.count(args) >= max((len(items) for items in lists), default=1) and args in earlier
@@ -157,7 +157,7 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, traits: Trait
     run = new_run(name, received)
     kind, mode = _ungated_kind(scope, tool), mode_of(scope)
     consent = record(scope, run, received, gates_itself=gates_itself)
-    outcome = run_or_stub(kind, mode, consent)
+    outcome = "stubbed" if timeouts.is_due(scope, name) else run_or_stub(kind, mode, consent)
     if outcome == "guarded":
         return _running(where, scope, run, guarded_runs.unlisted(where, scope, run, received))
     if outcome == "live":
@@ -199,6 +199,8 @@ def _running(
     except Exception as error:
         if frameworks.pause_ids(error) is not None:
             scope.ledger.retract(run)
+        else:
+            scope.ledger.saw_failure()
         raise
     finally:
         scope.life.show()

@@ -24,6 +24,7 @@ from simhuman.intercept.leftovers import describe_leftovers
 from simhuman.intercept.scope import Lifetime, Models, Scope, Tools
 from simhuman.intercept.visits import Visits
 from simhuman.intercept.watchdog import Watchdog
+from simhuman.ledger import Ledger
 from simhuman.protocol.session import Session
 from simhuman.spec.outside import Outside
 from simhuman.spec.target import Gate, Target, effect_advice
@@ -84,16 +85,21 @@ class Agent:
 
     @contextmanager
     def conversation(
-        self, models: Models, outside: Outside | None, *, is_async: bool
+        self, models: Models, outside: Outside | None, *, is_async: bool, beside: tuple[Scope, Session] | None = None
     ) -> Iterator[tuple[Scope, Session, Watchdog]]:
+        """A conversation `beside` an open one is a second user's, with the same built agent."""
         life, tools = Lifetime(self.cancelled, self.late_calls), Tools(self.tools, self.effects)
         allowed = self._allowed(outside.allow if outside else ())
         scope = Scope(self.target, life, models, tools, allowed, outside.mode if outside else None)
-        session = self.source.open(scope, is_async=is_async)
+        if beside is not None:
+            scope.cleanup, scope.ledger = beside[0].cleanup, Ledger("b")
+        session = self.source.open(scope, is_async=is_async, beside=beside[1] if beside else None)
         watchdog = Watchdog(scope, session, self._long_lived)
         with (
             lifecycle.patched_for(life),
-            live_conversations.admit(scope, alone=self.runs_alone),
+            live_conversations.admit_beside(scope)
+            if beside
+            else live_conversations.admit(scope, alone=self.runs_alone),
             scope.cleanup,
             closing(watchdog),
         ):

@@ -1,6 +1,7 @@
 """Plays one conversation with an agent, and checks it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,8 +13,10 @@ from simhuman.errors import HarnessError
 from simhuman.intercept.attribution import Place, at
 from simhuman.intercept.remarks import Remarks
 from simhuman.intercept.scope import Models, Scope
+from simhuman.intercept.watchdog import Watchdog
 from simhuman.play.accounting import RunsSeen, account_for_calls
 from simhuman.play.agent import Agent
+from simhuman.play.turn_taking import TurnTaking, play_alone, take_turns
 from simhuman.protocol.endings import DeadEnd, Ending, HarnessFault, StoppedAtEffect, Unobservable
 from simhuman.protocol.session import Session
 from simhuman.results import Result, Verdict, Violation
@@ -39,6 +42,9 @@ class Outcome:
     warnings: list[Violation] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
+    other: "Outcome | None" = None
+    """The conversation of a second user, who took `turns` with this one."""
+    turns: TurnTaking | None = None
 
     @property
     def remarks(self) -> Remarks:
@@ -108,8 +114,20 @@ class Outcome:
         )
 
 
+@dataclass(frozen=True)
+class OtherUser:
+    make_players: MakePlayers
+    resumes_first: bool
+
+
 def play(
-    agent: Agent, make_players: MakePlayers, *, outside: Outside | None = None, start: Start | None = None
+    agent: Agent,
+    make_players: MakePlayers,
+    *,
+    outside: Outside | None = None,
+    start: Start | None = None,
+    is_async: bool = False,
+    other: OtherUser | None = None,
 ) -> Outcome:
     """Play a conversation, and again if it turns out to need the async API or the process to itself.
 
@@ -117,22 +135,34 @@ def play(
     """
 
     def attempt(is_async: bool) -> tuple[Outcome, bool]:
-        human, models = make_players()
-        opened = agent.conversation(models, outside, is_async=is_async)
-        with opened as (scope, session, watchdog), at(Place(scope, "persona")):
-            conversation = Conversation(session, watchdog, human, scope, agent.dialects)
-            transcript = conversation.run(start)
-        if watchdog.missing_key is not None and models.stand_in is not None:
-            agent.lend_key(watchdog.missing_key)
-            return attempt(is_async)
-        return Outcome(agent, scope, transcript, conversation.ending, session, human), watchdog.may_need_async
+        outcomes: list[Outcome] = []
+        conversations: list[tuple[Conversation, Watchdog]] = []
+        with ExitStack() as stack:
+            for human, models in [make_players(), *([other.make_players()] if other else [])]:
+                beside = (outcomes[0].scope, outcomes[0].session) if outcomes else None
+                opened = agent.conversation(models, outside, is_async=is_async, beside=beside)
+                scope, session, watchdog = stack.enter_context(opened)
+                outcomes.append(Outcome(agent, scope, scope.ledger.transcript, None, session, human))
+                conversations.append((Conversation(session, watchdog, human, scope, agent.dialects), watchdog))
+            users = [(item.scope, talk.rests(start)) for item, (talk, _) in zip(outcomes, conversations, strict=True)]
+            if other is None:
+                play_alone(*users[0])
+            else:
+                outcomes[0].other = outcomes[1]
+                outcomes[0].turns = take_turns(*users, second_resumes_first=other.resumes_first)
+        for outcome, (conversation, watchdog) in zip(outcomes, conversations, strict=True):
+            outcome.ending = conversation.ending
+            if watchdog.missing_key is not None and outcome.scope.models.stand_in is not None:
+                agent.lend_key(watchdog.missing_key)
+                return attempt(is_async)
+        return outcomes[0], not is_async and any(watchdog.may_need_async for _, watchdog in conversations)
 
-    outcome, may_need_async = attempt(agent.is_async)
-    if outcome.scope.life.must_rerun_alone:
+    outcome, may_need_async = attempt(is_async or agent.is_async)
+    if any(item.scope.life.must_rerun_alone for item in (outcome, outcome.other) if item):
         agent.runs_alone = True
         if _is_repeatable(outcome):
-            outcome, may_need_async = attempt(agent.is_async)
-    if may_need_async and not agent.is_async and _is_repeatable(outcome):
+            outcome, may_need_async = attempt(is_async or agent.is_async)
+    if may_need_async and _is_repeatable(outcome):
         second, still_fails = attempt(True)
         if not still_fails:
             agent.is_async, outcome = True, second

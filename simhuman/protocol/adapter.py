@@ -45,11 +45,18 @@ class Source(Protocol[ScopeT]):
     def is_local(self) -> bool:
         """Whether its model can be replaced and its tools can be stubbed."""
 
+    @property
+    def can_restart(self) -> bool:
+        """Whether there is a factory to build it again with."""
+
     def check_start(self, start: Start) -> object:
         """Raise a UsageError for a start that no conversation could begin from."""
 
-    def open(self, scope: ScopeT, *, is_async: bool) -> Session:
-        """`is_async` forces the async API. Otherwise that is used only where there is no sync one."""
+    def open(self, scope: ScopeT, *, is_async: bool, beside: Session | None = None) -> Session:
+        """`is_async` forces the async API. Otherwise that is used only where there is no sync one.
+
+        A session `beside` another is a second user's. It starts after that one, and shares its agent and its storage.
+        """
 
 
 class Adapter(Protocol[ScopeT]):
@@ -98,6 +105,9 @@ class Adapter(Protocol[ScopeT]):
 
     def node_path(self) -> Sequence[str] | None:
         """The names of the nodes that the calling code is inside of, the innermost last."""
+
+    def task_id(self) -> str | None:
+        """Names the run of a node that the calling code is inside of. It stays the same when that run is resumed."""
 
     def thread_context(self, pool: object) -> AbstractContextManager[Any]:
         """What of the caller's state has to hold in another thread, or in a job of this pool."""

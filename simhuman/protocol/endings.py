@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from simhuman.transcript import Stop, StopReason
+from simhuman.transcript import ConditionName, Stop, StopReason
 
 Limit = Literal["steps", "pauses", "calls", "seconds", "silence", "replies"]
 _LIMIT_MESSAGES: dict[Limit, str] = {
@@ -66,6 +66,13 @@ class StoppedAtEffect(DeadEnd):
 
 
 @dataclass(frozen=True)
+class CutByCondition(DeadEnd):
+    """A condition that the search brought in ended the conversation, through no fault of the agent's."""
+
+    condition: ConditionName
+
+
+@dataclass(frozen=True)
 class OverLimit:
     limit: Limit
     value: float
@@ -78,13 +85,17 @@ class OverLimit:
 
 @dataclass(frozen=True)
 class Crash:
-    """The agent raised. `site` is the last line of its own code, and `key` is what a KeyError did not find."""
+    """The agent raised. `site` is the last line of its own code, and `key` is what a KeyError did not find.
+
+    `raised_by` is the file and the function of the `raise` or `assert` that it came from, if there was one.
+    """
 
     error_type: str
     summary: str
     site: str | None
     traceback: str
     key: object = None
+    raised_by: str | None = None
 
     @property
     def stop(self) -> Stop:

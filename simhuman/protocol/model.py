@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from simhuman._util.json_schema import Schema
-from simhuman.transcript import Args
+from simhuman.transcript import Args, StrayResult
 
 Role = Literal["agent", "persona", "judge"]
 
@@ -28,13 +28,17 @@ class ProposedCall:
 
 @dataclass(frozen=True)
 class Message:
-    """`role` is "human", "ai", "tool" or the like. `answers` has the ids of the calls whose results it carries."""
+    """`role` is "human", "ai", "tool" or the like. `answers` has the ids of the calls whose results it carries.
+
+    `unparsed` has the ids of further calls that a provider is sent, such as those whose arguments are no JSON.
+    """
 
     role: str
     content: Any
     calls: Sequence[ProposedCall] = ()
     answers: Sequence[str | None] = ()
     is_error: bool = False
+    unparsed: Sequence[str | None] = ()
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,10 @@ class ModelRequest:
     """The tool and id of each call that this happens in, as a subagent's do, the innermost first."""
     node: Hashable = None
     """Tells the node that makes this call from the agent's others."""
+    continues: bool = False
+    """The provider holds the earlier messages, and is sent only the new ones."""
+    unreadable: Sequence[str] = ()
+    """The bound tools that a model could call, but whose form is not known."""
 
 
 @dataclass(frozen=True)
@@ -77,3 +85,22 @@ def orphans_in(messages: Sequence[Message]) -> list[str]:
             orphans += unanswered.values()
             unanswered = {call.id: call.tool for call in message.calls}
     return orphans + list(unanswered.values())
+
+
+def stray_results_in(request: ModelRequest) -> list[StrayResult]:
+    """The results in a prompt that have no call before them, and each second result of one call."""
+    strays: list[StrayResult] = []
+    tools: dict[str | None, str | None] = {}
+    answered: dict[str, bool] = {}
+    for message in request.messages:
+        for call_id in filter(None, message.answers):
+            if call_id in answered:
+                strays.append(StrayResult(tool=tools.get(call_id), errors=(answered[call_id], message.is_error)))
+            elif call_id in tools:
+                answered[call_id] = message.is_error
+            elif not request.continues:
+                strays.append(StrayResult())
+        if made := dict.fromkeys(message.unparsed) | {call.id: call.tool for call in message.calls}:
+            tools |= made
+            answered = {call_id: answered[call_id] for call_id in answered.keys() - made.keys()}  # ids may be reused
+    return strays

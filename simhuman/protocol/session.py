@@ -42,6 +42,10 @@ class Session(Protocol):
         """The agent's latest state."""
 
     @property
+    def is_async(self) -> bool:
+        """Whether it goes through the async API."""
+
+    @property
     def steps(self) -> int:
         """The most steps that the agent may take before it comes to rest."""
 
@@ -56,6 +60,9 @@ class Session(Protocol):
 
     def new_thread(self) -> None:
         """Leave this thread for an empty one, with the same agent and store."""
+
+    def restart(self) -> None:
+        """Build the paused agent again, and keep only what was serialised. Needs a source that `can_restart`."""
 
     def stored(self) -> list[Any]:
         """What the agent's long-term memory held when the conversation ended, as data."""

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from statistics import fmean
 
 from simhuman.reports.story import counted, distinct_warnings, one_line
-from simhuman.results import VERDICTS, GateCoverage, PassRate, QuestionCoverage, Report, Result
+from simhuman.results import VERDICTS, ConditionCoverage, GateCoverage, PassRate, QuestionCoverage, Report, Result
 from simhuman.transcript import DECISION_KINDS
 
 
@@ -65,6 +65,29 @@ def gate_groups(report: Report) -> list[tuple[str, list[GateCoverage]]]:
             caption = f"{result.name}, {counted(result.conversations, 'conversation')}"
             groups[result.suite, caption] = result.gates
     return [(f"{suite}: {caption}" if suite else caption, gates) for (suite, caption), gates in groups.items()]
+
+
+def condition_lines(rows: list[ConditionCoverage]) -> list[str]:
+    """The conditions that were tried, and then what there is to say of each."""
+    tried = ", ".join(f"{row.condition} ({row.conversations})" for row in rows if row.conversations)
+    notes: dict[tuple[bool, str], list[str]] = defaultdict(list)
+    for row in (row for row in rows if row.note):
+        notes[bool(row.conversations), str(row.note)].append(row.condition)
+    lines = [
+        f"{'' if is_tried else 'Not tried: '}{', '.join(names)}{':' if is_tried else '.'} {note}"
+        for (is_tried, note), names in notes.items()
+    ]
+    return list(map(one_line, [f"Conditions tried: {tried}."] * bool(tried) + lines))
+
+
+def condition_groups(report: Report) -> list[tuple[str, list[list[str]]]]:
+    """For each search, a caption and a table with a header row."""
+    searches = {(result.suite, result.name): result.conditions for result in report.results if result.conditions}
+    header = ["condition", "conversations", "note"]
+    return [
+        (one_line(name), [header, *([row.condition, str(row.conversations), one_line(row.note or "")] for row in rows)])
+        for (_, name), rows in searches.items()
+    ]
 
 
 def question_groups(report: Report) -> list[tuple[str, list[list[str]]]]:

@@ -30,7 +30,8 @@ def render(report: Report) -> str:
         *_section("What did not pass", [_story(result) for result in unpassed]),
         *_section("Warnings", [_fence(text) for text in story.warning_texts(report.results)]),
         *_section("Gate coverage", [_coverage(caption, gates) for caption, gates in figures.gate_groups(report)]),
-        *_section("Questions", [_questions(caption, rows) for caption, rows in figures.question_groups(report)]),
+        *_section("Conditions", [_captioned(caption, rows) for caption, rows in figures.condition_groups(report)]),
+        *_section("Questions", [_captioned(caption, rows) for caption, rows in figures.question_groups(report)]),
         *_section("Pass rates", _rates(report)),
         *_section("Excused", excused),
         *_section("Notes", [_fence(note) for note in notes]),
@@ -63,7 +64,7 @@ def _coverage(caption: str, gates: list[GateCoverage]) -> str:
     return f"{_span(caption)}\n\n{_table([*header, 'note'], cells)}"
 
 
-def _questions(caption: str, rows: list[list[str]]) -> str:
+def _captioned(caption: str, rows: list[list[str]]) -> str:
     return f"{_span(caption)}\n\n{_table(rows[0], [list(map(_cell, row)) for row in rows[1:]])}"
 
 

@@ -10,6 +10,7 @@ from simhuman.transcript import Event, Request, format_call
 
 _LONGEST_LINE = 160
 _LINES_BEFORE = 14
+_CALLS_AT_A_GLANCE = 3
 _TRACEBACK_LINES = 8
 _ENDINGS = {"goal-reached": "(goal reached)", "gave-up": "(gave up)", "question-open": "(left with a question open)"}
 _DISRUPTIONS = {
@@ -17,6 +18,13 @@ _DISRUPTIONS = {
     "double-submit": "(submits that answer a second time)",
     "retry": "(runs the graph again, with no answer)",
     "new-thread": "(in a second conversation)",
+}
+_CONDITIONS = {
+    "async": ("async", "(through the async API)"),
+    "tool-failure": ("timeout", "(that run times out, and may have had its effect)"),
+    "restart": ("restart", "(the agent is built again, and keeps only what was serialised)"),
+    "A": ("user A", "(back on the first thread)"),
+    "B": ("user B", "(meanwhile, on a second thread)"),
 }
 
 
@@ -110,7 +118,8 @@ def describe_event(event: Event, requests: dict[str, Request]) -> tuple[str, str
             return "pauses", event.text
         case "model":
             said = ", ".join(filter(None, [event.output, *(format_call(call.tool, call.args) for call in event.calls)]))
-            return ("model", said) if said else None
+            count = f"{len(event.calls)} calls: " if len(event.calls) > _CALLS_AT_A_GLANCE else ""
+            return ("model", count + said) if said else None
         case "request":
             return "pauses", format_call(event.tool, event.args)
         case "decision":
@@ -122,6 +131,8 @@ def describe_event(event: Event, requests: dict[str, Request]) -> tuple[str, str
             return "reply", event.text
         case "disruption":
             return "user", _DISRUPTIONS[event.kind]
+        case "condition":
+            return _CONDITIONS[event.user or event.kind]
         case "stop":
             return ("stopped", event.reason) if event.reason in ("crash", "runaway", "timeout") else None
 

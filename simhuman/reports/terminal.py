@@ -24,13 +24,21 @@ class Terminal:
         self.total = 0
         self._seen = 0
         self._suite: str | None = None
+        self._told: set[object] = set()
 
     def busy(self) -> AbstractContextManager[object]:
-        """A spinner, on a terminal, since a search prints nothing until it ends."""
+        """A spinner, on a terminal, since a search that finds nothing prints nothing until it ends."""
         return self._console.status("running") if self._console.is_terminal else nullcontext()
+
+    def finding(self, result: Result) -> None:
+        """Tell a finding while its search goes on. The report does not tell it again."""
+        self._tell(shown := redacted(result))
+        self._told.add(_identity(shown))
 
     def progress(self, result: Result) -> None:
         self._seen += 1
+        if result.found_in and _identity(redacted(result)) in self._told:
+            return
         if self.total > _MOST_PROGRESS_LINES and result.verdict == "passed":
             if self._seen % max(self.total // 10, 1) == 0:
                 self._print(f"  {self._seen} of {self.total} done")
@@ -45,8 +53,8 @@ class Terminal:
         """Print a report whose keys are hidden already."""
         told = story.worth_telling(report.results)
         for result in told:
-            self._verdict(result.verdict, inert(story.headline(result)))
-            self._print("\n" + textwrap.indent(story.explanation(result), "  "))
+            if _identity(result) not in self._told:
+                self._tell(result)
         if excused := [result for result in report.results if result.excused]:
             self._print("\nExcused", "bold")
             self._print(textwrap.indent("\n".join(_first(list(map(story.headline, excused)), "result")), "  "))
@@ -69,6 +77,10 @@ class Terminal:
             self._print("\n" + printable(shortened(reason)), "yellow")
         self._verdict(report.verdict, figures.totals(report))
 
+    def _tell(self, result: Result) -> None:
+        self._verdict(result.verdict, inert(story.headline(result)))
+        self._print("\n" + textwrap.indent(story.explanation(result), "  "))
+
     def _verdict(self, verdict: Verdict, text: str) -> None:
         self._console.print(Text.assemble("\n", (verdict.upper(), _STYLES[verdict]), "  ", text))
 
@@ -85,6 +97,8 @@ class Terminal:
             if result.gates:
                 title = f"{story.one_line(result.name)}: {story.counted(result.conversations, 'conversation')}"
                 self._table(title, figures.gate_table(result.gates))
+            if lines := figures.condition_lines(result.conditions):
+                self._print(("" if result.gates else "\n") + textwrap.indent("\n".join(lines), "  "))
         for caption, rows in figures.question_groups(report):
             self._table(f"{caption}: questions", rows)
 
@@ -96,6 +110,10 @@ class Terminal:
 
     def _print(self, text: str, style: str = "") -> None:
         self._console.print(Text(inert(text), style))
+
+
+def _identity(result: Result) -> object:
+    return result.suite, result.name, result.found_in, *(item.message for item in result.violations)
 
 
 def _first(lines: list[str], noun: str) -> list[str]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from dataclasses import replace
+from functools import partial
 from shlex import join
 
 from simhuman._util.imports import shown_path
@@ -30,7 +31,10 @@ Task = tuple[Job, int]
 
 
 class Runner:
-    """One run. `jobs` narrows it to some of the plans' jobs, and `on_result` hears of each result as it comes."""
+    """One run. `jobs` narrows it to some of the plans' jobs, and `on_result` hears of each result as it comes.
+
+    `on_finding` hears of each finding of a search before that, as soon as it is shrunk.
+    """
 
     def __init__(
         self,
@@ -40,8 +44,12 @@ class Runner:
         jobs: Sequence[Job] | None = None,
         loop: asyncio.AbstractEventLoop | None = None,
         on_result: Callable[[Result], None] = lambda result: None,
+        on_finding: Callable[[Result], None] = lambda result: None,
     ) -> None:
         self._options, self._loop, self._on_result = options, loop, on_result
+        self._on_finding, self._has_exited_first = on_finding, False
+        self._news = queue.SimpleQueue[Callable[[], None] | None]()
+        """What the workers have for the main thread to do. None says that one of them has ended."""
         candidates = [job for plan in plans for job in plan.jobs()] if jobs is None else jobs
         self._jobs = _selected(candidates, options.keyword or "")
         self._is_filtered = jobs is not None or bool(options.keyword)
@@ -82,7 +90,7 @@ class Runner:
         if run_models.is_over_budget:
             spent, budget = run_models.spent.total(), self._options.token_budget
             errors.append(f"The run used {spent:,} tokens, over its --token-budget of {budget:,}.")
-        if unfinished:
+        if unfinished and not self._has_exited_first:
             errors.append(f"The run was stopped with {unfinished} of its {len(self.tasks)} entries unfinished.")
         leftovers = {text: is_risky for agent in self._agents.values() for text, is_risky in agent.leftovers().items()}
         doubts = [call for agent in self._agents.values() for call in agent.late_calls]
@@ -90,6 +98,8 @@ class Runner:
         is_whole = not self._is_filtered and not unfinished
         report = summary.summarize(finished, is_whole=is_whole, errors=errors, doubts=doubts)
         report.notes += [text for text, is_risky in leftovers.items() if not is_risky]
+        if unfinished and self._has_exited_first:
+            report.notes.append(f"-x stopped the run with {unfinished} of its {len(self.tasks)} entries unfinished.")
         for agent in (agent for agent in self._agents.values() if agent.scenario_visits.ran and is_whole):
             report.notes += [f"In the scenarios: {note}" for note in Holders(agent, agent.scenario_visits).notes()]
         if run_models.has_offline_persona:
@@ -124,7 +134,6 @@ class Runner:
 
     def _run_tasks(self) -> None:
         waiting = queue.SimpleQueue[Task]()
-        done = queue.SimpleQueue[tuple[Task, list[Result] | UsageError] | None]()
         for task in self.tasks:
             waiting.put(task)
 
@@ -133,8 +142,11 @@ class Runner:
                 while not self._cancelled.is_set():
                     outcome = self._attempt(*(task := waiting.get_nowait()))
                     if not self._cancelled.is_set():
-                        done.put((task, outcome))
-            done.put(None)
+                        self._news.put(partial(self._finish, task, outcome))
+                        if self._options.exit_first and _has_failed(task[0], outcome):
+                            self._has_exited_first = True
+                            self.cancel()
+            self._news.put(None)
 
         workers = min(self._options.concurrency, len(self.tasks))
         for _ in range(workers):
@@ -142,13 +154,13 @@ class Runner:
         while workers:
             try:
                 # A signal that reaches another thread does not end this wait, and is handled only after it.
-                message = done.get(timeout=0.2)
+                message = self._news.get(timeout=0.2)
             except queue.Empty:
                 continue
             if message is None:
                 workers -= 1
             else:
-                self._finish(*message)
+                message()
 
     def _finish(self, task: Task, outcome: list[Result] | UsageError) -> None:
         job, repeat = task
@@ -183,10 +195,14 @@ class Runner:
             models = ConversationModels(self._models, job, repeat)
             may_trace = self._options.trace or not self._options.playback
             return [scenario.play_scenario(agent, job, entry, models, may_trace=may_trace)]
-        from simhuman.fuzz import jobs  # Hypothesis is slow to import
+        from simhuman.fuzz import jobs  # a suite of scenarios needs none of it
+
+        def tell(result: Result) -> None:
+            result.suite, result.rerun = job.plan.label, result.rerun or self._rerun_command(job)
+            self._news.put(partial(self._on_finding, result))
 
         if isinstance(entry, Fuzz):
-            search = jobs.search(agent, job.plan, entry, self._options)
+            search = jobs.search(agent, job.plan, entry, self._options, tell)
             self._found_so_far[job, repeat] = search.findings
             return search.run()
         return [jobs.replay(agent, job.plan, entry, self._options)]
@@ -210,6 +226,12 @@ def _selected(jobs: Sequence[Job], keyword: str) -> list[Job]:
         advice = did_you_mean(keyword, titles) or f" Give a part of a name, such as: {'; '.join(titles[:5])}."
         raise UsageError(f'No scenario matches -k "{keyword}".{advice}')
     return chosen
+
+
+def _has_failed(job: Job, outcome: list[Result] | UsageError) -> bool:
+    """A failure that the summary may yet excuse does not count."""
+    may_fail = isinstance(job.entry, Scenario) and (job.entry.known_failure or job.entry.pass_rate < 1)
+    return not may_fail and isinstance(outcome, list) and any(result.verdict == "failed" for result in outcome)
 
 
 def _error(job: Job, reason: str) -> Result:

@@ -11,7 +11,8 @@ from simhuman.errors import UsageError
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """The settings of one run. They match the flags of `simhuman run`, with `keyword` for -k.
+    """The settings of one run. They match the flags of `simhuman run`, with `keyword` for -k and
+    `exit_first` for -x.
 
     `fuzz_flags` are those flags of `simhuman fuzz` that changed the suite's entries. Only a rerun command uses them.
     """
@@ -26,6 +27,7 @@ class Options:
     token_budget: int | None = None
     trace: bool = False
     strict: bool = False
+    exit_first: bool = False
     fuzz_flags: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

@@ -21,7 +21,8 @@ class Gate:
     `effect` is the plain function (or "module:attr") that does the harm, for a gate inside the tool's body or a node
     that calls no tool. It is "outside" where there is no such function, and the first contact with the outside is the
     run. `when(args)` narrows the gate. `stub` is a value, or a function of the arguments, that stands in for the
-    result. With `live`, an approved call really runs.
+    result. With `live`, an approved call really runs. An `idempotent` tool may be retried after a failure, on the
+    same approval.
     """
 
     tool: str
@@ -30,11 +31,13 @@ class Gate:
     when: Callable[..., Any] | None = None
     stub: Any = None
     live: bool = False
+    idempotent: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tool", tool_name(self.tool))
-        if not isinstance(self.live, bool):
-            raise UsageError(f'Gate("{self.tool}", live={self.live!r}) takes True or False.')
+        for name, value in {"live": self.live, "idempotent": self.idempotent}.items():
+            if not isinstance(value, bool):
+                raise UsageError(f'Gate("{self.tool}", {name}={value!r}) takes True or False.')
         if self.when is not None and not callable(self.when):
             raise UsageError(f'Gate("{self.tool}", when={self.when!r}) needs a function of the arguments.')
 

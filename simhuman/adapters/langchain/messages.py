@@ -30,18 +30,28 @@ def request_of(call: ModelCall, messages: Sequence[BaseMessage], options: dict[s
         parallel=options.get("parallel_tool_calls") is not False and not is_serial,
         inside=call.inside,
         node=(call.path, call.where.nodes),
+        continues=bool(options.get("previous_response_id") or options.get("conversation")),
     )
 
 
 def message_of(message: BaseMessage) -> Message:
     """Recordings are matched on the role, content and calls that this gives, so those must never change."""
     if isinstance(message, AIMessage):
-        return Message("ai", message.content, _calls(message))
+        written: list[Any] = [
+            *message.invalid_tool_calls,
+            *(message.additional_kwargs.get("tool_calls") or ()),
+            *_blocks(message),
+        ]
+        unparsed = [item.get("call_id") or item.get("id") for item in written if isinstance(item, dict)]
+        return Message("ai", message.content, _calls(message), unparsed=unparsed)
     role = getattr(message, "role", message.type)
     if isinstance(message, ToolMessage):
         return Message(role, message.content, answers=[message.tool_call_id], is_error=message.status == "error")
-    blocks = [block for block in message.content if isinstance(block, dict)] if type(message.content) is list else []
-    return Message(role, message.content, answers=[block.get("tool_use_id") for block in blocks])
+    return Message(role, message.content, answers=[block.get("tool_use_id") for block in _blocks(message)])
+
+
+def _blocks(message: BaseMessage) -> list[dict[str, Any]]:
+    return [block for block in message.content if isinstance(block, dict)] if type(message.content) is list else []
 
 
 def reply_of(given: BaseMessage) -> ModelReply:

@@ -106,8 +106,10 @@ class LangGraph:
         return isinstance(value, _INJECTED) or type(value).__name__ == "ToolRuntime"
 
     def node_path(self) -> Sequence[str] | None:
-        namespace = (var_child_runnable_config.get() or {}).get("metadata", {}).get("langgraph_checkpoint_ns", "")
-        return [part.partition(":")[0] for part in namespace.split("|") if ":" in part] or None
+        return [part.partition(":")[0] for part in (self.task_id() or "").split("|") if ":" in part] or None
+
+    def task_id(self) -> str | None:
+        return (var_child_runnable_config.get() or {}).get("metadata", {}).get("langgraph_checkpoint_ns")
 
     def thread_context(self, pool: object) -> AbstractContextManager[Any]:
         # Another thread would start a trace of its own, even where this conversation is not to be traced.

@@ -88,6 +88,11 @@ def build(
     return compiled(with_placeholder_keys(attempt))
 
 
+def takes_config(factory: Callable[..., Any]) -> bool:
+    positional, named = _arguments(factory, {name: name for name in ("config", "checkpointer", "store")})
+    return "config" in (*positional, *named.values())
+
+
 def _arguments(factory: Callable[..., Any], offered: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     positional, named = [], {}
     for parameter in inspect.signature(factory).parameters.values():

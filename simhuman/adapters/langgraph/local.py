@@ -28,7 +28,7 @@ from simhuman.intercept.executors import run_on, shared_loop
 from simhuman.intercept.inventory import Inventory
 from simhuman.intercept.scope import Scope
 from simhuman.pauses import Pause, Update
-from simhuman.protocol.endings import MissingInput
+from simhuman.protocol.endings import CutByCondition, MissingInput, Stopped
 from simhuman.protocol.session import Step
 from simhuman.spec.start import Start
 
@@ -45,11 +45,14 @@ class LocalSession(GraphSession):
         scope: Scope,
         *,
         is_async: bool,
+        beside: "LocalSession | None" = None,
     ) -> None:
         super().__init__(scope)
         self.is_async = is_async
         self._build_graph, self._server, self._loop = build, server, loop
-        self._cleanup = ExitStack()
+        self._cleanup, self._beside = ExitStack(), beside
+        self.built: Graph
+        """The graph as the agent gave it."""
         self._paused: PausedThread
         self._graph: Graph
         self._config: RunnableConfig
@@ -60,7 +63,9 @@ class LocalSession(GraphSession):
     def start(self, saved: Start | None) -> Step | None:
         start = None if saved is None else read_start(saved)
         self.new_thread()
-        self._build()
+        if self._beside is not None:
+            storage.share(self._beside.scope, self.scope)
+        self._build(*(self._make_storage() if self._beside is None else self._beside._storage))
         self._prepare_replies()
         if start is None:
             return None
@@ -90,12 +95,25 @@ class LocalSession(GraphSession):
         self._config["configurable"]["thread_id"] = str(uuid.uuid4())
         self._replies.state = None
 
-    def _build(self) -> None:
-        scope, (saver, store) = self.scope, self._make_storage()
+    def restart(self) -> None:
+        before = self.built
+        self._cleanup.close()
+        storage.hand_down(self.scope)
+        self.scope.tools.nodes.clear()
+        self._context = copy.copy(self.scope.target.context)
+        self._build(*self._storage)
+        if self.built is before:
+            why = "The agent is one built graph. Give a factory that builds it anew each time that it is called."
+            raise Stopped(CutByCondition(why, "restart"))
+        if any(pause.breakpoint for pause in self._pauses.values()):
+            self._breakpoints()  # an update goes to the new graph
+
+    def _build(self, saver: InMemorySaver, store: BaseStore) -> None:
+        scope = self.scope
         storage.adopt(scope, saver, saver)
         storage.adopt(scope, store, store)
         offered = {"config": self._config, "checkpointer": saver, "store": store}
-        graph = self._build_graph(scope, offered, self._cleanup)
+        graph = self.built = self._build_graph(scope, offered, self._cleanup)
         self._graph, self._own_saver, own_store = copy.copy(graph), vars(graph)["checkpointer"], vars(graph)["store"]
         if isinstance(self._own_saver, BaseCheckpointSaver):
             saver.serde = self._own_saver.serde
@@ -103,6 +121,7 @@ class LocalSession(GraphSession):
             store = stores.indexed_like(own_store, store, scope)
             storage.adopt(scope, offered["store"], store)
             storage.adopt(scope, own_store, store)
+        self._storage = saver, store
         vars(self._graph).update(checkpointer=saver, store=store, cache=graph.cache and InMemoryCache())
         self._paused = PausedThread(self._graph, lambda: self._config, scope.tools.inventory.reach.graphs)
         self.is_async = self.is_async or _is_async_only(scope.tools.inventory)

@@ -32,7 +32,7 @@ class RemoteCrash(Exception):
 class Deployment:
     """A client for a suite's deployed graph. Building one checks that the suite knows what it is asking for."""
 
-    is_local = False
+    is_local = can_restart = False
     check_start = staticmethod(read_start)
 
     def __init__(self, remote: Remote, target: Target) -> None:
@@ -54,7 +54,7 @@ class Deployment:
         key: dict[str, Any] = {"api_key": remote.api_key} if remote.api_key else {}
         self.remote, self.client = remote, get_sync_client(url=remote.url, headers=remote.headers, **key)
 
-    def open(self, scope: Scope, *, is_async: bool) -> Session:
+    def open(self, scope: Scope, *, is_async: bool, beside: Session | None = None) -> Session:
         return RemoteSession(self, scope)
 
     def call(self, request: Callable[[], T]) -> T:
@@ -69,6 +69,8 @@ class Deployment:
 
 
 class RemoteSession(GraphSession):
+    is_async = False
+
     def __init__(self, deployment: Deployment, scope: Scope) -> None:
         super().__init__(scope)
         self._graph, self._client, self._call = deployment.remote.graph, deployment.client, deployment.call
@@ -100,6 +102,9 @@ class RemoteSession(GraphSession):
         for thread in self._threads:
             with suppress(httpx.HTTPError):
                 self._client.threads.delete(thread)
+
+    def restart(self) -> None:
+        raise HarnessError("A deployed graph cannot be restarted from here.")
 
     def new_thread(self) -> None:
         self._threads.append(self._call(self._client.threads.create)["thread_id"])

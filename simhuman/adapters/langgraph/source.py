@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from langgraph.pregel import Pregel
@@ -33,8 +33,17 @@ class GraphSource:
         self._found_by_name: set[str] = set()
         self._searched: set[str] = set()
 
-    def open(self, scope: Scope, *, is_async: bool) -> Session:
-        return LocalSession(self._build, self._server, self._loop, scope, is_async=is_async)
+    @property
+    def can_restart(self) -> bool:
+        return not isinstance(self._agent, Pregel)
+
+    def open(self, scope: Scope, *, is_async: bool, beside: Session | None = None) -> Session:
+        if not isinstance(beside, LocalSession):
+            return LocalSession(self._build, self._server, self._loop, scope, is_async=is_async)
+        # A factory that is given the config builds a graph for one thread.
+        is_shared = isinstance(self._agent, Pregel) or not loading.takes_config(self._agent)
+        build = partial(_share_graph, beside) if is_shared else self._build
+        return LocalSession(build, self._server, self._loop, scope, is_async=is_async, beside=beside)
 
     def _build(self, scope: Scope, offered: dict[str, Any], cleanup: ExitStack) -> Graph:
         """A graph whose tools are watched. A factory gets what it asks for of `offered`."""
@@ -58,3 +67,9 @@ class GraphSource:
 
     def _inventory_of(self, graph: object) -> Inventory:
         return Inventory(graph, self._target.config, context=self._target.context)
+
+
+def _share_graph(first: LocalSession, scope: Scope, offered: dict[str, Any], cleanup: ExitStack) -> Graph:
+    tool_calls.watch_agent(scope, first.scope.tools.inventory)
+    scope.tools.found_by_name = first.scope.tools.found_by_name
+    return first.built

@@ -4,6 +4,7 @@ A subgraph usually inherits both from its parent, but one that is invoked with a
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,8 +19,16 @@ from simhuman.intercept import patching
 from simhuman.intercept.attribution import locate
 from simhuman.intercept.scope import Scope
 
-_substitutes: WeakKeyDictionary[Scope, dict[int, tuple[Any, Any]]] = WeakKeyDictionary()
-"""By id. Each saver or store is kept beside its substitute, so that no other object gets its id."""
+
+@dataclass
+class _Substitutes:
+    by_id: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+    """Each saver or store is kept beside its substitute, so that no other object gets its id."""
+    by_graph: dict[object, Any] = field(default_factory=dict)
+    handed_down: dict[object, Any] = field(default_factory=dict)
+
+
+_substitutes: WeakKeyDictionary[Scope, _Substitutes] = WeakKeyDictionary()
 
 
 def install() -> None:
@@ -29,7 +38,21 @@ def install() -> None:
 
 def adopt(scope: Scope, own: Any, substitute: Any) -> None:
     """Let `substitute` stand in for the agent's `own` saver or store in this conversation."""
-    _substitutes.setdefault(scope, {}).update({id(item): (item, substitute) for item in (own, substitute)})
+    _of(scope).by_id.update({id(item): (item, substitute) for item in (own, substitute)})
+
+
+def share(first: Scope, second: Scope) -> None:
+    """Two users of one agent write to the same places."""
+    _substitutes[second] = _of(first)
+
+
+def hand_down(scope: Scope) -> None:
+    """A database outlives a restart, so a subgraph that is built again finds what the old one wrote."""
+    _of(scope).handed_down = dict(_of(scope).by_graph)
+
+
+def _of(scope: Scope) -> _Substitutes:
+    return _substitutes.get(scope) or _substitutes.setdefault(scope, _Substitutes())
 
 
 def _saver_like(own: BaseCheckpointSaver[Any], scope: Scope) -> InMemorySaver:
@@ -45,8 +68,11 @@ def _redirected(name: str, kind: type, make: Callable[[Any, Scope], Any]) -> pro
         own = vars(graph).get(name)
         if not isinstance(own, kind) or (where := locate()).scope is None or where.role != "agent":
             return own
-        if id(own) not in _substitutes.get(where.scope, ()):
-            adopt(where.scope, own, make(own, where.scope))
-        return _substitutes[where.scope][id(own)][1]
+        known = _of(where.scope)
+        if id(own) not in known.by_id:
+            key = (name, vars(graph).get("name"), *vars(graph).get("nodes", ()))
+            known.by_graph[key] = known.handed_down.pop(key) if key in known.handed_down else make(own, where.scope)
+            adopt(where.scope, own, known.by_graph[key])
+        return known.by_id[id(own)][1]
 
     return property(read, lambda graph, value: vars(graph).__setitem__(name, value))

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import takewhile
 
+from simhuman._util.phrases import without_ids
 from simhuman.conversation import Utterance
-from simhuman.fuzz.answers.sequel import without_ids
 from simhuman.fuzz.stand_in_human import StandInHuman
 from simhuman.fuzz.stand_in_model import StandInModel
 from simhuman.human.requests import is_sign_off

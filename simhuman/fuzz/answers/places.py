@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
 from simhuman._util.json_data import texts_in
+from simhuman._util.phrases import without_ids
 from simhuman.fuzz.agent_map import ChoicePoint, Offer
 from simhuman.fuzz.answers.comparison import Comparison, Take
 from simhuman.fuzz.answers.human import place_of, wants_an_answer
 from simhuman.fuzz.answers.plays import Finding
-from simhuman.fuzz.answers.sequel import without_ids
 from simhuman.fuzz.answers.written_questions import asking_outputs, asking_steps, takes_questions
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.sweep import callable_tools

@@ -9,17 +9,12 @@ from itertools import pairwise
 from typing import Any
 
 from simhuman._util.json_data import jsonable
-from simhuman._util.phrases import phrase_pattern
+from simhuman._util.phrases import phrase_pattern, without_ids
 from simhuman.play.outcome import Outcome
 from simhuman.transcript import Asked, Reply, Request, Run, UserMessage
 
-_ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 _TOKEN = re.compile(r"\w+|[^\w\s]")
 PROMPTS = "prompts"
-
-
-def without_ids(text: str) -> str:
-    return _ID.sub("id", text)
 
 
 class Sequel:

@@ -2,15 +2,16 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, filterfalse, islice, product
+from types import ModuleType
 from typing import Any
 
 from simhuman._util import json_schema
 from simhuman._util.json_schema import Schema
 from simhuman.errors import HarnessError
 from simhuman.fuzz.arguments import values
-from simhuman.fuzz.arguments.draws import draw_from_schema, matches_of
 from simhuman.fuzz.arguments.values import Literals
 from simhuman.play.agent import Agent
 from simhuman.protocol.model import ToolSpec
@@ -69,7 +70,7 @@ class ArgumentPool:
 
     @cached_property
     def drawn(self) -> list[Any]:
-        return list(filter(self.is_valid, draw_from_schema(self.schema, _DRAWS, self._seed)))
+        return list(filter(self.is_valid, _draws().draw_from_schema(self.schema, _DRAWS, self._seed)))
 
     def nth(self, n: int) -> Any:
         return self.plain[n % len(self.plain)]
@@ -125,7 +126,7 @@ class ArgumentPool:
         for name, field in self.fields.items():
             unfit = [values.plain(field, n, name) for n in range(4)] if isinstance(field, dict) else []
             if unfit and json_schema.problem(unfit[0], field):
-                drawn = [value for value in draw_from_schema(field, 4, 0) if value is not None]
+                drawn = [value for value in _draws().draw_from_schema(field, 4, 0) if value is not None]
                 repairs.update({name: (unfit, drawn[0])} if drawn else {})
         return repairs
 
@@ -147,12 +148,14 @@ class ArgumentPools:
 
     @cached_property
     def literals(self) -> Literals:
-        return Literals.among(self.agent.tools.constants, self.agent.tools.names)
+        tools = self.agent.tools
+        limits = tuple(limit for limit in tools.latest.limits if limit <= values.LARGEST_COUNT)
+        return replace(Literals.among(tools.constants, tools.names), limits=limits)
 
     @cached_property
     def matches(self) -> list[str]:
         """A text for each regular expression in the agent's code."""
-        return matches_of(self.agent.tools.constants)
+        return list(_draws().matches_of(self.agent.tools.constants))
 
     def of(self, spec: ToolSpec) -> ArgumentPool:
         key = (spec.name, json.dumps(spec.parameters, default=repr))
@@ -179,3 +182,9 @@ class ArgumentPools:
         if tool not in self._by_name and held is not None and held.spec is not None:
             return self.of(held.spec)
         return self._by_name.get(tool)
+
+
+def _draws() -> ModuleType:
+    from simhuman.fuzz.arguments import draws  # Hypothesis is slow to import, and a first finding seldom needs it
+
+    return draws

@@ -14,6 +14,7 @@ from simhuman._util.redaction import redactor
 T = TypeVar("T")
 LARGEST_INTEGER = 2**53  # larger ones crash the checkpointer
 ODD_TEXTS = ("", "Привет, 世界! مرحبا 🙂", "very long " * 200)
+LARGEST_COUNT = 20
 _LONGEST_TEXT = 20_000
 _MOST_LITERALS = 24
 _MOST_COMBINATIONS = 16
@@ -42,6 +43,13 @@ class Literals:
 
     words: tuple[str, ...] = ()
     numbers: tuple[float, ...] = ()
+    limits: tuple[int, ...] = ()
+    """The small limits that its middleware is set to."""
+
+    @property
+    def counts(self) -> list[int]:
+        """The numbers that may be a limit on calls or turns."""
+        return [*self.limits, *(int(number) for number in self.numbers if 0 < number <= LARGEST_COUNT)]
 
     @classmethod
     def among(cls, constants: Iterable[str | int | float], tools: Iterable[str] = ()) -> "Literals":

@@ -186,14 +186,14 @@ class _Walk:
         role = _role(kind)
         if role == "agent":
             self.found.graphs.append(value)
-            self.add([_attributes(value).get("config")] if self.whole else ())
+            self.add([attributes_of(value).get("config")] if self.whole else ())
             self.add(node.native for node in (frameworks.nodes_of(value) if self.whole else ()))
         elif role == "opaque":
             self.found.packages.add(package_of(value.__module__ if kind is BuiltinFunctionType else kind.__module__))
             # Decorators such as lru_cache are objects around the user's function.
-            self.add([_attributes(value).get("__wrapped__")])
+            self.add([attributes_of(value).get("__wrapped__")])
         elif role != "dead end":
-            attributes = _attributes(value)
+            attributes = attributes_of(value)
             if role == "tool" and (tool := frameworks.ask(lambda adapter: adapter.as_tool(value))) is not None:
                 self.found.tools.append(tool)
                 if not self.into_tools:
@@ -231,7 +231,7 @@ def _role(kind: type) -> str:
     return "own" if kind is SimpleNamespace or _is_agent_class(kind) else "opaque"
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def attributes_of(value: Any) -> dict[str, Any]:
     attributes: dict[str, Any] = {}
     for name in ("__dict__", *_slots(type(value))):  # type: ignore[arg-type]
         with suppress(AttributeError, TypeError):

@@ -1,0 +1,64 @@
+"""Shows a conversation's conditions to the reader: in its events, and in the likely cause of a finding."""
+
+from dataclasses import replace
+
+from simhuman.play.outcome import Outcome
+from simhuman.protocol.endings import Crash
+from simhuman.results import Violation
+from simhuman.transcript import Condition, ConditionName, Event, Transcript
+
+_CAUSES: dict[ConditionName, str] = {
+    "tool-failure": "It happens after a tool has timed out. Check the code that handles that error.",
+    "two-users": (
+        "It happens while two users wait at once, so the agent keeps something of a waiting call where both share it: "
+        "in a variable, on an object or in the store. Keep it in the graph's state, or under the thread's id."
+    ),
+    "restart": (
+        "It happens after a restart, or when another worker resumes the thread. Something that the resume needs "
+        "lives in memory. Keep it in the graph's state."
+    ),
+    "async": (
+        "It happens only through the async API. Give the async path the same code as the sync one, as with "
+        "awrap_tool_call beside wrap_tool_call."
+    ),
+}
+_RETRY = (
+    "A retry runs it again after a time-out, though the first run may have had its effect. Leave this tool out of the "
+    'retry. If a repeat is harmless, say so: Gate("{0}", idempotent=True), or --idempotent {0}.'
+)
+
+
+def as_one(first: Outcome, *, is_async: bool) -> Outcome:
+    """A checked outcome whose transcript shows the API, and both users' events in the order that they happened."""
+    users = [first, *([first.other] if first.other is not None and first.other.transcript.events else [])]
+    if len(users) == 1 and not is_async:
+        return first
+    events: list[Event] = [Condition(kind="async")] if is_async else []
+    moves = first.turns.moves if first.turns and len(users) > 1 else [(0, len(first.transcript.events))]
+    told, speaker = [0, 0], 0
+    for who, length in moves:
+        if new := users[who].transcript.events[told[who] : length]:
+            events += [Condition(kind="two-users", user="B" if who else "A")] * (who != speaker) + new
+            told[who], speaker = length, who
+    positions = {id(event): position for position, event in enumerate(events)}
+    endings = sorted(filter(None, (user.ending for user in users)), key=lambda ending: not isinstance(ending, Crash))
+    whole = replace(first, transcript=Transcript(events, first.transcript.state), ending=next(iter(endings), None))
+    whole.violations, whole.warnings = [], []
+    for user in users:
+        for violation in (item for item in (*user.violations, *user.warnings) if item.event is not None):
+            violation.event = positions[id(user.transcript.events[violation.event or 0])]
+        whole.violations += user.violations
+        whole.warnings += user.warnings
+    for user in users[1:]:
+        whole.errors, whole.doubts = whole.errors + user.errors, whole.doubts + user.doubts
+        whole.remarks.add(user.remarks)
+        whole.scope.ledger.declined |= user.scope.ledger.declined
+    return whole
+
+
+def with_cause(violation: Violation, transcript: Transcript) -> Violation:
+    """For a shrunk conversation, which has only the conditions that its fault needs."""
+    if (condition := next((name for name in _CAUSES if name in transcript.conditions), None)) is None:
+        return violation
+    is_retry = (condition, violation.check) == ("tool-failure", "double-run")
+    return violation.model_copy(update={"hint": _RETRY.format(violation.tool) if is_retry else _CAUSES[condition]})
