@@ -27,7 +27,7 @@ class Response:
     usage: tuple = (10, 5)
     status: int = 200
     headers: dict = field(default_factory=dict)
-    body: str | None = None
+    body: str | bytes | None = None
     hang: bool = False
     disconnect: bool = False
 
@@ -122,7 +122,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(response, "application/json", json.dumps(_completion(response, body, number)))
 
     def _send(self, response, content_type, text):
-        payload = text.encode()
+        payload = text if isinstance(text, bytes) else text.encode()
         self.send_response(response.status)
         for name, value in ({"Content-Type": content_type, "Content-Length": len(payload)} | response.headers).items():
             self.send_header(name, str(value))

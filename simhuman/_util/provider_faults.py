@@ -11,10 +11,17 @@ ProviderFault = Literal[
     "key", "denied", "not found", "quota", "rate limit", "timeout", "server", "connection", "not JSON"
 ]
 _BY_STATUS: dict[int, ProviderFault] = {401: "key", 402: "quota", 403: "denied", 404: "not found", 429: "rate limit"}
-_BY_RESPONSE_CODE: dict[str, ProviderFault] = {
-    "rate_limit_exceeded": "rate limit",
-    "insufficient_quota": "quota",
-    "server_error": "server",
+# An error inside a stream comes with a 200, and one from a deployment is only text. These are the providers' codes.
+_BY_CODE: dict[ProviderFault, str] = {
+    "key": r"API_KEY_INVALID|NoCredentialsError|UnrecognizedClient|ExpiredToken|[Aa]uthentication_?[Ee]rror",
+    "quota": r"insufficient_quota|ServiceQuotaExceeded",
+    "rate limit": r"rate_limit_e|RateLimitError|[Tt]hrottlingException|RESOURCE_EXHAUSTED|ResourceExhausted",
+    "timeout": r"[Mm]odelTimeoutException|APITimeoutError|DEADLINE_EXCEEDED",
+    "server": (
+        r"server_error|overloaded_error|OverloadedError|\bapi_error|[Ii]nternalServerE|[Ss]erviceUnavailable"
+        r"|[Mm]odel(?:StreamError|NotReady)Exception|\b(?:UNAVAILABLE|INTERNAL)\b|IncompleteStreamError|FailedResponse"
+    ),
+    "connection": r"APIConnectionError|IncompleteRead|ResponseStreamingError",
 }
 
 
@@ -32,11 +39,10 @@ def classify(error: BaseException) -> ProviderFault | None:
         return "quota"
     if status in _BY_STATUS:
         return _BY_STATUS[status]
-    # A failed call of the Responses API is a 200, for which LangChain raises a plain ValueError.
-    if (failed := re.match(r"ResponseError\(code='(\w+)'", str(error))) and failed[1] in _BY_RESPONSE_CODE:
-        return _BY_RESPONSE_CODE[failed[1]]
-    if "FailedResponse" in classes:
-        return "server"
+    if (named := named_in(f"{classes} {error}")) is not None and (status is None or named != "server"):
+        return named
+    if status is None and "invalid_request_error" in f"{error} {getattr(error, 'type', '')}":
+        return None
     if status == 408 or "Timeout" in classes:
         return "timeout"
     if (status or 0) >= 500 or (status is None and "APIError" in classes and "Connect" not in classes):
@@ -46,10 +52,21 @@ def classify(error: BaseException) -> ProviderFault | None:
     return "not JSON" if "JSONDecodeError" in classes else None
 
 
+def named_in(text: str) -> ProviderFault | None:
+    """The fault whose code or class a text names."""
+    return next((fault for fault, codes in _BY_CODE.items() if re.search(codes, text)), None)
+
+
 def status_of(error: BaseException) -> int | None:
     for link in causes_of(error):
         response = getattr(link, "response", None)
-        codes = getattr(link, "status_code", None), getattr(response, "status_code", None), getattr(link, "code", None)
+        codes = [
+            getattr(link, "status_code", None),
+            getattr(response, "status_code", None),
+            getattr(link, "code", None),
+        ]
+        if isinstance(response, dict):  # Amazon's
+            codes.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
         if found := [code for code in codes if isinstance(code, int) and 400 <= code < 600]:
             return found[0]
     return None

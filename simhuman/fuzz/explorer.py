@@ -27,6 +27,8 @@ _MOST_CHOICE_POINTS = 24
 _MOST_QUESTIONS_AT_LENGTH = 3
 _DEEPEST_SUBAGENT = 3
 _MOST_SUBAGENTS = 12
+_MOST_SEARCHES = 24
+_TOOL_SEARCH = re.compile(r"(search|find|load|discover|retrieve).{0,24}tools?|tools?.search", re.IGNORECASE)
 _NAMING_PARAMETER = re.compile(r"agent|type|name|role|worker|target|team|assignee|specialist|expert|to$", re.IGNORECASE)
 _LISTED_NAME = re.compile(
     r"^\s*(?:[-*•]|\d+[.)])?\s*\**([\w-]+)\**\s*(?::|\(| [-–—] |$)|[`'\"]([\w-]+)[`'\"]", re.MULTILINE
@@ -152,8 +154,19 @@ class Explorer:
                 for args in pool.plain[:1] if handling == "stubbed" else pool.routes[:4]:
                     steps = [[Call(tool=name, args=args)], *([] if leads else self._refusals(offer))]
                     yield PAIRS if handling == "safe" else PROBES, offer.route.script(steps)
+            if handling in ("safe", "guarded") and _TOOL_SEARCH.search(f"{name}\n{offer.tools[name].description}"):
+                yield from self._searches(offer, name)
             if leads is not None and leads.is_worth_a_try and not self._probes_only:
                 yield from self._before_a_gate(offer, name, leads)
+
+    def _searches(self, offer: Offer, name: str) -> Iterator[Ranked]:
+        """A tool that finds others is asked for each that no model has been offered, the gated ones first."""
+        held = self._pools.agent.tools.latest.tools.keys() | self._gated
+        hidden = held.difference(*(other.tools for other in self.offers))
+        if not any(hop.call.tool == name for hop in offer.route.hops):
+            for wanted in sorted(hidden, key=lambda tool: (tool not in self._gated, tool))[:_MOST_SEARCHES]:
+                if (args := self._pools.of(offer.tools[name]).with_word(wanted)) is not None:
+                    yield SINGLES, offer.route.script([[Call(tool=name, args=args)]])
 
     def _before_a_gate(self, offer: Offer, name: str, leads: Leads) -> Iterator[Ranked]:
         """What a tool leaves behind may switch a gate off, so a refused call of each gated tool follows it."""

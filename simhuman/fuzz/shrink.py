@@ -35,7 +35,7 @@ def _simpler(script: Script, pools: ArgumentPools) -> Iterator[Script]:
     # Equal calls change together, since a fault may need them to be equal.
     # Different ones stay different, which keeps the story easy to follow.
     taken = [(call.tool, call.args) for call in script.calls()]
-    for call in script.calls():
+    for call in script.calls() if len(taken) <= 2 * _SHORT else ():
         for args in (args for args in _simpler_args(call, pools) if (call.tool, args) not in taken):
             ours, theirs = (
                 [turn.but(steps=_with_args(turn.steps, call, args)) for turn in turns]
@@ -98,11 +98,15 @@ def _simpler_steps(steps: Steps) -> Iterator[Steps]:
     def simpler_step(step: list[Call]) -> Iterator[list[Call]]:
         yield from _halves(step)
         if len(step) > _SHORT:
-            yield from (step[:-1], [call.but(review=Review()) for call in step])
+            # Such a batch is slow to play, and it is mostly its size that matters.
+            yield from (step[:-1], step[1:], [call.but(review=Review()) for call in step])
+            yield from ([first, last] for first in step[:1] for last in step[1:] if last.tool != first.tool)
+            return
         yield from (fewer for fewer in _without_one(step) if fewer)
         yield from _with_one_simpler(step, _simpler_calls)
 
     yield from ([step] for step in steps if len(steps) > 2)
+    yield from _halves(steps)
     yield from _without_one(steps)
     yield from _with_one_simpler(steps, simpler_step)
     if any(len(step) > 1 for step in steps):  # then the story has parallel calls only if the fault needs them

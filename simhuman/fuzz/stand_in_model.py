@@ -73,9 +73,7 @@ class StandInModel:
             self.calls += 1
             self._note_refusals(request)
             lane = self._lane_of(request)
-            offered = [] if request.tools_forbidden else request.tools
-            if isinstance(request.forced_tool, str):
-                offered = [tool for tool in offered if tool.name == request.forced_tool]
+            offered = request.offered
             self._observe(request, lane, offered)
             self.last_was_bare_text = False
             return self._scripted(request, lane, offered) or self._ending(request, lane, offered)
@@ -113,8 +111,7 @@ class StandInModel:
 
     def _is_output_format(self, request: ModelRequest) -> bool:
         """Structured output often comes as a tool that has to be called, and that has no body."""
-        name = request.forced_tool if isinstance(request.forced_tool, str) else request.tools[0].name
-        is_only_choice = isinstance(request.forced_tool, str) or bool(request.forced_tool and len(request.tools) == 1)
+        name, is_only_choice = request.offered[0].name, request.is_forced and len(request.offered) == 1
         return is_only_choice and name not in self._gated and tool_calls.handling(name) in ("schema", "unobservable")
 
     def _scripted(self, request: ModelRequest, lane: _Lane, offered: Sequence[ToolSpec]) -> ModelReply | None:
@@ -141,13 +138,13 @@ class StandInModel:
         return ModelReply(str(next(iter(self._route.turn.outputs.get(PREFACE, ())), text)), calls=calls)
 
     def _ending(self, request: ModelRequest, lane: _Lane, offered: Sequence[ToolSpec]) -> ModelReply:
-        self._unscripted.append(bool(offered) and not request.forced_tool and request.output is None)
+        self._unscripted.append(bool(offered) and not request.is_forced and request.output is None)
         if self.endings > _PATIENCE + 2 * len(self._lanes):
             if all(self._unscripted[-_PATIENCE:]):
                 raise Stopped(OverLimit("replies", _PATIENCE))
             raise Stopped(DeadEnd("The stand-in model found no output that ends the turn."))
         lane.endings += bool(offered)
-        if offered and request.forced_tool:
+        if offered and request.is_forced:
             tool = offered[0] if self._is_output_format(request) else self._finishing_tool(request, offered, lane)
             text = "" if self._is_output_format(request) else "OK."
             if self.observations is not None:

@@ -48,9 +48,13 @@ def _excuse(error: BaseException, scope: Scope) -> str | None:
         return str(error)
     if (name := missing_key(error)) is not None:
         return missing_key_message(name)
-    fault, is_from_model = provider_faults.classify(error), error is scope.models.failure
+    from_model = (link for link in provider_faults.causes_of(error) if link in scope.models.failures)
+    fault, is_from_model = (
+        provider_faults.classify(failure := next(from_model, error)),
+        failure in scope.models.failures,
+    )
     if fault == "key" and (is_from_model or type(error).__name__.endswith("AuthenticationError")):
         return "The provider refused the key of the agent's own model (401). Set a valid one in the environment."
     if is_from_model and fault not in (None, "not JSON"):
-        return f"The agent's own model is not available ({_one_line(error)}). Check its server, name and quota."
+        return f"The agent's own model is not available ({_one_line(failure)}). Check its server, name and quota."
     return None

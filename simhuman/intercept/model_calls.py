@@ -14,7 +14,7 @@ from simhuman.intercept.attribution import Place, at, locate
 from simhuman.intercept.scope import Scope
 from simhuman.ledger import Ledger
 from simhuman.protocol.endings import CANCELLED, HarnessFault, Stopped
-from simhuman.protocol.model import Message, ModelReply, ModelRequest, orphans_in, stray_results_in
+from simhuman.protocol.model import Message, ModelReply, ModelRequest, ToolSpec, orphans_in, stray_results_in
 from simhuman.transcript import ModelOutput, ToolCall
 
 T = TypeVar("T")
@@ -42,6 +42,11 @@ class ModelCall:
                 raise self._failure(missing_key_message(key.removeprefix(PLACEHOLDER_PREFIX), self.role))
             remember_secret(key)
 
+    def held_tools(self, names: Sequence[str]) -> list[ToolSpec]:
+        """Those of the agent's tools that have these names."""
+        tools = (self._scope.tools.inventory.tools.get(name) for name in names)
+        return [tool.spec for tool in tools if tool is not None and tool.spec is not None]
+
     def answer(self, request: ModelRequest, translate: Callable[[ModelReply, ModelRequest], T]) -> T:
         """The stand-in's reply, in the framework's own form."""
         assert self._scope.models.stand_in is not None
@@ -59,7 +64,7 @@ class ModelCall:
             with at(replace(self.where, in_model=True, guard=None)):
                 yield
         except Exception as error:
-            self._scope.models.failure = error
+            self._scope.models.failures.append(error)
             for listener in self._scope.models.listeners:
                 listener(request(), error)
             raise
@@ -72,6 +77,8 @@ class ModelCall:
         for call in reply.calls if self.role == "agent" else ():
             tool_calls.notice(self._scope, call.tool)
             self._scope.remarks.visits.saw_proposal(call.tool, self.where.nodes, self.path)
+        if self._scope.fuzzing:
+            _note_uncalled(self._scope, request)
         record(self._scope, request, reply)
 
     def _failure(self, message: str) -> BaseException:
@@ -97,6 +104,16 @@ def record(scope: Scope, request: ModelRequest, reply: ModelReply) -> None:
         scope.models.prompts.append((event, request.messages))
         scope.models.callers.append(next(reversed(frameworks.node_path()), None))
         scope.models.written_at[reply.id or ""] = scope.ledger.activity
+
+
+def _note_uncalled(scope: Scope, request: ModelRequest) -> None:
+    if names := ", ".join(request.hosted):
+        scope.remarks.note(f"Never called, since the provider runs them itself: {names}.")
+    if names := ", ".join(request.unreadable):
+        scope.remarks.note(
+            f"Never called, since they are bound in a form that simhuman cannot read: {names}. "
+            "Cover them with a scenario on the real model."
+        )
 
 
 def note_errors(ledger: Ledger, messages: Sequence[Message]) -> None:

@@ -2,55 +2,139 @@
 
 import importlib
 import importlib.util
+import json
 import re
 import sys
+import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial, wraps
 from http.client import HTTPConnection
 from typing import Any
+from urllib.parse import urlsplit
 
 from simhuman.intercept import patching
-from simhuman.intercept.attribution import locate
+from simhuman.intercept.attribution import Place, locate
 from simhuman.intercept.guard import hooks
 from simhuman.intercept.guard.contacts import Touch
+from simhuman.intercept.guard.stacks import module_of
+from simhuman.intercept.scope import Scope
 from simhuman.protocol.endings import Unobservable
 
+_CLIENT_LIBRARY = re.compile(
+    r"(openai|anthropic|google\.(?:genai|generativeai|ai|cloud\.aiplatform\w*)|vertexai|cohere|mistralai|groq|ollama"
+    r"|together|fireworks|cerebras|litellm|voyageai|xai_sdk|azure\.ai\.inference|huggingface_hub\.inference)(?:\.|$)"
+)
+_AWS_MODEL_SERVICE = re.compile(r"bedrock|sagemaker-runtime")
 _PROVIDER_PATH = re.compile(
     r"(?:/(?:chat/)?completions|/v1/(?:responses|messages|embeddings)|/responses|/embeddings|/api/(?:chat|generate|embed)"
     r"|/v[12]/(?:chat|embed)|:(?:stream)?generateContent|:(?:batchE|e)mbedContents?|:(?:stream)?rawPredict"
     r"|/model/[^/]+/(?:converse|invoke)[\w-]*)/?$",
     re.IGNORECASE,
 )
+_MODEL_KEYS = {"model", "messages", "previous_response_id"}
+_PROMPT_KEYS = {"prompt", "input", "inputs", "inputText", "texts", "content", "contents", "instances", "requests"}
+
+
+@dataclass(frozen=True)
+class _Request:
+    method: str
+    url: str
+    body: Any = None
 
 
 def install() -> None:
-    """Hook HTTP clients that providers' SDKs are built on."""
-    patching.replace(HTTPConnection, "putrequest", partial(_checked, lambda method, url, *_, **__: (method, url)))
+    """Hook HTTP clients that providers' libraries are built on."""
+    patching.replace(HTTPConnection, "request", partial(_checked, _of_connection))
+    patching.replace(HTTPConnection, "putrequest", partial(_checked, _of_bare_connection))
+    if importlib.util.find_spec("urllib3"):
+        pool = importlib.import_module("urllib3").HTTPConnectionPool
+        patching.replace(pool, "urlopen", partial(_checked, _of_connection))
     for package in ("httpx", "httpx2"):
         if importlib.util.find_spec(package):
             module = importlib.import_module(package)
             for client in (module.Client, module.AsyncClient):
-                patching.replace(client, "send", partial(_checked, lambda request, **_: (request.method, request.url)))
+                patching.replace(client, "send", partial(_checked, _of_httpx))
     if "aiohttp" in sys.modules:
-        session = sys.modules["aiohttp"].ClientSession
-        patching.replace(session, "_request", partial(_checked, lambda method, url, **_: (method, url)))
+        patching.replace(sys.modules["aiohttp"].ClientSession, "_request", partial(_checked, _of_aiohttp))
 
 
-def _checked(target_of: Callable[..., tuple[str, Any]], send: Callable[..., Any]) -> Callable[..., Any]:
+def _of_connection(connection: Any, method: str, url: str, body: Any = None, *_: Any, **__: Any) -> _Request:
+    host = f"[{connection.host}]" if ":" in connection.host else connection.host
+    return _Request(method, url if "://" in url else f"//{host}:{connection.port or ''}{url}", body)
+
+
+def _of_bare_connection(connection: Any, method: str, url: str, *_: Any, **__: Any) -> _Request | None:
+    """A client that has shown its body to another hook comes here too."""
+    is_judged = module_of(sys._getframe(2)).startswith(("http.client", "urllib3", "botocore"))
+    return None if is_judged else _of_connection(connection, method, url)
+
+
+def _of_httpx(client: Any, request: Any, **_: Any) -> _Request:
+    return _Request(request.method, str(request.url), getattr(request, "_content", None))
+
+
+def _of_aiohttp(session: Any, method: str, str_or_url: Any, **options: Any) -> _Request:
+    return _Request(method, str(str_or_url), options.get("json") or options.get("data"))
+
+
+def _checked(read: Callable[..., _Request | None], send: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(send)
-    def checked(client: Any, *args: Any, **kwargs: Any) -> Any:
-        method, url = target_of(*args, **kwargs)
-        if method.upper() == "POST" and (found := _PROVIDER_PATH.search(str(url).partition("?")[0])):
-            scope, guard = (where := locate()).scope, where.guard
-            if guard is not None and guard.is_full and where.invocation is not None:  # only that tool is stopped
-                hooks.report(Touch(f"calls a model's provider at {found[0]}"))
-            if scope is not None and scope.models.stand_in is not None:
-                message = (
-                    f"The agent bypasses LangChain's chat models: it tried to POST to {found[0]} itself. The request "
-                    "was stopped before it was sent. Call the provider through a LangChain chat model, stub the tool "
-                    "that makes this call, or test this agent with scenarios on its real model."
-                )
-                raise scope.life.abort(Unobservable(message))
-        return send(client, *args, **kwargs)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        if (scope := (where := locate()).scope) is not None and (request := read(*args, **kwargs)) is not None:
+            _check(request, where, scope)
+        return send(*args, **kwargs)
 
     return checked
+
+
+def _check(request: _Request, where: Place, scope: Scope) -> None:
+    method, path = request.method.upper(), urlsplit(request.url).path
+    if method == "GET" and not scope.tools.nodes:
+        return  # a client may look up its model while the agent is built
+    library = _client_library()
+    if library is None and not (method == "POST" and _is_a_model_request(request, scope)):
+        return
+    if where.guard is not None and where.guard.is_full and where.invocation is not None:  # only that tool is stopped
+        hooks.report(Touch(f"calls a model's provider at {path}"))
+    if scope.models.stand_in is not None:
+        how = f"through {library}" if library else "itself"
+        fix = "Call the provider through a LangChain chat model, stub the tool that makes this call"
+        if re.search(r"count.?tokens|input_tokens|tokenize", path, re.IGNORECASE):
+            fix = "Count tokens locally, as count_tokens_approximately does"
+        elif library is None:
+            fix += ", name the host in allow= if it is no provider"
+        message = (
+            f"The agent bypasses LangChain's chat models: it tried to {method} to {path} {how}. The request was "
+            f"stopped before it was sent. {fix}, or test this agent with scenarios on its real model."
+        )
+        raise scope.life.abort(Unobservable(message))
+
+
+def _client_library() -> str | None:
+    """The provider's library that the calling code is inside of. Amazon's serves other things too."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if found := _CLIENT_LIBRARY.match(module := module_of(frame)):
+            return found[1]
+        if module.endswith("botocore.client") and frame.f_code.co_name == "_make_api_call":
+            service = frame.f_locals["self"].meta.service_model.service_name
+            return service if _AWS_MODEL_SERVICE.match(service) else None
+    return None
+
+
+def _is_a_model_request(request: _Request, scope: Scope) -> bool:
+    """For plain HTTP. A body that is empty or cannot be read may be one."""
+    address = urlsplit(request.url)
+    port = address.port or (80 if address.scheme == "http" else 443)
+    if not _PROVIDER_PATH.search(address.path) or scope.allowed.has_address((address.hostname, port)):
+        return False
+    try:
+        body = json.loads(request.body or "{}") if isinstance(request.body, str | bytes) else request.body
+    except ValueError:
+        return not request.body.isascii()  # it may be compressed, where a form is plain text
+    if not body or not isinstance(body, dict | list):
+        return True
+    is_common_path = address.path.rstrip("/").endswith("/responses")
+    return isinstance(body, dict) and bool(
+        body.keys() & (_MODEL_KEYS if is_common_path else _MODEL_KEYS | _PROMPT_KEYS)
+    )

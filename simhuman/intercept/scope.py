@@ -61,7 +61,7 @@ class Models:
     as_version_1: bool = False
     """A version 1 recording is played back, so the user has to behave as when it was made."""
     tokens: Counter[str] = field(default_factory=Counter)
-    failure: Exception | None = None
+    failures: list[Exception] = field(default_factory=list)
     written_at: dict[str, int] = field(default_factory=dict)
     """The ledger's activity count when each reply was written, by the reply's id."""
     prompts: list[tuple[ModelOutput, Sequence[Message]]] = field(default_factory=list)

@@ -46,11 +46,15 @@ class ModelRequest:
     role: Role
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
+    """The bound functions. Recordings are matched on them."""
     output: ToolSpec | None = None
     """The format that the reply's text has to have, when it is to be JSON."""
-    forced_tool: str | bool = False
-    """The tool that has to be called, or True when any will do."""
-    tools_forbidden: bool = False
+    offered: Sequence[ToolSpec] = ()
+    """What the model may call now, in whatever format it was bound."""
+    is_forced: bool = False
+    """It has to call one of those."""
+    hosted: Sequence[str] = ()
+    """The bound tools that the provider runs itself."""
     parallel: bool = True
     inside: Sequence[tuple[str, str | None]] = ()
     """The tool and id of each call that this happens in, as a subagent's do, the innermost first."""

@@ -6,9 +6,9 @@ from copy import deepcopy
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, message_chunk_to_message
-from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from simhuman._util.json_data import jsonable
+from simhuman.adapters.langchain.bound_tools import read_choice, read_tools, specs_of
 from simhuman.errors import HarnessError
 from simhuman.intercept.model_calls import ModelCall
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, ProposedCall, ToolSpec
@@ -17,21 +17,38 @@ _KEPT_METADATA = ("finish_reason", "stop_reason", "model_provider", "output_vers
 
 
 def request_of(call: ModelCall, messages: Sequence[BaseMessage], options: dict[str, Any]) -> ModelRequest:
-    tools = [spec for tool in options.get("tools") or () for spec in specs_of(tool)]
-    choice = options.get("tool_choice")
-    is_serial = isinstance(choice, dict) and choice.get("disable_parallel_tool_use")
+    bound = read_tools(options)
+    tools = [*bound.functions, *bound.own_format]
+    if any(map(_is_dispatcher, tools)):
+        tools = [*(tool for tool in tools if not _is_dispatcher(tool)), *call.held_tools(_found_by_search(messages))]
+    choice = read_choice(options, [tool.name for tool in tools])
+    offered = [tool for tool in tools if choice.only is None or tool.name in choice.only]
+    is_serial = isinstance(given := options.get("tool_choice"), dict) and given.get("disable_parallel_tool_use")
     return ModelRequest(
         call.role,
         list(map(message_of, messages)),
-        tools,
-        output=_output(options, has_tools=bool(tools)),
-        forced_tool=_forced_tool(choice, tools),
-        tools_forbidden=choice in ("none", {"type": "none"}),
+        bound.functions,
+        output=_output(options, has_tools=bool(bound.functions)),
+        offered=offered,
+        is_forced=choice.is_forced and bool(offered),
+        hosted=bound.hosted,
+        unreadable=bound.unreadable,
         parallel=options.get("parallel_tool_calls") is not False and not is_serial,
         inside=call.inside,
         node=(call.path, call.where.nodes),
         continues=bool(options.get("previous_response_id") or options.get("conversation")),
     )
+
+
+def _is_dispatcher(tool: ToolSpec) -> bool:
+    """Tool-search middleware may leave what it found unbound. It turns a call of this into a direct call of that."""
+    return tool.name == "call_tool" and tool.description.startswith("Run a tool found by")
+
+
+def _found_by_search(messages: Sequence[BaseMessage]) -> list[str]:
+    artifacts = (getattr(message, "artifact", None) for message in messages)
+    found = (name for artifact in artifacts if isinstance(artifact, list) for name in artifact)
+    return list(dict.fromkeys(name for name in found if isinstance(name, str)))
 
 
 def message_of(message: BaseMessage) -> Message:
@@ -122,43 +139,3 @@ def _output(options: dict[str, Any], *, has_tools: bool) -> ToolSpec | None:
         if isinstance(schema, dict | type):
             return next(iter(specs_of(schema)), None)
     return None
-
-
-def _forced_tool(choice: Any, tools: list[ToolSpec]) -> str | bool:
-    if isinstance(choice, dict):
-        choice = choice.get("function", choice).get("name") or choice.get("type")
-    if choice in [tool.name for tool in tools]:
-        return str(choice)
-    return bool(tools) and choice in (True, "any", "required")
-
-
-def specs_of(tool: Any) -> list[ToolSpec]:
-    if hasattr(tool, "function_declarations") and not isinstance(tool, type):
-        tool = tool.model_dump(mode="json", exclude_none=True)
-    if not isinstance(tool, dict):
-        try:
-            tool = convert_to_openai_tool(tool)
-        except Exception:
-            return []  # a form that only its own provider reads
-    if "function_declarations" in tool:
-        return [spec for declared in tool["function_declarations"] for spec in specs_of(_lowercase_types(declared))]
-    function = tool.get("function") or tool.get("toolSpec") or tool
-    keys = ("parameters", "input_schema", "parameters_json_schema")
-    schema = next((function[key] for key in keys if key in function), function.get("inputSchema", {}).get("json"))
-    if "name" not in function or (schema is None and tool.get("type") not in (None, "function")):
-        return []  # the provider runs its built-in tools itself
-    return [ToolSpec(function["name"], function.get("description") or "", schema or {"type": "object"})]
-
-
-def _lowercase_types(node: Any) -> Any:
-    """Google spells JSON Schema's types in capitals."""
-    if isinstance(node, list):
-        return [_lowercase_types(item) for item in node]
-    if not isinstance(node, dict):
-        return node
-    return {
-        {"any_of": "anyOf"}.get(key, key): value.lower()
-        if key == "type" and isinstance(value, str)
-        else _lowercase_types(value)
-        for key, value in node.items()
-    }

@@ -14,7 +14,7 @@ from pydantic.json_schema import SkipJsonSchema
 from simhuman._util import json_schema
 from simhuman._util.functions import plain
 from simhuman._util.json_data import jsonable
-from simhuman.adapters.langchain.messages import specs_of
+from simhuman.adapters.langchain.bound_tools import specs_of
 from simhuman.dialects.payloads import has_keys
 from simhuman.intercept import patching, tool_calls
 from simhuman.intercept.arguments import split_arguments

@@ -82,5 +82,5 @@ class OwnEmbeddings(Embeddings):
         try:
             yield self._embeddings
         except Exception as error:
-            self._models.failure = error  # so that an outage is not charged to the agent
+            self._models.failures.append(error)  # so that an outage is not charged to the agent
             raise

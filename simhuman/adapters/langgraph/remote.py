@@ -1,5 +1,6 @@
 """A conversation with a deployed graph, on a thread of its own that is deleted afterwards."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 import httpx
 from langgraph.types import Command, Interrupt
 
+from simhuman._util import provider_faults
 from simhuman._util.json_data import jsonable
 from simhuman._util.redaction import remember_secret
 from simhuman.adapters.langgraph import inputs
@@ -23,6 +25,9 @@ from simhuman.spec.start import Start
 from simhuman.spec.target import Remote, Target
 
 T = TypeVar("T")
+
+_OUTAGE = re.compile(r"(?:OpenAI|Anthropic|Google|Model)\w*(?:API|Timeout|Connection)Error|ServerError")
+"""A server may show no more of an error than its class."""
 
 
 class RemoteCrash(Exception):
@@ -154,7 +159,10 @@ class RemoteSession(GraphSession):
     def _saw_part(self, mode: str, data: Any) -> None:
         self.scope.life.show()
         if mode == "error":
-            raise RemoteCrash(f"{data.get('error')}: {data.get('message')}")
+            text = f"{data.get('error')}: {data.get('message')}"
+            if provider_faults.named_in(text) is not None or _OUTAGE.match(text):
+                raise HarnessError(f"The deployed agent's model is not available ({text}). Check its key and quota.")
+            raise RemoteCrash(text)
         if mode == "events":
             self._evidence.saw(data)
         elif mode in ("updates", "values"):

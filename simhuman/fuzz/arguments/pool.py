@@ -18,6 +18,7 @@ from simhuman.protocol.model import ToolSpec
 from simhuman.transcript import Args
 
 _DRAWS = 16
+_PLAIN_VALUES = 4
 _MOST_VARIANTS = 48
 _MOST_MIXES = 3000
 
@@ -43,7 +44,8 @@ class ArgumentPool:
     @cached_property
     def plain(self) -> list[Any]:
         """A few of the plainest values. It is empty when no valid value can be found."""
-        simplest = values.unique(filter(self.is_valid, (self._mended(values.plain(self.schema, n)) for n in range(4))))
+        plainest = (self._mended(values.plain(self.schema, n)) for n in range(_PLAIN_VALUES))
+        simplest = values.unique(filter(self.is_valid, plainest))
         if self._prefers is not None:
             candidates = chain(simplest, self.variants, filter(self.is_valid, filter(self._prefers, self._mixes())))
             preferred = values.unique(islice(filter(self._prefers, candidates), 4))
@@ -73,6 +75,10 @@ class ArgumentPool:
         return list(filter(self.is_valid, _draws().draw_from_schema(self.schema, _DRAWS, self._seed)))
 
     def nth(self, n: int) -> Any:
+        """The nth plain value. They repeat only where the schema has no more."""
+        further = self._mended(values.plain(self.schema, n)) if n >= _PLAIN_VALUES else None
+        if further is not None and self.is_valid(further) and (self._prefers is None or self._prefers(further)):
+            return further
         return self.plain[n % len(self.plain)]
 
     def around(self, chosen: Any, only: tuple[type, ...] = ()) -> list[Any]:

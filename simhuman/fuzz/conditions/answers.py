@@ -32,16 +32,16 @@ def misplaced_answers(played: Outcome, other: Outcome | None, plainly: Callable[
     def is_lost() -> bool:
         return not is_seen(ours, sequel) and is_seen(ours, usual())
 
-    target = played.agent.target
+    target, last = played.agent.target, len(played.transcript.events) - 1
     # Two threads that are given the same user's id may well share what that user said.
     may_share = bool(target.config or target.context is not None or sequel.count(theirs)[_STORE])
     is_leak = theirs in OWN_WORDS and not may_share
     if theirs != ours and is_seen(theirs, sequel) and (is_leak or is_lost()):
         message = f'One user answered "{ours}", and the other\'s "{theirs}" arrived in this conversation.'
-        yield Violation(check="answer-mixed-up", message=message, event=position, label="gets the other user's answer")
+        yield Violation(check="answer-mixed-up", message=message, event=last, label="with the other user's answer")
     elif is_lost():
         message = f'The answer "{ours}" reaches nothing here, though it does in a plain conversation.'
-        yield Violation(check="answer-lost", message=message, event=position, label="reaches nothing")
+        yield Violation(check="answer-lost", message=message, event=last, label="without the answer")
 
 
 def _first_answer(played: Outcome) -> tuple[int, Answer] | None:

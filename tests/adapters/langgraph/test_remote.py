@@ -42,6 +42,11 @@ ungated = stock(scripted(REFUND), gates=["purge"])
 one_by_one = lambda state: {"messages": [carry_out(call, *verdicts_on([call])) for call in proposed(state)]}
 twice = by_hand(scripted([REFUND, OTHER_REFUND]), one_by_one)
 breakpoint = by_hand(scripted(REFUND), ToolNode([refund])).compile(interrupt_before=["act"])
+def rate_limited(state):
+    import httpx, openai
+    raise openai.RateLimitError("Slow down.", response=httpx.Response(429, request=httpx.Request("POST", "/")), body={})
+
+throttled = one_node(rate_limited)
 inside = create_agent(scripted(REFUND), [gated_inside])
 hidden = by_hand(scripted(REFUND), hidden_call)
 crashes = one_node(lambda state: 1 / 0)
@@ -59,7 +64,7 @@ def url(tmp_path_factory):
     pytest.importorskip("langgraph_api")
     folder, port = tmp_path_factory.mktemp("server"), free_port()
     (folder / "graphs.py").write_text(GRAPHS)
-    names = ("sound", "ungated", "twice", "breakpoint", "inside", "hidden", "crashes", "tasks")
+    names = ("sound", "ungated", "twice", "breakpoint", "inside", "hidden", "crashes", "tasks", "throttled")
     (folder / "langgraph.json").write_text(
         json.dumps({"dependencies": ["."], "graphs": {name: f"./graphs.py:{name}" for name in names}})
     )
@@ -113,6 +118,12 @@ def test_questions_and_an_edit_with_a_note_on_the_evidence(url):
 )
 def test_faults_are_found(url, graph, check):
     assert broken(play(Remote(url, graph), {"refund": approve()}, gated=LIVE)) == {check}
+
+
+def test_a_rate_limit_of_the_deployed_model_is_no_crash(url):
+    result = play(Remote(url, "throttled"), gated=[])
+    assert (result.verdict, result.violations) == ("error", [])
+    assert "RateLimitError" in result.reasons[0]
 
 
 @pytest.mark.parametrize(("decision", "runs"), [(reject(), []), (approve(), [5]), (edit(cents=9), [9])])
