@@ -1,5 +1,6 @@
 """The commands and their flags."""
 
+import gc
 import io
 import os
 import sys
@@ -11,6 +12,8 @@ import typer
 from typer import Argument, Option
 
 from simhuman.errors import UsageError
+
+_OBJECTS_PER_COLLECTION = 50_000  # at Python's own pace, the collector takes a tenth of a run
 
 app = typer.Typer(
     help="Plays the human for a human-in-the-loop LangGraph agent, and checks what the agent really did.",
@@ -198,6 +201,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     # Hypothesis would otherwise leave its caches in the user's project.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(cache / "simhuman" / "hypothesis"))

@@ -31,6 +31,9 @@ def on_agent(agent: Any) -> None:
     where, scope = found
     if not scope.tools.nodes:  # the first is the agent itself, which has been walked
         _learn(scope, scope.tools.inventory.reach.graphs, None)
+    if scope.tools.graphs.get(id(agent)) is agent:
+        return
+    scope.tools.graphs[id(agent)] = agent
     if any(id(node.runner) not in scope.tools.nodes for node in frameworks.nodes_of(agent) if node.runner is not None):
         maker = where.invocation.tool.name if where.invocation else where.nodes[:1]
         _learn(scope, reach([agent], whole=True).graphs, maker)

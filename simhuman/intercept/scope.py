@@ -89,6 +89,8 @@ class Tools:
     """The pauses that were caught since the agent last came to rest, with their ids."""
     nodes: dict[int, tuple[NodeKey, Node]] = field(default_factory=dict)
     """By the id of what runs each."""
+    graphs: dict[int, Any] = field(default_factory=dict)
+    """Those whose nodes are known, by their id."""
     placeholders: list[Any] = field(default_factory=list)
     """Each `stubs.Placeholder` that the agent was given."""
     failure: Failure | None = None

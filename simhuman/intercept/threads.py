@@ -135,10 +135,19 @@ def _following_threads(start: Callable[..., None]) -> Callable[..., None]:
 
 
 def _following_jobs(submit: Callable[..., Future[Any]]) -> Callable[..., Future[Any]]:
+    def submit_to(pool: ThreadPoolExecutor, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        _submitting.active = True  # a worker that starts now belongs to the pool, not to this conversation
+        try:
+            return submit(pool, *args, **kwargs)
+        finally:
+            _submitting.active = False
+
     @wraps(submit)
     def follow(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         if (found := _starting_place()) is None:
             return submit(pool, function, *args, **kwargs)
+        if any(adapter.is_bookkeeping(function) for adapter in frameworks.in_use):
+            return submit_to(pool, function, *args, **kwargs)
         where, scope = replace(found[0], guard=hooks.passed_on()), found[1]
         hooks.check_callable(function)
         carried = _carried_over(pool)
@@ -151,12 +160,7 @@ def _following_jobs(submit: Callable[..., Future[Any]]) -> Callable[..., Future[
             finally:
                 del _pool_threads[threading.current_thread()]
 
-        _submitting.active = True  # a worker that starts now belongs to the pool, not to this conversation
-        try:
-            future = submit(pool, job)
-        finally:
-            _submitting.active = False
-        _track(scope.life, future, (function, args, kwargs))
+        _track(scope.life, future := submit_to(pool, job), (function, args, kwargs))
         return future
 
     return follow

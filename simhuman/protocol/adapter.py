@@ -109,5 +109,8 @@ class Adapter(Protocol[ScopeT]):
     def task_id(self) -> str | None:
         """Names the run of a node that the calling code is inside of. It stays the same when that run is resumed."""
 
+    def is_bookkeeping(self, job: Any) -> bool:
+        """Whether the function that a pool is given only saves the framework's own state."""
+
     def thread_context(self, pool: object) -> AbstractContextManager[Any]:
         """What of the caller's state has to hold in another thread, or in a job of this pool."""

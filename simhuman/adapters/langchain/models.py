@@ -33,6 +33,7 @@ class _Call:
 
     def __init__(self, core: ModelCall, model: BaseChatModel, options: dict[str, Any]) -> None:
         self.core, self.options = core, dict(options)
+        self._latest: tuple[list[BaseMessage], ModelRequest] | None = None
         self.model = _StandInModel(produce=self._answer, cache=False) if core.has_stand_in else model
 
     def running(self, prompt: Any) -> AbstractContextManager[None]:
@@ -50,7 +51,10 @@ class _Call:
             self.core.heard(request, reply_of(reduce(operator.add, chunks)))
 
     def _request(self, messages: list[BaseMessage]) -> ModelRequest:
-        return request_of(self.core, messages, self.options)
+        """A stand-in's call needs it twice: to answer, and to be heard."""
+        if self._latest is None or list(map(id, self._latest[0])) != list(map(id, messages)):
+            self._latest = list(messages), request_of(self.core, messages, self.options)
+        return self._latest[1]
 
     def _answer(self, messages: list[BaseMessage]) -> AIMessage:
         return self.core.answer(self._request(messages), as_ai_message)

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from types import MethodType
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackManager
@@ -15,8 +16,10 @@ from langchain_core.runnables.config import ContextThreadPoolExecutor, var_child
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.channels.base import BaseChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphInterrupt, GraphRecursionError
 from langgraph.pregel import Pregel
+from langgraph.pregel._loop import SyncPregelLoop
 from langgraph.runtime import Runtime
 from langgraph.store.base import BaseStore
 from langgraph.types import Command, interrupt
@@ -110,6 +113,12 @@ class LangGraph:
 
     def task_id(self) -> str | None:
         return (var_child_runnable_config.get() or {}).get("metadata", {}).get("langgraph_checkpoint_ns")
+
+    def is_bookkeeping(self, job: Any) -> bool:
+        # It comes wrapped in two contexts: partial(context.run, context.run, method, ...).
+        method = job.args[1] if type(job) is partial and len(job.args) > 1 else None
+        owner = type(method.__self__) if type(method) is MethodType else None
+        return owner is InMemorySaver or (owner is SyncPregelLoop and "_put_" in getattr(method, "__name__", ""))
 
     def thread_context(self, pool: object) -> AbstractContextManager[Any]:
         # Another thread would start a trace of its own, even where this conversation is not to be traced.

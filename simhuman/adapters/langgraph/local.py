@@ -100,6 +100,7 @@ class LocalSession(GraphSession):
         self._cleanup.close()
         storage.hand_down(self.scope)
         self.scope.tools.nodes.clear()
+        self.scope.tools.graphs.clear()
         self._context = copy.copy(self.scope.target.context)
         self._build(*self._storage)
         if self.built is before:

@@ -6,7 +6,6 @@ import threading
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import islice
 from typing import Any, TypeVar
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
@@ -19,8 +18,6 @@ from simhuman._util.json_schema import Schema
 from simhuman.fuzz.arguments.values import LARGEST_INTEGER
 
 T = TypeVar("T")
-_PATTERN_SIGN = re.compile(r"\\[dwsb]|\][+*{]|\(\?|\w\|\w|^\^")
-_MOST_PATTERNS = 12
 _lock = threading.RLock()  # older Hypothesis releases keep their state in globals
 
 
@@ -86,11 +83,10 @@ def _is_tame(value: Any) -> bool:
     return not isinstance(value, int | float) or (math.isfinite(value) and abs(value) <= LARGEST_INTEGER)
 
 
-def matches_of(constants: Iterable[object]) -> list[str]:
-    """A text that fits each of the constants that looks like a regular expression."""
+def matches_of(patterns: Iterable[str]) -> list[str]:
+    """A text that fits each regular expression."""
     matches = []
-    patterns = (item for item in constants if isinstance(item, str) and _PATTERN_SIGN.search(item) and len(item) < 200)
-    for pattern in islice(patterns, _MOST_PATTERNS):
+    for pattern in patterns:
         with suppress(HypothesisException, re.error), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             matches += draw(st.from_regex(pattern, fullmatch=True), 1, 0)

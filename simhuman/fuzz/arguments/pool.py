@@ -1,6 +1,7 @@
 """The valid arguments that a search uses for each tool. Draws are slow, so they are reused."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -21,6 +22,8 @@ _DRAWS = 16
 _PLAIN_VALUES = 4
 _MOST_VARIANTS = 48
 _MOST_MIXES = 3000
+_PATTERN_SIGN = re.compile(r"\\[dwsb]|\][+*{]|\(\?|\w\|\w|^\^")
+_MOST_PATTERNS = 12
 
 
 class ArgumentPool:
@@ -161,7 +164,9 @@ class ArgumentPools:
     @cached_property
     def matches(self) -> list[str]:
         """A text for each regular expression in the agent's code."""
-        return list(_draws().matches_of(self.agent.tools.constants))
+        texts = (item for item in self.agent.tools.constants if isinstance(item, str) and len(item) < 200)
+        patterns = list(islice(filter(_PATTERN_SIGN.search, texts), _MOST_PATTERNS))
+        return _draws().matches_of(patterns) if patterns else []
 
     def of(self, spec: ToolSpec) -> ArgumentPool:
         key = (spec.name, json.dumps(spec.parameters, default=repr))

@@ -10,7 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -81,19 +81,24 @@ def passed_on() -> Guard | None:
     return guard and replace(guard, started_by=stack_at(sys._getframe(1)) + guard.started_by)
 
 
-@contextmanager
-def aside() -> Iterator[None]:
-    """Leave only the cheap audit hook on, for code that is not the user's and never awaits. `under` still nests."""
-    users, _thread.users = _thread.users, 0
-    if users:
-        _set_profile(_thread.earlier)
-    try:
-        yield
-    finally:
+class _Aside:
+    """This is entered at every hook, so it is no generator."""
+
+    def __enter__(self) -> None:
+        self._users, _thread.users = _thread.users, 0
+        if self._users:
+            _set_profile(_thread.earlier)
+
+    def __exit__(self, *error: object) -> None:
         # A task that began meanwhile may still need the hooks.
-        is_on, _thread.users = _thread.users > 0, _thread.users + users
-        if users and not is_on:
+        is_on, _thread.users = _thread.users > 0, _thread.users + self._users
+        if self._users and not is_on:
             _set_profile(_on_profile_event)
+
+
+def aside() -> AbstractContextManager[None]:
+    """Leave only the cheap audit hook on, for code that is not the user's and never awaits. `under` still nests."""
+    return _Aside()
 
 
 def check_callable(function: Any) -> None:
