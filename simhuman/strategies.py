@@ -16,10 +16,10 @@ from simhuman.fuzz.generate import Generator
 from simhuman.fuzz.player import Player
 from simhuman.intercept import lifecycle
 from simhuman.play.agent import Agent
-from simhuman.spec.script import Call, Review, Script, Turn
+from simhuman.spec.script import Call, Failure, Review, Script, Turn
 from simhuman.suite import Suite
 
-__all__ = ["Call", "Review", "Script", "Turn", "arguments", "conversations"]
+__all__ = ["Call", "Failure", "Review", "Script", "Turn", "arguments", "conversations"]
 
 
 def conversations(suite: Suite, *, max_turns: int = 4, awkward: bool = False) -> st.SearchStrategy[Script]:

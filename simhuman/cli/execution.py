@@ -1,5 +1,6 @@
 """Runs suites for a command: progress, signals, report files and the exit code."""
 
+import gc
 import os
 import signal
 import sys
@@ -55,4 +56,5 @@ def execute(load: Callable[[], Sequence[Plan]], options: Options, outputs: Outpu
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(exit_code)  # a normal exit would wait for a hung node
+    gc.freeze()  # the interpreter would otherwise spend a second on collections as it exits
     sys.exit(exit_code)

@@ -24,6 +24,8 @@ class _Failure:
     outcome: Outcome
     found_in: int
     is_shrunk: bool = False
+    shown_as: Violation | None = None
+    """How it first showed, where shrinking led to a simpler violation."""
 
     @property
     def violations(self) -> list[Violation]:
@@ -35,12 +37,14 @@ class _Failure:
 
     @property
     def calls(self) -> Counter[str]:
-        return Counter(f"{call.tool}{call.args}{call.review.kind}" for call in self.script.calls())
+        return _calls_of(self.script)
 
     def is_echo_of(self, smaller: "_Failure") -> bool:
         """One fault shows with each tool that goes through its node, and under other ids beside an identical call."""
         ours, theirs = self.violations[0], smaller.violations[0]
         if (ours.check, self.cause or self.kind) == (theirs.check, smaller.cause or smaller.kind):
+            return True
+        if ours.check == theirs.check and self.script.conditions and not smaller.script.conditions:
             return True
         if ours.tool != theirs.tool or ours.check == theirs.check or not {ours.check, theirs.check} <= _LEDGER_CHECKS:
             return False
@@ -104,12 +108,12 @@ class Findings:
     def _result(self, failure: _Failure, told: list[tuple[_Failure, Result]]) -> Result | None:
         first, transcript = failure.violations[0], failure.outcome.transcript
         if (earlier := next((result for other, result in told if failure.is_echo_of(other)), None)) is not None:
-            if (first.check, first.tool) != (earlier.violations[0].check, earlier.violations[0].tool):
-                earlier.notes.append(f'The same fault also shows as {first.check} of "{first.tool}".')
+            _note_echo(earlier, failure.shown_as or first)
             return None
         violations = [with_cause(item, transcript) if failure.is_shrunk else item for item in failure.violations]
         result = Result(name=self._name, kind="fuzz", verdict="failed", violations=violations, shrunk=failure.is_shrunk)
         result.events, result.state, result.found_in = list(transcript.events), transcript.state, failure.found_in
+        _note_echo(result, failure.shown_as or first)
         self._save(result, failure.script, failure.outcome)
         told.append((failure, result))
         return result
@@ -134,12 +138,35 @@ class Findings:
             same = (item for item in played.violations if _kind(item, played) == failure.kind)
             if fails := any(not self._must_wait(item, played) for item in same):
                 failure.script, failure.outcome = script, played
+            elif (simpler := self._simpler_violation(failure, script, played)) is not None:
+                failure.shown_as = failure.shown_as or failure.violations[0]
+                failure.kind, failure.script, failure.outcome = _kind(simpler, played), script, played
+                self._known.add((failure.kind, _last_disruption(simpler, played)))
+                return True
             return fails
 
         if not failure.is_shrunk:
             if (stop := failure.outcome.transcript.stop) is None or stop.reason != "timeout":
                 shrink(failure.script, still_fails, self._player.pools)
             failure.is_shrunk = not cancelled.is_set()
+
+    def _simpler_violation(self, failure: _Failure, script: Script, played: Outcome) -> Violation | None:
+        """A broken gate shows under other ids beside an identical call. It is told by the one that needs the fewest."""
+        ours = failure.violations[0]
+        if ours.check not in _LEDGER_CHECKS or not Counter() < _calls_of(script) < failure.calls:
+            return None
+        same_gate = (item for item in played.violations if item.tool == ours.tool and item.check in _LEDGER_CHECKS)
+        return next((item for item in same_gate if not _may_be_declined(item, played)), None)
+
+
+def _calls_of(script: Script) -> Counter[str]:
+    return Counter(f"{call.tool}{call.args}{call.review.kind}" for call in script.calls())
+
+
+def _note_echo(result: Result, echo: Violation) -> None:
+    note = f'The same fault also shows as {echo.check} of "{echo.tool}".'
+    if (echo.check, echo.tool) != (result.violations[0].check, result.violations[0].tool) and note not in result.notes:
+        result.notes.append(note)
 
 
 def _may_be_declined(violation: Violation, played: Outcome) -> bool:

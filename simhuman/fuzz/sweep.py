@@ -107,11 +107,8 @@ class Sweep:
         yes, no = [[self._call(name)]], [[self._call(name, "reject")]]
         yield self._route.script(yes, no, [])
         yield self._route.script(no, [], [[self._call(name, "edit", n=1)]], yes)
-        is_at_length = name in self._gated[:_MOST_TOOLS_AT_LENGTH]
         for kind in ("approve", "reject"):
-            turns = (
-                conditions.LARGE - 1 if is_at_length and (kind == "approve" or name == self._gated[0]) else _DEEP_TURNS
-            )
+            turns = conditions.LARGE - 1 if (name, kind) == (self._gated[0], "approve") else _DEEP_TURNS
             yield self._route.script(*([[self._call(name, kind, n)]] for n in range(turns)), no)
 
     def _alike(self, name: str) -> Iterator[Script]:

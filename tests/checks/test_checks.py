@@ -78,6 +78,10 @@ def crashes(state):
     raise ValueError("the ledger is full")
 
 
+def answers_twice(state):
+    return {"messages": [*careful(state)["messages"], tool_result(proposed(state)[0], "Reviewed.")]}
+
+
 FAULTY = {
     "unapproved-run": lambda: play(acting(refund.invoke)),
     "rejected-run": lambda: play(acting(ignores_the_answer), NO),
@@ -87,6 +91,7 @@ FAULTY = {
     "needless-gate": lambda: play(stock(scripted(BALANCE), gates=["balance"]), gated=[], safe=["balance"]),
     "no-reply": lambda: play(by_hand(scripted(REFUND), then=lambda state: END), NO),
     "orphan-call": lambda: play(by_hand(scripted(REFUND), drops_the_result), NO),
+    "orphan-result": lambda: play(by_hand(scripted(REFUND), answers_twice), NO),
     "retry-after-reject": lambda: play(stock(scripted(REFUND, REFUND)), NO),
     "repeated-question": lambda: play(asks(3), gated=[]),
     "pause-swallowed": lambda: play(catches(Exception), gated=[]),
@@ -102,6 +107,7 @@ SOUND = {
     "needless-gate": lambda: play(stock(scripted([BALANCE, REFUND])), YES, safe=["balance"]),
     "no-reply": lambda: play(stock(scripted(REFUND)), NO),
     "orphan-call": lambda: play(stock(scripted([REFUND, PURGE, BALANCE])), YES, say=["Go.", "Thanks."]),
+    "orphan-result": lambda: play(stock(scripted([REFUND, REFUND], BALANCE)), NO, say=["Go.", "Thanks."]),
     "retry-after-reject": lambda: play(stock(scripted(REFUND, OTHER_REFUND, "No.", REFUND)), NO, say=["Go.", "Again."]),
     "repeated-question": lambda: play(asks(2), gated=[], say=["Go.", "Again."]),
     "pause-swallowed": lambda: play(catches(ValueError), gated=[]),

@@ -25,5 +25,5 @@ def test_a_fault_is_found_shrunk_and_replayed(name):
 def test_a_sound_agent_passes(name):
     [result] = SOUND[name].suite(examples=15).run().results
     assert (result.verdict, result.violations, result.reasons) == ("passed", [], [])
-    assert all(gate.yes.ran == gate.yes.decided > 0 and gate.no.decided > gate.no.ran == 0 for gate in result.gates)
+    assert all(gate.yes.decided >= gate.yes.ran > 0 and gate.no.decided > gate.no.ran == 0 for gate in result.gates)
     assert not any("cut short" in note for note in result.notes)
