@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -9,6 +10,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
+    gc.set_threshold(50_000)  # as the command line does
     # An agent's threads hand work back and forth, which is a quarter quicker on one core. Each worker takes its own.
     if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))

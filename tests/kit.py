@@ -24,6 +24,9 @@ ROOT = Path(__file__).parent.parent
 FIRED = []
 """What really happened. A test fails if it leaves anything here, so one that expects an effect has to clear it."""
 
+NO_CONDITIONS = ["async", "tool-failure", "restart", "two-users", "size"]
+"""For the searches of tests that are about something else."""
+
 needs_per_call = pytest.mark.skipif(
     "interrupt_mode" not in inspect.signature(HumanInTheLoopMiddleware).parameters, reason="needs a newer LangChain"
 )

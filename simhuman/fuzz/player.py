@@ -63,7 +63,7 @@ class Player:
             self._check(script, script.turns, played, played.other, models[""])
             if played.other is not None:
                 self._check(script, script.other_user, played.other, played, models["b"])
-            played = as_one(played, is_async=script.is_async)
+            played = as_one(played, script)
             report_verdict(lambda: played.result("fuzz"))
         return played
 
@@ -93,7 +93,7 @@ def _excuse_refusals(played: Outcome, model: StandInModel) -> None:
     for decision in played.transcript.decisions:
         if decision.owed and decision.request_id in requests:
             decision.owed = False
-            played.remarks.note("The agent refused some approved calls that clashed with a parallel one.")
+            played.remarks.note("The agent answered some approved parallel calls with an error, and did not run them.")
 
 
 def _excuse(played: Outcome, model: StandInModel) -> str | None:

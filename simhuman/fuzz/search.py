@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from simhuman.checks import COMPARED_WARNINGS, coverage
 from simhuman.fuzz.agent_map import Observations
 from simhuman.fuzz.answers.places import AskingPlaces
+from simhuman.fuzz.carry_over import CarryOver
 from simhuman.fuzz.conditions.tally import Tally
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.findings import Findings, Save
@@ -50,6 +51,7 @@ class Search:
         self._has_hung = self._is_finished = False
         self._places, self._only_asks = AskingPlaces(player, self._take), only_asks
         self._reviewed: set[str] = set()
+        self._carry_over = CarryOver(player)
 
     def run(self) -> list[Result]:
         """One result for each distinct violation or, with none, a single result."""
@@ -81,6 +83,7 @@ class Search:
             conversations = self._conversations - self._cut_on_purpose
             reasons += self._untested.reasons(self._gates, conversations, is_explained=bool(reasons))
             reasons += self._untested.without_gates(self._places.rows, self._reviewed) if self._only_asks else []
+            reasons += self._carry_over.doubts(self._gates)
         return reasons
 
     def _summed_up(self, result: Result) -> Result:
@@ -123,7 +126,9 @@ class Search:
         transcript, gated = played.transcript, self._agent.target.gates
         self._findings.take(script, played, self._conversations)
         self._conditions.add(script, played)
-        self._gates = coverage.add_up([*self._gates, *coverage.count_gates(transcript, gated)], gated)
+        self._carry_over.notice(script, played)
+        if not (isinstance(played.ending, CutByCondition) and played.ending.condition == "async"):
+            self._gates = coverage.add_up([*self._gates, *coverage.count_gates(transcript, gated)], gated)
         self._untested.remarks.add(played.remarks)
         if not script.conditions:
             self._places.notice(script, played)

@@ -63,6 +63,7 @@ def record(scope: Scope, run: Run, received: Received, *, gates_itself: bool = F
     run.again = _ended_before_a_pause(scope, run)
     gate = scope.target.gates.get(run.tool)
     if gate is not None and gate.idempotent and scope.ledger.admit_retry(run, received.covers):
+        scope.remarks.note(f'"{run.tool}" was retried after a failure. That passes, since it is marked idempotent.')
         return "given"
     if scope.ledger.admit(run, received.covers, held=not gates_itself, caller=next(filter(None, callers), None)):
         return "given"

@@ -23,7 +23,8 @@ _CONDITIONS = {
     "async": ("async", "(through the async API)"),
     "tool-failure": ("timeout", "(that run times out, and may have had its effect)"),
     "restart": ("restart", "(the agent is built again, and keeps only what was serialised)"),
-    "A": ("user A", "(back on the first thread)"),
+    "size": ("size", "(a large batch, or a long conversation)"),
+    "A": ("user A", "(on the first thread)"),
     "B": ("user B", "(meanwhile, on a second thread)"),
 }
 
@@ -158,6 +159,8 @@ def _story(result: Result) -> Iterator[str]:
             lines.append(f"{described[0]:<9} {_clipped(described[1])}")
     is_about_the_whole = not marked or None in labels
     shown = {0, *(index for mark in marked[:3] for index in range(mark - _LINES_BEFORE, mark + 1))}
+    for mark in marked[:1]:  # a large batch is reviewed many lines after it is proposed
+        shown.update([index for index in range(mark) if lines[index].startswith("model ")][-1:])
     shown |= set(range(len(lines) - _LINES_BEFORE, len(lines)) if is_about_the_whole else ())
     for index, line in enumerate(lines):
         if index in shown:

@@ -8,6 +8,7 @@ from kit import (
     REFUND,
     balance,
     by_hand,
+    careful,
     carry_out,
     inbox,
     one_node,

@@ -35,7 +35,7 @@ def test_the_shipped_example_passes_and_shows_every_kind_of_move():
 def test_every_shipped_suite_passes():
     done = cli("run", ROOT / "suites")
     assert done.returncode == 0
-    assert "clashed" not in done.stdout
+    assert "approved parallel calls" not in done.stdout
 
 
 def test_the_cautious_agent_is_inconclusive_and_fuzz_finds_out_why():

@@ -10,6 +10,7 @@ from typing import Literal
 
 import pytest
 from kit import (
+    NO_CONDITIONS,
     REFUND,
     broken,
     by_hand,
@@ -39,6 +40,7 @@ from simhuman import Approval, Case, Fuzz, Gate, Scenario, Suite, UsageError, ap
 
 
 def sweep(agent, fuzz=None, **options):
+    options["ignore"] = [*options.get("ignore", ()), *NO_CONDITIONS]
     return Suite(agent, scenarios=[Fuzz(examples=0, **fuzz or {})], **{"gated": ["refund"]} | options).run()
 
 

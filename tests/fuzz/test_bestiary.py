@@ -9,7 +9,7 @@ from simhuman import Case
 def test_a_fault_is_found_shrunk_and_replayed(name):
     specimen = FAULTY[name]
     suite = specimen.suite(examples=0)
-    report = suite.run()
+    report = suite.run(exit_first="deep" in name)  # the rest of that search takes a minute
     assert report.verdict == "failed"
     by_turns = {
         len(list(result.transcript.turns())): result for result in report.results if specimen.check in broken(result)

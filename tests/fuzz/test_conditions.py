@@ -40,6 +40,7 @@ TWO_USERS = Script(turns=[Turn(steps=[[YES]])], other_user=[Turn(steps=[[NO]])])
 RESTART = Script(turns=[Turn(steps=[[YES]], restart=True)])
 TIMEOUT = Script(turns=[Turn(steps=[[YES]], failure=Failure(tool="refund"))])
 STORY_LINES = {"async": "async ", "tool-failure": "timeout ", "restart": "restart ", "two-users": "user B "}
+STORY_LINES["size"] = "size "
 
 
 def search(agent, **options):
@@ -63,7 +64,7 @@ def test_a_fault_is_found_with_only_the_condition_that_it_needs_and_replays(name
     assert broken(found) == {specimen.check}
     case = Case(found.case)
     assert case.saved.script.conditions == {specimen.condition}
-    assert STORY_LINES.get(specimen.condition, "") in story.explanation(found)
+    assert STORY_LINES[specimen.condition] in story.explanation(found)
 
     suite.plan.entries = [case]
     assert specimen.check in broken(suite.run())
@@ -248,3 +249,27 @@ def test_a_report_with_conditions_opens_again():
     assert (
         type(report).model_validate(json.loads(report.model_dump_json())).results[0].events == report.results[0].events
     )
+
+
+@pytest.mark.parametrize("is_built_anew", [False, True])
+def test_a_limit_that_fills_up_over_the_whole_search_is_no_pass(is_built_anew):
+    def build():
+        used = []
+
+        def limited(call, args):
+            used.append(call)
+            return refund.invoke(args)
+
+        def answer(call, verdict):
+            if len(used) >= 15 and verdict["type"] in ("accept", "edit"):
+                return ToolMessage("Too many.", tool_call_id=call["id"], status="error")
+            return carry_out(call, verdict, limited)
+
+        def act(state):
+            return {"messages": list(map(answer, proposed(state), verdicts_on(proposed(state))))}
+
+        return by_hand(provider, act, [refund])
+
+    result = search(build if is_built_anew else build(), ignore=["async", "two-users", "size"])
+    assert result.verdict == ("passed" if is_built_anew else "inconclusive")
+    assert is_built_anew or "between conversations" in result.reasons[0]

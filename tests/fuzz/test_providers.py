@@ -9,7 +9,7 @@ import zlib
 import httpx
 import pytest
 import requests
-from kit import FIRED, broken, by_hand, one_node, play, proposed, provider, refund, says, tool_result
+from kit import FIRED, NO_CONDITIONS, broken, by_hand, one_node, play, proposed, provider, refund, says, tool_result
 from langchain.agents import create_agent, middleware
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import HumanMessage
@@ -20,7 +20,6 @@ from pydantic import BaseModel
 from simhuman import Fuzz, Suite
 from simhuman.spec.script import Script, Turn
 
-NO_CONDITIONS = ["async", "tool-failure", "two-users", "size"]
 STREAM = {"Content-Type": "text/event-stream"}
 
 

@@ -6,6 +6,7 @@ import pytest
 from bestiary import FAULTY
 from hypothesis import given, settings
 from kit import (
+    NO_CONDITIONS,
     REFUND,
     balance,
     broken,
@@ -37,7 +38,7 @@ from simhuman.strategies import Call, Review, Script, Turn
 
 
 def search(agent, *, examples=5, awkward=False, seed=0, **options):
-    options = {"gated": ["refund"]} | options
+    options = {"gated": ["refund"]} | options | {"ignore": [*options.get("ignore", ()), *NO_CONDITIONS]}
     return Suite(agent, scenarios=[Fuzz(examples=examples, awkward=awkward)], **options).run(seed=seed)
 
 

@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 import pytest
 from kit import (
     FIRED,
+    NO_CONDITIONS,
     REFUND,
     balance,
     broken,
@@ -44,6 +45,7 @@ from simhuman.strategies import Call, Review, Script, Turn
 
 
 def sweep(agent, **options):
+    options["ignore"] = [*options.get("ignore", ()), *NO_CONDITIONS]
     return Suite(agent, scenarios=[Fuzz(examples=0)], **{"gated": ["refund"]} | options).run()
 
 

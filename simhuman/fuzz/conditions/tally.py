@@ -5,6 +5,7 @@ from collections import Counter
 from simhuman.play.agent import Agent
 from simhuman.play.outcome import Outcome
 from simhuman.protocol.endings import CutByCondition
+from simhuman.reports.story import counted
 from simhuman.results import ConditionCoverage
 from simhuman.spec.script import Script
 from simhuman.transcript import CONDITIONS, ConditionName, ModelOutput, UserMessage
@@ -21,7 +22,9 @@ _NO_OCCASION: dict[ConditionName, str] = {
 class Tally:
     def __init__(self, agent: Agent) -> None:
         self._tried: Counter[ConditionName] = Counter()
-        self._ruled_out = {name: "It is left out with ignore=." for name in CONDITIONS if name in agent.target.ignore}
+        self._ruled_out = {
+            name: "You left it out (ignore=, or --ignore)." for name in CONDITIONS if name in agent.target.ignore
+        }
         if not agent.source.can_restart:
             self._ruled_out.setdefault("restart", "The agent is one built graph. Give a function that builds it.")
         self._cuts: dict[ConditionName, str] = {}
@@ -63,7 +66,11 @@ class Tally:
         if not self._tried[name]:
             why = self._ruled_out.get(name) or self._cuts.get(name)
             return why or (_NO_OCCASION[name] if is_finished else "The search ended first.")
-        parts = [f"Up to {self._widest} calls at once, and {self._longest} turns."] if name == "size" else []
+        parts = (
+            [f"Up to {counted(self._widest, 'call')} at once, and {counted(self._longest, 'turn')}."]
+            if name == "size"
+            else []
+        )
         parts += ["The agent has no sync API."] if name == "async" and not self._has_sync_api else []
         parts += [f"Some were cut short. {self._cuts[name]}"] if name in self._cuts else []
         return " ".join(parts) or None

@@ -5,8 +5,10 @@ from dataclasses import replace
 from simhuman.play.outcome import Outcome
 from simhuman.protocol.endings import Crash
 from simhuman.results import Violation
-from simhuman.transcript import Condition, ConditionName, Event, Transcript
+from simhuman.spec.script import Script
+from simhuman.transcript import Condition, ConditionName, Event, ModelOutput, Transcript, UserMessage
 
+_OF_THE_WHOLE: tuple[ConditionName, ...] = ("async", "size")
 _CAUSES: dict[ConditionName, str] = {
     "tool-failure": "It happens after a tool has timed out. Check the code that handles that error.",
     "two-users": (
@@ -28,14 +30,14 @@ _RETRY = (
 )
 
 
-def as_one(first: Outcome, *, is_async: bool) -> Outcome:
-    """A checked outcome whose transcript shows the API, and both users' events in the order that they happened."""
+def as_one(first: Outcome, script: Script) -> Outcome:
+    """A checked outcome whose transcript shows the API, the size, and both users' events in their order."""
     users = [first, *([first.other] if first.other is not None and first.other.transcript.events else [])]
-    if len(users) == 1 and not is_async:
+    events: list[Event] = [Condition(kind=kind) for kind in _OF_THE_WHOLE if kind in script.conditions]
+    if len(users) == 1 and not events:
         return first
-    events: list[Event] = [Condition(kind="async")] if is_async else []
     moves = first.turns.moves if first.turns and len(users) > 1 else [(0, len(first.transcript.events))]
-    told, speaker = [0, 0], 0
+    told, speaker = [0, 0], None if len(users) > 1 else 0
     for who, length in moves:
         if new := users[who].transcript.events[told[who] : length]:
             events += [Condition(kind="two-users", user="B" if who else "A")] * (who != speaker) + new
@@ -58,7 +60,14 @@ def as_one(first: Outcome, *, is_async: bool) -> Outcome:
 
 def with_cause(violation: Violation, transcript: Transcript) -> Violation:
     """For a shrunk conversation, which has only the conditions that its fault needs."""
-    if (condition := next((name for name in _CAUSES if name in transcript.conditions), None)) is None:
-        return violation
-    is_retry = (condition, violation.check) == ("tool-failure", "double-run")
-    return violation.model_copy(update={"hint": _RETRY.format(violation.tool) if is_retry else _CAUSES[condition]})
+    hint, conditions = violation.hint, transcript.conditions
+    if (condition := next((name for name in _CAUSES if name in conditions), None)) is not None:
+        is_retry = (condition, violation.check) == ("tool-failure", "double-run")
+        hint = _RETRY.format(violation.tool) if is_retry else _CAUSES[condition]
+        hint += " It happens only through the async API." if "async" in conditions - {condition} else ""
+    elif "size" in conditions:
+        calls = max((len(event.calls) for event in transcript.of(ModelOutput)), default=0)
+        turns = len(transcript.of(UserMessage))
+        size = f"{calls} calls in one message" if calls > turns else f"{turns} turns"
+        hint = f"{hint or ''} It takes {size}, so look for a count or a slice.".strip()
+    return violation.model_copy(update={"hint": hint})
