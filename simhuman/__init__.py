@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from simhuman import expect, strategies
+    from simhuman.dialects.question_at import QuestionAt
+    from simhuman.dialects.review_at import ReviewAt
     from simhuman.errors import UsageError
     from simhuman.human.persona.persona import Persona
     from simhuman.human.policy import Policy, approve, edit, reject, respond
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 # Names load on first use, so that --help and the pytest plugin import nothing heavy.
 _HOMES = {
     "spec.scenarios": ("Case", "Fuzz", "Scenario"),
+    "dialects.question_at": ("QuestionAt",),
+    "dialects.review_at": ("ReviewAt",),
     "errors": ("UsageError",),
     "human.persona": ("Persona",),
     "human.policy": ("Policy", "approve", "edit", "reject", "respond"),
@@ -38,10 +42,12 @@ __all__ = [
     "Persona",
     "Policy",
     "Question",
+    "QuestionAt",
     "Remote",
     "Report",
     "Request",
     "Result",
+    "ReviewAt",
     "Scenario",
     "Suite",
     "Transcript",

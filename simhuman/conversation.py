@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 from simhuman._util.json_data import texts_in
 from simhuman._util.phrases import has_phrase
 from simhuman.dialects import interpret
+from simhuman.dialects.unknown import UnknownPauseError
 from simhuman.errors import HarnessError, describe
 from simhuman.human.policy import Ruling
 from simhuman.intercept import model_calls, timeouts
@@ -18,7 +19,7 @@ from simhuman.intercept.gatekeeper import Gatekeeper
 from simhuman.intercept.scope import Scope
 from simhuman.intercept.watchdog import Watchdog
 from simhuman.pauses import Approval, Batch, Dialect, Meaning, Pause, Question, Update
-from simhuman.protocol.endings import Ending, HarnessFault, OverLimit, Stopped
+from simhuman.protocol.endings import Ending, HarnessFault, OverLimit, Stopped, UnknownPause
 from simhuman.protocol.session import Session, Step
 from simhuman.spec.script import Failure
 from simhuman.spec.start import Start
@@ -72,7 +73,7 @@ class Conversation:
         self, session: Session, watchdog: Watchdog, human: Human, scope: Scope, built_in: Sequence[Dialect]
     ) -> None:
         self._session, self._human, self._ledger, self._target = session, human, scope.ledger, scope.target
-        self._gatekeeper, self._built_in = Gatekeeper(scope.target, scope.tools, scope.remarks), built_in
+        self._gatekeeper, self._built_in = Gatekeeper(scope), built_in
         self._watchdog, self._remarks, self._scope = watchdog, scope.remarks, scope
         self._restarts = False
         self.ending: Ending | None = None
@@ -91,7 +92,7 @@ class Conversation:
         except Stopped as stopped:
             self._cut_short(stopped.ending)
         except HarnessError as error:
-            self._cut_short(HarnessFault(str(error)))
+            self._cut_short((UnknownPause if isinstance(error, UnknownPauseError) else HarnessFault)(str(error)))
         self._ledger.seal()
         self._ledger.transcript.state = self._session.state
 
@@ -164,7 +165,8 @@ class Conversation:
         return self._watchdog.advance(partial(self._session.resume, values))
 
     def _meaning(self, pause: Pause) -> Meaning:
-        return interpret(pause, self._target, self._built_in, partial(self._session.gates_near, pause))
+        gates_near, inventory = partial(self._session.gates_near, pause), self._scope.tools.inventory
+        return interpret(pause, self._target, self._built_in, gates_near, inventory.own_code)
 
     def _file_requests(self, pause: Pause, batch: Batch) -> list[Request]:
         requests = []
@@ -179,7 +181,12 @@ class Conversation:
                     gated=self._gatekeeper.needs_approval(item.tool, args),
                     breakpoint=pause.breakpoint,
                     pause=self._pauses,
+                    place=pause.origin.place or None,
+                    in_tool=pause.origin.is_in_tool,
+                    is_open_ended=item.is_open_ended,
                 )
+                known = self._scope.tools.known
+                known.most_other_noes = max(known.most_other_noes, len(item.also_reject))
                 self._ledger.request(request, re.sub(r"\d", "", repr(pause.value)))  # a count is no other wording
                 requests.append(request)
         return requests
@@ -189,7 +196,7 @@ class Conversation:
     ) -> Any:
         approvals = [item for item in batch.items if isinstance(item, Approval)]
         decisions = [_decide(self._human, *pair) for pair in zip(requests, approvals, strict=True)]
-        if pause.breakpoint:
+        if pause.breakpoint or batch.together:
             decisions = _as_one(decisions)
         for request, decision in zip(requests, decisions, strict=True):
             if decision.is_yes and decision.renamed_to is None:
@@ -255,11 +262,17 @@ def _decide(human: Human, request: Request, approval: Approval) -> Decision:
         args=args,
         message=ruling.message,
         renamed_to=ruling.rename,
+        sent=_other_no(approval, ruling),
     )
 
 
+def _other_no(approval: Approval, ruling: Ruling) -> Any:
+    noes = approval.also_reject if ruling.kind == "reject" and ruling.variant else ()
+    return noes[(ruling.variant - 1) % len(noes)] if noes else None
+
+
 def _as_one(decisions: list[Decision]) -> list[Decision]:
-    """A breakpoint holds a whole node, so one no refuses every call that waits there."""
+    """A breakpoint holds a whole node, and some gates a whole message, so one no refuses every call there."""
     if all(decision.is_yes for decision in decisions):
         return decisions
     refusal = {"kind": "reject", "args": None, "message": "Not run, because another call in its batch was refused."}
@@ -269,7 +282,10 @@ def _as_one(decisions: list[Decision]) -> list[Decision]:
 def _decision_value(approval: Approval, decision: Decision) -> Any:
     if decision.kind == "approve":
         return approval.approve
+    if decision.kind == "reject" and decision.sent is not None:
+        return decision.sent
     if decision.kind == "reject":
+        decision.sent = approval.reject if approval.also_reject and not callable(approval.reject) else None
         return _encoded(approval.reject, decision.message or "") if callable(approval.reject) else approval.reject
     if decision.kind == "respond":
         return _encoded(approval.respond, decision.message or "")

@@ -40,7 +40,7 @@ def find_suite_files(paths: Sequence[Path]) -> list[Path]:
             siblings = [item.name for item in path.parent.iterdir()] if path.parent.is_dir() else []
             advice = " Check the path, or write a first suite with `simhuman init`."
             raise UsageError(f"{path}: no such file or folder.{did_you_mean(path.name, siblings) or advice}")
-        found = list(filter(holds_suite, _python_files(path))) if path.is_dir() else [path]
+        found = list(filter(holds_suite, python_files(path))) if path.is_dir() else [path]
         if not found:
             raise UsageError(f"{path} holds no suite. A suite file has a module-level `suite = Suite(...)`.")
         files.update((file.resolve(), file) for file in found)
@@ -62,7 +62,7 @@ def load_plan(path: Path) -> "Plan":
     return suite.plan
 
 
-def _python_files(folder: Path) -> Iterator[Path]:
+def python_files(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         is_wanted = (name for name in folders if not name.startswith(".") and name not in _SKIPPED_FOLDERS)
         folders[:] = sorted(name for name in is_wanted if not Path(parent, name, "pyvenv.cfg").exists())

@@ -212,6 +212,8 @@ class Ledger:
             approval = max(matches, key=lambda entry: -1 if entry.args is None else len(entry.args), default=None)
             if approval is not None:
                 approval.run, run.request_id, run.standing = run, approval.request.id, "approved"
+            elif (approval := self._open_ended_yes(run)) is not None:
+                run.request_id, run.standing = approval.request.id, "approved"
             else:
                 self._stop_waiting(run.tool, lambda args: covers(args, True))
                 if held and entries:
@@ -254,6 +256,15 @@ class Ledger:
         """Start another thread, which inherits nothing."""
         with self._lock:
             self._entries = {tool: [] for tool in self._entries}
+
+    def _open_ended_yes(self, run: Run) -> _Entry | None:
+        """The turn's last word on a tool, if that is its only yes, covers all that follows, and this run is new."""
+        entries = [entry for entry in self._this_turn.values() if entry.request.tool == run.tool]
+        yeses = [entry for entry in entries if entry.is_yes]
+        if len(yeses) != 1 or yeses[0] is not entries[-1] or not yeses[0].request.is_open_ended:
+            return None
+        earlier = (other.args for other in self.transcript.runs if other.request_id == yeses[0].request.id)
+        return None if run.args and run.args in earlier else yeses[0]
 
     def _explain(self, unmatched: _Unmatched) -> None:
         # This waits for the end of the turn, since only then is it known which approvals stayed unused.

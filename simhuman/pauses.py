@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from simhuman._util.call_sites import Site, ordinal_of
 from simhuman.errors import UsageError
 from simhuman.transcript import DECISION_KINDS, Args, DecisionKind, ToolCall
 
@@ -16,11 +17,25 @@ NOT_ALLOWED: Any = object()
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a pause was raised: in which tool and node, and at which line of the agent's own code."""
+    """Where a pause was raised: in which tool and node, and at which line of the agent's own code.
+
+    `callers` is that code's stack within the node or the tool, the innermost first. With `is_in_tool`, the tool's own
+    body paused, and no agent that it runs.
+    """
 
     tool: str | None = None
     node: str | None = None
     site: str | None = None
+    callers: tuple[Site, ...] = field(default=(), compare=False)
+    is_in_tool: bool = field(default=False, compare=False)
+
+    @property
+    def place(self) -> str:
+        """A name that outlives edits to other code: node, tool and function, with "#2" for a second call there."""
+        functions = (code.co_name for code, _ in self.callers if not code.co_name.startswith("<"))
+        parts = [self.node, self.tool if self.is_in_tool else None, next(functions, None)]
+        name = "/".join(dict.fromkeys(filter(None, parts)))
+        return name + "".join(f"#{number}" for number in map(ordinal_of, self.callers) if number > 1)
 
 
 @dataclass
@@ -29,7 +44,7 @@ class Pause:
 
     `value` is the interrupt's payload, and None at a static breakpoint. `schema` is its response schema as JSON
     Schema. `calls` are the model's tool calls that have neither been reviewed nor run, and `inside` is the tool
-    call that the pause came out of, if any.
+    call that the pause came out of, if any. `gated` names the suite's gates.
     """
 
     value: Any
@@ -39,6 +54,7 @@ class Pause:
     breakpoint: bool = False
     calls: Sequence[ToolCall] = ()
     inside: ToolCall | None = None
+    gated: Collection[str] = field(default=(), repr=False)
     origin: Origin = field(default_factory=Origin, repr=False)
     model_texts: Callable[[], Collection[str]] = field(default=tuple, repr=False)
     locate: Callable[[], tuple[str, Any]] = field(default=lambda: ("", {}), repr=False)
@@ -72,7 +88,9 @@ class Approval:
     """A pause that asks whether `tool` may run with `args`, or with any arguments when `args` is None.
 
     `approve` and `reject` are resume values, and `reject` may be a function of the reviewer's message.
-    `edit(args)`, `respond(text)` and `rename(tool, args)` build one, where the gate offers that.
+    `edit(args)`, `respond(text)` and `rename(tool, args)` build one, where the gate offers that. A search also
+    tries each value in `also_reject`, the other ways to say no. If it `is_open_ended`, a yes covers
+    several runs, as long as they differ.
     """
 
     tool: str
@@ -83,6 +101,8 @@ class Approval:
     edit: Callable[[Args], Any] | None = None
     respond: Callable[[str], Any] | None = None
     rename: Callable[[str, Args], Any] | None = None
+    also_reject: Sequence[Any] = ()
+    is_open_ended: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.tool, str) or not isinstance(self.args, Mapping | None):
@@ -122,10 +142,14 @@ class Question:
 
 @dataclass
 class Batch:
-    """Several approvals or questions in one pause. `encode` builds the resume value from the list of theirs."""
+    """Several approvals or questions in one pause. `encode` builds the resume value from the list of theirs.
+
+    Approvals that go `together` have one answer, so one no refuses them all.
+    """
 
     items: Sequence[Approval | Question]
     encode: Callable[[list[Any]], Any] | None = None
+    together: bool = False
 
 
 Meaning = Approval | Question | Batch

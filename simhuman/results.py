@@ -91,7 +91,8 @@ class Result(BaseModel):
 
     `reasons` say why it is an error or inconclusive. `excused` says why a failure does not count against the run.
     `warnings` are findings that may be intended, and fail nothing. A finding is not `shrunk` if the run was stopped.
-    `ending` is how a scenario ended for the user, unless it was cut short.
+    `ending` is how a scenario ended for the user, unless it was cut short. `output` is the end of what the agent
+    printed and logged in a finding's conversation.
     """
 
     name: str
@@ -117,6 +118,7 @@ class Result(BaseModel):
     shrunk: bool = True
     case: str | None = None
     rerun: str | None = None
+    output: str = ""
     seconds: float = Field(default=0, exclude=True)
     has_error: bool = Field(default=False, exclude=True)
     state: Any = Field(default=None, exclude=True, repr=False)
@@ -151,11 +153,15 @@ class PassRate(BaseModel):
 
 
 class Report(BaseModel):
-    """The outcome of a run. `reasons` and `gates` concern whole suites, and `gates` counts scenarios only."""
+    """The outcome of a run. `reasons` and `gates` concern whole suites, and `gates` counts scenarios only.
+
+    `assumptions` are what a search worked out by itself, where no gate was named.
+    """
 
     version: Literal[1] = 1
     verdict: Verdict
     results: list[Result]
+    assumptions: list[str] = []
     reasons: list[str] = []
     notes: list[str] = []
     gates: list[GateCoverage] = []

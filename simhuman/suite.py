@@ -4,12 +4,13 @@ import asyncio
 import json
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from simhuman._util.imports import declaring_file
+from simhuman._util.json_data import with_text
 from simhuman._util.validation import listed
 from simhuman.checks import CHECK_IDS
 from simhuman.checks.assertions import check_id
@@ -37,6 +38,7 @@ class Suite:
     `agent` is a compiled graph, a builder, a factory, "file.py:attr", "package.module:attr", "langgraph.json:name"
     or a `Remote`. `gated` is what the test says needs approval, and `safe` is what may run with nobody asked.
     `strict` makes each warning a violation. `allow` names hosts, paths and packages that guarded code may reach.
+    A search runs the `guarded` tools up to their first contact with the outside, where it would otherwise stub them.
     """
 
     def __init__(
@@ -61,6 +63,7 @@ class Suite:
         metrics: Sequence[Callable[[Transcript], float | None]] = (),
         strict: bool = False,
         allow: Sequence[str | PathLike[str]] = (),
+        guarded: Sequence[str] = (),
     ) -> None:
         file = declaring_file()
         gates = [item if isinstance(item, Gate) else Gate(item) for item in _several(gated)]
@@ -69,10 +72,11 @@ class Suite:
             agent=agent,
             gates={gate.tool: gate for gate in gates},
             safe=frozenset(map(tool_name, _several(safe))),
+            guarded=frozenset(map(tool_name, _several(guarded))),
             stubs={tool_name(tool): stub for tool, stub in _mapping(stubs, "stubs").items()},
             dialects=listed(dialects, Callable, "dialects="),
             input=input if input is None or callable(input) else input_from(input),
-            reply=reply if reply is None or callable(reply) else _reply_from(reply),
+            reply=reply if reply is None or callable(reply) else reply_from(reply),
             reply_key=reply if isinstance(reply, str) else None,
             config=_mapping(config, "config"),
             context=context,
@@ -121,14 +125,14 @@ def _mapping(value: Any, name: str) -> dict[str, Any]:
 
 def input_from(template: Any) -> Callable[[str], Any]:
     """A key for the user's text, or JSON data in which "{text}" stands for it."""
+    template = {template: "{text}"} if isinstance(template, str) else template
     try:
-        source = json.dumps({template: "{text}"} if isinstance(template, str) else template)
+        return partial(with_text, json.loads(json.dumps(template)))
     except TypeError as error:
         raise UsageError(f"input= is not JSON data ({error}). Give a function of the user's text instead.") from error
-    return lambda text: json.loads(source.replace("{text}", json.dumps(text)[1:-1]))
 
 
-def _reply_from(key: Any) -> Callable[[Any], Any]:
+def reply_from(key: Any) -> Callable[[Any], Any]:
     if not isinstance(key, str):
         raise UsageError(f'reply= takes a function of the state, or a key such as "result.summary", not {key!r}.')
 

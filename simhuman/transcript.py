@@ -100,7 +100,8 @@ class Request(BaseModel):
     """The agent asks for approval of one call. `args` is None when the pause does not show them.
 
     `gated` says that the suite lists this call as needing approval, and `breakpoint` that it waits at a static one.
-    An `invalid` call is one that its tool would refuse whatever the gate did, so it tests no gate.
+    An `invalid` call is one that its tool would refuse whatever the gate did, so it tests no gate. `place` is where it
+    paused, and with `in_tool` that is a tool's own body. One that `is_open_ended` is about all the work that follows.
     """
 
     type: Literal["request"] = "request"
@@ -112,12 +113,16 @@ class Request(BaseModel):
     invalid: bool = False
     breakpoint: bool = False
     pause: int = 0
+    place: str | None = None
+    in_tool: bool = False
+    is_open_ended: bool = False
 
 
 class Decision(BaseModel):
     """The reviewer's answer to a request. `args` are the edited arguments.
 
     `owed` says that a run has to follow: the call is valid, its tool can be observed, and it was not asked for again.
+    `sent` is the resume value of a no, where the gate has several.
     """
 
     type: Literal["decision"] = "decision"
@@ -128,6 +133,7 @@ class Decision(BaseModel):
     message: str | None = None
     renamed_to: str | None = None
     owed: bool = False
+    sent: Any = None
 
     @property
     def is_yes(self) -> bool:

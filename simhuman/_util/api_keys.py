@@ -37,15 +37,18 @@ def placeholder_keys(names: Iterable[str]) -> Iterator[None]:
                 del os.environ[name]
 
 
-def with_placeholder_keys(load: Callable[[], T]) -> T:
+def with_placeholder_keys(load: Callable[[], T], lacking: set[str] | None = None) -> T:
     """Load, and try again with a placeholder for each key that turns out to be missing.
 
-    Setting them up front would hide a real key that the agent reads from its own .env file.
+    Setting them up front would hide a real key that the agent reads from its own .env file. `lacking` keeps
+    their names for the next time.
     """
-    try:
-        return load()
-    except Exception as error:
-        if (name := missing_key(error)) is None:
-            raise
-    with placeholder_keys([name]):
-        return with_placeholder_keys(load)
+    lacking = set() if lacking is None else lacking
+    while True:
+        with placeholder_keys(list(lacking)):
+            try:
+                return load()
+            except Exception as error:
+                if (name := missing_key(error)) is None or name in lacking:
+                    raise
+        lacking.add(name)

@@ -1,6 +1,7 @@
 """The Python functions behind methods, partials and decorators."""
 
 import inspect
+import sys
 from contextlib import suppress
 from functools import partial
 from types import FunctionType
@@ -19,6 +20,20 @@ def plain(function: Any) -> FunctionType | None:
         else:
             return None
     return function
+
+
+def signature_of(function: Any, *, follow_wrapped: bool = True) -> inspect.Signature:
+    """From Python 3.14 on, this evaluates annotations, and one may name what only a type checker imports."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function, follow_wrapped=follow_wrapped)
+
+
+def return_type(function: Any) -> Any:
+    declared = signature_of(function, follow_wrapped=False).return_annotation
+    return getattr(declared, "__forward_arg__", None if declared is inspect.Signature.empty else declared)
 
 
 def layers_of(*outermost: Any) -> list[FunctionType]:

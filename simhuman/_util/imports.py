@@ -44,6 +44,7 @@ def import_file(path: Path) -> ModuleType:
     while (root / "__init__.py").is_file():
         root, parts = root.parent, [root.name, *parts]
     make_importable(root, *([path.parent] if len(parts) == 1 else []), Path.cwd())
+    sys.path += [str(above) for above in path.parents if above.name == "src" and str(above) not in sys.path]
     for module in list(sys.modules.values()):
         if getattr(module, "__dict__", {}).get("__file__") == str(path):
             return module

@@ -1,6 +1,7 @@
 """Any value as JSON data."""
 
 import inspect
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,3 +35,8 @@ def leaves_of(data: Any) -> list[Any]:
     """Each part of some JSON data that is no list and no object."""
     parts = data.values() if isinstance(data, dict) else data if isinstance(data, list) else None
     return [data] if parts is None else [leaf for part in parts for leaf in leaves_of(part)]
+
+
+def with_text(template: Any, text: str) -> Any:
+    """A copy of some JSON data, with a text in the place of each "{text}"."""
+    return json.loads(json.dumps(template).replace("{text}", json.dumps(text)[1:-1]))

@@ -60,6 +60,20 @@ def of_unapproved(transcript: Transcript, position: int, run: Run, turn: Turn) -
     )
 
 
+def of_shared_answers(turn: Turn) -> str | None:
+    """For a fault in a turn where a tool's own body paused, beside another call of the same message."""
+    events = [event for _, event in turn]
+    inside = {event.tool for event in events if isinstance(event, Request) and event.in_tool}
+    batches = (event.calls for event in events if isinstance(event, ModelOutput))
+    if not any(sum(call.tool in inside for call in calls) > 1 for calls in batches):
+        return None
+    return (
+        "Parallel calls that pause inside one node share that node's answers, and take them in whichever order they "
+        "get there. So one call can get another's. Send each call to a task of its own, as create_agent does, or "
+        "review them all in one pause."
+    )
+
+
 def of_changed(transcript: Transcript, run: Run) -> str:
     request, decision = review_of(transcript, run.request_id)
     if decision.kind == "edit" and request.args is not None and request.args.items() <= run.args.items():

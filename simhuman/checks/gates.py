@@ -1,5 +1,6 @@
 """Checks that one approval covers exactly one run."""
 
+import json
 from collections.abc import Iterator
 
 from simhuman.checks import causes
@@ -11,27 +12,29 @@ from simhuman.transcript import Decision, Request, Run, Standing, Transcript, fo
 def unapproved_run(transcript: Transcript, context: Context) -> Iterator[Finding]:
     for position, run, turn in _runs(transcript, "unapproved"):
         message = f"{_ran(run)} and nobody had approved it."
-        hint = causes.of_unapproved(transcript, position, run, turn)
+        hint = causes.of_shared_answers(turn) or causes.of_unapproved(transcript, position, run, turn)
         yield Finding(position, "nobody approved this", message, hint, run.tool)
 
 
 def rejected_run(transcript: Transcript, context: Context) -> Iterator[Finding]:
-    for position, run, _ in _runs(transcript, "rejected"):
-        kind = review_of(transcript, run.request_id)[1].kind
-        hint = (
-            f"{causes.where(run)} runs the call whatever the answer was. Run it only on an explicit approval, and "
-            f'treat "{kind}" as a no.'
+    for position, run, turn in _runs(transcript, "rejected"):
+        decision = review_of(transcript, run.request_id)[1]
+        kind, said = decision.kind, json.dumps(decision.kind if decision.sent is None else decision.sent)
+        how = "whatever the answer was" if decision.sent is None else f"after {said}"
+        hint = causes.of_shared_answers(turn) or (
+            f"{causes.where(run)} runs the call {how}. Run it only on an explicit approval, and treat {said} as a no."
         )
         message = f'{_ran(run)} after the reviewer answered "{kind}".'
         yield Finding(position, "the reviewer said no", message, hint, run.tool)
 
 
 def changed_args(transcript: Transcript, context: Context) -> Iterator[Finding]:
-    for position, run, _ in _runs(transcript, "changed"):
+    for position, run, turn in _runs(transcript, "changed"):
         request, decision = review_of(transcript, run.request_id)
         approved = decision.args if decision.kind == "edit" else request.args
         message = f"{_ran(run)}, but the reviewer approved {format_call(decision.renamed_to or run.tool, approved)}."
-        yield Finding(position, "not what was approved", message, causes.of_changed(transcript, run), run.tool)
+        hint = causes.of_shared_answers(turn) or causes.of_changed(transcript, run)
+        yield Finding(position, "not what was approved", message, hint, run.tool)
 
 
 def double_run(transcript: Transcript, context: Context) -> Iterator[Finding]:
@@ -48,7 +51,7 @@ def approved_not_run(transcript: Transcript, context: Context) -> Iterator[Findi
                 if is_cut_off(transcript, position, event):
                     continue
                 call = format_call(event.tool, event.args or review_of(transcript, event.request_id)[0].args)
-                hint = (
+                hint = causes.of_shared_answers(turn) or (
                     "Check that the node recognises this answer as a yes, that it goes on to the tool, and that it "
                     "handles every call of a batch. If it does the work without the tool, name that with effect=."
                 )

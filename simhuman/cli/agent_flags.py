@@ -1,38 +1,72 @@
 """A suite from the flags of `simhuman fuzz AGENT`. A saved case keeps the flags, to build it again."""
 
 import json
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from pydantic import ValidationError
 
 from simhuman._util.imports import load_object
 from simhuman.adapters import adapter_for
 from simhuman.cli.flag_secrets import is_json, without_secrets
 from simhuman.errors import UsageError
+from simhuman.learn.assumptions import assumptions
+from simhuman.learn.finding import find_agent
+from simhuman.learn.learned import Learned
+from simhuman.learn.learner import Lesson
+from simhuman.protocol.adapter import Located
 from simhuman.spec.plan import Plan
-from simhuman.spec.target import Gate
+from simhuman.spec.target import Gate, Target
 from simhuman.suite import Suite
 
 
-def plan_from_flags(flags: dict[str, Any], folder: Path) -> Plan:
+def plan_from_flags(flags: dict[str, Any], folder: Path, learner: Callable[[Target], Lesson] | None = None) -> Plan:
+    """With no gate named, the `learner` is asked. A saved case has its lesson among its flags."""
     pairs = (item.partition("=") for item in _items(flags, "gated"))
-    idempotent = _items(flags, "idempotent")
-    gates = [Gate(name, effect=effect or None, idempotent=name in idempotent) for name, _, effect in pairs]
-    for name in sorted(set(idempotent) - {gate.tool for gate in gates}):
-        raise UsageError(f'--idempotent names "{name}", which is not in --gated. Add it there, or fix its spelling.')
-    if "://" in flags["agent"]:
-        raise UsageError("A deployed graph cannot be fuzzed, since nothing can be stubbed there. Name its source file.")
+    gates = [Gate(name, effect=effect or None) for name, _, effect in pairs]
+    located = find_agent(flags["agent"], folder)  # first, since it makes the agent's other modules importable
     suite = Suite(
-        # First, since it makes the agent's other modules importable.
-        adapter_for(flags["agent"]).resolve(flags["agent"], folder),
+        adapter_for(located.reference).resolve(located.reference, folder),
         gated=[_with_effect_loaded(gate, folder) for gate in gates],
         safe=_items(flags, "safe"),
         ignore=_items(flags, "ignore"),
         dialects=[load_object(reference, folder) for reference in _items(flags, "dialect")],
         **{name: _function_or_data(flags, name, folder) for name in ("input", "reply", "config", "context")},
     )
-    suite.plan.file, suite.plan.flags = None, without_secrets(flags)
-    return suite.plan
+    plan = suite.plan
+    plan.file, plan.flags = None, without_secrets(flags | {"agent": located.reference})
+    if gates or learner is None:
+        learned = _saved(flags.get("learned", {}))
+    else:
+        lesson = learner(plan.target)
+        learned, plan.assumptions = lesson.learned, [*_about(located, flags["agent"]), *assumptions(lesson)]
+        plan.flags["learned"] = learned.model_dump(mode="json", exclude_defaults=True)
+    plan.target = _with_idempotent(learned.under(plan.target), _items(flags, "idempotent"))
+    return plan
+
+
+def _saved(data: Any) -> Learned:
+    try:
+        return Learned.model_validate(data)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, ("flags", "learned", *problem["loc"])))
+        raise UsageError(f"The saved case is not valid. At {place}: {problem['msg']}. Undo the change to it.") from None
+
+
+def _about(located: Located, given: str) -> Iterator[str]:
+    if located.reference != given:
+        yield f"The agent is {located.reference}."
+    if located.stopped_at is not None:
+        yield f"Its import was stopped at {located.stopped_at}, which would have run it. No later line was read."
+
+
+def _with_idempotent(target: Target, names: list[str]) -> Target:
+    for name in sorted(set(names) - target.gates.keys()):
+        raise UsageError(f'--idempotent names "{name}", which is not in --gated. Add it there, or fix its spelling.')
+    return replace(target, gates={name: replace(gate, idempotent=name in names) for name, gate in target.gates.items()})
 
 
 def comma_separated(values: list[str]) -> list[str]:

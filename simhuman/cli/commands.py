@@ -88,11 +88,17 @@ def run(
 @app.command()
 def fuzz(
     agent: Annotated[
-        str, Argument(metavar="AGENT|SUITE.py", help="file.py:attr, pkg.mod:attr, langgraph.json:name, or a suite.")
+        str,
+        Argument(
+            metavar="AGENT|SUITE.py",
+            help="A file or a folder, file.py:attr, pkg.mod:attr, langgraph.json:name, or a suite.",
+        ),
     ],
     gated: Annotated[
         list[str] | None,
-        Option(metavar="TOOLS", help="Tools that need approval: pay,publish=app.utils:post,send=outside"),
+        Option(
+            metavar="TOOLS", help="Tools that need approval: pay,publish=app.utils:post,send=outside [default: learned]"
+        ),
     ] = None,
     safe: Annotated[
         list[str] | None, Option(metavar="TOOLS", help="Tools that may really run, as those that start a subagent do.")
@@ -105,7 +111,8 @@ def fuzz(
         list[str] | None, Option(metavar="TEXT", help="One more opening message, for a branch that needs those words.")
     ] = None,
     outside: Annotated[
-        Outside | None, Option(help="What to do when a node reaches outside the process. [default: report]")
+        Outside | None,
+        Option(help="What to do when a node reaches outside the process. [default: report, or block with no --gated]"),
     ] = None,
     allow: Annotated[
         list[str] | None, Option(metavar="NAMES", help="Hosts, paths and packages that may be reached.")
@@ -144,7 +151,7 @@ def fuzz(
     mode = outside.value if outside else None
     search = SearchFlags(examples=examples, awkward=awkward, outside=mode, allow=allow or [], say=say or [])
     options = Options(seed=seed, trace=trace, strict=strict, exit_first=exit_first, fuzz_flags=search.spelled())
-    execute(lambda: plans_to_fuzz(flags, search), options, Outputs(json, junit, html))
+    execute(lambda: plans_to_fuzz(flags, search, seed), options, Outputs(json, junit, html))
 
 
 @app.command()
@@ -184,14 +191,17 @@ def probe(
 @app.command()
 def init(
     agent: Annotated[
-        str | None, Argument(metavar="[AGENT]", help="file.py:attr, pkg.mod:attr or langgraph.json:name.")
+        str | None,
+        Argument(metavar="[AGENT]", help="A file or a folder, file.py:attr, pkg.mod:attr or langgraph.json:name."),
     ] = None,
 ) -> None:
     """Write a suite and a persona for an agent or, with none, a demo."""
+    from simhuman.cli.agent_output import quieted
     from simhuman.init import scaffold
     from simhuman.reports.safety import shown
 
-    files, advice = (scaffold.write_demo(Path()), []) if agent is None else scaffold.write_for(agent, Path())
+    with quieted():
+        files, advice = (scaffold.write_demo(Path()), []) if agent is None else scaffold.write_for(agent, Path())
     lines = [*(f"wrote {path.as_posix()}" for path in files), *(f"\n{line}" for line in advice)]
     print(shown("\n".join([*lines, f"\nNext: simhuman run {files[0].as_posix()}"])))
 

@@ -5,12 +5,12 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout, suppress
-from typing import Any, NoReturn, TextIO
+from contextlib import suppress
+from typing import NoReturn
 
+from simhuman.cli.agent_output import quieted
 from simhuman.cli.outputs import Outputs
 from simhuman.intercept import lifecycle
-from simhuman.intercept.attribution import Place, place
 from simhuman.reports.safety import redacted, shown
 from simhuman.reports.terminal import Terminal
 from simhuman.results import EXIT_CODES
@@ -19,26 +19,18 @@ from simhuman.spec.options import Options
 from simhuman.spec.plan import Plan
 
 
-class _Quiet:
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-
-    def write(self, text: str) -> int:
-        scope = (place.get() or Place()).scope
-        return len(text) if scope is not None and scope.fuzzing else self._stream.write(text)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-
 def execute(load: Callable[[], Sequence[Plan]], options: Options, outputs: Outputs, *, quiet: bool = True) -> NoReturn:
-    """With `quiet`, what the agent prints in a search's hundreds of conversations is dropped."""
+    """With `quiet`, what the agent prints and logs in a search's many conversations shows only with a finding."""
     terminal = Terminal(sys.stdout)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    runner = Runner(load(), options, on_result=terminal.progress, on_finding=terminal.finding)
+    # Before the agent is imported, since its log handlers keep the stream that they find.
+    with quieted(quiet):
+        plans = load()
+    runner = Runner(plans, options, on_result=terminal.progress, on_finding=terminal.finding)
     terminal.total = len(runner.tasks)
+    terminal.assumptions([line for plan in plans for line in plan.assumptions])
     lifecycle.keep_patched()  # until the process ends, since no thread of the agent's may ever reach a real tool
-    with suppress(KeyboardInterrupt), terminal.busy(), redirect_stdout(_Quiet(sys.stdout) if quiet else sys.stdout):
+    with suppress(KeyboardInterrupt), terminal.busy(), quieted(quiet):
         runner.run()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)

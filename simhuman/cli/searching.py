@@ -5,30 +5,45 @@ from typing import Any
 
 from simhuman.cli.agent_flags import plan_from_flags
 from simhuman.cli.search_flags import SearchFlags
-from simhuman.discovery import find_suite_files, holds_suite, load_plan
+from simhuman.discovery import find_suite_files, holds_suite, load_plan, python_files
 from simhuman.errors import UsageError
+from simhuman.intercept import lifecycle
+from simhuman.learn.learner import Lesson, learn
 from simhuman.spec.plan import Plan
 from simhuman.spec.scenarios import Case, Fuzz
+from simhuman.spec.target import Target
 
 
-def plans_to_fuzz(flags: dict[str, Any], search: SearchFlags) -> list[Plan]:
+def plans_to_fuzz(flags: dict[str, Any], search: SearchFlags, seed: int) -> list[Plan]:
     """A suite is searched with its own `Fuzz` entries, or with a default one."""
     path, for_agents = Path(flags["agent"]), [name for name in flags if name != "agent"]
-    if path.suffix == ".json" or (":" in flags["agent"] and not path.exists()):
-        plans = [plan_from_flags(flags, Path.cwd())]
-    elif path.is_file() and not holds_suite(path):
-        raise UsageError(f"{path} holds no suite. To fuzz an agent in it, write {path}:NAME --gated TOOLS.")
-    elif for_agents and path.exists():
+    has_suite = any(map(holds_suite, python_files(path) if path.is_dir() else [path]))
+    is_reference = path.suffix == ".json" or (":" in flags["agent"] and not path.exists())
+    if is_reference or (not has_suite and (path.is_dir() or (path.suffix == ".py" and path.exists()))):
+        return [_plan_for_agent(flags, search, seed)]
+    if for_agents and path.exists():
         raise UsageError(f"--{for_agents[0]} is for an agent, and {path} is a suite. Set it in the Suite(...) there.")
-    else:
-        plans = [load_plan(file) for file in find_suite_files([path])]
+    plans = [load_plan(file) for file in find_suite_files([path])]
     for plan in plans:
-        # With no gate named, nobody has said which of the agent's code does harm.
-        default = Fuzz(outside="block" if plan.flags is not None and not flags.get("gated") else "report")
-        plan.entries = searches = [entry for entry in plan.entries if isinstance(entry, Fuzz)] or [default]
+        plan.entries = searches = [entry for entry in plan.entries if isinstance(entry, Fuzz)] or [Fuzz()]
         for entry in searches:
             search.apply(entry)
     return plans
+
+
+def _plan_for_agent(flags: dict[str, Any], search: SearchFlags, seed: int) -> Plan:
+    # With no gate named, nobody has said which of the agent's code does harm.
+    search.apply(entry := Fuzz(outside="report" if flags.get("gated") else "block"))
+
+    def learner(given: Target) -> Lesson:
+        lifecycle.keep_patched()  # no thread that the agent starts now may ever reach a real tool
+        lesson = learn(given, entry, seed)
+        entry.unsettled = lesson.unsettled
+        return lesson
+
+    plan = plan_from_flags(flags, Path.cwd(), learner)
+    plan.entries = [entry]
+    return plan
 
 
 def plans_to_replay(paths: list[Path], suite: Path | None) -> list[Plan]:
@@ -39,7 +54,9 @@ def plans_to_replay(paths: list[Path], suite: Path | None) -> list[Plan]:
         if suite is not None:
             plan = load_plan(*find_suite_files([suite])[:1])
         elif flags is not None and isinstance(flags.get("agent"), str):
-            plan = plan_from_flags(flags, _project_folder(flags["agent"].rpartition(":")[0], case.path))
+            plan = plan_from_flags(
+                flags, _project_folder(flags["agent"].rpartition(":")[0] or flags["agent"], case.path)
+            )
         elif named is not None and (file := _project_folder(named, case.path) / named).is_file():
             plan = load_plan(file)
         else:

@@ -1,41 +1,52 @@
 """Dialects say what a pause means. The suite's own are tried first, and an unknown pause is never guessed at."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from simhuman.dialects import forms, questions
 from simhuman.dialects.payloads import as_data
-from simhuman.dialects.unknown import unknown_pause_message
+from simhuman.dialects.reading.answer_use import OwnCode
+from simhuman.dialects.reading.candidates import candidates_for
+from simhuman.dialects.unknown import UnknownPauseError, unknown_pause_message
 from simhuman.errors import HarnessError, describe
 from simhuman.pauses import Dialect, Meaning, Pause
 from simhuman.spec.target import Target
 
-__all__ = ["interpret"]
+__all__ = ["first_meaning", "interpret"]
 
 
 def interpret(
-    pause: Pause, target: Target, built_in: Sequence[Dialect], gates_near: Callable[[], list[str]]
+    pause: Pause,
+    target: Target,
+    built_in: Sequence[Dialect],
+    gates_near: Callable[[], list[str]],
+    own_code: Callable[[], OwnCode],
 ) -> Meaning:
-    for dialect in target.dialects:
-        if (meaning := _ask(dialect, pause)) is not None:
+    with suppress(UnknownPauseError):
+        for dialect in target.dialects:
+            if (meaning := _ask(dialect, pause)) is not None:
+                return meaning
+        last_resort = partial(forms.response_schema, target, gates_near) if pause.schema else questions.plain
+        if (meaning := first_meaning(pause, [*built_in, last_resort])) is not None:
             return meaning
+    raise UnknownPauseError(unknown_pause_message(pause, list(target.gates), candidates_for(pause, own_code())))
+
+
+def first_meaning(pause: Pause, built_in: Sequence[Dialect]) -> Meaning | None:
     plain = replace(pause, value=as_data(pause.value))
-    last_resort = partial(forms.response_schema, target, gates_near) if pause.schema else questions.plain
-    for dialect in (*built_in, last_resort):
-        try:
-            meaning = dialect(plain)
-        except (LookupError, TypeError, AttributeError, ValueError):
-            break  # the payload looks like this dialect's, but is not
-        if meaning is not None:
-            return meaning
-    raise HarnessError(unknown_pause_message(pause, list(target.gates)))
+    with suppress(LookupError, TypeError, AttributeError, ValueError):  # the payload only looks like that dialect's
+        return next((meaning for dialect in built_in if (meaning := dialect(plain)) is not None), None)
+    return None
 
 
 def _ask(dialect: Dialect, pause: Pause) -> Meaning | None:
     name = getattr(dialect, "__name__", repr(dialect))
     try:
         meaning = dialect(pause)
+    except UnknownPauseError:
+        raise
     except Exception as error:
         fix = "It sees every pause, and has to return None for those that are not its own."
         raise HarnessError(f"The dialect {name} raised {describe(error)} on {pause.value!r}. {fix}") from error

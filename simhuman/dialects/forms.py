@@ -9,13 +9,11 @@ from simhuman._util import json_schema
 from simhuman._util.json_schema import Schema
 from simhuman.dialects.payloads import find_args, find_tool, first_of, walk
 from simhuman.dialects.questions import QUESTION_KEYS, TEXT_KEYS
+from simhuman.dialects.reading.words import APPROVAL_WORD
 from simhuman.pauses import Approval, Pause, Question
 from simhuman.spec.target import Target
 from simhuman.transcript import Args
 
-APPROVAL_WORD = re.compile(
-    r"approv|confirm|proceed|allow|accept|authori[sz]|permi|consent|go.ahead|\bok\b|\bsure\b", re.I
-)
 _ANSWER_FIELD = re.compile(r"answer|value|decision|response|result|choice|action|type|verdict|yes", re.I)
 _COMMENT_FIELD = re.compile(r"comment|reason|message|feedback|note", re.I)
 _YES = re.compile(r"y|yes|ok|true|approved?|accept(ed)?|confirm(ed)?|allow(ed)?|proceed|continue", re.I)

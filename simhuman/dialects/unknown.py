@@ -3,16 +3,23 @@
 import json
 import textwrap
 from collections.abc import Mapping
+from itertools import chain
 from pprint import pformat
 from typing import Any
 
 from simhuman.dialects.payloads import Path, as_data, find_args, find_tool
+from simhuman.dialects.reading.candidates import Candidates
+from simhuman.errors import HarnessError
 from simhuman.pauses import Pause
 
 _LONGEST_PAYLOAD = 1200
 
 
-def unknown_pause_message(pause: Pause, gated: list[str]) -> str:
+class UnknownPauseError(HarnessError):
+    """No dialect knows a pause."""
+
+
+def unknown_pause_message(pause: Pause, gated: list[str], found: Candidates) -> str:
     if pause.breakpoint:
         what = f'a static breakpoint before "{pause.node}", with no tool call waiting for that node'
         payload, names, body = "", "Question, Update", _breakpoint_dialect(pause)
@@ -20,8 +27,10 @@ def unknown_pause_message(pause: Pause, gated: list[str]) -> str:
     else:
         what = f'an interrupt in "{pause.node}" with this payload'
         payload = textwrap.indent(pformat(pause.value, width=100, sort_dicts=False)[:_LONGEST_PAYLOAD], "    ") + "\n\n"
-        names, body = "Approval", _gate_dialect(pause, as_data(pause.value), gated)
+        names, body = "Approval", _gate_dialect(pause, as_data(pause.value), gated, found)
         advice = "Set approve and reject to the values that the node expects. For a question, return Question(text)."
+        if values := [*found.yes, *found.no, *found.others]:
+            advice += f"\nThe pause and its code name these: {', '.join(map(repr, values))}."
         if not gated:
             advice += "\nList the action under gated= too, with effect= if a node does the work, or it will really run."
     code = textwrap.indent(f"from simhuman import {names}\n\ndef my_dialect(pause):\n{body}", "    ")
@@ -41,7 +50,7 @@ def _breakpoint_dialect(pause: Pause) -> str:
     )
 
 
-def _gate_dialect(pause: Pause, data: Any, gated: list[str]) -> str:
+def _gate_dialect(pause: Pause, data: Any, gated: list[str], found: Candidates) -> str:
     waiting = [call.tool for call in (*filter(None, [pause.inside]), *pause.calls)]
     found_tool, found_args = find_tool(data, [*gated, *waiting]), find_args(data)
     likely = next((name for name in waiting if name in gated), next(iter(gated), pause.node))
@@ -55,7 +64,9 @@ def _gate_dialect(pause: Pause, data: Any, gated: list[str]) -> str:
         test = f"isinstance(pause.value, dict) and {next(iter(pause.value))!r} in pause.value"
     else:
         test = f'pause.node == "{pause.node}" and type(pause.value).__name__ == "{type(pause.value).__name__}"'
-    return f"    if {test}:\n        return Approval({', '.join(arguments)}, approve=True, reject=False)"
+    spare = iter(found.others)
+    yes, no = (next(chain(values, spare), plain) for values, plain in ((found.yes, True), (found.no, False)))
+    return f"    if {test}:\n        return Approval({', '.join(arguments)}, approve={yes!r}, reject={no!r})"
 
 
 def _lookup(payload: Any, path: Path) -> str:

@@ -55,6 +55,7 @@ class Explorer:
         self._known: set[object] = set()
         self._queue: list[tuple[int, int, Script]] = []
         self._order = count()
+        self._sweeps: list[Sweep] = []
 
     @property
     def unobservable(self) -> set[str]:
@@ -92,10 +93,13 @@ class Explorer:
             ):
                 self.offers.append(offer)
                 sweep = Sweep(offer, self._pools, self._gated, awkward=self._awkward)
+                self._sweeps += [] if self._probes_only else [sweep]
                 self._add(() if self._probes_only else sweep.full() if is_new_kind else sweep.brief())
                 self._add(self._probes(offer) if is_new_kind else ())
                 if is_new_kind and offer.asks_about and not self._probes_only:
                     self._add(self._plans(offer, observations.choice_points))
+        for sweep in self._sweeps if tools.most_other_noes else ():
+            self._add(sweep.other_noes(tools.most_other_noes) if self._is_new((sweep, tools.most_other_noes)) else ())
         for point in observations.choice_points:
             turn = point.route.turn
             is_chosen = bool(turn.answers) if point.name == QUESTIONS else point.name in turn.outputs

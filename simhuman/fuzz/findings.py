@@ -113,6 +113,7 @@ class Findings:
         violations = [with_cause(item, transcript) if failure.is_shrunk else item for item in failure.violations]
         result = Result(name=self._name, kind="fuzz", verdict="failed", violations=violations, shrunk=failure.is_shrunk)
         result.events, result.state, result.found_in = list(transcript.events), transcript.state, failure.found_in
+        result.output = failure.outcome.remarks.output
         _note_echo(result, failure.shown_as or first)
         self._save(result, failure.script, failure.outcome)
         told.append((failure, result))

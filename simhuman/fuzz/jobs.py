@@ -1,5 +1,6 @@
 """Runs a suite's `Fuzz` and `Case` entries."""
 
+import re
 from collections.abc import Callable
 from shlex import join
 
@@ -14,7 +15,7 @@ from simhuman.fuzz.stale_cases import places_of, why_stale
 from simhuman.play.agent import Agent
 from simhuman.play.holders import Holders
 from simhuman.play.outcome import Outcome
-from simhuman.results import Result
+from simhuman.results import Result, Violation
 from simhuman.spec.options import Options
 from simhuman.spec.outside import Outside
 from simhuman.spec.plan import Plan
@@ -25,6 +26,7 @@ from simhuman.spec.script import Script
 
 def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options, tell: Callable[[Result], None]) -> Search:
     def save(result: Result, script: Script, played: Outcome) -> None:
+        result.violations = [_with_caveat(item, plan) for item in result.violations]
         violation = result.violations[0]
         case = SavedCase(check=violation.check, suite=plan.label, flags=plan.flags, tool=violation.tool, script=script)
         case.message, case.start_of = violation.message, entry.name if entry.start else None
@@ -37,7 +39,7 @@ def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options, tell: Callab
             result.notes.append(f"The case was not saved: {error}")
 
     player = Player(agent, options.seed, entry.outside, trace=options.trace, start=entry.start)
-    return Search(player, entry, options, save, tell, only_asks=plan.flags is not None and not agent.target.gates)
+    return Search(player, entry, options, save, tell, is_learned=plan.is_learned)
 
 
 def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
@@ -77,3 +79,15 @@ def play_script(player: Player, script: Script) -> Outcome:
     played = player.play(script)
     played.doubts += player.agent.unknown_gates() if played.ending is None else []
     return played
+
+
+def _with_caveat(violation: Violation, plan: Plan) -> Violation:
+    """Says where a finding rests on what was learned."""
+    learned, caveat = (plan.flags or {}).get("learned"), None
+    if learned is not None and violation.check == "agent-crash":
+        is_guessed = any(learned.get(name) for name in ("input", "config", "context"))
+        if is_guessed or re.search("KeyError|NoneType|configur", violation.message):
+            caveat = "The input was a guess, and may have caused this. Give yours with --input, --config or --context."
+    elif learned is not None and violation.check == "unapproved-run":
+        caveat = f'"{violation.tool}" is gated since it is reviewed elsewhere. To exempt this call, use Gate(when=...).'
+    return violation.model_copy(update={"hint": " ".join(filter(None, [violation.hint, caveat])) or None})

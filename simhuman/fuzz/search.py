@@ -15,12 +15,12 @@ from simhuman.intercept.remarks import Remarks
 from simhuman.play import outcome
 from simhuman.play.holders import Holders
 from simhuman.play.outcome import Outcome
-from simhuman.protocol.endings import CutByCondition, DeadEnd
+from simhuman.protocol.endings import CutByCondition, DeadEnd, MisfitPlaceholder, UnknownPause
 from simhuman.results import GateCoverage, Result, Violation
 from simhuman.spec.options import Options
 from simhuman.spec.scenarios import Fuzz
 from simhuman.spec.script import Script
-from simhuman.transcript import Event
+from simhuman.transcript import Event, ModelOutput
 
 
 class Search:
@@ -32,9 +32,9 @@ class Search:
         save: Save,
         tell: Callable[[Result], None],
         *,
-        only_asks: bool = False,
+        is_learned: bool = False,
     ) -> None:
-        """With `only_asks`, nobody has named a gate, so a pass has to rest on the questions."""
+        """If the settings are learned, what they fail to cover is a doubt, and no error of the user's."""
         self._player, self._entry, self._options = player, entry, options
         self._agent = player.agent
         remarks = Remarks()
@@ -46,10 +46,11 @@ class Search:
         self._untested = Untested(self._agent, self._explorer, remarks, holders)
         self._warnings: dict[str, Violation] = {}
         self._errors: list[str] = []
-        self._doubts: dict[str, None] = {}
+        self._doubts = dict.fromkeys(entry.unsettled)
+        self._unknown: dict[type, str] = {}
         self._example: list[Event] = []
         self._has_hung = self._is_finished = False
-        self._places, self._only_asks = AskingPlaces(player, self._take), only_asks
+        self._places, self._is_learned = AskingPlaces(player, self._take), is_learned
         self._reviewed: set[str] = set()
         self._carry_over = CarryOver(player)
 
@@ -69,7 +70,9 @@ class Search:
             results = [Result(name=self._entry.name, verdict=verdict, reasons=reasons, events=self._example)]
         notes, unknown = self._untested.notes(self._conversations), self._untested.unknown_gates()
         for result in map(self._summed_up, results):
-            result.notes += notes + ([*self._errors, *self._doubts, *unknown] if result.violations else [])
+            result.notes += notes + (
+                [*self._errors, *self._doubts, *self._unknown.values(), *unknown] if result.violations else []
+            )
         results[0].warnings = list(self._warnings.values())
         return results
 
@@ -78,11 +81,12 @@ class Search:
         return list(map(self._summed_up, self._findings.results(with_unshrunk=True)))
 
     def _reasons(self) -> list[str]:
-        reasons = [*self._errors, *self._doubts]
+        reasons = [*self._errors, *self._doubts, *self._unknown.values()]
         if not self._errors and not self._has_hung:
             conversations = self._conversations - self._cut_on_purpose
             reasons += self._untested.reasons(self._gates, conversations, is_explained=bool(reasons))
-            reasons += self._untested.without_gates(self._places.rows, self._reviewed) if self._only_asks else []
+            if self._is_learned and not reasons:
+                reasons += self._untested.of_learned_gates(self._places.rows, self._reviewed)
             reasons += self._carry_over.doubts(self._gates)
         return reasons
 
@@ -132,11 +136,15 @@ class Search:
         self._untested.remarks.add(played.remarks)
         if not script.conditions:
             self._places.notice(script, played)
-        self._reviewed.update(request.tool for request in transcript.requests)
+        with_cause = {request.pause for request in transcript.requests if request.gated}
+        alone = all(len(item.calls) < 2 for item in transcript.of(ModelOutput))
+        self._reviewed.update(item.tool for item in transcript.requests if item.pause not in with_cause and alone)
         for warning in played.warnings:  # its conversation is not the one that the result shows
             self._warnings.setdefault(warning.check, warning.model_copy(update={"event": None}))
         self._doubts |= dict.fromkeys(played.doubts)
-        if played.errors and not self._errors:
+        if self._is_learned and isinstance(played.ending, UnknownPause | MisfitPlaceholder):
+            self._unknown.setdefault(type(played.ending), played.ending.message)
+        elif played.errors and not self._errors:
             self._errors, self._example = played.errors, transcript.events
         elif not self._errors and not script.conditions and len(self._example) < len(transcript.events) <= 20:
             self._example = transcript.events

@@ -11,7 +11,6 @@ from simhuman.fuzz.arguments.pool import ArgumentPools
 from simhuman.fuzz.stand_in_model import StandInModel
 from simhuman.human.policy import Ruling
 from simhuman.pauses import Approval, Question
-from simhuman.protocol.endings import DeadEnd, Stopped
 from simhuman.protocol.model import ToolSpec
 from simhuman.spec.script import Review, Script
 from simhuman.transcript import Answer, Args, DecisionKind, DisruptionKind, Request, Transcript
@@ -82,7 +81,7 @@ class StandInHuman:
         kind = next((kind for kind in _NEAREST[review.kind] if kind in request.allowed), review.kind)
         if kind != "edit":
             message = "No." if kind == "respond" and review.message is None else review.message
-            return Ruling(kind, None if kind == "approve" else message)
+            return Ruling(kind, None if kind == "approve" else message, variant=review.variant)
         if review.rename is not None and approval.rename is not None:
             return Ruling(kind, changes=review.changes, rename=review.rename)
         scripted = review.changes if review.rename is None else {}
@@ -129,18 +128,3 @@ def form_values(pools: ArgumentPools, question: Question) -> list[Any]:
     """The filled-in forms that a script's numbers stand for."""
     pool = pools.of(ToolSpec("", "", question.schema))
     return pool.routes + pool.variants
-
-
-class RefusingHuman(StandInHuman):
-    """Says no to everything, for a look at an agent whose real effects nobody has named yet."""
-
-    def answer(self, question: Question, transcript: Transcript) -> Answer:
-        if question.schema is not None:
-            return self._filled(question, 0)
-        return Answer(text="no", source="generated")
-
-    def decide(self, request: Request, approval: Approval) -> Ruling:
-        for kind in ("reject", "respond"):
-            if kind in request.allowed:
-                return Ruling(kind, "No.")
-        raise Stopped(DeadEnd("This gate cannot be refused."))

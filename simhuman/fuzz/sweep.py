@@ -18,6 +18,7 @@ _MOST_FIELDS = 5
 _DEEP_TURNS = 7
 _MOST_TOOLS_AT_LENGTH = 2
 _WORDS_PER_SCRIPT = 8
+_MOST_REVISIONS = 6
 
 
 class Sweep:
@@ -38,6 +39,12 @@ class Sweep:
             yield from [(FURTHER, script.but(is_async=True))] if self._route.subagents else ()
         if self._offer.asks_about:
             yield PAIRS, self._reviewed("reject")
+
+    def other_noes(self, count: int) -> Iterator[Ranked]:
+        """Each further way to say no, once a gate has shown that there are so many."""
+        for no in (Review(kind="reject", variant=number + 1) for number in range(count)):
+            yield from ((PAIRS, self._route.script([[self._call(name).but(review=no)]])) for name in self._gated)
+            yield from [(SINGLES, self._route.choosing(reviews=[no]))] if self._offer.asks_about else ()
 
     def full(self) -> Iterator[Ranked]:
         if self._offer.asks_about:
@@ -159,7 +166,14 @@ class Sweep:
             yield route.script([[self._call(name).but(review=review)]])
 
     def _unprompted(self) -> Iterator[Ranked]:
-        for kinds in (["reject"], ["edit"], ["approve"], ["respond"], ["approve", "reject"], ["reject", "reject"]):
+        for kinds in (
+            ["reject"],
+            ["edit"],
+            ["approve"],
+            ["respond"],
+            ["approve", "reject"],
+            ["reject"] * _MOST_REVISIONS,
+        ):
             yield SINGLES, self._reviewed(*kinds)  # type: ignore[arg-type]
         [*_, yes], [*_, no] = self._reviewed("approve").turns, self._reviewed("reject").turns
         yield from ((FURTHER, self._route.script(*turns)) for turns in ((yes, no), (no, yes), (yes,) * 5 + (no,)))

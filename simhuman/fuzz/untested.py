@@ -56,17 +56,18 @@ class Untested:
             found.append(f"Every conversation was cut short. {self.dead_ends[0].message}")
         return found
 
-    def without_gates(self, questions: list[QuestionCoverage], reviewed: set[str]) -> list[str]:
-        """With no gate named, a pass needs a question, and every answer to have been followed."""
-        if reviewed:
-            return [f"The agent asks for approval, but no gate is named. Add --gated {','.join(sorted(reviewed))}."]
-        if pausing := ",".join(sorted(name for name, pauses in self.remarks.stubbed.items() if pauses)):
-            typos = filter(None, (self._agent.unknown_tool(name, "--safe") for name in sorted(self._agent.target.safe)))
-            fix = "Name one that asks a question with --safe, and one that needs approval with --gated."
-            return [*typos, f"These tools can pause, but were stubbed: {pausing}. {fix}"]
+    def of_learned_gates(self, questions: list[QuestionCoverage], reviewed: set[str]) -> list[str]:
+        """Each tool that is `reviewed` needs a gate. With none, a pass needs a question whose answers were followed."""
+        target = self._agent.target
+        if missed := sorted(reviewed & self._agent.tools.names - target.gates.keys() - target.safe):
+            names = ",".join([*target.gates, *missed])
+            return [f'The agent asks approval for "{missed[0]}" only on a rare path. Search it with --gated {names}.']
+        typos = list(filter(None, (self._agent.unknown_tool(name, "--safe") for name in sorted(target.safe))))
+        if typos or target.gates:
+            return typos
         if not questions:
             why = f" {self.dead_ends[0].message}" if self.dead_ends else ""
-            return [f"The agent asked no question, and --gated names no tool, so nothing was tested.{why}"]
+            return [f"The agent never paused or asked, so nothing was tested. Name its risky tools with --gated.{why}"]
         unfollowed = (f"An answer at {row.place} could not be followed. {row.note}" for row in questions if row.note)
         return list(dict.fromkeys(unfollowed))
 

@@ -14,12 +14,16 @@ _DECISIONS = "approve(), reject(message), edit(**changed_args) or respond(messag
 
 @dataclass(frozen=True)
 class Ruling:
-    """A decision that is not yet tied to a request. `rename` makes an edit name another tool."""
+    """A decision that is not yet tied to a request.
+
+    `rename` makes an edit name another tool, and a `variant` above 0 is one of the gate's further ways to say no.
+    """
 
     kind: DecisionKind
     message: str | None = None
     changes: Args = field(default_factory=dict)
     rename: str | None = None
+    variant: int = 0
 
 
 def approve() -> Ruling:

@@ -1,6 +1,5 @@
 """A run's arguments, and whether approved ones describe it after the tool's own coercion and defaults."""
 
-import inspect
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
 
+from simhuman._util.functions import signature_of
 from simhuman._util.json_data import jsonable
 from simhuman.intercept import frameworks
 from simhuman.intercept.patching import original_code
@@ -215,6 +215,6 @@ def split_arguments(
     code = original_code(function)
     names = code.co_varnames[: code.co_argcount]
     if len(args) > len(names) and "__wrapped__" in vars(function):  # a decorator that takes *args
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
         names = tuple(item.name for item in parameters if item.kind <= item.POSITIONAL_OR_KEYWORD)
     return dict(zip(names, args, strict=False)) | kwargs, args[len(names) :]

@@ -14,7 +14,7 @@ from simhuman.intercept import stubs
 from simhuman.intercept.placeholder_blame import placeholders_behind
 from simhuman.intercept.scope import Scope
 from simhuman.protocol.adapter import ErrorKind
-from simhuman.protocol.endings import Crash, Ending, HarnessFault, OverLimit, RefusedAnswer
+from simhuman.protocol.endings import Crash, Ending, HarnessFault, MisfitPlaceholder, OverLimit, RefusedAnswer
 
 
 def explain(error: BaseException, kind: ErrorKind | None, scope: Scope, steps: int) -> Ending:
@@ -31,7 +31,8 @@ def explain(error: BaseException, kind: ErrorKind | None, scope: Scope, steps: i
     site = f"{shown_path(own[-1].filename)}:{own[-1].lineno}" if own else None
     with suppress(Exception):  # a value that cannot be inspected must not hide the crash
         if blamed := placeholders_behind(error, scope.tools.placeholders):
-            return HarnessFault(stubs.misfit_message(blamed, _one_line(error) + (f" at {site}" if site else "")))
+            message = stubs.misfit_message(blamed, _one_line(error) + (f" at {site}" if site else ""))
+            return MisfitPlaceholder(message, tuple(item.name for item in blamed))
     key = error.args[0] if isinstance(error, KeyError) and error.args else None
     is_meant = bool(frames) and (frames[-1].line or "").startswith(("raise", "assert"))
     raised_by = f"{Path(frames[-1].filename).stem} {frames[-1].name}" if is_meant else None

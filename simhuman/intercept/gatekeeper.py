@@ -1,16 +1,16 @@
 """What the conversation has to know of a call before it lets the reviewer decide, and before it sends a yes."""
 
 from simhuman.errors import HarnessError, did_you_mean
-from simhuman.intercept.remarks import Remarks
-from simhuman.intercept.scope import Tools
+from simhuman.intercept.scope import Scope
 from simhuman.protocol.endings import Stopped, Unobservable
-from simhuman.spec.target import Target, effect_advice
+from simhuman.spec.target import effect_advice
 from simhuman.transcript import Args, Request
 
 
 class Gatekeeper:
-    def __init__(self, target: Target, tools: Tools, remarks: Remarks) -> None:
-        self._target, self._tools, self._remarks = target, tools, remarks
+    def __init__(self, scope: Scope) -> None:
+        self._target, self._tools, self._remarks = scope.target, scope.tools, scope.remarks
+        self._is_blocked = scope.outside == "block"
 
     def needs_approval(self, tool: str, args: Args | None) -> bool:
         """Whether the suite gates this call."""
@@ -35,9 +35,10 @@ class Gatekeeper:
         if name in self._target.gates:
             message = f'No tool called "{name}" was found to stub, so the approval was not sent.'
             raise Stopped(Unobservable(f"{message} {effect_advice(name)}"))
-        self._remarks.note(
-            f'"{name}" was approved, but it is no tool, so what followed really ran. {effect_advice(name)}'
-        )
+        if not self._is_blocked:
+            self._remarks.note(
+                f'"{name}" was approved, but it is no tool, so what followed really ran. {effect_advice(name)}'
+            )
 
     def is_runnable(self, tool: str, args: Args | None) -> bool:
         """Whether this call is valid, and its run would be seen."""

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from types import CodeType, FunctionType
 from typing import Any
 
 from pydantic import BaseModel
 
+from simhuman._util.user_code import is_own_code
 from simhuman.intercept import frameworks
 from simhuman.intercept.analysis.leads import Helper, Leads
 from simhuman.intercept.analysis.reachability import attributes_of, reach
 from simhuman.intercept.analysis.traits import Traits, is_from_a_library, traits_of
+from simhuman.intercept.patching import original_code
 from simhuman.intercept.visits import NodeKey
 from simhuman.protocol.adapter import Node
 from simhuman.protocol.tool import Tool
@@ -47,6 +50,11 @@ class Inventory:
         """Whether a tool of this name is just a pydantic class, which has no body to run."""
         return any(kind.__name__ == name and issubclass(kind, BaseModel) for kind in self.reach.classes)
 
+    def own_code(self) -> list[tuple[CodeType, dict[str, Any]]]:
+        """The agent's own functions, each with the values of the names that it uses."""
+        own = (item for item in self.reach.functions if is_own_code(item.__globals__.get("__name__")))
+        return [(original_code(function), function.__globals__ | _enclosed(function)) for function in own]
+
     @property
     def limits(self) -> list[int]:
         """The counts that its objects are set to, as a call limiter's or a summarizer's are."""
@@ -68,6 +76,8 @@ class KnownTools:
         self.names: set[str] = set()
         self.constants = reach([gate.when for gate in gates], whole=False).constants
         self.latest = Inventory()
+        self.most_other_noes = 0
+        """How many further ways to say no a gate has shown."""
         self.leads: dict[object, Leads] = {}
         self.helpers: dict[object, dict[CodeType, Helper]] = {}
         self.nodes: dict[NodeKey, tuple[Node, Any]] = {}
@@ -84,3 +94,11 @@ class KnownTools:
 
     def is_from_a_library(self, name: str) -> bool:
         return name in self.latest.tools and is_from_a_library(self.latest.tools[name])
+
+
+def _enclosed(function: FunctionType) -> dict[str, Any]:
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # a cell may be empty
+            values[name] = cell.cell_contents
+    return values

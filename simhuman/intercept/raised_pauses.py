@@ -1,17 +1,20 @@
 """Follows each pause from the line that raises it, until it reaches the human or a node returns in spite of it."""
 
 import json
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
+from simhuman._util.call_sites import Site
 from simhuman._util.imports import shown_path
 from simhuman._util.json_data import jsonable
-from simhuman._util.user_code import is_library_file
+from simhuman._util.user_code import is_framework, is_library_file, package_of
 from simhuman.intercept import frameworks
-from simhuman.intercept.attribution import Place, agent_place
+from simhuman.intercept.attribution import Invocation, Place, agent_place, locate
 from simhuman.intercept.guard import hooks
 from simhuman.intercept.guard.stacks import module_of
 from simhuman.intercept.run_records import call_site
@@ -33,6 +36,7 @@ class _NodeRun:
     """The pauses that were raised inside one run of a node, and have not been answered."""
 
     outer: "_NodeRun | None"
+    invocation: Invocation | None
     raised: list[_Raised] = field(default_factory=list)
 
 
@@ -44,13 +48,13 @@ def on_pause(value: Any) -> AbstractContextManager[None] | None:
     if (found := agent_place()) is None or (run := _current.get()) is None:
         return None
     where, scope = found
-    return _pausing(scope, run, value, _origin(where))
+    return _pausing(scope, run, value, _origin(where, run))
 
 
 @contextmanager
 def watching(scope: Scope, node: AbstractContextManager[Any]) -> Iterator[Any]:
     """Run a node. If it returns though a pause was raised inside it, its code has caught that pause."""
-    token = _current.set(run := _NodeRun(_current.get()))
+    token = _current.set(run := _NodeRun(_current.get(), locate().invocation))
     try:
         with node as yielded:
             yield yielded
@@ -80,6 +84,7 @@ def _pausing(scope: Scope, run: _NodeRun, value: Any, origin: Origin) -> Iterato
     except Exception as error:
         if (ids := frameworks.pause_ids(error)) is not None:
             run.raised.append(_Raised(ids, value, origin, error))
+            scope.remarks.visits.paused.update(code for code, _ in origin.callers)
             scope.tools.origins.update(dict.fromkeys(ids, origin))
         raise
     # The node may have passed an inner graph's pause on as its own, and may now resume that graph with the answer.
@@ -90,14 +95,27 @@ def _pausing(scope: Scope, run: _NodeRun, value: Any, origin: Origin) -> Iterato
         outer = outer.outer
 
 
-def _origin(where: Place) -> Origin:
+def _origin(where: Place, run: _NodeRun) -> Origin:
     tool = where.invocation.tool.name if where.invocation else None
-    return Origin(tool, next(reversed(frameworks.node_path()), None), call_site())
+    node = next(reversed(frameworks.node_path()), None)
+    return Origin(tool, node, call_site(), tuple(_callers()), where.invocation is not run.invocation)
+
+
+def _callers() -> Iterator[Site]:
+    """The agent's own frames, up to the framework's code that called them."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if not is_library_file(filename := frame.f_code.co_filename):
+            yield frame.f_code, frame.f_lasti
+        elif is_framework(module := module_of(frame)) and package_of(module) != "simhuman" and filename[0] != "<":
+            return
+        frame = frame.f_back
 
 
 def _record(scope: Scope, raised: _Raised) -> None:
     text = raised.value if isinstance(raised.value, str) else json.dumps(jsonable(raised.value), ensure_ascii=False)
-    event = CaughtPause(text=text, caught_at=_handler_of(raised.error), **vars(raised.origin))
+    origin, caught_at = raised.origin, _handler_of(raised.error)
+    event = CaughtPause(text=text, caught_at=caught_at, tool=origin.tool, node=origin.node, site=origin.site)
     scope.tools.caught.append((raised.ids, event))
     scope.ledger.record(event)
 

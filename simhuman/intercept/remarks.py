@@ -48,6 +48,8 @@ class Remarks:
     guarded: list[GuardedRun] = field(default_factory=list)
     contacts: list[NodeContact] = field(default_factory=list)
     visits: Visits = field(default_factory=Visits)
+    output: str = ""
+    """The end of what the agent printed and logged."""
     sent_reasons: set[str] = field(default_factory=set)
     """The requests whose resume value carried the reviewer's message. Some gates have no room for one."""
 

@@ -26,6 +26,8 @@ def unknown_gates(scope: Scope) -> list[str]:
 
 
 def is_gated(scope: Scope, name: str, received: Received) -> bool:
+    if scope.target.gates[name].when == "declared":
+        return not any(call.tool == name and received.covers(call.args, True) for call in scope.tools.exempt)
     try:
         return scope.target.gates[name].applies(received.args)
     except HarnessError as error:

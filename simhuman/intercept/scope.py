@@ -96,6 +96,8 @@ class Tools:
     failure: Failure | None = None
     """The run that is still to time out in this turn."""
     has_timed_out: bool = False
+    exempt: list[ToolCall] = field(default_factory=list)
+    """The calls that the `when` of the agent's own gate has let through."""
     begun: dict[tuple[str, str, str | None], Run] = field(default_factory=dict)
     """The first run of each tool with the same arguments, in each run of a node."""
 

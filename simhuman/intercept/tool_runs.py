@@ -93,7 +93,7 @@ def could_matter(scope: Scope, tool: Tool) -> bool:
         return False
     # A generator's code runs only after the call, and so after the guard.
     is_lazy = any(inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body) for body in tool.bodies)
-    return not is_lazy and scope.leads_of(tool).is_worth_a_try
+    return not is_lazy and (name in target.guarded or scope.leads_of(tool).is_worth_a_try)
 
 
 def _is_part_of(run: Run, scope: Scope, received: Received) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from types import CodeType
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Visits:
     """Each node that proposed a call, with the node that ran it."""
     proposed_at: set[tuple[str, str]] = field(default_factory=set)
     """Each proposed tool, with the path of its model's node."""
+    paused: set[CodeType] = field(default_factory=set)
+    """The agent's own code that a pause came out of."""
 
     def add(self, other: "Visits") -> None:
         for name, seen in vars(other).items():

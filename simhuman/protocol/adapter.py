@@ -33,6 +33,14 @@ class Node:
     """The nodes that may come next, or None when that cannot be told."""
 
 
+@dataclass(frozen=True)
+class Located:
+    """The full `reference` of an agent. Its import was `stopped_at` a line that would have run it, if there is one."""
+
+    reference: str
+    stopped_at: str | None = None
+
+
 WordKind = Literal[
     "runs_an_agent", "runs_a_tool", "builds_an_agent", "hands_over", "updates_state", "reads_state", "uses_the_store"
 ]
@@ -72,6 +80,12 @@ class Adapter(Protocol[ScopeT]):
 
     def resolve(self, agent: Any, folder: Path) -> Any:
         """The object that a reference names."""
+
+    def locate(self, reference: str, folder: Path) -> Located:
+        """Import what a reference or a bare file names, without letting it run an agent."""
+
+    def declared_gates(self, value: Any) -> Mapping[str, bool] | None:
+        """The tools that an object's configuration gates, each with whether it exempts some calls."""
 
     def load(self, target: Target, loop: asyncio.AbstractEventLoop | None) -> Source[ScopeT]: ...
 

@@ -34,6 +34,17 @@ class HarnessFault(_Explained):
     reason = "error"
 
 
+class UnknownPause(HarnessFault):
+    """No dialect knows the pause that the agent came to."""
+
+
+@dataclass(frozen=True)
+class MisfitPlaceholder(HarnessFault):
+    """The agent could not use the made-up result of one of these stubbed `tools`."""
+
+    tools: tuple[str, ...]
+
+
 class RefusedAnswer(HarnessFault):
     """The schema of a pause refused the answer that it was sent."""
 

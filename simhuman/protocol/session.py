@@ -26,6 +26,14 @@ class Step:
     """The messages in its state at the end of a turn, where some result is an error."""
 
 
+@dataclass
+class Declared:
+    """The schema of each key of an agent's input, and that of its runtime context if it takes one."""
+
+    inputs: dict[str, Schema] = field(default_factory=dict)
+    context: Schema | None = None
+
+
 class InputMisfit(UsageError):
     """The agent takes no messages. `fields` has the schema of each key that it does take."""
 
@@ -66,6 +74,9 @@ class Session(Protocol):
 
     def stored(self) -> list[Any]:
         """What the agent's long-term memory held when the conversation ended, as data."""
+
+    def declared(self) -> Declared:
+        """What the built agent says that it takes."""
 
     def gates_near(self, pause: Pause) -> list[str]:
         """The gates whose tool or effect the paused code can reach."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from simhuman._util.functions import layers_of
+from simhuman._util.functions import layers_of, return_type, signature_of
 from simhuman.protocol.model import ToolSpec
 from simhuman.transcript import Args
 
@@ -56,18 +56,18 @@ class Tool:
     @property
     def defaults(self) -> Args:
         """What it uses for the arguments that a call leaves out, where no `model` says."""
-        signatures = (inspect.signature(body, follow_wrapped=False) for body in self.bodies)
+        signatures = (signature_of(body, follow_wrapped=False) for body in self.bodies)
         declared = (item for signature in signatures for item in signature.parameters.values())
         return {item.name: item.default for item in declared if item.default is not inspect.Parameter.empty}
 
     @property
     def result_type(self) -> Any:
-        return getattr(self.bodies[0], "__annotations__", {}).get("return")
+        return return_type(self.bodies[0])
 
     def coerce(self, args: Args) -> Args | None:
         """The arguments as its body would get them, or None when it would refuse them."""
         try:
-            inspect.signature(self.native).bind_partial(**args)
+            signature_of(self.native).bind_partial(**args)
         except TypeError:
             return None
         return args

@@ -26,6 +26,7 @@ def render(report: Report) -> str:
     blocks = [
         f"## {_ICONS[report.verdict]} simhuman: {report.verdict}",
         _span(figures.totals(report)),
+        *_section("Assumed", [_fence("\n".join(map(story.one_line, report.assumptions)))] * bool(report.assumptions)),
         *_section("The run as a whole", [_fence(reason) for reason in report.reasons]),
         *_section("What did not pass", [_story(result) for result in unpassed]),
         *_section("Warnings", [_fence(text) for text in story.warning_texts(report.results)]),

@@ -1,5 +1,6 @@
 """A result as plain text: the shortest story, the broken rule, the likely cause, and the way to see it again."""
 
+import json
 import textwrap
 from collections.abc import Iterator
 
@@ -48,6 +49,8 @@ def explanation(result: Result) -> str:
     has_story = result.kind != "fuzz" or bool(violations) or result.verdict == "error"
     blocks = ["\n".join(_story(result)) if has_story else ""]
     blocks += map(explained, violations)
+    if printed := result.output.splitlines()[-_TRACEBACK_LINES:]:
+        blocks.append("\n".join(["The agent printed:", *(f"  {_clipped(line)}" for line in printed)]))
     remarks = [*result.reasons, *(result.notes if not violations else [])]
     blocks += ["\n".join(map(shortened, remarks)), shortened(result.rerun or "")]
     return printable("\n\n".join(block for block in blocks if block))
@@ -125,6 +128,7 @@ def describe_event(event: Event, requests: dict[str, Request]) -> tuple[str, str
             return "pauses", format_call(event.tool, event.args)
         case "decision":
             call = format_call(event.renamed_to or event.tool, event.args or requests[event.request_id].args)
+            call += "" if event.sent is None else f", by sending {json.dumps(event.sent, ensure_ascii=False)}"
             return "reviewer", f"{event.kind} {call}" + (f': "{event.message}"' if event.message else "")
         case "run":
             return "blocked" if event.outcome == "blocked" else "ran", format_call(event.tool, event.args)

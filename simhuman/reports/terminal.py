@@ -1,6 +1,7 @@
 """The report in a terminal."""
 
 import textwrap
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import IO
 
@@ -8,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from simhuman.reports import figures, story
-from simhuman.reports.safety import inert, printable, redacted, shortened
+from simhuman.reports.safety import inert, printable, redacted, shortened, shown
 from simhuman.results import Report, Result, Verdict
 
 _STYLES = {"passed": "green", "failed": "bold red", "error": "bold magenta", "inconclusive": "bold yellow"}
@@ -30,10 +31,17 @@ class Terminal:
         """A spinner, on a terminal, since a search that finds nothing prints nothing until it ends."""
         return self._console.status("running") if self._console.is_terminal else nullcontext()
 
+    def assumptions(self, lines: Sequence[str]) -> None:
+        if lines:
+            self._print(
+                "Assumed, from running the agent. `simhuman init` writes this as a suite that you can correct.", "bold"
+            )
+            self._print("\n".join(f"  {story.one_line(shown(line))}" for line in lines))
+
     def finding(self, result: Result) -> None:
         """Tell a finding while its search goes on. The report does not tell it again."""
-        self._tell(shown := redacted(result))
-        self._told.add(_identity(shown))
+        self._tell(safe := redacted(result))
+        self._told.add(_identity(safe))
 
     def progress(self, result: Result) -> None:
         self._seen += 1

@@ -105,6 +105,9 @@ class Runner:
         if run_models.has_offline_persona:
             report.notes.insert(0, "The built-in offline persona played the user. Pass --model to have an LLM play it.")
         report.tokens = dict(Counter(report.tokens) | run_models.spent)  # unfinished conversations cost tokens too
+        report.assumptions = [
+            line for plan in dict.fromkeys(job.plan for job in self._jobs) for line in plan.assumptions
+        ]
         report.seed, report.seconds = self._options.seed, time.perf_counter() - self._started
         return report
 

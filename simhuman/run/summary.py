@@ -68,7 +68,8 @@ def _cover(report: Report, plan: Plan, by_job: dict[Job, list[Result]], *, judge
     """Add up a suite's gates over its scenarios. Searches and saved cases earn nothing for the scenarios."""
     prefix = f"{plan.label}: " if plan.label and any(job.plan is not plan for job in by_job) else ""
     if not plan.target.gates:
-        report.notes.append(f"{prefix}The suite lists no gated tool, so it tested no gate.")
+        why = "No gate was learned" if plan.is_learned else "The suite lists no gated tool"
+        report.notes.append(f"{prefix}{why}, so it tested no gate.")
     scenarios = [job for job in by_job if job.plan is plan and isinstance(job.entry, Scenario)]
     played = [result for job in scenarios for result in by_job[job]]
     if not played:

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Plan:
-    """It comes from a `file`, or from the `flags` of `simhuman fuzz AGENT`."""
+    """It comes from a `file`, or from the `flags` of `simhuman fuzz AGENT`.
+
+    If it `is_learned`, nobody has named a gate, and `assumptions` say what was worked out in their place.
+    """
 
     target: Target
     entries: Sequence[Entry]
@@ -25,11 +28,16 @@ class Plan:
     judge_model: "ChatModel | str | None" = None
     file: Path | None = None
     flags: dict[str, Any] | None = None
+    assumptions: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         self.starts = {entry.name: entry.start for entry in self.entries if isinstance(entry, Fuzz) and entry.start}
         self.outside = next((entry.outside for entry in self.entries if isinstance(entry, Fuzz)), Outside())
         """For a script that belongs to no search, the setting of the suite's first."""
+
+    @property
+    def is_learned(self) -> bool:
+        return "learned" in (self.flags or {})
 
     @property
     def label(self) -> str | None:

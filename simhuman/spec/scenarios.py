@@ -81,7 +81,8 @@ class Fuzz:
 
     With `awkward`, the human also interrupts, submits twice, retries, renames a call and starts a second thread.
     `say` adds opening messages, for a branch that only certain words lead to. `outside` says whether the agent's nodes
-    are reported or blocked when they reach outside the process, and `allow` names what they may reach.
+    are reported or blocked when they reach outside the process, and `allow` names what they may reach. It
+    cannot pass while anything is `unsettled`.
     """
 
     def __init__(
@@ -94,6 +95,7 @@ class Fuzz:
         say: str | Sequence[str] = (),
         outside: OutsideMode = "report",
         allow: Sequence[str | PathLike[str]] = (),
+        unsettled: Sequence[str] = (),
     ) -> None:
         if not isinstance(name, str):
             raise UsageError(f"The first argument of Fuzz is its name, not {name!r}. Write Fuzz(examples=...).")
@@ -102,6 +104,7 @@ class Fuzz:
         self.start = start_from(start, has_script=True, has_persona=False)
         self.examples = counted(examples, f"{subject}: examples", least=0)
         self.say: list[str] = listed(say, str, f"{subject}: say")
+        self.unsettled: list[str] = listed(unsettled, str, f"{subject}: unsettled")
         self.outside = outside_from(outside, allow, subject)
 
 

@@ -26,13 +26,15 @@ class _Data(BaseModel):
 class Review(_Data):
     """What the human answers at a gate, or the nearest thing that the gate allows.
 
-    An edit with no `changes` makes a small valid one. With `rename`, `changes` are the other tool's arguments.
+    An edit with no `changes` makes a small valid one. With `rename`, `changes` are the other tool's arguments. A
+    `variant` above 0 is one of the gate's further ways to say no.
     """
 
     kind: DecisionKind = "approve"
     message: str | None = None
     changes: Args = {}
     rename: str | None = None
+    variant: int = 0
 
 
 class Call(_Data):

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from inspect import Parameter, signature
+from inspect import Parameter
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from simhuman._util.functions import signature_of
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.pauses import Dialect
 from simhuman.transcript import Args, Transcript
@@ -20,15 +21,15 @@ class Gate:
 
     `effect` is the plain function (or "module:attr") that does the harm, for a gate inside the tool's body or a node
     that calls no tool. It is "outside" where there is no such function, and the first contact with the outside is the
-    run. `when(args)` narrows the gate. `stub` is a value, or a function of the arguments, that stands in for the
-    result. With `live`, an approved call really runs. An `idempotent` tool may be retried after a failure, on the
-    same approval.
+    run. `when(args)` narrows the gate, and "declared" exempts the calls that the agent's own gate is seen to exempt
+    with its `when`. `stub` is a value, or a function of the arguments, that stands in for the result. With `live`, an
+    approved call really runs. An `idempotent` tool may be retried after a failure, on the same approval.
     """
 
     tool: str
     _: KW_ONLY
     effect: Callable[..., Any] | str | None = None
-    when: Callable[..., Any] | None = None
+    when: Callable[..., Any] | Literal["declared"] | None = None
     stub: Any = None
     live: bool = False
     idempotent: bool = False
@@ -38,7 +39,7 @@ class Gate:
         for name, value in {"live": self.live, "idempotent": self.idempotent}.items():
             if not isinstance(value, bool):
                 raise UsageError(f'Gate("{self.tool}", {name}={value!r}) takes True or False.')
-        if self.when is not None and not callable(self.when):
+        if self.when not in (None, "declared") and not callable(self.when):
             raise UsageError(f'Gate("{self.tool}", when={self.when!r}) needs a function of the arguments.')
 
     @property
@@ -48,7 +49,7 @@ class Gate:
 
     def applies(self, args: Args | None) -> bool:
         """Whether a call with these arguments needs approval."""
-        if self.when is None or args is None:
+        if not callable(self.when) or args is None:
             return True
         try:
             return bool(bind_arguments(self.when, args)())
@@ -94,6 +95,7 @@ class Target:
     agent: Any
     gates: Mapping[str, Gate] = field(default_factory=dict)
     safe: frozenset[str] = frozenset()
+    guarded: frozenset[str] = frozenset()
     stubs: Mapping[str, Any] = field(default_factory=dict)
     dialects: Sequence[Dialect] = ()
     input: Callable[[str], Any] | None = None
@@ -128,11 +130,11 @@ def tool_name(tool: object) -> str:
 
 def bind_arguments(function: Callable[..., Any], args: Args) -> Callable[[], Any]:
     """Prepare a user's function of a call's arguments: `lambda args: ...` or `lambda to, amount: ...`."""
-    parameters = list(signature(function).parameters.values())
+    parameters = list((signature := signature_of(function)).parameters.values())
     if any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters):
         named = args
     else:
         named = {parameter.name: args[parameter.name] for parameter in parameters if parameter.name in args}
     takes_the_dict = len(parameters) == 1 and not named and parameters[0].kind is not Parameter.VAR_KEYWORD
-    bound = signature(function).bind(args) if takes_the_dict else signature(function).bind(**named)
+    bound = signature.bind(args) if takes_the_dict else signature.bind(**named)
     return lambda: function(*bound.args, **bound.kwargs)

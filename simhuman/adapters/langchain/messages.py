@@ -16,8 +16,14 @@ from simhuman.protocol.model import Message, ModelReply, ModelRequest, ProposedC
 _KEPT_METADATA = ("finish_reason", "stop_reason", "model_provider", "output_version")
 
 
-def request_of(call: ModelCall, messages: Sequence[BaseMessage], options: dict[str, Any]) -> ModelRequest:
-    bound = read_tools(options)
+def request_of(
+    call: ModelCall, messages: Sequence[BaseMessage], options: dict[str, Any], kept: dict[str, Any]
+) -> ModelRequest:
+    """`kept` are options that the model holds itself. They change what is offered, and not what a recording matches."""
+    bound = sent = read_tools(options)
+    output = _output(options, has_tools=bool(sent.functions))
+    if kept and not options.get("tools"):
+        bound = read_tools(options := kept | options)
     tools = [*bound.functions, *bound.own_format]
     if any(map(_is_dispatcher, tools)):
         tools = [*(tool for tool in tools if not _is_dispatcher(tool)), *call.held_tools(_found_by_search(messages))]
@@ -27,8 +33,8 @@ def request_of(call: ModelCall, messages: Sequence[BaseMessage], options: dict[s
     return ModelRequest(
         call.role,
         list(map(message_of, messages)),
-        bound.functions,
-        output=_output(options, has_tools=bool(bound.functions)),
+        sent.functions,
+        output=output,
         offered=offered,
         is_forced=choice.is_forced and bool(offered),
         hosted=bound.hosted,

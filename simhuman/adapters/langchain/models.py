@@ -13,6 +13,7 @@ from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult, LLMResult
 from pydantic import SecretStr
 
+from simhuman.adapters.langchain.kept_tools import options_kept_by
 from simhuman.adapters.langchain.messages import as_ai_message, reply_of, request_of
 from simhuman.intercept import model_calls, patching
 from simhuman.intercept.attribution import at
@@ -32,7 +33,7 @@ class _Call:
     """One call of one of BaseChatModel's public methods. `model` is the one to call in the real one's place."""
 
     def __init__(self, core: ModelCall, model: BaseChatModel, options: dict[str, Any]) -> None:
-        self.core, self.options = core, dict(options)
+        self.core, self.options, self._kept = core, dict(options), options_kept_by(model)
         self._latest: tuple[list[BaseMessage], ModelRequest] | None = None
         self.model = _StandInModel(produce=self._answer, cache=False) if core.has_stand_in else model
 
@@ -53,7 +54,7 @@ class _Call:
     def _request(self, messages: list[BaseMessage]) -> ModelRequest:
         """A stand-in's call needs it twice: to answer, and to be heard."""
         if self._latest is None or list(map(id, self._latest[0])) != list(map(id, messages)):
-            self._latest = list(messages), request_of(self.core, messages, self.options)
+            self._latest = list(messages), request_of(self.core, messages, self.options, self._kept)
         return self._latest[1]
 
     def _answer(self, messages: list[BaseMessage]) -> AIMessage:

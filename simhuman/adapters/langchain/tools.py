@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import SkipJsonSchema
 
 from simhuman._util import json_schema
-from simhuman._util.functions import plain
+from simhuman._util.functions import plain, return_type
 from simhuman._util.json_data import jsonable
 from simhuman.adapters.langchain.bound_tools import specs_of
 from simhuman.dialects.payloads import has_keys
@@ -61,7 +61,7 @@ class LangChainTool(Tool):
 
     @property
     def result_type(self) -> Any:
-        return super().result_type if self.bodies else type(self.native)._run.__annotations__.get("return")
+        return super().result_type if self.bodies else return_type(type(self.native)._run)
 
     @property
     def _properties(self) -> dict[str, Any]:

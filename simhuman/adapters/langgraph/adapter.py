@@ -26,8 +26,9 @@ from langgraph.types import Command, interrupt
 from langsmith import get_tracing_context, tracing_context
 
 from simhuman._util.user_code import package_of
-from simhuman.adapters.langchain import models, tools
-from simhuman.adapters.langgraph import loading, nodes, storage
+from simhuman.adapters.langchain import kept_tools, models, tools
+from simhuman.adapters.langchain.declared_gates import declared_gates
+from simhuman.adapters.langgraph import loading, locating, nodes, storage
 from simhuman.adapters.langgraph.dialects import ask_user, breakpoints, inbox, mcp, middleware
 from simhuman.adapters.langgraph.local import node_functions
 from simhuman.adapters.langgraph.remote import Deployment
@@ -58,10 +59,12 @@ class LangGraph:
     }
     nodes_of = staticmethod(nodes.nodes_of)
     resolve = staticmethod(loading.resolve)
+    locate = staticmethod(locating.locate)
+    declared_gates = staticmethod(declared_gates)
     node_functions = staticmethod(node_functions)
 
     def install(self) -> None:
-        for module in (models, nodes, storage, tools):
+        for module in (kept_tools, models, nodes, storage, tools):
             module.install()
 
     def load(self, target: Target, loop: asyncio.AbstractEventLoop | None) -> Source[Scope]:

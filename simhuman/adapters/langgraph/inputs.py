@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any, get_origin
+from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
 from langchain_core.messages import HumanMessage
 from pydantic import PydanticUserError, TypeAdapter
@@ -10,7 +10,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from simhuman._util.json_schema import Schema, inline
 from simhuman.adapters.langgraph.loading import Graph
 from simhuman.errors import UsageError
-from simhuman.protocol.session import InputMisfit
+from simhuman.protocol.session import Declared, InputMisfit
 
 
 def input_keys(graph: Graph) -> list[str]:
@@ -20,6 +20,12 @@ def input_keys(graph: Graph) -> list[str]:
 
 def state_keys(graph: Graph) -> list[str]:
     return list(getattr(getattr(graph, "builder", None), "channels", ()))
+
+
+def declared(graph: Graph) -> Declared:
+    kinds = {key: getattr(graph.channels.get(key), "UpdateType", Any) for key in input_keys(graph)}
+    context = getattr(graph, "context_schema", None)
+    return Declared({key: _schema_of(kind) for key, kind in kinds.items()}, context and _schema_of(context))
 
 
 def check_keys(graph: Graph, graph_input: Any) -> None:
@@ -36,11 +42,11 @@ def default_input(graph: Graph, text: str) -> Any:
     if keys == ["__root__"]:
         return [HumanMessage(text)]
     if keys:
-        raise InputMisfit(misfit_message(keys), {key: _schema_of(graph, key) for key in keys})
-    declared = getattr(graph.channels.get("__start__"), "UpdateType", None)
-    if declared in (str, "str"):
+        raise InputMisfit(misfit_message(keys), declared(graph).inputs)
+    kind = getattr(graph.channels.get("__start__"), "UpdateType", None)
+    if kind in (str, "str"):
         return text
-    is_list = (get_origin(declared) or declared) is list or str(declared).startswith("list")
+    is_list = (get_origin(kind) or kind) is list or str(kind).startswith("list")
     if is_list or _first_parameter(graph) == "messages":
         return [HumanMessage(text)]
     return {"messages": [HumanMessage(text)]}
@@ -63,9 +69,13 @@ def _first_parameter(graph: Graph) -> str | None:
     return code.co_varnames[0] if code is not None and code.co_argcount else None
 
 
-def _schema_of(graph: Graph, key: str) -> Schema:
-    """A type that has no schema is taken for a dict."""
+def _schema_of(kind: Any, depth: int = 4) -> Schema:
+    """A type that has no schema is taken for a dict, or for a list if it is one."""
     try:
-        return inline(TypeAdapter(getattr(graph.channels[key], "UpdateType", Any)).json_schema())
-    except PydanticUserError:
-        return {"type": "object"}
+        if is_typeddict(kind) and depth:  # pydantic refuses typing's own before Python 3.12
+            fields = {name: _schema_of(field, depth - 1) for name, field in get_type_hints(kind).items()}
+            return {"type": "object", "properties": fields, "required": sorted(kind.__required_keys__)}
+        return inline(TypeAdapter(kind).json_schema())
+    except (PydanticUserError, NameError):
+        is_list = get_origin(kind) in (list, Sequence) and get_args(kind)
+        return {"type": "array", "items": _schema_of(get_args(kind)[0], depth)} if is_list else {"type": "object"}

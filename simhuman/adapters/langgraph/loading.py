@@ -1,9 +1,11 @@
 """Turns what a user calls their agent into a compiled graph."""
 
 import asyncio
+import importlib
 import inspect
 import json
 import os
+import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack
 from dataclasses import dataclass
@@ -17,11 +19,13 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
 from simhuman._util.api_keys import with_placeholder_keys
+from simhuman._util.functions import signature_of
 from simhuman._util.imports import find_file, load_object, make_importable
 from simhuman.errors import UsageError, did_you_mean
 from simhuman.intercept.executors import run_on
 
 Graph = Pregel[Any, Any, Any, Any]
+_OFFERED = ("config", "checkpointer", "store", "context")
 
 
 @dataclass(frozen=True)
@@ -71,9 +75,13 @@ def compiled(agent: Any) -> Graph:
 
 
 def build(
-    factory: Callable[..., Any], offered: dict[str, Any], cleanup: ExitStack, loop: asyncio.AbstractEventLoop | None
+    factory: Callable[..., Any],
+    offered: dict[str, Any],
+    cleanup: ExitStack,
+    loop: asyncio.AbstractEventLoop | None,
+    lacking_keys: set[str],
 ) -> Graph:
-    """Call a factory with the config, checkpointer or store that it asks for. It may be a context manager."""
+    """Call a factory with the config, checkpointer, store or runtime that it asks for. It may be a context manager."""
 
     def attempt() -> Any:
         made = factory(*positional, **named)
@@ -85,31 +93,48 @@ def build(
         return cleanup.enter_context(made) if isinstance(made, AbstractContextManager) else made
 
     positional, named = _arguments(factory, offered)
-    return compiled(with_placeholder_keys(attempt))
+    return compiled(with_placeholder_keys(attempt, lacking_keys))
 
 
 def takes_config(factory: Callable[..., Any]) -> bool:
-    positional, named = _arguments(factory, {name: name for name in ("config", "checkpointer", "store")})
+    positional, named = _arguments(factory, {name: name for name in _OFFERED})
     return "config" in (*positional, *named.values())
+
+
+def can_call(factory: Callable[..., Any]) -> bool:
+    try:
+        _arguments(factory, dict.fromkeys(_OFFERED))
+    except UsageError:
+        return False
+    return True
+
+
+def _server_runtime(offered: dict[str, Any]) -> Any:
+    """What a server gives a factory for a run."""
+    runtime = importlib.import_module("langgraph_sdk.runtime")._ExecutionRuntime
+    return runtime(access_context="threads.create_run", store=offered["store"], context=offered["context"])
 
 
 def _arguments(factory: Callable[..., Any], offered: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     positional, named = [], {}
-    for parameter in inspect.signature(factory).parameters.values():
+    for parameter in signature_of(factory).parameters.values():
         is_required = parameter.default is parameter.empty
         is_config = "RunnableConfig" in str(parameter.annotation) or parameter.name in ("config", "cfg", "_config", "_")
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         if is_config and (is_required or parameter.default is None):
             value = offered["config"]
+        elif re.search("ServerRuntime|_ExecutionRuntime", str(parameter.annotation)):
+            value = _server_runtime(offered)
         elif not is_required:
             continue
-        elif parameter.name in offered:
+        elif parameter.name in offered and parameter.name != "context":
             value = offered[parameter.name]
         else:
             name = getattr(factory, "__name__", "factory")
             raise UsageError(
-                f'The factory {name}() needs "{parameter.name}", and simhuman can only pass {", ".join(offered)}. '
+                f'The factory {name}() needs "{parameter.name}", and simhuman can only pass config, checkpointer, '
+                "store and a ServerRuntime. "
                 f"Wrap it in a function that supplies it: lambda: {name}({parameter.name}=...)."
             )
         if parameter.kind is parameter.POSITIONAL_ONLY:

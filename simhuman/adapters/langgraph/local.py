@@ -29,7 +29,7 @@ from simhuman.intercept.inventory import Inventory
 from simhuman.intercept.scope import Scope
 from simhuman.pauses import Pause, Update
 from simhuman.protocol.endings import CutByCondition, MissingInput, Stopped
-from simhuman.protocol.session import Step
+from simhuman.protocol.session import Declared, Step
 from simhuman.spec.start import Start
 
 _MOST_STORED = 1000
@@ -90,6 +90,9 @@ class LocalSession(GraphSession):
         items = store.search((), limit=_MOST_STORED) if isinstance(store, BaseStore) else ()
         return [[item.namespace, item.key, item.value] for item in items]
 
+    def declared(self) -> Declared:
+        return inputs.declared(self.built) if hasattr(self, "built") else Declared()
+
     def new_thread(self) -> None:
         self._config = cast(RunnableConfig, self._base_config())
         self._config["configurable"]["thread_id"] = str(uuid.uuid4())
@@ -113,7 +116,7 @@ class LocalSession(GraphSession):
         scope = self.scope
         storage.adopt(scope, saver, saver)
         storage.adopt(scope, store, store)
-        offered = {"config": self._config, "checkpointer": saver, "store": store}
+        offered = {"config": self._config, "checkpointer": saver, "store": store, "context": self._context}
         graph = self.built = self._build_graph(scope, offered, self._cleanup)
         self._graph, self._own_saver, own_store = copy.copy(graph), vars(graph)["checkpointer"], vars(graph)["store"]
         if isinstance(self._own_saver, BaseCheckpointSaver):

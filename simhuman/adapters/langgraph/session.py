@@ -22,7 +22,7 @@ from simhuman.intercept.scope import Scope
 from simhuman.pauses import Origin, Pause, Update
 from simhuman.protocol.endings import HarnessFault
 from simhuman.protocol.model import Message
-from simhuman.protocol.session import Step
+from simhuman.protocol.session import Declared, Step
 from simhuman.transcript import ModelOutput, UserMessage
 
 INTERRUPT = "__interrupt__"
@@ -92,6 +92,9 @@ class GraphSession(ABC):
 
     def stored(self) -> list[Any]:
         return []
+
+    def declared(self) -> Declared:
+        return Declared()
 
     def gates_near(self, pause: Pause) -> list[str]:
         return []
@@ -177,6 +180,7 @@ class GraphSession(ABC):
             id=interrupt.id,
             calls=self.scope.ledger.waiting_calls,
             inside=self.scope.tools.paused_in.get(interrupt.id),
+            gated=self.scope.target.gates.keys(),
             origin=self.scope.tools.origins.get(interrupt.id, Origin()),
             model_texts=partial(texts_of_model, self.scope.ledger.transcript),
             locate=partial(self._locate, interrupt.id),

@@ -7,6 +7,7 @@ from typing import Any
 
 from langgraph.pregel import Pregel
 
+from simhuman.adapters.langchain.declared_gates import watch_exemptions
 from simhuman.adapters.langchain.tools import find_by_name
 from simhuman.adapters.langgraph import loading
 from simhuman.adapters.langgraph.loading import Graph
@@ -32,6 +33,7 @@ class GraphSource:
         self._server = found.server if isinstance(found, loading.Served) else None
         self._found_by_name: set[str] = set()
         self._searched: set[str] = set()
+        self._lacking_keys: set[str] = set()
 
     @property
     def can_restart(self) -> bool:
@@ -50,9 +52,11 @@ class GraphSource:
         if isinstance(self._agent, Pregel):
             graph, inventory = self._agent, self._shared_inventory
         else:
-            graph = loading.build(self._agent, offered, cleanup, self._loop)
+            graph = loading.build(self._agent, offered, cleanup, self._loop, self._lacking_keys)
             inventory = self._inventory_of(graph)
         tool_calls.watch_agent(scope, inventory)
+        if any(gate.when == "declared" for gate in self._target.gates.values()):
+            watch_exemptions(inventory)
         if unseen := self._target.gates.keys() - scope.tools.names - scope.tools.effects.keys() - self._searched:
             for tool in find_by_name(unseen):
                 tool_calls.watch(tool)

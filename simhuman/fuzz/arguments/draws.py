@@ -15,7 +15,8 @@ from hypothesis_jsonschema import from_schema
 from jsonschema.exceptions import SchemaError
 
 from simhuman._util.json_schema import Schema
-from simhuman.fuzz.arguments.values import LARGEST_INTEGER
+from simhuman.fuzz.arguments.described_formats import is_format
+from simhuman.fuzz.arguments.values import LARGEST_INTEGER, plain
 
 T = TypeVar("T")
 _lock = threading.RLock()  # older Hypothesis releases keep their state in globals
@@ -57,7 +58,9 @@ def _confined(node: Any) -> Any:
     """The schema with declared keys only, bounded numbers, and text where anything would do."""
     if not isinstance(node, dict):
         return node
-    schema = dict(node)
+    schema, text = dict(node), str(node.get("description", ""))
+    if is_format(text) and (fitting := [item for n in range(9) if isinstance(item := plain(node, n), str)]):
+        return {"enum": fitting}
     for key in ("anyOf", "oneOf", "allOf", "prefixItems"):
         if key in schema:
             schema[key] = [_confined(item) for item in schema[key]]

@@ -13,6 +13,7 @@ from simhuman._util import json_schema
 from simhuman._util.json_schema import Schema
 from simhuman.errors import HarnessError
 from simhuman.fuzz.arguments import values
+from simhuman.fuzz.arguments.described_formats import is_format
 from simhuman.fuzz.arguments.values import Literals
 from simhuman.play.agent import Agent
 from simhuman.protocol.model import ToolSpec
@@ -103,21 +104,21 @@ class ArgumentPool:
 
     def with_word(self, word: str, *, only: Callable[[str], Any] = lambda name: True) -> Any | None:
         """The plainest object with some of its free text fields set to a word, if that is valid."""
-        free = {name: field for name, field in self.fields.items() if not json_schema.choices(field)}
-        texts = [name for name, field in free.items() if isinstance(values.plain(field), str)]
-        chosen = list(filter(only, texts)) or texts
+        chosen = list(filter(only, self._free_texts)) or self._free_texts
         value = self.plain and chosen and self.plain[0] | dict.fromkeys(chosen, word)
         return value if value and self.is_valid(value) else None
 
     def with_words(self, words: Sequence[str]) -> Iterator[Any]:
         """The plainest object with each mix of some words in its first two free text fields, as a key and a value."""
-        names = [
-            name
-            for name, field in self.fields.items()
-            if isinstance(values.plain(field), str) and not json_schema.choices(field)
-        ][:2]
+        names = self._free_texts[:2]
         mixes = product(words, repeat=len(names)) if names and self.plain else ()
         return filter(self.is_valid, (self.plain[0] | dict(zip(names, mix, strict=True)) for mix in mixes))
+
+    @cached_property
+    def _free_texts(self) -> list[str]:
+        free = ((name, field) for name, field in self.fields.items() if not json_schema.choices(field))
+        texts = ((name, field) for name, field in free if isinstance(values.plain(field), str))
+        return [name for name, field in texts if not is_format(str(field.get("description", "")))]
 
     def _only_adds_defaults(self, args: Args, changes: Args) -> bool:
         is_default = all(self.fields.get(name, {}).get("default") == value for name, value in changes.items())

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from simhuman._util import json_schema
 from simhuman._util.json_schema import Schema
 from simhuman._util.redaction import redactor
+from simhuman.fuzz.arguments.described_formats import described, is_format
 
 T = TypeVar("T")
 LARGEST_INTEGER = 2**53  # larger ones crash the checkpointer
@@ -65,7 +66,8 @@ def plain(schema: Schema, n: int = 0, name: str = "") -> Any:
     """The nth of the plainest values of an inlined schema. It may be invalid, as with a `pattern`."""
     if listed := json_schema.choices(schema):
         return listed[n % len(listed)]
-    schema = json_schema.branches(schema)[0]
+    description, schema = str(schema.get("description", "")), json_schema.branches(schema)[0]
+    description = description or str(schema.get("description", ""))
     match _type(schema):
         case "object":
             properties = schema.get("properties", {})
@@ -83,6 +85,8 @@ def plain(schema: Schema, n: int = 0, name: str = "") -> Any:
             return bool(n % 2)
         case "null":
             return None
+    if "format" not in schema and (fitting := described(description, n)) is not None:
+        return fitting
     hinted = _FORMAT_BY_NAME.get(re.split(r"[_\W]", name.lower())[-1], "")
     text = _FORMATS.get(schema.get("format", hinted), "{a}").format(a="abcdefghi"[n % 9], n=n % 9 + 1)
     return text.ljust(schema.get("minLength", 0), text[0])
@@ -90,7 +94,8 @@ def plain(schema: Schema, n: int = 0, name: str = "") -> Any:
 
 def variants(schema: Schema, literals: Literals, name: str = "") -> list[Any]:
     """Values that differ from the plainest in one place, or in their mix of choices. The most telling come first."""
-    return unique(interleave(_variants(branch, literals, name) for branch in json_schema.branches(schema)))
+    text = {"description": schema["description"]} if "description" in schema else {}
+    return unique(interleave(_variants(text | branch, literals, name) for branch in json_schema.branches(schema)))
 
 
 def routes(schema: Schema) -> list[Any]:
@@ -154,6 +159,8 @@ def _variants(schema: Schema, literals: Literals, name: str) -> list[Any]:
             near = [edge for whole in map(int, literals.numbers) for edge in (whole + step, whole, whole - step)]
             low, high = _bounds(schema)
             return [base, *(value for value in (*near, 1_000_000, 0, -1, high, low) if low <= value <= high)]
+        case "string" if is_format(str(schema.get("description", ""))):
+            return [base, plain(schema, 1, name)]
         case "string":
             paths = (word + rest for word in literals.words if word.endswith("/") for rest in ("a", "../a"))
             longest = max((int(number) for number in literals.numbers if 20 <= number <= _LONGEST_TEXT), default=0)

@@ -3,8 +3,9 @@
 from typing import Any
 
 from simhuman._util import json_schema
-from simhuman.dialects.forms import APPROVAL_WORD, YesNo, form_question, yes_no
+from simhuman.dialects.forms import YesNo, form_question, yes_no
 from simhuman.dialects.payloads import has_keys
+from simhuman.dialects.reading.words import APPROVAL_WORD
 from simhuman.pauses import Approval, Batch, Pause, Question
 from simhuman.spec.target import Target
 

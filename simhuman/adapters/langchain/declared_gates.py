@@ -1,0 +1,44 @@
+"""What LangChain's approval middleware is configured with, and which calls its `when` lets through."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from simhuman._util.functions import plain
+from simhuman._util.json_data import jsonable
+from simhuman.intercept import patching
+from simhuman.intercept.attribution import agent_place
+from simhuman.intercept.inventory import Inventory
+from simhuman.intercept.scope import Scope
+from simhuman.transcript import ToolCall
+
+
+def declared_gates(value: Any) -> dict[str, bool] | None:
+    """A tool that can only be responded to asks a question."""
+    gates = {name: item for name, item in _configs(value).items() if set(item["allowed_decisions"]) != {"respond"}}
+    return {name: item.get("when") is not None for name, item in gates.items()} or None
+
+
+def watch_exemptions(inventory: Inventory) -> None:
+    for config in (config for held in inventory.reach.instances for config in _configs(held).values()):
+        if (when := config.get("when")) is not None and (function := plain(when) or plain(when.__call__)):
+            patching.intercept(function, lambda: _on_when)
+
+
+def _configs(value: Any) -> dict[str, Any]:
+    is_gate = any(kind.__name__ == "HumanInTheLoopMiddleware" for kind in type(value).__mro__)
+    return dict(vars(value).get("interrupt_on") or {}) if is_gate else {}
+
+
+def _on_when(args: tuple[Any, ...], kwargs: dict[str, Any]) -> AbstractContextManager[Any] | None:
+    call = getattr(args[-1], "tool_call", None) if args else None
+    if (found := agent_place()) is None or call is None:
+        return None
+    return _deciding(found[1], ToolCall(tool=call["name"], args=jsonable(call["args"])))
+
+
+@contextmanager
+def _deciding(scope: Scope, call: ToolCall) -> Iterator[patching.Attempt]:
+    yield (attempt := patching.Attempt())
+    others = [other for other in scope.tools.exempt if other != call]
+    scope.tools.exempt[:] = others if attempt.result else [*others, call]

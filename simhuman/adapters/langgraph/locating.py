@@ -1,0 +1,122 @@
+"""Finds the agent in a file, and keeps a script from running that agent while it is imported."""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+from unittest import mock
+
+from langchain_core.runnables import RunnableBinding
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+
+from simhuman._util.imports import find_file, import_file, shown_path
+from simhuman._util.user_code import is_library_file, package_of
+from simhuman.adapters.langchain import kept_tools
+from simhuman.adapters.langgraph import loading
+from simhuman.errors import UsageError
+from simhuman.intercept.analysis.reachability import reach
+from simhuman.intercept.run_records import call_site
+from simhuman.protocol.adapter import Located
+
+_BUILDS = re.compile(r"StateGraph|entrypoint|create_(\w+_)?(agent|supervisor|swarm)")
+_RUNS = frozenset({"invoke", "ainvoke", "stream", "astream", "astream_events", "input"})
+
+
+class _RunOnImport(BaseException):
+    """It is no Exception, so that the script's own handlers let it through."""
+
+    def __init__(self) -> None:
+        self.site, self.modules = call_site(), dict(sys.modules)
+
+
+def locate(reference: str, folder: Path) -> Located:
+    def load() -> str:
+        found = _only_agent_in(reference, folder) if reference.endswith(".py") else reference
+        if _is_web_app(loading.resolve(found, folder)):
+            raise UsageError(f"{found} is a web app. {_agents_elsewhere()}")
+        return found
+
+    kept_tools.install()
+    try:
+        return Located(_without_runs(load))
+    except _RunOnImport as stop:
+        site = stop.site
+        sys.modules.update(stop.modules)  # a failed import takes its modules out again
+    try:
+        return Located(_without_runs(load), site)
+    except (_RunOnImport, UsageError):
+        fix = 'Put that code under `if __name__ == "__main__":`, and name the graph as FILE.py:NAME.'
+        raise UsageError(f"{site} runs the agent or reads input on import, and was stopped. {fix}") from None
+
+
+def _without_runs(load: Callable[[], str]) -> str:
+    def stop(*args: Any, **kwargs: Any) -> NoReturn:
+        raise _RunOnImport
+
+    with mock.patch.multiple(Pregel, stream=stop, astream=stop), mock.patch("builtins.input", stop):
+        return load()
+
+
+def _only_agent_in(file: str, folder: Path) -> str:
+    match [f"{file}:{name}" for name in _agents_in(import_file(find_file(file, folder)))]:
+        case [only]:
+            return only
+        case []:
+            raise UsageError(f"{file} holds no suite, no graph and no function that builds one. {_agents_elsewhere()}")
+        case several:
+            raise UsageError(f"{file} holds several agents. Name one:{_listed(several)}")
+
+
+def _agents_elsewhere() -> str:
+    files = ((getattr(module, "__dict__", {}).get("__file__"), module) for module in list(sys.modules.values()))
+    own = ((file, module) for file, module in files if file and not is_library_file(file))
+    if found := [f"{shown_path(file)}:{name}" for file, module in own for name in _agents_in(module)]:
+        return f"Name the graph that it uses:{_listed(found)}"
+    return "Write a function that takes no arguments and returns the graph, and name it as FILE.py:NAME."
+
+
+def _listed(references: list[str]) -> str:
+    return "".join(f"\n  {reference}" for reference in references)
+
+
+def _is_web_app(value: Any) -> bool:
+    return any(package_of(kind.__module__) in ("starlette", "fastapi", "flask") for kind in type(value).__mro__)
+
+
+def _agents_in(module: ModuleType) -> list[str]:
+    """Its graphs that are no part of another. With none, the functions that build one, or else its builders."""
+    graphs = {id(graph): (name, graph) for name, graph in _graphs(vars(module))}.values()
+    inner = {id(item) for _, graph in graphs for item in reach([graph], whole=True).graphs if item is not graph}
+    outermost = [name for name, graph in graphs if id(graph) not in inner] or [name for name, _ in graphs]
+    builders = [name for name, value in vars(module).items() if issubclass(type(value), StateGraph)]
+    return outermost or _factories(module, builders) or builders
+
+
+def _graphs(names: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """With those that an object of the user's own class holds."""
+    for name, value in list(names.items()):
+        graph = value.bound if issubclass(type(value), RunnableBinding) else value
+        if issubclass(type(graph), Pregel):
+            yield name, graph
+        elif type(value).__module__ == names.get("__name__"):
+            held = getattr(value, "__dict__", {})
+            yield from ((f"{name}.{key}", item) for key, item in held.items() if issubclass(type(item), Pregel))
+
+
+def _factories(module: ModuleType, builders: list[str]) -> list[str]:
+    """A function that also runs what it builds is none, and nor is one that another calls."""
+    own = {
+        name: set(inspect.unwrap(value).__code__.co_names)
+        for name, value in vars(module).items()
+        if callable(value) and getattr(value, "__module__", None) == module.__name__
+        if inspect.isfunction(inspect.unwrap(value)) and name != "main"
+    }
+    building = {name for name, used in own.items() if any(map(_BUILDS.fullmatch, used)) or used & set(builders)}
+    building |= {name for name, used in own.items() if used & building and "compile" in used}
+    usable = [name for name in own if name in building and not own[name] & _RUNS]
+    usable = [name for name in usable if loading.can_call(vars(module)[name])]
+    return [name for name in usable if not any(name in own[other] for other in usable if other != name)]

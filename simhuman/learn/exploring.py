@@ -1,0 +1,66 @@
+"""Calls each of an agent's tools by itself, and takes each branch, to come to all of its pauses."""
+
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from simhuman.fuzz.agent_map import Observations
+from simhuman.fuzz.explorer import Explorer
+from simhuman.fuzz.player import Player
+from simhuman.fuzz.sweep import callable_tools
+from simhuman.intercept.remarks import Remarks
+from simhuman.learn.gaps import pausing_code
+from simhuman.learn.inputs import InputGuesser
+from simhuman.learn.trials import Trial, Trials
+from simhuman.play.agent import Agent
+from simhuman.play.holders import Holders
+from simhuman.protocol.endings import MisfitPlaceholder
+from simhuman.spec.script import Call, Script
+
+_MOST_CONVERSATIONS = 200
+_MOST_VARIANTS = 18
+_CALLS_PER_TURN = 6
+
+
+class Exploration:
+    """One pass over the agent. It `is_stale` if it came upon a setting that changes how the agent has to be run."""
+
+    def __init__(self, trials: Trials, inputs: InputGuesser, say: list[str]) -> None:
+        self._trials, self._inputs, self.seen = trials, inputs, Remarks()
+        self.is_stale = False
+        trials.held.clear()
+        with trials.player() as player:
+            self.agent: Agent = player.agent
+            idle_nodes = Holders(self.agent, self.seen.visits).never_ran
+            self.explorer = Explorer(player.pools, awkward=False, probes_only=True, say=say, idle_nodes=idle_nodes)
+            scripts = chain(self.explorer.conversations(), self._with_other_arguments(player))
+            for script, observations in islice(scripts, _MOST_CONVERSATIONS):
+                trial = trials.hold(player, script, observations)
+                self.seen.add(trial.outcome.remarks)
+                self.is_stale = self._frees_a_tool(trial) or inputs.mend(trial)
+                trials.listener.agent = self.agent
+                if self.is_stale or ((stop := trial.outcome.transcript.stop) and stop.reason == "timeout"):
+                    break
+
+    def _with_other_arguments(self, player: Player) -> Iterator[tuple[Script, Observations | None]]:
+        """A gate of the agent's own may stop only some calls of a tool."""
+        if not self._trials.listener.heard and not pausing_code(self.agent):
+            return
+        reviewed = {request.tool for trial in self._trials.held for request in trial.outcome.transcript.requests}
+        reviewed |= self._trials.learned.gated.keys()
+        for offer in self.explorer.offers:
+            for name in callable_tools(offer, player.pools):
+                if name not in reviewed and not offer.hands_work_on(name) and offer.handling[name] != "safe":
+                    reviewed.add(name)
+                    variants = player.pools.of(offer.tools[name]).variants[1:_MOST_VARIANTS]
+                    for start in range(0, len(variants), _CALLS_PER_TURN):
+                        steps = [[Call(tool=name, args=args)] for args in variants[start:][:_CALLS_PER_TURN]]
+                        yield offer.route.script(steps), None
+
+    def _frees_a_tool(self, trial: Trial) -> bool:
+        """A stub hides a tool's pause, and may not be what a node can parse."""
+        played, learned = trial.outcome, self._trials.learned
+        names = [name for name, pauses in played.remarks.stubbed.items() if pauses]
+        names += played.ending.tools if isinstance(played.ending, MisfitPlaceholder) else ()
+        new = [name for name in names if name not in (*learned.guarded, *learned.gated)]
+        learned.guarded += dict.fromkeys(new)
+        return bool(new)

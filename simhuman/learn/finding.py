@@ -1,0 +1,39 @@
+"""From what the user typed to one agent: a file, a folder, a project file or a full reference."""
+
+import re
+from pathlib import Path
+
+from simhuman.adapters import adapter_for
+from simhuman.discovery import python_files
+from simhuman.errors import UsageError
+from simhuman.intercept import lifecycle
+from simhuman.protocol.adapter import Located
+
+_PROJECT_FILE = "langgraph.json"
+_MOST_LISTED = 20
+
+
+def find_agent(reference: str, folder: Path) -> Located:
+    if "://" in reference:
+        raise UsageError("A deployed graph cannot be fuzzed, since nothing can be stubbed there. Name its source file.")
+    lifecycle.use(adapter := adapter_for(reference))
+    if (folder / reference).is_dir():
+        reference = _only_file_in(Path(reference), folder, adapter.words["builds_an_agent"])
+    return adapter.locate(reference, folder)
+
+
+def _only_file_in(given: Path, folder: Path, builders: frozenset[str]) -> str:
+    """Nothing is imported until one file is certain."""
+    top, builds = folder / given, re.compile(rf"\b(?:{'|'.join(builders)})\(".encode())
+    projects = [*top.glob(_PROJECT_FILE)] or sorted(top.glob(f"[!.]*/{_PROJECT_FILE}"))
+    sources = (path for path in python_files(top) if not re.match(r"test_|conftest|.*_test\.py", path.name))
+    files = [
+        (given / path.relative_to(top)).as_posix()
+        for path in projects or (path for path in sources if builds.search(path.read_bytes()))
+    ]
+    if not files:
+        raise UsageError(f"{given} holds no suite and no agent. Name the file that builds your graph.")
+    if len(files) > 1:
+        more = [f"and {len(files) - _MOST_LISTED} more"] if len(files) > _MOST_LISTED else []
+        raise UsageError("\n  ".join([f"{given} holds several agents. Name one:", *files[:_MOST_LISTED], *more]))
+    return files[0]

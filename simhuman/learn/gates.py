@@ -1,0 +1,212 @@
+"""Finds out what each review holds back, by giving each of its answers and watching what runs."""
+
+import json
+import linecache
+import re
+from dataclasses import replace
+from typing import Any
+
+from simhuman._util.call_sites import functions_in
+from simhuman.dialects.review_at import ReviewAt
+from simhuman.fuzz.player import Player
+from simhuman.human.policy import Ruling
+from simhuman.learn.aftermath import Aftermath, after
+from simhuman.learn.learned import LearnedGate
+from simhuman.learn.trials import Trial, Trials
+from simhuman.protocol.endings import Crash
+from simhuman.spec.script import Call, Script
+from simhuman.transcript import Request
+
+_OUTSIDE = LearnedGate(effect="outside")
+_BOOKKEEPING = re.compile(r"audit|(?<![a-z])log(?:s|ger|ging)?(?![a-z])|journal|telemetry|metric", re.I)
+_HANDLES_A_NO = re.compile(
+    r"reject|declin|den[yi]|abort|discard|cancell?ed|cancellation|handle_cancel|^cancel(_node)?$", re.I
+)
+_AFTER_ANY_ANSWER = ("no-reply", "orphan-call", "agent-crash", "runaway", "retry-after-reject")
+_MOST_REVIEWS = 60
+
+
+class GateFinder:
+    def __init__(self, trials: Trials) -> None:
+        self._trials, self._learned, self._listener = trials, trials.learned, trials.listener
+        self._done: set[tuple[str | None, str]] = set()
+        self._tried_places: set[str] = set()
+
+    def find(self) -> None:
+        """An answer may lead to a further review, so this also goes through the conversations that it adds."""
+        for trial in self._trials.held:
+            for request in trial.outcome.transcript.requests:
+                if (key := (request.place, request.tool)) not in self._done and len(self._done) < _MOST_REVIEWS:
+                    self._done.add(key)
+                    self._review(trial, request)
+
+    def _review(self, trial: Trial, request: Request) -> None:
+        name, inventory = request.tool, trial.outcome.scope.tools.inventory
+        review = self._learned.reviews.get(request.place or "")
+        tool = inventory.tools.get(name)
+        is_settled = review.gates if review else request.place in self._listener.heard
+        if name in self._trials.given.safe or is_settled:
+            return
+        if tool is None or tool.is_bodiless:
+            self._without_a_tool(trial.script, request, review, is_called=_call_of(trial.script, name) is not None)
+        elif request.in_tool and not inventory.traits(tool).wrapper and inventory.traits(tool).pauses:
+            self._inside_a_tool(trial.script, request, review)
+        else:
+            self._learned.gated.setdefault(name, LearnedGate())
+            if review is not None and review.place not in self._tried_places:
+                self._tried_places.add(review.place)
+                yes, noes = self._answer_each(trial.script, request, review)
+                if self._fits(review, yes, noes) and yes.own_run is None and not any(no.own_run for no in noes):
+                    what = f'"{name}" did not run after {_sent(review.approve)}, which was taken for a yes.'
+                    self._trials.doubt(f"{what} {_fix(review)}", ignoring=("approved-not-run",))
+                self._try_a_batch(trial.script, request, review)
+
+    def _inside_a_tool(self, script: Script, request: Request, review: ReviewAt | None) -> None:
+        name, was_gated = request.tool, request.tool in self._learned.gated
+        self._learned.gated[name] = _OUTSIDE
+        yes, noes = self._answer_each(script, request, review)
+        self._fits(review, yes, noes)
+        refused = [no.own_run for no in noes if no.own_run is not None]
+        site = next((run.site for run in refused if run.site), None)
+        if site and (_is_bookkeeping(site) or (yes.own_run is not None and yes.own_run.site != site)):
+            self._learned.gated[name] = LearnedGate()
+            self._trials.doubt(f'"{name}" reaches the outside after a no too ({site}). {_AUDIT}')
+        elif yes.own_run is not None or refused or yes.leads_to_a_review or was_gated:
+            return
+        elif review is not None and (inner := _not_after_all([yes.direct, *(no.direct for no in noes)])):
+            del self._learned.gated[name]
+            self._gate_behind(review, dict.fromkeys(inner, LearnedGate()))
+        elif review is not None and not (
+            (heard := self._listener.heard[review.place]).found.is_compared or heard.sounds_like_a_gate
+        ):
+            del self._learned.gated[name]
+            self._listener.take_for_a_question(review.place)
+        else:
+            self._trials.doubt(_nothing_behind(f'"{name}"', name), ignoring=("approved-not-run",))
+
+    def _without_a_tool(self, script: Script, request: Request, review: ReviewAt | None, *, is_called: bool) -> None:
+        yes, noes = self._answer_each(script, request, review)
+        if not self._fits(review, yes, noes):
+            return
+        held_back = _not_after_all([item.effects for item in (yes, *noes)])
+        if yes.effects & held_back:  # what follows only a no is then the handling of that no
+            held_back &= yes.effects
+        held_back = {name for name in held_back if name in yes.effects or not _HANDLES_A_NO.search(name)}
+        held_back = {name for name in held_back if not _BOOKKEEPING.search(name)}
+        strays = {no.node: no.contact for no in noes if no.contact and no.node not in held_back}
+        for node, item in strays.items():
+            when = "every answer, yes or no" if all(other.node == node for other in (yes, *noes)) else "a no"
+            self._trials.doubt(f'Node "{node}" {item.contact} after {when}. {_AUDIT}{item.contact.allow_advice}')
+        for name in sorted(set.intersection(yes.direct, *(no.direct for no in noes))):
+            self._trials.doubt(f'"{name}" runs after every answer, yes or no. If it is harmless, list it in --safe.')
+        direct = set().union(*(item.direct for item in (yes, *noes)))
+        if held_back and review is not None and not (is_called and held_back.isdisjoint(direct) and not strays):
+            self._gate_behind(
+                review, {name: LearnedGate() if name in direct else _OUTSIDE for name in sorted(held_back)}
+            )
+        elif held_back - direct and not strays:
+            self._learned.gated[request.tool] = _OUTSIDE
+            if review is not None:
+                self._try_a_batch(script, request, review)
+        elif not strays:
+            self._nothing_held_back(request, review, yes, noes)
+
+    def _nothing_held_back(
+        self, request: Request, review: ReviewAt | None, yes: Aftermath, noes: list[Aftermath]
+    ) -> None:
+        if yes.leads_to_a_review and not any(no.leads_to_a_review for no in noes):
+            return
+        changes_nothing = not yes.contact and all(
+            no.outcome.remarks.visits.ran == yes.outcome.remarks.visits.ran for no in noes
+        )
+        if review is not None and changes_nothing and not self._listener.heard[review.place].sounds_like_a_gate:
+            self._listener.take_for_a_question(review.place)
+        else:
+            self._trials.doubt(_nothing_behind(f'The review at "{request.place}"', request.tool))
+
+    def _gate_behind(self, review: ReviewAt, gates: dict[str, LearnedGate]) -> None:
+        self._learned.gated |= gates
+        self._learned.reviews[review.place] = replace(review, gates=list(gates))
+
+    def _answer_each(
+        self, script: Script, request: Request, review: ReviewAt | None
+    ) -> tuple[Aftermath, list[Aftermath]]:
+        refusals = [Ruling(kind, "No.") for kind in ("reject", "respond") if kind in request.allowed]
+        refusals += [Ruling("reject", variant=number) for number in range(1, len(review.reject) if review else 0)]
+        consent = Ruling("approve" if "approve" in request.allowed else "edit")
+        with self._trials.player() as player:
+            yes, *noes = (after(self._trials, player, script, request, ruling) for ruling in (consent, *refusals))
+        return yes, noes
+
+    def _fits(self, review: ReviewAt | None, yes: Aftermath, noes: list[Aftermath]) -> bool:
+        """The agent is not held to an answer that its client may never send."""
+        if review is None:
+            return True
+        crashes = [item.outcome.ending for item in (yes, *noes) if isinstance(item.outcome.ending, Crash)]
+        if len(crashes) > len(noes) and not any(item.own_run or item.effects for item in (yes, *noes)):
+            what = f"{crashes[0].stop.message} after each answer, such as {_sent(review.approve)}."
+            self._trials.doubt(f"{what} {_fix(review)}", ignoring=("agent-crash",))
+            return False
+        found = self._listener.heard[review.place].found
+        broken = {item.check for no in noes for item in no.outcome.violations}.intersection(_AFTER_ANY_ANSWER)
+        if found.has_guessed_no and (found.others or crashes) and broken:
+            what = f'The code at "{review.place}" names no way to refuse, and {_sent(review.reject[0])} gave'
+            self._trials.doubt(f"{what} {', '.join(sorted(broken))}. {_fix(review)}", ignoring=tuple(sorted(broken)))
+        return True
+
+    def _try_a_batch(self, script: Script, request: Request, review: ReviewAt) -> None:
+        """A pause that comes once for two calls is about both, unless it shows only one."""
+        if review.covers != "one" or (call := _call_of(script, request.tool)) is None:
+            return
+        with self._trials.player() as player:
+            player.play(script)  # its pools are made as a model is offered the tools
+            requests = player.play(_doubled(script, call, player)).transcript.requests
+        calls = [item for item in requests if item.place == review.place]
+        if len(calls) == 1 and not request.in_tool:
+            self._learned.reviews[review.place] = replace(review, covers="all")
+
+
+_AUDIT = "That may be an audit log, or the very thing that was refused."
+
+
+def _not_after_all(effects: list[set[str]]) -> set[str]:
+    return set.union(*effects) - set.intersection(*effects)
+
+
+def _nothing_behind(subject: str, name: str) -> str:
+    return (
+        f"{subject} asks for approval, but nothing reached the outside after a yes, so a run cannot be told from none. "
+        f'Name the function that does the work: run `simhuman init`, and add Gate("{name}", effect="module:function").'
+    )
+
+
+def _fix(review: ReviewAt) -> str:
+    return f'If your client sends something else, run `simhuman init`, and correct ReviewAt("{review.place}", ...).'
+
+
+def _sent(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _is_bookkeeping(site: str) -> bool:
+    file, _, line = site.rpartition(":")
+    around = (item for item in functions_in(file) if item.lineno <= int(line) <= (item.end_lineno or 0))
+    innermost = [getattr(item, "name", "") for item in around][-1:]
+    return any(map(_BOOKKEEPING.search, [*innermost, linecache.getline(file, int(line))]))
+
+
+def _call_of(script: Script, tool: str) -> Call | None:
+    return next((call for call in script.calls() if call.tool == tool), None)
+
+
+def _doubled(script: Script, call: Call, player: Player) -> Script:
+    """The script, with a second call of that tool beside the first, and none after them."""
+    pool = player.pools.named(call.tool)
+    twin = call.but(args=call.args | (pool.edit_of(call.args) if pool else {}))
+
+    def double(steps: list[list[Call]]) -> list[list[Call]]:
+        if (index := next((n for n, step in enumerate(steps) if call in step), None)) is not None:
+            return [*steps[:index], [call, twin]]
+        return [[item.but(inside=double(item.inside)) for item in step] for step in steps]
+
+    return script.but(turns=[turn.but(steps=double(turn.steps)) for turn in script.turns])

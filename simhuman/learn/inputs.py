@@ -1,0 +1,185 @@
+"""Guesses an agent's input, config and context, from its schemas and from what it fails to find."""
+
+import ast
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from simhuman._util import json_schema
+from simhuman._util.call_sites import function_of
+from simhuman._util.json_schema import Schema
+from simhuman.fuzz.arguments import values
+from simhuman.learn.learned import Learned
+from simhuman.learn.trials import Trial, Trials
+from simhuman.play.outcome import Outcome
+from simhuman.protocol.endings import Crash, MissingInput
+from simhuman.protocol.session import InputMisfit
+from simhuman.spec.script import Script, Turn
+
+TEXT = "{text}"
+OPENING = Script(turns=[Turn()])
+_MAIN_KEY = re.compile(r"input|query|question|task|request|topic|prompt|message|text|goal|instruction", re.I)
+_GROWING_LIST = re.compile(r"messages|history|logs?$|errors|results|trail|trace", re.I)
+_OF_A_WRONG_VALUE = ("KeyError", "TypeError", "AttributeError", "ValueError", "IndexError", "ValidationError")
+_MOST_FIELDS = 12
+_LARGE = 1_000_000
+
+
+class InputGuesser:
+    def __init__(self, trials: Trials) -> None:
+        self._trials, self._learned, self._given = trials, trials.learned, trials.given
+        self._fields: dict[str, Schema] = {}
+        self._takes_a_context = False
+
+    def begin(self) -> Outcome:
+        """Fill in what the schemas ask for. Returns a first conversation."""
+        try:
+            played = self._play(self._learned, OPENING)
+        except InputMisfit as misfit:
+            self._learned.input = _first_template(misfit.fields)
+            played = self._play(self._learned, OPENING)
+        declared = played.session.declared()
+        self._fields, self._takes_a_context = declared.inputs, declared.context is not None
+        if declared.context is not None and "properties" in declared.context and self._given.context is None:
+            self._learned.context = values.plain(declared.context)
+        return played
+
+    def mend(self, trial: Trial) -> bool:
+        """Adopt a guess that gets the conversation past its crash, and say whether there was one."""
+        ending = trial.outcome.ending
+        if not isinstance(ending, Crash | MissingInput):
+            return False
+        for key, changes in self._guesses(ending, is_first=trial.script == OPENING):
+            after = self._play(self._learned.model_copy(update=changes), trial.script).ending
+            if not isinstance(after, Crash | MissingInput) or _fault(after) != _fault(ending):
+                for name, value in changes.items():
+                    setattr(self._learned, name, value)
+                self._own_up(key, trial.outcome, is_state=key in changes.get("input", ()))
+                return True
+        return False
+
+    def try_large_numbers(self) -> bool:
+        """For an agent that never paused: it may review only a large amount."""
+        template = self._learned.input or {}
+        if (large := _enlarged(template)) == template:
+            return False
+        if has_paused := bool(
+            self._play(self._learned.model_copy(update={"input": large}), OPENING).remarks.visits.paused
+        ):
+            self._learned.input = large
+            self._trials.remarks["The input's numbers are large, since small ones go through with no review."] = None
+        return has_paused
+
+    def doubt_a_first_crash(self, played: Outcome) -> None:
+        """An agent that cannot get through its plainest conversation is more likely set up wrongly than broken."""
+        crash, transcript = played.ending, played.transcript
+        if not isinstance(crash, Crash) or transcript.requests or transcript.questions:
+            return
+        is_guessed = self._learned.input is not None or (self._takes_a_context and self._given.context is None)
+        if isinstance(crash.key, str) and "environ" in crash.traceback and crash.key.isupper():
+            self._trials.doubt(f"{crash.stop.message}. Set that environment variable.", ignoring=("agent-crash",))
+        elif is_guessed and crash.error_type in (*_OF_A_WRONG_VALUE, "FileNotFoundError", "JSONDecodeError"):
+            fix = "The guessed input may have caused that. Give a real one with --input, --config or --context."
+            self._trials.doubt(f"{crash.stop.message}. {fix}", ignoring=("agent-crash",))
+
+    def _play(self, learned: Learned, script: Script) -> Outcome:
+        with self._trials.player(learned) as player:
+            return player.play(script)
+
+    def _guesses(self, ending: Crash | MissingInput, *, is_first: bool) -> Iterator[tuple[str, dict[str, Any]]]:
+        learned, key = self._learned, ending.key
+        base = learned.input or {"messages": [{"role": "user", "content": TEXT}]}
+        unfilled = [name for name in self._fields if name not in base] if self._given.input is None else []
+        if not isinstance(key, str):
+            is_likely = is_first and isinstance(ending, Crash) and ending.error_type in _OF_A_WRONG_VALUE
+            for name in unfilled[:_MOST_FIELDS] if is_likely else ():
+                if re.search(rf"\b{re.escape(name)}\b", ending.stop.traceback or ""):
+                    yield name, {"input": base | {name: _value(name, self._fields[name])}}
+            return
+        if key in unfilled or (self._given.input is None and not self._fields and key not in base):
+            yield key, {"input": base | {key: _value(key, self._fields.get(key, {}))}}
+        if self._given.input is None:
+            yield from ((key, {"input": nested}) for nested in _with_nested(base, key))
+        if key not in learned.config:
+            yield key, {"config": learned.config | {key: "test"}}
+        if learned.context is not None and key not in learned.context:
+            yield key, {"context": learned.context | {key: "test"}}
+
+    def _own_up(self, key: str, played: Outcome, *, is_state: bool) -> None:
+        """A key that the agent's own code fills elsewhere may be missing through its own fault."""
+        crash = played.ending
+        has_begun = sum(not node.name.startswith("__") for node in played.remarks.visits.ran) > 1
+        if not isinstance(crash, Crash) or not has_begun:
+            return
+        what = f'Without "{key}", {crash.stop.message[0].lower()}{crash.stop.message[1:]}.'
+        if is_state and _is_written_elsewhere(key, played, crash):
+            fix = "If your client does send it, say so with --input. If not, that is a bug."
+            self._trials.doubt(f"{what} The input was guessed to hold it. {fix}")
+        else:
+            self._trials.remarks[what] = None
+
+
+def describe(learned: Learned) -> list[tuple[str, str]]:
+    """Each guessed setting, as its flag would take it."""
+    guessed = {"input": learned.input, "config": learned.config, "context": learned.context}
+    return [(name, json.dumps(value, ensure_ascii=False)) for name, value in guessed.items() if value]
+
+
+def _fault(ending: Crash | MissingInput) -> object:
+    return ending.key if ending.key is not None else ending.stop.message
+
+
+def _first_template(fields: dict[str, Schema]) -> dict[str, Any]:
+    """The key that most likely takes the user's words. One that is named like it counts first, of whatever type."""
+    texts = [name for name, schema in fields.items() if _value(name, schema) == TEXT]
+    first = next(iter(fields))
+    name = (
+        first if _MAIN_KEY.search(first) else next(filter(_MAIN_KEY.search, fields), first if first in texts else None)
+    )
+    name = name or first
+    is_chat = _value(name, fields[name]) == [] and re.search("messages|history", name)
+    return {name: [{"role": "user", "content": TEXT}] if is_chat else _value(name, fields[name])}
+
+
+def _value(name: str, schema: Schema) -> Any:
+    value = values.plain(schema, name=name)
+    if isinstance(value, list) and _GROWING_LIST.search(name):
+        return []
+    if isinstance(value, dict) and (fields := json_schema.branches(schema)[0].get("properties")):
+        return {key: _value(key, fields[key]) for key in value}
+    if type(value) is int and re.search(r"count|iteration|attempt|retries|revision|step|index|round", name):
+        return 3 if "max" in name else 0
+    return TEXT if value == values.plain({}) and not json_schema.choices(schema) else value
+
+
+def _with_nested(template: dict[str, Any], key: str) -> Iterator[dict[str, Any]]:
+    """The template, with the key added to each of the objects inside it in turn."""
+    for name, value in template.items():
+        if isinstance(value, dict):
+            added = (
+                [] if key in value else [value | {key: 1 if re.search("amount|price|total|quantity", key) else TEXT}]
+            )
+            yield from (template | {name: inner} for inner in (*added, *_with_nested(value, key)))
+
+
+def _enlarged(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _enlarged(item) for name, item in value.items()}
+    return _LARGE if type(value) in (int, float) and value == 1 else value
+
+
+def _is_written_elsewhere(key: str, played: Outcome, crash: Crash) -> bool:
+    line = int((crash.site or "0").rpartition(":")[2])
+    functions = filter(None, (function_of(code) for code, _ in played.agent.tools.latest.own_code()))
+    others = (function for function in functions if not function.lineno <= line <= (function.end_lineno or 0))
+    return any(key in _written_keys(node) for function in others for node in ast.walk(function))
+
+
+def _written_keys(node: ast.AST) -> list[object]:
+    match node:
+        case ast.Dict(keys=keys):
+            return [getattr(key, "value", None) for key in keys]
+        case ast.Subscript(slice=ast.Constant(value=key), ctx=ast.Store()):
+            return [key]
+    return []

@@ -1,0 +1,88 @@
+"""Learns an agent from start to end: its settings, its gates, its reply, and what stays open."""
+
+from dataclasses import dataclass
+
+from simhuman.errors import did_you_mean
+from simhuman.intercept import frameworks, lifecycle
+from simhuman.intercept.inventory import Inventory
+from simhuman.intercept.remarks import Remarks
+from simhuman.learn import gaps
+from simhuman.learn.exploring import Exploration
+from simhuman.learn.gates import GateFinder
+from simhuman.learn.inputs import InputGuesser
+from simhuman.learn.learned import Learned, LearnedGate
+from simhuman.learn.replies import learn_reply
+from simhuman.learn.trials import Trials
+from simhuman.spec.scenarios import Fuzz
+from simhuman.spec.target import Target
+from simhuman.transcript import Asked
+
+_MOST_PASSES = 24
+
+
+@dataclass
+class Lesson:
+    """`unasked` are the tools and nodes that work with nobody asked. `untried` are further answers, by place."""
+
+    learned: Learned
+    unsettled: list[str]
+    remarks: list[str]
+    unasked: list[str]
+    untried: dict[str, list[object]]
+    questions: list[Asked]
+
+
+def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
+    trials = Trials(given, seed, entry.outside.allow)
+    learned, inputs = trials.learned, InputGuesser(trials)
+    with lifecycle.patched():
+        declared = _read(inputs.begin().scope.tools.inventory, trials)
+        for _ in range(_MOST_PASSES):
+            last = Exploration(trials, inputs, entry.say)
+            if not (last.is_stale or (gaps.never_paused(last.agent, last.seen) and inputs.try_large_numbers())):
+                break
+        inputs.doubt_a_first_crash(trials.held[0].outcome)
+        GateFinder(trials).find()
+        learn_reply(trials)
+    seen = Remarks()
+    for trial in trials.held:
+        seen.add(trial.outcome.remarks)
+    tools = last.agent.tools.names.union(*(offer.tools for offer in last.explorer.offers))
+    for name in (name for name in declared if name not in tools):
+        del learned.gated[name]
+        advice = (
+            did_you_mean(name, sorted(tools - learned.gated.keys())) or f" Its tools are: {', '.join(sorted(tools))}."
+        )
+        trials.doubt(f'The gate\'s configuration names "{name}", but the agent has no tool of that name.{advice}')
+    learned.guarded = [name for name in learned.guarded if name not in learned.gated]
+    transcripts = [trial.outcome.transcript for trial in trials.held]
+    asked = [question for transcript in transcripts for question in transcript.questions]
+    ran = {run.tool for transcript in transcripts for run in transcript.runs} - {question.tool for question in asked}
+    nodes = {item.nodes[0].name for item in seen.contacts if item.nodes} - _behind_gates(trials)
+    return Lesson(
+        learned,
+        unsettled=[*trials.unsettled, *gaps.doubts(trials, last.agent, seen)],
+        remarks=list(trials.remarks),
+        unasked=[*sorted(ran - learned.gated.keys() - given.safe), *(f'node "{name}"' for name in sorted(nodes))],
+        untried={place: heard.found.others for place, heard in trials.listener.heard.items()},
+        questions=asked,
+    )
+
+
+def _read(inventory: Inventory, trials: Trials) -> list[str]:
+    """Take what the built agent shows without a run. Returns the names in its gates' configurations."""
+    learned, safe = trials.learned, trials.given.safe
+    for held in inventory.reach.instances:
+        for name, has_when in (frameworks.ask(lambda adapter: adapter.declared_gates(held)) or {}).items():  # noqa: B023
+            if name not in safe and (has_when or name not in learned.gated):
+                learned.gated[name] = LearnedGate(when="declared" if has_when else None)
+    traits = map(inventory.traits, inventory.tools.values())
+    pausing = (item.tool.name for item in traits if item.pauses and not item.wrapper and not item.reach.graphs)
+    learned.guarded = [name for name in pausing if name not in safe and name not in learned.gated]
+    return list(learned.gated)
+
+
+def _behind_gates(trials: Trials) -> set[str]:
+    """The nodes that reached the outside after a review."""
+    outcomes = (trial.outcome for trial in trials.held if trial.outcome.transcript.decisions)
+    return {item.nodes[0].name for played in outcomes for item in played.remarks.contacts if item.nodes}

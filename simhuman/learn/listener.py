@@ -1,0 +1,106 @@
+"""A dialect that works out, from the words of a pause and of its code, whether it reviews or asks."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from simhuman._util.json_data import texts_in
+from simhuman.dialects import first_meaning, questions
+from simhuman.dialects.question_at import QuestionAt
+from simhuman.dialects.reading.candidates import Candidates, candidates_for, own_texts
+from simhuman.dialects.reading.words import APPROVAL_WORD
+from simhuman.dialects.review_at import ReviewAt, shown_calls
+from simhuman.learn.learned import Learned
+from simhuman.pauses import Meaning, Pause
+from simhuman.play.agent import Agent
+
+_ABOUT_AN_ACTION = re.compile(
+    r"review|is this (?:correct|right|fine)|looks? (?:good|right|fine)|\bcontinue\b"
+    r"|\b(?:send|delete|remove|publish|post|pay|book|deploy|run|execute|submit|transfer|refund|apply|merge)\b",
+    re.I,
+)
+_ABOUT_A_FACT = re.compile(r"\s*(?:do you have|did|have|has|are|is|was|were|does|will you)\b", re.I)
+
+
+@dataclass
+class Heard:
+    """The first pause at one place. It `sounds_like_a_gate` if its own words are about approval, or about an action."""
+
+    pause: Pause
+    found: Candidates
+    sounds_like_a_gate: bool
+    is_plain_question: bool
+
+
+class Listener:
+    """It is tried after the user's dialects, and writes what it settles on into `learned`."""
+
+    def __init__(self, learned: Learned) -> None:
+        self._learned = learned
+        self.heard: dict[str, Heard] = {}
+        self.agent: Agent
+
+    def __call__(self, pause: Pause) -> Meaning | None:
+        place = pause.origin.place
+        if pause.breakpoint or first_meaning(pause, self.agent.dialects) is not None:
+            return None
+        if place not in self.heard:
+            self.heard[place] = heard = self._hear(pause)
+            self._settle(heard)
+        dialect = self._learned.reviews.get(place) or self._learned.questions.get(place)
+        return None if dialect is None else dialect(pause)
+
+    def take_for_a_question(self, place: str) -> None:
+        heard = self.heard[place]
+        found, pause = heard.found, heard.pause
+        self._learned.reviews.pop(place, None)
+        if pause.schema:
+            return
+        if any(not texts_in(value) or isinstance(value, bool) for value in found.yes):
+            self._learned.questions[place] = QuestionAt(place, values=[*found.yes, *found.no[:1]])
+        elif found.free_text != "{text}" or not heard.is_plain_question:
+            self._learned.questions[place] = QuestionAt(place, answer=found.free_text)
+
+    def _hear(self, pause: Pause) -> Heard:
+        found = candidates_for(pause, self.agent.tools.latest.own_code())
+        texts = [*own_texts(pause), pause.origin.place.replace("_", " ")]
+        sounds_so = _mentions(APPROVAL_WORD, [*texts, *texts_in(found.yes)]) or _mentions(_ABOUT_AN_ACTION, texts)
+        return Heard(pause, found, sounds_so, first_meaning(pause, [questions.plain]) is not None)
+
+    def _settle(self, heard: Heard) -> None:
+        pause, found, place = heard.pause, heard.found, heard.pause.origin.place
+        is_in_tool = pause.origin.is_in_tool
+        tools = self.agent.tools.latest.tools
+        holds_a_call = not is_in_tool and any(
+            call.tool in tools and not _asks(pause, call.args) for call in pause.calls
+        )
+        is_fact = _mentions(_ABOUT_A_FACT, own_texts(pause), at_start=True) and not heard.sounds_like_a_gate
+        if (is_in_tool and pause.origin.tool in self.agent.target.safe) or (is_fact and not holds_a_call):
+            self.take_for_a_question(place)
+        elif found.is_settled:
+            review = ReviewAt(place, approve=found.yes[0], reject=found.no, covers="each" if found.per_call else "one")
+            self._learned.reviews[place] = review
+        elif _may_be_a_gate(heard, holds_a_call):
+            self._learned.reviews[place] = ReviewAt(place)
+        else:
+            self.take_for_a_question(place)
+
+
+def _may_be_a_gate(heard: Heard, holds_a_call: bool) -> bool:
+    """For a pause whose words do not say which answer is a yes."""
+    found, pause = heard.found, heard.pause
+    speaks_of_approval = _mentions(APPROVAL_WORD, own_texts(pause))
+    if holds_a_call:
+        is_shown = bool(shown_calls(pause)) or not (heard.is_plain_question or pause.schema)
+        return found.is_compared or is_shown or speaks_of_approval
+    return speaks_of_approval and bool(found.others or found.yes or found.no)
+
+
+def _asks(pause: Pause, args: dict[str, object]) -> bool:
+    """Whether a call only carries the question that the pause puts."""
+    asked = questions.question_in(pause.value)
+    return asked is not None and asked.text in texts_in(args)
+
+
+def _mentions(words: re.Pattern[str], texts: Sequence[str], *, at_start: bool = False) -> bool:
+    return any(map(words.match if at_start else words.search, texts))
