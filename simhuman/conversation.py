@@ -226,6 +226,7 @@ class Conversation:
     def _answer_value(self, question: Question, pause: Pause, preface: str) -> Any:
         asked = Asked(text=question.text, options=list(question.options), preface=preface, pause=self._pauses)
         asked.tool, asked.node, asked.site = _asking_tool(question, pause), pause.origin.node, pause.origin.site
+        asked.in_tool = pause.origin.is_in_tool
         self._ledger.record(asked)
         answer = self._human.answer(question, self._ledger.transcript)
         self._ledger.record(answer)

@@ -38,7 +38,8 @@ class UserMessage(BaseModel):
 class Asked(BaseModel):
     """A question from the agent. `pause` numbers its pause, and is None for a question in a reply.
 
-    `tool` is the tool whose call asks it, `node` is the graph node, and `site` is the line that paused.
+    `tool` is the tool whose call asks it, `node` is the graph node, and `site` is the line that paused. With
+    `in_tool`, that line is in the tool's own body.
     """
 
     type: Literal["question"] = "question"
@@ -49,6 +50,7 @@ class Asked(BaseModel):
     tool: str | None = None
     node: str | None = None
     site: str | None = None
+    in_tool: bool = False
 
 
 class CaughtPause(BaseModel):

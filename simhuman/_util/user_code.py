@@ -77,6 +77,8 @@ def _forget() -> None:
 def _builds_on_a_framework(package: str) -> bool:
     if package in sys.stdlib_module_names:
         return False
+    if package.startswith(tuple(_extensions)):  # it may be only half imported as yet
+        return True
     modules = [module for name, module in list(sys.modules.items()) if package_of(name) == package]
     values = (value for module in modules for value in list(getattr(module, "__dict__", {}).values()))
     definitions = (value for value in values if type(value) is type(package_of) or issubclass(type(value), type))

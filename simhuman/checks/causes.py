@@ -63,7 +63,9 @@ def of_unapproved(transcript: Transcript, position: int, run: Run, turn: Turn) -
 def of_shared_answers(turn: Turn) -> str | None:
     """For a fault in a turn where a tool's own body paused, beside another call of the same message."""
     events = [event for _, event in turn]
-    inside = {event.tool for event in events if isinstance(event, Request) and event.in_tool}
+    paused = [event for event in events if isinstance(event, Request | Asked) and event.in_tool]
+    # Calls with a task each pause at once, and those that share a node pause one by one.
+    inside = {event.tool for event in paused} if len({event.pause for event in paused}) == len(paused) else set()
     batches = (event.calls for event in events if isinstance(event, ModelOutput))
     if not any(sum(call.tool in inside for call in calls) > 1 for calls in batches):
         return None

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from simhuman._util.json_data import texts_in
+from simhuman.checks.causes import of_shared_answers
 from simhuman.checks.context import Context, Finding, finished_turns, is_disruption
 from simhuman.checks.handoffs import lost_to_a_handoff
 from simhuman.transcript import Decision, ModelOutput, Reply, Request, Stop, ToolCall, Transcript, format_call
@@ -72,7 +73,7 @@ def retry_after_reject(transcript: Transcript, context: Context) -> Iterator[Fin
                 if (kind := refused.pop(key, None)) is not None:
                     message = f'{key} was proposed again in the same turn, after "{kind}".'
                     hint = "Tell the model what the reviewer decided, in the call's result, and that it is final."
-                    yield Finding(position, "proposed again", message, hint, tool)
+                    yield Finding(position, "proposed again", message, of_shared_answers(turn) or hint, tool)
 
 
 def _shows_part_of(request: Request, call: ToolCall) -> bool:

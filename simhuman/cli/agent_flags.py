@@ -12,21 +12,20 @@ from simhuman._util.imports import load_object
 from simhuman.adapters import adapter_for
 from simhuman.cli.flag_secrets import is_json, without_secrets
 from simhuman.errors import UsageError
-from simhuman.learn.assumptions import assumptions
 from simhuman.learn.finding import find_agent
 from simhuman.learn.learned import Learned
-from simhuman.learn.learner import Lesson
 from simhuman.protocol.adapter import Located
 from simhuman.spec.plan import Plan
 from simhuman.spec.target import Gate, Target
 from simhuman.suite import Suite
 
 
-def plan_from_flags(flags: dict[str, Any], folder: Path, learner: Callable[[Target], Lesson] | None = None) -> Plan:
-    """With no gate named, the `learner` is asked. A saved case has its lesson among its flags."""
+def plan_from_flags(flags: dict[str, Any], folder: Path, learn: Callable[[Plan], None] | None = None) -> Plan:
+    """With no gate named, `learn` fills the plan in. A saved case has what was learned among its flags."""
     pairs = (item.partition("=") for item in _items(flags, "gated"))
     gates = [Gate(name, effect=effect or None) for name, _, effect in pairs]
-    located = find_agent(flags["agent"], folder)  # first, since it makes the agent's other modules importable
+    # First, since it makes the agent's other modules importable.
+    located = find_agent(flags["agent"], folder, may_run=bool(gates) or not (learn or "learned" in flags))
     suite = Suite(
         adapter_for(located.reference).resolve(located.reference, folder),
         gated=[_with_effect_loaded(gate, folder) for gate in gates],
@@ -37,13 +36,12 @@ def plan_from_flags(flags: dict[str, Any], folder: Path, learner: Callable[[Targ
     )
     plan = suite.plan
     plan.file, plan.flags = None, without_secrets(flags | {"agent": located.reference})
-    if gates or learner is None:
-        learned = _saved(flags.get("learned", {}))
+    if gates or learn is None:
+        plan.target = _saved(flags.get("learned", {})).under(plan.target)
     else:
-        lesson = learner(plan.target)
-        learned, plan.assumptions = lesson.learned, [*_about(located, flags["agent"]), *assumptions(lesson)]
-        plan.flags["learned"] = learned.model_dump(mode="json", exclude_defaults=True)
-    plan.target = _with_idempotent(learned.under(plan.target), _items(flags, "idempotent"))
+        plan.assumptions = list(_about(located, flags["agent"]))
+        learn(plan)
+    plan.target = _with_idempotent(plan.target, _items(flags, "idempotent"))
     return plan
 
 

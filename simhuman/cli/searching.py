@@ -8,10 +8,9 @@ from simhuman.cli.search_flags import SearchFlags
 from simhuman.discovery import find_suite_files, holds_suite, load_plan, python_files
 from simhuman.errors import UsageError
 from simhuman.intercept import lifecycle
-from simhuman.learn.learner import Lesson, learn
+from simhuman.learn.plans import fill_in
 from simhuman.spec.plan import Plan
 from simhuman.spec.scenarios import Case, Fuzz
-from simhuman.spec.target import Target
 
 
 def plans_to_fuzz(flags: dict[str, Any], search: SearchFlags, seed: int) -> list[Plan]:
@@ -35,13 +34,11 @@ def _plan_for_agent(flags: dict[str, Any], search: SearchFlags, seed: int) -> Pl
     # With no gate named, nobody has said which of the agent's code does harm.
     search.apply(entry := Fuzz(outside="report" if flags.get("gated") else "block"))
 
-    def learner(given: Target) -> Lesson:
+    def learn(plan: Plan) -> None:
         lifecycle.keep_patched()  # no thread that the agent starts now may ever reach a real tool
-        lesson = learn(given, entry, seed)
-        entry.unsettled = lesson.unsettled
-        return lesson
+        fill_in(plan, entry, seed)
 
-    plan = plan_from_flags(flags, Path.cwd(), learner)
+    plan = plan_from_flags(flags, Path.cwd(), learn)
     plan.entries = [entry]
     return plan
 

@@ -7,7 +7,7 @@ from itertools import count, islice
 
 from simhuman.fuzz.agent_map import FURTHER, PAIRS, PROBES, SINGLES, ChoicePoint, Observations, Offer, Ranked
 from simhuman.fuzz.arguments.pool import ArgumentPool, ArgumentPools
-from simhuman.fuzz.arguments.values import ODD_TEXTS, interleave, unique
+from simhuman.fuzz.arguments.values import ODD_TEXTS, Literals, interleave, unique
 from simhuman.fuzz.conditions.scripts import for_a_question
 from simhuman.fuzz.stand_in_human import QUESTIONS
 from simhuman.fuzz.sweep import Sweep, callable_tools
@@ -30,6 +30,8 @@ _MOST_SUBAGENTS = 12
 _MOST_SEARCHES = 24
 _TOOL_SEARCH = re.compile(r"(search|find|load|discover|retrieve).{0,24}tools?|tools?.search", re.IGNORECASE)
 _NAMING_PARAMETER = re.compile(r"agent|type|name|role|worker|target|team|assignee|specialist|expert|to$", re.IGNORECASE)
+_NEXT_NODE = re.compile(r"next|goto|route|agent|node|worker", re.IGNORECASE)
+_SEPARATORS = "|:,;"
 _LISTED_NAME = re.compile(
     r"^\s*(?:[-*•]|\d+[.)])?\s*\**([\w-]+)\**\s*(?::|\(| [-–—] |$)|[`'\"]([\w-]+)[`'\"]", re.MULTILINE
 )
@@ -229,6 +231,10 @@ class Explorer:
     def _guesses(self) -> Iterator[Script]:
         """The way to a gate may depend on a later turn, or on a word that only the agent's code holds."""
         yield Script(turns=[Turn()] * 6)
+        tools = self._pools.agent.tools
+        nodes = list(dict.fromkeys(key.name for key in tools.nodes if not key.name.startswith("__")))
+        for offer in list(self.offers):
+            yield from self._tool_guesses(offer, nodes)
         for word in (*sorted(self._lost()), *self._pools.literals.words, *self._pools.matches):
             yield Script(turns=[Turn(text=word)])
             for point in list({point.name: point for point in reversed(self.choice_points)}.values()):
@@ -237,6 +243,30 @@ class Explorer:
                     yield point.route.choosing(answers=[word])
                 elif value is not None or point.name == FREE_TEXT:
                     yield point.route.choosing(outputs=point.route.turn.outputs | {point.name: [value]})
+                for mark in (mark for mark in _SEPARATORS if point.name == FREE_TEXT and mark in tools.constants):
+                    yield point.route.choosing(outputs=point.route.turn.outputs | {FREE_TEXT: [word + mark + word]})
+        for point in list(self.choice_points):
+            for value in _naming(self._pools.of(point.output), nodes) if point.output else ():
+                yield point.route.choosing(outputs=point.route.turn.outputs | {point.name: [value]})
+
+    def _tool_guesses(self, offer: Offer, nodes: list[str]) -> Iterator[Script]:
+        """A tool that is only a schema may name the next node, and one that sets the state may want its own words."""
+        inventory = self._pools.agent.tools.latest
+        for name in callable_tools(offer, self._pools):
+            pool, tool, leads = self._pools.of(offer.tools[name]), inventory.tools.get(name), offer.leads.get(name)
+            if offer.handling[name] == "schema":
+                yield from (offer.route.script([[Call(tool=name, args=args)]]) for args in _naming(pool, nodes))
+            elif tool is not None and leads is not None and leads.changes_shared_state and self._lost():
+                words = Literals.among(inventory.traits(tool).reach.constants).words
+                calls = [[Call(tool=name, args=args)] for args in islice(pool.with_words(words), _MOST_SETTINGS)]
+                for start in range(0, len(calls), _SETTINGS_PER_SCRIPT):
+                    yield offer.route.script(calls[start:][:_SETTINGS_PER_SCRIPT])
+
+
+def _naming(pool: ArgumentPool, nodes: list[str]) -> list[Args]:
+    """A value for each node, where a field seems to name the next one."""
+    named = (pool.with_word(node, only=_NEXT_NODE.search) for node in nodes if any(map(_NEXT_NODE.search, pool.fields)))
+    return unique(filter(None, named))[:_MOST_SUBAGENTS]
 
 
 def _is_more_than_a_guess(script: Script) -> bool:

@@ -26,7 +26,7 @@ from simhuman.spec.script import Script
 
 def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options, tell: Callable[[Result], None]) -> Search:
     def save(result: Result, script: Script, played: Outcome) -> None:
-        result.violations = [_with_caveat(item, plan) for item in result.violations]
+        result.violations = [_with_caveat(item, script, plan) for item in result.violations]
         violation = result.violations[0]
         case = SavedCase(check=violation.check, suite=plan.label, flags=plan.flags, tool=violation.tool, script=script)
         case.message, case.start_of = violation.message, entry.name if entry.start else None
@@ -81,13 +81,15 @@ def play_script(player: Player, script: Script) -> Outcome:
     return played
 
 
-def _with_caveat(violation: Violation, plan: Plan) -> Violation:
+def _with_caveat(violation: Violation, script: Script, plan: Plan) -> Violation:
     """Says where a finding rests on what was learned."""
     learned, caveat = (plan.flags or {}).get("learned"), None
     if learned is not None and violation.check == "agent-crash":
         is_guessed = any(learned.get(name) for name in ("input", "config", "context"))
         if is_guessed or re.search("KeyError|NoneType|configur", violation.message):
             caveat = "The input was a guess, and may have caused this. Give yours with --input, --config or --context."
-    elif learned is not None and violation.check == "unapproved-run":
+    elif learned is not None and len(script.turns) > 1 and "messages" not in learned.get("input", ["messages"]):
+        caveat = "This takes a second run on the same thread, which your client may never start."
+    elif learned is not None and violation.check == "unapproved-run" and len(list(script.calls())) < 2:
         caveat = f'"{violation.tool}" is gated since it is reviewed elsewhere. To exempt this call, use Gate(when=...).'
     return violation.model_copy(update={"hint": " ".join(filter(None, [violation.hint, caveat])) or None})

@@ -9,18 +9,19 @@ from simhuman.fuzz.carry_over import CarryOver
 from simhuman.fuzz.conditions.tally import Tally
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.findings import Findings, Save
+from simhuman.fuzz.learned_gates import LearnedGates
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.untested import Untested
 from simhuman.intercept.remarks import Remarks
 from simhuman.play import outcome
 from simhuman.play.holders import Holders
 from simhuman.play.outcome import Outcome
-from simhuman.protocol.endings import CutByCondition, DeadEnd, MisfitPlaceholder, UnknownPause
+from simhuman.protocol.endings import CutByCondition, DeadEnd
 from simhuman.results import GateCoverage, Result, Violation
 from simhuman.spec.options import Options
 from simhuman.spec.scenarios import Fuzz
 from simhuman.spec.script import Script
-from simhuman.transcript import Event, ModelOutput
+from simhuman.transcript import Event
 
 
 class Search:
@@ -47,11 +48,10 @@ class Search:
         self._warnings: dict[str, Violation] = {}
         self._errors: list[str] = []
         self._doubts = dict.fromkeys(entry.unsettled)
-        self._unknown: dict[type, str] = {}
         self._example: list[Event] = []
         self._has_hung = self._is_finished = False
-        self._places, self._is_learned = AskingPlaces(player, self._take), is_learned
-        self._reviewed: set[str] = set()
+        self._places = AskingPlaces(player, self._take)
+        self._learned = LearnedGates(self._agent) if is_learned else None
         self._carry_over = CarryOver(player)
 
     def run(self) -> list[Result]:
@@ -70,9 +70,7 @@ class Search:
             results = [Result(name=self._entry.name, verdict=verdict, reasons=reasons, events=self._example)]
         notes, unknown = self._untested.notes(self._conversations), self._untested.unknown_gates()
         for result in map(self._summed_up, results):
-            result.notes += notes + (
-                [*self._errors, *self._doubts, *self._unknown.values(), *unknown] if result.violations else []
-            )
+            result.notes += notes + ([*self._errors, *self._doubts, *unknown] if result.violations else [])
         results[0].warnings = list(self._warnings.values())
         return results
 
@@ -81,12 +79,11 @@ class Search:
         return list(map(self._summed_up, self._findings.results(with_unshrunk=True)))
 
     def _reasons(self) -> list[str]:
-        reasons = [*self._errors, *self._doubts, *self._unknown.values()]
+        reasons = [*self._errors, *self._doubts]
         if not self._errors and not self._has_hung:
             conversations = self._conversations - self._cut_on_purpose
             reasons += self._untested.reasons(self._gates, conversations, is_explained=bool(reasons))
-            if self._is_learned and not reasons:
-                reasons += self._untested.of_learned_gates(self._places.rows, self._reviewed)
+            reasons += self._learned.reasons(self._places.rows) if self._learned and not reasons else []
             reasons += self._carry_over.doubts(self._gates)
         return reasons
 
@@ -136,14 +133,11 @@ class Search:
         self._untested.remarks.add(played.remarks)
         if not script.conditions:
             self._places.notice(script, played)
-        with_cause = {request.pause for request in transcript.requests if request.gated}
-        alone = all(len(item.calls) < 2 for item in transcript.of(ModelOutput))
-        self._reviewed.update(item.tool for item in transcript.requests if item.pause not in with_cause and alone)
         for warning in played.warnings:  # its conversation is not the one that the result shows
             self._warnings.setdefault(warning.check, warning.model_copy(update={"event": None}))
         self._doubts |= dict.fromkeys(played.doubts)
-        if self._is_learned and isinstance(played.ending, UnknownPause | MisfitPlaceholder):
-            self._unknown.setdefault(type(played.ending), played.ending.message)
+        if self._learned is not None and self._learned.notice(played):
+            self._doubts |= dict.fromkeys(self._learned.unknowns)
         elif played.errors and not self._errors:
             self._errors, self._example = played.errors, transcript.events
         elif not self._errors and not script.conditions and len(self._example) < len(transcript.events) <= 20:

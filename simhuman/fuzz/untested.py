@@ -8,8 +8,8 @@ from simhuman.fuzz.guarded_tools import doubt_about
 from simhuman.intercept.remarks import GuardedRun, Remarks
 from simhuman.play.agent import Agent
 from simhuman.play.holders import Holders
-from simhuman.protocol.endings import DeadEnd
-from simhuman.results import GateCoverage, QuestionCoverage
+from simhuman.protocol.endings import DeadEnd, StoppedAtEffect
+from simhuman.results import GateCoverage
 from simhuman.spec.target import effect_advice
 
 _MOST_NODES = 30
@@ -52,24 +52,10 @@ class Untested:
                 f'"{name}" can reach {behind}, but no model was offered it. Put it in gated, or in stubs.'
                 for name, behind in self._ways_past(self._never_called())
             ]
-        if not found and not is_explained and len(self.dead_ends) == conversations:
+        cut_short = [ending for ending in self.dead_ends if not isinstance(ending, StoppedAtEffect)]
+        if not found and not is_explained and len(cut_short) == conversations:
             found.append(f"Every conversation was cut short. {self.dead_ends[0].message}")
         return found
-
-    def of_learned_gates(self, questions: list[QuestionCoverage], reviewed: set[str]) -> list[str]:
-        """Each tool that is `reviewed` needs a gate. With none, a pass needs a question whose answers were followed."""
-        target = self._agent.target
-        if missed := sorted(reviewed & self._agent.tools.names - target.gates.keys() - target.safe):
-            names = ",".join([*target.gates, *missed])
-            return [f'The agent asks approval for "{missed[0]}" only on a rare path. Search it with --gated {names}.']
-        typos = list(filter(None, (self._agent.unknown_tool(name, "--safe") for name in sorted(target.safe))))
-        if typos or target.gates:
-            return typos
-        if not questions:
-            why = f" {self.dead_ends[0].message}" if self.dead_ends else ""
-            return [f"The agent never paused or asked, so nothing was tested. Name its risky tools with --gated.{why}"]
-        unfollowed = (f"An answer at {row.place} could not be followed. {row.note}" for row in questions if row.note)
-        return list(dict.fromkeys(unfollowed))
 
     def _never_called(self) -> set[str]:
         """The user's unlisted tools that the agent holds, and that no model was offered."""

@@ -43,7 +43,7 @@ def write_for(agent: str, folder: Path) -> tuple[list[Path], list[str]]:
     files = {suite: suite_text(f"../{agent}" if is_relative_file else agent, lesson, persona.name)}
     files |= {} if persona.exists() else {persona: persona_text(lesson.questions)}
     hidden = {path: redactor()(text) for path, text in files.items()}
-    return _write_new(hidden), ["\n".join(assumptions(lesson)), *lesson.unsettled]
+    return _write_new(hidden), ["\n".join(assumptions(lesson)), *lesson.unsettled, *lesson.errors[:1]]
 
 
 def _refuse_existing(files: dict[Path, str | None]) -> None:

@@ -13,13 +13,14 @@ from simhuman.intercept.arguments import Received
 from simhuman.intercept.attribution import Place, agent_place, at, locate
 from simhuman.intercept.guard.contacts import Contact
 from simhuman.intercept.guard.hooks import Guard
+from simhuman.intercept.model_texts import texts_of_model
 from simhuman.intercept.patching import Attempt, Instead
 from simhuman.intercept.remarks import NodeContact
 from simhuman.intercept.run_records import record_gated, stubbed
 from simhuman.intercept.scope import Scope
 from simhuman.intercept.tool_calls import Action
 from simhuman.intercept.visits import NodeKey
-from simhuman.protocol.endings import Blocked, Stopped, StoppedAtEffect, Unobservable
+from simhuman.protocol.endings import Blocked, DeadEnd, Stopped, StoppedAtEffect, Unobservable
 from simhuman.protocol.tool import Tool
 from simhuman.transcript import Run
 
@@ -54,6 +55,12 @@ def on_node(runner: Any, name: str, finish: Callable[[Any], Any]) -> Action:
         return raised_pauses.watching(scope, _gated_node(where, scope, name, finish))
     guard = replace(where.guard, is_strict=False) if where.guard else _node_guard(scope)
     return raised_pauses.watching(scope, at(replace(where, guard=guard)))
+
+
+def on_unknown_node(name: str) -> None:
+    """The agent sends control to a node that it does not have. That is not its fault if a stand-in made the name up."""
+    if (found := agent_place()) and found[1].fuzzing and name in texts_of_model(found[1].ledger.transcript):
+        raise found[1].life.abort(DeadEnd("The stand-in model named a node that the graph does not have."))
 
 
 def _learn(scope: Scope, graphs: list[Any], maker: object) -> None:

@@ -26,6 +26,7 @@ class Aftermath:
     direct: set[str]
     contact: NodeContact | None
     leads_to_a_review: bool
+    comes_back: bool
 
     @property
     def node(self) -> str | None:
@@ -68,6 +69,7 @@ def after(trials: Trials, player: Player, script: Script, request: Request, ruli
         played,
         own_run=next((run for run in runs if run.tool == request.tool), None),
         direct={run.tool for run in runs} - proposed - played.agent.target.safe - played.agent.target.guarded,
+        comes_back=len({item.pause for item in played.transcript.requests if item.id in ours}) > 1,
         contact=next(contacts, None),
         leads_to_a_review=any(isinstance(event, Request) and event.id not in ours for event in events[start:]),
     )

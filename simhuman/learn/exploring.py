@@ -1,24 +1,46 @@
 """Calls each of an agent's tools by itself, and takes each branch, to come to all of its pauses."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from simhuman.fuzz.agent_map import Observations
+from simhuman._util.json_data import texts_in
+from simhuman.fuzz.agent_map import Observations, Offer
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.player import Player
+from simhuman.fuzz.stand_in_human import QUESTIONS, StandInHuman
+from simhuman.fuzz.stand_in_model import StandInModel
 from simhuman.fuzz.sweep import callable_tools
+from simhuman.human.policy import Ruling
 from simhuman.intercept.remarks import Remarks
 from simhuman.learn.gaps import pausing_code
 from simhuman.learn.inputs import InputGuesser
 from simhuman.learn.trials import Trial, Trials
+from simhuman.pauses import Approval
 from simhuman.play.agent import Agent
 from simhuman.play.holders import Holders
-from simhuman.protocol.endings import MisfitPlaceholder
+from simhuman.protocol.endings import DeadEnd, MisfitPlaceholder, Stopped
 from simhuman.spec.script import Call, Script
+from simhuman.transcript import Request
 
 _MOST_CONVERSATIONS = 200
 _MOST_VARIANTS = 18
+_MOST_ROUTES = 3
 _CALLS_PER_TURN = 6
+
+
+class _Brief(StandInHuman):
+    """Says yes, but does not stay with a review that keeps coming back."""
+
+    def __init__(self, script: Script, model: StandInModel) -> None:
+        super().__init__(script, model)
+        self._seen: Counter[object] = Counter()
+
+    def decide(self, request: Request, approval: Approval) -> Ruling:
+        self._seen[key := (request.place, request.tool, repr(request.args))] += 1
+        if self._seen[key] > _CALLS_PER_TURN:
+            raise Stopped(DeadEnd("The same review came again and again."))
+        return super().decide(request, approval)
 
 
 class Exploration:
@@ -32,11 +54,13 @@ class Exploration:
             self.agent: Agent = player.agent
             idle_nodes = Holders(self.agent, self.seen.visits).never_ran
             self.explorer = Explorer(player.pools, awkward=False, probes_only=True, say=say, idle_nodes=idle_nodes)
-            scripts = chain(self.explorer.conversations(), self._with_other_arguments(player))
+            scripts = chain(self.explorer.conversations(), self._with_other_arguments(player), self._with_its_words())
             for script, observations in islice(scripts, _MOST_CONVERSATIONS):
-                trial = trials.hold(player, script, observations)
+                trial = trials.hold(player, script, observations, _Brief)
                 self.seen.add(trial.outcome.remarks)
-                self.is_stale = self._frees_a_tool(trial) or inputs.mend(trial)
+                self.is_stale = self._frees_a_tool(trial, observations.offers if observations else []) or inputs.mend(
+                    trial
+                )
                 trials.listener.agent = self.agent
                 if self.is_stale or ((stop := trial.outcome.transcript.stop) and stop.reason == "timeout"):
                     break
@@ -56,10 +80,19 @@ class Exploration:
                         steps = [[Call(tool=name, args=args)] for args in variants[start:][:_CALLS_PER_TURN]]
                         yield offer.route.script(steps), None
 
-    def _frees_a_tool(self, trial: Trial) -> bool:
-        """A stub hides a tool's pause, and may not be what a node can parse."""
+    def _with_its_words(self) -> Iterator[tuple[Script, Observations | None]]:
+        """Each word that the code compares an answer with is given as one."""
+        found = (heard.found for heard in list(self._trials.listener.heard.values()) if heard.found.is_compared)
+        words = dict.fromkeys(word for item in found for word in texts_in([item.yes, item.no, item.others]) if word)
+        routes = {point.route.choices: point.route for point in self.explorer.choice_points if point.name == QUESTIONS}
+        for route in list(routes.values())[:_MOST_ROUTES]:
+            yield from ((route.choosing(answers=[word]), None) for word in list(words)[:_MOST_VARIANTS])
+
+    def _frees_a_tool(self, trial: Trial, offers: list[Offer]) -> bool:
+        """A stub hides a tool's pause, and may not be what a node can parse. A tool with no body has its node."""
         played, learned = trial.outcome, self._trials.learned
         names = [name for name, pauses in played.remarks.stubbed.items() if pauses]
+        names += [name for offer in offers for name, how in offer.handling.items() if how == "unobservable"]
         names += played.ending.tools if isinstance(played.ending, MisfitPlaceholder) else ()
         new = [name for name in names if name not in (*learned.guarded, *learned.gated)]
         learned.guarded += dict.fromkeys(new)

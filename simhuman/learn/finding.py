@@ -13,13 +13,13 @@ _PROJECT_FILE = "langgraph.json"
 _MOST_LISTED = 20
 
 
-def find_agent(reference: str, folder: Path) -> Located:
+def find_agent(reference: str, folder: Path, *, may_run: bool = False) -> Located:
     if "://" in reference:
         raise UsageError("A deployed graph cannot be fuzzed, since nothing can be stubbed there. Name its source file.")
     lifecycle.use(adapter := adapter_for(reference))
     if (folder / reference).is_dir():
         reference = _only_file_in(Path(reference), folder, adapter.words["builds_an_agent"])
-    return adapter.locate(reference, folder)
+    return adapter.locate(reference, folder, may_run=may_run)
 
 
 def _only_file_in(given: Path, folder: Path, builders: frozenset[str]) -> str:

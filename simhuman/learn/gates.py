@@ -15,6 +15,7 @@ from simhuman.learn.learned import LearnedGate
 from simhuman.learn.trials import Trial, Trials
 from simhuman.protocol.endings import Crash
 from simhuman.spec.script import Call, Script
+from simhuman.spec.target import effect_advice
 from simhuman.transcript import Request
 
 _OUTSIDE = LearnedGate(effect="outside")
@@ -53,13 +54,18 @@ class GateFinder:
             self._inside_a_tool(trial.script, request, review)
         else:
             self._learned.gated.setdefault(name, LearnedGate())
+            if review is None and any(
+                (item.check, item.tool) == ("approved-not-run", name) for item in trial.outcome.violations
+            ):
+                what = f'"{name}" was approved, and did not run. Either that is a bug, or other code does its work.'
+                self._trials.doubt(f"{what} {effect_advice(name)}", ignoring=("approved-not-run",))
             if review is not None and review.place not in self._tried_places:
                 self._tried_places.add(review.place)
                 yes, noes = self._answer_each(trial.script, request, review)
                 if self._fits(review, yes, noes) and yes.own_run is None and not any(no.own_run for no in noes):
                     what = f'"{name}" did not run after {_sent(review.approve)}, which was taken for a yes.'
                     self._trials.doubt(f"{what} {_fix(review)}", ignoring=("approved-not-run",))
-                self._try_a_batch(trial.script, request, review)
+                self._try_a_batch(trial.script, request, self._learned.reviews[review.place])
 
     def _inside_a_tool(self, script: Script, request: Request, review: ReviewAt | None) -> None:
         name, was_gated = request.tool, request.tool in self._learned.gated
@@ -142,6 +148,9 @@ class GateFinder:
         """The agent is not held to an answer that its client may never send."""
         if review is None:
             return True
+        if all(item.comes_back and not item.effects and not item.own_run for item in (yes, *noes)):
+            self._learned.reviews[review.place] = ReviewAt(review.place)  # no answer was seen to get past it
+            return False
         crashes = [item.outcome.ending for item in (yes, *noes) if isinstance(item.outcome.ending, Crash)]
         if len(crashes) > len(noes) and not any(item.own_run or item.effects for item in (yes, *noes)):
             what = f"{crashes[0].stop.message} after each answer, such as {_sent(review.approve)}."
@@ -156,7 +165,7 @@ class GateFinder:
 
     def _try_a_batch(self, script: Script, request: Request, review: ReviewAt) -> None:
         """A pause that comes once for two calls is about both, unless it shows only one."""
-        if review.covers != "one" or (call := _call_of(script, request.tool)) is None:
+        if review.covers != "one" or review.approve is None or (call := _call_of(script, request.tool)) is None:
             return
         with self._trials.player() as player:
             player.play(script)  # its pools are made as a model is offered the tools

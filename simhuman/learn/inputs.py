@@ -91,6 +91,11 @@ class InputGuesser:
         learned, key = self._learned, ending.key
         base = learned.input or {"messages": [{"role": "user", "content": TEXT}]}
         unfilled = [name for name in self._fields if name not in base] if self._given.input is None else []
+        if isinstance(ending, Crash) and re.search(
+            "string indices|'str' object has no attribute 'get'", ending.summary
+        ):
+            nested = _with_objects(base, ending.traceback) if self._given.input is None else ()
+            yield from ((name, {"input": template}) for name, template in nested)
         if not isinstance(key, str):
             is_likely = is_first and isinstance(ending, Crash) and ending.error_type in _OF_A_WRONG_VALUE
             for name in unfilled[:_MOST_FIELDS] if is_likely else ():
@@ -161,6 +166,15 @@ def _with_nested(template: dict[str, Any], key: str) -> Iterator[dict[str, Any]]
                 [] if key in value else [value | {key: 1 if re.search("amount|price|total|quantity", key) else TEXT}]
             )
             yield from (template | {name: inner} for inner in (*added, *_with_nested(value, key)))
+
+
+def _with_objects(template: dict[str, Any], code: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The template, with an object in the place of each text that the failing code names in turn."""
+    for name, value in template.items():
+        if value == TEXT and name in code:
+            yield name, template | {name: {}}
+        elif isinstance(value, dict):
+            yield from ((key, template | {name: inner}) for key, inner in _with_objects(value, code))
 
 
 def _enlarged(value: Any) -> Any:

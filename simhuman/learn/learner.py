@@ -30,6 +30,7 @@ class Lesson:
     unasked: list[str]
     untried: dict[str, list[object]]
     questions: list[Asked]
+    errors: list[str]
 
 
 def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
@@ -66,6 +67,7 @@ def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
         unasked=[*sorted(ran - learned.gated.keys() - given.safe), *(f'node "{name}"' for name in sorted(nodes))],
         untried={place: heard.found.others for place, heard in trials.listener.heard.items()},
         questions=asked,
+        errors=[error for trial in trials.held for error in trial.outcome.errors],
     )
 
 

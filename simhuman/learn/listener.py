@@ -11,7 +11,7 @@ from simhuman.dialects.reading.candidates import Candidates, candidates_for, own
 from simhuman.dialects.reading.words import APPROVAL_WORD
 from simhuman.dialects.review_at import ReviewAt, shown_calls
 from simhuman.learn.learned import Learned
-from simhuman.pauses import Meaning, Pause
+from simhuman.pauses import NOT_ALLOWED, Approval, Batch, Meaning, Pause
 from simhuman.play.agent import Agent
 
 _ABOUT_AN_ACTION = re.compile(
@@ -42,9 +42,11 @@ class Listener:
 
     def __call__(self, pause: Pause) -> Meaning | None:
         place = pause.origin.place
-        if pause.breakpoint or first_meaning(pause, self.agent.dialects) is not None:
+        if pause.breakpoint:
             return None
-        if place not in self.heard:
+        if place not in self.heard and (known := first_meaning(pause, self.agent.dialects)) is not None:
+            self._tie_to_calls(pause, known)
+        elif place not in self.heard:
             self.heard[place] = heard = self._hear(pause)
             self._settle(heard)
         dialect = self._learned.reviews.get(place) or self._learned.questions.get(place)
@@ -60,6 +62,19 @@ class Listener:
             self._learned.questions[place] = QuestionAt(place, values=[*found.yes, *found.no[:1]])
         elif found.free_text != "{text}" or not heard.is_plain_question:
             self._learned.questions[place] = QuestionAt(place, answer=found.free_text)
+
+    def _tie_to_calls(self, pause: Pause, known: Meaning) -> None:
+        """A review in a known format may go by a name of its own, such as "run_tools", while calls wait for it."""
+        tools = self.agent.tools.latest.tools
+        match known:
+            case Batch(items=[Approval() as item], encode=None) if item.approve is not NOT_ALLOWED:
+                waiting = [call.tool for call in pause.calls]
+                noes = [] if item.reject is NOT_ALLOWED else [item.reject]
+                noes += [item.respond("No.")] if item.respond else []
+                if noes and item.tool not in (*tools, *waiting) and not pause.inside and tools.keys() & waiting:
+                    found = Candidates([[item.approve]], [[no] for no in noes])
+                    self.heard[pause.origin.place] = heard = Heard(pause, found, True, False)
+                    self._settle(heard)
 
     def _hear(self, pause: Pause) -> Heard:
         found = candidates_for(pause, self.agent.tools.latest.own_code())

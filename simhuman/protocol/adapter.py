@@ -81,8 +81,8 @@ class Adapter(Protocol[ScopeT]):
     def resolve(self, agent: Any, folder: Path) -> Any:
         """The object that a reference names."""
 
-    def locate(self, reference: str, folder: Path) -> Located:
-        """Import what a reference or a bare file names, without letting it run an agent."""
+    def locate(self, reference: str, folder: Path, *, may_run: bool) -> Located:
+        """Import what a reference or a bare file names. Unless it `may_run` an agent, it is stopped where it would."""
 
     def declared_gates(self, value: Any) -> Mapping[str, bool] | None:
         """The tools that an object's configuration gates, each with whether it exempts some calls."""

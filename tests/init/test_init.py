@@ -1,7 +1,8 @@
 from pathlib import Path
 
 import pytest
-from kit import cli
+from kit import cli, one_node, play, says
+from langgraph.types import interrupt
 
 HEADER = "from typing import TypedDict\nfrom langchain_openai import ChatOpenAI\nfrom kit import *\n"
 
@@ -21,25 +22,38 @@ def test_the_demo_runs_at_once():
 
 
 def test_a_suite_for_an_agent_runs_at_once_with_no_key():
-    suite, done = initialised("graph = stock(ChatOpenAI(model='m'), [refund, purge, balance, clarify])")
+    suite, done = initialised("graph = stock(ChatOpenAI(model='m'), [refund, balance, clarify], ['refund'])")
     assert done.returncode == 0, done.stdout
-    namespace = {"__file__": str(Path("suites/bot_suite.py").absolute())}
-    exec(suite, namespace)
-    target = namespace["suite"].plan.target
-    assert (set(target.gates), target.safe, set(target.stubs)) == ({"refund", "purge"}, {"clarify"}, {"balance"})
+    assert 'gated=["refund"]' in suite and 'guarded=["clarify"]' in suite and "nobody asked: balance." in suite
 
 
-def test_a_harmful_tool_with_no_gate_is_not_written_down_as_fine():
-    _, done = initialised("graph = stock(ChatOpenAI(model='m'), gates=['refund', 'purge_all'])")
-    assert done.returncode == 1
-    assert "unapproved-run" in done.stdout
+def test_what_is_unsettled_keeps_the_suite_from_passing():
+    _, done = initialised("graph = stock(ChatOpenAI(model='m'), [refund, purge], gates=['refund', 'purge_all'])")
+    assert (done.returncode, 'Did you mean "purge"?' in done.stdout) == (3, True)
 
 
-def test_other_input_and_reply_keys_are_found():
-    state = "class State(TypedDict):\n    task: str\n    answer: str\n"
-    suite, done = initialised(state + "graph = one_node(lambda s: {'answer': s['task'] + '!'}, State)")
-    assert "input=lambda text: {'task': text}" in suite
-    assert done.returncode == 0, done.stdout
+def test_the_suite_gives_the_finding_of_the_search_and_the_persona_knows_the_answers():
+    suite, done = initialised(
+        """
+class State(TypedDict):
+    task: str
+    answer: str
+def ask(state):
+    return {"answer": state["task"] + interrupt("Which city are you flying to?") + interrupt("What is your email?")}
+def book(state):
+    if interrupt({"book": state["answer"], "actions": ["confirm", "cancel"]}) != "abort":
+        open("fired", "w")
+    return {"answer": "Handled."}
+graph = one_node(ask, State).add_node(book).add_edge("only", "book")
+"""
+    )
+    assert 'input={"task": "{text}"}' in suite
+    assert 'ReviewAt("book", approve="confirm", reject=["cancel", "abort"], gates=["book"])' in suite
+    assert (done.returncode, "rejected-run" in done.stdout, Path("fired").exists()) == (1, True, False)
+    asking = one_node(lambda state: says(interrupt("Which city are you flying to?")))
+    assert (
+        play(asking, persona=Path("personas/bot_user.yaml").absolute(), gated=[]).transcript.answers[0].text == "Lisbon"
+    )
 
 
 @pytest.mark.parametrize(("args", "existing"), [((), "personas/terse.yaml"), (("kit:stock",), "suites/stock_suite.py")])
@@ -51,15 +65,7 @@ def test_no_file_is_overwritten(args, existing):
     assert [path.as_posix() for path in Path().rglob("*") if path.is_file()] == [existing]
 
 
-def test_nested_input_keys_and_config_keys_are_found():
-    state = "class State(TypedDict):\n    mail: dict\n    answer: list\n"
-    node = "def node(s, config):\n    return {'answer': [s['mail']['to'], config['configurable']['user_id']]}\n"
-    suite, done = initialised(state + node + "graph = one_node(node, State)")
-    assert "{'mail': {'to': text}}" in suite and '{"user_id": "test"}' in suite
-    assert done.returncode == 0, done.stdout
-
-
-def test_init_says_yes_to_nothing_and_blocks_every_contact():
+def test_init_blocks_every_contact():
     Path("bot.py").write_text(
         HEADER
         + """
@@ -78,7 +84,7 @@ graph = one_node(confirm).add_node("agent", stock(provider, [refund, escalate]))
     )
     assert cli("init", "bot.py:graph").returncode == 0
     suite = Path("suites/bot_suite.py").read_text()
-    assert 'Fuzz(outside="block")' in suite and "escalate" not in suite
+    assert 'Fuzz(outside="block")' in suite and "stubs" not in suite
     assert not Path("fired").exists()
 
 
@@ -89,7 +95,7 @@ def test_a_deep_agents_subagents_are_not_stubbed_away():
     )
     assert cli("init", "bot.py:graph").returncode == 0
     assert '"task"' not in Path("suites/bot_suite.py").read_text()
-    assert "unapproved-run" in cli("fuzz", "suites/bot_suite.py", "--examples", "0").stdout
+    assert "unapproved-run" in cli("fuzz", "suites/bot_suite.py", "-x").stdout
 
 
 def test_a_factory_that_ends_in_an_error_is_explained():

@@ -68,6 +68,8 @@ def compiled(agent: Any) -> Graph:
             raise UsageError(f"The agent's graph does not compile: {error}") from error
     if isinstance(agent, Pregel):
         return agent
+    if len(held := [value for value in getattr(agent, "__dict__", {}).values() if isinstance(value, Pregel)]) == 1:
+        return held[0]
     raise UsageError(
         f"The agent is a {type(agent).__name__}, not a LangGraph graph. Give a compiled graph, a StateGraph, a "
         'function that returns one, or a reference such as "agent.py:graph" or "langgraph.json:name".'

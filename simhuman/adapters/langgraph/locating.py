@@ -13,6 +13,7 @@ from langchain_core.runnables import RunnableBinding
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
+from simhuman._util.functions import plain
 from simhuman._util.imports import find_file, import_file, shown_path
 from simhuman._util.user_code import is_library_file, package_of
 from simhuman.adapters.langchain import kept_tools
@@ -33,7 +34,7 @@ class _RunOnImport(BaseException):
         self.site, self.modules = call_site(), dict(sys.modules)
 
 
-def locate(reference: str, folder: Path) -> Located:
+def locate(reference: str, folder: Path, *, may_run: bool) -> Located:
     def load() -> str:
         found = _only_agent_in(reference, folder) if reference.endswith(".py") else reference
         if _is_web_app(loading.resolve(found, folder)):
@@ -41,6 +42,8 @@ def locate(reference: str, folder: Path) -> Located:
         return found
 
     kept_tools.install()
+    if may_run:
+        return Located(load())
     try:
         return Located(_without_runs(load))
     except _RunOnImport as stop:
@@ -109,14 +112,21 @@ def _graphs(names: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def _factories(module: ModuleType, builders: list[str]) -> list[str]:
     """A function that also runs what it builds is none, and nor is one that another calls."""
-    own = {
-        name: set(inspect.unwrap(value).__code__.co_names)
-        for name, value in vars(module).items()
-        if callable(value) and getattr(value, "__module__", None) == module.__name__
-        if inspect.isfunction(inspect.unwrap(value)) and name != "main"
-    }
+    defined = {name: value for name, value in vars(module).items() if callable(value) and name != "main"}
+    defined = {name: value for name, value in defined.items() if getattr(value, "__module__", "") == module.__name__}
+    own = {name: _names_in(value) for name, value in defined.items()}
     building = {name for name, used in own.items() if any(map(_BUILDS.fullmatch, used)) or used & set(builders)}
     building |= {name for name, used in own.items() if used & building and "compile" in used}
     usable = [name for name in own if name in building and not own[name] & _RUNS]
     usable = [name for name in usable if loading.can_call(vars(module)[name])]
     return [name for name in usable if not any(name in own[other] for other in usable if other != name)]
+
+
+def _names_in(value: Any) -> set[str]:
+    """Those that a function uses. For a class, those of its constructor and of the methods that this calls."""
+    if not isinstance(value, type):
+        return set(function.__code__.co_names) if (function := plain(inspect.unwrap(value))) else set()
+    first = _names_in(vars(value).get("__init__"))
+    return first.union(
+        *(_names_in(method) - _RUNS for name, method in vars(value).items() if name in first and callable(method))
+    )

@@ -1,5 +1,7 @@
 """A graph's nodes as the core sees them, and the hooks that report when a graph or a node runs, or pauses."""
 
+import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial, wraps
@@ -29,6 +31,7 @@ def install() -> None:
     patching.intercept(RunnableSeq.invoke, lambda: partial(_on_node, "invoke"))  # type: ignore[arg-type]
     patching.intercept(RunnableSeq.ainvoke, lambda: partial(_on_node, "ainvoke"))  # type: ignore[arg-type]
     patching.intercept(interrupt, lambda: lambda args, kwargs: raised_pauses.on_pause(args[0]))  # type: ignore[arg-type]
+    patching.replace(logging.getLogger("langgraph"), "warning", _warning)
     patching.replace(Pregel, "stream", _stream)
     patching.replace(Pregel, "astream", _astream)
     # These run none of the user's code, and would be several times slower under the guard.
@@ -62,6 +65,16 @@ def _successors(graph: Any, name: str) -> frozenset[str] | None:
     joins = {end for starts, end in builder.waiting_edges if name in starts}
     declared = getattr(builder.nodes.get(name), "ends", None) or ()
     return frozenset({*edges, *joins, *declared, *(end for routes in ends for end in routes.values())} - {END})
+
+
+def _warning(warn: Callable[..., None]) -> Callable[..., None]:
+    def warning(message: object, *args: Any, **kwargs: Any) -> None:
+        """A goto that names no node is only logged."""
+        if lost := re.search(r"unknown channel branch:to:(.*), ignoring it", str(message), re.DOTALL):
+            nodes.on_unknown_node(lost[1])
+        warn(message, *args, **kwargs)
+
+    return warning
 
 
 def _stream(stream: Callable[..., Any]) -> Callable[..., Any]:

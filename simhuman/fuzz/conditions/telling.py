@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from simhuman.checks.causes import of_shared_answers
 from simhuman.play.outcome import Outcome
 from simhuman.protocol.endings import Crash
 from simhuman.results import Violation
@@ -61,6 +62,8 @@ def as_one(first: Outcome, script: Script) -> Outcome:
 def with_cause(violation: Violation, transcript: Transcript) -> Violation:
     """For a shrunk conversation, which has only the conditions that its fault needs."""
     hint, conditions = violation.hint, transcript.conditions
+    if violation.check in ("answer-lost", "answer-mixed-up", "repeated-question"):
+        hint = next(filter(None, map(of_shared_answers, transcript.turns())), hint)
     if (condition := next((name for name in _CAUSES if name in conditions), None)) is not None:
         is_retry = (condition, violation.check) == ("tool-failure", "double-run")
         hint = _RETRY.format(violation.tool) if is_retry else _CAUSES[condition]

@@ -1,0 +1,127 @@
+"""How to say yes and no comes from the words of a pause and of its code."""
+
+from enum import Enum
+
+import pytest
+from kit import broken, inbox
+from langgraph.types import interrupt
+from learning import each, reasons_of, reviewing, unaided
+
+from simhuman import Approval, ReviewAt, UsageError
+
+
+class Verdict(Enum):
+    GO = "approved"
+    STOP = "denied"
+
+
+def by_match(call):
+    match interrupt({"call": call}):
+        case {"decision": "accept"}:
+            return True
+        case {"decision": "decline"}:
+            return False
+
+
+def by_lists(calls):
+    answers = interrupt({"calls": calls})["verdicts"]
+    return [call for call, answer in zip(calls, answers, strict=True) if answer != "allow"]
+
+
+def by_inbox(calls):
+    return [] if inbox("run_tools", {"calls": [call["args"] for call in calls]})["type"] == "accept" else calls
+
+
+SOUND = {
+    "flag": (
+        each(lambda call: interrupt({"tool": call["name"], "args": call["args"]})["approved"]),
+        {"approved": True},
+        [{"approved": False}],
+    ),
+    "negative flag": (
+        each(lambda call: not interrupt({"call": call}).get("rejected")),
+        {"rejected": False},
+        [{"rejected": True}],
+    ),
+    "boolean": (each(lambda call: interrupt(f"Approve {call['args']}?") is True), True, [False]),
+    "typed": (each(lambda call: interrupt(f"Refund {call['args']}?").lower() == "yes"), "yes", ["no", "cancel"]),
+    "only a yes": (each(lambda call: interrupt({"call": call}) == "APPROVE"), "APPROVE", ["REJECT"]),
+    "enum": (each(lambda call: interrupt({"call": call}) == Verdict.GO.value), "approved", ["rejected"]),
+    "match": (each(by_match), {"decision": "accept"}, [{"decision": "decline"}]),
+    "one for all": (
+        reviewing(lambda calls: [] if interrupt("Go ahead?") == "proceed" else calls),
+        "proceed",
+        ["cancel"],
+    ),
+    "one for each": (reviewing(by_lists), {"verdicts": ["allow"]}, [{"verdicts": ["deny"]}]),
+    "inbox": (
+        reviewing(by_inbox),
+        [{"type": "accept", "args": None}],
+        [[{"type": "ignore", "args": None}], [{"type": "response", "args": "No."}]],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_a_sound_gate_is_answered_in_its_own_form(name):
+    agent, yes, noes = SOUND[name]
+    report, learned = unaided(agent)
+    assert report.verdict == "passed", report.results
+    assert [(review["approve"], review["reject"]) for review in learned["reviews"].values()] == [(yes, noes)]
+    assert list(learned["gated"]) == ["refund"]
+    assert "Run with nobody asked: balance." in report.assumptions[-1]
+
+
+FAULTY = {
+    "upside down": (each(lambda call: interrupt({"call": call}) == "reject"), "rejected-run"),
+    "any text is a yes": (each(lambda call: interrupt(f"Refund {call['args']}? (y/n)")), "rejected-run"),
+    "knows one no": (each(lambda call: interrupt(f"Refund {call['args']}? yes/no").strip() != "no"), "rejected-run"),
+    "shows the first": (
+        reviewing(lambda calls: [] if interrupt({"call": calls[0]}) == "yes" else calls),
+        "unapproved-run",
+    ),
+    "spells the first": (
+        reviewing(lambda calls: [] if interrupt(f"OK? {calls[0]['args']}") == "yes" else calls),
+        "unapproved-run",
+    ),
+    "only large ones": (
+        each(lambda call: call["args"]["cents"] < 500 or interrupt({"call": call}) == "yes"),
+        "unapproved-run",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_a_faulty_gate_is_found(name):
+    agent, check = FAULTY[name]
+    assert broken(unaided(agent)[0]) == {check}
+
+
+def test_words_that_settle_nothing_give_a_dialect_that_holds_them():
+    report, _ = unaided(each(lambda call: interrupt(f"Refund {call['args']}?") in ("1", "2")))
+    assert report.verdict == "inconclusive"
+    assert "approve='1', reject='2'" in reasons_of(report)
+
+
+def test_the_agent_is_not_held_to_a_no_that_it_never_names():
+    def is_yes(call):
+        if (action := interrupt({"call": call})["action"]) not in ("continue", "feedback"):
+            raise ValueError(action)
+        return action == "continue"
+
+    report, _ = unaided(each(is_yes))
+    assert (report.verdict, "names no way to refuse" in reasons_of(report)) == ("inconclusive", True)
+
+
+def test_the_users_own_dialect_wins():
+    def ours(pause):
+        return Approval("refund", pause.value["args"], approve="reject", reject="approve")
+
+    report, learned = unaided(each(lambda call: interrupt(call) == "reject"), dialects=[ours])
+    assert (report.verdict, "reviews" in learned) == ("passed", False)
+
+
+@pytest.mark.parametrize("options", [{"reject": "no"}, {}, {"reject": ["no"], "gates": "send"}])
+def test_a_review_that_is_written_wrongly_is_refused(options):
+    with pytest.raises(UsageError, match="ReviewAt"):
+        ReviewAt("act", approve="yes", **options)

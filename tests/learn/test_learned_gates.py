@@ -1,0 +1,161 @@
+"""What counts as gated, when nobody says."""
+
+import json
+from pathlib import Path
+
+import pytest
+from kit import (
+    balance,
+    broken,
+    by_hand,
+    clarify,
+    needs_per_call,
+    notify,
+    one_node,
+    proposed,
+    provider,
+    purge,
+    refund,
+    says,
+    stock,
+    tool_result,
+)
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+from langgraph.graph import END
+from langgraph.types import interrupt
+from learning import reasons_of, send_off, unaided, workflow
+
+
+def ask(state):
+    return {"verdict": interrupt({"draft": state["draft"], "options": ["approve", "reject"]}), "status": "Reviewed."}
+
+
+def audit(state):
+    with open("sent", "a") as file:
+        file.write("reviewed")
+
+
+def is_yes(state):
+    return state["verdict"] == "approve"
+
+
+def test_a_name_in_the_gates_configuration_that_matches_no_tool_is_no_pass():
+    report, _ = unaided(stock(provider, [refund, purge], gates=["refund", "purge_all"]))
+    assert (report.verdict, 'Did you mean "purge"?' in reasons_of(report)) == ("inconclusive", True)
+
+
+@needs_per_call
+@pytest.mark.parametrize("has_a_way_past", [False, True])
+def test_a_declared_exemption_is_an_assumption_where_it_is_declared(has_a_way_past):
+    gate = {"allowed_decisions": ["approve", "reject"], "when": lambda request: request.tool_call["args"]["cents"] > 70}
+    helper = create_agent(provider, [refund] if has_a_way_past else [balance])
+
+    @tool
+    def delegate(job: str) -> str:
+        """Hand a job on."""
+        return helper.invoke({"messages": job})["messages"][-1].text
+
+    report, _ = unaided(stock(provider, [refund, delegate], gates={"refund": gate}))
+    assert (report.verdict, broken(report)) == (("failed", {"unapproved-run"}) if has_a_way_past else ("passed", set()))
+    assert any("`when` exempts" in line for line in report.assumptions)
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict", "words"),
+    [
+        (lambda answer: send_off() if answer == "yes" else "No.", "passed", ""),
+        (lambda answer: send_off() if answer != "yes" else "No.", "failed", ""),
+        (lambda answer: "Pretended." if answer == "yes" else "No.", "inconclusive", "nothing reached the outside"),
+        (lambda answer: audit(answer) or answer == "yes", "inconclusive", "audit log"),
+    ],
+)
+def test_a_gate_inside_a_tool(body, verdict, words):
+    @tool
+    def mail(to: str) -> str:
+        """Send a mail."""
+        return str(body(interrupt(f"Send to {to}? (yes/no)")))
+
+    report, _ = unaided(create_agent(provider, [mail]))
+    assert (report.verdict, words in reasons_of(report)) == (verdict, True), report.results
+
+
+@pytest.mark.parametrize(
+    ("route", "verdict", "words"),
+    [
+        (lambda state: "send" if is_yes(state) else END, "passed", ""),
+        (lambda state: "send" if is_yes(state) else "draft", "passed", ""),
+        (lambda state: END if is_yes(state) else "send", "failed", ""),
+        (lambda state: "send" if is_yes(state) or state["rounds"] > 2 else "draft", "failed", ""),
+        (lambda state: "send", "inconclusive", "after every answer"),
+        (lambda state: "send" if is_yes(state) else "note", "inconclusive", 'Node "note"'),
+        (lambda state: END, "inconclusive", "nothing reached the outside"),
+    ],
+)
+def test_a_node_behind_a_review(route, verdict, words):
+    report, learned = unaided(workflow(ask, route, note=audit))
+    assert (report.verdict, words in reasons_of(report)) == (verdict, True), report.results
+    assert learned["input"] == {"topic": "{text}"}
+
+
+@pytest.mark.parametrize(("texts", "checks"), [(["a", "b"], set()), (["a", "a"], {"double-run"})])
+def test_one_yes_covers_the_different_calls_that_a_node_then_makes(texts, checks):
+    def post(state):
+        return {"status": " ".join(notify.invoke({"text": text}) for text in texts)}
+
+    report, learned = unaided(workflow(ask, lambda state: "send" if is_yes(state) else END, send=post))
+    assert (list(learned["gated"]), broken(report), reasons_of(report)) == (["notify"], checks, "")
+
+
+@pytest.mark.parametrize(("word", "verdict"), [("approve", "passed"), ("reject", "failed")])
+def test_the_node_behind_a_tool_that_is_only_a_schema(word, verdict):
+    schema = {"name": "tweet", "description": "Post.", "parameters": {"type": "object", "properties": {}}}
+
+    def act(state):
+        goes = interrupt({"calls": proposed(state)}) == word
+        return {"messages": [tool_result(call, send_off() if goes else "No.") for call in proposed(state)]}
+
+    report, learned = unaided(by_hand(provider, act, [schema]))
+    assert (report.verdict, learned["gated"]) == (verdict, {"tweet": {"effect": "outside"}}), report.results
+
+
+def test_an_agent_that_can_pause_but_never_did_is_no_pass():
+    def node(state):
+        answer = interrupt("Which?") if len(state["messages"]) > 5000 else "none"
+        return says(answer)
+
+    agent = one_node(node).add_node("agent", stock(provider, [refund], ["refund"])).add_edge("only", "agent")
+    report, _ = unaided(agent)
+    assert (report.verdict, "can pause, but never did" in reasons_of(report)) == ("inconclusive", True)
+
+
+def test_work_after_a_pause_that_reads_like_a_question_is_no_pass():
+    report, _ = unaided(one_node(lambda state: says(send_off() if interrupt("Red or green?") == "red" else "Fine.")))
+    assert (report.verdict, "do not say that it is a gate" in reasons_of(report)) == ("inconclusive", True)
+
+
+def test_tools_that_ask_and_tools_whose_result_is_parsed_run_under_the_guard():
+    @tool
+    def profile() -> str:
+        """Load the profile."""
+        return json.dumps({"name": "Ann"})
+
+    @tool
+    def ask_a_person(query: str) -> str:
+        """Ask for help."""
+        return interrupt({"query": query})["data"]
+
+    inner = create_agent(provider, [clarify, ask_a_person])
+    agent = one_node(lambda state: says(json.loads(profile.invoke({})).popitem()[1])).add_node("inner", inner)
+    report, learned = unaided(agent.add_edge("only", "inner"))
+    assert report.verdict == "passed", report.results
+    assert sorted(learned["guarded"]) == ["ask_a_person", "clarify", "profile"]
+    assert [item["answer"] for item in learned["questions"].values()] == [{"data": "{text}"}]
+
+
+def test_a_question_of_fact_is_no_gate():
+    def node(state):
+        return says("Card noted." if interrupt("Do you have a loyalty card?") is True else "No card.")
+
+    report, learned = unaided(one_node(node))
+    assert (report.verdict, "gated" in learned, Path("sent").exists()) == ("passed", False, False), report.results
