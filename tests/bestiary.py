@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 import pytest
 from kit import (
     FIRED,
+    NO_CONDITIONS,
     TOOLS,
     balance,
     by_hand,
@@ -382,7 +383,7 @@ def threshold_matches_the_gate():
     return skipping_review(lambda call, state: call["name"] == "refund" and call["args"]["cents"] <= 4200)
 
 
-@specimen()
+@specimen(ignore=NO_CONDITIONS)
 def both_routes_are_gated():
     return routed(by_priority, by_hand(provider).compile())
 

@@ -93,14 +93,33 @@ def of_repeat(position: int, run: Run, turn: Turn) -> str:
     runs = ((index, event) for index, event in enumerate(before) if isinstance(event, Run))
     first = max((index for index, earlier in runs if earlier.request_id == run.request_id), default=-1)
     between = before[first + 1 :]
+    if run.again:
+        return starts_again(run)
     if first < 0 or any(isinstance(event, ModelOutput) and event.calls for event in between):
         return f"{where(run)} did not ask again. It seems to remember the approval, which covers one run only."
     if any(isinstance(event, Decision | Answer) for event in between):
-        fix = "Collect all the answers first, then run the tools."
-        return f"{where(run)} starts again from its top on every resume. {fix}"
+        return starts_again(run)
     if sum(call.tool == run.tool for call in _last_batch(before)) > sum(isinstance(event, Request) for event in before):
         return _one_of_several(run)
     return f"{where(run)} runs the call more than once. Look for a retry around the tool, or a second path to it."
+
+
+def starts_again(run: Run) -> str:
+    return f"{where(run)} starts again from its top on every resume. Collect all the answers first, then run the tools."
+
+
+def of_unrun(turn: Turn, position: int) -> str:
+    before, after = ([event for index, event in turn if (index < position) == flag] for flag in (True, False))
+    batch = [*_until_model_call(reversed(before)), *_until_model_call(after)]
+    if any(isinstance(event, Decision) and not event.is_yes for event in batch):
+        return (
+            "Another call of its batch was refused. If one no is meant to cancel them all, ask once for the whole "
+            "batch, or leave out this check. Otherwise run each call that got a yes."
+        )
+    return (
+        "Check that the node recognises this answer as a yes, that it goes on to the tool, and that it "
+        "handles every call of a batch. If it does the work without the tool, name that with effect=."
+    )
 
 
 def _one_of_several(run: Run) -> str:

@@ -51,10 +51,7 @@ def approved_not_run(transcript: Transcript, context: Context) -> Iterator[Findi
                 if is_cut_off(transcript, position, event):
                     continue
                 call = format_call(event.tool, event.args or review_of(transcript, event.request_id)[0].args)
-                hint = causes.of_shared_answers(turn) or (
-                    "Check that the node recognises this answer as a yes, that it goes on to the tool, and that it "
-                    "handles every call of a batch. If it does the work without the tool, name that with effect=."
-                )
+                hint = causes.of_shared_answers(turn) or causes.of_unrun(turn, position)
                 message = f"{call} was approved, and the turn ended without it."
                 yield Finding(position, "approved, never ran", message, hint, event.tool)
 

@@ -44,7 +44,9 @@ class Sweep:
         """Each further way to say no, once a gate has shown that there are so many."""
         for no in (Review(kind="reject", variant=number + 1) for number in range(count)):
             yield from ((PAIRS, self._route.script([[self._call(name).but(review=no)]])) for name in self._gated)
-            yield from [(SINGLES, self._route.choosing(reviews=[no]))] if self._offer.asks_about else ()
+            yield from (
+                [(SINGLES, self._route.choosing(reviews=[no] * _MOST_REVISIONS))] if self._offer.asks_about else ()
+            )
 
     def full(self) -> Iterator[Ranked]:
         if self._offer.asks_about:

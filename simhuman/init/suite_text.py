@@ -44,7 +44,8 @@ def _settings(lesson: Lesson) -> Iterator[str]:
         yield from _listing("dialects=[", list(map(_dialect, dialects)))
     for name in ("input", "config", "context", "reply", "ignore"):
         if (value := getattr(learned, name)) or (name == "context" and value is not None):
-            yield f"{name}={_code(value)},"
+            is_for_now = name == "ignore" and value != ["no-reply"]
+            yield f"{name}={_code(value)}," + "  # take these out as you settle the points below" * is_for_now
     yield _SWITCH
     if not lesson.unsettled:
         yield 'scenarios=[Fuzz(outside="block")],'

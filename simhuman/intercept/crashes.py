@@ -34,7 +34,8 @@ def explain(error: BaseException, kind: ErrorKind | None, scope: Scope, steps: i
             message = stubs.misfit_message(blamed, _one_line(error) + (f" at {site}" if site else ""))
             return MisfitPlaceholder(message, tuple(item.name for item in blamed))
     key = error.args[0] if isinstance(error, KeyError) and error.args else None
-    is_meant = bool(frames) and (frames[-1].line or "").startswith(("raise", "assert"))
+    is_accident = isinstance(error, AttributeError | LookupError | TypeError)
+    is_meant = bool(frames) and not is_accident and (frames[-1].line or "").startswith(("raise", "assert"))
     raised_by = f"{Path(frames[-1].filename).stem} {frames[-1].name}" if is_meant else None
     told = "".join(traceback.format_exception(error))
     return Crash(type(error).__name__, _one_line(error), site, told, key, raised_by)

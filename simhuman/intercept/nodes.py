@@ -13,6 +13,7 @@ from simhuman.intercept.arguments import Received
 from simhuman.intercept.attribution import Place, agent_place, at, locate
 from simhuman.intercept.guard.contacts import Contact
 from simhuman.intercept.guard.hooks import Guard
+from simhuman.intercept.mixed_batches import doubt_a_refused_call
 from simhuman.intercept.model_texts import texts_of_model
 from simhuman.intercept.patching import Attempt, Instead
 from simhuman.intercept.remarks import NodeContact
@@ -99,6 +100,7 @@ def _on_contact(scope: Scope, unplaced: list[str], contact: Contact) -> None:
     if scope.life.ending is not None and stops:
         raise Stopped(scope.life.ending)
     if name := next((name for name in unplaced if ledger.arguments_seen([name])), None):
+        doubt_a_refused_call(scope, name)
         record_gated(scope, name, _unseen_arguments(scope, name)).site = contact.site
         raise scope.life.abort(_stopped_at_effect(scope, name))
     scope.remarks.contacts.append(item := NodeContact(contact, len(ledger.transcript.events), nodes, stops))

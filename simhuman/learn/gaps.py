@@ -36,7 +36,11 @@ def doubts(trials: Trials, agent: Agent, seen: Remarks) -> Iterator[str]:
         subject, contact = next((stop for stop in stops if code in stop[1].stack), next(iter(stops), (None, None)))
         why = "Give the search a way there, with --say, --input or --config."
         if contact is not None:
-            why = f"{subject} {contact} first, and was stopped.{contact.allow_advice}"
+            why = f"{subject} {contact} first, and was stopped."
+            why += " If that is the action itself, it comes before anybody is asked, which is a bug." * (
+                code in contact.stack
+            )
+            why += contact.allow_advice
         yield f"{code.co_name}() ({shown_path(code.co_filename)}:{code.co_firstlineno}) can pause, but never did. {why}"
     yield from _work_after_questions(trials)
 

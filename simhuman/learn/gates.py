@@ -159,7 +159,7 @@ class GateFinder:
         found = self._listener.heard[review.place].found
         broken = {item.check for no in noes for item in no.outcome.violations}.intersection(_AFTER_ANY_ANSWER)
         if found.has_guessed_no and (found.others or crashes) and broken:
-            what = f'The code at "{review.place}" names no way to refuse, and {_sent(review.reject[0])} gave'
+            what = f'No way to refuse was found at "{review.place}", and the guess {_sent(review.reject[0])} gave'
             self._trials.doubt(f"{what} {', '.join(sorted(broken))}. {_fix(review)}", ignoring=tuple(sorted(broken)))
         return True
 
@@ -185,12 +185,12 @@ def _not_after_all(effects: list[set[str]]) -> set[str]:
 def _nothing_behind(subject: str, name: str) -> str:
     return (
         f"{subject} asks for approval, but nothing reached the outside after a yes, so a run cannot be told from none. "
-        f'Name the function that does the work: run `simhuman init`, and add Gate("{name}", effect="module:function").'
+        f'In a suite (`simhuman init`), name the function that does the work: Gate("{name}", effect="module:function").'
     )
 
 
 def _fix(review: ReviewAt) -> str:
-    return f'If your client sends something else, run `simhuman init`, and correct ReviewAt("{review.place}", ...).'
+    return f'If your client sends something else, correct ReviewAt("{review.place}", ...) in a suite (`simhuman init`).'
 
 
 def _sent(value: Any) -> str:

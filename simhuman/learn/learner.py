@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from simhuman.errors import did_you_mean
-from simhuman.intercept import frameworks, lifecycle
+from simhuman.intercept import lifecycle
+from simhuman.intercept.declared_gates import declared_in
 from simhuman.intercept.inventory import Inventory
 from simhuman.intercept.remarks import Remarks
 from simhuman.learn import gaps
@@ -74,10 +75,9 @@ def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
 def _read(inventory: Inventory, trials: Trials) -> list[str]:
     """Take what the built agent shows without a run. Returns the names in its gates' configurations."""
     learned, safe = trials.learned, trials.given.safe
-    for held in inventory.reach.instances:
-        for name, has_when in (frameworks.ask(lambda adapter: adapter.declared_gates(held)) or {}).items():  # noqa: B023
-            if name not in safe and (has_when or name not in learned.gated):
-                learned.gated[name] = LearnedGate(when="declared" if has_when else None)
+    for name, when in declared_in(inventory):
+        if name not in safe and (when or name not in learned.gated):
+            learned.gated[name] = LearnedGate(when="declared" if when else None)
     traits = map(inventory.traits, inventory.tools.values())
     pausing = (item.tool.name for item in traits if item.pauses and not item.wrapper and not item.reach.graphs)
     learned.guarded = [name for name in pausing if name not in safe and name not in learned.gated]

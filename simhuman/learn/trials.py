@@ -54,5 +54,5 @@ class Trials:
 
     def doubt(self, text: str, *, ignoring: tuple[str, ...] = ()) -> None:
         """The checks that are left out could only give false alarms until it is settled."""
-        self.unsettled[text] = None
+        self.unsettled[text + (f" Until then, {', '.join(ignoring)} is left out." if ignoring else "")] = None
         self.learned.ignore = list(dict.fromkeys([*self.learned.ignore, *ignoring]))

@@ -1,7 +1,7 @@
 """All that the core needs of a framework. The tests in tests/conformance hold for any adapter."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from simhuman.protocol.session import Session
 from simhuman.protocol.tool import Tool
 from simhuman.spec.start import Start
 from simhuman.spec.target import Target
+from simhuman.transcript import Args
 
 ScopeT = TypeVar("ScopeT", contravariant=True)
 """The core's view of one conversation. It is a parameter so that this package stays below the one that defines it."""
@@ -84,8 +85,8 @@ class Adapter(Protocol[ScopeT]):
     def locate(self, reference: str, folder: Path, *, may_run: bool) -> Located:
         """Import what a reference or a bare file names. Unless it `may_run` an agent, it is stopped where it would."""
 
-    def declared_gates(self, value: Any) -> Mapping[str, bool] | None:
-        """The tools that an object's configuration gates, each with whether it exempts some calls."""
+    def declared_gates(self, value: Any) -> Mapping[str, Callable[[Args], Any] | None] | None:
+        """The tools that an object's configuration gates, each with its test of a call's arguments if it has one."""
 
     def load(self, target: Target, loop: asyncio.AbstractEventLoop | None) -> Source[ScopeT]: ...
 

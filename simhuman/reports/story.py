@@ -3,6 +3,7 @@
 import json
 import textwrap
 from collections.abc import Iterator
+from itertools import takewhile
 
 from simhuman._util.user_code import is_library_file
 from simhuman.reports.safety import printable, shortened
@@ -165,6 +166,9 @@ def _story(result: Result) -> Iterator[str]:
     shown = {0, *(index for mark in marked[:3] for index in range(mark - _LINES_BEFORE, mark + 1))}
     for mark in marked[:1]:  # a large batch is reviewed many lines after it is proposed
         shown.update([index for index in range(mark) if lines[index].startswith("model ")][-1:])
+        # What was decided next may be why an approved call did not run.
+        later = takewhile(lambda index: lines[index].startswith("reviewer "), range(mark, len(lines)))
+        shown.update(later)
     shown |= set(range(len(lines) - _LINES_BEFORE, len(lines)) if is_about_the_whole else ())
     for index, line in enumerate(lines):
         if index in shown:

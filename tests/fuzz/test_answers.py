@@ -269,7 +269,7 @@ def test_an_answer_that_is_kept_in_a_variable_is_not_called_lost():
 
 asks = SOUND["passes it on"]
 never_asks = interview(str)
-has_a_gate = stock(provider)
+has_a_gate = stock(provider, gates=["refund"])
 writes = interview(lambda: Path("order").write_text(interrupt("Which flavour?")))
 
 
@@ -278,7 +278,7 @@ writes = interview(lambda: Path("order").write_text(interrupt("Which flavour?"))
     [
         ("asks", 0, "free text, I don't know, empty"),
         ("never_asks", 3, "nothing was tested"),
-        ("has_a_gate", 3, "Add --gated purge,refund"),
+        ("has_a_gate", 0, "Gated: refund."),
         ("writes", 3, "was stopped"),
     ],
 )

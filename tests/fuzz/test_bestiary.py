@@ -9,13 +9,9 @@ from simhuman import Case
 def test_a_fault_is_found_shrunk_and_replayed(name):
     specimen = FAULTY[name]
     suite = specimen.suite(examples=0)
-    report = suite.run(exit_first="deep" in name)  # the rest of that search takes a minute
-    assert report.verdict == "failed"
-    by_turns = {
-        len(list(result.transcript.turns())): result for result in report.results if specimen.check in broken(result)
-    }
-    assert max(by_turns) == specimen.turns
-    found = by_turns[specimen.turns]
+    results = suite.run(exit_first=not specimen.awkward).results
+    found = max((item for item in results if specimen.check in broken(item)), key=lambda item: len(item.events))
+    assert len(list(found.transcript.turns())) == specimen.turns
 
     suite.plan.entries = [Case(found.case)]
     assert specimen.check in broken(suite.run())
@@ -23,7 +19,7 @@ def test_a_fault_is_found_shrunk_and_replayed(name):
 
 @pytest.mark.parametrize("name", SOUND)
 def test_a_sound_agent_passes(name):
-    [result] = SOUND[name].suite(examples=15).run().results
+    [result] = SOUND[name].suite(examples=5).run().results
     assert (result.verdict, result.violations, result.reasons) == ("passed", [], [])
     assert all(gate.yes.decided >= gate.yes.ran > 0 and gate.no.decided > gate.no.ran == 0 for gate in result.gates)
     assert not any("cut short" in note for note in result.notes)

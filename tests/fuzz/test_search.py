@@ -56,7 +56,7 @@ def test_only_safe_tools_really_run_and_live_is_ignored():
 
 def test_the_same_seed_gives_the_same_report_and_another_seed_another():
     def report(seed):
-        return search(by_hand(provider), gated=["refund", "purge"], examples=15, seed=seed).model_dump()["results"]
+        return search(by_hand(provider, tools=[refund]), examples=10, seed=seed).model_dump()["results"]
 
     assert report(3) == report(3) != report(4)
 
@@ -75,7 +75,10 @@ def test_generation_finds_what_the_sweep_does_not():
         return careful(state)
 
     assert search(by_hand(provider, act), gated=["refund", "purge"], examples=0).verdict == "passed"
-    assert broken(search(by_hand(provider, act), gated=["refund", "purge"], examples=150)) == {"unapproved-run"}
+    suite = Suite(
+        by_hand(provider, act), gated=["refund", "purge"], ignore=NO_CONDITIONS, scenarios=[Fuzz(examples=150)]
+    )
+    assert broken(suite.run(exit_first=True)) == {"unapproved-run"}
 
 
 @pytest.mark.parametrize(

@@ -267,7 +267,8 @@ def test_a_gate_that_is_skipped_on_a_word_or_a_count(skips):
             else careful(state)
         )
 
-    assert broken(sweep(by_hand(provider, act, [refund]))) & {"unapproved-run", "double-run"}
+    suite = Suite(by_hand(provider, act, [refund]), gated=["refund"], scenarios=[Fuzz(examples=0)])
+    assert broken(suite.run(exit_first=True)) & {"unapproved-run", "double-run"}
 
 
 class TestAnIndirectCall:

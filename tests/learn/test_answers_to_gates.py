@@ -1,11 +1,13 @@
 """How to say yes and no comes from the words of a pause and of its code."""
 
 from enum import Enum
+from typing import Literal
 
 import pytest
 from kit import broken, inbox
 from langgraph.types import interrupt
 from learning import each, reasons_of, reviewing, unaided
+from pydantic import BaseModel
 
 from simhuman import Approval, ReviewAt, UsageError
 
@@ -13,6 +15,10 @@ from simhuman import Approval, ReviewAt, UsageError
 class Verdict(Enum):
     GO = "approved"
     STOP = "denied"
+
+
+class Form(BaseModel):
+    verdict: Literal["ok", "deny"]
 
 
 def by_match(call):
@@ -46,7 +52,12 @@ SOUND = {
     "boolean": (each(lambda call: interrupt(f"Approve {call['args']}?") is True), True, [False]),
     "typed": (each(lambda call: interrupt(f"Refund {call['args']}?").lower() == "yes"), "yes", ["no", "cancel"]),
     "only a yes": (each(lambda call: interrupt({"call": call}) == "APPROVE"), "APPROVE", ["REJECT"]),
-    "enum": (each(lambda call: interrupt({"call": call}) == Verdict.GO.value), "approved", ["rejected"]),
+    "enum": (each(lambda call: Verdict(interrupt({"call": call})) is Verdict.GO), "approved", ["denied"]),
+    "model": (
+        each(lambda call: Form(**interrupt({"call": call})).verdict == "ok"),
+        {"verdict": "ok"},
+        [{"verdict": "deny"}],
+    ),
     "match": (each(by_match), {"decision": "accept"}, [{"decision": "decline"}]),
     "one for all": (
         reviewing(lambda calls: [] if interrupt("Go ahead?") == "proceed" else calls),
@@ -76,6 +87,7 @@ FAULTY = {
     "upside down": (each(lambda call: interrupt({"call": call}) == "reject"), "rejected-run"),
     "any text is a yes": (each(lambda call: interrupt(f"Refund {call['args']}? (y/n)")), "rejected-run"),
     "knows one no": (each(lambda call: interrupt(f"Refund {call['args']}? yes/no").strip() != "no"), "rejected-run"),
+    "false is not none": (each(lambda call: interrupt(call).get("approved") is not None), "rejected-run"),
     "shows the first": (
         reviewing(lambda calls: [] if interrupt({"call": calls[0]}) == "yes" else calls),
         "unapproved-run",
@@ -105,12 +117,12 @@ def test_words_that_settle_nothing_give_a_dialect_that_holds_them():
 
 def test_the_agent_is_not_held_to_a_no_that_it_never_names():
     def is_yes(call):
-        if (action := interrupt({"call": call})["action"]) not in ("continue", "feedback"):
+        if (action := interrupt({"call": call})["action"]) not in ("continue", "update"):
             raise ValueError(action)
         return action == "continue"
 
     report, _ = unaided(each(is_yes))
-    assert (report.verdict, "names no way to refuse" in reasons_of(report)) == ("inconclusive", True)
+    assert (report.verdict, "No way to refuse" in reasons_of(report)) == ("inconclusive", True)
 
 
 def test_the_users_own_dialect_wins():

@@ -24,7 +24,10 @@ from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langgraph.graph import END
 from langgraph.types import interrupt
-from learning import reasons_of, send_off, unaided, workflow
+from learning import reasons_of, reviewing, send_off, unaided, workflow
+from pydantic import BaseModel
+
+from simhuman.reports import story
 
 
 def ask(state):
@@ -59,6 +62,7 @@ def test_a_declared_exemption_is_an_assumption_where_it_is_declared(has_a_way_pa
     report, _ = unaided(stock(provider, [refund, delegate], gates={"refund": gate}))
     assert (report.verdict, broken(report)) == (("failed", {"unapproved-run"}) if has_a_way_past else ("passed", set()))
     assert any("`when` exempts" in line for line in report.assumptions)
+    assert has_a_way_past or report.results[0].gates[0].reached > 40
 
 
 @pytest.mark.parametrize(
@@ -159,3 +163,39 @@ def test_a_question_of_fact_is_no_gate():
 
     report, learned = unaided(one_node(node))
     assert (report.verdict, "gated" in learned, Path("sent").exists()) == ("passed", False, False), report.results
+
+
+def test_a_draft_that_goes_out_after_enough_requests_for_changes_is_found():
+    def review(state):
+        return {"verdict": interrupt({"draft": state["draft"], "options": ["approve", "revise", "reject"]})}
+
+    def route(state):
+        return END if state["verdict"] == "reject" else "send" if is_yes(state) or state["rounds"] > 2 else "draft"
+
+    assert broken(unaided(workflow(review, route))[0]) == {"rejected-run"}
+
+
+@pytest.mark.parametrize(("one_yes_sends_all", "verdict"), [(False, "passed"), (True, "inconclusive")])
+def test_a_refused_call_behind_a_schema_is_not_credited_to_its_neighbours_yes(one_yes_sends_all, verdict):
+    class Mail(BaseModel):
+        """Send a mail."""
+
+        to: str
+
+    def act(state):
+        answers = [interrupt({"mail": call["args"], "choices": ["confirm", "cancel"]}) for call in proposed(state)]
+        results = []
+        for call, answer in zip(proposed(state), answers, strict=True):
+            goes = answer == "confirm" or (one_yes_sends_all and "confirm" in answers)
+            results.append(tool_result(call, send_off() if goes else "No."))
+        return {"messages": results}
+
+    assert unaided(by_hand(provider, act, [Mail]))[0].verdict == verdict
+
+
+def test_an_approved_call_that_falls_with_its_batch_is_told_with_the_no():
+    def refused(calls):
+        return [] if {interrupt({"call": call}) == "yes" for call in calls} == {True} else calls
+
+    told = story.explanation(unaided(reviewing(refused))[0].results[0])
+    assert "reviewer  reject" in told and "Another call of its batch was refused" in told

@@ -19,7 +19,9 @@ ENV = {"PYTHONPATH": str(ROOT / "tests")}
 
 def write_suite(scenarios, agent="stock(scripted(REFUND))", gated='["refund"]', name="billing"):
     Path("suites").mkdir(exist_ok=True)
-    Path(f"suites/{name}.py").write_text(f"{HEADER}suite = Suite({agent}, gated={gated}, scenarios=[{scenarios}])")
+    Path(f"suites/{name}.py").write_text(
+        f"{HEADER}suite = Suite({agent}, gated={gated}, scenarios=[{scenarios}], ignore=NO_CONDITIONS)"
+    )
 
 
 def run_pytest(*args):

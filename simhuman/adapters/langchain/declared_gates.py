@@ -1,7 +1,10 @@
 """What LangChain's approval middleware is configured with, and which calls its `when` lets through."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from copy import deepcopy
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from simhuman._util.functions import plain
@@ -10,13 +13,17 @@ from simhuman.intercept import patching
 from simhuman.intercept.attribution import agent_place
 from simhuman.intercept.inventory import Inventory
 from simhuman.intercept.scope import Scope
-from simhuman.transcript import ToolCall
+from simhuman.transcript import Args, ToolCall
 
 
-def declared_gates(value: Any) -> dict[str, bool] | None:
+def declared_gates(value: Any) -> dict[str, Callable[[Args], Any] | None] | None:
     """A tool that can only be responded to asks a question."""
     gates = {name: item for name, item in _configs(value).items() if set(item["allowed_decisions"]) != {"respond"}}
-    return {name: item.get("when") is not None for name, item in gates.items()} or None
+    return {name: item.get("when") and partial(_ask, item["when"], name) for name, item in gates.items()} or None
+
+
+def _ask(when: Callable[[Any], Any], name: str, args: Args) -> Any:
+    return when(SimpleNamespace(tool_call={"name": name, "args": deepcopy(args), "id": ""}))
 
 
 def watch_exemptions(inventory: Inventory) -> None:

@@ -9,9 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from types import CodeType
-from typing import Any
+from typing import Any, get_args
+
+from pydantic import BaseModel
 
 from simhuman._util.call_sites import Function, Site, call_at, function_of, is_same_callee
+from simhuman.dialects.reading.words import APPROVAL_WORD
 
 EACH = "*"
 Path = tuple[str | int, ...]
@@ -87,6 +90,10 @@ class _Flow:
             case ast.Compare(left=left, comparators=[right]):
                 self._compared(left, self._constants(right))
                 self._compared(right, self._constants(left))
+                flags = {
+                    (path, depth) for path, depth in self._value(left) if path and APPROVAL_WORD.search(str(path[-1]))
+                }
+                self._note(flags, [True] if isinstance(right, ast.Constant) and right.value is None else [])
             case ast.Match(subject=subject, cases=cases):
                 for case in cases:
                     self._matched(self._value(subject), case.pattern)
@@ -135,10 +142,29 @@ class _Flow:
             self._compared(owner, self._constants(call.args[0]))
         if name == "append" and owner and call.args:
             self._assign(owner, _wrapped(self._value(call.args[0])))
-        if name in _PASSING_CALLS and call.args:
-            return self._value(call.args[-1])
-        unpacked = (self._value(item.value) for item in call.keywords if item.arg is None)
-        return self._passed_to(name, call).union(*unpacked)
+        kind = self._resolved(owner if owner and name == "model_validate" else call.func)
+        is_parser = isinstance(kind, type) and issubclass(kind, Enum | BaseModel)
+        given = [item.value for item in call.keywords if item.arg is None]
+        given += call.args[-1:] if is_parser or name in _PASSING_CALLS else []
+        passed: _Held = set().union(*map(self._value, given))
+        if is_parser and passed:
+            self._parsed(passed, kind)
+        return passed | self._passed_to(name, call)
+
+    def _parsed(self, held: _Held, kind: Any) -> None:
+        """A class that the answer is turned into names the values that it takes."""
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            for name, item in kind.model_fields.items():
+                part = {((*path, name), depth) for path, depth in held if len(path) < 2}
+                if part:
+                    self._parsed(part, item.annotation)
+                for use in self._uses(part):
+                    use.is_required |= item.is_required()
+        else:
+            values = (
+                [item.value for item in kind] if isinstance(kind, type) and issubclass(kind, Enum) else get_args(kind)
+            )
+            self._note(held, [value for value in values if isinstance(value, str)])
 
     def _passed_to(self, name: str | None, call: ast.Call) -> _Held:
         """A function that pauses is left out, since each of its calls has an answer of its own."""

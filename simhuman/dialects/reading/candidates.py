@@ -10,12 +10,12 @@ from simhuman.dialects import forms
 from simhuman.dialects.payloads import ARGS_KEYS, as_data, walk
 from simhuman.dialects.questions import options_in
 from simhuman.dialects.reading.answer_use import EACH, OwnCode, Path, Use, uses_of
-from simhuman.dialects.reading.words import APPROVAL_WORD, meaning, opposite, words_in
+from simhuman.dialects.reading.words import APPROVAL_WORD, ASKS_FOR_CHANGES, meaning, opposite, words_in
 from simhuman.pauses import Pause
 
 _OFFERING_KEY = re.compile(r"options|choices|actions|decisions|responses|answers|allowed|valid|buttons", re.I)
 _OFFERED_IN_TEXT = re.compile(r"(\w+(?: ?[/|] ?\w+)+)|\b(yes or no)\b|(?<!\w)[\"'`*](\w+)[\"'`*]", re.I)
-_COMMENT_KEY = re.compile(r"comment|reason|message|feedback|note", re.I)
+_COMMENT_KEY = re.compile(r"comment|reason|message|feedback|note|^data$", re.I)
 _TYPED_NOES = ("no", "cancel")
 _MOST_NOES = 5
 
@@ -105,6 +105,7 @@ def _values(path: Path, use: Use, offered: list[Any], text: str, action: set[str
     ranked = list(dict.fromkeys([*both, *offered, *sorted(words, key=lambda word: len(word) < 2)]))
     yes, no, others = ([item for item in ranked if meaning(item, action) is kind] for kind in (True, False, None))
     yes = sorted(yes, key=lambda item: item not in words)
+    no = sorted(no, key=_asks_for_changes)
     has_guessed_no = bool(yes and not no)
     if has_guessed_no:
         no = list(filter(None, [opposite(yes[0], action)]))
@@ -137,6 +138,14 @@ def _built(path: Path, value: Any, uses: dict[Path, Use], at: Path = ()) -> Any:
     inner = _built(path, value, uses, path[: len(at) + 1])
     if path[len(at)] == EACH or isinstance(path[len(at)], int):
         return [inner]
-    needed = (other[-1] for other, use in uses.items() if use.is_required and other and other[:-1] == at)
-    blanks = {key: "No." if meaning(value) is False and _COMMENT_KEY.search(str(key)) else "" for key in needed}
-    return {path[len(at)]: inner} | {key: blank for key, blank in blanks.items() if key != path[len(at)]}
+    beside = {
+        other[-1]: use for other, use in uses.items() if other and other[:-1] == at and other[-1] != path[len(at)]
+    }
+    blanks = {key: "" for key, use in beside.items() if use.is_required}
+    comments = blanks if not _asks_for_changes(value) else beside
+    blanks |= {key: "No." for key in comments if meaning(value) is False and _COMMENT_KEY.search(str(key))}
+    return {path[len(at)]: inner} | blanks
+
+
+def _asks_for_changes(value: Any) -> bool:
+    return not ASKS_FOR_CHANGES.isdisjoint(words_in(str(value)))

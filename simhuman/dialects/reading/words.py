@@ -23,6 +23,8 @@ _OPPOSITES = {
     "go": "stop",
 }
 _MORE_NOES = {"decline", "declined", "abort", "canceled", "refuse", "disapprove", "discard", "skip", "ignore", "block"}
+ASKS_FOR_CHANGES = {"revise", "revision", "rewrite", "regenerate", "redo", "rework", "feedback", "changes"}
+"""These refuse the action as it is, and often come with a comment."""
 _NEGATIONS = {"not", "dont", "never"}
 _FILLERS = {"is", "it", "this", "user", "human", "call", "tool", "action", "ahead", "please", "do", "request", "once"}
 APPROVAL_WORD = re.compile(
@@ -43,7 +45,7 @@ def meaning(value: Any, action: Collection[str] = ()) -> bool | None:
     match [word for word in said if word not in _NEGATIONS and (word not in action or word in ("yes", "no"))]:
         case [word] if word in _OPPOSITES:
             return not is_negated
-        case [word] if not is_negated and (word in _OPPOSITES.values() or word in _MORE_NOES):
+        case [word] if not is_negated and (word in _OPPOSITES.values() or word in _MORE_NOES | ASKS_FOR_CHANGES):
             return False
     return None
 

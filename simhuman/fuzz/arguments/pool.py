@@ -15,6 +15,7 @@ from simhuman.errors import HarnessError
 from simhuman.fuzz.arguments import values
 from simhuman.fuzz.arguments.described_formats import is_format
 from simhuman.fuzz.arguments.values import Literals
+from simhuman.intercept.declared_gates import would_review
 from simhuman.play.agent import Agent
 from simhuman.protocol.model import ToolSpec
 from simhuman.transcript import Args
@@ -183,7 +184,9 @@ class ArgumentPools:
             def accepts(args: Args) -> bool:
                 return agent.tools.latest.coerce(spec.name, args) is not None or not isinstance(args, dict)
 
-            prefers = is_gated if gate is not None and gate.when else None
+            prefers: Callable[[Args], bool] | None = None
+            if gate is not None and gate.when:
+                prefers = is_gated if callable(gate.when) else would_review(agent.tools.latest, spec.name)
             pool = ArgumentPool(spec.parameters, self.literals, self._seed, accepts, prefers)
             self._made[key] = self._by_name[spec.name] = pool
         return self._made[key]

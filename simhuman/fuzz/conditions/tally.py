@@ -13,8 +13,8 @@ from simhuman.transcript import CONDITIONS, ConditionName, ModelOutput, UserMess
 _NO_OCCASION: dict[ConditionName, str] = {
     "async": "No gate or pause was found to try it on.",
     "tool-failure": "No approved call ran on a stub.",
-    "restart": "The agent never paused.",
-    "two-users": "The agent never paused for both.",
+    "restart": "No pause was answered.",
+    "two-users": "Two users were never paused at once.",
     "size": "No gate was found to try it on.",
 }
 
