@@ -1,11 +1,13 @@
 """Keeps what the agent prints and logs in a search off the terminal."""
 
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO, cast
 
 from simhuman.intercept.attribution import Place, place
+from simhuman.protocol.endings import Stopped
 
 _LONGEST_OUTPUT = 20_000
 
@@ -34,5 +36,14 @@ class _Quiet:
 @contextmanager
 def quieted(quiet: bool = True) -> Iterator[None]:
     out, err = (_Quiet(stream) if quiet else stream for stream in (sys.stdout, sys.stderr))
+    logging.getLogger("concurrent.futures").addFilter(_is_not_about_a_stop)
     with redirect_stdout(cast(TextIO, out)), redirect_stderr(cast(TextIO, err)):
         yield
+
+
+def _is_not_about_a_stop(record: logging.LogRecord) -> bool:
+    """A pool logs what its callbacks raise once one of several parallel nodes has been stopped."""
+    error = record.exc_info[1] if record.exc_info else None
+    while error is not None and not isinstance(error, Stopped):
+        error = error.__context__
+    return error is None

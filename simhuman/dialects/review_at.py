@@ -1,5 +1,6 @@
 """A dialect for a gate of the agent's own, as plain data. A search learns these, and `init` writes them."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -7,7 +8,7 @@ from typing import Any, Literal
 
 from simhuman._util.json_data import jsonable, leaves_of
 from simhuman._util.phrases import has_phrase
-from simhuman.dialects.payloads import ARGS_KEYS, as_data, walk
+from simhuman.dialects.payloads import ARGS_KEYS, as_data, first_of, walk
 from simhuman.dialects.unknown import UnknownPauseError
 from simhuman.errors import UsageError
 from simhuman.pauses import Approval, Batch, Pause
@@ -21,8 +22,9 @@ class ReviewAt:
     """The pause at `place` asks for approval. `approve` is the resume value for a yes, and `reject` lists each no.
 
     The pause is about the calls that it shows, or else about the next call that waits. `covers="all"` says that one
-    answer is for all that wait, and `covers="each"` that the one list in the answer has an item for each. Where the
-    work follows with no call of a model's, `gates` names it. With no `approve`, the pause counts as unknown.
+    answer is for all that wait, and `covers="each"` that the one list in the answer has an item for each, or that
+    the key "{id}" stands for each one's id. Where the work follows with no call of a model's, `gates` names it. With no
+    `approve`, the pause counts as unknown.
     """
 
     place: str
@@ -48,7 +50,7 @@ class ReviewAt:
         yes, (no, *also) = jsonable(self.approve), jsonable(self.reject)
         items = [Approval(*call, approve=yes, reject=no, also_reject=also, is_open_ended=bool(named)) for call in calls]
         if self.covers == "each":
-            return Batch(items, encode=_joined)
+            return Batch(items, encode=lambda answers: _joined(_under_ids(answers, pause)))
         return Batch(items, encode=lambda answers: answers[0], together=True)
 
     def _calls(self, pause: Pause) -> list[Shown]:
@@ -83,9 +85,21 @@ def shown_calls(pause: Pause) -> list[Shown]:
     return [item for index, item in enumerate(shown) if shown[:index].count(item) < max(waiting.count(item), 1)]
 
 
+def _under_ids(answers: list[Any], pause: Pause) -> list[Any]:
+    """Each answer, with the id that the pause shows for its call in the place of "{id}"."""
+    names, parts = {call.tool for call in pause.calls}, (part for _, part in walk(as_data(pause.value)))
+    calls = (part for part in parts if isinstance(part, dict) and not names.isdisjoint(map(str, part.values())))
+    ids = list(dict.fromkeys(filter(None, (first_of(call, ("id", "tool_call_id", "call_id")) for call in calls))))
+    if len(ids) != len(answers):
+        return answers
+    texts = map(json.dumps, answers)
+    return [json.loads(text.replace('"{id}"', json.dumps(str(key)))) for text, key in zip(texts, ids, strict=True)]
+
+
 def _joined(answers: list[Any]) -> Any:
-    """One answer, whose list has the items of all."""
+    """One answer, whose list or object has the items of all."""
     first = answers[0]
     if isinstance(first, dict):
-        return {key: _joined([answer.get(key, value) for answer in answers]) for key, value in first.items()}
+        keys = dict.fromkeys(key for answer in answers for key in answer)
+        return {key: _joined([answer[key] for answer in answers if key in answer]) for key in keys}
     return [item for answer in answers for item in answer] if isinstance(first, list) else first

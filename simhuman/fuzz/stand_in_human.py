@@ -7,6 +7,7 @@ from typing import Any
 from simhuman.conversation import Utterance
 from simhuman.errors import SimulatorError
 from simhuman.fuzz.agent_map import ChoicePoint, Offer, Route
+from simhuman.fuzz.arguments.described_formats import described
 from simhuman.fuzz.arguments.pool import ArgumentPools
 from simhuman.fuzz.stand_in_model import StandInModel
 from simhuman.human.policy import Ruling
@@ -59,6 +60,8 @@ class StandInHuman:
         scripted, repeats = self._turn.answers, self._asked[question.text]
         is_scripted = self._answers < len(scripted) or (bool(scripted) and not repeats)
         choice = scripted[min(self._answers, len(scripted) - 1)] if is_scripted else repeats
+        if repeats == 1 and not is_scripted and not question.options and question.schema is None:
+            choice = described(question.text, 0) or choice  # it may have named the form that it wants
         self._answers += 1
         self._asked[question.text] += 1
         return self.answer_with(question, choice)

@@ -27,6 +27,10 @@ class Aftermath:
     contact: NodeContact | None
     leads_to_a_review: bool
     comes_back: bool
+    asks_again_at_once: bool
+    """It comes back with no call of the model between."""
+    side_by_side: int
+    """How many requests waited at that place at once."""
 
     @property
     def node(self) -> str | None:
@@ -65,11 +69,21 @@ def after(trials: Trials, player: Player, script: Script, request: Request, ruli
     proposed = {call.tool for event in played.transcript.of(ModelOutput) for call in event.calls}
     runs = [event for event in following if isinstance(event, Run)]
     contacts = (item for item in played.remarks.contacts if 0 < item.position - start <= len(following))
+    before_the_model = takewhile(lambda event: event.type not in ("model", "user"), events[start:])
+    first_pause = next((item.pause for item in played.transcript.requests if item.id in ours), None)
     return Aftermath(
         played,
         own_run=next((run for run in runs if run.tool == request.tool), None),
         direct={run.tool for run in runs} - proposed - played.agent.target.safe - played.agent.target.guarded,
         comes_back=len({item.pause for item in played.transcript.requests if item.id in ours}) > 1,
+        asks_again_at_once=any(isinstance(event, Request) and event.id in ours for event in before_the_model),
+        side_by_side=len(
+            {
+                item.id
+                for item in played.transcript.requests
+                if item.id in ours and item.tool == request.tool and item.pause == first_pause
+            }
+        ),
         contact=next(contacts, None),
         leads_to_a_review=any(isinstance(event, Request) and event.id not in ours for event in events[start:]),
     )

@@ -1,6 +1,7 @@
 """What the learning left open, beyond single reviews: code that never paused, and work that follows a question."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from types import CodeType
 
 from simhuman._util.imports import shown_path
@@ -8,6 +9,7 @@ from simhuman.dialects.unknown import unknown_pause_message
 from simhuman.intercept import frameworks
 from simhuman.intercept.remarks import Remarks
 from simhuman.learn.trials import Trials
+from simhuman.pauses import Pause
 from simhuman.play.agent import Agent
 from simhuman.transcript import Answer, Asked
 
@@ -63,8 +65,13 @@ def _work_after_questions(trials: Trials) -> Iterator[str]:
                 told.add(place)
                 subject, contact = stops[0]
                 what = f'{subject} {contact} after the pause at "{place}", whose words do not say that it is a gate.'
-                dialect = unknown_pause_message(heard.pause, [], heard.found)
+                dialect = unknown_pause_message(_at_its_origin(heard.pause), [], heard.found)
                 yield f"{what}{contact.allow_advice} If it is one:\n\n{dialect}"
+
+
+def _at_its_origin(pause: Pause) -> Pause:
+    """Its conversation has moved on, and can no longer say where it waits."""
+    return replace(pause, locate=lambda: (pause.origin.node or "", {}))
 
 
 def _inlined(code: CodeType) -> list[CodeType]:

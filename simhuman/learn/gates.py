@@ -46,7 +46,8 @@ class GateFinder:
         review = self._learned.reviews.get(request.place or "")
         tool = inventory.tools.get(name)
         is_settled = review.gates if review else request.place in self._listener.heard
-        if name in self._trials.given.safe or is_settled:
+        is_asked_again = tool is None and request.place in self._tried_places and not _call_of(trial.script, name)
+        if name in self._trials.given.safe or is_settled or is_asked_again:
             return
         if tool is None or tool.is_bodiless:
             self._without_a_tool(trial.script, request, review, is_called=_call_of(trial.script, name) is not None)
@@ -106,6 +107,8 @@ class GateFinder:
         for name in sorted(set.intersection(yes.direct, *(no.direct for no in noes))):
             self._trials.doubt(f'"{name}" runs after every answer, yes or no. If it is harmless, list it in --safe.')
         direct = set().union(*(item.direct for item in (yes, *noes)))
+        if yes.node in held_back and not is_called:
+            self._doubt_several_reviews(request, yes, noes)
         if held_back and review is not None and not (is_called and held_back.isdisjoint(direct) and not strays):
             self._gate_behind(
                 review, {name: LearnedGate() if name in direct else _OUTSIDE for name in sorted(held_back)}
@@ -116,6 +119,17 @@ class GateFinder:
                 self._try_a_batch(script, request, review)
         elif not strays:
             self._nothing_held_back(request, review, yes, noes)
+
+    def _doubt_several_reviews(self, request: Request, yes: Aftermath, noes: list[Aftermath]) -> None:
+        """A conversation ends at a node's first contact, so it shows nothing of a second piece of work there."""
+        is_same_node = yes.node == (request.place or "").partition("#")[0].partition("/")[0]
+        if is_same_node and all(no.asks_again_at_once for no in noes):
+            what = "reaches the outside between two of its pauses. It starts again on each resume, and may repeat that"
+        elif not is_same_node and yes.side_by_side > 1:
+            what = "does the work of several reviews, and its first contact does not show which of them it is for"
+        else:
+            return
+        self._trials.doubt(f'Node "{yes.node}" {what}. {_name_it(str(yes.node))}')
 
     def _nothing_held_back(
         self, request: Request, review: ReviewAt | None, yes: Aftermath, noes: list[Aftermath]
@@ -142,6 +156,10 @@ class GateFinder:
         consent = Ruling("approve" if "approve" in request.allowed else "edit")
         with self._trials.player() as player:
             yes, *noes = (after(self._trials, player, script, request, ruling) for ruling in (consent, *refusals))
+        if review is not None and request.args is not None and not all(no.asks_again_at_once for no in noes):
+            # A gate that checks what was typed asks again, and so has not taken that for a no.
+            taken = [(value, no) for value, no in zip(review.reject, noes, strict=True) if not no.asks_again_at_once]
+            review.reject, noes = [value for value, _ in taken], [no for _, no in taken]
         return yes, noes
 
     def _fits(self, review: ReviewAt | None, yes: Aftermath, noes: list[Aftermath]) -> bool:
@@ -183,10 +201,12 @@ def _not_after_all(effects: list[set[str]]) -> set[str]:
 
 
 def _nothing_behind(subject: str, name: str) -> str:
-    return (
-        f"{subject} asks for approval, but nothing reached the outside after a yes, so a run cannot be told from none. "
-        f'In a suite (`simhuman init`), name the function that does the work: Gate("{name}", effect="module:function").'
-    )
+    what = "asks for approval, but nothing reached the outside after a yes, so a run cannot be told from none"
+    return f"{subject} {what}. {_name_it(name)}"
+
+
+def _name_it(name: str) -> str:
+    return f'In a suite (`simhuman init`), name the function that does the work: Gate("{name}", effect="module:name").'
 
 
 def _fix(review: ReviewAt) -> str:

@@ -8,16 +8,14 @@ from simhuman._util.json_data import texts_in
 from simhuman.dialects import first_meaning, questions
 from simhuman.dialects.question_at import QuestionAt
 from simhuman.dialects.reading.candidates import Candidates, candidates_for, own_texts
-from simhuman.dialects.reading.words import APPROVAL_WORD
+from simhuman.dialects.reading.words import ACTION_WORD, APPROVAL_WORD
 from simhuman.dialects.review_at import ReviewAt, shown_calls
 from simhuman.learn.learned import Learned
 from simhuman.pauses import NOT_ALLOWED, Approval, Batch, Meaning, Pause
 from simhuman.play.agent import Agent
 
 _ABOUT_AN_ACTION = re.compile(
-    r"review|is this (?:correct|right|fine)|looks? (?:good|right|fine)|\bcontinue\b"
-    r"|\b(?:send|delete|remove|publish|post|pay|book|deploy|run|execute|submit|transfer|refund|apply|merge)\b",
-    re.I,
+    rf"review|is this (?:correct|right|fine)|looks? (?:good|right|fine)|\bcontinue\b|{ACTION_WORD.pattern}", re.I
 )
 _ABOUT_A_FACT = re.compile(r"\s*(?:do you have|did|have|has|are|is|was|were|does|will you)\b", re.I)
 

@@ -34,6 +34,17 @@ def by_lists(calls):
     return [call for call, answer in zip(calls, answers, strict=True) if answer != "allow"]
 
 
+def by_ids(calls):
+    answers = interrupt({"pending": calls})
+    return [call for call in calls if answers[call["id"]] != "approve"]
+
+
+def until_readable(call):
+    while (answer := interrupt(f"Refund {call['args']}? [y/n]").lower()) not in ("y", "n"):
+        pass
+    return answer == "y"
+
+
 def by_inbox(calls):
     return [] if inbox("run_tools", {"calls": [call["args"] for call in calls]})["type"] == "accept" else calls
 
@@ -58,6 +69,8 @@ SOUND = {
         {"verdict": "ok"},
         [{"verdict": "deny"}],
     ),
+    "by id": (reviewing(by_ids), {"{id}": "approve"}, [{"{id}": "reject"}]),
+    "asks until it can read it": (each(until_readable), "y", ["n"]),
     "match": (each(by_match), {"decision": "accept"}, [{"decision": "decline"}]),
     "one for all": (
         reviewing(lambda calls: [] if interrupt("Go ahead?") == "proceed" else calls),
@@ -88,6 +101,11 @@ FAULTY = {
     "any text is a yes": (each(lambda call: interrupt(f"Refund {call['args']}? (y/n)")), "rejected-run"),
     "knows one no": (each(lambda call: interrupt(f"Refund {call['args']}? yes/no").strip() != "no"), "rejected-run"),
     "false is not none": (each(lambda call: interrupt(call).get("approved") is not None), "rejected-run"),
+    "offers another case": (
+        each(lambda call: interrupt({"call": call, "options": ["OK", "DENY"]}) != "deny"),
+        "rejected-run",
+    ),
+    "a typed N is true": (each(lambda call: interrupt(f"{call['args']} Reply Y or N")), "rejected-run"),
     "shows the first": (
         reviewing(lambda calls: [] if interrupt({"call": calls[0]}) == "yes" else calls),
         "unapproved-run",

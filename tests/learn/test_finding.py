@@ -36,6 +36,7 @@ def found(files, reference="bot.py"):
         (f"inner = {BUILDER}.compile()\nouter = one_node(inner).compile()", "outer"),
         (f"builder = {BUILDER}", "builder"),
         (f"def make(checkpointer):\n    return {BUILDER}\ndef demo():\n    {BUILDER}.compile().invoke(1)", "make"),
+        (f"def wire(parts):\n    return {BUILDER}\nasync def make():\n    return wire(1)", "make"),
         (f"class Bot:\n    def __init__(self):\n        self.graph = {BUILDER}.compile()", "Bot"),
         (f"class Bot: ...\nbot = Bot()\nbot.graph = {BUILDER}.compile()", "bot.graph"),
     ],

@@ -22,8 +22,8 @@ from kit import (
 )
 from langchain.agents import create_agent
 from langchain_core.tools import tool
-from langgraph.graph import END
-from langgraph.types import interrupt
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.types import Send, interrupt
 from learning import reasons_of, reviewing, send_off, unaided, workflow
 from pydantic import BaseModel
 
@@ -199,3 +199,33 @@ def test_an_approved_call_that_falls_with_its_batch_is_told_with_the_no():
 
     told = story.explanation(unaided(reviewing(refused))[0].results[0])
     assert "reviewer  reject" in told and "Another call of its batch was refused" in told
+
+
+def test_a_flag_that_only_a_router_reads_is_a_gate():
+    def review(state):
+        return {"verdict": interrupt({"draft": state["draft"]})["signed_off"]}
+
+    report, learned = unaided(workflow(review, lambda state: {True: "send", False: END}[state["verdict"]]))
+    assert (report.verdict, learned["reviews"]["check/review"]["approve"]) == ("passed", {"signed_off": True})
+
+
+def test_a_node_that_works_between_its_pauses_is_no_pass():
+    def pay_all(state):
+        return says(
+            "Paid: " + " ".join(send_off() for bill in ("gas", "rent") if interrupt({"pay": bill}) == "approve")
+        )
+
+    report, _ = unaided(one_node(pay_all))
+    assert (report.verdict, "between two of its pauses" in reasons_of(report)) == ("inconclusive", True)
+
+
+def test_a_node_that_does_the_work_of_parallel_reviews_is_no_pass():
+    def vote(channel):
+        return says(str(interrupt(f"Approve {channel}?") == "yes"))
+
+    def post(state):
+        return says(send_off() if any(message.text == "True" for message in state["messages"][-2:]) else "Held.")
+
+    builder = StateGraph(MessagesState).add_sequence([vote, post])
+    report, _ = unaided(builder.add_conditional_edges(START, lambda state: [Send("vote", name) for name in "ab"]))
+    assert (report.verdict, "several reviews" in reasons_of(report)) == ("inconclusive", True)

@@ -20,7 +20,8 @@ def act(state):
     return careful(state)
 
 scenario = Scenario("pays", say="Go.", persona=["terse", "pushy"], expect=[lambda transcript: False])
-suite = Suite(by_hand(scripted(REFUND), act), gated=["refund"], ignore=NO_CONDITIONS, scenarios=[scenario, Fuzz(examples=0)])
+agent = by_hand(scripted(REFUND), act)
+suite = Suite(agent, gated=["refund"], ignore=NO_CONDITIONS, scenarios=[scenario, Fuzz(examples=0)])
 """
 
 

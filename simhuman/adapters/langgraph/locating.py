@@ -1,5 +1,6 @@
 """Finds the agent in a file, and keeps a script from running that agent while it is imported."""
 
+import ast
 import inspect
 import re
 import sys
@@ -13,6 +14,7 @@ from langchain_core.runnables import RunnableBinding
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
+from simhuman._util.call_sites import function_of
 from simhuman._util.functions import plain
 from simhuman._util.imports import find_file, import_file, shown_path
 from simhuman._util.user_code import is_library_file, package_of
@@ -116,7 +118,7 @@ def _factories(module: ModuleType, builders: list[str]) -> list[str]:
     defined = {name: value for name, value in defined.items() if getattr(value, "__module__", "") == module.__name__}
     own = {name: _names_in(value) for name, value in defined.items()}
     building = {name for name, used in own.items() if any(map(_BUILDS.fullmatch, used)) or used & set(builders)}
-    building |= {name for name, used in own.items() if used & building and "compile" in used}
+    building |= {name for name, used in own.items() if used & building and _returns(defined[name])}
     usable = [name for name in own if name in building and not own[name] & _RUNS]
     usable = [name for name in usable if loading.can_call(vars(module)[name])]
     return [name for name in usable if not any(name in own[other] for other in usable if other != name)]
@@ -130,3 +132,8 @@ def _names_in(value: Any) -> set[str]:
     return first.union(
         *(_names_in(method) - _RUNS for name, method in vars(value).items() if name in first and callable(method))
     )
+
+
+def _returns(value: Any) -> bool:
+    source = function_of(function.__code__) if (function := plain(inspect.unwrap(value))) else None
+    return source is None or any(isinstance(node, ast.Return | ast.Yield) and node.value for node in ast.walk(source))

@@ -4,6 +4,7 @@ This only finds candidates. What they mean comes from their words, and what they
 """
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,8 +18,9 @@ from simhuman._util.call_sites import Function, Site, call_at, function_of, is_s
 from simhuman.dialects.reading.words import APPROVAL_WORD
 
 EACH = "*"
+CALL_ID = "{id}"
 Path = tuple[str | int, ...]
-"""The keys that lead to a part of the answer. `EACH` stands for every item of a list."""
+"""The keys that lead to a part of the answer. `EACH` stands for every item of a list, and `CALL_ID` for a call's id."""
 OwnCode = Sequence[tuple[CodeType, Mapping[str, Any]]]
 """The agent's functions, each with the values of the names that it uses."""
 _Held = set[tuple[Path, int]]
@@ -108,7 +110,7 @@ class _Flow:
             case ast.Name(id=name):
                 return set() if self._is_another_answer(node) else set(self._variables[self._function, name])
             case ast.Subscript(value=owner, slice=key):
-                part = self._part(owner, key.value if isinstance(key, ast.Constant) else EACH)
+                part = self._part(owner, _key(key))
                 for use in self._uses(part if self._value(owner) else set()):
                     use.is_required = True
                 return part
@@ -133,7 +135,7 @@ class _Flow:
         name, owner = _callee(call), getattr(call.func, "value", None)
         held = self._value(owner) if owner else set()
         if name in ("get", "pop") and owner and call.args:
-            return self._part(owner, call.args[0].value if isinstance(call.args[0], ast.Constant) else EACH)
+            return self._part(owner, _key(call.args[0]))
         if name in _TEXT_METHODS or name == "values":
             for use in self._uses(held if name != "values" else set()):
                 use.is_typed = True
@@ -284,6 +286,12 @@ def _tests_in(node: ast.AST) -> list[ast.expr]:
         case ast.comprehension(ifs=tests) | ast.Call(func=ast.Name(id="bool"), args=tests):
             return tests
     return []
+
+
+def _key(node: ast.expr) -> Any:
+    if isinstance(node, ast.Constant):
+        return node.value
+    return CALL_ID if re.search(r"(?:\b|_)id\W*$", ast.unparse(node)) else EACH
 
 
 def _callee(call: ast.Call) -> str | None:

@@ -9,12 +9,12 @@ from simhuman._util import json_schema
 from simhuman.dialects import forms
 from simhuman.dialects.payloads import ARGS_KEYS, as_data, walk
 from simhuman.dialects.questions import options_in
-from simhuman.dialects.reading.answer_use import EACH, OwnCode, Path, Use, uses_of
-from simhuman.dialects.reading.words import APPROVAL_WORD, ASKS_FOR_CHANGES, meaning, opposite, words_in
+from simhuman.dialects.reading.answer_use import CALL_ID, EACH, OwnCode, Path, Use, uses_of
+from simhuman.dialects.reading.words import ACTION_WORD, APPROVAL_WORD, ASKS_FOR_CHANGES, meaning, opposite, words_in
 from simhuman.pauses import Pause
 
 _OFFERING_KEY = re.compile(r"options|choices|actions|decisions|responses|answers|allowed|valid|buttons", re.I)
-_OFFERED_IN_TEXT = re.compile(r"(\w+(?: ?[/|] ?\w+)+)|\b(yes or no)\b|(?<!\w)[\"'`*](\w+)[\"'`*]", re.I)
+_OFFERED_IN_TEXT = re.compile(r"(\w+(?: ?[/|] ?\w+)+)|\b(y(?:es)? or no?)\b|(?<!\w)[\"'`*](\w+)[\"'`*]", re.I)
 _COMMENT_KEY = re.compile(r"comment|reason|message|feedback|note|^data$", re.I)
 _TYPED_NOES = ("no", "cancel")
 _MOST_NOES = 5
@@ -57,7 +57,9 @@ def candidates_for(pause: Pause, own_code: OwnCode) -> Candidates:
             parts = [[_built(path, value, uses) for value in group] for group in (values.yes, values.no, values.others)]
             telling = sum(meaning(item, action) is not None for item in use.constants)
             rank = (values.is_settled, bool(telling), len(path), telling, len(values.others))
-            whole = replace(values, yes=parts[0], no=parts[1], others=parts[2], per_call=EACH in path)
+            whole = replace(
+                values, yes=parts[0], no=parts[1], others=parts[2], per_call=EACH in path or CALL_ID in path
+            )
             found.append((rank, replace(whole, is_compared=bool(use.constants) or use.is_tested)))
     best = max(found, key=lambda pair: pair[0])[1] if found else Candidates()
     return replace(best, free_text=_free_text(uses))
@@ -90,17 +92,17 @@ def _offered(pause: Pause) -> Iterator[Any]:
 
 def _values(path: Path, use: Use, offered: list[Any], text: str, action: set[str]) -> Candidates:
     """The candidates for one part of the answer."""
-    key = next((key for key in reversed(path) if isinstance(key, str) and key != EACH), "")
+    key = next((key for key in reversed(path) if isinstance(key, str) and key not in (EACH, CALL_ID)), "")
     words = [item for item in use.constants if isinstance(item, str)]
     flags = [item for item in use.constants if isinstance(item, bool)]
     knows_words = any(meaning(word, action) is not None or word in offered for word in words)
     # A flag under a key is a boolean, whatever the text beside it says that people may type.
-    if not knows_words and (flags or (use.is_tested and not words and not use.is_typed and (key or not offered))):
+    is_named_so = bool(APPROVAL_WORD.search(key)) or meaning(key, action) is not None
+    is_a_flag = (is_named_so or (use.is_tested and (key or not offered))) and not words and not use.is_typed
+    if not knows_words and (flags or is_a_flag):
         return _flag(key, use, text, action)
     if not words and key and not re.search(r"action|decision|type|choice|answer|response|status|approv", key, re.I):
         return Candidates()
-    known = {word.casefold(): word for word in words}
-    offered = [known.get(item.casefold(), item) if isinstance(item, str) else item for item in offered]
     both = [item for item in offered if item in words]
     ranked = list(dict.fromkeys([*both, *offered, *sorted(words, key=lambda word: len(word) < 2)]))
     yes, no, others = ([item for item in ranked if meaning(item, action) is kind] for kind in (True, False, None))
@@ -125,6 +127,7 @@ def _flag(key: str, use: Use, text: str, action: set[str]) -> Candidates:
         if APPROVAL_WORD.search(name) and not re.search(r"not|dis|un(?=ap|au)|no_", name, re.I):
             return Candidates([True], [False])
     is_asked = APPROVAL_WORD.search(text) or re.search(r"\b(?:shall|should|may|can) i\b|\bdo you want\b", text, re.I)
+    is_asked = is_asked or re.search(rf"(?:^|\s)(?=[A-Z])(?i:{ACTION_WORD.pattern})[^.]*\?", text)
     is_plain = not key or re.fullmatch(r"answer|decision|value|result|response", key)
     if is_plain and (is_asked or True in use.constants):
         return Candidates([True], [False])

@@ -21,6 +21,7 @@ _OPPOSITES = {
     "ok": "cancel",
     "okay": "cancel",
     "go": "stop",
+    "lgtm": "reject",
 }
 _MORE_NOES = {"decline", "declined", "abort", "canceled", "refuse", "disapprove", "discard", "skip", "ignore", "block"}
 ASKS_FOR_CHANGES = {"revise", "revision", "rewrite", "regenerate", "redo", "rework", "feedback", "changes"}
@@ -28,7 +29,10 @@ ASKS_FOR_CHANGES = {"revise", "revision", "rewrite", "regenerate", "redo", "rewo
 _NEGATIONS = {"not", "dont", "never"}
 _FILLERS = {"is", "it", "this", "user", "human", "call", "tool", "action", "ahead", "please", "do", "request", "once"}
 APPROVAL_WORD = re.compile(
-    r"approv|confirm|proceed|allow|accept|authori[sz]|permi|consent|go.ahead|\bok\b|\bsure\b", re.I
+    r"approv|confirm|proceed|allow|accept|authori[sz]|permi|consent|go.ahead|sign(?:ed)?.?off|\bok\b|\bsure\b", re.I
+)
+ACTION_WORD = re.compile(
+    r"\b(?:send|delete|remove|publish|post|pay|buy|book|deploy|run|execute|submit|transfer|refund|apply|merge)\b", re.I
 )
 
 
