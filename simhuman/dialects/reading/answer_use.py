@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import Enum, EnumType
 from types import CodeType
 from typing import Any, get_args
 
@@ -147,7 +147,7 @@ class _Flow:
         kind = self._resolved(owner if owner and name == "model_validate" else call.func)
         is_parser = isinstance(kind, type) and issubclass(kind, Enum | BaseModel)
         given = [item.value for item in call.keywords if item.arg is None]
-        given += call.args[-1:] if is_parser or name in _PASSING_CALLS else []
+        given += call.args[-1:] if isinstance(kind, EnumType) or name in _PASSING_CALLS else []
         passed: _Held = set().union(*map(self._value, given))
         if is_parser and passed:
             self._parsed(passed, kind)
@@ -284,6 +284,8 @@ def _tests_in(node: ast.AST) -> list[ast.expr]:
         case ast.If(test=test) | ast.While(test=test) | ast.IfExp(test=test) | ast.UnaryOp(op=ast.Not(), operand=test):
             return [test]
         case ast.comprehension(ifs=tests) | ast.Call(func=ast.Name(id="bool"), args=tests):
+            return tests
+        case ast.BoolOp(op=ast.And(), values=[*tests, _]):
             return tests
     return []
 
