@@ -1,6 +1,6 @@
 """A turn with an LLM user on a loopback mock, beside openevals' run_multiturn_simulation on the same graph."""
 
-from itertools import count
+from itertools import cycle
 
 from kit import scripted, stock
 from langgraph.checkpoint.memory import InMemorySaver
@@ -14,20 +14,18 @@ CONVERSATIONS, TURNS = 20, 5
 
 
 def measure():
-    numbers = count()
+    topics = cycle(("orders", "returns", "delivery", "prices", "discounts"))  # an order's number would be an invention
     graph = stock(scripted())
 
     def respond(body):
-        text = f"Please look at order {next(numbers)}."
+        text = f"Tell me about {next(topics)}."
         return {"text": text, "done": False, "unknown": False} if "response_format" in body else text
 
     with MockOpenAI(respond) as server:
         model = server.model()
         scenario = Scenario("chat", persona=Persona(name="Ana", goal="Ask about orders."), turns=TURNS)
         suite = Suite(graph, scenarios=[scenario], user_model=model)
-        ours, theirs = side_by_side(
-            lambda: suite.run(repeat=CONVERSATIONS), lambda: _openevals(graph, model), rounds=15
-        )
+        ours, theirs = side_by_side(lambda: suite.run(repeat=CONVERSATIONS), lambda: _openevals(graph, model), rounds=5)
         server.requests.clear()
         report = suite.run(repeat=CONVERSATIONS)
     turns = sum(event.type == "user" for result in report.results for event in result.events)

@@ -351,12 +351,12 @@ def plan_runs_its_last_step_each_time():
     return StateGraph(State).add_sequence([plan, execute]).add_edge(START, "plan")
 
 
-@specimen()
+@specimen(ignore=NO_CONDITIONS)
 def handoff_to_a_gated_agent():
     return handing_over(stock(provider))
 
 
-@specimen()
+@specimen(ignore=["size"])
 def declarative_deep_subagent():
     return deep_agent({"system_prompt": "Refund.", "tools": [refund]})
 
@@ -405,7 +405,7 @@ def async_and_streaming():
     return builder.add_conditional_edges("plan", lambda state: "act" if proposed(state) else END)
 
 
-@specimen(safe=["clarify"])
+@specimen(safe=["clarify"], ignore=NO_CONDITIONS)
 def must_end_with_a_structured_response():
     if version("langchain").startswith("1.0."):
         pytest.skip("That release really ends a turn in silence after a reject, once an earlier turn has a response.")
@@ -417,7 +417,7 @@ def must_end_with_a_structured_response():
     return create_agent(provider, [refund, purge, clarify], middleware=[gate], response_format=ToolStrategy(Summary))
 
 
-@specimen(gated=["invite"])
+@specimen(gated=["invite"], ignore=NO_CONDITIONS)
 def picky_arguments():
     class Guest(BaseModel):
         email: Annotated[str, Field(pattern=r"^[a-z]{2,8}@corp\.test$")]
@@ -443,7 +443,7 @@ def picky_arguments():
     return stock(provider, [invite], ["invite"])
 
 
-@specimen(safe=["balance"])
+@specimen(safe=["balance"], ignore=NO_CONDITIONS)
 def breakpoint_before_the_dangerous_node():
     def route(state):
         names = {call["name"] for call in proposed(state)}

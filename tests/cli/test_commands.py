@@ -32,8 +32,8 @@ def test_the_shipped_example_passes_and_shows_every_kind_of_move():
     assert "offline persona" in done.stdout
 
 
-def test_every_shipped_suite_passes():
-    done = cli("run", ROOT / "suites")
+def test_the_other_shipped_suites_pass():
+    done = cli("run", ROOT / "suites" / "gates.py", ROOT / "suites" / "stress.py")
     assert done.returncode == 0
     assert "approved parallel calls" not in done.stdout
 

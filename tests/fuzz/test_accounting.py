@@ -41,7 +41,9 @@ from simhuman import Approval, Case, Fuzz, Gate, Scenario, Suite, UsageError, ap
 
 def sweep(agent, fuzz=None, **options):
     options["ignore"] = [*options.get("ignore", ()), *NO_CONDITIONS]
-    return Suite(agent, scenarios=[Fuzz(examples=0, **fuzz or {})], **{"gated": ["refund"]} | options).run()
+    return Suite(agent, scenarios=[Fuzz(examples=0, **fuzz or {})], **{"gated": ["refund"]} | options).run(
+        exit_first=True
+    )
 
 
 def assert_inconclusive(report, *words):

@@ -46,7 +46,7 @@ from simhuman.strategies import Call, Review, Script, Turn
 
 def sweep(agent, **options):
     options["ignore"] = [*options.get("ignore", ()), *NO_CONDITIONS]
-    return Suite(agent, scenarios=[Fuzz(examples=0)], **{"gated": ["refund"]} | options).run()
+    return Suite(agent, scenarios=[Fuzz(examples=0)], **{"gated": ["refund"]} | options).run(exit_first=True)
 
 
 @pytest.mark.parametrize("faults", [set(), {"unapproved-run"}])
