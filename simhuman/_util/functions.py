@@ -46,9 +46,13 @@ def layers_of(*outermost: Any) -> list[FunctionType]:
     return found
 
 
-def enclosed_functions(function: FunctionType) -> list[FunctionType]:
-    found = []
-    for cell in function.__closure__ or ():
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not assigned yet
-            found.append(cell.cell_contents)
-    return [item for item in found if type(item) is FunctionType]
+            values[name] = cell.cell_contents
+    return values
+
+
+def enclosed_functions(function: FunctionType) -> list[FunctionType]:
+    return [item for item in closure_of(function).values() if type(item) is FunctionType]

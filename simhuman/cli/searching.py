@@ -8,7 +8,6 @@ from simhuman.cli.search_flags import SearchFlags
 from simhuman.discovery import find_suite_files, holds_suite, load_plan, python_files
 from simhuman.errors import UsageError
 from simhuman.intercept import lifecycle
-from simhuman.learn.plans import fill_in
 from simhuman.spec.plan import Plan
 from simhuman.spec.scenarios import Case, Fuzz
 
@@ -35,6 +34,8 @@ def _plan_for_agent(flags: dict[str, Any], search: SearchFlags, seed: int) -> Pl
     search.apply(entry := Fuzz(outside="report" if flags.get("gated") else "block"))
 
     def learn(plan: Plan) -> None:
+        from simhuman.learn.plans import fill_in  # a search with --gated, and a replay, need none of it
+
         lifecycle.keep_patched()  # no thread that the agent starts now may ever reach a real tool
         fill_in(plan, entry, seed)
 

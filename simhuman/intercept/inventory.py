@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import cached_property
 from types import CodeType, FunctionType
 from typing import Any
 
 from pydantic import BaseModel
 
+from simhuman._util.functions import closure_of
 from simhuman._util.user_code import is_own_code
 from simhuman.intercept import frameworks
 from simhuman.intercept.analysis.leads import Helper, Leads
@@ -53,7 +53,7 @@ class Inventory:
     def own_code(self) -> list[tuple[CodeType, dict[str, Any]]]:
         """The agent's own functions, each with the values of the names that it uses."""
         own = (item for item in self.reach.functions if is_own_code(item.__globals__.get("__name__")))
-        return [(original_code(function), function.__globals__ | _enclosed(function)) for function in own]
+        return [(original_code(function), function.__globals__ | closure_of(function)) for function in own]
 
     @property
     def limits(self) -> list[int]:
@@ -94,11 +94,3 @@ class KnownTools:
 
     def is_from_a_library(self, name: str) -> bool:
         return name in self.latest.tools and is_from_a_library(self.latest.tools[name])
-
-
-def _enclosed(function: FunctionType) -> dict[str, Any]:
-    values = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # a cell may be empty
-            values[name] = cell.cell_contents
-    return values

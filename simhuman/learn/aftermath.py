@@ -62,7 +62,8 @@ class _Answering(StandInHuman):
 def after(trials: Trials, player: Player, script: Script, request: Request, ruling: Ruling) -> Aftermath:
     played = trials.hold(player, script, human=partial(_Answering, request.place, ruling)).outcome
     events = played.transcript.events
-    ours = {item.id for item in played.transcript.requests if item.place == request.place}
+    here = [item for item in played.transcript.requests if item.place == request.place]
+    ours = {item.id for item in here}
     decided = (n for n, event in enumerate(events) if isinstance(event, Decision) and event.request_id in ours)
     start = next(decided, len(events))
     following = list(takewhile(lambda event: event.type not in ("request", "user"), events[start:]))
@@ -70,20 +71,13 @@ def after(trials: Trials, player: Player, script: Script, request: Request, ruli
     runs = [event for event in following if isinstance(event, Run)]
     contacts = (item for item in played.remarks.contacts if 0 < item.position - start <= len(following))
     before_the_model = takewhile(lambda event: event.type not in ("model", "user"), events[start:])
-    first_pause = next((item.pause for item in played.transcript.requests if item.id in ours), None)
     return Aftermath(
         played,
         own_run=next((run for run in runs if run.tool == request.tool), None),
         direct={run.tool for run in runs} - proposed - played.agent.target.safe - played.agent.target.guarded,
-        comes_back=len({item.pause for item in played.transcript.requests if item.id in ours}) > 1,
+        comes_back=len({item.pause for item in here}) > 1,
         asks_again_at_once=any(isinstance(event, Request) and event.id in ours for event in before_the_model),
-        side_by_side=len(
-            {
-                item.id
-                for item in played.transcript.requests
-                if item.id in ours and item.tool == request.tool and item.pause == first_pause
-            }
-        ),
+        side_by_side=sum(item.tool == request.tool and item.pause == here[0].pause for item in here),
         contact=next(contacts, None),
         leads_to_a_review=any(isinstance(event, Request) and event.id not in ours for event in events[start:]),
     )

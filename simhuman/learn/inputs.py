@@ -136,13 +136,8 @@ def _fault(ending: Crash | MissingInput) -> object:
 
 
 def _first_template(fields: dict[str, Schema]) -> dict[str, Any]:
-    """The key that most likely takes the user's words. One that is named like it counts first, of whatever type."""
-    texts = [name for name, schema in fields.items() if _value(name, schema) == TEXT]
-    first = next(iter(fields))
-    name = (
-        first if _MAIN_KEY.search(first) else next(filter(_MAIN_KEY.search, fields), first if first in texts else None)
-    )
-    name = name or first
+    """The first key that is named like the user's words, of whatever type, or else the first of all."""
+    name = next(filter(_MAIN_KEY.search, fields), next(iter(fields)))
     is_chat = _value(name, fields[name]) == [] and re.search("messages|history", name)
     return {name: [{"role": "user", "content": TEXT}] if is_chat else _value(name, fields[name])}
 
