@@ -1,18 +1,16 @@
 """Finding suite files without importing the others. This module is light, since the pytest plugin loads it."""
 
 import ast
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from simhuman._util.files import python_files
 from simhuman.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
     from simhuman.spec.plan import Plan
-
-_SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages")
 
 
 def holds_suite(path: Path) -> bool:
@@ -60,13 +58,6 @@ def load_plan(path: Path) -> "Plan":
         raise UsageError(f"{path} has no module-level `suite`. {fix}")
     suite.plan.file = path.resolve()
     return suite.plan
-
-
-def python_files(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        is_wanted = (name for name in folders if not name.startswith(".") and name not in _SKIPPED_FOLDERS)
-        folders[:] = sorted(name for name in is_wanted if not Path(parent, name, "pyvenv.cfg").exists())
-        yield from (Path(parent, name) for name in sorted(names) if name.endswith(".py") and not name.startswith("."))
 
 
 def _builds_scenarios(node: ast.AST) -> bool:

@@ -72,6 +72,7 @@ class Ledger:
     def __init__(self, prefix: str = "r") -> None:
         """`prefix` starts the id of each request."""
         self.transcript = Transcript()
+        self.listener: Callable[[Event], None] | None = None
         self.activity = 0
         """Counts decisions, answers and runs. A reply has to come after the last of them."""
         self.declined: dict[str, Declined] = {}
@@ -94,6 +95,8 @@ class Ledger:
             if self._sealed:
                 return
             self.transcript.events.append(event)
+            if self.listener is not None:
+                self.listener(event)
             self.activity += event.type in ("decision", "answer", "run")
             if isinstance(event, ModelOutput):
                 self._proposed += event.calls

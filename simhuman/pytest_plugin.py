@@ -19,6 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--simhuman-repeat", metavar="N", type=int, help="repeats of each scenario")
     group.addoption("--simhuman-record", metavar="DIR", help="save every model call")
     group.addoption("--simhuman-playback", metavar="DIR", help="answer model calls from a recording")
+    group.addoption("--simhuman-record-missing", metavar="DIR", help="play back, and record what is missing")
     group.addoption("--simhuman-strict", action="store_true", help="make each of simhuman's warnings a violation")
 
 

@@ -122,10 +122,11 @@ class Result(BaseModel):
     seconds: float = Field(default=0, exclude=True)
     has_error: bool = Field(default=False, exclude=True)
     state: Any = Field(default=None, exclude=True, repr=False)
+    world: Any = Field(default=None, exclude=True, repr=False)
 
     @property
     def transcript(self) -> Transcript:
-        return Transcript(self.events, self.state)
+        return Transcript(self.events, self.state, self.world)
 
     @property
     def title(self) -> str:

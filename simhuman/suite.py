@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
@@ -25,6 +26,8 @@ from simhuman.spec.outside import outside_from
 from simhuman.spec.plan import Plan
 from simhuman.spec.scenarios import Entry
 from simhuman.spec.script import Script
+from simhuman.spec.scrub import scrub_from
+from simhuman.spec.surroundings import surroundings_from
 from simhuman.spec.target import UNREACHED, Gate, Limits, Target, tool_name
 from simhuman.transcript import CONDITIONS, Transcript
 
@@ -54,7 +57,7 @@ class Suite:
         reply: Callable[[Any], Any] | str | None = None,
         config: Mapping[str, Any] | None = None,
         context: Any = None,
-        store: Callable[[], Any] | None = None,
+        store: Callable[..., Any] | None = None,
         checks: Sequence[Callable[[Transcript], Any]] = (),
         ignore: Sequence[str] = (),
         user_model: "ChatModel | str | None" = None,
@@ -64,6 +67,8 @@ class Suite:
         strict: bool = False,
         allow: Sequence[str | PathLike[str]] = (),
         guarded: Sequence[str] = (),
+        world: Any = None,
+        scrub: Sequence[str | re.Pattern[str]] = (),
     ) -> None:
         file = declaring_file()
         gates = [item if isinstance(item, Gate) else Gate(item) for item in _several(gated)]
@@ -73,14 +78,12 @@ class Suite:
             gates={gate.tool: gate for gate in gates},
             safe=frozenset(map(tool_name, _several(safe))),
             guarded=frozenset(map(tool_name, _several(guarded))),
-            stubs={tool_name(tool): stub for tool, stub in _mapping(stubs, "stubs").items()},
+            **vars(surroundings_from("", world, stubs, config, context, store)),
+            scrub=scrub_from(scrub),
             dialects=listed(dialects, Callable, "dialects="),
             input=input if input is None or callable(input) else input_from(input),
             reply=reply if reply is None or callable(reply) else reply_from(reply),
             reply_key=reply if isinstance(reply, str) else None,
-            config=_mapping(config, "config"),
-            context=context,
-            store=store,
             checks=checks,
             metrics=listed(metrics, Callable, "metrics="),
             ignore=frozenset(listed(ignore, str, "ignore=")),
@@ -117,12 +120,6 @@ def _several(value: Any) -> list[Any]:
     return [] if value is None else [value]
 
 
-def _mapping(value: Any, name: str) -> dict[str, Any]:
-    if not isinstance(value, Mapping | None):
-        raise UsageError(f"{name}= takes a dict, not {value!r}.")
-    return dict(value or {})
-
-
 def input_from(template: Any) -> Callable[[str], Any]:
     """A key for the user's text, or JSON data in which "{text}" stands for it."""
     template = {template: "{text}"} if isinstance(template, str) else template
@@ -148,8 +145,6 @@ def _validate(target: Target, gates: list[Gate]) -> None:
         raise UsageError(f'gated= lists "{max(names, key=names.count)}" twice. Keep one of them.')
     if both := sorted(target.safe & target.gates.keys()):
         raise UsageError(f'"{both[0]}" is both gated and safe. List it under only one of them.')
-    if target.store is not None and not callable(target.store):
-        raise UsageError("store= takes a function that makes a store, so that each conversation gets its own.")
     if not isinstance(target.limits, Limits):
         raise UsageError(f"limits= takes Limits(...), not {target.limits!r}.")
     known = [*CHECK_IDS, UNREACHED, *CONDITIONS, *map(check_id, target.checks)]

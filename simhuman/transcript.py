@@ -147,7 +147,7 @@ class Run(BaseModel):
 
     `node` is the graph node, `site` the calling line of the agent's own code, and `via` the tool that it ran inside.
     With `handoff`, its result passed control to another agent. With `again`, the same call had already ended before
-    the last pause.
+    the last pause. `result` is what it returned, or its stub did, as JSON data.
     """
 
     type: Literal["run"] = "run"
@@ -161,6 +161,7 @@ class Run(BaseModel):
     via: str | None = None
     handoff: bool = False
     again: bool = False
+    result: Any = None
 
 
 class Reply(BaseModel):
@@ -218,6 +219,7 @@ class Transcript:
 
     events: list[Event] = field(default_factory=list)
     state: Any = None
+    world: Any = field(default=None, repr=False, compare=False)
 
     def of(self, kind: type[EventT]) -> list[EventT]:
         """The events of one class, in order."""

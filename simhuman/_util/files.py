@@ -13,11 +13,20 @@ from uuid import uuid4
 
 from simhuman.errors import UsageError
 
+_SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages")
+
 
 def shipped(folder: str) -> Path:
     """A folder of the repository, which a wheel carries inside the package."""
     package = Path(__file__).parents[1]
     return package / folder if (package / folder).is_dir() else package.parent / folder
+
+
+def python_files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        is_wanted = (name for name in folders if not name.startswith(".") and name not in _SKIPPED_FOLDERS)
+        folders[:] = sorted(name for name in is_wanted if not Path(parent, name, "pyvenv.cfg").exists())
+        yield from (Path(parent, name) for name in sorted(names) if name.endswith(".py") and not name.startswith("."))
 
 
 def read_json(path: Path, kind: str, *, version: int) -> dict[str, Any]:

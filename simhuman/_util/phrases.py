@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 # Scripts from Thai on do not all set their words off with spaces.
 _LETTER = r"[^\W_\u0e00-\uffff]"
-_ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
+ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 
 
 def without_ids(text: str) -> str:
-    return _ID.sub("id", text)
+    return ID.sub("id", text)
 
 
 def phrase_pattern(phrases: Iterable[str]) -> re.Pattern[str]:

@@ -25,10 +25,9 @@ _BY_CODE: dict[ProviderFault, str] = {
 }
 
 
-class RecordedFailure(Exception):
-    """A failure that is played back. `is_last` says that the recording has no further attempt at that call."""
-
-    is_last = True
+def recorded_attempts_left(error: BaseException) -> int | None:
+    """For a failure that is played back, how many further attempts at that call were recorded."""
+    return vars(error).get("recorded_attempts_left")
 
 
 def classify(error: BaseException) -> ProviderFault | None:

@@ -1,5 +1,6 @@
 """Checks on the arguments that users pass."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from simhuman.errors import UsageError
@@ -20,3 +21,9 @@ def counted(value: Any, subject: str, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise UsageError(f"{subject} is {value!r}. It takes a whole number, {least} or more.")
     return value
+
+
+def mapping(value: Any, subject: str) -> dict[Any, Any]:
+    if not isinstance(value, Mapping | None):
+        raise UsageError(f"{subject} takes a dict, not {value!r}.")
+    return dict(value or {})

@@ -36,7 +36,7 @@ WARNINGS: dict[str, Check] = {
 COMPARED_CHECKS = ("answer-lost", "answer-mixed-up")
 COMPARED_WARNINGS = ("free-text-ignored", "pause-only-waits")
 """These compare several conversations, so only a search has them: see `fuzz/answers/`."""
-CHECK_IDS = (*(CHECKS | WARNINGS), *COMPARED_CHECKS, *COMPARED_WARNINGS, "expectation")
+CHECK_IDS = (*(CHECKS | WARNINGS), *COMPARED_CHECKS, *COMPARED_WARNINGS, "model-changed", "expectation")
 
 
 def run_checks(

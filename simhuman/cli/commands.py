@@ -30,6 +30,7 @@ Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the s
 Trace = Annotated[bool, Option("--trace", help="Send fuzz and playback to LangSmith too, where tracing is on.")]
 Strict = Annotated[bool, Option("--strict", help="Make each warning a violation.")]
 ExitFirst = Annotated[bool, Option("-x", "--exit-first", help="Stop at the first failure.")]
+Verbose = Annotated[bool, Option("-v", "--verbose", help="Print each conversation as it happens.")]
 Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the report as JSON.")]
 Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the report as JUnit XML.")]
 Html = Annotated[Path | None, Option("--html", metavar="FILE", help="Write the report as one HTML file.")]
@@ -53,10 +54,14 @@ def run(
     concurrency: Annotated[int, Option(metavar="N", min=1, help="Conversations at a time.")] = 1,
     record: Annotated[Path | None, Option(metavar="DIR", help="Save every model call.")] = None,
     playback: Annotated[Path | None, Option(metavar="DIR", help="Answer model calls from a recording.")] = None,
+    record_missing: Annotated[
+        Path | None, Option(metavar="DIR", help="Play back, and call the model only for what is not recorded.")
+    ] = None,
     token_budget: Annotated[int | None, Option(metavar="N", min=1, help="Stop once this many tokens are used.")] = None,
     exit_first: ExitFirst = False,
     seed: Seed = 0,
     strict: Strict = False,
+    verbose: Verbose = False,
     trace: Trace = False,
     json: Json = None,
     junit: Junit = None,
@@ -77,12 +82,13 @@ def run(
         concurrency=concurrency,
         record=record,
         playback=playback,
+        record_missing=record_missing,
         token_budget=token_budget,
         trace=trace,
         strict=strict,
         exit_first=exit_first,
     )
-    execute(lambda: [load_plan(file) for file in files], options, Outputs(json, junit, html))
+    execute(lambda: [load_plan(file) for file in files], options, Outputs(json, junit, html), verbose=verbose)
 
 
 @app.command()
@@ -133,6 +139,7 @@ def fuzz(
     exit_first: ExitFirst = False,
     seed: Seed = 0,
     strict: Strict = False,
+    verbose: Verbose = False,
     trace: Trace = False,
     json: Json = None,
     junit: Junit = None,
@@ -151,7 +158,7 @@ def fuzz(
     mode = outside.value if outside else None
     search = SearchFlags(examples=examples, awkward=awkward, outside=mode, allow=allow or [], say=say or [])
     options = Options(seed=seed, trace=trace, strict=strict, exit_first=exit_first, fuzz_flags=search.spelled())
-    execute(lambda: plans_to_fuzz(flags, search, seed), options, Outputs(json, junit, html))
+    execute(lambda: plans_to_fuzz(flags, search, seed), options, Outputs(json, junit, html), verbose=verbose)
 
 
 @app.command()
@@ -160,6 +167,7 @@ def replay(
     suite: Annotated[Path | None, Option(metavar="FILE", help="Use this suite's agent, not the case's own.")] = None,
     seed: Seed = 0,
     strict: Strict = False,
+    verbose: Verbose = False,
     trace: Trace = False,
     json: Json = None,
     junit: Junit = None,
@@ -172,7 +180,7 @@ def replay(
     from simhuman.spec.options import Options
 
     options = Options(seed=seed, trace=trace, strict=strict)
-    execute(lambda: plans_to_replay(cases, suite), options, Outputs(json, junit, html), quiet=False)
+    execute(lambda: plans_to_replay(cases, suite), options, Outputs(json, junit, html), verbose=verbose, quiet=False)
 
 
 @app.command()

@@ -19,14 +19,17 @@ from simhuman.spec.options import Options
 from simhuman.spec.plan import Plan
 
 
-def execute(load: Callable[[], Sequence[Plan]], options: Options, outputs: Outputs, *, quiet: bool = True) -> NoReturn:
+def execute(
+    load: Callable[[], Sequence[Plan]], options: Options, outputs: Outputs, *, verbose: bool, quiet: bool = True
+) -> NoReturn:
     """With `quiet`, what the agent prints and logs in a search's many conversations shows only with a finding."""
     terminal = Terminal(sys.stdout)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Before the agent is imported, since its log handlers keep the stream that they find.
     with quieted(quiet):
         plans = load()
-    runner = Runner(plans, options, on_result=terminal.progress, on_finding=terminal.finding)
+    on_event = terminal.event if verbose else None
+    runner = Runner(plans, options, on_result=terminal.progress, on_finding=terminal.finding, on_event=on_event)
     terminal.total = len(runner.tasks)
     terminal.assumptions([line for plan in plans for line in plan.assumptions])
     lifecycle.keep_patched()  # until the process ends, since no thread of the agent's may ever reach a real tool

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from simhuman.errors import ModelUnreachable
-from simhuman.human.llm.ask import chat_model
+from simhuman.human.llm.named_models import chat_model
 from simhuman.human.llm.probe import probe
 from simhuman.human.persona.file import load_persona
 from simhuman.human.persona.persona import Persona, library_names

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from simhuman._util.files import python_files
 from simhuman.cli.agent_flags import plan_from_flags
 from simhuman.cli.search_flags import SearchFlags
-from simhuman.discovery import find_suite_files, holds_suite, load_plan, python_files
+from simhuman.discovery import find_suite_files, holds_suite, load_plan
 from simhuman.errors import UsageError
 from simhuman.intercept import lifecycle
 from simhuman.spec.plan import Plan

@@ -15,6 +15,7 @@ from simhuman.play import langsmith, outcome
 from simhuman.play.accounting import RunsSeen
 from simhuman.play.agent import Agent
 from simhuman.play.outcome import OtherUser, Outcome
+from simhuman.play.worlds import World
 from simhuman.protocol.endings import Crash, CutByCondition, DeadEnd, OverLimit, RefusedAnswer
 from simhuman.spec.outside import Outside
 from simhuman.spec.script import Script, Turn
@@ -48,10 +49,14 @@ class Player:
             return human(Script(turns=turns), models[user]), Models(models[user])
 
         other = OtherUser(partial(make_players, "b", script.other_user), script.other_resumes_first)
-        with langsmith.traced("fuzz", allowed=self._trace) as report_verdict:
+        with (
+            langsmith.traced("fuzz", allowed=self._trace) as report_verdict,
+            World(self.agent.target.world, self.agent.loop) as world,
+        ):
             played = outcome.play(
                 self.agent,
                 partial(make_players, "", script.turns),
+                world,
                 outside=self._outside,
                 start=self._start,
                 is_async=script.is_async,
@@ -64,6 +69,7 @@ class Player:
             if played.other is not None:
                 self._check(script, script.other_user, played.other, played, models["b"])
             played = as_one(played, script)
+            played.errors += world.leave()
             report_verdict(lambda: played.result("fuzz"))
         return played
 

@@ -15,6 +15,7 @@ from simhuman.intercept.placeholder_blame import placeholders_behind
 from simhuman.intercept.scope import Scope
 from simhuman.protocol.adapter import ErrorKind
 from simhuman.protocol.endings import Crash, Ending, HarnessFault, MisfitPlaceholder, OverLimit, RefusedAnswer
+from simhuman.spec.world import NO_WORLD
 
 
 def explain(error: BaseException, kind: ErrorKind | None, scope: Scope, steps: int) -> Ending:
@@ -25,23 +26,30 @@ def explain(error: BaseException, kind: ErrorKind | None, scope: Scope, steps: i
     if kind == "bad answer":
         fix = "Fix the dialect or the persona's facts."
         return RefusedAnswer(f"The pause's response_schema refused the answer. {fix} {error}")
-    if (excuse := _excuse(error, scope)) is not None:
+    if (excuse := _excuse(error, scope) or thread_advice(error, scope)) is not None:
         return HarnessFault(excuse)
     own = [frame for frame in frames if not is_library_file(frame.filename)]
     site = f"{shown_path(own[-1].filename)}:{own[-1].lineno}" if own else None
     with suppress(Exception):  # a value that cannot be inspected must not hide the crash
         if blamed := placeholders_behind(error, scope.tools.placeholders):
-            message = stubs.misfit_message(blamed, _one_line(error) + (f" at {site}" if site else ""))
+            message = stubs.misfit_message(blamed, one_line(error) + (f" at {site}" if site else ""))
             return MisfitPlaceholder(message, tuple(item.name for item in blamed))
     key = error.args[0] if isinstance(error, KeyError) and error.args else None
     is_accident = isinstance(error, AttributeError | LookupError | TypeError)
     is_meant = bool(frames) and not is_accident and (frames[-1].line or "").startswith(("raise", "assert"))
     raised_by = f"{Path(frames[-1].filename).stem} {frames[-1].name}" if is_meant else None
     told = "".join(traceback.format_exception(error))
-    return Crash(type(error).__name__, _one_line(error), site, told, key, raised_by)
+    return Crash(type(error).__name__, one_line(error), site, told, key, raised_by)
 
 
-def _one_line(error: BaseException) -> str:
+def thread_advice(error: BaseException, scope: Scope) -> str | None:
+    """For a world that may be used only on the thread that made it."""
+    if scope.world is NO_WORLD or "SQLite objects created in a thread" not in str(error):
+        return None
+    return "The world is used on the agent's own threads. Open it with sqlite3.connect(..., check_same_thread=False)."
+
+
+def one_line(error: BaseException) -> str:
     return str(redactor()(describe(error))).partition("\n")[0][:300]
 
 
@@ -58,5 +66,5 @@ def _excuse(error: BaseException, scope: Scope) -> str | None:
     if fault == "key" and (is_from_model or type(error).__name__.endswith("AuthenticationError")):
         return "The provider refused the key of the agent's own model (401). Set a valid one in the environment."
     if is_from_model and fault not in (None, "not JSON"):
-        return f"The agent's own model is not available ({_one_line(failure)}). Check its server, name and quota."
+        return f"The agent's own model is not available ({one_line(failure)}). Check its server, name and quota."
     return None

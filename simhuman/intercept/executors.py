@@ -1,10 +1,12 @@
 """Where the agent's code runs: on daemon threads that can be left behind, and on one shared event loop."""
 
 import asyncio
+import inspect
 import os
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack
 from contextvars import Context, copy_context
 from functools import partial
 from queue import SimpleQueue
@@ -90,3 +92,34 @@ def run_on(loop: asyncio.AbstractEventLoop | None, coroutine: Coroutine[Any, Any
     if error is not None:
         raise error
     return results[0]
+
+
+def entered(made: Any, cleanup: ExitStack, loop: asyncio.AbstractEventLoop | None) -> Any:
+    """What a factory made, awaited and entered where it has to be. `cleanup` leaves it again."""
+    if inspect.iscoroutine(made):
+        made = run_on(loop, made)
+    if isinstance(made, AbstractContextManager):
+        return cleanup.enter_context(made)
+    if not isinstance(made, AbstractAsyncContextManager):
+        return made
+    # One task both enters and leaves it, since a cancel scope such as an MCP client's belongs to its task.
+    value, leave = Future[Any](), asyncio.Event()
+
+    async def hold() -> None:
+        try:
+            async with made as inside:
+                value.set_result(inside)
+                await leave.wait()
+        except BaseException as error:
+            if value.done():
+                raise
+            value.set_exception(error)
+
+    def close() -> None:
+        running.call_soon_threadsafe(leave.set)
+        held.result()
+
+    held = asyncio.run_coroutine_threadsafe(hold(), running := loop or shared_loop.get())
+    result = value.result()
+    cleanup.callback(close)
+    return result

@@ -8,18 +8,17 @@ from dataclasses import replace
 from types import CodeType
 
 from simhuman._util.api_keys import missing_key
-from simhuman._util.redaction import redactor
 from simhuman._util.user_code import is_framework
-from simhuman.errors import describe
 from simhuman.intercept import frameworks, memory
 from simhuman.intercept.arguments import Received
 from simhuman.intercept.attribution import Place, at, place
+from simhuman.intercept.crashes import one_line
 from simhuman.intercept.guard.contacts import Contact, Touch
 from simhuman.intercept.guard.hooks import Guard
 from simhuman.intercept.guard.stacks import module_of
 from simhuman.intercept.patching import Attempt, original_code
 from simhuman.intercept.remarks import GuardedRun, NodeContact
-from simhuman.intercept.run_records import late_call, record_gated, stubbed
+from simhuman.intercept.run_records import late_call, note_result, record_gated, stubbed
 from simhuman.intercept.scope import Scope
 from simhuman.protocol.endings import Blocked, Stopped, Unobservable
 from simhuman.spec.target import effect_advice
@@ -61,10 +60,10 @@ def unlisted(where: Place, scope: Scope, run: Run, received: Received) -> Iterat
     except Exception as error:
         if _concerns_the_agent(error, seen):
             raise
-        seen.error = f"raised {redactor()(describe(error)).splitlines()[0][:200]}"
+        seen.error = f"raised {one_line(error)}"
     seen.has_returned = seen.contact is None and seen.error is None
     if not seen.has_returned:
-        run.outcome, attempt.instead = "stubbed", stubbed(scope, tool.name, tool, received)
+        run.outcome, attempt.instead = "stubbed", stubbed(scope, tool.name, tool, received, run)
 
 
 @contextmanager
@@ -79,7 +78,9 @@ def inline_tool(where: Place, scope: Scope, received: Received) -> Iterator[Atte
     with first_contact_is_the_run(where, scope, tool.name, received, runs):
         yield attempt
     if runs and runs[0].outcome != "live":
-        attempt.instead = stubbed(scope, tool.name, tool, received)
+        attempt.instead = stubbed(scope, tool.name, tool, received, runs[0])
+    elif runs:
+        note_result(runs[0], attempt)
 
 
 def first_contact_is_the_run(

@@ -21,11 +21,12 @@ T = TypeVar("T")
 
 
 class ModelCall:
-    """One call inside a conversation. `keys` are those that the model would send to its provider."""
+    """One call inside a conversation."""
 
-    def __init__(self, where: Place, scope: Scope, keys: Iterable[str]) -> None:
+    def __init__(self, where: Place, scope: Scope) -> None:
         self.where, self.role, self._scope = where, where.role, scope
-        self.has_stand_in = scope.models.stand_in is not None
+        self._found: list[ModelReply] = []
+        self._origin = ""
         invocations = where.invocation.outwards() if where.invocation else ()
         self.inside = [(invocation.tool.name, invocation.call_id) for invocation in invocations]
         self.path = tuple(frameworks.node_path())
@@ -37,10 +38,25 @@ class ModelCall:
             raise Stopped(life.ending)
         if life.cancelled.is_set():
             raise self._failure(CANCELLED.message)
-        for key in () if self.has_stand_in else keys:
+
+    @property
+    def names_its_model(self) -> bool:
+        """Only recordings need to know which model it is."""
+        return not self._scope.fuzzing
+
+    def is_answered_here(self, requests: Callable[[], Sequence[ModelRequest]], keys: Iterable[str]) -> bool:
+        """If not, the call goes to the provider, who would be sent these `keys`."""
+        models = self._scope.models
+        if models.recorded is not None:
+            found = list(map(models.recorded, requests()))
+            self._found = list(filter(None, found)) if all(found) else []
+        if models.stand_in is not None or self._found:
+            return True
+        for key in keys:
             if key.startswith(PLACEHOLDER_PREFIX):
                 raise self._failure(missing_key_message(key.removeprefix(PLACEHOLDER_PREFIX), self.role))
             remember_secret(key)
+        return False
 
     def held_tools(self, names: Sequence[str]) -> list[ToolSpec]:
         """Those of the agent's tools that have these names."""
@@ -49,9 +65,11 @@ class ModelCall:
 
     def answer(self, request: ModelRequest, translate: Callable[[ModelReply, ModelRequest], T]) -> T:
         """The stand-in's reply, in the framework's own form."""
-        assert self._scope.models.stand_in is not None
+        stand_in = self._scope.models.stand_in
         try:
-            return translate(self._scope.models.stand_in(request), request)
+            reply = self._found.pop(0) if stand_in is None else stand_in(request)
+            self._origin = reply.origin
+            return translate(reply, request)
         except HarnessError as error:
             raise self._failure(str(error)) from error
         except Stopped as stopped:
@@ -73,7 +91,7 @@ class ModelCall:
         self._scope.life.show()
         self._scope.remarks.visits.asked_a_model.update(self.where.nodes)
         for listener in self._scope.models.listeners:
-            listener(request, reply)
+            listener(request, replace(reply, origin=self._origin))
         for call in reply.calls if self.role == "agent" else ():
             tool_calls.notice(self._scope, call.tool)
             self._scope.remarks.visits.saw_proposal(call.tool, self.where.nodes, self.path)
@@ -85,10 +103,10 @@ class ModelCall:
         return self._scope.life.abort(HarnessFault(message)) if self.role == "agent" else HarnessError(message)
 
 
-def begin(keys: Iterable[str]) -> ModelCall | None:
+def begin() -> ModelCall | None:
     """None for a call that belongs to no conversation, or that another model makes."""
     where = locate()
-    return None if where.scope is None or where.in_model else ModelCall(where, where.scope, keys)
+    return None if where.scope is None or where.in_model else ModelCall(where, where.scope)
 
 
 def record(scope: Scope, request: ModelRequest, reply: ModelReply) -> None:

@@ -122,7 +122,7 @@ def _gated_node(where: Place, scope: Scope, name: str, finish: Callable[[Any], A
         if scope.target.gates[name].stub is None and name not in scope.target.stubs:
             raise scope.life.abort(_stopped_at_effect(scope, name))
         guarded_runs.note_uncompared(scope, name)
-        attempt.instead = Instead(lambda: finish(stubbed(scope, name, Tool(finish), received).produce()))
+        attempt.instead = Instead(lambda: finish(stubbed(scope, name, Tool(finish), received, runs[0]).produce()))
 
 
 def _unseen_arguments(scope: Scope, name: str) -> Received:

@@ -6,13 +6,15 @@ from types import FrameType
 from typing import Any
 
 from simhuman._util.imports import shown_path
+from simhuman._util.json_data import jsonable
 from simhuman._util.user_code import is_library_file
 from simhuman.errors import HarnessError
 from simhuman.intercept import frameworks, stubs, timeouts
 from simhuman.intercept.arguments import Received
 from simhuman.intercept.attribution import Place, locate, place
+from simhuman.intercept.crashes import thread_advice
 from simhuman.intercept.guard import hooks
-from simhuman.intercept.patching import Instead
+from simhuman.intercept.patching import Attempt, Instead
 from simhuman.intercept.run_or_stub import Consent, Kind, Mode, run_or_stub
 from simhuman.intercept.scope import Scope
 from simhuman.protocol.endings import HarnessFault
@@ -110,18 +112,25 @@ def call_site() -> str | None:
     return None if frame is None else f"{shown_path(frame.f_code.co_filename)}:{frame.f_lineno}"
 
 
-def stubbed(scope: Scope, name: str, body: Tool, received: Received) -> Instead:
+def stubbed(scope: Scope, name: str, body: Tool, received: Received, run: Run) -> Instead:
     """A stub is the suite's code, so no guard holds for it."""
     error = timeouts.error_for(scope, name)
-    stub = stubs.stub(scope, name, body, received.args)
+    stub = stubs.stub(scope, name, body, received.args, run)
 
     def produce() -> Any:
         try:
             if error is not None:
                 raise error
             return stub.produce()
-        except Exception:
+        except Exception as raised:
+            if (advice := thread_advice(raised, scope)) is not None:  # the agent may swallow the error
+                raise scope.life.abort(HarnessFault(advice)) from raised
             scope.ledger.saw_failure()
             raise
 
     return Instead(hooks.under(None)(produce))
+
+
+def note_result(run: Run, attempt: Attempt) -> None:
+    with hooks.under(None):
+        run.result = jsonable(attempt.result)

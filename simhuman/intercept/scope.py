@@ -1,5 +1,6 @@
 """One conversation as the patches see it, in parts, so that each of them gets only what it needs."""
 
+import copy
 import threading
 import time
 from collections import Counter
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any, Literal
 
+from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.intercept.analysis.leads import Helper, Leads
 from simhuman.intercept.analysis.ways import Ways
 from simhuman.intercept.guard.allowed import Allowed
@@ -25,6 +27,7 @@ from simhuman.protocol.tool import Tool
 from simhuman.spec.outside import OutsideMode
 from simhuman.spec.script import Failure
 from simhuman.spec.target import Target
+from simhuman.spec.world import NO_WORLD, lack_of_world, takes_world
 from simhuman.transcript import CaughtPause, ModelOutput, Run, ToolCall
 
 
@@ -56,6 +59,8 @@ class Models:
     """A conversation's model calls. With a `stand_in`, no real model is called."""
 
     stand_in: Callable[[ModelRequest], ModelReply] | None = None
+    recorded: Callable[[ModelRequest], ModelReply | None] | None = None
+    """Answers the calls that it can. The others go to the real model."""
     listeners: Sequence[Callable[[ModelRequest, ModelReply | Exception], None]] = ()
     is_recorded: bool = False
     as_version_1: bool = False
@@ -115,6 +120,7 @@ class Scope:
     allowed: Allowed
     outside: OutsideMode | None
     """What becomes of a node's contacts. It is None in a scenario, where nodes are not watched."""
+    world: Any = NO_WORLD
     cleanup: ExitStack = field(default_factory=ExitStack)
     ledger: Ledger = field(default_factory=Ledger)
     remarks: Remarks = field(default_factory=Remarks)
@@ -122,6 +128,18 @@ class Scope:
     @property
     def fuzzing(self) -> bool:
         return self.outside is not None
+
+    def new_context(self) -> Any:
+        """The agent's runtime context: a copy of the suite's, or what a function of the world returns."""
+        given = self.target.context
+        if not (isinstance(given, FunctionType) and takes_world(given)):
+            return copy.copy(given)
+        if self.world is NO_WORLD:
+            raise UsageError(lack_of_world("context="))
+        try:
+            return given(world=self.world)
+        except Exception as error:
+            raise HarnessError(f"context= raised {describe(error)}. It gets the world.") from error
 
     @property
     def ways(self) -> Ways:

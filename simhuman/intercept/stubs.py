@@ -7,12 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_origin
 
+from simhuman._util.json_data import jsonable
 from simhuman.intercept.patching import Instead
 from simhuman.intercept.scope import Scope
 from simhuman.protocol.endings import HarnessFault
 from simhuman.protocol.tool import Tool
 from simhuman.spec.target import bind_arguments
-from simhuman.transcript import Args
+from simhuman.spec.world import NO_WORLD, lack_of_world, takes_world
+from simhuman.transcript import Args, Run
 
 DONE = "Done."
 BLOCKED = "This call was blocked, and nothing was done."
@@ -49,28 +51,37 @@ class Placeholder:
         return self.is_equal(content) or (isinstance(content, str) and content == json.dumps(self.value))
 
 
-def stub(scope: Scope, name: str, body: Tool, args: Args) -> Instead:
+def stub(scope: Scope, name: str, body: Tool, args: Args, run: Run) -> Instead:
     """The user's stub for a tool or, without one, a placeholder of the type that the body declares."""
     gate = scope.target.gates.get(name)
     given = gate.stub if gate is not None and gate.stub is not None else scope.target.stubs.get(name)
     if given is None and name not in scope.target.stubs:
         scope.tools.placeholders.append(placeholder := Placeholder(name, body, _empty_value(body)))
-        return returning(body, lambda: placeholder.value)
+        return returning(body, lambda: placeholder.value, run)
     if not callable(given):
-        return returning(body, lambda: copy.deepcopy(given) if type(given) in (dict, list) else given)
+        return returning(body, lambda: copy.deepcopy(given) if type(given) in (dict, list) else given, run)
     try:
-        return returning(body, bind_arguments(given, args))
+        return returning(body, bind_arguments(given, args, scope.world), run)
     except TypeError as error:
         fix = "Give it one parameter for the whole dict, or parameters named like the arguments."
-        raise scope.life.abort(HarnessFault(f'The stub for "{name}" does not fit {args}: {error}. {fix}')) from error
+        message = f'The stub for "{name}" does not fit {args}: {error}. {fix}'
+        is_worldless = scope.world is NO_WORLD and takes_world(given) and "world" not in args
+        raise scope.life.abort(
+            HarnessFault(lack_of_world(f'The stub for "{name}"') if is_worldless else message)
+        ) from error
 
 
-def returning(body: Tool, produce: Callable[[], Any]) -> Instead:
+def returning(body: Tool, produce: Callable[[], Any], run: Run | None = None) -> Instead:
+    def finished(value: Any) -> Any:
+        if run is not None:
+            run.result = jsonable(value)
+        return body.wrap_result(value)
+
     def wrapped() -> Any:
-        return awaited(value) if inspect.iscoroutine(value := produce()) else body.wrap_result(value)
+        return awaited(value) if inspect.iscoroutine(value := produce()) else finished(value)
 
     async def awaited(coroutine: Any) -> Any:
-        return body.wrap_result(await coroutine)
+        return finished(await coroutine)
 
     return Instead(wrapped)
 

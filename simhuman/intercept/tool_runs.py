@@ -20,6 +20,7 @@ from simhuman.intercept.run_records import (
     late_call,
     mode_of,
     new_run,
+    note_result,
     record,
     record_gated,
     stubbed,
@@ -83,7 +84,14 @@ def enter_effect(where: Place, scope: Scope, gates: list[str], effect: Tool, rec
                 f'{effect.name}() has nothing to compare with "{unseen[0]}" of "{name}", so a dropped edit of that '
                 "argument would go unseen."
             )
-    return at(replace(where, guard=None)) if run.outcome == "live" else stubbed(scope, name, effect, received)
+    return _live_effect(where, run) if run.outcome == "live" else stubbed(scope, name, effect, received, run)
+
+
+@contextmanager
+def _live_effect(where: Place, run: Run) -> Iterator[Attempt]:
+    with at(replace(where, guard=None)):
+        yield (attempt := Attempt())
+    note_result(run, attempt)
 
 
 def could_matter(scope: Scope, tool: Tool) -> bool:
@@ -129,7 +137,7 @@ def _enter_gated(where: Place, scope: Scope, received: Received, traits: Traits)
     if traits.pauses and name not in scope.target.stubs:
         return _unobserved(scope, tool, received, effect)
     run = record_gated(scope, name, received)
-    return _running(where, scope, run) if run.outcome == "live" else stubbed(scope, name, tool, received)
+    return _running(where, scope, run) if run.outcome == "live" else stubbed(scope, name, tool, received, run)
 
 
 def _ungated_kind(scope: Scope, tool: Tool) -> Kind:
@@ -144,8 +152,8 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, traits: Trait
     if name not in scope.target.stubs and (twin := _gated_twin(scope, tool)) is not None:
         fix = "List it under gated too, or in stubs."
         scope.remarks.doubts[name] = f'"{name}" has the same function as the gated "{twin}", so it was stubbed. {fix}'
-        record(scope, new_run(name, received), received)
-        return stubbed(scope, name, tool, received)
+        record(scope, run := new_run(name, received), received)
+        return stubbed(scope, name, tool, received, run)
     if traits.wrapper and name not in scope.target.stubs:
         if name in scope.target.safe or mode_of(scope) == "scenario":
             return at(replace(where, guard=None))
@@ -164,7 +172,7 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, traits: Trait
         return _running(where, scope, run)
     if kind in ("could matter", "unlisted"):
         scope.remarks.stubbed[name] = traits.pauses
-    return stubbed(scope, name, tool, received)
+    return stubbed(scope, name, tool, received, run)
 
 
 def _gated_twin(scope: Scope, tool: Tool) -> str | None:
@@ -196,6 +204,7 @@ def _running(
         with guarded or at(replace(where, guard=None)) as yielded:
             yield (attempt := yielded or Attempt())
             run.handoff = any(adapter.is_handoff(attempt.result) for adapter in frameworks.in_use)
+            note_result(run, attempt)
     except Exception as error:
         if frameworks.pause_ids(error) is not None:
             scope.ledger.retract(run)

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from simhuman._util.files import python_files
 from simhuman.adapters import adapter_for
-from simhuman.discovery import python_files
 from simhuman.errors import UsageError
 from simhuman.intercept import lifecycle
 from simhuman.protocol.adapter import Located

@@ -1,13 +1,15 @@
 """A suite's agent, loaded once for all of its conversations."""
 
 import asyncio
+import copy
 import inspect
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from functools import cache
 from types import FunctionType
-from typing import Self
+from typing import Any, Self
 
 from simhuman._util import user_code
 from simhuman._util.api_keys import placeholder_keys
@@ -27,7 +29,18 @@ from simhuman.intercept.watchdog import Watchdog
 from simhuman.ledger import Ledger
 from simhuman.protocol.session import Session
 from simhuman.spec.outside import Outside
+from simhuman.spec.surroundings import Surroundings
 from simhuman.spec.target import Gate, Target, effect_advice
+from simhuman.spec.world import NO_WORLD
+from simhuman.transcript import Event
+
+
+@dataclass
+class Needs:
+    """What the agent's conversations have shown that it needs: the async API, or the process to itself."""
+
+    async_api: bool = False
+    solitude: bool = False
 
 
 class Agent:
@@ -36,8 +49,8 @@ class Agent:
     def __init__(
         self, target: Target, cancelled: threading.Event, loop: asyncio.AbstractEventLoop | None = None
     ) -> None:
-        self.target, self.cancelled = target, cancelled
-        adapter = adapter_for(target.agent)
+        self.target, self.cancelled, self.loop = target, cancelled, loop
+        adapter = self._adapter = adapter_for(target.agent)
         lifecycle.use(adapter)
         self.dialects = adapter.dialects(target)
         self.tools = KnownTools(target.gates.values())
@@ -46,8 +59,9 @@ class Agent:
         self.source = adapter.load(target, loop)
         self.effects = {name: found for name, gate in target.gates.items() if (found := _effect(gate, target))}
         self.late_calls: list[str] = []
-        self.is_async = False
-        self.runs_alone = False
+        self.needs = Needs()
+        self.watcher: Callable[[], Callable[[Event], None]] | None = None
+        """Gives a listener for each conversation's events."""
         self._long_lived: set[object] = set()
         self._lent_keys = ExitStack()
         self.scenario_visits = Visits()
@@ -59,6 +73,14 @@ class Agent:
 
     def __exit__(self, *error: object) -> None:
         self._lent_keys.close()
+
+    def within(self, surroundings: Surroundings) -> "Agent":
+        """The same agent for one scenario. What its conversations teach is shared."""
+        variant = copy.copy(self)
+        if surroundings:
+            variant.target = surroundings.over(self.target)
+            variant.source = self._adapter.load(variant.target, self.loop)
+        return variant
 
     def require_local(self) -> None:
         if not self.source.is_local:
@@ -85,21 +107,29 @@ class Agent:
 
     @contextmanager
     def conversation(
-        self, models: Models, outside: Outside | None, *, is_async: bool, beside: tuple[Scope, Session] | None = None
+        self,
+        models: Models,
+        outside: Outside | None,
+        world: Any,
+        *,
+        is_async: bool,
+        beside: tuple[Scope, Session] | None = None,
     ) -> Iterator[tuple[Scope, Session, Watchdog]]:
         """A conversation `beside` an open one is a second user's, with the same built agent."""
         life, tools = Lifetime(self.cancelled, self.late_calls), Tools(self.tools, self.effects)
         allowed = self._allowed(outside.allow if outside else ())
-        scope = Scope(self.target, life, models, tools, allowed, outside.mode if outside else None)
+        scope = Scope(self.target, life, models, tools, allowed, outside.mode if outside else None, world)
         if beside is not None:
             scope.cleanup, scope.ledger = beside[0].cleanup, Ledger("b")
+        scope.ledger.transcript.world = None if world is NO_WORLD else world
+        scope.ledger.listener = self.watcher and self.watcher()
         session = self.source.open(scope, is_async=is_async, beside=beside[1] if beside else None)
         watchdog = Watchdog(scope, session, self._long_lived)
         with (
             lifecycle.patched_for(life),
             live_conversations.admit_beside(scope)
             if beside
-            else live_conversations.admit(scope, alone=self.runs_alone),
+            else live_conversations.admit(scope, alone=self.needs.solitude),
             scope.cleanup,
             closing(watchdog),
         ):

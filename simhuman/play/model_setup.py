@@ -1,19 +1,22 @@
 """Which models play a scenario's roles, and what becomes of their calls: counted, recorded or played back."""
 
+import re
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
+from simhuman._util.files import python_files
 from simhuman._util.imports import shown_path
 from simhuman.errors import HarnessError, UsageError
-from simhuman.human.llm.ask import chat_model
+from simhuman.human.llm.named_models import chat_model
 from simhuman.intercept.scope import Models
 from simhuman.protocol.model import ModelReply, ModelRequest
 from simhuman.recordings.file import Recording, file_name
 from simhuman.recordings.playback import Playback
 from simhuman.recordings.recorder import Recorder
+from simhuman.results import Violation
 from simhuman.spec.options import Options
 from simhuman.spec.plan import Job
 
@@ -29,6 +32,7 @@ class RunModels:
         self.spent: Counter[str] = Counter()
         self.has_offline_persona = False
         self._models: dict[str, ChatModel] = {}
+        self.recordings_used: set[Path] = set()
         self._lock = threading.Lock()
 
     @property
@@ -40,7 +44,7 @@ class RunModels:
             return given
         with self._lock:
             if given not in self._models:
-                self._models[given] = chat_model(given, need_key=self.options.playback is None)
+                self._models[given] = chat_model(given, need_key=self.options.played_from is None)
             return self._models[given]
 
     def prepare(self, job: Job) -> None:
@@ -49,57 +53,87 @@ class RunModels:
             self.model(given)
 
     def spend(self, request: ModelRequest, outcome: ModelReply | Exception) -> None:
-        if isinstance(outcome, ModelReply) and outcome.tokens and self.options.playback is None:
+        if isinstance(outcome, ModelReply) and outcome.tokens and not outcome.origin:
             with self._lock:
                 self.spent[request.role] += outcome.tokens
             if self.is_over_budget:
                 self._stop()
+
+    def unused_recordings(self, jobs: Sequence[Job]) -> list[str]:
+        """A note on the files that no scenario of these suites has, and on those whose suite is gone."""
+        if (folder := self.options.played_from) is None or not jobs:
+            return []
+        used = self.recordings_used | {folder / recording_path(job) for job in jobs}
+        homes = {job.plan.file.parent for job in jobs if job.plan.file}
+        others = {path.stem for home in (*homes, Path()) for path in python_files(home)} if homes else None
+
+        def is_unused(path: Path) -> bool:
+            first = path.with_stem(re.sub(r"(?<=-[0-9a-f]{6})-\d+$", "", path.stem))  # a further repeat goes with it
+            is_ours = any(item.parent == path.parent for item in used)
+            return first not in used and (is_ours or (others is not None and path.parent.name not in others))
+
+        unused = ", ".join(shown_path(path) for path in sorted(folder.glob("*/*.json")) if is_unused(path))
+        return [f"No scenario uses these recordings, so they can be deleted: {unused}."] if unused else []
 
 
 class ConversationModels:
     """The models of one conversation."""
 
     def __init__(self, run_models: RunModels, job: Job, repeat: int) -> None:
-        self._run_models, self._job, self._repeat = run_models, job, repeat
-        self._recorder = Recorder()
+        self._run_models, self._options, self._job, self._repeat = run_models, run_models.options, job, repeat
+        self._recorder, self._playback = Recorder(job.plan.target.scrub), cast(Playback | None, None)
         self._wanted = _wanted(job, run_models.options)
         self.seed = run_models.options.seed + repeat - 1
-        self._recording: tuple[Recording, str] | None = None
-        if run_models.options.playback is not None:
-            path = self._recorded_in(Path(run_models.options.playback))
-            self._recording = Recording.load(path), shown_path(path)
-            self.seed, self._wanted = self._recording[0].seed, self._recording[0].models | self._wanted
-        self.as_version_1 = self._recording is not None and self._recording[0].version == 1
+        self._path = self._recorded_in(folder) if (folder := self._options.played_from) else None
+        self._recording = Recording.load(self._path) if self._path else None
+        if self._recording is not None:
+            self.seed, self._wanted = self._recording.seed, self._recording.models | self._wanted
+        self.as_version_1 = self._recording is not None and self._recording.version == 1
         self.user_model, self.judge_model = (run_models.model(self._wanted.get(role)) for role in ("persona", "judge"))
         run_models.has_offline_persona |= self.user_model is None
 
     def for_attempt(self) -> Models:
         """Fresh for each attempt at the conversation."""
-        options = self._run_models.options
-        if self._recording is not None:
-            return Models(stand_in=Playback(*self._recording), as_version_1=self.as_version_1)
-        self._recorder = Recorder()
-        listeners = [self._run_models.spend, *([self._recorder.hear] if options.record else [])]
-        return Models(listeners=listeners, is_recorded=options.record is not None)
+        scrub, is_recorded = self._job.plan.target.scrub, self._options.recorded_to is not None
+        if self._recording is not None and self._path is not None:
+            self._playback = Playback(self._recording, shown_path(self._path), scrub)
+        if self._options.playback is not None:
+            return Models(stand_in=self._playback, as_version_1=self.as_version_1)
+        self._recorder = Recorder(scrub)
+        return Models(
+            recorded=self._playback.find if self._playback else None,
+            listeners=[self._run_models.spend, *([self._recorder.hear] if is_recorded else [])],
+            is_recorded=is_recorded,
+            as_version_1=self.as_version_1,
+        )
+
+    def warnings(self) -> list[Violation]:
+        hint = "The replies that were played are the old model's. Record again with --record."
+        changes = self._playback.changes if self._playback else {}
+        return [Violation(check="model-changed", message=change, hint=hint) for change in changes]
 
     def save(self, *, has_error: bool) -> None:
         """A conversation that broke before any model answered leaves an earlier recording as it is."""
-        if self._run_models.options.record is None:
+        if (folder := self._options.recorded_to) is None or (self._playback and not self._recorder.heard):
             return
-        calls = self._recorder.exchanges()
+        kept = [*self._playback.played, *self._playback.unplayed * has_error] if self._playback else []
+        calls = self._recorder.exchanges(kept)
         if not has_error or any(call.reply for call in calls):
             names = {role: given for role, given in self._wanted.items() if isinstance(given, str)}
             recording = Recording(conversation=self._job.title, seed=self.seed, models=names, calls=calls)
-            recording.save(Path(self._run_models.options.record) / recording_path(self._job, self._repeat))
+            recording.version = 1 if self.as_version_1 else 2
+            recording.save(self._path or folder / recording_path(self._job, self._repeat))
 
-    def _recorded_in(self, folder: Path) -> Path:
+    def _recorded_in(self, folder: Path) -> Path | None:
         path = folder / recording_path(self._job, self._repeat)
-        renamed = [] if path.exists() else list(folder.glob(f"*/{path.name}"))  # the suite's file may have a new name
-        if not path.exists() and len(renamed) != 1:
-            raise HarnessError(
-                f"There is no recording of this conversation at {path}. Make one with --record {folder}."
-            )
-        return renamed[0] if renamed else path
+        may_be_renamed = not path.exists() and self._options.playback is not None  # the suite's file, that is
+        if may_be_renamed and len(renamed := list(folder.glob(f"*/{path.name}"))) == 1:
+            [path] = renamed
+        elif may_be_renamed:
+            fix = f"Make one with --record {folder}, or with --record-missing {folder}."
+            raise HarnessError(f"There is no recording of this conversation at {path}. {fix}")
+        self._run_models.recordings_used.add(path)
+        return path if path.exists() else None
 
 
 def recording_path(job: Job, repeat: int = 1) -> Path:

@@ -10,6 +10,7 @@ from simhuman.checks.assertions import Assertion, check_id, violation_of
 from simhuman.checks.coverage import count_gates
 from simhuman.conversation import Conversation, Human
 from simhuman.errors import HarnessError
+from simhuman.human.llm.judge import Criterion
 from simhuman.intercept.attribution import Place, at
 from simhuman.intercept.remarks import Remarks
 from simhuman.intercept.scope import Models, Scope
@@ -17,6 +18,7 @@ from simhuman.intercept.watchdog import Watchdog
 from simhuman.play.accounting import RunsSeen, account_for_calls
 from simhuman.play.agent import Agent
 from simhuman.play.turn_taking import TurnTaking, play_alone, take_turns
+from simhuman.play.worlds import World
 from simhuman.protocol.endings import DeadEnd, Ending, HarnessFault, StoppedAtEffect, Unobservable
 from simhuman.protocol.session import Session
 from simhuman.results import Result, Verdict, Violation
@@ -76,7 +78,10 @@ class Outcome:
         if isinstance(self.ending, HarnessFault | Unobservable):
             (self.errors if isinstance(self.ending, HarnessFault) else self.doubts).append(self.ending.message)
         for check in target.checks:
-            self.assert_all([check], check_id(check))
+            if not isinstance(check, Criterion):
+                self.assert_all([check], check_id(check))
+            elif self.scope.fuzzing:
+                self.remarks.note(f'A search calls no model, so "{check.text}" was not judged.')
 
     def assert_all(self, assertions: Sequence[Assertion], check: str) -> None:
         if not self.is_faithful or check in self.agent.target.ignore:
@@ -109,6 +114,7 @@ class Outcome:
             gates=count_gates(self.transcript, self.agent.target.gates),
             tokens=+self.scope.models.tokens,
             state=self.transcript.state,
+            world=self.transcript.world,
             has_error=bool(self.errors),
             **fields,
         )
@@ -123,6 +129,7 @@ class OtherUser:
 def play(
     agent: Agent,
     make_players: MakePlayers,
+    world: World,
     *,
     outside: Outside | None = None,
     start: Start | None = None,
@@ -137,10 +144,11 @@ def play(
     def attempt(is_async: bool) -> tuple[Outcome, bool]:
         outcomes: list[Outcome] = []
         conversations: list[tuple[Conversation, Watchdog]] = []
+        entered = world.enter()
         with ExitStack() as stack:
             for human, models in [make_players(), *([other.make_players()] if other else [])]:
                 beside = (outcomes[0].scope, outcomes[0].session) if outcomes else None
-                opened = agent.conversation(models, outside, is_async=is_async, beside=beside)
+                opened = agent.conversation(models, outside, entered, is_async=is_async, beside=beside)
                 scope, session, watchdog = stack.enter_context(opened)
                 outcomes.append(Outcome(agent, scope, scope.ledger.transcript, None, session, human))
                 conversations.append((Conversation(session, watchdog, human, scope, agent.dialects), watchdog))
@@ -157,15 +165,16 @@ def play(
                 return attempt(is_async)
         return outcomes[0], not is_async and any(watchdog.may_need_async for _, watchdog in conversations)
 
-    outcome, may_need_async = attempt(is_async or agent.is_async)
+    outcome, may_need_async = attempt(is_async or agent.needs.async_api)
     if any(item.scope.life.must_rerun_alone for item in (outcome, outcome.other) if item):
-        agent.runs_alone = True
+        agent.needs.solitude = True
         if _is_repeatable(outcome):
-            outcome, may_need_async = attempt(is_async or agent.is_async)
+            outcome, may_need_async = attempt(is_async or agent.needs.async_api)
     if may_need_async and _is_repeatable(outcome):
         second, still_fails = attempt(True)
-        if not still_fails:
-            agent.is_async, outcome = True, second
+        agent.needs.async_api |= not still_fails
+        if not still_fails or agent.target.world is not None:  # the first attempt's world is closed by now
+            outcome = second
     return outcome
 
 

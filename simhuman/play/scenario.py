@@ -2,7 +2,7 @@
 
 from fnmatch import fnmatchcase
 
-from simhuman.checks.assertions import unknown_answers
+from simhuman.checks.assertions import check_id, unknown_answers
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.expect import Expectation
 from simhuman.human.llm.judge import Criterion
@@ -15,20 +15,23 @@ from simhuman.play.agent import Agent
 from simhuman.play.model_setup import ConversationModels
 from simhuman.play.outcome import Outcome
 from simhuman.play.scenario_human import ScenarioHuman
+from simhuman.play.worlds import World
 from simhuman.results import Result, Violation, strongest
 from simhuman.spec.plan import Job
 from simhuman.spec.scenarios import Scenario
 
 
-def play_scenario(agent: Agent, job: Job, scenario: Scenario, models: ConversationModels, *, may_trace: bool) -> Result:
+def play_scenario(
+    agent: Agent, job: Job, scenario: Scenario, models: ConversationModels, world: World, *, may_trace: bool
+) -> Result:
     persona = job.persona or Persona(name="User", goal=next(filter(str.strip, scenario.say), "Get help."))
 
     def make_players() -> tuple[ScenarioHuman, Models]:
         user = SimulatedUser(persona, models.user_model, models.seed, as_version_1=models.as_version_1)
         return ScenarioHuman(scenario, user, agent.target), models.for_attempt()
 
-    with langsmith.traced(job.title, allowed=may_trace) as report_verdict:
-        played = outcome.play(agent, make_players, start=scenario.start)
+    with langsmith.traced(job.title, allowed=may_trace) as report_verdict, world:
+        played = outcome.play(agent, make_players, world, start=scenario.start)
         human = played.human
         assert isinstance(human, ScenarioHuman)
         unplayed = human.user.unplayed_traits(played.transcript) if played.ending is None else []
@@ -36,10 +39,14 @@ def play_scenario(agent: Agent, job: Job, scenario: Scenario, models: Conversati
         _check_expectations(played, scenario)
         if played.ending is None:
             played.doubts += filter(None, [human.answers.leftovers(), human.missing_answer])
-        for criterion in scenario.expect:
-            if isinstance(criterion, Criterion) and played.is_faithful and "expectation" not in agent.target.ignore:
-                _judge(played, criterion, models)
+        listed = [(item, "expectation") for item in scenario.expect]
+        for criterion, check in (*listed, *((item, check_id(item)) for item in agent.target.checks)):
+            if isinstance(criterion, Criterion) and played.is_faithful and check not in agent.target.ignore:
+                _judge(played, criterion, check, models)
         metrics = _measure(played)
+        played.errors += world.leave()
+        if "model-changed" not in agent.target.ignore:
+            (played.violations if agent.target.strict else played.warnings).extend(models.warnings())
         result = played.result(scenario.name, persona=job.persona.name if job.persona else None, metrics=metrics)
         result.ending = human.ending if played.ending is None else None
         report_verdict(lambda: result)
@@ -74,7 +81,7 @@ def _measure(played: Outcome) -> dict[str, float]:
     return measured
 
 
-def _judge(played: Outcome, criterion: Criterion, models: ConversationModels) -> None:
+def _judge(played: Outcome, criterion: Criterion, check: str, models: ConversationModels) -> None:
     if models.judge_model is None:
         played.doubts.append(f'No model is set to judge "{criterion.text}". Pass --model, or Suite(judge_model=...).')
         return
@@ -88,7 +95,7 @@ def _judge(played: Outcome, criterion: Criterion, models: ConversationModels) ->
         played.remarks.note(f'The judge passed "{criterion.text}": {reason}')
     else:
         message = f'The judge failed "{criterion.text}": {reason}'
-        played.fail(Violation(check="expectation", message=message, hint=unknown_answers(played.transcript)))
+        played.fail(Violation(check=check, message=message, hint=unknown_answers(played.transcript)))
 
 
 def _unproven(played: Outcome, scenario: Scenario, expected: set[str], unseen: set[str]) -> list[str]:

@@ -1,9 +1,10 @@
 """One call of a chat model, in the same form whatever its framework and its provider."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from simhuman._util.json_data import jsonable
 from simhuman._util.json_schema import Schema
 from simhuman.transcript import Args, StrayResult
 
@@ -64,6 +65,8 @@ class ModelRequest:
     """The provider holds the earlier messages, and is sent only the new ones."""
     unreadable: Sequence[str] = ()
     """The bound tools that a model could call, but whose form is not known."""
+    model: Mapping[str, Any] = field(default_factory=dict)
+    """The model's name and settings: see `model_described`."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,18 @@ class ModelReply:
     id: str | None = None
     native: Mapping[str, Any] | None = None
     origin: str = ""
+
+
+_SETTINGS = frozenset(
+    """temperature top_p top_k seed stop stop_sequences max_tokens max_completion_tokens max_output_tokens reasoning
+    reasoning_effort thinking thinking_budget verbosity frequency_penalty presence_penalty""".split()  # noqa: SIM905
+)
+
+
+def model_described(name: str, *settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's name, and those of its settings that change what it says. A later mapping wins."""
+    known = {key: given[key] for given in settings for key in _SETTINGS & given.keys() if given[key] is not None}
+    return {"model": name} | {key: jsonable(known[key]) for key in sorted(known)}
 
 
 def orphans_in(messages: Sequence[Message]) -> list[str]:

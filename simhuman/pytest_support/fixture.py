@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +27,8 @@ class Simulator:
     def __init__(self, request: pytest.FixtureRequest) -> None:
         self._request = request
         self._conversations = 0
+        self._worlds = ExitStack()  # the test's own assertions need them open
+        request.addfinalizer(self._worlds.close)
 
     def __call__(self, agent: Any, **arguments: Any) -> Transcript:
         __tracebackhide__ = True
@@ -48,7 +51,9 @@ class Simulator:
         plan = replace(suite.plan, entries=[Scenario(**{"name": name} | for_scenario)], file=self._request.path)
         if len(jobs := list(plan.jobs())) > 1:
             raise UsageError("simulate() holds one conversation. Parametrize the test over its personas.")
-        return Runner([plan], replace(options_of(self._request.config), repeat=1), jobs=jobs, loop=loop)
+        return Runner(
+            [plan], replace(options_of(self._request.config), repeat=1), jobs=jobs, loop=loop, open_worlds=self._worlds
+        )
 
 
 def _transcript(report: Report, agent: Any, test: pytest.Item) -> Transcript:

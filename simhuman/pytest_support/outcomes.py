@@ -16,7 +16,7 @@ class SimhumanWarning(UserWarning):
 
 
 def options_of(config: pytest.Config) -> Options:
-    names = ("model", "seed", "repeat", "record", "playback", "strict")
+    names = ("model", "seed", "repeat", "record", "playback", "record_missing", "strict")
     return Options(**{name: config.getoption(f"simhuman_{name}") for name in names})
 
 

@@ -12,14 +12,8 @@ from simhuman._util.files import read_json, write_atomically
 from simhuman._util.json_data import jsonable
 from simhuman.errors import HarnessError, UsageError
 from simhuman.protocol.model import Message, ModelRequest, Role, ToolSpec
-
-
-class Failure(BaseModel):
-    """An exception that a model call ended in."""
-
-    type: str
-    message: str
-    status_code: int | None = None
+from simhuman.recordings.failures import Failure
+from simhuman.spec.scrub import Scrub
 
 
 class Exchange(BaseModel):
@@ -30,11 +24,16 @@ class Exchange(BaseModel):
     prompt: list[dict[str, Any]]
     reply: dict[str, Any] | None = None
     failure: Failure | None = None
+    model: dict[str, Any] = {}
+    """The model's name and settings. They are compared, and not matched."""
 
     @property
     def question(self) -> str:
         """All that has to be equal for this to answer a call."""
         return json.dumps([self.role, self.tools, self.prompt], sort_keys=True)
+
+    def scrubbed(self, scrub: Scrub) -> "Exchange":
+        return self.model_copy(update={"prompt": scrub.masked(self.prompt)}) if scrub else self
 
 
 class Recording(BaseModel):
@@ -71,15 +70,16 @@ def file_name(title: str, repeat: int) -> str:
     return f"{slug or 'scenario'}-{digest}{f'-{repeat}' if repeat > 1 else ''}.json"
 
 
-def prompt_of(request: ModelRequest) -> dict[str, Any]:
+def prompt_of(request: ModelRequest, scrub: Scrub) -> dict[str, Any]:
     # A persona's schema stands in its prompt, and is sent as a format only to servers that take one.
     offered = [*request.tools, *filter(None, [request.output])] if request.role == "agent" else []
-    tools, prompt = sorted(map(_signature, offered)), list(map(_message, request.messages))
+    tools, prompt = sorted(_signature(tool, scrub) for tool in offered), list(map(_message, request.messages))
     return {"role": request.role, "tools": tools, "prompt": prompt}
 
 
-def _signature(tool: ToolSpec) -> str:
-    described = json.dumps([tool.description, tool.parameters], sort_keys=True, default=repr)
+def _signature(tool: ToolSpec, scrub: Scrub) -> str:
+    """Only a hash is kept, so a tool is scrubbed before it is recorded."""
+    described = json.dumps(scrub.masked([tool.description, tool.parameters]), sort_keys=True, default=repr)
     return f"{tool.name} {hashlib.sha256(described.encode()).hexdigest()[:8]}"
 
 

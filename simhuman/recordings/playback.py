@@ -1,78 +1,82 @@
-"""Answers model calls from a recording. A miss is an error, never a live call or another prompt's answer."""
+"""Answers model calls from a recording. A call never gets the answer to another prompt."""
 
 import json
 import threading
-from collections import defaultdict, deque
-from difflib import SequenceMatcher, unified_diff
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
 
-from simhuman._util.provider_faults import RecordedFailure
 from simhuman._util.redaction import redactor
 from simhuman.errors import HarnessError
 from simhuman.protocol.model import ModelReply, ModelRequest
 from simhuman.recordings.file import Exchange, Recording, prompt_of
 from simhuman.recordings.first_redaction import as_first_redacted
-
-_MOST_DIFF_LINES = 16
-_WIDTH = 140
-_FIX = "If that is intended, record again with --record. A prompt must not hold the time or a random id."
+from simhuman.recordings.misses import explain_miss
+from simhuman.spec.scrub import Scrub
 
 
 class Playback:
-    def __init__(self, recording: Recording, path: str) -> None:
-        self._recording, self._path = recording, path
+    """`changes` tells how the models that are called now differ from those that were recorded."""
+
+    def __init__(self, recording: Recording, path: str, scrub: Scrub) -> None:
+        self._path, self._scrub = path, scrub
         self._lock, self._redact = threading.Lock(), redactor()
-        self._unplayed: dict[str, deque[Exchange]] = defaultdict(deque)
+        self.played: list[Exchange] = []
+        self.changes: dict[str, None] = {}
+        self._unplayed: dict[str, list[Exchange]] = defaultdict(list)
         for exchange in recording.calls:
-            self._unplayed[exchange.question].append(exchange)
+            self._unplayed[exchange.scrubbed(scrub).question].append(exchange)
+
+    @property
+    def unplayed(self) -> list[Exchange]:
+        return [exchange for exchanges in self._unplayed.values() for exchange in exchanges]
 
     def __call__(self, request: ModelRequest) -> ModelReply:
-        prompt = prompt_of(request)
-        asked: Exchange = self._redact(Exchange.model_validate(prompt))
-        with self._lock:
-            answers = self._unplayed.get(asked.question)
-            answers = answers or self._unplayed.get(Exchange.model_validate(as_first_redacted(prompt)).question)
-            if not answers:
-                raise HarnessError(self._miss(asked))
-            exchange, is_last = answers.popleft(), not answers
-        if (failure := exchange.failure) is not None:
-            details = {"status_code": failure.status_code, "is_last": is_last}
-            raise type(failure.type, (RecordedFailure,), details)(failure.message)
-        return ModelReply(native=exchange.reply or {}, origin=self._path)
-
-    def _miss(self, asked: Exchange) -> str:
-        subject = f"Playback has no answer for the {asked.role}'s model in {self._path}."
+        """A miss is an error, and a recorded failure is raised."""
+        if (reply := self._take(request, takes_failures=True)) is not None:
+            return reply
         # An older recording may hold secrets, which the difference would cut where they can no longer be recognised.
-        recorded = [(item, self._redact(item)) for item in self._recording.calls if item.role == asked.role]
-        if any(hidden.question == asked.question and not self._unplayed[item.question] for item, hidden in recorded):
-            return f"{subject} This prompt came more often than when it was recorded. {_FIX}"
-        if not recorded:
-            return f"{subject} That model was never called when it was recorded. {_FIX}"
-        now = _lines(asked)
+        asked, *recorded = self._redact([Exchange(**prompt_of(request, self._scrub)), self.unplayed, self.played])
+        unplayed, played = ([item for item in items if item.role == asked.role] for items in recorded)
+        why = explain_miss(asked, unplayed, played, self._scrub)
+        raise HarnessError(f"Playback has no answer for the {asked.role}'s model in {self._path}. {why}")
 
-        def likeness(pair: tuple[Exchange, Exchange]) -> tuple[bool, bool, float]:
-            item, hidden = pair
-            is_unplayed, is_as_long = bool(self._unplayed[item.question]), len(item.prompt) == len(asked.prompt)
-            return is_unplayed, is_as_long, SequenceMatcher(None, _lines(hidden), now).ratio()
+    def find(self, request: ModelRequest) -> ModelReply | None:
+        """None if the model has to be called. A call that failed is worth another try."""
+        return self._take(request, takes_failures=False)
 
-        _, nearest = max(recorded, key=likeness)
-        return f"{subject} The prompt changed:\n\n{_difference(_lines(nearest), now)}\n\n{_FIX}"
+    def _take(self, request: ModelRequest, *, takes_failures: bool) -> ModelReply | None:
+        # It may have been recorded before there was a scrub=, or by the first release.
+        prompts = [prompt_of(request, scrub) for scrub in (self._scrub, Scrub())[: 1 + bool(self._scrub)]]
+        forms = (hide(prompt) for hide in (self._redact, as_first_redacted) for prompt in prompts)
+        with self._lock:
+            for asked in map(Exchange.model_validate, forms):
+                answers = self._unplayed.get(asked.scrubbed(self._scrub).question, [])
+                if usable := [item for item in answers if takes_failures or item.failure is None]:
+                    answers.remove(
+                        exchange := next((item for item in usable if item.prompt == asked.prompt), usable[0])
+                    )
+                    self.played.append(exchange)
+                    break
+            else:
+                return None
+        if change := _difference(exchange.model, self._redact(dict(request.model))):
+            self.changes[f"The {request.role}'s model has changed since {self._path} was recorded: {change}."] = None
+        if exchange.failure is not None:
+            raise exchange.failure.error(attempts_left=len(answers))
+        return ModelReply(native=self._brought_up_to_date(exchange, asked), origin=self._path)
+
+    def _brought_up_to_date(self, exchange: Exchange, asked: Exchange) -> Any:
+        """A reply may quote a scrubbed value, such as the id of an order, which has to be this run's."""
+        now: dict[str, set[str]] = defaultdict(set)
+        for old, new in zip(*(self._scrub.values_in(item.prompt) for item in (exchange, asked)), strict=False):
+            now[old].add(new)
+        certain = {old: news.pop() for old, news in now.items() if len(news) == 1 and old not in news}
+        reply = exchange.reply or {}
+        return self._scrub.replaced(reply, lambda old: certain.get(old, old)) if certain else reply
 
 
-def _lines(exchange: Exchange) -> list[str]:
-    lines = [f"tool: {tool}" for tool in exchange.tools]
-    for message in exchange.prompt:
-        content = message.get("content")
-        text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
-        lines += [f"{message.get('role')}: {line}" for line in text.split("\n")]
-        lines += [f"call: {json.dumps(call, ensure_ascii=False)}" for call in message.get("tool_calls", ())]
-    return lines
-
-
-def _difference(before: list[str], now: list[str]) -> str:
-    changed = [line for line in list(unified_diff(before, now, n=0))[2:] if not line.startswith("@@")]
-    # In long lines, show the place where they part.
-    columns = enumerate(zip(*(line[1:] for line in changed), strict=False))
-    parting = next((at for at, column in columns if len(set(column)) > 1), min(map(len, changed), default=0))
-    skipped = max(parting - _WIDTH // 2, 0) if len(changed) > 1 else 0
-    shown = [f"  {line[0]} {'...' * bool(skipped)}{line[1 + skipped :][:_WIDTH]}" for line in changed]
-    return "\n".join(shown[:_MOST_DIFF_LINES] + ["  ..."] * (len(shown) > _MOST_DIFF_LINES))
+def _difference(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    """A recording of an earlier release names no model."""
+    names = (name for name in {**before, **now} if before and before.get(name) != now.get(name))
+    return "; ".join(f"{name} was {json.dumps(before.get(name))}, and is {json.dumps(now.get(name))}" for name in names)

@@ -117,6 +117,8 @@ def describe_event(event: Event, requests: dict[str, Request]) -> tuple[str, str
     match event.type:
         case "user" | "answer":
             return event.type, event.text or '""'
+        case "question" if event.pause is None and event.options:  # the reply has its text
+            return "offers", " | ".join(event.options)
         case "question":
             return "asks", event.text + (f"  [{' | '.join(event.options)}]" if event.options else "")
         case "caught-pause":
@@ -143,6 +145,11 @@ def describe_event(event: Event, requests: dict[str, Request]) -> tuple[str, str
             return ("stopped", event.reason) if event.reason in ("crash", "runaway", "timeout") else None
 
 
+def line_of(event: Event, requests: dict[str, Request]) -> str | None:
+    described = describe_event(event, requests)
+    return described and f"{described[0]:<9} {_clipped(described[1])}"
+
+
 def _story(result: Result) -> Iterator[str]:
     transcript = result.transcript
     requests = {request.id: request for request in transcript.requests}
@@ -161,7 +168,7 @@ def _story(result: Result) -> Iterator[str]:
             actor, text = described or ("model", "(is called)")
             lines.append(f"{actor:<9} {_clipped(text)}   <- {_clipped(str(labels[position]))}")
         elif described and not (is_decided or is_in_reply or is_answer_again):
-            lines.append(f"{described[0]:<9} {_clipped(described[1])}")
+            lines.append(str(line_of(event, requests)))
     is_about_the_whole = not marked or None in labels
     shown = {0, *(index for mark in marked[:3] for index in range(mark - _LINES_BEFORE, mark + 1))}
     for mark in marked[:1]:  # a large batch is reviewed many lines after it is proposed

@@ -1,6 +1,7 @@
 """The report in a terminal."""
 
 import textwrap
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import IO
@@ -8,9 +9,11 @@ from typing import IO
 from rich.console import Console
 from rich.text import Text
 
+from simhuman._util.redaction import redactor
 from simhuman.reports import figures, story
 from simhuman.reports.safety import inert, printable, redacted, shortened, shown
 from simhuman.results import Report, Result, Verdict
+from simhuman.transcript import Event, Request
 
 _STYLES = {"passed": "green", "failed": "bold red", "error": "bold magenta", "inconclusive": "bold yellow"}
 _MOST_PROGRESS_LINES = 60
@@ -26,6 +29,8 @@ class Terminal:
         self._seen = 0
         self._suite: str | None = None
         self._told: set[object] = set()
+        self._speaker: str | None = None
+        self._requests: dict[str, dict[str, Request]] = defaultdict(dict)
 
     def busy(self) -> AbstractContextManager[object]:
         """A spinner, on a terminal, since a search that finds nothing prints nothing until it ends."""
@@ -38,13 +43,25 @@ class Terminal:
             )
             self._print("\n".join(f"  {story.one_line(shown(line))}" for line in lines))
 
+    def event(self, conversation: str, event: Event) -> None:
+        """One line of a conversation that is going on, under its name whenever that changes."""
+        safe, requests = redactor()(event), self._requests[conversation]
+        if isinstance(safe, Request):
+            requests[safe.id] = safe
+        is_in_reply = safe.type == "question" and safe.pause is None
+        if (line := story.line_of(safe, requests)) is not None and not is_in_reply:
+            if conversation != self._speaker:
+                self._speaker = conversation
+                self._print("\n" + story.one_line(shown(conversation)), "bold")
+            self._print(f"  {line}")
+
     def finding(self, result: Result) -> None:
         """Tell a finding while its search goes on. The report does not tell it again."""
         self._tell(safe := redacted(result))
         self._told.add(_identity(safe))
 
     def progress(self, result: Result) -> None:
-        self._seen += 1
+        self._seen, self._speaker = self._seen + 1, None
         if result.found_in and _identity(redacted(result)) in self._told:
             return
         if self.total > _MOST_PROGRESS_LINES and result.verdict == "passed":

@@ -1,16 +1,18 @@
 """Runs the jobs of some suites, and gathers their results."""
 
 import asyncio
+import copy
 import queue
 import threading
 import time
 import traceback
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from shlex import join
 
 from simhuman._util.imports import shown_path
@@ -20,11 +22,13 @@ from simhuman.play import langsmith, scenario
 from simhuman.play.agent import Agent
 from simhuman.play.holders import Holders
 from simhuman.play.model_setup import ConversationModels, RunModels, check_recordable
+from simhuman.play.worlds import World
 from simhuman.results import Report, Result
 from simhuman.run import summary
 from simhuman.spec.options import Options
 from simhuman.spec.plan import Job, Plan
 from simhuman.spec.scenarios import Case, Fuzz, Scenario
+from simhuman.transcript import Event
 
 Task = tuple[Job, int]
 """A job, and the number of its repeat."""
@@ -33,7 +37,8 @@ Task = tuple[Job, int]
 class Runner:
     """One run. `jobs` narrows it to some of the plans' jobs, and `on_result` hears of each result as it comes.
 
-    `on_finding` hears of each finding of a search before that, as soon as it is shrunk.
+    `on_finding` hears of each finding of a search before that, as soon as it is shrunk. `on_event` hears of each
+    event, with a name for its conversation. With `open_worlds`, the caller closes the scenarios' worlds.
     """
 
     def __init__(
@@ -45,7 +50,10 @@ class Runner:
         loop: asyncio.AbstractEventLoop | None = None,
         on_result: Callable[[Result], None] = lambda result: None,
         on_finding: Callable[[Result], None] = lambda result: None,
+        on_event: Callable[[str, Event], None] | None = None,
+        open_worlds: ExitStack | None = None,
     ) -> None:
+        self._on_event, self._open_worlds = on_event, open_worlds
         self._options, self._loop, self._on_result = options, loop, on_result
         self._on_finding, self._has_exited_first = on_finding, False
         self._news = queue.SimpleQueue[Callable[[], None] | None]()
@@ -57,6 +65,7 @@ class Runner:
         repeats = {job: options.repeat or job.entry.repeat for job in self._jobs if isinstance(job.entry, Scenario)}
         self.tasks: list[Task] = [(job, repeat + 1) for job in self._jobs for repeat in range(repeats.get(job, 1))]
         self._agents: dict[Plan, Agent] = {}
+        self._variants: dict[Job, Agent] = {}
         self._models = RunModels(options, self.cancel)
         self._finished: dict[Task, list[Result]] = {}
         self._found_so_far: dict[Task, Callable[[], list[Result]]] = {}
@@ -102,6 +111,8 @@ class Runner:
             report.notes.append(f"-x stopped the run with {unfinished} of its {len(self.tasks)} entries unfinished.")
         for agent in (agent for agent in self._agents.values() if agent.scenario_visits.ran and is_whole):
             report.notes += [f"In the scenarios: {note}" for note in Holders(agent, agent.scenario_visits).notes()]
+        if is_whole and all(result.verdict != "error" for _, result in finished):
+            report.notes += run_models.unused_recordings(self._scenarios)
         if run_models.has_offline_persona:
             report.notes.insert(0, "The built-in offline persona played the user. Pass --model to have an LLM play it.")
         report.tokens = dict(Counter(report.tokens) | run_models.spent)  # unfinished conversations cost tokens too
@@ -126,13 +137,15 @@ class Runner:
             if job.plan not in self._agents:
                 target = replace(job.plan.target, strict=job.plan.target.strict or self._options.strict)
                 self._agents[job.plan] = agents.enter_context(Agent(target, self._cancelled, self._loop))
-            if not isinstance(job.entry, Scenario) or self._options.playback is not None:
+            if isinstance(job.entry, Scenario):
+                self._variants[job] = self._agents[job.plan].within(job.entry.surroundings)
+            if not isinstance(job.entry, Scenario) or self._options.played_from is not None:
                 self._agents[job.plan].require_local()
             if not isinstance(job.entry, Case) and job.entry.start is not None:
                 self._agents[job.plan].source.check_start(job.entry.start)
         for job in self._scenarios:
             self._models.prepare(job)
-        if self._options.record is not None:
+        if self._options.recorded_to is not None:
             check_recordable(self._scenarios)
 
     def _run_tasks(self) -> None:
@@ -193,11 +206,14 @@ class Runner:
         return results
 
     def _play(self, job: Job, repeat: int) -> list[Result]:
-        agent, entry = self._agents[job.plan], job.entry
+        agent, entry = copy.copy(self._variants.get(job, self._agents[job.plan])), job.entry
+        if self._on_event is not None:
+            agent.watcher = partial(self._listener, job.title + f" #{repeat}" * (repeat > 1), count(1))
         if isinstance(entry, Scenario):
             models = ConversationModels(self._models, job, repeat)
             may_trace = self._options.trace or not self._options.playback
-            return [scenario.play_scenario(agent, job, entry, models, may_trace=may_trace)]
+            world = World(agent.target.world, self._loop, self._open_worlds)
+            return [scenario.play_scenario(agent, job, entry, models, world, may_trace=may_trace)]
         from simhuman.fuzz import jobs  # a suite of scenarios needs none of it
 
         def tell(result: Result) -> None:
@@ -209,6 +225,12 @@ class Runner:
             self._found_so_far[job, repeat] = search.findings
             return search.run()
         return [jobs.replay(agent, job.plan, entry, self._options)]
+
+    def _listener(self, title: str, numbers: Iterator[int]) -> Callable[[Event], None]:
+        on_event, number = self._on_event, next(numbers)
+        assert on_event is not None
+        name = title + f", conversation {number}" * (number > 1)
+        return lambda event: self._news.put(partial(on_event, name, event))
 
     def _rerun_command(self, job: Job) -> str | None:
         if isinstance(job.entry, Case) and job.plan.entries == [job.entry]:

@@ -24,6 +24,7 @@ class Options:
     concurrency: int = 1
     record: str | Path | None = None
     playback: str | Path | None = None
+    record_missing: str | Path | None = None
     token_budget: int | None = None
     trace: bool = False
     strict: bool = False
@@ -35,14 +36,23 @@ class Options:
         for name in ("repeat", "concurrency", "token_budget"):
             if getattr(self, name) is not None:
                 counted(getattr(self, name), name)
-        if self.record is not None and self.playback is not None:
-            raise UsageError("--record and --playback exclude each other. Give one of them.")
+        folders = {"--record": self.record, "--playback": self.playback, "--record-missing": self.record_missing}
+        if len(given := [flag for flag, folder in folders.items() if folder is not None]) > 1:
+            raise UsageError(f"{given[0]} and {given[1]} exclude each other. Give one of them.")
         if self.playback is not None and not os.path.isdir(self.playback):
             raise UsageError(f"--playback {self.playback}: no such folder. Make it with --record {self.playback}.")
-        if self.record is not None and os.path.isfile(self.record):
-            raise UsageError(f"--record {self.record} is a file. Name a folder.")
-        if self.record is not None:
-            check_writable(Path(self.record, "recording.json"), f"--record {self.record}")
+        if (folder := self.recorded_to) is not None:
+            if folder.is_file():
+                raise UsageError(f"{given[0]} {folder} is a file. Name a folder.")
+            check_writable(folder / "recording.json", f"{given[0]} {folder}")
+
+    @property
+    def recorded_to(self) -> Path | None:
+        return next((Path(folder) for folder in (self.record, self.record_missing) if folder is not None), None)
+
+    @property
+    def played_from(self) -> Path | None:
+        return next((Path(folder) for folder in (self.playback, self.record_missing) if folder is not None), None)
 
     @property
     def model_name(self) -> str | None:
@@ -50,7 +60,7 @@ class Options:
 
     def flags(self) -> list[str]:
         """The flags that `simhuman run` needs to go the same way."""
-        given = {"model": self.model, "seed": self.seed, "repeat": self.repeat, "playback": self.playback}
+        given = {"model": self.model, "seed": self.seed, "repeat": self.repeat, "playback": self.played_from}
         flags = [part for name, value in given.items() if value for part in (f"--{name}", str(value))]
         return [*flags, *self.replay_flags()]
 

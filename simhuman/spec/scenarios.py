@@ -1,6 +1,6 @@
 """What a suite lists under `scenarios`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
@@ -17,6 +17,7 @@ from simhuman.human.scripted_answers import checked_answers
 from simhuman.spec.outside import OutsideMode, outside_from
 from simhuman.spec.saved_cases import SavedCase
 from simhuman.spec.start import start_from
+from simhuman.spec.surroundings import surroundings_from
 from simhuman.transcript import Transcript
 
 PersonaSource = str | PathLike[str] | Persona
@@ -46,11 +47,17 @@ class Scenario:
         repeat: int = 1,
         pass_rate: float = 1.0,
         answers: Sequence[Any] | None = None,
+        world: Any = None,
+        stubs: Mapping[str, Any] | None = None,
+        config: Mapping[str, Any] | None = None,
+        context: Any = None,
+        store: Callable[..., Any] | None = None,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise UsageError(f"A Scenario's first argument is its name, not {name!r}.")
         subject = f'Scenario "{name}"'
         self.name = name
+        self.surroundings = surroundings_from(f"{subject}: ", world, stubs, config, context, store)
         self.personas = list(map(_persona, listed(persona, str | PathLike | Persona, f"{subject}: persona")))
         self.say: list[str] = listed(say, str, f"{subject}: say")
         self.answers = checked_answers(answers, f"{subject}: answers")

@@ -9,6 +9,8 @@ from typing import Any, Literal
 from simhuman._util.functions import signature_of
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.pauses import Dialect
+from simhuman.spec.scrub import Scrub
+from simhuman.spec.world import NO_WORLD
 from simhuman.transcript import Args, Transcript
 
 UNREACHED = "unreached-node"
@@ -103,7 +105,9 @@ class Target:
     reply_key: str | None = None
     config: Mapping[str, Any] = field(default_factory=dict)
     context: Any = None
-    store: Callable[[], Any] | None = None
+    store: Callable[..., Any] | None = None
+    world: Any = None
+    scrub: Scrub = field(default_factory=Scrub)
     checks: Sequence[Callable[[Transcript], Any]] = ()
     metrics: Sequence[Callable[[Transcript], float | None]] = ()
     ignore: frozenset[str] = frozenset()
@@ -128,13 +132,20 @@ def tool_name(tool: object) -> str:
     return name
 
 
-def bind_arguments(function: Callable[..., Any], args: Args) -> Callable[[], Any]:
-    """Prepare a user's function of a call's arguments: `lambda args: ...` or `lambda to, amount: ...`."""
-    parameters = list((signature := signature_of(function)).parameters.values())
+def bind_arguments(function: Callable[..., Any], args: Args, world: Any = NO_WORLD) -> Callable[[], Any]:
+    """Prepare a user's function of a call's arguments: `lambda args: ...` or `lambda to, amount: ...`.
+
+    It also gets the `world` if it has such a parameter, and the call has no such argument.
+    """
+    signature = signature_of(function)
+    given = {"world": world} if world is not NO_WORLD and "world" in signature.parameters.keys() - args.keys() else {}
+    parameters = [parameter for name, parameter in signature.parameters.items() if name not in given]
     if any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters):
         named = args
     else:
         named = {parameter.name: args[parameter.name] for parameter in parameters if parameter.name in args}
     takes_the_dict = len(parameters) == 1 and not named and parameters[0].kind is not Parameter.VAR_KEYWORD
-    bound = signature.bind(args) if takes_the_dict else signature.bind(**named)
+    if takes_the_dict and given:
+        named, takes_the_dict = {parameters[0].name: args}, False
+    bound = signature.bind(args) if takes_the_dict else signature.bind(**named, **given)
     return lambda: function(*bound.args, **bound.kwargs)

@@ -17,7 +17,11 @@ _KEPT_METADATA = ("finish_reason", "stop_reason", "model_provider", "output_vers
 
 
 def request_of(
-    call: ModelCall, messages: Sequence[BaseMessage], options: dict[str, Any], kept: dict[str, Any]
+    call: ModelCall,
+    messages: Sequence[BaseMessage],
+    options: dict[str, Any],
+    kept: dict[str, Any],
+    model: dict[str, Any],
 ) -> ModelRequest:
     """`kept` are options that the model holds itself. They change what is offered, and not what a recording matches."""
     bound = sent = read_tools(options)
@@ -43,6 +47,7 @@ def request_of(
         inside=call.inside,
         node=(call.path, call.where.nodes),
         continues=bool(options.get("previous_response_id") or options.get("conversation")),
+        model=model,
     )
 
 

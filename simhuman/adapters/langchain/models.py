@@ -2,7 +2,7 @@
 
 import json
 import operator
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import reduce, wraps
 from typing import Any
@@ -19,7 +19,7 @@ from simhuman.intercept import model_calls, patching
 from simhuman.intercept.attribution import at
 from simhuman.intercept.guard import hooks
 from simhuman.intercept.model_calls import ModelCall
-from simhuman.protocol.model import ModelRequest
+from simhuman.protocol.model import ModelRequest, model_described
 
 
 def install() -> None:
@@ -32,10 +32,18 @@ def install() -> None:
 class _Call:
     """One call of one of BaseChatModel's public methods. `model` is the one to call in the real one's place."""
 
-    def __init__(self, core: ModelCall, model: BaseChatModel, options: dict[str, Any]) -> None:
+    def __init__(self, core: ModelCall, model: BaseChatModel, prompts: Sequence[Any], options: dict[str, Any]) -> None:
         self.core, self.options, self._kept = core, dict(options), options_kept_by(model)
         self._latest: tuple[list[BaseMessage], ModelRequest] | None = None
-        self.model = _StandInModel(produce=self._answer, cache=False) if core.has_stand_in else model
+        self._described = _described(model, options if core.role == "agent" else None) if core.names_its_model else {}
+        keys = (value.get_secret_value() for value in vars(model).values() if type(value) is SecretStr)
+
+        def requests() -> list[ModelRequest]:
+            return [self._request(model._convert_input(prompt).to_messages()) for prompt in prompts]
+
+        self.model = (
+            _StandInModel(produce=self._answer, cache=False) if core.is_answered_here(requests, keys) else model
+        )
 
     def running(self, prompt: Any) -> AbstractContextManager[None]:
         return self.core.running(lambda: self._request(self.model._convert_input(prompt).to_messages()))
@@ -54,7 +62,7 @@ class _Call:
     def _request(self, messages: list[BaseMessage]) -> ModelRequest:
         """A stand-in's call needs it twice: to answer, and to be heard."""
         if self._latest is None or list(map(id, self._latest[0])) != list(map(id, messages)):
-            self._latest = list(messages), request_of(self.core, messages, self.options, self._kept)
+            self._latest = list(messages), request_of(self.core, messages, self.options, self._kept, self._described)
         return self._latest[1]
 
     def _answer(self, messages: list[BaseMessage]) -> AIMessage:
@@ -92,16 +100,26 @@ class _StandInModel(BaseChatModel):
         return {"_type": self._llm_type, "stop": stop}
 
 
-def _begin(model: BaseChatModel, options: dict[str, Any]) -> _Call | None:
-    keys = (value.get_secret_value() for value in vars(model).values() if type(value) is SecretStr)
-    core = None if isinstance(model, _StandInModel) else model_calls.begin(keys)
-    return None if core is None else _Call(core, model, options)
+def _described(model: BaseChatModel, options: dict[str, Any] | None) -> dict[str, Any]:
+    """With no `options` it is a persona's or a judge's, whose settings simhuman varies by itself."""
+    fields = vars(model)
+    names = (fields.get(name) for name in ("model_name", "model", "model_id", "deployment_name"))
+    name = next((name for name in names if isinstance(name, str)), type(model).__name__)
+    return model_described(name, *(() if options is None else (fields, fields.get("model_kwargs") or {}, options)))
+
+
+def _core_of(model: BaseChatModel) -> ModelCall | None:
+    return None if isinstance(model, _StandInModel) else model_calls.begin()
+
+
+def _begin(model: BaseChatModel, prompts: Sequence[Any], options: dict[str, Any]) -> _Call | None:
+    return None if (core := _core_of(model)) is None else _Call(core, model, prompts, options)
 
 
 def _generate(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def generate(model: BaseChatModel, messages: Any, *args: Any, **kwargs: Any) -> Any:
-        if (call := _begin(model, kwargs)) is None:
+        if (call := _begin(model, messages, kwargs)) is None:
             return original(model, messages, *args, **kwargs)
         with hooks.aside(), call.running(messages[0]):
             return call.heard_all(messages, original(call.model, messages, *args, **kwargs))
@@ -112,7 +130,7 @@ def _generate(original: Callable[..., Any]) -> Callable[..., Any]:
 def _agenerate(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     async def agenerate(model: BaseChatModel, messages: Any, *args: Any, **kwargs: Any) -> Any:
-        if (call := _begin(model, kwargs)) is None:
+        if (call := _begin(model, messages, kwargs)) is None:
             return await original(model, messages, *args, **kwargs)
         with call.running(messages[0]):
             return call.heard_all(messages, await original(call.model, messages, *args, **kwargs))
@@ -123,7 +141,7 @@ def _agenerate(original: Callable[..., Any]) -> Callable[..., Any]:
 def _stream(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def stream(model: BaseChatModel, input: Any, config: Any = None, **kwargs: Any) -> Iterator[Any]:
-        if (call := _begin(model, kwargs)) is None:
+        if (call := _begin(model, [input], kwargs)) is None:
             yield from original(model, input, config, **kwargs)
             return
         source, chunks = original(call.model, input, config, **kwargs), []
@@ -145,7 +163,7 @@ def _stream(original: Callable[..., Any]) -> Callable[..., Any]:
 def _astream(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     async def astream(model: BaseChatModel, input: Any, config: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
-        if (call := _begin(model, kwargs)) is None:
+        if (call := _begin(model, [input], kwargs)) is None:
             async for chunk in original(model, input, config, **kwargs):
                 yield chunk
             return
@@ -170,11 +188,11 @@ def _stream_events(original: Callable[..., Any]) -> Callable[..., Any]:
     def stream_events(model: BaseChatModel, input: Any, config: Any = None, **kwargs: Any) -> Any:
         # Earlier versions of this protocol go through `stream`. Version 3 goes straight to the provider.
         options = {name: value for name, value in kwargs.items() if name != "version"}
-        if kwargs.get("version") != "v3" or (call := _begin(model, options)) is None:
+        if kwargs.get("version") != "v3" or (core := _core_of(model)) is None:
             return original(model, input, config, **kwargs)
 
         def whole_reply(messages: list[BaseMessage]) -> AIMessage:
-            with at(call.core.where):
+            with at(core.where):
                 return model.invoke(messages, {"callbacks": []}, **options)
 
         return original(_StandInModel(produce=whole_reply, cache=False), input, config, **kwargs)

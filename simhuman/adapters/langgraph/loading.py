@@ -2,12 +2,11 @@
 
 import asyncio
 import importlib
-import inspect
 import json
 import os
 import re
 from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -22,10 +21,11 @@ from simhuman._util.api_keys import with_placeholder_keys
 from simhuman._util.functions import signature_of
 from simhuman._util.imports import find_file, load_object, make_importable
 from simhuman.errors import UsageError, did_you_mean
-from simhuman.intercept.executors import run_on
+from simhuman.intercept.executors import entered
+from simhuman.spec.world import NO_WORLD, lack_of_world
 
 Graph = Pregel[Any, Any, Any, Any]
-_OFFERED = ("config", "checkpointer", "store", "context")
+_OFFERED = ("config", "checkpointer", "store", "context", "world")
 
 
 @dataclass(frozen=True)
@@ -84,18 +84,8 @@ def build(
     lacking_keys: set[str],
 ) -> Graph:
     """Call a factory with the config, checkpointer, store or runtime that it asks for. It may be a context manager."""
-
-    def attempt() -> Any:
-        made = factory(*positional, **named)
-        if inspect.iscoroutine(made):
-            made = run_on(loop, made)
-        if isinstance(made, AbstractAsyncContextManager):
-            manager, made = made, run_on(loop, made.__aenter__())
-            cleanup.callback(lambda: run_on(loop, manager.__aexit__(None, None, None)))
-        return cleanup.enter_context(made) if isinstance(made, AbstractContextManager) else made
-
     positional, named = _arguments(factory, offered)
-    return compiled(with_placeholder_keys(attempt, lacking_keys))
+    return compiled(with_placeholder_keys(lambda: entered(factory(*positional, **named), cleanup, loop), lacking_keys))
 
 
 def takes_config(factory: Callable[..., Any]) -> bool:
@@ -105,7 +95,7 @@ def takes_config(factory: Callable[..., Any]) -> bool:
 
 def can_call(factory: Callable[..., Any]) -> bool:
     try:
-        _arguments(factory, dict.fromkeys(_OFFERED))
+        _arguments(factory, dict.fromkeys(_OFFERED) | {"world": NO_WORLD})
     except UsageError:
         return False
     return True
@@ -128,6 +118,10 @@ def _arguments(factory: Callable[..., Any], offered: dict[str, Any]) -> tuple[li
             value = offered["config"]
         elif re.search("ServerRuntime|_ExecutionRuntime", str(parameter.annotation)):
             value = _server_runtime(offered)
+        elif parameter.name == "world" and offered["world"] is not NO_WORLD:
+            value = offered["world"]
+        elif parameter.name == "world" and is_required:
+            raise UsageError(lack_of_world(f"The factory {getattr(factory, '__name__', 'factory')}()"))
         elif not is_required:
             continue
         elif parameter.name in offered and parameter.name != "context":
@@ -136,7 +130,7 @@ def _arguments(factory: Callable[..., Any], offered: dict[str, Any]) -> tuple[li
             name = getattr(factory, "__name__", "factory")
             raise UsageError(
                 f'The factory {name}() needs "{parameter.name}", and simhuman can only pass config, checkpointer, '
-                "store and a ServerRuntime. "
+                "store, world and a ServerRuntime. "
                 f"Wrap it in a function that supplies it: lambda: {name}({parameter.name}=...)."
             )
         if parameter.kind is parameter.POSITIONAL_ONLY:

@@ -58,7 +58,7 @@ class LocalSession(GraphSession):
         self._config: RunnableConfig
         self._reply_key: ReplyKey | None = None
         self._has_run = False
-        self._context = copy.copy(scope.target.context)
+        self._context: Any = None
 
     def start(self, saved: Start | None) -> Step | None:
         start = None if saved is None else read_start(saved)
@@ -104,7 +104,6 @@ class LocalSession(GraphSession):
         storage.hand_down(self.scope)
         self.scope.tools.nodes.clear()
         self.scope.tools.graphs.clear()
-        self._context = copy.copy(self.scope.target.context)
         self._build(*self._storage)
         if self.built is before:
             why = "The agent is one built graph. Give a factory that builds it anew each time that it is called."
@@ -116,7 +115,9 @@ class LocalSession(GraphSession):
         scope = self.scope
         storage.adopt(scope, saver, saver)
         storage.adopt(scope, store, store)
+        self._context = scope.new_context()
         offered = {"config": self._config, "checkpointer": saver, "store": store, "context": self._context}
+        offered["world"] = scope.world
         graph = self.built = self._build_graph(scope, offered, self._cleanup)
         self._graph, self._own_saver, own_store = copy.copy(graph), vars(graph)["checkpointer"], vars(graph)["store"]
         if isinstance(self._own_saver, BaseCheckpointSaver):

@@ -1,5 +1,6 @@
 """A conversation with a deployed graph, on a thread of its own that is deleted afterwards."""
 
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -12,7 +13,7 @@ from langgraph.types import Command, Interrupt
 from simhuman._util import provider_faults
 from simhuman._util.json_data import jsonable
 from simhuman._util.redaction import remember_secret
-from simhuman.adapters.langgraph import inputs
+from simhuman.adapters.langgraph import inputs, remote_access
 from simhuman.adapters.langgraph.dialects.breakpoints import pending_calls
 from simhuman.adapters.langgraph.remote_evidence import WEAKER, EventEvidence
 from simhuman.adapters.langgraph.session import INTERRUPT, GraphSession
@@ -58,6 +59,7 @@ class Deployment:
             remember_secret(secret)
         key: dict[str, Any] = {"api_key": remote.api_key} if remote.api_key else {}
         self.remote, self.client = remote, get_sync_client(url=remote.url, headers=remote.headers, **key)
+        remote_access.restrict(self.client.http.client, remote)
 
     def open(self, scope: Scope, *, is_async: bool, beside: Session | None = None) -> Session:
         return RemoteSession(self, scope)
@@ -66,7 +68,7 @@ class Deployment:
         """A fault of the server or the network is not the agent's."""
         try:
             return request()
-        except httpx.HTTPError as error:
+        except (httpx.HTTPError, json.JSONDecodeError) as error:
             raise HarnessError(
                 f'The graph "{self.remote.graph}" at {self.remote.url} could not be used: {error}. '
                 "Check that the server is up, and the URL, the graph's name and the API key."
@@ -105,7 +107,7 @@ class RemoteSession(GraphSession):
 
     def close(self) -> None:
         for thread in self._threads:
-            with suppress(httpx.HTTPError):
+            with suppress(httpx.HTTPError, HarnessError):
                 self._client.threads.delete(thread)
 
     def restart(self) -> None:
@@ -138,7 +140,6 @@ class RemoteSession(GraphSession):
         return {"messages": [{"role": "user", "content": text}]}
 
     def _stream(self, graph_input: Any) -> None:
-        target = self.scope.target
         if self._saved:
             history = [*self._saved.get("messages", ()), *graph_input.get("messages", ())]
             graph_input, self._saved = {**self._saved, **graph_input, **({"messages": history} if history else {})}, {}
@@ -146,14 +147,20 @@ class RemoteSession(GraphSession):
             request: dict[str, Any] = {"command": {"resume": jsonable(graph_input.resume)}}
         else:
             request = {"input": jsonable(graph_input)}
-        request |= {"config": jsonable(self._base_config()), "context": jsonable(target.context)}
+        request |= {"config": jsonable(self._base_config()), "context": jsonable(self.scope.new_context())}
         request |= {"on_disconnect": "cancel", "stream_mode": ["updates", "values", "events"]}
 
         def read() -> None:
             for part in self._client.runs.stream(self._threads[-1], self._graph, **request):
                 self._saw_part(part.event, part.data)
 
+        self._evidence.begin()
         self._call(read)
+        if not self._evidence.has_ended:
+            raise HarnessError(
+                "The deployed graph's stream ended before its run did, so what the agent did is not known. Check the "
+                "server's log, and the time-outs of any proxy before it."
+            )
         self._evidence.rest(self._is_paused)
 
     def _saw_part(self, mode: str, data: Any) -> None:

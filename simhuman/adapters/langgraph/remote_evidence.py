@@ -6,6 +6,7 @@ from langchain_core.messages import AIMessage
 
 from simhuman.adapters.langchain.messages import message_of, reply_of
 from simhuman.adapters.langgraph.replies import as_message
+from simhuman.dialects.payloads import has_keys
 from simhuman.intercept import model_calls
 from simhuman.intercept.arguments import is_injected
 from simhuman.intercept.scope import Scope
@@ -24,18 +25,31 @@ class EventEvidence:
         self._prompts: dict[str, list[Any]] = {}
         self._running: dict[str, Run] = {}
         self._pausing: set[str] = set()
+        self.begin()
+
+    def begin(self) -> None:
+        """A stream starts. It `has_ended` once the graph's own run has, whether at a pause or not."""
+        self._root: str | None = None
+        self.has_ended = False
 
     def saw(self, event: dict[str, Any]) -> None:
         data, metadata, run_id = event.get("data") or {}, event.get("metadata") or {}, event.get("run_id", "")
         match event.get("event"):
+            case "on_chain_start" if self._root is None:
+                self._root = run_id
+            case "on_chain_end" if run_id == self._root:
+                self.has_ended = True
             case "on_chat_model_start":
                 self._prompts[run_id] = next(iter((data.get("input") or {}).get("messages", ())), [])
             case "on_chat_model_end":
                 self._model_replied(self._prompts.pop(run_id, []), as_message(data.get("output")))
             case "on_tool_start":
                 self._running[run_id] = self._tool_started(event["name"], data.get("input"), metadata)
-            case "on_tool_end":
-                self._running.pop(run_id, None)
+            case "on_tool_end" if run_id in self._running:
+                output: Any = data.get("output")
+                self._running.pop(run_id).result = (
+                    output["content"] if has_keys(output, "tool_call_id", "content") else output
+                )
             case "on_tool_error" if "validation error" in str(data.get("error")) and run_id in self._running:
                 self._scope.ledger.retract(self._running.pop(run_id))
 

@@ -11,6 +11,7 @@ from langgraph.store.memory import InMemoryStore
 from simhuman.adapters.langgraph.embeddings import OwnEmbeddings, WordEmbeddings
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.intercept.scope import Scope
+from simhuman.spec.world import with_world
 
 _UNDECLARED_DIMS = 256
 
@@ -18,9 +19,9 @@ _UNDECLARED_DIMS = 256
 def for_suite(scope: Scope) -> BaseStore:
     """What store= makes, or else an empty store."""
     try:
-        store = (scope.target.store or InMemoryStore)()
+        store = with_world(scope.target.store, scope.world)() if scope.target.store else InMemoryStore()
     except Exception as error:
-        raise HarnessError(f"store= raised {describe(error)}. It is called with no arguments.") from error
+        raise HarnessError(f"store= raised {describe(error)}. It gets no argument but the world.") from error
     if not isinstance(store, BaseStore):
         raise UsageError(f"store= returned a {type(store).__name__}. Return a store, such as InMemoryStore().")
     return indexed_like(store, store, scope) if _needs_stand_in(scope) else store

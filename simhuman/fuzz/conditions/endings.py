@@ -16,7 +16,7 @@ def cut_by_condition(script: Script, played: Outcome) -> CutByCondition | None:
     if (
         isinstance(ending, Crash)
         and script.is_async
-        and not played.agent.is_async
+        and not played.agent.needs.async_api
         and _SYNC_ONLY.search(ending.summary)
     ):
         return CutByCondition(f"The agent has no async path. It raised {ending.summary.partition('. ')[0]}.", "async")

@@ -45,7 +45,7 @@ def as_one(first: Outcome, script: Script) -> Outcome:
             told[who], speaker = length, who
     positions = {id(event): position for position, event in enumerate(events)}
     endings = sorted(filter(None, (user.ending for user in users)), key=lambda ending: not isinstance(ending, Crash))
-    whole = replace(first, transcript=Transcript(events, first.transcript.state), ending=next(iter(endings), None))
+    whole = replace(first, transcript=replace(first.transcript, events=events), ending=next(iter(endings), None))
     whole.violations, whole.warnings = [], []
     for user in users:
         for violation in (item for item in (*user.violations, *user.warnings) if item.event is not None):

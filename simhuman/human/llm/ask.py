@@ -1,9 +1,6 @@
-"""Building a chat model, and getting valid structured output from one. This is the only retry layer."""
+"""Gets valid structured output from a chat model. This is the only retry layer."""
 
 import json
-import logging
-import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from time import sleep
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,12 +8,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tenacity import Retrying, retry_if_exception
 
 from simhuman._util.json_schema import Schema, problem
-from simhuman._util.provider_faults import RecordedFailure
+from simhuman._util.provider_faults import recorded_attempts_left
 from simhuman._util.redaction import redactor
-from simhuman.errors import ModelUnreachable, SimhumanError, SimulatorError, UsageError
-from simhuman.human.llm.address import address_of, overruled_address
-from simhuman.human.llm.faults import MAX_TOKENS_VARIABLE, TIMEOUT_VARIABLE, InvalidOutput, diagnose
+from simhuman.errors import ModelUnreachable, SimhumanError, SimulatorError
+from simhuman.human.llm.address import address_of
+from simhuman.human.llm.faults import InvalidOutput, diagnose
 from simhuman.human.llm.json_call import JsonCaller
+from simhuman.human.llm.named_models import limits
 from simhuman.human.llm.retries import Retries
 
 if TYPE_CHECKING:
@@ -24,25 +22,6 @@ if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage, MessageLikeRepresentation
 
 T = TypeVar("T")
-DEFAULT_TIMEOUT_SECONDS = 60.0
-DEFAULT_MAX_TOKENS = 400
-
-
-def chat_model(name: str, *, need_key: bool = True) -> "BaseChatModel":
-    """The named model on an OpenAI-compatible server. Playback sends nothing, so it does not `need_key`."""
-    key = os.environ.get("OPENAI_API_KEY", "").strip()
-    if need_key and not key:
-        raise UsageError(
-            f'The model "{name}" needs an API key, and OPENAI_API_KEY is not set. Set it (any value does for a local '
-            "server), or leave out --model and SIMHUMAN_MODEL to use the offline persona."
-        )
-    timeout, _ = _limits()
-    if need_key and (warning := overruled_address()):
-        logging.getLogger("simhuman").warning(warning)
-    from langchain_openai import ChatOpenAI
-    from pydantic import SecretStr
-
-    return ChatOpenAI(model=name, api_key=SecretStr(key or "unused"), max_retries=0, timeout=timeout)
 
 
 def ask(
@@ -62,7 +41,7 @@ def ask(
     """
     from langchain_core.messages import AIMessage, HumanMessage
 
-    call = JsonCaller(model, schema, *_limits(), as_version_1=as_version_1)
+    call = JsonCaller(model, schema, *limits(), as_version_1=as_version_1)
     history = _with_format(messages, schema)
 
     def attempt() -> T:
@@ -87,7 +66,7 @@ def ask(
         # Not chained, since the cause may quote the key.
         if isinstance(error, InvalidOutput):
             raise SimulatorError(redactor()(message)) from None
-        if not isinstance(error, RecordedFailure) and (address := address_of(model)):
+        if recorded_attempts_left(error) is None and (address := address_of(model)):
             message += f" The address in use is {address}."
         raise ModelUnreachable(redactor()(message)) from None
 
@@ -115,20 +94,3 @@ def _checked(output: dict[str, Any], schema: Schema, defaults: Mapping[str, Any]
     if reason := problem(complete, schema):
         raise InvalidOutput(f"it does not fit the schema: {reason}")
     return complete
-
-
-def _limits() -> tuple[float, int]:
-    """The seconds and the tokens that one call may take."""
-    seconds = _setting(TIMEOUT_VARIABLE, DEFAULT_TIMEOUT_SECONDS, "seconds")
-    return seconds, math.ceil(_setting(MAX_TOKENS_VARIABLE, DEFAULT_MAX_TOKENS, "tokens"))
-
-
-def _setting(variable: str, default: float, unit: str) -> float:
-    text = os.environ.get(variable, "").strip()
-    try:
-        number = float(text or default)
-    except ValueError:
-        number = math.nan
-    if not 0 < number < math.inf:
-        raise UsageError(f'{variable} must be a number of {unit} above 0, such as {2 * default:.0f}, not "{text}".')
-    return number

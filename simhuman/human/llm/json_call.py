@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from simhuman._util.call_attempts import attempting
 from simhuman._util.json_schema import Schema
-from simhuman._util.provider_faults import status_of
+from simhuman._util.provider_faults import recorded_attempts_left, status_of
 from simhuman._util.redaction import remember_secret
 from simhuman.errors import SimhumanError
 from simhuman.human.llm import version_1
@@ -78,7 +78,7 @@ class JsonCaller:
             except Exception as error:
                 is_refusal = isinstance(error, NotImplementedError) or status_of(error) in (400, 422)
                 plainer = self._settings.after_refusal(str(error)) if is_refusal else None
-                if plainer is None or isinstance(error, SimhumanError) or getattr(error, "is_last", False):
+                if plainer is None or isinstance(error, SimhumanError) or recorded_attempts_left(error) == 0:
                     raise
                 self._settings = plainer
             else:

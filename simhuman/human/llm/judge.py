@@ -37,7 +37,9 @@ class Criterion:
     reference: Any = None
 
     def __call__(self, transcript: Transcript) -> None:
-        raise UsageError("expect.judge(...) needs the suite's judge. List it directly in a Scenario's expect=.")
+        raise UsageError(
+            "expect.judge(...) needs the suite's judge. List it directly in a Scenario's expect= or a Suite's checks=."
+        )
 
     def grade(self, transcript: Transcript, model: "BaseChatModel", *, as_version_1: bool = False) -> tuple[bool, str]:
         """Whether the criterion is met, and why."""

@@ -2,7 +2,7 @@
 
 from random import uniform
 
-from simhuman._util.provider_faults import RecordedFailure, classify
+from simhuman._util.provider_faults import classify, recorded_attempts_left
 from simhuman.errors import SimhumanError
 from simhuman.human.llm.faults import MAX_RETRY_AFTER_SECONDS, InvalidOutput, diagnose, retry_after
 
@@ -29,8 +29,8 @@ class Retries:
             self.attempts = self._bad_outputs = self._bad_outputs + 1
             return self.attempts < ATTEMPTS
         self.attempts = self._faults = self._faults + 1
-        if isinstance(error, RecordedFailure):
-            return not error.is_last
+        if (left := recorded_attempts_left(error)) is not None:
+            return left > 0
         asked, doubling = retry_after(error), 2 ** (self._faults - 1) * uniform(1, 1.2)
         if asked is None and classify(error) == "rate limit":  # such limits are commonly counted by the minute
             self.pause = min(doubling, MAX_RETRY_AFTER_SECONDS - self._backed_off)
