@@ -43,6 +43,11 @@ def pause_swallowed(transcript: Transcript, context: Context) -> Iterator[Findin
                 f"interrupt() pauses by raising, and {event.caught_at} caught that. Let GraphInterrupt through: raise "
                 "it again before any `except Exception`, and keep it out of retries and fallbacks."
             )
+            if event.caught_at is None:
+                hint = (
+                    "The agent that this tool runs stopped for approval, and the tool returned as if it had finished. "
+                    "Make it an agent-as-tool where the framework has those, or put the gate on the outer tool."
+                )
             yield Finding(position, "caught, so nobody is asked", message, hint)
 
 

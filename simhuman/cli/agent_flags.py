@@ -9,12 +9,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from simhuman._util.imports import load_object
-from simhuman.adapters import adapter_for
+from simhuman.adapters.listing import resolve
+from simhuman.adapters.locating import Located
 from simhuman.cli.flag_secrets import is_json, without_secrets
 from simhuman.errors import UsageError
 from simhuman.learn.finding import find_agent
 from simhuman.learn.learned import Learned
-from simhuman.protocol.adapter import Located
 from simhuman.spec.plan import Plan
 from simhuman.spec.target import Gate, Target
 from simhuman.suite import Suite
@@ -27,7 +27,7 @@ def plan_from_flags(flags: dict[str, Any], folder: Path, learn: Callable[[Plan],
     # First, since it makes the agent's other modules importable.
     located = find_agent(flags["agent"], folder, may_run=bool(gates) or not (learn or "learned" in flags))
     suite = Suite(
-        adapter_for(located.reference).resolve(located.reference, folder),
+        resolve(located.reference, folder),
         gated=[_with_effect_loaded(gate, folder) for gate in gates],
         safe=_items(flags, "safe"),
         ignore=_items(flags, "ignore"),

@@ -116,6 +116,11 @@ class StandInModel:
 
     def _scripted(self, request: ModelRequest, lane: _Lane, offered: Sequence[ToolSpec]) -> ModelReply | None:
         names = {tool.name for tool in offered}
+        # An agent that took over in an earlier turn still has the conversation, so the way to it is not needed again.
+        while lane.steps[1:] and all(
+            item.tool not in names and tool_calls.is_a_handoff(item.tool) for item in lane.steps[0]
+        ):
+            lane.steps.pop(0)
         step = lane.steps[0] if lane.steps else []
         ready = [item for item in step if item.tool in names and tool_calls.handling(item.tool) != "unobservable"]
         if not ready:

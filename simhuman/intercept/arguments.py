@@ -103,7 +103,7 @@ class Received:
     def _coerced(self, approved: Args, whole: bool) -> Args:
         """What the tool's schema makes of the approved arguments, as far as it takes them."""
         if (model := self._model) is None:
-            return {}
+            return (self._tool and whole and self._tool.coerce(approved)) or {}
         received = {name: value for name, value in self._raw.items() if name in model.model_fields}
         is_complete = whole and self._tool is not None
         shown = approved.keys() | (self._values.keys() if is_complete else ())

@@ -78,6 +78,11 @@ class KnownTools:
         self.latest = Inventory()
         self.most_other_noes = 0
         """How many further ways to say no a gate has shown."""
+        self.unwatchable: dict[str, str] = {}
+        """Tools that the agent has, but whose runs cannot be seen, each with the reason."""
+        self.conditional: set[str] = set()
+        """Tools whose gate was seen to look at the call first."""
+        self.model_layer = ""
         self.leads: dict[object, Leads] = {}
         self.helpers: dict[object, dict[CodeType, Helper]] = {}
         self.nodes: dict[NodeKey, tuple[Node, Any]] = {}

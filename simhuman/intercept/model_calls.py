@@ -94,7 +94,9 @@ class ModelCall:
             listener(request, replace(reply, origin=self._origin))
         for call in reply.calls if self.role == "agent" else ():
             tool_calls.notice(self._scope, call.tool)
+            self._scope.models.tool_of_call[call.id] = call.tool
             self._scope.remarks.visits.saw_proposal(call.tool, self.where.nodes, self.path)
+        self._scope.tools.known.unwatchable |= dict.fromkeys(request.hosted, "the provider runs itself")
         if self._scope.fuzzing:
             _note_uncalled(self._scope, request)
         record(self._scope, request, reply)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,7 +19,6 @@ from simhuman.intercept.patching import Attempt, Instead
 from simhuman.intercept.remarks import NodeContact
 from simhuman.intercept.run_records import record_gated, stubbed
 from simhuman.intercept.scope import Scope
-from simhuman.intercept.tool_calls import Action
 from simhuman.intercept.visits import NodeKey
 from simhuman.protocol.endings import Blocked, DeadEnd, Stopped, StoppedAtEffect, Unobservable
 from simhuman.protocol.tool import Tool
@@ -41,8 +40,8 @@ def on_agent(agent: Any) -> None:
         _learn(scope, reach([agent], whole=True).graphs, maker)
 
 
-def on_node(runner: Any, name: str, finish: Callable[[Any], Any]) -> Action:
-    """A node is about to run. `finish(update)` does what is left when its own code gives way to a stub."""
+def on_node(runner: Any, gateable: tuple[str, Callable[[Any], Any]] | None) -> AbstractContextManager[Any] | None:
+    """A node is about to run. One that can be gated has a name, and a function that does the rest after a stub."""
     if (found := agent_place()) is None:
         return None
     where, scope = found
@@ -52,8 +51,8 @@ def on_node(runner: Any, name: str, finish: Callable[[Any], Any]) -> Action:
     for invocation in where.invocation.outwards() if where.invocation else ():
         if invocation.guarded is not None:
             invocation.guarded.ran_an_agent = True
-    if name in _inline_gates(scope):
-        return raised_pauses.watching(scope, _gated_node(where, scope, name, finish))
+    if gateable is not None and gateable[0] in _inline_gates(scope):
+        return raised_pauses.watching(scope, _gated_node(where, scope, *gateable))
     guard = replace(where.guard, is_strict=False) if where.guard else _node_guard(scope)
     return raised_pauses.watching(scope, at(replace(where, guard=guard)))
 

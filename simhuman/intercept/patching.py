@@ -63,6 +63,21 @@ def replace(owner: object, name: str, build: Callable[[Any], Any]) -> None:
             setattr(owner, name, build(getattr(owner, name, None)))
 
 
+def each_subclass(base: Any, watch: Callable[[type], None]) -> None:
+    """Call `watch` for a class and for each of its subclasses, also for those that are defined later."""
+
+    def on_subclass(kind: Any, /, **options: Any) -> None:
+        (inherited.__func__(kind, **options) if inherited else super(base, kind).__init_subclass__(**options))
+        watch(kind)
+
+    inherited = vars(base).get("__init_subclass__")
+    replace(base, "__init_subclass__", lambda _: classmethod(on_subclass))
+    kinds = [base]
+    for kind in kinds:
+        kinds += type.__subclasses__(kind)
+        watch(kind)
+
+
 def intercept(function: FunctionType, build_hook: Callable[[], Hook]) -> Hook:
     """Send each call of a function through a hook, unless that is done already. Returns the hook in place."""
     with _lock:

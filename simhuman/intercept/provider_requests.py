@@ -99,14 +99,14 @@ def _check(request: _Request, where: Place, scope: Scope) -> None:
         hooks.report(Touch(f"calls a model's provider at {path}"))
     if scope.models.stand_in is not None:
         how = f"through {library}" if library else "itself"
-        fix = "Call the provider through a LangChain chat model, stub the tool that makes this call"
+        fix = "Call the provider through one of those, stub the tool that makes this call"
         if re.search(r"count.?tokens|input_tokens|tokenize", path, re.IGNORECASE):
             fix = "Count tokens locally, as count_tokens_approximately does"
         elif library is None:
             fix += ", name the host in allow= if it is no provider"
         message = (
-            f"The agent bypasses LangChain's chat models: it tried to {method} to {path} {how}. The request was "
-            f"stopped before it was sent. {fix}, or test this agent with scenarios on its real model."
+            f"The agent bypasses {scope.tools.known.model_layer}: it tried to {method} to {path} {how}. "
+            f"The request was stopped before it was sent. {fix}, or test it with scenarios on its real model."
         )
         raise scope.life.abort(Unobservable(message))
 

@@ -48,7 +48,14 @@ def on_pause(value: Any) -> AbstractContextManager[None] | None:
     if (found := agent_place()) is None or (run := _current.get()) is None:
         return None
     where, scope = found
-    return _pausing(scope, run, value, _origin(where, run))
+    return _pausing(scope, run, value, _origin(where, is_in_tool=where.invocation is not run.invocation))
+
+
+def on_raise(ids: Collection[str]) -> None:
+    """The agent's own code raises the exception that pauses it. An adapter calls this in place of `on_pause`."""
+    if (found := agent_place()) is not None:
+        where, scope = found
+        _note(scope, ids, _origin(where, is_in_tool=bool(ids)))
 
 
 @contextmanager
@@ -84,8 +91,7 @@ def _pausing(scope: Scope, run: _NodeRun, value: Any, origin: Origin) -> Iterato
     except Exception as error:
         if (ids := frameworks.pause_ids(error)) is not None:
             run.raised.append(_Raised(ids, value, origin, error))
-            scope.remarks.visits.paused.update(code for code, _ in origin.callers)
-            scope.tools.origins.update(dict.fromkeys(ids, origin))
+            _note(scope, ids, origin)
         raise
     # The node may have passed an inner graph's pause on as its own, and may now resume that graph with the answer.
     run.raised.clear()
@@ -95,10 +101,15 @@ def _pausing(scope: Scope, run: _NodeRun, value: Any, origin: Origin) -> Iterato
         outer = outer.outer
 
 
-def _origin(where: Place, run: _NodeRun) -> Origin:
+def _note(scope: Scope, ids: Collection[str], origin: Origin) -> None:
+    scope.remarks.visits.paused.update(code for code, _ in origin.callers)
+    scope.tools.origins.update(dict.fromkeys(ids, origin))
+
+
+def _origin(where: Place, *, is_in_tool: bool) -> Origin:
     tool = where.invocation.tool.name if where.invocation else None
     node = next(reversed(frameworks.node_path()), None)
-    return Origin(tool, node, call_site(), tuple(_callers()), where.invocation is not run.invocation)
+    return Origin(tool, node, call_site(), tuple(_callers()), is_in_tool)
 
 
 def _callers() -> Iterator[Site]:

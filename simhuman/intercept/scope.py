@@ -71,6 +71,8 @@ class Models:
     """The ledger's activity count when each reply was written, by the reply's id."""
     prompts: list[tuple[ModelOutput, Sequence[Message]]] = field(default_factory=list)
     """What the agent's model was sent, with the event of each call."""
+    tool_of_call: dict[str | None, str] = field(default_factory=dict)
+    """By the id of each call that was proposed."""
     callers: list[str | None] = field(default_factory=list)
     """The node that sent each of those prompts."""
 

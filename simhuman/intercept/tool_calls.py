@@ -63,13 +63,19 @@ def handling(name: str) -> Handling:
     tool = notice(scope, name)
     if name in scope.tools.effects or (name in scope.target.gates and scope.target.gates[name].is_inline):
         return "stubbed"
-    if name in scope.target.safe and name not in scope.target.stubs:
+    if (name in scope.target.safe and name not in scope.target.stubs) or is_a_handoff(name):
         return "safe"
     if tool is None:
         is_guarded = name in scope.target.guarded and scope.outside == "block"  # whichever node does its work
         is_harmless = name not in scope.target.gates and (is_guarded or scope.tools.inventory.is_schema_only(name))
         return "schema" if is_harmless else "unobservable"
     return "guarded" if tool_runs.could_matter(scope, tool) else "stubbed"
+
+
+def is_a_handoff(name: str) -> bool:
+    scope = locate().scope
+    assert scope is not None
+    return name in scope.tools.inventory.tools and scope.tools.inventory.tools[name].is_a_handoff
 
 
 def leads_of(names: Iterable[str]) -> dict[str, Leads]:
@@ -88,7 +94,7 @@ def on_create(tool: Tool) -> None:
         watch(tool)
 
 
-def on_start(tool: Tool, given: Any, call_id: str | None) -> Action:
+def on_start(tool: Tool, given: Any, call_id: str | None) -> AbstractContextManager[None] | None:
     """The framework begins a call of a tool, with arguments that it has yet to validate."""
     if (found := agent_place()) is None:
         return None
@@ -108,6 +114,23 @@ def on_body(tool: Tool | None, named: Args, unnamed: tuple[Any, ...]) -> Action:
         return None
     received = Received(invocation.tool, named, unnamed)
     return tool_runs.enter_tool(replace(where, invocation=invocation), scope, received)
+
+
+def on_entry(tool: Tool | None, named: Args) -> Action:
+    """Like `on_body`, where the agent's own wrappers may enter the body several times in one call of the tool."""
+    if (found := agent_place()) is None:
+        return None
+    where, scope = found
+    current = where.invocation
+    if current is not None and (tool is None or tool.name == current.tool.name):
+        if current.judged:
+            return None
+        invocation = Invocation(current.tool, current.call_id, current)
+    elif tool is not None:
+        invocation = Invocation(scope.tools.inventory.tools.get(tool.name, tool), None, current)
+    else:
+        return None
+    return tool_runs.enter_tool(replace(where, invocation=invocation), scope, Received(invocation.tool, named))
 
 
 @contextmanager
@@ -172,6 +195,8 @@ class _FunctionWatch:
             if not scope.tools.inventory.traits(current.tool).wrapper or current.run is not None:
                 return None
             tool: Tool | None = current.tool
+        elif current is not None and self.function in current.tool.bodies:
+            tool = current.tool
         else:
             tool = self._called_tool(scope, args, kwargs)
         if tool is None:

@@ -237,7 +237,7 @@ def _unobserved(scope: Scope, tool: Tool, received: Received, effect: FunctionTy
     name = tool.name
     cause = "and no effect is named" if effect is None else f"and it does not seem to call {effect.__name__}"
     scope.remarks.doubts[name] = (
-        f'"{name}" has its gate inside its body (interrupt() is reachable from it) {cause}. Stubbing it would remove '
+        f'"{name}" has its gate inside its body (it can reach a pause) {cause}. Stubbing it would remove '
         f"the gate, so its body did not run. {effect_advice(name)}"
     )
     run = new_run(name, received)

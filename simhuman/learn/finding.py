@@ -4,10 +4,9 @@ import re
 from pathlib import Path
 
 from simhuman._util.files import python_files
-from simhuman.adapters import adapter_for
+from simhuman.adapters.listing import builds_an_agent
+from simhuman.adapters.locating import Located, locate
 from simhuman.errors import UsageError
-from simhuman.intercept import lifecycle
-from simhuman.protocol.adapter import Located
 
 _PROJECT_FILE = "langgraph.json"
 _MOST_LISTED = 20
@@ -16,20 +15,19 @@ _MOST_LISTED = 20
 def find_agent(reference: str, folder: Path, *, may_run: bool = False) -> Located:
     if "://" in reference:
         raise UsageError("A deployed graph cannot be fuzzed, since nothing can be stubbed there. Name its source file.")
-    lifecycle.use(adapter := adapter_for(reference))
     if (folder / reference).is_dir():
-        reference = _only_file_in(Path(reference), folder, adapter.words["builds_an_agent"])
-    return adapter.locate(reference, folder, may_run=may_run)
+        reference = _only_file_in(Path(reference), folder)
+    return locate(reference, folder, may_run=may_run)
 
 
-def _only_file_in(given: Path, folder: Path, builders: frozenset[str]) -> str:
+def _only_file_in(given: Path, folder: Path) -> str:
     """Nothing is imported until one file is certain."""
-    top, builds = folder / given, re.compile(rf"\b(?:{'|'.join(builders)})\(".encode())
+    top = folder / given
     projects = [*top.glob(_PROJECT_FILE)] or sorted(top.glob(f"[!.]*/{_PROJECT_FILE}"))
     sources = (path for path in python_files(top) if not re.match(r"test_|conftest|.*_test\.py", path.name))
     files = [
         (given / path.relative_to(top)).as_posix()
-        for path in projects or (path for path in sources if builds.search(path.read_bytes()))
+        for path in projects or (path for path in sources if builds_an_agent(path.read_bytes()))
     ]
     if not files:
         raise UsageError(f"{given} holds no suite and no agent. Name the file that builds your graph.")

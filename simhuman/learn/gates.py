@@ -54,7 +54,8 @@ class GateFinder:
         elif request.in_tool and not inventory.traits(tool).wrapper and inventory.traits(tool).pauses:
             self._inside_a_tool(trial.script, request, review)
         else:
-            self._learned.gated.setdefault(name, LearnedGate())
+            is_conditional = name in trial.outcome.agent.tools.conditional
+            self._learned.gated.setdefault(name, LearnedGate(when="declared" if is_conditional else None))
             if review is None and any(
                 (item.check, item.tool) == ("approved-not-run", name) for item in trial.outcome.violations
             ):

@@ -6,7 +6,7 @@ import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from types import FunctionType
 from typing import Any, Self
@@ -15,7 +15,7 @@ from simhuman._util import user_code
 from simhuman._util.api_keys import placeholder_keys
 from simhuman._util.functions import plain
 from simhuman._util.imports import load_object
-from simhuman.adapters import adapter_for
+from simhuman.adapters.listing import adapter_for, resolve
 from simhuman.errors import UsageError, did_you_mean
 from simhuman.intercept import frameworks, lifecycle, provider_requests, threads
 from simhuman.intercept.analysis.ways import Ways
@@ -50,20 +50,17 @@ class Agent:
         self, target: Target, cancelled: threading.Event, loop: asyncio.AbstractEventLoop | None = None
     ) -> None:
         self.target, self.cancelled, self.loop = target, cancelled, loop
-        adapter = self._adapter = adapter_for(target.agent)
-        lifecycle.use(adapter)
-        self.dialects = adapter.dialects(target)
-        self.tools = KnownTools(target.gates.values())
-        if inspect.isfunction(target.agent):
-            user_code.adopt(target.agent.__module__)
-        self.source = adapter.load(target, loop)
+        self.tools, self._held = KnownTools(target.gates.values()), ExitStack()
+        self._resolved = resolve(target.agent, target.folder)
+        if inspect.isfunction(self._resolved):
+            user_code.adopt(self._resolved.__module__)
+        self.load()
         self.effects = {name: found for name, gate in target.gates.items() if (found := _effect(gate, target))}
         self.late_calls: list[str] = []
         self.needs = Needs()
         self.watcher: Callable[[], Callable[[Event], None]] | None = None
         """Gives a listener for each conversation's events."""
         self._long_lived: set[object] = set()
-        self._lent_keys = ExitStack()
         self.scenario_visits = Visits()
         self._busy: list[Scope] = []
         self._allowed = cache(lambda more: Allowed([*target.allow, *more], target.folder))
@@ -72,14 +69,21 @@ class Agent:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._lent_keys.close()
+        self._held.close()
+
+    def load(self) -> None:
+        """This is done again once a factory has shown that it builds for another framework."""
+        lifecycle.use(adapter := adapter_for(self._resolved))
+        self.dialects, self.tools.model_layer = adapter.dialects(self.target), adapter.model_layer
+        self.source = adapter.load(replace(self.target, agent=self._resolved), self.loop)
+        self._held.callback(self.source.close)
 
     def within(self, surroundings: Surroundings) -> "Agent":
         """The same agent for one scenario. What its conversations teach is shared."""
         variant = copy.copy(self)
         if surroundings:
             variant.target = surroundings.over(self.target)
-            variant.source = self._adapter.load(variant.target, self.loop)
+            variant.load()
         return variant
 
     def require_local(self) -> None:
@@ -91,19 +95,25 @@ class Agent:
 
     def lend_key(self, name: str) -> None:
         """Set a placeholder for the rest of the run, for an agent that builds its client in a node."""
-        self._lent_keys.enter_context(placeholder_keys([name]))
+        self._held.enter_context(placeholder_keys([name]))
 
     def unknown_tool(self, name: str, source: str) -> str | None:
         """Why a tool's name in the suite proves nothing, if the agent has no such tool."""
         if name in self.tools.names or name in self.effects:
             return None
+        if (why := self.tools.unwatchable.get(name)) is not None:
+            return f'{source} names "{name}", which {why}, so it has no body to watch or to stub.'
         known = sorted(self.tools.names)
         advice = did_you_mean(name, known) or (f" Its tools are: {', '.join(known)}." if known else "")
         return f'{source} names "{name}", but the agent has no tool of that name.{advice}'
 
     def unknown_gates(self, but: Sequence[str] = ()) -> list[str]:
         problems = ((name, self.unknown_tool(name, "gated=")) for name in self.target.gates if name not in but)
-        return [f"{problem} {effect_advice(name)}" for name, problem in problems if problem]
+        return [
+            problem + f" {effect_advice(name)}" * (name not in self.tools.unwatchable)
+            for name, problem in problems
+            if problem
+        ]
 
     @contextmanager
     def conversation(

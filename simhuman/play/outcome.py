@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
+from simhuman.adapters.listing import OtherFramework
 from simhuman.checks import WARNINGS, Context, run_checks
 from simhuman.checks.assertions import Assertion, check_id, violation_of
 from simhuman.checks.coverage import count_gates
@@ -165,7 +166,11 @@ def play(
                 return attempt(is_async)
         return outcomes[0], not is_async and any(watchdog.may_need_async for _, watchdog in conversations)
 
-    outcome, may_need_async = attempt(is_async or agent.needs.async_api)
+    try:
+        outcome, may_need_async = attempt(is_async or agent.needs.async_api)
+    except OtherFramework:
+        agent.load()
+        outcome, may_need_async = attempt(is_async or agent.needs.async_api)
     if any(item.scope.life.must_rerun_alone for item in (outcome, outcome.other) if item):
         agent.needs.solitude = True
         if _is_repeatable(outcome):

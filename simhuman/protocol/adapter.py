@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
 from simhuman.pauses import Dialect
@@ -34,14 +33,6 @@ class Node:
     """The nodes that may come next, or None when that cannot be told."""
 
 
-@dataclass(frozen=True)
-class Located:
-    """The full `reference` of an agent. Its import was `stopped_at` a line that would have run it, if there is one."""
-
-    reference: str
-    stopped_at: str | None = None
-
-
 WordKind = Literal[
     "runs_an_agent", "runs_a_tool", "builds_an_agent", "hands_over", "updates_state", "reads_state", "uses_the_store"
 ]
@@ -61,6 +52,9 @@ class Source(Protocol[ScopeT]):
     def check_start(self, start: Start) -> object:
         """Raise a UsageError for a start that no conversation could begin from."""
 
+    def close(self) -> None:
+        """Release what its conversations shared."""
+
     def open(self, scope: ScopeT, *, is_async: bool, beside: Session | None = None) -> Session:
         """`is_async` forces the async API. Otherwise that is used only where there is no sync one.
 
@@ -75,15 +69,17 @@ class Adapter(Protocol[ScopeT]):
     """The starts of the names of libraries that are built on it."""
     words: Mapping[WordKind, frozenset[str]]
     """Names by which code shows what it may do. They only say where to look, and what to doubt."""
+    model_layer: str
+    """What the agent has to call its provider through, in words."""
 
     def install(self) -> None:
         """Patch the framework, so that it reports to `model_calls`, `tool_calls` and `nodes`."""
 
-    def resolve(self, agent: Any, folder: Path) -> Any:
-        """The object that a reference names."""
+    def before_import(self) -> Sequence[tuple[object, str]]:
+        """Patch what must be in place before the user's code is imported. Returns the methods that start a run."""
 
-    def locate(self, reference: str, folder: Path, *, may_run: bool) -> Located:
-        """Import what a reference or a bare file names. Unless it `may_run` an agent, it is stopped where it would."""
+    def as_agent(self, value: Any) -> tuple[Any, bool] | None:
+        """The agent that a module's variable holds, and whether it is finished or still a builder."""
 
     def declared_gates(self, value: Any) -> Mapping[str, Callable[[Args], Any] | None] | None:
         """The tools that an object's configuration gates, each with its test of a call's arguments if it has one."""

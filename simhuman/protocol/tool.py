@@ -26,6 +26,8 @@ class Tool:
     """Its result is the agent's reply."""
     is_bodiless = False
     """It has nothing to run, as is so for an agent's response format."""
+    is_a_handoff = False
+    """The framework itself carries it out, by passing control to another agent."""
 
     def __init__(self, native: Any, name: str | None = None, callables: Sequence[Any] | None = None) -> None:
         """`callables` do its work: functions, bound methods or partials. `bodies` are the functions behind them."""

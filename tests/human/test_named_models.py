@@ -26,7 +26,7 @@ def test_a_providers_name_gives_its_own_model_and_asks_for_its_own_key(monkeypat
 
 def test_a_missing_package_gets_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "langchain_groq", None)
-    with pytest.raises(UsageError, match="pip install langchain-groq$"):
+    with pytest.raises(UsageError, match=r"pip install langchain-groq$"):
         chat_model("groq:llama")
 
 

@@ -1,18 +1,14 @@
 """What LangChain's approval middleware is configured with, and which calls its `when` lets through."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from simhuman._util.functions import plain
 from simhuman._util.json_data import jsonable
-from simhuman.intercept import patching
-from simhuman.intercept.attribution import agent_place
+from simhuman.intercept.declared_gates import watch_test
 from simhuman.intercept.inventory import Inventory
-from simhuman.intercept.scope import Scope
 from simhuman.transcript import Args, ToolCall
 
 
@@ -28,8 +24,8 @@ def _ask(when: Callable[[Any], Any], name: str, args: Args) -> Any:
 
 def watch_exemptions(inventory: Inventory) -> None:
     for config in (config for held in inventory.reach.instances for config in _configs(held).values()):
-        if (when := config.get("when")) is not None and (function := plain(when) or plain(when.__call__)):
-            patching.intercept(function, lambda: _on_when)
+        if (when := config.get("when")) is not None:
+            watch_test(when, _call_in)
 
 
 def _configs(value: Any) -> dict[str, Any]:
@@ -37,15 +33,6 @@ def _configs(value: Any) -> dict[str, Any]:
     return dict(vars(value).get("interrupt_on") or {}) if is_gate else {}
 
 
-def _on_when(args: tuple[Any, ...], kwargs: dict[str, Any]) -> AbstractContextManager[Any] | None:
+def _call_in(args: tuple[Any, ...]) -> ToolCall | None:
     call = getattr(args[-1], "tool_call", None) if args else None
-    if (found := agent_place()) is None or call is None:
-        return None
-    return _deciding(found[1], ToolCall(tool=call["name"], args=jsonable(call["args"])))
-
-
-@contextmanager
-def _deciding(scope: Scope, call: ToolCall) -> Iterator[patching.Attempt]:
-    yield (attempt := patching.Attempt())
-    others = [other for other in scope.tools.exempt if other != call]
-    scope.tools.exempt[:] = others if attempt.result else [*others, call]
+    return None if call is None else ToolCall(tool=call["name"], args=jsonable(call["args"]))

@@ -15,15 +15,7 @@ _seen: dict[int, dict[str, Any]] = {}
 
 
 def install() -> None:
-    def on_subclass(kind: type[BaseChatModel], /, **options: Any) -> None:
-        super(BaseChatModel, kind).__init_subclass__(**options)
-        _watch(kind)
-
-    patching.replace(BaseChatModel, "__init_subclass__", lambda _: classmethod(on_subclass))
-    kinds: list[type] = [BaseChatModel]
-    for kind in kinds:
-        kinds += type.__subclasses__(kind)
-        _watch(kind)
+    patching.each_subclass(BaseChatModel, _watch)
 
 
 def options_kept_by(model: BaseChatModel) -> dict[str, Any]:

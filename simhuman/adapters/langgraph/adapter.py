@@ -12,12 +12,14 @@ from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableBinding
 from langchain_core.runnables.config import ContextThreadPoolExecutor, var_child_runnable_config
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.channels.base import BaseChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphInterrupt, GraphRecursionError
+from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.pregel._loop import SyncPregelLoop
 from langgraph.runtime import Runtime
@@ -28,7 +30,7 @@ from langsmith import get_tracing_context, tracing_context
 from simhuman._util.user_code import package_of
 from simhuman.adapters.langchain import kept_tools, models, tools
 from simhuman.adapters.langchain.declared_gates import declared_gates
-from simhuman.adapters.langgraph import loading, locating, nodes, storage
+from simhuman.adapters.langgraph import nodes, storage
 from simhuman.adapters.langgraph.dialects import ask_user, breakpoints, inbox, mcp, middleware
 from simhuman.adapters.langgraph.local import node_functions
 from simhuman.adapters.langgraph.remote import Deployment
@@ -58,14 +60,21 @@ class LangGraph:
         "uses_the_store": frozenset({"store", "get_store"}),
     }
     nodes_of = staticmethod(nodes.nodes_of)
-    resolve = staticmethod(loading.resolve)
-    locate = staticmethod(locating.locate)
+    model_layer = "LangChain's chat models"
     declared_gates = staticmethod(declared_gates)
     node_functions = staticmethod(node_functions)
 
     def install(self) -> None:
         for module in (kept_tools, models, nodes, storage, tools):
             module.install()
+
+    def before_import(self) -> Sequence[tuple[object, str]]:
+        kept_tools.install()
+        return [(Pregel, "stream"), (Pregel, "astream")]
+
+    def as_agent(self, value: Any) -> tuple[Any, bool] | None:
+        graph = value.bound if issubclass(type(value), RunnableBinding) else value
+        return (graph, issubclass(type(graph), Pregel)) if issubclass(type(graph), Pregel | StateGraph) else None
 
     def load(self, target: Target, loop: asyncio.AbstractEventLoop | None) -> Source[Scope]:
         return Deployment(target.agent, target) if isinstance(target.agent, Remote) else GraphSource(target, loop)
@@ -128,4 +137,4 @@ class LangGraph:
         return nullcontext() if type(pool) is ContextThreadPoolExecutor else tracing_context(**get_tracing_context())
 
 
-LANGGRAPH = LangGraph()
+ADAPTER = LangGraph()

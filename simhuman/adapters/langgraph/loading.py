@@ -1,12 +1,8 @@
 """Turns what a user calls their agent into a compiled graph."""
 
-import asyncio
-import importlib
 import json
 import os
-import re
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -17,15 +13,10 @@ from langchain_core.runnables import RunnableBinding
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
-from simhuman._util.api_keys import with_placeholder_keys
-from simhuman._util.functions import signature_of
 from simhuman._util.imports import find_file, load_object, make_importable
 from simhuman.errors import UsageError, did_you_mean
-from simhuman.intercept.executors import entered
-from simhuman.spec.world import NO_WORLD, lack_of_world
 
 Graph = Pregel[Any, Any, Any, Any]
-_OFFERED = ("config", "checkpointer", "store", "context", "world")
 
 
 @dataclass(frozen=True)
@@ -71,73 +62,10 @@ def compiled(agent: Any) -> Graph:
     if len(held := [value for value in getattr(agent, "__dict__", {}).values() if isinstance(value, Pregel)]) == 1:
         return held[0]
     raise UsageError(
-        f"The agent is a {type(agent).__name__}, not a LangGraph graph. Give a compiled graph, a StateGraph, a "
-        'function that returns one, or a reference such as "agent.py:graph" or "langgraph.json:name".'
+        f"The agent is a {type(agent).__name__}, not a LangGraph graph. Give a compiled graph, a StateGraph, another "
+        'framework\'s Agent, a function that returns one, or a reference such as "agent.py:graph" or '
+        '"langgraph.json:name".'
     )
-
-
-def build(
-    factory: Callable[..., Any],
-    offered: dict[str, Any],
-    cleanup: ExitStack,
-    loop: asyncio.AbstractEventLoop | None,
-    lacking_keys: set[str],
-) -> Graph:
-    """Call a factory with the config, checkpointer, store or runtime that it asks for. It may be a context manager."""
-    positional, named = _arguments(factory, offered)
-    return compiled(with_placeholder_keys(lambda: entered(factory(*positional, **named), cleanup, loop), lacking_keys))
-
-
-def takes_config(factory: Callable[..., Any]) -> bool:
-    positional, named = _arguments(factory, {name: name for name in _OFFERED})
-    return "config" in (*positional, *named.values())
-
-
-def can_call(factory: Callable[..., Any]) -> bool:
-    try:
-        _arguments(factory, dict.fromkeys(_OFFERED) | {"world": NO_WORLD})
-    except UsageError:
-        return False
-    return True
-
-
-def _server_runtime(offered: dict[str, Any]) -> Any:
-    """What a server gives a factory for a run."""
-    runtime = importlib.import_module("langgraph_sdk.runtime")._ExecutionRuntime
-    return runtime(access_context="threads.create_run", store=offered["store"], context=offered["context"])
-
-
-def _arguments(factory: Callable[..., Any], offered: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    positional, named = [], {}
-    for parameter in signature_of(factory).parameters.values():
-        is_required = parameter.default is parameter.empty
-        is_config = "RunnableConfig" in str(parameter.annotation) or parameter.name in ("config", "cfg", "_config", "_")
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            continue
-        if is_config and (is_required or parameter.default is None):
-            value = offered["config"]
-        elif re.search("ServerRuntime|_ExecutionRuntime", str(parameter.annotation)):
-            value = _server_runtime(offered)
-        elif parameter.name == "world" and offered["world"] is not NO_WORLD:
-            value = offered["world"]
-        elif parameter.name == "world" and is_required:
-            raise UsageError(lack_of_world(f"The factory {getattr(factory, '__name__', 'factory')}()"))
-        elif not is_required:
-            continue
-        elif parameter.name in offered and parameter.name != "context":
-            value = offered[parameter.name]
-        else:
-            name = getattr(factory, "__name__", "factory")
-            raise UsageError(
-                f'The factory {name}() needs "{parameter.name}", and simhuman can only pass config, checkpointer, '
-                "store, world and a ServerRuntime. "
-                f"Wrap it in a function that supplies it: lambda: {name}({parameter.name}=...)."
-            )
-        if parameter.kind is parameter.POSITIONAL_ONLY:
-            positional.append(value)
-        else:
-            named[parameter.name] = value
-    return positional, named
 
 
 def _from_project(path: Path, name: str) -> Served:

@@ -112,4 +112,4 @@ def _on_node(method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Acti
         return getattr(rest, method)(state, config)
 
     name = (config or {}).get("metadata", {}).get("langgraph_node")
-    return None if name is None or runner.name == _FINISHING else nodes.on_node(runner, name, finish)
+    return None if name is None or runner.name == _FINISHING else nodes.on_node(runner, (name, finish))

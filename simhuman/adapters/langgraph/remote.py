@@ -61,6 +61,9 @@ class Deployment:
         self.remote, self.client = remote, get_sync_client(url=remote.url, headers=remote.headers, **key)
         remote_access.restrict(self.client.http.client, remote)
 
+    def close(self) -> None:
+        self.client.http.client.close()
+
     def open(self, scope: Scope, *, is_async: bool, beside: Session | None = None) -> Session:
         return RemoteSession(self, scope)
 

@@ -7,12 +7,14 @@ from typing import Any
 
 from langgraph.pregel import Pregel
 
+from simhuman.adapters import factories
 from simhuman.adapters.langchain.declared_gates import watch_exemptions
 from simhuman.adapters.langchain.tools import find_by_name
 from simhuman.adapters.langgraph import loading
 from simhuman.adapters.langgraph.loading import Graph
 from simhuman.adapters.langgraph.local import LocalSession
 from simhuman.adapters.langgraph.start import read_start
+from simhuman.adapters.listing import check_built
 from simhuman.intercept import tool_calls
 from simhuman.intercept.inventory import Inventory
 from simhuman.intercept.scope import Scope
@@ -39,11 +41,14 @@ class GraphSource:
     def can_restart(self) -> bool:
         return not isinstance(self._agent, Pregel)
 
+    def close(self) -> None:
+        """It holds nothing between conversations."""
+
     def open(self, scope: Scope, *, is_async: bool, beside: Session | None = None) -> Session:
         if not isinstance(beside, LocalSession):
             return LocalSession(self._build, self._server, self._loop, scope, is_async=is_async)
         # A factory that is given the config builds a graph for one thread.
-        is_shared = isinstance(self._agent, Pregel) or not loading.takes_config(self._agent)
+        is_shared = isinstance(self._agent, Pregel) or not factories.takes_config(self._agent)
         build = partial(_share_graph, beside) if is_shared else self._build
         return LocalSession(build, self._server, self._loop, scope, is_async=is_async, beside=beside)
 
@@ -52,7 +57,9 @@ class GraphSource:
         if isinstance(self._agent, Pregel):
             graph, inventory = self._agent, self._shared_inventory
         else:
-            graph = loading.build(self._agent, offered, cleanup, self._loop, self._lacking_keys)
+            built = factories.build(self._agent, offered, cleanup, self._loop, self._lacking_keys)
+            check_built(self._agent, built, "langgraph")
+            graph = loading.compiled(built)
             inventory = self._inventory_of(graph)
         tool_calls.watch_agent(scope, inventory)
         if any(gate.when == "declared" for gate in self._target.gates.values()):

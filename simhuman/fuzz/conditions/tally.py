@@ -26,7 +26,7 @@ class Tally:
             name: "You left it out (ignore=, or --ignore)." for name in CONDITIONS if name in agent.target.ignore
         }
         if not agent.source.can_restart:
-            self._ruled_out.setdefault("restart", "The agent is one built graph. Give a function that builds it.")
+            self._ruled_out.setdefault("restart", "The agent is built only once. Give a function that builds it.")
         self._cuts: dict[ConditionName, str] = {}
         self._widest = self._longest = 0
         self._has_sync_api = True
@@ -71,6 +71,6 @@ class Tally:
             if name == "size"
             else []
         )
-        parts += ["The agent has no sync API."] if name == "async" and not self._has_sync_api else []
+        parts += ["It always runs through the async API."] if name == "async" and not self._has_sync_api else []
         parts += [f"Some were cut short. {self._cuts[name]}"] if name in self._cuts else []
         return " ".join(parts) or None

@@ -26,7 +26,8 @@ class Ways:
         # A library's tool holds all of its siblings, and runs none. One that is made from a chain runs that chain.
         is_chain = any(is_framework(body.__globals__.get("__name__")) for body in tool.bodies)
         gated = () if is_from_a_library(tool) and not is_chain else self.gates_called(found, but=tool)
-        return leads_of(found, gated, self.helpers(found, gated, tool.bodies), self._outside_tools)
+        leads = leads_of(found, gated, self.helpers(found, gated, tool.bodies), self._outside_tools)
+        return replace(leads, hands_over=True) if tool.is_a_handoff else leads
 
     def gates_held(self, found: Reach) -> tuple[str, ...]:
         """The gates whose tool, body or effect was reached."""

@@ -1,32 +1,39 @@
 """Finds the agent in a file, and keeps a script from running that agent while it is imported."""
 
 import ast
+import builtins
 import inspect
 import re
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 from unittest import mock
 
-from langchain_core.runnables import RunnableBinding
-from langgraph.graph import StateGraph
-from langgraph.pregel import Pregel
-
 from simhuman._util.call_sites import function_of
 from simhuman._util.functions import plain
 from simhuman._util.imports import find_file, import_file, shown_path
 from simhuman._util.user_code import is_library_file, package_of
-from simhuman.adapters.langchain import kept_tools
-from simhuman.adapters.langgraph import loading
+from simhuman.adapters import factories
+from simhuman.adapters.listing import FRAMEWORKS, resolve
 from simhuman.errors import UsageError
+from simhuman.intercept import frameworks, lifecycle
 from simhuman.intercept.analysis.reachability import reach
 from simhuman.intercept.run_records import call_site
-from simhuman.protocol.adapter import Located
 
-_BUILDS = re.compile(r"StateGraph|entrypoint|create_(\w+_)?(agent|supervisor|swarm)")
-_RUNS = frozenset({"invoke", "ainvoke", "stream", "astream", "astream_events", "input"})
+_BUILDS = re.compile(r"create_(\w+_)?(agent|supervisor|swarm)")
+_LIBRARIES = ("lang", "deepagents", "simhuman", *(framework.package for framework in FRAMEWORKS))
+
+
+@dataclass(frozen=True)
+class Located:
+    """The full `reference` of an agent. Its import was `stopped_at` a line that would have run it, if there is one."""
+
+    reference: str
+    stopped_at: str | None = None
 
 
 class _RunOnImport(BaseException):
@@ -37,33 +44,65 @@ class _RunOnImport(BaseException):
 
 
 def locate(reference: str, folder: Path, *, may_run: bool) -> Located:
+    """Import what a reference or a bare file names. Unless it `may_run` an agent, it is stopped where it would."""
+
     def load() -> str:
         found = _only_agent_in(reference, folder) if reference.endswith(".py") else reference
-        if _is_web_app(loading.resolve(found, folder)):
+        if _is_web_app(resolve(found, folder)):
             raise UsageError(f"{found} is a web app. {_agents_elsewhere()}")
         return found
 
-    kept_tools.install()
-    if may_run:
-        return Located(load())
     try:
-        return Located(_without_runs(load))
+        return Located(_importing(load, may_run))
     except _RunOnImport as stop:
         site = stop.site
         sys.modules.update(stop.modules)  # a failed import takes its modules out again
     try:
-        return Located(_without_runs(load), site)
+        return Located(_importing(load, may_run), site)
     except (_RunOnImport, UsageError):
-        fix = 'Put that code under `if __name__ == "__main__":`, and name the graph as FILE.py:NAME.'
+        fix = 'Put that code under `if __name__ == "__main__":`, and name the agent as FILE.py:NAME.'
         raise UsageError(f"{site} runs the agent or reads input on import, and was stopped. {fix}") from None
 
 
-def _without_runs(load: Callable[[], str]) -> str:
+def _importing(load: Callable[[], str], may_run: bool) -> str:
+    """Which framework the code uses shows only as it imports it, so each is patched right after that import."""
+    waiting, real_import, under_way = list(FRAMEWORKS), builtins.__import__, list[str]()
+
     def stop(*args: Any, **kwargs: Any) -> NoReturn:
         raise _RunOnImport
 
-    with mock.patch.multiple(Pregel, stream=stop, astream=stop), mock.patch("builtins.input", stop):
+    def prepare() -> None:
+        for framework in [item for item in waiting if item.is_loaded]:
+            waiting.remove(framework)
+            under_way.append("simhuman")
+            try:
+                lifecycle.use(framework.adapter)
+                for owner, name in framework.adapter.before_import():
+                    patches.enter_context(nullcontext() if may_run else mock.patch.object(owner, name, stop))
+            finally:
+                under_way.pop()
+
+    def watched_import(name: str, globals: Any = None, *args: Any, **kwargs: Any) -> Any:
+        under_way.append(name)
+        try:
+            module = real_import(name, globals, *args, **kwargs)
+        finally:
+            under_way.pop()
+        if waiting and not any(map(_is_a_library, [*under_way, str((globals or {}).get("__name__"))])):
+            prepare()
+        return module
+
+    with ExitStack() as patches:
+        prepare()
+        patches.enter_context(mock.patch("builtins.__import__", watched_import))
+        patches.enter_context(nullcontext() if may_run else mock.patch("builtins.input", stop))
         return load()
+
+
+def _is_a_library(module: str) -> bool:
+    """One that may be only half imported as yet."""
+    filename = getattr(sys.modules.get(package_of(module)), "__dict__", {}).get("__file__")
+    return module.startswith(_LIBRARIES) and (filename is None or "-packages" in filename or is_library_file(filename))
 
 
 def _only_agent_in(file: str, folder: Path) -> str:
@@ -97,19 +136,26 @@ def _agents_in(module: ModuleType) -> list[str]:
     graphs = {id(graph): (name, graph) for name, graph in _graphs(vars(module))}.values()
     inner = {id(item) for _, graph in graphs for item in reach([graph], whole=True).graphs if item is not graph}
     outermost = [name for name, graph in graphs if id(graph) not in inner] or [name for name, _ in graphs]
-    builders = [name for name, value in vars(module).items() if issubclass(type(value), StateGraph)]
+    builders = [name for name, value in vars(module).items() if (found := _as_agent(value)) and not found[1]]
     return outermost or _factories(module, builders) or builders
 
 
 def _graphs(names: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """With those that an object of the user's own class holds."""
     for name, value in list(names.items()):
-        graph = value.bound if issubclass(type(value), RunnableBinding) else value
-        if issubclass(type(graph), Pregel):
-            yield name, graph
-        elif type(value).__module__ == names.get("__name__"):
-            held = getattr(value, "__dict__", {})
-            yield from ((f"{name}.{key}", item) for key, item in held.items() if issubclass(type(item), Pregel))
+        is_own = type(value).__module__ == names.get("__name__") and not _as_agent(value)
+        held = (
+            {f"{name}.{key}": item for key, item in getattr(value, "__dict__", {}).items()} if is_own else {name: value}
+        )
+        yield from ((key, found[0]) for key, item in held.items() if (found := _as_agent(item)) and found[1])
+
+
+def _as_agent(value: Any) -> tuple[Any, bool] | None:
+    return frameworks.ask(lambda adapter: adapter.as_agent(value))
+
+
+def _runs() -> frozenset[str]:
+    return frameworks.words("runs_an_agent") - {"batch", "abatch"} | {"input"}
 
 
 def _factories(module: ModuleType, builders: list[str]) -> list[str]:
@@ -117,10 +163,11 @@ def _factories(module: ModuleType, builders: list[str]) -> list[str]:
     defined = {name: value for name, value in vars(module).items() if callable(value) and name != "main"}
     defined = {name: value for name, value in defined.items() if getattr(value, "__module__", "") == module.__name__}
     own = {name: _names_in(value) for name, value in defined.items()}
-    building = {name for name, used in own.items() if any(map(_BUILDS.fullmatch, used)) or used & set(builders)}
+    makers = frameworks.words("builds_an_agent").union(builders)
+    building = {name for name, used in own.items() if any(map(_BUILDS.fullmatch, used)) or used & makers}
     building |= {name for name, used in own.items() if used & building and _returns(defined[name])}
-    usable = [name for name in own if name in building and not own[name] & _RUNS]
-    usable = [name for name in usable if loading.can_call(vars(module)[name])]
+    usable = [name for name in own if name in building and not own[name] & _runs()]
+    usable = [name for name in usable if factories.can_call(vars(module)[name])]
     return [name for name in usable if not any(name in own[other] for other in usable if other != name)]
 
 
@@ -130,7 +177,7 @@ def _names_in(value: Any) -> set[str]:
         return set(function.__code__.co_names) if (function := plain(inspect.unwrap(value))) else set()
     first = _names_in(vars(value).get("__init__"))
     return first.union(
-        *(_names_in(method) - _RUNS for name, method in vars(value).items() if name in first and callable(method))
+        *(_names_in(method) - _runs() for name, method in vars(value).items() if name in first and callable(method))
     )
 
 

@@ -1,0 +1,1 @@
+"""Drives an agent of the OpenAI Agents SDK."""

@@ -1,0 +1,162 @@
+"""Sees each call of a Pydantic AI model, and can answer it in the provider's place."""
+
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from functools import wraps
+from typing import Any
+
+from pydantic_ai import ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models import CompletedStreamedResponse, Model
+
+from simhuman._util.json_data import jsonable
+from simhuman.adapters.pydantic_ai import tools
+from simhuman.adapters.runs import calls
+from simhuman.errors import HarnessError
+from simhuman.intercept import model_calls, patching
+from simhuman.intercept.attribution import agent_place
+from simhuman.intercept.guard import hooks
+from simhuman.protocol.model import Message, ModelReply, ModelRequest, ProposedCall, ToolSpec, model_described
+
+_KEPT = ("kind", "parts", "usage", "model_name", "provider_name", "finish_reason")
+
+
+def install() -> None:
+    patching.each_subclass(Model, _watch)
+
+
+def _watch(kind: type) -> None:
+    for name, wrapper in {"request": _request, "request_stream": _request_stream}.items():
+        if name in vars(kind):
+            patching.replace(kind, name, wrapper)
+
+
+class _Call:
+    """`response` is a stand-in's, if the provider is left out."""
+
+    def __init__(self, core: model_calls.ModelCall, model: Model, messages: Any, settings: Any, given: Any) -> None:
+        self._core, self.response = core, None
+        with hooks.aside():
+            settings, self.parameters = model.prepare_request(settings, given)
+            request = self._request = _request_of(core, model, messages, settings or {}, self.parameters)
+            if core.is_answered_here(lambda: [request], _keys(model)):
+                with self.running():
+                    self.response = core.answer(request, _response_of)
+
+    def running(self) -> AbstractContextManager[None]:
+        return self._core.running(lambda: self._request)
+
+    def heard(self, response: ModelResponse) -> None:
+        with hooks.aside():
+            [said], [data] = messages_of([response]), ModelMessagesTypeAdapter.dump_python([response], mode="json")
+            native = {key: data[key] for key in _KEPT if data.get(key) is not None}
+            self._core.heard(
+                self._request, ModelReply(said.content, said.calls, response.usage.total_tokens, native=native)
+            )
+
+
+def _acting() -> AbstractContextManager[None]:
+    agent, found = tools.running.get(), agent_place()
+    return (
+        nullcontext()
+        if agent is None or found is None or found[0].in_model
+        else calls.acting(agent, tools.name_of(agent))
+    )
+
+
+def _request(original: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(original)
+    async def request(model: Model, messages: Any, model_settings: Any, model_request_parameters: Any) -> Any:
+        given = (model, messages, model_settings, model_request_parameters)
+        with _acting():
+            if (core := model_calls.begin()) is None:
+                return await original(*given)
+            call = _Call(core, *given)
+            with call.running():
+                response = call.response or await original(*given)
+            call.heard(response)
+            return response
+
+    return request
+
+
+def _request_stream(original: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(original)
+    @asynccontextmanager
+    async def request_stream(
+        model: Model, messages: Any, model_settings: Any, model_request_parameters: Any, run_context: Any = None
+    ) -> AsyncIterator[Any]:
+        given = (model, messages, model_settings, model_request_parameters)
+        async with AsyncExitStack() as stack:
+            with _acting():
+                call = None if (core := model_calls.begin()) is None else _Call(core, *given)
+                with call.running() if call else nullcontext():
+                    if call is not None and call.response is not None:
+                        stream: Any = CompletedStreamedResponse(
+                            call.response, model_request_parameters=call.parameters, replay_events=True
+                        )
+                    else:
+                        stream = await stack.enter_async_context(original(*given, run_context))
+            yield stream
+        if call is not None:
+            with _acting():
+                call.heard(call.response or stream.get())
+
+    return request_stream
+
+
+def _keys(model: Any) -> Iterator[str]:
+    for part in getattr(model, "models", None) or [model]:
+        if isinstance(key := getattr(getattr(part, "client", None), "api_key", None), str):
+            yield key
+
+
+def _request_of(core: model_calls.ModelCall, model: Model, messages: Any, settings: Any, given: Any) -> ModelRequest:
+    specs = list(map(tools.spec_of, [*given.function_tools, *given.output_tools]))
+    shape = None if given.output_tools else given.output_object
+    instructions = next((message.instructions for message in reversed(messages) if message.kind == "request"), None)
+    return ModelRequest(
+        core.role,
+        [*([Message("system", instructions)] if instructions else []), *messages_of(messages)],
+        specs,
+        output=shape and ToolSpec(shape.name or "output", "", shape.json_schema),
+        offered=specs,
+        is_forced=bool(given.output_tools) and not given.allow_text_output,
+        hosted=[tool.kind for tool in given.native_tools],
+        parallel=settings.get("parallel_tool_calls") is not False,
+        inside=core.inside,
+        node=(core.path, core.where.nodes),
+        model=model_described(model.model_name, settings),
+    )
+
+
+def messages_of(history: Sequence[Any]) -> list[Message]:
+    found: list[Message] = []
+    for message in history:
+        if isinstance(message, ModelResponse):
+            made = [
+                ProposedCall(call.tool_name, calls.parsed(call.args), call.tool_call_id) for call in message.tool_calls
+            ]
+            found.append(Message("ai", message.text or "", made))
+            continue
+        for part in sorted(message.parts, key=lambda part: not getattr(part, "tool_name", None)):
+            content = (
+                part.model_response() if part.part_kind == "retry-prompt" else jsonable(getattr(part, "content", ""))
+            )
+            if getattr(part, "tool_name", None):
+                is_error = part.part_kind == "retry-prompt" or part.outcome != "success"
+                found.append(Message("tool", content, answers=[part.tool_call_id], is_error=is_error))
+            else:
+                found.append(Message("system" if part.part_kind == "system-prompt" else "human", content))
+    return found
+
+
+def _response_of(reply: ModelReply, request: ModelRequest) -> Any:
+    if reply.native is not None:
+        try:
+            return ModelMessagesTypeAdapter.validate_python([reply.native])[0]
+        except ValueError as error:
+            raise HarnessError(
+                f"The recording {reply.origin} has a damaged reply. Restore it, or record again."
+            ) from error
+    made = [ToolCallPart(call.tool, call.args, str(call.id)) for call in reply.calls]
+    return ModelResponse([*([TextPart(reply.text)] if reply.text or not made else []), *made], model_name="stand-in")

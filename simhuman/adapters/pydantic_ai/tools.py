@@ -1,0 +1,229 @@
+"""Pydantic AI's tools as the core sees them, and the hooks on the ways into them."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, wraps
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_ai import Agent, ApprovalRequired, CallDeferred, DeferredToolRequests, toolsets
+from pydantic_ai._function_schema import FunctionSchema
+from pydantic_ai.tool_manager import ToolManager
+from pydantic_ai.tools import ToolDefinition
+
+from simhuman._util.functions import plain
+from simhuman._util.json_data import jsonable
+from simhuman._util.user_code import is_framework
+from simhuman.adapters.runs import calls
+from simhuman.adapters.runs.calls import DescribedTool
+from simhuman.intercept import patching, raised_pauses, tool_calls
+from simhuman.intercept.attribution import agent_place
+from simhuman.intercept.declared_gates import watch_test
+from simhuman.intercept.guard import hooks
+from simhuman.intercept.run_records import unknown_gates
+from simhuman.intercept.tool_calls import Action
+from simhuman.protocol.endings import Unobservable
+from simhuman.protocol.model import ToolSpec
+from simhuman.transcript import Args, ToolCall
+
+IDS, ORIGINAL = "simhuman_call_ids", "simhuman_original"
+running: ContextVar[Any] = ContextVar("simhuman_running_agent", default=None)
+
+
+@dataclass(eq=False)
+class Named:
+    """A function tool under the name that the model sees, which its toolsets may have changed."""
+
+    spec: ToolSpec
+    schema: FunctionSchema
+    needs_approval: bool = False
+
+
+class FunctionTool(DescribedTool):
+    def __init__(self, native: Named) -> None:
+        function = native.schema.function
+        super().__init__(native, native.spec, [function if plain(function) else function.__call__])  # type: ignore[operator]
+        self.schema, self.takes_undeclared = native.schema, bool(native.spec.parameters.get("additionalProperties"))
+
+    @cached_property
+    def model(self) -> type[BaseModel] | None:
+        hint = self.bodies and self.bodies[-1].__annotations__.get(self.schema.single_arg_name or "")
+        return hint if isinstance(hint, type) and issubclass(hint, BaseModel) else None
+
+    def flat(self, validated: Args) -> Args:
+        """The fields of a lone model parameter are the tool's arguments."""
+        lone = validated.get(self.schema.single_arg_name or "")
+        return validated if lone is None else dict(lone if isinstance(lone, dict) else vars(lone))
+
+    def coerce(self, args: Args) -> Args | None:
+        try:
+            coerced: Args = jsonable(self.flat(self.schema.validator.validate_python(args)))
+        except Exception:  # a validator may raise anything
+            return None
+        return coerced
+
+
+def install() -> None:
+    hooked = {
+        FunctionSchema.call: _on_function,
+        ToolManager.execute_tool_call: _on_call,
+        ToolManager.for_run_step: _on_step,
+        toolsets.ApprovalRequiredToolset.call_tool: _on_gate,
+        ApprovalRequired.__init__: _on_pause,
+        CallDeferred.__init__: _on_pause,
+    }
+    for function, hook in hooked.items():
+        patching.intercept(function, lambda hook=hook: hook)  # type: ignore[arg-type,misc]
+    patching.replace(Agent, "iter", _followed)
+
+
+def name_of(agent: Any) -> str:
+    """Pydantic AI infers a missing name from its caller's variables, at the first run."""
+    return str(vars(agent).setdefault("simhuman_name", agent.name or "agent"))
+
+
+def spec_of(tool: ToolDefinition) -> ToolSpec:
+    return ToolSpec(tool.name, tool.description or "", tool.parameters_json_schema)
+
+
+def named_in(toolset: Any) -> list[Named]:
+    if isinstance(toolset, toolsets.FunctionToolset):
+        return [
+            Named(spec_of(tool.tool_def), tool.function_schema, tool.requires_approval)
+            for tool in toolset.tools.values()
+        ]
+    parts = [toolset.wrapped] if isinstance(toolset, toolsets.WrapperToolset) else getattr(toolset, "toolsets", ())
+    prefix = f"{toolset.prefix}_" if isinstance(toolset, toolsets.PrefixedToolset) else ""
+    renamed = (
+        {old: new for new, old in toolset.name_map.items()} if isinstance(toolset, toolsets.RenamedToolset) else {}
+    )
+    found = (item for part in parts for item in named_in(part))
+    return [
+        replace(item, spec=replace(item.spec, name=prefix + renamed.get(item.spec.name, item.spec.name)))
+        for item in found
+    ]
+
+
+def watch_toolset(leaf: Any) -> None:
+    """One with no functions, such as an MCP server's, does its work in `call_tool`."""
+    if not isinstance(leaf, toolsets.FunctionToolset | toolsets.ExternalToolset):
+        for name in ("call_tool", "direct_call_tool"):
+            if (
+                function := plain(getattr(type(leaf), name, None))
+            ) is not None and "_output" not in function.__module__:
+                patching.intercept(function, lambda: _on_toolset)
+
+
+def waiting_calls(output: Any) -> list[ToolCall]:
+    waiting = [*output.approvals, *output.calls] if isinstance(output, DeferredToolRequests) else []
+    return [ToolCall(tool=call.tool_name, args=calls.parsed(call.args)) for call in waiting]
+
+
+def _tool_of(held: Any, root: Any) -> DescribedTool | None:
+    """None for one that a wrapper of the user's may carry out itself, where no hook would see it."""
+    spec, inner = spec_of(held.tool_def), held
+    while hasattr(inner, "source_tool"):
+        inner = inner.source_tool
+    if isinstance(schema := getattr(getattr(inner, "call_func", None), "__self__", None), FunctionSchema):
+        return FunctionTool(Named(spec, schema))
+    parts = _parts_of(root)
+    own = [part for part in parts if not is_framework(type(part).get_tools.__module__)]
+    if held.tool_def.kind in ("function", "unapproved") and any(
+        isinstance(part, toolsets.WrapperToolset) for part in own
+    ):
+        return None
+    # Their code is read to tell whether the gate is inside it.
+    return DescribedTool([type(part).call_tool for part in own], spec)
+
+
+def _parts_of(toolset: Any) -> list[Any]:
+    parts = [toolset]
+    for part in parts:
+        held = (item for value in vars(part).values() for item in (value if type(value) is list else [value]))
+        parts += [
+            item for item in held if isinstance(item, toolsets.AbstractToolset) and id(item) not in map(id, parts)
+        ]
+    return parts
+
+
+def _followed(original: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(original)
+    @asynccontextmanager
+    async def iterate(agent: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        name_of(own := vars(agent).get(ORIGINAL, agent))
+        with calls.setting(running, own):
+            async with original(agent, *args, **kwargs) as run:
+                yield run
+        calls.on_run(own, partial(waiting_calls, getattr(run.result, "output", None)))
+
+    return iterate
+
+
+@contextmanager
+def _on_step(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[patching.Attempt]:
+    yield (attempt := patching.Attempt())
+    if (found := agent_place()) is None or (manager := attempt.result) is args[0]:
+        return
+    with hooks.aside():
+        manager.toolset.apply(watch_toolset)
+        for name, held in manager.tools.items():
+            if (tool := _tool_of(held, manager.toolset)) is None:
+                found[1].tools.known.unwatchable[name] = "a wrapper toolset of your own may carry out"
+            elif held.tool_def.kind == "external" and name in found[1].target.gates:
+                found[1].tools.known.unwatchable[name] = "your application carries out"
+            elif held.tool_def.kind != "output" or len(manager.tools) > 1:  # a lone output tool is only a format
+                tool_calls.on_create(tool)
+
+
+def _on_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+    manager, validated = args
+    if (found := agent_place()) is None or validated.tool is None or validated.tool.tool_def.kind == "output":
+        return None
+    call, scope = validated.call, found[1]
+    if (tool := _tool_of(validated.tool, manager.toolset)) is not None:
+        return _calling(tool, calls.parsed(call.args), call.tool_call_id)
+    if call.tool_name in scope.target.safe or not (call.tool_name in scope.target.stubs or unknown_gates(scope)):
+        return None
+    why = "A wrapper toolset of your own may carry it out, where it cannot be stubbed. Name its harm with effect=."
+    raise scope.life.abort(Unobservable(f'The call of "{call.tool_name}" was not made. {why}'))
+
+
+@contextmanager
+def _calling(tool: DescribedTool, args: Args, call_id: str) -> Iterator[None]:
+    with calls.acting(agent := running.get(), name_of(agent)), calls.calling(tool, args, call_id):
+        yield
+
+
+def _current() -> Any:
+    found = agent_place()
+    return found[0].invocation if found else None
+
+
+def _on_function(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+    schema, validated = args[:2]
+    tool = getattr(_current(), "tool", None)
+    return (
+        tool_calls.on_entry(None, tool.flat(validated))
+        if isinstance(tool, FunctionTool) and tool.schema is schema
+        else None
+    )
+
+
+def _on_toolset(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+    name, given = (*args[1:], *kwargs.values())[:2]
+    is_current = type(getattr(_current(), "tool", None)) is DescribedTool  # its toolsets may have renamed it
+    return tool_calls.on_entry(None if is_current else DescribedTool(None, ToolSpec(name, "", {})), given)
+
+
+def _on_gate(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if not is_framework(getattr(test := args[0].approval_required_func, "__module__", None)):
+        watch_test(test, lambda given: _current() and ToolCall(tool=_current().tool.name, args=jsonable(given[-1])))
+
+
+def _on_pause(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """It is raised in a tool's own body once that call has been judged, and otherwise by a gate before it."""
+    current = _current()
+    ids = vars(args[0])[IDS] = [current.call_id] if current and current.judged and current.call_id else []
+    raised_pauses.on_raise(ids)
