@@ -1,12 +1,28 @@
-"""A report's counts as lines and tables of plain text: totals, gate coverage, pass rates and metrics."""
+"""A report's counts as lines and tables of plain text: totals, gate coverage, personas, pass rates and metrics."""
 
 import textwrap
 from collections import Counter, defaultdict
+from dataclasses import dataclass
+from math import ceil
 from statistics import fmean
 
 from simhuman.reports.story import counted, distinct_warnings, one_line
 from simhuman.results import VERDICTS, ConditionCoverage, GateCoverage, PassRate, QuestionCoverage, Report, Result
 from simhuman.transcript import DECISION_KINDS
+
+_MOST_PERSONAS_ABREAST = 5
+_ENDINGS = {"goal-reached": "goal reached", "gave-up": "gave up", "question-open": "left a question open"}
+
+
+@dataclass
+class PersonaCell:
+    """How a scenario went for one persona, over its repeats. `worst` is the conversation to read first."""
+
+    worst: Result
+    verdict: str
+    endings: str
+    effort: str
+    has_fallen_short: bool
 
 
 def status(result: Result) -> str:
@@ -16,6 +32,29 @@ def status(result: Result) -> str:
 def status_counts(report: Report) -> dict[str, int]:
     counts = Counter(map(status, report.results))
     return {name: counts[name] for name in (*VERDICTS, "excused") if counts[name]}
+
+
+def fell_short(result: Result) -> bool:
+    """The user left without what they came for, whatever the checks say."""
+    return result.ending in ("gave-up", "question-open")
+
+
+def suite_names(report: Report) -> list[str]:
+    return list(dict.fromkeys(result.suite for result in report.results if result.suite))
+
+
+def excuses(report: Report) -> list[tuple[str, list[Result]]]:
+    """What was excused and why, with the results that each line stands for."""
+    groups: dict[str, list[Result]] = defaultdict(list)
+    for result in (result for result in report.results if result.excused):
+        checks = ", ".join(dict.fromkeys(violation.check for violation in result.violations))
+        groups[f'{checks or "a failure"} in "{result.name}" ({result.excused})'].append(result)
+    return list(groups.items())
+
+
+def significant(value: float) -> str:
+    """Three significant digits, and every digit of a larger whole number."""
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
 
 
 def scenario_title(item: Result | PassRate) -> str:
@@ -85,8 +124,11 @@ def condition_groups(report: Report) -> list[tuple[str, list[list[str]]]]:
     searches = {(result.suite, result.name): result.conditions for result in report.results if result.conditions}
     header = ["condition", "conversations", "note"]
     return [
-        (one_line(name), [header, *([row.condition, str(row.conversations), one_line(row.note or "")] for row in rows)])
-        for (_, name), rows in searches.items()
+        (
+            _named(report.results, *search),
+            [header, *([row.condition, str(row.conversations), one_line(row.note or "")] for row in rows)],
+        )
+        for search, rows in searches.items()
     ]
 
 
@@ -94,7 +136,7 @@ def question_groups(report: Report) -> list[tuple[str, list[list[str]]]]:
     """For each search that met a question, a caption and a table with a header row."""
     searches = {(result.suite, result.name): result.questions for result in report.results if result.questions}
     header = ["asks", "question", "tried", "answers reach"]
-    return [(one_line(name), [header, *map(_question_row, rows)]) for (_, name), rows in searches.items()]
+    return [(_named(report.results, *search), [header, *map(_question_row, rows)]) for search, rows in searches.items()]
 
 
 def _question_row(row: QuestionCoverage) -> list[str]:
@@ -110,17 +152,86 @@ def rate_line(rate: PassRate) -> str:
     return f"{rate.passes}/{rate.runs} passed, {rate.rate:.0%} (95% interval {low:.0%} to {high:.0%}), {pass_k}"
 
 
+def persona_tables(results: list[Result]) -> list[tuple[str, list[str], dict[str, list[PersonaCell | None]]]]:
+    """Scenario by persona, for each suite with several: a caption, the personas, and each scenario's cells.
+
+    A suite with too many personas for one table gets several.
+    """
+    tables = []
+    for suite, played in _by_suite([result for result in results if result.persona]).items():
+        repeats: dict[tuple[str, str], list[Result]] = defaultdict(list)
+        for result in played:
+            repeats[result.name, str(result.persona)].append(result)
+        cells = {key: _persona_cell(group) for key, group in repeats.items()}
+        personas = list(dict.fromkeys(persona for _, persona in cells))
+        if len(personas) < 2:
+            continue
+        width = ceil(len(personas) / ceil(len(personas) / _MOST_PERSONAS_ABREAST))
+        for start in range(0, len(personas), width):
+            columns = personas[start : start + width]
+            names = dict.fromkeys(name for name, persona in cells if persona in columns)
+            rows = {name: [cells.get((name, persona)) for persona in columns] for name in names}
+            tables.append((f"{suite}, continued" if suite and start else suite or "", columns, rows))
+    return tables
+
+
+def _persona_cell(repeats: list[Result]) -> PersonaCell:
+    worst = min(
+        repeats, key=lambda item: (VERDICTS.index(item.counted_verdict), not item.excused, not fell_short(item))
+    )
+    passes = sum(result.verdict == "passed" for result in repeats)
+    endings = Counter(map(_ending, repeats))
+    questions = fmean(len(result.transcript.questions) for result in repeats)
+    turns = fmean(sum(event.type == "user" for event in result.events) for result in repeats)
+    means = (("question", questions), ("turn", turns))
+    return PersonaCell(
+        worst=worst,
+        verdict=f"{passes}/{len(repeats)} passed" if len(repeats) > 1 else status(worst),
+        endings=", ".join(f"{count} {name}" if len(endings) > 1 else name for name, count in endings.items()),
+        effort=", ".join(f"{significant(mean)} {noun}{'s' * (mean != 1)}" for noun, mean in means),
+        has_fallen_short=any(map(fell_short, repeats)),
+    )
+
+
+def _ending(result: Result) -> str:
+    if result.ending is None:
+        return "cut short"
+    # After a failure, "goal reached" would claim more than is known.
+    return _ENDINGS[result.ending] if result.verdict == "passed" or fell_short(result) else "ran to its end"
+
+
+def metric_groups(results: list[Result]) -> list[tuple[str, list[list[str]]]]:
+    """For each suite with metrics, a caption and a table with a header row."""
+    tables = [(one_line(suite or ""), metric_table(group)) for suite, group in _by_suite(results).items()]
+    return [(caption, rows) for caption, rows in tables if rows]
+
+
 def metric_table(results: list[Result]) -> list[list[str]]:
-    """The mean of each metric for each scenario and persona, and over all, with a header row. It may be empty."""
+    """The mean of each metric for each scenario and persona, and for each suite, with a header row. It may be empty."""
     measured = [result for result in results if result.metrics]
     names = list(dict.fromkeys(name for result in measured for name in result.metrics))
-    groups: dict[str, list[Result]] = defaultdict(list)
-    for result in measured:
-        groups[one_line(scenario_title(result))].append(result)
 
     def mean(group: list[Result], name: str) -> str:
         values = [result.metrics[name] for result in group if name in result.metrics]
-        return f"{fmean(values):.2f}" if values else "-"
+        return significant(fmean(values)) if values else "-"
 
-    rows = [[title, *(mean(group, name) for name in names)] for title, group in [*groups.items(), ("all", measured)]]
+    rows = []
+    for suite, whole in _by_suite(measured).items():
+        groups: dict[str, list[Result]] = defaultdict(list)
+        for result in whole:
+            groups[scenario_title(result)].append(result)
+        for title, group in [*groups.items(), ("all", whole)]:
+            rows.append([_named(results, suite, title), *(mean(group, name) for name in names)])
     return [["mean per conversation", *map(one_line, names)], *rows] if measured else []
+
+
+def _by_suite(results: list[Result]) -> dict[str | None, list[Result]]:
+    groups: dict[str | None, list[Result]] = defaultdict(list)
+    for result in results:
+        groups[result.suite].append(result)
+    return groups
+
+
+def _named(results: list[Result], suite: str | None, title: str) -> str:
+    """The title, after its suite where the results have several."""
+    return one_line(f"{suite}: {title}" if suite and any(result.suite != suite for result in results) else title)

@@ -3,9 +3,9 @@
 import base64
 import hashlib
 import json
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections import Counter
+from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Any
 
@@ -14,7 +14,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from simhuman.reports import figures, story
 from simhuman.reports.safety import LONGEST_IN_A_FILE, printable, shortened
 from simhuman.results import VERDICTS, Report, Result, Violation
-from simhuman.transcript import DECISION_KINDS, Answer, Args, Decision, Event, Request
+from simhuman.transcript import DECISION_KINDS, Answer, Args, Asked, Decision, Event, Request
+
+_LONGEST_TOOL_RESULT = 400
 
 
 @dataclass
@@ -32,13 +34,18 @@ class _Argument:
 
 @dataclass
 class _Line:
-    """An event of the chat, with the other events that it has to be read against."""
+    """An event of the chat, with the other events that it has to be read against.
+
+    `echoes` are the positions of later events that only repeat it. `question` is the one that it asks or answers.
+    """
 
     position: int
     event: Event
     violations: list[Violation]
     warnings: list[Violation]
-    answer: Answer | None = None
+    echoes: list[int] = field(default_factory=list)
+    question: Asked | None = None
+    is_answered: bool = False
     request: Request | None = None
     decision: Decision | None = None
     decision_position: int | None = None
@@ -54,13 +61,16 @@ class _Line:
 def render(report: Report) -> str:
     """The whole page."""
     style, script = _asset("report.css"), _asset("report.js")
-    ranked = sorted(enumerate(report.results, 1), key=lambda pair: _rank(pair[1]))
+    cards = list(zip(_anchors(report.results), report.results, strict=True))
+    ranked = sorted(cards, key=lambda card: _rank(card[1]))
+    by_identity = {id(result): anchor for anchor, result in cards}
     template = _environment().get_template("report.html")
     page = template.render(
         report=report,
         counts=figures.status_counts(report),
-        unpassed=[(number, result) for number, result in ranked if result.counted_verdict != "passed"],
-        others=[(number, result) for number, result in ranked if result.counted_verdict == "passed"],
+        unpassed=[(anchor, result) for anchor, result in ranked if result.counted_verdict != "passed"],
+        others=[(anchor, result) for anchor, result in ranked if result.counted_verdict == "passed"],
+        anchor_of=lambda result: by_identity[id(result)],
         warnings=story.warning_texts(report.results),
         gate_groups=figures.gate_groups(report),
         style=style,
@@ -83,7 +93,7 @@ def _environment() -> Environment:
         keep_trailing_newline=True,
     )
     environment.globals.update(story=story, figures=figures, decision_kinds=DECISION_KINDS)
-    environment.globals.update(chat=_chat, compare=_compare, as_json=_as_json)
+    environment.globals.update(chat=_chat, compare=_compare, as_json=_as_json, covers=_covers, returned=_returned)
     return environment
 
 
@@ -105,34 +115,65 @@ def _rank(result: Result) -> tuple[int, bool]:
     return VERDICTS.index(result.counted_verdict), not result.excused
 
 
-def _chat(result: Result) -> Iterator[_Line]:
-    marks: dict[int | None, list[Violation]] = defaultdict(list)
-    for violation in result.violations:
-        marks[violation.event].append(violation)
+def _anchors(results: list[Result]) -> list[str]:
+    """Ids made of what each result is about, so that a link holds for the next run's report too."""
+    seen: Counter[str] = Counter()
+    anchors = []
+    for result in results:
+        finding = [(item.check, item.tool) for item in result.violations[:1] if result.kind == "fuzz"]
+        subject = json.dumps([result.suite, result.kind, result.name, result.persona, result.repeat, *finding])
+        seen[subject] += 1
+        anchors.append("result-" + hashlib.sha256(f"{subject}{seen[subject]}".encode()).hexdigest()[:12])
+    return anchors
+
+
+def _chat(result: Result) -> list[_Line]:
     requests = {request.id: request for request in result.transcript.requests}
     decisions: dict[str, tuple[int, Decision]] = {}
-    neighbours = [None, *result.events, None]
+    lines: list[_Line] = []
+    asking: dict[str | None, _Line] = {}
+    user: str | None = None
     for position, event in enumerate(result.events):
-        previous, following = neighbours[position], neighbours[position + 2]
-        warnings = [warning for warning in result.warnings if warning.event == position]
-        answer = following if isinstance(following, Answer) else None
-        line = _Line(position, event, marks[position], warnings, answer)
-        if event.type == "decision":
+        if position and _is_echo(event, result.events[position - 1]):
+            lines[-1].echoes.append(position)
+        else:
+            lines.append(_Line(position, event, [], []))
+        line = lines[-1]
+        line.violations += [violation for violation in result.violations if violation.event == position]
+        line.warnings += [warning for warning in result.warnings if warning.event == position]
+        if event.type == "condition":
+            user = event.user or user
+        elif event.type == "question":
+            line.question, asking[user] = event, line
+        elif event.type == "answer" and (asked := asking.pop(user, None)):
+            line.question, asked.is_answered = asked.question, True
+        elif event.type == "decision":
             decisions[event.request_id] = position, event
         if (event.type == "decision" or event.type == "run") and event.request_id is not None:
             line.request = requests.get(event.request_id)
             line.decision_position, line.decision = decisions.get(event.request_id, (None, None))
-        if line.violations or line.warnings or not _says_nothing_new(event, previous):
-            yield line
+    return [line for line in lines if line.violations or line.warnings or not _is_blank(line.event)]
 
 
-def _says_nothing_new(event: Event, previous: Event | None) -> bool:
+def _is_echo(event: Event, previous: Event) -> bool:
     """A question in a reply, and the answer to it, are each recorded twice."""
-    if event.type == "model":
-        return not (event.calls or event.orphans or event.output)
-    if event.type == "question" and previous and previous.type == "reply":
-        return event.pause is None and not event.options and event.text in previous.text
+    if event.type == "question":
+        return event.pause is None and previous.type == "reply"
     return event.type == "user" and isinstance(previous, Answer) and event.text == previous.text
+
+
+def _is_blank(event: Event) -> bool:
+    return event.type == "model" and not (event.calls or event.orphans or event.output)
+
+
+def _covers(text: str, part: str) -> bool:
+    """Whether `text` has the words of `part` in order, since a question is its reply less the list of options."""
+    words = iter(re.findall(r"\w+", text))
+    return bool(text) and all(word in words for word in re.findall(r"\w+", part))
+
+
+def _returned(value: Any) -> str:
+    return shortened(value if isinstance(value, str) and value else _as_json(value), _LONGEST_TOOL_RESULT)
 
 
 def _compare(args: Args, earlier: Args | None) -> list[_Argument]:

@@ -57,10 +57,15 @@ class Hostile:
             traceback=text("traceback"),
         )
         shared = {"persona": text("persona"), "suite": text("suite"), "rerun": text("rerun"), "events": self._events()}
-        shared |= {"notes": [text("note")], "tokens": {text("role"): 5}, "gates": gates}
+        shared |= {
+            "notes": [text("note")],
+            "tokens": {text("role"): 5},
+            "gates": gates,
+            "metrics": {text("metric"): 0.5},
+        }
         rate = {"runs": 2, "passes": 1, "rate": 0.5, "interval": (0.1, 0.9), "pass_k": {1: 0.5, 2: 0}, "required": 1}
         self.report = report(
-            result(text("name"), "passed", **shared),
+            result(text("name"), "passed", **shared | {"persona": text("other-persona")}),
             result(text("name"), "failed", violations=[violation], **shared),
             result(text("search"), "failed", violations=[violation], kind="fuzz", found_in=3, **shared),
             result(text("name"), "error", reasons=[text("error")], **shared),
@@ -106,7 +111,9 @@ class Hostile:
                 node=text("node"),
                 site=text("site"),
                 via=text("via"),
+                result=text("returned"),
             ),
             Reply(text=text("reply")),
+            Asked(text=text("open-question"), options=[text("open-option")]),
             Stop(reason="crash", message=text("stop"), traceback=text("stop-traceback")),
         ]

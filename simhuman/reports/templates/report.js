@@ -3,9 +3,25 @@
 const byId = (id) => document.getElementById(id);
 const results = [...document.querySelectorAll(".result")];
 const searchable = new Map();
+const [bar, listing] = [byId("filter"), byId("listing")];
+// Browsers also send "toggle" for the cards that are open from the start.
+const opened = new Set(results.filter((result) => result.open));
+// How far below the filter the reader's eyes are taken to be.
+const READING_DEPTH = 100;
+// What the address names. A place that the reader chose stays there for as long as it is in sight.
+let place = null;
+let isChosen = false;
+
+const box = (element) => element.getBoundingClientRect();
+const readingLine = () => box(bar).bottom + READING_DEPTH;
+
+// The filter
 
 function textOf(result) {
-  if (!searchable.has(result)) searchable.set(result, result.textContent.toLowerCase());
+  if (!searchable.has(result)) {
+    const parts = result.querySelectorAll(":scope > summary, .body > :not(.replay), .rerun");
+    searchable.set(result, [...parts].map((part) => part.textContent).join(" ").toLowerCase());
+  }
   return searchable.get(result);
 }
 
@@ -22,7 +38,127 @@ function applyFilter() {
   for (const section of document.querySelectorAll(".overview")) {
     section.hidden = Boolean(status || words.length);
   }
-  byId("shown").value = `${results.filter((result) => !result.hidden).length} of ${results.length}`;
+  const count = results.filter((result) => !result.hidden).length;
+  byId("shown").value = `${count} of ${results.length}`;
+  byId("no-match").hidden = count > 0 || !words.length;
+}
+
+// The box stays where it is, and so does the card being read. If that goes, the matches start under the box.
+function filterInPlace() {
+  const [scrolled, isStuck] = [scrollY, box(bar).top < 1];
+  const card = place?.closest(".result") ?? (isStuck ? firstInSight(".result") : null);
+  const cardTop = card && box(card).top;
+  applyFilter();
+  listing.style.paddingTop = "";
+  const start = box(listing).top + scrollY;
+  let top = isStuck ? Math.ceil(start - box(bar).height) : scrolled;
+  if (card && !card.hidden) {
+    const wanted = box(card).top + scrollY - cardTop;
+    if (wanted < top) listing.style.paddingTop = `${top - wanted}px`;
+    else if (isStuck) top = wanted;
+  }
+  // A page that got shorter could not stay scrolled this far.
+  listing.style.minHeight = `${top + innerHeight - start}px`;
+  scrollTo(0, top);
+  if (place?.closest("[hidden]")) setPlace(null);
+  followScroll();
+}
+
+// The address: #id?q=words&verdict=failed
+
+function address(id) {
+  const fields = Object.entries({q: byId("query").value, verdict: byId("status").value});
+  const filter = new URLSearchParams(fields.filter(([, value]) => value)).toString();
+  return `#${id}${filter && "?"}${filter}`;
+}
+
+function setPlace(element, chosen = false) {
+  [place, isChosen] = [element, chosen];
+  const hash = address(element?.id ?? "");
+  if (hash !== (location.hash || "#")) history.replaceState(null, "", hash === "#" ? location.href.split("#")[0] : hash);
+}
+
+function firstInSight(selector) {
+  const line = readingLine();
+  const first = [...listing.querySelectorAll(selector)].find((element) => !element.hidden && box(element).bottom > line);
+  return first && box(first).top < innerHeight ? first : null;
+}
+
+function followScroll() {
+  if (isChosen) {
+    const {top, bottom} = box(place);
+    if (top < innerHeight && (top >= box(bar).bottom || bottom > readingLine())) return setPlace(place, true);
+  }
+  setPlace(scrollY > 0 ? firstInSight(".result[open], .overview") : null);
+}
+
+function followToggle({target}) {
+  if (!target.matches(".result") || target.open === opened.has(target)) return;
+  if (target.open) opened.add(target);
+  else opened.delete(target);
+  if (target.open) setPlace(target, true);
+  else if (target.contains(place)) setPlace(null);
+}
+
+function followClick(event) {
+  const link = event.target.closest("a[href^='#']");
+  const around = event.target.closest(".result[open], .overview");
+  if (around) setPlace(around, true);
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  history.pushState(null, "", address(link.hash.slice(1)));
+  openAddress();
+}
+
+function openAddress() {
+  const [, id, query] = location.hash.match(/^#?([^?]*)\??(.*)/);
+  const filter = new URLSearchParams(query);
+  // An event that this run does not have still leads to its conversation.
+  const found = id ? (byId(id) ?? byId(id.replace(/-\d+$/, ""))) : null;
+  const target = listing.contains(found) ? (found.closest(".chat > li") ?? found) : null;
+  setFilter(filter.get("q") ?? "", filter.get("verdict") ?? "");
+  if (target?.closest("[hidden]")) setFilter("", "");
+  document.querySelector(".target")?.classList.remove("target");
+  if (target) reveal(target);
+  else scrollTo(0, 0);
+  setPlace(target, Boolean(target));
+}
+
+function setFilter(query, status) {
+  byId("query").value = query;
+  byId("status").value = status;
+  if (byId("status").selectedIndex < 0) byId("status").value = "";
+  listing.style.paddingTop = listing.style.minHeight = "";
+  applyFilter();
+}
+
+function reveal(target) {
+  const card = target.closest(".result");
+  if (card) {
+    opened.add(card);
+    card.open = true;
+  }
+  target.classList.add("target");
+  target.scrollIntoView();
+  // The keyboard goes on from here, as it does after a plain link.
+  if (target !== card) target.tabIndex = -1;
+  (target === card ? card.firstElementChild : target).focus({preventScroll: true});
+}
+
+// The buttons
+
+async function copyCommand(button) {
+  const command = button.previousElementSibling;
+  let isCopied = true;
+  try {
+    await navigator.clipboard.writeText(command.textContent);
+  } catch {
+    // A page served over plain HTTP has no clipboard API.
+    getSelection().selectAllChildren(command);
+    isCopied = document.execCommand("copy");
+  }
+  button.textContent = isCopied ? "Copied" : "Press Ctrl+C";
+  setTimeout(() => (button.textContent = "Copy"), 2000);
 }
 
 function toggleTheme() {
@@ -31,8 +167,21 @@ function toggleTheme() {
   page.theme = isDark ? "light" : "dark";
 }
 
-byId("filter").addEventListener("input", applyFilter);
+for (const button of document.querySelectorAll(".copy")) {
+  const command = button.previousElementSibling;
+  command.addEventListener("focus", () => getSelection().selectAllChildren(command));
+  button.addEventListener("click", () => copyCommand(button));
+  button.hidden = false;
+}
+bar.addEventListener("input", filterInPlace);
 byId("theme").addEventListener("click", toggleTheme);
-// A browser may restore the fields on reload.
-addEventListener("pageshow", applyFilter);
-byId("filter").hidden = byId("theme").hidden = false;
+listing.addEventListener("toggle", followToggle, true);
+addEventListener("click", followClick);
+addEventListener("scroll", followScroll);
+addEventListener("hashchange", openAddress);
+// The address says where to be. The old scroll position belongs to other open cards.
+history.scrollRestoration = "manual";
+document.documentElement.classList.add("scripted");
+byId("shown").style.width = `${2 * String(results.length).length + 3}ch`;
+bar.hidden = byId("theme").hidden = false;
+openAddress();
