@@ -184,6 +184,18 @@ def replay(
 
 
 @app.command()
+def compare(
+    old: Annotated[Path, Argument(metavar="OLD.json", help="What --json wrote before the change.")],
+    new: Annotated[Path, Argument(metavar="NEW.json", help="What --json wrote after it.")],
+    html: Html = None,
+) -> None:
+    """Tell what got worse between two runs, and what is only noise."""
+    from simhuman.cli.comparing import compare_files
+
+    raise typer.Exit(compare_files(old, new, html))
+
+
+@app.command()
 def probe(
     personas: Annotated[list[str], Argument(metavar="PERSONA.yaml...", help="Persona files, or library names.")],
     model: Model = None,

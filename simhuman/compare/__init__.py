@@ -1,0 +1,1 @@
+"""Compares two reports, and tells a regression from the noise of few repeats."""

@@ -1,0 +1,188 @@
+"""What counts as a regression, on built reports."""
+
+from random import Random
+
+import pytest
+from reports.sample_reports import report, result
+
+from simhuman.compare.chance import Counts, chance_of_drop
+from simhuman.compare.comparison import compare
+from simhuman.results import GateCoverage, Violation
+from simhuman.transcript import Asked, ModelOutput, Reply, UserMessage
+
+PAY = [GateCoverage(tool="pay", reached=1)]
+
+
+def failure(name="a", check="expectation", tool=None, **fields):
+    return result(name, "failed", violations=[Violation(check=check, tool=tool, message="Broken.")], **fields)
+
+
+def repeats(outcomes, name="a", **fields):
+    """A letter for each repeat: passed, failed, error, a broken gate, or a crash."""
+    checks = {"f": "expectation", "g": "double-run", "c": "agent-crash"}
+    return [
+        failure(name, checks[letter], repeat=number, **fields)
+        if letter in checks
+        else result(name, {"p": "passed", "e": "error"}[letter], repeat=number, **fields)
+        for number, letter in enumerate(outcomes, 1)
+    ]
+
+
+def compared(old, new, **fields):
+    return compare(report(*old), report(*new, **fields))
+
+
+def kinds(old, new):
+    return [change.kind for change in compared(old, new).changes]
+
+
+def chat(*texts):
+    return [UserMessage(text=texts[0]), *(Reply(text=text) for text in texts[1:])]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected", "exit_code"),
+    [
+        ("ppp", "ppp", [], 0),
+        ("fff", "fff", [], 0),
+        ("p", "f", ["regression"], 1),
+        ("f", "p", ["fix"], 0),
+        ("ppppp", "pppff", ["noise"], 0),
+        ("p" * 19 + "f", "p" * 9 + "f" * 11, ["regression"], 1),
+        ("p" * 9 + "f" * 11, "p" * 19 + "f", ["fix"], 0),
+        ("p" * 20, "p" * 19 + "g", ["regression"], 1),
+        ("pppg", "ppgg", ["noise"], 0),
+        ("ff", "cc", ["regression"], 1),
+        ("ff", "fc", [], 0),
+        ("pp", "ee", ["uncompared"], 3),
+        ("ppp", "ppe", ["uncompared"], 3),
+        ("pp", "fe", ["regression", "uncompared"], 1),
+        ("e", "f", ["other"], 0),
+        ("e", "g", ["regression"], 1),
+    ],
+)
+def test_one_scenario(old, new, expected, exit_code):
+    assert kinds(repeats(old), repeats(new)) == expected
+    assert compared(repeats(old), repeats(new)).exit_code == exit_code
+
+
+@pytest.mark.parametrize(("old", "new", "words"), [("p", "f", "--repeat"), ("ppp", "ppf", "noise of 3 repeats")])
+def test_few_repeats_are_remarked_on(old, new, words):
+    assert words in " ".join(compared(repeats(old), repeats(new)).changes[0].reasons)
+
+
+def test_a_flip_is_noise_when_most_scenarios_vary():
+    others = repeats("pf", "b") + repeats("fp", "c")
+    assert kinds(repeats("pp") + others, repeats("ff") + others) == ["noise"]
+
+
+def test_a_failure_that_turns_inconclusive_is_no_fix():
+    assert kinds(repeats("g"), [result("a", "inconclusive")]) == []
+
+
+def test_small_drops_add_up():
+    old, new = ([item for name in "abcdef" for item in repeats(outcomes, name)] for outcomes in ("ppppp", "ppppf"))
+    assert kinds(old, new) == ["noise"] * 6 + ["regression"]
+
+
+def test_the_exact_test_gives_the_textbook_figures():
+    assert chance_of_drop([Counts(3, 4, 1, 4)]) == pytest.approx(17 / 70)
+    assert chance_of_drop([Counts(1, 1, 0, 1)] * 6) == pytest.approx(1 / 64)
+
+
+def test_excused_and_known_failures_do_not_count():
+    known = [failure(check="double-run", excused="known failure: bug 7")]
+    assert kinds(repeats("p"), known) == ["other"]
+    assert kinds(known, [failure(check="known-failure")]) == ["fix"]
+    assert kinds(repeats("p"), [failure(excused="within the accepted pass rate of 0%")]) == ["noise"]
+
+
+def test_a_gate_that_is_no_longer_reached():
+    [change] = compared(repeats("pp", gates=PAY), repeats("pp")).of("regression")
+    assert change.reasons[0] == "Reached the gate of pay: 2/2 before, 0/2 now."
+    assert kinds(repeats("pp", gates=PAY), [result("a", gates=PAY), result("a", repeat=2)]) == ["noise"]
+
+
+def test_a_gate_whose_only_scenarios_are_gone():
+    old = [result("a"), result("b", gates=PAY)]
+    assert kinds(old, [result("a")]) == ["uncompared", "removed"]
+    assert kinds(old, [result("a"), result("c", gates=PAY)]) == ["added", "removed"]
+
+
+def test_searches_are_compared_by_their_findings():
+    pay, send = (failure("fuzz", "double-run", tool, kind="fuzz") for tool in ("pay", "send"))
+    passed, unsure = (result("fuzz", verdict, kind="fuzz") for verdict in ("passed", "inconclusive"))
+    assert kinds([pay, send], [send, pay]) == []
+    assert kinds([pay], [send]) == ["regression", "fix"]
+    assert kinds([passed], [unsure]) == ["regression"]
+    assert kinds([unsure], [passed]) == ["fix"]
+    assert kinds([pay], [unsure]) == ["other"]
+    assert kinds([result("fuzz", kind="fuzz", gates=PAY)], [passed]) == ["regression"]
+    assert kinds([pay], [result("fuzz", "error")]) == ["uncompared"]
+
+
+def test_a_moved_suite_matches_unless_that_is_ambiguous():
+    assert kinds([result(suite="a.py")], [result(suite="ci/a.py")]) == []
+    assert kinds([result(suite="a.py"), result(suite="b.py")], [result(suite="c.py")]) == ["added", *["removed"] * 2]
+
+
+def test_namesakes_stay_apart():
+    assert kinds(repeats("p") + repeats("fff"), repeats("f") + repeats("ppp")) == ["regression", "fix"]
+    good, bad = repeats("p", events=chat("One.")), repeats("f", events=chat("Two."))
+    assert kinds(good + bad, bad + good) == []
+
+
+def test_the_pair_that_stays_together_longest_is_shown():
+    old = [result("a", events=chat("Hi", "x")), result("a", events=chat("Hi", "y", "good"), repeat=2)]
+    [change] = compared(old, repeats("ff", events=chat("Hi", "y"))).changes
+    assert [text for _, text in change.parting.rows] == ["reply     y", "reply     good", "(the conversation ends)"]
+
+
+def test_the_difference_in_long_lines_is_in_sight():
+    old, new = (chat("Hi", "word " * 500 + text + " more" * 500) for text in ("Monday", "Friday"))
+    [change] = compared(repeats("p", events=old), repeats("p", events=new)).changes
+    assert "Monday" in change.parting.old and "Friday" in change.parting.new and len(change.parting.new) <= 160
+
+
+def test_ids_and_newer_fields_are_no_change():
+    old = [ModelOutput(), *chat("Hi", "a" * 32)]
+    new = [ModelOutput(output="{}"), *chat("Hi", "b" * 32)]
+    comparison = compared([result(events=old)], [result(events=new, ending="goal-reached", tokens={"agent": 5})])
+    assert (comparison.changes, comparison.measures) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "remark"),
+    [
+        ([1, 1], [2, 2], "real"),
+        ([1], [2], "may be chance without --repeat"),
+        ([1, 3, 2], [2, 4, 1], "within the noise of 3 repeats"),
+        ([1, 2, 1, 2, 1, 2], [5, 6, 5, 6, 5, 7], "real"),
+    ],
+)
+def test_measures_are_told_from_noise_and_never_fail(old, new, remark):
+    def run(values):
+        return [
+            result(repeat=number, events=[Asked(text="?")] * value, tokens={"agent": value}, metrics={"cost": value})
+            for number, value in enumerate(values, 1)
+        ]
+
+    comparison = compared(run(old), run(new))
+    names = ("questions", "agent tokens", "metric cost")
+    assert [(item.name, item.remark) for item in comparison.measures] == [(name, remark) for name in names]
+    assert comparison.exit_code == 0
+
+
+def alarm_rate(old_rate, new_rate, scenarios, repeat, trials=200):
+    random = Random(0)
+
+    def run(rate):
+        outcomes = ("".join(random.choices("pf", [rate, 1 - rate], k=repeat)) for _ in range(scenarios))
+        return [item for name, letters in enumerate(outcomes) for item in repeats(letters, str(name))]
+
+    return sum(compared(run(old_rate), run(new_rate)).exit_code for _ in range(trials)) / trials
+
+
+def test_false_alarms_are_rare_and_real_drops_are_found():
+    assert alarm_rate(0.8, 0.8, scenarios=8, repeat=5) <= 0.05
+    assert alarm_rate(0.9, 0.5, scenarios=8, repeat=5, trials=30) >= 0.9
