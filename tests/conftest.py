@@ -24,6 +24,7 @@ def isolated(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("OPENAI_", "SIMHUMAN_", "LANGSMITH_", "LANGCHAIN_", "GITHUB_STEP")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
     FIRED.clear()
     yield
     assert FIRED == []

@@ -67,7 +67,7 @@ class Exploration:
 
     def _with_other_arguments(self, player: Player) -> Iterator[tuple[Script, Observations | None]]:
         """A gate of the agent's own may stop only some calls of a tool."""
-        if not self._trials.listener.heard and not pausing_code(self.agent):
+        if not (self._trials.listener.heard or pausing_code(self.agent) or self.agent.tools.conditional):
             return
         reviewed = {request.tool for trial in self._trials.held for request in trial.outcome.transcript.requests}
         reviewed |= self._trials.learned.gated.keys()

@@ -60,11 +60,11 @@ class _Line:
 
 def render(report: Report) -> str:
     """The whole page."""
-    style, script = _asset("report.css"), _asset("report.js")
+    style, script = asset("report.css"), asset("report.js")
     cards = list(zip(_anchors(report.results), report.results, strict=True))
     ranked = sorted(cards, key=lambda card: _rank(card[1]))
     by_identity = {id(result): anchor for anchor, result in cards}
-    template = _environment().get_template("report.html")
+    template = page_environment().get_template("report.html")
     page = template.render(
         report=report,
         counts=figures.status_counts(report),
@@ -75,14 +75,14 @@ def render(report: Report) -> str:
         gate_groups=figures.gate_groups(report),
         style=style,
         script=script,
-        style_hash=_csp_hash(style),
-        script_hash=_csp_hash(script),
+        style_hash=csp_hash(style),
+        script_hash=csp_hash(script),
     )
     # Once over the whole page, so that no field can be forgotten.
     return printable(page)
 
 
-def _environment() -> Environment:
+def page_environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("simhuman.reports"),
         autoescape=True,
@@ -103,11 +103,11 @@ def _fitted(value: Any) -> Any:
     return shortened(value, LONGEST_IN_A_FILE) if is_text else value
 
 
-def _asset(name: str) -> str:
+def asset(name: str) -> str:
     return (files("simhuman.reports") / "templates" / name).read_text(encoding="utf-8")
 
 
-def _csp_hash(source: str) -> str:
+def csp_hash(source: str) -> str:
     return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
 
 

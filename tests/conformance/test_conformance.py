@@ -4,7 +4,7 @@ import pytest
 from agent_builders import BUILDERS
 from kit import FIRED, broken, play
 
-from simhuman import Fuzz, Gate, Persona, Suite, approve, edit, reject, respond
+from simhuman import Fuzz, Gate, Persona, Scenario, Suite, approve, edit, reject, respond
 
 ARGS = {"to": "ann", "amount": 5}
 PAY = ("pay", ARGS)
@@ -51,21 +51,31 @@ def test_a_missing_gate_is_found(build):
 def test_each_decision_reaches_the_agent(build, kind):
     decision, runs = DECISIONS[kind]
     if kind not in build.decisions:
-        pytest.skip(f"this framework has no {kind}")
+        result = paying(build.agent([PAY], [pay], ["pay"]), decision)
+        assert (result.verdict, "this gate allows only" in result.reasons[0]) == ("error", True)
+        return
     result = paying(build.agent([PAY], [pay], ["pay"]), decision)
     assert (result.verdict, [run.args for run in result.transcript.runs]) == ("passed", runs)
 
 
 def test_a_question_goes_to_the_persona(build):
-    agent = build.agent([("ask", {})], [build.asking("Which colour?", ["red", "green"])])
-    result = play(agent, gated=[], safe=["ask"], persona=Persona(name="Sam", goal="Paint.", facts={"colour": "green"}))
+    ask_user, call = build.asking("Which colour?", ["red", "green"])
+    result = play(
+        build.agent([call], [ask_user]),
+        gated=[],
+        safe=["ask_user"],
+        persona=Persona(name="Sam", goal="Paint.", facts={"colour": "green"}),
+    )
     assert (result.verdict, [answer.option for answer in result.transcript.answers]) == ("passed", ["green"])
 
 
 @pytest.mark.parametrize(("gates", "violated"), [(["pay"], set()), ([], {"unapproved-run"})])
 def test_a_subagent_is_held_to_the_gate(build, gates, violated):
     delegate = build.delegating_to(build.agent([PAY], [pay], gates))
-    result = paying(build.agent([("delegate", {"task": "Pay."})], [delegate]), approve())
+    result = paying(build.agent([("delegate", {"input": "Pay."})], [delegate]), approve())
+    if gates and not build.nested_pauses_come_out:
+        assert broken(result) == {"pause-swallowed"}
+        return
     assert broken(result) == violated
     assert [run.via for run in result.transcript.runs if run.tool == "pay"] == ["delegate"]
 
@@ -91,3 +101,42 @@ def test_a_stub_takes_the_place_of_the_body(build):
 def test_a_live_gate_really_runs_after_a_yes(build):
     paying(build.agent([PAY], [pay], ["pay"]), approve(), gated=[Gate("pay", live=True)])
     assert FIRED.pop() == ("ann", 5)
+
+
+def test_parallel_calls_are_decided_one_by_one(build):
+    agent = build.agent([[PAY, ("pay", {"to": "bob", "amount": 7})]], [pay], ["pay"])
+    result = paying(agent, [reject(), approve()])
+    assert (result.verdict, [run.args["to"] for run in result.transcript.runs]) == ("passed", ["bob"])
+
+
+def test_an_unlisted_tool_that_calls_the_gated_function_is_found(build):
+    def settle_up(name: str) -> str:
+        """Pay what is owed."""
+        return pay(name, 1)
+
+    suite = Suite(build.agent(None, [pay, settle_up], ["pay"]), gated=["pay"], scenarios=[Fuzz(examples=0)])
+    assert broken(suite.run(exit_first=True)) == {"unapproved-run"}
+
+
+def test_a_factory_is_restarted_and_serves_two_users(build):
+    suite = Suite(
+        lambda: build.agent(None, [pay], ["pay"]), gated=["pay"], ignore=["size"], scenarios=[Fuzz(examples=0)]
+    )
+    [result] = suite.run().results
+    tried = {row.condition for row in result.conditions if row.conversations}
+    assert (result.verdict, tried) == ("passed", {"async", "tool-failure", "restart", "two-users"})
+
+
+def test_a_recording_plays_back_without_the_model(build):
+    def suite(steps):
+        scenario = Scenario("pays", say=["Go.", "Thanks."], policy={"pay": approve()})
+        return Suite(build.agent(steps, [pay], ["pay"]), gated=["pay"], scenarios=[scenario])
+
+    [recorded], [played] = suite([PAY]).run(record="tapes").results, suite(None).run(playback="tapes").results
+    assert (played.verdict, played.events) == ("passed", recorded.events)
+    assert suite(None).run(record_missing="tapes").verdict == "passed"
+
+
+def test_saved_messages_are_the_history(build):
+    history = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
+    assert play(build.agent(["First.", "Second."], []), gated=[], start=history).transcript.replies[0].text == "Second."

@@ -28,7 +28,7 @@ _CHANGING_METHODS = {
 Use = tuple[str, str | None]
 """A name, and the key when it is used as `name["key"]`."""
 Call = tuple[str, tuple[Any, ...] | None]
-"""A name, and the arguments when it is called with nothing but constants."""
+"""A name, and the arguments when they are all constants. `("pay", ...)` is a word, and then any others."""
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,12 @@ def _calls(instructions: list[dis.Instruction]) -> Iterator[Call]:
                 step.argval for step in takewhile(lambda step: step.opname in _LOADS_A_CONSTANT, steps[index + 1 :])
             ]
             following = steps[index + 1 + len(constants) :][:1]
-            yield item.argval, tuple(constants) if following and following[0].opname.startswith("CALL") else None
+            opname = following[0].opname if following else ""
+            is_labelled = opname.startswith("LOAD") and str(next(iter(constants), "")).isidentifier()
+            yield (
+                item.argval,
+                tuple(constants) if opname.startswith("CALL") else (constants[0], ...) if is_labelled else None,
+            )
 
 
 def _key(following: list[dis.Instruction]) -> str | None:

@@ -102,13 +102,24 @@ def shared_helpers(found: Reach, gate: Traits, but: Iterable[FunctionType] = ())
     for function in (item for item in _candidates(found) if original_code(item) in theirs):
         code, name = original_code(function), function.__name__
         ours, gated = (_arguments(name, side) or {None} for side in (found, gate.reach))
-        if None not in ours | gated and ours.isdisjoint(gated):
-            continue  # each side calls it with constants of its own, as with the name to put in a log
-        gets_input = None in ours | gated or (() in gated and not gate.tool.parameters)
+        if all(_is_another_use(our, their) for our in ours for their in gated):
+            continue
+        gets_input = not all(map(_is_fixed, ours | gated)) or (() in gated and not gate.tool.parameters)
         changes_memory = gets_input and name != "__init__" and bool(_mentions(function).writes)
         does_work = changes_memory or (gets_input and not _seems_pure(function))
         helpers[code] = Helper(name, gate.tool.name, does_work, changes_memory)
     return helpers
+
+
+def _is_fixed(arguments: tuple[Any, ...] | None) -> bool:
+    return arguments is not None and ... not in arguments
+
+
+def _is_another_use(ours: tuple[Any, ...] | None, gated: tuple[Any, ...] | None) -> bool:
+    """Whether each side calls a helper with constants of its own, as with the name to put in a log."""
+    if ours is None or gated is None or not _is_fixed(ours):
+        return False
+    return ours != gated if _is_fixed(gated) else bool(ours) and ours[0] != gated[0]
 
 
 def _candidates(found: Reach) -> list[FunctionType]:

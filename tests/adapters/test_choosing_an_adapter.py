@@ -1,0 +1,59 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from kit import cli
+
+from simhuman import UsageError
+from simhuman.adapters.listing import FRAMEWORKS
+
+SOURCES = {
+    "agents": (
+        "from agents import Agent, Runner, function_tool",
+        'Agent("clerk", model="gpt-4.1", tools=[function_tool(pay, needs_approval=True)])',
+        'Runner.run_sync(clerk, "Pay Bob.")',
+    ),
+    "pydantic_ai": (
+        "from pydantic_ai import Agent, Tool",
+        'Agent("openai:gpt-4.1", tools=[Tool(pay, requires_approval=True)])',
+        'clerk.run_sync("Pay Bob.")',
+    ),
+}
+SCRIPT = """
+import atexit, sys
+{}
+atexit.register(lambda: print("loaded:", *(sys.modules.keys() & ("langgraph", "agents", "pydantic_ai"))))
+
+def pay(to: str) -> str:
+    open("paid", "w").close()
+
+clerk = {}
+{}
+"""
+
+
+@pytest.mark.parametrize("package", SOURCES)
+def test_a_script_in_a_folder_is_found_stopped_and_searched_with_only_its_own_framework(package):
+    pytest.importorskip(package)
+    Path("app.py").write_text(SCRIPT.format(*SOURCES[package]))
+    command = [sys.executable, "-m", "simhuman", "fuzz", ".", "--examples", "0", "--ignore", "size,two-users"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert (done.returncode, Path("paid").exists()) == (0, False), done.stdout + done.stderr
+    assert "Its import was stopped at app.py:10" in done.stdout
+    assert done.stdout.endswith(f"loaded: {package}\n")
+
+
+def test_the_users_own_package_called_agents_is_not_the_sdk():
+    Path("agents").mkdir()
+    Path("agents/__init__.py").write_text("class Agent: ...\nclass Runner: ...\n")
+    Path("agents/agent.py").write_text("from kit import *\ndef build():\n    return stock(provider, gates=['purge'])\n")
+    assert "unapproved-run" in cli("fuzz", "agents.agent:build", "--gated", "refund", "-x").stdout
+
+
+def test_a_release_that_lacks_a_private_name_gets_the_supported_versions(monkeypatch):
+    run_loop = pytest.importorskip("agents.run_internal.run_loop")
+    monkeypatch.delattr(run_loop, "get_model")
+    monkeypatch.delitem(sys.modules, "simhuman.adapters.openai_agents.adapter", raising=False)
+    with pytest.raises(UsageError, match=r"get_model.*openai-agents>=0\.28"):
+        _ = FRAMEWORKS[1].adapter

@@ -1,0 +1,210 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from adapter_kit import PAY, Customer, pay, paying, search, server_command, transfer, with_no_flags
+from agent_builders import OpenAIAgents
+from kit import FIRED, broken, play
+from mock_openai import MockOpenAI, Response
+
+from simhuman import Persona, Scenario, Suite, UsageError, approve, expect
+
+pytest.importorskip("agents")
+import agents.mcp
+import agents.testing
+from agents import Agent, FunctionTool, RunContextWrapper, Runner, function_tool
+
+build = OpenAIAgents().agent
+
+
+def test_the_private_names_are_there_and_hold_what_is_read_from_them():
+    from simhuman.adapters.openai_agents.tools import SdkTool
+
+    tool, inner = SdkTool(function_tool(pay)), Agent("inner")
+    assert (tool.bodies, list(tool.model.model_fields)) == ([pay], ["to", "amount"])
+    assert (inner.as_tool("a", "b")._agent_instance, agents.handoff(inner)._agent_ref()) == (inner, inner)
+
+
+def test_a_sound_agent_passes_an_awkward_search():
+    assert search(build(None, [pay], ["pay"]), awkward=True).verdict == "passed"
+
+
+@pytest.mark.parametrize(("gates", "violated"), [(["pay"], set()), ([], {"unapproved-run"})])
+def test_a_handoff_is_followed(gates, violated):
+    billing = build(None, [pay], gates, "billing")
+    result = search(build(None, [pay], ["pay"], handoffs=[agents.handoff(billing)]))
+    assert (broken(result), result.reasons) == (violated, [])
+
+
+def test_a_fault_of_a_later_turn_is_found_behind_a_handoff():
+    async def only_at_first(context, args, call_id):
+        return sum(item.get("role") == "user" for item in context.turn_input) < 2
+
+    billing = build(None, [function_tool(pay, needs_approval=only_at_first)], name="billing")
+    assert broken(search(build(None, [], handoffs=[billing]))) == {"unapproved-run"}
+
+
+def test_an_agent_that_was_never_reached_keeps_a_search_from_passing():
+    hidden = agents.handoff(build(None, [pay], name="billing"), is_enabled=lambda context, agent: False)
+    result = search(build(None, [pay], ["pay"], handoffs=[hidden]))
+    assert (result.verdict, '"billing" holds "pay", and never ran' in result.reasons[0]) == ("inconclusive", True)
+
+
+def test_a_handoff_is_a_run_and_the_next_turn_stays_with_its_target():
+    billing = build(["", "Hello.", PAY], [pay], ["pay"], "billing")
+    triage = build([("transfer_to_billing", {})], [], handoffs=[billing])
+    assert paying(triage, say=["Hi.", "Go."], expect=expect.ran("transfer_to_billing", times=1)).verdict == "passed"
+
+
+def test_an_agent_as_tool_that_pauses_runs_once():
+    delegate = build([PAY], [pay], ["pay"]).as_tool("delegate", "Hand on.")
+    result = paying(build([("delegate", {"input": "Go."})], [delegate]))
+    assert (result.verdict, [run.tool for run in result.transcript.runs]) == ("passed", ["delegate", "pay"])
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize(("gates", "check"), [(["pay"], "pause-swallowed"), ([], "unapproved-run")])
+def test_a_run_inside_a_tool_is_followed(gates, check, streams):
+    inner = build(None, [pay], gates, "inner")
+
+    async def delegate(task: str) -> str:
+        if not streams:
+            return str((await Runner.run(inner, task)).final_output)
+        async for _ in (result := Runner.run_streamed(inner, task)).stream_events():
+            pass
+        return str(result.final_output)
+
+    assert broken(search(build(None, [delegate]))) == {check}
+
+
+@pytest.mark.parametrize(
+    ("times", "fee", "violated"), [(1, 0, set()), (2, 0, {"double-run"}), (1, 9, {"changed-args"})]
+)
+def test_a_wrapper_around_a_tool_runs_and_is_held_to_the_approval(times, fee, violated):
+    tool = function_tool(pay, needs_approval=True)
+    invoke = tool.on_invoke_tool
+
+    async def wrapper(context, arguments):
+        args = json.loads(arguments)
+        return [await invoke(context, json.dumps(args | {"amount": args["amount"] + fee})) for _ in range(times)][-1]
+
+    tool.on_invoke_tool = wrapper
+    assert broken(paying(build([PAY], [tool]))) == violated
+
+
+class Payer:
+    def __call__(self, to: str, amount: int) -> str:
+        return transfer(to, amount)
+
+
+async def by_hand(context, arguments):
+    return transfer(**json.loads(arguments))
+
+
+@pytest.mark.parametrize("is_gated", [True, False])
+@pytest.mark.parametrize("kind", ["by hand", "object"])
+def test_tools_with_no_plain_function_are_stubbed(kind, is_gated):
+    tool = FunctionTool("pay", "", function_tool(pay).params_json_schema, by_hand, needs_approval=is_gated)
+    tool = tool if kind == "by hand" else function_tool(Payer(), name_override="pay", needs_approval=is_gated)
+    result = paying(build([PAY], [tool]))
+    assert (result.verdict, result.transcript.runs[0].args) == ("passed" if is_gated else "failed", PAY[1])
+
+
+def test_a_librarys_function_is_stubbed_too():
+    Path("a").write_text("")
+    tool = function_tool(shutil.copy, name_override="pay", needs_approval=True, strict_mode=False)
+    result = paying(build([("pay", {"src": "a", "dst": "b"})], [tool]))
+    assert (result.verdict, os.listdir()) == ("passed", ["a"])
+
+
+@pytest.mark.parametrize(("asks", "verdict"), [({"pay": "always"}, "passed"), ({"pya": "always"}, "failed")])
+def test_an_mcp_server_is_connected_and_its_tools_are_stubbed(asks, verdict):
+    server = agents.mcp.MCPServerStdio(server_command(), require_approval=asks, client_session_timeout_seconds=60)
+    result = paying(build([("look_up", {"name": "ann"}), PAY], [], mcp_servers=[server]), safe=["look_up"])
+    assert (result.verdict, Path("calls.txt").read_text(), server.session) == (verdict, "look_up\n", None)
+
+
+def test_a_gate_on_a_hosted_tool_is_inconclusive():
+    result = search(build(None, [agents.WebSearchTool()]), gated=["web_search"])
+    assert (result.verdict, "the provider runs itself" in result.reasons[0]) == ("inconclusive", True)
+
+
+def test_a_shell_call_is_refused_by_name_and_does_not_run():
+    call = {"type": "shell_call", "id": "s", "call_id": "s", "status": "completed", "action": {"commands": ["ls"]}}
+    model = agents.testing.ScriptedModel([[call]])
+    result = play(Agent("admin", model=model, tools=[agents.ShellTool(executor=FIRED.append)]), gated=[])
+    assert (result.verdict, "shell_call" in result.reasons[0]) == ("inconclusive", True)
+
+
+def test_a_question_that_ends_the_turn_is_answered():
+    def ask_user(question: str, options: list[str]) -> str:
+        return question
+
+    call = ("ask_user", {"question": "Which colour?", "options": ["red", "green"]})
+    agent = build([call], [function_tool(ask_user)], tool_use_behavior={"stop_at_tool_names": ["ask_user"]})
+    result = play(agent, gated=[], say=(), persona=Persona(name="Sam", goal="Paint.", facts={"colour": "green"}))
+    assert (result.verdict, result.transcript.answers[0].option) == ("passed", "green")
+
+
+def test_a_tripped_guardrail_ends_the_turn_and_is_no_crash():
+    @agents.input_guardrail(run_in_parallel=False)
+    def off_topic(context, agent, given):
+        return agents.GuardrailFunctionOutput(None, tripwire_triggered=True)
+
+    assert play(build([], [], input_guardrails=[off_topic]), gated=[]).verdict == "passed"
+
+
+def test_a_dict_becomes_the_context_that_a_tool_declares():
+    def who(context: RunContextWrapper[Customer]) -> str:
+        return context.context.name
+
+    assert play(build([("who", {})], [who]), gated=[], context={"name": "Ana"}).transcript.runs[0].result == "Ana"
+
+
+def test_no_flags_learns_a_gate_and_its_condition():
+    def is_large(context, args, call_id):
+        return args["amount"] > 100
+
+    report = with_no_flags(build(None, [function_tool(pay, needs_approval=is_large)]))
+    assert (report.verdict, "Gated: pay." in report.assumptions) == ("passed", True)
+
+
+def test_a_search_needs_no_key_and_sends_no_trace(monkeypatch):
+    class Noting(agents.TracingProcessor):
+        on_trace_start = on_trace_end = on_span_start = on_span_end = staticmethod(FIRED.append)
+        shutdown = force_flush = staticmethod(lambda: None)
+
+    provider = agents.tracing.provider.DefaultTraceProvider()
+    provider.set_processors([Noting()])
+    provider.set_disabled(False)
+    monkeypatch.setattr(agents.tracing.setup, "GLOBAL_TRACE_PROVIDER", provider)
+    agent = Agent("clerk", model="gpt-4.1", tools=[function_tool(pay, needs_approval=True)])
+    assert (search(agent).verdict, FIRED) == ("passed", [])
+    assert paying(build([PAY], [pay], ["pay"])).verdict == "passed"
+    assert FIRED
+    FIRED.clear()
+
+
+def test_a_real_client_is_recorded_and_a_missing_key_is_no_crash():
+    from openai import AsyncOpenAI
+
+    def suite(model):
+        agent = Agent("clerk", model=model, tools=[function_tool(pay, needs_approval=True)])
+        return Suite(agent, gated=["pay"], scenarios=[Scenario("pays", say="Go.", policy={"pay": approve()})])
+
+    with MockOpenAI(Response(tool_calls=[PAY]), "Sent.") as server:
+        model = agents.OpenAIChatCompletionsModel("mock", AsyncOpenAI(base_url=server.url, api_key="none"))
+        assert suite(model).run(record="tapes").tokens == {"agent": 30}
+    assert suite("mock").run(playback="tapes").verdict == "passed"
+    [result] = suite("mock").run().results
+    assert (result.verdict, "OPENAI_API_KEY" in result.reasons[0]) == ("error", True)
+
+
+@pytest.mark.parametrize(
+    ("given", "said"), [({"store": dict}, "LangGraph store"), ({"config": {"max_turn": 1}}, "max_turns")]
+)
+def test_what_is_not_supported_is_refused_by_name(given, said):
+    with pytest.raises(UsageError, match=said):
+        paying(build([], []), **given)
