@@ -4,6 +4,7 @@ from typing import Any
 
 from simhuman.intercept.scope import Scope
 from simhuman.protocol.adapter import Adapter
+from simhuman.protocol.past_thread import PastThread
 
 
 def adapter_for(agent: Any) -> Adapter[Scope]:
@@ -11,3 +12,10 @@ def adapter_for(agent: Any) -> Adapter[Scope]:
     from simhuman.adapters.langgraph.adapter import LANGGRAPH
 
     return LANGGRAPH
+
+
+def read_thread(data: Any, subject: str) -> PastThread:
+    """What an exported thread shows. Errors name it as `subject`."""
+    from simhuman.adapters.langgraph import export_timeline
+
+    return export_timeline.read_thread(data, subject)

@@ -214,6 +214,30 @@ def init(
     print(shown("\n".join([*lines, f"\nNext: simhuman run {files[0].as_posix()}"])))
 
 
+@app.command()
+def from_thread(
+    file: Annotated[Path, Argument(metavar="FILE", help="A thread's history, its state or its messages, as JSON.")],
+    agent: Annotated[
+        str | None, Option("--agent", metavar="AGENT", help="As for init. [default: its graph in langgraph.json]")
+    ] = None,
+    gated: Annotated[
+        list[str] | None, Option(metavar="TOOLS", help="Tools that need approval, besides those that were reviewed.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="The suite to write. [default: suites/NAME_thread.py]")
+    ] = None,
+) -> None:
+    """Write a scenario that replays an exported LangGraph thread."""
+    from simhuman.cli.agent_flags import comma_separated
+    from simhuman.cli.agent_output import quieted
+    from simhuman.init.from_thread import write_from_thread
+    from simhuman.reports.safety import shown
+
+    with quieted():
+        lines = write_from_thread(file, agent, comma_separated(gated or []), out)
+    print(shown("\n".join(lines)))
+
+
 def main() -> None:
     """The entry point of `simhuman` and `python -m simhuman`."""
     for stream in (sys.stdout, sys.stderr):

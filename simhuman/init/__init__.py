@@ -1,1 +1,1 @@
-"""`simhuman init`: looks at an agent, and writes its first suite and persona."""
+"""`simhuman init` and `from-thread`: they look at an agent, and write a suite for it."""

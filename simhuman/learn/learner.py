@@ -7,6 +7,7 @@ from simhuman.intercept import lifecycle
 from simhuman.intercept.declared_gates import declared_in
 from simhuman.intercept.inventory import Inventory
 from simhuman.intercept.remarks import Remarks
+from simhuman.intercept.scope import Scope
 from simhuman.learn import gaps
 from simhuman.learn.exploring import Exploration
 from simhuman.learn.gates import GateFinder
@@ -14,16 +15,20 @@ from simhuman.learn.inputs import InputGuesser
 from simhuman.learn.learned import Learned, LearnedGate
 from simhuman.learn.replies import learn_reply
 from simhuman.learn.trials import Trials
+from simhuman.protocol.tool import Tool
 from simhuman.spec.scenarios import Fuzz
 from simhuman.spec.target import Target
-from simhuman.transcript import Asked
+from simhuman.transcript import Asked, Transcript
 
 _MOST_PASSES = 24
 
 
 @dataclass
 class Lesson:
-    """`unasked` are the tools and nodes that work with nobody asked. `untried` are further answers, by place."""
+    """`unasked` are the tools and nodes that work with nobody asked. `untried` are further answers, by place.
+
+    Of all its `tools`, the `passing_tools` only ask the user or hand work on, as far as was seen.
+    """
 
     learned: Learned
     unsettled: list[str]
@@ -32,6 +37,9 @@ class Lesson:
     untried: dict[str, list[object]]
     questions: list[Asked]
     errors: list[str]
+    tools: set[str]
+    pausing_tools: set[str]
+    passing_tools: set[str]
 
 
 def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
@@ -61,6 +69,8 @@ def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
     asked = [question for transcript in transcripts for question in transcript.questions]
     ran = {run.tool for transcript in transcripts for run in transcript.runs} - {question.tool for question in asked}
     nodes = {item.nodes[0].name for item in seen.contacts if item.nodes} - _behind_gates(trials)
+    scopes = (trial.outcome.scope for trial in trials.held)
+    found = {name: (scope, tool) for scope in scopes for name, tool in scope.tools.inventory.tools.items()}
     return Lesson(
         learned,
         unsettled=[*trials.unsettled, *gaps.doubts(trials, last.agent, seen)],
@@ -69,7 +79,23 @@ def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
         untried={place: heard.found.others for place, heard in trials.listener.heard.items()},
         questions=asked,
         errors=[error for trial in trials.held for error in trial.outcome.errors],
+        tools={*tools, *found} - {name for name, (_, tool) in found.items() if tool.is_bodiless},
+        pausing_tools={name for name, (scope, tool) in found.items() if scope.tools.inventory.traits(tool).pauses},
+        passing_tools=_passing_tools(found, transcripts, seen),
     )
+
+
+def _passing_tools(found: dict[str, tuple[Scope, Tool]], transcripts: list[Transcript], seen: Remarks) -> set[str]:
+    """A call of `invoke` is no sign of a subagent, since it may be any client's."""
+    asking = {item.tool for transcript in transcripts for item in transcript.questions if item.tool and item.in_tool}
+    delegating = {
+        name
+        for name, (scope, tool) in found.items()
+        if scope.tools.inventory.traits(tool).reach.graphs or scope.leads_of(tool).builds_an_agent
+    }
+    stopped = {run.tool for run in seen.guarded if run.contact}
+    handing_over = {run.tool for transcript in transcripts for run in transcript.runs if run.handoff}
+    return (asking - stopped) | delegating | handing_over
 
 
 def _read(inventory: Inventory, trials: Trials) -> list[str]:

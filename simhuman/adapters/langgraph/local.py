@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, cast
 
@@ -69,7 +69,10 @@ class LocalSession(GraphSession):
         self._prepare_replies()
         if start is None:
             return None
-        step = self._begin_from(start) if start.checkpoint is None else self._begin_at_checkpoint(start)
+        if start.checkpoint is not None:
+            step = self._begin_at_checkpoint(start)
+        else:
+            step = self._begin_at_exported_pause(start) if start.next else self._begin_from(start)
         if not (step and step.pauses) and not self._has_run:
             self.scope.remarks.doubts["start"] = NOTHING_PLAYED  # until the user speaks
         return step
@@ -162,9 +165,21 @@ class LocalSession(GraphSession):
             )
         if not is_forked:  # a snapshot still has the root graph's values and the nodes that were next
             checkpoints.seed(saver, thread, start.snapshot.values, start.snapshot.next)
+        return self._go_on(was_interrupted=start.snapshot is not None and bool(start.snapshot.interrupts))
+
+    def _begin_at_exported_pause(self, start: GraphStart) -> Step | None:
+        if unknown := [node for node in start.next if node not in self._graph.nodes]:
+            raise UsageError(
+                f'start= waits at the node "{unknown[0]}", which this graph does not have. Export a thread of this '
+                "graph, or start from the messages before the pause."
+            )
+        self._load(copy.deepcopy(start.values or {}), start.next)
+        return self._go_on(was_interrupted=start.is_interrupted)
+
+    def _go_on(self, *, was_interrupted: bool) -> Step | None:
         snapshot = self._graph.get_state(self._config)
         self._take_up(snapshot.values)
-        if snapshot.interrupts or (start.snapshot is not None and start.snapshot.interrupts):
+        if snapshot.interrupts or was_interrupted:
             return self._advance(None)  # the paused nodes start again and ask afresh, since their answers are gone
         if snapshot.next and not self._paused.breakpoints(expected=False):
             raise UsageError(
@@ -172,11 +187,12 @@ class LocalSession(GraphSession):
             )
         return self._rest_at([]) if snapshot.next else None
 
-    def _load(self, values: Mapping[str, Any]) -> None:
+    def _load(self, values: Mapping[str, Any], next_nodes: Sequence[str] = ()) -> None:
         if unknown := sorted(values.keys() - self._graph.channels.keys()):
             advice = f"Give a dict with its own keys: {', '.join(inputs.state_keys(self._graph))}."
             raise UsageError(f'start= fills the key "{unknown[0]}", which the graph\'s state does not have. {advice}')
-        checkpoints.seed(vars(self._graph)["checkpointer"], self._config["configurable"]["thread_id"], values)
+        saver, thread = vars(self._graph)["checkpointer"], self._config["configurable"]["thread_id"]
+        checkpoints.seed(saver, thread, values, next_nodes)
 
     def _make_storage(self) -> tuple[InMemorySaver, BaseStore]:
         store, server = stores.for_suite(self.scope), self._server

@@ -88,6 +88,11 @@ class RemoteSession(GraphSession):
 
     def start(self, saved: Start | None) -> Step | None:
         start = None if saved is None else read_start(saved)
+        if start is not None and start.next:
+            raise UsageError(
+                "A deployed graph cannot start at the pause of an export. Name the thread on that server: "
+                'start={"configurable": {"thread_id": ...}}.'
+            )
         self.scope.remarks.note(WEAKER)
         self.scope.tools.names.update(self.scope.target.gates, self.scope.target.safe)  # a server lists no tools
         if start is not None and start.checkpoint is not None:

@@ -4,14 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.messages import BaseMessage, convert_to_messages, messages_from_dict
+from langchain_core.messages import BaseMessage
 
+from simhuman.adapters.langgraph.exports import ExportedState, is_export, read_messages, states_in
 from simhuman.errors import UsageError
 from simhuman.spec.start import Start
 
 _FORMS = (
-    "a list of messages, a state dict, a JSON file of either, graph.get_state(config), a config with a thread_id, "
-    "or (checkpointer, config)"
+    "a list of messages, a state dict, an export of the SDK's, a JSON file of those, graph.get_state(config), "
+    "a config with a thread_id, or (checkpointer, config)"
 )
 NOTHING_PLAYED = (
     "start= leaves the agent nothing to do, and the user said nothing after it, so no turn was played. "
@@ -24,6 +25,7 @@ class GraphStart:
     """Saved `values`, or a `checkpoint`'s config with the `saver` that holds it, by default the agent's own.
 
     A `snapshot` can stand in for a checkpoint whose saver is gone. With `is_input`, the graph runs on the values.
+    An export that is paused has the nodes that are `next`, and unless it `is_interrupted`, it waits at a breakpoint.
     """
 
     values: Mapping[str, Any] | None = None
@@ -31,6 +33,8 @@ class GraphStart:
     saver: Any = None
     snapshot: Any = None
     is_input: bool = False
+    next: tuple[str, ...] = ()
+    is_interrupted: bool = False
 
     @property
     def messages(self) -> list[BaseMessage]:
@@ -47,9 +51,13 @@ def read_start(start: Start) -> GraphStart:
         return GraphStart(checkpoint=given)
     if not isinstance(given, Mapping | list | tuple):
         raise UsageError(f"start= takes {_FORMS}, not {given!r}.")
-    values = dict(given) if isinstance(given, Mapping) else {"messages": given}
-    if "messages" in values:
-        values["messages"] = _messages(values["messages"])
+    if is_export(given):
+        state = states_in(given, "start=")[-1]
+        values, interrupted = _exported_values(state), [task.name for task in state.tasks if task.interrupts]
+        if waiting := (*state.next, *interrupted):
+            return GraphStart(values, next=waiting, is_interrupted=bool(interrupted))
+    else:
+        values = _values(given)
     last = values["messages"][-1] if values.get("messages") else None
     if getattr(last, "tool_calls", None):
         raise UsageError(
@@ -64,10 +72,19 @@ def _is_config(value: Any) -> bool:
     return isinstance(value, Mapping) and "thread_id" in (value.get("configurable") or ())
 
 
-def _messages(saved: Any) -> list[BaseMessage]:
-    try:
-        is_wrapped = all(isinstance(item, Mapping) and "data" in item for item in saved)
-        return messages_from_dict(saved) if is_wrapped else convert_to_messages(saved)
-    except (ValueError, TypeError, KeyError, NotImplementedError) as error:
-        example = '{"role": "user", "content": "..."}'
-        raise UsageError(f"start= holds something that is not a message, such as {example}: {error}") from error
+def _exported_values(state: ExportedState) -> dict[str, Any]:
+    if state.status == "interrupted":
+        raise UsageError(
+            "start= is a paused thread from threads.get, which does not say where it waits. Export "
+            "threads.get_state(thread_id)."
+        )
+    if not isinstance(state.values, Mapping | list):
+        raise UsageError(f"start= is an export whose values are {state.values!r}. Give a state or messages.")
+    return _values(state.values)
+
+
+def _values(given: Any) -> dict[str, Any]:
+    values = dict(given) if isinstance(given, Mapping) else {"messages": given}
+    if "messages" in values:
+        values["messages"] = read_messages(values["messages"], "start=")
+    return values

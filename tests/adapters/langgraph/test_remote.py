@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import shutil
 import signal
 import socket
@@ -15,6 +16,7 @@ import pytest
 from kit import ROOT, broken, play
 
 from simhuman import Fuzz, Gate, Persona, Remote, Suite, UsageError, approve, edit, reject
+from simhuman.init.from_thread import write_from_thread
 
 pytestmark = pytest.mark.xdist_group("remote")
 LIVE = [Gate("refund", live=True)]
@@ -186,3 +188,61 @@ def test_a_run_refuses_to_start_unless_each_gate_is_live():
 def test_fuzz_refuses():
     with pytest.raises(UsageError, match="cannot be fuzzed"):
         Suite(Remote(f"http://127.0.0.1:{free_port()}", "sound"), gated=LIVE, scenarios=[Fuzz()]).run()
+
+
+def exported(url, graph, *resumes):
+    """Plays a thread on the server, and gives each of the SDK's exports of it."""
+    from langgraph_sdk import get_sync_client
+
+    with get_sync_client(url=url) as client:
+        thread = client.threads.create()["thread_id"]
+        client.runs.wait(thread, graph, input={"messages": [{"role": "user", "content": "Pay."}]})
+        for resume in resumes:
+            client.runs.wait(thread, graph, command=resume and {"resume": resume})
+        exports = {name: getattr(client.threads, name)(thread) for name in ("get", "get_state")}
+        exports["get_history"] = client.threads.get_history(thread, limit=1000)
+        client.threads.delete(thread)
+    return exports
+
+
+def replayed(export, graph, name="incident", gated=()):
+    Path("graphs.py").write_text(GRAPHS)
+    Path("langgraph.json").write_text(json.dumps({"graphs": {graph: f"./graphs.py:{graph}"}}))
+    Path(f"{name}.json").write_text(json.dumps(export))
+    write_from_thread(Path(f"{name}.json"), None, list(gated), None)
+    written = runpy.run_path(str(Path(f"suites/{name}_thread.py").absolute()))
+    return written["scenario"], written["suite"].run()
+
+
+@pytest.mark.parametrize(
+    ("graph", "resumes", "gated", "checks"),
+    [
+        ("twice", [[{"type": "accept"}]] * 2, [], {"double-run"}),
+        ("ungated", [], ["refund"], {"unapproved-run"}),
+        ("breakpoint", [None], [], set()),
+    ],
+)
+def test_an_exported_thread_reproduces_its_fault(url, graph, resumes, gated, checks):
+    scenario, report = replayed(exported(url, graph, *resumes)["get_history"], graph, gated=gated)
+    assert (broken(report), report.verdict) == (checks, "failed" if checks else "passed")
+    assert scenario.policy.rules == ({"refund": [approve()] * len(resumes)} if resumes else {})
+
+
+def test_each_export_of_a_sound_thread_passes(url):
+    action = {"name": "refund", "args": {"account": "ann", "cents": 9}}
+    exports = exported(url, "sound", "green", {"decisions": [{"type": "edit", "edited_action": action}]})
+    for name, export in exports.items():
+        scenario, report = replayed(export, "sound", name)
+        assert (scenario.say, scenario.answers, report.verdict) == (["Pay."], ["green"], "passed"), name
+        assert len(play(Remote(url, "ungated"), gated=[], start=export).state["messages"]) == 8, name
+    assert scenario.policy.rules == {"refund": [edit(cents=9)]}
+
+
+def test_a_paused_export(url):
+    exports = exported(url, "sound", "green")
+    scenario, report = replayed(exports["get"], "sound")
+    assert (scenario.policy.rules, report.verdict) == ({"refund": [reject()]}, "passed")
+    result = play(runpy.run_path("graphs.py")["sound"], {"refund": approve()}, say=(), start=exports["get_state"])
+    assert (result.verdict, [run.tool for run in result.transcript.runs]) == ("passed", ["refund"])
+    with pytest.raises(UsageError, match="Name the thread on that server"):
+        play(Remote(url, "sound"), gated=LIVE, start=exports["get_state"])

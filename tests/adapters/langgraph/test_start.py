@@ -25,6 +25,7 @@ from langgraph.graph import MessagesState
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 from rigs import assert_passed, assert_verdict
+from sdk_exports import history_of
 
 from simhuman import Case, Fuzz, Persona, Policy, Scenario, Suite, UsageError, approve, expect, reject
 
@@ -190,3 +191,41 @@ class TestAStartThatLeavesNothingToDo:
         result = self.play(form, **speaker)
         assert_passed(result)
         assert result.transcript.replies
+
+
+@pytest.mark.parametrize("form", ["history", "state", "thread", "values"])
+def test_an_export_keeps_its_history(form):
+    graph = stock(scripted("Hello.")).copy({"checkpointer": InMemorySaver()})
+    graph.invoke({"messages": "Hi."}, THREAD)
+    history = history_of(graph, THREAD)
+    values = {"values": history[0]["values"]}
+    thread = values | {"thread_id": "saved", "status": "idle", "interrupts": {}}
+    result = play(graph, start={"history": history, "state": history[0], "thread": thread, "values": values}[form])
+    assert [message.text for message in result.state["messages"]] == ["Hi.", "Hello.", "Go.", "All done."]
+
+
+def test_a_state_with_its_own_values_and_next_is_no_export():
+    class State(MessagesState):
+        values: dict
+        next: str
+
+    graph = one_node(lambda state: says(state["values"]["drink"]), State)
+    assert play(graph, gated=[], start={"values": {"drink": "tea"}, "next": "x"}).transcript.replies[0].text == "tea"
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_paused_export_starts_at_its_pause(name):
+    assert yes_no_yes(AGENTS[name][0], history_of(paused(name)[0], THREAD)) == [("passed", [])] * 3
+
+
+@pytest.mark.parametrize(
+    ("more", "problem"),
+    [
+        ({"next": ["absent"], "tasks": []}, 'the node "absent"'),
+        ({"next": ["model"], "tasks": []}, "in mid-turn"),
+        ({"thread_id": "saved", "status": "interrupted"}, "Export threads.get_state"),
+    ],
+)
+def test_an_export_that_cannot_be_resumed_is_explained(more, problem):
+    with pytest.raises(UsageError, match=problem):
+        play(stock(scripted()), start={"values": {"messages": [("user", "Pay.")]}, **more})

@@ -1,0 +1,229 @@
+"""Turns an exported thread into what the user said, was asked and decided, in order."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+
+from simhuman.adapters.langgraph.dialects import ask_user, inbox, middleware
+from simhuman.adapters.langgraph.export_outcomes import fill_answers, note_edit, settle
+from simhuman.adapters.langgraph.exports import (
+    ExportedInterrupt,
+    ExportedState,
+    ExportedTask,
+    is_export,
+    read_message,
+    read_messages,
+    states_in,
+)
+from simhuman.dialects import first_meaning, questions
+from simhuman.dialects.chat_requests import question_in_reply
+from simhuman.dialects.payloads import has_keys
+from simhuman.errors import UsageError
+from simhuman.human.policy import approve
+from simhuman.pauses import Approval, Batch, Pause, Question
+from simhuman.protocol.past_thread import PastCall, PastMessage, PastQuestion, PastThread
+
+_DIALECTS = (middleware.batched, middleware.per_call, inbox.agent_inbox, ask_user.ask_user, questions.plain)
+_EDITS_KEY = "hitl_edited_tool_calls"
+_EXPORT = "Export client.threads.get_history(thread_id, limit=1000)"
+
+
+@dataclass
+class _Entry:
+    """A message as it was `first` and `last` saved, and the number of the checkpoint that first held it."""
+
+    first: BaseMessage
+    last: BaseMessage
+    state: int
+
+
+def read_thread(data: Any, subject: str) -> PastThread:
+    if not isinstance(data, dict | list):
+        raise UsageError(f"{subject} holds no thread, state or list of messages. {_EXPORT} as JSON.")
+    states = states_in(data, subject) if is_export(data) else [ExportedState(values=data)]
+    thread = _Timeline(states, subject).read()
+    if not any(isinstance(event, PastMessage) for event in thread.events):
+        raise UsageError(f'{subject} shows no message of the user\'s, under "messages" or as an input. {_EXPORT}.')
+    return thread
+
+
+class _Timeline:
+    def __init__(self, states: list[ExportedState], subject: str) -> None:
+        self._states, self._entries = states, _merged(states, subject)
+        names = (state.metadata.get("graph_id") for state in reversed(states))
+        self._thread = PastThread(next((name for name in names if isinstance(name, str)), None))
+        self._results = _results(self._entries)
+        self._batch: dict[str, PastCall] = {}
+        """The calls of the model's latest message, by id. `_answered` has their results."""
+        self._answered: dict[str, _Entry] = {}
+        self._typed_at_pauses: list[str] = []
+
+    def read(self) -> PastThread:
+        has_user = any(entry.first.type == "human" for entry in self._entries)
+        new = defaultdict(list)
+        for place, entry in enumerate(self._entries):
+            new[entry.state].append(place)
+        for number, state in enumerate(self._states):
+            for place in new[number]:
+                self._read_message(place)
+            for task in state.all_tasks:
+                if task.name == "__start__" and not has_user:
+                    self._read_input(task.result)
+                for interrupt in task.interrupts:
+                    self._read_pause(interrupt, task, number)
+            self._read_edits([state.values, *(task.result for task in state.tasks)])
+        for key, call in self._batch.items():
+            call.is_waiting = key not in self._answered
+        self._thread.gaps += self._gaps()
+        return self._thread
+
+    def _read_message(self, place: int) -> None:
+        message, thread = self._entries[place].first, self._thread
+        text = str(message.text)
+        if message.type == "human" and text in self._typed_at_pauses:
+            self._typed_at_pauses.remove(text)
+        elif message.type == "human":
+            if any(isinstance(part, dict) and part.get("type") != "text" for part in message.content):
+                thread.gaps.append("A message of the user's held more than text. Only its text is sent.")
+            thread.events.append(PastMessage(text, thread.ends_on_a_question))
+            thread.ends_on_a_question, self._batch = False, {}
+        elif isinstance(message, AIMessage):
+            thread.ends_on_a_question = not message.tool_calls and question_in_reply(text) is not None
+            self._read_calls(message, self._entries[place], self._results[place])
+
+    def _read_calls(self, message: AIMessage, entry: _Entry, results: dict[str, _Entry]) -> None:
+        rewritten = {item["id"]: item for item in getattr(entry.last, "tool_calls", ())}
+        self._batch, self._answered = {}, results
+        for number, item in enumerate(message.tool_calls):
+            key = item["id"] or str(number)
+            self._thread.events.append(call := PastCall(item["name"], item["args"]))
+            self._batch[key] = call
+            if (result := results.get(key)) is not None and isinstance(result.first, ToolMessage):
+                settle(call, result.first, is_from_the_review=self._is_from_a_review(result))
+                if call.ruling is None and self._is_one_run(entry.state, result.state):
+                    call.was_reviewed = False
+            if (last := rewritten.get(key, item)) != item:
+                note_edit(call, last["name"], last["args"])
+
+    def _is_from_a_review(self, result: _Entry) -> bool:
+        tasks = self._states[result.state - 1].tasks if result.state else []
+        return any(_is_batched(interrupt) for task in tasks for interrupt in task.interrupts)
+
+    def _is_one_run(self, first: int, last: int) -> bool:
+        """A pause ends a run of the server's, so within one run nobody was asked."""
+        runs = [self._states[number].metadata.get("run_id") for number in (first, last)]
+        return first < last and runs[0] is not None and runs[0] == runs[1]
+
+    def _read_input(self, given: Any) -> None:
+        if (text := next(iter(_texts(given)), None)) is not None:
+            self._thread.events.append(PastMessage(text))
+            self._thread.gaps.append(f"The thread has no messages, so say= has the first text of the input {given}.")
+
+    def _read_pause(self, interrupt: ExportedInterrupt, task: ExportedTask, number: int) -> None:
+        meaning = first_meaning(Pause(interrupt.value, interrupt.response_schema), _DIALECTS)
+        if meaning is None:
+            payload = json.dumps(interrupt.value, ensure_ascii=False)
+            self._thread.gaps.append(f"What was sent to a pause in the agent's own format is not shown: {payload}")
+            return
+        items = meaning.items if isinstance(meaning, Batch) else [meaning]
+        is_waiting = number == len(self._states) - 1
+        is_middleware = _is_batched(interrupt) or has_keys(interrupt.value, "type", "tool_call_id")
+        unmatched = list(self._batch.values())
+        for review in (item for item in items if isinstance(item, Approval)):
+            named = [call for call in unmatched if call.tool == review.tool]
+            call = next((call for call in named if call.args == review.args), next(iter(named), None))
+            if call is None:  # a subagent's, or a node's own
+                args = dict(review.args or {})
+                self._thread.events.append(call := PastCall(review.tool, args, is_waiting=is_waiting))
+            unmatched = [other for other in unmatched if other is not call]
+            call.was_reviewed = True
+            if is_middleware and call.result is not None and call.ruling is None:
+                call.ruling = approve()  # its other decisions all leave a trace
+        for call in unmatched if _is_batched(interrupt) else ():
+            call.was_reviewed = bool(call.was_reviewed)
+        if asked := [item for item in items if isinstance(item, Question)]:
+            self._read_questions(asked, task, is_waiting=is_waiting)
+
+    def _read_questions(self, asked: list[Question], task: ExportedTask, *, is_waiting: bool) -> None:
+        past = [PastQuestion(item.text, task.name, list(item.options)) for item in asked]
+        self._thread.events += past
+        written = [message for message in map(read_message, _listed(task.result)) if message is not None]
+        typed = [str(message.text) for message in written if message.type == "human"]
+        results = [item for item in written if isinstance(item, ToolMessage) and item.tool_call_id in self._batch]
+        if is_waiting:
+            for question in past:
+                question.doubt = "The thread still waits for this answer."
+        elif typed:
+            self._typed_at_pauses += typed
+            fill_answers(past, typed[-1], source="the message that the node saved")
+        elif results:
+            is_one_each = len(results) == len(past)
+            for group in [[question] for question in past] if is_one_each else [past]:
+                holders = (item for item in results if group[0].text in self._batch[item.tool_call_id].args.values())
+                results.remove(result := next(holders, results[0]))
+                call = self._batch[result.tool_call_id]
+                fill_answers(group, str(result.text), source=f'the result of "{call.tool}"')
+                if call.ruling is not None and call.ruling.kind == "respond":  # a review that can only be answered
+                    call.was_reviewed, call.ruling = False, None
+                for question in group:
+                    question.tool = call.tool
+        elif len(texts := _texts(task.result)) == 1:
+            fill_answers(past, texts[0], source=f'what the node "{task.name}" saved')
+
+    def _read_edits(self, updates: list[Any]) -> None:
+        """Without its notice in the result, the middleware's edit shows only in the state."""
+        for edits in (update[_EDITS_KEY] for update in updates if has_keys(update, _EDITS_KEY)):
+            for key, call in self._batch.items():
+                if has_keys(edits, key) and has_keys(edits[key], "name", "args") and has_keys(edits[key]["args"]):
+                    call.ruling = None if call.ruling == approve() else call.ruling
+                    note_edit(call, edits[key]["name"], edits[key]["args"])
+
+    def _gaps(self) -> Iterator[str]:
+        if len(self._states) == 1:
+            yield f"This is one state, which does not show the pauses that were answered. {_EXPORT} for those."
+        elif self._states[0].parent_checkpoint.checkpoint_id is not None:
+            yield f"The history is cut off, so its earlier pauses are not shown. {_EXPORT} for all of it."
+
+
+def _merged(states: list[ExportedState], subject: str) -> list[_Entry]:
+    """Every message that any checkpoint held, since a later one may have trimmed or rewritten it."""
+    entries: dict[object, _Entry] = {}
+    for number, state in enumerate(states):
+        held = state.values.get("messages", []) if isinstance(state.values, Mapping) else state.values
+        is_plain_value = len(states) > 1 and not isinstance(held, list)
+        for place, message in enumerate([] if is_plain_value else read_messages(held, subject)):
+            # The id of a message may be given only after it was first saved.
+            unnamed = (place, message.type, str(message.content))
+            entry = entries.get(message.id) or entries.get(unnamed) or _Entry(message, message, number)
+            entry.last, entries[message.id or unnamed] = message, entry
+    distinct = {id(entry): entry for entry in entries.values()}.values()
+    return [entry for entry in distinct if entry.first.additional_kwargs.get("lc_source") != "summarization"]
+
+
+def _results(entries: list[_Entry]) -> dict[int, dict[str, _Entry]]:
+    """The results that follow each of the model's messages. Some models use a call's id again."""
+    results: dict[int, dict[str, _Entry]] = defaultdict(dict)
+    latest = -1
+    for place, entry in enumerate(entries):
+        if getattr(entry.first, "tool_calls", None):
+            latest = place
+        elif isinstance(entry.first, ToolMessage):
+            results[latest].setdefault(entry.first.tool_call_id, entry)
+    return results
+
+
+def _is_batched(interrupt: ExportedInterrupt) -> bool:
+    return has_keys(interrupt.value, "action_requests", "review_configs")
+
+
+def _listed(update: Any) -> list[Any]:
+    held = update.get("messages", []) if isinstance(update, dict) else []
+    return held if isinstance(held, list) else [held]
+
+
+def _texts(update: Any) -> list[str]:
+    return [value for value in (update.values() if isinstance(update, dict) else [update]) if isinstance(value, str)]

@@ -1,0 +1,87 @@
+"""`simhuman from-thread`: writes a suite that replays an exported thread. It never overwrites a file."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from simhuman.adapters import read_thread
+from simhuman.errors import UsageError
+from simhuman.init.incident import Incident, incident_of
+from simhuman.init.incident_text import NO_AGENT, brief, incident_text, ruling_code
+from simhuman.init.scaffold import importable_agent, lesson_of, refuse_existing, write_new
+from simhuman.learn.learner import Lesson
+
+_PROJECT_FILE = "langgraph.json"
+
+
+def write_from_thread(file: Path, agent: str | None, gated: list[str], out: Path | None) -> list[str]:
+    """Returns the lines to print."""
+    thread = read_thread(_read(file), str(file))
+    out = out or Path("suites", re.sub(r"\W+", "_", file.stem) + "_thread.py")
+    if out.suffix != ".py":
+        raise UsageError(f"--out is {out}, but a suite is a Python file. End its name with .py.")
+    refuse_existing({out: None})
+    if agent is not None and "://" in agent:
+        raise UsageError("Nothing can be stubbed in a deployed graph. Give --agent its source file.")
+    if agent := agent or _in_project(thread.graph):
+        agent = importable_agent(agent, Path())
+    lesson = lesson_of(agent, Path()) if agent else None
+    incident = incident_of(thread, lesson, gated)
+    write_new({out: incident_text(file.stem, _seen_from(out, agent) if agent else None, incident, lesson)})
+    summary = [f"wrote {out.as_posix()}", "", *map(brief, _inferred(incident, agent))]
+    if doubts := list(dict.fromkeys(map(brief, _doubts(incident, lesson)))):
+        summary += ["", "Not known:", *(f"- {doubt}" for doubt in doubts)]
+    again = f"{NO_AGENT}\nNext: simhuman from-thread {file.as_posix()} --agent FILE.py:GRAPH"
+    return [*summary, "", f"Next: simhuman run {out.as_posix()}" if agent else again]
+
+
+def _read(file: Path) -> Any:
+    try:
+        return json.loads(file.read_bytes())
+    except OSError as error:
+        raise UsageError(f"{file} cannot be read: {error.strerror}. Check the path.") from error
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{file} is not valid JSON: {error}. Save the export with json.dump().") from error
+
+
+def _in_project(graph: str | None) -> str | None:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if graph in json.loads(Path(_PROJECT_FILE).read_bytes())["graphs"]:
+            return f"{_PROJECT_FILE}:{graph}"
+    return None
+
+
+def _seen_from(suite: Path, agent: str) -> str:
+    source, colon, name = agent.rpartition(":")
+    source, name = (source, colon + name) if colon else (agent, "")
+    if Path(source).is_absolute() or not Path(source).is_file():
+        return agent
+    return Path(os.path.relpath(source, suite.resolve().parent)).as_posix() + name
+
+
+def _inferred(incident: Incident, agent: str | None) -> Iterator[str]:
+    if agent:
+        yield f"The agent is {agent}."
+    yield f"Messages: {len(incident.say)}. Answers: {len(incident.answers)}."
+    for tool, decisions in incident.decisions.items():
+        yield f"Decisions on {tool}: {', '.join(ruling_code(ruling) for ruling, _ in decisions)}."
+    yield f"Gated: {', '.join(incident.gates) or 'nothing'}."
+    if stubbed := [name for name in incident.stubs if name not in incident.gates]:
+        yield f"Stubbed, with no approval needed: {', '.join(stubbed)}. If one needs it, name it in --gated."
+    if incident.live:
+        yield f"These ask or hand work on, and really run: {', '.join(incident.live)}."
+
+
+def _doubts(incident: Incident, lesson: Lesson | None) -> Iterator[str]:
+    yield from incident.gaps
+    for items in (incident.answers, *incident.decisions.values()):
+        yield from (note for _, note in items if note)
+    if lesson is not None:
+        nodes = (name for name in lesson.unasked if name.startswith('node "'))
+        yield from (f"The {node} reaches outside the process with no tool, and will really do so." for node in nodes)
+        yield from (text.partition(" Until then,")[0] for text in lesson.unsettled)
+        yield from lesson.errors[:1]
