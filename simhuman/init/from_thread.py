@@ -71,7 +71,7 @@ def _inferred(incident: Incident, agent: str | None) -> Iterator[str]:
         yield f"Decisions on {tool}: {', '.join(ruling_code(ruling) for ruling, _ in decisions)}."
     yield f"Gated: {', '.join(incident.gates) or 'nothing'}."
     if stubbed := [name for name in incident.stubs if name not in incident.gates]:
-        yield f"Stubbed, with no approval needed: {', '.join(stubbed)}. If one needs it, name it in --gated."
+        yield f"Stubbed, and not gated: {', '.join(stubbed)}. To check that one is approved, name it in --gated."
     if incident.live:
         yield f"These ask or hand work on, and really run: {', '.join(incident.live)}."
 

@@ -57,7 +57,7 @@ def incident_of(thread: PastThread, lesson: Lesson | None, gated: list[str]) -> 
 def _gates(calls: list[PastCall], lesson: Lesson | None, gated: list[str]) -> dict[str, dict[str, Any]]:
     gates: dict[str, dict[str, Any]] = {call.tool: {} for call in calls if call.was_reviewed}
     if lesson is not None:
-        gates |= {name: gate.model_dump(exclude_defaults=True) for name, gate in lesson.learned.gated.items()}
+        gates |= _learned_gates(calls, lesson)
     for name, _, effect in (item.partition("=") for item in gated):
         if lesson is not None and not effect and name not in {*lesson.tools, *gates, *(call.tool for call in calls)}:
             advice = did_you_mean(name, sorted(lesson.tools)) or f" Its tools are: {', '.join(sorted(lesson.tools))}."
@@ -65,6 +65,18 @@ def _gates(calls: list[PastCall], lesson: Lesson | None, gated: list[str]) -> di
         effect = effect or gates.get(name, {}).get("effect", "")
         gates[name] = {"effect": effect} if effect else {}  # every call, whatever the agent's own `when` exempts
     return gates
+
+
+def _learned_gates(calls: list[PastCall], lesson: Lesson) -> dict[str, dict[str, Any]]:
+    """A gate that the replay never reaches would keep it from passing. It is left out where a stub is as safe."""
+    behind_reviews = {name for review in lesson.learned.reviews.values() for name in review.gates}
+    return {
+        name: gate.model_dump(exclude_defaults=True)
+        for name, gate in lesson.learned.gated.items()
+        if any(call.tool == name and not (gate.when and call.was_reviewed is False) for call in calls)
+        or name in behind_reviews
+        or (gate.effect and name not in lesson.pausing_tools)
+    }
 
 
 def _add_speech(incident: Incident, thread: PastThread, lesson: Lesson | None, unseen_askers: set[str]) -> None:
@@ -83,7 +95,7 @@ def _add_speech(incident: Incident, thread: PastThread, lesson: Lesson | None, u
             incident.gaps.append(f'"{event.tool}" may do more than ask, so it is stubbed and asks nothing.')
         elif isinstance(event, PastQuestion):
             if event.tool in incident.gates or (event.node in reviews and event.tool is None):
-                incident.gaps.append(f'The pause "{event.text}" is a gate, and its decision is not shown.')
+                incident.gaps.append(f'The decision at the gate "{event.text}" is not shown. The default is reject.')
             else:
                 incident.answers.append(_answer(event))
         elif event.tool in unseen_askers and (event.result is not None or event.ruling or event.is_waiting):

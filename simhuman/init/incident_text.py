@@ -74,7 +74,7 @@ def _settings(reference: str | None, incident: Incident, lesson: Lesson | None) 
     if incident.live:
         yield from comment(brief(f"These ask or hand work on, and really run: {', '.join(incident.live)}."))
     if lesson is not None:
-        yield from talking_lines(lesson)
+        yield from map(redactor(), talking_lines(lesson))
         if lesson.learned.ignore == ["no-reply"]:  # any other check that is left out could be the incident's
             yield 'ignore=["no-reply"],'
     yield "scenarios=[scenario],"

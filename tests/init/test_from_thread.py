@@ -48,8 +48,7 @@ def scenario():
 
 
 def rerun():
-    [result] = runpy.run_path(str(SUITE.absolute()))["suite"].run().results
-    return result
+    return runpy.run_path(str(SUITE.absolute()))["suite"].run()
 
 
 def called(name, args, result, key="1", **more):
@@ -92,7 +91,8 @@ def test_other_forms_of_an_edit(options):
 @needs_respond
 @pytest.mark.parametrize("form", ["history", "state"])
 def test_a_review_that_can_only_be_answered_is_a_question(form):
-    code = "graph = stock(scripted(('notify', {'text': 'Who?'})), [notify], {'notify': {'allowed_decisions': ['respond']}})"
+    gates = {"notify": {"allowed_decisions": ["respond"]}}
+    code = f"graph = stock(scripted(('notify', dict(text='Who?'))), [notify], {gates})"
     history = played(code, "Go.", decide({"type": "respond", "message": "Ann"}))
     written(history if form == "history" else history[0])
     assert (scenario().answers, scenario().policy.rules, rerun().verdict) == (["Ann"], {}, "passed")
@@ -163,6 +163,21 @@ graph = one_node(only, State)
     assert "own format is not shown" in printed
 
 
+def test_a_node_behind_a_gate_stays_gated():
+    code = """
+from pathlib import Path
+def only(state):
+    if interrupt({"kind": "review"}) == "ACCEPTED":
+        Path("posted").write_text("")
+    return says("Handled.")
+graph = one_node(only)
+"""
+    written(played(code, "Post.", Command(resume="no")))
+    approving = SUITE.read_text().replace("say=", "policy={'only': approve()}, say=")
+    SUITE.write_text(f"from simhuman import approve\n{approving}")
+    assert (rerun().verdict, Path("posted").exists()) == ("passed", False)
+
+
 def test_replies_to_questions_in_the_chat():
     texts = ["Fly.", "Which city?", "Oslo", "Booked.", "And a hotel.", "Which day?", "Friday", "Booked."]
     written([{"role": ("user", "assistant")[place % 2], "content": text} for place, text in enumerate(texts)], None)
@@ -217,7 +232,7 @@ def test_the_command_finds_the_agent_and_never_overwrites():
     history[0]["metadata"]["graph_id"] = "shop"
     Path("langgraph.json").write_text(json.dumps({"graphs": {"shop": "./bot.py:graph"}}))
     Path("t.json").write_text(json.dumps(history))
-    done = cli("from-thread", "t.json", "--gated", "purge,balance", "--out", "a/b/t.py")
+    done = cli("from-thread", "t.json", "--gated", "refund", "--out", "a/b/t.py")
     assert done.stdout.endswith("Next: simhuman run a/b/t.py\n"), done.stderr
     assert runpy.run_path(str(Path("a/b/t.py").absolute()))["suite"].run().verdict == "passed"
     with pytest.raises(UsageError, match="exists already"):

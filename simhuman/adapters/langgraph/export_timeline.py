@@ -111,7 +111,8 @@ class _Timeline:
 
     def _is_from_a_review(self, result: _Entry) -> bool:
         tasks = self._states[result.state - 1].tasks if result.state else []
-        return any(_is_batched(interrupt) for task in tasks for interrupt in task.interrupts)
+        own = (task for task in tasks if task.name.endswith(".after_model"))  # a subagent's pause is in another node
+        return any(_is_batched(interrupt) for task in own for interrupt in task.interrupts)
 
     def _is_one_run(self, first: int, last: int) -> bool:
         """A pause ends a run of the server's, so within one run nobody was asked."""
@@ -127,7 +128,8 @@ class _Timeline:
         meaning = first_meaning(Pause(interrupt.value, interrupt.response_schema), _DIALECTS)
         if meaning is None:
             payload = json.dumps(interrupt.value, ensure_ascii=False)
-            self._thread.gaps.append(f"What was sent to a pause in the agent's own format is not shown: {payload}")
+            unknown = "What was sent to a pause in the agent's own format is not shown"
+            self._thread.gaps.append(f"{unknown}. A gate with no rule in the policy is rejected. The pause: {payload}")
             return
         items = meaning.items if isinstance(meaning, Batch) else [meaning]
         is_waiting = number == len(self._states) - 1

@@ -170,6 +170,8 @@ class RemoteSession(GraphSession):
 
     def _saw_part(self, mode: str, data: Any) -> None:
         self.scope.life.show()
+        if mode in ("error", "events") and data is None:
+            return  # the stream was cut after the name of this part
         if mode == "error":
             text = f"{data.get('error')}: {data.get('message')}"
             if provider_faults.named_in(text) is not None or _OUTAGE.match(text):
