@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import inspect
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -10,7 +11,8 @@ from typing import Any
 from simhuman._util.api_keys import with_placeholder_keys
 from simhuman._util.functions import signature_of
 from simhuman.errors import UsageError
-from simhuman.intercept.executors import entered
+from simhuman.intercept import frameworks
+from simhuman.intercept.executors import entered, run_on
 from simhuman.spec.world import NO_WORLD, lack_of_world
 
 _OFFERED = ("config", "checkpointer", "store", "context", "world")
@@ -24,8 +26,15 @@ def build(
     lacking_keys: set[str],
 ) -> Any:
     """Call a factory with what it asks for of `offered`. It may be a context manager."""
+
+    def attempt() -> Any:
+        made = factory(*positional, **named)
+        made = run_on(loop, made) if inspect.iscoroutine(made) else made
+        is_the_agent = frameworks.ask(lambda adapter: adapter.as_agent(made))  # which may be a context manager itself
+        return made if is_the_agent else entered(made, cleanup, loop)
+
     positional, named = _arguments(factory, offered)
-    return with_placeholder_keys(lambda: entered(factory(*positional, **named), cleanup, loop), lacking_keys)
+    return with_placeholder_keys(attempt, lacking_keys)
 
 
 def takes_config(factory: Callable[..., Any]) -> bool:

@@ -16,6 +16,7 @@ from simhuman._util.user_code import package_of
 from simhuman.errors import UsageError
 from simhuman.intercept.scope import Scope
 from simhuman.protocol.adapter import Adapter
+from simhuman.protocol.past_thread import PastThread
 from simhuman.spec.target import Remote
 
 
@@ -107,6 +108,13 @@ def check_built(factory: Callable[..., Any], built: Any, name: str) -> None:
 
 def builds_an_agent(source: bytes) -> bool:
     return any(re.search(framework.builds.encode(), source) for framework in FRAMEWORKS)
+
+
+def read_thread(data: Any, subject: str) -> PastThread:
+    """What an exported thread shows. Errors name it as `subject`."""
+    from simhuman.adapters.langgraph import export_timeline
+
+    return export_timeline.read_thread(data, subject)
 
 
 def _owner(value: Any) -> Framework | None:

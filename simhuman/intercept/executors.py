@@ -12,7 +12,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from simhuman.intercept.attribution import Place, at
+from simhuman.intercept.attribution import Place, at, place
 
 T = TypeVar("T")
 _Inbox = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]
@@ -106,6 +106,8 @@ def entered(made: Any, cleanup: ExitStack, loop: asyncio.AbstractEventLoop | Non
     value, leave = Future[Any](), asyncio.Event()
 
     async def hold() -> None:
+        if (scope := (place.get() or Place()).scope) is not None:
+            scope.life.work.pop(asyncio.current_task(), None)  # it only waits, so no turn has to wait for it
         try:
             async with made as inside:
                 value.set_result(inside)

@@ -9,6 +9,7 @@ from langgraph.types import interrupt
 
 
 class LangGraph:
+    name = "langgraph"
     decisions = ("approve", "edit", "reject", *([] if needs_respond.args[0] else ["respond"]))
     nested_pauses_come_out = True
 
@@ -44,6 +45,7 @@ def step_at(steps, number):
 
 
 class OpenAIAgents:
+    name = "openai_agents"
     decisions = ("approve", "reject", "respond")
     nested_pauses_come_out = True
 
@@ -83,6 +85,7 @@ class OpenAIAgents:
 
 
 class PydanticAI:
+    name = "pydantic_ai"
     decisions = ("approve", "edit", "reject", "respond")
     nested_pauses_come_out = False
 

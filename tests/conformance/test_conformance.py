@@ -2,7 +2,7 @@
 
 import pytest
 from agent_builders import BUILDERS
-from kit import FIRED, broken, play
+from kit import FIRED, ROOT, broken, play
 
 from simhuman import Fuzz, Gate, Persona, Scenario, Suite, approve, edit, reject, respond
 
@@ -140,3 +140,11 @@ def test_a_recording_plays_back_without_the_model(build):
 def test_saved_messages_are_the_history(build):
     history = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
     assert play(build.agent(["First.", "Second."], []), gated=[], start=history).transcript.replies[0].text == "Second."
+
+
+def test_the_shipped_scenarios_pass_on_the_clerk_of_each_framework(build, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "suites")
+    from frameworks import clerks, suite_for
+
+    report = suite_for(getattr(clerks, f"on_{build.name}")).run(keyword="customer")
+    assert [result.verdict for result in report.results] == ["passed"] * 4

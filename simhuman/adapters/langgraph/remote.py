@@ -91,6 +91,11 @@ class RemoteSession(GraphSession):
 
     def start(self, saved: Start | None) -> Step | None:
         start = None if saved is None else read_start(saved)
+        if start is not None and start.next:
+            raise UsageError(
+                "A deployed graph cannot start at the pause of an export. Name the thread on that server: "
+                'start={"configurable": {"thread_id": ...}}.'
+            )
         self.scope.remarks.note(WEAKER)
         self.scope.tools.names.update(self.scope.target.gates, self.scope.target.safe)  # a server lists no tools
         if start is not None and start.checkpoint is not None:
@@ -168,6 +173,8 @@ class RemoteSession(GraphSession):
 
     def _saw_part(self, mode: str, data: Any) -> None:
         self.scope.life.show()
+        if mode in ("error", "events") and data is None:
+            return  # the stream was cut after the name of this part
         if mode == "error":
             text = f"{data.get('error')}: {data.get('message')}"
             if provider_faults.named_in(text) is not None or _OUTAGE.match(text):
