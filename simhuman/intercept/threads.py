@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial, wraps
 from typing import Any
 
-from simhuman._util.user_code import is_own_code, package_of
+from simhuman._util.user_code import is_framework, is_own_code
 from simhuman.intercept import frameworks, patching
 from simhuman.intercept.attribution import Place, at, place, thread_origins
 from simhuman.intercept.guard import hooks
@@ -22,7 +22,7 @@ from simhuman.intercept.scope import Lifetime, Scope
 from simhuman.protocol.endings import Stopped
 
 GRACE_SECONDS = 2.0
-_HOUSEKEEPERS = ("simhuman", "langsmith")
+_HOUSEKEEPERS = ("simhuman.", "langsmith.", "opentelemetry.")
 _submitting = threading.local()
 _pool_threads: dict[threading.Thread, Lifetime] = {}
 
@@ -119,12 +119,17 @@ def _code(function: Any) -> Any:
     return getattr(function, "__code__", None) or getattr(function, "cr_code", type(function))
 
 
+def _keeps_house(module: str) -> bool:
+    """A thread that sends traces does none of the agent's work."""
+    return module.startswith(_HOUSEKEEPERS) or (is_framework(module) and ".tracing." in module)
+
+
 def _following_threads(start: Callable[..., None]) -> Callable[..., None]:
     @wraps(start)
     def follow(thread: threading.Thread) -> None:
         if not getattr(_submitting, "active", False) and (found := _starting_place()) is not None:
             target = getattr(thread, "_target", None) or getattr(thread, "function", None) or thread.run
-            if package_of(getattr(target, "__module__", None)) not in _HOUSEKEEPERS:
+            if not _keeps_house(str(getattr(target, "__module__", None))):
                 hooks.check_callable(target)
                 thread_origins[thread] = found[0]
                 thread.run = _quietly(thread.run, _carried_over(), hooks.passed_on())  # type: ignore[method-assign]
