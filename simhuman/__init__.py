@@ -1,4 +1,4 @@
-"""Plays the human for a human-in-the-loop LangGraph agent, and checks what the agent really did."""
+"""Plays the human for a human-in-the-loop agent, and checks what the agent really did."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class SimhumanError(Exception):
@@ -34,6 +35,12 @@ def closest(name: str, known: Iterable[str]) -> str | None:
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that suggests the closest known name, with a leading space, or nothing."""
     return "" if (meant := closest(name, known)) is None else f' Did you mean "{meant}"?'
+
+
+def first_problem(error: Any, *path: str) -> str:
+    """The place and the words of the first complaint in a pydantic error."""
+    problem = error.errors()[0]
+    return f"At {'.'.join(map(str, (*path, *problem['loc'])))}: {problem['msg']}."
 
 
 def describe(error: BaseException) -> str:

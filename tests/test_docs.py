@@ -18,7 +18,8 @@ PAGES = [path.relative_to(ROOT).as_posix() for path in sorted([*ROOT.glob("*.md"
 
 def blocks(language):
     pattern = re.compile(rf"(<!-- not run -->\n)?```{language}\n(.*?)```", re.DOTALL)
-    found = {page: pattern.findall((ROOT / page).read_text(encoding="utf-8")) for page in PAGES}
+    pages = (page for page in PAGES if page != "docs/tutorial.md")  # it has a test of its own
+    found = {page: pattern.findall((ROOT / page).read_text(encoding="utf-8")) for page in pages}
     return [pytest.param(matches, id=page) for page, matches in found.items() if matches]
 
 
@@ -59,7 +60,7 @@ def test_the_example_persona_and_case_load(checkout):
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text(encoding="utf-8")):
-        text = ((ROOT / page).parent / (target or Path(page).name)).read_text(encoding="utf-8")
+        text = ((ROOT / page).parent / (target or Path(page).name)).read_text(encoding="utf-8", errors="replace")
         headings = [re.sub(r"[^\w-]", "", line.lower().replace(" ", "-")) for line in re.findall(r"(?m)^#+ (.*)", text)]
         assert not anchor or anchor in headings, f"{target}#{anchor}"
 

@@ -12,7 +12,7 @@ from simhuman._util.imports import load_object
 from simhuman.adapters.listing import resolve
 from simhuman.adapters.locating import Located
 from simhuman.cli.flag_secrets import is_json, without_secrets
-from simhuman.errors import UsageError
+from simhuman.errors import UsageError, first_problem
 from simhuman.learn.finding import find_agent
 from simhuman.learn.learned import Learned
 from simhuman.spec.plan import Plan
@@ -49,9 +49,8 @@ def _saved(data: Any) -> Learned:
     try:
         return Learned.model_validate(data)
     except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, ("flags", "learned", *problem["loc"])))
-        raise UsageError(f"The saved case is not valid. At {place}: {problem['msg']}. Undo the change to it.") from None
+        problem = first_problem(error, "flags", "learned")
+        raise UsageError(f"The saved case is not valid. {problem} Undo the change to it.") from None
 
 
 def _about(located: Located, given: str) -> Iterator[str]:

@@ -11,12 +11,13 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from simhuman.cli.grouped_help import GroupedCommand
 from simhuman.errors import UsageError
 
 _OBJECTS_PER_COLLECTION = 50_000  # at Python's own pace, the collector takes a tenth of a run
 
 app = typer.Typer(
-    help="Plays the human for a human-in-the-loop LangGraph agent, and checks what the agent really did.",
+    help="Plays the human for a human-in-the-loop agent, and checks what the agent really did.",
     epilog="Exit codes: 0 passed, 1 failed, 2 bad usage, 3 error or inconclusive.",
     add_completion=False,
     no_args_is_help=True,
@@ -25,12 +26,17 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Model = Annotated[str | None, Option(metavar="NAME", help="The persona's and the judge's model. [env: SIMHUMAN_MODEL]")]
+Model = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The persona's and the judge's model, such as anthropic:NAME. [env: SIMHUMAN_MODEL]"),
+]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same result.")]
 Trace = Annotated[bool, Option("--trace", help="Send fuzz and playback to LangSmith too, where tracing is on.")]
 Strict = Annotated[bool, Option("--strict", help="Make each warning a violation.")]
 ExitFirst = Annotated[bool, Option("-x", "--exit-first", help="Stop at the first failure.")]
-Verbose = Annotated[bool, Option("-v", "--verbose", help="Print each conversation as it happens.")]
+Verbose = Annotated[
+    bool, Option("-v", "--verbose", help="Print each conversation as it happens, and all tables and notes.")
+]
 Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the report as JSON.")]
 Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the report as JUnit XML.")]
 Html = Annotated[Path | None, Option("--html", metavar="FILE", help="Write the report as one HTML file.")]
@@ -41,7 +47,7 @@ class Outside(StrEnum):
     block = "block"
 
 
-@app.command()
+@app.command(cls=GroupedCommand)
 def run(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Suite files, or folders to search for them.")],
     keyword: Annotated[
@@ -91,7 +97,7 @@ def run(
     execute(lambda: [load_plan(file) for file in files], options, Outputs(json, junit, html), verbose=verbose)
 
 
-@app.command()
+@app.command(cls=GroupedCommand)
 def fuzz(
     agent: Annotated[
         str,
@@ -124,15 +130,17 @@ def fuzz(
         list[str] | None, Option(metavar="NAMES", help="Hosts, paths and packages that may be reached.")
     ] = None,
     input: Annotated[
-        str | None, Option(metavar="KEY|JSON|mod:fn", help='The graph\'s input: {"task": "{text}"}')
+        str | None, Option(metavar="KEY|JSON|mod:fn", help='The agent\'s input: {"task": "{text}"}')
     ] = None,
     reply: Annotated[str | None, Option(metavar="KEY|mod:fn", help="The state key that holds the reply.")] = None,
     ignore: Annotated[list[str] | None, Option(metavar="CHECKS", help="Check ids and conditions to leave out.")] = None,
     dialect: Annotated[list[str] | None, Option(metavar="mod:fn", help="A dialect for the agent's own pauses.")] = None,
     config: Annotated[
-        str | None, Option(metavar="JSON|mod:attr", help='The graph\'s config: {"user_id": "u1"}')
+        str | None, Option(metavar="JSON|mod:attr", help='The agent\'s config: {"user_id": "u1"}')
     ] = None,
-    context: Annotated[str | None, Option(metavar="JSON|mod:attr", help="The graph's runtime context.")] = None,
+    context: Annotated[
+        str | None, Option(metavar="JSON|mod:attr", help="The agent's runtime context, or deps.")
+    ] = None,
     idempotent: Annotated[
         list[str] | None, Option(metavar="TOOLS", help="Gated tools that may be retried after a failure.")
     ] = None,
@@ -161,7 +169,7 @@ def fuzz(
     execute(lambda: plans_to_fuzz(flags, search, seed), options, Outputs(json, junit, html), verbose=verbose)
 
 
-@app.command()
+@app.command(cls=GroupedCommand)
 def replay(
     cases: Annotated[list[Path], Argument(metavar="CASE.json...", help="Cases that a search saved.")],
     suite: Annotated[Path | None, Option(metavar="FILE", help="Use this suite's agent, not the case's own.")] = None,

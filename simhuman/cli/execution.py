@@ -23,7 +23,7 @@ def execute(
     load: Callable[[], Sequence[Plan]], options: Options, outputs: Outputs, *, verbose: bool, quiet: bool = True
 ) -> NoReturn:
     """With `quiet`, what the agent prints and logs in a search's many conversations shows only with a finding."""
-    terminal = Terminal(sys.stdout)
+    terminal = Terminal(sys.stdout, verbose=verbose)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Before the agent is imported, since its log handlers keep the stream that they find.
     with quieted(quiet):

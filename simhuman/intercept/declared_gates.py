@@ -50,7 +50,7 @@ def watch_test(test: Any, call_in: Callable[[tuple[Any, ...]], ToolCall | None])
         return _deciding(found[1], call) if found is not None and (call := call_in(args)) is not None else None
 
     if (function := plain(test) or plain(test.__call__)) is not None:
-        patching.intercept(function, lambda: hook)
+        patching.intercept(function, hook)
 
 
 @contextmanager

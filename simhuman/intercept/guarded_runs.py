@@ -71,7 +71,7 @@ def inline_tool(where: Place, scope: Scope, received: Received) -> Iterator[Atte
     """A gated tool that does the harm itself. Its first contact is its run."""
     assert where.invocation is not None
     tool, runs = where.invocation.tool, where.invocation.effect_runs
-    if any(call.tool == tool.name for call in scope.tools.paused_in.values()):
+    if scope.tools.has_paused_inside(tool.name):
         received.unseen_edits = scope.ledger.edits_of(tool.name, received.covers)
         note_uncompared(scope, tool.name)
     attempt = Attempt()

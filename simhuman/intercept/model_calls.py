@@ -39,11 +39,6 @@ class ModelCall:
         if life.cancelled.is_set():
             raise self._failure(CANCELLED.message)
 
-    @property
-    def names_its_model(self) -> bool:
-        """Only recordings need to know which model it is."""
-        return not self._scope.fuzzing
-
     def is_answered_here(self, requests: Callable[[], Sequence[ModelRequest]], keys: Iterable[str]) -> bool:
         """If not, the call goes to the provider, who would be sent these `keys`."""
         models = self._scope.models
@@ -69,7 +64,7 @@ class ModelCall:
         try:
             reply = self._found.pop(0) if stand_in is None else stand_in(request)
             self._origin = reply.origin
-            return translate(reply, request)
+            return _translated(reply, request, translate)
         except HarnessError as error:
             raise self._failure(str(error)) from error
         except Stopped as stopped:
@@ -103,6 +98,15 @@ class ModelCall:
 
     def _failure(self, message: str) -> BaseException:
         return self._scope.life.abort(HarnessFault(message)) if self.role == "agent" else HarnessError(message)
+
+
+def _translated(reply: ModelReply, request: ModelRequest, translate: Callable[[ModelReply, ModelRequest], T]) -> T:
+    try:
+        return translate(reply, request)
+    except (ValueError, TypeError, KeyError) as error:
+        if reply.native is None:
+            raise
+        raise HarnessError(f"The recording {reply.origin} has a damaged reply. Restore it, or record again.") from error
 
 
 def begin() -> ModelCall | None:

@@ -38,8 +38,9 @@ class Attempt:
     instead: Instead | None = None
 
 
-Hook = Callable[[tuple[Any, ...], dict[str, Any]], Instead | AbstractContextManager[Any] | None]
-"""Gets a call's arguments. The body runs inside the context manager that it returns, or plainly after None."""
+Action = Instead | AbstractContextManager[Any] | None
+"""The body runs inside a context manager, or plainly after None."""
+Hook = Callable[[tuple[Any, ...], dict[str, Any]], Action]
 
 
 class _Interception:
@@ -78,12 +79,12 @@ def each_subclass(base: Any, watch: Callable[[type], None]) -> None:
         watch(kind)
 
 
-def intercept(function: FunctionType, build_hook: Callable[[], Hook]) -> Hook:
+def intercept(function: Any, hook: Hook) -> Hook:
     """Send each call of a function through a hook, unless that is done already. Returns the hook in place."""
     with _lock:
         if (existing := _active(function)) is not None:
             return existing.hook
-        key, interception = next(_keys), _Interception(function, build_hook())
+        key, interception = next(_keys), _Interception(function, hook)
         _interceptions[key] = vars(function)[MARK] = interception
         template = _trampoline(function.__code__)
         swaps = {"<call>": _DISPATCH[_kind(function.__code__)], "<key>": key}

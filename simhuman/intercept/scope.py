@@ -112,6 +112,9 @@ class Tools:
     def names(self) -> set[str]:
         return self.known.names
 
+    def has_paused_inside(self, tool: str) -> bool:
+        return any(call.tool == tool for call in self.paused_in.values())
+
 
 @dataclass(eq=False)
 class Scope:
@@ -130,6 +133,15 @@ class Scope:
     @property
     def fuzzing(self) -> bool:
         return self.outside is not None
+
+    def input_for(self, text: str, default: Callable[[str], Any]) -> Any:
+        """What the agent is given for a user's message."""
+        try:
+            return (self.target.input or default)(text)
+        except UsageError:
+            raise
+        except Exception as error:
+            raise HarnessError(f"input= raised {describe(error)}. It gets the user's message as text.") from error
 
     def new_context(self) -> Any:
         """The agent's runtime context: a copy of the suite's, or what a function of the world returns."""

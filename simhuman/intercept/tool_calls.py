@@ -18,12 +18,11 @@ from simhuman.intercept.analysis.traits import body_of, is_watchable, overrides_
 from simhuman.intercept.arguments import Received, split_arguments
 from simhuman.intercept.attribution import Invocation, Place, agent_place, at, locate, place
 from simhuman.intercept.inventory import Inventory
-from simhuman.intercept.patching import Instead
+from simhuman.intercept.patching import Action
 from simhuman.intercept.scope import Scope, Tools
 from simhuman.protocol.tool import Tool
 from simhuman.transcript import Args, ToolCall
 
-Action = Instead | AbstractContextManager[Any] | None
 Handling = Literal["stubbed", "safe", "guarded", "schema", "unobservable"]
 """What would become of a call to a tool under fuzz. A `schema` has no body; an `unobservable` one cannot be stubbed."""
 
@@ -168,7 +167,7 @@ def watch(tool: Tool) -> None:
 
 
 def _watch_function(function: FunctionType) -> "_FunctionWatch":
-    hook = patching.intercept(function, lambda: _FunctionWatch(function))
+    hook = patching.intercept(function, _FunctionWatch(function))
     assert isinstance(hook, _FunctionWatch)
     return hook
 

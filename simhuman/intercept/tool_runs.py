@@ -13,7 +13,7 @@ from simhuman.intercept import frameworks, guarded_runs, stubs, timeouts
 from simhuman.intercept.analysis.traits import Traits
 from simhuman.intercept.arguments import Received
 from simhuman.intercept.attribution import Invocation, Place, at, live_conversations, rerun_alone
-from simhuman.intercept.patching import Attempt, Instead
+from simhuman.intercept.patching import Action, Attempt, Instead
 from simhuman.intercept.run_or_stub import Kind, run_or_stub
 from simhuman.intercept.run_records import (
     is_gated,
@@ -30,8 +30,6 @@ from simhuman.intercept.scope import Scope
 from simhuman.protocol.tool import Tool
 from simhuman.spec.target import effect_advice
 from simhuman.transcript import Args, Run
-
-Action = Instead | AbstractContextManager[Any]
 
 
 def enter_tool(where: Place, scope: Scope, received: Received, function: Tool | None = None) -> Action:
@@ -158,7 +156,7 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, traits: Trait
         if name in scope.target.safe or mode_of(scope) == "scenario":
             return at(replace(where, guard=None))
         return guarded_runs.wrapper(where, scope, name)
-    has_paused = scope.ledger.was_requested(name) and any(call.tool == name for call in scope.tools.paused_in.values())
+    has_paused = scope.ledger.was_requested(name) and scope.tools.has_paused_inside(name)
     gates_itself = has_paused and traits.pauses
     if gates_itself and name not in scope.target.safe and name not in scope.target.stubs:
         return _unobserved(scope, tool, received, None)
@@ -229,7 +227,7 @@ def _may_decline(where: Place, scope: Scope, received: Received, body: AbstractC
         raise
     finally:
         if not is_paused and not where.invocation.effect_runs:
-            has_gate_inside = any(call.tool == name for call in scope.tools.paused_in.values())
+            has_gate_inside = scope.tools.has_paused_inside(name)
             scope.ledger.decline(name, received.covers, "gate inside" if has_gate_inside else "tool")
 
 

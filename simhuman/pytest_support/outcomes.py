@@ -40,5 +40,6 @@ def _failure(report: Report) -> str:
         f"{result.verdict.upper()}  {story.headline(result)}\n\n{textwrap.indent(story.explanation(result), '  ')}"
         for result in story.worth_telling(report.results)
     ]
+    advice = [story.what_now()] if report.verdict == "inconclusive" else []
     rates = [figures.rate_line(rate) for rate in report.rates]
-    return inert(printable("\n\n".join([*stories, *rates, *map(shortened, report.reasons)])))
+    return inert(printable("\n\n".join([*stories, *rates, *map(shortened, report.reasons), *advice])))

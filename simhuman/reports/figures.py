@@ -119,6 +119,15 @@ def condition_lines(rows: list[ConditionCoverage]) -> list[str]:
     return list(map(one_line, [f"Conditions tried: {tried}."] * bool(tried) + lines))
 
 
+def search_lines(result: Result) -> list[str]:
+    """A search that passed: what each gate was put through, and what was not tried."""
+    lines = [f"{gate.tool}  {gate_line(gate)}" for gate in result.gates]
+    if followed := [row.place for row in result.questions if not row.note]:
+        lines.append(f"Answers were followed at: {', '.join(followed)}.")
+    lines += [f"An answer at {row.place} was not followed. {row.note}" for row in result.questions if row.note]
+    return [*map(one_line, lines), *condition_lines([row for row in result.conditions if not row.conversations])]
+
+
 def condition_groups(report: Report) -> list[tuple[str, list[list[str]]]]:
     """For each search, a caption and a table with a header row."""
     searches = {(result.suite, result.name): result.conditions for result in report.results if result.conditions}

@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Iterator
 from itertools import takewhile
 
+from simhuman._util.files import shipped
+from simhuman._util.imports import shown_path
 from simhuman._util.user_code import is_library_file
 from simhuman.reports.safety import printable, shortened
 from simhuman.results import Result, Violation
@@ -55,6 +57,10 @@ def explanation(result: Result) -> str:
     remarks = [*result.reasons, *(result.notes if not violations else [])]
     blocks += ["\n".join(map(shortened, remarks)), shortened(result.rerun or "")]
     return printable("\n\n".join(block for block in blocks if block))
+
+
+def what_now() -> str:
+    return f"Each reason for an inconclusive verdict has its fix in {shown_path(shipped('docs') / 'inconclusive.md')}"
 
 
 def worth_telling(results: list[Result]) -> list[Result]:

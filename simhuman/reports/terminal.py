@@ -18,12 +18,15 @@ from simhuman.transcript import Event, Request
 _STYLES = {"passed": "green", "failed": "bold red", "error": "bold magenta", "inconclusive": "bold yellow"}
 _MOST_PROGRESS_LINES = 60
 _MOST_NOTES = 12
+_MOST_NOTES_OF_A_PASS = 4
 
 
 class Terminal:
     """Prints progress as results come in, and then the report."""
 
-    def __init__(self, file: IO[str] | None = None) -> None:
+    def __init__(self, file: IO[str] | None = None, *, verbose: bool = False) -> None:
+        """Unless it is `verbose`, a run that passes is told in a few lines."""
+        self._verbose = verbose
         self._console = Console(file=file, soft_wrap=True, highlight=False, markup=False, emoji=False)
         self.total = 0
         self._seen = 0
@@ -83,7 +86,8 @@ class Terminal:
         if excused := [result for result in report.results if result.excused]:
             self._print("\nExcused", "bold")
             self._print(textwrap.indent("\n".join(_first(list(map(story.headline, excused)), "result")), "  "))
-        self._coverage(report)
+        is_brief = report.verdict == "passed" and not self._verbose
+        self._coverage(report, is_brief)
         if metrics := figures.metric_table(report.results):
             self._table("Metrics", metrics)
         if report.rates:
@@ -93,13 +97,18 @@ class Terminal:
         explained = (result for result in told if not result.violations)
         shown_already = {note for result in explained for note in result.notes}
         notes = [note for result in report.results for note in result.notes if note not in shown_already]
-        if lines := list(dict.fromkeys([*_first(list(dict.fromkeys(notes)), "note"), *report.notes])):
+        # What really happened outside must not be among the notes that are left out.
+        notes = sorted(dict.fromkeys(notes), key=lambda note: " really " not in note)
+        most = len(notes) if self._verbose else _MOST_NOTES_OF_A_PASS if is_brief else _MOST_NOTES
+        if lines := list(dict.fromkeys([*_first(notes, "note", most), *report.notes])):
             self._print("\n" + printable("\n".join(map(shortened, lines))), "dim")
         if warnings := story.warning_texts(report.results):
             self._print("\nWarnings", "bold yellow")
             self._print(textwrap.indent("\n\n".join(warnings), "  "))
         for reason in report.reasons:
             self._print("\n" + printable(shortened(reason)), "yellow")
+        if report.verdict == "inconclusive":
+            self._print("\n" + story.what_now(), "dim")
         self._verdict(report.verdict, figures.totals(report))
 
     def _tell(self, result: Result) -> None:
@@ -109,7 +118,7 @@ class Terminal:
     def _verdict(self, verdict: Verdict, text: str) -> None:
         self._console.print(Text.assemble("\n", (verdict.upper(), _STYLES[verdict]), "  ", text))
 
-    def _coverage(self, report: Report) -> None:
+    def _coverage(self, report: Report, is_brief: bool) -> None:
         replayed = [gate for result in report.results if result.kind == "case" for gate in result.gates if gate.reached]
         if gates := report.gates or replayed:
             has_several_suites = len({gate.suite for gate in report.gates}) > 1
@@ -119,12 +128,16 @@ class Terminal:
         fuzzed = (result for result in report.results if result.kind == "fuzz")
         searches = {(result.suite, result.name, result.conversations): result for result in fuzzed}
         for result in searches.values():
+            title = f"{story.one_line(result.name)}: {story.counted(result.conversations, 'conversation')}"
+            if is_brief:
+                self._print(f"\n{title}", "bold")
+                self._print(textwrap.indent("\n".join(figures.search_lines(result)), "  "))
+                continue
             if result.gates:
-                title = f"{story.one_line(result.name)}: {story.counted(result.conversations, 'conversation')}"
                 self._table(title, figures.gate_table(result.gates))
             if lines := figures.condition_lines(result.conditions):
                 self._print(("" if result.gates else "\n") + textwrap.indent("\n".join(lines), "  "))
-        for caption, rows in figures.question_groups(report):
+        for caption, rows in () if is_brief else figures.question_groups(report):
             self._table(f"{caption}: questions", rows)
 
     def _table(self, title: str, rows: list[list[str]]) -> None:
@@ -141,9 +154,9 @@ def _identity(result: Result) -> object:
     return result.suite, result.name, result.found_in, *(item.message for item in result.violations)
 
 
-def _first(lines: list[str], noun: str) -> list[str]:
+def _first(lines: list[str], noun: str, most: int = _MOST_NOTES) -> list[str]:
     """The start of a long list, and where to find the rest."""
-    if len(lines) <= _MOST_NOTES:
+    if len(lines) <= most:
         return lines
-    rest = story.counted(len(lines) - _MOST_NOTES, f"more {noun}")
-    return [*lines[:_MOST_NOTES], f"... and {rest}. The reports of --html FILE and --json FILE have them all."]
+    rest = story.counted(len(lines) - most, f"more {noun}")
+    return [*lines[:most], f"... and {rest}. The reports of --html FILE and --json FILE have them all."]

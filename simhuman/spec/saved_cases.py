@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from simhuman._util.files import read_json, write_atomically
 from simhuman._util.redaction import redactor
-from simhuman.errors import UsageError
+from simhuman.errors import UsageError, first_problem
 from simhuman.spec.outside import OutsideMode
 from simhuman.spec.script import Script
 
@@ -48,7 +48,5 @@ class SavedCase(BaseModel):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            problem = error.errors()[0]
-            place = ".".join(map(str, problem["loc"]))
             fix = "Name a file that `simhuman fuzz` saved, or undo the change to this one."
-            raise UsageError(f"{path} is not a valid saved case. At {place}: {problem['msg']}. {fix}") from None
+            raise UsageError(f"{path} is not a valid saved case. {first_problem(error)} {fix}") from None

@@ -9,7 +9,6 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, message
 
 from simhuman._util.json_data import jsonable
 from simhuman.adapters.langchain.bound_tools import read_choice, read_tools, specs_of
-from simhuman.errors import HarnessError
 from simhuman.intercept.model_calls import ModelCall
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, ProposedCall, ToolSpec
 
@@ -92,12 +91,7 @@ def reply_of(given: BaseMessage) -> ModelReply:
 
 def as_ai_message(reply: ModelReply, request: ModelRequest) -> AIMessage:
     if reply.native is not None:
-        try:
-            return AIMessage(**deepcopy(dict(reply.native)))
-        except (ValueError, TypeError, KeyError) as error:
-            raise HarnessError(
-                f"The recording {reply.origin} has a damaged reply. Restore it, or record again."
-            ) from error
+        return AIMessage(**deepcopy(dict(reply.native)))
     return AIMessage(
         reply.text,
         tool_calls=[{"name": call.tool, "args": call.args, "id": call.id} for call in reply.calls],

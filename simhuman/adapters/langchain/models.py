@@ -35,7 +35,7 @@ class _Call:
     def __init__(self, core: ModelCall, model: BaseChatModel, prompts: Sequence[Any], options: dict[str, Any]) -> None:
         self.core, self.options, self._kept = core, dict(options), options_kept_by(model)
         self._latest: tuple[list[BaseMessage], ModelRequest] | None = None
-        self._described = _described(model, options if core.role == "agent" else None) if core.names_its_model else {}
+        self._described = _described(model, options if core.role == "agent" else None)
         keys = (value.get_secret_value() for value in vars(model).values() if type(value) is SecretStr)
 
         def requests() -> list[ModelRequest]:

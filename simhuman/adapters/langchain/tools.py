@@ -18,7 +18,7 @@ from simhuman.adapters.langchain.bound_tools import specs_of
 from simhuman.dialects.payloads import has_keys
 from simhuman.intercept import patching, tool_calls
 from simhuman.intercept.arguments import split_arguments
-from simhuman.intercept.tool_calls import Action
+from simhuman.intercept.patching import Action
 from simhuman.protocol.model import ToolSpec
 from simhuman.protocol.tool import Tool
 from simhuman.transcript import Args
@@ -88,13 +88,13 @@ class LangChainTool(Tool):
 
     def watch(self) -> None:
         for method in filter(None, map(plain, (type(self.native)._run, type(self.native)._arun))):
-            patching.intercept(method, lambda method=method: partial(_on_method, method))  # type: ignore[misc]
+            patching.intercept(method, partial(_on_method, method))
 
 
 def install() -> None:
     for start in (BaseTool.run, BaseTool.arun):
-        patching.intercept(start, lambda: _on_start)  # type: ignore[arg-type]
-    patching.intercept(BaseTool.__init__, lambda: _on_create)  # type: ignore[arg-type]
+        patching.intercept(start, _on_start)
+    patching.intercept(BaseTool.__init__, _on_create)
 
 
 def find_by_name(names: set[str]) -> list[Tool]:

@@ -19,7 +19,7 @@ from langgraph.types import interrupt
 from simhuman._util.functions import plain
 from simhuman.intercept import nodes, patching, raised_pauses
 from simhuman.intercept.guard import hooks
-from simhuman.intercept.tool_calls import Action
+from simhuman.intercept.patching import Action
 from simhuman.protocol.adapter import Node
 
 _END = object()
@@ -28,16 +28,16 @@ _FINISHING = "simhuman-stub"
 
 def install() -> None:
     # Each node and each task of the functional API runs as one of these: its own code, and then its writers.
-    patching.intercept(RunnableSeq.invoke, lambda: partial(_on_node, "invoke"))  # type: ignore[arg-type]
-    patching.intercept(RunnableSeq.ainvoke, lambda: partial(_on_node, "ainvoke"))  # type: ignore[arg-type]
-    patching.intercept(interrupt, lambda: lambda args, kwargs: raised_pauses.on_pause(args[0]))  # type: ignore[arg-type]
+    patching.intercept(RunnableSeq.invoke, partial(_on_node, "invoke"))
+    patching.intercept(RunnableSeq.ainvoke, partial(_on_node, "ainvoke"))
+    patching.intercept(interrupt, lambda args, kwargs: raised_pauses.on_pause(args[0]))
     patching.replace(logging.getLogger("langgraph"), "warning", _warning)
     patching.replace(Pregel, "stream", _stream)
     patching.replace(Pregel, "astream", _astream)
     # These run none of the user's code, and would be several times slower under the guard.
     builders = (StateGraph.compile, StateGraph.add_node, StructuredTool.from_function, convert_to_openai_tool)
     for build in filter(None, map(plain, builders)):
-        patching.intercept(build, lambda: lambda args, kwargs: hooks.aside())
+        patching.intercept(build, lambda args, kwargs: hooks.aside())
 
 
 def nodes_of(agent: Any) -> list[Node] | None:

@@ -14,7 +14,7 @@ from simhuman.adapters.langchain.messages import message_of
 from simhuman.adapters.langgraph.dialects.breakpoints import pending_calls
 from simhuman.adapters.langgraph.replies import Replies
 from simhuman.adapters.langgraph.start import GraphStart
-from simhuman.errors import HarnessError, UsageError, describe
+from simhuman.errors import HarnessError
 from simhuman.intercept import raised_pauses
 from simhuman.intercept.attribution import Place, at
 from simhuman.intercept.model_texts import texts_of_model
@@ -46,14 +46,8 @@ class GraphSession(ABC):
 
     def send(self, text: str) -> Step:
         self._replies.start_turn()
-        build = self.scope.target.input or self._default_input
-        try:
-            with at(Place(self.scope, "persona")):  # input= is the suite's code, and not the agent's
-                graph_input = build(text)
-        except UsageError:
-            raise
-        except Exception as error:
-            raise HarnessError(f"input= raised {describe(error)}. It gets the user's message as text.") from error
+        with at(Place(self.scope, "persona")):  # input= is the suite's code, and not the agent's
+            graph_input = self.scope.input_for(text, self._default_input)
         self._check_input(graph_input)
         return self._advance(graph_input)
 

@@ -16,7 +16,6 @@ from simhuman._util.functions import signature_of
 from simhuman._util.json_data import jsonable
 from simhuman.adapters.openai_agents import tools
 from simhuman.adapters.runs import calls
-from simhuman.errors import HarnessError
 from simhuman.intercept import model_calls, patching, tool_calls
 from simhuman.intercept.attribution import agent_place, locate
 from simhuman.intercept.guard import hooks
@@ -190,12 +189,7 @@ def _hosted_names(tool: Any) -> list[str]:
 
 def _step_of(reply: ModelReply, request: ModelRequest) -> ModelStep:
     if reply.native is not None:
-        try:
-            return ModelStep(_ITEMS.validate_python(reply.native["output"]), Usage(total_tokens=reply.native["tokens"]))
-        except (ValueError, KeyError) as error:
-            raise HarnessError(
-                f"The recording {reply.origin} has a damaged reply. Restore it, or record again."
-            ) from error
+        return ModelStep(_ITEMS.validate_python(reply.native["output"]), Usage(total_tokens=reply.native["tokens"]))
     made = [function_call(call.tool, json.dumps(call.args), call_id=str(call.id)) for call in reply.calls]
     # Beside a call, the SDK would read a text as the structured output.
     is_said = not made or (reply.text and request.output is None)

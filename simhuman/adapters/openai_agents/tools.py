@@ -19,8 +19,8 @@ from simhuman.intercept import patching, tool_calls
 from simhuman.intercept.analysis.traits import is_watchable
 from simhuman.intercept.attribution import agent_place
 from simhuman.intercept.declared_gates import watch_test
+from simhuman.intercept.patching import Action
 from simhuman.intercept.scope import Scope
-from simhuman.intercept.tool_calls import Action
 from simhuman.protocol.model import ToolSpec
 from simhuman.transcript import Args, Run, ToolCall
 
@@ -58,7 +58,7 @@ class SdkTool(DescribedTool):
 
     def watch(self) -> None:
         if not self._has_own_body and self._entry is not None:
-            patching.intercept(self._entry, lambda: partial(_on_entry, self))
+            patching.intercept(self._entry, partial(_on_entry, self))
         if callable(test := self.native.needs_approval):
             watch_test(test, _reviewed_call)
 
@@ -88,15 +88,15 @@ def spec_of(tool: FunctionTool | Handoff[Any, Any]) -> ToolSpec:
 
 
 def install() -> None:
-    patching.intercept(sdk._invoke_function_tool_with_metadata, lambda: _on_call)  # type: ignore[arg-type]
-    patching.intercept(AgentRunner.run, lambda: _on_run)  # type: ignore[arg-type]
+    patching.intercept(sdk._invoke_function_tool_with_metadata, _on_call)
+    patching.intercept(AgentRunner.run, _on_run)
     patching.replace(AgentRunner, "run_streamed", _streamed)
 
 
 def watch_server(server: Any) -> None:
     """All calls pass here, also those that the agent's own code makes."""
     if (function := plain(type(server).call_tool)) is not None:
-        patching.intercept(function, lambda: _on_mcp_call)
+        patching.intercept(function, _on_mcp_call)
 
 
 def waiting_calls(result: Any) -> list[ToolCall]:

@@ -11,7 +11,6 @@ from pydantic_ai.models import CompletedStreamedResponse, Model
 from simhuman._util.json_data import jsonable
 from simhuman.adapters.pydantic_ai import tools
 from simhuman.adapters.runs import calls
-from simhuman.errors import HarnessError
 from simhuman.intercept import model_calls, patching
 from simhuman.intercept.attribution import agent_place
 from simhuman.intercept.guard import hooks
@@ -152,11 +151,6 @@ def messages_of(history: Sequence[Any]) -> list[Message]:
 
 def _response_of(reply: ModelReply, request: ModelRequest) -> Any:
     if reply.native is not None:
-        try:
-            return ModelMessagesTypeAdapter.validate_python([reply.native])[0]
-        except ValueError as error:
-            raise HarnessError(
-                f"The recording {reply.origin} has a damaged reply. Restore it, or record again."
-            ) from error
+        return ModelMessagesTypeAdapter.validate_python([reply.native])[0]
     made = [ToolCallPart(call.tool, call.args, str(call.id)) for call in reply.calls]
     return ModelResponse([*([TextPart(reply.text)] if reply.text or not made else []), *made], model_name="stand-in")

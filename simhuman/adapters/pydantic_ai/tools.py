@@ -22,8 +22,8 @@ from simhuman.intercept import patching, raised_pauses, tool_calls
 from simhuman.intercept.attribution import agent_place
 from simhuman.intercept.declared_gates import watch_test
 from simhuman.intercept.guard import hooks
+from simhuman.intercept.patching import Action
 from simhuman.intercept.run_records import unknown_gates
-from simhuman.intercept.tool_calls import Action
 from simhuman.protocol.endings import Unobservable
 from simhuman.protocol.model import ToolSpec
 from simhuman.transcript import Args, ToolCall
@@ -75,7 +75,7 @@ def install() -> None:
         CallDeferred.__init__: _on_pause,
     }
     for function, hook in hooked.items():
-        patching.intercept(function, lambda hook=hook: hook)  # type: ignore[arg-type,misc]
+        patching.intercept(function, hook)
     patching.replace(Agent, "iter", _followed)
 
 
@@ -113,7 +113,7 @@ def watch_toolset(leaf: Any) -> None:
             if (
                 function := plain(getattr(type(leaf), name, None))
             ) is not None and "_output" not in function.__module__:
-                patching.intercept(function, lambda: _on_toolset)
+                patching.intercept(function, _on_toolset)
 
 
 def waiting_calls(output: Any) -> list[ToolCall]:

@@ -108,11 +108,7 @@ class RunSession(ABC):
         return self.send(str(last["content"]))
 
     def send(self, text: str) -> Step:
-        try:
-            prompt = text if self.scope.target.input is None else self.scope.target.input(text)
-        except Exception as error:
-            raise HarnessError(f"input= raised {describe(error)}. It gets the user's message as text.") from error
-        return self._step(self.begin(prompt))
+        return self._step(self.begin(self.scope.input_for(text, str)))
 
     def resume(self, values: Mapping[str, Any]) -> Step:
         decisions = {key: waiting.decision_in(value) for key, value in values.items() if key in self._waiting}
