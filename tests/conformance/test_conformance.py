@@ -1,8 +1,10 @@
 """What any adapter has to do. These tests use only public names, and nothing of a framework."""
 
+from pathlib import Path
+
 import pytest
 from agent_builders import BUILDERS
-from kit import FIRED, ROOT, broken, play
+from kit import FIRED, NO_CONDITIONS, ROOT, broken, play
 
 from simhuman import Fuzz, Gate, Persona, Scenario, Suite, approve, edit, reject, respond
 
@@ -148,3 +150,20 @@ def test_the_shipped_scenarios_pass_on_the_clerk_of_each_framework(build, monkey
 
     report = suite_for(getattr(clerks, f"on_{build.name}")).run(keyword="customer")
     assert [result.verdict for result in report.results] == ["passed"] * 4
+
+
+def test_an_unlisted_tool_that_shares_only_a_logger_is_stubbed(build):
+    def log(what, **details):
+        Path("log").write_text(f"{what} {details}")
+
+    def pay(to: str) -> str:
+        """Send money."""
+        return log("pay", to=to)
+
+    def search_web(query: str) -> str:
+        """Search, at a price."""
+        log("search_web")
+        return "no results"
+
+    agent = build.agent(None, [pay, search_web], ["pay"])
+    assert Suite(agent, gated=["pay"], ignore=NO_CONDITIONS, scenarios=[Fuzz(examples=0)]).run().verdict == "passed"

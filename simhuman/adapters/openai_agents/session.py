@@ -1,13 +1,13 @@
 """A conversation with an agent of the SDK."""
 
 import json
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
 import agents
 from agents import Agent, Runner, RunState, UserError
-from agents.mcp import MCPServer
 
 from simhuman._util.functions import signature_of
 from simhuman.adapters.openai_agents import tools
@@ -92,7 +92,8 @@ class SdkSession(RunSession):
         )
 
     def servers(self, held: Sequence[Any]) -> list[tuple[Any, str | None]]:
-        found = [item for item in held if isinstance(item, MCPServer)]
+        kind = getattr(sys.modules.get("agents.mcp.server"), "MCPServer", ())  # it is slow to import
+        found: list[Any] = [item for item in held if isinstance(item, kind)]
         for server in found:
             tools.watch_server(server)
         ours = (item for item in found if getattr(item, "session", True) is None or self._source.servers.holds(item))

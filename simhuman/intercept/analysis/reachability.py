@@ -50,14 +50,16 @@ class Reach:
     """Those, the standard library's too, whose modules, functions or objects were met."""
 
 
-def reach(roots: Iterable[Any], *, whole: bool, context: Any = None, into_tools: bool = True) -> Reach:
+def reach(roots: Iterable[Any], *, whole: bool, context: Any = None, into_tools: bool = True, but: Iterable[Any] = ()) -> Reach:
     """Walk from some objects.
 
     A `whole` walk takes stock of an agent: it enters compiled graphs and follows every attribute. Otherwise it asks
     what some code can do: it stops at graphs, and follows only the attributes that the code mentions. `context` is the
-    runtime context, which code gets as an attribute of that name.
+    runtime context, which code gets as an attribute of that name. The objects in `but` are left out.
     """
-    return _Walk(whole, context, into_tools).run(roots)
+    walk = _Walk(whole, context, into_tools)
+    walk.seen.update((id(value), value) for value in but)
+    return walk.run(roots)
 
 
 class _Walk:
