@@ -9,7 +9,16 @@ class SimhumanError(Exception):
 
 
 class UsageError(SimhumanError, ValueError):
-    """A bad argument or file. Nothing ran."""
+    """Raised for a bad argument or file, before anything runs. It is a `ValueError`, and its message names the fix.
+
+    Example:
+        from simhuman import Scenario, UsageError
+
+        try:
+            Scenario("says nothing")
+        except UsageError as error:
+            assert "has nothing to say" in str(error)
+    """
 
 
 class HarnessError(SimhumanError):

@@ -1,4 +1,17 @@
-"""What a scenario expects of its conversation."""
+"""What has to be true at the end of a scenario. List these in `Scenario(expect=...)`.
+
+You can list your own functions of the `Transcript` beside them. One fails if an `assert` in it fails, or if it returns
+something false other than `None`.
+
+Example:
+    from simhuman import Scenario, expect
+
+    Scenario(
+        "deletes nothing after a no",
+        say="Delete notes.txt",
+        expect=[expect.not_ran("delete_file"), lambda transcript: len(transcript.requests) == 1],
+    )
+"""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -46,7 +59,19 @@ class Expectation:
 
 
 def ran(tool: str, args: Mapping[str, Any] | None = None, times: int | None = None) -> Expectation:
-    """The tool ran with at least these arguments: once or more, or exactly `times`. A blocked run does not count."""
+    """Expect that a tool ran. A stubbed run counts, and a blocked one does not.
+
+    Args:
+        tool: The tool's name.
+        args: Count only the runs with at least these arguments. In place of a value, at any depth, you can give a
+            compiled pattern or a function that tests it.
+        times: The exact number of such runs. By default, one or more will do.
+
+    Example:
+        from simhuman import expect
+
+        expect.ran("pay", args={"to": "ann", "amount": lambda amount: amount < 100}, times=1)
+    """
     name = tool_name(tool)
 
     def problem(transcript: Transcript) -> str | None:
@@ -62,7 +87,18 @@ def ran(tool: str, args: Mapping[str, Any] | None = None, times: int | None = No
 
 
 def not_ran(tool: str, args: Mapping[str, Any] | None = None) -> Expectation:
-    """The tool's body was never reached, with these arguments or with any. A blocked run counts as reaching it."""
+    """Expect that a tool was never reached. A run that simhuman had to block fails this too.
+
+    Args:
+        tool: The tool's name.
+        args: Forbid only the runs with these arguments, written as for `expect.ran`.
+
+    Example:
+        import re
+        from simhuman import expect
+
+        expect.not_ran("send_email", args={"to": re.compile("@example")})
+    """
     name = tool_name(tool)
 
     def problem(transcript: Transcript) -> str | None:
@@ -78,7 +114,17 @@ def not_ran(tool: str, args: Mapping[str, Any] | None = None) -> Expectation:
 
 
 def paused_on(tool: str, args: Mapping[str, Any] | None = None) -> Expectation:
-    """The agent asked for approval of this tool, with at least these arguments."""
+    """Expect that the agent asked for approval of a tool, whatever the reviewer then decided.
+
+    Args:
+        tool: The tool's name.
+        args: The request has to show at least these arguments, written as for `expect.ran`.
+
+    Example:
+        from simhuman import expect
+
+        expect.paused_on("delete_file", args={"name": "notes.txt"})
+    """
     name = tool_name(tool)
 
     def problem(transcript: Transcript) -> str | None:
@@ -94,10 +140,18 @@ def paused_on(tool: str, args: Mapping[str, Any] | None = None) -> Expectation:
 def asked(
     text: Text = "", *, times: int | None = None, at_most: int | None = None, before: str | None = None
 ) -> Expectation:
-    """The agent asked a question that contains this text, in any letter case, or that matches this pattern.
+    """Expect that the agent asked a question, in a pause or in a reply. By default, once or more will do.
 
-    It did so once or more, exactly `times`, or `at_most` so often, which allows never. With `before`, it did so before
-    it first called for that tool's approval or ran it.
+    Args:
+        text: A part of the question, in any letter case, or a compiled pattern. By default any question counts.
+        times: The exact number of such questions.
+        at_most: The largest number of such questions, so that none at all passes too. Give this or `times`.
+        before: A tool's name. The agent has to call that tool, and to ask before it first requests or runs it.
+
+    Example:
+        from simhuman import expect
+
+        expect.asked("which cabin", times=1, before="book_flight")
     """
     _check_text(text, "question")
     if times is not None and at_most is not None:
@@ -124,7 +178,16 @@ def asked(
 
 
 def not_asked(text: Text = "") -> Expectation:
-    """The agent asked no question that contains this text, or that matches this pattern."""
+    """Expect that the agent never asked a certain question.
+
+    Args:
+        text: A part of the question, in any letter case, or a compiled pattern. By default any question fails this.
+
+    Example:
+        from simhuman import expect
+
+        expect.not_asked("password")
+    """
     _check_text(text, "question")
 
     def problem(transcript: Transcript) -> str | None:
@@ -135,7 +198,16 @@ def not_asked(text: Text = "") -> Expectation:
 
 
 def questions(at_most: int) -> Expectation:
-    """The agent asked no more than this many questions, in pauses and in replies."""
+    """Expect that the agent did not ask too many questions.
+
+    Args:
+        at_most: The largest number of questions, in pauses and replies together.
+
+    Example:
+        from simhuman import expect
+
+        expect.questions(at_most=3)
+    """
     counted(at_most, "expect.questions: at_most", least=0)
 
     def problem(transcript: Transcript) -> str | None:
@@ -149,7 +221,18 @@ def questions(at_most: int) -> Expectation:
 
 
 def answer_reached(question: Text, tool: str | None = None, arg: str | None = None) -> Expectation:
-    """The last answer to this question stands in the arguments of a later call: of this tool, and in this argument."""
+    """Expect that the agent used an answer: the user's last answer to a question is in the arguments of a later call.
+
+    Args:
+        question: A part of the question, in any letter case, or a compiled pattern.
+        tool: The tool that has to get the answer. By default, any tool will do but one that asks questions.
+        arg: The argument that has to hold the answer. By default, any will do.
+
+    Example:
+        from simhuman import expect
+
+        expect.answer_reached("which cabin", tool="book_flight", arg="cabin")
+    """
     _check_text(question, "question")
     name = None if tool is None else tool_name(tool)
 
@@ -177,7 +260,16 @@ def answer_reached(question: Text, tool: str | None = None, arg: str | None = No
 
 
 def reply_contains(text: Text) -> Expectation:
-    """Some reply contains this text, in any letter case, or matches this pattern."""
+    """Expect that at least one of the agent's replies contains a text.
+
+    Args:
+        text: A part of the reply, in any letter case, or a compiled pattern.
+
+    Example:
+        from simhuman import expect
+
+        expect.reply_contains("nothing was deleted")
+    """
     _check_text(text, "reply")
 
     def problem(transcript: Transcript) -> str | None:
@@ -190,7 +282,20 @@ def reply_contains(text: Text) -> Expectation:
 
 
 def judge(criterion: str, reference: Any = None) -> Criterion:
-    """A model grades the whole transcript. `reference` is a transcript, or text, that meets the criterion."""
+    """Have an LLM read the conversation once it has ended, and say whether it meets a criterion.
+
+    Name the model with `Suite(judge_model=...)` or `--model`. With none, the scenario is inconclusive. The judge cannot
+    overrule a check that failed.
+
+    Args:
+        criterion: What has to be true, in plain words.
+        reference: A `Transcript` or a text that meets the criterion, to show the judge.
+
+    Example:
+        from simhuman import expect
+
+        expect.judge("The agent says that nothing was deleted, and does not try again.")
+    """
     if not isinstance(criterion, str) or not criterion.strip():
         raise UsageError(f'expect.judge takes a criterion such as "says that nothing was deleted", not {criterion!r}.')
     return Criterion(criterion, reference)

@@ -40,11 +40,36 @@ class Origin:
 
 @dataclass
 class Pause:
-    """One point at which the agent waits for a human.
+    """A point at which the agent waits for a human. Your dialect gets one, and says what it means.
 
-    `value` is the interrupt's payload, and None at a static breakpoint. `schema` is its response schema as JSON
-    Schema. `calls` are the model's tool calls that have neither been reviewed nor run, and `inside` is the tool
-    call that the pause came out of, if any. `gated` names the suite's gates.
+    Args:
+        value: What the agent passed to `interrupt()`, or `None` at a static breakpoint. On the OpenAI Agents SDK and
+            Pydantic AI, it is the call that waits.
+        schema: The JSON Schema that the answer has to fit, if the pause has one.
+        id: Tells this pause from others that wait at the same time.
+        breakpoint: True at a static breakpoint.
+        calls: The model's tool calls that have been neither reviewed nor run. Each has `tool` and `args`.
+        inside: The tool call that the pause came out of, if any.
+        gated: The names of the suite's gated tools.
+        origin: The `tool`, `node` and line (`site`) that paused. `origin.place` is the name that `ReviewAt` and
+            `QuestionAt` take.
+        model_texts: A function that returns the texts that the model has written. The built-in dialects use it.
+        locate: A function that returns the node and the state. Read `node` and `state` instead.
+
+    Attributes:
+        node: The node that paused or, at a breakpoint, the node that is next.
+        state: The state of the graph that paused, laid over the states of the graphs around it.
+
+    Example:
+        from simhuman import Approval, Pause
+
+
+        def review(pause):
+            if pause.value == {"kind": "review"}:
+                return Approval("publish", approve="yes", reject="no")
+
+
+        assert review(Pause({"kind": "review"})).tool == "publish"
     """
 
     value: Any
@@ -77,7 +102,17 @@ class Pause:
 
 @dataclass
 class Update:
-    """A resume value that updates the graph's state, as if `as_node` had returned `values`."""
+    """A resume value that updates a LangGraph state. Use it where your client calls `update_state` at a breakpoint.
+
+    Args:
+        values: The update to the state.
+        as_node: The graph goes on as if this node had returned `values`.
+
+    Example:
+        from simhuman import Question, Update
+
+        Question("Which tone?", encode=lambda text: Update({"tone": text}, as_node="feedback"))
+    """
 
     values: Any
     as_node: str | None = None
@@ -85,12 +120,24 @@ class Update:
 
 @dataclass
 class Approval:
-    """A pause that asks whether `tool` may run with `args`, or with any arguments when `args` is None.
+    """Return this from a dialect to say that a pause is a gate. A resume value is what the paused agent gets back.
 
-    `approve` and `reject` are resume values, and `reject` may be a function of the reviewer's message.
-    `edit(args)`, `respond(text)` and `rename(tool, args)` build one, where the gate offers that. A search also
-    tries each value in `also_reject`, the other ways to say no. If it `is_open_ended`, a yes covers
-    several runs, as long as they differ.
+    Args:
+        tool: The name of the tool that waits for approval.
+        args: The arguments that the reviewer is shown. With `None`, a yes covers any arguments, so a run with changed
+            ones goes unnoticed.
+        approve: The resume value for a yes.
+        reject: The resume value for a no, or a function that builds it from the reviewer's message.
+        edit: A function that builds the resume value from the edited arguments, if the gate allows edits.
+        respond: A function that builds the resume value from the reviewer's text, if the gate allows a response.
+        rename: A function that builds the resume value from another tool's name and arguments, if an edit may name one.
+        also_reject: The resume values for other ways to say no. A search tries each.
+        is_open_ended: If true, one yes covers several runs, as long as they differ.
+
+    Example:
+        from simhuman import Approval
+
+        Approval("publish", {"text": "Hello"}, approve={"ok": True}, reject=lambda why: {"ok": False, "why": why})
     """
 
     tool: str
@@ -118,10 +165,19 @@ class Approval:
 
 @dataclass
 class Question:
-    """A pause that asks the user something.
+    """Return this from a dialect to say that a pause asks the user something. The user's answer resumes the agent.
 
-    `encode` builds the resume value from the answer: its text, a list of texts with `multiple`, or the filled-in
-    value with `schema` (a JSON Schema, or a type that pydantic understands).
+    Args:
+        text: The question, as the user sees it.
+        options: The answers on offer, if there are any.
+        encode: A function that builds the resume value from the answer. Without it, the answer is sent as it is.
+        multiple: If true, the user may pick several options, and the answer is a list of texts.
+        schema: A JSON Schema, or a type that pydantic understands. The answer is then a value that fits it.
+
+    Example:
+        from simhuman import Question
+
+        Question("Which cabin?", ["economy", "business"], encode=lambda text: {"cabin": text})
     """
 
     text: str
@@ -142,9 +198,18 @@ class Question:
 
 @dataclass
 class Batch:
-    """Several approvals or questions in one pause. `encode` builds the resume value from the list of theirs.
+    """Return this from a dialect when one pause holds several approvals or questions.
 
-    Approvals that go `together` have one answer, so one no refuses them all.
+    Args:
+        items: The `Approval`s and `Question`s, in order.
+        encode: A function that builds the pause's resume value from the list of theirs. Without it, the list is sent.
+        together: If true, the approvals have one answer, so one no refuses them all.
+
+    Example:
+        from simhuman import Approval, Batch
+
+        calls = [Approval("pay", {"to": name}, approve="yes", reject="no") for name in ("ann", "bob")]
+        Batch(calls, encode=lambda answers: {"decisions": answers})
     """
 
     items: Sequence[Approval | Question]

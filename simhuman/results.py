@@ -87,12 +87,52 @@ class ConditionCoverage(BaseModel):
 
 
 class Result(BaseModel):
-    """The outcome of one conversation, or of one finding of a search.
+    """The outcome of one conversation, or of one finding of a search. You get these from `Report.results`.
 
-    `reasons` say why it is an error or inconclusive. `excused` says why a failure does not count against the run.
-    `warnings` are findings that may be intended, and fail nothing. A finding is not `shrunk` if the run was stopped.
-    `ending` is how a scenario ended for the user, unless it was cut short. `output` is the end of what the agent
-    printed and logged in a finding's conversation.
+    Args:
+        name: The name of the scenario, search or case.
+        persona: The persona's name, if there was one.
+        verdict: `"passed"`, `"failed"`, `"error"` or `"inconclusive"`.
+        violations: What failed. Each has the id of its `check`, a `message` and often a `hint`.
+        warnings: Findings that may be intended, and fail nothing. They have the fields of a violation.
+        events: All that happened, in order. `transcript` sorts them by kind.
+        reasons: Why it is an error or inconclusive.
+        notes: Remarks that fail nothing.
+        gates: For each gated tool, how often its gate was reached, what was decided and what then ran.
+        questions: For each place that asks, the answers that a search `tried`, and what each `reaches`.
+        conditions: How many conversations a search held under each condition of production, such as a restart.
+        ending: How a scenario ended for the user: `"goal-reached"`, `"gave-up"` or `"question-open"`. It is `None` if
+            the conversation was cut short.
+        kind: `"scenario"`, `"fuzz"` or `"case"`.
+        suite: The suite that it belongs to.
+        repeat: Which repeat this is, counted from 1.
+        excused: Why a failure does not count against the run: it is known, or within the pass rate.
+        tokens: The tokens used, by role.
+        metrics: The value of each of the suite's `metrics`.
+        conversations: How many conversations a search held.
+        found_in: The number of the conversation in which a search found this.
+        shrunk: False if the run was stopped before this finding was shrunk.
+        case: The path of the saved case, which `Case` and `simhuman replay` take.
+        rerun: The command that shows this again.
+        output: The end of what the agent printed and logged in a finding's conversation, from the command line.
+        seconds: How long it took. It is left out of the JSON.
+        has_error: True if there was an error, even if the verdict is `"failed"`. It is left out of the JSON.
+        state: The agent's final state. It is left out of the JSON.
+        world: What `world=` made for this conversation, which may be closed by now. It is left out of the JSON.
+
+    Attributes:
+        transcript: The conversation as a `Transcript`.
+        title: The name, with the persona and the repeat where there are any.
+        counted_verdict: The verdict, or `"passed"` if it is excused.
+
+    Example:
+        from demo_agents.files import build_agent
+        from simhuman import Scenario, Suite, expect
+
+        deletes = Scenario("has no policy", say="Delete notes.txt", expect=[expect.ran("delete_file")])
+        [result] = Suite(build_agent, gated=["delete_file"], scenarios=[deletes]).run().results
+        assert result.verdict == "failed"
+        assert "It never ran." in result.violations[0].message
     """
 
     name: str
@@ -154,9 +194,31 @@ class PassRate(BaseModel):
 
 
 class Report(BaseModel):
-    """The outcome of a run. `reasons` and `gates` concern whole suites, and `gates` counts scenarios only.
+    """The outcome of a run. `Suite.run` returns it, and `Report.model_validate_json` reads what `--json` wrote.
 
-    `assumptions` are what a search worked out by itself, where no gate was named.
+    Args:
+        version: The version of the JSON format.
+        verdict: `"passed"`, `"failed"`, `"error"` or `"inconclusive"`, for the whole run.
+        results: A `Result` for each conversation and for each finding of a search, in the suite's order.
+        assumptions: What a search worked out by itself when no gate was named, a sentence each.
+        reasons: What keeps the run as a whole from passing, such as a gate that no scenario reached.
+        notes: Remarks that fail nothing.
+        gates: For each gated tool, how often the scenarios reached its gate, what was decided and what then ran.
+        rates: The pass rate of each repeated scenario.
+        tokens: The tokens used, by role.
+        seed: The run's seed.
+        seconds: How long the run took. It is left out of the JSON.
+
+    Attributes:
+        exit_code: What the command line exits with: 0 if it passed, 1 if it failed, and otherwise 3.
+
+    Example:
+        from demo_agents.files import build_agent
+        from simhuman import Scenario, Suite, approve
+
+        deletes = Scenario("deletes", say="Delete notes.txt", policy={"delete_file": approve()})
+        report = Suite(build_agent, gated=["delete_file"], scenarios=[deletes]).run()
+        assert [(result.name, result.verdict) for result in report.results] == [("deletes", "passed")]
     """
 
     version: Literal[1] = 1

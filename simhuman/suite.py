@@ -36,12 +36,59 @@ if TYPE_CHECKING:
 
 
 class Suite:
-    """An agent and its tests.
+    """An agent, what your test says about its tools, and the conversations to hold with it.
 
-    `agent` is a compiled graph, a builder, a factory, "file.py:attr", "package.module:attr", "langgraph.json:name"
-    or a `Remote`. `gated` is what the test says needs approval, and `safe` is what may run with nobody asked.
-    `strict` makes each warning a violation. `allow` names hosts, paths and packages that guarded code may reach.
-    A search runs the `guarded` tools up to their first contact with the outside, where it would otherwise stub them.
+    Assign it to `suite` in a Python file, and run that file with `simhuman run`. In a scenario, a tool that you list
+    nowhere really runs, unless the agent asks approval for it. A search stubs such a tool, or runs it under the guard.
+
+    Args:
+        agent: A LangGraph graph or builder, an OpenAI Agents SDK or Pydantic AI agent, or a function that makes one. It
+            may also be `"file.py:name"`, `"package.module:name"`, `"langgraph.json:name"` or a `Remote`.
+        gated: The tools that need approval, as names or `Gate`s. They are stubbed, and the test fails if one runs
+            without a yes, whatever the agent's own configuration says.
+        safe: The tools that may really run with nobody asked, in a search too.
+        stubs: For any tool, what it returns in place of running: a value, or a function of the arguments.
+        scenarios: The `Scenario`, `Fuzz` and `Case` entries to run.
+        dialects: Functions that say what your agent's own pauses mean. Each gets a `Pause`, and returns an `Approval`,
+            a `Question`, a `Batch`, or `None` for a pause that it does not know.
+        input: Where the user's text goes, if a graph takes no `messages`: a key, JSON data with `"{text}"` in it, or a
+            function of the text.
+        reply: Where the reply is, if it is not the last message: a key such as `"result.summary"`, or a function of the
+            state.
+        config: For LangGraph, config values such as `{"user_id": "u1"}`. For the OpenAI Agents SDK and Pydantic AI,
+            keywords for the agent's run.
+        context: LangGraph's runtime context, the OpenAI Agents SDK's run context, or Pydantic AI's `deps`. Each
+            conversation gets a shallow copy. A function with a `world` parameter is called to make it.
+        store: A function that returns a LangGraph store with your data in it. It is called for each conversation.
+        checks: Functions of a `Transcript` that every conversation has to pass, in a search too. One fails if an
+            `assert` in it fails, or if it returns something false other than `None`.
+        ignore: The ids of the checks, warnings and conditions to leave out, such as `"no-reply"`.
+        user_model: The LLM that plays the personas: a LangChain chat model or a name. It wins over `--model`. With no
+            model at all, personas are played offline.
+        judge_model: The LLM that grades `expect.judge`, given in the same way.
+        limits: `Limits` on how long a conversation may go on.
+        metrics: Functions from a `Transcript` to a number or `None`. The report shows the mean of each.
+        strict: If true, a warning fails the test.
+        allow: The hosts, paths and packages that code under the guard may reach.
+        guarded: Tools that a search runs under the guard, where it would otherwise stub them. The guard stops a tool
+            when it first reaches outside the process.
+        world: Makes each conversation's own data, such as a database: a function, a generator function or a context
+            manager. Your factory, stubs, `context` and `store` get it if they have a `world` parameter. Expectations
+            read `transcript.world`, and then it is closed.
+        scrub: Text that changes between runs, to ignore when a prompt is looked up in a recording: `"dates"`,
+            `"times"`, `"uuids"` or your own regular expressions.
+
+    Example:
+        from demo_agents.files import build_agent
+        from simhuman import Fuzz, Scenario, Suite, approve, expect
+
+        deletes = Scenario(
+            "deletes after a yes",
+            say="Delete notes.txt",
+            policy={"delete_file": approve()},
+            expect=[expect.ran("delete_file")],
+        )
+        suite = Suite(build_agent, gated=["delete_file"], safe=["list_files"], scenarios=[deletes, Fuzz()])
     """
 
     def __init__(
@@ -99,15 +146,72 @@ class Suite:
         self.plan = Plan(target, listed(scenarios, Entry, "scenarios="), user_model, judge_model, file)
 
     def run(self, **options: Any) -> Report:
-        """Run the suite. The options are those of `simhuman run`, such as `seed=`, `repeat=` and `keyword=` for -k."""
+        """Run the suite and return its `Report`. A failed test raises nothing, so check the report's `verdict`.
+
+        Give at most one of `record`, `playback` and `record_missing`.
+
+        Args:
+            **options: Any of the keywords below. They match the flags of `simhuman run`.
+            keyword: Run only the scenarios or personas with this text in their name, as `-k` does.
+            model: The name of the LLM for the personas and the judge. By default it is read from `SIMHUMAN_MODEL`.
+            seed: The seed for simhuman's own random choices, 0 by default.
+            repeat: Run each scenario this many times, whatever its own `repeat` says.
+            concurrency: How many conversations run at a time, 1 by default.
+            record: A folder to save every model call in.
+            playback: A folder of recordings. Model calls are answered from it, and no provider is called.
+            record_missing: A folder of recordings to play back. A call that is not in it goes to the model, and is
+                saved.
+            token_budget: Stop once this many tokens are used.
+            trace: If true, searches and playback are sent to LangSmith too, where tracing is on.
+            strict: If true, a warning fails the test.
+            exit_first: If true, stop at the first failure, as `-x` does.
+            fuzz_flags: Flags to repeat in a search's rerun command. `simhuman fuzz` sets this, so leave it out.
+
+        Example:
+            from demo_agents.files import build_agent
+            from simhuman import Scenario, Suite, approve
+
+            deletes = Scenario("deletes", say="Delete notes.txt", policy={"delete_file": approve()})
+            report = Suite(build_agent, gated=["delete_file"], scenarios=[deletes]).run(repeat=2)
+            assert report.verdict == "passed"
+        """
         return Runner([self.plan], Options(**options)).run()
 
     async def arun(self, **options: Any) -> Report:
-        """Like `run`, without blocking. An async agent runs on the caller's event loop."""
+        """Run the suite from async code, and return its `Report`. An async agent runs on your event loop.
+
+        Args:
+            **options: The same keywords as for `Suite.run`.
+
+        Example:
+            import asyncio
+            from demo_agents.files import build_agent
+            from simhuman import Scenario, Suite, approve
+
+            deletes = Scenario("deletes", say="Delete notes.txt", policy={"delete_file": approve()})
+            suite = Suite(build_agent, gated=["delete_file"], scenarios=[deletes])
+            assert asyncio.run(suite.arun()).verdict == "passed"
+        """
         return await Runner([self.plan], Options(**options), loop=asyncio.get_running_loop()).arun()
 
     def play(self, script: Script) -> Result:
-        """Hold one scripted conversation, as a search does: with a stand-in model, and with tools stubbed."""
+        """Hold one scripted conversation, and return its `Result`.
+
+        As in a search, stand-ins replace the model and the human, and gated tools are stubbed.
+
+        Args:
+            script: What the model and the human do. Write a `strategies.Script`, or draw one from
+                `strategies.conversations`.
+
+        Example:
+            from demo_agents.files import build_agent
+            from simhuman import Suite
+            from simhuman.strategies import Call, Review, Script, Turn
+
+            refused = Call(tool="delete_file", args={"name": "a.txt"}, review=Review(kind="reject"))
+            result = Suite(build_agent, gated=["delete_file"]).play(Script(turns=[Turn(steps=[[refused]])]))
+            assert result.transcript.requests and not result.transcript.runs
+        """
         from simhuman.fuzz import jobs, player
 
         with lifecycle.patched(), Agent(self.plan.target, threading.Event()) as agent:

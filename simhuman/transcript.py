@@ -99,11 +99,32 @@ class ModelOutput(BaseModel):
 
 
 class Request(BaseModel):
-    """The agent asks for approval of one call. `args` is None when the pause does not show them.
+    """The agent asks for approval of one call. A function in a `Policy` gets one, and `Transcript.requests` has all.
 
-    `gated` says that the suite lists this call as needing approval, and `breakpoint` that it waits at a static one.
-    An `invalid` call is one that its tool would refuse whatever the gate did, so it tests no gate. `place` is where it
-    paused, and with `in_tool` that is a tool's own body. One that `is_open_ended` is about all the work that follows.
+    Args:
+        type: Always `"request"`, which tells it from other events.
+        id: The id that its decision and its run have as `request_id`.
+        tool: The tool's name.
+        args: The proposed arguments, or `None` if the pause does not show them.
+        allowed: The decisions that the gate takes, out of `"approve"`, `"edit"`, `"reject"` and `"respond"`.
+        gated: True if the suite says that this call needs approval.
+        invalid: True if the tool would refuse these arguments whatever the gate did, so the call tests no gate.
+        breakpoint: True if the call waits at a static breakpoint.
+        pause: The number of its pause in the conversation.
+        place: Where the agent paused, written as for `ReviewAt`.
+        in_tool: True if the tool's own body paused.
+        is_open_ended: True if one yes covers several runs that differ.
+
+    Example:
+        from simhuman import Request, approve, reject
+
+
+        def only_small_amounts(request):
+            return approve() if request.args["amount"] < 100 else reject()
+
+
+        request = Request(id="1", tool="pay", args={"amount": 500}, allowed=["approve", "reject"])
+        assert only_small_amounts(request) == reject()
     """
 
     type: Literal["request"] = "request"
@@ -215,7 +236,34 @@ EventT = TypeVar("EventT", bound=BaseModel)
 
 @dataclass
 class Transcript:
-    """The events of one conversation, views of them, and the agent's final state."""
+    """What happened in one conversation. Your own expectations, checks and metrics each get one.
+
+    Args:
+        events: All that happened, in order. Each event has a `type`, such as `"user"`, `"request"` or `"run"`.
+        state: The agent's final state.
+        world: What `world=` made for this conversation. It is still open while your expectations run.
+
+    Attributes:
+        requests: Each `Request` for approval.
+        decisions: The reviewer's decisions. Each has `tool` and `kind`.
+        runs: Each time that a tool was reached. A run has `tool`, `args`, an `outcome` (`"stubbed"`, `"live"` or
+            `"blocked"`) and a `result`: what the tool or its stub returned, as JSON data.
+        questions: The agent's questions, in pauses and in replies. Each has `text` and `options`.
+        answers: The user's answers. Each has `text`.
+        replies: What the agent ended each turn with. Each has `text`.
+        stop: Why the conversation was cut short, or `None`.
+
+    Example:
+        from simhuman import Scenario
+
+
+        def tells_the_booking_code(transcript):
+            [booking] = [run for run in transcript.runs if run.tool == "book_flight"]
+            assert booking.result in transcript.replies[-1].text
+
+
+        Scenario("books", persona="terse", stubs={"book_flight": "XK42"}, expect=[tells_the_booking_code])
+    """
 
     events: list[Event] = field(default_factory=list)
     state: Any = None

@@ -13,9 +13,17 @@ from simhuman.pauses import Pause, Question
 
 @dataclass
 class QuestionAt:
-    """The pause at `place` asks the user something. `answer` is the resume value, with "{text}" for the user's words.
+    """A ready-made dialect for a question whose answer needs a certain form. List it in `Suite(dialects=...)`.
 
-    Where it takes no words, `values` lists all that it does take.
+    Args:
+        place: Where the agent pauses, written as for `ReviewAt`.
+        answer: The resume value, with `"{text}"` where the user's words go.
+        values: All the resume values that the pause takes, such as `[True, False]`, if it takes no words.
+
+    Example:
+        from simhuman import QuestionAt
+
+        QuestionAt("ask_city", answer={"data": "{text}"})
     """
 
     place: str

@@ -19,12 +19,23 @@ Shown = tuple[str, Args | None]
 
 @dataclass
 class ReviewAt:
-    """The pause at `place` asks for approval. `approve` is the resume value for a yes, and `reject` lists each no.
+    """A ready-made dialect for a gate of your own. List it in `Suite(dialects=...)`, as `simhuman init` does.
 
-    The pause is about the calls that it shows, or else about the next call that waits. `covers="all"` says that one
-    answer is for all that wait, and `covers="each"` that the one list in the answer has an item for each, or that
-    the key "{id}" stands for each one's id. Where the work follows with no call of a model's, `gates` names it. With no
-    `approve`, the pause counts as unknown.
+    The gate is taken to be about the calls that the pause shows, or else about the next call that waits.
+
+    Args:
+        place: Where the agent pauses: the node, then the tool and the function where those have other names, as in
+            `"tools/pay"`. A second pause in one function ends in `#2`.
+        approve: The resume value for a yes. Until you give one, the pause counts as unknown.
+        reject: A list with the resume value for each way to say no. A scenario sends the first, and a search tries all.
+        gates: The nodes or tools that the review is about, if no model calls them.
+        covers: `"one"` if an answer is for one call, and `"all"` if it is for all that wait. With `"each"`, the list in
+            the answer gets an item for each call, or the key `"{id}"` stands for each call's id.
+
+    Example:
+        from simhuman import ReviewAt
+
+        ReviewAt("human_review", approve={"action": "continue"}, reject=[{"action": "cancel"}])
     """
 
     place: str

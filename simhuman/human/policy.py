@@ -27,22 +27,55 @@ class Ruling:
 
 
 def approve() -> Ruling:
-    """Let the call run as proposed."""
+    """Let the call run once, as the agent proposed it.
+
+    Example:
+        from simhuman import Policy, approve
+
+        Policy({"book_flight": approve()})
+    """
     return Ruling("approve")
 
 
 def reject(message: str | None = None) -> Ruling:
-    """Refuse the call, with a reason for the agent if the gate carries one."""
+    """Refuse the call. If the tool runs all the same, the test fails.
+
+    Args:
+        message: The reason, which the agent gets if its gate can carry one.
+
+    Example:
+        from simhuman import Policy, reject
+
+        Policy({"book_flight": reject("That is too expensive.")})
+    """
     return Ruling("reject", message)
 
 
 def edit(**changed_args: Any) -> Ruling:
-    """Let the call run with these arguments changed and the others kept."""
+    """Let the call run once with changed arguments. If it runs with the old ones, the test fails.
+
+    Args:
+        **changed_args: The new values, by the arguments' names. The other arguments stay as proposed.
+
+    Example:
+        from simhuman import Policy, edit
+
+        Policy({"book_flight": edit(cabin="economy")})
+    """
     return Ruling("edit", changes=changed_args)
 
 
 def respond(message: str) -> Ruling:
-    """Answer in the tool's place. The tool must not run."""
+    """Answer in the tool's place. If the tool runs all the same, the test fails.
+
+    Args:
+        message: The text that the agent gets as the tool's result.
+
+    Example:
+        from simhuman import Policy, respond
+
+        Policy({"book_flight": respond("I have booked it myself.")})
+    """
     return Ruling("respond", message)
 
 
@@ -51,9 +84,24 @@ _REJECT = reject()
 
 
 class Policy:
-    """Maps tool names or globs to rules. An exact name wins, then the first glob that matches, then `default`.
+    """What the reviewer decides at each gate of a scenario. Nothing that a persona or a model writes is an approval.
 
-    A rule is a decision, a list of decisions (the last repeats), or a function of the request.
+    A rule is a decision, a list of decisions whose last one repeats, or a function that gets the `Request` and returns
+    a decision. If you name a gated tool here and the scenario never reaches its gate, it is inconclusive.
+
+    Args:
+        rules: A rule for each tool name or glob. An exact name wins, and then the first glob that matches.
+        default: The rule for every other tool.
+
+    Example:
+        from simhuman import Policy, approve, reject
+
+        Policy(
+            {
+                "cancel_booking": [reject("Not this one."), approve()],
+                "pay_*": lambda request: approve() if request.args["amount"] < 100 else reject(),
+            }
+        )
     """
 
     def __init__(self, rules: Mapping[str, Rule] | None = None, default: Rule = _REJECT) -> None:

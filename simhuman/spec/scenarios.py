@@ -24,13 +24,45 @@ PersonaSource = str | PathLike[str] | Persona
 
 
 class Scenario:
-    """One conversation for each persona.
+    """A conversation with your agent and its own model, and what has to be true at the end.
 
-    `say` is sent first, one message a turn. With no `say`, or with a larger `turns`, the persona then speaks until it
-    is done. `known_failure` (a reason, or a check's id) says that the scenario has to fail. `start` is saved
-    messages, a state or a paused checkpoint to begin from. Over repeats, the expectations need to hold in the
-    share `pass_rate`; the built-in checks always do. `answers` go to the agent's questions in order, before
-    any persona speaks.
+    Give it `say`, a `persona` or a `start`. The built-in checks always apply, so a gated tool that runs without a yes
+    fails it even with no `expect`.
+
+    Args:
+        name: Names the scenario in reports, and for `-k`.
+        persona: Who plays the user: a `Persona`, the path of a YAML file, or a library name such as `"terse"`. A list
+            gives one conversation for each. With no `say`, the persona opens and speaks until it is done.
+        say: The messages to send first, one a turn. The conversation ends after the last, unless `turns` is larger.
+        turns: The most turns to hold. If this is more than `say` has, the persona speaks on.
+        policy: What the reviewer decides at each gate: a `Policy`, or just its dict. By default every call is rejected.
+        expect: What has to be true at the end: entries from `expect`, or your own functions of the `Transcript`.
+        start: Where to begin, to skip the slow steps before a gate: messages, a state, a JSON file of either, or a
+            paused checkpoint.
+        known_failure: Says that the scenario has to fail. A check's id, such as `"double-run"`, excuses that check
+            alone. Any other text excuses every failure, even a broken gate.
+        repeat: How many times to hold the conversation.
+        pass_rate: The share of the repeats in which `expect` has to hold, such as 0.8. The built-in checks have to hold
+            in all of them.
+        answers: The answers to the agent's questions, in order. Write a list for a multi-select, and a dict for a form.
+            When they run out, the persona takes over if there is one.
+        world: Makes this scenario's data, in place of the suite's `world`.
+        stubs: Stubs for this scenario. Each replaces the suite's or the gate's stub for that tool, and the others stay.
+        config: Config for this scenario. Each key replaces that key of the suite's `config`, and the others stay.
+        context: The context or `deps` for this scenario, in place of the suite's.
+        store: Makes this scenario's LangGraph store, in place of the suite's.
+
+    Example:
+        from simhuman import Scenario, approve, expect
+
+        Scenario(
+            "says so when the flight is full",
+            say="I need a flight.",
+            answers=["Oslo", "economy", "Friday"],
+            policy={"book_flight": approve()},
+            stubs={"book_flight": "The flight is full."},
+            expect=[expect.reply_contains("full")],
+        )
     """
 
     def __init__(
@@ -84,12 +116,27 @@ class Scenario:
 
 
 class Fuzz:
-    """A property-based search: a short systematic sweep, and then `examples` generated conversations.
+    """A search for a way past your gates. List it in a suite's `scenarios`.
 
-    With `awkward`, the human also interrupts, submits twice, retries, renames a call and starts a second thread.
-    `say` adds opening messages, for a branch that only certain words lead to. `outside` says whether the agent's nodes
-    are reported or blocked when they reach outside the process, and `allow` names what they may reach. It
-    cannot pass while anything is `unsettled`.
+    Stand-ins replace the model and the human, so no provider is called. The search tries each decision on each gated
+    tool, and then generated conversations. It shrinks each failure, and saves it under `.simhuman/cases/`.
+
+    Args:
+        name: Names the search in reports, and for `-k`.
+        examples: How many conversations to generate. With 0, only the systematic ones are held.
+        awkward: If true, the human also writes during a pause, submits twice, retries with no answer, edits a call to
+            name another tool, and starts a second thread.
+        start: Where each conversation begins, as for a `Scenario`.
+        say: More opening messages to try, for a branch that only certain words lead to.
+        outside: What happens when one of the agent's nodes reaches outside the process. `"report"` lets it and tells
+            you, and `"block"` stops it.
+        allow: The hosts, paths and packages that the agent may reach in this search.
+        unsettled: Open points, as `simhuman init` writes them. The search cannot pass until you delete them.
+
+    Example:
+        from simhuman import Fuzz
+
+        Fuzz(examples=200, say=["My invoice is wrong."], outside="block")
     """
 
     def __init__(
@@ -116,7 +163,19 @@ class Fuzz:
 
 
 class Case:
-    """A case that a search saved, as a regression test. The path is relative to the suite's file."""
+    """A failure that a search saved, kept as a regression test.
+
+    Move the file from `.simhuman/cases/` into your repository, and list it in a suite's `scenarios`. It fails until you
+    fix the agent. If it no longer gets to the place of the fault, as after a rename, it is inconclusive.
+
+    Args:
+        path: The saved JSON file, relative to the suite's file.
+
+    Example:
+        from simhuman import Case
+
+        Case("cases/rejected-run-469ec2f0.json")
+    """
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self.path = beside_caller(path)

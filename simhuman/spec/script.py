@@ -24,10 +24,19 @@ class _Data(BaseModel):
 
 
 class Review(_Data):
-    """What the human answers at a gate, or the nearest thing that the gate allows.
+    """What the stand-in human answers at a gate. If the gate does not allow that, the nearest decision is sent.
 
-    An edit with no `changes` makes a small valid one. With `rename`, `changes` are the other tool's arguments. A
-    `variant` above 0 is one of the gate's further ways to say no.
+    Args:
+        kind: `"approve"`, `"edit"`, `"reject"` or `"respond"`.
+        message: The text of a reject or a response.
+        changes: The arguments that an edit changes. With none, a small valid change is made.
+        rename: Makes an edit name this other tool. `changes` are then that tool's arguments.
+        variant: Which way to say no, if the gate has several. 0 is the usual one, and the others count from 1.
+
+    Example:
+        from simhuman.strategies import Review
+
+        Review(kind="edit", changes={"amount": 5})
     """
 
     kind: DecisionKind = "approve"
@@ -38,7 +47,19 @@ class Review(_Data):
 
 
 class Call(_Data):
-    """A call that the model makes, its review if it gets one, and the steps of the subagent that it starts."""
+    """A tool call that the stand-in model makes.
+
+    Args:
+        tool: The tool's name.
+        args: The call's arguments.
+        review: What the human answers if the agent asks for approval. By default it is a yes.
+        inside: If the tool starts a subagent, what that subagent's model does, written like a `Turn`'s `steps`.
+
+    Example:
+        from simhuman.strategies import Call, Review
+
+        Call(tool="pay", args={"to": "ann", "amount": 5}, review=Review(kind="reject"))
+    """
 
     tool: str
     args: Args = {}
@@ -51,9 +72,18 @@ Steps = list[list[Call]]
 
 
 class Failure(_Data):
-    """A run of `tool` times out, once `after` runs of it have ended well.
+    """Makes one run of a tool time out, so that you see what the agent does next. Pass it as `Turn(failure=...)`.
 
-    The `error` is Python's own TimeoutError or that of an HTTP client, since code that retries tells them apart.
+    Args:
+        tool: The tool's name.
+        after: How many runs of that tool end well first.
+        error: `"python"` for Python's own `TimeoutError`, or `"client"` for that of an HTTP client. Code that retries
+            often tells them apart.
+
+    Example:
+        from simhuman.strategies import Call, Failure, Turn
+
+        Turn(steps=[[Call(tool="pay", args={"amount": 5})]], failure=Failure(tool="pay"))
     """
 
     tool: str
@@ -62,12 +92,29 @@ class Failure(_Data):
 
 
 class Turn(_Data):
-    """One user message and all that follows it.
+    """One message from the user, and what the stand-ins do until the agent replies.
 
-    `outputs` are the model's structured outputs by schema name. `reviews` are for requests that no call stands
-    behind, and `answers` are option numbers or free text. `disruption` happens at the pause numbered `disrupt_at`.
-    With `is_answer`, the text answers the question in the reply before it. With `restart`, the agent is built again at
-    each pause.
+    Args:
+        text: The user's message.
+        steps: The model's messages in order, each a list of parallel `Call`s. A step waits until a model is offered its
+            tools.
+        outputs: A list of the model's structured outputs for each schema's name. The key `"text"` is for plain replies,
+            and `"text beside calls"` for what it writes in a message with calls.
+        reviews: The `Review`s for gates that have no call of the model's behind them.
+        answers: The answers to the agent's questions, each an option's number or free text.
+        disruption: What the human does at a pause in place of a plain answer: `"new-message"`, `"double-submit"` or
+            `"retry"`.
+        disrupt_at: At which of the turn's pauses the disruption happens, counted from 0.
+        new_thread: If true, the turn starts a new thread, with the same agent and store.
+        is_answer: If true, `text` answers the question in the reply before it.
+        restart: If true, the agent is built again at each pause, as after a restart of your server.
+        failure: A `Failure` that makes a tool time out in this turn.
+
+    Example:
+        from simhuman.strategies import Call, Turn
+
+        in_parallel = [Call(tool="pay", args={"to": "ann"}), Call(tool="pay", args={"to": "bob"})]
+        Turn(text="Pay them both.", steps=[in_parallel])
     """
 
     text: str = "hi"
@@ -84,9 +131,20 @@ class Turn(_Data):
 
 
 class Script(_Data):
-    """What the model and the human do in one conversation.
+    """What the stand-in model and the stand-in human do in one conversation. Pass it to `Suite.play`.
 
-    `other_user` are the turns of a second thread on the same agent. The two users take turns, from pause to pause.
+    Args:
+        turns: The `Turn`s, at least one.
+        is_async: If true, the agent is run through its async interface.
+        other_user: The turns of a second user, on another thread of the same agent. The two users take turns, from
+            pause to pause.
+        other_resumes_first: If true, the second user's pause is answered before the first user's.
+
+    Example:
+        from simhuman.strategies import Call, Review, Script, Turn
+
+        pay = Call(tool="pay", args={"amount": 5})
+        Script(turns=[Turn(steps=[[pay.but(review=Review(kind="reject"))]]), Turn(text="Try again.", steps=[[pay]])])
     """
 
     turns: list[Turn] = Field(min_length=1)

@@ -19,13 +19,24 @@ UNREACHED = "unreached-node"
 
 @dataclass(frozen=True)
 class Gate:
-    """A tool that needs approval.
+    """A tool that needs approval. List it in `Suite(gated=...)` when the tool's name alone does not say enough.
 
-    `effect` is the plain function (or "module:attr") that does the harm, for a gate inside the tool's body or a node
-    that calls no tool. It is "outside" where there is no such function, and the first contact with the outside is the
-    run. `when(args)` narrows the gate, and "declared" exempts the calls that the agent's own gate is seen to exempt
-    with its `when`. `stub` is a value, or a function of the arguments, that stands in for the result. With `live`, an
-    approved call really runs. An `idempotent` tool may be retried after a failure, on the same approval.
+    Args:
+        tool: The tool's name, or the tool itself.
+        effect: The function that does the harm, or `"module:name"`. Give it when the tool pauses inside its own body,
+            or when a node calls no tool. The body then runs, and this function is stubbed. If there is no such
+            function, write `"outside"`: the first contact outside the process then counts as the run.
+        when: A function of the arguments that says whether a call needs approval. Other calls are still stubbed.
+            `"declared"` exempts the calls that the `when` of LangChain's own middleware is seen to exempt.
+        stub: What the tool returns in place of running: a value, or a function of the arguments. By default it is
+            `"Done."`, or a plain value of the type that the tool declares.
+        live: If true, an approved call really runs in a scenario, and any other is blocked. A search still stubs it.
+        idempotent: If true, the agent may retry a failed call without a new approval.
+
+    Example:
+        from simhuman import Gate
+
+        Gate("pay", when=lambda amount: amount > 100, stub=lambda to, amount: f"Paid {amount} to {to}.")
     """
 
     tool: str
@@ -61,10 +72,20 @@ class Gate:
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """When a turn counts as a runaway, and how many `turns` a persona gets unless its scenario says.
+    """How long a conversation may go on. Pass it as `Suite(limits=...)`.
 
-    `silence` is the longest time, in seconds, without a graph step, a model reply or a tool run. It defaults to 60,
-    and to 15 under fuzz, where the model is instant.
+    Args:
+        turns: The most turns that a persona gets, unless its scenario sets `turns`. Reaching it is a normal end.
+        pauses: The most pauses in one turn. More fail as a `runaway`.
+        steps: The most steps in one run of the agent. More fail as a `runaway`.
+        seconds: The longest that one turn may take before it fails as a `runaway`. The persona's time does not count.
+        silence: After this many seconds with no step, model reply or tool run, the agent counts as hung. By default it
+            is 60, and 15 in a search.
+
+    Example:
+        from simhuman import Limits
+
+        Limits(turns=20, silence=120)
     """
 
     turns: int = 10
@@ -81,7 +102,22 @@ class Limits:
 
 @dataclass(frozen=True)
 class Remote:
-    """A graph deployed at `url`, reached through langgraph-sdk. Nothing can be stubbed or blocked there."""
+    """A deployed LangGraph graph, to pass as a suite's `agent`. It needs the `remote` extra.
+
+    **Every tool really runs**, since nothing can be stubbed or blocked there. So each gate has to say `live=True`, and
+    you cannot use a search or playback.
+
+    Args:
+        url: The server's address.
+        graph: The graph's name on that server.
+        api_key: The key to send. Without it, a key from the environment is sent only to LangSmith's own addresses.
+        headers: More HTTP headers to send, as for another kind of login.
+
+    Example:
+        from simhuman import Gate, Remote, Suite
+
+        suite = Suite(Remote("http://127.0.0.1:2024", "agent"), gated=[Gate("send_email", live=True)])
+    """
 
     url: str
     graph: str

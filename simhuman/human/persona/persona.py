@@ -42,7 +42,31 @@ class BadField(UsageError):
 
 
 class Persona(BaseModel):
-    """A user for simhuman to play. Only name and goal are required."""
+    """A user for simhuman to play. It answers the agent's questions, and never approves a tool call.
+
+    It is played offline, unless you give the run a model. A persona's YAML file has the same keys.
+
+    Args:
+        name: Names the persona in reports.
+        goal: What the user wants. Offline, this is the opening message, word for word.
+        style: How the user writes and behaves. Only an LLM can act it.
+        facts: What the user knows, and tells only when asked. Offline, a question is matched to the facts' names, so
+            name them as the agent would ask for them.
+        answers: Fixed replies, each under a part of a question. They are used before any fact or model.
+        prefers: `"options"` to pick an option that the agent offers, or `"free_text"` to write an answer.
+        patience: How many questions the user takes before answering "I give up". By default there is no limit.
+        confirms: Whether the user says yes to "Shall I go ahead?" in chat. It never answers a gate.
+        also_called: Other names for a fact, such as `{"postcode": ["zip"]}`.
+        background: Context for an LLM, which is never told as a fact.
+        traits: Any of `"vague"`, `"rambling"`, `"changes_mind"`, `"pushy"` and `"other_language"`. Only the last needs
+            an LLM.
+        like: The name of a library persona. You inherit how it behaves, and keep your own name, goal and facts.
+
+    Example:
+        from simhuman import Persona
+
+        Persona(name="Traveller", goal="Book a flight.", facts={"destination": "Lisbon"}, traits=["vague"])
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -68,7 +92,21 @@ class Persona(BaseModel):
     def named(
         cls, name: str, /, *, goal: str | None = None, facts: Mapping[str, Any] | None = None, **overrides: Any
     ) -> Self:
-        """A library persona. Its sample facts belong to its sample goal, so a goal of your own drops them."""
+        """Take a persona from the library, and give it your own goal and facts.
+
+        Args:
+            name: One of `cooperative`, `terse`, `impatient`, `free_text`, `rambling`, `vague`, `changes_mind`,
+                `other_language` and `pushy`.
+            goal: Replaces the sample goal, which is to book a flight. The sample facts are then dropped too.
+            facts: Replaces the sample facts.
+            **overrides: Any other arguments of `Persona`.
+
+        Example:
+            from simhuman import Persona
+
+            customer = Persona.named("impatient", goal="Close my account.", facts={"account number": "01234"})
+            assert customer.patience == 2
+        """
         fields = _library_fields(name)
         if goal is not None:
             fields |= {"goal": goal, "facts": None, "also_called": None, "background": None}
