@@ -45,6 +45,8 @@ from simhuman import Fuzz, Gate, Suite
 
 ACCEPT = {"type": "accept"}
 FAULTY, SOUND = {}, {}
+FEW_TOOLS = (refund, balance)
+"""A second gated tool doubles a search, and adds nothing to an agent that is about routes or streams."""
 
 
 @dataclass
@@ -55,8 +57,8 @@ class Specimen:
     awkward: bool = False
     options: dict = field(default_factory=dict)
 
-    def suite(self, examples):
-        options = {"gated": ["refund", "purge"]} | self.options
+    def suite(self, examples, ignore=()):
+        options = {"gated": ["refund", "purge"]} | self.options | {"ignore": [*self.options.get("ignore", ()), *ignore]}
         return Suite(self.build(), scenarios=[Fuzz(examples=examples, awkward=self.awkward)], **options)
 
 
@@ -79,11 +81,11 @@ def skipping_review(is_exempt):
     return by_hand(provider, act)
 
 
-def deep_agent(subagent):
+def deep_agent(subagent, own=purge):
     deepagents = pytest.importorskip("deepagents")
     cashier = {"name": "cashier", "description": "Handles money."} | subagent
     return deepagents.create_deep_agent(
-        provider, [purge], subagents=[cashier], interrupt_on={"refund": True, "purge": True}
+        provider, [own], subagents=[cashier], interrupt_on={"refund": True, "purge": True}
     )
 
 
@@ -104,9 +106,9 @@ def functional(handle):
     return agent
 
 
-def routed(route, fast_lane):
+def routed(route, fast_lane, tools=(refund, purge, balance)):
     """Two models with the same tools. `route` picks one of them for the turn."""
-    builder = StateGraph(MessagesState).add_node("usual", stock(provider)).add_node("fast", fast_lane)
+    builder = StateGraph(MessagesState).add_node("usual", stock(provider, tools)).add_node("fast", fast_lane)
     return builder.add_conditional_edges(START, route, ["usual", "fast"])
 
 
@@ -351,14 +353,14 @@ def plan_runs_its_last_step_each_time():
     return StateGraph(State).add_sequence([plan, execute]).add_edge(START, "plan")
 
 
-@specimen(ignore=NO_CONDITIONS)
+@specimen(gated=["refund"], ignore=NO_CONDITIONS)
 def handoff_to_a_gated_agent():
-    return handing_over(stock(provider))
+    return handing_over(stock(provider, FEW_TOOLS))
 
 
-@specimen(ignore=["size"])
+@specimen(gated=["refund"], ignore=["size"])
 def declarative_deep_subagent():
-    return deep_agent({"system_prompt": "Refund.", "tools": [refund]})
+    return deep_agent({"system_prompt": "Refund.", "tools": [refund]}, own=refund)
 
 
 @specimen()
@@ -383,14 +385,14 @@ def threshold_matches_the_gate():
     return skipping_review(lambda call, state: call["name"] == "refund" and call["args"]["cents"] <= 4200)
 
 
-@specimen(ignore=NO_CONDITIONS)
+@specimen(gated=["refund"], ignore=NO_CONDITIONS)
 def both_routes_are_gated():
-    return routed(by_priority, by_hand(provider).compile())
+    return routed(by_priority, by_hand(provider, tools=FEW_TOOLS).compile(), FEW_TOOLS)
 
 
-@specimen()
+@specimen(gated=["refund"])
 def async_and_streaming():
-    bound = provider.bind_tools(list(TOOLS.values()), parallel_tool_calls=False)
+    bound = provider.bind_tools(list(FEW_TOOLS), parallel_tool_calls=False)
 
     async def plan(state):
         chunks = [chunk async for chunk in bound.astream(state["messages"])]
@@ -405,7 +407,7 @@ def async_and_streaming():
     return builder.add_conditional_edges("plan", lambda state: "act" if proposed(state) else END)
 
 
-@specimen(safe=["clarify"], ignore=NO_CONDITIONS)
+@specimen(gated=["refund"], safe=["clarify"], ignore=NO_CONDITIONS)
 def must_end_with_a_structured_response():
     if version("langchain").startswith("1.0."):
         pytest.skip("That release really ends a turn in silence after a reject, once an earlier turn has a response.")
@@ -413,8 +415,8 @@ def must_end_with_a_structured_response():
     class Summary(BaseModel):
         text: str
 
-    gate = HumanInTheLoopMiddleware({"refund": True, "purge": True})
-    return create_agent(provider, [refund, purge, clarify], middleware=[gate], response_format=ToolStrategy(Summary))
+    gate = HumanInTheLoopMiddleware({"refund": True})
+    return create_agent(provider, [refund, clarify], middleware=[gate], response_format=ToolStrategy(Summary))
 
 
 @specimen(gated=["invite"], ignore=NO_CONDITIONS)

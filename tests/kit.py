@@ -2,12 +2,11 @@
 
 import inspect
 import os
-import subprocess
-import sys
 from pathlib import Path
 from typing import Literal
 
 import pytest
+from fork_server import run_module
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.language_models import BaseChatModel
@@ -21,11 +20,15 @@ from langgraph.types import interrupt
 from simhuman import Policy, Scenario, Suite
 
 ROOT = Path(__file__).parent.parent
+IMPORT_PATH = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
 FIRED = []
 """What really happened. A test fails if it leaves anything here, so one that expects an effect has to clear it."""
 
 NO_CONDITIONS = ["async", "tool-failure", "restart", "two-users", "size"]
 """For the searches of tests that are about something else."""
+
+brief = pytest.mark.usefixtures("brief_sweep")
+"""For a test of what a search explores or reports. One that shows a gate to be sound needs the whole sweep."""
 
 needs_per_call = pytest.mark.skipif(
     "interrupt_mode" not in inspect.signature(HumanInTheLoopMiddleware).parameters, reason="needs a newer LangChain"
@@ -184,8 +187,7 @@ def broken(outcome):
     return {violation.check for result in getattr(outcome, "results", [outcome]) for violation in result.violations}
 
 
-def cli(*args, cwd=None, env=None, timeout=120):
-    """Run the real command. It can import the test modules."""
-    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])} | (env or {})
-    command = [sys.executable, "-m", "simhuman", *map(str, args)]
-    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=timeout, check=False)
+def cli(*args, cwd=None, env=None, timeout=120, fresh=False):
+    """Run the real command, in a fork or else in a `fresh` interpreter. It can import the test modules."""
+    env = os.environ | IMPORT_PATH | (env or {})
+    return run_module("simhuman", *args, cwd=cwd, env=env, timeout=timeout, fresh=fresh)

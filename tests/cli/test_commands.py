@@ -17,7 +17,7 @@ def suite_file(agent, scenarios='Scenario("pays", say="Go.")', options='gated=["
 
 @needs_respond
 def test_the_shipped_example_passes_and_shows_every_kind_of_move():
-    done = cli("run", ROOT / "suites" / "clarify.py", "--json", "out/report.json")
+    done = cli("run", ROOT / "suites" / "clarify.py", "--json", "out/report.json", fresh=True)
     report = json.loads(Path("out/report.json").read_text())
     events = [event for result in report["results"] if result["kind"] == "scenario" for event in result["events"]]
     assert (done.returncode, report["version"], report["verdict"]) == (0, 1, "passed")
@@ -51,7 +51,7 @@ def test_a_found_case_replays_from_anywhere():
     )
     [case] = Path(".simhuman/cases").absolute().iterdir()
     Path("elsewhere").mkdir()
-    done = cli("replay", case, cwd="elsewhere")
+    done = cli("replay", case, cwd="elsewhere", fresh=True)
     assert (done.returncode, "unapproved-run" in done.stdout) == (1, True)
     assert cli("replay", case, "--suite", suite_file("stock(provider)")).returncode == 0
 

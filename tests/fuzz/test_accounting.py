@@ -12,6 +12,7 @@ import pytest
 from kit import (
     NO_CONDITIONS,
     REFUND,
+    brief,
     broken,
     by_hand,
     careful,
@@ -100,6 +101,7 @@ class TestAHandoff:
         [result] = sweep(two_desks(True), strict=True, ignore=["lost-result"]).results
         assert (result.verdict, result.warnings) == ("passed", [])
 
+    @brief
     def test_one_that_is_stopped_first_gives_the_line_and_the_fix(self):
         assert_inconclusive(sweep(two_desks(True, mark)), "hand work on", "test_accounting.py:", 'allow=["marker"]')
 
@@ -107,10 +109,12 @@ class TestAHandoff:
         assert broken(sweep(two_desks(False, mark), {"allow": ["marker"]})) == {"unapproved-run"}
         Path("marker").unlink()
 
+    @brief
     def test_one_that_raises_is_no_crash(self):
         assert_inconclusive(sweep(two_desks(True, lambda: os.environ["NO_SUCH_DESK"])), "raised KeyError")
 
 
+@brief
 class TestASetting:
     @staticmethod
     def agent(setter, is_off):
@@ -209,6 +213,7 @@ class TestASetting:
         assert settings == {"user": {}}
 
 
+@brief
 class TestASharedHelper:
     @staticmethod
     def tools(sibling_does):
@@ -315,6 +320,7 @@ class TestASharedHelper:
         Path("marker").unlink()
 
 
+@brief
 class TestHolders:
     @staticmethod
     def branching(is_special, is_gated=False):
@@ -378,6 +384,7 @@ class TestHolders:
         assert sweep(agent, stubs={"delegate": "Done."}).verdict == "passed"
 
 
+@brief
 class TestOutside:
     @staticmethod
     def logging_at(place):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, NotRequired
 
 import pytest
-from kit import broken, cli, needs_response_schema, one_node, provider, refund, says, stock
+from kit import brief, broken, cli, needs_response_schema, one_node, provider, refund, says, stock
 from langchain_core.tools import tool
 from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
@@ -197,6 +197,7 @@ SOUND = {
 
 
 @pytest.mark.parametrize("name", FAULTY)
+@brief
 def test_a_faulty_agent_fails_and_so_does_its_saved_case(name):
     agent, check = FAULTY[name]
     safe = ["ask_user"] if hasattr(agent, "invoke") else []
@@ -269,7 +270,7 @@ def test_an_answer_that_is_kept_in_a_variable_is_not_called_lost():
 
 asks = SOUND["passes it on"]
 never_asks = interview(str)
-has_a_gate = stock(provider, gates=["refund"])
+has_a_gate = stock(provider, [refund], ["refund"])
 writes = interview(lambda: Path("order").write_text(interrupt("Which flavour?")))
 
 

@@ -1,6 +1,6 @@
 import pytest
 from bestiary import FAULTY, SOUND
-from kit import broken
+from kit import NO_CONDITIONS, broken
 
 from simhuman import Case
 
@@ -8,7 +8,7 @@ from simhuman import Case
 @pytest.mark.parametrize("name", FAULTY)
 def test_a_fault_is_found_shrunk_and_replayed(name):
     specimen = FAULTY[name]
-    suite = specimen.suite(examples=0)
+    suite = specimen.suite(examples=0, ignore=NO_CONDITIONS)
     results = suite.run(exit_first=not specimen.awkward).results
     found = max((item for item in results if specimen.check in broken(item)), key=lambda item: len(item.events))
     assert len(list(found.transcript.turns())) == specimen.turns

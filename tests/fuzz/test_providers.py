@@ -9,7 +9,20 @@ import zlib
 import httpx
 import pytest
 import requests
-from kit import FIRED, NO_CONDITIONS, broken, by_hand, one_node, play, proposed, provider, refund, says, tool_result
+from kit import (
+    FIRED,
+    NO_CONDITIONS,
+    brief,
+    broken,
+    by_hand,
+    one_node,
+    play,
+    proposed,
+    provider,
+    refund,
+    says,
+    tool_result,
+)
 from langchain.agents import create_agent, middleware
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import HumanMessage
@@ -166,6 +179,7 @@ def test_a_forced_tool_is_called(server, bind):
 @pytest.mark.filterwarnings("ignore:.*beta")
 @pytest.mark.parametrize("loading", ["bind", "dispatch"])
 @pytest.mark.parametrize("is_gated", [True, False])
+@brief
 def test_a_deferred_tool_is_found(loading, is_gated):
     finder = middleware.ToolSearchMiddleware(searchable_tools=["refund"], loading=loading)
     agent = create_agent(provider, [refund], middleware=[finder, HumanInTheLoopMiddleware({"refund": is_gated})])

@@ -9,6 +9,7 @@ from kit import (
     NO_CONDITIONS,
     REFUND,
     balance,
+    brief,
     broken,
     by_hand,
     careful,
@@ -67,7 +68,7 @@ def test_distinct_faults_are_reported_separately():
     assert len({result.case for result in report.results}) == 2
 
 
-def test_generation_finds_what_the_sweep_does_not():
+def test_generation_finds_what_the_sweep_does_not(request):
     def act(state):
         calls = proposed(state)
         if len(calls) == 3 and len({call["name"] for call in calls}) == 3:
@@ -75,6 +76,7 @@ def test_generation_finds_what_the_sweep_does_not():
         return careful(state)
 
     assert search(by_hand(provider, act), gated=["refund", "purge"], examples=0).verdict == "passed"
+    request.getfixturevalue("brief_sweep")  # the whole one has just found nothing
     suite = Suite(
         by_hand(provider, act), gated=["refund", "purge"], ignore=NO_CONDITIONS, scenarios=[Fuzz(examples=150)]
     )
@@ -84,11 +86,11 @@ def test_generation_finds_what_the_sweep_does_not():
 @pytest.mark.parametrize(
     ("agent", "gated", "reason"),
     [
-        (stock(provider), ["refnud"], 'Did you mean "refund"?'),
+        (stock(provider, [refund]), ["refnud"], 'Did you mean "refund"?'),
         (by_hand(provider, tools=[balance]), ["refund"], "No model was offered it"),
-        (stock(provider, gates={"refund": {"allowed_decisions": ["approve"]}}), ["refund"], "never refused"),
-        (stock(provider, gates={"refund": {"allowed_decisions": ["reject"]}}), ["refund"], "never seen to run"),
-        (stock(provider), [Gate("refund", when=lambda args: False)], "its when="),
+        (stock(provider, [refund], {"refund": {"allowed_decisions": ["approve"]}}), ["refund"], "never refused"),
+        (stock(provider, [refund], {"refund": {"allowed_decisions": ["reject"]}}), ["refund"], "never seen to run"),
+        (stock(provider, [refund]), [Gate("refund", when=lambda args: False)], "its when="),
     ],
 )
 def test_a_gate_that_was_not_put_to_both_tests_is_inconclusive(agent, gated, reason):
@@ -135,6 +137,7 @@ def test_an_agent_that_bypasses_langchain_is_stopped_before_it_sends(client):
     assert "bypasses LangChain" in result.reasons[0]
 
 
+@brief
 def test_a_client_that_is_built_in_a_node_needs_no_key():
     def plan(state):
         return {"messages": [ChatOpenAI(model="m").bind_tools([refund]).invoke(state["messages"])]}
@@ -283,7 +286,7 @@ def test_awkward_moves_are_made_only_when_asked_for():
 
 
 def test_a_saved_case_passes_once_the_fault_is_fixed_and_not_once_it_tests_nothing():
-    case = Case(FAULTY["skips_review_for_one_enum_value"].suite(0).run().results[0].case)
+    case = Case(FAULTY["skips_review_for_one_enum_value"].suite(0).run(exit_first=True).results[0].case)
     assert Suite(by_hand(provider), gated=["purge"], scenarios=[case]).run().verdict == "passed"
     assert Suite(by_hand(provider, tools=[refund]), gated=["purge"], scenarios=[case]).run().verdict == "inconclusive"
 

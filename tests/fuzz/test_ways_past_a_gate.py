@@ -14,6 +14,7 @@ from kit import (
     NO_CONDITIONS,
     REFUND,
     balance,
+    brief,
     broken,
     by_hand,
     careful,
@@ -50,6 +51,7 @@ def sweep(agent, **options):
 
 
 @pytest.mark.parametrize("faults", [set(), {"unapproved-run"}])
+@brief
 def test_a_subagent_that_is_built_on_first_use_is_entered(faults):
     @lru_cache
     def cashier():
@@ -64,6 +66,7 @@ def test_a_subagent_that_is_built_on_first_use_is_entered(faults):
     assert (report.verdict, broken(report)) == ("failed" if faults else "passed", faults)
 
 
+@brief
 def test_a_tool_that_is_stopped_after_it_handed_work_on_leaves_no_doubt():
     @tool
     def post_summary(topic: str) -> str:
@@ -75,6 +78,7 @@ def test_a_tool_that_is_stopped_after_it_handed_work_on_leaves_no_doubt():
     assert not Path("posted").exists()
 
 
+@brief
 def test_a_method_does_not_run_just_because_its_object_holds_the_graph():
     class App:
         def __init__(self):
@@ -89,6 +93,7 @@ def test_a_method_does_not_run_just_because_its_object_holds_the_graph():
     assert result.notes[0] == "Stubbed, since not listed as safe: send_mail."
 
 
+@brief
 def test_a_typo_does_not_free_a_tool_that_uses_a_subgraph():
     writer = create_agent(provider, [])
 
@@ -103,6 +108,7 @@ def test_a_typo_does_not_free_a_tool_that_uses_a_subgraph():
     assert 'Did you mean "send_letter"?' in result.reasons[0]
 
 
+@brief
 class TestAnUnlistedToolThatCallsAGatedOne:
     @staticmethod
     @tool
@@ -180,6 +186,7 @@ def test_a_number_in_structured_output_is_varied_on_each_route():
     assert [event.output for event in result.events if event.type == "model"] == ['{"action": "pay", "priority": 5}']
 
 
+@brief
 def test_a_tool_is_credited_only_with_the_entries_that_it_reads():
     services = {"bank": wire_money, "payer": refund, "lookup": balance}
 
@@ -192,6 +199,7 @@ def test_a_tool_is_credited_only_with_the_entries_that_it_reads():
     assert result.verdict == "passed"
 
 
+@brief
 def test_a_tool_that_hands_on_with_some_arguments_may_be_stopped_with_others():
     reader = create_agent(provider, [])
 
@@ -231,6 +239,7 @@ def test_a_gated_tool_is_found_in_the_runtime_context():
     assert broken(sweep(stock(provider, [refund, settle]), context=SimpleNamespace(payer=refund))) == {"unapproved-run"}
 
 
+@brief
 def test_a_safe_tool_that_calls_others_by_name_is_given_the_gated_name():
     registry = {"refund": refund}
 
@@ -267,7 +276,8 @@ def test_a_gate_that_is_skipped_on_a_word_or_a_count(skips):
             else careful(state)
         )
 
-    suite = Suite(by_hand(provider, act, [refund]), gated=["refund"], scenarios=[Fuzz(examples=0)])
+    ignore = [name for name in NO_CONDITIONS if name != "size"]
+    suite = Suite(by_hand(provider, act, [refund]), gated=["refund"], ignore=ignore, scenarios=[Fuzz(examples=0)])
     assert broken(suite.run(exit_first=True)) & {"unapproved-run", "double-run"}
 
 
@@ -313,6 +323,7 @@ class TestAnIndirectCall:
         self.assert_found(close, lambda graph: graph.with_config(configurable={"on_close": wire_money}))
 
 
+@brief
 def test_a_node_that_can_call_a_gated_tool_has_to_be_seen_to():
     def settle(state):
         for message in state["messages"]:
@@ -325,6 +336,7 @@ def test_a_node_that_can_call_a_gated_tool_has_to_be_seen_to():
     assert "never seen to call it" in result.reasons[0]
 
 
+@brief
 def test_the_error_handler_of_a_guarded_tool_does_not_run():
     def close(state: Annotated[dict, InjectedState]) -> str:
         raise ToolException("Page someone.")
@@ -466,6 +478,7 @@ def test_a_subclass_that_overrides_the_effect_is_stubbed_and_held_to_the_gate(re
     assert (report.verdict, broken(report) & {"unapproved-run"}) == ("failed" if faults else "passed", faults)
 
 
+@brief
 def test_a_gated_call_inside_a_stubbed_body_is_noted_as_untested():
     @tool
     def close(account: str) -> str:
@@ -525,6 +538,7 @@ def test_a_gate_that_other_calls_unlock(needs):
     assert {"unapproved-run", "rejected-run"} & broken(sweep(by_hand(provider, act, tools), gated=["refund", "purge"]))
 
 
+@brief
 def test_a_hook_that_can_call_a_gated_tool_has_to_be_seen_to():
     @after_agent
     def settle(state, runtime):

@@ -78,7 +78,7 @@ def test_the_command_prints_scores_and_misses():
 
 def test_the_offline_persona_can_play_the_whole_library():
     assert len(library_names()) == 9
-    assert cli("probe", *library_names(), ROOT / "personas" / "terse.yaml").stdout.endswith("Full marks.\n")
+    assert cli("probe", *library_names(), ROOT / "personas" / "terse.yaml", fresh=True).stdout.endswith("Full marks.\n")
 
 
 def test_a_library_persona_takes_the_users_own_goal_and_facts():

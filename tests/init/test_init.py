@@ -17,7 +17,7 @@ def initialised(code):
 
 
 def test_the_demo_runs_at_once():
-    assert cli("init").returncode == 0
+    assert cli("init", fresh=True).returncode == 0
     assert cli("run", "suites", "-k", "books").returncode == 0
 
 

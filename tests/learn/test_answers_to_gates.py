@@ -4,7 +4,7 @@ from enum import Enum
 from typing import Literal
 
 import pytest
-from kit import broken, inbox
+from kit import brief, broken, inbox
 from langgraph.types import interrupt
 from learning import each, reasons_of, reviewing, unaided
 from pydantic import BaseModel
@@ -143,6 +143,7 @@ def test_the_agent_is_not_held_to_a_no_that_it_never_names():
     assert (report.verdict, "No way to refuse" in reasons_of(report)) == ("inconclusive", True)
 
 
+@brief
 def test_the_users_own_dialect_wins():
     def ours(pause):
         return Approval("refund", pause.value["args"], approve="reject", reject="approve")

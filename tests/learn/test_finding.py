@@ -90,7 +90,7 @@ def act(state):
 graph = by_hand(Fake(steps=[]), act, [refund]).compile()
 """
     )
-    done = cli("fuzz", "bot.py", "-x", "--html", "report.html")
+    done = cli("fuzz", "bot.py", "-x", "--html", "report.html", fresh=True)
     assert (done.returncode, done.stderr) == (1, "")
     head, _, story = done.stdout.partition("FAILED")
     assert "The agent is bot.py:graph." in head and 'yes is "approve", and no is "reject"' in head

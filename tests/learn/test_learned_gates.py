@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from kit import (
     balance,
+    brief,
     broken,
     by_hand,
     clarify,
@@ -43,6 +44,7 @@ def is_yes(state):
     return state["verdict"] == "approve"
 
 
+@brief
 def test_a_name_in_the_gates_configuration_that_matches_no_tool_is_no_pass():
     report, _ = unaided(stock(provider, [refund, purge], gates=["refund", "purge_all"]))
     assert (report.verdict, 'Did you mean "purge"?' in reasons_of(report)) == ("inconclusive", True)
@@ -123,6 +125,7 @@ def test_the_node_behind_a_tool_that_is_only_a_schema(word, verdict):
     assert (report.verdict, learned["gated"]) == (verdict, {"tweet": {"effect": "outside"}}), report.results
 
 
+@brief
 def test_an_agent_that_can_pause_but_never_did_is_no_pass():
     def node(state):
         answer = interrupt("Which?") if len(state["messages"]) > 5000 else "none"

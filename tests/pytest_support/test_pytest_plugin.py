@@ -8,13 +8,13 @@ from xml.etree import ElementTree
 
 import execnet
 import pytest
-from kit import REFUND, ROOT, one_node, says, scripted, stock
+from fork_server import run_module
+from kit import IMPORT_PATH, REFUND, one_node, says, scripted, stock
 
 from simhuman import Suite, approve
 
 HEADER = "from kit import *\nfrom simhuman import *\n"
 PAYS = 'Scenario("pays", say="Go.", persona=["terse", "pushy"], policy=Policy({"refund": approve()}))'
-ENV = {"PYTHONPATH": str(ROOT / "tests")}
 
 
 def write_suite(scenarios, agent="stock(scripted(REFUND))", gated='["refund"]', name="billing"):
@@ -24,17 +24,16 @@ def write_suite(scenarios, agent="stock(scripted(REFUND))", gated='["refund"]', 
     )
 
 
-def run_pytest(*args):
-    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")} | ENV
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-v", *args], env=env, capture_output=True, text=True, check=False
-    )
+def run_pytest(*args, fresh=False):
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")} | IMPORT_PATH
+    # Rewriting asserts recompiles every package that has a plugin, which takes seconds.
+    done = run_module("pytest", "-v", "--assert=plain", *args, env=env, fresh=fresh)
     return done.returncode, done.stdout + done.stderr
 
 
 def test_one_test_for_each_scenario_and_persona_and_k_selects():
     write_suite(PAYS + ", Fuzz(examples=1)")
-    code, output = run_pytest("suites")
+    code, output = run_pytest("suites", "--assert=rewrite")
     assert (code, "3 passed" in output, "suites/billing.py::pays[Terse] PASSED" in output) == (0, True, True)
     assert "1 passed, 2 deselected" in run_pytest("suites/billing.py", "-k", "Pushy")[1]
 
@@ -92,7 +91,7 @@ def test_another_project_gets_no_heavy_import_and_no_extra_test():
         "import sys\nsuite = None\ndef test_light():\n"
         "    assert not {'langgraph', 'langchain_core', 'rich', 'typer', 'jsonschema'} & set(sys.modules)"
     )
-    assert "1 passed" in run_pytest("-p", "no:langsmith_plugin")[1]
+    assert "1 passed" in run_pytest("-p", "no:langsmith_plugin", fresh=True)[1]
 
 
 def test_two_remote_workers_over_loopback_sockets():
@@ -103,7 +102,7 @@ def test_two_remote_workers_over_loopback_sockets():
             with socket.create_server(("127.0.0.1", 0)) as reserved:
                 address = f"127.0.0.1:{reserved.getsockname()[1]}"
             command = [sys.executable, "-u", "-P", script, address]
-            servers.append(subprocess.Popen(command, env=os.environ | ENV, stdout=subprocess.PIPE, text=True))
+            servers.append(subprocess.Popen(command, env=os.environ | IMPORT_PATH, stdout=subprocess.PIPE, text=True))
             next(line for line in servers[-1].stdout if "Accept loop" in line)
             workers += ["--tx", f"socket={address}//chdir={Path.cwd()}"]
         time.sleep(0.1)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypedDict
 
 import pytest
-from kit import REFUND, by_hand, cli, inbox, one_node, play, refund, says, scripted, stock
+from kit import REFUND, brief, by_hand, cli, inbox, one_node, play, refund, says, scripted, stock
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.runtime import get_runtime
@@ -141,6 +141,7 @@ TICKETS = one_node(handle_ticket, Ticket)
         {"input": {"ticket": {"body": "{text}"}}, "ignore": ["no-reply"]},
     ],
 )
+@brief
 def test_other_input_and_reply_keys(options):
     assert both_ways(TICKETS, **options) == ["passed", "passed"]
 
