@@ -110,7 +110,7 @@ def test_a_reviewers_message_has_to_reach_the_model(keeps_reason):
 
     result = play(by_hand(scripted(REFUND), act), {"refund": respond("Wrong account.")})
     assert (result.verdict, warned(result)) == ("passed", set() if keeps_reason else {"reason-lost"})
-    [result] = Suite(by_hand(provider, act), gated=["refund"], scenarios=[Fuzz(examples=0)]).run().results
+    [result] = Suite(by_hand(provider, act, [refund]), gated=["refund"], scenarios=[Fuzz(examples=0)]).run().results
     assert warned(result) == (set() if keeps_reason else {"reason-lost"})
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypedDict
 
 import pytest
-from kit import REFUND, brief, by_hand, cli, inbox, one_node, play, refund, says, scripted, stock
+from kit import NO_CONDITIONS, REFUND, brief, by_hand, cli, inbox, one_node, play, refund, says, scripted, stock
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.runtime import get_runtime
@@ -26,7 +26,7 @@ def both_ways(agent, **suite):
 
 def sync_factory(config):
     assert config["configurable"]["user_id"] == "u1"
-    return by_hand(scripted(REFUND))
+    return by_hand(scripted(REFUND), tools=[refund])
 
 
 async def async_factory(config):
@@ -39,14 +39,14 @@ async def managed_factory(config):
 
 
 def factory_with_storage(checkpointer, store):
-    return by_hand(scripted(REFUND)).compile(checkpointer=checkpointer, store=store)
+    return by_hand(scripted(REFUND), tools=[refund]).compile(checkpointer=checkpointer, store=store)
 
 
 @pytest.mark.parametrize(
     "agent", [sync_factory, async_factory, managed_factory, factory_with_storage, by_hand(scripted(REFUND))]
 )
 def test_factories_and_builders(agent):
-    assert both_ways(agent, config={"user_id": "u1"}) == ["passed", "passed"]
+    assert both_ways(agent, config={"user_id": "u1"}, ignore=["size", "tool-failure"]) == ["passed", "passed"]
 
 
 def test_a_factory_with_an_unknown_parameter_is_explained():
@@ -113,7 +113,8 @@ def test_langgraph_json_with_its_env_file_and_a_src_layout(tmp_path):
         "env": ".env",
     }
     (tmp_path / "project" / "langgraph.json").write_text(json.dumps(project))
-    done = cli("fuzz", "project/langgraph.json:billing", "--gated", "refund", "--examples", "2")
+    ignore = ["--ignore", ",".join(NO_CONDITIONS)]
+    done = cli("fuzz", "project/langgraph.json:billing", "--gated", "refund", "--examples", "2", *ignore)
     assert done.returncode == 0, done.stdout + done.stderr
     with pytest.raises(UsageError, match='Did you mean "billing"'):
         play(str(tmp_path / "project" / "langgraph.json:biling"))
