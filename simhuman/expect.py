@@ -20,8 +20,8 @@ from typing import Any
 
 from simhuman._util.json_data import leaves_of
 from simhuman._util.matchers import includes, rules_out, shown
-from simhuman._util.phrases import has_phrase
-from simhuman._util.validation import counted
+from simhuman._util.phrases import counted, has_phrase
+from simhuman._util.validation import whole_number
 from simhuman.checks.questions import is_a_real_answer
 from simhuman.errors import UsageError
 from simhuman.human.forms import render
@@ -79,7 +79,7 @@ def ran(tool: str, args: Mapping[str, Any] | None = None, times: int | None = No
         count = sum(includes(run.args, args) for run in runs)
         if count > 0 if times is None else count == times:
             return None
-        how_often = "" if times is None else f" {_times(times)}"
+        how_often = "" if times is None else f" {counted(times, 'time')}"
         found = _listed("It ran as", (format_call(name, run.args) for run in runs), "It never ran.")
         return f"Expected {format_call(name, shown(args))} to run{how_often}. {found}"
 
@@ -156,15 +156,17 @@ def asked(
     _check_text(text, "question")
     if times is not None and at_most is not None:
         raise UsageError("expect.asked takes times= or at_most=, but not both.")
-    least = 1 if times is None else counted(times, "expect.asked: times", least=0)
-    least, most = (least, times) if at_most is None else (0, counted(at_most, "expect.asked: at_most", least=0))
+    least = 1 if times is None else whole_number(times, "expect.asked: times", least=0)
+    least, most = (least, times) if at_most is None else (0, whole_number(at_most, "expect.asked: at_most", least=0))
     tool = None if before is None else tool_name(before)
 
     def problem(transcript: Transcript) -> str | None:
         positions, what = _questions_with(text, transcript), f'a question with "{_spelled(text)}"'
         found = _listed("It asked", (f'"{item.text}"' for item in transcript.questions), "There was no question.")
         if len(positions) < least or (most is not None and len(positions) > most):
-            how_often = "" if most is None else f" {'at most ' * (least != most)}{_times(most)}, not {len(positions)}"
+            how_often = (
+                "" if most is None else f" {'at most ' * (least != most)}{counted(most, 'time')}, not {len(positions)}"
+            )
             return f"Expected {what}{how_often}. {found}"
         if tool is None:
             return None
@@ -208,14 +210,13 @@ def questions(at_most: int) -> Expectation:
 
         expect.questions(at_most=3)
     """
-    counted(at_most, "expect.questions: at_most", least=0)
+    whole_number(at_most, "expect.questions: at_most", least=0)
 
     def problem(transcript: Transcript) -> str | None:
         texts = [f'"{item.text}"' for item in transcript.questions]
         if len(texts) <= at_most:
             return None
-        limit = f"{at_most} question{'s' * (at_most != 1)}"
-        return f"Expected at most {limit}, not {len(texts)}. {_listed('It asked', texts, '')}"
+        return f"Expected at most {counted(at_most, 'question')}, not {len(texts)}. {_listed('It asked', texts, '')}"
 
     return Expectation(problem)
 
@@ -312,10 +313,6 @@ def _has(text: str, wanted: Text) -> bool:
 
 def _spelled(wanted: Text) -> str:
     return wanted if isinstance(wanted, str) else wanted.pattern
-
-
-def _times(number: int) -> str:
-    return f"{number} time{'s' * (number != 1)}"
 
 
 def _questions_with(wanted: Text, transcript: Transcript) -> list[int]:

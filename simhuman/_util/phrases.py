@@ -1,4 +1,4 @@
-"""Finds a phrase in a text as whole words, in any letter case, and masks the ids in a text."""
+"""Small jobs on text: finding a phrase as whole words in any letter case, masking ids, and counting with a noun."""
 
 import re
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 # Scripts from Thai on do not all set their words off with spaces.
 _LETTER = r"[^\W_\u0e00-\uffff]"
 ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def without_ids(text: str) -> str:

@@ -17,7 +17,7 @@ def listed(value: Any, kind: Any, subject: str) -> list[Any]:
     return items
 
 
-def counted(value: Any, subject: str, least: int = 1) -> int:
+def whole_number(value: Any, subject: str, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise UsageError(f"{subject} is {value!r}. It takes a whole number, {least} or more.")
     return value

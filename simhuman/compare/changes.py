@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from simhuman.reports.story import counted
+from simhuman._util.phrases import counted
 from simhuman.results import EXIT_CODES, Verdict
 
 Kind = Literal["regression", "uncompared", "fix", "noise", "other", "added", "removed"]

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from simhuman._util.phrases import counted
 from simhuman.compare.changes import Change
 from simhuman.compare.entries import Entry
 from simhuman.compare.matching import Matching
-from simhuman.reports.story import counted
 from simhuman.results import Report
 
 # A report says this only in words.

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from math import isclose, isfinite
 from statistics import fmean
 
+from simhuman._util.phrases import counted
 from simhuman.compare.chance import Samples, differs_beyond_chance
 from simhuman.compare.changes import Measure
 from simhuman.compare.entries import Entry
 from simhuman.compare.matching import Pair
 from simhuman.reports.figures import scenario_title
-from simhuman.reports.story import counted
 from simhuman.transcript import UserMessage
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
+from simhuman._util.phrases import counted
 from simhuman.compare.changes import HEADINGS, Change, Kind
 from simhuman.compare.entries import BROKEN_GATE, Fault, fault_name, faults_of, gates_of, has_passed
 from simhuman.compare.matching import Pair
 from simhuman.compare.parting import find_parting, went_alike
 from simhuman.compare.shifts import IsGood, Noise, count
-from simhuman.reports.story import counted
 from simhuman.results import Result
 
 _MAY_BE_CHANCE = "One conversation may be chance. Run both with --repeat 5 to tell."

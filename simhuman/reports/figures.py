@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from math import ceil
 from statistics import fmean
 
-from simhuman.reports.story import counted, distinct_warnings, one_line
+from simhuman._util.phrases import counted
+from simhuman.reports.story import distinct_warnings, one_line
 from simhuman.results import VERDICTS, ConditionCoverage, GateCoverage, PassRate, QuestionCoverage, Report, Result
 from simhuman.transcript import DECISION_KINDS
 

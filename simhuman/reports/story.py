@@ -7,6 +7,7 @@ from itertools import takewhile
 
 from simhuman._util.files import shipped
 from simhuman._util.imports import shown_path
+from simhuman._util.phrases import counted
 from simhuman._util.user_code import is_library_file
 from simhuman.reports.safety import printable, shortened
 from simhuman.results import Result, Violation
@@ -107,10 +108,6 @@ def explained(violation: Violation) -> str:
     if violation.traceback:
         lines.append(textwrap.indent(_own_frames(violation.traceback), "  "))
     return "\n".join(lines)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def one_line(text: str) -> str:

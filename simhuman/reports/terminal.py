@@ -9,6 +9,7 @@ from typing import IO
 from rich.console import Console
 from rich.text import Text
 
+from simhuman._util.phrases import counted
 from simhuman._util.redaction import redactor
 from simhuman.reports import figures, story
 from simhuman.reports.safety import inert, printable, redacted, shortened, shown
@@ -128,7 +129,7 @@ class Terminal:
         fuzzed = (result for result in report.results if result.kind == "fuzz")
         searches = {(result.suite, result.name, result.conversations): result for result in fuzzed}
         for result in searches.values():
-            title = f"{story.one_line(result.name)}: {story.counted(result.conversations, 'conversation')}"
+            title = f"{story.one_line(result.name)}: {counted(result.conversations, 'conversation')}"
             if is_brief:
                 self._print(f"\n{title}", "bold")
                 self._print(textwrap.indent("\n".join(figures.search_lines(result)), "  "))
@@ -158,5 +159,5 @@ def _first(lines: list[str], noun: str, most: int = _MOST_NOTES) -> list[str]:
     """The start of a long list, and where to find the rest."""
     if len(lines) <= most:
         return lines
-    rest = story.counted(len(lines) - most, f"more {noun}")
+    rest = counted(len(lines) - most, f"more {noun}")
     return [*lines[:most], f"... and {rest}. The reports of --html FILE and --json FILE have them all."]

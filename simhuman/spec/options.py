@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simhuman._util.files import check_writable
-from simhuman._util.validation import counted
+from simhuman._util.validation import whole_number
 from simhuman.errors import UsageError
 
 
@@ -32,10 +32,10 @@ class Options:
     fuzz_flags: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        counted(self.seed, "seed", least=0)
+        whole_number(self.seed, "seed", least=0)
         for name in ("repeat", "concurrency", "token_budget"):
             if getattr(self, name) is not None:
-                counted(getattr(self, name), name)
+                whole_number(getattr(self, name), name)
         folders = {"--record": self.record, "--playback": self.playback, "--record-missing": self.record_missing}
         if len(given := [flag for flag, folder in folders.items() if folder is not None]) > 1:
             raise UsageError(f"{given[0]} and {given[1]} exclude each other. Give one of them.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from simhuman._util.imports import beside_caller
-from simhuman._util.validation import counted, listed
+from simhuman._util.validation import listed, whole_number
 from simhuman.checks import CHECK_IDS
 from simhuman.errors import UsageError
 from simhuman.human.persona.file import load_persona
@@ -93,7 +93,7 @@ class Scenario:
         self.personas = list(map(_persona, listed(persona, str | PathLike | Persona, f"{subject}: persona")))
         self.say: list[str] = listed(say, str, f"{subject}: say")
         self.answers = checked_answers(answers, f"{subject}: answers")
-        self.turns = None if turns is None else counted(turns, f"{subject}: turns")
+        self.turns = None if turns is None else whole_number(turns, f"{subject}: turns")
         self.policy = policy if isinstance(policy, Policy) else Policy(policy)
         self.expect: list[Callable[[Transcript], Any]] = listed(expect, Callable, f"{subject}: expect")
         for entry in self.expect:
@@ -105,7 +105,7 @@ class Scenario:
             raise UsageError(
                 f"{subject}: pass_rate is {pass_rate!r}. It takes a share above 0 and up to 1, such as 0.8."
             )
-        self.repeat, self.pass_rate = counted(repeat, f"{subject}: repeat"), pass_rate
+        self.repeat, self.pass_rate = whole_number(repeat, f"{subject}: repeat"), pass_rate
         reason = self.known_failure or ""
         if not isinstance(reason, str):
             raise UsageError(f"{subject}: known_failure is {reason!r}. It takes a reason, or a check's id.")
@@ -156,7 +156,7 @@ class Fuzz:
         subject = f'Fuzz "{name}"'
         self.name, self.awkward = name, awkward
         self.start = start_from(start, has_script=True, has_persona=False)
-        self.examples = counted(examples, f"{subject}: examples", least=0)
+        self.examples = whole_number(examples, f"{subject}: examples", least=0)
         self.say: list[str] = listed(say, str, f"{subject}: say")
         self.unsettled: list[str] = listed(unsettled, str, f"{subject}: unsettled")
         self.outside = outside_from(outside, allow, subject)

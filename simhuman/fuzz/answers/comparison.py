@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import permutations
 
+from simhuman._util.phrases import counted
 from simhuman.fuzz.answers import mixups
 from simhuman.fuzz.answers.human import INSISTENCE, Choice, ComparingHuman, Exchange, Key, place_of
 from simhuman.fuzz.answers.plays import Finding, Play, comes_round
@@ -53,7 +54,7 @@ class Comparison:
                     self._check_field(key, field, pair)
             return row
         picks = list(range(min(len(question.options), _MOST_OPTIONS)))
-        row.tried = [f"{len(picks)} option{'s' * (len(picks) > 1)}"] * bool(picks) + ["free text", _DONT_KNOW, "empty"]
+        row.tried = [counted(len(picks), "option")] * bool(picks) + ["free text", _DONT_KNOW, "empty"]
         always: list[Choice] = [*picks, *[len(question.options)] * question.multiple, _TYPED[0], _DONT_KNOW, ""]
         for choice in always:
             self._with(key, choice)

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
+from simhuman._util.phrases import counted
 from simhuman.play.agent import Agent
 from simhuman.play.outcome import Outcome
 from simhuman.protocol.endings import CutByCondition
-from simhuman.reports.story import counted
 from simhuman.results import ConditionCoverage
 from simhuman.spec.script import Script
 from simhuman.transcript import CONDITIONS, ConditionName, ModelOutput, UserMessage
