@@ -42,7 +42,7 @@ class Options:
         if self.playback is not None and not os.path.isdir(self.playback):
             raise UsageError(f"--playback {self.playback}: no such folder. Make it with --record {self.playback}.")
         if (folder := self.recorded_to) is not None:
-            if folder.is_file():
+            if os.path.isfile(folder):
                 raise UsageError(f"{given[0]} {folder} is a file. Name a folder.")
             check_writable(folder / "recording.json", f"{given[0]} {folder}")
 

@@ -48,7 +48,7 @@ def test_the_users_own_package_called_agents_is_not_the_sdk():
     Path("agents").mkdir()
     Path("agents/__init__.py").write_text("class Agent: ...\nclass Runner: ...\n")
     Path("agents/agent.py").write_text("from kit import *\ndef build():\n    return stock(provider, gates=['purge'])\n")
-    assert "unapproved-run" in cli("fuzz", "agents.agent:build", "--gated", "refund", "-x").stdout
+    assert "unapproved-run" in cli("fuzz", "agents.agent:build", "--gated", "refund", "-x", fresh=True).stdout
 
 
 def test_a_release_that_lacks_a_private_name_gets_the_supported_versions(monkeypatch):

@@ -277,7 +277,7 @@ writes = interview(lambda: Path("order").write_text(interrupt("Which flavour?"))
 @pytest.mark.parametrize(
     ("agent", "code", "said"),
     [
-        ("asks", 0, "free text, I don't know, empty"),
+        ("asks", 0, "Answers were followed at: only"),
         ("never_asks", 3, "nothing was tested"),
         ("has_a_gate", 0, "Gated: refund."),
         ("writes", 3, "was stopped"),

@@ -110,4 +110,4 @@ def test_a_demo_project_whose_agents_are_in_suites_agents_still_runs():
     Path("suites/demo_agents").rename("suites/agents")
     for file in Path("suites").rglob("*.py"):
         file.write_text(file.read_text().replace("demo_agents", "agents"))
-    assert cli("run", "suites/clarify.py", "-k", "books").returncode == 0
+    assert cli("run", "suites/clarify.py", "-k", "books", fresh=True).returncode == 0

@@ -58,7 +58,7 @@ def test_a_finding_that_was_not_shrunk_says_so():
 
 def test_a_cut_list_of_notes_says_where_the_rest_is():
     text = on_screen(report(result(notes=[f"Note {number}." for number in range(15)])))
-    assert "and 3 more notes. The reports of --html FILE and --json FILE" in text
+    assert "and 11 more notes. The reports of --html FILE and --json FILE" in text
 
 
 def test_the_notes_of_a_result_that_is_not_told_again_still_show():
