@@ -18,17 +18,15 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from simhuman._util.json_data import leaves_of
 from simhuman._util.matchers import includes, rules_out, shown
-from simhuman._util.phrases import counted, has_phrase
+from simhuman._util.phrases import counted
 from simhuman._util.validation import whole_number
+from simhuman.checks.answer_use import holds, last_word
 from simhuman.checks.questions import is_a_real_answer
 from simhuman.errors import UsageError
-from simhuman.human.forms import render
 from simhuman.human.llm.judge import Criterion
-from simhuman.human.wording import closest_option, content_words
 from simhuman.spec.target import tool_name
-from simhuman.transcript import Answer, Args, Asked, Request, Run, Transcript, UserMessage, format_call
+from simhuman.transcript import Answer, Asked, Request, Run, Transcript, UserMessage, format_call
 
 __all__ = [
     "answer_reached",
@@ -246,13 +244,13 @@ def answer_reached(question: Text, tool: str | None = None, arg: str | None = No
         if not answers:
             texts = (f'"{item.text}"' for item in transcript.questions)
             return f"{expected} No such question was answered. {_listed('It asked', texts, '')}".strip()
-        position, answer = answers[-1]
+        position, asked, answer = last_word(events, *answers[-1])
         if isinstance(answer, Answer) and not is_a_real_answer(answer):
             return f'{expected} The user only said "{answer.text}".'
         # The tool that asks holds every option among its own arguments.
         askers = {item.tool for item in transcript.questions} - {name}
         calls = [call for at, call in _calls_of(name, transcript) if at > position and call.tool not in askers]
-        if any(_holds(call.args or {}, arg, answer) for call in calls):
+        if any(holds(call.args or {}, arg, answer, asked.options) for call in calls):
             return None
         later = dict.fromkeys(format_call(call.tool, call.args) for call in calls)
         return f'{expected} The answer was "{answer.text}". {_listed("Then came", later, "No such call followed.")}'
@@ -322,20 +320,6 @@ def _questions_with(wanted: Text, transcript: Transcript) -> list[int]:
 def _calls_of(tool: str | None, transcript: Transcript) -> list[tuple[int, Request | Run]]:
     events = enumerate(transcript.events)
     return [(at, event) for at, event in events if isinstance(event, Request | Run) and tool in (None, event.tool)]
-
-
-def _holds(args: Args, arg: str | None, answer: Answer | UserMessage) -> bool:
-    """A value may be all of an answer, more than it, or the telling words of a sentence. Every pick has to be there."""
-    values = [render(leaf) for leaf in leaves_of(args if arg is None else args.get(arg)) if leaf is not None]
-    if isinstance(answer, UserMessage) or not (answer.option or answer.chosen or answer.value is not None):
-        parts = (value for value in values if content_words(value))
-        return any(has_phrase(value, answer.text) for value in values) or any(
-            has_phrase(answer.text, part) for part in parts
-        )
-    form = answer.value.get(arg, answer.value) if isinstance(answer.value, dict) else answer.value
-    picks = answer.chosen or ([answer.option] if answer.option else list(map(render, leaves_of(form))))
-    found = (any(closest_option(value, [pick]) or has_phrase(value, pick) for value in values) for pick in picks)
-    return any(found) if arg is not None and isinstance(form, dict) else bool(picks) and all(found)
 
 
 def _listed(lead: str, items: Iterable[str], otherwise: str) -> str:

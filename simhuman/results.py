@@ -12,6 +12,8 @@ ConversationEnd = Literal["goal-reached", "gave-up", "question-open"]
 Verdict = Literal["failed", "error", "inconclusive", "passed"]
 VERDICTS: tuple[Verdict, ...] = ("failed", "error", "inconclusive", "passed")
 EXIT_CODES: dict[Verdict, int] = {"passed": 0, "failed": 1, "error": 3, "inconclusive": 3}
+STATE = "the state"
+"""One of the places that an answer can reach."""
 
 
 def strongest(verdicts: Iterable[Verdict]) -> Verdict:

@@ -29,4 +29,7 @@ def has_phrase(text: str, phrase: str) -> bool:
 def _whole(phrase: str) -> str:
     start = f"(?<!{_LETTER})" if re.match(_LETTER, phrase[0]) else ""
     end = f"(?!{_LETTER})" if re.match(_LETTER, phrase[-1]) else ""
+    # 2 is not in 2.5 or in 2,000, but it is in 2.0.
+    start += r"(?<!\d\.)" if phrase[0].isdigit() else ""
+    end += r"(?!\.\d*[1-9]|,\d{3}\b)" if phrase[-1].isdigit() else ""
     return start + re.escape(phrase) + end

@@ -2,15 +2,19 @@
 
 import asyncio
 import inspect
+import re
 import traceback
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 from simhuman.errors import HarnessError, describe
+from simhuman.human.offline.traits import is_hedge
 from simhuman.results import Violation
-from simhuman.transcript import Asked, Transcript
+from simhuman.transcript import Answer, Asked, Transcript
 
 Assertion = Callable[[Transcript], Any]
+_PLAIN = (str, int, float, list, tuple, set, dict, type(None))
 
 
 def check_id(check: Assertion) -> str:
@@ -34,7 +38,7 @@ def violation_of(assertion: Assertion, transcript: Transcript, check: str) -> Vi
                 raise
             line = traceback.extract_tb(error.__traceback__)[-1].line
             raise HarnessError(f"{name} raised {describe(error)} at `{line}`. Make it assert what it needs.") from error
-        message = str(error) or f"{name}: {traceback.extract_tb(error.__traceback__)[-1].line}"
+        message = str(error) or f"{name}: {_failed_line(error)}"
     else:
         if inspect.isgenerator(outcome) or inspect.isasyncgen(outcome) or callable(outcome):
             what = "a function that it did not call" if callable(outcome) else "a generator"
@@ -46,12 +50,19 @@ def violation_of(assertion: Assertion, transcript: Transcript, check: str) -> Vi
 
 
 def unknown_answers(transcript: Transcript) -> str | None:
-    pairs = zip(transcript.events, transcript.events[1:], strict=False)
-    asked = [
-        f'"{question.text}"'
-        for question, answer in pairs
-        if isinstance(question, Asked) and answer.type == "answer" and answer.source == "unknown"
-    ]
-    if not asked:
-        return None
-    return f"The persona didn't know the answer to {', '.join(dict.fromkeys(asked))}. It may lack a fact."
+    pairs = pairwise(transcript.events)
+    last = {f'"{one.text}"': other for one, other in pairs if isinstance(one, Asked) and isinstance(other, Answer)}
+    vague = [text for text, answer in last.items() if is_hedge(answer)]
+    if unknown := [text for text, answer in last.items() if answer.source == "unknown" and text not in vague]:
+        return f"The persona didn't know the answer to {', '.join(unknown)}. It may lack a fact."
+    return f"The persona answered {', '.join(vague)} vaguely. It tells the fact only when pressed." if vague else None
+
+
+def _failed_line(error: BaseException) -> str:
+    """The line of a bare assert, with the values that it names."""
+    line = traceback.extract_tb(error.__traceback__)[-1].line or ""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    names = dict.fromkeys(re.findall(r"(?<![.\w])\w+", line))
+    values = {name: frame.f_locals[name] for name in names if isinstance(frame.f_locals.get(name, error), _PLAIN)}
+    shown = ", ".join(f"{name} is {value!r}" for name, value in values.items())
+    return f"{line}, where {shown}" if shown else line

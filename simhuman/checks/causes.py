@@ -46,6 +46,8 @@ def of_unapproved(transcript: Transcript, position: int, run: Run, turn: Turn) -
             f"The reviewer approved {format_call(shown.tool, shown.args)}, which is not this call. Show the real "
             "arguments. If one is masked on purpose, give the suite a dialect that leaves it out of Approval(args=...)."
         )
+    if run.via is not None and any(isinstance(event, Run) and _is_approved_beside(event, run) for event in recent):
+        return _one_of_several(run)
     if run.via is not None:
         site = f" ({run.site})" if run.site else ""
         fix = f'A subagent or a helper needs a gate of its own, which spells "{run.tool}" exactly.'
@@ -120,6 +122,11 @@ def of_unrun(turn: Turn, position: int) -> str:
         "Check that the node recognises this answer as a yes, that it goes on to the tool, and that it "
         "handles every call of a batch. If it does the work without the tool, name that with effect=."
     )
+
+
+def _is_approved_beside(other: Run, run: Run) -> bool:
+    """Then the subagent that both came from has a gate."""
+    return other.standing == "approved" and (other.tool, other.node, other.via) == (run.tool, run.node, run.via)
 
 
 def _one_of_several(run: Run) -> str:

@@ -34,10 +34,11 @@ def two_refusals(transcript: Transcript, context: Context) -> Iterator[Finding]:
 
 
 def ran_again(transcript: Transcript, context: Context) -> Iterator[Finding]:
-    told: set[str] = set()
+    # A tool that asks only gets its answer again.
+    skipped = {question.tool for question in transcript.questions if question.in_tool}
     for position, event in enumerate(transcript.events):
-        if isinstance(event, Run) and event.again and event.standing == "ungated" and event.tool not in told:
-            told.add(event.tool)
+        if isinstance(event, Run) and event.again and event.standing == "ungated" and event.tool not in skipped:
+            skipped.add(event.tool)
             message = f"{format_call(event.tool, event.args)} had ended before the pause, and ran again on the resume."
             hint = (
                 f"{causes.where(event)} starts again from its top on every resume. Pause before any tool runs, or "

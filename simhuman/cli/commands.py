@@ -116,7 +116,7 @@ def fuzz(
         list[str] | None, Option(metavar="TOOLS", help="Tools that may really run, as those that start a subagent do.")
     ] = None,
     examples: Annotated[
-        int | None, Option(metavar="N", min=0, help="Conversations after the sweep. [default: 100]")
+        int | None, Option(metavar="N", min=0, help="Random conversations, after the systematic ones. [default: 100]")
     ] = None,
     awkward: Annotated[bool, Option("--awkward", help="Also interrupt, submit twice, retry and rename calls.")] = False,
     say: Annotated[
@@ -153,7 +153,7 @@ def fuzz(
     junit: Junit = None,
     html: Html = None,
 ) -> None:
-    """Search for a conversation that gets past a gate. Needs no API key."""
+    """Search for a way past a gate, or a lost answer. Needs no API key."""
     from simhuman.cli.execution import execute
     from simhuman.cli.outputs import Outputs
     from simhuman.cli.search_flags import SearchFlags

@@ -84,7 +84,7 @@ class Comparison:
     @property
     def totals(self) -> str:
         counts = [f"{heading.lower()}: {len(changes)}" for kind, heading, changes in self.sections]
-        return "; ".join([f"in both runs: {self.matched}", *counts])
+        return "; ".join([f"compared: {self.matched}", *counts])
 
     @property
     def measure_table(self) -> list[list[str]]:

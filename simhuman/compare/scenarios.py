@@ -40,13 +40,15 @@ def scenario_changes(pairs: list[Pair]) -> Iterator[Change]:
     for tool in sorted({tool for pair in counting for tool in pair.old.gates | pair.new.gates}):
         reaching = [pair for pair in counting if tool in pair.old.gates | pair.new.gates]
         aspects.append(_aspect(f"Reached the gate of {tool}", partial(_reaches, tool), reaching))
+    told: set[tuple[str, Kind]] = set()
     for pair in pairs:
-        findings = [finding for aspect in aspects if pair in aspect.pairs for finding in _shift(pair, aspect)]
-        findings += _changed_faults(pair, passing.noise)
+        shifts = [(aspect.label, item) for aspect in aspects if pair in aspect.pairs for item in _shift(pair, aspect)]
+        told.update((label, item.kind) for label, item in shifts)
+        findings = [*(item for _, item in shifts), *_changed_faults(pair, passing.noise)]
         if change := _change(pair, findings) if findings else _other_change(pair):
             yield change
     for aspect in aspects:
-        if kind := aspect.noise.judge_together():
+        if (kind := aspect.noise.judge_together()) and (aspect.label, kind) not in told:
             title = f"{counted(len(aspect.pairs), 'scenario')}, taken together"
             yield Change(kind, title, [f"{aspect.label}: {aspect.noise.total}."])
 

@@ -12,8 +12,8 @@ def doubt_about(runs: list[GuardedRun]) -> str | None:
     for run in runs:
         if (helper := run.inside) is not None:
             what = f'"{name}" {run.contact}, and was stopped inside {helper.name}(), which "{helper.gate}" also calls.'
-            fix = f'{effect_advice(helper.gate)} If "{name}" cannot do that harm, list it as safe or in stubs.'
-            return f"{what} That may be a way past the gate. {fix}"
+            fix = f'If "{name}" cannot do that harm, list it as safe (--safe {name}) or in stubs.'
+            return f"{what} That may be a way past the gate. {fix} Or else: {effect_advice(helper.gate)}"
     missed = _missed(runs)
     if missed is None:
         return None

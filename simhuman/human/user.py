@@ -7,7 +7,7 @@ from simhuman.errors import SimulatorError
 from simhuman.human.forms import NO_VALUE, fill, form_answer, has_fields, value_from
 from simhuman.human.llm.actor import Actor
 from simhuman.human.llm.output_faults import is_closing
-from simhuman.human.offline.traits import TraitPlayer
+from simhuman.human.offline.traits import TraitPlayer, is_hedge
 from simhuman.human.persona.persona import Persona
 from simhuman.human.requests import is_sign_off
 from simhuman.human.unplayed import unplayed_by_model, unplayed_in_version_1, unplayed_offline
@@ -121,7 +121,7 @@ class SimulatedUser:
             # The last moment at which a change of mind costs nothing.
             return self._player.change_of_mind() or self._unless_fruitless(question, answer)
         answer = self._answer_offline(question, in_chat=True)
-        return answer if self._player.is_hedge(answer) else self._unless_fruitless(question, answer)
+        return answer if is_hedge(answer) else self._unless_fruitless(question, answer)
 
     def _unless_fruitless(self, question: Question, answer: Answer) -> Answer | None:
         exchange = (question.text, answer.text)

@@ -37,7 +37,8 @@ def write_for(agent: str, folder: Path) -> tuple[list[Path], list[str]]:
     lesson = lesson_of(agent, folder)
     is_relative_file = (folder / (source or agent)).is_file() and not Path(agent).is_absolute()
     files = {suite: suite_text(f"../{agent}" if is_relative_file else agent, lesson, persona.name)}
-    files |= {} if persona.exists() else {persona: persona_text(lesson.questions)}
+    questions = [item for item in lesson.questions if item.text not in lesson.written_by_stand_ins]
+    files |= {} if persona.exists() else {persona: persona_text(questions)}
     hidden = {path: redactor()(text) for path, text in files.items()}
     return write_new(hidden), ["\n".join(assumptions(lesson)), *lesson.unsettled, *lesson.errors[:1]]
 

@@ -7,18 +7,23 @@ from typing import Any
 from simhuman.init.source import call, code, comment, listing
 from simhuman.learn.learner import Lesson
 
-_SWITCH = "# Add `conversation` here once its persona's goal leads to each gate. It calls the agent's real model."
+_SWITCH = "# Add `conversation` here once {}. It calls the agent's real model."
 
 
 def suite_text(reference: str, lesson: Lesson, persona: str) -> str:
     body = "".join(f"    {line}\n" for line in (f"{code(reference)},", *_settings(lesson)))
     used = [name for name in ("Gate", "QuestionAt", "ReviewAt") if f'{name}("' in body]
-    names = [*sorted(["Fuzz", "Policy", "Scenario", "Suite", *used]), "approve", "reject"]
+    if lesson.learned.gated:
+        names = [*sorted(["Fuzz", "Policy", "Scenario", "Suite", *used]), "approve", "reject"]
+        last = "policy=Policy(default=[reject(), approve()]),"
+    else:
+        names = [*sorted(["Fuzz", "Scenario", "Suite", *used]), "expect"]
+        last = 'expect=[expect.asked()],  # add expect.answer_reached("part of a question") for each answer'
     return (
         f"from simhuman import {', '.join(names)}\n\n"
         'conversation = Scenario(\n    "a first conversation",\n'
         f"    persona={code(f'../personas/{persona}')},\n"
-        "    policy=Policy(default=[reject(), approve()]),\n)\n\n"
+        f"    {last}\n)\n\n"
         f"suite = Suite(\n{body})\n"
     )
 
@@ -53,7 +58,7 @@ def _settings(lesson: Lesson) -> Iterator[str]:
     if learned.ignore:
         is_for_now = learned.ignore != ["no-reply"]
         yield f"ignore={code(learned.ignore)}," + "  # take these out as you settle the points below" * is_for_now
-    yield _SWITCH
+    yield _SWITCH.format("its persona's goal leads to each gate" if learned.gated else "you have edited its persona")
     if not lesson.unsettled:
         yield 'scenarios=[Fuzz(outside="block")],'
         return

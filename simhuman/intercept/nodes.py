@@ -87,9 +87,12 @@ def _node_guard(scope: Scope) -> Guard | None:
     unplaced = inline and sorted(set(inline) - {key.name for key, _ in scope.tools.nodes.values()})
     if scope.outside is None and not unplaced:
         return None
-    return Guard(
-        partial(_on_contact, scope, unplaced), scope.allowed, is_full=scope.outside == "block" or bool(unplaced)
-    )
+    allowed = scope.allowed.watched(partial(_on_allowed_contact, scope))
+    return Guard(partial(_on_contact, scope, unplaced), allowed, is_full=scope.outside == "block" or bool(unplaced))
+
+
+def _on_allowed_contact(scope: Scope) -> None:
+    scope.remarks.last_allowed_contact = len(scope.ledger.transcript.events)
 
 
 def _on_contact(scope: Scope, unplaced: list[str], contact: Contact) -> None:

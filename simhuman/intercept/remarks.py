@@ -47,6 +47,8 @@ class Remarks:
     """Each unlisted tool that was stubbed, and whether it would have paused."""
     guarded: list[GuardedRun] = field(default_factory=list)
     contacts: list[NodeContact] = field(default_factory=list)
+    last_allowed_contact: int = -1
+    """The position of the event before which a node last made a contact that `allow` lets through."""
     visits: Visits = field(default_factory=Visits)
     output: str = ""
     """The end of what the agent printed and logged."""
@@ -77,5 +79,6 @@ class Remarks:
             why = f"the guard stopped it where it {run.contact}" if run.contact else f"it {run.error}"
             notes.append(f'"{run.tool}" counted as stubbed, since {why}.')
         if names := [name + " (would have paused)" * pauses for name, pauses in sorted(self.stubbed.items())]:
-            notes.append(f"Stubbed, since not listed as safe: {', '.join(names)}.")
+            advice = " To test such a pause, list its tool in guarded=." * any(self.stubbed.values())
+            notes.append(f"Stubbed, since not listed as safe: {', '.join(names)}.{advice}")
         return notes

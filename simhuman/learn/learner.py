@@ -6,6 +6,7 @@ from simhuman.errors import did_you_mean
 from simhuman.intercept import lifecycle
 from simhuman.intercept.declared_gates import declared_in
 from simhuman.intercept.inventory import Inventory
+from simhuman.intercept.model_texts import texts_of_model
 from simhuman.intercept.remarks import Remarks
 from simhuman.intercept.scope import Scope
 from simhuman.learn import gaps
@@ -36,6 +37,7 @@ class Lesson:
     unasked: list[str]
     untried: dict[str, list[object]]
     questions: list[Asked]
+    written_by_stand_ins: set[str]
     errors: list[str]
     tools: set[str]
     pausing_tools: set[str]
@@ -78,6 +80,7 @@ def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
         unasked=[*sorted(ran - learned.gated.keys() - given.safe), *(f'node "{name}"' for name in sorted(nodes))],
         untried={place: heard.found.others for place, heard in trials.listener.heard.items()},
         questions=asked,
+        written_by_stand_ins={text for transcript in transcripts for text in texts_of_model(transcript)},
         errors=[error for trial in trials.held for error in trial.outcome.errors],
         tools={*tools, *found} - {name for name, (_, tool) in found.items() if tool.is_bodiless},
         pausing_tools={name for name, (scope, tool) in found.items() if scope.tools.inventory.traits(tool).pauses},

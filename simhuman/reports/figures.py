@@ -8,8 +8,17 @@ from statistics import fmean
 
 from simhuman._util.phrases import counted
 from simhuman.reports.story import distinct_warnings, one_line
-from simhuman.results import VERDICTS, ConditionCoverage, GateCoverage, PassRate, QuestionCoverage, Report, Result
-from simhuman.transcript import DECISION_KINDS
+from simhuman.results import (
+    STATE,
+    VERDICTS,
+    ConditionCoverage,
+    GateCoverage,
+    PassRate,
+    QuestionCoverage,
+    Report,
+    Result,
+)
+from simhuman.transcript import DECISION_KINDS, ModelOutput
 
 _MOST_PERSONAS_ABREAST = 5
 _ENDINGS = {"goal-reached": "goal reached", "gave-up": "gave up", "question-open": "left a question open"}
@@ -123,8 +132,13 @@ def condition_lines(rows: list[ConditionCoverage]) -> list[str]:
 def search_lines(result: Result) -> list[str]:
     """A search that passed: what each gate was put through, and what was not tried."""
     lines = [f"{gate.tool}  {gate_line(gate)}" for gate in result.gates]
-    if followed := [row.place for row in result.questions if not row.note]:
-        lines.append(f"Answers were followed at: {', '.join(followed)}.")
+    followed = [row for row in result.questions if not row.note]
+    if used := [row.place for row in followed if row.reaches != [STATE]]:
+        lines.append(f"Answers were followed at: {', '.join(used)}.")
+    if stored := [row.place for row in followed if row.reaches == [STATE]]:
+        lines.append(f"Answers reached only the state, and nothing was seen to read them, at: {', '.join(stored)}.")
+    if result.questions and not result.gates and any(event.type == "model" for event in result.events):
+        lines.append("Not tried: questions that your model writes into a reply. A scenario can test those.")
     lines += [f"An answer at {row.place} was not followed. {row.note}" for row in result.questions if row.note]
     return [*map(one_line, lines), *condition_lines([row for row in result.conditions if not row.conversations])]
 

@@ -65,10 +65,10 @@ def what_now() -> str:
 
 
 def worth_telling(results: list[Result]) -> list[Result]:
-    """Those that did not pass. Repeats that went alike, and one broken set-up behind many scenarios, are told once."""
+    """Those that did not pass. What went alike for several repeats or personas, or one broken set-up, is told once."""
     firsts: dict[object, Result] = {}
     for result in (result for result in results if result.counted_verdict != "passed"):
-        subject = (result.suite, result.name, result.persona) if result.violations else ()
+        subject = (result.suite, result.name) if result.violations else ()
         firsts.setdefault((*subject, *result.reasons, *(item.message for item in result.violations)), result)
     return list(firsts.values())
 
@@ -180,6 +180,7 @@ def _story(result: Result) -> Iterator[str]:
         later = takewhile(lambda index: lines[index].startswith("reviewer "), range(mark, len(lines)))
         shown.update(later)
     shown |= set(range(len(lines) - _LINES_BEFORE, len(lines)) if is_about_the_whole else ())
+    shown |= {index - 1 for index in shown if 0 < index < len(lines) and lines[index].startswith("answer ")}
     for index, line in enumerate(lines):
         if index in shown:
             yield line

@@ -1,7 +1,7 @@
 """The report in a terminal."""
 
 import textwrap
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import IO
@@ -14,7 +14,7 @@ from simhuman._util.redaction import redactor
 from simhuman.reports import figures, story
 from simhuman.reports.safety import inert, printable, redacted, shortened, shown
 from simhuman.results import Report, Result, Verdict
-from simhuman.transcript import Event, Request
+from simhuman.transcript import Answer, Asked, Event, Request, Run, UserMessage
 
 _STYLES = {"passed": "green", "failed": "bold red", "error": "bold magenta", "inconclusive": "bold yellow"}
 _MOST_PROGRESS_LINES = 60
@@ -35,6 +35,7 @@ class Terminal:
         self._told: set[object] = set()
         self._speaker: str | None = None
         self._requests: dict[str, dict[str, Request]] = defaultdict(dict)
+        self._recent: dict[str, deque[Event]] = defaultdict(lambda: deque(maxlen=4))
 
     def busy(self) -> AbstractContextManager[object]:
         """A spinner, on a terminal, since a search that finds nothing prints nothing until it ends."""
@@ -52,8 +53,9 @@ class Terminal:
         safe, requests = redactor()(event), self._requests[conversation]
         if isinstance(safe, Request):
             requests[safe.id] = safe
-        is_in_reply = safe.type == "question" and safe.pause is None
-        if (line := story.line_of(safe, requests)) is not None and not is_in_reply:
+        recent = self._recent[conversation]
+        recent.append(safe)
+        if (line := story.line_of(safe, requests)) is not None and not _is_told_already(list(recent)):
             if conversation != self._speaker:
                 self._speaker = conversation
                 self._print("\n" + story.one_line(shown(conversation)), "bold")
@@ -149,6 +151,16 @@ class Terminal:
 
     def _print(self, text: str, style: str = "") -> None:
         self._console.print(Text(inert(text), style))
+
+
+def _is_told_already(events: list[Event]) -> bool:
+    """Whether the last event is a question in a reply, the message that answers one, or a tool that asked going on."""
+    match events:
+        case [*_, Asked(pause=None)] | [*_, Answer(), UserMessage()]:
+            return True
+        case [Run() as before, Asked(in_tool=True), Answer(), Run() as after]:
+            return (before.tool, before.args) == (after.tool, after.args)
+    return False
 
 
 def _identity(result: Result) -> object:

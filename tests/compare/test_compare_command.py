@@ -70,7 +70,7 @@ def test_a_version_1_report_equals_its_newer_form(encoding, capsys):
     old = STORED / "report.json"
     Path("new.json").write_text(Report.model_validate_json(old.read_bytes()).model_dump_json(), encoding=encoding)
     assert compare_files(old, Path("new.json"), None) == 0
-    assert capsys.readouterr().out == "NO REGRESSION  in both runs: 3\n"
+    assert capsys.readouterr().out == "NO REGRESSION  compared: 3\n"
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from simhuman import Case, Fuzz, Suite
+from simhuman.reports.figures import search_lines
 from simhuman.strategies import Script, Turn
 
 SIZE = {"question": "Which size?", "options": ["small", "medium", "large"]}
@@ -287,3 +288,27 @@ def test_fuzz_with_no_gate_named(agent, code, said, tmp_path):
     done = cli("fuzz", f"{__file__}:{agent}", "--examples", 0, cwd=tmp_path)
     assert (done.returncode, said in done.stdout) == (code, True), done.stdout
     assert not (tmp_path / "order").exists()
+
+
+@pytest.mark.parametrize("writes_first", [False, True])
+def test_an_allowed_contact_may_carry_only_an_answer_that_came_before_it(writes_first):
+    def before(state):
+        if writes_first:
+            Path("order").write_text("begun")
+
+    def ask(state):
+        answer = interrupt("Which flavour?")
+        if not writes_first:
+            Path("order").write_text(answer)
+        return says("Saved.")
+
+    graph = StateGraph(MessagesState).add_sequence([before, ask]).add_edge(START, "before")
+    assert broken(search(graph, allow=["order"])) == ({"answer-lost"} if writes_first else set())
+
+
+def test_a_pass_says_which_answers_reached_only_the_state():
+    class State(MessagesState):
+        flavour: str
+
+    [result] = search(one_node(lambda state: says("Saved.") | {"flavour": interrupt("Which flavour?")}, State)).results
+    assert "reached only the state" in search_lines(result)[0]

@@ -1,12 +1,16 @@
 """Scenario(answers=), the expectations about questions, and how a conversation ended."""
 
 import re
+import runpy
+from pathlib import Path
 
 import pytest
 from kit import broken, clarify, play, refund, scripted, stock
 
 from simhuman import Persona, Policy, Scenario, Suite, approve, expect
+from simhuman.checks.assertions import violation_of
 from simhuman.errors import UsageError
+from simhuman.transcript import Answer, Asked, Run, Transcript
 
 COLOUR = ("clarify", {"question": "Which colour?"})
 SHADE = ("clarify", {"question": "Which shade?"})
@@ -99,3 +103,56 @@ def test_a_pattern_matches_at_any_depth(pattern, verdict):
 def test_a_result_says_how_the_conversation_ended(steps, options, ending):
     ann = Persona(name="Ann", goal="Paint.", facts={"colour": "red"}, patience=1)
     assert play(stock(scripted(*steps)), say=(), persona=ann, gated=[], **options).ending == ending
+
+
+def reaches(events, value):
+    run = Run(tool="save", args={"value": value}, outcome="stubbed")
+    return violation_of(expect.answer_reached("menu"), Transcript([*events, run]), "expectation") is None
+
+
+@pytest.mark.parametrize("is_typed", [False, True])
+@pytest.mark.parametrize(
+    ("pick", "value", "has_reached"),
+    [
+        ("Vegetarian", "vegetarian", True),
+        ("Vegetarian", "A Vegetarian menu", True),
+        ("Vegetarian", "Non-vegetarian", False),
+        ("Non-vegetarian", "Vegetarian", False),
+        ("Vegetarian", "Vegetarian, Non-vegetarian", False),
+    ],
+)
+def test_another_option_is_not_the_answer(pick, value, has_reached, is_typed):
+    asked = Asked(text="Which menu?", options=["Vegetarian", "Non-vegetarian"], pause=1)
+    assert reaches([asked, Answer(text=pick, option=None if is_typed else pick, source="fact")], value) == has_reached
+
+
+@pytest.mark.parametrize(
+    ("value", "has_reached"), [(2, True), (2.0, True), (2.5, False), (1.2, False), ("2,000", False)]
+)
+def test_a_longer_number_is_not_the_answer(value, has_reached):
+    assert reaches([Asked(text="How many menus?", pause=1), Answer(text="2", source="fact")], value) == has_reached
+
+
+@pytest.mark.parametrize(("fact", "verdict"), [("colour", "failed"), ("room", "passed")])
+def test_a_change_of_mind_replaces_its_own_answer(fact, verdict):
+    facts = {"colour": "red", "room": "hall", "second thought": {fact: "teal"}}
+    persona = Persona.named("changes_mind", goal="Paint.", facts=facts)
+    agent = stock(scripted("Which colour?", "Which room?", PAY), [refund], ["refund"])
+    scenario = Scenario(
+        "test", persona=persona, policy=Policy(default=approve()), expect=[expect.answer_reached("colour")]
+    )
+    assert Suite(agent, gated=["refund"], scenarios=[scenario]).run().verdict == verdict
+
+
+def test_a_vague_persona_is_not_said_to_lack_a_fact():
+    persona = Persona.named("vague", goal="Paint.", facts={"colour": "red"})
+    scenario = Scenario("test", persona=persona, expect=[expect.answer_reached("colour")])
+    [result] = Suite(stock(scripted("Which colour?"), [], []), scenarios=[scenario]).run().results
+    assert 'answered "Which colour?" vaguely' in result.violations[0].hint
+
+
+def test_a_bare_assert_shows_the_values_that_it_names():
+    code = "def balanced(transcript):\n    got, wanted = [1], [2]\n    assert got == wanted\n"
+    Path("mine.py").write_text(code)
+    message = violation_of(runpy.run_path("mine.py")["balanced"], Transcript(), "mine").message
+    assert message == "balanced: assert got == wanted, where got is [1], wanted is [2]"

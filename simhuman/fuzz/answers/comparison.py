@@ -134,7 +134,7 @@ class Comparison:
                 return True
             clear += [play] if play.obstacle is None else []
         plays = [play for (of, _), play in self._plays.items() if of == key and play is not None]
-        may_be_sent = any(play.obstacle and play.played.remarks.contacts for play in plays)
+        may_be_sent = any(play.way_out or (play.obstacle and play.played.remarks.contacts) for play in plays)
         if len(clear) < 2 or may_be_sent:
             row.note = next(filter(None, (play.obstacle for play in plays)), "No second answer could be given.")
         elif self._player.agent.cancelled.is_set():
@@ -240,6 +240,8 @@ def _unused(play: Play, other: Play, field: str) -> Finding:
         "answer that was tried."
     )
     hint = f"Pass on what the pause in {place_of(asked)} returns, and check that no later step overwrites it."
+    if asked.pause is None:
+        hint = "It was asked in a reply, so the answer is the user's next message. Check that the agent reads that one."
     return play.finding("answer-lost", message, hint)
 
 

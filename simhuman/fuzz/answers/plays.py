@@ -50,10 +50,20 @@ class Play:
         return Sequel(self.played, self.exchange.position, later)
 
     @property
+    def way_out(self) -> str | None:
+        """How the answer may have left the process."""
+        remarks, position = self.played.remarks, self.exchange.position
+        if contacts := [item for item in remarks.contacts if item.position >= position]:
+            return f"{contacts[0].subject} {contacts[0].contact}, and may pass the answer on there."
+        if remarks.last_allowed_contact >= position:
+            return "The agent then makes a contact that you allowed, and may pass the answer on there."
+        return None
+
+    @property
     def obstacle(self) -> str | None:
         """Why it may hide what the answer does."""
-        if contacts := [item for item in self.played.remarks.contacts if item.position >= self.exchange.position]:
-            return f"{contacts[0].subject} {contacts[0].contact}, and may pass the answer on there."
+        if self.way_out:
+            return self.way_out
         if self.exchange.refusals or comes_round(self.exchange, self.exchanges):
             return _NEVER_ACCEPTED
         if self._prompts_again():

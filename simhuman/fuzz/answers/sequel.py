@@ -11,6 +11,7 @@ from typing import Any
 from simhuman._util.json_data import jsonable
 from simhuman._util.phrases import phrase_pattern, without_ids
 from simhuman.play.outcome import Outcome
+from simhuman.results import STATE
 from simhuman.transcript import Asked, Reply, Request, Run, UserMessage
 
 _TOKEN = re.compile(r"\w+|[^\w\s]")
@@ -31,7 +32,7 @@ class Sequel:
             "tool arguments": [{event.tool: event.args} for event in events if isinstance(event, Request | Run)],
             "replies": [event.text for event in events if isinstance(event, Reply)],
             "later questions": [[asked.text, *asked.options] for asked in questions],
-            "the state": [_without_echo(jsonable(played.transcript.state), said)],
+            STATE: [_without_echo(jsonable(played.transcript.state), said)],
             "the store": played.session.stored(),
         }
         self.parts: dict[str, list[Any]] = jsonable(parts)

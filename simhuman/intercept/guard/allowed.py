@@ -2,8 +2,9 @@
 
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import copy
 from fnmatch import fnmatchcase
 from os import PathLike
 from pathlib import Path
@@ -19,11 +20,21 @@ class Allowed:
         self._paths = [(start / os.path.expanduser(name)).resolve() for name in names for start in (folder, Path())]
         self._hosts = [found for name in names if (found := _host_and_port(name))]
         self._addresses: dict[str, set[str]] = {}
+        self._on_use: Callable[[], None] = lambda: None
+
+    def watched(self, on_use: Callable[[], None]) -> "Allowed":
+        """The same, but `on_use` is called whenever it lets something through."""
+        twin = copy(self)
+        twin._on_use = on_use
+        return twin
+
+    def has_name(self, name: str) -> bool:
+        return self._lets(name in self.names)
 
     def has_path(self, path: Any) -> bool:
         if not self._paths or not isinstance(path, str | bytes | PathLike):
             return False
-        return any(map(Path(os.fsdecode(path)).resolve().is_relative_to, self._paths))
+        return self._lets(any(map(Path(os.fsdecode(path)).resolve().is_relative_to, self._paths)))
 
     def has_address(self, address: Any) -> bool:
         """An address is a host with a port, or the path of a local socket."""
@@ -33,21 +44,24 @@ class Allowed:
         names = [name for name, only in self._hosts if only is None or not port or str(only) == str(port)]
         if any(fnmatchcase(host, name) for name in names):
             self._resolve(host)  # the connection that follows shows only the number
-            return True
+            return self._lets(True)
         for name in names:
             if name == "localhost" or ("." in name and "*" not in name):
                 self._resolve(name)
-        return any(
-            host in found and any(fnmatchcase(known, name) for name in names)
-            for known, found in self._addresses.items()
-        )
+        hosts = (known for known, found in self._addresses.copy().items() if host in found)
+        return self._lets(any(fnmatchcase(known, name) for known in hosts for name in names))
+
+    def _lets(self, is_allowed: bool) -> bool:
+        if is_allowed:
+            self._on_use()
+        return is_allowed
 
     def _resolve(self, host: str) -> None:
         if host not in self._addresses:
             found: set[str] = set()
             with suppress(OSError, UnicodeError):
                 found = {str(entry[4][0]) for entry in socket.getaddrinfo(host, None)}
-            self._addresses = self._addresses | {host: found}
+            self._addresses[host] = found
 
 
 def _host_and_port(name: str) -> tuple[str, int | None] | None:

@@ -52,7 +52,7 @@ def touch_of(event: str, args: tuple[Any, ...], frame: FrameType, allowed: Allow
         program = "sh" if event == "os.system" else os.fsdecode(args[0])  # a command line may start anything
         return (
             None
-            if Path(program).name in allowed.names or allowed.has_path(program)
+            if allowed.has_name(Path(program).name) or allowed.has_path(program)
             else Touch(f"starts {program}", program)
         )
     if event in _LOOKUPS:

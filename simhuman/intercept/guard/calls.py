@@ -114,11 +114,11 @@ def _is_the_agents(caller: FrameType | None, is_strict: bool) -> bool:
 def _library(module: str, caller: FrameType | None, is_strict: bool, allowed: Allowed) -> Touch | None:
     package = package_of(module)
     is_stopped = kind_of(module) == "driver" or _is_the_agents(caller, is_strict)
-    return Touch(f"calls the package {package}", package) if is_stopped and package not in allowed.names else None
+    return Touch(f"calls the package {package}", package) if is_stopped and not allowed.has_name(package) else None
 
 
 def _hand_off(caller: FrameType | None, is_strict: bool, allowed: Allowed) -> Touch | None:
-    return _TO_A_WORKER if _is_the_agents(caller, is_strict) and "queue" not in allowed.names else None
+    return _TO_A_WORKER if _is_the_agents(caller, is_strict) and not allowed.has_name("queue") else None
 
 
 def _for_later(caller: FrameType | None, allowed: Allowed) -> Touch | None:
@@ -151,7 +151,7 @@ def _query(connection: sqlite3.Connection, allowed: Allowed) -> Touch | None:
     path = ""
     with suppress(sqlite3.Error):
         path = sqlite3.Connection.execute(connection, "pragma database_list").fetchone()[2]
-    if "sqlite3" in allowed.names:
+    if allowed.has_name("sqlite3"):
         return None
     return file_touch("uses the database", path, allowed) if path else Touch("uses a SQLite database", "sqlite3")
 

@@ -51,7 +51,7 @@ def contact_at(stack: Sequence[Caller], touch: Touch, allowed: Allowed) -> Conta
     """None if it is made for logging, for an import, or by an allowed package."""
     own = next((caller for caller in stack if is_own_code(caller.module)), None)
     beneath_own = {package_of(caller.module) for caller in takewhile(lambda caller: caller is not own, stack)}
-    if beneath_own & (allowed.names | _LOGGERS):
+    if beneath_own & _LOGGERS or any(map(allowed.has_name, beneath_own)):
         return None
     if any(package_of(caller.module) in _ALWAYS_THROUGH or _is_clean_up(caller.code) for caller in stack):
         return None
