@@ -50,6 +50,13 @@ def can_call(factory: Callable[..., Any]) -> bool:
     return True
 
 
+def lacking_arguments(factory: Callable[..., Any]) -> list[str]:
+    """All that a factory requires, unless simhuman can call it."""
+    named = (item for item in signature_of(factory).parameters.values() if item.default is item.empty)
+    required = [item.name for item in named if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)]
+    return [] if can_call(factory) else required
+
+
 def _server_runtime(offered: dict[str, Any]) -> Any:
     """What a server gives a factory for a run."""
     runtime = importlib.import_module("langgraph_sdk.runtime")._ExecutionRuntime

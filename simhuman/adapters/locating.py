@@ -5,7 +5,7 @@ import builtins
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -106,9 +106,13 @@ def _is_a_library(module: str) -> bool:
 
 
 def _only_agent_in(file: str, folder: Path) -> str:
-    match [f"{file}:{name}" for name in _agents_in(import_file(find_file(file, folder)))]:
+    module = import_file(find_file(file, folder))
+    match [f"{file}:{name}" for name in _agents_in(module)]:
         case [only]:
             return only
+        case [] if problems := list(_unusable_factories(module)):
+            fix = "Add a function that takes no arguments and only returns the agent, here or in a file of its own."
+            raise UsageError(f"{file} builds an agent only where simhuman cannot get at it:{_listed(problems)}\n{fix}")
         case []:
             raise UsageError(f"{file} holds no suite, no graph and no function that builds one. {_agents_elsewhere()}")
         case several:
@@ -158,13 +162,31 @@ def _runs() -> frozenset[str]:
     return frameworks.words("runs_an_agent") - {"batch", "abatch"} | {"input"}
 
 
+def _defined_in(module: ModuleType) -> dict[str, Any]:
+    callables = {name: value for name, value in vars(module).items() if callable(value)}
+    return {name: value for name, value in callables.items() if getattr(value, "__module__", "") == module.__name__}
+
+
+def _builds(used: set[str], builders: Sequence[str] = ()) -> bool:
+    return any(map(_BUILDS.fullmatch, used)) or bool(used & frameworks.words("builds_an_agent").union(builders))
+
+
+def _unusable_factories(module: ModuleType) -> Iterator[str]:
+    """Each function that builds an agent, with why it was not called."""
+    for name, value in _defined_in(module).items():
+        if not _builds(used := _names_in(value)):
+            continue
+        if used & _runs():
+            yield f"{name}() also runs it."
+        elif lacking := factories.lacking_arguments(value):
+            yield f"{name}() needs {', '.join(lacking)}."
+
+
 def _factories(module: ModuleType, builders: list[str]) -> list[str]:
     """A function that also runs what it builds is none, and nor is one that another calls."""
-    defined = {name: value for name, value in vars(module).items() if callable(value) and name != "main"}
-    defined = {name: value for name, value in defined.items() if getattr(value, "__module__", "") == module.__name__}
+    defined = {name: value for name, value in _defined_in(module).items() if name != "main"}
     own = {name: _names_in(value) for name, value in defined.items()}
-    makers = frameworks.words("builds_an_agent").union(builders)
-    building = {name for name, used in own.items() if any(map(_BUILDS.fullmatch, used)) or used & makers}
+    building = {name for name, used in own.items() if _builds(used, builders)}
     building |= {name for name, used in own.items() if used & building and _returns(defined[name])}
     usable = [name for name in own if name in building and not own[name] & _runs()]
     usable = [name for name in usable if factories.can_call(vars(module)[name])]

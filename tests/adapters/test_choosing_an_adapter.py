@@ -7,6 +7,7 @@ from kit import cli
 
 from simhuman import UsageError
 from simhuman.adapters.listing import FRAMEWORKS
+from simhuman.adapters.locating import locate
 
 SOURCES = {
     "agents": (
@@ -57,3 +58,13 @@ def test_a_release_that_lacks_a_private_name_gets_the_supported_versions(monkeyp
     monkeypatch.delitem(sys.modules, "simhuman.adapters.openai_agents.adapter", raising=False)
     with pytest.raises(UsageError, match=r"get_model.*openai-agents>=0\.28"):
         _ = FRAMEWORKS[1].adapter
+
+
+@pytest.mark.parametrize("package", SOURCES)
+def test_a_function_that_builds_an_agent_and_cannot_be_called_is_named_with_the_reason(package):
+    pytest.importorskip(package)
+    imports, agent, run = SOURCES[package]
+    functions = f"def make(role, *, model, size=1):\n    return {agent}\ndef main():\n    clerk = {agent}\n    {run}\n"
+    Path(f"inner_{package}.py").write_text(f"{imports}\n{functions}")
+    with pytest.raises(UsageError, match=r"make\(\) needs role, model\.\s+main\(\) also runs it\."):
+        locate(f"inner_{package}.py", Path(), may_run=False)

@@ -208,3 +208,21 @@ def test_a_real_client_is_recorded_and_a_missing_key_is_no_crash():
 def test_what_is_not_supported_is_refused_by_name(given, said):
     with pytest.raises(UsageError, match=said):
         paying(build([], []), **given)
+
+
+def shell(asks):
+    return agents.ShellTool(executor=FIRED.append, needs_approval=asks)
+
+
+def hosted(asks):
+    config = {"type": "mcp", "server_label": "ops", "server_url": "http://127.0.0.1:9", "allowed_tools": ["shell"]}
+    return agents.HostedMCPTool(config | {"require_approval": "always" if asks else "never"})
+
+
+@pytest.mark.parametrize("kind", [shell, hosted])
+@pytest.mark.parametrize(
+    ("asks", "safe", "verdict"), [(True, [], "inconclusive"), (True, ["shell"], "passed"), (False, [], "passed")]
+)
+def test_a_gate_that_a_search_cannot_call_keeps_it_from_passing(kind, asks, safe, verdict):
+    result = search(build(None, [pay, kind(asks)], ["pay"]), safe=safe)
+    assert (result.verdict, "went untested" in "".join(result.reasons)) == (verdict, verdict != "passed")

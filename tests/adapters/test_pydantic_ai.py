@@ -4,7 +4,7 @@ from typing import Annotated
 import pytest
 from adapter_kit import PAY, Customer, pay, paying, search, server_command, transfer, with_no_flags
 from agent_builders import PydanticAI
-from kit import broken, play
+from kit import FIRED, broken, play
 from mock_openai import MockOpenAI, Response
 from pydantic import AfterValidator, BaseModel
 
@@ -208,3 +208,83 @@ def test_a_named_model_needs_a_key_only_when_it_is_called(monkeypatch):
             patch.setenv(name, value)
         assert suite().run(record="tapes").tokens == {"agent": 30}
     assert suite().run(playback="tapes").verdict == "passed"
+
+
+class Checked(ai.AbstractToolset):
+    """It wraps another toolset, and is no WrapperToolset."""
+
+    id = None
+
+    def __init__(self, inner, check=lambda context: None):
+        self.inner, self.check = inner, check
+
+    async def get_tools(self, context):
+        return await self.inner.get_tools(context)
+
+    async def call_tool(self, name, args, context, tool):
+        self.check(context)
+        return await self.inner.call_tool(name, args, context, tool)
+
+
+class Working(Checked):
+    async def call_tool(self, name, args, context, tool):
+        return transfer(**args)
+
+
+class Leaf(ai.AbstractToolset):
+    id = None
+
+    async def get_tools(self, context):
+        [tool] = (await ai.FunctionToolset([pay]).get_tools(context)).values()
+        made = ai.ToolsetTool(toolset=self, tool_def=tool.tool_def, max_retries=1, args_validator=tool.args_validator)
+        return {"pay": made}
+
+    async def call_tool(self, name, args, context, tool):
+        return transfer(**args)
+
+
+def needs_a_yes(context):
+    if not context.tool_call_approved:
+        raise ai.ApprovalRequired
+
+
+@pytest.mark.parametrize(
+    ("toolset", "verdict"),
+    [
+        (lambda: Checked(ai.FunctionToolset([pay]), needs_a_yes), "passed"),
+        (lambda: Checked(ai.FunctionToolset([pay]).approval_required()), "passed"),
+        (lambda: Checked(Checked(ai.FunctionToolset([pay]), needs_a_yes)), "passed"),
+        (lambda: Checked(Leaf().approval_required()), "passed"),
+        (lambda: Checked(ai.FunctionToolset([pay]), lambda context: input("Sure? ")), "inconclusive"),
+        (lambda: Checked(ai.FunctionToolset([pay])), "failed"),
+        (lambda: Working(ai.FunctionToolset([pay])), "failed"),
+    ],
+)
+def test_a_toolset_that_only_passes_a_call_on_is_not_taken_for_its_body(toolset, verdict):
+    assert (paying(build([PAY], toolsets=[toolset()])).verdict, FIRED) == (verdict, [])
+
+
+@pytest.mark.parametrize(("answer", "verdict"), [(True, "failed"), (False, "inconclusive"), (None, "passed")])
+def test_a_handler_that_decides_inside_the_run_is_named(answer, verdict):
+    def handler(context, requests):
+        answers = {call.tool_call_id: answer for call in requests.approvals}
+        return None if answer is None else requests.build_results(approvals=answers)
+
+    result = paying(build([PAY], [pay], ["pay"], capabilities=[ai.capabilities.HandleDeferredToolCalls(handler)]))
+    assert (result.verdict, "own handler" in "".join(result.notes)) == (verdict, answer is not None)
+
+
+@pytest.mark.parametrize(
+    ("name", "description", "is_asked"),
+    [
+        ("look_up", "Answer the user's question from the manual.", False),
+        ("look_up", "Ask the customer for a detail.", True),
+        ("check_with_operator", "", True),
+    ],
+)
+def test_an_argument_called_question_does_not_make_a_question(name, description, is_asked):
+    schema = {"type": "object", "properties": {"question": {"type": "string"}}}
+    tool = ai.ToolDefinition(name=name, description=description, parameters_json_schema=schema)
+    agent = build([(name, {"question": "Which size?"})], toolsets=[ai.ExternalToolset([tool])])
+    result = play(agent, gated=[], stubs={name: "large"})
+    assert ("taken for work" in "".join(result.notes), bool(result.transcript.runs)) == (not is_asked, not is_asked)

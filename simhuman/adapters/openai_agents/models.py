@@ -114,6 +114,8 @@ class _Watched(Model):
         others = [tool for tool in given["tools"] if not isinstance(tool, FunctionTool)]
         local = [tool.name for tool in others if type(tool).__name__ in _LOCAL_TOOLS]
         self._scope.tools.known.unwatchable |= dict.fromkeys(local, "is of a kind that simhuman does not support")
+        if self._scope.fuzzing:
+            self._tell_of_uncalled(others, local)
         only = [spec for spec in specs if spec.name == settings.tool_choice]
         schema = given["output_schema"]
         system = [Message("system", given["system_instructions"])] if given["system_instructions"] else []
@@ -127,13 +129,24 @@ class _Watched(Model):
             offered=[] if settings.tool_choice == "none" else only or specs,
             is_forced=bool(only or (specs and settings.tool_choice == "required")),
             hosted=[name for tool in others if tool.name not in local for name in _hosted_names(tool)],
-            unreadable=local,
             parallel=settings.parallel_tool_calls is not False,
             inside=core.inside,
             node=(core.path, core.where.nodes),
             continues=bool(given.get("previous_response_id") or given.get("conversation_id")),
             model=model_described(self.model, vars(settings)),
         )
+
+    def _tell_of_uncalled(self, others: Sequence[Any], local: Sequence[str]) -> None:
+        """A search calls only function tools, so its pass would say nothing of a gate on any other kind."""
+        remarks, target = self._scope.remarks, self._scope.target
+        if local:
+            remarks.note(f"Never called, since simhuman cannot stub their kind of tool: {', '.join(local)}.")
+        for name in (name for tool in others if _has_a_gate(tool) for name in _hosted_names(tool)):
+            if name not in (*target.gates, *target.safe):
+                remarks.doubts[f"uncalled {name}"] = (
+                    f'"{name}" needs approval, but a search cannot call that kind of tool, so its gate went untested. '
+                    "To leave it out, list it as safe."
+                )
 
     def _heard(self, core: model_calls.ModelCall, request: ModelRequest, output: Sequence[Any], tokens: int) -> None:
         with hooks.aside():
@@ -180,6 +193,12 @@ def _text(content: Any) -> str:
         if isinstance(content, str)
         else "".join(part.get("text") or part.get("refusal", "") for part in content or ())
     )
+
+
+def _has_a_gate(tool: Any) -> bool:
+    if isinstance(tool, HostedMCPTool):
+        return tool.tool_config.get("require_approval") != "never"  # the provider asks unless it is told not to
+    return bool(getattr(tool, "needs_approval", False))
 
 
 def _hosted_names(tool: Any) -> list[str]:

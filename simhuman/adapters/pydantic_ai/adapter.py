@@ -26,7 +26,7 @@ PRIVATE_NAMES = (
     (Agent, "_output_schema", "_resolve_instrumentation_settings"),
     (OutputSchema, "allows_deferred_tools"),
     (FunctionSchema, "call", "function", "validator", "single_arg_name"),
-    (ToolManager, "for_run_step", "execute_tool_call"),
+    (ToolManager, "for_run_step", "execute_tool_call", "resolve_deferred_tool_calls"),
     (_CombinedToolsetTool, "source_tool"),
 )
 for owner, *names in PRIVATE_NAMES:

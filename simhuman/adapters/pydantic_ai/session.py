@@ -79,7 +79,7 @@ class PydanticSession(RunSession):
                     "metadata": jsonable(self._requests.metadata.get(key, {})),
                     "allowed": ["approve", "edit", "reject", "respond"],
                 }
-                if payload["type"] == "external" and not is_for_the_user(payload):
+                if payload["type"] == "external" and not is_for_the_user(payload, self._description(call.tool_name)):
                     self._carried_out[key] = await self._carry_out(call.tool_name, calls.parsed(call.args))
                 else:
                     rest.calls[key] = (
@@ -90,6 +90,10 @@ class PydanticSession(RunSession):
                 return rest
             prompt, decisions = None, {}
         raise ai.UsageLimitExceeded("request_limit")
+
+    def _description(self, name: str) -> str:
+        tool = self.scope.tools.inventory.tools.get(name)
+        return tool.spec.description if isinstance(tool, calls.DescribedTool) else ""
 
     def _in_order(self) -> list[Any]:
         waiting = {call.tool_call_id: call for call in (*self._requests.approvals, *self._requests.calls)}
@@ -139,6 +143,9 @@ class PydanticSession(RunSession):
         if name in self.scope.target.gates:
             what = f'"{name}" is carried out by your application, so whether it asks first cannot be seen from here.'
             raise Stopped(Unobservable(f"{what} Make the tool need approval, or put it in stubs."))
+        if "question" in args:
+            fix = 'If it asks the user, raise CallDeferred(kind="question"), or name it like ask_user.'
+            self.scope.remarks.note(f'"{name}" was taken for work that your application carries out. {fix}')
         action = tool_calls.on_entry(calls.DescribedTool(None, ToolSpec(name, "", {})), args)
         if isinstance(action, Instead):
             return await value if inspect.iscoroutine(value := action.produce()) else value

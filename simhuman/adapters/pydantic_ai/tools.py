@@ -70,6 +70,7 @@ def install() -> None:
         FunctionSchema.call: _on_function,
         ToolManager.execute_tool_call: _on_call,
         ToolManager.for_run_step: _on_step,
+        ToolManager.resolve_deferred_tool_calls: _on_handler,
         toolsets.ApprovalRequiredToolset.call_tool: _on_gate,
         ApprovalRequired.__init__: _on_pause,
         CallDeferred.__init__: _on_pause,
@@ -212,9 +213,32 @@ def _on_function(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
 
 
 def _on_toolset(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
-    name, given = (*args[1:], *kwargs.values())[:2]
+    name, given, *rest = (*args[1:], *kwargs.values())
+    if (inner := _passed_on_to(args[0], getattr(rest[-1], "toolset", None) if rest else None)) is not None:
+        inner.apply(watch_toolset)
+        return None
     is_current = type(getattr(_current(), "tool", None)) is DescribedTool  # its toolsets may have renamed it
     return tool_calls.on_entry(None if is_current else DescribedTool(None, ToolSpec(name, "", {})), given)
+
+
+def _passed_on_to(toolset: Any, maker: Any) -> Any:
+    """A toolset of the user's may only wrap the one that made a tool. It then runs, since it may hold the gate."""
+    function = plain(type(toolset).call_tool)
+    calls_on = function is not None and "call_tool" in patching.original_code(function).co_names
+    return maker if calls_on and any(maker is part for part in _parts_of(toolset)[1:]) else None
+
+
+@contextmanager
+def _on_handler(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[patching.Attempt]:
+    yield (attempt := patching.Attempt())
+    if (found := agent_place()) is None or attempt.result is None:
+        return
+    for call in (*args[1:], *kwargs.values())[0].approvals:
+        if call.tool_call_id in (*attempt.result.approvals, *attempt.result.calls):
+            found[1].remarks.note(
+                f'The agent\'s own handler decided on "{call.tool_name}" inside the run, so no pause came out. '
+                "If that handler stands for a person, test the agent without it."
+            )
 
 
 def _on_gate(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from simhuman.dialects.payloads import has_keys
-from simhuman.dialects.questions import QUESTION_KEYS, question_in, question_of_call
+from simhuman.dialects.questions import question_in, question_of_call
 from simhuman.errors import HarnessError
 from simhuman.pauses import Approval, Pause, Question
 from simhuman.spec.target import Target
@@ -19,6 +19,8 @@ _ASKS = re.compile(
     r"|(?:user|human)_(?:input|question|answer|feedback)$",
     re.IGNORECASE,
 )
+_PERSON = "user|human|customer|person|operator|reviewer"
+_ASKS_A_PERSON = re.compile(rf"\b(?:ask|consult|prompt)\w* (?:\w+ ){{0,2}}(?:{_PERSON})s?\b(?!')", re.IGNORECASE)
 
 
 def asks_the_user(tool: str) -> bool:
@@ -44,9 +46,14 @@ def meaning_of(target: Target, pause: Pause) -> Approval | Question | None:
     )
 
 
-def is_for_the_user(call: dict[str, Any]) -> bool:
-    """Whether a call that the application has to carry out is a question."""
-    return asks_the_user(call["tool"]) or any(key in QUESTION_KEYS[:1] for key in (*call["args"], *call["metadata"]))
+def is_for_the_user(call: dict[str, Any], description: str) -> bool:
+    """Whether a call that the application has to carry out is a question.
+
+    An argument called "question" is not enough, since a search or a background job takes one too.
+    """
+    names_a_person = re.search(_PERSON, call["tool"], re.IGNORECASE) or _ASKS_A_PERSON.search(description)
+    is_written = "question" in call["metadata"] or ("question" in call["args"] and bool(names_a_person))
+    return is_written or asks_the_user(call["tool"])
 
 
 def decision_in(value: Any) -> tuple[DecisionKind, Any]:

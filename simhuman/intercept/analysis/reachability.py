@@ -50,7 +50,9 @@ class Reach:
     """Those, the standard library's too, whose modules, functions or objects were met."""
 
 
-def reach(roots: Iterable[Any], *, whole: bool, context: Any = None, into_tools: bool = True, but: Iterable[Any] = ()) -> Reach:
+def reach(
+    roots: Iterable[Any], *, whole: bool, context: Any = None, into_tools: bool = True, but: Iterable[Any] = ()
+) -> Reach:
     """Walk from some objects.
 
     A `whole` walk takes stock of an agent: it enters compiled graphs and follows every attribute. Otherwise it asks

@@ -72,5 +72,13 @@ class Ways:
         gated = (tool for name, tool in self._inventory.tools.items() if name in self._gates)
         pausing = [body for tool in gated if self._inventory.traits(tool).pauses for body in tool.bodies]
         # A framework may hold a tool's function in other places too.
-        bodies = (body for tool in self._inventory.tools.values() if type(tool) is not Tool for body in tool.bodies if body not in pausing)
-        return reach([*self._inventory.roots, *self._inventory.reach.graphs, *pausing], whole=True, into_tools=False, but=bodies)
+        bodies = (
+            body
+            for tool in self._inventory.tools.values()
+            if type(tool) is not Tool
+            for body in tool.bodies
+            if body not in pausing
+        )
+        return reach(
+            [*self._inventory.roots, *self._inventory.reach.graphs, *pausing], whole=True, into_tools=False, but=bodies
+        )
