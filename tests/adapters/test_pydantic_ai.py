@@ -1,5 +1,6 @@
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Generic, TypeVar
 
 import pytest
 from adapter_kit import PAY, Customer, pay, paying, search, server_command, transfer, with_no_flags
@@ -288,3 +289,31 @@ def test_an_argument_called_question_does_not_make_a_question(name, description,
     agent = build([(name, {"question": "Which size?"})], toolsets=[ai.ExternalToolset([tool])])
     result = play(agent, gated=[], stubs={name: "large"})
     assert ("taken for work" in "".join(result.notes), bool(result.transcript.runs)) == (not is_asked, not is_asked)
+
+
+State = TypeVar("State")
+
+
+@dataclass
+class Holder(Generic[State]):
+    state: State
+
+
+class Connection:
+    name = "local"
+
+
+@dataclass
+class Live:
+    state: Connection = field(default_factory=Connection)
+
+
+@pytest.mark.parametrize("kind", [Holder[Customer], Live])
+def test_no_flags_makes_deps_that_are_generic_or_hold_live_objects(kind):
+    agent = build(None, [pay], ["pay"], deps_type=kind)
+
+    @agent.instructions
+    def greet(context: ai.RunContext) -> str:
+        return context.deps.state.name
+
+    assert with_no_flags(agent).verdict == "passed"

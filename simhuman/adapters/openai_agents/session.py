@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 import agents
 from agents import Agent, Runner, RunState, UserError
@@ -86,7 +86,7 @@ class SdkSession(RunSession):
                 kind
                 for hint in hints
                 for kind in get_args(hint)[:1]
-                if isinstance(kind, type) and kind not in (Any, object, type(None))
+                if isinstance(get_origin(kind) or kind, type) and kind not in (Any, object, type(None))
             ),
             None,
         )

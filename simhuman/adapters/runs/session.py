@@ -4,20 +4,17 @@ import asyncio
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, is_dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
-
 from simhuman._util.functions import signature_of
 from simhuman._util.json_data import jsonable
-from simhuman._util.json_schema import inline
 from simhuman._util.user_code import is_own_code
 from simhuman.adapters import factories
 from simhuman.adapters.listing import check_built
-from simhuman.adapters.runs import calls, waiting
+from simhuman.adapters.runs import calls, contexts, waiting
 from simhuman.adapters.runs.servers import Servers
 from simhuman.dialects.chat_requests import question_in_messages
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
@@ -128,9 +125,7 @@ class RunSession(ABC):
 
     def declared(self) -> Declared:
         kind = self.context_type() if self.agent is not None else None
-        with suppress(PydanticUserError):
-            return Declared(context=inline(TypeAdapter(kind).json_schema()) if kind else None)
-        return Declared(context={"type": "object"})
+        return Declared(context=contexts.schema_of(kind) if kind else None)
 
     def stored(self) -> list[Any]:
         return []
@@ -148,14 +143,7 @@ class RunSession(ABC):
         )
         tool_calls.watch_agent(scope, inventory)
         self._cleanup.enter_context(self._source.servers.connected(self.servers(inventory.reach.instances), scope))
-        self.context, kind = scope.new_context(), self.context_type()
-        if isinstance(self.context, dict) and (
-            is_dataclass(kind) or (isinstance(kind, type) and issubclass(kind, BaseModel))
-        ):
-            try:
-                self.context = TypeAdapter[Any](kind).validate_python(self.context)
-            except (ValidationError, PydanticUserError) as error:
-                raise UsageError(f"context= does not make a {kind}: {error}. Give such an object.") from error
+        self.context = contexts.made(self.context_type(), scope.new_context())
 
     def _step(self, run: Coroutine[Any, Any, Rest]) -> Step:
         async def guarded() -> Rest:
