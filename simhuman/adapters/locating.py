@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, NoReturn
 from unittest import mock
 
@@ -196,11 +196,19 @@ def _factories(module: ModuleType, builders: list[str]) -> list[str]:
 def _names_in(value: Any) -> set[str]:
     """Those that a function uses. For a class, those of its constructor and of the methods that this calls."""
     if not isinstance(value, type):
-        return set(function.__code__.co_names) if (function := plain(inspect.unwrap(value))) else set()
+        return _names_in_code(function.__code__) if (function := plain(inspect.unwrap(value))) else set()
     first = _names_in(vars(value).get("__init__"))
     return first.union(
         *(_names_in(method) - _runs() for name, method in vars(value).items() if name in first and callable(method))
     )
+
+
+def _names_in_code(code: CodeType) -> set[str]:
+    """With those of its comprehensions, which run with it. A function that it only defines does not."""
+    inner = (
+        item for item in code.co_consts if isinstance(item, CodeType) and item.co_name.endswith(("comp>", "expr>"))
+    )
+    return set(code.co_names).union(*map(_names_in_code, inner))
 
 
 def _returns(value: Any) -> bool:

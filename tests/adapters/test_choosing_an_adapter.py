@@ -49,7 +49,7 @@ def test_the_users_own_package_called_agents_is_not_the_sdk():
     Path("agents").mkdir()
     Path("agents/__init__.py").write_text("class Agent: ...\nclass Runner: ...\n")
     Path("agents/agent.py").write_text("from kit import *\ndef build():\n    return stock(provider, gates=['purge'])\n")
-    assert "unapproved-run" in cli("fuzz", "agents.agent:build", "--gated", "refund", "-x").stdout
+    assert "unapproved-run" in cli("fuzz", "agents.agent:build", "--gated", "refund", "-x", fresh=True).stdout
 
 
 def test_a_release_that_lacks_a_private_name_gets_the_supported_versions(monkeypatch):
@@ -68,3 +68,11 @@ def test_a_function_that_builds_an_agent_and_cannot_be_called_is_named_with_the_
     Path(f"inner_{package}.py").write_text(f"{imports}\n{functions}")
     with pytest.raises(UsageError, match=r"make\(\) needs role, model\.\s+main\(\) also runs it\."):
         locate(f"inner_{package}.py", Path(), may_run=False)
+
+
+@pytest.mark.parametrize("package", SOURCES)
+def test_a_factory_that_builds_its_agents_in_a_comprehension_is_found(package):
+    pytest.importorskip(package)
+    imports, agent, _ = SOURCES[package]
+    Path(file := f"team_{package}.py").write_text(f"{imports}\ndef team():\n    return [{agent} for _ in 'ab'][0]\n")
+    assert locate(file, Path(), may_run=False).reference == f"{file}:team"
