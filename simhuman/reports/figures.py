@@ -18,7 +18,7 @@ from simhuman.results import (
     Report,
     Result,
 )
-from simhuman.transcript import DECISION_KINDS, ModelOutput
+from simhuman.transcript import DECISION_KINDS
 
 _MOST_PERSONAS_ABREAST = 5
 _ENDINGS = {"goal-reached": "goal reached", "gave-up": "gave up", "question-open": "left a question open"}
