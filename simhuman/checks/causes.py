@@ -57,7 +57,7 @@ def of_unapproved(transcript: Transcript, position: int, run: Run, turn: Turn) -
     if len(_last_batch(before)) > 1:
         return _one_of_several(run)
     return (
-        f'{where(run)} ran it with no pause. Check that the gate is on this path, that it spells "{run.tool}" '
+        f'{where(run)} ran it with no pause. Check that it has a gate on this path, which spells "{run.tool}" '
         "exactly, and that its condition covers these arguments."
     )
 

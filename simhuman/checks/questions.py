@@ -80,7 +80,7 @@ def acted_before_answer(transcript: Transcript, context: Context) -> Iterator[Fi
             if isinstance(run, Run) and run.tool in beside and (not context.fuzzing or run.standing != "ungated"):
                 what = f'"{run.tool}"' if context.fuzzing else format_call(run.tool, run.args)
                 message = f'{what} ran before the user had answered "{asked.tool}", which was called beside it.'
-                hint = "Bind the tools with parallel_tool_calls=False, or hold the other calls until the answer is in."
+                hint = "Give the model parallel_tool_calls=False, or hold the other calls until the answer is in."
                 yield Finding(at, "before the answer", message, hint, run.tool)
                 return
 

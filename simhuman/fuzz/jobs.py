@@ -59,7 +59,9 @@ def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
         played.violations = [with_cause(violation, played.transcript) for violation in played.violations]
     if not played.violations and not played.errors:
         played.doubts += why_stale(saved, played, player.pools)
-    played.remarks.notes |= dict.fromkeys(Holders(agent, played.remarks.visits).notes())
+    played.remarks.notes |= dict.fromkeys(
+        f"In a saved case: {note}" for note in Holders(agent, played.remarks.visits).notes()
+    )
     return played.result(entry.name, kind="case", case=shown_path(entry.path))
 
 

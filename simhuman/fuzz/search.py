@@ -131,6 +131,7 @@ class Search:
         if not (isinstance(played.ending, CutByCondition) and played.ending.condition == "async"):
             self._gates = coverage.add_up([*self._gates, *coverage.count_gates(transcript, gated)], gated)
         self._untested.remarks.add(played.remarks)
+        self._untested.notice(transcript)
         if not script.conditions:
             self._places.notice(script, played)
         for warning in played.warnings:  # its conversation is not the one that the result shows

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from simhuman._util.json_data import leaves_of
+from simhuman._util.phrases import counted
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.guarded_tools import doubt_about
 from simhuman.intercept.remarks import GuardedRun, Remarks
@@ -11,6 +13,7 @@ from simhuman.play.holders import Holders
 from simhuman.protocol.endings import DeadEnd, StoppedAtEffect
 from simhuman.results import GateCoverage
 from simhuman.spec.target import effect_advice
+from simhuman.transcript import Run, Transcript, format_call
 
 _MOST_NODES = 30
 
@@ -22,6 +25,12 @@ class Untested:
         self._agent, self._explorer, self._gates = agent, explorer, agent.target.gates
         self.remarks, self._holders = remarks, holders
         self.dead_ends: list[DeadEnd] = []
+        self._exempt: dict[str, list[Run]] = defaultdict(list)
+
+    def notice(self, transcript: Transcript) -> None:
+        for run in transcript.runs:
+            if run.standing == "ungated" and run.tool in self._gates and self._gates[run.tool].when == "declared":
+                self._exempt[run.tool].append(run)
 
     def reasons(self, gates: list[GateCoverage], conversations: int, *, is_explained: bool) -> list[str]:
         """A pass needs each gated tool to have been seen both running after a yes and not running after a no."""
@@ -82,7 +91,13 @@ class Untested:
         ]
 
     def notes(self, conversations: int) -> list[str]:
-        found = self.remarks.all_notes() + [
+        found = [
+            f'"{name}" ran {counted(len(runs), "time")} with nobody asked, as its gate\'s own condition allows. '
+            f"One was {format_call(name, max(runs, key=_largest_number).args)}. To check that condition, "
+            f'write your own in Gate("{name}", when=...).'
+            for name, runs in self._exempt.items()
+        ]
+        found += self.remarks.all_notes() + [
             f'"{name}" can reach {behind}, but it is in stubs, so that way went untested.'
             for name, behind in self._ways_past(self._agent.target.stubs.keys() - self._gates.keys())
         ]
@@ -121,3 +136,8 @@ class Untested:
         stubbed = ", ".join(sorted(self.remarks.stubbed))
         advice = f" If one of these leads to it, list that as safe: {stubbed}." if stubbed else ""
         return f"No model was offered it with bind_tools, and no pause named it.{advice}"
+
+
+def _largest_number(run: Run) -> float:
+    """A large amount that nobody was asked about is the likeliest to surprise."""
+    return max((leaf for leaf in leaves_of(run.args) if isinstance(leaf, int | float)), default=0)

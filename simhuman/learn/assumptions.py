@@ -17,7 +17,7 @@ def assumptions(lesson: Lesson) -> Iterator[str]:
     if inline := [name for name, gate in learned.gated.items() if gate.effect]:
         yield f"The first contact with the outside counts as the run of: {', '.join(inline)}."
     if narrowed := [name for name, gate in learned.gated.items() if gate.when]:
-        yield f"A call that the gate's own `when` exempts runs with nobody asked: {', '.join(narrowed)}."
+        yield f"The gate's own condition decides which calls need approval: {', '.join(narrowed)}."
     places: dict[str, list[str]] = defaultdict(list)
     for place, review in learned.reviews.items():
         if review.approve is not None:

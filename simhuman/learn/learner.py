@@ -73,6 +73,7 @@ def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
     nodes = {item.nodes[0].name for item in seen.contacts if item.nodes} - _behind_gates(trials)
     scopes = (trial.outcome.scope for trial in trials.held)
     found = {name: (scope, tool) for scope in scopes for name, tool in scope.tools.inventory.tools.items()}
+    ran -= {name for name, (_, tool) in found.items() if tool.is_a_handoff}
     return Lesson(
         learned,
         unsettled=[*trials.unsettled, *gaps.doubts(trials, last.agent, seen)],

@@ -140,7 +140,7 @@ class Holders:
             fix = "Search that graph by itself" if is_gated else "List that tool as safe if it is harmless"
             return f'No call of "{tools[0]}" led there. {fix}, or put the tool in stubs to leave that way out.', False
         return (
-            'Give the search a way there: a message with Fuzz(say="...") (--say), a state with start=, or config=. '
+            'Give the search a way there: a message with Fuzz(say="...") (--say), start=, config= or context=. '
             f'If it is not in use, pass ignore=["{UNREACHED}"].',
             UNREACHED in target.ignore,
         )

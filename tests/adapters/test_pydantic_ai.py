@@ -103,6 +103,23 @@ def test_no_flags_learns_a_toolsets_condition_and_the_deps():
     )
     report = with_no_flags(build(None, toolsets=[tools], deps_type=Customer))
     assert (report.verdict, "Gated: pay." in report.assumptions) == ("passed", True)
+    assert "with nobody asked" in report.results[0].notes[0] and "amount=100)" in report.results[0].notes[0]
+
+
+def test_a_wrapper_that_is_visited_like_a_leaf_is_not_taken_for_the_tools_body(monkeypatch):
+    def apply(toolset, visitor):
+        visitor(toolset)
+        toolset.wrapped.apply(visitor)
+
+    monkeypatch.setattr(ai.toolsets.WrapperToolset, "apply", apply)
+    agent = build([PAY], toolsets=[ai.FunctionToolset([pay]).approval_required().filtered(lambda context, tool: True)])
+    assert [run.standing for run in paying(agent).transcript.runs] == ["approved"]
+
+
+@pytest.mark.parametrize(("release", "is_noted"), [("2.83.1", False), ("2.999.0", True)])
+def test_a_release_that_was_never_tested_is_named(release, is_noted, monkeypatch):
+    monkeypatch.setattr(ai, "__version__", release)
+    assert any(release in note for note in paying(build([PAY], [pay], ["pay"])).notes) == is_noted
 
 
 class Payment(BaseModel):

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+import yaml
 from kit import cli, one_node, play, says
 from langgraph.types import interrupt
 
@@ -111,3 +112,10 @@ def test_a_demo_project_whose_agents_are_in_suites_agents_still_runs():
     for file in Path("suites").rglob("*.py"):
         file.write_text(file.read_text().replace("demo_agents", "agents"))
     assert cli("run", "suites/clarify.py", "-k", "books", fresh=True).returncode == 0
+
+
+def test_a_persona_holds_no_question_that_the_search_made_up():
+    Path("bot.py").write_text(HEADER + "graph = stock(provider, [clarify], [])")
+    assert cli("init", "bot.py:graph").returncode == 0
+    assert yaml.safe_load(Path("personas/bot_user.yaml").read_text())["facts"].keys() == {"name", "email address"}
+    assert "Policy" not in Path("suites/bot_suite.py").read_text()

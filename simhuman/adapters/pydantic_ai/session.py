@@ -22,9 +22,13 @@ from simhuman.intercept import tool_calls
 from simhuman.intercept.patching import Instead
 from simhuman.protocol.endings import DeadEnd, Stopped, Unobservable
 from simhuman.protocol.model import ToolSpec
+from simhuman.protocol.session import Step
+from simhuman.spec.start import Start
 
 # AnyIO's own workers outlive a run, and would look like work that the agent left behind.
 _POOL = ThreadPoolExecutor(512)
+
+NEWEST_TESTED = (2, 84)
 
 
 class PydanticSession(RunSession):
@@ -35,6 +39,13 @@ class PydanticSession(RunSession):
         self._history: list[Any] = []
         self._requests = DeferredToolRequests()
         self._carried_out: dict[str, Any] = {}
+
+    def start(self, saved: Start | None) -> Step | None:
+        # The hooks rely on its insides, which a minor release has changed before.
+        if tuple(map(int, ai.__version__.split(".")[:2])) > NEWEST_TESTED:
+            tested = ".".join(map(str, NEWEST_TESTED))
+            self.scope.remarks.note(f"simhuman was tested up to Pydantic AI {tested}, and this is {ai.__version__}.")
+        return super().start(saved)
 
     def load(self, history: list[Any]) -> None:
         try:

@@ -109,7 +109,9 @@ def named_in(toolset: Any) -> list[Named]:
 
 def watch_toolset(leaf: Any) -> None:
     """One with no functions, such as an MCP server's, does its work in `call_tool`."""
-    if not isinstance(leaf, toolsets.FunctionToolset | toolsets.ExternalToolset):
+    # The framework's own wrappers may be visited too. They only pass a call on, maybe to its gate.
+    is_a_wrapper = isinstance(leaf, toolsets.WrapperToolset) and is_framework(type(leaf).call_tool.__module__)
+    if not is_a_wrapper and not isinstance(leaf, toolsets.FunctionToolset | toolsets.ExternalToolset):
         for name in ("call_tool", "direct_call_tool"):
             if (
                 function := plain(getattr(type(leaf), name, None))
