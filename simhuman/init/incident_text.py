@@ -6,7 +6,7 @@ from typing import Any
 
 from simhuman._util.redaction import redactor
 from simhuman.human.policy import Ruling
-from simhuman.init.incident import Incident, Noted
+from simhuman.init.incident import Incident, Noted, OtherAnswer
 from simhuman.init.source import block, call, code, comment, listing
 from simhuman.init.suite_text import gate_lines, talking_lines
 from simhuman.learn.learner import Lesson
@@ -22,12 +22,20 @@ def recorded(*calls):
     return lambda args: next((result for given, result in calls if given.items() <= args.items()), calls[-1][1])
 
 '''
+_APPROVE_GATED = '''
+def approve_gated(request):
+    """For the decisions that the export does not show. What is gated is stubbed, so a yes is safe."""
+    return approve() if request.gated else reject()
+
+'''
 _LONGEST_NOTE = 300
 
 
 def incident_text(name: str, reference: str | None, incident: Incident, lesson: Lesson | None) -> str:
     """Secrets are hidden in the data, since hiding one in source could take a closing quote with it."""
     rulings = {ruling.kind for decisions in incident.decisions.values() for ruling, _ in decisions}
+    rulings |= {"approve", "reject"} if incident.unseen else set()
+    rulings |= {ruling.kind for other in incident.others for rule in other.rules.values() for ruling in rule}
     dialects = [*lesson.learned.reviews.values(), *lesson.learned.questions.values()] if lesson else []
     classes = {"Scenario", "Suite", *(type(dialect).__name__ for dialect in dialects)}
     classes |= {name for name, is_used in [("Policy", rulings), ("Gate", any(incident.gates.values()))] if is_used}
@@ -35,9 +43,11 @@ def incident_text(name: str, reference: str | None, incident: Incident, lesson: 
         f"from simhuman import {', '.join([*sorted(classes), *sorted(rulings)])}",
         "",
         *([_RECORDED] if any(map(_has_several_results, incident.stubs.values())) else []),
+        *([_APPROVE_GATED] if incident.unseen else []),
         *(line for gap in incident.gaps for line in comment(brief(gap))),
         *block("scenario = Scenario(", [f"{code(redactor()(name))},", *_conversation(incident)], ")"),
         "",
+        *_other_answers(name, incident),
         *block("suite = Suite(", list(_settings(reference, incident, lesson)), ")"),
     ]
     return "\n".join(lines) + "\n"
@@ -52,13 +62,33 @@ def ruling_code(ruling: Ruling) -> str:
     return call(ruling.kind, *([] if message is None else [message]), **changes)
 
 
+def _other_answers(name: str, incident: Incident) -> Iterator[str]:
+    if incident.others:
+        yield "# A wrong guess could hide the fault, so these give the other answer."
+        scenarios = (block("Scenario(", list(_other_answer(name, item, incident)), "),") for item in incident.others)
+        yield from (*block("other_answers = [", [line for lines in scenarios for line in lines], "]"), "")
+
+
+def _other_answer(name: str, other: OtherAnswer, incident: Incident) -> Iterator[str]:
+    yield f"{_hidden(f'{name}: {other.name}')},"
+    yield "say=scenario.say,"
+    if incident.answers:
+        yield "answers=scenario.answers,"
+    yield from _policy({tool: [(ruling, None) for ruling in rule] for tool, rule in other.rules.items()}, incident)
+
+
+def _policy(decisions: dict[str, list[Noted]], incident: Incident) -> list[str]:
+    if not decisions:
+        return ["policy=Policy(default=approve_gated),"] if incident.unseen else []
+    lines = [line for tool, items in decisions.items() for line in _noted(f"{_hidden(tool)}: [", items, ruling_code)]
+    return block("policy=Policy({", lines, "}, default=approve_gated)," if incident.unseen else "}),")
+
+
 def _conversation(incident: Incident) -> Iterator[str]:
     yield from listing("say=[", list(map(_hidden, incident.say)))
     if incident.answers:
         yield from _noted("answers=[", incident.answers, _hidden)
-    if incident.decisions:
-        rules = (_noted(f"{_hidden(tool)}: [", items, ruling_code) for tool, items in incident.decisions.items())
-        yield from block("policy=Policy({", [line for rule in rules for line in rule], "}),")
+    yield from _policy(incident.decisions, incident)
     yield "# The built-in checks always apply. Add expect=[...] for what else should have happened."
 
 
@@ -77,7 +107,7 @@ def _settings(reference: str | None, incident: Incident, lesson: Lesson | None) 
         yield from map(redactor(), talking_lines(lesson))
         if lesson.learned.ignore == ["no-reply"]:  # any other check that is left out could be the incident's
             yield 'ignore=["no-reply"],'
-    yield "scenarios=[scenario],"
+    yield "scenarios=[scenario, *other_answers]," if incident.others else "scenarios=[scenario],"
 
 
 def _stub(name: str, calls: list[PastCall]) -> list[str]:

@@ -32,6 +32,7 @@ class PastCall:
     """A call of a tool. `was_reviewed` and `ruling` are None where the export does not tell.
 
     `result` is None unless the tool seems to have run, and a pair for a result with an artifact.
+    A call that `is_inside` a subagent or a node is in no message, and shows only in a pause or in what was passed on.
     """
 
     tool: str
@@ -42,13 +43,27 @@ class PastCall:
     doubt: str | None = None
     is_error: bool = False
     is_waiting: bool = False
+    is_inside: bool = False
+
+
+@dataclass
+class PastPause:
+    """A pause in the agent's own format. `tools` are the calls that it seems to show, and `text` is all of it."""
+
+    node: str
+    text: str
+    tools: list[str]
 
 
 @dataclass
 class PastThread:
-    """`graph` is the agent's name on its server. `gaps` say what the export does not show."""
+    """`graph` is the agent's name on its server. `gaps` say what the export does not show.
+
+    It `shows_pauses` if it is a whole history.
+    """
 
     graph: str | None
-    events: list[PastMessage | PastQuestion | PastCall] = field(default_factory=list)
+    events: list[PastMessage | PastQuestion | PastCall | PastPause] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     ends_on_a_question: bool = False
+    shows_pauses: bool = False

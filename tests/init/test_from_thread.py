@@ -1,17 +1,20 @@
 import json
+import re
 import runpy
 from pathlib import Path
 
 import kit
 import pytest
-from kit import FIRED, broken, cli, needs_per_call, needs_respond
-from langchain_core.load import dumpd
+from kit import FIRED, ROOT, broken, cli, needs_per_call, needs_respond
+from langchain_core.load import dumpd, dumps
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
+from pydantic_core import to_json, to_jsonable_python
 from sdk_exports import history_of
 
 from simhuman import UsageError, approve, edit, reject, respond
+from simhuman.adapters.listing import read_thread
 from simhuman.discovery import load_plan
 from simhuman.init.from_thread import write_from_thread
 
@@ -27,14 +30,18 @@ def decide(*decisions):
 
 
 def played(code, *steps):
-    """The history of the agent that `code` defines in bot.py. A step is a message or a command."""
+    return history_of(held(code, *steps), THREAD)
+
+
+def held(code, *steps):
+    """The agent that `code` defines in bot.py, with a thread. A step is a message or a command."""
     Path("bot.py").write_text(f"from kit import *\nASK = {ASK}\n{code}")
     graph = runpy.run_path("bot.py")["graph"]
     graph = (graph.compile() if hasattr(graph, "compile") else graph).copy({"checkpointer": InMemorySaver()})
     for step in steps:
         graph.invoke({"messages": [HumanMessage(step)]} if isinstance(step, str) else step, THREAD)
     FIRED.clear()
-    return history_of(graph, THREAD)
+    return graph
 
 
 def written(export, agent="bot.py:graph", gated=(), encoding="utf-8"):
@@ -49,6 +56,10 @@ def scenario():
 
 def rerun():
     return runpy.run_path(str(SUITE.absolute()))["suite"].run()
+
+
+def decisions(report):
+    return [[decision.kind for decision in result.transcript.decisions] for result in report.results]
 
 
 def called(name, args, result, key="1", **more):
@@ -126,8 +137,138 @@ def hand_over(request: str) -> str:
 graph = create_agent(scripted(('hand_over', {'request': 'Pay.'})), [hand_over])
 """
     plan, printed = written(played(code, "Pay.", decide(YES)))
-    assert (list(plan.target.stubs), scenario().policy.rules) == (["notify"], {"refund": [reject()]})
+    assert (list(plan.target.stubs), scenario().policy.rules) == (["notify"], {"refund": [approve()]})
     assert "does not show the decision" in printed and rerun().verdict == "passed"
+
+
+DESK = """
+cashier = {}
+janitor = stock(scripted(PURGE), [purge], ['purge'])
+@tool
+def hand_over(request: str) -> str:
+    "Ask the cashier."
+    return cashier.invoke(dict(messages=request))["messages"][-2].text
+@tool
+def clear_up(request: str) -> str:
+    "Ask the janitor."
+    return janitor.invoke(dict(messages=request))["messages"][-1].text
+graph = create_agent(scripted(('hand_over', dict(request='Pay.'))), [hand_over, clear_up])
+"""
+SHOWS_ONE_CALL = """
+def act(state):
+    calls = proposed(state)
+    is_approved = interrupt({"tool_calls": [dict(name=c["name"], args=c["args"]) for c in calls[:1]]}) == "yes"
+    return {"messages": [tool_result(c, refund.invoke(c["args"]) if is_approved else "No.") for c in calls]}
+""" + DESK.format("by_hand(scripted([REFUND, OTHER_REFUND]), act, [refund]).compile()")
+
+
+@pytest.mark.parametrize("form", ["history", "state"])
+def test_a_fault_behind_a_subagents_own_pause_fails(form):
+    history = played(SHOWS_ONE_CALL, "Pay.", Command(resume="yes"))
+    plan, _ = written(history if form == "history" else history[0])
+    report = rerun()
+    assert (list(plan.target.gates), broken(report)) == (["refund"], {"unapproved-run"})
+    assert decisions(report) == [["approve"], ["reject"]]
+
+
+@needs_respond
+@pytest.mark.parametrize(
+    ("decision", "ruling"), [(NINE, edit(cents=9)), ({"type": "reject", "message": "No."}, reject("No."))]
+)
+def test_a_subagents_decision_is_not_the_outer_tools(decision, ruling):
+    code = DESK.format("stock(scripted(BALANCE, REFUND), [balance, refund], ['refund'])")
+    history = played(code, "Pay.", decide(decision))
+    plan, printed = written(history)
+    assert (list(plan.target.gates), scenario().policy.rules) == (["refund"], {"refund": [ruling]})
+    assert 'inside "hand_over", so these stubs return a made-up "Done.": balance.' in printed
+    assert "changed the tool" not in printed and rerun().verdict == "passed"
+    _, outer, inner = read_thread(history[0], "state").events
+    assert (outer.ruling, inner.tool, inner.ruling.kind) == (None, "refund", ruling.kind)
+
+
+def test_a_gate_in_a_subgraph_that_keeps_its_messages_is_tested():
+    code = """
+inner = stock(scripted(REFUND), [refund], ['refund'])
+graph = one_node(lambda state: {"messages": inner.invoke(state)["messages"][-1:]})
+"""
+    written(played(code, "Pay.", decide(YES))[0])
+    assert decisions(rerun()) == [["approve"], ["reject"]]
+
+
+def test_a_call_that_a_subgraph_shows_twice_is_one_call():
+    history = played("graph = one_node(stock(scripted(REFUND)))", "Pay.", decide({"type": "reject", "message": "No."}))
+    assert [call.ruling for call in read_thread(history, "history").events[1:]] == [reject("No.")]
+
+
+def test_a_guessed_yes_does_not_run_a_tool_with_its_gate_inside():
+    code = """
+from pathlib import Path
+@tool
+def post(text: str) -> str:
+    "Post a text."
+    if interrupt({"tool": "post", "args": {"text": text}}) == "yes":
+        Path("posted").write_text(text)
+    return "Handled."
+""" + DESK.format("create_agent(scripted(('post', dict(text='Hi'))), [post])")
+    written(played(code, "Post.", Command(resume="no")))
+    report = rerun()
+    assert (report.verdict, decisions(report), Path("posted").exists()) == ("passed", [["approve"], ["reject"]], False)
+
+
+def test_a_result_that_looks_approved_does_not_hide_a_rejected_run():
+    code = """
+def act(state):
+    verdicts_on(calls := proposed(state))
+    return {"messages": [carry_out(call, {"type": "accept"}) for call in calls]}
+graph = by_hand(scripted(REFUND), act, [refund])
+"""
+    written(played(code, "Pay.", Command(resume=[{"type": "ignore"}])))
+    assert broken(rerun()) == {"rejected-run"}
+
+
+@pytest.mark.parametrize(
+    ("code", "answer", "problem"),
+    [
+        (
+            "graph = one_node(lambda state: says('Yes.' if interrupt({'kind': 'review'}) == 'ACCEPTED' else 'No.'))",
+            "ACCEPTED",
+            "would test no gate",
+        ),
+        (
+            "graph = by_hand(scripted(REFUND), lambda state: {'messages': [tool_result(call, "
+            "inbox(call['name'], call['args'])['type'] == 'accept' and wire_money(**call['args'])) "
+            "for call in proposed(state)]}, [refund])",
+            [{"type": "ignore"}],
+            "may really do its work",
+        ),
+    ],
+    ids=["nothing behind it", "other code behind it"],
+)
+def test_a_review_that_cannot_be_tested_is_refused(code, answer, problem):
+    with pytest.raises(UsageError, match=f"{problem}.*--gated NAME="):
+        written(played(code, "Pay.", Command(resume=answer)))
+    FIRED.clear()  # learning stops only what reaches the outside
+    assert not SUITE.exists()
+
+
+def test_exports_of_a_local_graph():
+    graph = held("graph = stock(scripted(REFUND, PURGE))", "Pay.", decide(NINE))
+    history, expected = list(graph.get_state_history(THREAD)), history_of(graph, THREAD)
+    recipe = {}
+    exec(re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/incidents.md").read_text())[0], recipe)
+    recipe["export"](graph, "past")
+    as_dicts = [state._asdict() for state in history]
+    for text in (Path("incident.json").read_bytes(), to_json(as_dicts), dumps(as_dicts)):
+        export = json.loads(text)
+        assert read_thread(export, "history") == read_thread(expected, "history")
+        assert read_thread(export[0], "state") == read_thread(expected[0], "state")
+
+    for state in (history[0], as_dicts[0]):
+        with pytest.raises(UsageError, match=r"t\.json .*saved as text, as item 1 .*docs/incidents\.md"):
+            read_thread(json.loads(json.dumps(state, default=str)), "t.json")
+    unreadable = to_jsonable_python(as_dicts[0]) | {"tasks": [{"interrupts": ["Interrupt(value=Order(id=1))"]}]}
+    with pytest.raises(UsageError, match=r"At tasks\.0\.interrupts\.0: The pause was saved as text.*incidents\.md"):
+        read_thread(unreadable, "t.json")
 
 
 def test_a_tool_that_asks_and_then_acts_is_stubbed():
@@ -173,9 +314,8 @@ def only(state):
 graph = one_node(only)
 """
     written(played(code, "Post.", Command(resume="no")))
-    approving = SUITE.read_text().replace("say=", "policy={'only': approve()}, say=")
-    SUITE.write_text(f"from simhuman import approve\n{approving}")
-    assert (rerun().verdict, Path("posted").exists()) == ("passed", False)
+    report = rerun()
+    assert (report.verdict, decisions(report), Path("posted").exists()) == ("passed", [["approve"], ["reject"]], False)
 
 
 def test_replies_to_questions_in_the_chat():
@@ -211,6 +351,7 @@ def test_any_text_is_safe_and_secrets_are_hidden(monkeypatch):
         ("7", "holds no thread"),
         ("[]", "no message of the user's"),
         ('{"messages": "hi"}', "not a list"),
+        ('["Hi", "Hello."]', "no roles"),
         ('[["user", "Hi"], {"who": "me"}]', "not a message, as item 2"),
         ('{"values": {}, "next": [], "tasks": [{"interrupts": 3}]}', "At tasks.0.interrupts"),
         ('[{"values": {}, "next": [], "tasks": []}, 4]', "At 1: Input should be an object"),

@@ -12,7 +12,7 @@ from simhuman.human.policy import edit, reject, respond
 from simhuman.protocol.past_thread import PastCall, PastQuestion
 from simhuman.transcript import Args
 
-_REJECTION = re.compile(r"User rejected the tool call for `[^`]*` with (?:reason: (.*)|id .*)", re.DOTALL)
+_REJECTION = re.compile(r"User rejected the tool call for `([^`]*)` with (?:reason: (.*)|id .*)", re.DOTALL)
 _EDIT_NOTICE = re.compile(r"Executed instead: (\S+) with arguments (\{.*\})\.(?:\s+Tool response:\n?|$)")
 _LISTED_ANSWER = re.compile(r"^A: (.*?)(?=\n+Q: |\Z)", re.DOTALL | re.MULTILINE)
 
@@ -20,17 +20,37 @@ _LISTED_ANSWER = re.compile(r"^A: (.*?)(?=\n+Q: |\Z)", re.DOTALL | re.MULTILINE)
 def settle(call: PastCall, result: ToolMessage, *, is_from_the_review: bool) -> None:
     """Read a call's result. One that `is_from_the_review` was written by the gate, and no tool ran."""
     text = str(result.text)
-    if refusal := _REJECTION.fullmatch(text):
-        call.was_reviewed, call.ruling = True, reject(refusal[1])
+    if (refusal := _REJECTION.fullmatch(text)) and refusal[1] == call.tool:
+        call.was_reviewed, call.ruling = True, reject(refusal[2])
     elif is_from_the_review or _is_marked_as_a_decision(result):
         call.was_reviewed, call.ruling = True, reject(text) if result.status == "error" else respond(text)
     else:
-        if notice := _EDIT_NOTICE.search(text):
+        if (notice := _EDIT_NOTICE.search(text)) and not _is_passed_on(notice, call, result):
             with suppress(ValueError):
                 note_edit(call, notice[1], json.loads(notice[2]))
                 text = text[notice.end() :]
         call.result = text if result.artifact is None else (text, result.artifact)
         call.is_error = result.status == "error"
+
+
+def passed_on(call: PastCall, result: ToolMessage) -> PastCall | None:
+    """The review of another tool that a result tells of. A subagent may end with its own tool's result."""
+    text, doubt = str(result.text), f'This decision is read from the result of "{call.tool}".'
+    if (refusal := _REJECTION.fullmatch(text)) and refusal[1] != call.tool:
+        return PastCall(refusal[1], {}, was_reviewed=True, ruling=reject(refusal[2]), doubt=doubt, is_inside=True)
+    if (notice := _EDIT_NOTICE.search(text)) and _is_passed_on(notice, call, result):
+        with suppress(ValueError):
+            note_edit(inner := PastCall(notice[1], {}, doubt=doubt, is_inside=True), inner.tool, json.loads(notice[2]))
+            return inner
+    return None
+
+
+def note_proposal(call: PastCall, args: Args) -> None:
+    """The arguments that a pause showed for a call that was `passed_on`. An edit is only what differs from them."""
+    edited, call.args = call.args, args
+    if call.ruling is not None and call.ruling.kind == "edit":
+        call.ruling = None
+        note_edit(call, call.tool, edited)
 
 
 def note_edit(call: PastCall, tool: str, args: Args) -> None:
@@ -59,6 +79,11 @@ def fill_answers(questions: Sequence[PastQuestion], text: str, *, source: str) -
         question.answer = answer
         if answer not in question.options:
             question.doubt = f"This is {source}, which may differ from what the user typed."
+
+
+def _is_passed_on(notice: re.Match[str], call: PastCall, result: ToolMessage) -> bool:
+    """If the reviewer had changed the tool, the result would bear the new name."""
+    return notice[1] != call.tool and result.name == call.tool
 
 
 def _is_marked_as_a_decision(result: ToolMessage) -> bool:

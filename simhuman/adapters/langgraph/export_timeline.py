@@ -9,8 +9,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from simhuman.adapters.langgraph.dialects import ask_user, inbox, middleware
-from simhuman.adapters.langgraph.export_outcomes import fill_answers, note_edit, settle
+from simhuman.adapters.langgraph.export_outcomes import fill_answers, note_edit, note_proposal, passed_on, settle
 from simhuman.adapters.langgraph.exports import (
+    HOW_TO_EXPORT,
     ExportedInterrupt,
     ExportedState,
     ExportedTask,
@@ -21,15 +22,16 @@ from simhuman.adapters.langgraph.exports import (
 )
 from simhuman.dialects import first_meaning, questions
 from simhuman.dialects.chat_requests import question_in_reply
-from simhuman.dialects.payloads import has_keys
+from simhuman.dialects.payloads import ARGS_KEYS, first_of, has_keys, walk
 from simhuman.errors import UsageError
 from simhuman.human.policy import approve
 from simhuman.pauses import Approval, Batch, Pause, Question
-from simhuman.protocol.past_thread import PastCall, PastMessage, PastQuestion, PastThread
+from simhuman.protocol.past_thread import PastCall, PastMessage, PastPause, PastQuestion, PastThread
 
 _DIALECTS = (middleware.batched, middleware.per_call, inbox.agent_inbox, ask_user.ask_user, questions.plain)
 _EDITS_KEY = "hitl_edited_tool_calls"
-_EXPORT = "Export client.threads.get_history(thread_id, limit=1000)"
+_NAME_KEYS = ("name", "tool", "tool_name", "action")
+_EXPORT = "Export the whole history, as docs/incidents.md shows,"
 
 
 @dataclass
@@ -43,11 +45,11 @@ class _Entry:
 
 def read_thread(data: Any, subject: str) -> PastThread:
     if not isinstance(data, dict | list):
-        raise UsageError(f"{subject} holds no thread, state or list of messages. {_EXPORT} as JSON.")
+        raise UsageError(f"{subject} holds no thread, state or list of messages. {HOW_TO_EXPORT}")
     states = states_in(data, subject) if is_export(data) else [ExportedState(values=data)]
     thread = _Timeline(states, subject).read()
     if not any(isinstance(event, PastMessage) for event in thread.events):
-        raise UsageError(f'{subject} shows no message of the user\'s, under "messages" or as an input. {_EXPORT}.')
+        raise UsageError(f'{subject} shows no message of the user\'s, under "messages" or as an input. {HOW_TO_EXPORT}')
     return thread
 
 
@@ -61,6 +63,10 @@ class _Timeline:
         """The calls of the model's latest message, by id. `_answered` has their results."""
         self._answered: dict[str, _Entry] = {}
         self._typed_at_pauses: list[str] = []
+        self._passed_on: list[PastCall] = []
+        """The reviews that the batch's results tell of, until a pause is found for each."""
+        self._in_nodes: list[PastCall] = []
+        """The calls that only a pause has shown. A subgraph hands over its messages once it ends."""
 
     def read(self) -> PastThread:
         has_user = any(entry.first.type == "human" for entry in self._entries)
@@ -78,7 +84,8 @@ class _Timeline:
             self._read_edits([state.values, *(task.result for task in state.tasks)])
         for key, call in self._batch.items():
             call.is_waiting = key not in self._answered
-        self._thread.gaps += self._gaps()
+        self._thread.gaps += (gaps := list(self._gaps()))
+        self._thread.shows_pauses = not gaps
         return self._thread
 
     def _read_message(self, place: int) -> None:
@@ -90,14 +97,14 @@ class _Timeline:
             if any(isinstance(part, dict) and part.get("type") != "text" for part in message.content):
                 thread.gaps.append("A message of the user's held more than text. Only its text is sent.")
             thread.events.append(PastMessage(text, thread.ends_on_a_question))
-            thread.ends_on_a_question, self._batch = False, {}
+            thread.ends_on_a_question, self._batch, self._passed_on, self._in_nodes = False, {}, [], []
         elif isinstance(message, AIMessage):
             thread.ends_on_a_question = not message.tool_calls and question_in_reply(text) is not None
             self._read_calls(message, self._entries[place], self._results[place])
 
     def _read_calls(self, message: AIMessage, entry: _Entry, results: dict[str, _Entry]) -> None:
         rewritten = {item["id"]: item for item in getattr(entry.last, "tool_calls", ())}
-        self._batch, self._answered = {}, results
+        self._batch, self._answered, self._passed_on = {}, results, []
         for number, item in enumerate(message.tool_calls):
             key = item["id"] or str(number)
             self._thread.events.append(call := PastCall(item["name"], item["args"]))
@@ -106,6 +113,13 @@ class _Timeline:
                 settle(call, result.first, is_from_the_review=self._is_from_a_review(result))
                 if call.ruling is None and self._is_one_run(entry.state, result.state):
                     call.was_reviewed = False
+                if (inner := passed_on(call, result.first)) is not None:
+                    self._thread.events.append(inner)
+                    self._passed_on.append(inner)
+            if shown := next((old for old in self._in_nodes if (old.tool, old.args) == (call.tool, call.args)), None):
+                self._in_nodes.remove(shown)
+                self._thread.events = [event for event in self._thread.events if event is not shown]
+                call.was_reviewed = True
             if (last := rewritten.get(key, item)) != item:
                 note_edit(call, last["name"], last["args"])
 
@@ -127,28 +141,43 @@ class _Timeline:
     def _read_pause(self, interrupt: ExportedInterrupt, task: ExportedTask, number: int) -> None:
         meaning = first_meaning(Pause(interrupt.value, interrupt.response_schema), _DIALECTS)
         if meaning is None:
-            payload = json.dumps(interrupt.value, ensure_ascii=False)
-            unknown = "What was sent to a pause in the agent's own format is not shown"
-            self._thread.gaps.append(f"{unknown}. A gate with no rule in the policy is rejected. The pause: {payload}")
+            payload = json.dumps(interrupt.value, ensure_ascii=False, default=str, skipkeys=True)
+            self._thread.events.append(PastPause(task.name, payload, _tools_shown(interrupt.value)))
+            self._thread.gaps.append(f"What was sent to a pause in the agent's own format is not shown: {payload}")
             return
         items = meaning.items if isinstance(meaning, Batch) else [meaning]
         is_waiting = number == len(self._states) - 1
         is_middleware = _is_batched(interrupt) or has_keys(interrupt.value, "type", "tool_call_id")
-        unmatched = list(self._batch.values())
+        unmatched = self._calls_in(task)
         for review in (item for item in items if isinstance(item, Approval)):
             named = [call for call in unmatched if call.tool == review.tool]
             call = next((call for call in named if call.args == review.args), next(iter(named), None))
-            if call is None:  # a subagent's, or a node's own
-                args = dict(review.args or {})
-                self._thread.events.append(call := PastCall(review.tool, args, is_waiting=is_waiting))
+            call = call or self._call_inside(review, is_waiting=is_waiting)
             unmatched = [other for other in unmatched if other is not call]
             call.was_reviewed = True
             if is_middleware and call.result is not None and call.ruling is None:
                 call.ruling = approve()  # its other decisions all leave a trace
-        for call in unmatched if _is_batched(interrupt) else ():
+        for call in unmatched if _is_batched(interrupt) and task.name != "tools" else ():
             call.was_reviewed = bool(call.was_reviewed)
         if asked := [item for item in items if isinstance(item, Question)]:
             self._read_questions(asked, task, is_waiting=is_waiting)
+
+    def _calls_in(self, task: ExportedTask) -> list[PastCall]:
+        """A pause in a tool's task is not about the calls beside it, even if a subagent has a tool of that name."""
+        written = map(read_message, _listed(task.result) if task.name == "tools" else ())
+        keys = {message.tool_call_id for message in written if isinstance(message, ToolMessage)}
+        return [call for key, call in self._batch.items() if key in keys or not keys]
+
+    def _call_inside(self, review: Approval, *, is_waiting: bool) -> PastCall:
+        """A subagent's call, or a node's own."""
+        args = dict(review.args or {})
+        if call := next((call for call in self._passed_on if call.tool == review.tool), None):
+            self._passed_on.remove(call)
+            note_proposal(call, args)
+        else:
+            self._thread.events.append(call := PastCall(review.tool, args, is_waiting=is_waiting, is_inside=True))
+            self._in_nodes.append(call)
+        return call
 
     def _read_questions(self, asked: list[Question], task: ExportedTask, *, is_waiting: bool) -> None:
         past = [PastQuestion(item.text, task.name, list(item.options)) for item in asked]
@@ -197,6 +226,9 @@ def _merged(states: list[ExportedState], subject: str) -> list[_Entry]:
     for number, state in enumerate(states):
         held = state.values.get("messages", []) if isinstance(state.values, Mapping) else state.values
         is_plain_value = len(states) > 1 and not isinstance(held, list)
+        if isinstance(held, list) and len(held) > 1 and all(isinstance(item, str) for item in held):
+            read_messages(held, subject)  # it knows a printed message
+            raise UsageError(f"{subject} holds messages that are bare texts, with no roles. {HOW_TO_EXPORT}")
         for place, message in enumerate([] if is_plain_value else read_messages(held, subject)):
             # The id of a message may be given only after it was first saved.
             unnamed = (place, message.type, str(message.content))
@@ -220,6 +252,11 @@ def _results(entries: list[_Entry]) -> dict[int, dict[str, _Entry]]:
 
 def _is_batched(interrupt: ExportedInterrupt) -> bool:
     return has_keys(interrupt.value, "action_requests", "review_configs")
+
+
+def _tools_shown(payload: Any) -> list[str]:
+    calls = (part for _, part in walk(payload) if isinstance(part, dict) and not part.keys().isdisjoint(ARGS_KEYS))
+    return [name for call in calls if isinstance(name := first_of(call, _NAME_KEYS), str)]
 
 
 def _listed(update: Any) -> list[Any]:

@@ -1,28 +1,60 @@
-"""Reads what the LangGraph SDK exports: `threads.get`, `threads.get_state` and `threads.get_history`."""
+"""Reads an export: the SDK's `threads.get`, `get_state` and `get_history`, or a local graph's snapshots as JSON."""
 
+import ast
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.messages import BaseMessage, convert_to_messages, messages_from_dict
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, ValidationError, field_validator, model_validator
 
 from simhuman.errors import UsageError
 
+HOW_TO_EXPORT = "Export the thread as docs/incidents.md shows."
 _SIGNS = ({"next", "tasks"}, {"next", "checkpoint"}, {"thread_id", "status"})
 _SDK_KEYS = frozenset({"values", "next", "tasks", "metadata", "interrupts", "thread_id", "checkpoint", "created_at"})
 _MESSAGE_TYPES = ("human", "ai", "tool", "system")
+# JSON turns a named tuple into a list. These are the fields of `StateSnapshot` and `PregelTask`, in order.
+_SNAPSHOT_FIELDS = ("values", "next", "config", "metadata", "created_at", "parent_config", "tasks", "interrupts")
+_TASK_FIELDS = ("id", "name", "path", "error", "interrupts", "state", "result")
+_PRINTED_MESSAGE = re.compile(r"""(?:\w+Message(?:Chunk)?\()?content=['"\[].*\w=|=+ \w+ Message =+\n""", re.DOTALL)
 
 
 class _Part(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, data: Any) -> Any:
+        data = cls._as_object(data)
         return {key: value for key, value in data.items() if value is not None} if isinstance(data, Mapping) else data
+
+    @classmethod
+    def _as_object(cls, data: Any) -> Any:
+        return data
 
 
 class ExportedInterrupt(_Part):
     value: Any = None
     response_schema: dict[str, Any] | None = None
+
+    @classmethod
+    def _as_object(cls, data: Any) -> Any:
+        """LangChain's `dumps` keeps only the repr, which is exact as long as it is all literals."""
+        if isinstance(data, Mapping) and data.get("type") == "not_implemented":
+            data = str(data.get("repr"))
+        if not isinstance(data, str):
+            return data
+        try:
+            match ast.parse(data, mode="eval").body:
+                case ast.Call(ast.Name("Interrupt"), [], keywords):
+                    return {item.arg: ast.literal_eval(item.value) for item in keywords if item.arg == "value"}
+        except (SyntaxError, ValueError, TypeError, RecursionError):
+            pass
+        raise ValueError("The pause was saved as text")
+
+    @field_validator("response_schema", mode="before")
+    @classmethod
+    def _only_a_json_schema(cls, schema: Any) -> Any:
+        return schema if isinstance(schema, Mapping) else None
 
 
 class ExportedTask(_Part):
@@ -30,6 +62,11 @@ class ExportedTask(_Part):
     interrupts: list[ExportedInterrupt] = []
     result: Any = None
     error: Any = None
+
+    @classmethod
+    def _as_object(cls, data: Any) -> Any:
+        is_listed = isinstance(data, list | tuple) and len(data) == len(_TASK_FIELDS)
+        return dict(zip(_TASK_FIELDS, data, strict=True)) if is_listed else data
 
 
 class _Checkpoint(_Part):
@@ -48,6 +85,15 @@ class ExportedState(_Part):
     status: str = ""
     interrupts: dict[str, list[ExportedInterrupt]] | list[ExportedInterrupt] = []
 
+    @classmethod
+    def _as_object(cls, data: Any) -> Any:
+        if _is_listed_snapshot(data):
+            data = dict(zip(_SNAPSHOT_FIELDS, data, strict=True))
+        if not isinstance(data, Mapping):
+            return data
+        configs = {"checkpoint": data.get("config"), "parent_checkpoint": data.get("parent_config")}
+        return {**{key: item.get("configurable") for key, item in configs.items() if isinstance(item, Mapping)}, **data}
+
     @property
     def all_tasks(self) -> list[ExportedTask]:
         by_task = self.interrupts.values() if isinstance(self.interrupts, dict) else [self.interrupts]
@@ -57,6 +103,8 @@ class ExportedState(_Part):
 def is_export(data: Any) -> bool:
     """A graph's own state may have the keys `values` and `next` too."""
     first = data[0] if isinstance(data, list) and data else data
+    if _is_listed_snapshot(data) or _is_listed_snapshot(first):
+        return True
     if not isinstance(first, Mapping) or "values" not in first:
         return False
     wraps_messages = isinstance(first["values"], Mapping) and "messages" in first["values"]
@@ -65,7 +113,7 @@ def is_export(data: Any) -> bool:
 
 def states_in(export: Any, subject: str) -> list[ExportedState]:
     """The checkpoints that led to the latest, the oldest first. A branch that was left is no part of them."""
-    is_history = isinstance(export, list)
+    is_history = isinstance(export, list) and not _is_listed_snapshot(export)
     listed = export if is_history else [export]
     states = [_state(item, subject, [number] if is_history else []) for number, item in enumerate(listed)]
     by_id = {state.checkpoint.checkpoint_id or "": state for state in states}
@@ -78,11 +126,14 @@ def states_in(export: Any, subject: str) -> list[ExportedState]:
 
 
 def read_messages(saved: Any, subject: str) -> list[BaseMessage]:
-    fix = 'A message looks like {"role": "user", "content": "..."}.'
+    fix = 'A message looks like {"role": "user", "content": "..."}. ' + HOW_TO_EXPORT
     if not isinstance(saved, list | tuple):
         raise UsageError(f"{subject} holds messages that are not a list. {fix}")
     messages = []
     for number, item in enumerate(saved, 1):
+        if isinstance(item, str) and _PRINTED_MESSAGE.match(item):
+            what = f"holds a message that was saved as text, as item {number} of its messages. `default=str` does that"
+            raise UsageError(f"{subject} {what}. {HOW_TO_EXPORT}")
         if (message := read_message(item)) is None:
             raise UsageError(f"{subject} holds something that is not a message, as item {number} of its list. {fix}")
         messages.append(message)
@@ -103,6 +154,11 @@ def read_message(item: Any) -> BaseMessage | None:
         return None
 
 
+def _is_listed_snapshot(data: Any) -> bool:
+    is_as_long = isinstance(data, list) and len(data) == len(_SNAPSHOT_FIELDS)
+    return is_as_long and isinstance(data[1], list) and isinstance(data[2], Mapping) and "configurable" in data[2]
+
+
 def _state(data: Any, subject: str, path: list[int]) -> ExportedState:
     try:
         return ExportedState.model_validate(data)
@@ -110,4 +166,5 @@ def _state(data: Any, subject: str, path: list[int]) -> ExportedState:
         problem = error.errors()[0]
         place = ".".join(str(part) for part in (*path, *problem["loc"]) if "[" not in str(part))
         what = "Input should be an object" if problem["type"] == "model_type" else problem["msg"]
-        raise UsageError(f"{subject} is not as the SDK exports it. At {place}: {what}. Export it again.") from None
+        what = what.removeprefix("Value error, ")
+        raise UsageError(f"{subject} cannot be read as a thread. At {place}: {what}. {HOW_TO_EXPORT}") from None
