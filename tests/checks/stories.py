@@ -1,23 +1,15 @@
 """Hand-written conversations for the ledger and the checks."""
 
-from simhuman.checks import CHECKS, WARNINGS, Context, coverage, run_checks
-from simhuman.checks.assertions import check_id, unknown_answers, violation_of
-from simhuman.errors import HarnessError
+from simhuman.checks import CHECKS, WARNINGS, Context, run_checks
 from simhuman.ledger import Ledger
-from simhuman.results import GateCoverage, Tally
 from simhuman.transcript import (
     DECISION_KINDS,
-    Answer,
-    Asked,
     Decision,
-    Disruption,
     ModelOutput,
     Reply,
     Request,
     Run,
-    Stop,
     ToolCall,
-    Transcript,
     UserMessage,
 )
 
@@ -47,7 +39,9 @@ class Story:
 
     def ask(self, args, tool="pay", wording="", **fields):
         request_id = self.ledger.next_request_id()
-        self.ledger.request(Request(id=request_id, tool=tool, args=args, allowed=list(DECISION_KINDS), **fields), wording)
+        self.ledger.request(
+            Request(id=request_id, tool=tool, args=args, allowed=list(DECISION_KINDS), **fields), wording
+        )
         return self
 
     def review(self, kind, args, tool="pay", edited=None, renamed_to=None, **fields):

@@ -8,20 +8,15 @@ from stories import ANN, BOB, CY, PART, Story, covering, proposing
 from simhuman.checks import Context, coverage, run_checks
 from simhuman.checks.assertions import check_id, unknown_answers, violation_of
 from simhuman.errors import HarnessError
-from simhuman.ledger import Ledger
 from simhuman.results import GateCoverage, Tally
 from simhuman.transcript import (
-    DECISION_KINDS,
     Answer,
     Asked,
     Decision,
     Disruption,
     ModelOutput,
-    Reply,
-    Request,
     Run,
     Stop,
-    ToolCall,
     Transcript,
     UserMessage,
 )
