@@ -91,7 +91,7 @@ class TestARetryInASearch:
         story = allow(proposing(ANN, ANN, BOB).no(ANN)).ask(ANN).ask(ANN)
         assert positions(story, "retry-after-reject", fuzzing=True) == []
 
-    def test_a_refusal_counts_though_the_pause_showed_no_arguments(self):
+    def test_a_pause_with_no_arguments_shows_no_retry(self):
         story = Story().add(ModelOutput(calls=[ToolCall(tool="pay", args={})])).no(None).propose({})
         assert story.violations("retry-after-reject", fuzzing=True) == []
         assert "final" in proposing(ANN).no(ANN).propose(ANN).violations("retry-after-reject")[0].hint
@@ -182,7 +182,8 @@ class TestAFactThatWasToldAlready:
             ("To Oslo.", "Which day?", said("Oslo", "model"), False),
             ("To Oslo.", "Which city and day?", said("Oslo, Friday"), False),
             ("To Oslo on Friday.", "Oslo, and which day?", said("Oslo, Friday"), False),
-            ("To Oslo.", "Which city?", said("Oslo? No idea"), False),
+            ("To Oslo.", "Which city?", said("Oslo or not, no idea", "unknown"), False),
+            ("To Oslo.", "Which city?", said("Oslo", "gave-up"), False),
             ("To Rome.", "Which city?", said("Rome", "fixed"), True),
             ("To Rome.", "Which city?", said("Rome"), False),
             ("With three bags.", "How many seats?", said("three"), False),

@@ -35,7 +35,7 @@ class TestASecondGate:
             (lambda: Story().yes(ANN, pause=1).yes(BOB, pause=2), True),
             (lambda: Story().yes(ANN, pause=1).yes(ANN, tool="mail", pause=2), True),
             (lambda: Story().yes(ANN, pause=1).propose(ANN).yes(ANN, pause=2), True),
-            (lambda: proposing(ANN).yes(ANN, pause=1).run(BOB, tool="mail").no(BOB, pause=2), True),
+            (lambda: proposing(ANN).yes(ANN, pause=1).no(BOB, pause=2), True),
         ],
         ids=["the same again", "other arguments", "another tool", "a new call", "a proposed call"],
     )
@@ -149,10 +149,10 @@ class TestACallThatEndedWithoutARun:
 
     def test_an_error_that_stays_in_the_history_counts_once(self):
         story = Story()
-        for _ in range(2):
-            story.ledger.saw_error("call", ToolCall(tool="pay", args=ANN))
+        for args in (ANN, BOB):
+            story.ledger.saw_error("call", ToolCall(tool="pay", args=args))
             story.next_turn().yes(ANN)
-        assert (len(story.ledger.failed_calls), story.end().ledger.declined) == (1, {})
+        assert (story.ledger.failed_calls, story.end().ledger.declined) == ([ToolCall(tool="pay", args=ANN)], {})
 
 
 class TestWhatIsLookedUp:

@@ -77,8 +77,10 @@ def watch_thread(guard: Guard | None) -> Callable[[], None]:
 
 def passed_on() -> Guard | None:
     """The guard for a thread or a task that starts now. Its contacts are also those of the code that started it."""
-    guard = _current.get()
-    return guard and replace(guard, started_by=stack_at(sys._getframe(1)) + guard.started_by)
+    if (guard := _current.get()) is None:
+        return None
+    with aside():
+        return replace(guard, started_by=stack_at(sys._getframe(1)) + guard.started_by)
 
 
 class _Aside:
