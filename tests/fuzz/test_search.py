@@ -52,7 +52,7 @@ def test_only_safe_tools_really_run_and_live_is_ignored():
     agent = stock(provider, [refund, balance, notify, clarify])
     result = only(search(agent, gated=[Gate("refund", live=True)], safe=["balance"], examples=20))
     assert result.verdict == "passed"
-    assert "Stubbed, since not listed as safe: clarify (would have paused), notify." in result.notes
+    assert "not listed as safe: clarify (would have paused), notify. To test" in "".join(result.notes)
 
 
 def test_the_same_seed_gives_the_same_report_and_another_seed_another():

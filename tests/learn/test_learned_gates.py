@@ -63,7 +63,7 @@ def test_a_declared_exemption_is_an_assumption_where_it_is_declared(has_a_way_pa
 
     report, _ = unaided(stock(provider, [refund, delegate], gates={"refund": gate}))
     assert (report.verdict, broken(report)) == (("failed", {"unapproved-run"}) if has_a_way_past else ("passed", set()))
-    assert any("`when` exempts" in line for line in report.assumptions)
+    assert any("own condition decides" in line for line in report.assumptions)
     assert has_a_way_past or report.results[0].gates[0].reached > 40
 
 

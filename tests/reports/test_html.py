@@ -207,7 +207,7 @@ def test_an_answer_is_marked_as_picked_or_typed_with_its_options_and_its_source(
         "agent asks Cut?",
         "user picked a fixed answer slim offered ✓ slim wide",
         "agent asks Noted. Which size?",
-        "user typed didn't know No idea. offered S M",
+        "user typed no fact told No idea. offered S M",
         "agent asks Wrap it? offered yes no",
     ]
 
