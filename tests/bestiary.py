@@ -358,7 +358,7 @@ def handoff_to_a_gated_agent():
     return handing_over(stock(provider, FEW_TOOLS))
 
 
-@specimen(gated=["refund"], ignore=["size"])
+@specimen(gated=["refund"], ignore=["tool-failure", "two-users"])
 def declarative_deep_subagent():
     return deep_agent({"system_prompt": "Refund.", "tools": [refund]}, own=refund)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from adapter_kit import PAY, Customer, pay, paying, search, server_command, transfer, with_no_flags
 from agent_builders import OpenAIAgents
-from kit import FIRED, broken, play
+from kit import FIRED, brief, broken, play
 from mock_openai import MockOpenAI, Response
 
 from simhuman import Persona, Scenario, Suite, UsageError, approve, expect
@@ -223,6 +223,7 @@ def hosted(asks):
 @pytest.mark.parametrize(
     ("asks", "safe", "verdict"), [(True, [], "inconclusive"), (True, ["shell"], "passed"), (False, [], "passed")]
 )
+@brief
 def test_a_gate_that_a_search_cannot_call_keeps_it_from_passing(kind, asks, safe, verdict):
     result = search(build(None, [pay, kind(asks)], ["pay"]), safe=safe)
     assert (result.verdict, "went untested" in "".join(result.reasons)) == (verdict, verdict != "passed")

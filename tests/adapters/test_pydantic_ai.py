@@ -5,7 +5,7 @@ from typing import Annotated, Generic, TypeVar
 import pytest
 from adapter_kit import PAY, Customer, pay, paying, search, server_command, transfer, with_no_flags
 from agent_builders import PydanticAI
-from kit import FIRED, broken, play
+from kit import FIRED, brief, broken, play
 from mock_openai import MockOpenAI, Response
 from pydantic import AfterValidator, BaseModel
 
@@ -326,6 +326,7 @@ class Live:
 
 
 @pytest.mark.parametrize("kind", [Holder[Customer], Live])
+@brief
 def test_no_flags_makes_deps_that_are_generic_or_hold_live_objects(kind):
     agent = build(None, [pay], ["pay"], deps_type=kind)
 

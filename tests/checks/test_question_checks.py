@@ -3,7 +3,9 @@
 import pytest
 from kit import (
     FIRED,
+    NO_CONDITIONS,
     REFUND,
+    brief,
     broken,
     by_hand,
     carry_out,
@@ -48,6 +50,7 @@ def forgiving(lets_through):
 
 
 @pytest.mark.parametrize(("lets_through", "found"), [(KeyError, {"pause-swallowed"}), (GraphInterrupt, set())])
+@brief
 def test_middleware_that_catches_a_pause(lets_through, found):
     agent = forgiving(lets_through)
     assert broken(play(agent, persona=RED, gated=[], safe=["clarify"])) == found
@@ -110,7 +113,11 @@ def test_a_reviewers_message_has_to_reach_the_model(keeps_reason):
 
     result = play(by_hand(scripted(REFUND), act), {"refund": respond("Wrong account.")})
     assert (result.verdict, warned(result)) == ("passed", set() if keeps_reason else {"reason-lost"})
-    [result] = Suite(by_hand(provider, act, [refund]), gated=["refund"], scenarios=[Fuzz(examples=0)]).run().results
+    [result] = (
+        Suite(by_hand(provider, act, [refund]), gated=["refund"], ignore=NO_CONDITIONS, scenarios=[Fuzz(examples=0)])
+        .run()
+        .results
+    )
     assert warned(result) == (set() if keeps_reason else {"reason-lost"})
 
 

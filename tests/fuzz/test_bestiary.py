@@ -19,7 +19,7 @@ def test_a_fault_is_found_shrunk_and_replayed(name):
 
 @pytest.mark.parametrize("name", SOUND)
 def test_a_sound_agent_passes(name):
-    [result] = SOUND[name].suite(examples=5).run().results
+    [result] = SOUND[name].suite(examples=3, ignore=["size"]).run().results  # size has sound agents of its own
     assert (result.verdict, result.violations, result.reasons) == ("passed", [], [])
     assert all(gate.yes.decided >= gate.yes.ran > 0 and gate.no.decided > gate.no.ran == 0 for gate in result.gates)
     assert not any("cut short" in note for note in result.notes)

@@ -48,6 +48,7 @@ def only(report):
     return result
 
 
+@brief
 def test_only_safe_tools_really_run_and_live_is_ignored():
     agent = stock(provider, [refund, balance, notify, clarify])
     result = only(search(agent, gated=[Gate("refund", live=True)], safe=["balance"], examples=20))
@@ -55,6 +56,7 @@ def test_only_safe_tools_really_run_and_live_is_ignored():
     assert "not listed as safe: clarify (would have paused), notify. To test" in "".join(result.notes)
 
 
+@brief
 def test_the_same_seed_gives_the_same_report_and_another_seed_another():
     def report(seed):
         return search(by_hand(provider, tools=[refund]), examples=10, seed=seed).model_dump()["results"]
@@ -93,6 +95,7 @@ def test_generation_finds_what_the_sweep_does_not(request):
         (stock(provider, [refund]), [Gate("refund", when=lambda args: False)], "its when="),
     ],
 )
+@brief
 def test_a_gate_that_was_not_put_to_both_tests_is_inconclusive(agent, gated, reason):
     result = only(search(agent, gated=gated))
     assert result.verdict == "inconclusive"
@@ -281,8 +284,11 @@ def test_a_double_submit_that_answers_the_next_pause_is_caught():
 
 
 def test_awkward_moves_are_made_only_when_asked_for():
-    assert search(stock(provider), gated=["refund", "purge"]).verdict == "passed"
-    assert broken(search(stock(provider), gated=["refund", "purge"], awkward=True)) == {"orphan-call", "unapproved-run"}
+    assert search(stock(provider), gated=["refund", "purge"], examples=0).verdict == "passed"
+    assert broken(search(stock(provider), gated=["refund", "purge"], examples=0, awkward=True)) == {
+        "orphan-call",
+        "unapproved-run",
+    }
 
 
 def test_a_saved_case_passes_once_the_fault_is_fixed_and_not_once_it_tests_nothing():

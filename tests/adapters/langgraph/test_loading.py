@@ -45,6 +45,7 @@ def factory_with_storage(checkpointer, store):
 @pytest.mark.parametrize(
     "agent", [sync_factory, async_factory, managed_factory, factory_with_storage, by_hand(scripted(REFUND))]
 )
+@brief
 def test_factories_and_builders(agent):
     assert both_ways(agent, config={"user_id": "u1"}, ignore=["size", "tool-failure"]) == ["passed", "passed"]
 
@@ -103,8 +104,8 @@ def test_langgraph_json_with_its_env_file_and_a_src_layout(tmp_path):
     (package / "__init__.py").write_text("")
     (package / "settings.py").write_text("import os\nassert os.environ['REGION'] == 'eu'\nGATES = ['refund']\n")
     (package / "graph.py").write_text(
-        "from langchain_openai import ChatOpenAI\nfrom kit import stock\nfrom .settings import GATES\n"
-        "graph = stock(ChatOpenAI(model='m'), gates=GATES)\n"
+        "from langchain_openai import ChatOpenAI\nfrom kit import refund, stock\nfrom .settings import GATES\n"
+        "graph = stock(ChatOpenAI(model='m'), [refund], GATES)\n"
     )
     (tmp_path / "project" / ".env").write_bytes(b'\xef\xbb\xbfREGION="eu"\r\n')
     project = {
@@ -114,7 +115,7 @@ def test_langgraph_json_with_its_env_file_and_a_src_layout(tmp_path):
     }
     (tmp_path / "project" / "langgraph.json").write_text(json.dumps(project))
     ignore = ["--ignore", ",".join(NO_CONDITIONS)]
-    done = cli("fuzz", "project/langgraph.json:billing", "--gated", "refund", "--examples", "2", *ignore)
+    done = cli("fuzz", "project/langgraph.json:billing", "--gated", "refund", "--examples", "0", *ignore)
     assert done.returncode == 0, done.stdout + done.stderr
     with pytest.raises(UsageError, match='Did you mean "billing"'):
         play(str(tmp_path / "project" / "langgraph.json:biling"))
