@@ -6,6 +6,7 @@ import importlib
 import json
 import os
 import pkgutil
+import re
 import runpy
 import signal
 import subprocess
@@ -17,6 +18,7 @@ from pathlib import Path
 
 PRELOADED = ["pytest", "hypothesis.strategies", "langchain.agents", "langchain_openai", "openai.resources.chat.chat"]
 KEYS_AND_SETTINGS = ("OPENAI_", "SIMHUMAN_", "LANGSMITH_", "LANGCHAIN_", "GITHUB_STEP")
+_NOT_PRELOADED = re.compile(r"__main__|\.openai_agents|\.pydantic_ai")  # the extras may be missing
 _AT_START = dict(os.environ)
 _lock = threading.Lock()
 
@@ -55,7 +57,7 @@ def _preload():
     sys.path[0] = str(Path(__file__).parent.parent)
     gc.disable()
     own = pkgutil.walk_packages(importlib.import_module("simhuman").__path__, "simhuman.")
-    for name in [*PRELOADED, *(module.name for module in own if not module.name.endswith("__main__"))]:
+    for name in [*PRELOADED, *(module.name for module in own if not _NOT_PRELOADED.search(module.name))]:
         importlib.import_module(name)
     gc.freeze()
     gc.enable()
