@@ -5,22 +5,16 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from simhuman.adapters.listing import read_thread
 from simhuman.errors import UsageError
-from simhuman.init.incident import Incident, Layout, incident_of
+from simhuman.init.incident import Incident, incident_of
 from simhuman.init.incident_text import NO_AGENT, brief, incident_text, ruling_code
+from simhuman.init.layout import Layout, layout_of
 from simhuman.init.scaffold import importable_agent, lesson_of, refuse_existing, write_new
-from simhuman.intercept import lifecycle
-from simhuman.intercept.analysis.reachability import reach
-from simhuman.intercept.declared_gates import declared_in
-from simhuman.learn.inputs import InputGuesser
 from simhuman.learn.learner import Lesson
-from simhuman.learn.trials import Trials
-from simhuman.suite import Suite
 
 _PROJECT_FILE = "langgraph.json"
 
@@ -37,7 +31,7 @@ def write_from_thread(file: Path, agent: str | None, gated: list[str], out: Path
     if agent := agent or _in_project(thread.graph):
         agent = importable_agent(agent, Path())
     lesson = lesson_of(agent, Path()) if agent else None
-    incident = incident_of(thread, lesson, _layout_of(agent) if agent else Layout(), gated)
+    incident = incident_of(thread, lesson, layout_of(agent) if agent else Layout(), gated)
     write_new({out: incident_text(file.stem, _seen_from(out, agent) if agent else None, incident, lesson)})
     summary = [f"wrote {out.as_posix()}", "", *map(brief, _inferred(incident, agent))]
     if doubts := list(dict.fromkeys(map(brief, _doubts(incident, lesson)))):
@@ -53,21 +47,6 @@ def _read(file: Path) -> Any:
         raise UsageError(f"{file} cannot be read: {error.strerror}. Check the path.") from error
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{file} is not valid JSON: {error}. Save the export with json.dump().") from error
-
-
-def _layout_of(agent: str) -> Layout:
-    """The agent is built as it is for learning: with stand-ins, and under the guard."""
-    trials = Trials(replace(Suite(agent).plan.target, folder=Path()), seed=0, allow=())
-    with lifecycle.patched():
-        inventory = InputGuesser(trials).begin().scope.tools.inventory
-        called = {name: inventory.traits(tool).reach.graphs for name, tool in inventory.tools.items()}
-        inside = {name: reach(graphs, whole=True) for name, graphs in called.items() if graphs}
-        in_tools = {id(graph) for found in inside.values() for graph in found.graphs}
-        return Layout(
-            behind={name: {tool.name for tool in found.tools} for name, found in inside.items()},
-            declared={name for name, _ in declared_in(inventory)},
-            has_subgraph_nodes=len({id(graph) for graph in inventory.reach.graphs} - in_tools) > 1,
-        )
 
 
 def _in_project(graph: str | None) -> str | None:

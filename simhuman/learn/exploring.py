@@ -47,7 +47,7 @@ class Exploration:
     """One pass over the agent. It `is_stale` if it came upon a setting that changes how the agent has to be run."""
 
     def __init__(self, trials: Trials, inputs: InputGuesser, say: list[str]) -> None:
-        self._trials, self._inputs, self.seen = trials, inputs, Remarks()
+        self._trials, self.seen = trials, Remarks()
         self.is_stale = False
         trials.held.clear()
         with trials.player() as player:
