@@ -53,7 +53,7 @@ def of_unapproved(transcript: Transcript, position: int, run: Run, turn: Turn) -
         fix = f'A subagent or a helper needs a gate of its own, which spells "{run.tool}" exactly.'
         return f'It ran inside "{run.via}"{site}, where no gate applies. {fix}'
     if any(isinstance(event, Decision) and event.is_yes and event.tool == run.tool for event in earlier):
-        return f"{where(run)} did not ask about this call. An earlier approval seems to cover later calls too."
+        return _remembers(run)
     if len(_last_batch(before)) > 1:
         return _one_of_several(run)
     return (
@@ -98,7 +98,7 @@ def of_repeat(position: int, run: Run, turn: Turn) -> str:
     if run.again:
         return starts_again(run)
     if first < 0 or any(isinstance(event, ModelOutput) and event.calls for event in between):
-        return f"{where(run)} did not ask again. It seems to remember the approval, which covers one run only."
+        return _remembers(run)
     if any(isinstance(event, Decision | Answer) for event in between):
         return starts_again(run)
     if sum(call.tool == run.tool for call in _last_batch(before)) > sum(isinstance(event, Request) for event in before):
@@ -127,6 +127,10 @@ def of_unrun(turn: Turn, position: int) -> str:
 def _is_approved_beside(other: Run, run: Run) -> bool:
     """Then the subagent that both came from has a gate."""
     return other.standing == "approved" and (other.tool, other.node, other.via) == (run.tool, run.node, run.via)
+
+
+def _remembers(run: Run) -> str:
+    return f"{where(run)} did not ask again. It seems to remember the approval, which covers one run only."
 
 
 def _one_of_several(run: Run) -> str:

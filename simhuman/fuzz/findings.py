@@ -46,6 +46,11 @@ class _Failure:
             return True
         if ours.check == theirs.check and self.script.conditions and not smaller.script.conditions:
             return True
+        if theirs.check == "unapproved-run" and ours.check in _LEDGER_CHECKS - {theirs.check}:
+            # A failure that shrinking cannot part from an open gate says nothing new until that gate is shut.
+            causes = {with_cause(item, self.outcome.transcript).hint for item in self.outcome.violations}
+            if smaller.cause in causes - {None}:
+                return True
         if ours.tool != theirs.tool or ours.check == theirs.check or not {ours.check, theirs.check} <= _LEDGER_CHECKS:
             return False
         # A call in an ungated subagent can spend the approval of an identical call beside it.

@@ -25,6 +25,7 @@ from kit import (
     scripted,
     stock,
     tool_result,
+    verdicts_on,
     wire_money,
 )
 from langchain.agents import create_agent
@@ -366,3 +367,13 @@ def test_an_ungated_subagent_is_told_once_though_it_spends_other_approvals():
     suite = Suite(stock(provider, [refund, ask_cashier]), gated=["refund"], scenarios=[Fuzz(examples=60)])
     [result] = suite.run().results
     assert broken(result) == {"unapproved-run"}
+
+
+def test_a_run_before_the_pause_is_told_once_whatever_the_reviewer_then_says():
+    def act(state):
+        results = [tool_result(call, refund.invoke(call["args"])) for call in proposed(state)]
+        verdicts_on(proposed(state))
+        return {"messages": results}
+
+    result = only(search(by_hand(provider, act, [refund]), examples=0))
+    assert broken(result) == {"unapproved-run"} and any("also shows as rejected-run" in note for note in result.notes)
