@@ -43,8 +43,8 @@ class Pause:
     """A point at which the agent waits for a human. Your dialect gets one, and says what it means.
 
     Args:
-        value: What the agent passed to `interrupt()`, or `None` at a static breakpoint. On the OpenAI Agents SDK and
-            Pydantic AI, it is the call that waits.
+        value: What the agent passed to `interrupt()`, or `None` at a static breakpoint. On other frameworks,
+            it is the call that waits.
         schema: The JSON Schema that the answer has to fit, if the pause has one.
         id: Tells this pause from others that wait at the same time.
         breakpoint: True at a static breakpoint.

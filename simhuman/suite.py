@@ -42,7 +42,7 @@ class Suite:
     nowhere really runs, unless the agent asks approval for it. A search stubs such a tool, or runs it under the guard.
 
     Args:
-        agent: A LangGraph graph or builder, an OpenAI Agents SDK or Pydantic AI agent, or a function that makes one. It
+        agent: A LangGraph graph or builder, an agent of another supported framework, or a function that makes one. It
             may also be `"file.py:name"`, `"package.module:name"`, `"langgraph.json:name"` or a `Remote`.
         gated: The tools that need approval, as names or `Gate`s. They are stubbed, and the test fails if one runs
             without a yes, whatever the agent's own configuration says.
@@ -55,9 +55,9 @@ class Suite:
             function of the text.
         reply: Where the reply is, if it is not the last message: a key such as `"result.summary"`, or a function of the
             state.
-        config: For LangGraph, config values such as `{"user_id": "u1"}`. For the OpenAI Agents SDK and Pydantic AI,
-            keywords for the agent's run.
-        context: LangGraph's runtime context, the OpenAI Agents SDK's run context, or Pydantic AI's `deps`. Each
+        config: For LangGraph, config values such as `{"user_id": "u1"}`. For other frameworks, keywords for
+            the agent's run.
+        context: What the agent's tools get at run time: a runtime context, a run context or `deps`. Each
             conversation gets a shallow copy. A function with a `world` parameter is called to make it.
         store: A function that returns a LangGraph store with your data in it. It is called for each conversation.
         checks: Functions of a `Transcript` that every conversation has to pass, in a search too. One fails if an
