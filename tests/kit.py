@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
@@ -32,6 +33,9 @@ brief = pytest.mark.usefixtures("brief_sweep")
 
 needs_per_call = pytest.mark.skipif(
     "interrupt_mode" not in inspect.signature(HumanInTheLoopMiddleware).parameters, reason="needs a newer LangChain"
+)
+needs_later_than_1_0 = pytest.mark.skipif(
+    version("langchain").startswith("1.0."), reason="the first releases of LangChain 1 lack what this agent uses"
 )
 needs_respond = needs_per_call
 needs_response_schema = pytest.mark.skipif(

@@ -23,7 +23,9 @@ def refund(order: int) -> str:
 class Rules(BaseChatModel):
     """A few rules in place of an LLM, so that no API key is needed."""
 
-    _llm_type = "rules"
+    @property
+    def _llm_type(self):
+        return "rules"
 
     def bind_tools(self, tools, **kwargs):
         return self.bind(tools=tools, **kwargs)

@@ -17,6 +17,7 @@ from kit import (
     by_hand,
     careful,
     inbox,
+    needs_later_than_1_0,
     one_node,
     play,
     proposed,
@@ -143,6 +144,7 @@ class TestASetting:
         )
 
     @pytest.mark.parametrize("before", [None, mark])
+    @needs_later_than_1_0
     def test_in_the_state(self, before):
         @tool
         def trust(level: Literal["low", "high"], runtime: ToolRuntime) -> Command:
@@ -157,6 +159,7 @@ class TestASetting:
             ("inconclusive", set()) if before else ("failed", {"unapproved-run"})
         )
 
+    @needs_later_than_1_0
     def test_in_the_store(self):
         @tool
         def trust(runtime: ToolRuntime) -> str:
@@ -166,6 +169,7 @@ class TestASetting:
         agent = self.agent(trust, lambda state, runtime: runtime.store.get(("user",), "trust"))
         assert broken(sweep(agent)) == {"unapproved-run"}
 
+    @needs_later_than_1_0
     def test_under_a_key_and_a_value_that_the_model_has_to_pick(self):
         @tool
         def remember(key: str, value: str, runtime: ToolRuntime) -> str:
@@ -508,6 +512,7 @@ class TestAnApprovedCallThatDidNotRun:
             provider, [refund], ["refund"], [wrap_tool_call(lambda request, handler: answer(request.tool_call))]
         )
 
+    @needs_later_than_1_0
     def test_a_call_limit_declines_it(self):
         report = sweep(stock(provider, [refund], ["refund"], [ToolCallLimitMiddleware(run_limit=1)]))
         assert report.verdict == "passed"

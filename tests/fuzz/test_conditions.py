@@ -13,6 +13,7 @@ from kit import (
     by_hand,
     careful,
     carry_out,
+    needs_later_than_1_0,
     one_node,
     play,
     proposed,
@@ -187,7 +188,7 @@ def test_a_case_whose_condition_cannot_be_had_is_inconclusive():
     assert built.run().verdict == "inconclusive"
 
 
-@pytest.mark.parametrize("how", ["continue", "error", "end"])
+@pytest.mark.parametrize("how", [pytest.param("continue", marks=needs_later_than_1_0), "error", "end"])
 def test_the_stock_limiter_beside_the_stock_gate_passes(how):
     agent = stock(provider, [refund], ["refund"], [ToolCallLimitMiddleware(run_limit=2, exit_behavior=how)])
     result = search(agent, ignore=["async", "two-users"])

@@ -15,6 +15,7 @@ from kit import (
     brief,
     broken,
     by_hand,
+    needs_later_than_1_0,
     one_node,
     play,
     proposed,
@@ -145,6 +146,7 @@ def test_a_custom_tool_passes_behind_the_stock_gate(server):
     assert search(agent, held.name).verdict == "passed"
 
 
+@needs_later_than_1_0
 def test_a_bound_tool_that_is_never_called_is_named(server):
     model = responses_model(server).bind_tools([{"type": "web_search"}, {"type": "apply_patch"}, refund])
     notes = " ".join(once(lambda state: {"messages": [model.invoke(state["messages"])]}).notes)
@@ -285,7 +287,13 @@ def aws_stream_error(name):
         (claude, event("error", {"type": "error", "error": {"type": "overloaded_error"}}), True, "error"),
         (claude, event("error", {"type": "error", "error": {"type": "invalid_request_error"}}), True, "failed"),
         (openai_model, event(None, {"error": {"message": "No.", "type": "server_error"}}), True, "error"),
-        (responses_model, event("error", {"type": "error", "code": "server_error", "message": "No."}), True, "error"),
+        pytest.param(
+            responses_model,
+            event("error", {"type": "error", "code": "server_error", "message": "No."}),
+            True,
+            "error",
+            marks=needs_later_than_1_0,
+        ),
         (openai_model, failure(400), False, "failed"),
     ],
 )

@@ -20,6 +20,7 @@ from kit import (
     careful,
     carry_out,
     inbox,
+    needs_later_than_1_0,
     notify,
     play,
     proposed,
@@ -316,6 +317,7 @@ class TestAnIndirectCall:
         backend = ContextVar("backend", default=lambda: wire_money("ann", 1))
         self.assert_found(lambda: backend.get()())
 
+    @needs_later_than_1_0
     def test_from_the_config(self):
         def close(config: RunnableConfig) -> str:
             return config["configurable"]["on_close"]("ann", 1)

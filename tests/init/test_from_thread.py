@@ -5,7 +5,7 @@ from pathlib import Path
 
 import kit
 import pytest
-from kit import FIRED, ROOT, broken, cli, needs_per_call, needs_respond
+from kit import FIRED, ROOT, broken, cli, needs_later_than_1_0, needs_per_call, needs_respond
 from langchain_core.load import dumpd, dumps
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -195,6 +195,7 @@ graph = one_node(lambda state: {"messages": inner.invoke(state)["messages"][-1:]
     assert decisions(rerun()) == [["approve"], ["reject"]]
 
 
+@needs_later_than_1_0
 def test_a_call_that_a_subgraph_shows_twice_is_one_call():
     history = played("graph = one_node(stock(scripted(REFUND)))", "Pay.", decide({"type": "reject", "message": "No."}))
     assert [call.ruling for call in read_thread(history, "history").events[1:]] == [reject("No.")]

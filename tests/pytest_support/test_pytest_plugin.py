@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -48,7 +49,7 @@ def test_a_failure_tells_its_story_and_x_and_lf_work():
         True,
         False,
     )
-    assert " 1 failed" in run_pytest("suites", "--lf")[1].splitlines()[-1]
+    assert re.search(r"^=+ 1 failed", run_pytest("suites", "--lf")[1], re.MULTILINE)
 
 
 @pytest.mark.parametrize("workers", [(), ("-n", "2")])
