@@ -46,9 +46,9 @@ def of_unapproved(transcript: Transcript, position: int, run: Run, turn: Turn) -
             f"The reviewer approved {format_call(shown.tool, shown.args)}, which is not this call. Show the real "
             "arguments. If one is masked on purpose, give the suite a dialect that leaves it out of Approval(args=...)."
         )
-    if run.via is not None and any(isinstance(event, Run) and _is_approved_beside(event, run) for event in recent):
-        return _one_of_several(run)
     if run.via is not None:
+        if any(isinstance(event, Run) and _is_approved_beside(event, run) for event in recent):
+            return _one_of_several(run)
         site = f" ({run.site})" if run.site else ""
         fix = f'A subagent or a helper needs a gate of its own, which spells "{run.tool}" exactly.'
         return f'It ran inside "{run.via}"{site}, where no gate applies. {fix}'

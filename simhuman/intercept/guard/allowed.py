@@ -24,6 +24,8 @@ class Allowed:
 
     def watched(self, on_use: Callable[[], None]) -> "Allowed":
         """The same, but `on_use` is called whenever it lets something through."""
+        if not self.names:  # the usual case, and this is called for every node that runs
+            return self
         twin = copy(self)
         twin._on_use = on_use
         return twin
