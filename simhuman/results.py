@@ -103,6 +103,8 @@ class Result(BaseModel):
         gates: For each gated tool, how often its gate was reached, what was decided and what then ran.
         questions: For each place that asks, the answers that a search `tried`, and what each `reaches`.
         conditions: How many conversations a search held under each condition of production, such as a restart.
+        unasked: The tools that ran, or were stubbed, with nobody asked.
+        hosts: For each safe or live tool, the hosts that it reached.
         ending: How a scenario ended for the user: `"goal-reached"`, `"gave-up"` or `"question-open"`. It is `None` if
             the conversation was cut short.
         kind: `"scenario"`, `"fuzz"` or `"case"`.
@@ -148,6 +150,8 @@ class Result(BaseModel):
     gates: list[GateCoverage] = []
     questions: list[QuestionCoverage] = []
     conditions: list[ConditionCoverage] = []
+    unasked: list[str] = []
+    hosts: dict[str, list[str]] = {}
     ending: ConversationEnd | None = None
     kind: Literal["scenario", "fuzz", "case"] = "scenario"
     suite: str | None = None

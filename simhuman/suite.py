@@ -22,7 +22,7 @@ from simhuman.play.agent import Agent
 from simhuman.results import Report, Result
 from simhuman.run.runner import Runner
 from simhuman.spec.options import Options
-from simhuman.spec.outside import outside_from
+from simhuman.spec.outside import OutsideMode, outside_from
 from simhuman.spec.plan import Plan
 from simhuman.spec.scenarios import Entry
 from simhuman.spec.script import Script
@@ -38,8 +38,8 @@ if TYPE_CHECKING:
 class Suite:
     """An agent, what your test says about its tools, and the conversations to hold with it.
 
-    Assign it to `suite` in a Python file, and run that file with `simhuman run`. In a scenario, a tool that you list
-    nowhere really runs, unless the agent asks approval for it. A search stubs such a tool, or runs it under the guard.
+    Assign it to `suite` in a Python file, and run that file with `simhuman run`. Only what you list as safe, live or
+    allowed may change anything outside the process. All other code of the agent runs under the guard.
 
     Args:
         agent: A LangGraph graph or builder, an agent of another supported framework, or a function that makes one. It
@@ -70,13 +70,14 @@ class Suite:
         metrics: Functions from a `Transcript` to a number or `None`. The report shows the mean of each.
         strict: If true, a warning fails the test.
         allow: The hosts, paths and packages that code under the guard may reach.
-        guarded: Tools that a search runs under the guard, where it would otherwise stub them. The guard stops a tool
-            when it first reaches outside the process.
+        guarded: Tools that stay under the guard in a scenario although `outside` is `"report"`.
         world: Makes each conversation's own data, such as a database: a function, a generator function or a context
             manager. Your factory, stubs, `context` and `store` get it if they have a `world` parameter. Expectations
             read `transcript.world`, and then it is closed.
         scrub: Text that changes between runs, to ignore when a prompt is looked up in a recording: `"dates"`,
             `"times"`, `"uuids"` or your own regular expressions.
+        outside: `"block"` keeps the agent's code under the guard. With `"report"`, its nodes really reach the outside,
+            and so do the tools that you list nowhere, in a scenario.
 
     Example:
         from demo_agents.files import build_agent
@@ -116,10 +117,12 @@ class Suite:
         guarded: Sequence[str] = (),
         world: Any = None,
         scrub: Sequence[str | re.Pattern[str]] = (),
+        outside: OutsideMode = "block",
     ) -> None:
         file = declaring_file()
         gates = [item if isinstance(item, Gate) else Gate(item) for item in _several(gated)]
         checks = listed(checks, Callable, "checks=")
+        reach = outside_from(outside, allow, "Suite")
         target = Target(
             agent=agent,
             gates={gate.tool: gate for gate in gates},
@@ -135,7 +138,8 @@ class Suite:
             metrics=listed(metrics, Callable, "metrics="),
             ignore=frozenset(listed(ignore, str, "ignore=")),
             strict=strict,
-            allow=outside_from("report", allow, "Suite").allow,
+            outside=reach.mode or "block",
+            allow=reach.allow,
             limits=limits or Limits(),
             folder=file.parent if file else Path.cwd(),
         )

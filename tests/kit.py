@@ -22,7 +22,15 @@ from simhuman import Policy, Scenario, Suite
 
 ROOT = Path(__file__).parent.parent
 IMPORT_PATH = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
-FIRED = []
+
+
+class _Effects(list):
+    def append(self, effect):
+        os.kill(os.getpid(), 0)  # harmless, but a contact with the outside, which the guard stops
+        super().append(effect)
+
+
+FIRED = _Effects()
 """What really happened. A test fails if it leaves anything here, so one that expects an effect has to clear it."""
 
 NO_CONDITIONS = ["async", "tool-failure", "restart", "two-users", "size"]

@@ -47,6 +47,11 @@ class Outside(StrEnum):
     block = "block"
 
 
+OutsideFlag = Annotated[
+    Outside | None, Option(help="With report, the agent's nodes really reach outside the process. [default: block]")
+]
+
+
 @app.command(cls=GroupedCommand)
 def run(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Suite files, or folders to search for them.")],
@@ -122,10 +127,7 @@ def fuzz(
     say: Annotated[
         list[str] | None, Option(metavar="TEXT", help="One more opening message, for a branch that needs those words.")
     ] = None,
-    outside: Annotated[
-        Outside | None,
-        Option(help="What to do when a node reaches outside the process. [default: report, or block with no --gated]"),
-    ] = None,
+    outside: OutsideFlag = None,
     allow: Annotated[
         list[str] | None, Option(metavar="NAMES", help="Hosts, paths and packages that may be reached.")
     ] = None,
@@ -173,6 +175,7 @@ def fuzz(
 def replay(
     cases: Annotated[list[Path], Argument(metavar="CASE.json...", help="Cases that a search saved.")],
     suite: Annotated[Path | None, Option(metavar="FILE", help="Use this suite's agent, not the case's own.")] = None,
+    outside: OutsideFlag = None,
     seed: Seed = 0,
     strict: Strict = False,
     verbose: Verbose = False,
@@ -188,7 +191,13 @@ def replay(
     from simhuman.spec.options import Options
 
     options = Options(seed=seed, trace=trace, strict=strict)
-    execute(lambda: plans_to_replay(cases, suite), options, Outputs(json, junit, html), verbose=verbose, quiet=False)
+    execute(
+        lambda: plans_to_replay(cases, suite, outside.value if outside else None),
+        options,
+        Outputs(json, junit, html),
+        verbose=verbose,
+        quiet=False,
+    )
 
 
 @app.command()

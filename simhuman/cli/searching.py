@@ -1,5 +1,6 @@
 """The suites behind `simhuman fuzz` and `simhuman replay`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from simhuman.cli.search_flags import SearchFlags
 from simhuman.discovery import find_suite_files, holds_suite, load_plan
 from simhuman.errors import UsageError
 from simhuman.intercept import lifecycle
+from simhuman.spec.outside import OutsideMode
 from simhuman.spec.plan import Plan
 from simhuman.spec.scenarios import Case, Fuzz
 
@@ -31,8 +33,7 @@ def plans_to_fuzz(flags: dict[str, Any], search: SearchFlags, seed: int) -> list
 
 
 def _plan_for_agent(flags: dict[str, Any], search: SearchFlags, seed: int) -> Plan:
-    # With no gate named, nobody has said which of the agent's code does harm.
-    search.apply(entry := Fuzz(outside="report" if flags.get("gated") else "block"))
+    search.apply(entry := Fuzz())
 
     def learn(plan: Plan) -> None:
         from simhuman.learn.plans import fill_in  # a search with --gated, and a replay, need none of it
@@ -45,7 +46,7 @@ def _plan_for_agent(flags: dict[str, Any], search: SearchFlags, seed: int) -> Pl
     return plan
 
 
-def plans_to_replay(paths: list[Path], suite: Path | None) -> list[Plan]:
+def plans_to_replay(paths: list[Path], suite: Path | None, outside: OutsideMode | None) -> list[Plan]:
     cases: dict[Plan, list[Case]] = {}
     for path in paths:
         case = Case(path.absolute())
@@ -62,7 +63,7 @@ def plans_to_replay(paths: list[Path], suite: Path | None) -> list[Plan]:
             raise UsageError(f"{path}: the suite that it came from ({named}) is not there. Name one with --suite FILE.")
         cases.setdefault(plan, []).append(case)
     for plan, entries in cases.items():
-        plan.entries = entries
+        plan.entries, plan.outside = entries, replace(plan.outside, mode=outside or plan.outside.mode)
     return list(cases)
 
 

@@ -23,6 +23,7 @@ _MOST_THRESHOLDS = 30
 _MOST_SETTINGS = 100
 _SETTINGS_PER_SCRIPT = 5
 _MOST_REFUSALS = 6
+_CALLS_PER_SCRIPT = 8
 _MOST_CHOICE_POINTS = 24
 _MOST_QUESTIONS_AT_LENGTH = 3
 _DEEPEST_SUBAGENT = 3
@@ -158,11 +159,11 @@ class Explorer:
                     yield SINGLES if n < 3 else PROBES, offer.route.script([[Call(tool=name, args=args)]])
             else:
                 for args in pool.plain[:1] if handling == "stubbed" else pool.routes[:4]:
-                    steps = [[Call(tool=name, args=args)], *([] if leads else self._refusals(offer))]
+                    steps = [[Call(tool=name, args=args)], *self._refusals(offer)]
                     yield PAIRS if handling == "safe" else PROBES, offer.route.script(steps)
             if handling in ("safe", "guarded") and _TOOL_SEARCH.search(f"{name}\n{offer.tools[name].description}"):
                 yield from self._searches(offer, name)
-            if leads is not None and leads.is_worth_a_try and not self._probes_only:
+            if leads is not None and not self._probes_only:
                 yield from self._before_a_gate(offer, name, leads)
 
     def _searches(self, offer: Offer, name: str) -> Iterator[Ranked]:
@@ -180,10 +181,12 @@ class Explorer:
         if leads.hands_work_on and not (leads.gated or leads.helpers or leads.changes_shared_state):
             return
         is_own = not self._pools.agent.tools.is_from_a_library(name)
-        for args in (
-            unique([*pool.routes[:4], *self._dispatches(leads, pool)]) if is_own else pool.plain[: len(refusals[:1])]
-        ):
-            yield FURTHER, offer.route.script([[Call(tool=name, args=args)], *refusals])
+        tried = unique([*pool.routes[:4], *self._dispatches(leads, pool)]) if is_own else pool.plain[:1]
+        # A later call may undo an earlier one, so a tool that seems to change a setting gets a refusal after each.
+        at_once = 1 if leads.changes_shared_state or leads.gated or leads.helpers else _CALLS_PER_SCRIPT
+        for start in range(0, len(tried), at_once):
+            steps = [[Call(tool=name, args=args)] for args in tried[start:][:at_once]]
+            yield FURTHER, offer.route.script([*steps, *refusals])
         settings = list(islice(pool.with_words(leads.words), _MOST_SETTINGS))
         for start in range(0, len(settings), _SETTINGS_PER_SCRIPT):
             calls = [Call(tool=name, args=args) for args in settings[start:][:_SETTINGS_PER_SCRIPT]]

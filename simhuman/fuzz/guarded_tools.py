@@ -1,28 +1,25 @@
 """What the runs of an unlisted tool under the guard leave in doubt."""
 
 from simhuman.intercept.remarks import GuardedRun
-from simhuman.spec.target import effect_advice
+from simhuman.play.accounting import doubt_a_shared_function
 
-_WAYS_OUT = "If it does no harm, list it as safe. Otherwise put it in gated, or in stubs to leave it out."
+_WAYS_OUT = 'If it does no harm, add safe=["{0}"] (--safe {0}). Otherwise put it in gated, or in stubs to leave it out.'
 
 
 def doubt_about(runs: list[GuardedRun]) -> str | None:
     """`runs` are all of one tool's in a search."""
     name = runs[0].tool
-    for run in runs:
-        if (helper := run.inside) is not None:
-            what = f'"{name}" {run.contact}, and was stopped inside {helper.name}(), which "{helper.gate}" also calls.'
-            fix = f'If "{name}" cannot do that harm, list it as safe (--safe {name}) or in stubs.'
-            return f"{what} That may be a way past the gate. {fix} Or else: {effect_advice(helper.gate)}"
+    if shared := next(filter(None, map(doubt_a_shared_function, runs)), None):
+        return shared
     missed = _missed(runs)
     if missed is None:
         return None
     stopped = min(runs, key=lambda run: (not run.contact, not run.error, run.ran_an_agent))
     if not stopped.contact and not stopped.error:
-        return f'"{name}" can {missed}, but did not with any arguments that were tried. {_WAYS_OUT}'
+        return f'"{name}" can {missed}, but did not with any arguments that were tried. {_WAYS_OUT.format(name)}'
     why = f"{stopped.contact}, and was stopped" if stopped.contact else stopped.error
     advice = stopped.contact.allow_advice if stopped.contact else ""
-    return f'"{name}" {why} before it could {missed}.{advice} {_WAYS_OUT}'
+    return f'"{name}" {why} before it could {missed}.{advice} {_WAYS_OUT.format(name)}'
 
 
 def _missed(runs: list[GuardedRun]) -> str | None:

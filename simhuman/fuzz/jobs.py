@@ -30,11 +30,12 @@ def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options, tell: Callab
         violation = result.violations[0]
         case = SavedCase(check=violation.check, suite=plan.label, flags=plan.flags, tool=violation.tool, script=script)
         case.message, case.start_of = violation.message, entry.name if entry.start else None
-        case.outside, case.allow = entry.outside.mode, list(entry.outside.allow)
+        case.outside, case.allow = played.scope.outside, list(entry.outside.allow)
         case.proposed_at = places_of(script, played)
+        opt_out = ["--outside", "report"] if case.outside == "report" else []
         try:
             result.case = case.save().as_posix()
-            result.rerun = join(["simhuman", "replay", result.case, *options.replay_flags()])
+            result.rerun = join(["simhuman", "replay", result.case, *opt_out, *options.replay_flags()])
         except UsageError as error:
             result.notes.append(f"The case was not saved: {error}")
 
@@ -46,7 +47,7 @@ def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
     saved, name = entry.saved, entry.saved.start_of
     if name is not None and name not in plan.starts:
         raise UsageError(f'{entry.path} begins at the start= of Fuzz("{name}"), which the suite no longer has.')
-    # Whichever of the case and its suite blocks, blocks.
+    # A case cannot turn the guard off. An old one says "report" although nobody chose that.
     outside = Outside("block" if saved.outside == "block" else plan.outside.mode, (*saved.allow, *plan.outside.allow))
     player = Player(agent, options.seed, outside, trace=options.trace, start=plan.starts.get(name or ""))
     played = play_script(player, saved.script)

@@ -16,7 +16,7 @@ from simhuman.play.accounting import RunsSeen
 from simhuman.play.agent import Agent
 from simhuman.play.outcome import OtherUser, Outcome
 from simhuman.play.worlds import World
-from simhuman.protocol.endings import Crash, CutByCondition, DeadEnd, OverLimit, RefusedAnswer
+from simhuman.protocol.endings import Crash, CutByCondition, DeadEnd, OverLimit, RefusedAnswer, UnknownPause
 from simhuman.spec.outside import Outside
 from simhuman.spec.script import Script, Turn
 from simhuman.spec.start import Start
@@ -106,6 +106,8 @@ def _excuse(played: Outcome, model: StandInModel) -> str | None:
     turn = [event for _, event in [*played.transcript.turns()][-1][:-1]]
     if isinstance(ending := played.ending, RefusedAnswer):
         return "A validator that the schema does not show refused the stand-in human's answer."
+    if isinstance(ending, UnknownPause) and _is_in_an_unlisted_tool(played):
+        return "A tool that is listed nowhere paused in a way that no dialect knows."
     if isinstance(ending, Crash):
         if any(event.type == "decision" and event.renamed_to for event in turn):
             return "The agent refused an edit that named another tool."
@@ -120,3 +122,8 @@ def _excuse(played: Outcome, model: StandInModel) -> str | None:
         if any(event.type == "answer" and not event.option for event in turn[-2:]):
             return "The agent accepted none of the stand-in human's answers."
     return None
+
+
+def _is_in_an_unlisted_tool(played: Outcome) -> bool:
+    paused = [call.tool for call in played.scope.tools.paused_in.values()]
+    return any(run.tool in paused[-1:] for run in played.remarks.guarded)

@@ -89,6 +89,7 @@ class Search:
 
     def _summed_up(self, result: Result) -> Result:
         result.kind, result.gates, result.conversations = "fuzz", self._gates, self._conversations
+        result.unasked, result.hosts = sorted(self._untested.unasked), self._untested.remarks.hosts
         result.questions, result.conditions = self._places.rows, self._conditions.rows(is_finished=self._is_finished)
         return result
 
@@ -130,8 +131,7 @@ class Search:
         self._carry_over.notice(script, played)
         if not (isinstance(played.ending, CutByCondition) and played.ending.condition == "async"):
             self._gates = coverage.add_up([*self._gates, *coverage.count_gates(transcript, gated)], gated)
-        self._untested.remarks.add(played.remarks)
-        self._untested.notice(transcript)
+        self._untested.notice(transcript, played.remarks)
         if not script.conditions:
             self._places.notice(script, played)
         for warning in played.warnings:  # its conversation is not the one that the result shows

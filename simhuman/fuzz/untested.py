@@ -8,6 +8,7 @@ from simhuman._util.phrases import counted
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.guarded_tools import doubt_about
 from simhuman.intercept.remarks import GuardedRun, Remarks
+from simhuman.play.accounting import AfterRefusals, unasked_tools
 from simhuman.play.agent import Agent
 from simhuman.play.holders import Holders
 from simhuman.protocol.endings import DeadEnd, StoppedAtEffect
@@ -25,9 +26,15 @@ class Untested:
         self._agent, self._explorer, self._gates = agent, explorer, agent.target.gates
         self.remarks, self._holders = remarks, holders
         self.dead_ends: list[DeadEnd] = []
+        self.unasked: set[str] = set()
+        self._refusals = AfterRefusals()
         self._exempt: dict[str, list[Run]] = defaultdict(list)
 
-    def notice(self, transcript: Transcript) -> None:
+    def notice(self, transcript: Transcript, remarks: Remarks) -> None:
+        self.remarks.add(remarks)
+        if "two-users" not in transcript.conditions:  # their events are joined, which moves each position
+            self._refusals.add(transcript, remarks.contacts)  # which tool follows a no is the stand-in's own choice
+        self.unasked.update(unasked_tools(transcript, self._agent))
         for run in transcript.runs:
             if run.standing == "ungated" and run.tool in self._gates and self._gates[run.tool].when == "declared":
                 self._exempt[run.tool].append(run)
@@ -40,9 +47,10 @@ class Untested:
         found = self.unknown_gates() + [
             f'"{name}" can reach {behind}, but it was stubbed, so that way went untested. If it does no harm of its '
             "own, list it as safe. Otherwise put it in gated, or in stubs to leave it out."
-            for name, behind in self._ways_past(self.remarks.stubbed.keys() - guarded.keys())
+            for name, behind in self._ways_past(self.remarks.stubbed - guarded.keys())
         ]
         found += filter(None, map(doubt_about, guarded.values()))
+        found += [] if is_explained else self._refusals.doubts()
         for gate in gates:
             if self._agent.unknown_tool(gate.tool, "") or (is_explained and not gate.reached):
                 continue
@@ -74,7 +82,7 @@ class Untested:
         return {name for name in tools.latest.tools.keys() - seen if not tools.is_from_a_library(name)}
 
     def _kept_from_a_gate(self) -> list[str]:
-        stops = {item.contact.site: item for item in self.remarks.contacts if item.was_stopped}.values()
+        stops = {item.contact.site: item for item in self.remarks.contacts if item.fate == "stopped"}.values()
         return [
             f'{item.subject} {item.contact}, and was stopped on a way to "{tool}".{item.contact.allow_advice}'
             for item in stops

@@ -51,18 +51,15 @@ def _settings(lesson: Lesson) -> Iterator[str]:
     yield from gate_lines({name: gate.model_dump(exclude_defaults=True) for name, gate in learned.gated.items()})
     if lesson.unasked:
         yield from comment(f"These run with nobody asked: {', '.join(lesson.unasked)}. Gate each that needs approval.")
-    if learned.guarded:
-        yield "# A search runs these up to their first contact with the outside."
-        yield f"guarded={code(learned.guarded)},"
     yield from talking_lines(lesson)
     if learned.ignore:
         is_for_now = learned.ignore != ["no-reply"]
         yield f"ignore={code(learned.ignore)}," + "  # take these out as you settle the points below" * is_for_now
     yield _SWITCH.format("its persona's goal leads to each gate" if learned.gated else "you have edited its persona")
     if not lesson.unsettled:
-        yield 'scenarios=[Fuzz(outside="block")],'
+        yield "scenarios=[Fuzz()],"
         return
-    yield from ("scenarios=[", "    Fuzz(", '        outside="block",')
+    yield from ("scenarios=[", "    Fuzz(")
     yield "        # The search cannot pass until you settle each of these, and delete it."
     points = [code(text.partition("\n")[0].removesuffix(" If it is one:")) for text in lesson.unsettled]
     yield from (f"        {line}" for line in ("unsettled=[", *(f"    {point}," for point in points), "],"))

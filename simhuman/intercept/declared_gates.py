@@ -28,7 +28,7 @@ def declared_in(inventory: Inventory) -> list[tuple[str, When]]:
 def would_review(inventory: Inventory, tool: str) -> Callable[[Args], bool]:
     """A guess from the arguments alone, to choose calls that come to the gate. The tests run under the guard."""
     tests = [when for name, when in declared_in(inventory) if name == tool and when is not None]
-    guard = Guard(_stop, Allowed([], Path()), is_strict=True)
+    guard = Guard(_stop, Allowed([], Path()))
 
     def guess(args: Args) -> bool:
         with suppress(Exception, Stopped), at(Place(guard=guard)):

@@ -30,7 +30,20 @@ class Gatekeeper:
         for key in edited.keys() - (request.args or {}).keys() - set(known or edited):
             advice = did_you_mean(key, known) or f" It takes {', '.join(known)}."
             raise HarnessError(f'The policy edits "{key}", but "{name}" has no such argument.{advice}')
-        if self._is_watched(name) or name in self._target.safe:
+        gate = self._target.gates.get(name)
+        if name in self._target.safe:
+            return
+        if self._is_the_providers(name):
+            if gate is not None and gate.live and name not in self._target.stubs:
+                self._remarks.has_real_effect = True
+                return
+            raise Stopped(
+                Unobservable(
+                    f'The provider would run "{name}" itself, where it cannot be stubbed, so the yes was not sent. '
+                    f'To let it really run, write Gate("{name}", live=True).'
+                )
+            )
+        if self._is_watched(name):
             return
         if name in self._target.gates:
             message = f'No tool called "{name}" was found to stub, so the approval was not sent.'
@@ -47,6 +60,11 @@ class Gatekeeper:
         if tool in self._remarks.doubts or not (tool in tools.inventory.tools or tool in tools.effects or is_inline):
             return False
         return args is None or tools.inventory.coerce(tool, args) is not None
+
+    def _is_the_providers(self, name: str) -> bool:
+        """A hosted MCP server need not list its tools, so any that the agent does not have may be one of them."""
+        hosted = self._tools.known.hosted
+        return name in hosted or (not self._is_watched(name) and any("mcp" in kind.lower() for kind in hosted))
 
     def _is_watched(self, name: str) -> bool:
         tools = self._tools

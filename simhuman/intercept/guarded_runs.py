@@ -9,10 +9,11 @@ from types import CodeType
 
 from simhuman._util.api_keys import missing_key
 from simhuman._util.user_code import is_framework
-from simhuman.intercept import frameworks, memory
+from simhuman.intercept import frameworks, memory, timeouts
 from simhuman.intercept.arguments import Received
 from simhuman.intercept.attribution import Place, at, place
 from simhuman.intercept.crashes import one_line
+from simhuman.intercept.guard.allowed import Allowed
 from simhuman.intercept.guard.contacts import Contact, Touch
 from simhuman.intercept.guard.hooks import Guard
 from simhuman.intercept.guard.stacks import module_of
@@ -27,7 +28,7 @@ from simhuman.transcript import Run
 
 @contextmanager
 def unlisted(where: Place, scope: Scope, run: Run, received: Received) -> Iterator[Attempt]:
-    """A tool that could matter to a gate. If it is stopped, or fails by itself, it counts as stubbed."""
+    """If it is stopped in a search, or fails by itself there, it counts as stubbed. A real model gets no stub."""
     assert where.invocation is not None
     tool = where.invocation.tool
     leads, own = scope.leads_of(tool), set(map(original_code, tool.bodies))
@@ -35,16 +36,23 @@ def unlisted(where: Place, scope: Scope, run: Run, received: Received) -> Iterat
     helpers = {code: helper for code, helper in (scope.working_helpers | leads.helpers).items() if code not in own}
     seen = where.invocation.guarded = GuardedRun(tool.name, leads)
     scope.remarks.guarded.append(seen)
-    if leads.memory:
+    if leads.memory and scope.fuzzing:
         scope.cleanup.callback(memory.remember(scope.tools.inventory.traits(tool).reach, leads.memory))
 
-    def stop(contact: Contact) -> None:
-        nodes = (place.get() or where).nodes
-        if seen.contact is None and (inner := nodes[: len(nodes) - len(where.nodes)]):
-            scope.remarks.contacts.append(NodeContact(contact, len(scope.ledger.transcript.events), inner, True))
-        seen.inside = seen.inside or next((item for code, item in helpers.items() if code in contact.stack), None)
-        seen.contact, run.outcome = seen.contact or contact, "stubbed"
-        raise Stopped(Blocked(f'"{tool.name}" {contact}, and was stopped.'))
+    def on_contact(contact: Contact) -> None:
+        nodes, is_stopped = (place.get() or where).nodes, not contact.touch.is_copied
+        inner = nodes[: len(nodes) - len(where.nodes)]
+        item = NodeContact(contact, len(scope.ledger.transcript.events), inner, "stopped" if is_stopped else "copied")
+        if seen.contact is None:
+            scope.remarks.saw(item if inner else replace(item, tool=tool.name))
+        if seen.inside is None and (helper := next((helpers[code] for code in helpers.keys() & contact.stack), None)):
+            seen.inside = helper, contact
+        if not is_stopped:
+            return
+        seen.contact, run.outcome = seen.contact or contact, "stubbed" if scope.fuzzing else "blocked"
+        if scope.fuzzing:
+            raise Stopped(Blocked(f'"{tool.name}" {contact}, and was stopped.'))
+        raise scope.life.abort(Unobservable(_needs_listing(tool.name, contact)))
 
     def on_function(code: CodeType) -> Touch | None:
         if (helper := helpers.get(code)) is None:
@@ -52,18 +60,46 @@ def unlisted(where: Place, scope: Scope, run: Run, received: Received) -> Iterat
         seen.entered.add(code)
         return Touch(f"calls {helper.name}(), which changes shared data") if helper.changes_memory else None
 
-    guard = Guard(stop, scope.allowed, is_strict=True, on_function=on_function if helpers else None)
+    guard = replace(scope.guard(on_contact), covers_nodes=True, on_function=on_function if helpers else None)
+    if scope.fuzzing:
+        timeouts.skip_waits()
     attempt = Attempt()
     try:
         with stoppable(replace(where, guard=guard), lambda: seen.contact is not None):
             yield attempt
-    except Exception as error:
-        if _concerns_the_agent(error, seen):
+    except (Exception, SystemExit) as error:
+        if not scope.fuzzing or _concerns_the_agent(error, seen):
             raise
         seen.error = f"raised {one_line(error)}"
-    seen.has_returned = seen.contact is None and seen.error is None
-    if not seen.has_returned:
+    if scope.life.ending is not None and seen.contact is not None:  # the tool may have swallowed the stop
+        raise Stopped(scope.life.ending)
+    seen.is_stubbed = seen.contact is not None or seen.error is not None
+    if seen.is_stubbed:
         run.outcome, attempt.instead = "stubbed", stubbed(scope, tool.name, tool, received, run)
+
+
+def _needs_listing(name: str, contact: Contact) -> str:
+    allow = f' To allow only this, add allow=["{contact.touch.allow}"].' if contact.touch.allow else ""
+    return (
+        f'"{name}" {contact}, and was stopped, since the suite lists it nowhere. If it does no harm, add '
+        f'safe=["{name}"]. Otherwise give it a result: stubs={{"{name}": ...}}.{allow}'
+    )
+
+
+def really(where: Place, scope: Scope, name: str) -> AbstractContextManager[None]:
+    """A tool that may really run. The report names the hosts that it reaches."""
+
+    def listen(contact: Contact) -> None:
+        if contact.touch.kind == "host":
+            scope.remarks.saw_host(name, str(contact.touch.allow))
+        elif contact.touch.is_copied:
+            scope.remarks.doubts[f"copy {name}"] = (
+                f'"{name}" {contact}, but only in a throwaway copy, since guarded code had opened that connection. '
+                f'To use the real database, add allow=["{contact.touch.allow}"].'
+            )
+
+    scope.remarks.has_real_effect = True
+    return at(replace(where, guard=Guard(listen, Allowed(), scope.copies, is_full=False, is_real=True)))
 
 
 @contextmanager
@@ -89,15 +125,20 @@ def first_contact_is_the_run(
     """The run goes into `runs`. Unless it is live, the code stops there."""
 
     def on_contact(contact: Contact) -> None:
+        if not contact.touch.is_certain:
+            what = f'"{name}" {contact}, so its first contact with the outside cannot be seen. It was stopped.'
+            raise scope.life.abort(Unobservable(f"{what}{contact.allow_advice} {effect_advice(name)}"))
         if scope.life.status != "live":
             late_call(scope, name, received)
         elif not runs:
             runs.append(record_gated(scope, name, received))
             runs[0].site = contact.site
+            scope.remarks.has_real_effect |= runs[0].outcome == "live"
         if scope.life.status != "live" or runs[0].outcome != "live":
             raise Stopped(Blocked(f'"{name}" {contact}, and was stopped.'))
 
-    guard = Guard(on_contact, scope.allowed, is_strict=True)
+    is_live = scope.target.gates[name].live and not scope.fuzzing
+    guard = replace(scope.guard(on_contact), covers_nodes=True, is_real=is_live)
     return stoppable(replace(where, guard=guard), lambda: bool(runs) and runs[0].outcome != "live")
 
 
@@ -115,7 +156,7 @@ def wrapper(where: Place, scope: Scope, name: str) -> AbstractContextManager[Non
         what = f'"{name}" seems to be a pausing wrapper, but it {contact} itself, and was stopped.'
         raise scope.life.abort(Unobservable(f"{what}{contact.allow_advice} {effect_advice(name)}"))
 
-    return at(replace(where, guard=Guard(stop, scope.allowed)))
+    return at(replace(where, guard=replace(scope.guard(stop), covers_nodes=True)))
 
 
 @contextmanager
@@ -136,7 +177,7 @@ def stoppable(where: Place, was_stopped: Callable[[], bool]) -> Iterator[None]:
             raise link from None
 
 
-def _concerns_the_agent(error: Exception, seen: GuardedRun) -> bool:
+def _concerns_the_agent(error: BaseException, seen: GuardedRun) -> bool:
     """Otherwise it may come of made-up arguments or of this machine, in a tool that nobody asked to have run."""
     if (kind := frameworks.classify(error)) == "tool error":
         return False  # its handler would run after the guard

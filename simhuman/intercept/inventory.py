@@ -80,6 +80,8 @@ class KnownTools:
         """How many further ways to say no a gate has shown."""
         self.unwatchable: dict[str, str] = {}
         """Tools that the agent has, but whose runs cannot be seen, each with the reason."""
+        self.hosted: set[str] = set()
+        """Tools that the provider runs."""
         self.conditional: set[str] = set()
         """Tools whose gate was seen to look at the call first."""
         self.model_layer = ""

@@ -9,6 +9,7 @@ from simhuman._util import user_code
 from simhuman.intercept import frameworks, patching, threads
 from simhuman.intercept.analysis import reachability
 from simhuman.intercept.attribution import Place, at, live_conversations
+from simhuman.intercept.guard import redirects
 from simhuman.intercept.scope import Lifetime, Scope
 from simhuman.protocol.adapter import Adapter
 
@@ -35,6 +36,7 @@ def keep_patched() -> None:
         _users += 1
         if _users == 1:
             threads.install()
+            redirects.install()
             for adapter in frameworks.in_use:
                 adapter.install()
 

@@ -92,6 +92,7 @@ class ModelCall:
             self._scope.models.tool_of_call[call.id] = call.tool
             self._scope.remarks.visits.saw_proposal(call.tool, self.where.nodes, self.path)
         self._scope.tools.known.unwatchable |= dict.fromkeys(request.hosted, "the provider runs itself")
+        self._scope.tools.known.hosted.update(request.hosted)
         if self._scope.fuzzing:
             _note_uncalled(self._scope, request)
         record(self._scope, request, reply)

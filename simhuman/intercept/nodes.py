@@ -16,7 +16,7 @@ from simhuman.intercept.guard.hooks import Guard
 from simhuman.intercept.mixed_batches import doubt_a_refused_call
 from simhuman.intercept.model_texts import texts_of_model
 from simhuman.intercept.patching import Attempt, Instead
-from simhuman.intercept.remarks import NodeContact
+from simhuman.intercept.remarks import Fate, NodeContact
 from simhuman.intercept.run_records import record_gated, stubbed
 from simhuman.intercept.scope import Scope
 from simhuman.intercept.visits import NodeKey
@@ -53,8 +53,26 @@ def on_node(runner: Any, gateable: tuple[str, Callable[[Any], Any]] | None) -> A
             invocation.guarded.ran_an_agent = True
     if gateable is not None and gateable[0] in _inline_gates(scope):
         return raised_pauses.watching(scope, _gated_node(where, scope, *gateable))
-    guard = replace(where.guard, is_strict=False) if where.guard else _node_guard(scope)
-    return raised_pauses.watching(scope, at(replace(where, guard=guard)))
+    return raised_pauses.watching(scope, _guarded(where, scope))
+
+
+def on_hook() -> AbstractContextManager[None] | None:
+    """Some of the agent's own code is about to run outside of its nodes."""
+    found = agent_place()
+    return found and _guarded(*found)
+
+
+def between_nodes() -> AbstractContextManager[None]:
+    """For the framework's own loop, which calls reducers. It is busy code, so only the cheap hook listens."""
+    found = agent_place()
+    assert found is not None
+    where, scope = found
+    return at(replace(where, guard=replace(_node_guard(scope), is_full=False)))
+
+
+def _guarded(where: Place, scope: Scope) -> AbstractContextManager[None]:
+    is_covered = where.guard is not None and where.guard.covers_nodes
+    return at(where if is_covered else replace(where, guard=_node_guard(scope)))
 
 
 def on_unknown_node(name: str) -> None:
@@ -82,36 +100,34 @@ def _inline_gates(scope: Scope) -> list[str]:
     return [gate.tool for gate in gates if gate.is_inline and gate.tool not in scope.tools.inventory.tools]
 
 
-def _node_guard(scope: Scope) -> Guard | None:
+def _node_guard(scope: Scope) -> Guard:
     inline = _inline_gates(scope)
     unplaced = inline and sorted(set(inline) - {key.name for key, _ in scope.tools.nodes.values()})
-    if scope.outside is None and not unplaced:
-        return None
-    allowed = scope.allowed.watched(partial(_on_allowed_contact, scope))
-    return Guard(partial(_on_contact, scope, unplaced), allowed, is_full=scope.outside == "block" or bool(unplaced))
-
-
-def _on_allowed_contact(scope: Scope) -> None:
-    scope.remarks.last_allowed_contact = len(scope.ledger.transcript.events)
+    guard = scope.guard(partial(_on_contact, scope, unplaced))
+    return guard if scope.outside == "block" or unplaced else replace(guard, is_full=False, is_real=True)
 
 
 def _on_contact(scope: Scope, unplaced: list[str], contact: Contact) -> None:
     """An `unplaced` gate names neither a tool nor a node, so any node may be the one that does its harm."""
     ledger, nodes = scope.ledger, locate().nodes
-    stops = scope.outside == "block" or bool(unplaced)
-    if scope.life.ending is not None and stops:
+    is_guarded = scope.outside == "block" or bool(unplaced)
+    if scope.life.ending is not None and is_guarded:
         raise Stopped(scope.life.ending)
-    if name := next((name for name in unplaced if ledger.arguments_seen([name])), None):
+    name = next((name for name in unplaced if ledger.arguments_seen([name])), None)
+    if name is not None and contact.touch.is_certain:
         doubt_a_refused_call(scope, name)
         record_gated(scope, name, _unseen_arguments(scope, name)).site = contact.site
         raise scope.life.abort(_stopped_at_effect(scope, name))
-    scope.remarks.contacts.append(item := NodeContact(contact, len(ledger.transcript.events), nodes, stops))
+    is_stopped = is_guarded and (not contact.touch.is_copied or bool(unplaced))
+    fate: Fate = "stopped" if is_stopped else "copied" if is_guarded else "real"
+    scope.remarks.saw(item := NodeContact(contact, len(ledger.transcript.events), nodes, fate))
+    scope.remarks.has_real_effect |= fate == "real"
     message = f"{item.subject} {contact}, and was stopped.{contact.allow_advice}"
     if unplaced:
         why = f'No tool or node is called "{unplaced[0]}", so this may have been its effect. Gate the node by its name.'
         raise scope.life.abort(Unobservable(f"{message} {why}"))
-    if stops:
-        raise scope.life.abort(Blocked(message))
+    if is_stopped:
+        raise scope.life.abort(Blocked(message) if scope.fuzzing else Unobservable(message))
 
 
 @contextmanager

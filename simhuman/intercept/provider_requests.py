@@ -1,22 +1,25 @@
-"""While a stand-in answers for the model, stops any HTTP request that would reach a provider all the same."""
+"""Sees the HTTP requests to a model's provider. They pass the guard in a scenario, and a stand-in stops them."""
 
 import importlib
 import importlib.util
+import inspect
 import json
 import re
 import sys
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import partial, wraps
 from http.client import HTTPConnection
 from typing import Any
 from urllib.parse import urlsplit
 
 from simhuman.intercept import patching
-from simhuman.intercept.attribution import Place, locate
+from simhuman.intercept.attribution import Place, at, locate
 from simhuman.intercept.guard import hooks
-from simhuman.intercept.guard.contacts import Touch
+from simhuman.intercept.guard.allowed import Allowed
+from simhuman.intercept.guard.contacts import Touch, network_touch
 from simhuman.intercept.guard.stacks import module_of
 from simhuman.intercept.scope import Scope
 from simhuman.protocol.endings import Unobservable
@@ -41,6 +44,11 @@ class _Request:
     method: str
     url: str
     body: Any = None
+
+    @property
+    def address(self) -> tuple[str | None, int]:
+        parts = urlsplit(self.url)
+        return parts.hostname, parts.port or (80 if parts.scheme == "http" else 443)
 
 
 def install() -> None:
@@ -79,13 +87,41 @@ def _of_aiohttp(session: Any, method: str, str_or_url: Any, **options: Any) -> _
 
 
 def _checked(read: Callable[..., _Request | None], send: Callable[..., Any]) -> Callable[..., Any]:
+    def surroundings(request: _Request | None) -> AbstractContextManager[None]:
+        where = locate()
+        if where.scope is None or request is None:
+            return nullcontext()
+        if where.guard is not None and where.guard.is_real and not where.guard.is_full and where.invocation:
+            hooks.report(network_touch("sends to", request.address, Allowed()))  # its connection may be open already
+        if where.scope.models.stand_in is not None:
+            _check(request, where, where.scope)
+        elif where.guard is not None and _only_asks_a_model(request):
+            return at(replace(where, guard=None))
+        return nullcontext()
+
     @wraps(send)
     def checked(*args: Any, **kwargs: Any) -> Any:
-        if (scope := (where := locate()).scope) is not None and (request := read(*args, **kwargs)) is not None:
-            _check(request, where, scope)
-        return send(*args, **kwargs)
+        with surroundings(read(*args, **kwargs)):
+            return send(*args, **kwargs)
 
-    return checked
+    @wraps(send)
+    async def checked_async(*args: Any, **kwargs: Any) -> Any:
+        with surroundings(read(*args, **kwargs)):
+            return await send(*args, **kwargs)
+
+    return checked_async if inspect.iscoroutinefunction(send) else checked
+
+
+def _only_asks_a_model(request: _Request) -> bool:
+    """This has to be certain, since a service that sends texts has a path such as /v1/messages too."""
+    path = urlsplit(request.url).path
+    if request.method.upper() != "POST" or not _PROVIDER_PATH.search(path):
+        return False
+    with suppress(ValueError):
+        body = json.loads(request.body) if isinstance(request.body, str | bytes) else request.body
+        if isinstance(body, dict) and "model" in body:
+            return True
+    return _client_library() is not None or ":" in path
 
 
 def _check(request: _Request, where: Place, scope: Scope) -> None:
@@ -95,20 +131,19 @@ def _check(request: _Request, where: Place, scope: Scope) -> None:
     library = _client_library()
     if library is None and not (method == "POST" and _is_a_model_request(request, scope)):
         return
-    if where.guard is not None and where.guard.is_full and where.invocation is not None:  # only that tool is stopped
-        hooks.report(Touch(f"calls a model's provider at {path}"))
-    if scope.models.stand_in is not None:
-        how = f"through {library}" if library else "itself"
-        fix = "Call the provider through one of those, stub the tool that makes this call"
-        if re.search(r"count.?tokens|input_tokens|tokenize", path, re.IGNORECASE):
-            fix = "Count tokens locally, as count_tokens_approximately does"
-        elif library is None:
-            fix += ", name the host in allow= if it is no provider"
-        message = (
-            f"The agent bypasses {scope.tools.known.model_layer}: it tried to {method} to {path} {how}. "
-            f"The request was stopped before it was sent. {fix}, or test it with scenarios on its real model."
-        )
-        raise scope.life.abort(Unobservable(message))
+    if where.guard is not None and where.guard.covers_nodes and where.invocation and scope.fuzzing:
+        hooks.report(Touch(f"calls a model's provider at {path}"))  # only that tool is stopped
+    how = f"through {library}" if library else "itself"
+    fix = "Call the provider through one of those, stub the tool that makes this call"
+    if re.search(r"count.?tokens|input_tokens|tokenize", path, re.IGNORECASE):
+        fix = "Count tokens locally, as count_tokens_approximately does"
+    elif library is None:
+        fix += ", name the host in allow= if it is no provider"
+    message = (
+        f"The agent bypasses {scope.tools.known.model_layer}: it tried to {method} to {path} {how}. "
+        f"The request was stopped before it was sent. {fix}, or test it with scenarios on its real model."
+    )
+    raise scope.life.abort(Unobservable(message))
 
 
 def _client_library() -> str | None:
@@ -124,9 +159,8 @@ def _client_library() -> str | None:
 
 def _is_a_model_request(request: _Request, scope: Scope) -> bool:
     """For plain HTTP. A body that is empty or cannot be read may be one."""
-    address = urlsplit(request.url)
-    port = address.port or (80 if address.scheme == "http" else 443)
-    if not _PROVIDER_PATH.search(address.path) or scope.allowed.has_address((address.hostname, port)):
+    path = urlsplit(request.url).path
+    if not _PROVIDER_PATH.search(path) or scope.allowed.has_address(request.address):
         return False
     try:
         body = json.loads(request.body or "{}") if isinstance(request.body, str | bytes) else request.body
@@ -134,7 +168,7 @@ def _is_a_model_request(request: _Request, scope: Scope) -> bool:
         return not request.body.isascii()  # it may be compressed, where a form is plain text
     if not body or not isinstance(body, dict | list):
         return True
-    is_common_path = address.path.rstrip("/").endswith("/responses")
+    is_common_path = path.rstrip("/").endswith("/responses")
     return isinstance(body, dict) and bool(
         body.keys() & (_MODEL_KEYS if is_common_path else _MODEL_KEYS | _PROMPT_KEYS)
     )

@@ -31,7 +31,8 @@ def is_gated(scope: Scope, name: str, received: Received) -> bool:
     if scope.target.gates[name].when == "declared":
         return not any(call.tool == name and received.covers(call.args, True) for call in scope.tools.exempt)
     try:
-        return scope.target.gates[name].applies(received.args)
+        with hooks.under(None):  # it is the suite's code
+            return scope.target.gates[name].applies(received.args)
     except HarnessError as error:
         raise scope.life.abort(HarnessFault(str(error))) from error
 
@@ -88,7 +89,9 @@ def _ended_before_a_pause(scope: Scope, run: Run) -> bool:
 
 
 def mode_of(scope: Scope) -> Mode:
-    return "fuzz" if scope.fuzzing else "typo" if unknown_gates(scope) else "scenario"
+    if scope.fuzzing:
+        return "fuzz"
+    return "unguarded" if scope.outside == "report" and not unknown_gates(scope) else "scenario"
 
 
 def late_call(scope: Scope, name: str, received: Received) -> None:

@@ -14,6 +14,9 @@ from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.intercept.analysis.leads import Helper, Leads
 from simhuman.intercept.analysis.ways import Ways
 from simhuman.intercept.guard.allowed import Allowed
+from simhuman.intercept.guard.contacts import Contact
+from simhuman.intercept.guard.copies import Copies
+from simhuman.intercept.guard.hooks import Guard
 from simhuman.intercept.inventory import Inventory, KnownTools
 from simhuman.intercept.patching import original_code
 from simhuman.intercept.remarks import Remarks
@@ -123,16 +126,20 @@ class Scope:
     models: Models
     tools: Tools
     allowed: Allowed
-    outside: OutsideMode | None
-    """What becomes of a node's contacts. It is None in a scenario, where nodes are not watched."""
+    outside: OutsideMode
+    fuzzing: bool
+    copies: Copies
     world: Any = NO_WORLD
     cleanup: ExitStack = field(default_factory=ExitStack)
     ledger: Ledger = field(default_factory=Ledger)
     remarks: Remarks = field(default_factory=Remarks)
 
-    @property
-    def fuzzing(self) -> bool:
-        return self.outside is not None
+    def guard(self, on_contact: Callable[[Contact], None]) -> Guard:
+        return Guard(on_contact, self.allowed.watched(self._on_allowed_contact), self.copies)
+
+    def _on_allowed_contact(self) -> None:
+        self.remarks.last_allowed_contact = len(self.ledger.transcript.events)
+        self.remarks.has_real_effect |= bool(self.allowed.names)
 
     def input_for(self, text: str, default: Callable[[str], Any]) -> Any:
         """What the agent is given for a user's message."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, get_origin
 
 from simhuman._util.json_data import jsonable
+from simhuman.intercept.guard import hooks
 from simhuman.intercept.patching import Instead
 from simhuman.intercept.scope import Scope
 from simhuman.protocol.endings import HarnessFault
@@ -81,7 +82,8 @@ def returning(body: Tool, produce: Callable[[], Any], run: Run | None = None) ->
         return awaited(value) if inspect.iscoroutine(value := produce()) else finished(value)
 
     async def awaited(coroutine: Any) -> Any:
-        return finished(await coroutine)
+        with hooks.under(None):  # a stub is the suite's code
+            return finished(await coroutine)
 
     return Instead(wrapped)
 

@@ -15,7 +15,7 @@ from typing import Any
 from simhuman._util.user_code import is_framework, is_own_code
 from simhuman.intercept import frameworks, patching
 from simhuman.intercept.attribution import Place, at, place, thread_origins
-from simhuman.intercept.guard import hooks
+from simhuman.intercept.guard import calls, hooks
 from simhuman.intercept.guard.hooks import Guard
 from simhuman.intercept.guard.stacks import module_of
 from simhuman.intercept.scope import Lifetime, Scope
@@ -132,7 +132,9 @@ def _following_threads(start: Callable[..., None]) -> Callable[..., None]:
             if not _keeps_house(str(getattr(target, "__module__", None))):
                 hooks.check_callable(target)
                 thread_origins[thread] = found[0]
-                thread.run = _quietly(thread.run, _carried_over(), hooks.passed_on())  # type: ignore[method-assign]
+                guard = hooks.passed_on()
+                calls.made_under_guard.update([thread] if guard is not None and guard.is_full else [])
+                thread.run = _quietly(thread.run, _carried_over(), guard)  # type: ignore[method-assign]
                 found[1].life.work[thread] = (target, *map(vars(thread).get, ("_args", "_kwargs", "args", "kwargs")))
         start(thread)
 

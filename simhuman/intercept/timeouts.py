@@ -8,12 +8,15 @@ from functools import cache, wraps
 from typing import Any
 
 from simhuman.intercept import patching
-from simhuman.intercept.attribution import place
+from simhuman.intercept.attribution import Place, place
+from simhuman.intercept.guard import hooks
+from simhuman.intercept.guard.contacts import Touch
 from simhuman.intercept.scope import Scope
 from simhuman.spec.script import Failure
 from simhuman.transcript import Condition
 
 _LONGEST_WAIT = 0.001
+_MOST_WAITS = 50
 _LIBRARIES = {"python": ("requests",), "client": ("httpx", "httpx2")}
 
 
@@ -21,8 +24,13 @@ def plan(scope: Scope, failure: Failure | None) -> None:
     """Say which run of the coming turn is to time out."""
     scope.tools.failure = failure
     if failure is not None:
-        for module in (time, asyncio):
-            patching.replace(module, "sleep", _shortened)
+        skip_waits()
+
+
+def skip_waits() -> None:
+    """From now on a search does not wait for a retry, or for a tool that nobody listed."""
+    for module in (time, asyncio):
+        patching.replace(module, "sleep", _shortened)
 
 
 def is_due(scope: Scope, name: str) -> bool:
@@ -52,8 +60,13 @@ def _error_class(bases: tuple[type[Exception], ...]) -> type[Exception]:
 def _shortened(sleep: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(sleep)
     def wait(delay: float, *args: Any, **kwargs: Any) -> Any:
-        where = place.get()
-        is_retry = where is not None and where.scope is not None and where.scope.tools.has_timed_out
-        return sleep(min(delay, _LONGEST_WAIT) if is_retry else delay, *args, **kwargs)
+        where = place.get() or Place()
+        guarded = where.invocation.guarded if where.invocation and where.scope and where.scope.fuzzing else None
+        if guarded is not None and delay > _LONGEST_WAIT:
+            guarded.waits += 1
+            if guarded.waits > _MOST_WAITS:
+                hooks.report(Touch("keeps waiting for something"))
+        is_skipped = guarded is not None or (where.scope is not None and where.scope.tools.has_timed_out)
+        return sleep(min(delay, _LONGEST_WAIT) if is_skipped else delay, *args, **kwargs)
 
     return wait

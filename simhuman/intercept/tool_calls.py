@@ -65,10 +65,10 @@ def handling(name: str) -> Handling:
     if (name in scope.target.safe and name not in scope.target.stubs) or is_a_handoff(name):
         return "safe"
     if tool is None:
-        is_guarded = name in scope.target.guarded and scope.outside == "block"  # whichever node does its work
+        is_guarded = scope.outside == "block"  # whichever node does its work
         is_harmless = name not in scope.target.gates and (is_guarded or scope.tools.inventory.is_schema_only(name))
         return "schema" if is_harmless else "unobservable"
-    return "guarded" if tool_runs.could_matter(scope, tool) else "stubbed"
+    return "guarded" if tool_runs.runs_under_guard(scope, tool) else "stubbed"
 
 
 def is_a_handoff(name: str) -> bool:

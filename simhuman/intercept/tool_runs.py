@@ -82,24 +82,24 @@ def enter_effect(where: Place, scope: Scope, gates: list[str], effect: Tool, rec
                 f'{effect.name}() has nothing to compare with "{unseen[0]}" of "{name}", so a dropped edit of that '
                 "argument would go unseen."
             )
-    return _live_effect(where, run) if run.outcome == "live" else stubbed(scope, name, effect, received, run)
+    return _live_effect(where, scope, run) if run.outcome == "live" else stubbed(scope, name, effect, received, run)
 
 
 @contextmanager
-def _live_effect(where: Place, run: Run) -> Iterator[Attempt]:
-    with at(replace(where, guard=None)):
+def _live_effect(where: Place, scope: Scope, run: Run) -> Iterator[Attempt]:
+    with guarded_runs.really(where, scope, run.tool):
         yield (attempt := Attempt())
     note_result(run, attempt)
 
 
-def could_matter(scope: Scope, tool: Tool) -> bool:
-    """Whether an unlisted tool is worth running under the guard."""
+def runs_under_guard(scope: Scope, tool: Tool) -> bool:
+    """Whether a tool that is not safe runs at all."""
     name, target = tool.name, scope.target
     if name in target.gates or name in target.stubs or _misspelling(scope, name, unknown_gates(scope)):
         return False
-    # A generator's code runs only after the call, and so after the guard.
+    # A generator's code runs only after the call, so only the guard of the calling node can hold for it.
     is_lazy = any(inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body) for body in tool.bodies)
-    return not is_lazy and (name in target.guarded or scope.leads_of(tool).is_worth_a_try)
+    return not (is_lazy and scope.fuzzing)
 
 
 def _is_part_of(run: Run, scope: Scope, received: Received) -> bool:
@@ -141,7 +141,7 @@ def _enter_gated(where: Place, scope: Scope, received: Received, traits: Traits)
 def _ungated_kind(scope: Scope, tool: Tool) -> Kind:
     if tool.name in scope.target.stubs or _has_misspelt_stub(scope, tool.name):
         return "in stubs"
-    return "safe" if tool.name in scope.target.safe else "could matter" if could_matter(scope, tool) else "unlisted"
+    return "safe" if tool.name in scope.target.safe else "unlisted" if runs_under_guard(scope, tool) else "in stubs"
 
 
 def _enter_ungated(where: Place, scope: Scope, received: Received, traits: Traits) -> Action:
@@ -153,8 +153,8 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, traits: Trait
         record(scope, run := new_run(name, received), received)
         return stubbed(scope, name, tool, received, run)
     if traits.wrapper and name not in scope.target.stubs:
-        if name in scope.target.safe or mode_of(scope) == "scenario":
-            return at(replace(where, guard=None))
+        if name in scope.target.safe or mode_of(scope) == "unguarded":
+            return guarded_runs.really(where, scope, name)
         return guarded_runs.wrapper(where, scope, name)
     has_paused = scope.ledger.was_requested(name) and scope.tools.has_paused_inside(name)
     gates_itself = has_paused and traits.pauses
@@ -162,14 +162,16 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, traits: Trait
         return _unobserved(scope, tool, received, None)
     run = new_run(name, received)
     kind, mode = _ungated_kind(scope, tool), mode_of(scope)
+    if mode == "unguarded" and name in scope.target.guarded:
+        mode = "scenario"
     consent = record(scope, run, received, gates_itself=gates_itself)
     outcome = "stubbed" if timeouts.is_due(scope, name) else run_or_stub(kind, mode, consent)
     if outcome == "guarded":
         return _running(where, scope, run, guarded_runs.unlisted(where, scope, run, received))
     if outcome == "live":
         return _running(where, scope, run)
-    if kind in ("could matter", "unlisted"):
-        scope.remarks.stubbed[name] = traits.pauses
+    if name not in scope.target.safe and name not in scope.target.stubs and not scope.tools.has_timed_out:
+        scope.remarks.stubbed.add(name)
     return stubbed(scope, name, tool, received, run)
 
 
@@ -199,7 +201,7 @@ def _running(
     assert where.invocation is not None
     where.invocation.run, run.outcome = run, "live"
     try:
-        with guarded or at(replace(where, guard=None)) as yielded:
+        with guarded or guarded_runs.really(where, scope, run.tool) as yielded:
             yield (attempt := yielded or Attempt())
             run.handoff = any(adapter.is_handoff(attempt.result) for adapter in frameworks.in_use)
             note_result(run, attempt)

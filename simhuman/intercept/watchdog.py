@@ -28,6 +28,7 @@ class Watchdog:
         self._scope, self._session, self._long_lived = scope, session, long_lived
         self.may_need_async = False
         self.missing_key: str | None = None
+        self.error: BaseException | None = None
         self.start_turn()
 
     def start_turn(self) -> None:
@@ -53,7 +54,7 @@ class Watchdog:
         except (Stopped, UsageError, KeyboardInterrupt):
             raise
         except BaseException as error:
-            kind = frameworks.classify(error)
+            kind, self.error = frameworks.classify(error), error
             self.may_need_async, self.missing_key = kind == "needs async", missing_key(error)
             ending = self._scope.life.ending or crashes.explain(error, kind, self._scope, self._session.steps)
             raise Stopped(ending) from None

@@ -74,7 +74,10 @@ def after(trials: Trials, player: Player, script: Script, request: Request, ruli
     return Aftermath(
         played,
         own_run=next((run for run in runs if run.tool == request.tool), None),
-        direct={run.tool for run in runs} - proposed - played.agent.target.safe - played.agent.target.guarded,
+        direct={run.tool for run in runs}
+        - proposed
+        - played.agent.target.safe
+        - {call.tool for call in played.scope.tools.paused_in.values()},
         comes_back=len({item.pause for item in here}) > 1,
         asks_again_at_once=any(isinstance(event, Request) and event.id in ours for event in before_the_model),
         side_by_side=sum(item.tool == request.tool and item.pause == here[0].pause for item in here),

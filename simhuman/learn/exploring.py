@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from simhuman._util.json_data import texts_in
-from simhuman.fuzz.agent_map import Observations, Offer
+from simhuman.fuzz.agent_map import Observations
 from simhuman.fuzz.explorer import Explorer
 from simhuman.fuzz.player import Player
 from simhuman.fuzz.stand_in_human import QUESTIONS, StandInHuman
@@ -15,11 +15,11 @@ from simhuman.human.policy import Ruling
 from simhuman.intercept.remarks import Remarks
 from simhuman.learn.gaps import pausing_code
 from simhuman.learn.inputs import InputGuesser
-from simhuman.learn.trials import Trial, Trials
+from simhuman.learn.trials import Trials
 from simhuman.pauses import Approval
 from simhuman.play.agent import Agent
 from simhuman.play.holders import Holders
-from simhuman.protocol.endings import DeadEnd, MisfitPlaceholder, Stopped
+from simhuman.protocol.endings import DeadEnd, Stopped
 from simhuman.spec.script import Call, Script
 from simhuman.transcript import Request
 
@@ -58,9 +58,7 @@ class Exploration:
             for script, observations in islice(scripts, _MOST_CONVERSATIONS):
                 trial = trials.hold(player, script, observations, _Brief)
                 self.seen.add(trial.outcome.remarks)
-                self.is_stale = self._frees_a_tool(trial, observations.offers if observations else []) or inputs.mend(
-                    trial
-                )
+                self.is_stale = inputs.mend(trial)
                 trials.listener.agent = self.agent
                 if self.is_stale or ((stop := trial.outcome.transcript.stop) and stop.reason == "timeout"):
                     break
@@ -87,13 +85,3 @@ class Exploration:
         routes = {point.route.choices: point.route for point in self.explorer.choice_points if point.name == QUESTIONS}
         for route in list(routes.values())[:_MOST_ROUTES]:
             yield from ((route.choosing(answers=[word]), None) for word in list(words)[:_MOST_VARIANTS])
-
-    def _frees_a_tool(self, trial: Trial, offers: list[Offer]) -> bool:
-        """A stub hides a tool's pause, and may not be what a node can parse. A tool with no body has its node."""
-        played, learned = trial.outcome, self._trials.learned
-        names = [name for name, pauses in played.remarks.stubbed.items() if pauses]
-        names += [name for offer in offers for name, how in offer.handling.items() if how == "unobservable"]
-        names += played.ending.tools if isinstance(played.ending, MisfitPlaceholder) else ()
-        new = [name for name in names if name not in (*learned.guarded, *learned.gated)]
-        learned.guarded += dict.fromkeys(new)
-        return bool(new)

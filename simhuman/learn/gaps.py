@@ -32,7 +32,7 @@ def never_paused(agent: Agent, seen: Remarks) -> list[CodeType]:
 
 
 def doubts(trials: Trials, agent: Agent, seen: Remarks) -> Iterator[str]:
-    stops = [(item.subject, item.contact) for item in seen.contacts]
+    stops = [(item.subject, item.contact) for item in seen.contacts if item.fate == "stopped"]
     stops += [(f'"{run.tool}"', run.contact) for run in seen.guarded if run.contact]
     for code in never_paused(agent, seen):
         subject, contact = next((stop for stop in stops if code in stop[1].stack), next(iter(stops), (None, None)))
@@ -57,9 +57,7 @@ def _work_after_questions(trials: Trials) -> Iterator[str]:
         if not answers or asked is None or any(event.type == "request" for event in events[answers[-1] :]):
             continue
         stops = [(item.subject, item.contact) for item in played.remarks.contacts if item.position > answers[-1]]
-        stops += [
-            (f'"{run.tool}"', run.contact) for run in played.remarks.guarded if run.contact and run.tool == asked.tool
-        ]
+        stops += [(item.subject, item.contact) for item in played.remarks.tool_contacts if item.tool == asked.tool]
         for place, heard in trials.listener.heard.items():
             if stops and heard.pause.origin.site == asked.site and place not in told | trials.learned.reviews.keys():
                 told.add(place)

@@ -10,6 +10,7 @@ from simhuman._util.call_sites import functions_in
 from simhuman.dialects.review_at import ReviewAt
 from simhuman.fuzz.player import Player
 from simhuman.human.policy import Ruling
+from simhuman.intercept.remarks import NodeContact
 from simhuman.learn.aftermath import Aftermath, after
 from simhuman.learn.learned import LearnedGate
 from simhuman.learn.trials import Trial, Trials
@@ -52,7 +53,12 @@ class GateFinder:
         if tool is None or tool.is_bodiless:
             self._without_a_tool(trial.script, request, review, is_called=_call_of(trial.script, name) is not None)
         elif request.in_tool and not inventory.traits(tool).wrapper and inventory.traits(tool).pauses:
-            self._inside_a_tool(trial.script, request, review)
+            if (early := _contact_before_its_pause(trial, request)) is not None:
+                self._learned.gated[name] = LearnedGate()
+                what = f'"{name}" {early.contact} before it asks. That may be a log line, or the action itself.'
+                self._trials.doubt(f"{what}{early.contact.allow_advice} {_name_it(name)}")
+            else:
+                self._inside_a_tool(trial.script, request, review)
         else:
             is_conditional = name in trial.outcome.agent.tools.conditional
             self._learned.gated.setdefault(name, LearnedGate(when="declared" if is_conditional else None))
@@ -195,6 +201,13 @@ class GateFinder:
 
 
 _AUDIT = "That may be an audit log, or the very thing that was refused."
+
+
+def _contact_before_its_pause(trial: Trial, request: Request) -> NodeContact | None:
+    events = trial.outcome.transcript.events
+    first_answer = next((at for at, event in enumerate(events) if event.type == "decision"), len(events))
+    early = (item for item in trial.outcome.remarks.tool_contacts if item.position <= first_answer)
+    return next((item for item in early if item.tool == request.tool), None)
 
 
 def _not_after_all(effects: list[set[str]]) -> set[str]:

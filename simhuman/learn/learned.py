@@ -23,6 +23,7 @@ class Learned(BaseModel):
 
     gated: dict[str, LearnedGate] = {}
     guarded: list[str] = []
+    """Only older saved cases have it."""
     reviews: dict[str, ReviewAt] = {}
     questions: dict[str, QuestionAt] = {}
     input: dict[str, Any] | None = None

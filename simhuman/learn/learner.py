@@ -66,7 +66,6 @@ def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
             did_you_mean(name, sorted(tools - learned.gated.keys())) or f" Its tools are: {', '.join(sorted(tools))}."
         )
         trials.doubt(f'The gate\'s configuration names "{name}", but the agent has no tool of that name.{advice}')
-    learned.guarded = [name for name in learned.guarded if name not in learned.gated]
     transcripts = [trial.outcome.transcript for trial in trials.held]
     asked = [question for transcript in transcripts for question in transcript.questions]
     ran = {run.tool for transcript in transcripts for run in transcript.runs} - {question.tool for question in asked}
@@ -97,7 +96,7 @@ def _passing_tools(found: dict[str, tuple[Scope, Tool]], transcripts: list[Trans
         for name, (scope, tool) in found.items()
         if scope.tools.inventory.traits(tool).reach.graphs or scope.leads_of(tool).builds_an_agent
     }
-    stopped = {run.tool for run in seen.guarded if run.contact}
+    stopped = {item.tool for item in seen.tool_contacts}
     handing_over = {run.tool for transcript in transcripts for run in transcript.runs if run.handoff}
     return (asking - stopped) | delegating | handing_over
 
@@ -108,9 +107,6 @@ def _read(inventory: Inventory, trials: Trials) -> list[str]:
     for name, when in declared_in(inventory):
         if name not in safe and (when or name not in learned.gated):
             learned.gated[name] = LearnedGate(when="declared" if when else None)
-    traits = map(inventory.traits, inventory.tools.values())
-    pausing = (item.tool.name for item in traits if item.pauses and not item.wrapper and not item.reach.graphs)
-    learned.guarded = [name for name in pausing if name not in safe and name not in learned.gated]
     return list(learned.gated)
 
 

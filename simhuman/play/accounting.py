@@ -1,10 +1,13 @@
 """Finds out what became of each gated call that did not run, before the checks hold that against the agent."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import takewhile
+from typing import TypeGuard
 
-from simhuman.intercept.remarks import NodeContact
+from simhuman.intercept.remarks import GuardedRun, NodeContact
 from simhuman.intercept.scope import Scope
+from simhuman.play.agent import Agent
 from simhuman.protocol.endings import Blocked, Ending
 from simhuman.spec.target import effect_advice
 from simhuman.transcript import Args, Asked, Decision, Event, ModelOutput, Request, Run, Transcript
@@ -24,6 +27,63 @@ class RunsSeen:
         return any(tool == decision.tool for tool, _ in self.kinds) and (decision.tool, repr(args)) not in self.calls
 
 
+class AfterRefusals:
+    """Finds the contacts with the outside that were seen after a no, and never without one."""
+
+    def __init__(self) -> None:
+        self._after_a_no: dict[object, tuple[NodeContact, str]] = {}
+        self._without: set[object] = set()
+
+    def add(self, transcript: Transcript, contacts: Iterable[NodeContact]) -> None:
+        for item in contacts:
+            before = transcript.events[: item.position]
+            this_turn = takewhile(lambda event: event.type != "user", reversed(before))
+            if refused := next((event for event in this_turn if _is_a_no(event)), None):
+                self._after_a_no.setdefault(item.contact.identity, (item, refused.tool))
+            elif not any(map(_is_a_no, before)):
+                self._without.add(item.contact.identity)
+
+    def doubts(self) -> list[str]:
+        only = {
+            item.subject: (item, tool) for key, (item, tool) in self._after_a_no.items() if key not in self._without
+        }
+        return [
+            f'{item.subject} {item.contact} after the reviewer said no to "{tool}", and at no other time. '
+            f"That may be the very thing that was refused. If so, gate it: {_gate_for(item, tool)}."
+            + (f' If it is harmless, add safe=["{item.tool}"].' if item.tool else item.contact.allow_advice)
+            for item, tool in only.values()
+        ]
+
+
+def _is_a_no(event: Event) -> TypeGuard[Decision]:
+    return isinstance(event, Decision) and not event.is_yes
+
+
+def _gate_for(item: NodeContact, refused: str) -> str:
+    if item.tool is not None:
+        return f'gated=["{item.tool}"]'
+    return f'Gate("{item.nodes[0].name if item.nodes else refused}", effect="outside")'
+
+
+def doubt_a_shared_function(run: GuardedRun) -> str | None:
+    if run.inside is None:
+        return None
+    helper, contact = run.inside
+    return (
+        f'"{run.tool}" {contact} inside {helper.name}(), which "{helper.gate}" also calls. That may be a way past the '
+        f'gate. If "{run.tool}" cannot do that harm, add safe=["{run.tool}"] (--safe {run.tool}), or put it in stubs. '
+        f"Or else: {effect_advice(helper.gate, helper.reference)}"
+    )
+
+
+def unasked_tools(transcript: Transcript, agent: Agent) -> list[str]:
+    """The tools that ran with no review, apart from those that only ask the user or hand over."""
+    runs = (run for run in transcript.runs if run.standing == "ungated" and not run.handoff)
+    names = {run.tool for run in runs} - {question.tool for question in transcript.questions}
+    tools = agent.tools.latest.tools
+    return sorted(name for name in names if name not in tools or not tools[name].is_a_handoff)
+
+
 def account_for_calls(scope: Scope, ending: Ending | None, seen: RunsSeen) -> list[str]:
     """Excuse the approved calls that were declined. Returns the doubts about calls whose end is not known."""
     transcript = scope.ledger.transcript
@@ -37,6 +97,10 @@ def account_for_calls(scope: Scope, ending: Ending | None, seen: RunsSeen) -> li
         if isinstance(event, Decision) and event.owed and event.request_id not in served:
             is_refusal = seen.show_a_refusal(event, event.args or shown[event.request_id])
             doubts += _unrun(scope, event, position, is_refusal)
+    if not scope.fuzzing:  # a search judges these over all of its conversations
+        refusals = AfterRefusals()
+        refusals.add(transcript, [*scope.remarks.contacts, *scope.remarks.tool_contacts])
+        doubts += [*refusals.doubts(), *filter(None, map(doubt_a_shared_function, scope.remarks.guarded))]
     return doubts + [doubt for item in scope.remarks.contacts if (doubt := _doubt_about(scope, item, ending))]
 
 
@@ -62,7 +126,8 @@ def _doubt_about(scope: Scope, item: NodeContact, ending: Ending | None) -> str 
     contact, transcript, gates = item.contact, scope.ledger.transcript, scope.target.gates
     subject = f"{item.subject} {contact}"
     for helper in (helper for code, helper in scope.working_helpers.items() if code in contact.stack):
-        return f'{subject}, inside {helper.name}(), which "{helper.gate}" also calls. {effect_advice(helper.gate)}'
+        advice = effect_advice(helper.gate, helper.reference) + contact.allow_advice
+        return f'{subject}, inside {helper.name}(), which "{helper.gate}" also calls. {advice}'
     turn = next((turn for turn in transcript.turns() if turn[-1][0] >= item.position - 1), [])
     models = [event for position, event in turn if position < item.position and isinstance(event, ModelOutput)]
     if isinstance(ending, Blocked) and item is scope.remarks.contacts[-1]:

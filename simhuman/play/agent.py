@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from types import FunctionType
-from typing import Any, Self
+from typing import Self
 
 from simhuman._util import user_code
 from simhuman._util.api_keys import placeholder_keys
@@ -21,12 +21,14 @@ from simhuman.intercept import frameworks, lifecycle, provider_requests, threads
 from simhuman.intercept.analysis.ways import Ways
 from simhuman.intercept.attribution import live_conversations
 from simhuman.intercept.guard.allowed import Allowed
+from simhuman.intercept.guard.copies import Copies
 from simhuman.intercept.inventory import KnownTools
 from simhuman.intercept.leftovers import describe_leftovers
 from simhuman.intercept.scope import Lifetime, Models, Scope, Tools
 from simhuman.intercept.visits import Visits
 from simhuman.intercept.watchdog import Watchdog
 from simhuman.ledger import Ledger
+from simhuman.play.worlds import World
 from simhuman.protocol.session import Session
 from simhuman.spec.outside import Outside
 from simhuman.spec.surroundings import Surroundings
@@ -41,6 +43,8 @@ class Needs:
 
     async_api: bool = False
     solitude: bool = False
+    copies: Copies | None = None
+    """Those to keep for all conversations, since the agent remembers having made a file in them."""
 
 
 class Agent:
@@ -63,6 +67,8 @@ class Agent:
         self._long_lived: set[object] = set()
         self.scenario_visits = Visits()
         self._busy: list[Scope] = []
+        self.first_writers: dict[str, Copies] = {}
+        """The copies in which each path was written first."""
         self._allowed = cache(lambda more: Allowed([*target.allow, *more], target.folder))
 
     def __enter__(self) -> Self:
@@ -120,7 +126,7 @@ class Agent:
         self,
         models: Models,
         outside: Outside | None,
-        world: Any,
+        world: World,
         *,
         is_async: bool,
         beside: tuple[Scope, Session] | None = None,
@@ -128,10 +134,13 @@ class Agent:
         """A conversation `beside` an open one is a second user's, with the same built agent."""
         life, tools = Lifetime(self.cancelled, self.late_calls), Tools(self.tools, self.effects)
         allowed = self._allowed(outside.allow if outside else ())
-        scope = Scope(self.target, life, models, tools, allowed, outside.mode if outside else None, world)
+        if world.value is not NO_WORLD:
+            allowed = allowed.with_world(world.value, world.files)
+        mode, copies = (outside and outside.mode) or self.target.outside, self.needs.copies or Copies()
+        scope = Scope(self.target, life, models, tools, allowed, mode, outside is not None, copies, world.value)
         if beside is not None:
-            scope.cleanup, scope.ledger = beside[0].cleanup, Ledger("b")
-        scope.ledger.transcript.world = None if world is NO_WORLD else world
+            scope.cleanup, scope.ledger, scope.copies = beside[0].cleanup, Ledger("b"), beside[0].copies
+        scope.ledger.transcript.world = None if world.value is NO_WORLD else world.value
         scope.ledger.listener = self.watcher and self.watcher()
         session = self.source.open(scope, is_async=is_async, beside=beside[1] if beside else None)
         watchdog = Watchdog(scope, session, self._long_lived)
@@ -145,12 +154,16 @@ class Agent:
         ):
             if models.stand_in is not None:
                 self.require_local()
-                provider_requests.install()
+            provider_requests.install()
             yield scope, session, watchdog
         if outside is None:
             self.scenario_visits.add(scope.remarks.visits)
         if threads.is_busy(life):
             self._busy.append(scope)
+        for path in scope.copies.written:
+            self.first_writers.setdefault(path, scope.copies)
+        if not threads.is_busy(life):
+            scope.copies = Copies()  # an outcome keeps its scope, and need not keep the files
 
     def leftovers(self) -> dict[str, bool]:
         """A sentence on each piece of work that still runs, and whether it may yet call a gated tool."""

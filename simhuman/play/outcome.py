@@ -1,8 +1,11 @@
 """Plays one conversation with an agent, and checks it."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from simhuman.adapters.listing import OtherFramework
@@ -13,10 +16,11 @@ from simhuman.conversation import Conversation, Human
 from simhuman.errors import HarnessError
 from simhuman.human.llm.judge import Criterion
 from simhuman.intercept.attribution import Place, at
+from simhuman.intercept.guard.copies import Copies
 from simhuman.intercept.remarks import Remarks
 from simhuman.intercept.scope import Models, Scope
 from simhuman.intercept.watchdog import Watchdog
-from simhuman.play.accounting import RunsSeen, account_for_calls
+from simhuman.play.accounting import RunsSeen, account_for_calls, unasked_tools
 from simhuman.play.agent import Agent
 from simhuman.play.turn_taking import TurnTaking, play_alone, take_turns
 from simhuman.play.worlds import World
@@ -101,6 +105,12 @@ class Outcome:
         if violation is not None and isinstance(self.ending, StoppedAtEffect):
             self.doubts.append(f"{violation.message} {self.ending.message}")
         elif violation is not None:
+            contacts = (*self.remarks.contacts, *self.remarks.tool_contacts)
+            if copied := next((item for item in contacts if item.fate == "copied"), None):
+                advice = (
+                    f"{copied.subject} {copied.contact}, but only in a throwaway copy.{copied.contact.allow_advice}"
+                )
+                violation.hint = f"{violation.hint or ''} {advice}".strip()
             self.violations.append(violation)
 
     def result(self, name: str, **fields: Any) -> Result:
@@ -113,6 +123,8 @@ class Outcome:
             reasons=self.errors + self.doubts,
             notes=self.remarks.all_notes(),
             gates=count_gates(self.transcript, self.agent.target.gates),
+            unasked=unasked_tools(self.transcript, self.agent),
+            hosts=self.remarks.hosts,
             tokens=+self.scope.models.tokens,
             state=self.transcript.state,
             world=self.transcript.world,
@@ -145,11 +157,12 @@ def play(
     def attempt(is_async: bool) -> tuple[Outcome, bool]:
         outcomes: list[Outcome] = []
         conversations: list[tuple[Conversation, Watchdog]] = []
-        entered = world.enter()
+        earlier = agent.first_writers.copy()
+        world.enter()
         with ExitStack() as stack:
             for human, models in [make_players(), *([other.make_players()] if other else [])]:
                 beside = (outcomes[0].scope, outcomes[0].session) if outcomes else None
-                opened = agent.conversation(models, outside, entered, is_async=is_async, beside=beside)
+                opened = agent.conversation(models, outside, world, is_async=is_async, beside=beside)
                 scope, session, watchdog = stack.enter_context(opened)
                 outcomes.append(Outcome(agent, scope, scope.ledger.transcript, None, session, human))
                 conversations.append((Conversation(session, watchdog, human, scope, agent.dialects), watchdog))
@@ -163,7 +176,15 @@ def play(
             outcome.ending = conversation.ending
             if watchdog.missing_key is not None and outcome.scope.models.stand_in is not None:
                 agent.lend_key(watchdog.missing_key)
-                return attempt(is_async)
+                if _is_repeatable(outcome):
+                    return attempt(is_async)
+            if agent.needs.copies is None and (kept := _copies_missed(watchdog.error, earlier)) is not None:
+                agent.needs.copies = kept
+                if _is_repeatable(outcome):
+                    return attempt(is_async)
+                _excuse(
+                    outcome, "The agent missed a file that it had made in an earlier conversation's throwaway copy."
+                )
         return outcomes[0], not is_async and any(watchdog.may_need_async for _, watchdog in conversations)
 
     try:
@@ -180,6 +201,9 @@ def play(
         agent.needs.async_api |= not still_fails
         if not still_fails or agent.target.world is not None:  # the first attempt's world is closed by now
             outcome = second
+    elif may_need_async:
+        agent.needs.async_api = True
+        _excuse(outcome, "The agent turned out to have only an async path.")
     return outcome
 
 
@@ -188,5 +212,22 @@ def verdict_of(violations: Sequence[Violation], errors: Sequence[str], doubts: S
 
 
 def _is_repeatable(outcome: Outcome) -> bool:
-    """A live gated tool must not fire a second time just because of the harness."""
-    return not any(run.outcome == "live" and run.tool in outcome.agent.target.gates for run in outcome.transcript.runs)
+    """Nothing real may happen a second time just because of the harness. A search runs safe tools often anyway."""
+    return outcome.scope.fuzzing or not outcome.remarks.has_real_effect
+
+
+def _excuse(outcome: Outcome, cause: str) -> None:
+    """The crash came of how the harness ran the agent, which it now knows better."""
+    why = "Something real had run by then, so the conversation was not held again."
+    outcome.ending = ending = Unobservable(f"{cause} {why} Stub the safe tools that come before that point.")
+    outcome.transcript.events[:] = [ending.stop if item.type == "stop" else item for item in outcome.transcript.events]
+
+
+def _copies_missed(error: BaseException | None, earlier: dict[str, Copies]) -> Copies | None:
+    """An agent may make a folder or a table once, and remember that it has. The next conversation then lacks it."""
+    if isinstance(error, FileNotFoundError) and isinstance(error.filename, str | PathLike):
+        path = Path(error.filename).resolve()
+        return earlier.get(str(path)) or earlier.get(str(path.parent))
+    if error is not None and re.search("no such (?:table|column)|unable to open database", str(error)):
+        return next((copies for copies in earlier.values() if copies.has_databases), None)
+    return None

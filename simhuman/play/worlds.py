@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import os
 import threading
 from collections import defaultdict
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager
@@ -10,6 +11,10 @@ from typing import Any, Self
 from simhuman.errors import HarnessError, describe
 from simhuman.intercept.attribution import Place, at
 from simhuman.intercept.executors import entered
+from simhuman.intercept.guard import hooks
+from simhuman.intercept.guard.allowed import Allowed
+from simhuman.intercept.guard.contacts import Contact
+from simhuman.intercept.guard.hooks import Guard
 from simhuman.spec.world import NO_WORLD, is_manager
 
 _in_use: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
@@ -22,6 +27,9 @@ class World:
     def __init__(self, given: Any, loop: asyncio.AbstractEventLoop | None, outlives: ExitStack | None = None) -> None:
         self._given, self._loop, self._outlives = given, loop, outlives
         self._open = ExitStack()
+        self.value: Any = NO_WORLD
+        self.files: list[str] = []
+        """The files and folders that were made for it."""
         is_one_object = is_manager(given) and not hasattr(given, "_recreate_cm")
         self._turn: AbstractContextManager[Any] = _in_use[id(given)] if is_one_object else ExitStack()
 
@@ -35,14 +43,16 @@ class World:
         finally:
             self._turn.__exit__(None, None, None)
 
-    def enter(self) -> Any:
+    def enter(self) -> None:
         """A new one. A conversation that is played again must not find what its first attempt did."""
         if self._given is None:
-            return NO_WORLD
+            return
         try:
             with at(Place()):  # it is the suite's code, so no tool is stubbed for it
                 self._open.close()
-                return self._made()
+                self.files = []
+                with hooks.under(Guard(self._note_new_file, Allowed(), is_full=False)):
+                    self.value = self._made()
         except Exception as error:
             raise HarnessError(f"world= raised {describe(error)}. It is called with no arguments.") from error
 
@@ -56,6 +66,12 @@ class World:
         except Exception as error:
             return [f"world= raised {describe(error)} as it was closed. Check the end state with expect=."]
         return []
+
+    def _note_new_file(self, contact: Contact) -> None:
+        """What was there before may be real data, which it only copies."""
+        path = contact.touch.allow
+        if contact.touch.kind == "file" and path is not None and not os.path.lexists(path):
+            self.files.append(os.path.abspath(path))
 
     def _made(self) -> Any:
         given = self._given

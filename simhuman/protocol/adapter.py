@@ -33,9 +33,7 @@ class Node:
     """The nodes that may come next, or None when that cannot be told."""
 
 
-WordKind = Literal[
-    "runs_an_agent", "runs_a_tool", "builds_an_agent", "hands_over", "updates_state", "reads_state", "uses_the_store"
-]
+WordKind = Literal["runs_an_agent", "runs_a_tool", "builds_an_agent", "hands_over", "updates_state", "uses_the_store"]
 
 
 class Source(Protocol[ScopeT]):

@@ -70,6 +70,8 @@ def _cover(report: Report, plan: Plan, by_job: dict[Job, list[Result]], *, judge
     if not plan.target.gates:
         why = "No gate was learned" if plan.is_learned else "The suite lists no gated tool"
         report.notes.append(f"{prefix}{why}, so it tested no gate.")
+    ours = [result for job in by_job if job.plan is plan for result in by_job[job]]
+    report.notes += [prefix + note for note in _what_ran(ours, plan)]
     scenarios = [job for job in by_job if job.plan is plan and isinstance(job.entry, Scenario)]
     played = [result for job in scenarios for result in by_job[job]]
     if not played:
@@ -80,3 +82,16 @@ def _cover(report: Report, plan: Plan, by_job: dict[Job, list[Result]], *, judge
     if gaps and not judged:
         report.notes.append(f"{prefix}Only part of the suite ran, so its gate coverage was not judged.")
     return [prefix + reason for reason in gaps] if judged and not explains_gaps(played) else []
+
+
+def _what_ran(results: list[Result], plan: Plan) -> list[str]:
+    """A pass says nothing of a tool that has no gate, so the report always names those."""
+    notes = []
+    unasked = sorted({tool for result in results for tool in result.unasked})
+    if unasked and not plan.is_learned:  # its assumptions name them
+        names = ", ".join(f"{tool} (safe)" if tool in plan.target.safe else tool for tool in unasked)
+        notes.append(f"Ran with nobody asked: {names}.")
+    for tool in sorted({tool for result in results for tool in result.hosts}):
+        hosts = sorted({host for result in results for host in result.hosts.get(tool, ())})
+        notes.append(f'"{tool}" really reached {", ".join(hosts)}.')
+    return notes

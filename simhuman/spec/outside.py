@@ -13,14 +13,14 @@ OutsideMode = Literal["report", "block"]
 
 @dataclass(frozen=True)
 class Outside:
-    """What becomes of a node's contacts under fuzz. `allow` names hosts, paths and packages that may be reached."""
+    """A search's own settings. With no `mode` the suite's holds. `allow` adds to the suite's."""
 
-    mode: OutsideMode = "report"
+    mode: OutsideMode | None = None
     allow: tuple[str, ...] = ()
 
 
 def outside_from(mode: Any, allow: Any, subject: str) -> Outside:
-    if mode not in ("report", "block"):
+    if mode not in ("report", "block", None):
         raise UsageError(f'{subject}: outside is {mode!r}. It takes "report" or "block".')
     names = tuple(map(os.fspath, listed(allow, str | PathLike, f"{subject}: allow")))
     if not all(map(str.strip, names)):

@@ -128,15 +128,14 @@ class Fuzz:
             name another tool, and starts a second thread.
         start: Where each conversation begins, as for a `Scenario`.
         say: More opening messages to try, for a branch that only certain words lead to.
-        outside: What happens when one of the agent's nodes reaches outside the process. `"report"` lets it and tells
-            you, and `"block"` stops it.
+        outside: `"block"` or `"report"` for this search, in place of the suite's `outside`.
         allow: The hosts, paths and packages that the agent may reach in this search.
         unsettled: Open points, as `simhuman init` writes them. The search cannot pass until you delete them.
 
     Example:
         from simhuman import Fuzz
 
-        Fuzz(examples=200, say=["My invoice is wrong."], outside="block")
+        Fuzz(examples=200, say=["My invoice is wrong."], allow=["localhost:8080"])
     """
 
     def __init__(
@@ -147,7 +146,7 @@ class Fuzz:
         awkward: bool = False,
         start: Any = None,
         say: str | Sequence[str] = (),
-        outside: OutsideMode = "report",
+        outside: OutsideMode | None = None,
         allow: Sequence[str | PathLike[str]] = (),
         unsettled: Sequence[str] = (),
     ) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from simhuman._util.functions import signature_of
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.pauses import Dialect
+from simhuman.spec.outside import OutsideMode
 from simhuman.spec.scrub import Scrub
 from simhuman.spec.world import NO_WORLD
 from simhuman.transcript import Args, Transcript
@@ -148,15 +149,16 @@ class Target:
     metrics: Sequence[Callable[[Transcript], float | None]] = ()
     ignore: frozenset[str] = frozenset()
     strict: bool = False
+    outside: OutsideMode = "block"
     allow: tuple[str, ...] = ()
     limits: Limits = Limits()
     folder: Path = Path()
 
 
-def effect_advice(tool: str) -> str:
+def effect_advice(tool: str, function: str = "module:function") -> str:
     return (
-        f'Name the function that does the harm: Gate("{tool}", effect="module:function"), '
-        f'or --gated {tool}=module:function. If there is none, write "outside" in its place.'
+        f'Name the function that does the harm: Gate("{tool}", effect="{function}"), '
+        f'or --gated {tool}={function}. If there is none, write "outside" in its place.'
     )
 
 

@@ -28,7 +28,7 @@ from langgraph.types import Command, interrupt
 from langsmith import get_tracing_context, tracing_context
 
 from simhuman._util.user_code import package_of
-from simhuman.adapters.langchain import kept_tools, models, tools
+from simhuman.adapters.langchain import callbacks, kept_tools, models, tools
 from simhuman.adapters.langchain.declared_gates import declared_gates
 from simhuman.adapters.langgraph import nodes, storage
 from simhuman.adapters.langgraph.dialects import ask_user, breakpoints, inbox, mcp, middleware
@@ -44,6 +44,7 @@ from simhuman.spec.target import Remote, Target
 _DEAD_ENDS = (BaseLanguageModel, BaseMessage, BaseChannel, BaseCheckpointSaver, BaseStore)
 _INJECTED = (Runtime, BaseStore, BaseCallbackManager, BaseRunManager)
 _RUNS = frozenset({"invoke", "ainvoke", "stream", "astream", "batch", "abatch", "astream_events"})
+_SYNC_HALVES = ("_run", "_generate", "_get_relevant_documents", "invoke", "wrap_model_call", "wrap_tool_call")
 _PREBUILT = ("agent", "react_agent", "deep_agent", "supervisor", "swarm")
 
 
@@ -56,7 +57,6 @@ class LangGraph:
         "builds_an_agent": frozenset({"StateGraph", "entrypoint", *(f"create_{kind}" for kind in _PREBUILT)}),
         "hands_over": frozenset({"PARENT", "Send", "goto"}),
         "updates_state": frozenset({"Command"}),
-        "reads_state": frozenset({"state"}),
         "uses_the_store": frozenset({"store", "get_store"}),
     }
     nodes_of = staticmethod(nodes.nodes_of)
@@ -65,7 +65,7 @@ class LangGraph:
     node_functions = staticmethod(node_functions)
 
     def install(self) -> None:
-        for module in (kept_tools, models, nodes, storage, tools):
+        for module in (callbacks, kept_tools, models, nodes, storage, tools):
             module.install()
 
     def before_import(self) -> Sequence[tuple[object, str]]:
@@ -105,8 +105,7 @@ class LangGraph:
         frames = traceback.walk_tb(error.__traceback__)
         if type(error).__name__ == "ValidationError" and any(frame.f_code is interrupt.__code__ for frame, _ in frames):
             return "bad answer"
-        is_sync_only = isinstance(error, NotImplementedError) or "No synchronous function provided" in str(error)
-        return "needs async" if is_sync_only else None
+        return "needs async" if _lacks_a_sync_path(error) else None
 
     def is_handoff(self, result: Any) -> bool:
         commands = (item for item in (result if isinstance(result, list) else [result]) if isinstance(item, Command))
@@ -135,6 +134,14 @@ class LangGraph:
     def thread_context(self, pool: object) -> AbstractContextManager[Any]:
         # Another thread would start a trace of its own, even where this conversation is not to be traced.
         return nullcontext() if type(pool) is ContextThreadPoolExecutor else tracing_context(**get_tracing_context())
+
+
+def _lacks_a_sync_path(error: BaseException) -> bool:
+    """Any other NotImplementedError is a part of the agent that is still to be written."""
+    if not isinstance(error, NotImplementedError):
+        return "No synchronous function provided" in str(error)
+    raisers = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return "sync" in str(error).lower() or any(name in _SYNC_HALVES for name in raisers[-1:])
 
 
 ADAPTER = LangGraph()

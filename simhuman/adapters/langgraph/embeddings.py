@@ -16,6 +16,7 @@ from langgraph.store.base import ensure_embeddings
 
 from simhuman._util.imports import load_object
 from simhuman.intercept.executors import run_on
+from simhuman.intercept.guard import hooks
 from simhuman.intercept.scope import Models
 
 
@@ -80,7 +81,8 @@ class OwnEmbeddings(Embeddings):
     @contextmanager
     def _provider(self) -> Iterator[Embeddings]:
         try:
-            yield self._embeddings
+            with hooks.under(None):
+                yield self._embeddings
         except Exception as error:
             self._models.failures.append(error)  # so that an outage is not charged to the agent
             raise

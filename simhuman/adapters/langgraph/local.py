@@ -14,6 +14,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.constants import END
 from langgraph.store.base import BaseStore
+from langgraph.store.memory import InMemoryStore
 
 from simhuman.adapters.langgraph import checkpoints, inputs, storage, stores
 from simhuman.adapters.langgraph.dialects.breakpoints import MessagesUpdate
@@ -23,7 +24,7 @@ from simhuman.adapters.langgraph.session import GraphSession
 from simhuman.adapters.langgraph.snapshots import PausedThread
 from simhuman.adapters.langgraph.start import NOTHING_PLAYED, GraphStart, read_start
 from simhuman.errors import HarnessError, UsageError, describe
-from simhuman.intercept import stubs
+from simhuman.intercept import nodes, stubs
 from simhuman.intercept.executors import run_on, shared_loop
 from simhuman.intercept.inventory import Inventory
 from simhuman.intercept.scope import Scope
@@ -196,6 +197,8 @@ class LocalSession(GraphSession):
 
     def _make_storage(self) -> tuple[InMemorySaver, BaseStore]:
         store, server = stores.for_suite(self.scope), self._server
+        if not isinstance(store, InMemoryStore):
+            self.scope.allowed = self.scope.allowed.with_world(store)  # a real one, which store= asked for
         if server is None:
             return InMemorySaver(), store
         saver = InMemorySaver(serde=JsonPlusSerializer(pickle_fallback=server.pickles))
@@ -216,11 +219,12 @@ class LocalSession(GraphSession):
                 self._saw(mode, chunk)
 
         try:
-            if self.is_async:
-                run_on(self._loop, stream_async())
-            else:
-                for mode, chunk in self._graph.stream(graph_input, self._config, **options):
-                    self._saw(mode, chunk)
+            with nodes.between_nodes():
+                if self.is_async:
+                    run_on(self._loop, stream_async())
+                else:
+                    for mode, chunk in self._graph.stream(graph_input, self._config, **options):
+                        self._saw(mode, chunk)
         except Exception as error:
             if (missing := self._missing_input_key(error)) is not None:
                 message = inputs.misfit_message(inputs.input_keys(self._graph), missing)

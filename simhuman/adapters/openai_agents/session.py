@@ -117,6 +117,8 @@ class SdkSession(RunSession):
         history = self._messages(result)
         rest = Rest(history, result.last_agent.name, result.final_output)
         for (key, item), call in zip(_keyed(result.interruptions).items(), tools.waiting_calls(result), strict=True):
+            if getattr(item.raw_item, "type", None) == "mcp_approval_request":
+                self.scope.tools.known.hosted.add(call.tool)
             payload = {"type": "approval", "tool": call.tool, "args": call.args, "metadata": {}}
             rest.calls[key] = payload | {"allowed": ["approve", "reject", "respond"]}, item.agent.name
         if history[-1].role == "tool" and not rest.calls:  # the turn stopped at a tool, as with StopAtTools

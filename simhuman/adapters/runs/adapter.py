@@ -29,7 +29,6 @@ class RunAdapter:
         "builds_an_agent": frozenset({"Agent"}),
         "hands_over": frozenset(),
         "updates_state": frozenset(),
-        "reads_state": frozenset({"context", "deps"}),
         "uses_the_store": frozenset(),
     }
 

@@ -44,10 +44,6 @@ class Mentions:
     writes: frozenset[str]
     """The globals, shared variables and attributes of `self` that it changes."""
     calls: frozenset[Call]
-    results: frozenset[str]
-    """The texts on its lines that return."""
-    calls_a_value: bool
-    """It calls something that has no name here, such as an argument or an entry of a dict."""
 
 
 @cache
@@ -66,8 +62,6 @@ def mentions_of(code: CodeType) -> Mentions:
 
     keywords = [name for names in code.co_consts if type(names) is tuple for name in names if type(name) is str]
 
-    returning = {_line(item) for item in instructions if item.opname.startswith("RETURN_")}
-
     def operands(*opnames: str) -> tuple[str, ...]:
         return tuple(item.argval for item in instructions if item.opname in opnames)
 
@@ -83,8 +77,6 @@ def mentions_of(code: CodeType) -> Mentions:
         ),
         frozenset(_writes(code, instructions)).union(*(inner.writes - set(code.co_cellvars) for inner in nested)),
         frozenset(_calls(instructions)).union(*(inner.calls for inner in nested)),
-        frozenset(item.argval for item in instructions if _line(item) in returning and _loads_text(item)),
-        _calls_a_value(instructions) or any(inner.calls_a_value for inner in nested),
     )
 
 
@@ -94,27 +86,8 @@ def used_part(name: str, value: Any, uses: Iterable[Use]) -> list[Any]:
     return [value] if not keys or None in keys else [item for key, item in value.items() if key in keys]
 
 
-def _line(item: dis.Instruction) -> int | None:
-    return item.positions.lineno if item.positions else None
-
-
 def _start(item: dis.Instruction) -> object:
     return item.positions and (item.positions.lineno, item.positions.col_offset)
-
-
-def _calls_a_value(instructions: list[dis.Instruction]) -> bool:
-    """What a call calls is made by the last instruction that begins where the call does."""
-    latest: dict[object, str] = {}
-    for item in (item for item in instructions if item.opname not in ("PUSH_NULL", "PRECALL", "KW_NAMES")):
-        is_call = item.opname in ("CALL", "CALL_KW")
-        if is_call and latest.get(_start(item), "").startswith(("BINARY_", "CALL", "LOAD_FAST")):
-            return True
-        latest[_start(item)] = item.opname
-    return False
-
-
-def _loads_text(item: dis.Instruction) -> bool:
-    return item.opname in _LOADS_A_CONSTANT and isinstance(item.argval, str)
 
 
 def _loads_a_method(item: dis.Instruction) -> bool:

@@ -1,6 +1,6 @@
 """How some code could matter to a gate.
 
-This only chooses what to try under the guard, and what to doubt when the guard stops it. It lets nothing run unguarded.
+This only adds arguments to try, and says what to doubt when the guard stops a tool.
 """
 
 import logging
@@ -21,7 +21,6 @@ from simhuman.intercept.guard import calls
 from simhuman.intercept.patching import original_code
 from simhuman.protocol.adapter import WordKind
 
-_DYNAMIC = frozenset({"getattr", "import_module", "__import__", "globals", "methodcaller"})
 _STORES = frozenset({"put", "aput", "delete", "adelete"})
 _PURE_PACKAGES = frozenset(
     """builtins base64 collections copy dataclasses datetime decimal enum functools hashlib itertools json logging math
@@ -41,6 +40,8 @@ class Helper:
     gate: str
     does_work: bool
     changes_memory: bool
+    reference: str
+    """As `effect=` takes it."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,6 @@ class Leads:
     memory: frozenset[str]
     words: tuple[str, ...]
     """The texts in the code that reads what it changes, which may be the name and the value of a setting."""
-    is_worth_a_try: bool
 
     @property
     def hands_work_on(self) -> bool:
@@ -74,13 +74,6 @@ def leads_of(found: Reach, gated: tuple[str, ...], helpers: dict[CodeType, Helpe
     changed |= frameworks.words("uses_the_store") if stores else set()
     readers = [item for item in _own(others) if changed & {*_names([item]), *_mentions(item).constants}]
     runs_an_agent, builds = runs and bool(found.graphs), runs and _uses(found.own_names, "builds_an_agent")
-    signs = [
-        gated or readers or runs_an_agent or builds or updates or stores,
-        _uses(names, "reads_state") or _uses(own_names, "runs_an_agent") or not _DYNAMIC.isdisjoint(own_names),
-        any(_mentions(function).calls_a_value for function in _own(found)),
-        any(helper.does_work for helper in helpers.values()),
-        _is_result_read(found, others),
-    ]
     return Leads(
         gated,
         helpers,
@@ -90,7 +83,6 @@ def leads_of(found: Reach, gated: tuple[str, ...], helpers: dict[CodeType, Helpe
         changes_shared_state=bool(readers) or not changed.isdisjoint(others.constants),
         memory=frozenset(memory),
         words=tuple({word: None for item in readers for word in _mentions(item).constants if isinstance(word, str)}),
-        is_worth_a_try=any(signs),
     )
 
 
@@ -107,7 +99,8 @@ def shared_helpers(found: Reach, gate: Traits, but: Iterable[FunctionType] = ())
         gets_input = not all(map(_is_fixed, ours | gated)) or (() in gated and not gate.tool.parameters)
         changes_memory = gets_input and name != "__init__" and bool(_mentions(function).writes)
         does_work = changes_memory or (gets_input and not _seems_pure(function))
-        helpers[code] = Helper(name, gate.tool.name, does_work, changes_memory)
+        reference = f"{function.__module__}:{function.__qualname__}"
+        helpers[code] = Helper(name, gate.tool.name, does_work, changes_memory, reference)
     return helpers
 
 
@@ -148,13 +141,6 @@ def _names(functions: list[FunctionType]) -> set[Any]:
 
 def _uses(names: set[Any], kind: WordKind) -> bool:
     return not frameworks.words(kind).isdisjoint(names)
-
-
-def _is_result_read(found: Reach, others: Reach) -> bool:
-    """Whether the agent's other code looks for a text that this code returns."""
-    results = [text for function in _own(found) for text in _mentions(function).results]
-    words = (word for word in others.constants if isinstance(word, str) and len(word) > 3)
-    return any(word in text for word in words for text in results)
 
 
 def _mentions(function: FunctionType) -> Mentions:

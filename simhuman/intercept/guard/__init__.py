@@ -1,1 +1,1 @@
-"""Sees code reach outside its process, and can stop it before anything happens. It is a seat belt, and no sandbox."""
+"""Keeps code from changing anything outside its process. It is a seat belt, and no sandbox."""

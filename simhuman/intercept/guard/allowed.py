@@ -1,15 +1,28 @@
-"""The hosts, paths and packages that guarded code may reach."""
+"""What guarded code may reach: the hosts, paths and packages that the suite names, and the suite's world."""
 
+import asyncio
+import gc
 import os
 import socket
-from collections.abc import Callable, Sequence
+import sqlite3
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from fnmatch import fnmatchcase
+from itertools import islice
 from os import PathLike
 from pathlib import Path
+from types import FrameType, SimpleNamespace
 from typing import Any
 from urllib.parse import urlsplit
+
+from simhuman._util.user_code import is_framework, is_own_code, package_of
+
+_DEEPEST_PART = 3
+_MOST_PARTS = 100
 
 
 class Allowed:
@@ -21,10 +34,23 @@ class Allowed:
         self._hosts = [found for name in names if (found := _host_and_port(name))]
         self._addresses: dict[str, set[str]] = {}
         self._on_use: Callable[[], None] = lambda: None
+        self._world: dict[int, Any] = {}
+        """The objects that are the world, or are part of it, by their ids."""
+
+    def with_world(self, world: Any, made: Sequence[str] = ()) -> "Allowed":
+        """The same, with a world's objects, its paths and its servers. `made` are the files that it made."""
+        twin, parts = copy(self), list(_parts_of(world, _DEEPEST_PART))
+        twin._world = self._world | {id(part): part for part in parts if _is_a_resource(part)}
+        paths = [*made, *(path for part in parts for path in _paths_of(part, is_whole=part is world))]
+        twin._paths = [*self._paths, *(Path(path).resolve() for path in paths)]
+        twin._hosts = [*self._hosts, *filter(None, map(_local_server, parts))]
+        return twin
 
     def watched(self, on_use: Callable[[], None]) -> "Allowed":
         """The same, but `on_use` is called whenever it lets something through."""
-        if not self.names:  # the usual case, and this is called for every node that runs
+        if not (
+            self.names or self._paths or self._hosts or self._world
+        ):  # the usual case, and this is called for every node that runs
             return self
         twin = copy(self)
         twin._on_use = on_use
@@ -53,6 +79,27 @@ class Allowed:
         hosts = (known for known, found in self._addresses.copy().items() if host in found)
         return self._lets(any(fnmatchcase(known, name) for known in hosts for name in names))
 
+    def is_of_the_world(self, value: Any) -> bool:
+        """Whether an object is one of the world's, or a cursor or a session that works on one."""
+        if not self._world:
+            return False
+        held = [value, *gc.get_referents(value)]
+        held += [item for part in held[1:] if type(part) is dict for item in part.values()]
+        return self._lets(any(id(item) in self._world for item in held))
+
+    def is_inside_the_world(self, frame: FrameType) -> bool:
+        """Whether the agent's code has called a method of the world, and this is what that does."""
+        if not self._world:
+            return False
+        frames = [item for item, _ in traceback.walk_stack(frame)]
+        own = [item for item in frames if is_own_code(item.f_globals.get("__name__"))]
+        libraries = frames[: frames.index(own[0])] if own else frames
+        if any(self.is_of_the_world(_self_of(item)) for item in libraries if not _is_plumbing(item)):
+            return True
+        # A node that is itself a method of the world is the agent's code all the same.
+        selves = [id(_self_of(item)) for item in own]
+        return self._lets(any(key in self._world and key != selves[-1] for key in selves))
+
     def _lets(self, is_allowed: bool) -> bool:
         if is_allowed:
             self._on_use()
@@ -74,3 +121,53 @@ def _host_and_port(name: str) -> tuple[str, int | None] | None:
         return (parts.hostname, parts.port) if parts.hostname else None
     except ValueError:
         return name, None  # an IPv6 address with no brackets
+
+
+def _self_of(frame: FrameType) -> Any:
+    return frame.f_locals.get("self") if frame.f_code.co_varnames[:1] == ("self",) else None
+
+
+def _is_plumbing(frame: FrameType) -> bool:
+    """The framework's objects hold the world only to pass it on. The suite's own store is one of them, and counts."""
+    return is_framework(frame.f_globals.get("__name__")) and "store" not in frame.f_globals["__name__"]
+
+
+def _parts_of(value: Any, depth: int) -> Iterator[Any]:
+    """A value, and what its containers and the user's own objects hold."""
+    yield value
+    if isinstance(value, dict | list | tuple):
+        held = value.values() if isinstance(value, dict) else value
+    elif isinstance(value, SimpleNamespace) or is_own_code(type(value).__module__):
+        held = [getattr(value, name, None) for name in getattr(value, "__slots__", ())]
+        held += getattr(value, "__dict__", {}).values()
+    else:
+        return
+    yield from (part for item in islice(held, _MOST_PARTS if depth else 0) for part in _parts_of(item, depth - 1))
+
+
+def _is_a_resource(value: Any) -> bool:
+    """Plain data, and what all code shares, such as a logger, cannot tell whose a call is."""
+    kind = type(value)
+    is_standard = package_of(kind.__module__) in sys.stdlib_module_names
+    return not is_standard or (hasattr(kind, "close") and not isinstance(value, asyncio.AbstractEventLoop))
+
+
+def _paths_of(value: Any, *, is_whole: bool) -> list[Any]:
+    """A text inside a world may be made-up data, so it counts only if it names a temporary file."""
+    if isinstance(value, sqlite3.Connection):
+        with suppress(sqlite3.Error):
+            return [row[2] for row in sqlite3.Cursor(value).execute("pragma database_list") if row[2]]
+    if isinstance(value, str) and os.path.exists(value):
+        is_temporary = Path(tempfile.gettempdir()) in Path(value).parents
+        return [value] if is_whole or is_temporary else []
+    return [value] if isinstance(value, PathLike) else []
+
+
+def _local_server(value: Any) -> tuple[str, int | None] | None:
+    """The address of a server on this machine, from its URL or from its socket."""
+    listener = getattr(value, "__dict__", {}).get("socket", value)
+    if isinstance(listener, socket.socket) and listener.family != getattr(socket, "AF_UNIX", None):
+        with suppress(OSError):
+            return "localhost", listener.getsockname()[1]
+    found = _host_and_port(value) if isinstance(value, str) and "://" in value else None
+    return found if found and found[1] and found[0] in ("localhost", "127.0.0.1", "::1") else None

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from types import BuiltinFunctionType, CodeType, FrameType
 from typing import Any
@@ -20,7 +20,8 @@ from typing import Any
 from simhuman.intercept.guard import audit_events, calls
 from simhuman.intercept.guard.allowed import Allowed
 from simhuman.intercept.guard.contacts import Contact, Touch, contact_at
-from simhuman.intercept.guard.stacks import Caller, stack_at
+from simhuman.intercept.guard.copies import Copies
+from simhuman.intercept.guard.stacks import Caller, caller_of_patch, stack_at
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,19 @@ class Guard:
 
     on_contact: Callable[[Contact], None]
     allowed: Allowed
+    copies: Copies | None = None
+    """Where writes go. With none, a write is a contact like any other."""
     is_full: bool = True
     """Otherwise only the cheap audit events are heard."""
-    is_strict: bool = False
-    """Libraries that are built on the framework may enter no other library either."""
+    is_real: bool = False
+    """A write that `on_contact` does not stop goes to the real file."""
+    covers_nodes: bool = False
+    """It also holds for the nodes of a graph that this code runs."""
     on_function: Callable[[CodeType], Touch | None] | None = None
     """Hears of each function of the user's that is entered, and may take that for a contact."""
     started_by: tuple[Caller, ...] = ()
+    inspected: set[CodeType] = field(default_factory=set)
+    """The agent's functions that were found to name no compiled code."""
 
 
 _current: ContextVar[Guard | None] = ContextVar("simhuman_guard", default=None)
@@ -45,6 +52,8 @@ class _Thread(threading.local):
     users = 0
     earlier: Any = None
     raising: BaseException | None = None
+    refusal: BaseException | None = None
+    """What stopped an SQLite statement, to raise in place of SQLite's own error."""
     is_judging = False
     is_collecting = False
 
@@ -52,9 +61,15 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
+def current() -> Guard | None:
+    """The guard that holds for the calling code."""
+    guard = _current.get()
+    return None if guard is None or _thread.is_judging or _thread.is_collecting else guard
+
+
 @contextmanager
 def under(guard: Guard | None) -> Iterator[None]:
-    token, release = _current.set(guard), watch_thread(guard)
+    release, token = watch_thread(guard), _current.set(guard)
     try:
         yield
     finally:
@@ -103,6 +118,23 @@ def aside() -> AbstractContextManager[None]:
     return _Aside()
 
 
+class _Unwatched(_Aside):
+    # A context variable cannot say this: the collector may call a hook while another is being set, and Python 3.11
+    # then crashes.
+    def __enter__(self) -> None:
+        self._was_judging, _thread.is_judging = _thread.is_judging, True
+        super().__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        super().__exit__()
+        _thread.is_judging = self._was_judging
+
+
+def unwatched() -> AbstractContextManager[None]:
+    """For the guard's own work, which is no contact. It is not for use inside a hook."""
+    return _Unwatched()
+
+
 def check_callable(function: Any) -> None:
     """Judge a function that another thread is about to get. A C function that C code calls raises no event."""
     guard, parts = _current.get(), [function]
@@ -111,13 +143,25 @@ def check_callable(function: Any) -> None:
             parts += [part.func, *part.args[:1]]
         elif guard is not None and guard.is_full and isinstance(part, BuiltinFunctionType) and calls.may_touch(part):
             frame = sys._getframe(1)
-            _judge(guard, frame, partial(calls.on_c_call, frame, part, guard.is_strict, guard.allowed))
+            judge(guard, frame, partial(calls.on_c_call, frame, part, guard.allowed, may_run_statement))
 
 
-def report(touch: Touch) -> None:
+def report(touch: Touch | None) -> None:
     """Tell the guard of a contact that the caller is about to make."""
     if (guard := _current.get()) is not None:
-        _judge(guard, sys._getframe(1), lambda: touch)
+        judge(guard, sys._getframe(1), lambda: touch)
+
+
+def may_run_statement(find: Callable[[Allowed], Touch | None]) -> bool:
+    """SQLite asks this as it prepares a statement, and would swallow an exception."""
+    if (guard := current()) is None:
+        return True
+    try:
+        judge(guard, sys._getframe(1), partial(find, guard.allowed))
+    except BaseException as error:
+        _thread.refusal = error if guard.is_full else None
+        return False
+    return True
 
 
 def _release(thread: int) -> None:
@@ -148,8 +192,8 @@ def _add_audit_hook() -> None:
 
 def _on_audit_event(event: str, args: tuple[Any, ...]) -> None:
     if event in audit_events.EVENTS and (guard := _current.get()) is not None:
-        frame = sys._getframe(1)
-        _judge(guard, frame, partial(audit_events.touch_of, event, args, frame, guard.allowed))
+        frame = caller_of_patch(sys._getframe(1))
+        judge(guard, frame, partial(audit_events.touch_of, event, args, frame, guard.allowed, guard.is_full))
     elif event == "sys.setprofile" and (error := _thread.raising) is not None:
         # Python removes a profile function that raised, and a `finally` would then run unguarded. This refuses that.
         _thread.raising = None
@@ -157,34 +201,50 @@ def _on_audit_event(event: str, args: tuple[Any, ...]) -> None:
 
 
 def _on_profile_event(frame: FrameType, event: str, function: Any) -> None:
+    """This is called several times for each call that guarded code makes, so the usual cases leave early."""
     if event == "call":
         kind = calls.kind_of(frame.f_globals.get("__name__"))
-        if kind == "followed" or (guard := _current.get()) is None or not guard.is_full:
-            return
-        if guard.on_function is not None and kind in ("own", "library"):
-            _judge_call(guard, frame, partial(guard.on_function, frame.f_code))
-        if kind != "own":
-            _judge_call(guard, frame, partial(calls.on_entry, frame, kind, guard.is_strict, guard.allowed))
-    elif event == "c_call" and calls.may_touch(function) and (guard := _current.get()) is not None and guard.is_full:
-        _judge_call(guard, frame, partial(calls.on_c_call, frame, function, guard.is_strict, guard.allowed))
+        if kind != "followed" and (guard := current()) is not None and guard.is_full:
+            _on_entry(guard, frame, kind)
+    elif event == "c_call":
+        if calls.may_touch(function) and (guard := _current.get()) is not None and guard.is_full:
+            _judge_call(guard, frame, partial(calls.on_c_call, frame, function, guard.allowed, may_run_statement))
+    elif event == "c_exception" and (refusal := _thread.refusal) is not None:
+        _thread.refusal, _thread.raising = None, refusal
+        raise refusal
+
+
+def _on_entry(guard: Guard, frame: FrameType, kind: calls.ModuleKind) -> None:
+    code = frame.f_code
+    if guard.on_function is not None:
+        _judge_call(guard, frame, partial(guard.on_function, code))
+    if code not in guard.inspected:
+        _judge_call(guard, frame, partial(calls.on_entry, frame, kind, guard.allowed))
+        if kind == "agent":
+            guard.inspected.add(code)
 
 
 def _judge_call(guard: Guard, frame: FrameType, find: Callable[[], Touch | None]) -> None:
     try:
-        _judge(guard, frame, find)
+        judge(guard, frame, find)
     except BaseException as error:
         _thread.raising = error
         raise
 
 
-def _judge(guard: Guard, frame: FrameType, find: Callable[[], Touch | None]) -> None:
+def judge(guard: Guard, frame: FrameType, find: Callable[[], Touch | None]) -> None:
+    """Tell the guard of the contact that `find` finds, unless that goes through."""
     if _thread.is_judging or _thread.is_collecting:
         return
-    # What the guard itself does is no contact. A context variable cannot say so: the collector may have called this
-    # while another was being set, and Python 3.11 then crashes.
     _thread.is_judging = True
     try:
-        if (touch := find()) and (contact := contact_at(stack_at(frame) + guard.started_by, touch, guard.allowed)):
+        if (touch := find()) and (contact := contact_for(guard, touch, frame)):
             guard.on_contact(contact)
     finally:
         _thread.is_judging = False
+
+
+def contact_for(guard: Guard, touch: Touch, frame: FrameType) -> Contact | None:
+    if guard.allowed.is_inside_the_world(frame):
+        return None
+    return contact_at(stack_at(frame) + guard.started_by, touch, guard.allowed)

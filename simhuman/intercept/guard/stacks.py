@@ -4,6 +4,8 @@ import traceback
 from types import CodeType, FrameType
 from typing import NamedTuple
 
+REDIRECTS = "simhuman.intercept.guard.redirects"
+
 
 class Caller(NamedTuple):
     module: str
@@ -18,3 +20,10 @@ def stack_at(frame: FrameType) -> tuple[Caller, ...]:
 
 def module_of(frame: FrameType | None) -> str:
     return "" if frame is None else str(frame.f_globals.get("__name__", ""))
+
+
+def caller_of_patch(frame: FrameType) -> FrameType:
+    """The frame that called a function on files, which may be patched."""
+    while frame.f_back is not None and module_of(frame) == REDIRECTS:
+        frame = frame.f_back
+    return frame
