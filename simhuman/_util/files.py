@@ -3,9 +3,11 @@
 import errno
 import json
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -14,6 +16,34 @@ from uuid import uuid4
 from simhuman.errors import UsageError
 
 _SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages")
+MAX_NESTING = 100
+_MIB = 1024 * 1024
+# How JUnit XML and the HTML pages have begun since the first release.
+_REPORT_START = re.compile(
+    rb'<\?xml [^>]*>\s*<testsuites name="simhuman" '
+    rb'|\s*<!doctype html>.*"Content-Security-Policy".*<title>[^<]* simhuman(?: compare)?</title>',
+    re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of file, with what to do about one that is too large. One that simhuman wrote has these `keys`."""
+
+    name: str
+    max_bytes: int
+    to_shrink: str = "Check that this is the right file."
+    keys: tuple[str, ...] = ()
+
+
+REPORT = Kind("report", 128 * _MIB, "Run fewer suites or repeats at a time.", ("version", "verdict", "results"))
+RECORDING = Kind("recording", 128 * _MIB, "Split the scenario.", ("version", "conversation", "seed"))
+CASE = Kind("saved case", 32 * _MIB, keys=("version", "check", "script"))
+THREAD = Kind("exported thread", 128 * _MIB, "Export fewer steps, or only the thread's state.")
+START = Kind("start= file", 128 * _MIB, "Keep only the last state, or its messages.")
+PROJECT = Kind("project file", _MIB)
+DOTENV = Kind("dotenv file", _MIB)
+PERSONA = Kind("persona file", _MIB // 4, "Shorten it.")
 
 
 def shipped(folder: str) -> Path:
@@ -29,18 +59,53 @@ def python_files(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(names) if name.endswith(".py") and not name.startswith("."))
 
 
-def read_json(path: Path, kind: str, *, version: int) -> dict[str, Any]:
-    """One of simhuman's own files, in a format up to `version`."""
+def read_limited(path: Path, kind: Kind) -> bytes:
+    """A file that is too large is not read at all. A pipe or a device has no size, and is read up to the limit."""
+    subject = f"The {kind.name} {path}"
     try:
-        data = json.loads(path.read_bytes())
+        with path.open("rb") as file:
+            _check_size(os.fstat(file.fileno()).st_size, kind, subject)
+            content = file.read(kind.max_bytes + 1)
     except OSError as error:
-        raise UsageError(f"The {kind} {path} cannot be read: {error.strerror}. Check the path.") from error
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"The {kind} {path} is not valid JSON: {error}. Restore it, or make it again.") from error
+        raise UsageError(f"{subject} cannot be read: {error.strerror}. Check the path.") from error
+    _check_size(len(content), kind, subject)
+    return content
+
+
+def read_json(path: Path, kind: Kind, fix: str = "Fix that place.") -> Any:
+    return _parsed(read_limited(path, kind), f"The {kind.name} {path}", fix)
+
+
+def read_versioned(path: Path, kind: Kind, *, version: int) -> dict[str, Any]:
+    """One of simhuman's own files, in a format up to `version`."""
+    data = read_json(path, kind, "Restore it, or delete it and make it again.")
     if not isinstance(data, dict) or not isinstance(data.get("version"), int):
-        raise UsageError(f'{path} is not a {kind}: it has no "version". Name a file that simhuman wrote.')
+        raise UsageError(f'{path} is not a {kind.name}: it has no "version". Name a file that simhuman wrote.')
     if data["version"] > version:
-        raise UsageError(too_new(f"The {kind} {path}", data["version"], version))
+        raise UsageError(too_new(f"The {kind.name} {path}", data["version"], version))
+    return data
+
+
+def _check_size(size: int, kind: Kind, subject: str) -> None:
+    if size > kind.max_bytes:
+        limit = f"{kind.max_bytes // _MIB} MiB" if kind.max_bytes >= _MIB else f"{kind.max_bytes // 1024} KiB"
+        raise UsageError(f"{subject} is larger than the limit of {limit}. {kind.to_shrink}")
+
+
+def _parsed(content: bytes, subject: str, fix: str = "") -> Any:
+    too_deep = UsageError(f"{subject} is nested deeper than the limit of {MAX_NESTING} levels. Flatten that data.")
+    try:
+        data = json.loads(content)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise UsageError(f"{subject} is not valid JSON: {error}. {fix}") from error
+    level = [data] if isinstance(data, dict | list) else []
+    for _ in range(MAX_NESTING):
+        inside = (item for part in level for item in (part.values() if isinstance(part, dict) else part))
+        level = [item for item in inside if isinstance(item, (dict, list))]
+    if level:
+        raise too_deep
     return data
 
 
@@ -51,8 +116,8 @@ def too_new(subject: str, found: object, version: int) -> str:
     )
 
 
-def check_writable(path: Path, subject: str) -> None:
-    """Raise now what `write_atomically` would raise later, as far as that can be known. Nothing is left behind."""
+def check_writable(path: Path, subject: str, kind: Kind | None = None) -> None:
+    """Raise now what writing a file of this kind would raise later, as far as is known. Nothing is left behind."""
     with _explaining_failure(subject):
         stream = _stream(path)
         if os.path.exists(path) and not isinstance(stream, int) and not os.access(path, os.W_OK):
@@ -64,9 +129,19 @@ def check_writable(path: Path, subject: str) -> None:
                 with suppress(FileNotFoundError):
                     (folder / name).stat()  # fails if the name is too long for this file system
             TemporaryFile(dir=folder).close()
+            if kind is not None:
+                _check_replaceable(target, kind)
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_json(path: Path, text: str, kind: Kind) -> None:
+    """Write nothing that `read_json` would refuse."""
+    content, subject = text.encode(errors="replace"), f"{path} was not written: the {kind.name}"
+    _check_size(len(content), kind, subject)
+    _parsed(content, subject)
+    write_atomically(path, text, kind)
+
+
+def write_atomically(path: Path, text: str, kind: Kind) -> None:
     """A reader sees the old file or the new one, never half of it. A link is followed, and stays."""
     with _explaining_failure(str(path)):
         content = text.encode(errors="replace")
@@ -80,9 +155,22 @@ def write_atomically(path: Path, text: str) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             partial.write_bytes(content)
+            _check_replaceable(target, kind)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def _check_replaceable(path: Path, kind: Kind) -> None:
+    if not path.exists() or not path.stat().st_size:
+        return
+    with path.open("rb") as file:
+        if kind is REPORT and _REPORT_START.match(file.read(2048)):
+            return
+    with suppress(UsageError):
+        if isinstance(data := read_json(path, kind), dict) and all(key in data for key in kind.keys):
+            return
+    raise ValueError(f"it holds something other than a {kind.name} of simhuman's, which would be lost")
 
 
 def _stream(path: Path) -> Path | int | None:

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from simhuman._util.files import check_writable, write_atomically
+from simhuman._util.files import REPORT, check_writable, write_atomically
 from simhuman.compare.comparison import compare
 from simhuman.compare.loading import load_report
 from simhuman.compare.render import html, job_summary, terminal
@@ -19,7 +19,7 @@ def compare_files(old: Path, new: Path, page: Path | None) -> int:
     before, after = load_report(old), load_report(new)
     summary = os.environ.get("GITHUB_STEP_SUMMARY")
     if page is not None:
-        check_writable(page, f"--html {page}")
+        check_writable(page, f"--html {page}", REPORT)
         for other in [old, new, *([Path(summary)] if summary else [])]:
             if os.path.realpath(page) == os.path.realpath(other):
                 raise UsageError(f"--html {page} would overwrite {other}. Give the page its own file.")
@@ -36,7 +36,7 @@ def compare_files(old: Path, new: Path, page: Path | None) -> int:
         with suppress(OSError), open(summary, "a", encoding="utf-8") as file:
             file.write(job_summary.render(comparison, *names))
     if page is not None:
-        write_atomically(page, html.render(comparison, *names))
+        write_atomically(page, html.render(comparison, *names), REPORT)
     return comparison.exit_code
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
 
-from simhuman._util.files import check_writable, write_atomically
+from simhuman._util.files import REPORT, check_writable, write_atomically, write_json
 from simhuman.errors import UsageError
 from simhuman.reports import html, job_summary, junit
 from simhuman.results import Report
@@ -25,7 +25,7 @@ class Outputs:
     def __init__(self, json: Path | None, junit: Path | None, html: Path | None) -> None:
         given = {flag: path for flag, path in zip(_RENDERERS, (json, junit, html), strict=True) if path is not None}
         for flag, path in given.items():
-            check_writable(path, f"{flag} {path}")
+            check_writable(path, f"{flag} {path}", REPORT)
         # Absolute, since the agent may change the working directory.
         self._paths = {flag: path.absolute() for flag, path in given.items()}
         if summary := os.environ.get(_SUMMARY):
@@ -38,8 +38,9 @@ class Outputs:
         """Write every file that can be written, and return what went wrong with the others."""
         failures = []
         for flag, path in self._paths.items():
+            write = write_json if flag == "--json" else write_atomically
             try:
-                write_atomically(path, _RENDERERS[flag](report))
+                write(path, _RENDERERS[flag](report), REPORT)
             except UsageError as error:
                 failures.append(f"{flag} {error}")
         if summary := os.environ.get(_SUMMARY):

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from simhuman._util.files import read_json
+from simhuman._util.files import REPORT, read_versioned
 from simhuman.errors import UsageError
 from simhuman.reports.safety import redacted
 from simhuman.results import Report
@@ -16,7 +16,7 @@ _FIX = "Name a file that `simhuman run --json FILE` wrote."
 
 def load_report(path: Path) -> Report:
     """Secrets are hidden again, since the run that wrote it may not have known them."""
-    data = read_json(path, "report", version=Report.model_fields["version"].default)
+    data = read_versioned(path, REPORT, version=Report.model_fields["version"].default)
     if "script" in data:
         raise UsageError(f"{path} is a saved case, not a report. Run `simhuman replay {path} --json FILE` to get one.")
     _drop_null_metrics(data)

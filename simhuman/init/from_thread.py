@@ -1,13 +1,12 @@
 """`simhuman from-thread`: writes a suite that replays an exported thread. It never overwrites a file."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
+from simhuman._util.files import PROJECT, THREAD, read_json
 from simhuman.adapters.listing import read_thread
 from simhuman.errors import UsageError
 from simhuman.init.incident import Incident, incident_of
@@ -21,7 +20,7 @@ _PROJECT_FILE = "langgraph.json"
 
 def write_from_thread(file: Path, agent: str | None, gated: list[str], out: Path | None) -> list[str]:
     """Returns the lines to print."""
-    thread = read_thread(_read(file), str(file))
+    thread = read_thread(read_json(file, THREAD, "Save the export with json.dump()."), str(file))
     out = out or Path("suites", re.sub(r"\W+", "_", file.stem) + "_thread.py")
     if out.suffix != ".py":
         raise UsageError(f"--out is {out}, but a suite is a Python file. End its name with .py.")
@@ -40,18 +39,9 @@ def write_from_thread(file: Path, agent: str | None, gated: list[str], out: Path
     return [*summary, "", f"Next: simhuman run {out.as_posix()}" if agent else again]
 
 
-def _read(file: Path) -> Any:
-    try:
-        return json.loads(file.read_bytes())
-    except OSError as error:
-        raise UsageError(f"{file} cannot be read: {error.strerror}. Check the path.") from error
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{file} is not valid JSON: {error}. Save the export with json.dump().") from error
-
-
 def _in_project(graph: str | None) -> str | None:
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        if graph in json.loads(Path(_PROJECT_FILE).read_bytes())["graphs"]:
+    with suppress(UsageError, LookupError, TypeError):
+        if graph in read_json(Path(_PROJECT_FILE), PROJECT)["graphs"]:
             return f"{_PROJECT_FILE}:{graph}"
     return None
 

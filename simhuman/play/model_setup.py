@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from simhuman._util.files import python_files
+from simhuman._util.files import RECORDING, check_writable, python_files
 from simhuman._util.imports import shown_path
 from simhuman.errors import HarnessError, UsageError
 from simhuman.human.llm.named_models import chat_model
@@ -19,6 +19,7 @@ from simhuman.recordings.recorder import Recorder
 from simhuman.results import Violation
 from simhuman.spec.options import Options
 from simhuman.spec.plan import Job
+from simhuman.spec.scenarios import Scenario
 
 if TYPE_CHECKING:
     from simhuman.human.llm import ChatModel
@@ -48,9 +49,13 @@ class RunModels:
             return self._models[given]
 
     def prepare(self, job: Job) -> None:
-        """Build the job's models now, so that a missing key stops the run before anything is spent."""
+        """Build the job's models now, so that a missing key or a file in the way stops the run before it spends."""
         for given in _wanted(job, self.options).values():
             self.model(given)
+        if (folder := self.options.recorded_to) is not None and isinstance(job.entry, Scenario):
+            for repeat in range(self.options.repeat or job.entry.repeat):
+                if (path := folder / recording_path(job, repeat + 1)).exists():
+                    check_writable(path, str(path), RECORDING)
 
     def spend(self, request: ModelRequest, outcome: ModelReply | Exception) -> None:
         if isinstance(outcome, ModelReply) and outcome.tokens and not outcome.origin:

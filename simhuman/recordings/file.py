@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from simhuman._util.files import read_json, write_atomically
+from simhuman._util.files import RECORDING, read_versioned, write_json
 from simhuman._util.json_data import jsonable
 from simhuman.errors import HarnessError, UsageError
 from simhuman.protocol.model import Message, ModelRequest, Role, ToolSpec
@@ -50,12 +50,12 @@ class Recording(BaseModel):
 
     def save(self, path: Path) -> None:
         data = {"version": self.version} | self.model_dump(mode="json", exclude_defaults=True)
-        write_atomically(path, json.dumps(data, indent=2, ensure_ascii=False) + "\n")
+        write_json(path, json.dumps(data, indent=2, ensure_ascii=False) + "\n", RECORDING)
 
     @classmethod
     def load(cls, path: Path) -> "Recording":
         try:
-            return cls.model_validate(read_json(path, "recording", version=2))
+            return cls.model_validate(read_versioned(path, RECORDING, version=2))
         except ValidationError as error:
             place = ".".join(map(str, error.errors()[0]["loc"]))
             raise HarnessError(f"The recording {path} is damaged at {place}. Restore it, or record again.") from None

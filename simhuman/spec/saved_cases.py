@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from simhuman._util.files import read_json, write_atomically
+from simhuman._util.files import CASE, read_versioned, write_json
 from simhuman._util.redaction import redactor
 from simhuman.errors import UsageError, first_problem
 from simhuman.spec.outside import OutsideMode
@@ -39,12 +39,12 @@ class SavedCase(BaseModel):
         data = redactor()({"version": self.version} | self.model_dump(mode="json", exclude_defaults=True))
         text = json.dumps(data, indent=2, ensure_ascii=False) + "\n"
         path = FOLDER / f"{self.check}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.json"
-        write_atomically(path, text)
+        write_json(path, text, CASE)
         return path
 
     @classmethod
     def load(cls, path: Path) -> "SavedCase":
-        data = read_json(path, "saved case", version=1)
+        data = read_versioned(path, CASE, version=1)
         try:
             return cls.model_validate(data)
         except ValidationError as error:

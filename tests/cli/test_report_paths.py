@@ -8,7 +8,7 @@ import pytest
 from kit import cli
 
 from simhuman import UsageError
-from simhuman._util.files import write_atomically
+from simhuman._util.files import REPORT, write_atomically
 from simhuman.cli.outputs import Outputs
 from simhuman.spec.options import Options
 
@@ -43,7 +43,7 @@ def test_a_bad_folder_for_recordings_is_refused_before_the_run(path):
 @pytest.mark.parametrize("path", [*BAD_PATHS, "here"])
 def test_a_failed_write_is_explained_and_leaves_no_file(path):
     with pytest.raises(UsageError, match="cannot be written"):
-        write_atomically(Path(path), "text")
+        write_atomically(Path(path), "text", REPORT)
     assert [name for _, _, names in os.walk(".") for name in names if name.endswith(".tmp")] == []
 
 
@@ -56,7 +56,7 @@ def test_two_reports_cannot_share_a_path(other):
 @pytest.mark.parametrize("name", ["x" * 255, "link"])
 def test_the_longest_name_and_a_link_can_be_written(name):
     Outputs(Path(name), None, None)
-    write_atomically(Path(name), "text")
+    write_atomically(Path(name), "text", REPORT)
     assert (Path(name).read_text(), Path("link").is_symlink()) == ("text", True)
 
 
@@ -70,7 +70,54 @@ def test_a_full_disk_loses_only_its_own_report():
 
 
 def test_a_report_sent_to_redirected_output_keeps_what_else_is_printed():
-    code = "from simhuman._util.files import *; write_atomically(Path('out'), '[1, '); print('2]')"
+    code = "from simhuman._util.files import *; write_atomically(Path('out'), '[1, ', REPORT); print('2]')"
     with open("out", "w") as out:
         subprocess.run([sys.executable, "-c", code], stdout=out, check=True)
     assert json.loads(Path("out").read_text()) == [1, 2]
+
+
+STORED = Path(__file__).parents[1] / "stored" / "version-1"
+NOT_REPORTS = [
+    SUITE,
+    '{"version": 1, "results": []}',
+    '<?xml version="1.0" encoding="utf-8"?><testsuites name="pytest tests"></testsuites>',
+    "<!doctype html><title>Notes on simhuman</title>",
+    (STORED / "case.json").read_text(),
+]
+
+
+@pytest.mark.parametrize("text", NOT_REPORTS)
+@pytest.mark.parametrize("name", ["report", "link"])
+def test_no_report_replaces_another_file(name, text):
+    Path("report").write_text(text)
+    with pytest.raises(UsageError, match=f"--junit {name} cannot be written: .* would be lost"):
+        Outputs(None, Path(name), None)
+    with pytest.raises(UsageError, match="would be lost"):
+        write_atomically(Path(name), "text", REPORT)
+    assert Path("report").read_text() == text
+
+
+def test_reports_replace_earlier_ones_and_empty_files():
+    Path("suite.py").write_text(SUITE)
+    Path("old.json").write_text(json.dumps(json.loads((STORED / "report.json").read_text()), sort_keys=True))
+    run = ["run", "suite.py", "--json", "old.json", "--junit", "file", "--html", "page"]
+    compare = ["compare", "old.json", "old.json", "--html"]
+    commands = [run, [*compare, "page"], run, [*compare, "suite.py"]]
+    assert [cli(*command).returncode for command in commands] == [0, 0, 0, 2]
+    assert Path("suite.py").read_text() == SUITE
+
+
+def test_a_file_that_appears_during_the_run_is_kept():
+    Path("suite.py").write_text(f"{SUITE}open('notes', 'w').write('mine')")
+    done = cli("run", "suite.py", "--json", "notes")
+    assert (done.returncode, "would be lost" in done.stderr, Path("notes").read_text()) == (3, True, "mine")
+
+
+def test_a_recording_replaces_only_a_recording():
+    Path("suite.py").write_text(SUITE)
+    record = ["run", "suite.py", "--record", "tapes", "--repeat", "2"]
+    assert [cli(*record).returncode for _ in range(2)] == [0, 0]
+    [second] = Path("tapes").glob("*/*-2.json")
+    second.write_text("mine")
+    done = cli(*record)
+    assert (done.returncode, "would be lost" in done.stderr, second.read_text()) == (2, True, "mine")

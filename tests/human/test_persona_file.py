@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from simhuman._util.files import PERSONA
 from simhuman.errors import UsageError
 from simhuman.human.persona.file import load_persona
 from simhuman.human.persona.persona import Persona
-from simhuman.human.persona.plain_yaml import MAX_FILE_BYTES
 
 HEAD = "name: Zoë\ngoal: Buy tea.\n"
 FACTS = "facts:\n  tea: 緑茶\n  cups: 2\n"
@@ -115,7 +115,7 @@ def test_a_refusal_gives_file_line_and_fix(load, form):
 
 def test_a_huge_file_is_refused(load):
     with pytest.raises(UsageError, match="larger than the limit"):
-        load(CLEAN + "#" * MAX_FILE_BYTES)
+        load(CLEAN + "#" * PERSONA.max_bytes)
 
 
 def test_a_missing_file_suggests_its_neighbour(load, tmp_path):

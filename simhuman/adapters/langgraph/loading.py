@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce
+from io import StringIO
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,6 +14,7 @@ from langchain_core.runnables import RunnableBinding
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
+from simhuman._util.files import DOTENV, PROJECT, read_json, read_limited
 from simhuman._util.imports import find_file, load_object, make_importable
 from simhuman.errors import UsageError, did_you_mean
 
@@ -69,10 +71,7 @@ def compiled(agent: Any) -> Graph:
 
 
 def _from_project(path: Path, name: str) -> Served:
-    try:
-        project = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid JSON: {error}. Fix that place.") from error
+    project = read_json(path, PROJECT)
     graphs = project.get("graphs") if isinstance(project, dict) else None
     if not isinstance(graphs, dict) or not graphs:
         raise UsageError(f'{path} lists no graphs. Add "graphs": {{"agent": "./agent.py:graph"}}.')
@@ -104,8 +103,8 @@ def _load_environment(env: Any, folder: Path) -> None:
     if isinstance(env, dict):
         for name, value in env.items():
             os.environ.setdefault(name, str(value))
-    elif isinstance(env, str):
+    elif isinstance(env, str) and (folder / env).exists() and not (folder / env).is_dir():
         try:
-            load_dotenv(folder / env, encoding="utf-8-sig")
+            load_dotenv(stream=StringIO(read_limited(folder / env, DOTENV).decode("utf-8-sig"), newline=None))
         except UnicodeDecodeError as error:
             raise UsageError(f"{folder / env} is not UTF-8 (at byte {error.start}). Save it as UTF-8.") from error

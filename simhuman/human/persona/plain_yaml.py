@@ -9,9 +9,9 @@ import yaml
 from yaml.composer import ComposerError
 from yaml.constructor import BaseConstructor
 
+from simhuman._util.files import PERSONA, read_limited
 from simhuman.errors import UsageError
 
-MAX_FILE_BYTES = 256 * 1024
 MAX_NESTING = 20
 # These two count an alias as all that it stands for.
 MAX_VALUES = 10_000
@@ -31,13 +31,7 @@ def data_of(root: yaml.Node) -> Any:
 
 def read_yaml(path: Path) -> yaml.Node:
     """The file's one document. An empty file gives empty text."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise UsageError(f"{path}: the file is larger than the limit of {MAX_FILE_BYTES // 1024} KiB. Shorten it.")
+    content = read_limited(path, PERSONA)
     try:
         return _Loader(content).only_document()
     except yaml.reader.ReaderError as error:

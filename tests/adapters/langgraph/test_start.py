@@ -162,7 +162,7 @@ def test_a_search_from_a_checkpoint_and_the_replay_of_its_case():
         (THREAD, "does not hold"),
         (7, "start= takes"),
         ([{"who": "me"}], "not a message"),
-        ("missing.json", "cannot read"),
+        ("missing.json", "cannot be read"),
         ([AIMessage("", tool_calls=[{"name": "refund", "args": {}, "id": "1"}])], "has no result"),
     ],
 )
