@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from simhuman._util.held_secrets import watch_dotenv
 from simhuman.discovery import holds_suite
 
 if TYPE_CHECKING:
     from simhuman.pytest_support.fixture import Simulator
+
+watch_dotenv()  # before a conftest.py or a test imports the agent
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

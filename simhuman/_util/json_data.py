@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -35,6 +35,15 @@ def leaves_of(data: Any) -> list[Any]:
     """Each part of some JSON data that is no list and no object."""
     parts = data.values() if isinstance(data, dict) else data if isinstance(data, list) else None
     return [data] if parts is None else [leaf for part in parts for leaf in leaves_of(part)]
+
+
+def map_texts(data: Any, change: Callable[[str], str]) -> Any:
+    """A copy of some JSON data, with each text changed, the keys too."""
+    if isinstance(data, dict):
+        return {map_texts(key, change): map_texts(item, change) for key, item in data.items()}
+    if isinstance(data, list):
+        return [map_texts(item, change) for item in data]
+    return change(data) if isinstance(data, str) else data
 
 
 def with_text(template: Any, text: str) -> Any:

@@ -2,19 +2,23 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, lru_cache
 from typing import Any
 
 from pydantic import BaseModel
 
+from simhuman._util.held_secrets import MARK, marks, watch_settings
 from simhuman._util.json_data import jsonable
-from simhuman._util.secret_shapes import Span, secret_spans
+from simhuman._util.secret_shapes import secret_spans
 from simhuman._util.secret_values import SHORTEST_PASSWORD, is_distinctive, secrets_in, spellings
 
 REDACTED = "[redacted]"
 _HEADER_NAME = re.compile(r"(?i)(?:[\w-]{1,40}[-_])?(?:authorization|api-key|cookie)|[\w-]{1,40}-token")
 _learned: set[str] = set()
+_Hidden = tuple[int, int, str]  # a span, and what stands in its place
+
+watch_settings()  # on import, since every way to run simhuman imports this module before it loads an agent
 
 
 def remember_secret(value: str) -> None:
@@ -26,14 +30,20 @@ def remembered_secrets() -> frozenset[str]:
     return frozenset(_learned)
 
 
-def redactor() -> Callable[[Any], Any]:
-    """A function that copies JSON data or a model, with every known secret, and all that looks like one, hidden."""
-    known = _known_secrets(frozenset(os.environ.items()), remembered_secrets())
+def redactor(held: Mapping[str, str] | None = None) -> Callable[[Any], Any]:
+    """A function that copies JSON data or a model, with every known secret, and all that looks like one, hidden.
+
+    For data that is played again, `held` says which of the held secrets to hide, and gives the mark of each.
+    """
+    known = dict.fromkeys(_known_secrets(frozenset(os.environ.items()), remembered_secrets()), REDACTED)
+    known |= dict.fromkeys(marks(), REDACTED) if held is None else held
 
     @lru_cache(maxsize=1024)
     def redact_text(text: str) -> str:
         if len(text) >= SHORTEST_PASSWORD:
-            text = _without(text, [*secret_spans(text), *_places(text, known)])
+            shapes = [(*span, REDACTED) for span in secret_spans(text)]
+            earlier = [(*mark.span(), REDACTED if held is None else mark[0]) for mark in MARK.finditer(text)]
+            text = _without(text, [*earlier, *_places(text, known), *shapes])
         return text.encode(errors="replace").decode()  # a lone surrogate cannot be written to a UTF-8 file
 
     def redact_entry(name: Any, value: Any) -> Any:
@@ -71,19 +81,21 @@ def _free_fields(model: type[BaseModel]) -> list[str]:
     return [name for name, field in fields if not field.exclude and "Literal[" not in repr(field.annotation)]
 
 
-def _places(text: str, secrets: Iterable[str]) -> Iterator[Span]:
-    for secret in secrets:
+def _places(text: str, secrets: Mapping[str, str]) -> Iterator[_Hidden]:
+    for secret in filter(text.__contains__, secrets):
         end = 0
         while (start := text.find(secret, end)) >= 0:
-            yield start, (end := start + len(secret))
+            yield start, (end := start + len(secret)), secrets[secret]
 
 
-def _without(text: str, spans: list[Span]) -> str:
+def _without(text: str, spans: list[_Hidden]) -> str:
     """All spans are found before any is hidden, since hiding one could break the shape of another."""
     pieces: list[str] = []
     done = 0
-    for start, end in sorted(spans):
+    for start, end, mark in sorted(spans, key=lambda span: (span[0], -span[1])):
         if start > done or not pieces:
-            pieces += [text[done:start], REDACTED]
+            pieces += [text[done:start], mark]
+        elif end > done:
+            pieces[-1] = REDACTED  # it now stands for more than one value
         done = max(done, end)
     return "".join([*pieces, text[done:]])

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from urllib.parse import quote, quote_plus, unquote, urlsplit
 
 from simhuman._util.secret_shapes import looks_random, passwords_in
@@ -20,6 +21,16 @@ _SETTING_NAME = re.compile(
     r"|SCHEME|PROVIDER|BACKEND|ENGINE|MANAGER|DRIVER|STORE|HOST|DOMAIN|PORT|IP|ENDPOINT|ISSUER|AUDIENCE|SCOPES?|REGION"
     r"|ALGORITHM|ENABLED|TIMEOUT|TTL|RATE|PREFIX|VERSION|(?<!HOOK_)(?<!DSN_)UR[LI])$"
 )
+# In a dotenv file, every value is a secret but a word, a number, an address with no login and a model's name.
+_PLAIN_VALUE = re.compile(
+    r"[A-Z]?[a-z]{1,11}|[A-Z]{1,12}|[a-z]{1,12}(?:_[a-z]{1,12}){1,2}|\d{1,4}(?:[-.:]\d{1,5})+|\d{1,4}0{4,}"
+    r"|(?:https?://[\w.-]+|sqlite://|[a-z]+://localhost|localhost)(?::\d+)?(?:/[\w.-]*)*"
+)
+_MODEL = re.compile(
+    r"(?:[\w.-]+[:/]){0,3}(?i:gpt|claude|gemini|gemma|llama|mi[sx]tral|qwen|deepseek|text-embedding|o\d)[-\d][\w.:-]*"
+)
+_PLAIN_NAME = re.compile(r"(?:^|_)(?:MODEL|LLM|DEPLOYMENT|PROJECT|ENV|ENVIRONMENT|LEVEL|TZ|TIMEZONE|LOCALE|LANG|SIZE)$")
+_PLAIN_WORDS = re.compile(r"(?:(?:[A-Za-z][a-z]{0,14}+|[A-Z]{2,8}+|\d{1,10}+)[-_./:, ]*+){1,8}")
 _STOCK_VALUES = frozenset(
     {"password", "postgres", "postgresql", "rabbitmq", "localhost", "disabled", "required", "optional", "redacted"}
     | {"production", "development"}
@@ -45,6 +56,25 @@ def secrets_in(name: str, value: str) -> Iterator[str]:
     if is_distinctive(value) and (_KEY_NAME.search(name) or _is_likely_secret(name, value)):
         yield value
         yield from (part for part in _parts(value) if looks_random(part))
+
+
+@lru_cache(maxsize=1024)
+def held_forms(name: str, value: str, is_typed: bool) -> list[str]:
+    """The texts that give away a dotenv file's value, or one whose type is a secret's. They come in a fixed order."""
+    value = value.strip()
+    keys = [part for part in re.findall(r"[\w+-]{12,}", value) if _is_like_a_key(part)]
+    is_setting = _PLAIN_NAME.search(_shouted(name)) or _SETTING_NAME.search(_shouted(name))
+    is_plain = not keys and (_PLAIN_VALUE.fullmatch(value) or (is_setting and _PLAIN_WORDS.fullmatch(value)))
+    if not is_typed and (is_plain or _MODEL.fullmatch(value) or os.path.exists(value.partition(":")[0])):
+        secrets = list(secrets_in(name, value))
+    else:
+        secrets = [*filter(_is_distinctive_password, [value]), *secrets_in(name, value), *keys]
+    return list(dict.fromkeys([*secrets, *(form for secret in secrets for form in sorted(spellings(secret)))]))
+
+
+def _is_like_a_key(text: str) -> bool:
+    is_mixed = re.search(r"[A-Z]", text) and re.search(r"[a-z]", text) and re.search(r"\d", text)
+    return bool(is_mixed or re.search(r"(?=[a-zA-Z]{0,11}\d)[a-zA-Z\d]{12}", text))
 
 
 def spellings(secret: str) -> set[str]:

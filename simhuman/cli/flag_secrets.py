@@ -15,7 +15,7 @@ def without_secrets(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags as a case may keep them. Their secrets are hidden in every report from now on, too."""
     data = {name: json.loads(text) for name, text in flags.items() if is_json(text) and name != "agent"}
     by_name = {name: _hidden_by_name("", value) for name, value in data.items()}
-    redact = redactor()
+    redact = redactor(held={})  # those get their marks when the case is saved
     kept: dict[str, Any] = redact(flags)
     for name, value in redact(by_name).items():
         kept[name] = flags[name] if value == data[name] else json.dumps(value, ensure_ascii=False)

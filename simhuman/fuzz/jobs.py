@@ -43,7 +43,7 @@ def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options, tell: Callab
 
 
 def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
-    saved, name = entry.saved, entry.saved.start_of
+    saved, name = entry.saved.restored(), entry.saved.start_of
     if name is not None and name not in plan.starts:
         raise UsageError(f'{entry.path} begins at the start= of Fuzz("{name}"), which the suite no longer has.')
     # Whichever of the case and its suite blocks, blocks.

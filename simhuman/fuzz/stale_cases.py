@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from simhuman._util.held_secrets import MARK
 from simhuman.fuzz.arguments.pool import ArgumentPools
 from simhuman.play.outcome import Outcome
 from simhuman.protocol.endings import CutByCondition, DeadEnd, StoppedAtEffect
@@ -17,6 +18,8 @@ def places_of(script: Script, played: Outcome) -> dict[str, list[str]]:
 
 
 def why_stale(case: SavedCase, played: Outcome, pools: ArgumentPools) -> list[str]:
+    if name := next((mark["name"] for mark in MARK.finditer(case.script.model_dump_json()) if mark["name"]), None):
+        return [f"This case needs the secret {name}, which is not known here. Set it in .env or in the environment."]
     is_meant = isinstance(played.ending, CutByCondition) and played.ending.condition == "tool-failure"
     if isinstance(played.ending, DeadEnd) and not isinstance(played.ending, StoppedAtEffect) and not is_meant:
         return [played.ending.message]

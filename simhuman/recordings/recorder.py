@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from simhuman._util.call_attempts import Attempt, current_attempt
+from simhuman._util.held_secrets import marks
 from simhuman._util.redaction import redactor
 from simhuman.protocol.model import ModelReply, ModelRequest
 from simhuman.recordings.failures import Failure
@@ -24,7 +25,7 @@ class Recorder:
     def exchanges(self, kept: Sequence[Exchange] = ()) -> list[Exchange]:
         """Free of keys, and in an order that does not depend on which parallel call came back first."""
         heard = [_exchange(prompt, attempt.failure or outcome) for prompt, outcome, attempt in self.heard]
-        exchanges: list[Exchange] = [*kept, *redactor()(heard)]
+        exchanges: list[Exchange] = [*kept, *redactor(marks())(heard)]
         asked = [(item.scrubbed(self._scrub).question, item) for item in exchanges]
         answered = {question for question, item in asked if item.reply is not None}
         lasting = [(question, item) for question, item in asked if item.reply is not None or question not in answered]

@@ -27,7 +27,7 @@ READY = {
     ),
     "uuids": ID,
 }
-_MASK = "<scrubbed>"
+MASK = "<scrubbed>"
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Scrub:
 
     def masked(self, data: Any) -> Any:
         """A copy of some JSON data, with one mask in the place of each match."""
-        return self.replaced(data, lambda value: _MASK)
+        return self.replaced(data, lambda value: MASK)
 
     def values_in(self, data: Any) -> list[str]:
         """The matches, in order."""

@@ -8,6 +8,7 @@ from itertools import chain, islice, product, zip_longest
 from typing import Any, TypeVar
 
 from simhuman._util import json_schema
+from simhuman._util.held_secrets import nameless_marks
 from simhuman._util.json_schema import Schema
 from simhuman._util.redaction import redactor
 from simhuman.fuzz.arguments.described_formats import described, is_format
@@ -54,7 +55,7 @@ class Literals:
 
     @classmethod
     def among(cls, constants: Iterable[str | int | float], tools: Iterable[str] = ()) -> "Literals":
-        constants, redact, names = list(constants), redactor(), set(tools)
+        constants, redact, names = list(constants), redactor(nameless_marks()), set(tools)
         words = [item for item in constants if isinstance(item, str) and item not in names and redact(item) == item]
         words = [word for word in words if len(word) > 1 and _PHRASE.fullmatch(word)]
         words = [word for word in words if not _STRUCTURAL_WORD.fullmatch(word)]
