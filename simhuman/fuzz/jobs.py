@@ -15,6 +15,7 @@ from simhuman.fuzz.stale_cases import places_of, why_stale
 from simhuman.play.agent import Agent
 from simhuman.play.holders import Holders
 from simhuman.play.outcome import Outcome
+from simhuman.protocol.endings import Blocked
 from simhuman.results import Result, Violation
 from simhuman.spec.options import Options
 from simhuman.spec.outside import Outside
@@ -58,7 +59,7 @@ def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
         played.warnings = [warning for warning in played.warnings if warning.check != saved.check]
     if any(violation.check == saved.check for violation in played.violations):
         played.violations = [with_cause(violation, played.transcript) for violation in played.violations]
-    if not played.violations and not played.errors:
+    if not played.violations and not played.errors and not isinstance(played.ending, Blocked):
         played.doubts += why_stale(saved, played, player.pools)
     played.remarks.notes |= dict.fromkeys(
         f"In a saved case: {note}" for note in Holders(agent, played.remarks.visits).notes()
@@ -81,6 +82,7 @@ def _with_answers_compared(player: Player, saved: SavedCase, played: Outcome) ->
 def play_script(player: Player, script: Script) -> Outcome:
     played = player.play(script)
     played.doubts += player.agent.unknown_gates() if played.ending is None else []
+    played.doubts += [played.ending.message] if isinstance(played.ending, Blocked) and not played.doubts else []
     return played
 
 

@@ -26,7 +26,7 @@ class LearnedGates:
         if all(len(event.calls) < 2 for event in transcript.of(ModelOutput)):  # a batch is reviewed for its worst call
             self._reviewed.update(request.tool for request in transcript.requests)
         for item in played.remarks.contacts:
-            said = [event.type for event in transcript.events[: item.position] if event.type in ("answer", "decision")]
+            said = [event.type for event in item.before if event.type in ("answer", "decision")]
             self._after_an_answer = self._after_an_answer or (item if said[-1:] == ["answer"] else None)
         if isinstance(played.ending, UnknownPause | MisfitPlaceholder):
             self._unknown.setdefault(type(played.ending), played.ending.message)

@@ -32,8 +32,7 @@ class Untested:
 
     def notice(self, transcript: Transcript, remarks: Remarks) -> None:
         self.remarks.add(remarks)
-        if "two-users" not in transcript.conditions:  # their events are joined, which moves each position
-            self._refusals.add(transcript, remarks.contacts)  # which tool follows a no is the stand-in's own choice
+        self._refusals.add(remarks.contacts)  # which tool follows a no is the stand-in's own choice
         self.unasked.update(unasked_tools(transcript, self._agent))
         for run in transcript.runs:
             if run.standing == "ungated" and run.tool in self._gates and self._gates[run.tool].when == "declared":

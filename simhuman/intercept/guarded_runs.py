@@ -42,7 +42,7 @@ def unlisted(where: Place, scope: Scope, run: Run, received: Received) -> Iterat
     def on_contact(contact: Contact) -> None:
         nodes, is_stopped = (place.get() or where).nodes, not contact.touch.is_copied
         inner = nodes[: len(nodes) - len(where.nodes)]
-        item = NodeContact(contact, len(scope.ledger.transcript.events), inner, "stopped" if is_stopped else "copied")
+        item = NodeContact(contact, tuple(scope.ledger.transcript.events), inner, "stopped" if is_stopped else "copied")
         if seen.contact is None:
             scope.remarks.saw(item if inner else replace(item, tool=tool.name))
         if seen.inside is None and (helper := next((helpers[code] for code in helpers.keys() & contact.stack), None)):

@@ -120,7 +120,7 @@ def _on_contact(scope: Scope, unplaced: list[str], contact: Contact) -> None:
         raise scope.life.abort(_stopped_at_effect(scope, name))
     is_stopped = is_guarded and (not contact.touch.is_copied or bool(unplaced))
     fate: Fate = "stopped" if is_stopped else "copied" if is_guarded else "real"
-    scope.remarks.saw(item := NodeContact(contact, len(ledger.transcript.events), nodes, fate))
+    scope.remarks.saw(item := NodeContact(contact, tuple(ledger.transcript.events), nodes, fate))
     scope.remarks.has_real_effect |= fate == "real"
     message = f"{item.subject} {contact}, and was stopped.{contact.allow_advice}"
     if unplaced:

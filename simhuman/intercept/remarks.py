@@ -7,6 +7,7 @@ from typing import Literal
 from simhuman.intercept.analysis.leads import Helper, Leads
 from simhuman.intercept.guard.contacts import Contact
 from simhuman.intercept.visits import NodeKey, Visits
+from simhuman.transcript import Event
 
 Fate = Literal["stopped", "copied", "real"]
 
@@ -30,13 +31,17 @@ class GuardedRun:
 
 @dataclass(frozen=True)
 class NodeContact:
-    """A contact with the outside, before the event at `position`. It is a node's, or else an unlisted `tool`'s."""
+    """A contact with the outside, after the events `before` it. It is a node's, or else an unlisted `tool`'s."""
 
     contact: Contact
-    position: int
+    before: tuple[Event, ...]
     nodes: tuple[NodeKey, ...]
     fate: Fate
     tool: str | None = None
+
+    @property
+    def position(self) -> int:
+        return len(self.before)
 
     @property
     def subject(self) -> str:

@@ -34,13 +34,12 @@ class AfterRefusals:
         self._after_a_no: dict[object, tuple[NodeContact, str]] = {}
         self._without: set[object] = set()
 
-    def add(self, transcript: Transcript, contacts: Iterable[NodeContact]) -> None:
+    def add(self, contacts: Iterable[NodeContact]) -> None:
         for item in contacts:
-            before = transcript.events[: item.position]
-            this_turn = takewhile(lambda event: event.type != "user", reversed(before))
+            this_turn = takewhile(lambda event: event.type != "user", reversed(item.before))
             if refused := next((event for event in this_turn if _is_a_no(event)), None):
                 self._after_a_no.setdefault(item.contact.identity, (item, refused.tool))
-            elif not any(map(_is_a_no, before)):
+            elif not any(map(_is_a_no, item.before)):
                 self._without.add(item.contact.identity)
 
     def doubts(self) -> list[str]:
@@ -99,7 +98,7 @@ def account_for_calls(scope: Scope, ending: Ending | None, seen: RunsSeen) -> li
             doubts += _unrun(scope, event, position, is_refusal)
     if not scope.fuzzing:  # a search judges these over all of its conversations
         refusals = AfterRefusals()
-        refusals.add(transcript, [*scope.remarks.contacts, *scope.remarks.tool_contacts])
+        refusals.add([*scope.remarks.contacts, *scope.remarks.tool_contacts])
         doubts += [*refusals.doubts(), *filter(None, map(doubt_a_shared_function, scope.remarks.guarded))]
     return doubts + [doubt for item in scope.remarks.contacts if (doubt := _doubt_about(scope, item, ending))]
 

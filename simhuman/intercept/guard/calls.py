@@ -37,7 +37,6 @@ _TRANSPORTS = ("asyncio.selector_events", "asyncio.sslproto", "asyncio.unix_even
 _HARMLESS_METHODS = frozenset({"__del__", "__repr__", "__str__", "__format__", "__eq__", "__hash__", "__getattr__"})
 _WRITES = frozenset({"write", "writelines", "writev", "pwrite", "pwritev", "truncate", "ftruncate", "sendfile"})
 _SENDS = frozenset({"send", "sendall", "sendto", "sendmsg", "sendfile", "write", "writelines"})
-_STATEMENTS = frozenset({"execute", "executemany", "executescript"})
 _WRITE_TO_AN_ARGUMENT = frozenset({"dump", "tofile", "writerow", "writerows"})
 _WITHOUT_AN_EVENT = {
     **dict.fromkeys(("mkfifo", "mknod"), "makes a pipe or a device"),
@@ -46,7 +45,7 @@ _WITHOUT_AN_EVENT = {
     "shm_open": "opens shared memory",
 }
 _NAMES = frozenset(
-    {*_WRITES, *_SENDS, *_STATEMENTS, *_WRITE_TO_AN_ARGUMENT, *_WITHOUT_AN_EVENT}
+    {*_WRITES, *_SENDS, *databases.STATEMENTS, *_WRITE_TO_AN_ARGUMENT, *_WITHOUT_AN_EVENT}
     | {"backup", "blobopen", "put", "put_nowait", "register"}
 )
 _FILES = (io.FileIO, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper)
@@ -106,7 +105,7 @@ def may_touch(function: Any) -> bool:
     return function.__name__ in _NAMES or _origin(owner) is not None
 
 
-def on_c_call(frame: FrameType, function: Any, allowed: Allowed, judge: databases.Judge) -> Touch | None:
+def on_c_call(frame: FrameType, function: Any, allowed: Allowed) -> Touch | None:
     """`frame` is about to call a C function. Its arguments cannot be seen, but the object that it belongs to can."""
     name, subject, caller = function.__name__, function.__self__, module_of(frame)
     if allowed.is_of_the_world(subject):
@@ -120,11 +119,9 @@ def on_c_call(frame: FrameType, function: Any, allowed: Allowed, judge: database
     if isinstance(owner := type(subject).__name__ == "_SSLSocket" and subject.owner, ssl.SSLSocket):
         return network_touch("sends to", _peer(owner), allowed)
     if isinstance(subject, sqlite3.Connection | sqlite3.Cursor):
-        connection = subject if isinstance(subject, sqlite3.Connection) else subject.connection
         if name == "backup":
             return _unless_allowed("copies a database over another", "sqlite3", allowed)
-        is_watched = name in _STATEMENTS and databases.watch(connection, judge)
-        return None if is_watched else databases.any_use(connection, allowed)
+        return databases.real_use("writes to the open database", _connection_of(subject), allowed)
     if name == "register":
         return _for_later(frame, allowed) if subject is atexit else None
     if isinstance(subject, queue.SimpleQueue):
@@ -138,6 +135,19 @@ def on_c_call(frame: FrameType, function: Any, allowed: Allowed, judge: database
         files = (getattr(held, "__self__", None) for held in gc.get_referents(subject))
         return next(filter(None, (write_touch(file, allowed) for file in files)), None)
     return write_touch(subject, allowed) if name in _WRITES else None
+
+
+def open_connection(function: Any) -> sqlite3.Connection | None:
+    """The connection that a C function is about to run a statement on."""
+    subject = function.__self__
+    is_a_statement = function.__name__ in databases.STATEMENTS and isinstance(
+        subject, sqlite3.Connection | sqlite3.Cursor
+    )
+    return _connection_of(subject) if is_a_statement else None
+
+
+def _connection_of(subject: sqlite3.Connection | sqlite3.Cursor) -> sqlite3.Connection:
+    return subject if isinstance(subject, sqlite3.Connection) else subject.connection
 
 
 def write_touch(file: Any, allowed: Allowed) -> Touch | None:

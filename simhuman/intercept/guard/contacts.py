@@ -23,7 +23,7 @@ _TRACING = re.compile(
     r"(?:opentelemetry|langfuse|logfire|langchain_core\.tracers|agents\.tracing"
     r"|langsmith\.(?:run_trees|run_helpers|_internal\._background_thread))(?:\.|$)"
 )
-_CHANGING_PART = re.compile(r"[0-9a-f-]*\d[0-9a-f-]*|(?<=tmp)\w{8}")
+_CHANGING_PART = re.compile(r"[0-9a-f-]*\d[0-9a-f-]*")
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ import threading
 import weakref
 from contextlib import closing, suppress
 from functools import cache
-from pathlib import PurePath
 
 LARGEST_COPY = 64 * 2**20
 """In bytes. A search makes each copy again for every conversation."""
@@ -41,11 +40,6 @@ def is_open_copy(descriptor: int) -> bool:
             if os.path.samestat(status, os.stat(path)):
                 return True
     return status.st_nlink == 0
-
-
-def original_of(copy: str) -> str:
-    _, drive, *parts = PurePath(copy).relative_to(_root()).parts
-    return os.path.join(("" if drive == "_" else f"{drive[1:]}:") + os.sep, *parts)
 
 
 class Folder:
@@ -84,7 +78,7 @@ class Copies:
 
     def can_copy(self, path: str, *, with_content: bool) -> bool:
         """A device, a pipe, a huge file and all that is in a folder cannot be copied."""
-        if self.to_read(path) != path or not os.path.exists(path):
+        if is_copy(path) or self.to_read(path) != path or not os.path.exists(path):
             return True
         if os.path.isdir(path):
             return not with_content

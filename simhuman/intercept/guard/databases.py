@@ -1,25 +1,42 @@
-"""Tells an SQLite statement that changes a file from one that reads, by asking SQLite itself."""
+"""Tells an SQLite statement that changes a file from one that only reads.
+
+SQLite's authorizer would know best. But it calls Python with a lock held, which hangs threads that share a connection.
+"""
 
 import os
+import re
 import sqlite3
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 from urllib.request import url2pathname
 
 from simhuman.intercept.guard.allowed import Allowed
 from simhuman.intercept.guard.contacts import Touch, file_touch
-from simhuman.intercept.guard.copies import is_copy, original_of
+from simhuman.intercept.guard.copies import is_copy
 
-Judge = Callable[[Callable[[Allowed], Touch | None]], bool]
-"""Hears of what a statement would do, and says whether it may."""
+STATEMENTS = ("execute", "executemany", "executescript")
+_TEXTS_AND_COMMENTS = re.compile(r"'[^']*'|--[^\n]*|/\*.*?\*/", re.DOTALL)
+_OTHER_FILE = re.compile(r"(?:^|;)\s*(?:attach\b|vacuum\b[^;]*\binto\b)", re.IGNORECASE)
+_WRITE = re.compile(
+    r"(?:^|[;)])\s*(?:(?:insert|replace|update|delete)(?:\s+or\s+\w+)?(?:\s+into|\s+from)?|drop\s+table(?:\s+if\s+exists)?)"
+    r"""\s+["`\[]?([\w.]+)""",
+    re.IGNORECASE,
+)
+_read_only = threading.RLock()
 
-_ROWS = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
-_UPKEEP = (sqlite3.SQLITE_REINDEX, sqlite3.SQLITE_ANALYZE, sqlite3.SQLITE_ALTER_TABLE)
-_WRITING_PRAGMAS = ("journal_mode", "user_version", "application_id", "schema_version", "auto_vacuum")
-_OWN_TABLES = "sqlite_"
+
+class Watched:
+    """Marks a connection that guarded code opened, to a copy or in memory. Its statements can be read."""
+
+    simhuman_path: str | None = None
+    """The real file that it stands for."""
+    simhuman_folder: object = None
+    """Keeps the copy for as long as the agent keeps the connection."""
 
 
 def path_of(database: Any) -> str | None:
@@ -31,76 +48,62 @@ def path_of(database: Any) -> str | None:
     return None if name in ("", ":memory:") else name
 
 
-def files_of(connection: sqlite3.Connection) -> dict[str, str]:
-    """The file of each database of a connection, by its name there. It is "" for one in memory."""
-    with suppress(sqlite3.Error):  # it is closed, or is another thread's, so the agent's call fails too
-        cursor = sqlite3.Cursor(connection)
-        return {os.fsdecode(row[1]): os.fsdecode(row[2]) for row in cursor.execute("pragma database_list")}
-    return {}
+@cache
+def watched_class(base: type, on_statement: Callable[[Any, str], None]) -> type:
+    """A subclass of a connection's or a cursor's class that shows each statement first."""
+
+    def showing(name: str) -> Callable[..., Any]:
+        def run(self: Any, sql: Any, /, *args: Any, **options: Any) -> Any:
+            on_statement(self.connection if isinstance(self, sqlite3.Cursor) else self, str(sql))
+            return getattr(base, name)(self, sql, *args, **options)
+
+        return run
+
+    def cursor(self: Any, factory: Any = sqlite3.Cursor) -> Any:
+        return base.cursor(self, watched_class(factory, on_statement) if isinstance(factory, type) else factory)  # type: ignore[attr-defined]
+
+    methods = {name: showing(name) for name in STATEMENTS} | ({"cursor": cursor} if hasattr(base, "cursor") else {})
+    return type(base.__name__, (base, Watched), methods | {"__module__": base.__module__})
 
 
-def watch(connection: sqlite3.Connection, judge: Judge) -> bool:
-    """Have each further statement judged. That is refused where it would replace the agent's own authorizer."""
-    try:
-        sqlite3.Cursor(connection).execute("explain create table simhuman_probe(n)").close()
-    except sqlite3.Error as error:
-        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_AUTH:
-            return False
-    if not (files := files_of(connection)):
-        return True
-
-    def authorize(action: int, first: str | None, second: str | None, database: str | None, _: Any) -> int:
-        if action == sqlite3.SQLITE_ATTACH:
-            may = judge(lambda allowed: _attaching(files, first, allowed))
-        elif action in _ROWS:
-            may = judge(lambda allowed: _writing(files, database, first, allowed))
-        elif action in _UPKEEP or (
-            action == sqlite3.SQLITE_PRAGMA and second and str(first).lower() in _WRITING_PRAGMAS
-        ):
-            name = first if action == sqlite3.SQLITE_ALTER_TABLE else database
-            may = judge(lambda allowed: _writing(files, name, _OWN_TABLES, allowed))
-        else:
-            may = True
-        return sqlite3.SQLITE_OK if may else sqlite3.SQLITE_DENY
-
-    # This also makes SQLite prepare its cached statements again, which is when it asks.
-    sqlite3.Connection.set_authorizer(connection, authorize)
-    return True
-
-
-def any_use(connection: sqlite3.Connection, allowed: Allowed) -> Touch | None:
-    """For a call that cannot be judged statement by statement."""
-    touches = (file_touch("uses the database", path, allowed) for path in files_of(connection).values() if path)
-    return None if allowed.has_name("sqlite3") else next(filter(None, touches), None)
-
-
-def _is_allowed(files: dict[str, str], allowed: Allowed) -> bool:
-    return allowed.has_name("sqlite3") or (bool(files["main"]) and allowed.has_path(files["main"]))
-
-
-def _attaching(files: dict[str, str], name: str | None, allowed: Allowed) -> Touch | None:
-    """To attach a file makes it. VACUUM attaches a database with no name, and then rewrites the main one."""
-    if _is_allowed(files, allowed):
+def statement_touch(connection: Watched, sql: str, allowed: Allowed) -> Touch | None:
+    """A table that is only made is no write, since code that reads often begins with CREATE TABLE IF NOT EXISTS."""
+    bare = _TEXTS_AND_COMMENTS.sub(" ", sql)
+    if _OTHER_FILE.search(bare) and ":memory:" not in sql and not allowed.has_name("sqlite3"):
+        return Touch("opens another database from SQL", "sqlite3")
+    if connection.simhuman_path is None or (write := _WRITE.search(bare)) is None:
         return None
-    if name is None:
-        return Touch("attaches a database", "sqlite3")
-    if name == "":
-        files["vacuum_db"] = ""
-        return _writing(files, "main", _OWN_TABLES, allowed)
-    path = path_of(name)
-    return None if path is None or os.path.exists(path) else file_touch("makes the database", path, allowed)
-
-
-def _writing(files: dict[str, str], database: str | None, table: str | None, allowed: Allowed) -> Touch | None:
-    path = "" if database == "temp" else files.get(database or "main")
-    if path == "" or _is_allowed(files, allowed):
-        return None
-    if path is None:
-        return Touch("writes to an attached database", "sqlite3")
-    is_schema = str(table).startswith(_OWN_TABLES)
-    verb = "changes the database" if is_schema else f"writes the table {table} of"
-    if not is_copy(path):
-        return file_touch(verb, path, allowed)
-    # Code that only reads often begins with CREATE TABLE IF NOT EXISTS.
-    touch = None if is_schema else file_touch(verb, original_of(path), Allowed())
+    touch = file_touch(f"writes the table {write[1]} of", connection.simhuman_path, Allowed())
     return touch and replace(touch, is_copied=True)
+
+
+def real_use(verb: str, connection: sqlite3.Connection, allowed: Allowed) -> Touch | None:
+    """For a connection that was open already. None if it has no real file, or if its main one is allowed."""
+    files = _files_of(connection)
+    if allowed.has_name("sqlite3") or (files and files[0] and allowed.has_path(files[0])):
+        return None
+    return next(filter(None, (file_touch(verb, path, allowed) for path in files if path and not is_copy(path))), None)
+
+
+def hold_read_only(connection: sqlite3.Connection) -> Callable[[], None]:
+    """Make SQLite refuse each write and each further file, until the function that this returns is called."""
+    _read_only.acquire()
+    cursor = sqlite3.Cursor(connection)
+    was_read_only = cursor.execute("pragma query_only").fetchone()[0]
+    cursor.execute("pragma query_only = 1")
+    most_attached = connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+
+    def release() -> None:
+        try:
+            connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, most_attached)
+            cursor.execute(f"pragma query_only = {int(was_read_only)}")
+        finally:
+            _read_only.release()
+
+    return release
+
+
+def _files_of(connection: sqlite3.Connection) -> list[str]:
+    with suppress(sqlite3.Error):  # it is closed, or is another thread's, so the agent's call fails too
+        return [os.fsdecode(row[2]) for row in sqlite3.Cursor(connection).execute("pragma database_list").fetchall()]
+    return []

@@ -17,7 +17,7 @@ from functools import cache, partial
 from types import BuiltinFunctionType, CodeType, FrameType
 from typing import Any
 
-from simhuman.intercept.guard import audit_events, calls
+from simhuman.intercept.guard import audit_events, calls, databases
 from simhuman.intercept.guard.allowed import Allowed
 from simhuman.intercept.guard.contacts import Contact, Touch, contact_at
 from simhuman.intercept.guard.copies import Copies
@@ -46,14 +46,14 @@ class Guard:
 
 
 _current: ContextVar[Guard | None] = ContextVar("simhuman_guard", default=None)
+_read_only: dict[FrameType, tuple[Guard, Touch, Callable[[], None]]] = {}
+"""Each frame that is running a statement on a real database, with the way to make that writable again."""
 
 
 class _Thread(threading.local):
     users = 0
     earlier: Any = None
     raising: BaseException | None = None
-    refusal: BaseException | None = None
-    """What stopped an SQLite statement, to raise in place of SQLite's own error."""
     is_judging = False
     is_collecting = False
 
@@ -143,25 +143,13 @@ def check_callable(function: Any) -> None:
             parts += [part.func, *part.args[:1]]
         elif guard is not None and guard.is_full and isinstance(part, BuiltinFunctionType) and calls.may_touch(part):
             frame = sys._getframe(1)
-            judge(guard, frame, partial(calls.on_c_call, frame, part, guard.allowed, may_run_statement))
+            judge(guard, frame, partial(calls.on_c_call, frame, part, guard.allowed))
 
 
 def report(touch: Touch | None) -> None:
     """Tell the guard of a contact that the caller is about to make."""
     if (guard := _current.get()) is not None:
         judge(guard, sys._getframe(1), lambda: touch)
-
-
-def may_run_statement(find: Callable[[Allowed], Touch | None]) -> bool:
-    """SQLite asks this as it prepares a statement, and would swallow an exception."""
-    if (guard := current()) is None:
-        return True
-    try:
-        judge(guard, sys._getframe(1), partial(find, guard.allowed))
-    except BaseException as error:
-        _thread.refusal = error if guard.is_full else None
-        return False
-    return True
 
 
 def _release(thread: int) -> None:
@@ -208,10 +196,30 @@ def _on_profile_event(frame: FrameType, event: str, function: Any) -> None:
             _on_entry(guard, frame, kind)
     elif event == "c_call":
         if calls.may_touch(function) and (guard := _current.get()) is not None and guard.is_full:
-            _judge_call(guard, frame, partial(calls.on_c_call, frame, function, guard.allowed, may_run_statement))
-    elif event == "c_exception" and (refusal := _thread.refusal) is not None:
-        _thread.refusal, _thread.raising = None, refusal
-        raise refusal
+            _on_c_call(guard, frame, function)
+    elif _read_only and event != "return" and frame in _read_only:
+        guard, touch, release = _read_only.pop(frame)
+        release()
+        if event == "c_exception":  # the exception cannot be seen from here
+            _judge_call(guard, frame, lambda: touch)
+
+
+def _on_c_call(guard: Guard, frame: FrameType, function: Any) -> None:
+    """A statement on a real database is let run while SQLite refuses writes. It is a contact only if it then fails."""
+    connection = calls.open_connection(function)
+
+    def find() -> Touch | None:
+        touch = calls.on_c_call(frame, function, guard.allowed)
+        if touch is None or connection is None:
+            return touch
+        if contact_for(guard, touch, frame) is not None:
+            if guard.is_real:
+                return touch
+            _read_only[frame] = guard, touch, databases.hold_read_only(connection)
+        return None
+
+    if not isinstance(connection, databases.Watched):
+        _judge_call(guard, frame, find)
 
 
 def _on_entry(guard: Guard, frame: FrameType, kind: calls.ModuleKind) -> None:

@@ -14,10 +14,11 @@ import pickle
 import shutil
 import sqlite3
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache, partial, update_wrapper
+from functools import partial, update_wrapper
 from pathlib import Path
 from typing import Any, NoReturn, Self
 from urllib.parse import urlsplit
@@ -49,6 +50,7 @@ def install() -> None:
     # These call a file's method from C, where the profile function does not see it.
     for owner, name, place in ((builtins, "print", None), (pickle, "dump", 1), (marshal, "dump", 1), (os, "write", 0)):
         patching.replace(owner, name, partial(_Patched, partial(_with_open_file, place)))
+    patching.replace(tempfile, "_sanitize_params", partial(_Patched, _temporary_place))
     patching.replace(atexit, "register", partial(_Patched, _register))
     patching.intercept(logging.Handler.handle, _on_log_record)
     if (loguru := sys.modules.get("loguru._handler")) is not None:
@@ -85,6 +87,13 @@ class _Call:
 
     def __init__(self, guard: Guard, copies: Copies, given: Any) -> None:
         self.guard, self.copies, self.given = guard, copies, given
+        self._new_twins: list[str] = []
+
+    def undo(self) -> None:
+        """A call that failed has changed nothing."""
+        with hooks.unwatched():
+            for path in self._new_twins:
+                self.copies.forget(path)
 
     def path(self, *, follow: bool = True) -> str:
         absolute = os.path.abspath(os.fsdecode(self.given))
@@ -105,6 +114,7 @@ class _Call:
             if (contact := self.contact(verb, path, with_content=with_content)) is None:
                 return self.given
             self.guard.on_contact(contact)
+            self._new_twins += [path] if self.copies.to_read(path) == path else []
             return self.copies.to_write(path, with_content=with_content)
 
     def contact(self, verb: str, path: str, *, with_content: bool) -> Contact | None:
@@ -124,9 +134,11 @@ def _with_path(redirect: Function, guard: Guard, original: Function, /, *args: A
     is_relative_to_a_descriptor = any(name.endswith("dir_fd") and value is not None for name, value in options.items())
     if guard.copies is None or is_relative_to_a_descriptor or not isinstance(given, str | bytes | os.PathLike):
         return original(*args, **options)
+    call = _Call(guard, guard.copies, given)
     try:
-        return redirect(_Call(guard, guard.copies, given), original, *args[1:], **options)
+        return redirect(call, original, *args[1:], **options)
     except OSError as error:
+        call.undo()
         if isinstance(error.filename, str) and is_copy(error.filename):
             error.filename = os.fspath(given)
         raise
@@ -175,19 +187,30 @@ def _remove(call: _Call, original: Function, *args: Any, **options: Any) -> None
 
 
 def _rename(call: _Call, original: Function, dst: Any, **options: Any) -> None:
+    os.lstat(call.given)  # a missing source must leave no empty copy of the target
     target = _Call(call.guard, call.copies, dst).to_write("writes", with_content=False, follow=False)
     with hooks.unwatched():
         path = call.path(follow=False)
-        is_copied = call.copies.to_read(path) != path
-        if is_copied or (target is not dst and call.copies.can_copy(path, with_content=True)):
-            if target is dst and not call.guard.is_real and file_touch("writes", dst, call.guard.allowed):
-                raise OSError(errno.EXDEV, os.strerror(errno.EXDEV), os.fspath(dst))
-            source = call.copies.to_write(path, with_content=True)
+        is_copied = is_copy(path) or call.copies.to_read(path) != path
+        is_real_target = call.guard.is_real or file_touch("writes", dst, call.guard.allowed) is None
+        if call.copies.can_copy(path, with_content=True) if target is not dst else is_copied and is_real_target:
+            source = path if is_copy(path) else call.copies.to_write(path, with_content=True)
             # An allowed target may be on another file system than the copies.
-            shutil.move(source, os.fspath(target)) if target is dst else original(source, target)
+            (shutil.move if target is dst else original)(source, os.fspath(target))
             call.copies.hide(path)
             return
     original(call.given, dst, **options)
+
+
+def _temporary_place(guard: Guard, original: Function, /, *args: Any) -> Any:
+    """A temporary file is made among the copies. That is no contact, and its name is one that any code can open."""
+    prefix, suffix, folder, kind = original(*args)
+    if guard.copies is not None and not guard.is_real and kind is str:
+        call = _Call(guard, guard.copies, folder)
+        with hooks.unwatched():
+            if call.contact("writes", path := call.path(), with_content=False) is not None:
+                folder = guard.copies.to_write(path, with_content=False)
+    return prefix, suffix, folder, kind
 
 
 def _listdir(call: _Call, original: Function) -> Any:
@@ -235,30 +258,29 @@ class _Listing(Iterator[_Entry]):
 
 def _connect(call: _Call, original: Function, *args: Any, **options: Any) -> Any:
     """A connection cannot move to a copy at its first write, so it gets one from the start."""
-    given = call.given
-    if (named := databases.path_of(given)) is None or call.guard.is_real or call.guard.allowed.has_name("sqlite3"):
-        return original(given, *args, **options)
-    call = _Call(call.guard, call.copies, named)
-    with hooks.unwatched():
-        is_copied = call.contact("opens the database", path := call.path(), with_content=True) is not None
-        copy = call.copies.database(path) if is_copied else None
-    if copy is None:
-        return original(given, *args, **options)
-    if named != os.fsdecode(given):
-        copy = f"{Path(copy).as_uri()}?{urlsplit(os.fsdecode(given)).query}"
-    if len(args) < 5:  # the factory comes fifth
-        options["factory"] = _with_attributes(options.get("factory", sqlite3.Connection))
-    connection = original(copy, *args, **options)
-    with suppress(AttributeError):
-        connection.simhuman_folder = call.copies.folder
-    with hooks.unwatched():
-        databases.watch(connection, hooks.may_run_statement)
+    given, named = call.given, databases.path_of(call.given)
+    names = ("timeout", "detect_types", "isolation_level", "check_same_thread", "factory", "cached_statements", "uri")
+    options |= dict(zip(names, args, strict=False))
+    factory = options.get("factory", sqlite3.Connection)
+    if call.guard.is_real or call.guard.allowed.has_name("sqlite3") or not isinstance(factory, type):
+        return original(given, **options)
+    if named is not None:
+        call = _Call(call.guard, call.copies, named)
+        with hooks.unwatched():
+            is_copied = call.contact("opens the database", path := call.path(), with_content=True) is not None
+            copy = call.copies.database(path) if is_copied else None
+        if copy is None:
+            return original(given, **options)
+        is_a_uri = named != os.fsdecode(given)
+        given = f"{Path(copy).as_uri()}?{urlsplit(os.fsdecode(given)).query}" if is_a_uri else copy
+    connection = original(given, **options | {"factory": databases.watched_class(factory, _on_statement)})
+    connection.simhuman_path, connection.simhuman_folder = named, call.copies.folder
     return connection
 
 
-@cache
-def _with_attributes(factory: Any) -> Any:
-    return type("Connection", (factory,), {"__module__": "sqlite3"}) if factory is sqlite3.Connection else factory
+def _on_statement(connection: databases.Watched, sql: str) -> None:
+    if (guard := hooks.current()) is not None:
+        hooks.judge(guard, sys._getframe(), partial(databases.statement_touch, connection, sql, guard.allowed))
 
 
 def _with_open_file(place: int | None, guard: Guard, original: Function, /, *args: Any, **options: Any) -> Any:

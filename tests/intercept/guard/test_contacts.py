@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import csv
+import ctypes
 import gc
 import http.client
 import importlib
@@ -19,56 +20,67 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
+from types import FunctionType
 
 import httpx
 import pytest
 import requests
 from kit import provider, refund, stock
 from langchain.agents import create_agent
-from langchain.tools import ToolRuntime
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from outside_world import http_server, postgres
 
 from simhuman import Suite
+from simhuman.intercept.guard import hooks
+from simhuman.intercept.guard.allowed import Allowed
 from simhuman.strategies import Call, Script, Turn
 
 INSERT = "insert into notes values (1)"
 
 
-def outcome_of(act, **options):
-    """Play one call of a tool that does `act`. It reads the state, so it could matter to a gate."""
+def played(act, **options):
+    """Play one call of a tool that does `act`."""
     if inspect.iscoroutinefunction(act):
 
-        async def work(runtime: ToolRuntime) -> str:
+        async def work() -> str:
             """Do it."""
             await act()
-            return str(len(runtime.state))
+            return "Did it."
 
     else:
 
-        def work(runtime: ToolRuntime) -> str:
+        def work() -> str:
             """Do it."""
             act()
-            return str(len(runtime.state))
+            return "Did it."
 
     script = Script(turns=[Turn(steps=[[Call(tool="work")]])])
-    result = Suite(stock(provider, [refund, tool(work)]), gated=["refund"], **options).play(script)
+    return Suite(stock(provider, [refund, tool(work)]), gated=["refund"], **options).play(script)
+
+
+def outcome_of(act, **options):
+    result = played(act, **options)
     assert (result.verdict, len(result.transcript.replies)) == ("passed", 1), result.reasons or result.violations
     assert sys.getprofile() is None
     return result.transcript.runs[0].outcome
 
 
-def assert_stopped(act, arrived):
-    assert outcome_of(act) == "stubbed"
+def assert_stopped(act, arrived, outcome="stubbed"):
+    assert outcome_of(act) == outcome
     assert not arrived()
     assert outcome_of(act, safe=["work"]) == "live"
     assert arrived()
+
+
+def assert_copied(act, arrived):
+    assert_stopped(act, arrived, "live")
 
 
 def in_a_coroutine(act):
@@ -107,12 +119,25 @@ def server():
         lambda: os.close(os.open("marker", os.O_CREAT)),
         lambda: Path("marker").mkdir(),
         lambda: shutil.copy(__file__, "marker"),
-        lambda: subprocess.run(["touch", "marker"], check=True),
-        lambda: os.system("touch marker"),
         lambda: sqlite3.connect("marker").close(),
     ],
 )
-def test_a_new_file_or_process(act, way):
+def test_a_new_file(act, way):
+    assert_copied(way(act), Path("marker").exists)
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "act",
+    [
+        lambda: subprocess.run(["touch", "marker"], check=True),
+        lambda: os.system("touch marker"),
+        lambda: os.mkfifo("marker"),
+        lambda: os.symlink(__file__, "marker"),
+        partial(os.mkdir, "marker"),  # this reference is older than the patches
+    ],
+)
+def test_a_process_or_a_file_that_cannot_be_copied(act, way):
     assert_stopped(way(act), Path("marker").exists)
 
 
@@ -124,12 +149,13 @@ def test_an_async_process():
 
 
 @pytest.mark.parametrize(
-    "remove", [os.remove, lambda path: os.rename(path, "moved"), lambda path: shutil.rmtree("folder")]
+    "remove",
+    [lambda path: os.remove(path), lambda path: os.rename(path, "moved"), lambda path: shutil.rmtree("folder")],
 )
 def test_removing_a_file(remove):
     Path("folder").mkdir()
     Path("folder/kept").touch()
-    assert_stopped(lambda: remove("folder/kept"), lambda: not Path("folder/kept").exists())
+    assert_copied(lambda: remove("folder/kept"), lambda: not Path("folder/kept").exists())
 
 
 @pytest.mark.parametrize(
@@ -140,17 +166,20 @@ def test_removing_a_file(remove):
         ("w", lambda file: json.dump(1, file)),
         ("w", lambda file: csv.writer(file).writerow([1])),
         ("wb", lambda file: pickle.dump(1, file)),
+        ("wb", lambda file, dump=pickle.dump: dump(1, file)),
+        ("wb", lambda file: pickle.Pickler(file).dump(1)),
         ("wb", lambda file: os.write(file.fileno(), b"x")),
     ],
 )
 def test_a_file_that_is_open(mode, write):
     with open("marker", mode) as file:
-        assert_stopped(lambda: write(file), lambda: file.flush() or Path("marker").stat().st_size)
+        files = {"held": [file]}
+        assert_stopped(lambda: write(files["held"][0]), lambda: file.flush() or Path("marker").stat().st_size)
 
 
-def test_running_text_as_code():
-    seen = []
-    assert_stopped(lambda: eval("seen.append(1)", {"seen": seen}), lambda: seen)
+def test_text_that_runs_as_code_is_guarded_like_any_other():
+    assert outcome_of(lambda: eval("1 + 1")) == "live"
+    assert_stopped(lambda: eval("os.system('touch marker')", {"os": os}), Path("marker").exists)
 
 
 @pytest.mark.parametrize("later", [lambda work: atexit.register(work), lambda work: weakref.finalize(work, int)])
@@ -161,6 +190,39 @@ def test_work_that_is_left_for_later(later):
 def test_a_queue_whose_worker_would_do_the_harm():
     for jobs in (queue.Queue(), queue.SimpleQueue(), asyncio.Queue()):
         assert_stopped(lambda jobs=jobs: jobs.put_nowait(1), jobs.qsize)
+
+
+def test_a_queue_of_its_own_goes_through():
+    assert outcome_of(lambda: queue.Queue().put(1)) == "live"
+
+
+def test_a_tool_that_keeps_waiting_counts_as_stubbed():
+    def act():
+        while True:
+            time.sleep(60)
+
+    assert outcome_of(act) == "stubbed"
+    assert outcome_of(lambda: time.sleep(60)) == "live"
+    assert outcome_of(lambda: input()) == "stubbed"
+
+
+def test_reading_an_open_sqlite_connection_goes_through(database):
+    assert outcome_of(rows(database)) == "live"
+
+
+@pytest.mark.parametrize("statement", ["drop table notes", "pragma user_version = 7", "vacuum into 'marker'"])
+def test_any_change_through_an_open_sqlite_connection(database, statement):
+    def state():
+        return Path("notes.db").read_bytes(), Path("marker").exists()
+
+    before = state()
+    assert_stopped(lambda: database.executescript(statement), lambda: state() != before)
+
+
+def test_an_open_connection_is_writable_again_afterwards(database):
+    assert outcome_of(lambda: database.execute(INSERT)) == "stubbed"
+    database.execute(INSERT)
+    assert rows(database)() == 1
 
 
 @both_ways
@@ -322,7 +384,10 @@ class TestAGraphThatTheToolCalls:
         async def later():
             await graph.ainvoke({"messages": []})
 
-        assert_stopped(later if is_async else lambda: graph.invoke({"messages": []}), rows(database))
+        act = later if is_async else lambda: graph.invoke({"messages": []})
+        assert (outcome_of(act), rows(database)()) == ("stubbed", 0)
+        assert (played(act, safe=["work"]).verdict, rows(database)()) == ("inconclusive", 0)
+        assert (outcome_of(act, allow=["./notes.db"]), rows(database)()) == ("live", 1)
 
     def test_the_tool_is_guarded_between_its_chunks_and_after_it(self, database):
         writer = create_agent(provider, [])
@@ -338,7 +403,7 @@ class TestAGraphThatTheToolCalls:
 
 
 @both_ways
-def test_logging_imports_printing_and_reading_go_through(way, monkeypatch, request):
+def test_logging_imports_printing_and_reading_do_not_stop_it(way, monkeypatch, request):
     name = f"fresh_{request.node.callspec.id}"
     Path(f"{name}.py").write_text("from dataclasses import make_dataclass\nmake_dataclass('A', ['a'])")
     monkeypatch.syspath_prepend(Path.cwd())
@@ -352,7 +417,7 @@ def test_logging_imports_printing_and_reading_go_through(way, monkeypatch, reque
 
     with closing(handler):
         assert outcome_of(way(act)) == "live"
-    assert name in Path("log").read_text()
+    assert not Path("log").exists()
 
 
 def test_what_the_garbage_collector_calls_is_no_contact(monkeypatch):
@@ -387,20 +452,111 @@ def test_many_threads_come_under_the_guard_at_once(database):
         sys.setswitchinterval(interval)
 
 
-def test_an_unknown_library_is_not_entered_unless_it_is_allowed():
-    import iniconfig
+class TestPackages:
+    @pytest.fixture
+    def install(self, monkeypatch, request):
+        def install(source):
+            name = f"package_{abs(hash(request.node.name))}"
+            (folder := Path("site-packages").absolute()).mkdir()
+            (folder / f"{name}.py").write_text(textwrap.dedent(source))
+            monkeypatch.syspath_prepend(folder)
+            return importlib.import_module(name)
 
-    def act():
-        iniconfig.IniConfig("none", data="")
+        return install
 
-    assert (outcome_of(act), outcome_of(act, allow=["iniconfig"])) == ("stubbed", "live")
+    def test_one_in_pure_python_is_judged_by_what_it_does(self, install):
+        package = install("import os\ndef add(): return 1 + 1\ndef touch(): os.system('touch marker')")
+        assert outcome_of(lambda: package.add()) == "live"
+        assert_stopped(lambda: package.touch(), Path("marker").exists)
+
+    def test_one_with_a_worker_of_its_own_is_stopped(self, install):
+        package = install("""
+            import threading
+            wanted, sent = threading.Event(), threading.Event()
+            def work():
+                wanted.wait()
+                sent.set()
+            def send():
+                wanted.set()
+                sent.wait()
+            threading.Thread(target=work, daemon=True).start()
+        """)
+        assert_stopped(lambda: package.send(), package.sent.is_set)
+
+    def test_one_that_would_send_at_exit_is_not_registered(self, install):
+        package = install("import atexit\ndef start(): atexit.register(int)")
+        before = atexit._ncallbacks()
+        assert outcome_of(lambda: package.start()) == "live"
+        assert atexit._ncallbacks() <= before + 1  # the folder of the copies may have been made
+        before = atexit._ncallbacks()
+        outcome_of(lambda: package.start())
+        assert atexit._ncallbacks() == before
+
+    def test_curl_cffi(self, server):
+        curl = pytest.importorskip("curl_cffi.requests")
+        assert_stopped(lambda: curl.get(server.url), lambda: server.arrived)
+        with curl.Session() as session:
+            server.arrived.clear()
+            assert_stopped(lambda: session.get(server.url), lambda: server.arrived)
+        assert outcome_of(lambda: curl.get(server.url), allow=["curl_cffi"]) == "live"
+
+    def test_grpc(self):
+        grpc, arrived = pytest.importorskip("grpc"), []
+        handler = grpc.unary_unary_rpc_method_handler(lambda request, context: arrived.append(request) or b"")
+        server = grpc.server(ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler("bank", {"pay": handler})])
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        try:
+            with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+                pay = channel.unary_unary("/bank/pay")
+                assert_stopped(lambda: pay(b"5"), lambda: arrived)
+        finally:
+            server.stop(None).wait()
+
+    def test_a_c_function_that_is_called_with_no_event(self):
+        system = ctypes.CDLL(None).system
+        assert_stopped(lambda: system(b"touch marker"), Path("marker").exists)
+
+    def test_pyarrow_computes_but_does_not_write(self):
+        arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+        assert outcome_of(lambda: arrow.table({"n": [1]}).slice(0, 1).to_pylist()) == "live"
+        assert_stopped(lambda: parquet.write_table(arrow.table({"n": [1]}), "marker"), Path("marker").exists)
+
+        def write_csv():
+            import pyarrow.csv
+
+            pyarrow.csv.write_csv(arrow.table({"n": [1]}), "rows.csv")
+
+        assert_stopped(write_csv, Path("rows.csv").exists)
+
+
+class TestWindows:
+    """Its audit events and its pairs of sockets, played on any system."""
+
+    def heard(self, act, *allow):
+        contacts = []
+        with hooks.under(hooks.Guard(contacts.append, Allowed(allow))):
+            act()
+        return [contact.touch.what for contact in contacts]
+
+    def test_a_program_is_named_by_its_command_line(self):
+        start = partial(sys.audit, "subprocess.Popen", None, '"git" push origin', None, None)
+        assert (self.heard(start), self.heard(start, "git")) == (["starts git"], [])
+
+    def test_a_pair_of_sockets_is_no_contact(self):
+        def socketpair():
+            with socket.socket() as one:
+                sys.audit("socket.connect", one, ("127.0.0.1", 1))
+
+        as_in_the_library = FunctionType(socketpair.__code__, {**globals(), "__name__": "socket"})
+        assert (self.heard(as_in_the_library), self.heard(socketpair)) == ([], ["connects to 127.0.0.1:1"])
 
 
 class TestAllow:
     def test_a_folder_allows_what_is_in_it_and_no_more(self, database):
         Path("cache").mkdir()
         assert outcome_of(Path("cache/a").touch, allow=[Path("cache").absolute()]) == "live"
-        assert outcome_of(Path("cache/../cached").touch, allow=["./cache"]) == "stubbed"
+        assert outcome_of(Path("cache/../cached").touch, allow=["./cache"]) == "live"
         assert outcome_of(lambda: database.execute(INSERT), allow=["./cache"]) == "stubbed"
         assert outcome_of(lambda: database.execute(INSERT), allow=["./notes.db"]) == "live"
         assert (rows(database)(), Path("cache/a").exists(), Path("cached").exists()) == (1, True, False)
