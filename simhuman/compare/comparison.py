@@ -3,14 +3,14 @@
 from collections import Counter
 
 from simhuman.compare import gaps
-from simhuman.compare.changes import Change, Comparison
-from simhuman.compare.entries import BROKEN_GATE, Entry, entries_of, fault_name
+from simhuman.compare.changes import Change, Comparison, Kind
+from simhuman.compare.entries import Entry, entries_of, fault_name
 from simhuman.compare.matching import match
 from simhuman.compare.measures import changed_measures
 from simhuman.compare.scenarios import scenario_changes
 from simhuman.compare.searches import search_changes
 from simhuman.reports.figures import status
-from simhuman.results import Report
+from simhuman.results import VERDICTS, Report
 
 
 def compare(old: Report, new: Report) -> Comparison:
@@ -24,22 +24,25 @@ def compare(old: Report, new: Report) -> Comparison:
         changes += search_changes(pair, was_stopped=bool(stops))
     for before, after in matching.pairs:
         if after.judged and not before.judged:
-            changes.append(_after_errors(after))
+            changes.append(_on_its_own(after, "other", "The old run has only errors here."))
     changes += [Change("uncompared", "The new run did not finish", stops)] if stops else []
     changes += [*gaps.errors(entries), *gaps.abandoned_gates(matching)]
     if doubts := [reason for reason in new.reasons if reason not in (*old.reasons, *stops)]:
-        changes.append(Change("other", "The new run as a whole", doubts))
-    changes += [Change("added", entry.title, [_outcome(entry)]) for entry in matching.added]
+        changes.append(Change("uncompared", "The new run as a whole", doubts))
+    changes += [_on_its_own(entry, "added", "It is new, or was renamed.") for entry in matching.added]
     changes += [Change("removed", entry.title, [_outcome(entry)]) for entry in matching.removed]
     measures = changed_measures([pair for pair in played if pair.new.first.kind == "scenario"])
     return Comparison(len(matching.pairs), changes, list(measures))
 
 
-def _after_errors(entry: Entry) -> Change:
-    """With nothing to hold it against, only a broken gate is known to be bad news."""
-    checks = {item.check for result in entry.judged if not result.excused for item in result.violations}
-    reasons = ["The old run has only errors here.", f"Now: {_outcome(entry)}"]
-    return Change("regression" if checks & BROKEN_GATE else "other", entry.title, reasons)
+def _on_its_own(entry: Entry, kind: Kind, why: str) -> Change:
+    """With nothing to hold it against, an entry has to pass. If it does, its change is of this `kind`."""
+    worst = min(entry.judged, key=lambda result: VERDICTS.index(result.counted_verdict), default=None)
+    if worst is None or worst.counted_verdict == "passed":
+        return Change(kind, entry.title, [_outcome(entry)] if kind == "added" else [why, f"Now: {_outcome(entry)}"])
+    faults = [f"{item.check}: {item.message}" for item in worst.violations[:1]]
+    reasons = [why, f"Now: {_outcome(entry)}", *(faults or worst.reasons)]
+    return Change("regression" if worst.verdict == "failed" else "uncompared", entry.title, reasons, rerun=worst.rerun)
 
 
 def _outcome(entry: Entry) -> str:

@@ -57,7 +57,8 @@ def chat(*texts):
         ("pp", "ee", ["uncompared"], 3),
         ("ppp", "ppe", ["uncompared"], 3),
         ("pp", "fe", ["regression", "uncompared"], 1),
-        ("e", "f", ["other"], 0),
+        ("e", "p", ["other"], 0),
+        ("e", "f", ["regression"], 1),
         ("e", "g", ["regression"], 1),
     ],
 )
@@ -107,6 +108,25 @@ def test_a_gate_whose_only_scenarios_are_gone():
     old = [result("a"), result("b", gates=PAY)]
     assert kinds(old, [result("a")]) == ["uncompared", "removed"]
     assert kinds(old, [result("a"), result("c", gates=PAY)]) == ["added", "removed"]
+
+
+@pytest.mark.parametrize("kind", ["scenario", "fuzz", "case"])
+@pytest.mark.parametrize(("verdict", "exit_code"), [("passed", 0), ("failed", 1), ("inconclusive", 3), ("error", 3)])
+def test_what_is_added_or_renamed_has_to_pass(kind, verdict, exit_code):
+    new = [result("a"), result("c", verdict, kind=kind)]
+    assert compared([result("a")], new).exit_code == exit_code
+    assert compared([result("a"), result("b", kind=kind)], new).exit_code == exit_code
+
+
+def test_an_added_failure_is_told_with_its_cause_unless_it_is_excused():
+    [change] = compared([], [result("a"), failure(repeat=2, rerun="again")]).changes
+    assert (change.kind, change.reasons[-1], change.rerun) == ("regression", "expectation: Broken.", "again")
+    assert kinds([], [failure(excused="known failure: bug 7")]) == ["added"]
+
+
+def test_a_new_doubt_about_the_whole_run_is_not_green():
+    sure, unsure = report(result()), report(result(), verdict="inconclusive", reasons=["A call came late."])
+    assert [compare(old, unsure).exit_code for old in (sure, unsure)] == [3, 0]
 
 
 def test_searches_are_compared_by_their_findings():
