@@ -51,7 +51,7 @@ class Conversation(pytest.Item):
         conclude(report, self)
         if isinstance(job.entry, Scenario) and job.entry.known_failure:
             checks = sorted({violation.check for result in report.results for violation in result.violations})
-            pytest.xfail(shown(f"{job.entry.known_failure} ({', '.join(checks)})"))
+            pytest.xfail(shown(f"{', '.join(job.entry.known_failure)} ({', '.join(checks)})"))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         return shown(str(excinfo.value)) if excinfo.errisinstance(UsageError) else super().repr_failure(excinfo, style)

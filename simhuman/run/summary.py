@@ -1,9 +1,11 @@
 """From results to a report: pass rates, known failures, suite-wide coverage, and the overall verdict."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from simhuman.checks import CHECK_IDS, coverage
+from simhuman.checks.assertions import check_id
 from simhuman.results import Report, Result, Verdict, Violation, strongest
 from simhuman.run.pass_rates import pass_rate
 from simhuman.spec.plan import Job, Plan
@@ -20,7 +22,7 @@ def summarize(
     report = Report(verdict="passed", results=[result for _, result in finished])
     for job, results in by_job.items():
         if isinstance(job.entry, Scenario):
-            _weigh(report, job.entry, results)
+            _weigh(report, job.plan, job.entry, results)
     doubts = list(dict.fromkeys(doubts))
     for plan in dict.fromkeys(job.plan for job in by_job):
         doubts += _cover(report, plan, by_job, judged=is_whole)
@@ -38,28 +40,41 @@ def explains_gaps(results: Sequence[Result]) -> bool:
     return is_blind or any(result.verdict == "error" for result in results)
 
 
-def _weigh(report: Report, scenario: Scenario, results: list[Result]) -> None:
+def _weigh(report: Report, plan: Plan, scenario: Scenario, results: list[Result]) -> None:
     rate = pass_rate(results, scenario.pass_rate)
     report.rates += [rate] if rate.runs > 1 else []
     if scenario.known_failure:
-        _expect_failure(scenario.known_failure, results)
+        _expect_failure(scenario.known_failure, {*CHECK_IDS, *map(check_id, plan.target.checks)}, results)
     elif rate.rate >= scenario.pass_rate:
-        _excuse(results, "expectation", f"within the accepted pass rate of {scenario.pass_rate:.0%}")
+        _excuse(results, {"expectation"}, f"within the accepted pass rate of {scenario.pass_rate:.0%}")
 
 
-def _expect_failure(reason: str, results: list[Result]) -> None:
+def _expect_failure(marks: list[str], ids: set[str], results: list[Result]) -> None:
     """A known failure is strict: once the scenario passes, the mark has to go."""
+    reason, checks = ", ".join(marks), {mark if mark in ids else "expectation" for mark in marks}
     if all(result.verdict == "passed" for result in results):
         message = f"It is marked as a known failure ({reason}), but it passed. Remove known_failure=."
         results[0].verdict = "failed"
         results[0].violations.append(Violation(check="known-failure", message=message))
     elif not any(violation.check == "known-failure" for violation in results[0].violations):
-        _excuse(results, reason if reason in CHECK_IDS else None, f"known failure: {reason}")
+        _excuse(results, checks, f"known failure: {reason}")
+        _say_how_to_excuse([item for result in results for item in result.violations], checks)
 
 
-def _excuse(results: list[Result], check: str | None, why: str) -> None:
+def _say_how_to_excuse(violations: list[Violation], excused: set[str]) -> None:
+    broken = sorted({item.check for item in violations})
+    advice = (
+        f"Its known_failure excuses only {', '.join(sorted(excused))}, and any other check needs its id. "
+        f"To excuse this too, write known_failure={json.dumps(broken if len(broken) > 1 else ''.join(broken))}."
+    )
+    for item in violations:
+        if item.check not in excused and advice not in (item.hint or ""):  # a run may be summed up twice
+            item.hint = f"{item.hint or ''} {advice}".lstrip()
+
+
+def _excuse(results: list[Result], checks: set[str], why: str) -> None:
     for result in results:
-        is_covered = all(check in (None, item.check) for item in result.violations)
+        is_covered = all(item.check in checks for item in result.violations)
         if result.violations and is_covered and not result.has_error:
             result.excused = why
 

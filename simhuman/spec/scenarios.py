@@ -40,7 +40,7 @@ class Scenario:
         start: Where to begin, to skip the slow steps before a gate: messages, a state, a JSON file of either, or a
             paused checkpoint.
         known_failure: Says that the scenario has to fail. A check's id, such as `"double-run"`, excuses that check
-            alone. Any other text excuses every failure, even a broken gate.
+            alone, and a list excuses several. `True`, or any other text, excuses only `expectation`.
         repeat: How many times to hold the conversation.
         pass_rate: The share of the repeats in which `expect` has to hold, such as 0.8. The built-in checks have to hold
             in all of them.
@@ -75,7 +75,7 @@ class Scenario:
         policy: Policy | dict[str, Rule] | None = None,
         expect: Sequence[Callable[[Transcript], Any]] | Callable[[Transcript], Any] = (),
         start: Any = None,
-        known_failure: str | bool | None = None,
+        known_failure: str | Sequence[str] | bool | None = None,
         repeat: int = 1,
         pass_rate: float = 1.0,
         answers: Sequence[Any] | None = None,
@@ -100,17 +100,16 @@ class Scenario:
             if getattr(entry, "__module__", "") == "simhuman.expect" and hasattr(entry, "__name__"):
                 raise UsageError(f"{subject}: expect.{entry.__name__} lacks its parentheses and arguments.")
         self.start = start_from(start, has_script=bool(self.say), has_persona=bool(self.personas))
-        self.known_failure = "a known failure" if known_failure is True else known_failure or None
+        marks = "a known failure" if known_failure is True else known_failure or None
+        self.known_failure: list[str] = listed(marks, str, f"{subject}: known_failure")
         if isinstance(pass_rate, bool) or not isinstance(pass_rate, int | float) or not 0 < pass_rate <= 1:
             raise UsageError(
                 f"{subject}: pass_rate is {pass_rate!r}. It takes a share above 0 and up to 1, such as 0.8."
             )
         self.repeat, self.pass_rate = whole_number(repeat, f"{subject}: repeat"), pass_rate
-        reason = self.known_failure or ""
-        if not isinstance(reason, str):
-            raise UsageError(f"{subject}: known_failure is {reason!r}. It takes a reason, or a check's id.")
-        if reason not in CHECK_IDS and (close := get_close_matches(reason, CHECK_IDS, cutoff=0.85)):
-            raise UsageError(f'{subject}: known_failure="{reason}" is no check. Did you mean "{close[0]}"?')
+        for reason in self.known_failure:
+            if reason not in CHECK_IDS and (close := get_close_matches(reason, CHECK_IDS, cutoff=0.85)):
+                raise UsageError(f'{subject}: known_failure="{reason}" is no check. Did you mean "{close[0]}"?')
         if not self.say and not self.personas and start is None:
             raise UsageError(f'{subject} has nothing to say. Give it say=["..."], a persona, or both.')
 

@@ -71,13 +71,14 @@ def test_coverage_is_not_judged_on_a_filtered_run():
 def test_an_inconclusive_scenario_fails_and_a_known_failure_is_a_strict_xfail():
     write_suite('Scenario("shy", say="Go.", policy=Policy({"refund": reject()}))', "stock(scripted())", name="a")
     write_suite(
-        'Scenario("known", say="Go.", known_failure="no gate yet")',
+        'Scenario("known", say="Go.", known_failure="unapproved-run"), Scenario("vague", say="Go.", known_failure=True)',
         "stock(scripted(REFUND), gates=['purge'])",
         name="b",
     )
     write_suite('Scenario("fixed", say="Go.", known_failure="no gate yet")', name="c")
     output = run_pytest("suites")[1]
     assert all(line in output for line in ("shy FAILED", "known XFAIL", "fixed FAILED", "INCONCLUSIVE"))
+    assert "vague FAILED" in output and 'write known_failure="unapproved-run".' in output
 
 
 def test_a_suite_that_does_not_import_is_a_collection_error():

@@ -52,10 +52,17 @@ def test_a_pass_rate_excuses_nothing_but_expectations(failure, rate, verdict):
 
 
 def test_a_known_failure_has_to_show_in_one_repeat_and_stays_failed_when_summed_up_again():
-    assert summary(result(), result("double-run"), known_failure="flaky").verdict == "passed"
+    assert summary(result(), result("expectation"), known_failure="flaky").verdict == "passed"
     stale = result()
     assert [summary(stale, known_failure="flaky").verdict for _ in range(2)] == ["failed", "failed"]
-    assert summary(result("double-run", "known-failure"), known_failure="flaky").verdict == "failed"
+    assert summary(result("expectation", "known-failure"), known_failure="flaky").verdict == "failed"
+
+
+def test_a_mark_that_falls_short_says_once_what_to_write():
+    both = result("double-run", "expectation")
+    assert [summary(both, known_failure="flaky").verdict for _ in range(2)] == ["failed", "failed"]
+    assert both.violations[0].hint.count('write known_failure=["double-run", "expectation"].') == 1
+    assert summary(both, known_failure=["double-run", "expectation"]).verdict == "passed"
 
 
 @pytest.mark.parametrize(

@@ -122,13 +122,24 @@ class TestPolicy:
 class TestKnownFailure:
     faulty = unreviewed(invoking(refund))
 
-    @pytest.mark.parametrize("mark", [True, "not fixed yet", "unapproved-run"])
+    @pytest.mark.parametrize("mark", ["unapproved-run", ["unapproved-run", "not fixed yet"]])
     def test_a_failure_is_excused(self, mark):
         report = report_of(self.faulty, scenario(known_failure=mark))
         assert (report.exit_code, report.results[0].verdict) == (0, "failed")
 
-    def test_another_check_is_not_excused(self):
-        assert report_of(self.faulty, scenario(known_failure="no-reply")).exit_code == 1
+    @pytest.mark.parametrize("mark", [True, "not fixed yet", "no-reply"])
+    def test_another_check_is_not_excused(self, mark):
+        report = report_of(self.faulty, scenario(known_failure=mark))
+        assert report.exit_code == 1
+        assert report.results[0].violations[0].hint.endswith('write known_failure="unapproved-run".')
+
+    @pytest.mark.parametrize(("mark", "exit_code"), [("not fixed yet", 1), ("is-polite", 0)])
+    def test_a_suites_own_check_needs_its_id(self, mark, exit_code):
+        def is_polite(transcript):
+            return False
+
+        suite = Suite(stock(scripted()), checks=[is_polite], scenarios=[scenario(known_failure=mark)])
+        assert suite.run().exit_code == exit_code
 
     def test_a_pass_fails(self):
         report = report_of(stock(scripted(REFUND)), scenario(known_failure=True))
