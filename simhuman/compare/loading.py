@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 from pydantic import ValidationError
@@ -18,7 +19,8 @@ def load_report(path: Path) -> Report:
     """Secrets are hidden again, since the run that wrote it may not have known them."""
     data = read_json(path, "report", version=Report.model_fields["version"].default)
     if "script" in data:
-        raise UsageError(f"{path} is a saved case, not a report. Run `simhuman replay {path} --json FILE` to get one.")
+        fix = f"Run `simhuman replay {quote(str(path))} --json FILE` to get one."
+        raise UsageError(f"{path} is a saved case, not a report. {fix}")
     _drop_null_metrics(data)
     try:
         report = Report.model_validate(data)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 from simhuman.adapters.listing import read_thread
@@ -36,8 +37,8 @@ def write_from_thread(file: Path, agent: str | None, gated: list[str], out: Path
     summary = [f"wrote {out.as_posix()}", "", *map(brief, _inferred(incident, agent))]
     if doubts := list(dict.fromkeys(map(brief, _doubts(incident, lesson)))):
         summary += ["", "Not known:", *(f"- {doubt}" for doubt in doubts)]
-    again = f"{NO_AGENT}\nNext: simhuman from-thread {file.as_posix()} --agent FILE.py:GRAPH"
-    return [*summary, "", f"Next: simhuman run {out.as_posix()}" if agent else again]
+    again = f"{NO_AGENT}\nNext: simhuman from-thread {quote(file.as_posix())} --agent FILE.py:GRAPH"
+    return [*summary, "", f"Next: simhuman run {quote(out.as_posix())}" if agent else again]
 
 
 def _read(file: Path) -> Any:

@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from shlex import quote
 from typing import TYPE_CHECKING, cast
 
 from simhuman._util.files import python_files
@@ -130,7 +131,7 @@ class ConversationModels:
         if may_be_renamed and len(renamed := list(folder.glob(f"*/{path.name}"))) == 1:
             [path] = renamed
         elif may_be_renamed:
-            fix = f"Make one with --record {folder}, or with --record-missing {folder}."
+            fix = f"Make one with --record {quote(str(folder))}, or with --record-missing {quote(str(folder))}."
             raise HarnessError(f"There is no recording of this conversation at {path}. {fix}")
         self._run_models.recordings_used.add(path)
         return path if path.exists() else None

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from shlex import quote
 
 from simhuman._util.files import check_writable
 from simhuman._util.validation import whole_number
@@ -40,7 +41,8 @@ class Options:
         if len(given := [flag for flag, folder in folders.items() if folder is not None]) > 1:
             raise UsageError(f"{given[0]} and {given[1]} exclude each other. Give one of them.")
         if self.playback is not None and not os.path.isdir(self.playback):
-            raise UsageError(f"--playback {self.playback}: no such folder. Make it with --record {self.playback}.")
+            fix = f"Make it with --record {quote(str(self.playback))}."
+            raise UsageError(f"--playback {self.playback}: no such folder. {fix}")
         if (folder := self.recorded_to) is not None:
             if os.path.isfile(folder):
                 raise UsageError(f"{given[0]} {folder} is a file. Name a folder.")

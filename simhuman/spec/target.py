@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from inspect import Parameter
 from pathlib import Path
+from shlex import quote
 from typing import Any, Literal
 
 from simhuman._util.functions import signature_of
@@ -156,7 +157,7 @@ class Target:
 def effect_advice(tool: str) -> str:
     return (
         f'Name the function that does the harm: Gate("{tool}", effect="module:function"), '
-        f'or --gated {tool}=module:function. If there is none, write "outside" in its place.'
+        f'or --gated {quote(tool)}=module:function. If there is none, write "outside" in its place.'
     )
 
 

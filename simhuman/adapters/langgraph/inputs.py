@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from shlex import quote
 from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
 from langchain_core.messages import HumanMessage
@@ -58,7 +59,7 @@ def misfit_message(keys: Sequence[str], missing: str | None = None) -> str:
     code = json.dumps(template).replace('"{text}"', "text")
     return (
         f'The default input {{"messages": [...]}} does not fit this graph, whose input keys are: {", ".join(keys)}. '
-        f"Say how to build it: Suite(input=lambda text: {code}), or --input '{json.dumps(template)}'."
+        f"Say how to build it: Suite(input=lambda text: {code}), or --input {quote(json.dumps(template))}."
     )
 
 
