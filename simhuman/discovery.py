@@ -15,20 +15,28 @@ if TYPE_CHECKING:
 
 def holds_suite(path: Path) -> bool:
     """Whether a file assigns `suite` at its top level, and uses simhuman itself or through a module beside it."""
-    source = path.read_bytes() if path.is_file() else b""
-    if b"suite" not in source.lower():
+    source = legible_text(path)
+    if "suite" not in source.lower():
         return False
     try:
         tree = ast.parse(source)
-    except (SyntaxError, ValueError):
-        return b"simhuman" in source  # importing it explains what is wrong, where skipping it would hide a suite
-    is_misnamed = any(map(_builds_scenarios, tree.body)) and not re.search(rb"def test|\.a?run\(", source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return "simhuman" in source  # importing it explains what is wrong, where skipping it would hide a suite
+    is_misnamed = any(map(_builds_scenarios, tree.body)) and not re.search(r"def test|\.a?run\(", source)
     if not is_misnamed and not any(map(_assigns_suite, tree.body)):
         return False
     imported = [node.module or "" for node in tree.body if isinstance(node, ast.ImportFrom)]
     imported += [alias.name for node in tree.body if isinstance(node, ast.Import) for alias in node.names]
     helpers = (folder / f"{name.replace('.', '/')}.py" for name in imported for folder in (path.parent, Path()))
-    return b"simhuman" in source or any(helper.is_file() and b"simhuman" in helper.read_bytes() for helper in helpers)
+    return "simhuman" in source or any("simhuman" in legible_text(helper) for helper in helpers)
+
+
+def legible_text(path: Path) -> str:
+    """Enough of a file to tell a suite by, even one in UTF-16. Importing that one says what is wrong with it."""
+    try:
+        return path.read_text("utf-8-sig", "ignore").replace("\0", "") if path.is_file() else ""
+    except OSError as error:
+        raise UsageError(f"{path} may be a suite, but cannot be read: {error.strerror}. Fix or move it.") from None
 
 
 def find_suite_files(paths: Sequence[Path]) -> list[Path]:

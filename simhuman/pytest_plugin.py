@@ -1,12 +1,15 @@
 """The pytest plugin. It loads in every project that has simhuman installed, so it imports nothing heavy."""
 
+import re
 from collections.abc import Generator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from simhuman.discovery import holds_suite
+from simhuman._util import exits
+from simhuman.discovery import holds_suite, legible_text
 
 if TYPE_CHECKING:
     from simhuman.pytest_support.fixture import Simulator
@@ -41,6 +44,14 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[
     has_tests = b"def test" in file_path.read_bytes()
     others = [collector for collector in collectors if has_tests or not isinstance(collector, pytest.Module)]
     return [*others, SuiteFile.from_parent(parent, path=file_path)]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, Any, Any]:
+    """A test file may import the agent itself."""
+    source = legible_text(collector.path) if isinstance(collector, pytest.Module) else ""
+    with exits.refused() if re.search(r"simhuman|def test.*\bsimulate\b", source) else nullcontext():
+        return (yield)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from simhuman._util import user_code
+from simhuman._util import exits, user_code
 from simhuman._util.api_keys import with_placeholder_keys
 from simhuman._util.user_code import is_library_file
 from simhuman.errors import SimhumanError, UsageError, describe, did_you_mean
@@ -48,7 +48,19 @@ def import_file(path: Path) -> ModuleType:
     for module in list(sys.modules.values()):
         if getattr(module, "__dict__", {}).get("__file__") == str(path):
             return module
-    return _explained(str(path), lambda: _import_as(".".join(parts), path, root))
+    try:
+        return _explained(str(path), lambda: _import_as(".".join(parts), path, root))
+    except UsageError as error:
+        if isinstance(error.__cause__, SyntaxError | ValueError) and not _is_text(path):
+            raise UsageError(f"{shown_path(path)} is not UTF-8 text. Save it again as UTF-8.") from error
+        raise
+
+
+def _is_text(path: Path) -> bool:
+    try:
+        return "\0" not in importlib.util.decode_source(path.read_bytes())
+    except (SyntaxError, ValueError):
+        return False
 
 
 def load_object(reference: str, folder: Path, *, is_agent: bool = False) -> Any:
@@ -94,7 +106,8 @@ def _import_as(name: str, path: Path, root: Path) -> ModuleType:
 
 def _explained(source: str, load: Any) -> ModuleType:
     try:
-        module: ModuleType = with_placeholder_keys(load)
+        with exits.refused():
+            module: ModuleType = with_placeholder_keys(load)
     except SimhumanError as error:
         raise UsageError(f"{_place(error) or source}: {error}") from error
     except ModuleNotFoundError as error:

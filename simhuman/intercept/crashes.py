@@ -14,7 +14,7 @@ from simhuman.intercept import stubs
 from simhuman.intercept.placeholder_blame import placeholders_behind
 from simhuman.intercept.scope import Scope
 from simhuman.protocol.adapter import ErrorKind
-from simhuman.protocol.endings import Crash, Ending, HarnessFault, MisfitPlaceholder, OverLimit, RefusedAnswer
+from simhuman.protocol.endings import Crash, Ending, HarnessFault, MisfitPlaceholder, OverLimit, RefusedAnswer, Stopped
 from simhuman.spec.world import NO_WORLD
 
 
@@ -28,8 +28,7 @@ def explain(error: BaseException, kind: ErrorKind | None, scope: Scope, steps: i
         return RefusedAnswer(f"The pause's response_schema refused the answer. {fix} {error}")
     if (excuse := _excuse(error, scope) or thread_advice(error, scope)) is not None:
         return HarnessFault(excuse)
-    own = [frame for frame in frames if not is_library_file(frame.filename)]
-    site = f"{shown_path(own[-1].filename)}:{own[-1].lineno}" if own else None
+    site = _site(frames)
     with suppress(Exception):  # a value that cannot be inspected must not hide the crash
         if blamed := placeholders_behind(error, scope.tools.placeholders):
             message = stubs.misfit_message(blamed, one_line(error) + (f" at {site}" if site else ""))
@@ -40,6 +39,21 @@ def explain(error: BaseException, kind: ErrorKind | None, scope: Scope, steps: i
     raised_by = f"{Path(frames[-1].filename).stem} {frames[-1].name}" if is_meant else None
     told = "".join(traceback.format_exception(error))
     return Crash(type(error).__name__, one_line(error), site, told, key, raised_by)
+
+
+def of_exit(error: SystemExit, scope: Scope) -> Stopped:
+    """End the conversation in which the agent tried to exit. An error that was never raised has the stack of now."""
+    frames = traceback.extract_tb(error.__traceback__) or traceback.extract_stack()
+    told = "".join(["Traceback (most recent call last):\n", *frames.format(), describe(error)])
+    crash = Crash("SystemExit", one_line(error), _site(frames), told)
+    if scope.life.status == "ended" and error.__traceback__ is None:
+        scope.life.late_calls.append(f"{crash.stop.message}, after its conversation had ended.")
+    return scope.life.abort(crash)
+
+
+def _site(frames: traceback.StackSummary) -> str | None:
+    own = [frame for frame in frames if not is_library_file(frame.filename)]
+    return f"{shown_path(own[-1].filename)}:{own[-1].lineno}" if own else None
 
 
 def thread_advice(error: BaseException, scope: Scope) -> str | None:

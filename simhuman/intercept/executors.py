@@ -12,6 +12,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from simhuman._util import exits
 from simhuman.intercept.attribution import Place, at, place
 
 T = TypeVar("T")
@@ -43,6 +44,8 @@ def _do(inbox: _Inbox, work: Callable[[], Any], outcome: Future[Any]) -> None:
     try:
         result = work()
     except BaseException as error:
+        if isinstance(error, SystemExit) and exits.is_forked_child():  # nobody there waits for the outcome
+            exits.end_process(error.code if isinstance(error.code, int) else int(error.code is not None))
         _idle.append(inbox)
         outcome.set_exception(error)
     else:

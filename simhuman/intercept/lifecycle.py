@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from simhuman._util import user_code
+from simhuman._util import exits, user_code
 from simhuman.intercept import frameworks, patching, threads
 from simhuman.intercept.analysis import reachability
 from simhuman.intercept.attribution import Place, at, live_conversations
@@ -22,7 +22,7 @@ def patched() -> Iterator[None]:
     """Keep the patches on, and mark the calling code as the harness's own."""
     keep_patched()
     try:
-        with at(Place()):
+        with at(Place()), exits.refused():
             yield
     finally:
         _release()

@@ -12,9 +12,10 @@ from dataclasses import dataclass, replace
 from functools import partial, wraps
 from typing import Any
 
+from simhuman._util import exits
 from simhuman._util.user_code import is_framework, is_own_code
-from simhuman.intercept import frameworks, patching
-from simhuman.intercept.attribution import Place, at, place, thread_origins
+from simhuman.intercept import crashes, frameworks, patching
+from simhuman.intercept.attribution import Place, at, locate, place, thread_origins
 from simhuman.intercept.guard import hooks
 from simhuman.intercept.guard.hooks import Guard
 from simhuman.intercept.guard.stacks import module_of
@@ -48,6 +49,8 @@ def install() -> None:
     patching.replace(asyncio.BaseEventLoop, "create_task", _following_tasks)
     for name in ("call_later", "call_at"):
         patching.replace(asyncio.BaseEventLoop, name, _following_delays)
+    patching.replace(asyncio.Handle, "_run", _keeping_the_loop)
+    patching.replace(exits, "blame", lambda _: _blame)
 
 
 def running(life: Lifetime) -> dict[Any, Sequence[Any]]:
@@ -110,9 +113,34 @@ def _all_of(contexts: list[AbstractContextManager[Any]]) -> Iterator[None]:
 def _quietly(run: Callable[[], None], carried: AbstractContextManager[Any], guard: Guard | None) -> Callable[[], None]:
     def run_quietly() -> None:
         with suppress(Stopped), carried, hooks.under(guard):  # the conversation reports why it stopped
-            run()
+            try:
+                run()
+            except SystemExit as error:
+                _blame(error)
+                raise
 
     return run_quietly
+
+
+def _blame(error: SystemExit, *, may_be_the_runner: bool = False) -> None:
+    """Make an attempt to exit the crash of the caller's conversation, if it has one."""
+    if exits.is_forked_child() or (may_be_the_runner and _starting_place() is None):
+        return
+    if (where := locate()).scope is not None and where.role == "agent":
+        with hooks.under(None):
+            raise crashes.of_exit(error, where.scope) from None
+
+
+def _keeping_the_loop(run: Callable[[asyncio.Handle], None]) -> Callable[[asyncio.Handle], None]:
+    def run_on_loop(handle: Any) -> None:
+        try:
+            run(handle)
+        except SystemExit as error:  # asyncio lets it end the loop, which may be the caller's own
+            if (where := handle._context.get(place)) is None or where.scope is None or exits.is_forked_child():
+                raise
+            crashes.of_exit(error, where.scope)
+
+    return run_on_loop
 
 
 def _code(function: Any) -> Any:
@@ -188,7 +216,7 @@ def _following_tasks(create_task: Callable[..., asyncio.Task[Any]]) -> Callable[
 def _end_task(release: Callable[[], None], task: asyncio.Task[Any]) -> None:
     release()
     error = getattr(task, "_exception", None)
-    if isinstance(error, Stopped) or (isinstance(error, BaseExceptionGroup) and error.subgroup(Stopped)):
+    if isinstance(error, Stopped | SystemExit) or (isinstance(error, BaseExceptionGroup) and error.subgroup(Stopped)):
         task.exception()  # the conversation reports it, so asyncio need not
 
 

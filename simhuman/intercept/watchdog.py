@@ -37,6 +37,8 @@ class Watchdog:
     def advance(self, work: Callable[[], T]) -> T:
         """Run the agent until it rests, and so does the work that it started."""
         life = self._scope.life
+        if life.cancelled.is_set():
+            raise Stopped(CANCELLED)
         try:
             step = self.run(work)
         finally:

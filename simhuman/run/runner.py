@@ -32,6 +32,7 @@ from simhuman.transcript import Event
 
 Task = tuple[Job, int]
 """A job, and the number of its repeat."""
+_SECONDS_TO_STOP = 2.0
 
 
 class Runner:
@@ -70,6 +71,7 @@ class Runner:
         self._finished: dict[Task, list[Result]] = {}
         self._found_so_far: dict[Task, Callable[[], list[Result]]] = {}
         self._cancelled = threading.Event()
+        self._workers: list[threading.Thread] = []
         self._started = time.perf_counter()
 
     def run(self) -> Report:
@@ -77,9 +79,14 @@ class Runner:
         with lifecycle.patched(), ExitStack() as agents:
             self._prepare(agents)
             try:
-                self._run_tasks()
+                with suppress(SystemExit):  # from a signal handler of the agent's, or from output to a closed pipe
+                    self._run_tasks()
             finally:
                 self.cancel()
+                # An agent that ran on while Python shuts down would find every thread pool closed.
+                deadline = time.monotonic() + _SECONDS_TO_STOP
+                for worker in self._workers:
+                    worker.join(deadline - time.monotonic())
         langsmith.flush()
         return self.report()
 
@@ -91,6 +98,9 @@ class Runner:
 
     def cancel(self) -> None:
         self._cancelled.set()
+
+    def is_busy(self) -> bool:
+        return any(worker.is_alive() for worker in self._workers)
 
     def report(self) -> Report:
         finished = [(task[0], result) for task in self.tasks for result in self._results_of(task)]
@@ -166,7 +176,9 @@ class Runner:
 
         workers = min(self._options.concurrency, len(self.tasks))
         for _ in range(workers):
-            threading.Thread(target=copy_context().run, args=(work,), name="simhuman-worker", daemon=True).start()
+            worker = threading.Thread(target=copy_context().run, args=(work,), name="simhuman-worker", daemon=True)
+            worker.start()
+            self._workers.append(worker)
         while workers:
             try:
                 # A signal that reaches another thread does not end this wait, and is handled only after it.

@@ -71,7 +71,7 @@ def test_coverage_is_not_judged_on_a_filtered_run():
 def test_an_inconclusive_scenario_fails_and_a_known_failure_is_a_strict_xfail():
     write_suite('Scenario("shy", say="Go.", policy=Policy({"refund": reject()}))', "stock(scripted())", name="a")
     write_suite(
-        'Scenario("known", say="Go.", known_failure="unapproved-run"), Scenario("vague", say="Go.", known_failure=True)',
+        'Scenario("known", say="Go.", known_failure="unapproved-run"),Scenario("vague", say="Go.", known_failure=True)',
         "stock(scripted(REFUND), gates=['purge'])",
         name="b",
     )
@@ -85,6 +85,12 @@ def test_a_suite_that_does_not_import_is_a_collection_error():
     write_suite("1 / 0")
     code, output = run_pytest("suites")
     assert (code, "suites/billing.py, line 3" in output) == (2, True)
+
+
+def test_a_suite_in_utf_16_is_a_collection_error():
+    Path("billing.py").write_text(f"{HEADER}suite = Suite('a.py:b')", "utf-16")
+    code, output = run_pytest()
+    assert (code, "billing.py is not UTF-8 text" in output) == (2, True)
 
 
 def test_another_project_gets_no_heavy_import_and_no_extra_test():
