@@ -6,11 +6,13 @@ import os
 import sys
 from enum import StrEnum
 from pathlib import Path
+from shlex import quote
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from simhuman._util import exits
 from simhuman.cli.grouped_help import GroupedCommand
 from simhuman.errors import UsageError
 
@@ -224,14 +226,14 @@ def init(
     ] = None,
 ) -> None:
     """Write a suite and a persona for an agent or, with none, a demo."""
-    from simhuman.cli.agent_output import quieted
+    from simhuman.cli.agent_output import screen_output
     from simhuman.init import scaffold
     from simhuman.reports.safety import shown
 
-    with quieted():
-        files, advice = (scaffold.write_demo(Path()), []) if agent is None else scaffold.write_for(agent, Path())
+    screen_output()
+    files, advice = (scaffold.write_demo(Path()), []) if agent is None else scaffold.write_for(agent, Path())
     lines = [*(f"wrote {path.as_posix()}" for path in files), *(f"\n{line}" for line in advice)]
-    print(shown("\n".join([*lines, f"\nNext: simhuman run {files[0].as_posix()}"])))
+    print(shown("\n".join([*lines, f"\nNext: simhuman run {quote(files[0].as_posix())}"])))
 
 
 @app.command()
@@ -249,12 +251,12 @@ def from_thread(
 ) -> None:
     """Write a scenario that replays an exported LangGraph thread."""
     from simhuman.cli.agent_flags import comma_separated
-    from simhuman.cli.agent_output import quieted
+    from simhuman.cli.agent_output import screen_output
     from simhuman.init.from_thread import write_from_thread
     from simhuman.reports.safety import shown
 
-    with quieted():
-        lines = write_from_thread(file, agent, comma_separated(gated or []), out)
+    screen_output()
+    lines = write_from_thread(file, agent, comma_separated(gated or []), out)
     print(shown("\n".join(lines)))
 
 
@@ -268,7 +270,8 @@ def main() -> None:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(cache / "simhuman" / "hypothesis"))
     try:
-        app(prog_name="simhuman")
+        with exits.refused():
+            app(prog_name="simhuman")
     except UsageError as error:
         from simhuman.reports.safety import shown
 

@@ -1,5 +1,9 @@
+import json
+import shlex
 from io import StringIO
+from pathlib import Path
 
+import pytest
 from kit import ROOT, cli
 from typer.testing import CliRunner
 
@@ -45,3 +49,48 @@ def test_verbose_tells_each_step_of_a_question_once():
         terminal.event("talk", event)
     actors = [line.split()[0] for line in screen.getvalue().splitlines() if line.startswith(" ")]
     assert actors == ["ran", "asks", "answer", "ran", "reply", "answer"]
+
+
+LOUD_AGENT = """
+import atexit, io, logging, sys
+from kit import *
+logging.basicConfig()
+sys.stdout = io.TextIOWrapper(sys.stdout.buffer, "utf-8", write_through=True)
+
+def shout(text="\\x1b[2J"):
+    print(text)
+    sys.stderr.writelines([text])
+    sys.stdout.buffer.write(text.encode())
+    sys.__stdout__.write(text)
+    logging.error(text)
+
+shout()
+atexit.register(shout)
+graph = one_node(lambda state: (shout(state["messages"][-1].text), says("Done."))[1])
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "times"),
+    [("run suite.py", 15), ("replay case.json", 15), ("init bot.py", 10), ("from-thread chat.json --agent bot.py", 10)],
+)
+def test_the_agents_escape_codes_are_spelled_out(command, times):
+    Path("bot.py").write_text(LOUD_AGENT)
+    Path("suite.py").write_text(
+        "from simhuman import *\nsuite = Suite('bot.py:graph', scenarios=[Scenario('a', say='\\x1b[2J')])"
+    )
+    case = {"version": 1, "check": "no-reply", "suite": "suite.py", "script": {"turns": [{"text": "\x1b[2J"}]}}
+    Path("case.json").write_text(json.dumps(case))
+    Path("chat.json").write_text('[{"type": "human", "content": "Hi"}, {"type": "ai", "content": "Done."}]')
+    done = cli(*command.split())
+    printed = done.stdout + done.stderr
+    assert (done.returncode, "\x1b" in printed, printed.count("\\x1b[2J")) == (0, False, times)
+
+
+def test_printed_commands_can_be_pasted():
+    Path(chat := "it's a;b.json").write_text('[{"type": "human", "content": "Hi"}, {"type": "ai", "content": "Done."}]')
+    Path("bot.py").write_text("from kit import *\ngraph = one_node(lambda state: says('Done.'))")
+    again = cli("from-thread", chat).stdout.rpartition("Next: ")[2]
+    run = cli("from-thread", chat, "--agent", "bot.py", "--out", "my $suite.py").stdout.rpartition("Next: ")[2]
+    assert (shlex.split(again)[2], shlex.split(run)[2:]) == (chat, ["my $suite.py"])
+    assert "--record 'my tapes'." in cli("run", "my $suite.py", "--playback", "my tapes").stderr
