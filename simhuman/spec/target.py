@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from inspect import Parameter
 from pathlib import Path
+from shlex import quote
 from typing import Any, Literal
 
 from simhuman._util.functions import signature_of
@@ -158,7 +159,7 @@ class Target:
 def effect_advice(tool: str, function: str = "module:function") -> str:
     return (
         f'Name the function that does the harm: Gate("{tool}", effect="{function}"), '
-        f'or --gated {tool}={function}. If there is none, write "outside" in its place.'
+        f'or --gated {quote(f"{tool}={function}")}. If there is none, write "outside" in its place.'
     )
 
 
