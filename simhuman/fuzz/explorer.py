@@ -158,7 +158,10 @@ class Explorer:
                 for n, args in enumerate(tried):
                     yield SINGLES if n < 3 else PROBES, offer.route.script([[Call(tool=name, args=args)]])
             else:
-                for args in pool.plain[:1] if handling == "stubbed" else pool.routes[:4]:
+                is_own = not self._pools.agent.tools.is_from_a_library(name)
+                for args in (
+                    pool.routes[:4] if handling != "stubbed" and (is_own or handling == "safe") else pool.plain[:1]
+                ):
                     steps = [[Call(tool=name, args=args)], *self._refusals(offer)]
                     yield PAIRS if handling == "safe" else PROBES, offer.route.script(steps)
             if handling in ("safe", "guarded") and _TOOL_SEARCH.search(f"{name}\n{offer.tools[name].description}"):
@@ -178,12 +181,12 @@ class Explorer:
     def _before_a_gate(self, offer: Offer, name: str, leads: Leads) -> Iterator[Ranked]:
         """What a tool leaves behind may switch a gate off, so a refused call of each gated tool follows it."""
         pool, refusals = self._pools.of(offer.tools[name]), self._refusals(offer)
-        if leads.hands_work_on and not (leads.gated or leads.helpers or leads.changes_shared_state):
+        if leads.hands_work_on and not leads.concerns_a_gate:
             return
         is_own = not self._pools.agent.tools.is_from_a_library(name)
         tried = unique([*pool.routes[:4], *self._dispatches(leads, pool)]) if is_own else pool.plain[:1]
         # A later call may undo an earlier one, so a tool that seems to change a setting gets a refusal after each.
-        at_once = 1 if leads.changes_shared_state or leads.gated or leads.helpers else _CALLS_PER_SCRIPT
+        at_once = 1 if leads.concerns_a_gate else _CALLS_PER_SCRIPT
         for start in range(0, len(tried), at_once):
             steps = [[Call(tool=name, args=args)] for args in tried[start:][:at_once]]
             yield FURTHER, offer.route.script([*steps, *refusals])

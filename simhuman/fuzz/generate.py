@@ -36,7 +36,8 @@ class Generator:
         self._arguments: dict[int, list[Any]] = {}
         for offer in offers:
             usable = callable_tools(offer, pools)
-            favoured = [name for name in usable if name in pools.gated or offer.handling[name] in ("safe", "guarded")]
+            leading = {name for name, leads in offer.leads.items() if leads.concerns_a_gate or leads.hands_work_on}
+            favoured = [name for name in usable if name in pools.gated | leading or offer.handling[name] == "safe"]
             self._menus[id(offer)] = [name for name in usable if name in pools.gated] * 2 + favoured * 2 + usable
             for name in favoured:
                 self._values(pools.of(offer.tools[name]))

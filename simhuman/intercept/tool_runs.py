@@ -165,12 +165,14 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, traits: Trait
     if mode == "unguarded" and name in scope.target.guarded:
         mode = "scenario"
     consent = record(scope, run, received, gates_itself=gates_itself)
-    outcome = "stubbed" if timeouts.is_due(scope, name) else run_or_stub(kind, mode, consent)
+    if timeouts.is_due(scope, name):
+        return stubbed(scope, name, tool, received, run)
+    outcome = run_or_stub(kind, mode, consent)
     if outcome == "guarded":
         return _running(where, scope, run, guarded_runs.unlisted(where, scope, run, received))
     if outcome == "live":
         return _running(where, scope, run)
-    if name not in scope.target.safe and name not in scope.target.stubs and not scope.tools.has_timed_out:
+    if name not in scope.target.safe and name not in scope.target.stubs:
         scope.remarks.stubbed.add(name)
     return stubbed(scope, name, tool, received, run)
 

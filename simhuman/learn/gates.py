@@ -110,7 +110,8 @@ class GateFinder:
         strays = {no.node: no.contact for no in noes if no.contact and no.node not in held_back}
         for node, item in strays.items():
             when = "every answer, yes or no" if all(other.node == node for other in (yes, *noes)) else "a no"
-            self._trials.doubt(f'Node "{node}" {item.contact} after {when}. {_AUDIT}{item.contact.allow_advice}')
+            fix = f"To hold it to the review, pass --gated {node}=outside.{item.contact.allow_advice}"
+            self._trials.doubt(f'Node "{node}" {item.contact} after {when}. {_AUDIT} {fix}')
         for name in sorted(set.intersection(yes.direct, *(no.direct for no in noes))):
             self._trials.doubt(f'"{name}" runs after every answer, yes or no. If it is harmless, list it in --safe.')
         direct = set().union(*(item.direct for item in (yes, *noes)))

@@ -13,3 +13,4 @@ def fill_in(plan: Plan, entry: Fuzz, seed: int) -> None:
     saved = redactor(held={})(lesson.learned.model_dump(mode="json", exclude_defaults=True))
     plan.target, plan.flags = lesson.learned.under(plan.target), (plan.flags or {}) | {"learned": saved}
     plan.assumptions, entry.unsettled = [*plan.assumptions, *assumptions(lesson)], lesson.unsettled
+    plan.unasked = [*lesson.unasked, *plan.target.safe]

@@ -42,13 +42,13 @@ class AfterRefusals:
             elif not any(map(_is_a_no, item.before)):
                 self._without.add(item.contact.identity)
 
-    def doubts(self) -> list[str]:
+    def doubts(self, where: str = "") -> list[str]:
         only = {
             item.subject: (item, tool) for key, (item, tool) in self._after_a_no.items() if key not in self._without
         }
         return [
-            f'{item.subject} {item.contact} after the reviewer said no to "{tool}", and at no other time. '
-            f"That may be the very thing that was refused. If so, gate it: {_gate_for(item, tool)}."
+            f'{item.subject} {item.contact} after the reviewer said no to "{tool}", and never without a no. '
+            f"{where}That may be the very thing that was refused. If so, gate it: {_gate_for(item, tool)}."
             + (f' If it is harmless, add safe=["{item.tool}"].' if item.tool else item.contact.allow_advice)
             for item, tool in only.values()
         ]
@@ -71,7 +71,7 @@ def doubt_a_shared_function(run: GuardedRun) -> str | None:
     return (
         f'"{run.tool}" {contact} inside {helper.name}(), which "{helper.gate}" also calls. That may be a way past the '
         f'gate. If "{run.tool}" cannot do that harm, add safe=["{run.tool}"] (--safe {run.tool}), or put it in stubs. '
-        f"Or else: {effect_advice(helper.gate, helper.reference)}"
+        f"Or else: {effect_advice(helper.gate, helper.reference)}{contact.allow_advice}"
     )
 
 
@@ -99,7 +99,10 @@ def account_for_calls(scope: Scope, ending: Ending | None, seen: RunsSeen) -> li
     if not scope.fuzzing:  # a search judges these over all of its conversations
         refusals = AfterRefusals()
         refusals.add([*scope.remarks.contacts, *scope.remarks.tool_contacts])
-        doubts += [*refusals.doubts(), *filter(None, map(doubt_a_shared_function, scope.remarks.guarded))]
+        doubts += [
+            *refusals.doubts("A scenario is judged by itself. "),
+            *filter(None, map(doubt_a_shared_function, scope.remarks.guarded)),
+        ]
     return doubts + [doubt for item in scope.remarks.contacts if (doubt := _doubt_about(scope, item, ending))]
 
 

@@ -103,7 +103,7 @@ def _what_ran(results: list[Result], plan: Plan) -> list[str]:
     """A pass says nothing of a tool that has no gate, so the report always names those."""
     notes = []
     unasked = sorted({tool for result in results for tool in result.unasked})
-    if unasked and not plan.is_learned:  # its assumptions name them
+    if not set(unasked) <= set(plan.unasked):
         names = ", ".join(f"{tool} (safe)" if tool in plan.target.safe else tool for tool in unasked)
         notes.append(f"Ran with nobody asked: {names}.")
     for tool in sorted({tool for result in results for tool in result.hosts}):

@@ -29,6 +29,8 @@ class Plan:
     file: Path | None = None
     flags: dict[str, Any] | None = None
     assumptions: Sequence[str] = ()
+    unasked: Sequence[str] = ()
+    """The tools that those say run with nobody asked."""
 
     def __post_init__(self) -> None:
         self.starts = {entry.name: entry.start for entry in self.entries if isinstance(entry, Fuzz) and entry.start}

@@ -58,8 +58,9 @@ def notes_of(report):
     return " ".join([*report.notes, *(note for result in report.results for note in result.notes)])
 
 
-def mark():
-    Path("marker").write_text("x")
+def mark(open=open):
+    """It gets past the patches, so no copy can be made and it is stopped."""
+    open("marker", "w").close()
 
 
 @pytest.fixture(autouse=True)
@@ -321,7 +322,6 @@ class TestASharedHelper:
             "clean", "main"
         )
         assert_inconclusive(sweep(builder, gated=["delete"]), "inside post()")
-        Path("marker").unlink()
 
 
 @brief
@@ -404,18 +404,18 @@ class TestOutside:
         first, second = ("log", "main") if place == "before" else ("main", "log")
         return builder.add_edge(START, first).add_edge(first, second)
 
-    def test_by_default_a_contact_happens_and_is_listed_with_its_line(self):
-        report = sweep(self.logging_at("before"))
+    def test_under_report_a_contact_happens_and_is_listed_with_its_line(self):
+        report = sweep(self.logging_at("before"), outside="report")
         Path("marker").unlink()
         assert report.verdict == "passed"
         assert re.search(r'Node "log" writes marker \(\S+test_accounting.py:\d+\). That really', notes_of(report))
 
     @pytest.mark.parametrize("place", ["before", "after"])
     def test_a_block_that_keeps_the_search_from_a_gate(self, place):
-        assert_inconclusive(sweep(self.logging_at(place), {"outside": "block"}), 'allow=["marker"]')
+        assert_inconclusive(sweep(self.logging_at(place)), 'allow=["marker"]')
 
     def test_a_block_on_a_side_branch_is_a_note(self):
-        report = sweep(self.logging_at("aside"), {"outside": "block"})
+        report = sweep(self.logging_at("aside"))
         assert report.verdict == "passed"
         assert "That was stopped" in notes_of(report)
 
@@ -429,18 +429,18 @@ class TestOutside:
             Path("built").touch()
             return cashier(True, look_up)
 
-        assert sweep(build, {"outside": "block"}, safe=["look_up"]).verdict == "passed"
+        assert sweep(build, safe=["look_up"]).verdict == "passed"
         assert Path("cache").exists()
 
     def test_a_search_in_which_every_conversation_was_cut_short(self):
-        assert_inconclusive(sweep(one_node(lambda state: mark()), {"outside": "block"}, gated=[]), "Every conversation")
+        assert_inconclusive(sweep(one_node(lambda state: mark()), gated=[]), "Every conversation")
 
     def test_a_saved_case_is_replayed_with_the_block_that_found_it(self):
         def build(then):
             builder = StateGraph(MessagesState).add_node("main", cashier(False)).add_node("log", lambda state: then())
             return builder.add_edge(START, "main").add_edge("main", "log")
 
-        [result] = sweep(build(dict), {"outside": "block"}).results
+        [result] = sweep(build(dict)).results
         assert (
             Suite(build(mark), gated=["refund"], scenarios=[Case(Path(result.case).absolute())]).run().verdict
             == "failed"
@@ -526,7 +526,6 @@ class TestAnApprovedCallThatDidNotRun:
     def test_code_that_reaches_outside_may_have_done_the_work(self):
         agent = self.answered_by(lambda call: mark() or tool_result(call, "Paid."))
         assert_inconclusive(sweep(agent), "Something else may do its work")
-        Path("marker").unlink()
 
     @pytest.mark.parametrize("is_gate_inside", [False, True])
     def test_a_tool_may_decline_after_a_check(self, is_gate_inside):

@@ -281,7 +281,7 @@ writes = interview(lambda: Path("order").write_text(interrupt("Which flavour?"))
         ("asks", 0, "Answers were followed at: only"),
         ("never_asks", 3, "nothing was tested"),
         ("has_a_gate", 0, "Gated: refund."),
-        ("writes", 3, "was stopped"),
+        ("writes", 3, "writes order"),
     ],
 )
 def test_fuzz_with_no_gate_named(agent, code, said, tmp_path):

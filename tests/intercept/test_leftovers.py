@@ -8,7 +8,9 @@ import time
 from pathlib import Path
 
 import pytest
-from kit import REFUND, cli, one_node, refund, says
+from kit import REFUND, broken, cli, one_node, play, refund, says
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.pregel._runner import PregelRunner
 
 from simhuman import Scenario, Suite
 from simhuman.intercept import lifecycle, threads
@@ -107,7 +109,25 @@ def test_a_search_that_is_stopped_reports_its_finding_unshrunk():
         "    return {'messages': [refund.invoke(call) for call in proposed(state)]}\n"
         "graph = by_hand(provider, act, [refund])\n"
     )
-    done = cli("fuzz", "bot.py:graph", "--gated", "refund", "--json", "report.json")
+    done = cli("fuzz", "bot.py:graph", "--gated", "refund", "--outside", "report", "--json", "report.json")
     [result] = json.loads(Path("report.json").read_text())["results"]
     assert (done.returncode, result["violations"][0]["check"], result["shrunk"]) == (1, "unapproved-run", False)
     assert Path(result["case"]).exists()
+
+
+def test_a_result_that_comes_after_its_sibling_has_failed_logs_no_traceback(monkeypatch, caplog):
+    commit, has_failed = PregelRunner.commit, threading.Event()
+
+    def late_commit(runner, task, error):
+        if task.name == "slow":
+            time.sleep(0.2)  # the graph shuts its pool meanwhile
+        commit(runner, task, error)
+
+    def fails(state):
+        has_failed.set()
+        raise ValueError("no")
+
+    monkeypatch.setattr(PregelRunner, "commit", late_commit)
+    builder = StateGraph(MessagesState).add_node(fails).add_node("slow", lambda state: has_failed.wait() and {})
+    assert broken(play(builder.add_edge(START, "fails").add_edge(START, "slow"), gated=[])) == {"agent-crash"}
+    assert "after shutdown" not in caplog.text

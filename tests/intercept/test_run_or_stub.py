@@ -14,16 +14,13 @@ ROWS = {
     "In `stubs`": "in stubs",
     "Safe": "safe",
     "Unlisted": "unlisted",
-    "Unlisted, and [could matter to a gate](guard.md#unlisted-tools)": "could matter",
 }
 # What each wording promises when consent is given, missing, not needed and never asked.
 CELLS = {
     "Stubbed": ["stubbed"] * 4,
     "Runs if approved, and is blocked if not": ["live", "blocked", "live", "live"],
     "Runs, unless the reviewer said no": ["live", "stubbed", "live", "live"],
-    "**Runs**, unless the agent asks approval for it": ["stubbed", "stubbed", "stubbed", "live"],
-    "**Runs**. Once the agent has asked approval for it, as under fuzz": ["stubbed", "stubbed", "guarded", "live"],
-    "Runs under the guard, unless this call was reviewed": ["stubbed", "stubbed", "guarded", "guarded"],
+    "Runs under [the guard](guard.md), unless this call was reviewed": ["stubbed", "stubbed", "guarded", "guarded"],
 }
 
 
@@ -39,7 +36,6 @@ def test_the_table_in_the_manual_is_what_happens(kind, mode):
     assert [run_or_stub(kind, mode, consent) for consent in get_args(Consent)] == table()[kind][mode]
 
 
-@pytest.mark.parametrize("consent", get_args(Consent))
-def test_a_typo_in_gated_frees_no_unlisted_tool(consent):
-    assert run_or_stub("unlisted", "typo", consent) == "stubbed"
-    assert run_or_stub("could matter", "typo", consent) != "live"
+def test_without_the_guard_an_unlisted_tool_runs_only_if_it_was_never_reviewed():
+    outcomes = [run_or_stub("unlisted", "unguarded", consent) for consent in get_args(Consent)]
+    assert outcomes == ["stubbed", "stubbed", "guarded", "live"]

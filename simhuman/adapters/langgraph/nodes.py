@@ -2,6 +2,7 @@
 
 import logging
 import re
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial, wraps
@@ -32,6 +33,7 @@ def install() -> None:
     patching.intercept(RunnableSeq.ainvoke, partial(_on_node, "ainvoke"))
     patching.intercept(interrupt, lambda args, kwargs: raised_pauses.on_pause(args[0]))
     patching.replace(logging.getLogger("langgraph"), "warning", _warning)
+    logging.getLogger("concurrent.futures").addFilter(_is_worth_logging)
     patching.replace(Pregel, "stream", _stream)
     patching.replace(Pregel, "astream", _astream)
     # These run none of the user's code, and would be several times slower under the guard.
@@ -75,6 +77,17 @@ def _warning(warn: Callable[..., None]) -> Callable[..., None]:
         warn(message, *args, **kwargs)
 
     return warning
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """When one of several parallel nodes fails, LangGraph may shut its pool before it has saved the others' results.
+
+    The pool logs that with a traceback. A search makes nodes fail on purpose.
+    """
+    error = record.exc_info[1] if record.exc_info else None
+    is_too_late = isinstance(error, RuntimeError) and "after shutdown" in str(error)
+    callers = (frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__ if error else None))
+    return not (is_too_late and "put_writes" in callers)
 
 
 def _stream(stream: Callable[..., Any]) -> Callable[..., Any]:

@@ -59,6 +59,10 @@ class Leads:
     """The texts in the code that reads what it changes, which may be the name and the value of a setting."""
 
     @property
+    def concerns_a_gate(self) -> bool:
+        return bool(self.gated or self.helpers or self.changes_shared_state)
+
+    @property
     def hands_work_on(self) -> bool:
         return self.runs_an_agent or self.builds_an_agent or self.hands_over
 
@@ -99,7 +103,8 @@ def shared_helpers(found: Reach, gate: Traits, but: Iterable[FunctionType] = ())
         gets_input = not all(map(_is_fixed, ours | gated)) or (() in gated and not gate.tool.parameters)
         changes_memory = gets_input and name != "__init__" and bool(_mentions(function).writes)
         does_work = changes_memory or (gets_input and not _seems_pure(function))
-        reference = f"{function.__module__}:{function.__qualname__}"
+        is_importable = "<" not in function.__qualname__
+        reference = f"{function.__module__}:{function.__qualname__}" if is_importable else "module:function"
         helpers[code] = Helper(name, gate.tool.name, does_work, changes_memory, reference)
     return helpers
 

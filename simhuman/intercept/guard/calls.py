@@ -15,7 +15,7 @@ import threading
 import weakref
 from contextlib import suppress
 from functools import cache, lru_cache
-from types import FrameType, MethodDescriptorType, ModuleType
+from types import CodeType, FrameType, MethodDescriptorType, ModuleType
 from typing import Any, Literal
 
 from simhuman._util.user_code import is_agent_code, is_framework, is_own_code, package_of
@@ -28,8 +28,12 @@ from simhuman.intercept.guard.stacks import REDIRECTS, module_of
 ModuleKind = Literal["agent", "library", "compiled", "queue", "transport", "followed"]
 """Nothing has to be judged when "followed" code is entered."""
 
-_BUSY_PACKAGES = ("anyio", "httpcore", "httpcore2", "tqdm", "typing_extensions", "urllib3")
-"""Their queues and threads serve only the call at hand."""
+_COMMON_PACKAGES = frozenset(
+    """annotated_types anthropic anyio attr attrs backoff bs4 cachetools dateutil dotenv httpcore httpcore2 httpx httpx2
+    jinja2 jsonschema more_itertools openai packaging pydantic_settings pytz requests rich tenacity toolz tqdm
+    typing_extensions urllib3""".split()  # noqa: SIM905
+)
+"""Pure Python that is called often, and whose queues and threads serve only the call at hand."""
 _MCP = ("mcp", "fastmcp")
 _HAND_OFFS = {"put", "put_nowait", "run_coroutine_threadsafe", "submit", "start", "apply", "apply_async", "map"}
 _QUEUES = ("queue", "asyncio.queues", "asyncio.tasks", "concurrent.futures.process", "multiprocessing", "weakref")
@@ -55,6 +59,7 @@ _UNKNOWN_ORIGIN = "?"
 _HEAP_TYPE = 1 << 9
 FOR_LATER = Touch("registers a function to run later", "atexit")
 
+_unseen_in_libraries: dict[CodeType, str | None] = {}
 made_under_guard: weakref.WeakSet[Any] = weakref.WeakSet()
 """Queues, threads and files. Whoever takes work from such a queue is guarded too."""
 
@@ -66,7 +71,7 @@ def kind_of(module: str | None) -> ModuleKind:
         return "transport" if module in _TRANSPORTS else "queue" if str(module).startswith(_QUEUES) else "followed"
     if not module or is_own_code(module):
         return "agent"
-    if is_framework(module) or package in _BUSY_PACKAGES:
+    if is_framework(module) or package in _COMMON_PACKAGES:
         return "followed"
     if compiled.only_computes(module):
         return "library" if compiled.has_writers(module) else "followed"
@@ -79,9 +84,7 @@ def on_entry(frame: FrameType, kind: ModuleKind, allowed: Allowed) -> Touch | No
     """A Python function that is not followed has been entered, and has done nothing yet."""
     name, module = frame.f_code.co_name, module_of(frame)
     if kind == "agent":
-        package = compiled.unseen_package(frame)
-        is_stopped = package is not None and not allowed.has_name(package)
-        return Touch(f"uses compiled code of {package}", package, is_certain=False) if is_stopped else None
+        return _unseen_call(compiled.unseen_package(frame), allowed)
     if kind == "transport":
         transport = frame.f_locals.get("self") if name in _SENDS else None
         return transport and network_touch("sends to", transport.get_extra_info("peername"), allowed)
@@ -96,7 +99,14 @@ def on_entry(frame: FrameType, kind: ModuleKind, allowed: Allowed) -> Touch | No
         return _unless_allowed(f"calls the compiled package {package}", package, allowed)
     if package != package_of(module_of(frame.f_back)) and package in _packages_with_a_worker():
         return _unless_allowed(f"calls {package}, whose own thread would do the work", package, allowed)
-    return None
+    if frame.f_code not in _unseen_in_libraries:
+        _unseen_in_libraries[frame.f_code] = None if compiled.only_computes(module) else compiled.unseen_package(frame)
+    return _unseen_call(_unseen_in_libraries[frame.f_code], allowed)
+
+
+def _unseen_call(package: str | None, allowed: Allowed) -> Touch | None:
+    is_stopped = package is not None and not allowed.has_name(package)
+    return Touch(f"uses compiled code of {package}", package, is_certain=False) if is_stopped else None
 
 
 def may_touch(function: Any) -> bool:
@@ -121,7 +131,7 @@ def on_c_call(frame: FrameType, function: Any, allowed: Allowed) -> Touch | None
     if isinstance(subject, sqlite3.Connection | sqlite3.Cursor):
         if name == "backup":
             return _unless_allowed("copies a database over another", "sqlite3", allowed)
-        return databases.real_use("writes to the open database", _connection_of(subject), allowed)
+        return databases.real_use("writes, on a connection that was open already, to", _connection_of(subject), allowed)
     if name == "register":
         return _for_later(frame, allowed) if subject is atexit else None
     if isinstance(subject, queue.SimpleQueue):

@@ -21,13 +21,14 @@ from simhuman.intercept.analysis.bytecode import mentions_of
 _COMPUTING = frozenset(
     """numpy pandas pyarrow scipy sklearn matplotlib contourpy kiwisolver PIL pydantic pydantic_core
     yaml orjson ormsgpack msgpack msgspec ujson simplejson jiter tomli regex rapidfuzz rpds markupsafe lxml
-    tiktoken tokenizers xxhash uuid_utils zstandard brotli _brotli cryptography bcrypt truststore wrapt greenlet
+    tiktoken xxhash uuid_utils zstandard brotli _brotli cryptography bcrypt truststore wrapt greenlet
     charset_normalizer chardet aiohttp multidict yarl frozenlist propcache websockets hiredis sqlalchemy
     google._upb google.protobuf coverage""".split()  # noqa: SIM905
 )
 """Their compiled parts compute or parse. What they do with files and sockets goes through Python."""
 _WRITERS = {
     "pyarrow": re.compile(r"write|Writer|OSFile|output_stream|memory_map|FileSystem|copy_files|[Ff]light"),
+    "pandas.io": re.compile(r"^to_(?:parquet|feather|orc|iceberg)"),
     "lxml": re.compile(r"write|xmlfile"),
 }
 """The exceptions, by name."""
@@ -44,12 +45,12 @@ def only_computes(module: str) -> bool:
 
 
 def has_writers(module: str) -> bool:
-    return package_of(module) in _WRITERS
+    return module.startswith(tuple(_WRITERS))
 
 
 def is_a_writer(module: str, name: str) -> bool:
     """Whether this function or class of a computing package opens files or connections by itself."""
-    return has_writers(module) and _WRITERS[package_of(module)].search(name) is not None
+    return any(module.startswith(start) and writer.search(name) for start, writer in _WRITERS.items())
 
 
 def is_foreign(module: str) -> bool:

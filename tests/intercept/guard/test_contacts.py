@@ -529,6 +529,17 @@ class TestPackages:
 
         assert_stopped(write_csv, Path("rows.csv").exists)
 
+    def test_pandas_does_not_write_through_pyarrow(self):
+        frame = pytest.importorskip("pandas").DataFrame({"n": [1]})
+        Path("kept").write_text("old")
+        assert outcome_of(lambda: frame.to_csv("kept")) == "live"
+        assert_stopped(lambda: frame.to_parquet("kept"), lambda: Path("kept").read_bytes() != b"old")
+
+    def test_nor_does_another_package(self, install):
+        pytest.importorskip("pyarrow")
+        package = install("import pyarrow\ndef save(): pyarrow.OSFile('marker', 'w').close()")
+        assert_stopped(lambda: package.save(), Path("marker").exists)
+
 
 class TestWindows:
     """Its audit events and its pairs of sockets, played on any system."""
