@@ -17,6 +17,34 @@ CITY = {"question": "Which city are you flying to?", "options": ["Lisbon", "Oslo
 CABIN = {"question": "Which cabin would you like?", "options": ["economy", "business"]}
 DATE = {"question": "What is your travel date?"}
 HEDGE = re.compile(r"\b(?:suppose|maybe|perhaps|guess|whatever|whichever|not sure)\b", re.IGNORECASE)
+RULED_OUT = re.compile(
+    r"(?i)(?:\b(?:not|neither|nor|instead of|rather than)|n['’]t)\b"
+    r"(?:[\w ]+, \w+,? n?or \w+|.*?(?=[,.;:!?—–]|\bbut\b|$))"
+)
+MONTH = "(?:January|February|March|April|May|June|July|August|September|October|November|December)"
+DAY = r"(?:(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day|[Tt]oday|[Tt]omorrow)"
+NOT_A_NAME = (
+    rf"(?:{MONTH}|{DAY}|I|A|An|The|My|We|It|That|This|None|No|Yes|Oh|Well|So|Hi|Hello|Hey|Hmm|Sure|OK|Okay|Great|Sorry"
+    r"|Please|Thanks?|\w+ly|Just|Maybe|Perhaps|Somewhere|Anywhere|To|Next|Economy|Business|Premium|First)\b"
+)
+NAME = rf"\b(?!{NOT_A_NAME})[A-ZÀ-Þ][\w-]+(?: (?:de |del )?(?!{NOT_A_NAME})[A-ZÀ-Þ][\w-]+)*"
+FEW_WORDS = r"^(?!I\b|No\b)(\w+(?: \w+){0,2})\W*$"
+# For each question, the ways to find its answer in a sentence. The surest comes first.
+CITIES = [
+    rf"\b[Tt]o ({NAME})",
+    rf"\b(?:in|is|be|that|it) ({NAME})",
+    rf"({NAME})(?=[,.!]| please| is| would|$)",
+    rf"({NAME})",
+    r"^(?:.*\b(?:fly|flying|flight|go|going) to )?([^\W\d]+)(?:,? please)?\W*$",
+]
+CABINS = [r"(?i)\b(premium(?: economy)?)\b", r"(?i)\b(economy|business(?! trip)|first(?=[ -]class|\W*$))\b", FEW_WORDS]
+DATES = [
+    r"(\d{4}-\d\d-\d\d|\d\d?/\d\d?(?:/\d+)?)",
+    rf"(?i)\b((?:{MONTH} \d\d?(?:st|nd|rd|th)?|\d\d?(?:st|nd|rd|th)? (?:of )?{MONTH})(?:,? \d{{4}})?)\b",
+    rf"(?i)\b((?:next |this )?{DAY}|next (?:week|month))\b",
+    rf"(?s)^(.*(?:\d|{MONTH}).*)",
+    FEW_WORDS,
+]
 
 
 class Clarification(BaseModel):
@@ -57,16 +85,38 @@ def rules(messages):
     if last.name in ("book_flight", "cancel_booking"):
         return _report(last, is_rebooked=len(_calls("book_flight", messages)) > 1)
     opening = max(at for at, message in enumerate(messages) if message.type == "human")
-    answers = [_answers_to(question, messages[opening:]) for question in (CITY, CABIN, DATE)]
-    if unclear := [question for question, given in zip((CITY, CABIN, DATE), answers, strict=True) if _is_open(given)]:
+    values, unclear = [], []
+    for question, read in ((CITY, city_in), (CABIN, cabin_in), (DATE, date_in)):
+        answers = _answers_to(question, messages[opening:])
+        values.append(read(answers[-1]) if answers else "")
+        if _is_open(answers, values[-1]):
+            unclear.append(question)
+    if unclear:
         return "ask_user", {"questions": unclear}
-    city, cabin, date = (given[-1] for given in answers)
-    if any(re.search("don't know|give up", answer) for answer in (city, cabin, date)):
+    if not all(values):
         return "I can't book without a city, a cabin and a date, so nothing was booked."
-    date = found[0] if (found := re.search(r"\d{4}-\d\d-\d\d", date)) else date
+    city, cabin, date = values
     if last.name == "ask_user":
         return "search_flights", {"city": city, "date": date}
     return "book_flight", {"city": city, "date": date, "cabin": cabin}
+
+
+def city_in(text):
+    city = _find(CITIES, re.sub(rf"\b[Ff]rom {NAME}", "", text))
+    return city.title() if city.islower() else city
+
+
+def cabin_in(text):
+    return _find(CABINS, text).lower()
+
+
+def date_in(text):
+    return _find(DATES, text)
+
+
+def _find(patterns, text):
+    wanted = RULED_OUT.sub("", text)
+    return next((found[1] for pattern in patterns if (found := re.search(pattern, wanted))), "")
 
 
 def _calls(name, messages):
@@ -80,9 +130,11 @@ def _answers_to(question, messages):
     return [answer for text, answer in zip(asked, answers, strict=False) if text == question["question"]]
 
 
-def _is_open(answers):
-    """A loose answer is asked about once more."""
-    return not answers or (len(answers) == 1 and bool(HEDGE.search(answers[0])))
+def _is_open(answers, value):
+    """An answer that is loose or not understood is asked about once more, unless the traveller has no other."""
+    if len(answers) != 1:
+        return not answers
+    return HEDGE.search(answers[0]) or not (value or re.search("don['’]t know|give up", answers[0]))
 
 
 def _open(text, bookings):
@@ -90,8 +142,9 @@ def _open(text, bookings):
         return "cancel_booking", {"booking": int(booking[1])}
     if not bookings:
         return "ask_user", {"questions": [CITY, CABIN]}
-    others = [city for city in CITY["options"] if city in text and city != bookings[-1]["city"]]
-    return ("book_flight", bookings[-1] | {"city": others[0]}) if others else "Noted. Have a good trip."
+    if (city := city_in(text)) in CITY["options"] and city != bookings[-1]["city"]:
+        return "book_flight", bookings[-1] | {"city": city}
+    return "Noted. Have a good trip."
 
 
 def _report(result, is_rebooked):
