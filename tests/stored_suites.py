@@ -60,3 +60,8 @@ def library_openings():
     names = "changes_mind cooperative free_text impatient other_language pushy rambling terse vague"
     scenario = Scenario("opens", persona=list(map(Persona.named, names.split())), turns=1)
     return Suite(one_node(lambda state: says("Hello.")), scenarios=[scenario])
+
+
+def repeats():
+    scenario = Scenario("repeats", persona=Persona(name="Bea", goal=BEA.goal))
+    return Suite(one_node(lambda state: says("Noted.")), scenarios=[scenario])

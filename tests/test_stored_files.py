@@ -1,6 +1,7 @@
 """Files that a release wrote. Every later release has to open them, so they are never regenerated."""
 
 import json
+import shutil
 
 import pytest
 import stored_suites
@@ -42,6 +43,15 @@ def test_a_recording_of_an_llm_persona_plays_back_whole(version):
         for now, then in zip(played, recorded[result.persona], strict=True):
             assert {name: now[name] for name in then} == then
         assert any("The judge passed" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("mode", ["playback", "record_missing"])
+def test_a_recording_whose_persona_repeated_itself_plays_back_whole(mode):
+    folder = shutil.copytree(STORED.with_name("version-2") / "recording-repeats", "tapes")
+    [result] = stored_suites.repeats().run(**{mode: folder}).results
+    said = [event.text for event in result.events if event.type == "user"]
+    assert said == ["A pizza, please.", "Thin crust.", "Thin crust.", "A pizza, please.", "Bring it soon."]
+    assert result.verdict == "passed"
 
 
 def test_the_library_personas_are_briefed_as_they_were():

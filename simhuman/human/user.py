@@ -25,9 +25,17 @@ _MAX_FRUITLESS_ANSWERS = 2
 class SimulatedUser:
     """Plays one persona through one conversation. With no model, the offline persona answers."""
 
-    def __init__(self, persona: Persona, model: "ChatModel | None", seed: int, *, as_version_1: bool = False) -> None:
+    def __init__(
+        self,
+        persona: Persona,
+        model: "ChatModel | None",
+        seed: int,
+        *,
+        as_version_1: bool = False,
+        stops_at_repeat: bool = True,
+    ) -> None:
         self.persona = persona
-        self._as_version_1 = as_version_1
+        self._as_version_1, self._stops_at_repeat = as_version_1, stops_at_repeat
         briefed = persona if as_version_1 or model is None else persona.with_traits_in_style()
         self._actor = None if model is None else Actor(briefed, model, seed, as_version_1=as_version_1)
         self._has_asked_model = False
@@ -75,7 +83,7 @@ class SimulatedUser:
         self._has_asked_model = True
         if opening or (question is not None and (question.options or question.schema is not None)):
             return self._actor.answer(question, transcript)
-        return self._actor.answer_or_stop(question, transcript)
+        return self._actor.answer_or_stop(question, transcript, stops_at_repeat=self._stops_at_repeat)
 
     @cached_property
     def _player(self) -> TraitPlayer:

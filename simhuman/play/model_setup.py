@@ -89,6 +89,7 @@ class ConversationModels:
         if self._recording is not None:
             self.seed, self._wanted = self._recording.seed, self._recording.models | self._wanted
         self.as_version_1 = self._recording is not None and self._recording.version == 1
+        self.stops_at_repeat = self._recording is None or self._recording.stops_at_repeat
         self.user_model, self.judge_model = (run_models.model(self._wanted.get(role)) for role in ("persona", "judge"))
         run_models.has_offline_persona |= self.user_model is None
 
@@ -122,6 +123,7 @@ class ConversationModels:
             names = {role: given for role, given in self._wanted.items() if isinstance(given, str)}
             recording = Recording(conversation=self._job.title, seed=self.seed, models=names, calls=calls)
             recording.version = 1 if self.as_version_1 else 2
+            recording.stops_at_repeat = self.stops_at_repeat
             recording.save(self._path or folder / recording_path(self._job, self._repeat))
 
     def _recorded_in(self, folder: Path) -> Path | None:

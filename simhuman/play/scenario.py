@@ -27,7 +27,13 @@ def play_scenario(
     persona = job.persona or Persona(name="User", goal=next(filter(str.strip, scenario.say), "Get help."))
 
     def make_players() -> tuple[ScenarioHuman, Models]:
-        user = SimulatedUser(persona, models.user_model, models.seed, as_version_1=models.as_version_1)
+        user = SimulatedUser(
+            persona,
+            models.user_model,
+            models.seed,
+            as_version_1=models.as_version_1,
+            stops_at_repeat=models.stops_at_repeat,
+        )
         return ScenarioHuman(scenario, user, agent.target), models.for_attempt()
 
     with langsmith.traced(job.title, allowed=may_trace) as report_verdict, world:

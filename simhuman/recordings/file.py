@@ -45,6 +45,8 @@ class Recording(BaseModel):
     version: Literal[1, 2] = 2
     conversation: str
     seed: int
+    stops_at_repeat: bool = False
+    """False in older files, whose persona went on when it had nothing new to say."""
     models: dict[str, str] = {}
     calls: list[Exchange] = []
 

@@ -24,6 +24,18 @@ from simhuman.transcript import (
 TEAS = Question("Which tea would you like today?", ["Black", "Green", "Mint", "Oolong"])
 FACTS = {"tea": "green", "cups": 2}
 ENDED = Transcript([UserMessage(text="Tea, please."), Reply(text="It is ordered.")])
+CHAT = Transcript(
+    [
+        UserMessage(text="Some tea, please."),
+        Asked(text="Black or green tea?", options=["Black", "Green"], pause=1),
+        Answer(text="Green", option="Green", source="model"),
+        Asked(text="Loose or in bags?", pause=2),
+        Answer(text="Loose leaves", source="model"),
+        UserMessage(text="Send it from home to work. No sugar."),
+        UserMessage(text="要热的"),
+        Reply(text="It is ordered."),
+    ]
+)
 
 
 class Order(BaseModel):
@@ -220,11 +232,58 @@ def test_an_invented_value_is_sent_back():
         pose(server, Question("Your order?", schema=Order))
 
 
-def test_the_opening_is_not_said_again():
-    with MockOpenAI({"text": "Hello, some tea!"}, {"text": "When will it come?"}) as server:
-        transcript = Transcript([UserMessage(text="Some tea, please."), Reply(text="It is ordered.")])
-        assert user(server).follow_up(None, transcript).text == "When will it come?"
+def test_the_opening_is_no_answer_to_a_question():
+    with MockOpenAI({"text": "Hello, some tea!"}, {"text": "Green."}) as server:
+        transcript = Transcript([UserMessage(text="Some tea, please."), Reply(text="Which one?")])
+        assert user(server).follow_up(Question("Which one?"), transcript).text == "Green."
     assert "repeats your opening" in server.requests[1].prompt
+
+
+@pytest.mark.parametrize("done", [False, True])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        " ... ",
+        None,
+        "Hello, some tea!",
+        "Send it from home to work. No sugar.",
+        "NO SUGAR",
+        "Thank you! No sugar, please. Loose leaves.",
+        "I'd like loose leaves.",
+        "Green",
+        "A green tea, please.",
+        "要热的。",
+    ],
+)
+def test_with_nothing_new_to_say_and_nothing_asked_it_is_done(text, done):
+    with MockOpenAI({"text": text, "done": done}) as server:
+        assert user(server).follow_up(None, CHAT) is None
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Sugar, please.",
+        "No sugar. And 2 cups.",
+        "Send it from work to home.",
+        "Black tea, please.",
+        "Not green tea.",
+        "When will the green tea come?",
+        "Thanks!",
+        "要冷的。",
+    ],
+)
+def test_something_new_is_sent_however_like_the_old(text):
+    with MockOpenAI({"text": text}) as server:
+        assert user(server).follow_up(None, CHAT).text == text
+
+
+def test_a_question_may_get_the_same_answer_again_but_not_an_empty_one():
+    with MockOpenAI({"text": ""}, {"text": "No sugar."}) as server:
+        assert user(server).follow_up(Question("Any sugar?"), CHAT).text == "No sugar."
+    assert "is empty" in server.requests[1].prompt
 
 
 def test_the_briefing_has_the_background_and_other_names_and_confirms_only_in_chat():

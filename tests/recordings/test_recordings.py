@@ -69,6 +69,19 @@ def test_files_are_versioned_stable_and_free_of_keys():
     assert API_KEY not in texts[0] and "Abc123" not in texts[0]
 
 
+@pytest.mark.parametrize("reply", ["Noted.", "Noted. Is there anything else?"])
+@pytest.mark.parametrize("last", ["By card, please.", ""])
+def test_a_user_with_nothing_new_to_say_ends_there_in_playback_too(reply, last):
+    with MockOpenAI({"text": "A refund."}, {"text": "By card."}, {"text": last}) as server:
+        scenarios = [Scenario("ends", persona=ANA)]
+        suite = Suite(one_node(lambda state: says(reply)), scenarios=scenarios, user_model=server.model())
+        recorded = suite.run(record="tapes")
+        assert gist(suite.run(playback="tapes")) == gist(recorded)
+    [result] = recorded.results
+    assert (result.verdict, result.ending, len(server.requests)) == ("passed", "goal-reached", 3)
+    assert [event.text for event in result.events] == ["A refund.", reply, "By card.", reply]
+
+
 class Label(BaseModel):
     label: str
 

@@ -11,7 +11,7 @@ from simhuman.human.llm import picks, version_1
 from simhuman.human.llm.ask import ask
 from simhuman.human.llm.faults import InvalidOutput
 from simhuman.human.llm.inventions import invented
-from simhuman.human.llm.output_faults import copies, message_fault, repeats_opening, stop_fault
+from simhuman.human.llm.output_faults import copies, message_fault, repeats_opening, says_nothing_new, stop_fault
 from simhuman.human.llm.prompt import ASSISTANT, briefing, bullets, script, visible_lines
 from simhuman.human.llm.strict_schema import NotExpressible, record, strict, without_blanks
 from simhuman.human.persona.persona import Persona
@@ -78,10 +78,14 @@ class Actor:
         task = [*self._pose(question, transcript), instruction]
         return self._ask(task, fields | {"unknown": _UNKNOWN}, transcript, read)
 
-    def answer_or_stop(self, question: Question | None, transcript: Transcript) -> Answer | None:
+    def answer_or_stop(
+        self, question: Question | None, transcript: Transcript, *, stops_at_repeat: bool
+    ) -> Answer | None:
         """The next message, or None when the user has nothing more to say."""
 
         def read(output: Output) -> Answer | None:
+            if stops_at_repeat and question is None and says_nothing_new(output["text"], transcript):
+                return None
             if not output["done"]:
                 return self._read(output, question, transcript)
             if fault := stop_fault(output["text"], question.text if question else None):

@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from rapidfuzz import fuzz
 
+from simhuman.human.requests import sentences
 from simhuman.human.wording import exact_option, fold, vocabulary, words
+from simhuman.transcript import Answer, Asked, Transcript, UserMessage
 
 _ASSISTANT_TALK = re.compile(
     r"\b(?:how|what) (?:else )?(?:can|may|could) i (?:help|assist|do for) you\b"
@@ -34,6 +37,7 @@ _SHORTEST_COPY = 5  # words; shorter echoes, such as "Lisbon?" and "Lisbon.", ar
 _COPY_LIKENESS = 95
 _SHORTEST_LOOP = 4  # words; "No. No." is ordinary
 _PADDING = vocabulary("a an hello hey hi i just please the")
+_MANNERS = _PADDING | vocabulary("again can could id like much need prefer so still thank thanks very want would you")
 
 
 def slips_role(text: str) -> bool:
@@ -63,6 +67,26 @@ def repeats_opening(text: str, opening: str) -> bool:
     said, (first, *later) = words(text), map(words, re.split(r"[.!?。]\s*", text))
     now, then = ([word for word in side if word not in _PADDING] for side in (said, words(opening)))
     return (len(now) > 1 and now == then) or (len(first) >= _SHORTEST_LOOP and first in later)
+
+
+def says_nothing_new(text: str, transcript: Transcript) -> bool:
+    """Whether the text is empty, or only what the user has said before, give or take manners."""
+    said = [event.text for event in transcript.events if isinstance(event, UserMessage | Answer)]
+    old = {_gist(part) for message in said for part in (message, *sentences(message))}
+    parts = {gist for part in sentences(text) if (gist := _gist(part))}
+    if is_empty(text) or _gist(text) in old or (parts and parts <= old):
+        return True
+    # A pick is sent bare, so "A large pizza" repeats the "large" that answered "Which size of pizza?".
+    for asked, answer in pairwise(transcript.events):
+        if isinstance(asked, Asked) and isinstance(answer, Answer) and answer.option:
+            topic = set(words(asked.text)).difference(*map(words, asked.options))
+            if tuple(word for word in _gist(text) if word not in topic) == _gist(answer.option):
+                return True
+    return False
+
+
+def _gist(text: str) -> tuple[str, ...]:
+    return tuple(word for word in words(text) if word not in _MANNERS)
 
 
 def is_closing(question: str) -> bool:
