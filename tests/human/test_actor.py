@@ -280,6 +280,17 @@ def test_something_new_is_sent_however_like_the_old(text):
         assert user(server).follow_up(None, CHAT).text == text
 
 
+def test_a_model_that_insists_on_leaving_with_last_words_is_done_unless_it_was_asked_something():
+    recap = {"text": "So that makes loose green tea, unsweetened.", "done": True}
+    with MockOpenAI(recap) as server:
+        assert user(server).follow_up(None, CHAT) is None
+        assert len(server.requests) == 2
+        with pytest.raises(SimulatorError, match="would never get your message"):
+            user(server).follow_up(Question("Any milk?"), CHAT)
+    with MockOpenAI({"text": "Add milk.", "done": True}, {"text": "Add milk."}) as server:
+        assert user(server).follow_up(None, CHAT).text == "Add milk."
+
+
 def test_a_question_may_get_the_same_answer_again_but_not_an_empty_one():
     with MockOpenAI({"text": ""}, {"text": "No sugar."}) as server:
         assert user(server).follow_up(Question("Any sugar?"), CHAT).text == "No sugar."

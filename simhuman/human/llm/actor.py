@@ -82,13 +82,17 @@ class Actor:
         self, question: Question | None, transcript: Transcript, *, stops_at_repeat: bool
     ) -> Answer | None:
         """The next message, or None when the user has nothing more to say."""
+        was_warned = False
 
         def read(output: Output) -> Answer | None:
-            if stops_at_repeat and question is None and says_nothing_new(output["text"], transcript):
+            nonlocal was_warned
+            insists = was_warned and output["done"]  # it knows that its words will not be sent
+            if stops_at_repeat and question is None and (insists or says_nothing_new(output["text"], transcript)):
                 return None
             if not output["done"]:
                 return self._read(output, question, transcript)
             if fault := stop_fault(output["text"], question.text if question else None):
+                was_warned = True
                 raise InvalidOutput(fault)
             return None
 
