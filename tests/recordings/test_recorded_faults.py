@@ -51,7 +51,7 @@ def test_an_answer_that_came_after_its_time_out_is_not_played_back(monkeypatch):
         ([failure(429)], "error"),
         ([failure(429, headers={"Retry-After": "9"})], "error"),
         ([failure(400)], "error"),
-        ([failure(500), failure(429), {"text": ""}], "error"),
+        ([failure(500), failure(429), {"text": "How can I help you?"}], "error"),
         ([failure(400, "No max_tokens."), Response("", finish_reason="length"), HELLO], "passed"),
         ([failure(400), Response("<think>Hm", finish_reason="length"), HELLO], "passed"),
     ],
