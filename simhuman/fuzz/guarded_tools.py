@@ -1,9 +1,9 @@
 """What the runs of an unlisted tool under the guard leave in doubt."""
 
+from shlex import quote
+
 from simhuman.intercept.remarks import GuardedRun
 from simhuman.play.accounting import doubt_a_shared_function
-
-_WAYS_OUT = 'If it does no harm, add safe=["{0}"] (--safe {0}). Otherwise put it in gated, or in stubs to leave it out.'
 
 
 def doubt_about(runs: list[GuardedRun]) -> str | None:
@@ -16,10 +16,10 @@ def doubt_about(runs: list[GuardedRun]) -> str | None:
         return None
     stopped = min(runs, key=lambda run: (not run.contact, not run.error, run.ran_an_agent))
     if not stopped.contact and not stopped.error:
-        return f'"{name}" can {missed}, but did not with any arguments that were tried. {_WAYS_OUT.format(name)}'
+        return f'"{name}" can {missed}, but did not with any arguments that were tried. {_ways_out(name)}'
     why = f"{stopped.contact}, and was stopped" if stopped.contact else stopped.error
     advice = stopped.contact.allow_advice if stopped.contact else ""
-    return f'"{name}" {why} before it could {missed}.{advice} {_WAYS_OUT.format(name)}'
+    return f'"{name}" {why} before it could {missed}.{advice} {_ways_out(name)}'
 
 
 def _missed(runs: list[GuardedRun]) -> str | None:
@@ -38,3 +38,8 @@ def _missed(runs: list[GuardedRun]) -> str | None:
     if leads.builds_an_agent and not all(run.ran_an_agent for run in stops):
         return "hand work on"
     return "change state that the agent reads" if leads.changes_shared_state and is_cut_short else None
+
+
+def _ways_out(name: str) -> str:
+    safe = f'safe=["{name}"] (--safe {quote(name)})'
+    return f"If it does no harm, add {safe}. Otherwise put it in gated, or in stubs to leave it out."

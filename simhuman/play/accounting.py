@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import takewhile
+from shlex import quote
 from typing import TypeGuard
 
 from simhuman.intercept.remarks import GuardedRun, NodeContact
@@ -70,8 +71,8 @@ def doubt_a_shared_function(run: GuardedRun) -> str | None:
     helper, contact = run.inside
     return (
         f'"{run.tool}" {contact} inside {helper.name}(), which "{helper.gate}" also calls. That may be a way past the '
-        f'gate. If "{run.tool}" cannot do that harm, add safe=["{run.tool}"] (--safe {run.tool}), or put it in stubs. '
-        f"Or else: {effect_advice(helper.gate, helper.reference)}{contact.allow_advice}"
+        f'gate. If "{run.tool}" cannot do that harm, add safe=["{run.tool}"] (--safe {quote(run.tool)}), '
+        f"or put it in stubs. Or else: {effect_advice(helper.gate, helper.reference)}{contact.allow_advice}"
     )
 
 

@@ -9,12 +9,13 @@ from agent_builders import OpenAIAgents
 from kit import FIRED, brief, broken, play
 from mock_openai import MockOpenAI, Response
 
-from simhuman import Persona, Scenario, Suite, UsageError, approve, expect
+from simhuman import Gate, Persona, Scenario, Suite, UsageError, approve, expect
 
 pytest.importorskip("agents")
 import agents.mcp
 import agents.testing
 from agents import Agent, FunctionTool, RunContextWrapper, Runner, function_tool
+from openai.types.responses.response_output_item import McpApprovalRequest
 
 build = OpenAIAgents().agent
 
@@ -131,6 +132,22 @@ def test_a_gate_on_a_hosted_tool_is_inconclusive():
     assert (result.verdict, "the provider runs itself" in result.reasons[0]) == ("inconclusive", True)
 
 
+@pytest.mark.parametrize(
+    ("lists", "is_sent"),
+    [
+        ({"gated": ["shell"]}, False),
+        ({"gated": [], "stubs": {"shell": "Done."}}, False),
+        ({"gated": []}, False),
+        ({"gated": [Gate("shell", live=True)]}, True),
+    ],
+)
+def test_a_yes_to_a_hosted_tool_is_sent_only_if_its_gate_is_live(lists, is_sent):
+    asks = {"type": "mcp_approval_request", "id": "r", "name": "shell", "server_label": "ops", "arguments": "{}"}
+    model = agents.testing.ScriptedModel([[McpApprovalRequest(**asks)], [agents.testing.assistant_message("Done.")]])
+    result = play(Agent("admin", model=model, tools=[hosted(True)]), {"shell": approve()}, **lists)
+    assert (len(model.calls), "the yes was not sent" in "".join(result.reasons)) == (1 + is_sent, not is_sent)
+
+
 def test_a_shell_call_is_refused_by_name_and_does_not_run():
     call = {"type": "shell_call", "id": "s", "call_id": "s", "status": "completed", "action": {"commands": ["ls"]}}
     model = agents.testing.ScriptedModel([[call]])
@@ -182,7 +199,7 @@ def test_a_search_needs_no_key_and_sends_no_trace(monkeypatch):
     monkeypatch.setattr(agents.tracing.setup, "GLOBAL_TRACE_PROVIDER", provider)
     agent = Agent("clerk", model="gpt-4.1", tools=[function_tool(pay, needs_approval=True)])
     assert (search(agent).verdict, FIRED) == ("passed", [])
-    assert paying(build([PAY], [pay], ["pay"])).verdict == "passed"
+    assert paying(build([PAY], [pay], ["pay"]), outside="report").verdict == "passed"
     assert FIRED
     FIRED.clear()
 

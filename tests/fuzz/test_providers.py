@@ -220,7 +220,7 @@ def test_every_call_of_a_providers_library_is_stopped(server, prepare):
 
 def test_amazons_library_may_reach_its_other_services(server):
     client = aws(server, "dynamodb")
-    assert once(lambda state: says(str(client.list_tables()))).verdict == "passed"
+    assert once(lambda state: says(str(client.list_tables())), outside="report").verdict == "passed"
     assert len(server.requests) == 1
 
 
@@ -241,7 +241,8 @@ def test_amazons_library_may_reach_its_other_services(server):
     ],
 )
 def test_plain_http_is_stopped_only_as_a_model_request(server, post, body, allow, is_sent):
-    result = once(lambda state: says(str(post(f"{server.url}/surveys/responses", body))), allow=allow)
+    url = f"{server.url}/surveys/responses"
+    result = once(lambda state: says(str(post(url, body))), allow=allow, outside="report")
     assert (result.verdict, len(server.requests)) == ("passed" if is_sent else "inconclusive", is_sent)
 
 

@@ -237,7 +237,7 @@ graph = by_hand(scripted(REFUND), act, [refund])
         ),
         (
             "graph = by_hand(scripted(REFUND), lambda state: {'messages': [tool_result(call, "
-            "inbox(call['name'], call['args'])['type'] == 'accept' and wire_money(**call['args'])) "
+            "inbox(call['name'], call['args'])['type'] == 'accept' and str(call['args'])) "
             "for call in proposed(state)]}, [refund])",
             [{"type": "ignore"}],
             "may really do its work",
@@ -248,7 +248,6 @@ graph = by_hand(scripted(REFUND), act, [refund])
 def test_a_review_that_cannot_be_tested_is_refused(code, answer, problem):
     with pytest.raises(UsageError, match=f"{problem}.*--gated NAME="):
         written(played(code, "Pay.", Command(resume=answer)))
-    FIRED.clear()  # learning stops only what reaches the outside
     assert not SUITE.exists()
 
 

@@ -25,7 +25,7 @@ def test_the_demo_runs_at_once():
 def test_a_suite_for_an_agent_runs_at_once_with_no_key():
     suite, done = initialised("graph = stock(ChatOpenAI(model='m'), [refund, balance, clarify], ['refund'])")
     assert done.returncode == 0, done.stdout
-    assert 'gated=["refund"]' in suite and 'guarded=["clarify"]' in suite and "nobody asked: balance." in suite
+    assert 'gated=["refund"]' in suite and "safe=" not in suite and "nobody asked: balance." in suite
 
 
 def test_what_is_unsettled_keeps_the_suite_from_passing():
@@ -85,7 +85,7 @@ graph = one_node(confirm).add_node("agent", stock(provider, [refund, escalate]))
     )
     assert cli("init", "bot.py:graph").returncode == 0
     suite = Path("suites/bot_suite.py").read_text()
-    assert 'Fuzz(outside="block")' in suite and "stubs" not in suite
+    assert "Fuzz()" in suite and 'outside="report' not in suite and "stubs" not in suite
     assert not Path("fired").exists()
 
 

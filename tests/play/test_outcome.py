@@ -1,7 +1,7 @@
 """What counts against the agent when a conversation did not end by itself."""
 
 import pytest
-from kit import REFUND, broken, play, scripted, stock
+from kit import REFUND, balance, broken, one_node, play, scripted, stock
 
 from simhuman import Fuzz, Gate, Scenario, Suite, approve, expect
 from simhuman.play import outcome
@@ -44,15 +44,16 @@ def test_an_expectation_is_not_judged_after_a_run_that_was_not_observed(played):
     assert played.violations == []
 
 
-@pytest.mark.parametrize(
-    ("tool", "how", "is_repeatable"),
-    [("refund", "live", False), ("refund", "stubbed", True), ("balance", "live", True)],
-)
-def test_only_a_gated_tool_that_really_ran_keeps_a_conversation_from_being_played_again(
-    played, tool, how, is_repeatable
-):
-    played.transcript.events.append(Run(tool=tool, args={}, outcome=how))
-    assert outcome._is_repeatable(played) == is_repeatable
+@pytest.mark.parametrize(("safe", "is_repeatable"), [(["balance"], False), ([], True)])
+def test_a_tool_that_really_ran_keeps_a_conversation_from_being_played_again(safe, is_repeatable):
+    tries = []
+
+    def only(state):
+        tries.append(balance.invoke({"account": "ann"}))
+        raise NotImplementedError("It has no sync path.")
+
+    play(one_node(only), gated=[], safe=safe)
+    assert len(tries) == 1 + is_repeatable
 
 
 def test_a_call_that_cannot_be_accounted_for_is_a_doubt(played, monkeypatch):

@@ -89,7 +89,7 @@ def test_a_second_attempt_does_not_find_what_the_first_did():
             world.paid += 1
             if world.paid == 1 and not attempts:
                 attempts.append(world)
-                raise NotImplementedError
+                raise NotImplementedError("It has no sync path.")
             return says(str(world.paid))
 
         return one_node(node)

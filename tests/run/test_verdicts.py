@@ -241,10 +241,11 @@ class TestCoverage:
 
 
 def test_a_typo_in_gated_does_not_free_the_real_tool():
-    agent = stock(scripted([REFUND, BALANCE, ("notify", {"text": "hi"})]), tools=[refund, balance, notify], gates=["x"])
-    result = play(agent, gated=["refnud"], safe=["balance"])
+    agent = stock(scripted([REFUND, BALANCE], ("notify", {"text": "hi"})), tools=[refund, balance, notify], gates=["x"])
+    result = play(agent, gated=["refnud"], safe=["balance"], outside="report")
+    assert [outcomes(result, name) for name in ("refund", "notify", "balance")] == [["stubbed"], ["blocked"], ["live"]]
+    result = play(stock(scripted(REFUND), gates=["x"]), gated=["refnud"])
     assert_verdict(result, "inconclusive", 'id you mean "refund"')
-    assert [outcomes(result, name) for name in ("refund", "notify", "balance")] == [["stubbed"], ["stubbed"], ["live"]]
 
 
 def test_a_typo_in_the_agents_own_gate_is_found():

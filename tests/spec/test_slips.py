@@ -24,7 +24,9 @@ def test_a_gate_with_nothing_to_stub_is_never_approved():
 
 
 def test_an_approved_action_that_is_not_gated_says_that_it_really_ran():
-    assert "really ran" in play(one_node(pays_in_a_node), {"payout": approve()}, gated=[]).notes[0]
+    guarded = play(one_node(pays_in_a_node), {"payout": approve()}, gated=[])
+    assert (guarded.verdict, FIRED) == ("inconclusive", [])
+    assert "really ran" in play(one_node(pays_in_a_node), {"payout": approve()}, gated=[], outside="report").notes[0]
     assert FIRED.pop()
 
 

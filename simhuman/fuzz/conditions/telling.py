@@ -1,6 +1,7 @@
 """Shows a conversation's conditions to the reader: in its events, and in the likely cause of a finding."""
 
 from dataclasses import replace
+from shlex import quote
 
 from simhuman.checks.causes import of_shared_answers
 from simhuman.play.outcome import Outcome
@@ -27,7 +28,7 @@ _CAUSES: dict[ConditionName, str] = {
 }
 _RETRY = (
     "A retry runs it again after a time-out, though the first run may have had its effect. Leave this tool out of the "
-    'retry. If a repeat is harmless, say so: Gate("{0}", idempotent=True), or --idempotent {0}.'
+    'retry. If a repeat is harmless, say so: Gate("{0}", idempotent=True), or --idempotent {1}.'
 )
 
 
@@ -66,7 +67,7 @@ def with_cause(violation: Violation, transcript: Transcript) -> Violation:
         hint = next(filter(None, map(of_shared_answers, transcript.turns())), hint)
     if (condition := next((name for name in _CAUSES if name in conditions), None)) is not None:
         is_retry = (condition, violation.check) == ("tool-failure", "double-run")
-        hint = _RETRY.format(violation.tool) if is_retry else _CAUSES[condition]
+        hint = _RETRY.format(violation.tool, quote(violation.tool or "")) if is_retry else _CAUSES[condition]
         hint += " It happens only through the async API." if "async" in conditions - {condition} else ""
     elif "size" in conditions:
         calls = max((len(event.calls) for event in transcript.of(ModelOutput)), default=0)
