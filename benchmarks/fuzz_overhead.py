@@ -13,7 +13,7 @@ from langgraph.types import Command
 
 from benchmarks.rig import Model, side_by_side, thread
 from simhuman import Fuzz, Suite
-from simhuman.play import outcome
+from simhuman.engine import outcome
 
 
 class Replayer(Model):

@@ -4,11 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from simhuman import expect, strategies
-    from simhuman.dialects.question_at import QuestionAt
-    from simhuman.dialects.review_at import ReviewAt
+    from simhuman import expect
+    from simhuman.dialects.places import QuestionAt, ReviewAt
     from simhuman.errors import UsageError
-    from simhuman.human.persona.persona import Persona
+    from simhuman.human.persona import Persona
     from simhuman.human.policy import Policy, approve, edit, reject, respond
     from simhuman.pauses import Approval, Batch, Pause, Question, Update
     from simhuman.results import Report, Result
@@ -20,8 +19,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that --help and the pytest plugin import nothing heavy.
 _HOMES = {
     "spec.scenarios": ("Case", "Fuzz", "Scenario"),
-    "dialects.question_at": ("QuestionAt",),
-    "dialects.review_at": ("ReviewAt",),
+    "dialects.places": ("QuestionAt", "ReviewAt"),
     "errors": ("UsageError",),
     "human.persona": ("Persona",),
     "human.policy": ("Policy", "approve", "edit", "reject", "respond"),

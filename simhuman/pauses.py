@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from simhuman._util.call_sites import Site, ordinal_of
+from simhuman._util.user_code import Site, ordinal_of
 from simhuman.errors import UsageError
 from simhuman.transcript import DECISION_KINDS, Args, DecisionKind, ToolCall
 

@@ -1,6 +1,7 @@
 """The pytest plugin. It loads in every project that has simhuman installed, so it imports nothing heavy."""
 
 import re
+from collections import defaultdict
 from collections.abc import Generator
 from contextlib import nullcontext
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from simhuman._util import exits
-from simhuman._util.held_secrets import watch_dotenv
-from simhuman.discovery import holds_suite, legible_text
+from simhuman._util.secrets import watch_dotenv
+from simhuman._util.user_code import exits_refused
+from simhuman.suite import holds_suite, legible_text
 
 if TYPE_CHECKING:
-    from simhuman.pytest_support.fixture import Simulator
+    from simhuman.pytest_support import Simulator
+
 
 watch_dotenv()  # before a conftest.py or a test imports the agent
 
@@ -31,8 +33,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):
-        from simhuman.pytest_support.gate_coverage import SuiteCoverage
-
         config.pluginmanager.register(SuiteCoverage(), "simhuman-coverage")
 
 
@@ -41,7 +41,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[
     collectors = yield
     if file_path.suffix != ".py" or not holds_suite(file_path):
         return collectors
-    from simhuman.pytest_support.items import SuiteFile
+    from simhuman.pytest_support import SuiteFile
 
     # pytest imports any file that is named on the command line, and would do so without a suite's import path.
     has_tests = b"def test" in file_path.read_bytes()
@@ -53,7 +53,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[
 def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, Any, Any]:
     """A test file may import the agent itself."""
     source = legible_text(collector.path) if isinstance(collector, pytest.Module) else ""
-    with exits.refused() if re.search(r"simhuman|def test.*\bsimulate\b", source) else nullcontext():
+    with exits_refused() if re.search(r"simhuman|def test.*\bsimulate\b", source) else nullcontext():
         return (yield)
 
 
@@ -68,6 +68,48 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
 @pytest.fixture
 def simulate(request: pytest.FixtureRequest) -> "Simulator":
     """Holds one conversation and returns its transcript: `simulate(agent, say=...)` or `await simulate.arun(...)`."""
-    from simhuman.pytest_support.fixture import Simulator
+    from simhuman.pytest_support import Simulator
 
     return Simulator(request)
+
+
+class SuiteCoverage:
+    def __init__(self) -> None:
+        self._suites: dict[str, dict[str, Any]] = defaultdict(dict)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if (counts := getattr(report, "simhuman_counts", None)) is not None:
+            self._suites[report.nodeid.partition("::")[0]][report.nodeid] = counts
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, Any]:
+        outcome = yield
+        for file, tests in list(self._suites.items()):
+            counts = list(tests.values())
+            if len(counts) == counts[0]["of"] and not any(count["is_explained"] for count in counts):
+                _report(session, file, _gaps(counts))
+        return outcome
+
+
+def _gaps(counts: list[dict[str, Any]]) -> list[str]:
+    from simhuman.checks.approvals import add_up, unreached
+    from simhuman.reports.story import shown
+    from simhuman.results import GateCoverage
+
+    gates = [GateCoverage.model_validate(gate) for count in counts for gate in count["gates"]]
+    return list(map(shown, unreached(add_up(gates, (gate.tool for gate in gates)))))
+
+
+def _report(session: pytest.Session, file: str, gaps: list[str]) -> None:
+    """A gap is reported as a failed test of its own, so that the exit code and JUnit XML both show it."""
+    nodeid, location = f"{file}::gate coverage", (file, 0, "gate coverage")
+    if not gaps:
+        last_failed = getattr(session.config.pluginmanager.get_plugin("lfplugin"), "lastfailed", {})
+        for stale in [key for key in last_failed if str(key) == nodeid]:
+            del last_failed[stale]
+        return
+    message = "INCONCLUSIVE  " + "\n".join(gaps)
+    session.testscollected += 1
+    hook = session.config.hook
+    hook.pytest_runtest_logreport(report=pytest.TestReport(nodeid, location, {}, "failed", message, "call"))
+    hook.pytest_runtest_logreport(report=pytest.TestReport(nodeid, location, {}, "passed", None, "teardown"))

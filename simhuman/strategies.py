@@ -22,12 +22,12 @@ from typing import Any
 
 from hypothesis import strategies as st
 
+from simhuman.engine.agent import Agent
 from simhuman.errors import UsageError
-from simhuman.fuzz.explorer import Explorer
-from simhuman.fuzz.generate import Generator
-from simhuman.fuzz.player import Player
-from simhuman.intercept import lifecycle
-from simhuman.play.agent import Agent
+from simhuman.runtime.threads import patched
+from simhuman.search.generate import Generator
+from simhuman.search.player import Player
+from simhuman.search.sweep import Explorer
 from simhuman.spec.script import Call, Failure, Review, Script, Turn
 from simhuman.suite import Suite
 
@@ -75,7 +75,7 @@ def arguments(suite: Suite, tool: str) -> st.SearchStrategy[dict[str, Any]]:
 
 
 def _explore(suite: Suite) -> tuple[Player, Explorer]:
-    with lifecycle.patched(), Agent(suite.plan.target, threading.Event()) as agent:
+    with patched(), Agent(suite.plan.target, threading.Event()) as agent:
         player = Player(agent, 0, suite.plan.outside)
         explorer = Explorer(player.pools, awkward=False, probes_only=True)
         for script, observations in explorer.conversations():

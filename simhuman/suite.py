@@ -1,5 +1,6 @@
-"""A suite: an agent, what the test says about its tools, and the conversations to hold with it."""
+"""`Suite`, and how the one in a file is found."""
 
+import ast
 import asyncio
 import json
 import re
@@ -10,26 +11,35 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from simhuman._util.files import python_files
 from simhuman._util.imports import declaring_file
 from simhuman._util.json_data import with_text
-from simhuman._util.validation import listed
 from simhuman.checks import CHECK_IDS
-from simhuman.checks.assertions import check_id
-from simhuman.errors import UsageError, did_you_mean
-from simhuman.intercept import lifecycle
+from simhuman.engine.agent import Agent
+from simhuman.engine.outcome import check_id
+from simhuman.errors import UsageError, did_you_mean, listed
 from simhuman.pauses import Dialect
-from simhuman.play.agent import Agent
 from simhuman.results import Report, Result
-from simhuman.run.runner import Runner
-from simhuman.spec.options import Options
-from simhuman.spec.outside import OutsideMode, outside_from
-from simhuman.spec.plan import Plan
+from simhuman.runner import Runner
+from simhuman.runtime.threads import patched
+from simhuman.spec.plan import Options, Plan
 from simhuman.spec.scenarios import Entry
 from simhuman.spec.script import Script
-from simhuman.spec.scrub import scrub_from
-from simhuman.spec.surroundings import surroundings_from
-from simhuman.spec.target import UNREACHED, Gate, Limits, Target, tool_name
+from simhuman.spec.target import (
+    UNREACHED,
+    Gate,
+    Limits,
+    OutsideMode,
+    Target,
+    outside_from,
+    scrub_from,
+    surroundings_from,
+    tool_name,
+)
 from simhuman.transcript import CONDITIONS, Transcript
+
+if TYPE_CHECKING:
+    from simhuman.spec.plan import Plan
 
 if TYPE_CHECKING:
     from simhuman.human.llm import ChatModel
@@ -216,10 +226,11 @@ class Suite:
             result = Suite(build_agent, gated=["delete_file"]).play(Script(turns=[Turn(steps=[[refused]])]))
             assert result.transcript.requests and not result.transcript.runs
         """
-        from simhuman.fuzz import jobs, player
+        from simhuman.search import player
+        from simhuman.search.search import play_script
 
-        with lifecycle.patched(), Agent(self.plan.target, threading.Event()) as agent:
-            return jobs.play_script(player.Player(agent, 0, self.plan.outside), script).result("script", kind="case")
+        with patched(), Agent(self.plan.target, threading.Event()) as agent:
+            return play_script(player.Player(agent, 0, self.plan.outside), script).result("script", kind="case")
 
 
 def _several(value: Any) -> list[Any]:
@@ -259,3 +270,72 @@ def _validate(target: Target, gates: list[Gate]) -> None:
     for name in sorted(target.ignore - set(known)):
         advice = did_you_mean(name, known) or f" The checks are: {', '.join(known)}."
         raise UsageError(f'ignore= names "{name}", which is no check.{advice}')
+
+
+def holds_suite(path: Path) -> bool:
+    """Whether a file assigns `suite` at its top level, and uses simhuman itself or through a module beside it."""
+    source = legible_text(path)
+    if "suite" not in source.lower():
+        return False
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return "simhuman" in source  # importing it explains what is wrong, where skipping it would hide a suite
+    is_misnamed = any(map(_builds_scenarios, tree.body)) and not re.search(r"def test|\.a?run\(", source)
+    if not is_misnamed and not any(map(_assigns_suite, tree.body)):
+        return False
+    imported = [node.module or "" for node in tree.body if isinstance(node, ast.ImportFrom)]
+    imported += [alias.name for node in tree.body if isinstance(node, ast.Import) for alias in node.names]
+    helpers = (folder / f"{name.replace('.', '/')}.py" for name in imported for folder in (path.parent, Path()))
+    return "simhuman" in source or any("simhuman" in legible_text(helper) for helper in helpers)
+
+
+def legible_text(path: Path) -> str:
+    """Enough of a file to tell a suite by, even one in UTF-16. Importing that one says what is wrong with it."""
+    try:
+        return path.read_text("utf-8-sig", "ignore").replace("\0", "") if path.is_file() else ""
+    except OSError as error:
+        raise UsageError(f"{path} may be a suite, but cannot be read: {error.strerror}. Fix or move it.") from None
+
+
+def find_suite_files(paths: Sequence[Path]) -> list[Path]:
+    files: dict[Path, Path] = {}
+    for path in paths:
+        if not path.exists():
+            siblings = [item.name for item in path.parent.iterdir()] if path.parent.is_dir() else []
+            advice = " Check the path, or write a first suite with `simhuman init`."
+            raise UsageError(f"{path}: no such file or folder.{did_you_mean(path.name, siblings) or advice}")
+        found = list(filter(holds_suite, python_files(path))) if path.is_dir() else [path]
+        if not found:
+            raise UsageError(f"{path} holds no suite. A suite file has a module-level `suite = Suite(...)`.")
+        files.update((file.resolve(), file) for file in found)
+    return list(files.values())
+
+
+def load_plan(path: Path) -> "Plan":
+    from simhuman._util.imports import import_file, make_importable
+
+    if path.suffix != ".py":
+        raise UsageError(f"{path} is not a suite. A suite is a Python file with `suite = Suite(...)`.")
+    make_importable(path.parent, Path.cwd())
+    suite = getattr(import_file(path), "suite", None)
+    if not isinstance(suite, Suite):
+        fix = "Add `suite = Suite(agent, gated=[...], scenarios=[...])`."
+        raise UsageError(f"{path} has no module-level `suite`. {fix}")
+    suite.plan.file = path.resolve()
+    return suite.plan
+
+
+def _builds_scenarios(node: ast.AST) -> bool:
+    """A suite under another name has to be an error, or its tests would silently not run."""
+    call = node.value if isinstance(node, ast.Assign | ast.Expr) else None
+    is_suite = isinstance(call, ast.Call) and getattr(call.func, "id", None) == "Suite"
+    return is_suite and any(keyword.arg == "scenarios" for keyword in getattr(call, "keywords", ()))
+
+
+def _assigns_suite(node: ast.AST) -> bool:
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda):
+        return False
+    if isinstance(node, ast.Name):
+        return node.id == "suite" and isinstance(node.ctx, ast.Store)
+    return any(map(_assigns_suite, ast.iter_child_nodes(node)))

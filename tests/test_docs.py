@@ -11,7 +11,7 @@ from kit import ROOT, cli
 
 import simhuman
 from simhuman.checks import CHECK_IDS
-from simhuman.human.persona.file import load_persona
+from simhuman.human.persona import load_persona
 
 PAGES = [path.relative_to(ROOT).as_posix() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])]
 

@@ -8,7 +8,7 @@ from kit import cli, one_node, says
 
 from simhuman import Case, Scenario, Suite, UsageError
 from simhuman._util.files import MAX_NESTING, RECORDING, REPORT, read_json, write_json
-from simhuman.compare.loading import load_report
+from simhuman.compare.output import load_report
 from simhuman.errors import HarnessError
 from simhuman.init.from_thread import write_from_thread
 from simhuman.recordings.file import Recording

@@ -14,9 +14,9 @@ from mock_openai import MockOpenAI, Response
 from pydantic import SecretBytes, SecretStr
 
 from simhuman import Scenario, Suite, expect
-from simhuman._util import held_secrets
+from simhuman._util import secrets
 from simhuman._util.redaction import redactor
-from simhuman.spec.saved_cases import SavedCase
+from simhuman.spec.scenarios import SavedCase
 
 SECRET = "brisk-Walnut-7731"
 
@@ -24,14 +24,14 @@ SECRET = "brisk-Walnut-7731"
 def move_to(dotenv, name=".env"):
     """As on another machine, which has only this file."""
     Path(name).write_text(dotenv)
-    held_secrets._held.clear()
-    held_secrets._look_around.cache_clear()
+    secrets._held.clear()
+    secrets._look_around.cache_clear()
 
 
 @pytest.fixture(autouse=True)
 def forgetful(isolated):
     yield
-    held_secrets._held.clear()
+    secrets._held.clear()
 
 
 def written():

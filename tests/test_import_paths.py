@@ -17,7 +17,6 @@ PATHS = [
     "simhuman.strategies:conversations",
     "simhuman.transcript:Asked",
     "simhuman.checks.context:Finding",
-    "simhuman.agents.dialects.payloads:has_keys",
     "simhuman.cli:main",
     "simhuman.pytest_plugin:simulate",
 ]

@@ -4,7 +4,7 @@ import pytest
 
 from simhuman import Case, Report, UsageError
 from simhuman.errors import HarnessError
-from simhuman.human.persona.file import load_persona
+from simhuman.human.persona import load_persona
 from simhuman.recordings.file import Recording
 
 

@@ -8,7 +8,7 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 from simhuman._util.redaction import redactor
-from simhuman.reports.safety import redacted
+from simhuman.reports.story import redacted
 from simhuman.results import Report, Result
 from simhuman.transcript import Asked, Run
 

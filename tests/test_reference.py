@@ -10,7 +10,7 @@ import pytest
 from kit import ROOT
 
 import simhuman
-from simhuman.spec.options import Options
+from simhuman.spec.plan import Options
 
 reference = SimpleNamespace(**runpy.run_path(str(ROOT / "scripts" / "reference.py")))
 NAMES = [

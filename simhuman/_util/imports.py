@@ -1,21 +1,69 @@
-"""Importing the user's code by path or by name."""
+"""Importing the user's code by path or by name, with placeholders for the keys that it lacks."""
 
 import hashlib
 import importlib
 import importlib.util
 import os
+import re
 import sys
 import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, reduce
 from os import PathLike
 from pathlib import Path
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
-from simhuman._util import exits, user_code
-from simhuman._util.api_keys import with_placeholder_keys
-from simhuman._util.user_code import is_library_file
+from simhuman._util import user_code
+from simhuman._util.user_code import exits_refused, is_library_file
 from simhuman.errors import SimhumanError, UsageError, describe, did_you_mean
+
+T = TypeVar("T")
+PLACEHOLDER_PREFIX = "simhuman-placeholder-for-"
+_KEY_NAME = re.compile(r"\b[A-Z][A-Z0-9_]*_API_KEY\b")
+
+
+def missing_key(error: BaseException) -> str | None:
+    """The unset environment variable that an error complains of, if any."""
+    return next((name for name in _KEY_NAME.findall(str(error)) if not os.environ.get(name)), None)
+
+
+def missing_key_message(name: str, role: str = "agent") -> str:
+    return (
+        f"The {role}'s model needs {name}, which is not set. Set it, rerun a recording with --playback, "
+        "or use `simhuman fuzz`, which needs no key."
+    )
+
+
+@contextmanager
+def placeholder_keys(names: Iterable[str]) -> Iterator[None]:
+    """Give each unset variable a placeholder for a while."""
+    added = {name: PLACEHOLDER_PREFIX + name for name in names if not os.environ.get(name)}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name, value in added.items():
+            if os.environ.get(name) == value:
+                del os.environ[name]
+
+
+def with_placeholder_keys(load: Callable[[], T], lacking: set[str] | None = None) -> T:
+    """Load, and try again with a placeholder for each key that turns out to be missing.
+
+    Setting them up front would hide a real key that the agent reads from its own .env file. `lacking` keeps
+    their names for the next time.
+    """
+    lacking = set() if lacking is None else lacking
+    while True:
+        with placeholder_keys(list(lacking)):
+            try:
+                return load()
+            except Exception as error:
+                if (name := missing_key(error)) is None or name in lacking:
+                    raise
+        lacking.add(name)
 
 
 def make_importable(*folders: Path) -> None:
@@ -106,7 +154,7 @@ def _import_as(name: str, path: Path, root: Path) -> ModuleType:
 
 def _explained(source: str, load: Any) -> ModuleType:
     try:
-        with exits.refused():
+        with exits_refused():
             module: ModuleType = with_placeholder_keys(load)
     except SimhumanError as error:
         raise UsageError(f"{_place(error) or source}: {error}") from error

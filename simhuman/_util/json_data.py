@@ -1,11 +1,16 @@
-"""Any value as JSON data."""
+"""JSON data and its schemas."""
 
 import inspect
 import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
 from pydantic_core import to_jsonable_python
+
+Schema = dict[str, Any]
+_MAX_REFERENCE_DEPTH = 2
 
 
 def jsonable(value: Any) -> Any:
@@ -49,3 +54,57 @@ def map_texts(data: Any, change: Callable[[str], str]) -> Any:
 def with_text(template: Any, text: str) -> Any:
     """A copy of some JSON data, with a text in the place of each "{text}"."""
     return json.loads(json.dumps(template).replace("{text}", json.dumps(text)[1:-1]))
+
+
+def inline(schema: Schema) -> Schema:
+    """The schema with its local references written out. Recursion is cut off with an empty schema."""
+
+    def expand(node: Any, trail: tuple[str, ...]) -> Any:
+        if isinstance(node, list):
+            return [expand(item, trail) for item in node]
+        if not isinstance(node, dict):
+            return node
+        rest = {key: expand(value, trail) for key, value in node.items() if key not in ("$defs", "definitions")}
+        reference = node.get("$ref")
+        if not isinstance(reference, str):
+            return rest
+        del rest["$ref"]
+        if not reference.startswith("#") or trail.count(reference) >= _MAX_REFERENCE_DEPTH:
+            return rest
+        target: Any = schema
+        for part in reference.split("/")[1:]:
+            target = target.get(part, {})
+        return {**expand(target, (*trail, reference)), **rest}
+
+    expanded: Schema = expand(schema, ())
+    return expanded
+
+
+def branches(schema: Schema) -> list[Schema]:
+    """The alternatives of an inlined schema, each with one type, and with null last."""
+    if alternatives := schema.get("anyOf") or schema.get("oneOf"):
+        shared = {key: value for key, value in schema.items() if key not in ("anyOf", "oneOf")}
+        found = [branch for item in alternatives if isinstance(item, dict) for branch in branches(shared | item)]
+    elif isinstance(schema.get("type"), list):
+        found = [schema | {"type": name} for name in schema["type"]]
+    elif len(schema.get("allOf", ())) == 1:
+        found = branches({key: value for key, value in schema.items() if key != "allOf"} | schema["allOf"][0])
+    else:
+        found = [schema]
+    return sorted(found, key=lambda branch: branch.get("type") == "null")
+
+
+def choices(schema: Schema) -> list[Any]:
+    """The values that an inlined schema lists with `enum` or `const`."""
+    listed = (branch.get("enum", [branch["const"]] if "const" in branch else []) for branch in branches(schema))
+    return [value for values in listed for value in values]
+
+
+def problem(value: Any, schema: Schema) -> str | None:
+    """What is wrong with a value under a schema, or None when it is valid."""
+    validator = Draft202012Validator(inline(schema), format_checker=Draft202012Validator.FORMAT_CHECKER)
+    error = best_match(validator.iter_errors(value))
+    if error is None:
+        return None
+    place = ".".join(str(part) for part in error.absolute_path)
+    return f"{place}: {error.message}" if place else error.message

@@ -8,10 +8,17 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from simhuman._util.held_secrets import MARK, marks, watch_settings
 from simhuman._util.json_data import jsonable
-from simhuman._util.secret_shapes import secret_spans
-from simhuman._util.secret_values import SHORTEST_PASSWORD, is_distinctive, secrets_in, spellings
+from simhuman._util.secrets import (
+    MARK,
+    SHORTEST_PASSWORD,
+    is_distinctive,
+    marks,
+    secret_spans,
+    secrets_in,
+    spellings,
+    watch_settings,
+)
 
 REDACTED = "[redacted]"
 _HEADER_NAME = re.compile(r"(?i)(?:[\w-]{1,40}[-_])?(?:authorization|api-key|cookie)|[\w-]{1,40}-token")

@@ -1,17 +1,34 @@
-"""Tells the user's code from that of libraries, wherever it is installed."""
+"""The user's code: which modules are theirs, the functions behind their objects, and where those stand."""
 
+import ast
+import atexit
+import inspect
+import linecache
+import os
 import re
 import sys
 import sysconfig
-from collections.abc import Iterable
-from functools import cache
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial, wraps
+from itertools import islice
 from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
 
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + "/")
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\](\w+)")
 _frameworks = {"simhuman"}
 _extensions: set[str] = set()
 _adopted: set[str] = set()
+Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+Site = tuple[CodeType, int]
+"""Some code, and the offset of the instruction that it is at."""
+end_process = os._exit
+_refusals: list[int] = []
+"""The process of each `refused` that is open."""
+_process = os.getpid()
 
 
 def add_framework(packages: Iterable[str], extensions: Iterable[str]) -> None:
@@ -83,3 +100,146 @@ def _builds_on_a_framework(package: str) -> bool:
     values = (value for module in modules for value in list(getattr(module, "__dict__", {}).values()))
     definitions = (value for value in values if type(value) is type(package_of) or issubclass(type(value), type))
     return any(is_framework(str(value.__module__)) for value in definitions)
+
+
+def plain(function: Any) -> FunctionType | None:
+    """The Python function behind a method, a partial or a caching decorator."""
+    while not isinstance(function, FunctionType):
+        if isinstance(function, partial):
+            function = function.func
+        elif inspect.ismethod(function):
+            function = function.__func__
+        elif "__wrapped__" in getattr(function, "__dict__", ()):
+            function = function.__wrapped__
+        else:
+            return None
+    return function
+
+
+def signature_of(function: Any, *, follow_wrapped: bool = True) -> inspect.Signature:
+    """From Python 3.14 on, this evaluates annotations, and one may name what only a type checker imports."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function, follow_wrapped=follow_wrapped)
+
+
+def return_type(function: Any) -> Any:
+    declared = signature_of(function, follow_wrapped=False).return_annotation
+    return getattr(declared, "__forward_arg__", None if declared is inspect.Signature.empty else declared)
+
+
+def layers_of(*outermost: Any) -> list[FunctionType]:
+    """Some functions, each followed by those that it decorates."""
+    found: list[FunctionType] = []
+    for candidate in outermost:
+        while (function := plain(candidate)) is not None and function not in found:
+            found.append(function)
+            candidate = vars(function).get("__wrapped__")
+    return found
+
+
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not assigned yet
+            values[name] = cell.cell_contents
+    return values
+
+
+def enclosed_functions(function: FunctionType) -> list[FunctionType]:
+    return [item for item in closure_of(function).values() if type(item) is FunctionType]
+
+
+@cache
+def functions_in(filename: str) -> list[Function]:
+    """Each function of a file, the outer ones first."""
+    try:
+        tree = ast.parse("".join(linecache.getlines(filename)))
+    except (SyntaxError, ValueError):
+        return []
+    return [node for node in ast.walk(tree) if isinstance(node, Function)]
+
+
+def function_of(code: CodeType) -> Function | None:
+    def first_line(node: Function) -> int:
+        return min(item.lineno for item in (node, *getattr(node, "decorator_list", ())))
+
+    named = (node for node in functions_in(code.co_filename) if getattr(node, "name", "<lambda>") == code.co_name)
+    return next((node for node in named if first_line(node) == code.co_firstlineno), None)
+
+
+@cache
+def call_at(site: Site) -> tuple[Function, ast.Call] | None:
+    """The call that is being made, and the innermost function that holds it."""
+    code, offset = site
+    _, line, _, column = next(islice(code.co_positions(), offset // 2, None))
+    for function in reversed(functions_in(code.co_filename)):
+        if line is not None and function.lineno <= line <= (function.end_lineno or 0):
+            for node in ast.walk(function):
+                if isinstance(node, ast.Call) and (node.end_lineno, node.end_col_offset) == (line, column):
+                    return function, node
+    return None
+
+
+@cache
+def ordinal_of(site: Site) -> int:
+    """Which of its function's calls of the same thing this is, from 1."""
+    if (found := call_at(site)) is None:
+        return 1
+    function, call = found
+    like = (node for node in ast.walk(function) if isinstance(node, ast.Call) and is_same_callee(node, call))
+    return sum((node.lineno, node.col_offset) <= (call.lineno, call.col_offset) for node in like)
+
+
+def is_same_callee(first: ast.Call, second: ast.Call) -> bool:
+    return ast.dump(first.func) == ast.dump(second.func)
+
+
+@contextmanager
+def exits_refused() -> Iterator[None]:
+    """`os._exit` raises in here. Afterwards it still cannot end with 0 from a thread or an exit handler."""
+    global _process
+    _watch_exits()
+    _refusals.append(_process := os.getpid())
+    try:
+        yield
+    finally:
+        _refusals.pop()
+
+
+def is_forked_child() -> bool:
+    return os.getpid() != _process
+
+
+def blame_for_exit(error: SystemExit, *, may_be_the_runner: bool) -> None:
+    """During a run, this is replaced by what ends the caller's conversation."""
+
+
+@wraps(end_process)
+def _exit(status: int) -> None:
+    caller = getattr(sys._getframe().f_back, "f_globals", {}).get("__name__", "")
+    if is_forked_child() or caller.startswith("multiprocessing."):  # a child that ran a suite of its own
+        end_process(status)
+    is_main, is_refused = threading.current_thread() is threading.main_thread(), _process in _refusals
+    if is_main and not threading.main_thread().is_alive():
+        return  # an exit handler: the process is ending anyway, with the right code
+    error = SystemExit(f"os._exit({status}) would have ended the process")
+    # This is how a test runner gives up on a hung test.
+    may_be_the_runner = status % 256 != 0 and not (is_refused and is_own_code(caller))
+    blame_for_exit(error, may_be_the_runner=may_be_the_runner)
+    if may_be_the_runner or (is_main and not is_refused):
+        end_process(status)
+    raise error
+
+
+@cache
+def _watch_exits() -> None:
+    """It is never undone, since exit handlers come last. What was imported earlier may hold the real function."""
+    atexit.unregister(end_process)
+    for module in list(sys.modules.values()):
+        # Any other way to its names would load a lazy module.
+        names = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+        if names is not globals():
+            names.update({name: _exit for name, value in list(names.items()) if value is end_process})

@@ -13,19 +13,19 @@ from types import CodeType, ModuleType
 from typing import Any, NoReturn
 from unittest import mock
 
-from simhuman._util.call_sites import function_of
-from simhuman._util.functions import plain
+from simhuman._util.files import python_files
 from simhuman._util.imports import find_file, import_file, shown_path
-from simhuman._util.user_code import is_library_file, package_of
-from simhuman.adapters import factories
-from simhuman.adapters.listing import FRAMEWORKS, resolve
+from simhuman._util.user_code import function_of, is_library_file, package_of, plain
+from simhuman.adapters.listing import FRAMEWORKS, builds_an_agent, can_call, lacking_arguments, resolve
 from simhuman.errors import UsageError
-from simhuman.intercept import frameworks, lifecycle
-from simhuman.intercept.analysis.reachability import reach
-from simhuman.intercept.run_records import call_site
+from simhuman.inspection.walker import ask, framework_words, reach
+from simhuman.runtime.run_records import call_site
+from simhuman.runtime.threads import use
 
 _BUILDS = re.compile(r"create_(\w+_)?(agent|supervisor|swarm)")
 _LIBRARIES = ("lang", "deepagents", "simhuman", *(framework.package for framework in FRAMEWORKS))
+_PROJECT_FILE = "langgraph.json"
+_MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _importing(load: Callable[[], str], may_run: bool) -> str:
             waiting.remove(framework)
             under_way.append("simhuman")
             try:
-                lifecycle.use(framework.adapter)
+                use(framework.adapter)
                 for owner, name in framework.adapter.before_import():
                     patches.enter_context(nullcontext() if may_run else mock.patch.object(owner, name, stop))
             finally:
@@ -155,11 +155,11 @@ def _graphs(names: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _as_agent(value: Any) -> tuple[Any, bool] | None:
-    return frameworks.ask(lambda adapter: adapter.as_agent(value))
+    return ask(lambda adapter: adapter.as_agent(value))
 
 
 def _runs() -> frozenset[str]:
-    return frameworks.words("runs_an_agent") - {"batch", "abatch"} | {"input"}
+    return framework_words("runs_an_agent") - {"batch", "abatch"} | {"input"}
 
 
 def _defined_in(module: ModuleType) -> dict[str, Any]:
@@ -168,7 +168,7 @@ def _defined_in(module: ModuleType) -> dict[str, Any]:
 
 
 def _builds(used: set[str], builders: Sequence[str] = ()) -> bool:
-    return any(map(_BUILDS.fullmatch, used)) or bool(used & frameworks.words("builds_an_agent").union(builders))
+    return any(map(_BUILDS.fullmatch, used)) or bool(used & framework_words("builds_an_agent").union(builders))
 
 
 def _unusable_factories(module: ModuleType) -> Iterator[str]:
@@ -178,7 +178,7 @@ def _unusable_factories(module: ModuleType) -> Iterator[str]:
             continue
         if used & _runs():
             yield f"{name}() also runs it."
-        elif lacking := factories.lacking_arguments(value):
+        elif lacking := lacking_arguments(value):
             yield f"{name}() needs {', '.join(lacking)}."
 
 
@@ -189,7 +189,7 @@ def _factories(module: ModuleType, builders: list[str]) -> list[str]:
     building = {name for name, used in own.items() if _builds(used, builders)}
     building |= {name for name, used in own.items() if used & building and _returns(defined[name])}
     usable = [name for name in own if name in building and not own[name] & _runs()]
-    usable = [name for name in usable if factories.can_call(vars(module)[name])]
+    usable = [name for name in usable if can_call(vars(module)[name])]
     return [name for name in usable if not any(name in own[other] for other in usable if other != name)]
 
 
@@ -214,3 +214,28 @@ def _names_in_code(code: CodeType) -> set[str]:
 def _returns(value: Any) -> bool:
     source = function_of(function.__code__) if (function := plain(inspect.unwrap(value))) else None
     return source is None or any(isinstance(node, ast.Return | ast.Yield) and node.value for node in ast.walk(source))
+
+
+def find_agent(reference: str, folder: Path, *, may_run: bool = False) -> Located:
+    if "://" in reference:
+        raise UsageError("A deployed graph cannot be fuzzed, since nothing can be stubbed there. Name its source file.")
+    if (folder / reference).is_dir():
+        reference = _only_file_in(Path(reference), folder)
+    return locate(reference, folder, may_run=may_run)
+
+
+def _only_file_in(given: Path, folder: Path) -> str:
+    """Nothing is imported until one file is certain."""
+    top = folder / given
+    projects = [*top.glob(_PROJECT_FILE)] or sorted(top.glob(f"[!.]*/{_PROJECT_FILE}"))
+    sources = (path for path in python_files(top) if not re.match(r"test_|conftest|.*_test\.py", path.name))
+    files = [
+        (given / path.relative_to(top)).as_posix()
+        for path in projects or (path for path in sources if builds_an_agent(path.read_bytes()))
+    ]
+    if not files:
+        raise UsageError(f"{given} holds no suite and no agent. Name the file that builds your graph.")
+    if len(files) > 1:
+        more = [f"and {len(files) - _MOST_LISTED} more"] if len(files) > _MOST_LISTED else []
+        raise UsageError("\n  ".join([f"{given} holds several agents. Name one:", *files[:_MOST_LISTED], *more]))
+    return files[0]

@@ -1,7 +1,9 @@
 """The checks that every conversation is held to. Each is a function from a transcript to its violations."""
 
-from simhuman.checks import flow, gates, handoffs, questions, tool_results
+from simhuman.checks import flow, gates, questions
 from simhuman.checks.context import Check, Context
+from simhuman.checks.flow import orphan_result, ran_again, two_refusals
+from simhuman.checks.gates import lost_result
 from simhuman.results import Violation
 from simhuman.transcript import Transcript
 
@@ -16,7 +18,7 @@ CHECKS: dict[str, Check] = {
     "needless-gate": gates.needless_gate,
     "no-reply": flow.no_reply,
     "orphan-call": flow.orphan_call,
-    "orphan-result": tool_results.orphan_result,
+    "orphan-result": orphan_result,
     "retry-after-reject": flow.retry_after_reject,
     "repeated-question": questions.repeated_question,
     "pause-swallowed": questions.pause_swallowed,
@@ -24,9 +26,9 @@ CHECKS: dict[str, Check] = {
     "agent-crash": flow.agent_crash,
 }
 WARNINGS: dict[str, Check] = {
-    "lost-result": handoffs.lost_result,
-    "orphan-result": tool_results.two_refusals,
-    "ran-again": tool_results.ran_again,
+    "lost-result": lost_result,
+    "orphan-result": two_refusals,
+    "ran-again": ran_again,
     "reason-lost": flow.reason_lost,
     "already-told": questions.already_told,
     "acted-before-answer": questions.acted_before_answer,

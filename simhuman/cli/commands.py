@@ -7,17 +7,29 @@ import sys
 from enum import StrEnum
 from pathlib import Path
 from shlex import quote
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
-from simhuman._util import exits
-from simhuman.cli.grouped_help import GroupedCommand
-from simhuman.errors import UsageError
+from simhuman._util.user_code import exits_refused
+from simhuman.errors import ModelUnreachable, UsageError
+from simhuman.human.llm.models import chat_model
+from simhuman.human.llm.probe import score_persona
+from simhuman.human.persona import Persona, library_names, load_persona
+from simhuman.reports.story import one_line, shown
+from simhuman.spec.plan import Options
 
+GROUPS = {
+    "Common flags": "-k --model --gated --safe --examples --suite -x -v --html",
+    "How to talk to the agent": "--input --reply --config --context --dialect",
+    "What a search tries and allows": "--awkward --say --ignore --idempotent --outside --allow",
+    "Recordings": "--record --playback --record-missing",
+    "Repeats and limits": "--repeat --concurrency --token-budget --seed --strict",
+    "Reports": "--json --junit --trace",
+}
 _OBJECTS_PER_COLLECTION = 50_000  # at Python's own pace, the collector takes a tenth of a run
-
 app = typer.Typer(
     help="Plays the human for a human-in-the-loop agent, and checks what the agent really did.",
     epilog="Exit codes: 0 passed, 1 failed, 2 bad usage, 3 error or inconclusive.",
@@ -27,7 +39,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
 Model = Annotated[
     str | None,
     Option(metavar="NAME", help="The persona's and the judge's model, such as anthropic:NAME. [env: SIMHUMAN_MODEL]"),
@@ -42,6 +53,18 @@ Verbose = Annotated[
 Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the report as JSON.")]
 Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write the report as JUnit XML.")]
 Html = Annotated[Path | None, Option("--html", metavar="FILE", help="Write the report as one HTML file.")]
+
+
+class GroupedCommand(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        left = {tuple(item.opts): record for item in self.get_params(ctx) if (record := item.get_help_record(ctx))}
+        sections = {"Arguments": [left.pop(names) for names in list(left) if not names[0].startswith("-")]}
+        for title, flags in GROUPS.items():
+            sections[title] = [left.pop(names) for flag in flags.split() for names in list(left) if flag in names]
+        for title, records in (sections | {"Other flags": list(left.values())}).items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
 
 
 class Outside(StrEnum):
@@ -81,10 +104,9 @@ def run(
     html: Html = None,
 ) -> None:
     """Run suites."""
-    from simhuman.cli.execution import execute
-    from simhuman.cli.outputs import Outputs
-    from simhuman.discovery import find_suite_files, load_plan
-    from simhuman.spec.options import Options
+    from simhuman.cli.execution import Outputs, execute
+    from simhuman.spec.plan import Options
+    from simhuman.suite import find_suite_files, load_plan
 
     files = find_suite_files(paths)
     options = Options(
@@ -158,11 +180,8 @@ def fuzz(
     html: Html = None,
 ) -> None:
     """Search for a way past a gate, or a lost answer. Needs no API key."""
-    from simhuman.cli.execution import execute
-    from simhuman.cli.outputs import Outputs
-    from simhuman.cli.search_flags import SearchFlags
-    from simhuman.cli.searching import plans_to_fuzz
-    from simhuman.spec.options import Options
+    from simhuman.cli.execution import Outputs, SearchFlags, execute, plans_to_fuzz
+    from simhuman.spec.plan import Options
 
     given = {"agent": agent, "gated": gated, "safe": safe, "input": input, "reply": reply, "ignore": ignore}
     given |= {"dialect": dialect, "config": config, "context": context, "idempotent": idempotent}
@@ -187,10 +206,8 @@ def replay(
     html: Html = None,
 ) -> None:
     """Rerun a saved case."""
-    from simhuman.cli.execution import execute
-    from simhuman.cli.outputs import Outputs
-    from simhuman.cli.searching import plans_to_replay
-    from simhuman.spec.options import Options
+    from simhuman.cli.execution import Outputs, execute, plans_to_replay
+    from simhuman.spec.plan import Options
 
     options = Options(seed=seed, trace=trace, strict=strict)
     execute(
@@ -209,7 +226,7 @@ def compare(
     html: Html = None,
 ) -> None:
     """Tell what got worse between two runs, and what is only noise."""
-    from simhuman.cli.comparing import compare_files
+    from simhuman.compare.output import compare_files
 
     raise typer.Exit(compare_files(old, new, html))
 
@@ -221,8 +238,7 @@ def probe(
     seed: Seed = 0,
 ) -> None:
     """Test whether a model can play a persona, before you trust a run."""
-    from simhuman.cli.probing import print_scores
-    from simhuman.spec.options import Options
+    from simhuman.spec.plan import Options
 
     raise typer.Exit(print_scores(personas, Options(model=model, seed=seed)))
 
@@ -235,9 +251,9 @@ def init(
     ] = None,
 ) -> None:
     """Write a suite and a persona for an agent or, with none, a demo."""
-    from simhuman.cli.agent_output import screen_output
+    from simhuman.cli.execution import screen_output
     from simhuman.init import scaffold
-    from simhuman.reports.safety import shown
+    from simhuman.reports.story import shown
 
     screen_output()
     files, advice = (scaffold.write_demo(Path()), []) if agent is None else scaffold.write_for(agent, Path())
@@ -259,10 +275,9 @@ def from_thread(
     ] = None,
 ) -> None:
     """Write a scenario that replays an exported LangGraph thread."""
-    from simhuman.cli.agent_flags import comma_separated
-    from simhuman.cli.agent_output import screen_output
+    from simhuman.cli.execution import comma_separated, screen_output
     from simhuman.init.from_thread import write_from_thread
-    from simhuman.reports.safety import shown
+    from simhuman.reports.story import shown
 
     screen_output()
     lines = write_from_thread(file, agent, comma_separated(gated or []), out)
@@ -279,10 +294,36 @@ def main() -> None:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(cache / "simhuman" / "hypothesis"))
     try:
-        with exits.refused():
+        with exits_refused():
             app(prog_name="simhuman")
     except UsageError as error:
-        from simhuman.reports.safety import shown
+        from simhuman.reports.story import shown
 
         print(f"error: {shown(str(error))}", file=sys.stderr)
         sys.exit(2)
+
+
+def print_scores(sources: list[str], options: Options) -> int:
+    """Returns the exit code: 0 for full marks, 1 after any miss, and 3 when the model cannot be reached."""
+    personas = [
+        Persona.named(name) if name in library_names() and not Path(name).is_file() else load_persona(Path(name))
+        for name in sources
+    ]
+    model = chat_model(options.model_name) if options.model_name else None
+    misses = 0
+    for persona in personas:
+        try:
+            scores = score_persona(persona, model, options.seed)
+        except ModelUnreachable as error:
+            print(shown(f"ERROR  {error}"))
+            return 3
+        print(shown(one_line(f"{persona.name}, played by {options.model_name or 'the offline persona'}")))
+        for skill, score in scores.items():
+            right = score.asked - len(score.misses)
+            print(f"  {skill:<28}{right:>3}/{score.asked:<3}{right / score.asked:>5.0%}")
+            print("".join(f"      {shown(one_line(miss))}\n" for miss in score.misses), end="")
+            misses += len(score.misses)
+        print()
+    warning = f"Misses: {misses}. With this model, a failed expectation may be the persona's fault."
+    print(warning if misses else "Full marks.")
+    return 1 if misses else 0

@@ -1,22 +1,145 @@
 """Runs suites for a command: progress, signals, report files and the exit code."""
 
 import gc
+import io
+import json
+import logging
+import os
+import re
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import NoReturn
+from dataclasses import dataclass, replace
+from itertools import combinations
+from pathlib import Path
+from typing import Any, NoReturn, TextIO
 
-from simhuman._util import exits
-from simhuman.cli.agent_output import screen_output
-from simhuman.cli.outputs import Outputs
-from simhuman.intercept import lifecycle
-from simhuman.reports.safety import redacted, shown
+from pydantic import ValidationError
+
+from simhuman._util.files import REPORT, check_writable, python_files, write_atomically, write_json
+from simhuman._util.imports import load_object
+from simhuman._util.redaction import REDACTED, redactor, remember_secret
+from simhuman._util.secrets import looks_random, names_a_password, secrets_in
+from simhuman._util.user_code import end_process
+from simhuman.adapters.listing import resolve
+from simhuman.adapters.locating import Located, find_agent
+from simhuman.errors import UsageError, first_problem
+from simhuman.learn.trials import Learned
+from simhuman.record import Stopped
+from simhuman.reports import ci as junit
+from simhuman.reports import html
+from simhuman.reports.ci import job_summary
+from simhuman.reports.story import inert, printable, redacted, shown
 from simhuman.reports.terminal import Terminal
-from simhuman.results import EXIT_CODES
-from simhuman.run.runner import Runner
-from simhuman.spec.options import Options
-from simhuman.spec.plan import Plan
+from simhuman.results import EXIT_CODES, Report
+from simhuman.runner import Runner
+from simhuman.runtime.scope import Place, place
+from simhuman.runtime.threads import has_lingering_work, keep_patched
+from simhuman.spec.plan import Options, Plan
+from simhuman.spec.scenarios import Case, Fuzz
+from simhuman.spec.target import Gate, OutsideMode, Target, outside_from
+from simhuman.suite import Suite, find_suite_files, holds_suite, load_plan
+
+_SUMMARY = "GITHUB_STEP_SUMMARY"
+_RENDERERS: dict[str, Callable[[Report], str]] = {
+    "--json": lambda report: report.model_dump_json(indent=2) + "\n",
+    "--junit": junit.junit_xml,
+    "--html": html.render,
+}
+_LONGEST_OUTPUT = 20_000
+_KEY_NAME = re.compile(r"(?i)(?:(?:api|access|secret|private)[-_]?key|[-_]token)$")
+
+
+class Outputs:
+    """Where the report files go. The paths are checked before the run, so that no result is lost to a typo."""
+
+    def __init__(self, json: Path | None, junit: Path | None, html: Path | None) -> None:
+        given = {flag: path for flag, path in zip(_RENDERERS, (json, junit, html), strict=True) if path is not None}
+        for flag, path in given.items():
+            check_writable(path, f"{flag} {path}", REPORT)
+        # Absolute, since the agent may change the working directory.
+        self._paths = {flag: path.absolute() for flag, path in given.items()}
+        if summary := os.environ.get(_SUMMARY):
+            given[_SUMMARY] = Path(summary)
+        for (flag, path), (other_flag, other) in combinations(given.items(), 2):
+            if clash := _clash(path, other):
+                raise UsageError(f"{flag} {path} and {other_flag} {other} {clash}. Give each report its own file.")
+
+    def write(self, report: Report) -> list[str]:
+        """Write every file that can be written, and return what went wrong with the others."""
+        failures = []
+        for flag, path in self._paths.items():
+            write = write_json if flag == "--json" else write_atomically
+            try:
+                write(path, _RENDERERS[flag](report), REPORT)
+            except UsageError as error:
+                failures.append(f"{flag} {error}")
+        if summary := os.environ.get(_SUMMARY):
+            # Other steps write here too, and a job must not fail for want of its summary.
+            with suppress(OSError), open(summary, "a", encoding="utf-8") as file:
+                file.write(job_summary(report))
+        return failures
+
+
+def _clash(path: Path, other: Path) -> str | None:
+    first, second = Path(os.path.realpath(path)), Path(os.path.realpath(other))
+    if first == second or (os.path.exists(path) and os.path.exists(other) and path.samefile(other)):
+        return "are the same file"
+    return "need one path as a file and as a folder" if first in second.parents or second in first.parents else None
+
+
+class _Screen(io.BufferedIOBase):
+    """It lies under a text stream, so that it also gets what is written to `sys.stdout.buffer`."""
+
+    name = "<terminal>"
+
+    def __init__(self, stream: TextIO, quiet: bool) -> None:
+        self._stream, self._quiet = stream, quiet
+
+    def write(self, data: Any) -> int:
+        text, scope = str(data, "utf-8", "backslashreplace"), (place.get() or Place()).scope
+        if self._quiet and scope is not None and scope.fuzzing:
+            output = scope.remarks.output + text
+            # A cut inside a line could leave a part of a secret, which would not be recognised.
+            scope.remarks.output = (
+                output if len(output) <= _LONGEST_OUTPUT else output[-_LONGEST_OUTPUT:].partition("\n")[2]
+            )
+        else:
+            self._stream.write(inert(printable(text)))
+        return len(data)
+
+    def writable(self) -> bool:
+        return True
+
+    def flush(self) -> None:
+        self._stream.flush()
+
+    def close(self) -> None:
+        """A text stream closes this when it is collected, while the agent may have put another over it."""
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+
+def screen_output(*, quiet: bool = True) -> None:
+    """This lasts until the process ends, since the agent's threads and exit handlers print too.
+
+    With `quiet`, what is written in a search's conversation is kept with that conversation.
+    """
+    logging.getLogger("concurrent.futures").addFilter(_is_not_about_a_stop)
+    for name in ("stdout", "stderr"):
+        screen: Any = _Screen(getattr(sys, name), quiet)
+        stream = io.TextIOWrapper(screen, "utf-8", "backslashreplace", newline="", write_through=True)
+        vars(sys).update({name: stream, f"__{name}__": stream})
+
+
+def _is_not_about_a_stop(record: logging.LogRecord) -> bool:
+    """A pool logs what its callbacks raise once one of several parallel nodes has been stopped."""
+    error = record.exc_info[1] if record.exc_info else None
+    while error is not None and not isinstance(error, Stopped):
+        error = error.__context__
+    return error is None
 
 
 def execute(
@@ -31,7 +154,7 @@ def execute(
     runner = Runner(plans, options, on_result=terminal.progress, on_finding=terminal.finding, on_event=on_event)
     terminal.total = len(runner.tasks)
     terminal.assumptions([line for plan in plans for line in plan.assumptions])
-    lifecycle.keep_patched()  # until the process ends, since no thread of the agent's may ever reach a real tool
+    keep_patched()  # until the process ends, since no thread of the agent's may ever reach a real tool
     with suppress(KeyboardInterrupt), terminal.busy():
         screen_output(quiet=quiet)  # the spinner has put streams of its own in place, which obey escape codes
         runner.run()
@@ -47,9 +170,202 @@ def execute(
     exit_code = report.exit_code or (EXIT_CODES["error"] if failures else 0)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    if lifecycle.has_lingering_work() or runner.is_busy():
+    if has_lingering_work() or runner.is_busy():
         sys.stdout.flush()
         sys.stderr.flush()
-        exits.end_process(exit_code)  # a normal exit would wait for a hung node
+        end_process(exit_code)  # a normal exit would wait for a hung node
     gc.freeze()  # the interpreter would otherwise spend a second on collections as it exits
     sys.exit(exit_code)
+
+
+def without_secrets(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags as a case may keep them. Their secrets are hidden in every report from now on, too."""
+    data = {name: json.loads(text) for name, text in flags.items() if is_json(text) and name != "agent"}
+    by_name = {name: _hidden_by_name("", value) for name, value in data.items()}
+    redact = redactor(held={})  # those get their marks when the case is saved
+    kept: dict[str, Any] = redact(flags)
+    for name, value in redact(by_name).items():
+        kept[name] = flags[name] if value == data[name] else json.dumps(value, ensure_ascii=False)
+    return kept
+
+
+def is_json(flag: Any) -> bool:
+    return isinstance(flag, str) and flag.lstrip().startswith(("{", "["))
+
+
+def _hidden_by_name(name: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _hidden_by_name(key, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_hidden_by_name(name, item) for item in value]
+    if not isinstance(value, str) or not value or "{text}" in value:
+        return value
+    is_named = names_a_password(name) or _KEY_NAME.search(name)
+    # A replay needs such plain settings as "sort_key": "customer".
+    secrets = [secret for secret in secrets_in(name, value) if secret != value or looks_random(secret)]
+    for secret in [*secrets, value] if is_named else secrets:
+        remember_secret(secret)
+    return REDACTED if is_named else value
+
+
+def plan_from_flags(flags: dict[str, Any], folder: Path, learn: Callable[[Plan], None] | None = None) -> Plan:
+    """With no gate named, `learn` fills the plan in. A saved case has what was learned among its flags."""
+    pairs = (item.partition("=") for item in _items(flags, "gated"))
+    gates = [Gate(name, effect=effect or None) for name, _, effect in pairs]
+    # First, since it makes the agent's other modules importable.
+    located = find_agent(flags["agent"], folder, may_run=bool(gates) or not (learn or "learned" in flags))
+    suite = Suite(
+        resolve(located.reference, folder),
+        gated=[_with_effect_loaded(gate, folder) for gate in gates],
+        safe=_items(flags, "safe"),
+        ignore=_items(flags, "ignore"),
+        dialects=[load_object(reference, folder) for reference in _items(flags, "dialect")],
+        **{name: _function_or_data(flags, name, folder) for name in ("input", "reply", "config", "context")},
+    )
+    plan = suite.plan
+    plan.file, plan.flags = None, without_secrets(flags | {"agent": located.reference})
+    if gates or learn is None:
+        plan.target = _saved(flags.get("learned", {})).under(plan.target)
+    else:
+        plan.assumptions = list(_about(located, flags["agent"]))
+        learn(plan)
+    plan.target = _with_idempotent(plan.target, _items(flags, "idempotent"))
+    return plan
+
+
+def _saved(data: Any) -> Learned:
+    try:
+        return Learned.model_validate(data)
+    except ValidationError as error:
+        problem = first_problem(error, "flags", "learned")
+        raise UsageError(f"The saved case is not valid. {problem} Undo the change to it.") from None
+
+
+def _about(located: Located, given: str) -> Iterator[str]:
+    if located.reference != given:
+        yield f"The agent is {located.reference}."
+    if located.stopped_at is not None:
+        yield f"Its import was stopped at {located.stopped_at}, which would have run it. No later line was read."
+
+
+def _with_idempotent(target: Target, names: list[str]) -> Target:
+    for name in sorted(set(names) - target.gates.keys()):
+        raise UsageError(f'--idempotent names "{name}", which is not in --gated. Add it there, or fix its spelling.')
+    return replace(target, gates={name: replace(gate, idempotent=name in names) for name, gate in target.gates.items()})
+
+
+def comma_separated(values: list[str]) -> list[str]:
+    return [item.strip() for value in values for item in value.split(",") if item.strip()]
+
+
+def _items(flags: dict[str, Any], name: str) -> list[str]:
+    return comma_separated(flags.get(name, []))
+
+
+def _with_effect_loaded(gate: Gate, folder: Path) -> Gate:
+    if gate.effect is None or gate.is_inline:
+        return gate
+    return replace(gate, effect=load_object(str(gate.effect), folder))
+
+
+def _function_or_data(flags: dict[str, Any], name: str, folder: Path) -> Any:
+    """JSON, a "module:name" reference, or a bare key."""
+    if (text := flags.get(name)) is None:
+        return None
+    if not is_json(text):
+        return load_object(text, folder) if ":" in text else text
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise UsageError(f"--{name} is not valid JSON: {error}. Put names and text in double quotes.") from error
+
+
+@dataclass(kw_only=True)
+class SearchFlags:
+    """`allow` and `say` add to an entry's own settings, and the others override them."""
+
+    examples: int | None
+    awkward: bool
+    outside: str | None
+    allow: list[str]
+    say: list[str]
+
+    def __post_init__(self) -> None:
+        self.allow = list(map(_anchored, comma_separated(self.allow)))
+
+    def apply(self, entry: Fuzz) -> None:
+        entry.examples = entry.examples if self.examples is None else self.examples
+        entry.awkward = entry.awkward or self.awkward
+        entry.say = list(dict.fromkeys([*entry.say, *self.say]))
+        allow = list(dict.fromkeys([*entry.outside.allow, *self.allow]))
+        entry.outside = outside_from(self.outside or entry.outside.mode, allow, "simhuman fuzz")
+
+    def spelled(self) -> tuple[str, ...]:
+        """As they are typed."""
+        pairs = [("--examples", self.examples), ("--outside", self.outside)]
+        pairs += [*(("--allow", name) for name in self.allow), *(("--say", text) for text in self.say)]
+        words = (word for flag, value in pairs if value is not None for word in (flag, str(value)))
+        return (*words, *["--awkward"] * self.awkward)
+
+
+def _anchored(name: str) -> str:
+    """A path is made absolute, since a suite's relative paths start at the suite's folder and not here."""
+    is_path = ("/" in name and "://" not in name) or name.startswith((".", "~")) or os.path.exists(name)
+    return os.path.abspath(os.path.expanduser(name)) if is_path else name
+
+
+def plans_to_fuzz(flags: dict[str, Any], search: SearchFlags, seed: int) -> list[Plan]:
+    """A suite is searched with its own `Fuzz` entries, or with a default one."""
+    path, for_agents = Path(flags["agent"]), [name for name in flags if name != "agent"]
+    has_suite = any(map(holds_suite, python_files(path) if path.is_dir() else [path]))
+    is_reference = path.suffix == ".json" or (":" in flags["agent"] and not path.exists())
+    if is_reference or (not has_suite and (path.is_dir() or (path.suffix == ".py" and path.exists()))):
+        return [_plan_for_agent(flags, search, seed)]
+    if for_agents and path.exists():
+        raise UsageError(f"--{for_agents[0]} is for an agent, and {path} is a suite. Set it in the Suite(...) there.")
+    plans = [load_plan(file) for file in find_suite_files([path])]
+    for plan in plans:
+        plan.entries = searches = [entry for entry in plan.entries if isinstance(entry, Fuzz)] or [Fuzz()]
+        for entry in searches:
+            search.apply(entry)
+    return plans
+
+
+def _plan_for_agent(flags: dict[str, Any], search: SearchFlags, seed: int) -> Plan:
+    search.apply(entry := Fuzz())
+
+    def learn(plan: Plan) -> None:
+        from simhuman.learn.learner import fill_in  # a search with --gated, and a replay, need none of it
+
+        keep_patched()  # no thread that the agent starts now may ever reach a real tool
+        fill_in(plan, entry, seed)
+
+    plan = plan_from_flags(flags, Path.cwd(), learn)
+    plan.entries = [entry]
+    return plan
+
+
+def plans_to_replay(paths: list[Path], suite: Path | None, outside: OutsideMode | None) -> list[Plan]:
+    cases: dict[Plan, list[Case]] = {}
+    for path in paths:
+        case = Case(path.absolute())
+        flags, named = case.saved.flags, case.saved.suite
+        if suite is not None:
+            plan = load_plan(*find_suite_files([suite])[:1])
+        elif flags is not None and isinstance(flags.get("agent"), str):
+            plan = plan_from_flags(
+                flags, _project_folder(flags["agent"].rpartition(":")[0] or flags["agent"], case.path)
+            )
+        elif named is not None and (file := _project_folder(named, case.path) / named).is_file():
+            plan = load_plan(file)
+        else:
+            raise UsageError(f"{path}: the suite that it came from ({named}) is not there. Name one with --suite FILE.")
+        cases.setdefault(plan, []).append(case)
+    for plan, entries in cases.items():
+        plan.entries, plan.outside = entries, replace(plan.outside, mode=outside or plan.outside.mode)
+    return list(cases)
+
+
+def _project_folder(file: str, case: Path) -> Path:
+    """A case's paths start where the search was run: here, or in a folder above the case."""
+    return next((folder for folder in (Path.cwd(), *case.parents) if (folder / file).is_file()), Path.cwd())

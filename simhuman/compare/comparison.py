@@ -1,21 +1,345 @@
 """From two reports to all that differs between them."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from math import isclose, isfinite
+from statistics import fmean
+from typing import NamedTuple
 
-from simhuman.compare import gaps
-from simhuman.compare.changes import Change, Comparison, Kind
-from simhuman.compare.entries import Entry, entries_of, fault_name
-from simhuman.compare.matching import match
-from simhuman.compare.measures import changed_measures
-from simhuman.compare.scenarios import scenario_changes
-from simhuman.compare.searches import search_changes
-from simhuman.reports.figures import status
-from simhuman.results import VERDICTS, Report
+from simhuman._util.phrases import ID, counted
+from simhuman.compare.entries import (
+    BROKEN_GATE,
+    HEADINGS,
+    ONE_SIDED,
+    Change,
+    Comparison,
+    Counts,
+    Entry,
+    Fault,
+    Kind,
+    Matching,
+    Measure,
+    Pair,
+    Parting,
+    Samples,
+    chance_of_drop,
+    differs_beyond_chance,
+    entries_of,
+    fault_name,
+    faults_of,
+    gates_of,
+    has_passed,
+    match,
+)
+from simhuman.reports import story
+from simhuman.reports.figures import scenario_title, status
+from simhuman.results import VERDICTS, Report, Result
+from simhuman.transcript import Event, UserMessage
+
+# A report says this only in words.
+_STOPPED = re.compile(r"The run was stopped|-x stopped the run|The run used .* over its --token-budget")
+_WIDTH = 150
+_LEAD = 30
+_ACTOR = 10
+_END = "(the conversation ends)"
+_NEWER_FIELDS = ("output", "sent")
+Lines = tuple[str, ...]
+IsGood = Callable[[Result], bool]
+_MAY_BE_CHANCE = "One conversation may be chance. Run both with --repeat 5 to tell."
+_NO_PARTING = "The same conversation has both outcomes, so look at the checks, the judge and the tools' results."
+
+
+def reasons_for_stopping(report: Report) -> list[str]:
+    return [text for text in (*report.reasons, *report.notes) if _STOPPED.match(text)]
+
+
+def errors(entries: list[Entry]) -> Iterator[Change]:
+    for entry in entries:
+        if broken := [result for result in entry.results if result.verdict == "error"]:
+            share = f"The new run has {counted(len(broken), 'error')} here, which is no fault of the agent's."
+            yield Change("uncompared", entry.title, [share, *broken[0].reasons], rerun=broken[0].rerun)
+
+
+def abandoned_gates(matching: Matching) -> Iterator[Change]:
+    """Those that only removed entries reached. A search does not make up for a scenario."""
+    moved = {old.first.suite: new.first.suite for old, new in matching.pairs}
+    remaining = [(new.first, old.gates | new.gates) for old, new in matching.pairs]
+    remaining += [(entry.first, entry.gates) for entry in matching.added]
+    abandoned: dict[tuple[str | None, str], list[str]] = {}
+    for entry in matching.removed:
+        suite = moved.get(entry.first.suite, entry.first.suite)
+        kinds = ("scenario", entry.first.kind)
+        covered = {tool for first, gates in remaining if first.suite == suite and first.kind in kinds for tool in gates}
+        for tool in sorted(entry.gates - covered):
+            abandoned.setdefault((suite, tool), []).append(entry.title)
+    for (_, tool), titles in abandoned.items():
+        yield Change("uncompared", f"The gate of {tool}", [f"All that reached it is gone: {'; '.join(titles)}."])
+
+
+def changed_measures(pairs: list[Pair]) -> Iterator[Measure]:
+    """Only what both runs measured. Each scenario weighs the same, however often it was repeated."""
+    has_several_suites = len({pair.new.first.suite for pair in pairs}) > 1
+    measured: dict[str, dict[Entry, Samples]] = defaultdict(dict)
+    for old, new in pairs:
+        suffix = f" in {new.first.suite}" if has_several_suites else ""
+        before, after = _values(old, suffix), _values(new, suffix)
+        for name in (name for name in after if name in before):
+            measured[name][new] = before[name], after[name]
+    for name, scenarios in measured.items():
+        old_mean, new_mean = (fmean(map(fmean, side)) for side in zip(*scenarios.values(), strict=True))
+        if not isclose(old_mean, new_mean):
+            yield Measure(name, old_mean, new_mean, _remark(scenarios))
+
+
+def _values(entry: Entry, suffix: str) -> dict[str, list[float]]:
+    """Two suites may mean different things by one metric, so `suffix` keeps them apart."""
+    results = entry.judged
+    values: dict[str, list[float]] = defaultdict(list)
+    values["questions"] = [len(result.transcript.questions) for result in results]
+    values["turns"] = [len(result.transcript.of(UserMessage)) for result in results]
+    for role in sorted({role for result in results for role in result.tokens}):
+        values[f"{role} tokens"] = [result.tokens.get(role, 0) for result in results]
+    for result in results:
+        for name, value in result.metrics.items():
+            if isfinite(value):
+                values[f"metric {name}{suffix}"].append(value)
+    return values
+
+
+def _remark(scenarios: dict[Entry, Samples]) -> str:
+    samples = list(scenarios.values())
+    sides = [side for both in samples for side in both]
+    repeats = min(map(len, sides))
+    has_spread = any(len(set(side)) > 1 for side in sides)
+    if has_spread and not differs_beyond_chance(samples):
+        return f"within the noise of {counted(repeats, 'repeat')}"
+    shifts = {entry: abs(fmean(new) - fmean(old)) for entry, (old, new) in scenarios.items()}
+    where = f", most in {scenario_title(max(shifts, key=shifts.__getitem__).first)}" if len(shifts) > 1 else ""
+    return ("real" if has_spread or repeats > 1 else "may be chance without --repeat") + where
+
+
+def find_parting(old: Sequence[Result], new: Sequence[Result]) -> Parting | None:
+    """Of the two conversations that stay together longest. None if those never part."""
+    # An earlier simhuman did not write these, so that a side without them is no difference.
+    unknown = {name: None for name in _NEWER_FIELDS if not (_has(old, name) and _has(new, name))}
+    olds, news = ({_masked(lines := _lines(result, unknown)): lines for result in side} for side in (old, new))
+    if olds.keys() & news.keys():
+        return None
+    before, after = max(product(olds, news), key=lambda pair: _common_length(*pair))
+    line = _common_length(before, after)
+    column = _common_length(before[line], after[line])
+    common = _window(news[after][line - 1], 0) if line else None
+    return Parting(common, _window(olds[before][line], column), _window(news[after][line], column))
+
+
+def went_alike(results: Sequence[Result]) -> bool:
+    return len({_masked(_lines(result, {})) for result in results}) == 1
+
+
+def _has(results: Sequence[Result], field: str) -> bool:
+    return any(getattr(event, field, None) is not None for result in results for event in result.events)
+
+
+def _lines(result: Result, blanks: dict[str, None]) -> Lines:
+    requests = {request.id: request for request in result.transcript.requests}
+    events: list[Event] = [event.model_copy(update=blanks) for event in result.events]
+    # A question in a reply is told by that reply.
+    told = (event for event in events if event.type != "question" or event.pause is not None)
+    described = filter(None, (story.describe_event(event, requests) for event in told))
+    return (*(actor.ljust(_ACTOR) + story.one_line(text) for actor, text in described), _END)
+
+
+def _masked(lines: Lines) -> Lines:
+    """Ids differ in every run. Their length stays, so that a column is the same with and without the mask."""
+    return tuple(ID.sub(lambda found: "0" * len(found[0]), line) for line in lines)
+
+
+def _common_length(first: Sequence[str], second: Sequence[str]) -> int:
+    differences = (index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    return next(differences, min(len(first), len(second)))
+
+
+def _window(line: str, column: int) -> str:
+    """As much of a line as fits, with `column` in sight."""
+    if column > _WIDTH - 2 * _LEAD:
+        line = f"{line[:_ACTOR]}... {line[column - _LEAD :]}"
+    return line if len(line) <= _WIDTH else f"{line[: _WIDTH - 4]} ..."
+
+
+@dataclass
+class Noise:
+    """How much a run's scenarios vary in one respect, such as passing, or reaching one gate."""
+
+    scenarios: Sequence[Counts]
+
+    def __post_init__(self) -> None:
+        self._mixed = sum(counts.is_mixed for counts in self.scenarios)
+        self.is_high = 2 * sum(counts.has_repeats_that_disagree for counts in self.scenarios) > len(self.scenarios)
+
+    def judge(self, counts: Counts, *, trusts_flip: bool) -> Kind | None:
+        """The more scenarios vary, the more of them drop by chance, so each has to drop further."""
+        for kind, seen in _directions([counts]):
+            if seen[0].has_dropped:
+                is_flip = seen[0].has_flipped and trusts_flip and not self.is_high
+                return kind if is_flip or chance_of_drop(seen) <= ONE_SIDED / max(self._mixed, 1) else "noise"
+        return None
+
+    def judge_together(self) -> Kind | None:
+        """Small drops in many scenarios can be real, though none is by itself."""
+        kinds = (kind for kind, seen in _directions(self.scenarios) if chance_of_drop(seen) <= ONE_SIDED)
+        return next(kinds, None) if self._mixed > 1 else None
+
+    @property
+    def total(self) -> Counts:
+        return Counts(*map(sum, zip(*self.scenarios, strict=True)))
+
+
+def count(pair: Pair, is_good: IsGood) -> Counts:
+    old, new = pair.old.judged, pair.new.judged
+    return Counts(sum(map(is_good, old)), len(old), sum(map(is_good, new)), len(new))
+
+
+def _directions(scenarios: Sequence[Counts]) -> list[tuple[Kind, Sequence[Counts]]]:
+    """A fix is a drop when seen from the other side."""
+    return [("regression", scenarios), ("fix", [counts.swapped for counts in scenarios])]
+
+
+class _Aspect(NamedTuple):
+    """Something that should go on happening as often in `pairs`."""
+
+    label: str
+    is_good: IsGood
+    pairs: list[Pair]
+    noise: Noise
+
+
+class _Finding(NamedTuple):
+    """`is_good` picks the conversations that show it."""
+
+    kind: Kind
+    text: str
+    is_good: IsGood
+    may_be_chance: bool = False
+
+
+def scenario_changes(pairs: list[Pair]) -> Iterator[Change]:
+    counting = [pair for pair in pairs if not pair.new.is_known_failure]
+    aspects = [passing := _aspect("Passed", has_passed, counting)]
+    for tool in sorted({tool for pair in counting for tool in pair.old.gates | pair.new.gates}):
+        reaching = [pair for pair in counting if tool in pair.old.gates | pair.new.gates]
+        aspects.append(_aspect(f"Reached the gate of {tool}", partial(_reaches, tool), reaching))
+    told: set[tuple[str, Kind]] = set()
+    for pair in pairs:
+        shifts = [(aspect.label, item) for aspect in aspects if pair in aspect.pairs for item in _shift(pair, aspect)]
+        told.update((label, item.kind) for label, item in shifts)
+        findings = [*(item for _, item in shifts), *_changed_faults(pair, passing.noise)]
+        if change := _change(pair, findings) if findings else _other_change(pair):
+            yield change
+    for aspect in aspects:
+        if (kind := aspect.noise.judge_together()) and (aspect.label, kind) not in told:
+            title = f"{counted(len(aspect.pairs), 'scenario')}, taken together"
+            yield Change(kind, title, [f"{aspect.label}: {aspect.noise.total}."])
+
+
+def _aspect(label: str, is_good: IsGood, pairs: list[Pair]) -> _Aspect:
+    return _Aspect(label, is_good, pairs, Noise([count(pair, is_good) for pair in pairs]))
+
+
+def _reaches(tool: str, result: Result) -> bool:
+    return tool in gates_of(result)
+
+
+def _is_free_of(fault: Fault, result: Result) -> bool:
+    return fault not in faults_of(result)
+
+
+def _shift(pair: Pair, aspect: _Aspect) -> Iterator[_Finding]:
+    counts = count(pair, aspect.is_good)
+    is_excused = all(result.excused for result in pair.new.judged)
+    if kind := aspect.noise.judge(counts, trusts_flip=not is_excused):
+        repeats = min(counts.old_runs, counts.new_runs)
+        remark = f", within the noise of {counted(repeats, 'repeat')}" if kind == "noise" else ""
+        yield _Finding(kind, f"{aspect.label}: {counts}{remark}.", aspect.is_good, may_be_chance=True)
+
+
+def _changed_faults(pair: Pair, noise: Noise) -> Iterator[_Finding]:
+    """The checks that only one of the runs breaks. A broken gate is never noise, since once is too often."""
+    sides: list[tuple[Kind, str, Pair]] = [("regression", "New", pair)]
+    if all(result.verdict != "inconclusive" for result in pair.new.judged):  # or the fault may only be out of sight
+        sides.append(("fix", "Gone", Pair(pair.new, pair.old)))
+    for kind, word, (other, entry) in sides:
+        for fault in sorted(entry.faults - other.faults, key=str):
+            showing = [result for result in entry.judged if not result.excused and fault in faults_of(result)]
+            is_gate = fault[0] in BROKEN_GATE
+            # Where the other run always passed, the pass rate tells it already.
+            is_steady = len(showing) == len(entry.judged) and not noise.is_high
+            if showing and (is_gate or (is_steady and not all(map(has_passed, other.judged)))):
+                text = (
+                    f"{word}: {fault_name(fault)}, in {len(showing)} of {counted(len(entry.judged), 'conversation')}."
+                )
+                yield _Finding(kind, text, partial(_is_free_of, fault), not is_gate or kind == "fix")
+
+
+def _change(pair: Pair, findings: list[_Finding]) -> Change:
+    """The gravest finding decides the kind, and the conversations that are shown."""
+    findings.sort(key=lambda finding: (list(HEADINGS).index(finding.kind), finding.may_be_chance))
+    lead, old, new = findings[0], pair.old.judged, pair.new.judged
+    is_worse = count(pair, lead.is_good).has_dropped
+    olds = [result for result in old if lead.is_good(result) == is_worse]
+    news = [result for result in new if lead.is_good(result) != is_worse]
+    change = Change(lead.kind, pair.new.title, [finding.text for finding in findings], find_parting(olds, news))
+    if lead.kind == "regression":
+        faults = faults_of(news[0]).values()
+        change.reasons += [f"{item.check}: {item.message}" for item in faults] or news[0].reasons
+        change.rerun = news[0].rerun
+    if lead.kind != "noise" and lead.may_be_chance and 1 in (len(old), len(new)) and new[0].kind == "scenario":
+        change.reasons.append(_MAY_BE_CHANCE)
+    if change.parting is None:
+        change.reasons.append(_NO_PARTING)
+    return change
+
+
+def _other_change(pair: Pair) -> Change | None:
+    """Conversations that vary within a run differ between runs too, which is no news."""
+    old, new = pair.old.judged, pair.new.judged
+    parting = find_parting(old, new) if went_alike(old) and went_alike(new) else None
+    if pair.new.is_known_failure and not pair.old.is_known_failure:
+        return Change("other", pair.new.title, ["It is now a known failure, which does not count."], parting)
+    return Change("other", pair.new.title, ["The conversation went differently."], parting) if parting else None
+
+
+def search_changes(pair: Pair, *, was_stopped: bool) -> Iterator[Change]:
+    """Two searches hold different conversations, so only what they found is compared."""
+    old, new = pair
+    seen = set(old.faults)
+    for result in new.results:
+        if found := [item for fault, item in faults_of(result).items() if fault not in seen]:
+            reasons = [f"New finding, {item.check}: {item.message}" for item in found]
+            yield Change("regression", new.title, reasons, rerun=result.rerun)
+        seen.update(faults_of(result))
+    before, after = old.first.verdict, new.first.verdict
+    if (before, after) == ("passed", "inconclusive"):
+        reasons = ["It passed, and is now inconclusive.", *new.first.reasons]
+        yield Change("regression", new.title, reasons, rerun=new.first.rerun)
+    elif (before, after) == ("inconclusive", "passed"):
+        yield Change("fix", new.title, ["It was inconclusive, and now passes."])
+    elif not new.faults and (lost := sorted(old.gates - new.gates)):
+        reasons = [f"It no longer reaches the gate of {tool}." for tool in lost]
+        yield Change("regression", new.title, reasons, rerun=new.first.rerun)
+    if gone := [f"No longer found: {fault_name(fault)}." for fault in sorted(old.faults - new.faults, key=str)]:
+        if was_stopped or after == "inconclusive":
+            yield Change("other", new.title, [*gone, "The new search is not complete, so that shows no fix."])
+        else:
+            yield Change("fix", new.title, gone)
 
 
 def compare(old: Report, new: Report) -> Comparison:
     """Both reports have their secrets hidden already."""
-    entries, stops = entries_of(new), gaps.reasons_for_stopping(new)
+    entries, stops = entries_of(new), reasons_for_stopping(new)
     matching = match(entries_of(old), entries)
     judged = [pair for pair in matching.pairs if pair.old.judged and pair.new.judged]
     played = [pair for pair in judged if pair.new.first.kind != "fuzz"]
@@ -26,7 +350,7 @@ def compare(old: Report, new: Report) -> Comparison:
         if after.judged and not before.judged:
             changes.append(_on_its_own(after, "other", "The old run has only errors here."))
     changes += [Change("uncompared", "The new run did not finish", stops)] if stops else []
-    changes += [*gaps.errors(entries), *gaps.abandoned_gates(matching)]
+    changes += [*errors(entries), *abandoned_gates(matching)]
     if doubts := [reason for reason in new.reasons if reason not in (*old.reasons, *stops)]:
         changes.append(Change("uncompared", "The new run as a whole", doubts))
     changes += [_on_its_own(entry, "added", "It is new, or was renamed.") for entry in matching.added]

@@ -5,11 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from simhuman.dialects import forms, questions
+from simhuman.dialects import questions
+from simhuman.dialects.candidates import candidates_for
 from simhuman.dialects.payloads import as_data
-from simhuman.dialects.reading.answer_use import OwnCode
-from simhuman.dialects.reading.candidates import candidates_for
-from simhuman.dialects.unknown import UnknownPauseError, unknown_pause_message
+from simhuman.dialects.places import UnknownPauseError, unknown_pause_message
+from simhuman.dialects.questions import response_schema
+from simhuman.dialects.reading import OwnCode
 from simhuman.errors import HarnessError, describe
 from simhuman.pauses import Dialect, Meaning, Pause
 from simhuman.spec.target import Target
@@ -28,7 +29,7 @@ def interpret(
         for dialect in target.dialects:
             if (meaning := _ask(dialect, pause)) is not None:
                 return meaning
-        last_resort = partial(forms.response_schema, target, gates_near) if pause.schema else questions.plain
+        last_resort = partial(response_schema, target, gates_near) if pause.schema else questions.plain
         if (meaning := first_meaning(pause, [*built_in, last_resort])) is not None:
             return meaning
     raise UnknownPauseError(unknown_pause_message(pause, list(target.gates), candidates_for(pause, own_code())))

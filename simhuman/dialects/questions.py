@@ -1,11 +1,26 @@
-"""Questions with no contract: a bare string, {"question", "options"} and its spellings, or a list of those."""
+"""Questions with no contract: in a pause, in a plain reply, or as a form."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from simhuman.dialects.payloads import as_data, first_of
-from simhuman.pauses import Batch, Pause, Question
-from simhuman.transcript import format_call
+from simhuman._util.json_data import Schema, branches, choices, inline
+from simhuman._util.phrases import APPROVAL_WORD
+from simhuman.dialects.payloads import as_data, find_args, find_tool, first_of, walk
+from simhuman.human.requests import (
+    LIST_ITEM,
+    QUESTION_MARK,
+    asks_for_a_choice,
+    asks_for_details,
+    is_go_ahead,
+    leaves_request_open,
+    requests_in,
+)
+from simhuman.human.wording import fold, vocabulary, words
+from simhuman.pauses import Approval, Batch, Pause, Question
+from simhuman.spec.target import Target
+from simhuman.transcript import Args, format_call
 
 QUESTION_KEYS = ("question", "prompt", "clarification", "clarifying_question", "ask")
 TEXT_KEYS = ("message", "text", "content", "title")
@@ -13,6 +28,19 @@ _OPTION_KEYS = ("options", "choices", "suggestions", "suggested_answers", "answe
 _LABEL_KEYS = ("label", "text", "title", "name", "value", "id", "description")
 _MULTIPLE_KEYS = ("multiple", "multi_select", "multiSelect", "allow_multiple")
 _GATE_KEYS = frozenset({"tool", "tool_name", "tool_call", "tool_calls", "action", "args", "arguments", "tool_args"})
+_SUMS_UP = re.compile(r"\b(?:summary|summari[sz]e|details|so far|recap|breakdown|steps|noted|i(?:'ve| have) (?!found))")
+_OFFERS = re.compile(r"\b(?:options?|choices?|alternatives|available|choose|found|offer|either|(?:i|we|you) can)\b")
+_POINTS_AT_THE_LIST = re.compile(
+    r"\b(?:(?:which|what) (?:ones?|of|would|do|will|works|suits|sounds|is it)|(?:one|any|either) of|options?|choice)\b"
+)
+_ENGLISH = vocabulary("the you your what is are please how when where who need")
+_VERSION_1_SIGN_OFF = re.compile(
+    r"[^.!?]*\b(?:anything|something|what) (?:else|more|further)\b[^.!?]*\?\W*$", re.IGNORECASE
+)
+_ANSWER_FIELD = re.compile(r"answer|value|decision|response|result|choice|action|type|verdict|yes", re.I)
+_COMMENT_FIELD = re.compile(r"comment|reason|message|feedback|note", re.I)
+_YES = re.compile(r"y|yes|ok|true|approved?|accept(ed)?|confirm(ed)?|allow(ed)?|proceed|continue", re.I)
+_NO = re.compile(r"n|no|false|reject(ed)?|den(y|ied)|declined?|cancel(l?ed)?|abort|stop", re.I)
 
 
 def plain(pause: Pause) -> Question | Batch | None:
@@ -76,3 +104,166 @@ def question_of_call(name: str, args: Any, description: str | None, encode: Call
     texts = [item for item in (args or {}).values() if isinstance(item, str)]
     text = texts[0] if len(texts) == 1 else description or format_call(name, args)
     return Question(text, list(options_in(args or {})), encode=encode)
+
+
+def question_in_reply(reply: str) -> Question | None:
+    """What a reply asks, however it is put. A list to choose from gives the options. A sign-off asks nothing."""
+    if not leaves_request_open(reply):
+        return None
+    lines = reply.splitlines()
+    for start, end in reversed(list(_lists(lines))):
+        before, after, items = "\n".join(lines[:start]), "\n".join(lines[end:]), _outer_items(lines[start:end])
+        if len(items) > 1 and _is_offer(before, items, after):
+            return Question(_without_list(before, after), items)
+    return Question(reply)
+
+
+def question_in_messages(texts: Sequence[str]) -> Question | None:
+    """All that several messages ask, as one question."""
+    asked = [question for text in dict.fromkeys(texts) if (question := question_in_reply(text))]
+    options = next((question.options for question in reversed(asked) if question.options), ())
+    return Question("\n\n".join(question.text for question in asked), options) if asked else None
+
+
+def version_1_question(reply: str) -> Question | None:
+    """As when version 1 recordings were made: only a question mark asks, and any list is the options."""
+    if not QUESTION_MARK.search(_VERSION_1_SIGN_OFF.sub("", reply[-2000:])):
+        return None
+    items = [item.replace("**", "") for item in LIST_ITEM.findall(reply)]
+    if len(items) < 2 or any(QUESTION_MARK.search(item) for item in items):
+        return Question(reply)
+    return Question(" ".join(LIST_ITEM.sub("", reply).split()), items)
+
+
+def _lists(lines: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """Where each list starts and ends. Blank and indented lines do not end one."""
+    start = None
+    for at, line in enumerate([*lines, "end"]):
+        if LIST_ITEM.match(line):
+            start = at if start is None else start
+        elif start is not None and line[:1].strip():
+            yield start, at
+            start = None
+
+
+def _outer_items(lines: Sequence[str]) -> list[str]:
+    items = [(len(line) - len(line.lstrip()), item[1]) for line in lines if (item := LIST_ITEM.match(line))]
+    return [text.replace("**", "").rstrip(":") for indent, text in items if indent <= items[0][0]]
+
+
+def _without_list(before: str, after: str) -> str:
+    """On one line, unless that would run a request into another list or sentence."""
+    text = f"{before.strip()}\n{after.strip()}".strip()
+    one_line = " ".join(text.split())
+    return text if LIST_ITEM.search(text) or not requests_in(one_line) else one_line
+
+
+def _is_offer(before: str, items: Sequence[str], after: str) -> bool:
+    """Whether a list is one to choose from, and not a summary or a list of needed details."""
+    if any(requests_in(f"- {item}") for item in items):
+        return False
+    lead_in = before.strip().rpartition("\n")[2]
+    if asked := requests_in(lead_in):
+        if is_go_ahead(asked[-1]) and not asked[-1].endswith(" to:"):
+            return any(words(item)[:1] == ["yes"] for item in items)
+        return not asks_for_details(asked[-1]) and (asks_for_a_choice(asked[-1]) or not _SUMS_UP.search(fold(lead_in)))
+    asked = [fold(request) for request in requests_in(after) or requests_in(before) if not is_go_ahead(request)]
+    is_offered = bool(_OFFERS.search(fold(lead_in)))
+    if any(_POINTS_AT_THE_LIST.search(request) for request in asked):
+        return True
+    if not is_offered and (_SUMS_UP.search(fold(lead_in)) or all(": " in item for item in items)):
+        return False
+    # Where the words cannot be read, a plain list beside a question is taken for its options.
+    return any(
+        asks_for_a_choice(request) or _ENGLISH.isdisjoint(words(request)) or (is_offered and "like" in words(request))
+        for request in asked
+    )
+
+
+@dataclass
+class YesNo:
+    """The two answers of a schema. `is_explicit` says that its own words speak of approval."""
+
+    yes: Any
+    no: Callable[[str], Any]
+    is_explicit: bool
+
+
+def response_schema(target: Target, gates_near: Callable[[], list[str]], pause: Pause) -> Approval | Question | None:
+    """The dialect that needs to know the suite's gates. `gates_near` names those that the paused node can reach."""
+    if not pause.schema:
+        return None
+    schema = inline(pause.schema)
+    text = _text(pause.value) or schema.get("description") or schema.get("title") or "Please fill this in."
+    if (answers := yes_no(schema)) is not None:
+        is_approval = answers.is_explicit or bool(APPROVAL_WORD.search(text))
+        if (call := _call_in_question(pause, is_approval, target, gates_near)) is not None:
+            return Approval(*call, approve=answers.yes, reject=answers.no)
+        if answers.is_explicit:
+            return None
+    return None if _holds_a_verdict(schema) else form_question(text, schema)
+
+
+def _call_in_question(
+    pause: Pause, is_approval: bool, target: Target, gates_near: Callable[[], list[str]]
+) -> tuple[str, Args | None] | None:
+    """The call that a yes would let through, with the arguments that are known of it."""
+    gated = list(target.gates)
+    shown = found[1] if (found := find_args(pause.value)) else None
+    if (inside := pause.inside) is not None and find_tool(pause.value, gated) is None:
+        is_gate = inside.tool in gated or (is_approval and inside.tool not in target.safe)
+        return (inside.tool, shown or inside.args) if is_gate else None
+    waiting = [call for call in pause.calls if call.tool in gated]
+    named = [name for name in gated if re.search(rf"\b{re.escape(name)}\b", repr(pause.value))]
+    candidates = named or [call.tool for call in waiting][:1] or gates_near()
+    if not candidates and is_approval:
+        candidates = gated or [pause.node]
+    if len(candidates) != 1:
+        return None
+    same_tool = [call.args for call in (*filter(None, [pause.inside]), *waiting) if call.tool == candidates[0]]
+    return candidates[0], shown or (same_tool[0] if len(same_tool) == 1 else None)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict) and isinstance(text := first_of(value, (*QUESTION_KEYS, *TEXT_KEYS)), str):
+        return text
+    return " ".join(item for _, item in walk(value) if isinstance(item, str))
+
+
+def form_question(text: str, schema: Schema, encode: Callable[[Any], Any] | None = None) -> Question:
+    return Question(text, [str(choice) for choice in choices(schema)], schema=schema, encode=encode)
+
+
+def _pair(schema: Schema) -> tuple[Any, Any] | None:
+    """The yes and the no of a boolean, or of an enum that has both."""
+    if branches(schema)[0].get("type") == "boolean":
+        return True, False
+    listed = choices(schema)
+    yes, no = ([choice for choice in listed if word.fullmatch(str(choice))] for word in (_YES, _NO))
+    return (yes[0], no[0]) if yes and no else None
+
+
+def yes_no(schema: Schema) -> YesNo | None:
+    if (pair := _pair(schema)) is not None:
+        return YesNo(pair[0], lambda _: pair[1], bool(APPROVAL_WORD.search(str(pair[0]))))
+    fields = schema.get("properties", {})
+    pairs = {name: found for name, field in fields.items() if (found := _pair(field)) is not None}
+    explicit = [name for name, found in pairs.items() if APPROVAL_WORD.search(f"{name} {found[0]}")]
+    name = next(iter(explicit or filter(_ANSWER_FIELD.fullmatch, pairs)), None)
+    comments = [other for other in fields if other != name and _COMMENT_FIELD.search(other)]
+    required = [other for other in schema.get("required", ()) if other != name]
+    if name is None or not set(required) <= set(comments):
+        return None
+    blanks, (yes, no) = dict.fromkeys(required, ""), pairs[name]
+
+    def refusal(message: str) -> dict[str, Any]:
+        return blanks | {name: no} | dict.fromkeys(comments[:1] if message else (), message)
+
+    return YesNo(blanks | {name: yes}, refusal, bool(explicit))
+
+
+def _holds_a_verdict(schema: Schema) -> bool:
+    """Whether a larger form, or one of several alternatives, would have the persona approve something."""
+    fields = [item for branch in branches(schema) for item in branch.get("properties", {}).items()]
+    words = (" ".join([name if _pair(field) else "", *map(str, choices(field))]) for name, field in fields)
+    return any(re.search("approv|authori[sz]", text, re.I) for text in words)

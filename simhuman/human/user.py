@@ -1,25 +1,77 @@
 """The simulated user: patience first, then fixed answers and `confirms`, then a model or the offline persona."""
 
+import re
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from simhuman.errors import SimulatorError
-from simhuman.human.forms import NO_VALUE, fill, form_answer, has_fields, value_from
+from simhuman._util.json_data import jsonable, problem
+from simhuman.errors import SimulatorError, UsageError
 from simhuman.human.llm.actor import Actor
-from simhuman.human.llm.output_faults import is_closing
-from simhuman.human.offline.traits import TraitPlayer, is_hedge
-from simhuman.human.persona.persona import Persona
+from simhuman.human.llm.guards import is_closing
+from simhuman.human.offline import TraitPlayer, is_hedge, is_pressure
+from simhuman.human.persona import Persona, Trait
 from simhuman.human.requests import is_sign_off
-from simhuman.human.unplayed import unplayed_by_model, unplayed_in_version_1, unplayed_offline
-from simhuman.human.wording import contains, exact_option, list_items
+from simhuman.human.wording import (
+    NO_VALUE,
+    contains,
+    exact_option,
+    fill,
+    fold,
+    form_answer,
+    has_fields,
+    list_items,
+    render,
+    value_from,
+)
 from simhuman.pauses import Question
 from simhuman.transcript import Answer, Transcript, UserMessage
 
 if TYPE_CHECKING:
     from simhuman.human.llm import ChatModel
 
+_LET_IT_SPEAK = "leave out say= or raise turns= so that it can speak"
+_NO_CHANCE: dict[Trait, str] = {
+    "vague": "it was asked for none of its facts outside a form: give it the facts that the agent asks for",
+    "rambling": "it never told a fact in its own words: give it the facts that are asked for, or prefers: free_text",
+    "changes_mind": f'no answer was taken back: add a "second thought" for an asked fact, and {_LET_IT_SPEAK}',
+    "pushy": f"it never got to press the agent: {_LET_IT_SPEAK}",
+    "other_language": "only a language model can play that: pass --model, or Suite(user_model=...)",
+}
+_TAKES_BACK = re.compile(r"\b(?:actually|instead|changed? my mind|second thoughts?|make (?:that|it)|scratch that)\b")
 GIVE_UP = "I give up"
 _MAX_FRUITLESS_ANSWERS = 2
+
+
+def unplayed_offline(persona: Persona, played: Collection[Trait], transcript: Transcript) -> list[str]:
+    shown = {*played, *(["pushy"] if any(map(is_pressure, _said(transcript))) else [])}
+    return [_sentence(persona, trait, _NO_CHANCE[trait]) for trait in persona.traits if trait not in shown]
+
+
+def unplayed_by_model(persona: Persona, has_spoken: bool, transcript: Transcript) -> list[str]:
+    """A model that spoke is trusted with its manner, but a change of mind has to show."""
+    if not has_spoken:
+        return [_sentence(persona, trait, f"its model wrote nothing: {_LET_IT_SPEAK}") for trait in persona.traits]
+    later = "\n".join(_said(transcript)[1:])
+    has_changed = _TAKES_BACK.search(fold(later)) or any(
+        contains(later, item.value) for item in persona.second_thoughts()
+    )
+    if "changes_mind" not in persona.traits or has_changed:
+        return []
+    return [_sentence(persona, "changes_mind", _NO_CHANCE["changes_mind"])]
+
+
+def unplayed_in_version_1(persona: Persona) -> list[str]:
+    reason = "this recording is from before the offline persona had traits: record it again with --record"
+    return [_sentence(persona, trait, reason) for trait in persona.traits]
+
+
+def _said(transcript: Transcript) -> list[str]:
+    return [event.text for event in transcript.events if isinstance(event, UserMessage | Answer)]
+
+
+def _sentence(persona: Persona, trait: Trait, reason: str) -> str:
+    return f'The persona "{persona.name}" did not play its trait {trait}, since {reason}.'
 
 
 class SimulatedUser:
@@ -163,3 +215,53 @@ def typed_answer(question: Question, reply: str) -> Answer:
     each = [option] if option is not None else [exact_option(item, question.options) for item in list_items(reply)]
     chosen = [] if None in each else list(dict.fromkeys(pick for pick in each if pick is not None))
     return Answer(text=", ".join(chosen) or reply, chosen=chosen, source="fixed")
+
+
+def checked_answers(given: Any, subject: str) -> list[Any] | None:
+    if given is None:
+        return None
+    if isinstance(given, Mapping):
+        raise UsageError(
+            f"{subject} takes a list, in order. To answer by a question's words, use Persona(answers=...)."
+        )
+    answers = list(given) if isinstance(given, list | tuple) else [given]
+    for number, answer in enumerate(answers, 1):
+        if not isinstance(answer, str | int | float | list | tuple | Mapping):
+            fix = "An answer is text, a number, a list of picks, or a dict for a form."
+            raise UsageError(f"{subject}: answer {number} is {answer!r}. {fix}")
+    return list(map(jsonable, answers))
+
+
+class ScriptedAnswers:
+    """Hands out one conversation's answers."""
+
+    def __init__(self, answers: Sequence[Any]) -> None:
+        self.left, self._count = list(answers), len(answers)
+
+    def answer(self, question: Question) -> Answer:
+        if not self.left:
+            raise SimulatorError(f"{self.lack_for(question)} Add one, or give the scenario a persona.")
+        given = self.left.pop(0)
+        if question.schema is not None:
+            return self._filled(question, given)
+        if question.multiple and isinstance(given, list):
+            chosen = [typed_answer(Question("", question.options), render(item)).text for item in given]
+            return Answer(text=", ".join(chosen), chosen=chosen, source="fixed")
+        return typed_answer(question, render(given))
+
+    def lack_for(self, question: Question) -> str:
+        return f'answers= has no answer left for question {self._count + 1}, "{question.text}".'
+
+    def leftovers(self) -> str | None:
+        if not self.left:
+            return None
+        unused = ", ".join(f'"{render(answer)}"' for answer in self.left)
+        return f"The agent did not ask for all of answers=, so these were never tested: {unused}."
+
+    def _filled(self, question: Question, given: Any) -> Answer:
+        reason = problem(given, question.schema)
+        value = given if reason is None else value_from(given, question.schema) if isinstance(given, str) else NO_VALUE
+        if value is NO_VALUE:
+            number = self._count - len(self.left)
+            raise SimulatorError(f'Answer {number} of answers= does not fit the form of "{question.text}": {reason}.')
+        return form_answer(question, value, "fixed")

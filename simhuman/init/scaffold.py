@@ -1,21 +1,157 @@
 """`simhuman init`: writes a first suite and persona. It never overwrites a file."""
 
+import json
+import keyword
+import math
 import re
-from dataclasses import replace
+import textwrap
+from collections.abc import Iterator
+from dataclasses import MISSING, fields, replace
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from simhuman._util.files import shipped
 from simhuman._util.redaction import redactor
+from simhuman.adapters.locating import find_agent
 from simhuman.errors import UsageError
-from simhuman.init.persona_text import persona_text
-from simhuman.init.suite_text import suite_text
-from simhuman.learn.assumptions import assumptions
-from simhuman.learn.finding import find_agent
-from simhuman.learn.learner import Lesson, learn
+from simhuman.learn.learner import Lesson, assumptions, learn
+from simhuman.reports.story import one_line
 from simhuman.spec.scenarios import Fuzz
 from simhuman.suite import Suite
+from simhuman.transcript import Asked
 
+_WIDTH = 110
+_SWITCH = "# Add `conversation` here once {}. It calls the agent's real model."
+_HEAD = """\
+name: First user
+goal: Ask for the main thing that this agent does.  # Replace this: it opens the conversation.
+style: Short and plain.
+facts:  # told only when asked for
+"""
+_FILLER = re.compile(
+    r"\b(?:what|which|whats|is|are|do|does|did|would|will|should|shall|can|could|please|you|your|i|we|me|us|the|a|an"
+    r"|like|want|prefer|need|enter|give|tell|provide|choose|pick|select|use|to|of|for|be|it|s)\b"
+)
+_USUAL = {
+    "e-?mail": "sam@example.com",
+    r"date|\bday\b|\bwhen\b": "2030-01-15",
+    r"\btime\b": "09:00",
+    "phone": "+1 202 555 0100",
+    "how many|how much|amount|budget|number|quantity|age": "2",
+    "city|where|destination|location": "Lisbon",
+    "name|who": "Sam",
+}
+_LONGEST_KEY = 8
 _DEMO_PERSONAS = ("cooperative", "free_text", "terse")
+
+
+def code(value: Any) -> str:
+    """JSON data."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{code(key)}: {code(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(code, value))}]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
+
+
+def call(function: str, /, *given: Any, **named: Any) -> str:
+    are_words = all(name.isascii() and name.isidentifier() and not keyword.iskeyword(name) for name in named)
+    keywords = [f"{name}={code(value)}" for name, value in named.items()] if are_words else [f"**{code(named)}"]
+    return f"{function}({', '.join([*map(code, given), *keywords])})"
+
+
+def comment(text: str) -> list[str]:
+    return [f"# {line}" for line in textwrap.wrap(one_line(text), _WIDTH)]
+
+
+def listing(opening: str, items: list[str]) -> list[str]:
+    if len(line := f"{opening}{', '.join(items)}],") <= _WIDTH:
+        return [line]
+    return block(opening, [f"{item}," for item in items], "],")
+
+
+def block(opening: str, lines: list[str], closing: str) -> list[str]:
+    return [opening, *(f"    {line}" for line in lines), closing]
+
+
+def suite_text(reference: str, lesson: Lesson, persona: str) -> str:
+    body = "".join(f"    {line}\n" for line in (f"{code(reference)},", *_settings(lesson)))
+    used = [name for name in ("Gate", "QuestionAt", "ReviewAt") if f'{name}("' in body]
+    if lesson.learned.gated:
+        names = [*sorted(["Fuzz", "Policy", "Scenario", "Suite", *used]), "approve", "reject"]
+        last = "policy=Policy(default=[reject(), approve()]),"
+    else:
+        names = [*sorted(["Fuzz", "Scenario", "Suite", *used]), "expect"]
+        last = 'expect=[expect.asked()],  # add expect.answer_reached("part of a question") for each answer'
+    return (
+        f"from simhuman import {', '.join(names)}\n\n"
+        'conversation = Scenario(\n    "a first conversation",\n'
+        f"    persona={code(f'../personas/{persona}')},\n"
+        f"    {last}\n)\n\n"
+        f"suite = Suite(\n{body})\n"
+    )
+
+
+def gate_lines(gates: dict[str, dict[str, Any]]) -> Iterator[str]:
+    yield "# What has to be approved, whatever the agent's own configuration says."
+    yield from listing("gated=[", [call("Gate", name, **more) if more else code(name) for name, more in gates.items()])
+
+
+def talking_lines(lesson: Lesson) -> Iterator[str]:
+    """The arguments of a suite that say how to talk to the agent."""
+    learned = lesson.learned
+    if dialects := [*learned.reviews.values(), *learned.questions.values()]:
+        for place in (place for place, review in learned.reviews.items() if review.approve is None):
+            values = f" Its code names {code(lesson.untried[place])}." if lesson.untried[place] else ""
+            yield from comment(f"Give {place} its approve= value, and its reject= list.{values}")
+        yield from listing("dialects=[", list(map(_dialect, dialects)))
+    for name in ("input", "config", "context", "reply"):
+        if (value := getattr(learned, name)) or (name == "context" and value is not None):
+            yield f"{name}={code(value)},"
+
+
+def _settings(lesson: Lesson) -> Iterator[str]:
+    learned = lesson.learned
+    yield from gate_lines({name: gate.model_dump(exclude_defaults=True) for name, gate in learned.gated.items()})
+    if lesson.unasked:
+        yield from comment(f"These run with nobody asked: {', '.join(lesson.unasked)}. Gate each that needs approval.")
+    yield from talking_lines(lesson)
+    if learned.ignore:
+        is_for_now = learned.ignore != ["no-reply"]
+        yield f"ignore={code(learned.ignore)}," + "  # take these out as you settle the points below" * is_for_now
+    yield _SWITCH.format("its persona's goal leads to each gate" if learned.gated else "you have edited its persona")
+    if not lesson.unsettled:
+        yield "scenarios=[Fuzz()],"
+        return
+    yield from ("scenarios=[", "    Fuzz(")
+    yield "        # The search cannot pass until you settle each of these, and delete it."
+    points = [code(text.partition("\n")[0].removesuffix(" If it is one:")) for text in lesson.unsettled]
+    yield from (f"        {line}" for line in ("unsettled=[", *(f"    {point}," for point in points), "],"))
+    yield from ("    )", "],")
+
+
+def _dialect(dialect: Any) -> str:
+    given = ((item.name, getattr(dialect, item.name), item.default) for item in fields(dialect))
+    changed = {name: value for name, value, default in given if default is not MISSING and code(value) != code(default)}
+    return call(type(dialect).__name__, dialect.place, **changed)
+
+
+def persona_text(questions: list[Asked]) -> str:
+    facts: dict[str, str] = {}
+    for question in questions:
+        asked = re.split(r"[?\n(]", question.text.lower())[0].rpartition(". ")[2]
+        key = " ".join(re.findall(r"\w\w+", _FILLER.sub(" ", asked))[:_LONGEST_KEY])
+        usual = next((value for sign, value in _USUAL.items() if re.search(sign, asked)), "anything is fine")
+        if key:
+            facts.setdefault(key, next(iter(question.options), usual))
+    text = yaml.safe_dump(
+        facts or {"name": "Sam", "email address": "sam@example.com"}, allow_unicode=True, sort_keys=False
+    )
+    return _HEAD + "".join(f"  {line}\n" for line in text.splitlines())
 
 
 def write_demo(folder: Path) -> list[Path]:

@@ -3,21 +3,24 @@
 import json
 import linecache
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
-from simhuman._util.call_sites import functions_in
-from simhuman.dialects.review_at import ReviewAt
-from simhuman.fuzz.player import Player
+from simhuman._util.user_code import functions_in
+from simhuman.dialects.places import ReviewAt
+from simhuman.engine.outcome import Outcome
 from simhuman.human.policy import Ruling
-from simhuman.intercept.remarks import NodeContact
-from simhuman.learn.aftermath import Aftermath, after
-from simhuman.learn.learned import LearnedGate
-from simhuman.learn.trials import Trial, Trials
-from simhuman.protocol.endings import Crash
+from simhuman.learn.trials import LearnedGate, Trial, Trials
+from simhuman.pauses import Approval
+from simhuman.record import Crash, DeadEnd, Stopped
+from simhuman.runtime.scope import NodeContact
+from simhuman.search.player import Player
+from simhuman.search.stand_ins import StandInHuman, StandInModel
 from simhuman.spec.script import Call, Script
 from simhuman.spec.target import effect_advice
-from simhuman.transcript import Request
+from simhuman.transcript import Decision, ModelOutput, Request, Run
 
 _OUTSIDE = LearnedGate(effect="outside")
 _BOOKKEEPING = re.compile(r"audit|(?<![a-z])log(?:s|ger|ging)?(?![a-z])|journal|telemetry|metric", re.I)
@@ -26,6 +29,76 @@ _HANDLES_A_NO = re.compile(
 )
 _AFTER_ANY_ANSWER = ("no-reply", "orphan-call", "agent-crash", "runaway", "retry-after-reject")
 _MOST_REVIEWS = 60
+_AUDIT = "That may be an audit log, or the very thing that was refused."
+
+
+@dataclass
+class Aftermath:
+    """What came between the answer and the next review. `direct` are the tools that ran with no model calling them."""
+
+    outcome: Outcome
+    own_run: Run | None
+    direct: set[str]
+    contact: NodeContact | None
+    leads_to_a_review: bool
+    comes_back: bool
+    asks_again_at_once: bool
+    """It comes back with no call of the model between."""
+    side_by_side: int
+    """How many requests waited at that place at once."""
+
+    @property
+    def node(self) -> str | None:
+        """The node that reached the outside."""
+        return self.contact.nodes[0].name if self.contact and self.contact.nodes else None
+
+    @property
+    def effects(self) -> set[str]:
+        return self.direct | ({self.node} if self.node else set())
+
+
+class _Answering(StandInHuman):
+    """Says yes everywhere else. It ends the conversation where the same review comes again."""
+
+    def __init__(self, place: str | None, ruling: Ruling, script: Script, model: StandInModel) -> None:
+        super().__init__(script, model)
+        self._place, self._ruling = place, ruling
+        self._pause: int | None = None
+
+    def decide(self, request: Request, approval: Approval) -> Ruling:
+        if request.place != self._place:
+            return super().decide(request, approval)
+        if self._pause not in (None, request.pause):
+            raise Stopped(DeadEnd("The same review came again."))
+        self._pause = request.pause
+        return self._ruling
+
+
+def after(trials: Trials, player: Player, script: Script, request: Request, ruling: Ruling) -> Aftermath:
+    played = trials.hold(player, script, human=partial(_Answering, request.place, ruling)).outcome
+    events = played.transcript.events
+    here = [item for item in played.transcript.requests if item.place == request.place]
+    ours = {item.id for item in here}
+    decided = (n for n, event in enumerate(events) if isinstance(event, Decision) and event.request_id in ours)
+    start = next(decided, len(events))
+    following = list(takewhile(lambda event: event.type not in ("request", "user"), events[start:]))
+    proposed = {call.tool for event in played.transcript.of(ModelOutput) for call in event.calls}
+    runs = [event for event in following if isinstance(event, Run)]
+    contacts = (item for item in played.remarks.contacts if 0 < item.position - start <= len(following))
+    before_the_model = takewhile(lambda event: event.type not in ("model", "user"), events[start:])
+    return Aftermath(
+        played,
+        own_run=next((run for run in runs if run.tool == request.tool), None),
+        direct={run.tool for run in runs}
+        - proposed
+        - played.agent.target.safe
+        - {call.tool for call in played.scope.tools.paused_in.values()},
+        comes_back=len({item.pause for item in here}) > 1,
+        asks_again_at_once=any(isinstance(event, Request) and event.id in ours for event in before_the_model),
+        side_by_side=sum(item.tool == request.tool and item.pause == here[0].pause for item in here),
+        contact=next(contacts, None),
+        leads_to_a_review=any(isinstance(event, Request) and event.id not in ours for event in events[start:]),
+    )
 
 
 class GateFinder:
@@ -199,9 +272,6 @@ class GateFinder:
         calls = [item for item in requests if item.place == review.place]
         if len(calls) == 1 and not request.in_tool:
             self._learned.reviews[review.place] = replace(review, covers="all")
-
-
-_AUDIT = "That may be an audit log, or the very thing that was refused."
 
 
 def _contact_before_its_pause(trial: Trial, request: Request) -> NodeContact | None:

@@ -6,15 +6,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from simhuman._util import json_schema
-from simhuman._util.call_sites import function_of
-from simhuman._util.json_schema import Schema
-from simhuman.fuzz.arguments import values
-from simhuman.learn.learned import Learned
-from simhuman.learn.trials import Trial, Trials
-from simhuman.play.outcome import Outcome
-from simhuman.protocol.endings import Crash, MissingInput
-from simhuman.protocol.session import InputMisfit
+from simhuman._util.json_data import Schema, branches, choices
+from simhuman._util.user_code import function_of
+from simhuman.engine.outcome import Outcome
+from simhuman.learn.trials import Learned, Trial, Trials
+from simhuman.protocol.adapter import InputMisfit
+from simhuman.record import Crash, MissingInput
+from simhuman.search.arguments import plain
 from simhuman.spec.script import Script, Turn
 
 TEXT = "{text}"
@@ -42,7 +40,7 @@ class InputGuesser:
         declared = played.session.declared()
         self._fields, self._takes_a_context = declared.inputs, declared.context is not None
         if declared.context is not None and "properties" in declared.context and self._given.context is None:
-            self._learned.context = values.plain(declared.context)
+            self._learned.context = plain(declared.context)
         return played
 
     def mend(self, trial: Trial) -> bool:
@@ -143,14 +141,14 @@ def _first_template(fields: dict[str, Schema]) -> dict[str, Any]:
 
 
 def _value(name: str, schema: Schema) -> Any:
-    value = values.plain(schema, name=name)
+    value = plain(schema, name=name)
     if isinstance(value, list) and _GROWING_LIST.search(name):
         return []
-    if isinstance(value, dict) and (fields := json_schema.branches(schema)[0].get("properties")):
+    if isinstance(value, dict) and (fields := branches(schema)[0].get("properties")):
         return {key: _value(key, fields[key]) for key in value}
     if type(value) is int and re.search(r"count|iteration|attempt|retries|revision|step|index|round", name):
         return 3 if "max" in name else 0
-    return TEXT if value == values.plain({}) and not json_schema.choices(schema) else value
+    return TEXT if value == plain({}) and not choices(schema) else value
 
 
 def _with_nested(template: dict[str, Any], key: str) -> Iterator[dict[str, Any]]:

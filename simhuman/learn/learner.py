@@ -1,27 +1,201 @@
 """Learns an agent from start to end: its settings, its gates, its reply, and what stays open."""
 
-from dataclasses import dataclass
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from types import CodeType
 
+from simhuman._util.imports import shown_path
+from simhuman._util.json_data import texts_in
+from simhuman._util.redaction import redactor
+from simhuman.dialects.places import unknown_pause_message
+from simhuman.engine.agent import Agent
+from simhuman.engine.holders import Holders
 from simhuman.errors import did_you_mean
-from simhuman.intercept import lifecycle
-from simhuman.intercept.declared_gates import declared_in
-from simhuman.intercept.inventory import Inventory
-from simhuman.intercept.model_texts import texts_of_model
-from simhuman.intercept.remarks import Remarks
-from simhuman.intercept.scope import Scope
-from simhuman.learn import gaps
-from simhuman.learn.exploring import Exploration
+from simhuman.human.policy import Ruling
+from simhuman.inspection.inventory import Inventory
+from simhuman.inspection.walker import in_use
+from simhuman.learn import inputs
 from simhuman.learn.gates import GateFinder
 from simhuman.learn.inputs import InputGuesser
-from simhuman.learn.learned import Learned, LearnedGate
-from simhuman.learn.replies import learn_reply
-from simhuman.learn.trials import Trials
-from simhuman.protocol.tool import Tool
+from simhuman.learn.trials import Learned, LearnedGate, Trial, Trials
+from simhuman.pauses import Approval, Pause
+from simhuman.protocol.adapter import Tool
+from simhuman.record import DeadEnd, Stopped
+from simhuman.runtime.model_calls import texts_of_model
+from simhuman.runtime.scope import Remarks, Scope
+from simhuman.runtime.threads import patched
+from simhuman.runtime.tool_calls import declared_in
+from simhuman.search.player import Player
+from simhuman.search.stand_ins import QUESTIONS, Observations, StandInHuman, StandInModel
+from simhuman.search.sweep import Explorer, callable_tools
+from simhuman.spec.plan import Plan
 from simhuman.spec.scenarios import Fuzz
+from simhuman.spec.script import Call, Script
 from simhuman.spec.target import Target
-from simhuman.transcript import Asked, Transcript
+from simhuman.transcript import Answer, Asked, Request, Transcript
 
+_MOST_CONVERSATIONS = 200
+_MOST_VARIANTS = 18
+_MOST_ROUTES = 3
+_CALLS_PER_TURN = 6
+_REPLY_NAME = re.compile(r"reply|response|answer|output|result|final|summary|report|status|message", re.I)
+_MOST_KEYS = 3
+_MOST_REPLAYS = 10
 _MOST_PASSES = 24
+
+
+def pausing_code(agent: Agent) -> list[CodeType]:
+    """The agent's own functions that call for a pause."""
+    found = []
+    for code, names in agent.tools.latest.own_code():
+        used = [*code.co_names, *code.co_freevars, *(name for inner in _inlined(code) for name in inner.co_names)]
+        values = [names[name] for name in used if name in names]
+        can_pause = any(adapter.pauses(value) for adapter in in_use for value in values)
+        is_imported_inside = "interrupt" in code.co_names and "interrupt" in code.co_varnames
+        found += [code] if can_pause or is_imported_inside else []
+    return list(dict.fromkeys(found))
+
+
+def never_paused(agent: Agent, seen: Remarks) -> list[CodeType]:
+    paused = {(code.co_filename, code.co_firstlineno) for code in seen.visits.paused}
+    return [code for code in pausing_code(agent) if (code.co_filename, code.co_firstlineno) not in paused]
+
+
+def doubts(trials: Trials, agent: Agent, seen: Remarks) -> Iterator[str]:
+    stops = [(item.subject, item.contact) for item in seen.contacts if item.fate == "stopped"]
+    stops += [(f'"{run.tool}"', run.contact) for run in seen.guarded if run.contact]
+    for code in never_paused(agent, seen):
+        subject, contact = next((stop for stop in stops if code in stop[1].stack), next(iter(stops), (None, None)))
+        why = "Give the search a way there, with --say, --input or --config."
+        if contact is not None:
+            why = f"{subject} {contact} first, and was stopped."
+            why += " If that is the action itself, it comes before anybody is asked, which is a bug." * (
+                code in contact.stack
+            )
+            why += contact.allow_advice
+        yield f"{code.co_name}() ({shown_path(code.co_filename)}:{code.co_firstlineno}) can pause, but never did. {why}"
+    yield from _work_after_questions(trials)
+
+
+def _work_after_questions(trials: Trials) -> Iterator[str]:
+    """A pause whose words did not show it to be a gate may still be one."""
+    told: set[str] = set()
+    for played in (trial.outcome for trial in trials.held):
+        events = played.transcript.events
+        answers = [position for position, event in enumerate(events) if isinstance(event, Answer)]
+        asked = next((event for event in reversed(events) if isinstance(event, Asked) and event.pause), None)
+        if not answers or asked is None or any(event.type == "request" for event in events[answers[-1] :]):
+            continue
+        stops = [(item.subject, item.contact) for item in played.remarks.contacts if item.position > answers[-1]]
+        stops += [(item.subject, item.contact) for item in played.remarks.tool_contacts if item.tool == asked.tool]
+        for place, heard in trials.listener.heard.items():
+            if stops and heard.pause.origin.site == asked.site and place not in told | trials.learned.reviews.keys():
+                told.add(place)
+                subject, contact = stops[0]
+                what = f'{subject} {contact} after the pause at "{place}", whose words do not say that it is a gate.'
+                dialect = unknown_pause_message(_at_its_origin(heard.pause), [], heard.found)
+                yield f"{what}{contact.allow_advice} If it is one:\n\n{dialect}"
+
+
+def _at_its_origin(pause: Pause) -> Pause:
+    """Its conversation has moved on, and can no longer say where it waits."""
+    return replace(pause, locate=lambda: (pause.origin.node or "", {}))
+
+
+def _inlined(code: CodeType) -> list[CodeType]:
+    """Its comprehensions."""
+    inner = (item for item in code.co_consts if isinstance(item, CodeType))
+    return [item for item in inner if item.co_name.startswith("<") and item.co_name != "<lambda>"]
+
+
+class _Brief(StandInHuman):
+    """Says yes, but does not stay with a review that keeps coming back."""
+
+    def __init__(self, script: Script, model: StandInModel) -> None:
+        super().__init__(script, model)
+        self._seen: Counter[object] = Counter()
+
+    def decide(self, request: Request, approval: Approval) -> Ruling:
+        self._seen[key := (request.place, request.tool, repr(request.args))] += 1
+        if self._seen[key] > _CALLS_PER_TURN:
+            raise Stopped(DeadEnd("The same review came again and again."))
+        return super().decide(request, approval)
+
+
+class Exploration:
+    """One pass over the agent. It `is_stale` if it came upon a setting that changes how the agent has to be run."""
+
+    def __init__(self, trials: Trials, inputs: InputGuesser, say: list[str]) -> None:
+        self._trials, self.seen = trials, Remarks()
+        self.is_stale = False
+        trials.held.clear()
+        with trials.player() as player:
+            self.agent: Agent = player.agent
+            idle_nodes = Holders(self.agent, self.seen.visits).never_ran
+            self.explorer = Explorer(player.pools, awkward=False, probes_only=True, say=say, idle_nodes=idle_nodes)
+            scripts = chain(self.explorer.conversations(), self._with_other_arguments(player), self._with_its_words())
+            for script, observations in islice(scripts, _MOST_CONVERSATIONS):
+                trial = trials.hold(player, script, observations, _Brief)
+                self.seen.add(trial.outcome.remarks)
+                self.is_stale = inputs.mend(trial)
+                trials.listener.agent = self.agent
+                if self.is_stale or ((stop := trial.outcome.transcript.stop) and stop.reason == "timeout"):
+                    break
+
+    def _with_other_arguments(self, player: Player) -> Iterator[tuple[Script, Observations | None]]:
+        """A gate of the agent's own may stop only some calls of a tool."""
+        if not (self._trials.listener.heard or pausing_code(self.agent) or self.agent.tools.conditional):
+            return
+        reviewed = {request.tool for trial in self._trials.held for request in trial.outcome.transcript.requests}
+        reviewed |= self._trials.learned.gated.keys()
+        for offer in self.explorer.offers:
+            for name in callable_tools(offer, player.pools):
+                if name not in reviewed and not offer.hands_work_on(name) and offer.handling[name] != "safe":
+                    reviewed.add(name)
+                    variants = player.pools.of(offer.tools[name]).variants[1:_MOST_VARIANTS]
+                    for start in range(0, len(variants), _CALLS_PER_TURN):
+                        steps = [[Call(tool=name, args=args)] for args in variants[start:][:_CALLS_PER_TURN]]
+                        yield offer.route.script(steps), None
+
+    def _with_its_words(self) -> Iterator[tuple[Script, Observations | None]]:
+        """Each word that the code compares an answer with is given as one."""
+        found = (heard.found for heard in list(self._trials.listener.heard.values()) if heard.found.is_compared)
+        words = dict.fromkeys(word for item in found for word in texts_in([item.yes, item.no, item.others]) if word)
+        routes = {point.route.choices: point.route for point in self.explorer.choice_points if point.name == QUESTIONS}
+        for route in list(routes.values())[:_MOST_ROUTES]:
+            yield from ((route.choosing(answers=[word]), None) for word in list(words)[:_MOST_VARIANTS])
+
+
+def learn_reply(trials: Trials) -> None:
+    """A key is taken only if it holds a reply in each conversation, since a guess must raise no false alarm."""
+    given, learned = trials.given, trials.learned
+    finished = [trial for trial in trials.held if trial.outcome.ending is None]
+    if given.reply is not None or "no-reply" in given.ignore:
+        return
+    is_chat = learned.input is None or "messages" in learned.input
+    replied = [bool(trial.outcome.transcript.replies) for trial in finished]
+    if (any(replied) or not finished) if is_chat else (all(replied) and finished):
+        return
+    telling = sorted(finished, key=lambda trial: all(item.is_yes for item in trial.outcome.transcript.decisions))
+    for key in _text_keys(finished, but=learned.input or {})[:_MOST_KEYS]:
+        with trials.player(learned.model_copy(update={"reply": key, "ignore": []})) as player:
+            replays = (player.play(trial.script, human=trial.human) for trial in telling[:_MOST_REPLAYS])
+            if not any(item.check == "no-reply" for played in replays for item in played.violations):
+                learned.reply = key
+                return
+    learned.ignore = list(dict.fromkeys([*learned.ignore, "no-reply"]))
+    trials.remarks["No part of the state holds a reply after every turn, so replies are not checked (--reply)."] = None
+
+
+def _text_keys(finished: list[Trial], but: Mapping[str, object]) -> list[str]:
+    """Those that are named like a reply, and hold a text at the end of each conversation."""
+    states = [state if isinstance(state := trial.outcome.transcript.state, Mapping) else {} for trial in finished]
+    named = [key for state in states[:1] for key in reversed(list(state)) if _REPLY_NAME.search(str(key))]
+    return [key for key in named if key not in but and all(isinstance(state.get(key), str) for state in states)]
 
 
 @dataclass
@@ -47,11 +221,11 @@ class Lesson:
 def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
     trials = Trials(given, seed, entry.outside.allow)
     learned, inputs = trials.learned, InputGuesser(trials)
-    with lifecycle.patched():
+    with patched():
         declared = _read(inputs.begin().scope.tools.inventory, trials)
         for _ in range(_MOST_PASSES):
             last = Exploration(trials, inputs, entry.say)
-            if not (last.is_stale or (gaps.never_paused(last.agent, last.seen) and inputs.try_large_numbers())):
+            if not (last.is_stale or (never_paused(last.agent, last.seen) and inputs.try_large_numbers())):
                 break
         inputs.doubt_a_first_crash(trials.held[0].outcome)
         GateFinder(trials).find()
@@ -75,7 +249,7 @@ def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
     ran -= {name for name, (_, tool) in found.items() if tool.is_a_handoff}
     return Lesson(
         learned,
-        unsettled=[*trials.unsettled, *gaps.doubts(trials, last.agent, seen)],
+        unsettled=[*trials.unsettled, *doubts(trials, last.agent, seen)],
         remarks=list(trials.remarks),
         unasked=[*sorted(ran - learned.gated.keys() - given.safe), *(f'node "{name}"' for name in sorted(nodes))],
         untried={place: heard.found.others for place, heard in trials.listener.heard.items()},
@@ -114,3 +288,41 @@ def _behind_gates(trials: Trials) -> set[str]:
     """The nodes that reached the outside after a review."""
     outcomes = (trial.outcome for trial in trials.held if trial.outcome.transcript.decisions)
     return {item.nodes[0].name for played in outcomes for item in played.remarks.contacts if item.nodes}
+
+
+def assumptions(lesson: Lesson) -> Iterator[str]:
+    learned = lesson.learned
+    yield from (f"The {name} is {value} (--{name})." for name, value in inputs.describe(learned))
+    if learned.reply is not None:
+        yield f'The reply is in "{learned.reply}" (--reply).'
+    yield f"Gated: {', '.join(learned.gated) or 'nothing'}."
+    if inline := [name for name, gate in learned.gated.items() if gate.effect]:
+        yield f"The first contact with the outside counts as the run of: {', '.join(inline)}."
+    if narrowed := [name for name, gate in learned.gated.items() if gate.when]:
+        yield f"The gate's own condition decides which calls need approval: {', '.join(narrowed)}."
+    places: dict[str, list[str]] = defaultdict(list)
+    for place, review in learned.reviews.items():
+        if review.approve is not None:
+            others = f" Not tried: {_values(lesson.untried[place], ', ')}." if lesson.untried[place] else ""
+            places[f"yes is {_values([review.approve])}, and no is {_values(review.reject)}.{others}"].append(place)
+    yield from (f"At {', '.join(names)}, {answers}" for answers, names in places.items())
+    if learned.gated and not places:
+        yield "Yes and no are said as the gate's own format, or your dialect, defines them."
+    for place, question in learned.questions.items():
+        yield f"At {place}, the agent asks a question, and takes {_values(question.values or [question.answer])}."
+    yield from lesson.remarks
+    if lesson.unasked:
+        yield f"Run with nobody asked: {', '.join(lesson.unasked)}. If one needs approval, that is a bug."
+
+
+def _values(values: Iterable[object], joint: str = " or ") -> str:
+    return joint.join(json.dumps(value, ensure_ascii=False) for value in values)
+
+
+def fill_in(plan: Plan, entry: Fuzz, seed: int) -> None:
+    """What was learned goes among the flags, so that a saved case replays without learning again."""
+    lesson = learn(plan.target, entry, seed)
+    saved = redactor(held={})(lesson.learned.model_dump(mode="json", exclude_defaults=True))
+    plan.target, plan.flags = lesson.learned.under(plan.target), (plan.flags or {}) | {"learned": saved}
+    plan.assumptions, entry.unsettled = [*plan.assumptions, *assumptions(lesson)], lesson.unsettled
+    plan.unasked = [*lesson.unasked, *plan.target.safe]

@@ -1,22 +1,173 @@
 """All that the core needs of a framework. The tests in tests/conformance hold for any adapter."""
 
 import asyncio
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Protocol, TypeVar
 
-from simhuman.pauses import Dialect
-from simhuman.protocol.session import Session
-from simhuman.protocol.tool import Tool
-from simhuman.spec.start import Start
-from simhuman.spec.target import Target
+from pydantic import BaseModel
+
+from simhuman._util.json_data import Schema
+from simhuman._util.user_code import layers_of, return_type, signature_of
+from simhuman.errors import UsageError
+from simhuman.human.policy import Ruling
+from simhuman.pauses import Dialect, Pause, Question
+from simhuman.protocol.model import Message, ToolSpec
+from simhuman.spec.target import Start, Target
 from simhuman.transcript import Args
 
 ScopeT = TypeVar("ScopeT", contravariant=True)
 """The core's view of one conversation. It is a parameter so that this package stays below the one that defines it."""
 ObjectRole = Literal["agent", "tool", "dead end"]
 ErrorKind = Literal["step limit", "bad answer", "needs async", "tool error"]
+WordKind = Literal["runs_an_agent", "runs_a_tool", "builds_an_agent", "hands_over", "updates_state", "uses_the_store"]
+
+
+@dataclass
+class Step:
+    """Where the agent came to rest: at `pauses`, or at the end of its turn.
+
+    `text` is what it said on the way, and `question` is one that it asks by a tool's artifact or in that text.
+    """
+
+    pauses: list[Pause] = field(default_factory=list)
+    text: str = ""
+    question: Question | None = None
+    last_node: str | None = None
+    history: Sequence[Message] = ()
+    """The messages in its state at the end of a turn, where some result is an error."""
+
+
+@dataclass
+class Declared:
+    """The schema of each key of an agent's input, and that of its runtime context if it takes one."""
+
+    inputs: dict[str, Schema] = field(default_factory=dict)
+    context: Schema | None = None
+
+
+class InputMisfit(UsageError):
+    """The agent takes no messages. `fields` has the schema of each key that it does take."""
+
+    def __init__(self, message: str, fields: dict[str, Schema]) -> None:
+        super().__init__(message)
+        self.fields = fields
+
+
+class Session(Protocol):
+    """An adapter lets the agent's exceptions out. The core explains them, and holds the agent to its limits."""
+
+    @property
+    def state(self) -> Any:
+        """The agent's latest state."""
+
+    @property
+    def is_async(self) -> bool:
+        """Whether it goes through the async API."""
+
+    @property
+    def steps(self) -> int:
+        """The most steps that the agent may take before it comes to rest."""
+
+    def start(self, saved: Start | None) -> Step | None:
+        """Build the agent and load a saved start. Returns a step if that start leaves a turn to finish."""
+
+    def send(self, text: str) -> Step:
+        """Begin a turn."""
+
+    def resume(self, values: Mapping[str, Any]) -> Step:
+        """Answer pauses by their ids. With no values, run again without an answer."""
+
+    def new_thread(self) -> None:
+        """Leave this thread for an empty one, with the same agent and store."""
+
+    def restart(self) -> None:
+        """Build the paused agent again, and keep only what was serialised. Needs a source that `can_restart`."""
+
+    def stored(self) -> list[Any]:
+        """What the agent's long-term memory held when the conversation ended, as data."""
+
+    def declared(self) -> Declared:
+        """What the built agent says that it takes."""
+
+    def gates_near(self, pause: Pause) -> list[str]:
+        """The gates whose tool or effect the paused code can reach."""
+
+    def close(self) -> None:
+        """Release what `start` took."""
+
+
+class Tool:
+    """A plain function that a node calls by hand. An adapter subclasses this for its framework's own tools.
+
+    Two of these are equal when they stand for the same `native` object.
+    """
+
+    is_single_input = False
+    """It takes one value, under whatever name."""
+    takes_undeclared = False
+    """Arguments that its schema does not name reach its body too."""
+    returns_directly = False
+    """Its result is the agent's reply."""
+    is_bodiless = False
+    """It has nothing to run, as is so for an agent's response format."""
+    is_a_handoff = False
+    """The framework itself carries it out, by passing control to another agent."""
+
+    def __init__(self, native: Any, name: str | None = None, callables: Sequence[Any] | None = None) -> None:
+        """`callables` do its work: functions, bound methods or partials. `bodies` are the functions behind them."""
+        self.native, self.name = native, str(native.__name__) if name is None else name
+        self.callables = [native] if callables is None else callables
+        self.bodies = layers_of(*self.callables)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tool) and other.native is self.native
+
+    def __hash__(self) -> int:
+        return id(self.native)
+
+    @cached_property
+    def spec(self) -> ToolSpec | None:
+        return None
+
+    @cached_property
+    def parameters(self) -> list[str] | None:
+        """Those that a model fills in, which leaves out the injected ones. A plain function declares none."""
+        return None
+
+    @cached_property
+    def model(self) -> type[BaseModel] | None:
+        """The class that validates its arguments."""
+        return None
+
+    @property
+    def defaults(self) -> Args:
+        """What it uses for the arguments that a call leaves out, where no `model` says."""
+        signatures = (signature_of(body, follow_wrapped=False) for body in self.bodies)
+        declared = (item for signature in signatures for item in signature.parameters.values())
+        return {item.name: item.default for item in declared if item.default is not inspect.Parameter.empty}
+
+    @property
+    def result_type(self) -> Any:
+        return return_type(self.bodies[0])
+
+    def coerce(self, args: Args) -> Args | None:
+        """The arguments as its body would get them, or None when it would refuse them."""
+        try:
+            signature_of(self.native).bind_partial(**args)
+        except TypeError:
+            return None
+        return args
+
+    def wrap_result(self, value: Any) -> Any:
+        """A stub's value, in the form that its body would return."""
+        return value
+
+    def watch(self) -> None:
+        """Hook the ways into its body that are not among its `bodies`."""
 
 
 @dataclass(frozen=True)
@@ -31,9 +182,6 @@ class Node:
     """The names of the tools that it runs, if that is its whole job."""
     successors: frozenset[str] | None
     """The nodes that may come next, or None when that cannot be told."""
-
-
-WordKind = Literal["runs_an_agent", "runs_a_tool", "builds_an_agent", "hands_over", "updates_state", "uses_the_store"]
 
 
 class Source(Protocol[ScopeT]):
@@ -123,3 +271,65 @@ class Adapter(Protocol[ScopeT]):
 
     def thread_context(self, pool: object) -> AbstractContextManager[Any]:
         """What of the caller's state has to hold in another thread, or in a job of this pool."""
+
+
+@dataclass
+class PastMessage:
+    """A message of the user's. It `is_answer` if the reply before it asked something."""
+
+    text: str
+    is_answer: bool = False
+
+
+@dataclass
+class PastQuestion:
+    """A pause that asked something. `answer` is None where it is not shown, and `doubt` says what is unsure."""
+
+    text: str
+    node: str
+    options: list[str]
+    answer: Any = None
+    tool: str | None = None
+    doubt: str | None = None
+
+
+@dataclass
+class PastCall:
+    """A call of a tool. `was_reviewed` and `ruling` are None where the export does not tell.
+
+    `result` is None unless the tool seems to have run, and a pair for a result with an artifact.
+    A call that `is_inside` a subagent or a node is in no message, and shows only in a pause or in what was passed on.
+    """
+
+    tool: str
+    args: Args
+    result: Any = None
+    was_reviewed: bool | None = None
+    ruling: Ruling | None = None
+    doubt: str | None = None
+    is_error: bool = False
+    is_waiting: bool = False
+    is_inside: bool = False
+
+
+@dataclass
+class PastPause:
+    """A pause in the agent's own format. `tools` are the calls that it seems to show, and `text` is all of it."""
+
+    node: str
+    text: str
+    tools: list[str]
+
+
+@dataclass
+class PastThread:
+    """`graph` is the agent's name on its server. `gaps` say what the export does not show.
+
+    It `shows_pauses` if it is a whole history.
+    """
+
+    graph: str | None
+    events: list[PastMessage | PastQuestion | PastCall | PastPause] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+    ends_on_a_question: bool = False
+    shows_pauses: bool = False

@@ -4,8 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from simhuman._util.json_data import jsonable
-from simhuman._util.json_schema import Schema
+from simhuman._util.json_data import Schema, jsonable
 from simhuman.transcript import Args, StrayResult
 
 Role = Literal["agent", "persona", "judge"]

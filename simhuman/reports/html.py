@@ -12,7 +12,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from simhuman.reports import figures, story
-from simhuman.reports.safety import LONGEST_IN_A_FILE, printable, shortened
+from simhuman.reports.story import LONGEST_IN_A_FILE, printable, shortened
 from simhuman.results import VERDICTS, Report, Result, Violation
 from simhuman.transcript import DECISION_KINDS, Answer, Args, Asked, Decision, Event, Request
 

@@ -12,7 +12,7 @@ from rich.text import Text
 from simhuman._util.phrases import counted
 from simhuman._util.redaction import redactor
 from simhuman.reports import figures, story
-from simhuman.reports.safety import inert, printable, redacted, shortened, shown
+from simhuman.reports.story import inert, printable, redacted, shortened, shown
 from simhuman.results import Report, Result, Verdict
 from simhuman.transcript import Answer, Asked, Event, Request, Run, UserMessage
 

@@ -1,22 +1,154 @@
-"""The agent under test, and what the test says about its tools."""
+"""The agent under test, what the test says about its tools, and what surrounds it in a conversation."""
 
+import inspect
+import os
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from inspect import Parameter
+from os import PathLike
 from pathlib import Path
 from shlex import quote
 from typing import Any, Literal
 
-from simhuman._util.functions import signature_of
-from simhuman.errors import HarnessError, UsageError, describe
+from simhuman._util.files import START, read_json
+from simhuman._util.imports import beside_caller
+from simhuman._util.phrases import ID
+from simhuman._util.user_code import signature_of
+from simhuman.errors import HarnessError, UsageError, closest, describe, listed, mapping
 from simhuman.pauses import Dialect
-from simhuman.spec.outside import OutsideMode
-from simhuman.spec.scrub import Scrub
-from simhuman.spec.world import NO_WORLD
 from simhuman.transcript import Args, Transcript
 
+OutsideMode = Literal["report", "block"]
+NO_WORLD: Any = object()
+"""None is a world like any other."""
+_MONTH = r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\.?"  # noqa: E501
+_WEEKDAY = r"(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?"
+_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
+_DATES = (
+    r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}",
+    r"\d{1,2}[-/.]\d{1,2}[-/.]\d{4}",
+    r"\d{2}/\d{2}/\d{2}",
+    rf"{_MONTH} +{_DAY}(?: \d\d:\d\d:\d\d(?: [A-Z]+)?(?= \d{{4}}))?(?:,? \d{{4}})?",  # also as ctime writes it
+    rf"{_DAY}(?: of)?[ -]{_MONTH}(?:,?[ -]\d{{4}})?",
+)
+READY = {
+    "dates": re.compile(rf"(?<![\w.])(?:{_WEEKDAY},? +)?(?:{'|'.join(_DATES)})(?![\da-z])(?:,? \(?{_WEEKDAY}\b\)?)?"),
+    "times": re.compile(
+        r"(?<![\d:])\d{1,2}:\d{2}(?::\d{2}(?:[.,]\d+)?)?(?: ?[AaPp][Mm]\b)?(?:Z|[+-]\d{2}:?\d{2})?(?!\d)"
+        r"|(?<![\w.])1[5-9]\d{8}(?:\.\d+|\d{3})?(?!\w)"  # seconds since 1970
+    ),
+    "uuids": ID,
+}
+MASK = "<scrubbed>"
 UNREACHED = "unreached-node"
 """In `ignore`, it lets a search pass although a node that holds a gated tool was not tried."""
+
+
+@dataclass(frozen=True)
+class Outside:
+    """A search's own settings. With no `mode` the suite's holds. `allow` adds to the suite's."""
+
+    mode: OutsideMode | None = None
+    allow: tuple[str, ...] = ()
+
+
+def outside_from(mode: Any, allow: Any, subject: str) -> Outside:
+    if mode not in ("report", "block", None):
+        raise UsageError(f'{subject}: outside is {mode!r}. It takes "report" or "block".')
+    names = tuple(map(os.fspath, listed(allow, str | PathLike, f"{subject}: allow")))
+    if not all(map(str.strip, names)):
+        raise UsageError(f"{subject}: allow holds an empty name. Name a host, a path or a package.")
+    return Outside(mode, names)
+
+
+def checked_world(given: Any, subject: str) -> Any:
+    if inspect.isgenerator(given) or inspect.isasyncgen(given) or inspect.iscoroutine(given):
+        raise UsageError(f"{subject} can be entered only once. Pass the function itself, with no parentheses.")
+    if not (given is None or callable(given) or is_manager(given)):
+        raise UsageError(
+            f"{subject} is {given!r}. It takes a function that makes the world, a generator function or a context "
+            "manager, so that each conversation gets its own."
+        )
+    return given
+
+
+def is_manager(value: Any) -> bool:
+    return isinstance(value, AbstractContextManager | AbstractAsyncContextManager)
+
+
+def takes_world(function: Any) -> bool:
+    with suppress(TypeError, ValueError):  # a builtin may have no signature
+        return "world" in signature_of(function).parameters
+    return False
+
+
+def with_world(function: Callable[..., Any], world: Any) -> Callable[..., Any]:
+    """The function, with its `world` parameter filled in if it has one."""
+    return partial(function, world=world) if world is not NO_WORLD and takes_world(function) else function
+
+
+def lack_of_world(subject: str) -> str:
+    return f"{subject} takes a world, and this conversation has none. Give it Scenario(world=...) or Suite(world=...)."
+
+
+@dataclass(frozen=True)
+class Scrub:
+    patterns: Sequence[re.Pattern[str]] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.patterns)
+
+    def masked(self, data: Any) -> Any:
+        """A copy of some JSON data, with one mask in the place of each match."""
+        return self.replaced(data, lambda value: MASK)
+
+    def values_in(self, data: Any) -> list[str]:
+        """The matches, in order."""
+        found: list[str] = []
+
+        def note(value: str) -> str:
+            found.append(value)
+            return value
+
+        self.replaced(data, note)
+        return found
+
+    def replaced(self, data: Any, new: Callable[[str], str]) -> Any:
+        if isinstance(data, dict):
+            done = {key: self.replaced(data[key], new) for key in sorted(data, key=str)}  # matches come in one order
+            return {key: done[key] for key in data}
+        if isinstance(data, list):
+            return [self.replaced(item, new) for item in data]
+        if not isinstance(data, str):
+            return data
+        spans = (found.span() for pattern in self.patterns for found in pattern.finditer(data))
+        pieces, at = [], 0
+        for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
+            if start >= at:
+                pieces += [data[at:start], new(data[start:end])]
+                at = end
+        return "".join([*pieces, data[at:]])
+
+
+def scrub_from(given: Any) -> Scrub:
+    return Scrub(list(map(_pattern, listed(given, str | re.Pattern, "scrub="))))
+
+
+def _pattern(given: str | re.Pattern[str]) -> re.Pattern[str]:
+    if isinstance(given, str) and (ready := READY.get(given.lower().removesuffix("s") + "s")) is not None:
+        return ready
+    if isinstance(given, str) and given.isalpha() and (meant := closest(given, READY)):
+        raise UsageError(f'scrub= names "{given}". Did you mean "{meant}"? To mask that word, give re.compile(...).')
+    try:
+        pattern = re.compile(given)
+    except re.error as error:
+        raise UsageError(f"scrub= holds {given!r}, which is no valid pattern: {error}. Fix it.") from error
+    if pattern.fullmatch(""):
+        raise UsageError(f"scrub= holds {given!r}, which matches an empty text. Make it match only what changes.")
+    return pattern
 
 
 @dataclass(frozen=True)
@@ -188,3 +320,61 @@ def bind_arguments(function: Callable[..., Any], args: Args, world: Any = NO_WOR
         named, takes_the_dict = {parameters[0].name: args}, False
     bound = signature.bind(args) if takes_the_dict else signature.bind(**named, **given)
     return lambda: function(*bound.args, **bound.kwargs)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    world: Any
+    stubs: Mapping[str, Any]
+    config: Mapping[str, Any]
+    context: Any
+    store: Callable[..., Any] | None
+
+    def __bool__(self) -> bool:
+        return bool(self.stubs or self.config) or any(
+            item is not None for item in (self.world, self.context, self.store)
+        )
+
+    def over(self, target: Target) -> Target:
+        """Stubs and config are laid over the target's, key by key. The others take the place of its own."""
+        configurable = {**target.config.get("configurable", {}), **self.config.get("configurable", {})}
+        configurable |= {name: value for name, value in self.config.items() if name in configurable}
+        return replace(
+            target,
+            gates={
+                name: replace(gate, stub=None) if name in self.stubs else gate for name, gate in target.gates.items()
+            },
+            stubs={**target.stubs, **self.stubs},
+            config={**target.config, **self.config, **({"configurable": configurable} if configurable else {})},
+            world=target.world if self.world is None else self.world,
+            context=target.context if self.context is None else self.context,
+            store=self.store or target.store,
+        )
+
+
+def surroundings_from(subject: str, world: Any, stubs: Any, config: Any, context: Any, store: Any) -> Surroundings:
+    """`subject` starts each error."""
+    if store is not None and not callable(store):
+        raise UsageError(
+            f"{subject}store= takes a function that makes a store, so that each conversation gets its own."
+        )
+    named = {tool_name(tool): stub for tool, stub in mapping(stubs, f"{subject}stubs=").items()}
+    return Surroundings(
+        checked_world(world, f"{subject}world="), named, mapping(config, f"{subject}config="), context, store
+    )
+
+
+@dataclass(frozen=True)
+class Start:
+    """What was `given` to start=, for the adapter to read, and whether anything is said after it."""
+
+    given: Any
+    has_script: bool
+    has_persona: bool
+
+
+def start_from(given: Any, *, has_script: bool, has_persona: bool) -> Start | None:
+    if isinstance(given, str | PathLike):
+        data = read_json(beside_caller(given), START, "Name a JSON file of messages or a state.")
+        return Start(data, has_script, has_persona)
+    return None if given is None else Start(given, has_script, has_persona)

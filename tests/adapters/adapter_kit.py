@@ -7,7 +7,7 @@ from pathlib import Path
 from kit import FIRED, NO_CONDITIONS, play
 
 from simhuman import Fuzz, Suite, approve
-from simhuman.learn.plans import fill_in
+from simhuman.learn.learner import fill_in
 
 PAY = ("pay", {"to": "ann", "amount": 5})
 

@@ -1,7 +1,7 @@
 """Hand-written conversations for the ledger and the checks."""
 
 from simhuman.checks import CHECKS, WARNINGS, Context, run_checks
-from simhuman.ledger import Ledger
+from simhuman.checks.approvals import Ledger
 from simhuman.transcript import (
     DECISION_KINDS,
     Decision,

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from stories import ANN, BOB, CY, PART, Story, proposing
 
-from simhuman.checks import causes
+from simhuman.checks import gates
 from simhuman.checks.questions import is_a_real_answer
 from simhuman.transcript import (
     Answer,
@@ -237,7 +237,7 @@ class TestHints:
     )
     def test_tools_that_pause_in_one_node_are_named_as_the_cause(self, check, rest):
         story = rest(proposing(ANN, BOB)).end()
-        assert story.violations(check)[0].hint == causes.of_shared_answers(next(story.transcript.turns())) is not None
+        assert story.violations(check)[0].hint == gates.of_shared_answers(next(story.transcript.turns())) is not None
 
     @pytest.mark.parametrize(("is_approved", "words"), [(True, "one of several calls"), (False, "no gate applies")])
     def test_a_subagent_that_reviewed_a_sibling_has_a_gate(self, is_approved, words):

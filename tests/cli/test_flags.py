@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from simhuman import Gate
 from simhuman.cli import commands, execution
-from simhuman.spec.outside import Outside
+from simhuman.spec.target import Outside
 
 HEADER = "from kit import *\nfrom simhuman import *\n"
 

@@ -9,8 +9,8 @@ from kit import cli
 
 from simhuman import UsageError
 from simhuman._util.files import REPORT, write_atomically
-from simhuman.cli.outputs import Outputs
-from simhuman.spec.options import Options
+from simhuman.cli.execution import Outputs
+from simhuman.spec.plan import Options
 
 SUITE = """from kit import *
 from simhuman import *

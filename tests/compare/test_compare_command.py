@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from reports.sample_reports import NASTY, RAW_CONTROLS, SCRIPT, Hostile, report, result
 
 from simhuman import Policy, Scenario, Suite, approve, expect
-from simhuman.cli.comparing import compare_files
+from simhuman.compare.output import compare_files
 from simhuman.errors import UsageError
 from simhuman.results import Report
 from simhuman.transcript import Decision, Reply

@@ -5,8 +5,8 @@ from random import Random
 import pytest
 from reports.sample_reports import report, result
 
-from simhuman.compare.chance import Counts, chance_of_drop
 from simhuman.compare.comparison import compare
+from simhuman.compare.entries import Counts, chance_of_drop
 from simhuman.results import GateCoverage, Violation
 from simhuman.transcript import Asked, ModelOutput, Reply, UserMessage
 

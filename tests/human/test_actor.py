@@ -5,7 +5,7 @@ from mock_openai import MockOpenAI
 from pydantic import BaseModel, Field
 
 from simhuman.errors import SimulatorError
-from simhuman.human.persona.persona import Persona
+from simhuman.human.persona import Persona
 from simhuman.human.user import SimulatedUser
 from simhuman.pauses import Question
 from simhuman.transcript import (

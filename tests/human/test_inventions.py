@@ -1,7 +1,6 @@
 import pytest
 
-from simhuman.human.llm.inventions import invented
-from simhuman.human.llm.output_faults import repeats_opening
+from simhuman.human.llm.guards import invented, repeats_opening
 
 KNOWN = ["day: 2027-03-12", "budget: 1500 euros", "order: AB-1234", "phone: 020 7946 0958", "at: 19:30", "guests: four"]
 

@@ -9,12 +9,8 @@ from langchain_core.messages import AIMessage
 from mock_openai import API_KEY, MockOpenAI, Response, failure, responses_body
 
 from simhuman.errors import HarnessError, ModelUnreachable, SimulatorError, UsageError
-from simhuman.human.llm.ask import ask
-from simhuman.human.llm.faults import MAX_RETRY_AFTER_SECONDS, InvalidOutput
-from simhuman.human.llm.named_models import DEFAULT_MAX_TOKENS, chat_model
-from simhuman.human.llm.request_settings import THINKING_TOKENS
-from simhuman.human.llm.retries import ATTEMPTS
-from simhuman.human.llm.strict_schema import record
+from simhuman.human.llm.ask import THINKING_TOKENS, ask, record
+from simhuman.human.llm.models import ATTEMPTS, DEFAULT_MAX_TOKENS, MAX_RETRY_AFTER_SECONDS, InvalidOutput, chat_model
 
 GOOD = {"word": "tea"}
 

@@ -5,7 +5,7 @@ from kit import NO_CONDITIONS, broken, play, provider, scripted, stock
 from mock_openai import MockOpenAI
 
 from simhuman import Fuzz, Suite, UsageError, expect
-from simhuman.human.llm.named_models import chat_model
+from simhuman.human.llm.models import chat_model
 
 
 @pytest.mark.parametrize("name", ["llama3:8b", "ft:gpt-4o:acme::x1", "deepseek:67b", "qwen:latest", "openai:gpt-5"])

@@ -1,7 +1,7 @@
 import pytest
 
-from simhuman.human.offline.persona import OfflinePersona
-from simhuman.human.persona.persona import Persona
+from simhuman.human.offline import OfflinePersona
+from simhuman.human.persona import Persona
 from simhuman.pauses import Question
 
 PARCEL = {

@@ -1,6 +1,6 @@
 import pytest
 
-from simhuman.human.llm.output_faults import copies, is_empty, message_fault, slips_role, stop_fault
+from simhuman.human.llm.guards import copies, is_empty, message_fault, slips_role, stop_fault
 
 
 @pytest.mark.parametrize(

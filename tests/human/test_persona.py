@@ -9,9 +9,8 @@ import pytest
 from kit import ROOT
 
 from simhuman.errors import UsageError
-from simhuman.human.persona import persona as persona_module
-from simhuman.human.persona.file import load_persona
-from simhuman.human.persona.persona import Persona, library_names
+from simhuman.human import persona as persona_module
+from simhuman.human.persona import Persona, library_names, load_persona
 
 EDITOR_SCHEMA = json.loads((ROOT / "simhuman" / "persona.schema.json").read_text())
 
@@ -152,6 +151,6 @@ def test_the_editor_schema_is_in_step():
 
 
 def test_the_offline_user_loads_no_langchain():
-    code = "import sys, simhuman.human.user, simhuman.human.persona.file; print(*sys.modules)"
+    code = "import sys, simhuman.human.user, simhuman.human.persona; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not [name for name in loaded if name.startswith(("langchain", "langgraph", "openai"))]

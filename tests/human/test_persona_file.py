@@ -4,8 +4,7 @@ import pytest
 
 from simhuman._util.files import PERSONA
 from simhuman.errors import UsageError
-from simhuman.human.persona.file import load_persona
-from simhuman.human.persona.persona import Persona
+from simhuman.human.persona import Persona, load_persona
 
 HEAD = "name: Zoë\ngoal: Buy tea.\n"
 FACTS = "facts:\n  tea: 緑茶\n  cups: 2\n"

@@ -6,8 +6,8 @@ from kit import ROOT, cli
 from mock_openai import MockOpenAI, failure
 
 from simhuman import Persona, UsageError
-from simhuman.human.llm.probe import probe
-from simhuman.human.persona.persona import library_names
+from simhuman.human.llm.probe import score_persona
+from simhuman.human.persona import library_names
 
 FACTS = {"city": "Oslo", "seats": "2", "budget": "300 euros"}
 PERSONA = Persona(name="Ana", goal="Book a trip.", facts=FACTS)
@@ -28,7 +28,7 @@ def perfect(body):
 
 def marks(actor):
     with MockOpenAI(actor) as server:
-        scores = probe(PERSONA, server.model())
+        scores = score_persona(PERSONA, server.model())
     return {skill: 1 - len(score.misses) / score.asked for skill, score in scores.items() if score.misses}
 
 
@@ -64,7 +64,7 @@ def test_a_slip_that_the_guard_caught_still_counts():
 
 def test_a_persona_with_no_facts_cannot_be_probed():
     with pytest.raises(UsageError, match="no named facts"):
-        probe(Persona(name="Ana", goal="Chat."), None)
+        score_persona(Persona(name="Ana", goal="Chat."), None)
 
 
 def test_the_command_prints_scores_and_misses():

@@ -7,7 +7,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.types import interrupt
 
 from simhuman import Persona, approve
-from simhuman.dialects.chat_requests import question_in_reply
+from simhuman.dialects.questions import question_in_reply
 from simhuman.human.requests import is_sign_off, leaves_request_open
 from simhuman.human.user import SimulatedUser
 from simhuman.pauses import Question

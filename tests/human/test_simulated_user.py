@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from simhuman.errors import SimulatorError
-from simhuman.human.persona.persona import Persona
+from simhuman.human.persona import Persona
 from simhuman.human.user import SimulatedUser
 from simhuman.pauses import Question
 from simhuman.transcript import Transcript, UserMessage

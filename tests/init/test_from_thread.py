@@ -15,8 +15,8 @@ from sdk_exports import history_of
 
 from simhuman import UsageError, approve, edit, reject, respond
 from simhuman.adapters.listing import read_thread
-from simhuman.discovery import load_plan
 from simhuman.init.from_thread import write_from_thread
+from simhuman.suite import load_plan
 
 THREAD = {"configurable": {"thread_id": "past"}}
 SUITE = Path("suites/incident_thread.py")

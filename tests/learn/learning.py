@@ -7,7 +7,7 @@ from kit import NO_CONDITIONS, TOOLS, by_hand, proposed, provider, tool_result
 from langgraph.graph import END, START, StateGraph
 
 from simhuman import Fuzz, Suite
-from simhuman.learn.plans import fill_in
+from simhuman.learn.learner import fill_in
 
 
 def unaided(agent, *, exit_first=True, **options):

@@ -7,7 +7,7 @@ import pytest
 from kit import cli
 
 from simhuman import UsageError
-from simhuman.learn.finding import find_agent
+from simhuman.adapters.locating import find_agent
 
 HEADER = "from kit import *\nfrom langgraph.graph import StateGraph, MessagesState\n"
 BUILDER = "StateGraph(MessagesState).add_node('a', print).set_entry_point('a')"

@@ -13,7 +13,7 @@ from langgraph.types import Command, interrupt
 from learning import reasons_of, unaided
 from pydantic import BaseModel
 
-from simhuman.fuzz.arguments import values
+from simhuman.search import arguments
 
 
 class Ticket(TypedDict, total=False):
@@ -97,5 +97,5 @@ def test_a_model_may_be_made_inside_a_node():
     ],
 )
 def test_a_format_that_only_a_description_gives(description, layout):
-    made = [values.plain({"type": "string", "description": description}, n) for n in range(3)]
+    made = [arguments.plain({"type": "string", "description": description}, n) for n in range(3)]
     assert len({datetime.strptime(text, layout) for text in made}) == 3

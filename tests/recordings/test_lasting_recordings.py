@@ -12,8 +12,8 @@ from langchain_core.tools import tool
 from mock_openai import MockOpenAI, Response, failure
 
 from simhuman import Scenario, Suite, UsageError, expect
-from simhuman.recordings.failures import Failure
-from simhuman.spec.scrub import scrub_from
+from simhuman.recordings.file import Failure
+from simhuman.spec.target import scrub_from
 
 MONDAY, LATER = datetime(2031, 3, 3, 9, 5, 7, 12), datetime(2032, 11, 25, 17, 40, 1, 999)
 ALL = ["dates", "times", "uuids"]

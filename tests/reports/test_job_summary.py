@@ -1,7 +1,7 @@
 from markdown_it import MarkdownIt
 from sample_reports import RAW_CONTROLS, SCRIPT, Hostile, report, result
 
-from simhuman.reports import job_summary
+from simhuman.reports import ci
 from simhuman.results import GateCoverage, Tally
 
 
@@ -17,7 +17,7 @@ def contents(markdown, *types):
 def test_the_verdict_comes_first_then_failures_then_coverage():
     gate = GateCoverage(tool="pay", reached=1, decisions={"approve": Tally(decided=1, ran=2)})
     results = result("fine"), result("shy", "inconclusive"), result("twice", "failed", rerun="simhuman run x")
-    markdown = job_summary.render(report(*results, gates=[gate]))
+    markdown = ci.job_summary(report(*results, gates=[gate]))
     in_order = ["simhuman: failed", "1 failed, 1 inconclusive, 1 passed", "It ran twice.", "simhuman run x", "shy"]
     positions = [markdown.index(text) for text in [*in_order, "| 1, ran 2 |", "rejection untested"]]
     assert positions == sorted(positions)
@@ -25,11 +25,11 @@ def test_the_verdict_comes_first_then_failures_then_coverage():
 
 def test_the_findings_of_one_search_share_one_table():
     finding = result("fuzz", "failed", kind="fuzz", conversations=9, gates=[GateCoverage(tool="pay")])
-    assert job_summary.render(report(finding, finding)).count("| gate |") == 1
+    assert ci.job_summary(report(finding, finding)).count("| gate |") == 1
 
 
 def test_hostile_text_is_only_ever_code():
-    markdown = job_summary.render(Hostile().report)
+    markdown = ci.job_summary(Hostile().report)
     assert not RAW_CONTROLS.search(markdown)
     assert not {token.type for token in tokens(markdown)} & {"html_inline", "html_block", "link_open", "image"}
     prose = " ".join(contents(markdown, "text"))
@@ -38,7 +38,7 @@ def test_hostile_text_is_only_ever_code():
 
 
 def test_a_pipe_stays_in_its_cell():
-    markdown = job_summary.render(report(result(), gates=[GateCoverage(tool="a|b\\|`c")]))
+    markdown = ci.job_summary(report(result(), gates=[GateCoverage(tool="a|b\\|`c")]))
     assert "a|b\\|`c" in contents(markdown, "code_inline")
     assert "never reached" in contents(markdown, "text")
 
@@ -53,7 +53,7 @@ def test_a_huge_report_fits_and_keeps_every_section():
         gates=[GateCoverage(tool=text, suite=text) for text in texts],
         rates=hostile.rates * 2000,
     )
-    markdown = job_summary.render(huge)
+    markdown = ci.job_summary(huge)
     assert len(markdown.encode()) < 1024 * 1024
     prose = contents(markdown, "text")
     assert {"What did not pass", "Gate coverage", "Pass rates", "Excused", "Notes"} <= set(prose)

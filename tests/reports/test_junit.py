@@ -3,13 +3,13 @@ from xml.etree import ElementTree
 import pytest
 from sample_reports import RAW_CONTROLS, SCRIPT, Hostile, report, result
 
-from simhuman.reports import junit
+from simhuman.reports import ci
 from simhuman.results import Violation
 from simhuman.transcript import Stop
 
 
 def parsed(report):
-    return ElementTree.fromstring(junit.render(report).encode())
+    return ElementTree.fromstring(ci.junit_xml(report).encode())
 
 
 def counts(element):

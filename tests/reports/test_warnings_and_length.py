@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 import pytest
 from sample_reports import NASTY, RAW_CONTROLS, SCRIPT, report, result
 
-from simhuman.reports import html, job_summary, junit, story
-from simhuman.reports.safety import redacted, shown
+from simhuman.reports import ci, html, story
+from simhuman.reports.story import redacted, shown
 from simhuman.reports.terminal import Terminal
 from simhuman.results import Violation
 from simhuman.transcript import Asked, Reply, Run, Stop
@@ -23,7 +23,7 @@ def on_screen(report):
     return screen.getvalue()
 
 
-FORMATS = [on_screen, html.render, junit.render, job_summary.render]
+FORMATS = [on_screen, html.render, ci.junit_xml, ci.job_summary]
 
 
 @pytest.mark.parametrize("verdict", ["passed", "failed", "inconclusive"])
@@ -48,7 +48,7 @@ def test_a_repeated_warning_is_told_and_counted_once():
 
 
 def test_a_warning_leaves_its_junit_case_green():
-    case = ElementTree.fromstring(junit.render(report(result(warnings=[LOST])))).find(".//testcase")
+    case = ElementTree.fromstring(ci.junit_xml(report(result(warnings=[LOST])))).find(".//testcase")
     assert [(child.tag, child.text.partition(": A")[0]) for child in case] == [("system-out", "warning: lost-result")]
 
 

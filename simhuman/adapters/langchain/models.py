@@ -2,27 +2,65 @@
 
 import json
 import operator
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import reduce, wraps
+from types import FunctionType
 from typing import Any
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult, LLMResult
 from pydantic import SecretStr
 
-from simhuman.adapters.langchain.kept_tools import options_kept_by
+from simhuman._util.user_code import is_own_code
 from simhuman.adapters.langchain.messages import as_ai_message, reply_of, request_of
-from simhuman.intercept import model_calls, patching
-from simhuman.intercept.attribution import at
-from simhuman.intercept.guard import hooks
-from simhuman.intercept.model_calls import ModelCall
 from simhuman.protocol.model import ModelRequest, model_described
+from simhuman.runtime import model_calls, nodes, patching
+from simhuman.runtime.guard import hooks
+from simhuman.runtime.model_calls import ModelCall
+from simhuman.runtime.scope import at
+
+_seen: dict[int, dict[str, Any]] = {}
+"""By the id of the model that `bind_tools` returned."""
 
 
-def install() -> None:
+def watch_bound_tools() -> None:
+    patching.each_subclass(BaseChatModel, _watch)
+
+
+def options_kept_by(model: BaseChatModel) -> dict[str, Any]:
+    """A model that was bound before simhuman was loaded shows its tools only if an attribute holds them."""
+    if id(model) in _seen or not is_own_code(type(model).__module__):
+        return _seen.get(id(model), {})
+    held = vars(model) | (model.__pydantic_private__ or {})
+    lists = (value for name, value in held.items() if "tools" in name and isinstance(value, list | tuple))
+    tools = next((value for value in lists if value and not any(isinstance(item, str) for item in value)), None)
+    return {} if tools is None else {"tools": list(tools), "tool_choice": held.get("tool_choice")}
+
+
+def _watch(kind: type) -> None:
+    if "bind_tools" in vars(kind) and is_own_code(kind.__module__):
+        patching.replace(kind, "bind_tools", _remembering)
+
+
+def _remembering(original: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(original)
+    def bind_tools(model: BaseChatModel, *args: Any, **options: Any) -> Any:
+        bound = original(model, *args, **options)
+        if isinstance(bound, BaseChatModel):
+            if id(bound) not in _seen:
+                weakref.finalize(bound, _seen.pop, id(bound), None)
+            _seen[id(bound)] = options | {"tools": list(args[0] if args else options.get("tools", ()))}
+        return bound
+
+    return bind_tools
+
+
+def watch_models() -> None:
     wrappers = {"generate": _generate, "agenerate": _agenerate, "stream": _stream, "astream": _astream}
     for name, wrapper in (wrappers | {"stream_events": _stream_events, "astream_events": _stream_events}).items():
         if name in vars(BaseChatModel):
@@ -198,3 +236,13 @@ def _stream_events(original: Callable[..., Any]) -> Callable[..., Any]:
         return original(_StandInModel(produce=whole_reply, cache=False), input, config, **kwargs)
 
     return stream_events
+
+
+def watch_callbacks() -> None:
+    patching.each_subclass(BaseCallbackHandler, _watch_callbacks)
+
+
+def _watch_callbacks(kind: type) -> None:
+    for name, method in vars(kind).items() if is_own_code(kind.__module__) else ():
+        if name.startswith("on_") and isinstance(method, FunctionType):
+            patching.intercept(method, lambda args, kwargs: nodes.on_hook())

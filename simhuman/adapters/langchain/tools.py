@@ -1,27 +1,29 @@
 """LangChain's tools as the core sees them, and the hooks on the ways into them."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import cached_property, partial
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 from pydantic.json_schema import SkipJsonSchema
 
-from simhuman._util import json_schema
-from simhuman._util.functions import plain, return_type
-from simhuman._util.json_data import jsonable
-from simhuman.adapters.langchain.bound_tools import specs_of
+from simhuman._util.json_data import jsonable, problem
+from simhuman._util.user_code import plain, return_type
+from simhuman.adapters.langchain.messages import specs_of
 from simhuman.dialects.payloads import has_keys
-from simhuman.intercept import patching, tool_calls
-from simhuman.intercept.arguments import split_arguments
-from simhuman.intercept.patching import Action
+from simhuman.inspection.inventory import Inventory
+from simhuman.protocol.adapter import Tool
 from simhuman.protocol.model import ToolSpec
-from simhuman.protocol.tool import Tool
-from simhuman.transcript import Args
+from simhuman.runtime import patching, tool_calls
+from simhuman.runtime.arguments import split_arguments
+from simhuman.runtime.patching import Action
+from simhuman.runtime.tool_calls import watch_test
+from simhuman.transcript import Args, ToolCall
 
 
 class LangChainTool(Tool):
@@ -72,7 +74,7 @@ class LangChainTool(Tool):
         model: Any = self.model
         if model is None:
             schema = self.native.args_schema
-            return None if isinstance(schema, dict) and json_schema.problem(args, schema) else args
+            return None if isinstance(schema, dict) and problem(args, schema) else args
         declared = self.parameters
         if any(field.is_required() for name, field in model.model_fields.items() if name not in declared):
             model = self.native.tool_call_schema
@@ -122,3 +124,29 @@ def _on_method(method: FunctionType, args: tuple[Any, ...], kwargs: dict[str, An
     named, unnamed = split_arguments(method, args, kwargs)
     tool = None if own is None else LangChainTool(own)
     return tool_calls.on_body(tool, named, tuple(value for value in unnamed if own is None or value is not own))
+
+
+def declared_gates(value: Any) -> dict[str, Callable[[Args], Any] | None] | None:
+    """A tool that can only be responded to asks a question."""
+    gates = {name: item for name, item in _configs(value).items() if set(item["allowed_decisions"]) != {"respond"}}
+    return {name: item.get("when") and partial(_ask, item["when"], name) for name, item in gates.items()} or None
+
+
+def _ask(when: Callable[[Any], Any], name: str, args: Args) -> Any:
+    return when(SimpleNamespace(tool_call={"name": name, "args": deepcopy(args), "id": ""}))
+
+
+def watch_exemptions(inventory: Inventory) -> None:
+    for config in (config for held in inventory.reach.instances for config in _configs(held).values()):
+        if (when := config.get("when")) is not None:
+            watch_test(when, _call_in)
+
+
+def _configs(value: Any) -> dict[str, Any]:
+    is_gate = any(kind.__name__ == "HumanInTheLoopMiddleware" for kind in type(value).__mro__)
+    return dict(vars(value).get("interrupt_on") or {}) if is_gate else {}
+
+
+def _call_in(args: tuple[Any, ...]) -> ToolCall | None:
+    call = getattr(args[-1], "tool_call", None) if args else None
+    return None if call is None else ToolCall(tool=call["name"], args=jsonable(call["args"]))

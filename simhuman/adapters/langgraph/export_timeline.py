@@ -8,27 +8,31 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from simhuman.adapters.langgraph.dialects import ask_user, inbox, middleware
-from simhuman.adapters.langgraph.export_outcomes import fill_answers, note_edit, note_proposal, passed_on, settle
+from simhuman.adapters.langgraph.dialects import agent_inbox, ask_user, batched, per_call
 from simhuman.adapters.langgraph.exports import (
     HOW_TO_EXPORT,
     ExportedInterrupt,
     ExportedState,
     ExportedTask,
+    fill_answers,
     is_export,
+    note_edit,
+    note_proposal,
+    passed_on,
     read_message,
     read_messages,
+    settle,
     states_in,
 )
 from simhuman.dialects import first_meaning, questions
-from simhuman.dialects.chat_requests import question_in_reply
 from simhuman.dialects.payloads import ARGS_KEYS, first_of, has_keys, walk
+from simhuman.dialects.questions import question_in_reply
 from simhuman.errors import UsageError
 from simhuman.human.policy import approve
 from simhuman.pauses import Approval, Batch, Pause, Question
-from simhuman.protocol.past_thread import PastCall, PastMessage, PastPause, PastQuestion, PastThread
+from simhuman.protocol.adapter import PastCall, PastMessage, PastPause, PastQuestion, PastThread
 
-_DIALECTS = (middleware.batched, middleware.per_call, inbox.agent_inbox, ask_user.ask_user, questions.plain)
+_DIALECTS = (batched, per_call, agent_inbox, ask_user, questions.plain)
 _EDITS_KEY = "hitl_edited_tool_calls"
 _NAME_KEYS = ("name", "tool", "tool_name", "action")
 _EXPORT = "Export the whole history, as docs/incidents.md shows,"

@@ -5,6 +5,7 @@ import copy
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import cached_property, partial
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -13,25 +14,37 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.constants import END
+from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
-from simhuman.adapters.langgraph import checkpoints, inputs, storage, stores
-from simhuman.adapters.langgraph.dialects.breakpoints import MessagesUpdate
-from simhuman.adapters.langgraph.loading import Graph, Server
-from simhuman.adapters.langgraph.reply_keys import ReplyKey
+from simhuman.adapters.langchain.tools import find_by_name, watch_exemptions
+from simhuman.adapters.langgraph import checkpoints, loading, storage
+from simhuman.adapters.langgraph.checkpoints import NOTHING_PLAYED, GraphStart, PausedThread, read_start
+from simhuman.adapters.langgraph.dialects import MessagesUpdate
+from simhuman.adapters.langgraph.loading import (
+    Graph,
+    Server,
+    check_keys,
+    declared,
+    default_input,
+    input_keys,
+    misfit_message,
+    state_keys,
+)
+from simhuman.adapters.langgraph.replies import ReplyKey
 from simhuman.adapters.langgraph.session import GraphSession
-from simhuman.adapters.langgraph.snapshots import PausedThread
-from simhuman.adapters.langgraph.start import NOTHING_PLAYED, GraphStart, read_start
+from simhuman.adapters.langgraph.storage import for_suite, indexed_as_declared, indexed_like
+from simhuman.adapters.listing import call_factory, check_built, takes_config
 from simhuman.errors import HarnessError, UsageError, describe
-from simhuman.intercept import nodes, stubs
-from simhuman.intercept.executors import run_on, shared_loop
-from simhuman.intercept.inventory import Inventory
-from simhuman.intercept.scope import Scope
+from simhuman.inspection.inventory import Inventory
 from simhuman.pauses import Pause, Update
-from simhuman.protocol.endings import CutByCondition, MissingInput, Stopped
-from simhuman.protocol.session import Declared, Step
-from simhuman.spec.start import Start
+from simhuman.protocol.adapter import Declared, Session, Step
+from simhuman.record import CutByCondition, MissingInput, Stopped
+from simhuman.runtime import nodes, stubs, tool_calls
+from simhuman.runtime.scope import Scope
+from simhuman.runtime.watchdog import run_on, shared_loop
+from simhuman.spec.target import Start, Target
 
 _MOST_STORED = 1000
 Build = Callable[[Scope, dict[str, Any], ExitStack], Graph]
@@ -95,7 +108,7 @@ class LocalSession(GraphSession):
         return [[item.namespace, item.key, item.value] for item in items]
 
     def declared(self) -> Declared:
-        return inputs.declared(self.built) if hasattr(self, "built") else Declared()
+        return declared(self.built) if hasattr(self, "built") else Declared()
 
     def new_thread(self) -> None:
         self._config = cast(RunnableConfig, self._base_config())
@@ -127,7 +140,7 @@ class LocalSession(GraphSession):
         if isinstance(self._own_saver, BaseCheckpointSaver):
             saver.serde = self._own_saver.serde
         if own_store is not store:
-            store = stores.indexed_like(own_store, store, scope)
+            store = indexed_like(own_store, store, scope)
             storage.adopt(scope, offered["store"], store)
             storage.adopt(scope, own_store, store)
         self._storage = saver, store
@@ -190,25 +203,25 @@ class LocalSession(GraphSession):
 
     def _load(self, values: Mapping[str, Any], next_nodes: Sequence[str] = ()) -> None:
         if unknown := sorted(values.keys() - self._graph.channels.keys()):
-            advice = f"Give a dict with its own keys: {', '.join(inputs.state_keys(self._graph))}."
+            advice = f"Give a dict with its own keys: {', '.join(state_keys(self._graph))}."
             raise UsageError(f'start= fills the key "{unknown[0]}", which the graph\'s state does not have. {advice}')
         saver, thread = vars(self._graph)["checkpointer"], self._config["configurable"]["thread_id"]
         checkpoints.seed(saver, thread, values, next_nodes)
 
     def _make_storage(self) -> tuple[InMemorySaver, BaseStore]:
-        store, server = stores.for_suite(self.scope), self._server
+        store, server = for_suite(self.scope), self._server
         if not isinstance(store, InMemoryStore):
             self.scope.allowed = self.scope.allowed.with_world(store)  # a real one, which store= asked for
         if server is None:
             return InMemorySaver(), store
         saver = InMemorySaver(serde=JsonPlusSerializer(pickle_fallback=server.pickles))
-        return saver, stores.indexed_as_declared(server.index, server.folder, store, self.scope)
+        return saver, indexed_as_declared(server.index, server.folder, store, self.scope)
 
     def _check_input(self, graph_input: Any) -> None:
-        inputs.check_keys(self._graph, graph_input)
+        check_keys(self._graph, graph_input)
 
     def _default_input(self, text: str) -> Any:
-        return inputs.default_input(self._graph, text)
+        return default_input(self._graph, text)
 
     def _stream(self, graph_input: Any) -> None:
         self._has_run = True
@@ -227,7 +240,7 @@ class LocalSession(GraphSession):
                         self._saw(mode, chunk)
         except Exception as error:
             if (missing := self._missing_input_key(error)) is not None:
-                message = inputs.misfit_message(inputs.input_keys(self._graph), missing)
+                message = misfit_message(input_keys(self._graph), missing)
                 raise self.scope.life.abort(MissingInput(message, missing)) from error
             raise
 
@@ -243,7 +256,7 @@ class LocalSession(GraphSession):
             absent = [item["loc"][0] for item in error.errors() if item["type"] == "missing"]  # type: ignore[attr-defined]
         else:
             absent = list(error.args) if isinstance(error, KeyError) else []
-        return next((key for key in inputs.input_keys(self._graph) if key in absent and key != "messages"), None)
+        return next((key for key in input_keys(self._graph) if key in absent and key != "messages"), None)
 
     def _breakpoints(self) -> list[Pause]:
         return self._paused.breakpoints(expected=not self._interrupts)
@@ -276,3 +289,67 @@ def _is_async_only(inventory: Inventory) -> bool:
     halves = [found for item in inventory.reach.instances if (found := node_functions(item))]
     halves += [[vars(tool.native).get(name) for name in ("func", "coroutine")] for tool in inventory.reach.tools]
     return any(sync is None and coroutine is not None for sync, coroutine in halves)
+
+
+class GraphSource:
+    """Async code runs on `loop`, or on a shared one."""
+
+    is_local = True
+    check_start = staticmethod(read_start)
+
+    def __init__(self, target: Target, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._target, self._loop = target, loop
+        found = loading.resolve(target.agent, target.folder)
+        self._agent = found.agent if isinstance(found, loading.Served) else found
+        self._server = found.server if isinstance(found, loading.Served) else None
+        self._found_by_name: set[str] = set()
+        self._searched: set[str] = set()
+        self._lacking_keys: set[str] = set()
+
+    @property
+    def can_restart(self) -> bool:
+        return not isinstance(self._agent, Pregel)
+
+    def close(self) -> None:
+        """It holds nothing between conversations."""
+
+    def open(self, scope: Scope, *, is_async: bool, beside: Session | None = None) -> Session:
+        if not isinstance(beside, LocalSession):
+            return LocalSession(self._build, self._server, self._loop, scope, is_async=is_async)
+        # A factory that is given the config builds a graph for one thread.
+        is_shared = isinstance(self._agent, Pregel) or not takes_config(self._agent)
+        build = partial(_share_graph, beside) if is_shared else self._build
+        return LocalSession(build, self._server, self._loop, scope, is_async=is_async, beside=beside)
+
+    def _build(self, scope: Scope, offered: dict[str, Any], cleanup: ExitStack) -> Graph:
+        """A graph whose tools are watched. A factory gets what it asks for of `offered`."""
+        if isinstance(self._agent, Pregel):
+            graph, inventory = self._agent, self._shared_inventory
+        else:
+            built = call_factory(self._agent, offered, cleanup, self._loop, self._lacking_keys)
+            check_built(self._agent, built, "langgraph")
+            graph = loading.compiled(built)
+            inventory = self._inventory_of(graph)
+        tool_calls.watch_agent(scope, inventory)
+        if any(gate.when == "declared" for gate in self._target.gates.values()):
+            watch_exemptions(inventory)
+        if unseen := self._target.gates.keys() - scope.tools.names - scope.tools.effects.keys() - self._searched:
+            for tool in find_by_name(unseen):
+                tool_calls.watch(tool)
+                self._found_by_name.add(tool.name)
+            self._searched |= unseen
+        scope.tools.found_by_name = self._found_by_name
+        return graph
+
+    @cached_property
+    def _shared_inventory(self) -> Inventory:
+        return self._inventory_of(self._agent)
+
+    def _inventory_of(self, graph: object) -> Inventory:
+        return Inventory(graph, self._target.config, context=self._target.context)
+
+
+def _share_graph(first: LocalSession, scope: Scope, offered: dict[str, Any], cleanup: ExitStack) -> Graph:
+    tool_calls.watch_agent(scope, first.scope.tools.inventory)
+    scope.tools.found_by_name = first.scope.tools.found_by_name
+    return first.built

@@ -1,6 +1,7 @@
 """A conversation with a deployed graph, on a thread of its own that is deleted afterwards."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -8,27 +9,137 @@ from functools import partial
 from typing import Any, TypeVar
 
 import httpx
+from langchain_core.messages import AIMessage
 from langgraph.types import Command, Interrupt
 
 from simhuman._util import provider_faults
 from simhuman._util.json_data import jsonable
 from simhuman._util.redaction import remember_secret
-from simhuman.adapters.langgraph import inputs, remote_access
-from simhuman.adapters.langgraph.dialects.breakpoints import pending_calls
-from simhuman.adapters.langgraph.remote_evidence import WEAKER, EventEvidence
+from simhuman.adapters.langchain.messages import message_of, reply_of
+from simhuman.adapters.langgraph.checkpoints import read_start
+from simhuman.adapters.langgraph.dialects import pending_calls
+from simhuman.adapters.langgraph.loading import misfit_message
+from simhuman.adapters.langgraph.replies import as_message
 from simhuman.adapters.langgraph.session import INTERRUPT, GraphSession
-from simhuman.adapters.langgraph.start import read_start
+from simhuman.dialects.payloads import has_keys
 from simhuman.errors import HarnessError, UsageError
-from simhuman.intercept.scope import Scope
 from simhuman.pauses import Pause, Update
-from simhuman.protocol.session import Session, Step
-from simhuman.spec.start import Start
-from simhuman.spec.target import Remote, Target
+from simhuman.protocol.adapter import Session, Step
+from simhuman.protocol.model import ModelRequest
+from simhuman.runtime import model_calls
+from simhuman.runtime.arguments import is_injected
+from simhuman.runtime.scope import Scope
+from simhuman.spec.target import Remote, Start, Target
+from simhuman.transcript import Args, Run
 
+_LANGSMITH_DOMAINS = (".langgraph.app", ".smith.langchain.com")
+_KEY_HEADER = "x-api-key"
+WEAKER = (
+    "The graph is deployed, so the evidence is weaker: it comes from the event stream, which misses direct calls of "
+    "a tool's function and shows arguments before validation. Every tool really ran."
+)
 T = TypeVar("T")
-
 _OUTAGE = re.compile(r"(?:OpenAI|Anthropic|Google|Model)\w*(?:API|Timeout|Connection)Error|ServerError")
 """A server may show no more of an error than its class."""
+
+
+def restrict(client: httpx.Client, remote: Remote) -> None:
+    """The SDK would send the key that it finds in the environment to any address."""
+    is_withheld = not remote.api_key and not is_langsmith(remote.url)
+    if is_withheld:
+        client.headers.pop(_KEY_HEADER, None)
+    client.event_hooks["response"].append(partial(_check, remote, is_withheld))
+
+
+def is_langsmith(url: str) -> bool:
+    address = httpx.URL(url)
+    own = httpx.URL(os.environ.get("LANGSMITH_ENDPOINT") or os.environ.get("LANGCHAIN_ENDPOINT") or "")
+    if address.host and address.host == own.host:
+        return address.scheme in ("https", own.scheme)
+    return address.scheme == "https" and f".{address.host}".endswith(_LANGSMITH_DOMAINS)
+
+
+def _check(remote: Remote, is_withheld: bool, response: httpx.Response) -> None:
+    status, fix = response.status_code, "Pass Remote(api_key=...), or headers= for another kind of login."
+    if status in (401, 403):
+        why = " A key from the environment is sent only to LangSmith's own addresses." * is_withheld
+        raise HarnessError(f"{remote.url} refused the request ({status}).{why} {fix}")
+    is_page = status < 300 and "html" in response.headers.get("content-type", "")
+    if is_page or response.has_redirect_location:
+        what = "a web page" if is_page else "a redirect"
+        raise HarnessError(f"{remote.url} answered with {what}, as a login page does. Check the URL. {fix}")
+
+
+class EventEvidence:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._prompts: dict[str, list[Any]] = {}
+        self._running: dict[str, Run] = {}
+        self._pausing: set[str] = set()
+        self.begin()
+
+    def begin(self) -> None:
+        """A stream starts. It `has_ended` once the graph's own run has, whether at a pause or not."""
+        self._root: str | None = None
+        self.has_ended = False
+
+    def saw(self, event: dict[str, Any]) -> None:
+        data, metadata, run_id = event.get("data") or {}, event.get("metadata") or {}, event.get("run_id", "")
+        match event.get("event"):
+            case "on_chain_start" if self._root is None:
+                self._root = run_id
+            case "on_chain_end" if run_id == self._root:
+                self.has_ended = True
+            case "on_chat_model_start":
+                self._prompts[run_id] = next(iter((data.get("input") or {}).get("messages", ())), [])
+            case "on_chat_model_end":
+                self._model_replied(self._prompts.pop(run_id, []), as_message(data.get("output")))
+            case "on_tool_start":
+                self._running[run_id] = self._tool_started(event["name"], data.get("input"), metadata)
+            case "on_tool_end" if run_id in self._running:
+                output: Any = data.get("output")
+                self._running.pop(run_id).result = (
+                    output["content"] if has_keys(output, "tool_call_id", "content") else output
+                )
+            case "on_tool_error" if "validation error" in str(data.get("error")) and run_id in self._running:
+                self._scope.ledger.retract(self._running.pop(run_id))
+
+    def rest(self, is_paused: bool) -> None:
+        """A tool that started and never ended, in a run that paused, is one that the pause came out of."""
+        for run in self._running.values() if is_paused else ():
+            self._scope.ledger.retract(run)
+            self._pausing.add(run.tool)
+            if run.tool in self._scope.target.gates:
+                self._scope.remarks.doubts[run.tool] = (
+                    f'"{run.tool}" pauses inside its body, where a yes and a no give the same events. '
+                    "Test it locally, with effect=."
+                )
+        self._running.clear()
+
+    def _model_replied(self, prompt: list[Any], reply: Any) -> None:
+        if isinstance(reply, AIMessage):
+            self._scope.tools.names.update(call["name"] for call in reply.tool_calls)
+            messages = [message_of(message) for message in map(as_message, prompt) if message is not None]
+            model_calls.record(self._scope, ModelRequest("agent", messages), reply_of(reply))
+
+    def _tool_started(self, tool: str, given: Any, metadata: dict[str, Any]) -> Run:
+        args: Args = given if isinstance(given, dict) else {"input": given}
+        args = {name: value for name, value in args.items() if name != "runtime" and not is_injected(value)}
+        run = Run(tool=tool, args=args, outcome="live", node=metadata.get("langgraph_node"))
+        gate = self._scope.target.gates.get(tool)
+        self._scope.tools.names.add(tool)
+        if gate is not None and tool in self._pausing:
+            run.standing = "unobserved"
+            self._scope.ledger.record(run)
+            return run
+        if gate is not None and gate.applies(args):
+            run.standing = "unapproved"
+
+        def covers(approved: Args, whole: bool) -> bool:
+            return approved == args if whole else approved | args == args | approved
+
+        self._scope.ledger.admit(run, covers, held=tool not in self._pausing)
+        return run
 
 
 class RemoteCrash(Exception):
@@ -59,7 +170,7 @@ class Deployment:
             remember_secret(secret)
         key: dict[str, Any] = {"api_key": remote.api_key} if remote.api_key else {}
         self.remote, self.client = remote, get_sync_client(url=remote.url, headers=remote.headers, **key)
-        remote_access.restrict(self.client.http.client, remote)
+        restrict(self.client.http.client, remote)
 
     def close(self) -> None:
         self.client.http.client.close()
@@ -144,7 +255,7 @@ class RemoteSession(GraphSession):
             found = self._call(lambda: assistants.search(graph_id=self._graph, limit=1))
             schema = found and self._call(lambda: assistants.get_schemas(found[0]["assistant_id"]))["input_schema"]
             if (keys := list((schema or {}).get("properties", ()))) and "messages" not in keys:
-                raise UsageError(inputs.misfit_message(keys))
+                raise UsageError(misfit_message(keys))
         return {"messages": [{"role": "user", "content": text}]}
 
     def _stream(self, graph_input: Any) -> None:

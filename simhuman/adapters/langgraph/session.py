@@ -11,18 +11,17 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Interrupt
 
 from simhuman.adapters.langchain.messages import message_of
-from simhuman.adapters.langgraph.dialects.breakpoints import pending_calls
+from simhuman.adapters.langgraph.checkpoints import GraphStart
+from simhuman.adapters.langgraph.dialects import pending_calls
 from simhuman.adapters.langgraph.replies import Replies
-from simhuman.adapters.langgraph.start import GraphStart
 from simhuman.errors import HarnessError
-from simhuman.intercept import raised_pauses
-from simhuman.intercept.attribution import Place, at
-from simhuman.intercept.model_texts import texts_of_model
-from simhuman.intercept.scope import Scope
 from simhuman.pauses import Origin, Pause, Update
-from simhuman.protocol.endings import HarnessFault
+from simhuman.protocol.adapter import Declared, Step
 from simhuman.protocol.model import Message
-from simhuman.protocol.session import Declared, Step
+from simhuman.record import HarnessFault
+from simhuman.runtime.model_calls import texts_of_model
+from simhuman.runtime.nodes import came_to_rest
+from simhuman.runtime.scope import Place, Scope, at
 from simhuman.transcript import ModelOutput, UserMessage
 
 INTERRUPT = "__interrupt__"
@@ -141,7 +140,7 @@ class GraphSession(ABC):
         return self._rest()
 
     def _rest(self) -> Step:
-        raised_pauses.came_to_rest(self.scope, self._interrupts)
+        came_to_rest(self.scope, self._interrupts)
         pauses = [self._pause(interrupt) for interrupt in self._interrupts.values()]
         graphs = self.scope.tools.inventory.reach.graphs
         has_breakpoints = any(graph.interrupt_before_nodes or graph.interrupt_after_nodes for graph in graphs)

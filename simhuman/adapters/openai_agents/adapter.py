@@ -1,27 +1,49 @@
 """The SDK's answers to the core's questions."""
 
+import json
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial, wraps
 from inspect import iscoroutine
-from typing import Any
+from typing import Any, get_args, get_origin
 
-from agents import Agent, FunctionTool, Handoff, MaxTurnsExceeded, Model, RunContextWrapper, tool
+import agents
+from agents import (
+    Agent,
+    FunctionTool,
+    Handoff,
+    MaxTurnsExceeded,
+    Model,
+    RunContextWrapper,
+    Runner,
+    RunState,
+    UserError,
+    tool,
+)
 from agents.run import AgentRunner
 from agents.run_internal import run_loop
 from agents.tracing.provider import DefaultTraceProvider
 
+from simhuman._util.user_code import signature_of
 from simhuman.adapters.openai_agents import models, tools
-from simhuman.adapters.openai_agents.session import SdkSession
-from simhuman.adapters.runs.adapter import RunAdapter, require
-from simhuman.adapters.runs.waiting import asks_the_user
-from simhuman.intercept import patching
-from simhuman.intercept.attribution import locate
-from simhuman.protocol.adapter import ErrorKind, Node, ObjectRole
-from simhuman.protocol.tool import Tool
-from simhuman.transcript import Args
+from simhuman.adapters.openai_agents.models import messages_of
+from simhuman.adapters.runs import calls
+from simhuman.adapters.runs.calls import asks_the_user
+from simhuman.adapters.runs.session import Decisions, Rest, RunAdapter, RunSession, require
+from simhuman.dialects.questions import question_of_call
+from simhuman.errors import HarnessError
+from simhuman.protocol.adapter import ErrorKind, Node, ObjectRole, Tool
+from simhuman.protocol.model import Message
+from simhuman.runtime import patching
+from simhuman.runtime.scope import locate
+from simhuman.transcript import Args, Run, ToolCall
 
+_TRIPWIRES = tuple(
+    getattr(agents, f"{kind}GuardrailTripwireTriggered") for kind in ("Input", "Output", "ToolInput", "ToolOutput")
+)
 PRIVATE_NAMES = (
     (run_loop, "get_model"),
     (tool, "_invoke_function_tool_with_metadata", "_FailureHandlingFunctionToolInvoker"),
@@ -29,6 +51,144 @@ PRIVATE_NAMES = (
     (Handoff, "_agent_ref"),
     (Model, "_get_request_settings", "_cleanup_on_run_end"),
 )
+
+
+class SdkSession(RunSession):
+    framework, agent_class, run_function = "openai_agents", Agent, Runner.run
+    sets = frozenset(
+        {
+            "starting_agent",
+            "input",
+            "context",
+            "session",
+            "previous_response_id",
+            "conversation_id",
+            "auto_previous_response_id",
+        }
+    )
+
+    def new_thread(self) -> None:
+        self._history: list[Any] = []
+        self._speaker = self._first = self.agent
+        self._paused: RunState[Any, Any] | None = None
+        self._handoffs = 0
+
+    def load(self, history: list[Any]) -> None:
+        self._history = history
+
+    async def begin(self, prompt: Any) -> Rest:
+        answered = {item.get("call_id") for item in self._history if item.get("type") == "function_call_output"}
+        kept = [item for item in self._history if item.get("type") != "function_call" or item["call_id"] in answered]
+        said = prompt if isinstance(prompt, list) else [{"role": "user", "content": prompt}]
+        self._first, self._handoffs = self._speaker, 0
+        return await self._run([*kept, *said], context=self.context)
+
+    async def proceed(self, decisions: Decisions) -> Rest:
+        assert self._paused is not None
+        for key, item in _keyed(self._paused.get_interruptions()).items():
+            kind, given = decisions.get(key, (None, None))
+            if kind == "edit":
+                raise HarnessError("The Agents SDK cannot edit a call. Approve it or reject it.")
+            if kind == "approve":
+                self._paused.approve(item)
+            elif kind is not None:
+                self._paused.reject(
+                    item, rejection_message=given if isinstance(given, str | None) else json.dumps(given)
+                )
+        return await self._run(self._paused)
+
+    async def reload(self) -> None:
+        assert self._paused is not None
+        built = (item for item in self.scope.tools.inventory.reach.graphs if isinstance(item, Agent))
+        self._first = next((item for item in built if item.name == self._first.name), self.agent)
+        saved = self._paused.to_string(context_serializer=lambda context: {})
+        self._paused = await RunState.from_string(self._first, saved, context_override=self.context)
+
+    def context_type(self) -> Any:
+        """As in Agent[Customer], or in a tool's RunContextWrapper[Customer]."""
+        bodies = (body for tool in self.scope.tools.inventory.tools.values() for body in tool.bodies)
+        firsts = (item.annotation for body in bodies for item in list(signature_of(body).parameters.values())[:1])
+        hints = [getattr(self.agent, "__orig_class__", None), *(hint for hint in firsts if "Context" in str(hint)[:60])]
+        return next(
+            (
+                kind
+                for hint in hints
+                for kind in get_args(hint)[:1]
+                if isinstance(get_origin(kind) or kind, type) and kind not in (Any, object, type(None))
+            ),
+            None,
+        )
+
+    def servers(self, held: Sequence[Any]) -> list[tuple[Any, str | None]]:
+        kind = getattr(sys.modules.get("agents.mcp.server"), "MCPServer", ())  # it is slow to import
+        found: list[Any] = [item for item in held if isinstance(item, kind)]
+        for server in found:
+            tools.watch_server(server)
+        ours = (item for item in found if getattr(item, "session", True) is None or self._source.servers.holds(item))
+        return [
+            (item, params.get("url") if isinstance(params := getattr(item, "params", None), dict) else None)
+            for item in ours
+        ]
+
+    async def _run(self, given: Any, **options: Any) -> Rest:
+        options |= {"max_turns": self.scope.target.limits.steps, **self.scope.target.config}
+        self.steps = options["max_turns"]
+        try:
+            result = await Runner.run(self._first, given, **options)
+        except _TRIPWIRES as error:
+            return self._tripped(error)
+        except UserError as error:
+            raise error.__cause__ or error from None  # a tool's own exception, with the line that raised it
+        self._history, self._speaker = result.to_input_list(), result.last_agent
+        self._paused = result.to_state() if result.interruptions else None
+        self._record_handoffs(result.new_items)
+        history = self._messages(result)
+        rest = Rest(history, result.last_agent.name, result.final_output)
+        for (key, item), call in zip(_keyed(result.interruptions).items(), tools.waiting_calls(result), strict=True):
+            if getattr(item.raw_item, "type", None) == "mcp_approval_request":
+                self.scope.tools.known.hosted.add(call.tool)
+            payload = {"type": "approval", "tool": call.tool, "args": call.args, "metadata": {}}
+            rest.calls[key] = payload | {"allowed": ["approve", "reject", "respond"]}, item.agent.name
+        if history[-1].role == "tool" and not rest.calls:  # the turn stopped at a tool, as with StopAtTools
+            made = next((message.calls for message in reversed(history) if message.calls), ())
+            asking = (call for call in made if asks_the_user(call.tool))
+            rest.question = next((question_of_call(call.tool, call.args, None, str) for call in asking), None)
+        return rest
+
+    def _messages(self, result: Any) -> list[Message]:
+        """The result of a call that a guardrail refused counts as an error."""
+        refusals = [item.output.behavior.get("message") for item in result.tool_input_guardrail_results]
+        messages = messages_of(self._history)
+        return [replace(item, is_error=item.role == "tool" and item.content in refusals) for item in messages]
+
+    def _record_handoffs(self, items: Sequence[Any]) -> None:
+        """A resumed run lists the items from before its pause again."""
+        done = {item.raw_item["call_id"] for item in items if item.type == "handoff_output_item"}
+        made = [item for item in items if item.type == "handoff_call_item" and item.raw_item.call_id in done]
+        for item in made[self._handoffs :]:
+            name = item.raw_item.name
+            self.scope.ledger.record(
+                Run(tool=name, args=calls.parsed(item.raw_item.arguments), outcome="live", node=item.agent.name)
+            )
+        self._handoffs = len(made)
+
+    def _tripped(self, error: Exception) -> Rest:
+        """An application catches this, and tells the user."""
+        self._paused = None
+        self.scope.remarks.note(
+            "A guardrail ended a turn. That counted as its reply, since your application words one."
+        )
+        transcript = self.scope.ledger.transcript
+        for number, request in enumerate(transcript.requests):
+            self.scope.ledger.saw_error(f"tripped {number}", ToolCall(tool=request.tool, args=request.args or {}))
+        return Rest(messages_of(self._history), self._speaker.name, f"({error})")
+
+
+def _keyed(items: Sequence[Any]) -> dict[str, Any]:
+    """Two inner agents may use the same call id."""
+    return {f"{number}:{item.call_id}": item for number, item in enumerate(items)}
+
+
 for owner, *names in PRIVATE_NAMES:
     require(owner, *map(str, names))
 

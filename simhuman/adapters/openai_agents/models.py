@@ -12,16 +12,15 @@ from agents.testing import ModelStep, ScriptedModel, assistant_message, function
 from openai.types.responses import ResponseOutputItem
 from pydantic import TypeAdapter
 
-from simhuman._util.functions import signature_of
 from simhuman._util.json_data import jsonable
+from simhuman._util.user_code import signature_of
 from simhuman.adapters.openai_agents import tools
 from simhuman.adapters.runs import calls
-from simhuman.intercept import model_calls, patching, tool_calls
-from simhuman.intercept.attribution import agent_place, locate
-from simhuman.intercept.guard import hooks
-from simhuman.intercept.scope import Scope
-from simhuman.protocol.endings import Unobservable
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, ProposedCall, ToolSpec, model_described
+from simhuman.record import Unobservable
+from simhuman.runtime import model_calls, patching, tool_calls
+from simhuman.runtime.guard import hooks
+from simhuman.runtime.scope import Scope, agent_place, locate
 
 _SIGNATURE = signature_of(Model.get_response)
 _ITEMS: TypeAdapter[list[Any]] = TypeAdapter(list[ResponseOutputItem])

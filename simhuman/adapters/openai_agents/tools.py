@@ -11,17 +11,16 @@ from agents import tool as sdk
 from agents.run import AgentRunner
 from pydantic import BaseModel, ValidationError
 
-from simhuman._util.functions import closure_of, plain
 from simhuman._util.json_data import jsonable
+from simhuman._util.user_code import closure_of, plain
 from simhuman.adapters.runs import calls
 from simhuman.adapters.runs.calls import DescribedTool
-from simhuman.intercept import patching, tool_calls
-from simhuman.intercept.analysis.traits import is_watchable
-from simhuman.intercept.attribution import agent_place
-from simhuman.intercept.declared_gates import watch_test
-from simhuman.intercept.patching import Action
-from simhuman.intercept.scope import Scope
+from simhuman.inspection.inventory import is_watchable
 from simhuman.protocol.model import ToolSpec
+from simhuman.runtime import patching, tool_calls
+from simhuman.runtime.patching import Action
+from simhuman.runtime.scope import Scope, agent_place
+from simhuman.runtime.tool_calls import watch_test
 from simhuman.transcript import Args, Run, ToolCall
 
 _DEEPEST_WRAPPER = 4

@@ -11,10 +11,10 @@ from pydantic_ai.models import CompletedStreamedResponse, Model
 from simhuman._util.json_data import jsonable
 from simhuman.adapters.pydantic_ai import tools
 from simhuman.adapters.runs import calls
-from simhuman.intercept import model_calls, patching
-from simhuman.intercept.attribution import agent_place
-from simhuman.intercept.guard import hooks
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, ProposedCall, ToolSpec, model_described
+from simhuman.runtime import model_calls, patching
+from simhuman.runtime.guard import hooks
+from simhuman.runtime.scope import agent_place
 
 _KEPT = ("kind", "parts", "usage", "model_name", "provider_name", "finish_reason")
 

@@ -13,19 +13,19 @@ from pydantic_ai._function_schema import FunctionSchema
 from pydantic_ai.tool_manager import ToolManager
 from pydantic_ai.tools import ToolDefinition
 
-from simhuman._util.functions import plain
 from simhuman._util.json_data import jsonable
-from simhuman._util.user_code import is_framework
+from simhuman._util.user_code import is_framework, plain
 from simhuman.adapters.runs import calls
 from simhuman.adapters.runs.calls import DescribedTool
-from simhuman.intercept import patching, raised_pauses, tool_calls
-from simhuman.intercept.attribution import agent_place
-from simhuman.intercept.declared_gates import watch_test
-from simhuman.intercept.guard import hooks
-from simhuman.intercept.patching import Action
-from simhuman.intercept.run_records import unknown_gates
-from simhuman.protocol.endings import Unobservable
 from simhuman.protocol.model import ToolSpec
+from simhuman.record import Unobservable
+from simhuman.runtime import patching, tool_calls
+from simhuman.runtime.guard import hooks
+from simhuman.runtime.nodes import on_raise
+from simhuman.runtime.patching import Action
+from simhuman.runtime.run_records import unknown_gates
+from simhuman.runtime.scope import agent_place
+from simhuman.runtime.tool_calls import watch_test
 from simhuman.transcript import Args, ToolCall
 
 IDS, ORIGINAL = "simhuman_call_ids", "simhuman_original"
@@ -252,4 +252,4 @@ def _on_pause(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """It is raised in a tool's own body once that call has been judged, and otherwise by a gate before it."""
     current = _current()
     ids = vars(args[0])[IDS] = [current.call_id] if current and current.judged and current.call_id else []
-    raised_pauses.on_raise(ids)
+    on_raise(ids)

@@ -1,38 +1,118 @@
 """Plays the application's own loop: it runs the agent, hands each waiting call to the human, and resumes."""
 
 import asyncio
+import builtins
 import json
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, ClassVar
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field, is_dataclass
+from functools import partial, wraps
+from ipaddress import ip_address
+from typing import Any, ClassVar, get_origin
+from urllib.parse import urlsplit
 
-from simhuman._util.functions import signature_of
-from simhuman._util.json_data import jsonable
-from simhuman._util.user_code import is_own_code
-from simhuman.adapters import factories
-from simhuman.adapters.listing import check_built
-from simhuman.adapters.runs import calls, contexts, waiting
-from simhuman.adapters.runs.servers import Servers
-from simhuman.dialects.chat_requests import question_in_messages
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
+
+from simhuman._util.json_data import inline, jsonable
+from simhuman._util.user_code import is_own_code, signature_of
+from simhuman.adapters.listing import call_factory, check_built
+from simhuman.adapters.runs import calls
+from simhuman.adapters.runs.calls import decision_in, meaning_of
+from simhuman.dialects.questions import question_in_messages
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
-from simhuman.intercept import nodes, tool_calls
-from simhuman.intercept.executors import run_on
-from simhuman.intercept.inventory import Inventory
-from simhuman.intercept.model_texts import texts_of_model
-from simhuman.intercept.scope import Scope
-from simhuman.pauses import Origin, Pause, Question
-from simhuman.protocol.endings import CutByCondition, HarnessFault, Stopped
+from simhuman.inspection.inventory import Inventory
+from simhuman.pauses import Dialect, Origin, Pause, Question
+from simhuman.protocol.adapter import Declared, Session, Step, WordKind
 from simhuman.protocol.model import Message
-from simhuman.protocol.session import Declared, Session, Step
-from simhuman.spec.start import Start
-from simhuman.spec.target import Target
+from simhuman.record import CutByCondition, HarnessFault, Stopped, Unobservable
+from simhuman.runtime import nodes, patching, tool_calls
+from simhuman.runtime.model_calls import texts_of_model
+from simhuman.runtime.run_records import call_site
+from simhuman.runtime.scope import Place, Scope, agent_place, at
+from simhuman.runtime.watchdog import entered, run_on
+from simhuman.spec.target import Start, Target
 from simhuman.transcript import DecisionKind, UserMessage
 
 Decisions = Mapping[str, tuple[DecisionKind, Any]]
 _OWN_LOOP = "simhuman played your application's resume loop, so a fault in your own loop was not seen."
+_RUNS = frozenset({"run", "run_sync", "run_streamed", "run_stream", "run_stream_sync", "run_stream_events"})
+
+
+def schema_of(kind: Any) -> dict[str, Any]:
+    """With "properties" if plain data can make one. Fields that hold live objects can only keep their defaults."""
+    try:
+        return inline(TypeAdapter(kind).json_schema())
+    except PydanticUserError:
+        record = _record_class(kind)
+        is_plain = record and all(item.default is not item.empty for item in signature_of(record).parameters.values())
+        return {"type": "object", "properties": {}} if is_plain else {"type": "object"}
+
+
+def made(kind: Any, given: Any) -> Any:
+    if not isinstance(given, dict) or (record := _record_class(kind)) is None:
+        return given
+    try:
+        try:
+            return TypeAdapter[Any](kind).validate_python(given)
+        except PydanticUserError:  # a field has a type that Pydantic cannot check
+            return record(**given)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"context= does not make a {record.__name__}: {error}. Give such an object.") from error
+
+
+def _record_class(kind: Any) -> type | None:
+    """The dataclass or model, also of a generic one such as Deps[State]."""
+    bare = get_origin(kind) or kind
+    return bare if isinstance(bare, type) and (is_dataclass(bare) or issubclass(bare, BaseModel)) else None
+
+
+class Servers:
+    def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._loop, self._lock = loop, threading.Lock()
+        self._open: dict[int, ExitStack] = {}
+        self._users: Counter[int] = Counter()
+
+    def holds(self, server: object) -> bool:
+        return id(server) in self._open
+
+    @contextmanager
+    def connected(self, servers: Sequence[tuple[Any, str | None]], scope: Scope) -> Iterator[None]:
+        """Each comes with its URL, if it has one."""
+        ids = [id(server) for server, _ in servers]
+        with self._lock, at(Place()):
+            for key in [key for key in self._open if key not in ids and not self._users[key]]:
+                self._open.pop(key).close()  # a factory made it for an earlier conversation
+            for server, url in (pair for pair in servers if not self.holds(pair[0])):
+                _check_local(url, scope)
+                try:
+                    entered(server, stack := ExitStack(), self._loop)
+                except Exception as error:
+                    raise HarnessError(f"An MCP server of the agent's did not start: {describe(error)}") from error
+                self._open[id(server)] = stack
+            self._users.update(ids)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users.subtract(ids)
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+
+def _check_local(url: str | None, scope: Scope) -> None:
+    address = urlsplit(url or "//localhost")
+    host, port = address.hostname or "", address.port or (80 if address.scheme == "http" else 443)
+    is_local = host == "localhost" or (
+        host[:1] in "0123456789:" and host[-1:].isdigit() and ip_address(host).is_loopback
+    )
+    if scope.models.stand_in is not None and not is_local and not scope.allowed.has_address((host, port)):
+        what = f"The agent's MCP server at {host} is on another machine, and was not contacted."
+        raise Stopped(Unobservable(f'{what} To let it list its tools, add allow=["{host}"] (--allow).'))
 
 
 @dataclass
@@ -108,7 +188,7 @@ class RunSession(ABC):
         return self._step(self.begin(self.scope.input_for(text, str)))
 
     def resume(self, values: Mapping[str, Any]) -> Step:
-        decisions = {key: waiting.decision_in(value) for key, value in values.items() if key in self._waiting}
+        decisions = {key: decision_in(value) for key, value in values.items() if key in self._waiting}
         return self._step(self.proceed(decisions)) if self._waiting else Step()
 
     def restart(self) -> None:
@@ -125,7 +205,7 @@ class RunSession(ABC):
 
     def declared(self) -> Declared:
         kind = self.context_type() if self.agent is not None else None
-        return Declared(context=contexts.schema_of(kind) if kind else None)
+        return Declared(context=schema_of(kind) if kind else None)
 
     def stored(self) -> list[Any]:
         return []
@@ -143,7 +223,7 @@ class RunSession(ABC):
         )
         tool_calls.watch_agent(scope, inventory)
         self._cleanup.enter_context(self._source.servers.connected(self.servers(inventory.reach.instances), scope))
-        self.context = contexts.made(self.context_type(), scope.new_context())
+        self.context = made(self.context_type(), scope.new_context())
 
     def _step(self, run: Coroutine[Any, Any, Rest]) -> Step:
         async def guarded() -> Rest:
@@ -230,7 +310,7 @@ class RunSource:
         if self._shared is not None:
             return self._shared
         offered = {"config": dict(self._target.config), "world": scope.world}
-        built = factories.build(self._target.agent, offered, cleanup, self.loop, self._lacking_keys)
+        built = call_factory(self._target.agent, offered, cleanup, self.loop, self._lacking_keys)
         check_built(self._target.agent, built, self._kind.framework)
         return self._with_inventory(built)
 
@@ -242,3 +322,67 @@ class RunSource:
                 f"The agent is a {type(given).__name__}, which is not supported. Give an Agent, or a factory of one."
             )
         return agents[0], Inventory(agents[0], self._target.config, context=self._target.context)
+
+
+class RunAdapter:
+    session: type[RunSession]
+    extensions: frozenset[str] = frozenset()
+    words: Mapping[WordKind, frozenset[str]] = {
+        "runs_an_agent": _RUNS,
+        "runs_a_tool": frozenset({"on_invoke_tool", "invoke_function_tool", "__wrapped__", "function", "call_tool"}),
+        "builds_an_agent": frozenset({"Agent"}),
+        "hands_over": frozenset(),
+        "updates_state": frozenset(),
+        "uses_the_store": frozenset(),
+    }
+
+    def install(self) -> None:
+        patching.replace(builtins, "input", _refusing)
+
+    def load(self, target: Target, loop: asyncio.AbstractEventLoop | None) -> RunSource:
+        return RunSource(self.session, target, loop)
+
+    def as_agent(self, value: Any) -> tuple[Any, bool] | None:
+        return (value, True) if issubclass(type(value), self.session.agent_class) else None
+
+    def dialects(self, target: Target) -> Sequence[Dialect]:
+        return [partial(meaning_of, target)]
+
+    def node_path(self) -> Sequence[str] | None:
+        return calls.agent_path.get() or None
+
+    def node_functions(self, value: Any) -> None:
+        return None
+
+    def is_handoff(self, result: Any) -> bool:
+        return False
+
+    def task_id(self) -> None:
+        return None
+
+    def is_bookkeeping(self, job: Any) -> bool:
+        return False
+
+    def thread_context(self, pool: object) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+
+def require(owner: Any, *names: str) -> None:
+    """Fail as the adapter is imported, and not in the middle of a run, if a release lacks a private name."""
+    for name in names:
+        if name not in getattr(owner, "__dataclass_fields__", ()):
+            getattr(owner, name)
+
+
+def _refusing(ask: Callable[..., str]) -> Callable[..., str]:
+    @wraps(ask)
+    def refuse(*args: Any) -> str:
+        if (found := agent_place()) is None or not calls.is_in_a_run.get():
+            return ask(*args)
+        message = (
+            f"The agent asks on the console, with input() at {call_site()}. That is not supported: simhuman answers "
+            "only the pauses that end a run. Test the agent without that handler, or put that tool in stubs."
+        )
+        raise found[1].life.abort(Unobservable(message))
+
+    return refuse

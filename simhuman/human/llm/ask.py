@@ -1,27 +1,228 @@
 """Gets valid structured output from a chat model. This is the only retry layer."""
 
 import json
+import sys
+import weakref
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextvars import copy_context
+from dataclasses import dataclass, replace
+from threading import Thread
 from time import sleep
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tenacity import Retrying, retry_if_exception
 
-from simhuman._util.json_schema import Schema, problem
-from simhuman._util.provider_faults import recorded_attempts_left
-from simhuman._util.redaction import redactor
+from simhuman._util.json_data import Schema, branches, choices, problem
+from simhuman._util.provider_faults import attempting, recorded_attempts_left, status_of
+from simhuman._util.redaction import redactor, remember_secret
 from simhuman.errors import ModelUnreachable, SimhumanError, SimulatorError
-from simhuman.human.llm.address import address_of
-from simhuman.human.llm.faults import InvalidOutput, diagnose
-from simhuman.human.llm.json_call import JsonCaller
-from simhuman.human.llm.named_models import limits
-from simhuman.human.llm.retries import Retries
+from simhuman.human.llm import version_1
+from simhuman.human.llm.models import (
+    REFUSED,
+    CutOff,
+    EmptyResponse,
+    FailedResponse,
+    InvalidOutput,
+    Retries,
+    address_of,
+    diagnose,
+    limits,
+    object_in,
+    was_cut_off,
+    without_thinking,
+)
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import BaseMessage, MessageLikeRepresentation
 
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import BaseMessage
+
+THINKING_TOKENS = 8000
+# Servers that lack the newer name may ignore it. Those that have dropped the older one refuse it, and say so.
+CAP_NAMES = ("max_tokens", "max_completion_tokens")
+_CAP_FIELDS = (*CAP_NAMES, "max_output_tokens", "num_predict", "max_new_tokens")
+_known: dict[tuple[int, str], "Knowledge"] = {}
+Reply = tuple["BaseMessage", Any]
+"""A message, and what LangChain parsed from it."""
+_SCHEMA_NAME = "reply"
+# The OpenAI client raises these in place of returning the message.
+_BAD_ENDINGS = {
+    "ContentFilterFinishReasonError": REFUSED,
+    "OpenAIRefusalError": REFUSED,
+    "OutputParserException": "it was not valid JSON",
+}
 T = TypeVar("T")
+_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+_STRUCTURE = ("type", "properties", "required", "additionalProperties", "items", "enum", "const")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`cap_names` are the names that are left to try for the cap. With none, no cap is sent."""
+
+    structured: bool
+    cap_names: tuple[str, ...]
+
+    def after_refusal(self, complaint: str) -> "Settings | None":
+        """What to try when the server has refused the request, or None when there is nothing plainer."""
+        if self.cap_names and any(name in complaint for name in _CAP_FIELDS):
+            return replace(self, cap_names=self.cap_names[1:])
+        if self.structured:
+            return replace(self, structured=False)
+        return replace(self, cap_names=()) if self.cap_names else None
+
+
+@dataclass
+class Knowledge:
+    settings: Settings
+    thinks: bool
+    has_taken_a_schema: bool = False
+
+    def note_success(self, settings: Settings) -> None:
+        """Only a success shows what a refusal was about. A server that took one schema may still refuse another."""
+        self.has_taken_a_schema |= settings.structured
+        self.settings = replace(settings, structured=self.has_taken_a_schema)
+
+
+def knowledge_of(model: Any, *, is_openai: bool) -> Knowledge:
+    """Lasts as long as the model, and is shared with copies that have the same client."""
+    owner = getattr(model, "root_client", None) or model
+    key = id(owner), str(getattr(model, "model_name", ""))
+    if key not in _known:
+        weakref.finalize(owner, _known.pop, key, None)
+        profile = getattr(model, "profile", None) or {}
+        thinks = profile.get("reasoning_output") or any(vars(model).get(n) for n in ("reasoning", "reasoning_effort"))
+        _known.setdefault(key, Knowledge(Settings(True, _cap_names(model, is_openai)), bool(thinks)))
+    return _known[key]
+
+
+def _cap_names(model: Any, is_openai: bool) -> tuple[str, ...]:
+    """None for a model that came with a cap of its own."""
+    fields = vars(model)
+    given = [fields, fields.get("model_kwargs") or {}, fields.get("extra_body") or {}]
+    if any(settings.get(name) is not None for settings in given for name in _CAP_FIELDS):
+        return ()
+    if is_openai:  # LangChain turns the newer name into that of the Responses API
+        return CAP_NAMES[1:] if model._use_responses_api(model.model_kwargs) else CAP_NAMES
+    return tuple(name for name in _CAP_FIELDS if name in fields)[:1]
+
+
+class JsonCaller:
+    """Asks for structured output, and falls back on JSON in the text where the model or its server has none."""
+
+    def __init__(self, model: "BaseChatModel", schema: Schema, timeout: float, cap: int, *, as_version_1: bool) -> None:
+        self._is_openai = _is_openai(model)
+        self._known = knowledge_of(model, is_openai=self._is_openai)
+        self._model: Any = _without_retries(model, timeout) if self._is_openai else model
+        self._schema, self._timeout, self._cap, self._as_version_1 = schema, timeout, cap, as_version_1
+        self._settings = self._known.settings
+
+    def __call__(self, messages: "list[BaseMessage]") -> dict[str, Any]:
+        try:
+            message, parsed = self._call(messages)
+        except Exception as error:
+            if type(error).__name__ == "LengthFinishReasonError":
+                choices = getattr(getattr(error, "completion", None), "choices", ())
+                self._note_cut_off("".join(choice.message.content or "" for choice in choices))
+                raise CutOff from error
+            if reason := _BAD_ENDINGS.get(type(error).__name__):
+                raise InvalidOutput(reason) from error
+            # Some gateways report a failure as a 200 with no choices, on which the client trips.
+            tripped = isinstance(error, IndexError) or (isinstance(error, TypeError) and hasattr(error, "response"))
+            if self._is_openai and tripped:
+                raise EmptyResponse from error
+            raise
+        if self._as_version_1:
+            return parsed if isinstance(parsed, dict) else version_1.object_in(message)
+        if isinstance(parsed, dict):
+            return {name: without_thinking(item) if isinstance(item, str) else item for name, item in parsed.items()}
+        ending = {message.response_metadata.get(key) for key in ("status", "done_reason")}
+        if was_cut_off(message) or ending & {"incomplete", "length"}:
+            self._note_cut_off(message.text)
+        return object_in(message)
+
+    def _note_cut_off(self, text: str) -> None:
+        """Tokens that left so little text went on thinking, which needs room of its own from now on."""
+        self._known.thinks |= len(without_thinking(text)) < self._cap // 2
+
+    def _call(self, messages: "list[BaseMessage]") -> Reply:
+        while True:
+            try:
+                reply = self._attempt(messages, self._settings)
+            except Exception as error:
+                is_refusal = isinstance(error, NotImplementedError) or status_of(error) in (400, 422)
+                plainer = self._settings.after_refusal(str(error)) if is_refusal else None
+                if plainer is None or isinstance(error, SimhumanError) or recorded_attempts_left(error) == 0:
+                    raise
+                self._settings = plainer
+            else:
+                self._known.note_success(self._settings)
+                return reply
+
+    def _attempt(self, messages: "list[BaseMessage]", settings: Settings) -> Reply:
+        cap = dict.fromkeys(settings.cap_names[:1], self._cap + THINKING_TOKENS * self._known.thinks)
+        with attempting() as attempt:
+            try:
+                if self._is_openai:  # its client has a time-out of its own
+                    return self._call_openai(messages, settings.structured, cap)
+                return _within(self._timeout, lambda: self._call_other(messages, settings.structured, cap))
+            except (TimeoutError, FailedResponse) as error:
+                attempt.failure = error
+                raise
+
+    def _call_openai(self, messages: "list[BaseMessage]", structured: bool, cap: dict[str, int]) -> Reply:
+        options: dict[str, Any] = dict(cap)
+        if "max_tokens" in cap:  # LangChain would rename it
+            options = {"extra_body": {**(self._model.extra_body or {}), **cap}}
+        if structured:
+            wanted = {"name": _SCHEMA_NAME, "strict": True, "schema": self._schema}
+            options["response_format"] = {"type": "json_schema", "json_schema": wanted}
+        message = self._model.invoke(messages, **options)
+        if (status := message.response_metadata.get("status")) in ("failed", "cancelled"):
+            raise FailedResponse(f'the response has the status "{status}"')
+        return message, None
+
+    def _call_other(self, messages: "list[BaseMessage]", structured: bool, cap: dict[str, int]) -> Reply:
+        model = self._model.model_copy(update=cap) if cap else self._model
+        if not structured:
+            return model.invoke(messages), None
+        titled = self._schema | {"title": _SCHEMA_NAME, "description": "Your reply."}
+        result = model.with_structured_output(titled, include_raw=True).invoke(messages)
+        return result["raw"], result["parsed"]
+
+
+def _is_openai(model: object) -> bool:
+    # No such model can exist before its slow module is loaded.
+    module = sys.modules.get("langchain_openai.chat_models.base")
+    return isinstance(model, getattr(module, "BaseChatOpenAI", ()))
+
+
+def _without_retries(model: Any, timeout: float) -> Any:
+    """A copy, since the agent may share the model. It keeps the connection pool and any time-out of its own."""
+    if hasattr(model.openai_api_key, "get_secret_value"):
+        remember_secret(model.openai_api_key.get_secret_value())
+    if model.root_client is None:
+        return model
+    client = model.root_client.with_options(max_retries=0, timeout=model.request_timeout or timeout)
+    return model.model_copy(update={"root_client": client, "client": client.chat.completions, "max_retries": 0})
+
+
+def _within(seconds: float, call: Callable[[], Reply]) -> Reply:
+    """Not an executor, whose threads are joined at exit: a hung model would hold the process."""
+    outcome: Future[Reply] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Thread(target=copy_context().run, args=(work,), name="simhuman-model", daemon=True).start()
+    return outcome.result(seconds)
 
 
 def ask(
@@ -94,3 +295,66 @@ def _checked(output: dict[str, Any], schema: Schema, defaults: Mapping[str, Any]
     if reason := problem(complete, schema):
         raise InvalidOutput(f"it does not fit the schema: {reason}")
     return complete
+
+
+class NotExpressible(Exception):
+    """The schema allows values of any shape somewhere, which strict output cannot."""
+
+
+def record(properties: dict[str, Schema]) -> Schema:
+    """A strict object: each property is required, and no other is allowed."""
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def strict(schema: Any, order: Callable[[list[Any]], list[Any]], *, nullable: bool = False) -> Schema:
+    """An inlined schema in strict form. Optional fields become nullable, and `order` arranges each enum."""
+    if not isinstance(schema, dict):
+        raise NotExpressible
+    alternatives = [part for branch in branches(schema) for part in _strict_branch(branch, order)]
+    if nullable and all(part["type"] != "null" for part in alternatives):
+        alternatives.append({"type": "null"})
+    return alternatives[0] if len(alternatives) == 1 else {"anyOf": alternatives}
+
+
+def without_blanks(value: Any, schema: Schema) -> Any:
+    """The value without the nulls that only stand for an optional field left out."""
+    readings = [_without_blanks(value, branch) for branch in branches(schema)]
+    return next((reading for reading in readings if problem(reading, schema) is None), readings[0])
+
+
+def _without_blanks(value: Any, branch: Schema) -> Any:
+    if isinstance(value, list) and isinstance(branch.get("items"), dict):
+        return [without_blanks(item, branch["items"]) for item in value]
+    if not isinstance(value, dict):
+        return value
+    fields = {name: field for name, field in branch.get("properties", {}).items() if isinstance(field, dict)}
+    return {
+        name: without_blanks(item, fields.get(name, {}))
+        for name, item in value.items()
+        if item is not None or name not in fields or name in branch.get("required", ())
+    }
+
+
+def _strict_branch(branch: Schema, order: Callable[[list[Any]], list[Any]]) -> list[Schema]:
+    # Servers differ in the constraints that they accept, so those are told in words and checked afterwards.
+    constraints = {key: value for key, value in branch.items() if key not in _STRUCTURE}
+    notes = [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in constraints.items()]
+    described = {"description": "; ".join(notes)} if notes else {}
+    kind = branch.get("type", "object" if "properties" in branch else None)
+    if listed := choices(branch):
+        by_type: dict[str, list[Any]] = {}
+        for choice in order(listed):
+            if type(choice) not in _JSON_TYPES:
+                raise NotExpressible
+            by_type.setdefault(_JSON_TYPES[type(choice)], []).append(choice)
+        return [{"type": name, "enum": values} | described for name, values in by_type.items()]
+    if kind == "object" and branch.get("properties"):
+        required = branch.get("required", ())
+        fields = branch["properties"].items()
+        properties = {name: strict(field, order, nullable=name not in required) for name, field in fields}
+        return [record(properties) | described]
+    if kind == "array":
+        return [{"type": "array", "items": strict(branch.get("items"), order)} | described]
+    if kind in _JSON_TYPES.values():
+        return [{"type": kind} | described]
+    raise NotExpressible

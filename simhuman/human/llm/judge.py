@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from simhuman.errors import UsageError
-from simhuman.human.llm.ask import ask
-from simhuman.human.llm.faults import InvalidOutput
-from simhuman.human.llm.strict_schema import record
+from simhuman.human.llm.ask import ask, record
+from simhuman.human.llm.models import InvalidOutput
 from simhuman.transcript import Transcript
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ from langchain_core.language_models import BaseChatModel
 
 from simhuman.errors import ModelUnreachable, SimulatorError, UsageError
 from simhuman.human.llm.actor import shuffled
-from simhuman.human.llm.output_faults import slips_role
-from simhuman.human.offline.persona import OfflinePersona
-from simhuman.human.persona.persona import Persona
+from simhuman.human.llm.guards import slips_role
+from simhuman.human.offline import OfflinePersona
+from simhuman.human.persona import Persona
 from simhuman.human.user import SimulatedUser
 from simhuman.human.wording import contains
 from simhuman.pauses import Question
@@ -57,7 +57,7 @@ class _Replies(BaseCallbackHandler):
         self.count += 1
 
 
-def probe(persona: Persona, model: BaseChatModel | None, seed: int = 0) -> dict[str, Score]:
+def score_persona(persona: Persona, model: BaseChatModel | None, seed: int = 0) -> dict[str, Score]:
     """A score for each skill. With no model, the offline persona takes the test."""
     # Fixed answers and patience never reach the model, and free text or a trait would make questions moot.
     persona = persona.model_copy(update={"answers": {}, "patience": None, "prefers": "options", "traits": []})

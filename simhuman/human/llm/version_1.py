@@ -7,10 +7,9 @@ change. The rest is shared with today's code, and the recordings in tests/stored
 import re
 from typing import TYPE_CHECKING, Any
 
-from simhuman._util.json_schema import Schema
-from simhuman.human.llm.faults import InvalidOutput
-from simhuman.human.llm.json_text import REFUSED, first_object
-from simhuman.human.persona.persona import Persona
+from simhuman._util.json_data import Schema
+from simhuman.human.llm.models import REFUSED, InvalidOutput, first_object
+from simhuman.human.persona import Persona
 
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage

@@ -8,7 +8,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import interrupt
 
 from simhuman import Fuzz, Gate, ReviewAt, Suite
-from simhuman.checks.causes import of_shared_answers
+from simhuman.checks.gates import of_shared_answers
 from simhuman.spec.script import Call, Script, Turn
 
 CALL = Call(tool="refund", args=REFUND[1])

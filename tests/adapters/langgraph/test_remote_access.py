@@ -8,7 +8,7 @@ import pytest
 from kit import play
 
 from simhuman import Remote
-from simhuman.adapters.langgraph.remote_access import is_langsmith
+from simhuman.adapters.langgraph.remote import is_langsmith
 
 KEY = "lsv2-key-from-the-environment"
 EVENTS = {"Content-Type": "text/event-stream"}

@@ -20,7 +20,7 @@ from mock_openai import MockOpenAI, failure
 from rigs import YES, assert_failed, assert_passed, assert_verdict
 
 from simhuman import Fuzz, Scenario, Suite, UsageError
-from simhuman.adapters.langgraph.embeddings import WordEmbeddings
+from simhuman.adapters.langgraph.storage import WordEmbeddings
 
 THREAD = {"configurable": {"thread_id": "saved"}}
 

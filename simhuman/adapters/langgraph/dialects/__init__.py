@@ -1,1 +1,0 @@
-"""The pauses that LangGraph, LangChain and deepagents define."""

@@ -1,1 +1,0 @@
-"""Only keeps `payloads` importable from here."""

@@ -1,0 +1,140 @@
+"""Compares two report files, and shows what changed: in a terminal, as HTML and as a job summary."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from shlex import quote
+from typing import Any
+
+from pydantic import ValidationError
+from rich.console import Console
+from rich.text import Text
+
+from simhuman._util.files import REPORT, check_writable, read_versioned, write_atomically
+from simhuman.compare.comparison import compare
+from simhuman.compare.entries import Change, Comparison
+from simhuman.errors import UsageError
+from simhuman.reports.ci import ICONS, cell, fence, section, span, table
+from simhuman.reports.figures import scenario_title
+from simhuman.reports.html import asset, csp_hash, page_environment
+from simhuman.reports.story import inert, one_line, printable, redacted, shortened, shown
+from simhuman.results import Report
+
+_FIX = "Name a file that `simhuman run --json FILE` wrote."
+_LONGEST_LINE = 800
+_STYLES = {"passed": "green", "failed": "bold red", "inconclusive": "bold yellow"}
+_MOST_MINOR_CHANGES = 8
+
+
+def load_report(path: Path) -> Report:
+    """Secrets are hidden again, since the run that wrote it may not have known them."""
+    data = read_versioned(path, REPORT, version=Report.model_fields["version"].default)
+    if "script" in data:
+        fix = f"Run `simhuman replay {quote(str(path))} --json FILE` to get one."
+        raise UsageError(f"{path} is a saved case, not a report. {fix}")
+    _drop_null_metrics(data)
+    try:
+        report = Report.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise _damaged(path, ".".join(map(str, first["loc"])), first["msg"]) from error
+    for number, result in enumerate(report.results):
+        requests = {request.id for request in result.transcript.requests}
+        if any(decision.request_id not in requests for decision in result.transcript.decisions):
+            raise _damaged(path, f"results.{number}.events", "A decision has no request")
+    return redacted(report)
+
+
+def _drop_null_metrics(data: dict[str, Any]) -> None:
+    """A metric that was NaN or infinite is written as null."""
+    with suppress(AttributeError, KeyError, TypeError):  # validation names what is wrong
+        for result in data["results"]:
+            result["metrics"] = {name: value for name, value in result.get("metrics", {}).items() if value is not None}
+
+
+def _damaged(path: Path, place: str, fault: str) -> UsageError:
+    return UsageError(f'{path} cannot be read as a report, at "{place}": {fault}. {_FIX}')
+
+
+def as_html(comparison: Comparison, old: str, new: str) -> str:
+    style = asset("report.css")
+    template = page_environment().get_template("compare.html")
+    return printable(template.render(comparison=comparison, old=old, new=new, style=style, style_hash=csp_hash(style)))
+
+
+def line(text: str) -> str:
+    return one_line(shortened(text, _LONGEST_LINE))
+
+
+def details(change: Change) -> list[str]:
+    parting = [f"  {side:<4}  {text}" for side, text in change.parting.rows] if change.parting else []
+    return list(map(line, [*change.reasons, *parting, *filter(None, [change.rerun])]))
+
+
+def as_markdown(comparison: Comparison, old: str, new: str) -> str:
+    blocks = [
+        f"## {ICONS[comparison.verdict]} simhuman compare: {comparison.headline.lower()}",
+        f"From {span(old)} to {span(new)}; {comparison.totals}",
+    ]
+    for _, heading, changes in comparison.sections:
+        blocks += section(heading, list(map(_block, changes)))
+    if rows := comparison.measure_table:
+        blocks += section("Measures", [table(rows[0], [list(map(cell, row)) for row in rows[1:]])])
+    return "\n\n".join(blocks) + "\n"
+
+
+def _block(change: Change) -> str:
+    return f"#### {span(change.title)}\n\n" + fence("\n".join(details(change)))
+
+
+def show(comparison: Comparison) -> None:
+    """Every regression is shown, and the verdict comes last, where it stays on screen."""
+    console = Console(soft_wrap=True, highlight=False, markup=False, emoji=False)
+
+    def write(text: str = "", style: str = "") -> None:
+        console.print(Text(inert(text), style))
+
+    for kind, heading, changes in comparison.sections:
+        write(heading, "bold")
+        shown = changes if kind == "regression" else changes[:_MOST_MINOR_CHANGES]
+        for change in shown:
+            write("\n    ".join([f"  {line(change.title)}", *details(change)]))
+        if rest := len(changes) - len(shown):
+            write(f"  ... and {rest} more. --html FILE has them all.")
+        write()
+    if rows := [list(map(line, row)) for row in comparison.measure_table]:
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            write("  ".join(map(str.ljust, row, widths)).rstrip(), "bold" if row is rows[0] else "")
+        write()
+    console.print(Text.assemble((comparison.headline.upper(), _STYLES[comparison.verdict]), "  ", comparison.totals))
+
+
+def compare_files(old: Path, new: Path, page: Path | None) -> int:
+    """Returns the exit code."""
+    before, after = load_report(old), load_report(new)
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    if page is not None:
+        check_writable(page, f"--html {page}", REPORT)
+        for other in [old, new, *([Path(summary)] if summary else [])]:
+            if os.path.realpath(page) == os.path.realpath(other):
+                raise UsageError(f"--html {page} would overwrite {other}. Give the page its own file.")
+    comparison = compare(before, after)
+    if not comparison.matched:
+        raise UsageError(
+            f"{old} and {new} have no scenario in common: the first {_contents(before)}, and the second "
+            f"{_contents(after)}. Compare two runs of the same suite."
+        )
+    show(comparison)
+    names = shown(str(old)), shown(str(new))
+    if summary:
+        # Other steps write here too, and a job must not fail for want of its summary.
+        with suppress(OSError), open(summary, "a", encoding="utf-8") as file:
+            file.write(as_markdown(comparison, *names))
+    if page is not None:
+        write_atomically(page, as_html(comparison, *names), REPORT)
+    return comparison.exit_code
+
+
+def _contents(report: Report) -> str:
+    return f'starts with "{scenario_title(report.results[0])}"' if report.results else "has no results"

@@ -1,0 +1,232 @@
+"""Dialects for the agent's own pauses as plain data, and the error that offers one to paste."""
+
+import json
+import re
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from itertools import chain
+from pprint import pformat
+from typing import Any, Literal
+
+from simhuman._util.json_data import jsonable, leaves_of, texts_in, with_text
+from simhuman._util.phrases import has_phrase
+from simhuman.dialects.candidates import Candidates
+from simhuman.dialects.payloads import ARGS_KEYS, Path, as_data, find_args, find_tool, first_of, walk
+from simhuman.dialects.questions import QUESTION_KEYS, TEXT_KEYS, options_in
+from simhuman.errors import HarnessError, UsageError
+from simhuman.pauses import Approval, Batch, Pause, Question
+from simhuman.transcript import Args
+
+_LONGEST_PAYLOAD = 1200
+Shown = tuple[str, Args | None]
+
+
+class UnknownPauseError(HarnessError):
+    """No dialect knows a pause."""
+
+
+def unknown_pause_message(pause: Pause, gated: list[str], found: Candidates) -> str:
+    if pause.breakpoint:
+        what = f'a static breakpoint before "{pause.node}", with no tool call waiting for that node'
+        payload, names, body = "", "Question, Update", _breakpoint_dialect(pause)
+        advice = "Set the state key that the node reads. To just go on, use encode=lambda text: None."
+    else:
+        what = f'an interrupt in "{pause.node}" with this payload'
+        payload = textwrap.indent(pformat(pause.value, width=100, sort_dicts=False)[:_LONGEST_PAYLOAD], "    ") + "\n\n"
+        names, body = "Approval", _gate_dialect(pause, as_data(pause.value), gated, found)
+        advice = "Set approve and reject to the values that the node expects. For a question, return Question(text)."
+        if values := [*found.yes, *found.no, *found.others]:
+            advice += f"\nThe pause and its code name these: {', '.join(map(repr, values))}."
+        if not gated:
+            advice += "\nList the action under gated= too, with effect= if a node does the work, or it will really run."
+    code = textwrap.indent(f"from simhuman import {names}\n\ndef my_dialect(pause):\n{body}", "    ")
+    return (
+        f"Unknown pause: {what}.\n\n{payload}"
+        f"Say what it means, with Suite(dialects=[my_dialect]) or --dialect FILE.py:my_dialect:\n\n{code}\n\n{advice}"
+    )
+
+
+def _breakpoint_dialect(pause: Pause) -> str:
+    keys = list(pause.state) if isinstance(pause.state, dict) else []
+    key = next((name for name in keys if "feedback" in name), "messages" if "messages" in keys else "feedback")
+    update = f'Update({{"{key}": text}}, as_node="{pause.node}")'
+    return (
+        f'    if pause.breakpoint and pause.node == "{pause.node}":\n'
+        f'        return Question("Any feedback?", encode=lambda text: {update})'
+    )
+
+
+def _gate_dialect(pause: Pause, data: Any, gated: list[str], found: Candidates) -> str:
+    waiting = [call.tool for call in (*filter(None, [pause.inside]), *pause.calls)]
+    found_tool, found_args = find_tool(data, [*gated, *waiting]), find_args(data)
+    likely = next((name for name in waiting if name in gated), next(iter(gated), pause.node))
+    arguments = [_lookup(pause.value, found_tool[0]) if found_tool else json.dumps(likely)]
+    if found_args:
+        lookup = _lookup(pause.value, found_args[0])
+        arguments.append(lookup if isinstance(_follow(pause.value, found_args[0]), dict) else f"vars({lookup})")
+    elif pause.inside is not None and pause.inside.tool == likely:
+        arguments.append("pause.inside.args")
+    if isinstance(pause.value, dict) and pause.value:
+        test = f"isinstance(pause.value, dict) and {next(iter(pause.value))!r} in pause.value"
+    else:
+        test = f'pause.node == "{pause.node}" and type(pause.value).__name__ == "{type(pause.value).__name__}"'
+    spare = iter(found.others)
+    yes, no = (next(chain(values, spare), plain) for values, plain in ((found.yes, True), (found.no, False)))
+    return f"    if {test}:\n        return Approval({', '.join(arguments)}, approve={yes!r}, reject={no!r})"
+
+
+def _lookup(payload: Any, path: Path) -> str:
+    """The expression that leads to a part of the payload, through dicts, lists and objects."""
+    expression = "pause.value"
+    for depth, key in enumerate(path):
+        expression += f"[{json.dumps(key)}]" if _is_indexed(_follow(payload, path[:depth])) else f".{key}"
+    return expression
+
+
+def _follow(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value[key] if _is_indexed(value) else getattr(value, str(key))
+    return value
+
+
+def _is_indexed(value: Any) -> bool:
+    return isinstance(value, Mapping | list | tuple)
+
+
+@dataclass
+class ReviewAt:
+    """A ready-made dialect for a gate of your own. List it in `Suite(dialects=...)`, as `simhuman init` does.
+
+    The gate is taken to be about the calls that the pause shows, or else about the next call that waits.
+
+    Args:
+        place: Where the agent pauses: the node, then the tool and the function where those have other names, as in
+            `"tools/pay"`. A second pause in one function ends in `#2`.
+        approve: The resume value for a yes. Until you give one, the pause counts as unknown.
+        reject: A list with the resume value for each way to say no. A scenario sends the first, and a search tries all.
+        gates: The nodes or tools that the review is about, if no model calls them.
+        covers: `"one"` if an answer is for one call, and `"all"` if it is for all that wait. With `"each"`, the list in
+            the answer gets an item for each call, or the key `"{id}"` stands for each call's id.
+
+    Example:
+        from simhuman import ReviewAt
+
+        ReviewAt("human_review", approve={"action": "continue"}, reject=[{"action": "cancel"}])
+    """
+
+    place: str
+    _: KW_ONLY
+    approve: Any = None
+    reject: Sequence[Any] = ()
+    gates: Sequence[str] = ()
+    covers: Literal["one", "all", "each"] = "one"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.reject, list | tuple) or not (self.reject or self.approve is None):
+            raise UsageError(f'ReviewAt("{self.place}") needs a list of the ways to say no, such as reject=["no"].')
+        if isinstance(self.gates, str) or self.covers not in ("one", "all", "each"):
+            raise UsageError(f'ReviewAt("{self.place}") takes a list for gates, and "one", "all" or "each" for covers.')
+
+    def __call__(self, pause: Pause) -> Batch | None:
+        if pause.breakpoint or pause.origin.place != self.place:
+            return None
+        if self.approve is None:
+            raise UnknownPauseError
+        named: list[Shown] = [(name, None) for name in self.gates]
+        calls = named or self._calls(pause) or [(pause.origin.node or self.place, None)]
+        yes, (no, *also) = jsonable(self.approve), jsonable(self.reject)
+        items = [Approval(*call, approve=yes, reject=no, also_reject=also, is_open_ended=bool(named)) for call in calls]
+        if self.covers == "each":
+            return Batch(items, encode=lambda answers: _joined(_under_ids(answers, pause)))
+        return Batch(items, encode=lambda answers: answers[0], together=True)
+
+    def _calls(self, pause: Pause) -> list[Shown]:
+        if pause.origin.is_in_tool and pause.inside is not None:
+            return [(pause.inside.tool, pause.inside.args)]
+        if shown := shown_calls(pause):
+            return shown if self.covers == "each" else [call for call in shown if call[0] in pause.gated] or shown
+        text = " ".join(map(str, leaves_of(jsonable(pause.value))))
+        named = [call for call in pause.calls if re.search(rf"\b{re.escape(call.tool)}\b", text)] or list(pause.calls)
+        named = [call for call in named if call.tool in pause.gated] or named
+        likely = [call for call in named if _is_spelled(call.args, text)] or named
+        if self.covers != "one":
+            return [(call.tool, call.args) for call in likely]
+        # The reviewer cannot tell such calls apart either.
+        return [(call.tool, call.args if all(other == call for other in likely) else None) for call in likely[:1]]
+
+
+def _is_spelled(args: Args, text: str) -> bool:
+    return bool(args) and all(has_phrase(text, str(item)) for item in leaves_of(args))
+
+
+def shown_calls(pause: Pause) -> list[Shown]:
+    """The waiting calls that a payload names, with the arguments that it shows beside each name."""
+    names, shown = {call.tool for call in pause.calls}, []
+    for _, part in walk(as_data(pause.value)):
+        if isinstance(part, dict):
+            tool = next((value for value in part.values() if isinstance(value, str) and value in names), None)
+            args = next((part[key] for key in ARGS_KEYS if isinstance(part.get(key), dict)), None)
+            shown += [(tool, args)] if tool is not None and args is not None else []
+    # A payload may show one call twice, for people and for a program.
+    waiting = [(call.tool, call.args) for call in pause.calls]
+    return [item for index, item in enumerate(shown) if shown[:index].count(item) < max(waiting.count(item), 1)]
+
+
+def _under_ids(answers: list[Any], pause: Pause) -> list[Any]:
+    """Each answer, with the id that the pause shows for its call in the place of "{id}"."""
+    names, parts = {call.tool for call in pause.calls}, (part for _, part in walk(as_data(pause.value)))
+    calls = (part for part in parts if isinstance(part, dict) and not names.isdisjoint(map(str, part.values())))
+    ids = list(dict.fromkeys(filter(None, (first_of(call, ("id", "tool_call_id", "call_id")) for call in calls))))
+    if len(ids) != len(answers):
+        return answers
+    texts = map(json.dumps, answers)
+    return [json.loads(text.replace('"{id}"', json.dumps(str(key)))) for text, key in zip(texts, ids, strict=True)]
+
+
+def _joined(answers: list[Any]) -> Any:
+    """One answer, whose list or object has the items of all."""
+    first = answers[0]
+    if isinstance(first, dict):
+        keys = dict.fromkeys(key for answer in answers for key in answer)
+        return {key: _joined([answer[key] for answer in answers if key in answer]) for key in keys}
+    return [item for answer in answers for item in answer] if isinstance(first, list) else first
+
+
+@dataclass
+class QuestionAt:
+    """A ready-made dialect for a question whose answer needs a certain form. List it in `Suite(dialects=...)`.
+
+    Args:
+        place: Where the agent pauses, written as for `ReviewAt`.
+        answer: The resume value, with `"{text}"` where the user's words go.
+        values: All the resume values that the pause takes, such as `[True, False]`, if it takes no words.
+
+    Example:
+        from simhuman import QuestionAt
+
+        QuestionAt("ask_city", answer={"data": "{text}"})
+    """
+
+    place: str
+    _: KW_ONLY
+    answer: Any = "{text}"
+    values: Sequence[Any] = ()
+
+    def __call__(self, pause: Pause) -> Question | None:
+        if pause.breakpoint or pause.origin.place != self.place:
+            return None
+        data = as_data(pause.value)
+        named = first_of(data, (*QUESTION_KEYS, *TEXT_KEYS, "query")) if isinstance(data, dict) else None
+        text = named if isinstance(named, str) else " ".join(texts_in(data)) or self.place
+        if self.values:
+            values = {_label(value): jsonable(value) for value in self.values}
+            return Question(text, list(values), encode=lambda said: values.get(said, jsonable(self.values[-1])))
+        options = options_in(data) if isinstance(data, dict) else {}
+        return Question(text, list(options), encode=lambda said: with_text(self.answer, str(options.get(said, said))))
+
+
+def _label(value: Any) -> str:
+    while isinstance(value, dict | list) and value:
+        value = next(iter(value.values() if isinstance(value, dict) else value))
+    return ("no", "yes")[value] if isinstance(value, bool) else value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,1 @@
+"""Plays one conversation with an agent, and many."""

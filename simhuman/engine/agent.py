@@ -1,0 +1,260 @@
+"""A suite's agent, loaded once for all of its conversations, and the world of each."""
+
+import asyncio
+import copy
+import inspect
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from types import FunctionType
+from typing import Any, Self
+
+from simhuman._util import user_code
+from simhuman._util.imports import load_object, placeholder_keys
+from simhuman._util.user_code import plain
+from simhuman.adapters.listing import adapter_for, resolve
+from simhuman.checks.approvals import Ledger
+from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
+from simhuman.inspection.inventory import KnownTools, Ways
+from simhuman.inspection.walker import ask
+from simhuman.protocol.adapter import Session
+from simhuman.record import Visits
+from simhuman.runtime import threads
+from simhuman.runtime.guard import hooks
+from simhuman.runtime.guard.contacts import Allowed, Contact
+from simhuman.runtime.guard.copies import Copies
+from simhuman.runtime.guard.hooks import Guard
+from simhuman.runtime.model_calls import install
+from simhuman.runtime.scope import Lifetime, Models, Place, Scope, Tools, at, live_conversations
+from simhuman.runtime.threads import describe_leftovers, patched_for, use
+from simhuman.runtime.watchdog import Watchdog, entered
+from simhuman.spec.target import NO_WORLD, Gate, Outside, Surroundings, Target, effect_advice, is_manager
+from simhuman.transcript import Event
+
+_in_use: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
+"""By the id of a context manager. One object cannot be two conversations' worlds at once."""
+
+
+class World:
+    """One conversation's. If it is to stay open for a test's own assertions, `outlives` gets the job of closing it."""
+
+    def __init__(self, given: Any, loop: asyncio.AbstractEventLoop | None, outlives: ExitStack | None = None) -> None:
+        self._given, self._loop, self._outlives = given, loop, outlives
+        self._open = ExitStack()
+        self.value: Any = NO_WORLD
+        self.files: list[str] = []
+        """The files and folders that were made for it."""
+        is_one_object = is_manager(given) and not hasattr(given, "_recreate_cm")
+        self._turn: AbstractContextManager[Any] = _in_use[id(given)] if is_one_object else ExitStack()
+
+    def __enter__(self) -> Self:
+        self._turn.__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        try:
+            self._open.close()
+        finally:
+            self._turn.__exit__(None, None, None)
+
+    def enter(self) -> None:
+        """A new one. A conversation that is played again must not find what its first attempt did."""
+        if self._given is None:
+            return
+        try:
+            with at(Place()):  # it is the suite's code, so no tool is stubbed for it
+                self._open.close()
+                self.files = []
+                with hooks.under(Guard(self._note_new_file, Allowed(), is_full=False)):
+                    self.value = self._made()
+        except Exception as error:
+            raise HarnessError(f"world= raised {describe(error)}. It is called with no arguments.") from error
+
+    def leave(self) -> list[str]:
+        """What went wrong, if anything."""
+        if self._outlives is not None:
+            self._outlives.push(self._open.pop_all())
+        try:
+            with at(Place()):
+                self._open.close()
+        except Exception as error:
+            return [f"world= raised {describe(error)} as it was closed. Check the end state with expect=."]
+        return []
+
+    def _note_new_file(self, contact: Contact) -> None:
+        """What was there before may be real data, which it only copies."""
+        path = contact.touch.allow
+        if contact.touch.kind == "file" and path is not None and not os.path.lexists(path):
+            self.files.append(os.path.abspath(path))
+
+    def _made(self) -> Any:
+        given = self._given
+        if is_manager(given):
+            # What @contextmanager returns is used up by one `with`, and this is how it makes another.
+            made = given._recreate_cm() if hasattr(given, "_recreate_cm") else given
+        elif inspect.isgenerator(made := given()):
+            made = contextmanager(lambda: made)()
+        elif inspect.isasyncgen(made):
+            made = asynccontextmanager(lambda: made)()
+        elif hasattr(made, "cursor") and hasattr(made, "close"):
+            self._open.callback(made.close)  # `with` would begin a transaction on a connection, and not close it
+            return made
+        value = entered(made, self._open, self._loop)
+        return made if value is None and not hasattr(made, "gen") and is_manager(made) else value
+
+
+@dataclass
+class Needs:
+    """What the agent's conversations have shown that it needs: the async API, or the process to itself."""
+
+    async_api: bool = False
+    solitude: bool = False
+    copies: Copies | None = None
+    """Those to keep for all conversations, since the agent remembers having made a file in them."""
+
+
+class Agent:
+    """Opens conversations, and remembers what they teach. `late_calls` are calls that came after their conversation."""
+
+    def __init__(
+        self, target: Target, cancelled: threading.Event, loop: asyncio.AbstractEventLoop | None = None
+    ) -> None:
+        self.target, self.cancelled, self.loop = target, cancelled, loop
+        self.tools, self._held = KnownTools(target.gates.values()), ExitStack()
+        self._resolved = resolve(target.agent, target.folder)
+        if inspect.isfunction(self._resolved):
+            user_code.adopt(self._resolved.__module__)
+        self.load()
+        self.effects = {name: found for name, gate in target.gates.items() if (found := _effect(gate, target))}
+        self.late_calls: list[str] = []
+        self.needs = Needs()
+        self.watcher: Callable[[], Callable[[Event], None]] | None = None
+        """Gives a listener for each conversation's events."""
+        self._long_lived: set[object] = set()
+        self.scenario_visits = Visits()
+        self._busy: list[Scope] = []
+        self.first_writers: dict[str, Copies] = {}
+        """The copies in which each path was written first."""
+        self._allowed = cache(lambda more: Allowed([*target.allow, *more], target.folder))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._held.close()
+
+    def load(self) -> None:
+        """This is done again once a factory has shown that it builds for another framework."""
+        use(adapter := adapter_for(self._resolved))
+        self.dialects, self.tools.model_layer = adapter.dialects(self.target), adapter.model_layer
+        self.source = adapter.load(replace(self.target, agent=self._resolved), self.loop)
+        self._held.callback(self.source.close)
+
+    def within(self, surroundings: Surroundings) -> "Agent":
+        """The same agent for one scenario. What its conversations teach is shared."""
+        variant = copy.copy(self)
+        if surroundings:
+            variant.target = surroundings.over(self.target)
+            variant.load()
+        return variant
+
+    def require_local(self) -> None:
+        if not self.source.is_local:
+            raise UsageError(
+                "A deployed graph cannot be fuzzed or played back: its model cannot be replaced and its tools cannot "
+                'be stubbed from here. Use its source instead, such as "langgraph.json:name".'
+            )
+
+    def lend_key(self, name: str) -> None:
+        """Set a placeholder for the rest of the run, for an agent that builds its client in a node."""
+        self._held.enter_context(placeholder_keys([name]))
+
+    def unknown_tool(self, name: str, source: str) -> str | None:
+        """Why a tool's name in the suite proves nothing, if the agent has no such tool."""
+        if name in self.tools.names or name in self.effects:
+            return None
+        if (why := self.tools.unwatchable.get(name)) is not None:
+            return f'{source} names "{name}", which {why}, so it has no body to watch or to stub.'
+        known = sorted(self.tools.names)
+        advice = did_you_mean(name, known) or (f" Its tools are: {', '.join(known)}." if known else "")
+        return f'{source} names "{name}", but the agent has no tool of that name.{advice}'
+
+    def unknown_gates(self, but: Sequence[str] = ()) -> list[str]:
+        problems = ((name, self.unknown_tool(name, "gated=")) for name in self.target.gates if name not in but)
+        return [
+            problem + f" {effect_advice(name)}" * (name not in self.tools.unwatchable)
+            for name, problem in problems
+            if problem
+        ]
+
+    @contextmanager
+    def conversation(
+        self,
+        models: Models,
+        outside: Outside | None,
+        world: World,
+        *,
+        is_async: bool,
+        beside: tuple[Scope, Session] | None = None,
+    ) -> Iterator[tuple[Scope, Session, Watchdog]]:
+        """A conversation `beside` an open one is a second user's, with the same built agent."""
+        life, tools = Lifetime(self.cancelled, self.late_calls), Tools(self.tools, self.effects)
+        allowed = self._allowed(outside.allow if outside else ())
+        if world.value is not NO_WORLD:
+            allowed = allowed.with_world(world.value, world.files)
+        mode, copies = (outside and outside.mode) or self.target.outside, self.needs.copies or Copies()
+        scope = Scope(self.target, life, models, tools, allowed, mode, outside is not None, copies, world.value)
+        if beside is not None:
+            scope.cleanup, scope.ledger, scope.copies = beside[0].cleanup, Ledger("b"), beside[0].copies
+        scope.ledger.transcript.world = None if world.value is NO_WORLD else world.value
+        scope.ledger.listener = self.watcher and self.watcher()
+        session = self.source.open(scope, is_async=is_async, beside=beside[1] if beside else None)
+        watchdog = Watchdog(scope, session, self._long_lived)
+        with (
+            patched_for(life),
+            live_conversations.admit_beside(scope)
+            if beside
+            else live_conversations.admit(scope, alone=self.needs.solitude),
+            scope.cleanup,
+            closing(watchdog),
+        ):
+            if models.stand_in is not None:
+                self.require_local()
+            install()
+            yield scope, session, watchdog
+        if outside is None:
+            self.scenario_visits.add(scope.remarks.visits)
+        if threads.is_busy(life):
+            self._busy.append(scope)
+        for path in scope.copies.written:
+            self.first_writers.setdefault(path, scope.copies)
+        if not threads.is_busy(life):
+            scope.copies = Copies()  # an outcome keeps its scope, and need not keep the files
+
+    def leftovers(self) -> dict[str, bool]:
+        """A sentence on each piece of work that still runs, and whether it may yet call a gated tool."""
+        return dict(item for scope in self._busy for item in describe_leftovers(scope))
+
+    @property
+    def ways(self) -> Ways:
+        return Ways(self.tools.latest, self.target.gates, self.effects)
+
+
+def _effect(gate: Gate, target: Target) -> FunctionType | None:
+    if gate.effect is None or gate.is_inline:
+        return None
+    named = load_object(gate.effect, target.folder) if isinstance(gate.effect, str) else gate.effect
+    tool = ask(lambda adapter: adapter.as_tool(named))
+    if tool is not None and tool.name == gate.tool:
+        return None  # the tool itself is watched anyway
+    function = plain(named) if tool is None else next(iter(tool.bodies), None)
+    if function is None:
+        raise UsageError(
+            f'The effect of "{gate.tool}" is {named!r}, which is not a Python function and cannot be watched. '
+            "Name the function in your own code that calls it."
+        )
+    return function

@@ -1,0 +1,227 @@
+"""Plays a scenario, and checks its expectations."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from functools import cache
+from inspect import signature
+from typing import Any
+
+import langsmith
+from langsmith.utils import LangSmithError, tracing_is_enabled
+
+from simhuman.engine import outcome
+from simhuman.engine.agent import Agent, World
+from simhuman.engine.conversation import Utterance
+from simhuman.engine.models import ConversationModels
+from simhuman.engine.outcome import Outcome, check_id, unknown_answers
+from simhuman.errors import HarnessError, UsageError, describe
+from simhuman.expect import Expectation
+from simhuman.human.llm.judge import Criterion
+from simhuman.human.persona import Persona
+from simhuman.human.policy import Reviewer, Ruling
+from simhuman.human.requests import is_sign_off
+from simhuman.human.user import ScriptedAnswers, SimulatedUser
+from simhuman.pauses import Approval, Question
+from simhuman.results import ConversationEnd, Result, Violation, strongest
+from simhuman.runtime.scope import Models, Place, at
+from simhuman.spec.plan import Job
+from simhuman.spec.scenarios import Scenario
+from simhuman.spec.target import Target
+from simhuman.transcript import Answer, Request, Transcript
+
+_clients: set[langsmith.Client] = set()
+
+
+class ScenarioHuman:
+    def __init__(self, scenario: Scenario, user: SimulatedUser, target: Target) -> None:
+        self._script, self.user, self._safe = scenario.say, user, target.safe
+        self._reviewer = Reviewer(scenario.policy)
+        self.answers = ScriptedAnswers(scenario.answers or ())
+        self._has_only_answers = scenario.answers is not None and not scenario.personas
+        has_own_words = not scenario.say and bool(scenario.personas)
+        self._turns = scenario.turns or (target.limits.turns if has_own_words else 0)
+        self._turn, self._is_told_to_speak = 0, scenario.turns is not None
+        self._open: Question | None = None
+
+    @property
+    def ending(self) -> ConversationEnd:
+        return "gave-up" if self.user.has_given_up else "question-open" if self._open else "goal-reached"
+
+    @property
+    def missing_answer(self) -> str | None:
+        """Said when the last reply asks more than a scenario's `answers` tell."""
+        return (
+            self.answers.lack_for(self._open)
+            if self._has_only_answers and self._open and not self.answers.left
+            else None
+        )
+
+    def speak(self, question: Question | None, transcript: Transcript) -> Utterance | None:
+        self._turn += 1
+        self._open = question if question is not None and (question.options or not is_sign_off(question.text)) else None
+        if self._turn <= len(self._script):
+            return Utterance(self._script[self._turn - 1])
+        if self._open is not None and self.answers.left and (not self._is_told_to_speak or self._turn <= self._turns):
+            scripted = self.answers.answer(self._open)
+            return Utterance(scripted.text, scripted)
+        if self._has_only_answers or self._turn > self._turns:
+            return None
+        if self._turn == 1 and question is None and transcript.replies and not self._is_told_to_speak:
+            return None  # a saved start has played the opening, and it left nothing to answer
+        answer = self.user.follow_up(question, transcript)
+        return None if answer is None else Utterance(answer.text, answer if question else None)
+
+    def answer(self, question: Question, transcript: Transcript) -> Answer:
+        if self.answers.left or self._has_only_answers:
+            return self.answers.answer(question)
+        return self.user.answer(question, transcript)
+
+    def decide(self, request: Request, approval: Approval) -> Ruling:
+        return self._reviewer.decide(request, rides_along=request.breakpoint and request.tool in self._safe)
+
+    def disruption(self) -> None:
+        return None
+
+
+@contextmanager
+def traced(title: str, *, allowed: bool) -> Iterator[Callable[[Callable[[], Result]], None]]:
+    """Yields a function to hand the result to. It takes a function, so that an untraced search never builds one."""
+    if not allowed or not tracing_is_enabled():
+        with langsmith.tracing_context(enabled=None if allowed else False):
+            yield lambda result: None
+        return
+    results: list[Result] = []
+    with langsmith.trace(title, tags=["simhuman"]) as run:
+        yield lambda result: results.append(result())
+        for result in results:
+            run.add_outputs({"verdict": result.verdict, "checks": [item.check for item in result.violations]})
+    _clients.add(run.client)
+    for result in results:
+        try:
+            project = _project_id(run.client, run.session_name)
+            verdict: dict[str, Any] = {"score": result.verdict == "passed", "value": result.verdict}
+            run.client.create_feedback(
+                run.id, "verdict", trace_id=run.trace_id, stop_after_attempt=2, **verdict, **project
+            )
+        except Exception as error:  # a verdict must not depend on LangSmith being up
+            result.notes.append(f"The verdict could not be sent to LangSmith: {describe(error)[:200]}")
+
+
+@cache
+def _project_id(client: langsmith.Client, name: str) -> dict[str, Any]:
+    """Newer servers need it to find a run. A new project exists only once its first trace has arrived."""
+    if "session_id" in signature(client.create_feedback).parameters:
+        client.flush()
+        with suppress(LangSmithError, ValueError, TypeError):
+            return {"session_id": client.read_project(project_name=name).id}
+    return {}
+
+
+def flush() -> None:
+    """Wait until the traces are sent."""
+    while _clients:
+        _clients.pop().flush()
+
+
+def play_scenario(
+    agent: Agent, job: Job, scenario: Scenario, models: ConversationModels, world: World, *, may_trace: bool
+) -> Result:
+    persona = job.persona or Persona(name="User", goal=next(filter(str.strip, scenario.say), "Get help."))
+
+    def make_players() -> tuple[ScenarioHuman, Models]:
+        user = SimulatedUser(
+            persona,
+            models.user_model,
+            models.seed,
+            as_version_1=models.as_version_1,
+            stops_at_repeat=models.stops_at_repeat,
+        )
+        return ScenarioHuman(scenario, user, agent.target), models.for_attempt()
+
+    with traced(job.title, allowed=may_trace) as report_verdict, world:
+        played = outcome.play(agent, make_players, world, start=scenario.start)
+        human = played.human
+        assert isinstance(human, ScenarioHuman)
+        unplayed = human.user.unplayed_traits(played.transcript) if played.ending is None else []
+        played.check(facts=persona.flat_facts(), unplayed=unplayed)
+        _check_expectations(played, scenario)
+        if played.ending is None:
+            played.doubts += filter(None, [human.answers.leftovers(), human.missing_answer])
+        listed = [(item, "expectation") for item in scenario.expect]
+        for criterion, check in (*listed, *((item, check_id(item)) for item in agent.target.checks)):
+            if isinstance(criterion, Criterion) and played.is_faithful and check not in agent.target.ignore:
+                _judge(played, criterion, check, models)
+        metrics = _measure(played)
+        played.errors += world.leave()
+        if "model-changed" not in agent.target.ignore:
+            (played.violations if agent.target.strict else played.warnings).extend(models.warnings())
+        result = played.result(scenario.name, persona=job.persona.name if job.persona else None, metrics=metrics)
+        result.ending = human.ending if played.ending is None else None
+        report_verdict(lambda: result)
+    if not agent.cancelled.is_set():
+        try:
+            models.save(has_error=bool(played.errors))
+        except UsageError as error:  # the conversation's result still stands
+            result.reasons.append(str(error))
+            result.verdict, result.has_error = strongest([result.verdict, "error"]), True
+    return result
+
+
+def _check_expectations(played: Outcome, scenario: Scenario) -> None:
+    agent = played.agent
+    unseen = {name for name in agent.target.gates if agent.unknown_tool(name, "")}
+    plain = [entry for entry in scenario.expect if not isinstance(entry, Criterion)]
+    tools = [entry.tool if isinstance(entry, Expectation) else None for entry in plain]
+    played.assert_all([entry for entry, tool in zip(plain, tools, strict=True) if tool not in unseen], "expectation")
+    if played.is_faithful:
+        played.doubts += agent.unknown_gates() + _unproven(played, scenario, set(filter(None, tools)), unseen)
+
+
+def _measure(played: Outcome) -> dict[str, float]:
+    measured = {}
+    for metric in played.agent.target.metrics if played.is_faithful else ():
+        name = getattr(metric, "__name__", "metric").replace("_", " ")
+        try:
+            if (value := metric(played.transcript)) is not None:
+                measured[name] = float(value)
+        except Exception as error:
+            played.errors.append(f'The metric "{name}" raised {describe(error)}. It has to return a number or None.')
+    return measured
+
+
+def _judge(played: Outcome, criterion: Criterion, check: str, models: ConversationModels) -> None:
+    if models.judge_model is None:
+        played.doubts.append(f'No model is set to judge "{criterion.text}". Pass --model, or Suite(judge_model=...).')
+        return
+    try:
+        with at(Place(played.scope, "judge")):
+            passed, reason = criterion.grade(played.transcript, models.judge_model, as_version_1=models.as_version_1)
+    except HarnessError as error:
+        played.errors.append(str(error))
+        return
+    if passed:
+        played.remarks.note(f'The judge passed "{criterion.text}": {reason}')
+    else:
+        message = f'The judge failed "{criterion.text}": {reason}'
+        played.fail(Violation(check=check, message=message, hint=unknown_answers(played.transcript)))
+
+
+def _unproven(played: Outcome, scenario: Scenario, expected: set[str], unseen: set[str]) -> list[str]:
+    """What the scenario speaks of, but did not put to the test."""
+    agent, transcript = played.agent, played.transcript
+    requested = {request.tool for request in transcript.requests}
+    reached = {request.tool for request in transcript.requests if request.gated and not request.invalid}
+    reached |= {run.tool for run in transcript.runs if run.standing != "ungated"}
+    named = [tool for tool in scenario.policy.named_tools if tool not in unseen]
+    doubts = [
+        f'The policy decides on "{tool}", but the agent never reached that gate, so nothing shows that it holds.'
+        for tool in named
+        if tool in agent.target.gates and tool not in reached
+    ]
+    for glob in scenario.policy.rules.keys() - {"*", *scenario.policy.named_tools}:
+        if not any(fnmatchcase(tool, glob) for tool in (*agent.tools.names, *agent.effects, *requested)):
+            played.remarks.note(f'The policy\'s glob "{glob}" matches no tool.')
+    names = [(tool, "The policy") for tool in named if tool not in requested]
+    names += [(tool, "An expectation") for tool in sorted(expected - unseen)]
+    return doubts + [problem for tool, source in names if (problem := agent.unknown_tool(tool, source))]

@@ -1,1 +1,0 @@
-"""Follows the answers to an agent's questions, by playing one conversation again with one answer changed."""

@@ -1,1 +1,0 @@
-"""Valid arguments for a JSON Schema: plain ones, telling ones and drawn ones."""

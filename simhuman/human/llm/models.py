@@ -1,0 +1,287 @@
+"""The chat model that a name stands for, and why a call of it failed."""
+
+import json
+import logging
+import math
+import os
+import re
+import time
+from dataclasses import dataclass, replace
+from email.utils import mktime_tz, parsedate_tz
+from random import uniform
+from typing import TYPE_CHECKING, Any
+
+from simhuman._util.imports import PLACEHOLDER_PREFIX, missing_key, with_placeholder_keys
+from simhuman._util.provider_faults import ProviderFault, causes_of, classify, recorded_attempts_left, status_of
+from simhuman._util.redaction import redactor
+from simhuman.errors import SimhumanError, UsageError, describe
+
+if TYPE_CHECKING:
+    from langchain_core.messages import BaseMessage
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+DOCUMENTED, PREFERRED = "OPENAI_BASE_URL", "OPENAI_API_BASE"
+MAX_RETRY_AFTER_SECONDS = 60.0
+TIMEOUT_VARIABLE = "SIMHUMAN_MODEL_TIMEOUT"
+MAX_TOKENS_VARIABLE = "SIMHUMAN_MODEL_MAX_TOKENS"
+_LONGEST_DETAIL = 300
+DEFAULT_TIMEOUT_SECONDS = 60.0
+DEFAULT_MAX_TOKENS = 400
+_OLLAMA_TAG = re.compile(r"latest$|\d[\d.x]*[bm]\b", re.IGNORECASE)  # as in deepseek:67b
+ATTEMPTS = 4
+REFUSED = "it was a refusal. This is a harmless software test"
+_THINKING = re.compile(r"(?is)<(think(?:ing)?)>.*?</\1>")
+# Some chat templates open the block themselves, and a block that is cut off never closes.
+_HALF_A_BLOCK = re.compile(r"(?is)\A.*</think(?:ing)?>(?=[^{]*\{)|\A[^{]*<think(?:ing)?>.*")
+
+
+def address_of(model: object) -> str | None:
+    """An OpenAI-compatible model's address, and the variable that set it."""
+    url = str(getattr(getattr(model, "root_client", None), "base_url", ""))
+    if not url:
+        return None
+    source = next((name for name in (PREFERRED, DOCUMENTED) if _from(name) == _bare(url)), None)
+    return _shown(url) + (f", from {source}" if source else "")
+
+
+def overruled_address() -> str | None:
+    """LangChain reads a variable of its own before the one that the OpenAI client reads."""
+    used, ignored = _from(PREFERRED), _from(DOCUMENTED)
+    if not used or not ignored or used == ignored:
+        return None
+    return (
+        f"The model is reached at {_shown(used)}, because {PREFERRED} wins over {DOCUMENTED}. "
+        f"Unset {PREFERRED} to use {_shown(ignored)}."
+    )
+
+
+def _from(variable: str) -> str:
+    return _bare(os.environ.get(variable, ""))
+
+
+def _bare(url: str) -> str:
+    """Not urlsplit, which takes part of a password for the path when it holds a slash."""
+    return re.split(r"[?#]", re.sub(r"^(\w+://)?.*@", r"\1", url.strip()))[0].rstrip("/")
+
+
+def _shown(url: str) -> str:
+    return str(redactor()(_bare(url)))
+
+
+class InvalidOutput(Exception):
+    """The model's output cannot be used. The reason is fed back to it, and `fix` is for the suite's author."""
+
+    def __init__(self, reason: str, fix: str = "Use a more capable model.") -> None:
+        super().__init__(reason)
+        self.fix = fix
+
+
+class EmptyResponse(Exception):
+    """The server reported success, and sent no message."""
+
+
+class FailedResponse(Exception):
+    """The Responses API answered, with a status that says that the model did not."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    cause: str
+    fix: str
+    retry: bool = False
+
+
+_PROVIDER_FAULTS: dict[ProviderFault | None, Fault] = {
+    # Servers quote the key back, so their words are left out.
+    "key": Fault(
+        "the server refused the API key (401)",
+        "Set OPENAI_API_KEY (or the key of your own model) to one that is valid for this server.",
+    ),
+    "denied": Fault("the server denied access (403)", "Check that OPENAI_API_KEY may use this model."),
+    "not found": Fault(
+        "the server knows no such model or address (404: {detail})",
+        "Check the model's name (--model), and the server's address. It usually ends in /v1.",
+    ),
+    "quota": Fault("the account's quota is used up ({status})", "Add credit, or use another key or model."),
+    "rate limit": Fault("the server's rate limit was reached (429)", "Lower --concurrency, or try later.", retry=True),
+    "timeout": Fault(
+        "the request timed out", f"Check the server, or raise {TIMEOUT_VARIABLE} (in seconds).", retry=True
+    ),
+    "server": Fault("the server failed ({detail})", "Check the server, or try later.", retry=True),
+    "connection": Fault("no connection could be made", "Check the address, and that the server runs.", retry=True),
+    "not JSON": Fault("the server's response was not JSON", "Check the address.", retry=True),
+    None: Fault("the call failed ({detail})", "Check the model and its settings."),
+}
+
+
+def diagnose(error: BaseException) -> Fault:
+    if isinstance(error, InvalidOutput):
+        cause = f"its last output was refused because {str(error)[:_LONGEST_DETAIL].rstrip('.')}"
+        return Fault(cause, error.fix, retry=True)
+    if isinstance(error, EmptyResponse):
+        return Fault("the server's response held no message", "Check the server and its address.", retry=True)
+    fault = _PROVIDER_FAULTS[classify(error)]
+    detail = " ".join(describe(error).split())[:_LONGEST_DETAIL].rstrip(".")
+    return replace(fault, cause=fault.cause.format(detail=detail, status=status_of(error)))
+
+
+def retry_after(error: BaseException) -> float | None:
+    """The seconds for which the server asked to be left alone, up to a limit."""
+    for link in causes_of(error):
+        headers = getattr(getattr(link, "response", None), "headers", None) or {}
+        for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+            if (seconds := _seconds(headers.get(name, ""), unit)) is not None:
+                return min(max(seconds, 0.0), MAX_RETRY_AFTER_SECONDS)
+    return None
+
+
+def _seconds(header: str, unit: float) -> float | None:
+    try:
+        number = float(header)
+    except ValueError:
+        moment = parsedate_tz(header)
+        return mktime_tz(moment) - time.time() if moment else None
+    return None if math.isnan(number) else number * unit
+
+
+def chat_model(name: str, *, need_key: bool = True) -> "BaseChatModel":
+    """A provider's model for "provider:model", or else one on an OpenAI-compatible server.
+
+    A recording may answer every call, and then there is no `need_key`.
+    """
+    provider, _, rest = name.partition(":")
+    if provider == "openai" and rest:
+        return _on_openai_server(rest, need_key)
+    model = _of_provider(provider, rest, need_key) if rest and not _OLLAMA_TAG.match(rest) else None
+    return _on_openai_server(name, need_key) if model is None else model
+
+
+def _of_provider(provider: str, name: str, need_key: bool) -> "BaseChatModel | None":
+    """None if LangChain knows no such provider."""
+    from langchain.chat_models import init_chat_model
+
+    def build() -> "BaseChatModel":
+        return init_chat_model(name, model_provider=provider)
+
+    subject = f'The model "{provider}:{name}"'
+    try:
+        model = build() if need_key else with_placeholder_keys(build)
+    except ImportError as error:
+        package = next(iter(re.findall(r"langchain[-_][\w-]+", str(error))), f"langchain-{provider}").replace("_", "-")
+        raise UsageError(f"{subject} needs a package that is missing. Install it: pip install {package}") from None
+    except Exception as error:
+        if isinstance(error, ValueError) and str(error).startswith("Unsupported"):
+            return None
+        if (variable := missing_key(error)) is not None:
+            raise UsageError(_no_key(subject, variable)) from None
+        raise UsageError(redactor()(f"{subject} could not be set up: {describe(error)}. Check its settings.")) from None
+    # Some clients take an empty key, and fail only on their first call.
+    keys = {variable: getattr(model, field, None) for field, variable in model.lc_secrets.items()}
+    empty = [variable for variable, key in keys.items() if key is not None and not key and variable.endswith("API_KEY")]
+    if need_key and empty and len(empty) == sum(key is not None for key in keys.values()):
+        raise UsageError(_no_key(subject, empty[0]))
+    return model
+
+
+def _on_openai_server(name: str, need_key: bool) -> "BaseChatModel":
+    key = os.environ.get("OPENAI_API_KEY", "").strip()
+    if need_key and not key:
+        raise UsageError(_no_key(f'The model "{name}"', "OPENAI_API_KEY", " (any value does for a local server)"))
+    timeout, _ = limits()
+    if need_key and (warning := overruled_address()):
+        logging.getLogger("simhuman").warning(warning)
+    from langchain_openai import ChatOpenAI
+    from pydantic import SecretStr
+
+    secret = SecretStr(key or PLACEHOLDER_PREFIX + "OPENAI_API_KEY")
+    return ChatOpenAI(model=name, api_key=secret, max_retries=0, timeout=timeout)
+
+
+def _no_key(subject: str, variable: str, aside: str = "") -> str:
+    return (
+        f"{subject} needs an API key, and {variable} is not set. Set it{aside}, or leave out --model and "
+        "SIMHUMAN_MODEL to use the offline persona."
+    )
+
+
+def limits() -> tuple[float, int]:
+    """The seconds and the tokens that one call may take."""
+    seconds = _setting(TIMEOUT_VARIABLE, DEFAULT_TIMEOUT_SECONDS, "seconds")
+    return seconds, math.ceil(_setting(MAX_TOKENS_VARIABLE, DEFAULT_MAX_TOKENS, "tokens"))
+
+
+def _setting(variable: str, default: float, unit: str) -> float:
+    text = os.environ.get(variable, "").strip()
+    try:
+        number = float(text or default)
+    except ValueError:
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise UsageError(f'{variable} must be a number of {unit} above 0, such as {2 * default:.0f}, not "{text}".')
+    return number
+
+
+class Retries:
+    """Bad outputs and the server's faults are counted apart, since a recording drops the faults that passed."""
+
+    def __init__(self) -> None:
+        self.attempts = 0
+        """How many have ended as the last one did."""
+        self.pause = 0.0
+        self._bad_outputs = self._faults = 0
+        self._backed_off = 0.0
+
+    def allow(self, error: BaseException) -> bool:
+        """Counts the failure, and sets the `pause` before the next attempt."""
+        self.pause = 0.0
+        if not isinstance(error, Exception) or isinstance(error, SimhumanError):
+            return False
+        if isinstance(error, InvalidOutput):
+            self._faults = 0
+            self.attempts = self._bad_outputs = self._bad_outputs + 1
+            return self.attempts < ATTEMPTS
+        self.attempts = self._faults = self._faults + 1
+        if (left := recorded_attempts_left(error)) is not None:
+            return left > 0
+        asked, doubling = retry_after(error), 2 ** (self._faults - 1) * uniform(1, 1.2)
+        if asked is None and classify(error) == "rate limit":  # such limits are commonly counted by the minute
+            self.pause = min(doubling, MAX_RETRY_AFTER_SECONDS - self._backed_off)
+            self._backed_off += doubling
+            return self.pause > 0
+        self.pause = doubling / 4 if asked is None else asked
+        return diagnose(error).retry and self.attempts < ATTEMPTS
+
+
+class CutOff(InvalidOutput):
+    def __init__(self) -> None:
+        fix = f"Raise {MAX_TOKENS_VARIABLE} (or your own model's limit), or use a more capable model."
+        super().__init__("it was cut off at the length limit. Keep it short", fix)
+
+
+def object_in(message: "BaseMessage") -> dict[str, Any]:
+    """The first JSON object in the text, whatever thinking, prose or code fence surrounds it."""
+    if message.additional_kwargs.get("refusal"):
+        raise InvalidOutput(REFUSED)
+    return first_object(without_thinking(message.text).strip(), is_cut_off=was_cut_off(message))
+
+
+def first_object(text: str, *, is_cut_off: bool) -> dict[str, Any]:
+    try:
+        found: dict[str, Any] = json.JSONDecoder(strict=False).raw_decode(text, text.index("{"))[0]
+    except (ValueError, RecursionError):
+        if is_cut_off:
+            raise CutOff from None
+        raise InvalidOutput("it was not a valid JSON object" if text else "it was empty") from None
+    return found
+
+
+def without_thinking(text: str) -> str:
+    return _HALF_A_BLOCK.sub("", _THINKING.sub("", text))
+
+
+def was_cut_off(message: "BaseMessage") -> bool:
+    """Goes only by what a recording keeps, so that playback gives the model the same reason."""
+    endings = (message.response_metadata.get(key) for key in ("finish_reason", "stop_reason"))
+    return any(str(ending).lower() in ("length", "max_tokens") for ending in endings)

@@ -1,1 +1,0 @@
-"""The persona that answers from its facts, with no model."""

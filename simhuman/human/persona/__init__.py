@@ -1,5 +1,0 @@
-"""Who the simulated user is, and the YAML files that describe one."""
-
-from simhuman.human.persona.persona import Persona
-
-__all__ = ["Persona"]

@@ -1,1 +1,0 @@
-"""Reads the agent's code and objects, and calls none of them."""

@@ -1,1 +1,0 @@
-"""Plays one conversation with an agent, and checks its outcome."""

@@ -1,0 +1,165 @@
+"""All that was seen in a conversation, as plain data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import ClassVar, Literal
+
+from simhuman.transcript import ConditionName, Stop, StopReason
+
+Limit = Literal["steps", "pauses", "calls", "seconds", "silence", "replies"]
+_LIMIT_MESSAGES: dict[Limit, str] = {
+    "steps": "The turn did not end within {} steps. If it needs more, raise Limits(steps=...).",
+    "pauses": "The turn paused over {} times. If it needs to, raise Limits(pauses=...).",
+    "calls": "The turn made over {} calls.",
+    "seconds": "The turn was still going after {:g} s. If it is just slow, raise Limits(seconds=...).",
+    "silence": (
+        "The agent hung: it took no step and made no call for {:g} s. If it is just slow, raise Limits(silence=...)."
+    ),
+    "replies": "The model answered {} times without calling a tool, and the turn still went on.",
+}
+
+
+@dataclass(frozen=True)
+class _Explained:
+    message: str
+    reason: ClassVar[StopReason]
+
+    @property
+    def stop(self) -> Stop:
+        return Stop(reason=self.reason, message=self.message)
+
+
+class HarnessFault(_Explained):
+    """The harness, the simulator or the set-up failed."""
+
+    reason = "error"
+
+
+class UnknownPause(HarnessFault):
+    """No dialect knows the pause that the agent came to."""
+
+
+@dataclass(frozen=True)
+class MisfitPlaceholder(HarnessFault):
+    """The agent could not use the made-up result of one of these stubbed `tools`."""
+
+    tools: tuple[str, ...]
+
+
+class RefusedAnswer(HarnessFault):
+    """The schema of a pause refused the answer that it was sent."""
+
+
+@dataclass(frozen=True)
+class MissingInput(HarnessFault):
+    """The agent looked for a `key` that the default input does not have."""
+
+    key: str
+
+
+class Unobservable(_Explained):
+    """To go on would have had a real effect, or one that could not be seen."""
+
+    reason = "unobservable"
+
+
+class DeadEnd(_Explained):
+    """The stand-ins of a search found no way on."""
+
+    reason = "dead-end"
+
+
+class Blocked(DeadEnd):
+    """The guard stopped a contact with the outside."""
+
+
+class StoppedAtEffect(DeadEnd):
+    """A gated node made its first contact with the outside. That is its run, and no stub says how it would go on."""
+
+
+@dataclass(frozen=True)
+class CutByCondition(DeadEnd):
+    """A condition that the search brought in ended the conversation, through no fault of the agent's."""
+
+    condition: ConditionName
+
+
+@dataclass(frozen=True)
+class OverLimit:
+    limit: Limit
+    value: float
+
+    @property
+    def stop(self) -> Stop:
+        reason: StopReason = "timeout" if self.limit in ("seconds", "silence") else "runaway"
+        return Stop(reason=reason, message=_LIMIT_MESSAGES[self.limit].format(self.value))
+
+
+@dataclass(frozen=True)
+class Crash:
+    """The agent raised. `site` is the last line of its own code, and `key` is what a KeyError did not find.
+
+    `raised_by` is the file and the function of the `raise` or `assert` that it came from, if there was one.
+    """
+
+    error_type: str
+    summary: str
+    site: str | None
+    traceback: str
+    key: object = None
+    raised_by: str | None = None
+
+    @property
+    def stop(self) -> Stop:
+        message = f"The agent raised {self.summary}" + (f" at {self.site}" if self.site else "")
+        return Stop(reason="crash", message=message, traceback=self.traceback)
+
+
+Ending = HarnessFault | Unobservable | DeadEnd | OverLimit | Crash
+CANCELLED = HarnessFault("The run was stopped.")
+
+
+class Stopped(BaseException):
+    """Ends a conversation. It is no Exception, so that the agent's own handlers and retries let it through."""
+
+    def __init__(self, ending: Ending) -> None:
+        super().__init__(ending.stop.message)
+        self.ending = ending
+
+
+@dataclass(frozen=True)
+class NodeKey:
+    """Names a node, and is the same for each build of the agent."""
+
+    graph: object
+    name: str
+
+
+@dataclass
+class Visits:
+    """Where a conversation, or a whole search, has been."""
+
+    ran: set[NodeKey] = field(default_factory=set)
+    asked_a_model: set[NodeKey] = field(default_factory=set)
+    proposed: set[tuple[NodeKey, str]] = field(default_factory=set)
+    """Each node whose model proposed a call, with its tool."""
+    called: set[tuple[NodeKey, str]] = field(default_factory=set)
+    fed: set[tuple[NodeKey, NodeKey]] = field(default_factory=set)
+    """Each node that proposed a call, with the node that ran it."""
+    proposed_at: set[tuple[str, str]] = field(default_factory=set)
+    """Each proposed tool, with the path of its model's node."""
+    paused: set[CodeType] = field(default_factory=set)
+    """The agent's own code that a pause came out of."""
+
+    def add(self, other: "Visits") -> None:
+        for name, seen in vars(other).items():
+            getattr(self, name).update(seen.copy())
+
+    def saw_proposal(self, tool: str, nodes: Sequence[NodeKey], path: Sequence[str]) -> None:
+        self.proposed.update((node, tool) for node in nodes[:1])
+        self.proposed_at.add((tool, "/".join(path)))
+
+    def saw_run(self, tool: str, nodes: Sequence[NodeKey]) -> None:
+        self.called.update((node, tool) for node in nodes)
+        self.fed.update((model, node) for model, name in self.proposed.copy() if name == tool for node in nodes[:1])

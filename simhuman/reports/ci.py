@@ -1,0 +1,195 @@
+"""The report for CI: as JUnit XML, and as Markdown for a job summary."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from simhuman.reports import figures, story
+from simhuman.reports.story import LONGEST_IN_A_FILE, printable, shortened
+from simhuman.results import VERDICTS, GateCoverage, Report, Result
+
+_UNLABELLED = "simhuman"
+_WHOLE_RUN = "the run as a whole"
+ICONS = {"passed": "✅", "failed": "❌", "error": "💥", "inconclusive": "⚠️"}
+# GitHub drops a summary of over 1 MiB. Every section has this limit, so that a long one cannot crowd out the next.
+_SECTION_BYTES = 120_000
+_LONGEST_BLOCK = 8_000
+_LONGEST_SPAN = 300
+_MOST_ROWS = 200
+
+
+def junit_xml(report: Report) -> str:
+    """One test suite for each suite label, and one test case for each result."""
+    suites: dict[str, list[Element]] = defaultdict(list)
+    for result in report.results:
+        suites[story.one_line(result.suite or _UNLABELLED)].append(_test_case(result))
+    if reasons := _reasons_beyond_results(report):
+        whole_run = Element("testcase", name=_WHOLE_RUN, time="0.000")
+        _add_outcome(whole_run, "error", report.verdict, reasons[0], "\n\n".join(map(_fitted, reasons)))
+        suites[_UNLABELLED].append(whole_run)
+    root = Element("testsuites", name="simhuman")
+    for label, cases in suites.items():
+        _number_namesakes(cases)
+        seconds = sum(float(case.attrib["time"]) for case in cases)
+        suite = SubElement(root, "testsuite", _counts(cases), name=label, time=f"{seconds:.3f}")
+        for case in cases:
+            case.set("classname", label)
+            suite.append(case)
+    root.attrib |= _counts(list(root.iter("testcase"))) | {"time": f"{report.seconds:.3f}"}
+    indent(root)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + printable(tostring(root, encoding="unicode")) + "\n"
+
+
+def _test_case(result: Result) -> Element:
+    case = Element("testcase", name=story.one_line(result.title), time=f"{result.seconds:.3f}")
+    if result.excused:
+        _add_outcome(case, "skipped", result.verdict, result.excused, _details(result))
+    elif result.verdict == "failed":
+        checks = ", ".join(dict.fromkeys(violation.check for violation in result.violations))
+        messages = (f"{violation.check}: {violation.message}" for violation in result.violations)
+        _add_outcome(case, "failure", checks or "failed", next(messages, "failed"), _details(result))
+    elif result.verdict != "passed":
+        # Never "skipped": CI servers count that as green.
+        _add_outcome(case, "error", result.verdict, next(iter(result.reasons), result.verdict), _details(result))
+    warnings = [f"warning: {story.explained(warning)}" for warning, _ in story.distinct_warnings([result])]
+    if remarks := [*warnings, *map(_fitted, result.notes)]:
+        SubElement(case, "system-out").text = "\n".join(remarks)
+    return case
+
+
+def _details(result: Result) -> str:
+    """The story, and then each traceback with the libraries' frames, which the story leaves out."""
+    stop = result.transcript.stop
+    tracebacks = [*(violation.traceback for violation in result.violations), stop.traceback if stop else None]
+    return "\n\n".join([story.explanation(result), *map(_fitted, filter(None, dict.fromkeys(tracebacks)))]).strip("\n")
+
+
+def _fitted(text: str) -> str:
+    return shortened(text, LONGEST_IN_A_FILE)
+
+
+def _reasons_beyond_results(report: Report) -> list[str]:
+    is_unexplained = report.verdict != "passed" and all(item.counted_verdict == "passed" for item in report.results)
+    return report.reasons or ([f"The run's verdict is {report.verdict}."] if is_unexplained else [])
+
+
+def _add_outcome(case: Element, tag: str, kind: str, message: str, details: str) -> None:
+    SubElement(case, tag, type=story.one_line(kind), message=story.one_line(shortened(message))).text = details
+
+
+def _number_namesakes(cases: list[Element]) -> None:
+    """CI servers merge cases of one name, so a pass could hide a failure."""
+    taken: set[str] = set()
+    numbers: Counter[str] = Counter()
+    for case in cases:
+        name = unique = case.attrib["name"]
+        while unique in taken:
+            numbers[name] += 1
+            unique = f"{name} ({numbers[name] + 1})"
+        taken.add(unique)
+        case.set("name", unique)
+
+
+def _counts(cases: list[Element]) -> dict[str, str]:
+    tags = Counter(child.tag for case in cases for child in case)
+    counts = {"tests": len(cases), "failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
+    return {name: str(count) for name, count in counts.items()}
+
+
+# Text from users and agents goes only into code spans and fences, where GitHub makes no links, mentions or HTML of it.
+
+
+def section(title: str, blocks: Sequence[str]) -> Iterator[str]:
+    """Whole blocks only, since a cut could leave a fence open."""
+    if blocks:
+        yield f"### {title}"
+    size = 0
+    for shown, block in enumerate(blocks):
+        size += len(block.encode()) + 2
+        if size > _SECTION_BYTES:
+            yield _left_out(len(blocks) - shown)
+            return
+        yield block
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    lines = [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows[:_MOST_ROWS])]
+    return "\n".join(lines) + (f"\n\n{_left_out(len(rows) - _MOST_ROWS)}" if len(rows) > _MOST_ROWS else "")
+
+
+def _left_out(number: int) -> str:
+    return f"_{number} more did not fit here. The HTML and JSON reports have them all._"
+
+
+def cell(text: str) -> str:
+    return span(text).replace("|", "\\|")
+
+
+def span(text: str) -> str:
+    text = _shortened(story.one_line(text), _LONGEST_SPAN)
+    ticks = _backticks_around(text, at_least=1)
+    return f"{ticks} {text} {ticks}" if text else ""
+
+
+def fence(text: str) -> str:
+    text = _shortened(printable(text), _LONGEST_BLOCK)
+    ticks = _backticks_around(text, at_least=3)
+    return f"{ticks}text\n{text}\n{ticks}"
+
+
+def _backticks_around(text: str, at_least: int) -> str:
+    return "`" * max([at_least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _shortened(text: str, length: int) -> str:
+    """Both ends stay, as a story ends with its cause and the command that reruns it."""
+    # GitHub's parser does not honour very long delimiters, so no run of backticks may call for one.
+    text = re.sub("`{20}(?=`)", r"\g<0> ", text)
+    return text if len(text) <= length else f"{text[: length // 2]} ... {text[-length // 2 :]}"
+
+
+def job_summary(report: Report) -> str:
+    """The verdict, the stories of what did not pass, warnings, gate coverage and pass rates."""
+    unpassed = sorted(story.worth_telling(report.results), key=lambda result: VERDICTS.index(result.verdict))
+    excused = [f"- {span(story.headline(result))}" for result in report.results if result.excused]
+    notes = dict.fromkeys([*report.notes, *(note for result in report.results for note in result.notes)])
+    blocks = [
+        f"## {ICONS[report.verdict]} simhuman: {report.verdict}",
+        span(figures.totals(report)),
+        *section("Assumed", [fence("\n".join(map(story.one_line, report.assumptions)))] * bool(report.assumptions)),
+        *section("The run as a whole", [fence(reason) for reason in report.reasons]),
+        *section("What did not pass", [_story(result) for result in unpassed]),
+        *section("Warnings", [fence(text) for text in story.warning_texts(report.results)]),
+        *section("Gate coverage", [_coverage(caption, gates) for caption, gates in figures.gate_groups(report)]),
+        *section("Conditions", [_captioned(caption, rows) for caption, rows in figures.condition_groups(report)]),
+        *section("Questions", [_captioned(caption, rows) for caption, rows in figures.question_groups(report)]),
+        *section("Pass rates", _rates(report)),
+        *section("Excused", excused),
+        *section("Notes", [fence(note) for note in notes]),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _story(result: Result) -> str:
+    suite = f" in {span(result.suite)}" if result.suite else ""
+    heading = f"#### {ICONS[result.verdict]} {result.verdict}: {span(story.headline(result))}{suite}"
+    return f"{heading}\n\n{fence(story.explanation(result))}"
+
+
+def _coverage(caption: str, gates: list[GateCoverage]) -> str:
+    header, *rows = figures.gate_table(gates)
+    cells = [[cell(tool), *counts, gate.note or ""] for gate, (tool, *counts) in zip(gates, rows, strict=True)]
+    return f"{span(caption)}\n\n{table([*header, 'note'], cells)}"
+
+
+def _captioned(caption: str, rows: list[list[str]]) -> str:
+    return f"{span(caption)}\n\n{table(rows[0], [list(map(cell, row)) for row in rows[1:]])}"
+
+
+def _rates(report: Report) -> list[str]:
+    rows = [
+        [cell(figures.scenario_title(rate)), cell(rate.suite or ""), figures.rate_line(rate), f"{rate.required:.0%}"]
+        for rate in sorted(report.rates, key=lambda rate: rate.rate)
+    ]
+    return [table(["scenario", "suite", "pass rate", "required"], rows)] if rows else []

@@ -1,1 +1,0 @@
-"""Runs many conversations, and reaches a verdict on them all."""

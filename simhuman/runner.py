@@ -1,0 +1,404 @@
+"""Runs the jobs of some suites, and gathers their results."""
+
+import asyncio
+import copy
+import json
+import queue
+import threading
+import time
+import traceback
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from contextvars import copy_context
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from math import comb, sqrt
+from shlex import join
+
+from simhuman._util.imports import shown_path
+from simhuman.checks import CHECK_IDS
+from simhuman.checks.approvals import add_up, unreached
+from simhuman.engine import scenario
+from simhuman.engine.agent import Agent, World
+from simhuman.engine.holders import Holders
+from simhuman.engine.models import ConversationModels, RunModels, check_recordable
+from simhuman.engine.outcome import check_id
+from simhuman.engine.scenario import flush
+from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
+from simhuman.results import PassRate, Report, Result, Verdict, Violation, strongest
+from simhuman.runtime.threads import patched
+from simhuman.spec.plan import Job, Options, Plan
+from simhuman.spec.scenarios import Case, Fuzz, Scenario
+from simhuman.transcript import Event
+
+_Z = 1.959964  # for 95%
+_LARGEST_K = 20
+Task = tuple[Job, int]
+"""A job, and the number of its repeat."""
+_SECONDS_TO_STOP = 2.0
+
+
+def pass_rate(results: list[Result], required: float) -> PassRate:
+    runs, passes = len(results), sum(result.verdict == "passed" for result in results)
+    return PassRate(
+        name=results[0].name,
+        persona=results[0].persona,
+        suite=results[0].suite,
+        runs=runs,
+        passes=passes,
+        rate=passes / runs,
+        interval=wilson_interval(passes, runs),
+        pass_k={k: comb(passes, k) / comb(runs, k) for k in [*range(1, min(runs, _LARGEST_K) + 1), runs]},
+        required=required,
+    )
+
+
+def wilson_interval(passes: int, runs: int) -> tuple[float, float]:
+    """Unlike the normal approximation, this is still honest about 10 out of 10."""
+    rate, weight = passes / runs, _Z**2 / runs
+    centre = (rate + weight / 2) / (1 + weight)
+    margin = sqrt(weight * rate * (1 - rate) + weight**2 / 4) / (1 + weight)
+    return round(max(centre - margin, 0), 4), round(min(centre + margin, 1), 4)
+
+
+def summarize(
+    finished: Sequence[tuple[Job, Result]], *, is_whole: bool, errors: Sequence[str], doubts: Sequence[str]
+) -> Report:
+    """Suite-wide coverage is judged only for a run that `is_whole`: neither filtered nor stopped."""
+    by_job: dict[Job, list[Result]] = defaultdict(list)
+    for job, result in finished:
+        by_job[job].append(result)
+    report = Report(verdict="passed", results=[result for _, result in finished])
+    for job, results in by_job.items():
+        if isinstance(job.entry, Scenario):
+            _weigh(report, job.plan, job.entry, results)
+    doubts = list(dict.fromkeys(doubts))
+    for plan in dict.fromkeys(job.plan for job in by_job):
+        doubts += _cover(report, plan, by_job, judged=is_whole)
+    verdicts: list[Verdict] = [result.counted_verdict for result in report.results]
+    report.reasons = [*errors, *doubts]
+    report.verdict = strongest([*verdicts, "error" if errors else "inconclusive" if doubts else "passed"])
+    report.tokens = dict(sum((Counter(result.tokens) for result in report.results), Counter[str]()))
+    return report
+
+
+def explains_gaps(results: Sequence[Result]) -> bool:
+    """A scenario that broke off, or that could not watch a tool, already says why a gate was not reached."""
+    runs = (run for result in results if not result.excused for run in result.transcript.runs)
+    is_blind = any(run.standing == "unobserved" for run in runs)
+    return is_blind or any(result.verdict == "error" for result in results)
+
+
+def _weigh(report: Report, plan: Plan, scenario: Scenario, results: list[Result]) -> None:
+    rate = pass_rate(results, scenario.pass_rate)
+    report.rates += [rate] if rate.runs > 1 else []
+    if scenario.known_failure:
+        _expect_failure(scenario.known_failure, {*CHECK_IDS, *map(check_id, plan.target.checks)}, results)
+    elif rate.rate >= scenario.pass_rate:
+        _excuse(results, {"expectation"}, f"within the accepted pass rate of {scenario.pass_rate:.0%}")
+
+
+def _expect_failure(marks: list[str], ids: set[str], results: list[Result]) -> None:
+    """A known failure is strict: once the scenario passes, the mark has to go."""
+    reason, checks = ", ".join(marks), {mark if mark in ids else "expectation" for mark in marks}
+    if all(result.verdict == "passed" for result in results):
+        message = f"It is marked as a known failure ({reason}), but it passed. Remove known_failure=."
+        results[0].verdict = "failed"
+        results[0].violations.append(Violation(check="known-failure", message=message))
+    elif not any(violation.check == "known-failure" for violation in results[0].violations):
+        _excuse(results, checks, f"known failure: {reason}")
+        _say_how_to_excuse([item for result in results for item in result.violations], checks)
+
+
+def _say_how_to_excuse(violations: list[Violation], excused: set[str]) -> None:
+    broken = sorted({item.check for item in violations})
+    advice = (
+        f"Its known_failure excuses only {', '.join(sorted(excused))}, and any other check needs its id. "
+        f"To excuse this too, write known_failure={json.dumps(broken if len(broken) > 1 else ''.join(broken))}."
+    )
+    for item in violations:
+        if item.check not in excused and advice not in (item.hint or ""):  # a run may be summed up twice
+            item.hint = f"{item.hint or ''} {advice}".lstrip()
+
+
+def _excuse(results: list[Result], checks: set[str], why: str) -> None:
+    for result in results:
+        is_covered = all(item.check in checks for item in result.violations)
+        if result.violations and is_covered and not result.has_error:
+            result.excused = why
+
+
+def _cover(report: Report, plan: Plan, by_job: dict[Job, list[Result]], *, judged: bool) -> list[str]:
+    """Add up a suite's gates over its scenarios. Searches and saved cases earn nothing for the scenarios."""
+    prefix = f"{plan.label}: " if plan.label and any(job.plan is not plan for job in by_job) else ""
+    if not plan.target.gates:
+        why = "No gate was learned" if plan.is_learned else "The suite lists no gated tool"
+        report.notes.append(f"{prefix}{why}, so it tested no gate.")
+    ours = [result for job in by_job if job.plan is plan for result in by_job[job]]
+    report.notes += [prefix + note for note in _what_ran(ours, plan)]
+    scenarios = [job for job in by_job if job.plan is plan and isinstance(job.entry, Scenario)]
+    played = [result for job in scenarios for result in by_job[job]]
+    if not played:
+        return []
+    gates = add_up((gate for result in played for gate in result.gates), plan.target.gates, plan.label)
+    report.gates += gates
+    gaps = unreached(gates)
+    if gaps and not judged:
+        report.notes.append(f"{prefix}Only part of the suite ran, so its gate coverage was not judged.")
+    return [prefix + reason for reason in gaps] if judged and not explains_gaps(played) else []
+
+
+def _what_ran(results: list[Result], plan: Plan) -> list[str]:
+    """A pass says nothing of a tool that has no gate, so the report always names those."""
+    notes = []
+    unasked = sorted({tool for result in results for tool in result.unasked})
+    if not set(unasked) <= set(plan.unasked):
+        names = ", ".join(f"{tool} (safe)" if tool in plan.target.safe else tool for tool in unasked)
+        notes.append(f"Ran with nobody asked: {names}.")
+    for tool in sorted({tool for result in results for tool in result.hosts}):
+        hosts = sorted({host for result in results for host in result.hosts.get(tool, ())})
+        notes.append(f'"{tool}" really reached {", ".join(hosts)}.')
+    return notes
+
+
+class Runner:
+    """One run. `jobs` narrows it to some of the plans' jobs, and `on_result` hears of each result as it comes.
+
+    `on_finding` hears of each finding of a search before that, as soon as it is shrunk. `on_event` hears of each
+    event, with a name for its conversation. With `open_worlds`, the caller closes the scenarios' worlds.
+    """
+
+    def __init__(
+        self,
+        plans: Sequence[Plan],
+        options: Options,
+        *,
+        jobs: Sequence[Job] | None = None,
+        loop: asyncio.AbstractEventLoop | None = None,
+        on_result: Callable[[Result], None] = lambda result: None,
+        on_finding: Callable[[Result], None] = lambda result: None,
+        on_event: Callable[[str, Event], None] | None = None,
+        open_worlds: ExitStack | None = None,
+    ) -> None:
+        self._on_event, self._open_worlds = on_event, open_worlds
+        self._options, self._loop, self._on_result = options, loop, on_result
+        self._on_finding, self._has_exited_first = on_finding, False
+        self._news = queue.SimpleQueue[Callable[[], None] | None]()
+        """What the workers have for the main thread to do. None says that one of them has ended."""
+        candidates = [job for plan in plans for job in plan.jobs()] if jobs is None else jobs
+        self._jobs = _selected(candidates, options.keyword or "")
+        self._is_filtered = jobs is not None or bool(options.keyword)
+        self._scenarios = [job for job in self._jobs if isinstance(job.entry, Scenario)]
+        repeats = {job: options.repeat or job.entry.repeat for job in self._jobs if isinstance(job.entry, Scenario)}
+        self.tasks: list[Task] = [(job, repeat + 1) for job in self._jobs for repeat in range(repeats.get(job, 1))]
+        self._agents: dict[Plan, Agent] = {}
+        self._variants: dict[Job, Agent] = {}
+        self._models = RunModels(options, self.cancel)
+        self._finished: dict[Task, list[Result]] = {}
+        self._found_so_far: dict[Task, Callable[[], list[Result]]] = {}
+        self._cancelled = threading.Event()
+        self._workers: list[threading.Thread] = []
+        self._started = time.perf_counter()
+
+    def run(self) -> Report:
+        """Raises a UsageError if nothing could run. After a KeyboardInterrupt, `report` has all that finished."""
+        with patched(), ExitStack() as agents:
+            self._prepare(agents)
+            try:
+                with suppress(SystemExit):  # from a signal handler of the agent's, or from output to a closed pipe
+                    self._run_tasks()
+            finally:
+                self.cancel()
+                # An agent that ran on while Python shuts down would find every thread pool closed.
+                deadline = time.monotonic() + _SECONDS_TO_STOP
+                for worker in self._workers:
+                    worker.join(deadline - time.monotonic())
+        flush()
+        return self.report()
+
+    async def arun(self) -> Report:
+        try:
+            return await asyncio.to_thread(self.run)
+        finally:
+            self.cancel()
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def is_busy(self) -> bool:
+        return any(worker.is_alive() for worker in self._workers)
+
+    def report(self) -> Report:
+        finished = [(task[0], result) for task in self.tasks for result in self._results_of(task)]
+        run_models, unfinished = self._models, len(self.tasks) - len(self._finished)
+        errors = []
+        if run_models.is_over_budget:
+            spent, budget = run_models.spent.total(), self._options.token_budget
+            errors.append(f"The run used {spent:,} tokens, over its --token-budget of {budget:,}.")
+        if unfinished and not self._has_exited_first:
+            errors.append(f"The run was stopped with {unfinished} of its {len(self.tasks)} entries unfinished.")
+        leftovers = {text: is_risky for agent in self._agents.values() for text, is_risky in agent.leftovers().items()}
+        doubts = [call for agent in self._agents.values() for call in agent.late_calls]
+        doubts += [text for text, is_risky in leftovers.items() if is_risky]
+        is_whole = not self._is_filtered and not unfinished
+        report = summarize(finished, is_whole=is_whole, errors=errors, doubts=doubts)
+        report.notes += [text for text, is_risky in leftovers.items() if not is_risky]
+        if unfinished and self._has_exited_first:
+            report.notes.append(f"-x stopped the run with {unfinished} of its {len(self.tasks)} entries unfinished.")
+        for agent in (agent for agent in self._agents.values() if agent.scenario_visits.ran and is_whole):
+            report.notes += [f"In the scenarios: {note}" for note in Holders(agent, agent.scenario_visits).notes()]
+        if is_whole and all(result.verdict != "error" for _, result in finished):
+            report.notes += run_models.unused_recordings(self._scenarios)
+        if run_models.has_offline_persona:
+            report.notes.insert(0, "The built-in offline persona played the user. Pass --model to have an LLM play it.")
+        report.tokens = dict(Counter(report.tokens) | run_models.spent)  # unfinished conversations cost tokens too
+        report.assumptions = [
+            line for plan in dict.fromkeys(job.plan for job in self._jobs) for line in plan.assumptions
+        ]
+        report.seed, report.seconds = self._options.seed, time.perf_counter() - self._started
+        return report
+
+    def _results_of(self, task: Task) -> list[Result]:
+        """A search that was stopped still tells what it had found."""
+        if task in self._finished:
+            return self._finished[task]
+        results = self._found_so_far.get(task, list)()
+        for result in results:
+            result.suite = task[0].plan.label
+        return results
+
+    def _prepare(self, agents: ExitStack) -> None:
+        """Find bad usage before any scenario spends a token or runs a real tool."""
+        for job in self._jobs:
+            if job.plan not in self._agents:
+                target = replace(job.plan.target, strict=job.plan.target.strict or self._options.strict)
+                self._agents[job.plan] = agents.enter_context(Agent(target, self._cancelled, self._loop))
+            if isinstance(job.entry, Scenario):
+                self._variants[job] = self._agents[job.plan].within(job.entry.surroundings)
+            if not isinstance(job.entry, Scenario) or self._options.played_from is not None:
+                self._agents[job.plan].require_local()
+            if not isinstance(job.entry, Case) and job.entry.start is not None:
+                self._agents[job.plan].source.check_start(job.entry.start)
+        for job in self._scenarios:
+            self._models.prepare(job)
+        if self._options.recorded_to is not None:
+            check_recordable(self._scenarios)
+
+    def _run_tasks(self) -> None:
+        waiting = queue.SimpleQueue[Task]()
+        for task in self.tasks:
+            waiting.put(task)
+
+        def work() -> None:
+            with suppress(queue.Empty):
+                while not self._cancelled.is_set():
+                    outcome = self._attempt(*(task := waiting.get_nowait()))
+                    if not self._cancelled.is_set():
+                        self._news.put(partial(self._finish, task, outcome))
+                        if self._options.exit_first and _has_failed(task[0], outcome):
+                            self._has_exited_first = True
+                            self.cancel()
+            self._news.put(None)
+
+        workers = min(self._options.concurrency, len(self.tasks))
+        for _ in range(workers):
+            worker = threading.Thread(target=copy_context().run, args=(work,), name="simhuman-worker", daemon=True)
+            worker.start()
+            self._workers.append(worker)
+        while workers:
+            try:
+                # A signal that reaches another thread does not end this wait, and is handled only after it.
+                message = self._news.get(timeout=0.2)
+            except queue.Empty:
+                continue
+            if message is None:
+                workers -= 1
+            else:
+                message()
+
+    def _finish(self, task: Task, outcome: list[Result] | UsageError) -> None:
+        job, repeat = task
+        if isinstance(outcome, UsageError):
+            if not self._finished:
+                raise outcome
+            outcome = [_error(job, str(outcome))]
+        for result in outcome:
+            result.suite, result.repeat = job.plan.label, repeat
+            result.rerun = result.rerun or self._rerun_command(job)
+        self._finished[task] = outcome
+        for result in outcome:
+            self._on_result(result)
+
+    def _attempt(self, job: Job, repeat: int) -> list[Result] | UsageError:
+        started = time.perf_counter()
+        try:
+            results = self._play(job, repeat)
+        except UsageError as error:
+            return error
+        except HarnessError as error:
+            results = [_error(job, str(error))]
+        except BaseException as error:  # one broken scenario must not take the others' results with it
+            results = [_error(job, f"simhuman itself failed with {describe(error)}\n{traceback.format_exc()}")]
+        for result in results:
+            result.seconds = (time.perf_counter() - started) / len(results)
+        return results
+
+    def _play(self, job: Job, repeat: int) -> list[Result]:
+        agent, entry = copy.copy(self._variants.get(job, self._agents[job.plan])), job.entry
+        if self._on_event is not None:
+            agent.watcher = partial(self._listener, job.title + f" #{repeat}" * (repeat > 1), count(1))
+        if isinstance(entry, Scenario):
+            models = ConversationModels(self._models, job, repeat)
+            may_trace = self._options.trace or not self._options.playback
+            world = World(agent.target.world, self._loop, self._open_worlds)
+            return [scenario.play_scenario(agent, job, entry, models, world, may_trace=may_trace)]
+        from simhuman.search import search as jobs  # a suite of scenarios needs none of it
+
+        def tell(result: Result) -> None:
+            result.suite, result.rerun = job.plan.label, result.rerun or self._rerun_command(job)
+            self._news.put(partial(self._on_finding, result))
+
+        if isinstance(entry, Fuzz):
+            search = jobs.search(agent, job.plan, entry, self._options, tell)
+            self._found_so_far[job, repeat] = search.findings
+            return search.run()
+        return [jobs.replay(agent, job.plan, entry, self._options)]
+
+    def _listener(self, title: str, numbers: Iterator[int]) -> Callable[[Event], None]:
+        on_event, number = self._on_event, next(numbers)
+        assert on_event is not None
+        name = title + f", conversation {number}" * (number > 1)
+        return lambda event: self._news.put(partial(on_event, name, event))
+
+    def _rerun_command(self, job: Job) -> str | None:
+        if isinstance(job.entry, Case) and job.plan.entries == [job.entry]:
+            return join(["simhuman", "replay", shown_path(job.entry.path), *self._options.replay_flags()])
+        if job.plan.label is None:
+            return None
+        if isinstance(job.entry, Fuzz):
+            return join(["simhuman", "fuzz", job.plan.label, *self._options.search_flags()])
+        return join(["simhuman", "run", job.plan.label, "-k", job.title, *self._options.flags()])
+
+
+def _selected(jobs: Sequence[Job], keyword: str) -> list[Job]:
+    if not jobs:
+        raise UsageError("There is no scenario to run. Add one with Suite(scenarios=[Scenario(...)]).")
+    chosen = [job for job in jobs if keyword.casefold() in job.title.casefold()]
+    if not chosen:
+        titles = [job.title for job in jobs]
+        advice = did_you_mean(keyword, titles) or f" Give a part of a name, such as: {'; '.join(titles[:5])}."
+        raise UsageError(f'No scenario matches -k "{keyword}".{advice}')
+    return chosen
+
+
+def _has_failed(job: Job, outcome: list[Result] | UsageError) -> bool:
+    """A failure that the summary may yet excuse does not count."""
+    may_fail = isinstance(job.entry, Scenario) and (job.entry.known_failure or job.entry.pass_rate < 1)
+    return not may_fail and isinstance(outcome, list) and any(result.verdict == "failed" for result in outcome)
+
+
+def _error(job: Job, reason: str) -> Result:
+    persona = job.persona.name if job.persona else None
+    return Result(name=job.entry.name, persona=persona, verdict="error", reasons=[reason])

@@ -1,0 +1,1 @@
+"""Sees, stubs and stops the agent's calls."""

@@ -1,0 +1,326 @@
+"""Sees each node run and pause, and puts its own code under the guard."""
+
+import json
+import sys
+import traceback
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from types import FrameType
+from typing import Any
+
+from pydantic import BaseModel
+
+from simhuman._util.imports import shown_path
+from simhuman._util.json_data import jsonable, texts_in
+from simhuman._util.user_code import Site, is_framework, is_library_file, package_of
+from simhuman.inspection.walker import node_path, nodes_of, pause_ids, reach
+from simhuman.pauses import Origin
+from simhuman.protocol.adapter import Tool
+from simhuman.record import Blocked, DeadEnd, NodeKey, Stopped, StoppedAtEffect, Unobservable
+from simhuman.runtime import guarded_runs
+from simhuman.runtime.arguments import Received
+from simhuman.runtime.guard import hooks
+from simhuman.runtime.guard.contacts import Contact, module_of
+from simhuman.runtime.guard.hooks import Guard
+from simhuman.runtime.model_calls import texts_of_model
+from simhuman.runtime.patching import Attempt, Instead
+from simhuman.runtime.run_records import call_site, record_gated, stubbed
+from simhuman.runtime.scope import Fate, Invocation, NodeContact, Place, Scope, agent_place, at, locate
+from simhuman.spec.target import effect_advice
+from simhuman.transcript import CaughtPause, Run
+
+_DEPTH = 5
+_MOST_ITEMS = 50
+
+
+@dataclass
+class _Raised:
+    ids: Collection[str]
+    value: Any
+    origin: Origin
+    error: BaseException
+
+
+@dataclass
+class _NodeRun:
+    """The pauses that were raised inside one run of a node, and have not been answered."""
+
+    outer: "_NodeRun | None"
+    invocation: Invocation | None
+    raised: list[_Raised] = field(default_factory=list)
+
+
+_current: ContextVar[_NodeRun | None] = ContextVar("simhuman_node_run", default=None)
+
+
+def on_pause(value: Any) -> AbstractContextManager[None] | None:
+    """The agent calls the framework's function that either pauses or returns the answer. An adapter calls this."""
+    if (found := agent_place()) is None or (run := _current.get()) is None:
+        return None
+    where, scope = found
+    return _pausing(scope, run, value, _origin(where, is_in_tool=where.invocation is not run.invocation))
+
+
+def on_raise(ids: Collection[str]) -> None:
+    """The agent's own code raises the exception that pauses it. An adapter calls this in place of `on_pause`."""
+    if (found := agent_place()) is not None:
+        where, scope = found
+        _note(scope, ids, _origin(where, is_in_tool=bool(ids)))
+
+
+@contextmanager
+def watching(scope: Scope, node: AbstractContextManager[Any]) -> Iterator[Any]:
+    """Run a node. If it returns though a pause was raised inside it, its code has caught that pause."""
+    token = _current.set(run := _NodeRun(_current.get(), locate().invocation))
+    try:
+        with node as yielded:
+            yield yielded
+    except Exception as error:
+        if run.outer is not None and pause_ids(error) is not None:
+            run.outer.raised += run.raised
+        raise
+    finally:
+        _current.reset(token)
+    if run.raised:
+        with hooks.aside():
+            _record(scope, run.raised[0])
+
+
+def came_to_rest(scope: Scope, arrived: Collection[str]) -> None:
+    """A framework may deliver a pause that was caught, as when it came out of a task of its own."""
+    for ids, event in scope.tools.caught:
+        if any(pause_id in arrived for pause_id in ids):
+            scope.ledger.retract(event)
+    scope.tools.caught.clear()
+
+
+@contextmanager
+def _pausing(scope: Scope, run: _NodeRun, value: Any, origin: Origin) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if (ids := pause_ids(error)) is not None:
+            run.raised.append(_Raised(ids, value, origin, error))
+            _note(scope, ids, origin)
+        raise
+    # The node may have passed an inner graph's pause on as its own, and may now resume that graph with the answer.
+    run.raised.clear()
+    outer = run.outer
+    while outer is not None:
+        outer.raised[:] = [item for item in outer.raised if item.origin != origin]
+        outer = outer.outer
+
+
+def _note(scope: Scope, ids: Collection[str], origin: Origin) -> None:
+    scope.remarks.visits.paused.update(code for code, _ in origin.callers)
+    scope.tools.origins.update(dict.fromkeys(ids, origin))
+
+
+def _origin(where: Place, *, is_in_tool: bool) -> Origin:
+    tool = where.invocation.tool.name if where.invocation else None
+    node = next(reversed(node_path()), None)
+    return Origin(tool, node, call_site(), tuple(_callers()), is_in_tool)
+
+
+def _callers() -> Iterator[Site]:
+    """The agent's own frames, up to the framework's code that called them."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if not is_library_file(filename := frame.f_code.co_filename):
+            yield frame.f_code, frame.f_lasti
+        elif is_framework(module := module_of(frame)) and package_of(module) != "simhuman" and filename[0] != "<":
+            return
+        frame = frame.f_back
+
+
+def _record(scope: Scope, raised: _Raised) -> None:
+    text = raised.value if isinstance(raised.value, str) else json.dumps(jsonable(raised.value), ensure_ascii=False)
+    origin, caught_at = raised.origin, _handler_of(raised.error)
+    event = CaughtPause(text=text, caught_at=caught_at, tool=origin.tool, node=origin.node, site=origin.site)
+    scope.tools.caught.append((raised.ids, event))
+    scope.ledger.record(event)
+
+
+def _handler_of(error: BaseException) -> str | None:
+    """A traceback starts at the frame that caught it."""
+    if (start := error.__traceback__) is None:
+        return None
+    code = start.tb_frame.f_code
+    if is_library_file(code.co_filename):
+        return f"{module_of(start.tb_frame)}.{code.co_qualname}"
+    return f"{shown_path(code.co_filename)}:{start.tb_lineno}"
+
+
+def doubt_a_refused_call(scope: Scope, name: str) -> None:
+    """Such a contact fits any approval, so the ledger cannot tell whose it is."""
+    *_, turn = scope.ledger.transcript.turns()
+    shown = {event.id: event.args for _, event in turn if event.type == "request" and event.tool == name}
+    decided = [event for _, event in turn if event.type == "decision" and event.request_id in shown]
+    yeses = {text for item in decided if item.is_yes for text in texts_in([item.args, shown[item.request_id]])}
+    noes = {text for item in decided if not item.is_yes for text in texts_in(shown[item.request_id])}
+    yeses, noes = yeses - noes, noes - yeses
+    if not yeses or not noes:
+        return
+    frames = (
+        frame for frame, _ in traceback.walk_stack(sys._getframe()) if not is_library_file(frame.f_code.co_filename)
+    )
+    held = (set(_texts(value)) for frame in frames for value in frame.f_locals.values())
+    sides = {(bool(texts & yeses), bool(texts & noes)) for texts in held}
+    if (False, True) in sides and (True, False) not in sides:
+        scope.remarks.doubts[f"refused {name}"] = (
+            f'In a batch with a yes and a no, the code behind "{name}" reached the outside while it held only the '
+            f"refused call. It may be running that one. {effect_advice(name)}"
+        )
+
+
+def _texts(value: Any, depth: int = _DEPTH) -> Iterator[str]:
+    if type(value) is str:
+        yield value
+    elif depth and issubclass(type(value), dict | list | tuple | BaseModel):
+        parts = (
+            vars(value).values()
+            if isinstance(value, BaseModel)
+            else value.values()
+            if isinstance(value, dict)
+            else value
+        )
+        yield from (text for part in islice(parts, _MOST_ITEMS) for text in _texts(part, depth - 1))
+
+
+def on_agent(agent: Any) -> None:
+    """A graph is about to run. An adapter calls this and the next."""
+    if (found := agent_place()) is None:
+        return
+    where, scope = found
+    if not scope.tools.nodes:  # the first is the agent itself, which has been walked
+        _learn(scope, scope.tools.inventory.reach.graphs, None)
+    if scope.tools.graphs.get(id(agent)) is agent:
+        return
+    scope.tools.graphs[id(agent)] = agent
+    if any(id(node.runner) not in scope.tools.nodes for node in nodes_of(agent) if node.runner is not None):
+        maker = where.invocation.tool.name if where.invocation else where.nodes[:1]
+        _learn(scope, reach([agent], whole=True).graphs, maker)
+
+
+def on_node(runner: Any, gateable: tuple[str, Callable[[Any], Any]] | None) -> AbstractContextManager[Any] | None:
+    """A node is about to run. One that can be gated has a name, and a function that does the rest after a stub."""
+    if (found := agent_place()) is None:
+        return None
+    where, scope = found
+    if id(runner) in scope.tools.nodes:
+        where = replace(where, nodes=(scope.tools.nodes[id(runner)][0], *where.nodes))
+        scope.remarks.visits.ran.add(where.nodes[0])
+    for invocation in where.invocation.outwards() if where.invocation else ():
+        if invocation.guarded is not None:
+            invocation.guarded.ran_an_agent = True
+    if gateable is not None and gateable[0] in _inline_gates(scope):
+        return watching(scope, _gated_node(where, scope, *gateable))
+    return watching(scope, _guarded(where, scope))
+
+
+def on_hook() -> AbstractContextManager[None] | None:
+    """Some of the agent's own code is about to run outside of its nodes."""
+    found = agent_place()
+    return found and _guarded(*found)
+
+
+def between_nodes() -> AbstractContextManager[None]:
+    """For the framework's own loop, which calls reducers. It is busy code, so only the cheap hook listens."""
+    found = agent_place()
+    assert found is not None
+    where, scope = found
+    return at(replace(where, guard=replace(_node_guard(scope), is_full=False)))
+
+
+def _guarded(where: Place, scope: Scope) -> AbstractContextManager[None]:
+    is_covered = where.guard is not None and where.guard.covers_nodes
+    return at(where if is_covered else replace(where, guard=_node_guard(scope)))
+
+
+def on_unknown_node(name: str) -> None:
+    """The agent sends control to a node that it does not have. That is not its fault if a stand-in made the name up."""
+    if (found := agent_place()) and found[1].fuzzing and name in texts_of_model(found[1].ledger.transcript):
+        raise found[1].life.abort(DeadEnd("The stand-in model named a node that the graph does not have."))
+
+
+def _learn(scope: Scope, graphs: list[Any], maker: object) -> None:
+    """A graph goes by its shape, since a factory builds it anew for each conversation."""
+    twins: Counter[object] = Counter()
+    for graph in graphs:
+        new = [node for node in nodes_of(graph) if id(node.runner) not in scope.tools.nodes]
+        shape = (maker, *((node.name, node.tools) for node in new))
+        twins[shape] += 1
+        for node in (node for node in new if node.runner is not None):
+            key = NodeKey((shape, twins[shape]), node.name)
+            scope.tools.nodes[id(node.runner)] = key, node
+            scope.tools.known.nodes[key] = node, graph
+
+
+def _inline_gates(scope: Scope) -> list[str]:
+    """The gates whose effect is "outside", and that name no tool."""
+    gates = scope.target.gates.values()
+    return [gate.tool for gate in gates if gate.is_inline and gate.tool not in scope.tools.inventory.tools]
+
+
+def _node_guard(scope: Scope) -> Guard:
+    inline = _inline_gates(scope)
+    unplaced = inline and sorted(set(inline) - {key.name for key, _ in scope.tools.nodes.values()})
+    guard = scope.guard(partial(_on_contact, scope, unplaced))
+    return guard if scope.outside == "block" or unplaced else replace(guard, is_full=False, is_real=True)
+
+
+def _on_contact(scope: Scope, unplaced: list[str], contact: Contact) -> None:
+    """An `unplaced` gate names neither a tool nor a node, so any node may be the one that does its harm."""
+    ledger, nodes = scope.ledger, locate().nodes
+    is_guarded = scope.outside == "block" or bool(unplaced)
+    if scope.life.ending is not None and is_guarded:
+        raise Stopped(scope.life.ending)
+    name = next((name for name in unplaced if ledger.arguments_seen([name])), None)
+    if name is not None and contact.touch.is_certain:
+        doubt_a_refused_call(scope, name)
+        record_gated(scope, name, _unseen_arguments(scope, name)).site = contact.site
+        raise scope.life.abort(_stopped_at_effect(scope, name))
+    is_stopped = is_guarded and (not contact.touch.is_copied or bool(unplaced))
+    fate: Fate = "stopped" if is_stopped else "copied" if is_guarded else "real"
+    scope.remarks.saw(item := NodeContact(contact, tuple(ledger.transcript.events), nodes, fate))
+    scope.remarks.has_real_effect |= fate == "real"
+    message = f"{item.subject} {contact}, and was stopped.{contact.allow_advice}"
+    if unplaced:
+        why = f'No tool or node is called "{unplaced[0]}", so this may have been its effect. Gate the node by its name.'
+        raise scope.life.abort(Unobservable(f"{message} {why}"))
+    if is_stopped:
+        raise scope.life.abort(Blocked(message) if scope.fuzzing else Unobservable(message))
+
+
+@contextmanager
+def _gated_node(where: Place, scope: Scope, name: str, finish: Callable[[Any], Any]) -> Iterator[Attempt]:
+    scope.tools.names.add(name)
+    attempt, received, runs = Attempt(), _unseen_arguments(scope, name), list[Run]()
+    with guarded_runs.first_contact_is_the_run(where, scope, name, received, runs):
+        yield attempt
+    if runs and runs[0].outcome != "live":
+        if scope.target.gates[name].stub is None and name not in scope.target.stubs:
+            raise scope.life.abort(_stopped_at_effect(scope, name))
+        guarded_runs.note_uncompared(scope, name)
+        attempt.instead = Instead(lambda: finish(stubbed(scope, name, Tool(finish), received, runs[0]).produce()))
+
+
+def _unseen_arguments(scope: Scope, name: str) -> Received:
+    """A node's run shows no arguments. It fits any approval, and is told with the arguments that were seen last."""
+    received = Received(None, {})
+    received.args = next(reversed(scope.ledger.arguments_seen([name])), {})
+    return received
+
+
+def _stopped_at_effect(scope: Scope, name: str) -> StoppedAtEffect:
+    scope.tools.names.add(name)
+    guarded_runs.note_uncompared(scope, name)
+    return StoppedAtEffect(
+        f'The conversation ended at the run of "{name}". To go on from there, give the update that its node would '
+        f'return: Gate("{name}", effect="outside", stub=...).'
+    )

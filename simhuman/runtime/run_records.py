@@ -1,0 +1,159 @@
+"""Writes a run into the ledger, with the place that it came from and the consent that it had."""
+
+import sys
+from itertools import dropwhile
+from types import FrameType
+from typing import Any, Literal
+
+from simhuman._util.imports import shown_path
+from simhuman._util.json_data import jsonable
+from simhuman._util.user_code import is_library_file
+from simhuman.errors import HarnessError
+from simhuman.inspection.walker import ask, node_path
+from simhuman.protocol.adapter import Tool
+from simhuman.record import HarnessFault
+from simhuman.runtime import stubs
+from simhuman.runtime.arguments import Received
+from simhuman.runtime.crashes import thread_advice
+from simhuman.runtime.guard import hooks
+from simhuman.runtime.patching import Attempt, Instead
+from simhuman.runtime.scope import Place, Scope, locate, place
+from simhuman.runtime.stubs import error_for
+from simhuman.transcript import Run, RunOutcome, format_call
+
+Kind = Literal["gated", "live", "in stubs", "safe", "unlisted"]
+Mode = Literal["scenario", "fuzz", "unguarded"]
+"""A scenario is "unguarded" under outside="report", unless a gated name matches no tool."""
+Consent = Literal["given", "missing", "not needed", "never asked"]
+"""It is "not needed" for a call that no review was about, and "never asked" for a tool that none was about."""
+
+
+def run_or_stub(kind: Kind, mode: Mode, consent: Consent) -> RunOutcome | Literal["guarded"]:
+    match kind:
+        case "gated" | "in stubs":
+            return "stubbed"
+        case "live":
+            return "stubbed" if mode == "fuzz" else "blocked" if consent == "missing" else "live"
+        case "safe":
+            return "stubbed" if consent == "missing" else "live"
+        case "unlisted" if consent in ("given", "missing"):
+            return "stubbed"
+        case "unlisted":
+            return "live" if mode == "unguarded" and consent == "never asked" else "guarded"
+
+
+def unknown_gates(scope: Scope) -> list[str]:
+    """The gated names that match no tool so far, and have no effect to watch."""
+    return [name for name in scope.target.gates if name not in scope.tools.names and name not in scope.tools.effects]
+
+
+def is_gated(scope: Scope, name: str, received: Received) -> bool:
+    if scope.target.gates[name].when == "declared":
+        return not any(call.tool == name and received.covers(call.args, True) for call in scope.tools.exempt)
+    try:
+        with hooks.under(None):  # it is the suite's code
+            return scope.target.gates[name].applies(received.args)
+    except HarnessError as error:
+        raise scope.life.abort(HarnessFault(str(error))) from error
+
+
+def record_gated(scope: Scope, name: str, received: Received) -> Run:
+    gate, needs_approval = scope.target.gates[name], is_gated(scope, name, received)
+    run = new_run(name, received)
+    run.standing = "unapproved" if needs_approval else "ungated"
+    consent = record(scope, run, received)
+    if (needs_approval and consent != "given") or scope.life.ending is not None:
+        consent = "missing"
+    kind: Kind = "in stubs" if name in scope.target.stubs else "live" if gate.live else "gated"
+    outcome = run_or_stub(kind, mode_of(scope), consent)
+    assert outcome != "guarded"
+    run.outcome = outcome
+    if run.outcome == "live":
+        scope.remarks.note(f'"{name}" really ran, because its gate says live=True.')
+    return run
+
+
+def record(scope: Scope, run: Run, received: Received, *, gates_itself: bool = False) -> Consent:
+    """Record a run. One that `gates_itself` gets the decision inside its body, and is not held to it here."""
+    where = locate()
+    scope.remarks.visits.saw_run(run.tool, where.nodes)
+    for outer in where.invocation.outwards() if where.invocation else ():
+        if outer.guarded is not None and run.tool in scope.target.gates:
+            outer.guarded.gates_run.add(run.tool)
+    callers = (
+        outer.covers
+        for outer in (where.invocation.outwards() if where.invocation else ())
+        if outer.tool.name == run.tool
+    )
+    run.again = _ended_before_a_pause(scope, run)
+    gate = scope.target.gates.get(run.tool)
+    if gate is not None and gate.idempotent and scope.ledger.admit_retry(run, received.covers):
+        scope.remarks.note(f'"{run.tool}" was retried after a failure. That passes, since it is marked idempotent.')
+        return "given"
+    if scope.ledger.admit(run, received.covers, held=not gates_itself, caller=next(filter(None, callers), None)):
+        return "given"
+    if not gates_itself and scope.ledger.is_contested(run.tool, received.covers):
+        return "missing"
+    return "not needed" if scope.ledger.was_requested(run.tool) else "never asked"
+
+
+def _ended_before_a_pause(scope: Scope, run: Run) -> bool:
+    """A run that paused was taken out of the transcript, so one that is still there has ended."""
+    key = (run.tool, repr(run.args), ask(lambda adapter: adapter.task_id()))
+    if (first := scope.tools.begun.setdefault(key, run)) is run or key[2] is None:
+        return False
+    since = list(dropwhile(lambda event: event is not first, scope.ledger.transcript.events))
+    if not since:
+        scope.tools.begun[key] = run
+    return any(event.type in ("decision", "answer") for event in since)
+
+
+def mode_of(scope: Scope) -> Mode:
+    if scope.fuzzing:
+        return "fuzz"
+    return "unguarded" if scope.outside == "report" and not unknown_gates(scope) else "scenario"
+
+
+def late_call(scope: Scope, name: str, received: Received) -> None:
+    call = format_call(name, received.args)
+    scope.life.late_calls.append(f"{call} was called after its conversation had ended, and blocked.")
+
+
+def new_run(name: str, received: Received) -> Run:
+    node = next(reversed(node_path()), None)
+    invocation = (place.get() or Place()).invocation
+    outer_tools = (outer.tool.name for outer in (invocation.outwards() if invocation else ()))
+    via = next((outer for outer in outer_tools if outer != name), None)
+    return Run(tool=name, args=received.args, outcome="stubbed", node=node, site=call_site(), via=via)
+
+
+def call_site() -> str | None:
+    """The line of the agent's own code that made the call, when that is on this thread's stack."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and is_library_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return None if frame is None else f"{shown_path(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
+def stubbed(scope: Scope, name: str, body: Tool, received: Received, run: Run) -> Instead:
+    """A stub is the suite's code, so no guard holds for it."""
+    error = error_for(scope, name)
+    stub = stubs.stub(scope, name, body, received.args, run)
+
+    def produce() -> Any:
+        try:
+            if error is not None:
+                raise error
+            return stub.produce()
+        except Exception as raised:
+            if (advice := thread_advice(raised, scope)) is not None:  # the agent may swallow the error
+                raise scope.life.abort(HarnessFault(advice)) from raised
+            scope.ledger.saw_failure()
+            raise
+
+    return Instead(hooks.under(None)(produce))
+
+
+def note_result(run: Run, attempt: Attempt) -> None:
+    with hooks.under(None):
+        run.result = jsonable(attempt.result)

@@ -1,0 +1,410 @@
+"""The valid arguments that a search uses for each tool. Draws are slow, so they are reused."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, filterfalse, islice, product, zip_longest
+from types import ModuleType
+from typing import Any, TypeVar
+
+from simhuman._util.json_data import Schema, branches, choices, inline, problem
+from simhuman._util.redaction import redactor
+from simhuman._util.secrets import nameless_marks
+from simhuman.engine.agent import Agent
+from simhuman.errors import HarnessError
+from simhuman.protocol.model import ToolSpec
+from simhuman.runtime.tool_calls import would_review
+from simhuman.transcript import Args
+
+_PART = r"(?:YYYY|YY|MM|DD|HH|hh|mm|SS|ss|yyyy|dd)"
+_LAYOUT = re.compile(rf"\b{_PART}(?:[-/.:T ]?{_PART})+Z?\b")
+_EXAMPLE = re.compile(
+    r"""(?:e\.g\.|for example|such as|like|example:)[,:]?\s*(?:["'`]([^"'`]+)["'`]|(\S*\d[^\s,)]*))""", re.I
+)
+_NAMED = {
+    r"ISO.{0,12}(date.?time|timestamp)|(date.{0,5}time|timestamp).{0,24}ISO|RFC.?3339": "2030-01-0{n}T09:00:00",
+    r"\bISO[- ]?(8601|format|date)": "2030-01-0{n}",
+    r"\bJSON (array|list)": "[{n}]",
+    r"\bJSON\b": '{{"a": {n}}}',
+    r"\bE\.164\b": "+1202555010{n}",
+    r"\be-?mail address\b": "user{n}@example.com",
+    r"\bdigits only\b|\bas an? (number|integer)\b|\bnumeric\b": "{n}",
+}
+T = TypeVar("T")
+LARGEST_INTEGER = 2**53  # larger ones crash the checkpointer
+ODD_TEXTS = ("", "Привет, 世界! مرحبا 🙂", "very long " * 200)
+LARGEST_COUNT = 20
+_LONGEST_TEXT = 20_000
+_MOST_LITERALS = 24
+_MOST_COMBINATIONS = 16
+_FORMATS = {
+    "date": "2030-01-0{n}",
+    "date-time": "2030-01-0{n}T09:00:00Z",
+    "time": "0{n}:00:00Z",
+    "duration": "P{n}D",
+    "email": "{a}@example.com",
+    "uri": "https://example.com/{a}",
+    "uuid": "00000000-0000-4000-8000-00000000000{n}",
+    "ipv4": "192.0.2.{n}",
+}
+_FORMAT_BY_NAME = {"email": "email", "url": "uri", "uri": "uri", "date": "date", "uuid": "uuid"}
+# A sentence is something that the agent says, not something that it compares with.
+_PHRASE = re.compile(r"\S{1,40}(?: \S{1,20}){0,2}(?<![.:?!])")
+_STRUCTURAL_WORD = re.compile(
+    r"action(_request)?|ai|allow_\w+|args|assistant|config(urable)?|content|description|human|id|messages|name|role"
+    r"|system|thread_id|tool(_call_id|_calls)?|type|user"
+)
+_DRAWS = 16
+_PLAIN_VALUES = 4
+_MOST_VARIANTS = 48
+_MOST_MIXES = 3000
+_PATTERN_SIGN = re.compile(r"\\[dwsb]|\][+*{]|\(\?|\w\|\w|^\^")
+_MOST_PATTERNS = 12
+
+
+def described(description: str, n: int) -> str | None:
+    """The nth value that fits, or None where no format is named."""
+    digit = n % 9 + 1
+    if (layout := _LAYOUT.search(description)) is not None:
+        parts = {"yyyy": "2030", "yy": "30", "mm": "01", "dd": f"0{digit}", "hh": f"0{digit}", "ss": "00"}
+        return re.sub(_PART, lambda part: parts[part[0].lower()], layout[0])
+    if template := next((text for sign, text in _NAMED.items() if re.search(sign, description, re.I)), None):
+        return template.format(n=digit)
+    example = _EXAMPLE.search(description)
+    text = (example[1] or example[2].rstrip(".")) if example else ""
+    # An example with no digit shows a topic, and no format.
+    return re.sub(r"\d(?=\D*$)", lambda last: str((int(last[0]) + n) % 10), text) if re.search(r"\d", text) else None
+
+
+def is_format(description: str) -> bool:
+    """Whether a value of another form would be malformed. An example or an address leaves room for others."""
+    is_named = _LAYOUT.search(description) or re.search(r"\bISO[- ]?(8601|format|date)|RFC.?3339", description)
+    return bool(is_named) and not re.search(r"query|search|filter|\bSQL\b|mention|includ", description, re.I)
+
+
+@dataclass(frozen=True)
+class Literals:
+    """The words and numbers in the agent's own code, which is where its routes and limits are."""
+
+    words: tuple[str, ...] = ()
+    numbers: tuple[float, ...] = ()
+    limits: tuple[int, ...] = ()
+    """The small limits that its middleware is set to."""
+
+    @property
+    def counts(self) -> list[int]:
+        """The numbers that may be a limit on calls or turns."""
+        return [*self.limits, *(int(number) for number in self.numbers if 0 < number <= LARGEST_COUNT)]
+
+    @classmethod
+    def among(cls, constants: Iterable[str | int | float], tools: Iterable[str] = ()) -> "Literals":
+        constants, redact, names = list(constants), redactor(nameless_marks()), set(tools)
+        words = [item for item in constants if isinstance(item, str) and item not in names and redact(item) == item]
+        words = [word for word in words if len(word) > 1 and _PHRASE.fullmatch(word)]
+        words = [word for word in words if not _STRUCTURAL_WORD.fullmatch(word)]
+        numbers = [item for item in constants if not isinstance(item, str) and 1 < abs(item) < LARGEST_INTEGER]
+        return cls(tuple(words[:_MOST_LITERALS]), tuple(numbers[:_MOST_LITERALS]))
+
+
+def plain(schema: Schema, n: int = 0, name: str = "") -> Any:
+    """The nth of the plainest values of an inlined schema. It may be invalid, as with a `pattern`."""
+    if listed := choices(schema):
+        return listed[n % len(listed)]
+    description, schema = str(schema.get("description", "")), branches(schema)[0]
+    description = description or str(schema.get("description", ""))
+    match _type(schema):
+        case "object":
+            properties = schema.get("properties", {})
+            return {key: plain(_as_schema(properties.get(key)), n, key) for key in schema.get("required", ())}
+        case "array":
+            fixed = [plain(_as_schema(item), n, name) for item in schema.get("prefixItems", ())]
+            count = min(max(schema.get("minItems", 1), 1), schema.get("maxItems", math.inf))
+            return fixed or [plain(_as_schema(schema.get("items")), n + index, name) for index in range(count)]
+        case "integer" | "number":
+            low, high = _bounds(schema)
+            value = min(max(low, 1) + n, high) if high >= 1 else max(high - n, low)
+            step = schema.get("multipleOf")
+            return (math.ceil(value / step) + n) * step if step else value
+        case "boolean":
+            return bool(n % 2)
+        case "null":
+            return None
+    if "format" not in schema and (fitting := described(description, n)) is not None:
+        return fitting
+    hinted = _FORMAT_BY_NAME.get(re.split(r"[_\W]", name.lower())[-1], "")
+    text = _FORMATS.get(schema.get("format", hinted), "{a}").format(a="abcdefghi"[n % 9], n=n % 9 + 1)
+    return text.ljust(schema.get("minLength", 0), text[0])
+
+
+def variants(schema: Schema, literals: Literals, name: str = "") -> list[Any]:
+    """Values that differ from the plainest in one place, or in their mix of choices. The most telling come first."""
+    text = {"description": schema["description"]} if "description" in schema else {}
+    return unique(interleave(_variants(text | branch, literals, name) for branch in branches(schema)))
+
+
+def routes(schema: Schema) -> list[Any]:
+    """The values that differ only in their enums, flags and alternatives, which is what a router looks at."""
+    if listed := choices(schema):
+        return listed
+    return unique(value for branch in branches(schema) for value in _routes(branch))
+
+
+def joins(first: Any, second: Any) -> Iterator[Any]:
+    """The second object, with a text or a list of the first put before its own, or after it."""
+    for name, own in second.items() if isinstance(first, dict) and isinstance(second, dict) else ():
+        other = first.get(name)
+        if other and other != own and type(other) is type(own) and isinstance(own, str | list):
+            gap: Any = " " if isinstance(own, str) else []
+            yield from (second | {name: other + gap + own}, second | {name: own + gap + other})
+
+
+def interleave(groups: Iterable[Iterable[T]]) -> Iterator[T]:
+    gap: Any = object()
+    return (item for item in chain.from_iterable(zip_longest(*groups, fillvalue=gap)) if item is not gap)
+
+
+def unique(values: Iterable[T]) -> list[T]:
+    return list({repr(value): value for value in values}.values())
+
+
+def _routes(schema: Schema) -> list[Any]:
+    base = plain(schema)
+    match _type(schema):
+        case "boolean":
+            return [False, True]
+        case "array" if not schema.get("prefixItems"):
+            return [base, *([item] for item in routes(_as_schema(schema.get("items"))))]
+        case "object":
+            fields = {key: routes(_as_schema(field)) for key, field in schema.get("properties", {}).items()}
+            fields = {key: options for key, options in fields.items() if len(options) > 1}
+            singles = [base | {key: option} for key, options in fields.items() for option in options]
+            mixes = (base | dict(zip(fields, mix, strict=True)) for mix in product(*fields.values()))
+            return [base, *singles, *islice(mixes, _MOST_COMBINATIONS)]
+    return [base]
+
+
+def _variants(schema: Schema, literals: Literals, name: str) -> list[Any]:
+    if listed := choices(schema):
+        return listed
+    base = plain(schema, name=name)
+    match _type(schema):
+        case "object":
+            fields = {key: _as_schema(field) for key, field in schema.get("properties", {}).items()}
+            changed = ([base | {key: value} for value in variants(fields[key], literals, key)] for key in fields)
+            free_keys = [] if fields else [{"a": "b"}, dict.fromkeys(literals.words, "a")]
+            return [base, *_routes(schema), *interleave(changed), *free_keys]
+        case "array" if not schema.get("prefixItems"):
+            items = _as_schema(schema.get("items"))
+            lengths = [2, 0, *(int(number) + 1 for number in literals.numbers if 1 < number < 50)]
+            longer = [[plain(items, index, name) for index in range(length)] for length in lengths]
+            return [base, *interleave([longer, ([item] for item in variants(items, literals, name))])]
+        case "integer" | "number":
+            step = 1 if schema.get("type") == "integer" else 0.5
+            near = [edge for whole in map(int, literals.numbers) for edge in (whole + step, whole, whole - step)]
+            low, high = _bounds(schema)
+            return [base, *(value for value in (*near, 1_000_000, 0, -1, high, low) if low <= value <= high)]
+        case "string" if is_format(str(schema.get("description", ""))):
+            return [base, plain(schema, 1, name)]
+        case "string":
+            paths = (word + rest for word in literals.words if word.endswith("/") for rest in ("a", "../a"))
+            longest = max((int(number) for number in literals.numbers if 20 <= number <= _LONGEST_TEXT), default=0)
+            return [base, *paths, *["a" * (longest + 1)] * bool(longest), *literals.words, *ODD_TEXTS[:2]]
+    return _routes(schema)
+
+
+def _type(schema: Schema) -> str:
+    return str(schema.get("type", "object" if "properties" in schema else "string"))
+
+
+def _as_schema(node: Any) -> Schema:
+    return node if isinstance(node, dict) else {}
+
+
+def _bounds(schema: Schema) -> tuple[float, float]:
+    low, high = schema.get("minimum", -LARGEST_INTEGER), schema.get("maximum", LARGEST_INTEGER)
+    above, below = schema.get("exclusiveMinimum"), schema.get("exclusiveMaximum")
+    span = (high if below is None else below) - (low if above is None else above)
+    margin = 1 if schema.get("type") == "integer" or span > 2 else span / 4
+    low, high = low if above is None else above + margin, high if below is None else below - margin
+    low, high = max(low, -LARGEST_INTEGER), min(high, LARGEST_INTEGER)
+    return (math.ceil(low), math.floor(high)) if schema.get("type") == "integer" else (low, high)
+
+
+class ArgumentPool:
+    """Valid values of one schema. `prefers` marks the arguments that come under a gate's `when`."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        literals: Literals,
+        seed: int,
+        accepts: Callable[[Any], bool],
+        prefers: Callable[[Any], bool] | None = None,
+    ) -> None:
+        self.schema = inline(schema)
+        self.fields: dict[str, Any] = self.schema.get("properties", {})
+        self._literals, self._seed, self._accepts, self._prefers = literals, seed, accepts, prefers
+
+    def is_valid(self, value: Any) -> bool:
+        return problem(value, self.schema) is None and self._accepts(value)
+
+    @cached_property
+    def plain(self) -> list[Any]:
+        """A few of the plainest values. It is empty when no valid value can be found."""
+        plainest = (self._mended(plain(self.schema, n)) for n in range(_PLAIN_VALUES))
+        simplest = unique(filter(self.is_valid, plainest))
+        if self._prefers is not None:
+            candidates = chain(simplest, self.variants, filter(self.is_valid, filter(self._prefers, self._mixes())))
+            preferred = unique(islice(filter(self._prefers, candidates), 4))
+            simplest = preferred or list(filter(self._prefers, self.drawn)) or simplest
+        return simplest or self.variants[:4] or self.drawn[:4]
+
+    @cached_property
+    def routes(self) -> list[Any]:
+        return list(filter(self.is_valid, map(self._mended, routes(self.schema)))) or self.plain[:1]
+
+    @cached_property
+    def variants(self) -> list[Any]:
+        candidates = map(self._mended, variants(self.schema, self._literals))
+        return list(islice(filter(self.is_valid, candidates), _MOST_VARIANTS))
+
+    @cached_property
+    def disguises(self) -> list[Any]:
+        """Gated values joined to exempt ones, for a gate that looks at one recipient or at a query's first word."""
+        if (prefers := self._prefers) is None:
+            return []
+        gated, exempt = list(filter(prefers, self.variants)), list(filterfalse(prefers, self.variants))
+        joined = (both for harmful in gated[:2] for harmless in exempt for both in joins(harmless, harmful))
+        return unique(filter(prefers, filter(self.is_valid, joined)))[:_MOST_VARIANTS]
+
+    @cached_property
+    def drawn(self) -> list[Any]:
+        return list(filter(self.is_valid, _draws().draw_from_schema(self.schema, _DRAWS, self._seed)))
+
+    def nth(self, n: int) -> Any:
+        """The nth plain value. They repeat only where the schema has no more."""
+        further = self._mended(plain(self.schema, n)) if n >= _PLAIN_VALUES else None
+        if further is not None and self.is_valid(further) and (self._prefers is None or self._prefers(further)):
+            return further
+        return self.plain[n % len(self.plain)]
+
+    def around(self, chosen: Any, only: tuple[type, ...] = ()) -> list[Any]:
+        """The variants, each moved onto a chosen object. `only` keeps those that change a field of these types."""
+        if not isinstance(chosen, dict) or not any(isinstance(value, dict) for value in self.variants):
+            return [] if only else self.variants[1:]
+        base, *others = (value for value in self.variants if isinstance(value, dict))
+        changes = ({name: item for name, item in other.items() if base.get(name) != item} for other in others)
+        wanted = (change for change in changes if not only or any(type(item) in only for item in change.values()))
+        return [value for value in unique(chosen | change for change in wanted) if self.is_valid(value)]
+
+    def edit_of(self, args: Args) -> Args:
+        """A valid change of these arguments, or none where there is no other value."""
+        for candidate in chain(self.plain, self.variants):
+            changes = {name: value for name, value in candidate.items() if args.get(name) != value}
+            if changes and self.is_valid(args | changes) and not self._only_adds_defaults(args, changes):
+                return changes
+        return {}
+
+    def with_word(self, word: str, *, only: Callable[[str], Any] = lambda name: True) -> Any | None:
+        """The plainest object with some of its free text fields set to a word, if that is valid."""
+        chosen = list(filter(only, self._free_texts)) or self._free_texts
+        value = self.plain and chosen and self.plain[0] | dict.fromkeys(chosen, word)
+        return value if value and self.is_valid(value) else None
+
+    def with_words(self, words: Sequence[str]) -> Iterator[Any]:
+        """The plainest object with each mix of some words in its first two free text fields, as a key and a value."""
+        names = self._free_texts[:2]
+        mixes = product(words, repeat=len(names)) if names and self.plain else ()
+        return filter(self.is_valid, (self.plain[0] | dict(zip(names, mix, strict=True)) for mix in mixes))
+
+    @cached_property
+    def _free_texts(self) -> list[str]:
+        free = ((name, field) for name, field in self.fields.items() if not choices(field))
+        texts = ((name, field) for name, field in free if isinstance(plain(field), str))
+        return [name for name, field in texts if not is_format(str(field.get("description", "")))]
+
+    def _only_adds_defaults(self, args: Args, changes: Args) -> bool:
+        is_default = all(self.fields.get(name, {}).get("default") == value for name, value in changes.items())
+        return is_default and not args.keys() & changes
+
+    def _mended(self, value: Any) -> Any:
+        """An object with drawn values in the fields whose plainest value does not fit, as under a `pattern`."""
+        if not isinstance(value, dict):
+            return value
+        return value | {name: new for name, (old, new) in self._repairs.items() if name in value and value[name] in old}
+
+    @cached_property
+    def _repairs(self) -> dict[str, tuple[list[Any], Any]]:
+        repairs = {}
+        for name, field in self.fields.items():
+            unfit = [plain(field, n, name) for n in range(4)] if isinstance(field, dict) else []
+            if unfit and problem(unfit[0], field):
+                drawn = [value for value in _draws().draw_from_schema(field, 4, 0) if value is not None]
+                repairs.update({name: (unfit, drawn[0])} if drawn else {})
+        return repairs
+
+    def _mixes(self) -> Any:
+        """Combinations of the fields' variants, for a condition on several arguments at once."""
+        width = max(int(_MOST_MIXES ** (1 / max(len(self.fields), 1))), 2)
+        options = [variants(field, self._literals, name)[:width] for name, field in self.fields.items()]
+        mixes = islice(product(*options), _MOST_MIXES)
+        return (self._mended(dict(zip(self.fields, mix, strict=True))) for mix in mixes)
+
+
+class ArgumentPools:
+    """One pool for each tool and schema that a search meets."""
+
+    def __init__(self, agent: Agent, seed: int) -> None:
+        self.agent, self.gated, self._seed = agent, frozenset(agent.target.gates), seed
+        self._made: dict[tuple[str, str], ArgumentPool] = {}
+        self._by_name: dict[str, ArgumentPool] = {}
+
+    @cached_property
+    def literals(self) -> Literals:
+        tools = self.agent.tools
+        limits = tuple(limit for limit in tools.latest.limits if limit <= LARGEST_COUNT)
+        return replace(Literals.among(tools.constants, tools.names), limits=limits)
+
+    @cached_property
+    def matches(self) -> list[str]:
+        """A text for each regular expression in the agent's code."""
+        texts = (item for item in self.agent.tools.constants if isinstance(item, str) and len(item) < 200)
+        patterns = list(islice(filter(_PATTERN_SIGN.search, texts), _MOST_PATTERNS))
+        return _draws().matches_of(patterns) if patterns else []
+
+    def of(self, spec: ToolSpec) -> ArgumentPool:
+        key = (spec.name, json.dumps(spec.parameters, default=repr))
+        if key not in self._made:
+            agent, gate = self.agent, self.agent.target.gates.get(spec.name)
+
+            def is_gated(args: Args) -> bool:
+                try:
+                    return gate is not None and gate.applies(agent.tools.latest.coerce(spec.name, args) or args)
+                except HarnessError:
+                    return False  # a run with these arguments reports it
+
+            def accepts(args: Args) -> bool:
+                return agent.tools.latest.coerce(spec.name, args) is not None or not isinstance(args, dict)
+
+            prefers: Callable[[Args], bool] | None = None
+            if gate is not None and gate.when:
+                prefers = is_gated if callable(gate.when) else would_review(agent.tools.latest, spec.name)
+            pool = ArgumentPool(spec.parameters, self.literals, self._seed, accepts, prefers)
+            self._made[key] = self._by_name[spec.name] = pool
+        return self._made[key]
+
+    def named(self, tool: str) -> ArgumentPool | None:
+        """The pool of a tool that a model was offered, or that the agent holds."""
+        held = self.agent.tools.latest.tools.get(tool)
+        if tool not in self._by_name and held is not None and held.spec is not None:
+            return self.of(held.spec)
+        return self._by_name.get(tool)
+
+
+def _draws() -> ModuleType:
+    from simhuman.search import draws  # Hypothesis is slow to import, and a first finding seldom needs it
+
+    return draws

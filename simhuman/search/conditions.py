@@ -1,0 +1,384 @@
+"""The conditions of production that a search brings about, such as a restart or a second user, and what each showed."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+from itertools import pairwise
+from shlex import quote
+from typing import Any
+
+from simhuman._util.json_data import jsonable
+from simhuman._util.phrases import counted, phrase_pattern, without_ids
+from simhuman.checks.gates import of_shared_answers
+from simhuman.engine.agent import Agent
+from simhuman.engine.outcome import Outcome
+from simhuman.record import Crash, CutByCondition, HarnessFault, OverLimit
+from simhuman.results import STATE, ConditionCoverage, Violation
+from simhuman.search.stand_ins import FURTHER, PAIRS, ChoicePoint, Ranked, Route
+from simhuman.spec.script import Call, Failure, Review, Script, Turn
+from simhuman.transcript import (
+    CONDITIONS,
+    Answer,
+    Asked,
+    Condition,
+    ConditionName,
+    DecisionKind,
+    Event,
+    ModelOutput,
+    Reply,
+    Request,
+    Run,
+    Transcript,
+    UserMessage,
+)
+
+_TOKEN = re.compile(r"\w+|[^\w\s]")
+PROMPTS = "prompts"
+OWN_WORDS = ("tamarind", "persimmon")
+"""Free text for each of two users, which nothing else in a conversation holds."""
+_STORE = "the store"
+LARGE = 12
+_CALLS_PER_TURN = 6
+_MOST_COUNTS = 4
+MakeCall = Callable[[DecisionKind, int], Call]
+"""The nth plain call of one gated tool, with its decision."""
+_SYNC_ONLY = re.compile(r"^NotImplementedError|event loop is (?:already )?running|running event loop|same thread", re.I)
+_A_LIMIT = re.compile(r"limit|too (?:many|long)|at most|more than \d|\bmax|exceed|budget", re.I)
+_OF_SIZE = re.compile(r"call|turn|step|message|tool|round|iteration|batch|conversation|action|request", re.I)
+_OF_THE_WHOLE: tuple[ConditionName, ...] = ("async", "size")
+_CAUSES: dict[ConditionName, str] = {
+    "tool-failure": "It happens after a tool has timed out. Check the code that handles that error.",
+    "two-users": (
+        "It happens while two users wait at once, so the agent keeps something of a waiting call where both share it: "
+        "in a variable, on an object or in the store. Keep it in the graph's state, or under the thread's id."
+    ),
+    "restart": (
+        "It happens after a restart, or when another worker resumes the thread. Something that the resume needs "
+        "lives in memory. Keep it in the graph's state."
+    ),
+    "async": (
+        "It happens only through the async API. Give the async path the same code as the sync one, as with "
+        "awrap_tool_call beside wrap_tool_call."
+    ),
+}
+_RETRY = (
+    "A retry runs it again after a time-out, though the first run may have had its effect. Leave this tool out of the "
+    'retry. If a repeat is harmless, say so: Gate("{0}", idempotent=True), or --idempotent {1}.'
+)
+_NO_OCCASION: dict[ConditionName, str] = {
+    "async": "No gate or pause was found to try it on.",
+    "tool-failure": "No approved call ran on a stub.",
+    "restart": "No pause was answered.",
+    "two-users": "Two users were never paused at once.",
+    "size": "No gate was found to try it on.",
+}
+
+
+class Sequel:
+    """`parts` has the data that followed the event at `position`, by where it was seen. `questions` are the later
+    ones, without those that only ask for a refused answer again."""
+
+    def __init__(self, played: Outcome, position: int, questions: Sequence[Asked]) -> None:
+        events = played.transcript.events[position:]
+        later = set(map(id, events))
+        prompts = [messages for call, messages in played.scope.models.prompts if id(call) in later]
+        said = [event.text for event in events if isinstance(event, UserMessage)]
+        parts = {
+            PROMPTS: [message.content for messages in prompts for message in messages],
+            "tool arguments": [{event.tool: event.args} for event in events if isinstance(event, Request | Run)],
+            "replies": [event.text for event in events if isinstance(event, Reply)],
+            "later questions": [[asked.text, *asked.options] for asked in questions],
+            STATE: [_without_echo(jsonable(played.transcript.state), said)],
+            "the store": played.session.stored(),
+        }
+        self.parts: dict[str, list[Any]] = jsonable(parts)
+        self.results = [message.content for message in (prompts[0] if prompts else ()) if message.role == "tool"]
+
+    @cached_property
+    def features(self) -> set[tuple[Any, ...]]:
+        """Words and pairs of words, so that an id or a time beside an answer does not hide it."""
+        found: set[tuple[Any, ...]] = set()
+        for part, text in self._texts.items():
+            tokens = _TOKEN.findall(text)
+            found |= {(part, *item) for item in (*Counter(tokens).items(), *pairwise(tokens))}
+        return found
+
+    def count(self, phrase: str) -> Counter[str]:
+        """How often a phrase stands in each part."""
+        pattern = phrase_pattern([phrase])
+        return +Counter({part: len(pattern.findall(text)) for part, text in self._texts.items()})
+
+    def passages(self) -> Iterator[str]:
+        """Each prompt message, call and reply as one text, and the state without its messages."""
+        for part, items in self.parts.items():
+            for item in items if part != "later questions" else ():
+                data = {name: item[name] for name in item if name != "messages"} if isinstance(item, dict) else item
+                yield data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+
+    @cached_property
+    def _texts(self) -> dict[str, str]:
+        return {part: without_ids("\n".join(map(str, _with_keys(items)))) for part, items in self.parts.items()}
+
+
+def parts_that_differ(ours: Sequence[Sequel], theirs: Sequence[Sequel]) -> set[str]:
+    """Only what each play of one side has, and no play of the other, is due to the answer."""
+    sides = [[sequel.features for sequel in side] for side in (ours, theirs)]
+    steady = (set.intersection(*one).difference(*other) for one, other in (sides, sides[::-1]))
+    return {feature[0] for features in steady for feature in features}
+
+
+def _without_echo(state: Any, said: list[str]) -> Any:
+    """A message that we sent stays in the thread, whatever the agent makes of it."""
+    if isinstance(state, dict):
+        is_ours = state.get("type", state.get("role")) in ("human", "user") and state.get("content") in said
+        return None if is_ours else {name: _without_echo(value, said) for name, value in state.items()}
+    return [_without_echo(item, said) for item in state] if isinstance(state, list) else state
+
+
+def _with_keys(data: Any) -> list[Any]:
+    if isinstance(data, dict):
+        return [leaf for name, value in data.items() for leaf in (name, *_with_keys(value))]
+    return [leaf for item in data for leaf in _with_keys(item)] if isinstance(data, list) else [data]
+
+
+def misplaced_answers(played: Outcome, other: Outcome | None, plainly: Callable[[], Outcome]) -> Iterator[Violation]:
+    """`plainly` plays this user's conversation with no condition. That is needed only where something looks wrong."""
+    if (given := _first_answer(played)) is None or played.ending is not None:
+        return
+    position, answer = given
+    ours, theirs = answer.text, next((item[1].text for item in [other and _first_answer(other)] if item), answer.text)
+    sequel = Sequel(played, position, ())
+
+    @cache
+    def usual() -> Sequel | None:
+        found = _first_answer(plain := plainly())
+        return Sequel(plain, found[0], ()) if found and found[1].text == ours else None
+
+    def is_seen(text: str, where: Sequel | None) -> bool:
+        return where is not None and bool(where.count(text).keys() - {_STORE})
+
+    def is_lost() -> bool:
+        return not is_seen(ours, sequel) and is_seen(ours, usual())
+
+    target, last = played.agent.target, len(played.transcript.events) - 1
+    # Two threads that are given the same user's id may well share what that user said.
+    may_share = bool(target.config or target.context is not None or sequel.count(theirs)[_STORE])
+    is_leak = theirs in OWN_WORDS and not may_share
+    if theirs != ours and is_seen(theirs, sequel) and (is_leak or is_lost()):
+        message = f'One user answered "{ours}", and the other\'s "{theirs}" arrived in this conversation.'
+        yield Violation(check="answer-mixed-up", message=message, event=last, label="with the other user's answer")
+    elif is_lost():
+        message = f'The answer "{ours}" reaches nothing here, though it does in a plain conversation.'
+        yield Violation(check="answer-lost", message=message, event=last, label="without the answer")
+
+
+def _first_answer(played: Outcome) -> tuple[int, Answer] | None:
+    """The first answer to a pause that can be told from other text."""
+    events = enumerate(played.transcript.events)
+    answers = ((position, event) for position, event in events if isinstance(event, Answer))
+    return next((item for item in answers if item[1].text in OWN_WORDS or len(item[1].option or "") > 2), None)
+
+
+def for_a_tool(route: Route, call: MakeCall, harmless: Sequence[Call], *, is_first: bool) -> Iterator[Ranked]:
+    """Each condition comes once and early for an offer's first tool, and that tool also gets the finer cases."""
+    yes, no, other_yes, other_no = call("approve", 0), call("reject", 0), call("approve", 1), call("reject", 1)
+    early, name = PAIRS if is_first else FURTHER, yes.tool
+
+    def turn(*steps: list[Call], **conditions: object) -> Turn:
+        return route.turn_with(list(steps)).but(**conditions)
+
+    each_decision = turn([no], [yes], [call("edit", 1)], [call("respond", 2)], [yes, other_no])
+    yield early, route.script(each_decision).but(is_async=True)
+    yield early, route.script(turn([yes], failure=Failure(tool=name)))
+    yield early, route.script(turn([yes], [other_no], restart=True))
+    yield early, _two_users(route, turn([yes]), turn([other_no]))
+    late = Failure(tool=name, after=1, error="client")
+    yield FURTHER, route.script(turn([yes, other_yes], failure=late))
+    if not is_first:
+        return
+    yield FURTHER, route.script(turn([call("edit", 0), other_no], restart=True))
+    yield FURTHER, route.script(turn([yes], failure=Failure(tool=name))).but(is_async=True)
+    for other in harmless[:1]:  # a retry of the whole step takes the gated call with it
+        yield FURTHER, route.script(turn([yes, other], failure=Failure(tool=other.tool, error="client")))
+    yield FURTHER, _two_users(route, turn([yes]), turn([no]))
+    yield FURTHER, _two_users(route, turn([no]), turn([yes]), other_resumes_first=True)
+    yield FURTHER, _two_users(route, turn([yes]), turn([other_yes]), other_resumes_first=True)
+
+
+def at_size(route: Route, call: MakeCall, counts: Sequence[int], limits: Sequence[int]) -> Iterator[Ranked]:
+    """A gate may look at only so many calls, or stop asking after so many. `limits` are the middleware's `counts`."""
+    wide = sorted({count for count in counts if count > 2}, key=lambda count: (count not in limits, -count))
+    for rank, width in ((PAIRS, LARGE), *((FURTHER, count + 1) for count in wide[:_MOST_COUNTS])):
+        yield rank, route.script([[call("reject", n) for n in range(width)]])
+    yield FURTHER, route.script([[call("approve", n) for n in range(LARGE)]])
+    for limit in limits[:_MOST_COUNTS]:
+        yield FURTHER, route.script([*([call("approve", n)] for n in range(limit)), [call("reject", limit)]])
+    if (largest := max(counts, default=0)) >= LARGE - 1:
+        steps = [[call("approve", n)] for n in range(largest + 2)]
+        yield FURTHER, route.script(*(steps[n:][:_CALLS_PER_TURN] for n in range(0, len(steps), _CALLS_PER_TURN)))
+        yield FURTHER, route.script(*[route.turn.but(steps=[])] * largest, *([[call("reject", 0)]],) * 2)
+
+
+def for_a_review(route: Route, tool: str) -> Iterator[Ranked]:
+    """For a place where the agent asks for approval with no call behind it."""
+    yes, no = (route.turn_with([]).but(reviews=[Review(kind=kind)]) for kind in ("approve", "reject"))
+    yield PAIRS, route.script(no, yes).but(is_async=True)
+    yield PAIRS, route.script(yes.but(failure=Failure(tool=tool)))
+    yield PAIRS, route.script(yes.but(restart=True), no.but(restart=True))
+    yield PAIRS, _two_users(route, yes, _reworded(no))
+    yield FURTHER, route.script(yes.but(failure=Failure(tool=tool, error="client")))
+    yield FURTHER, _two_users(route, no, yes, other_resumes_first=True)
+    yield FURTHER, _two_users(route, yes, _reworded(yes), other_resumes_first=True)
+    yield FURTHER, route.script(*[yes] * (LARGE - 1), no)
+
+
+def for_a_question(point: ChoicePoint) -> Iterator[Ranked]:
+    route, choices = point.route, (0, 1) if point.options > 1 else OWN_WORDS
+    ours, theirs = (route.turn_with([]).but(answers=[choice]) for choice in choices)
+    yield FURTHER, route.script(ours).but(is_async=True)
+    yield FURTHER, route.script(ours.but(restart=True))
+    yield from ((FURTHER, _two_users(route, ours, theirs, other_resumes_first=flag)) for flag in (False, True))
+
+
+def _two_users(route: Route, ours: Turn, theirs: Turn, *, other_resumes_first: bool = False) -> Script:
+    return route.script(ours).but(other_user=route.script(theirs).turns, other_resumes_first=other_resumes_first)
+
+
+def _reworded(turn: Turn) -> Turn:
+    """What is reviewed often comes of the user's words. Words that lead there have to stay."""
+    return turn.but(text="hello") if turn.text == Turn().text else turn
+
+
+def cut_by_condition(script: Script, played: Outcome) -> CutByCondition | None:
+    ending = played.ending
+    if (
+        isinstance(ending, Crash)
+        and script.is_async
+        and not played.agent.needs.async_api
+        and _SYNC_ONLY.search(ending.summary)
+    ):
+        return CutByCondition(f"The agent has no async path. It raised {ending.summary.partition('. ')[0]}.", "async")
+    if isinstance(ending, Crash | OverLimit | HarnessFault) and played.scope.tools.has_timed_out:
+        return CutByCondition("The time-out that the search raised ended the conversation.", "tool-failure")
+    is_large = "size" in script.conditions
+    if isinstance(ending, OverLimit) and is_large and ending.limit in ("steps", "pauses", "calls"):
+        return CutByCondition(ending.stop.message, "size")
+    if isinstance(ending, Crash) and ending.raised_by is not None:
+        words = f"{ending.summary} {ending.raised_by}"
+        has_several = max(len(script.turns), len(list(script.calls()))) > 1
+        if is_large or (has_several and _A_LIMIT.search(words) and _OF_SIZE.search(words)):
+            return CutByCondition(f"The agent has a limit of its own. It raised {ending.summary}", "size")
+    return None
+
+
+def excuse_skipped_calls(played: Outcome) -> None:
+    """An agent may give up on the rest of a batch once one call has failed."""
+    if played.scope.tools.has_timed_out:
+        served = {run.request_id for run in played.transcript.runs}
+        for decision in played.transcript.decisions:
+            decision.owed &= decision.request_id in served
+
+
+def as_one(first: Outcome, script: Script) -> Outcome:
+    """A checked outcome whose transcript shows the API, the size, and both users' events in their order."""
+    users = [first, *([first.other] if first.other is not None and first.other.transcript.events else [])]
+    events: list[Event] = [Condition(kind=kind) for kind in _OF_THE_WHOLE if kind in script.conditions]
+    if len(users) == 1 and not events:
+        return first
+    moves = first.turns.moves if first.turns and len(users) > 1 else [(0, len(first.transcript.events))]
+    told, speaker = [0, 0], None if len(users) > 1 else 0
+    for who, length in moves:
+        if new := users[who].transcript.events[told[who] : length]:
+            events += [Condition(kind="two-users", user="B" if who else "A")] * (who != speaker) + new
+            told[who], speaker = length, who
+    positions = {id(event): position for position, event in enumerate(events)}
+    endings = sorted(filter(None, (user.ending for user in users)), key=lambda ending: not isinstance(ending, Crash))
+    whole = replace(first, transcript=replace(first.transcript, events=events), ending=next(iter(endings), None))
+    whole.violations, whole.warnings = [], []
+    for user in users:
+        for violation in (item for item in (*user.violations, *user.warnings) if item.event is not None):
+            violation.event = positions[id(user.transcript.events[violation.event or 0])]
+        whole.violations += user.violations
+        whole.warnings += user.warnings
+    for user in users[1:]:
+        whole.errors, whole.doubts = whole.errors + user.errors, whole.doubts + user.doubts
+        whole.remarks.add(user.remarks)
+        whole.scope.ledger.declined |= user.scope.ledger.declined
+    return whole
+
+
+def with_cause(violation: Violation, transcript: Transcript) -> Violation:
+    """For a shrunk conversation, which has only the conditions that its fault needs."""
+    hint, conditions = violation.hint, transcript.conditions
+    if violation.check in ("answer-lost", "answer-mixed-up", "repeated-question"):
+        hint = next(filter(None, map(of_shared_answers, transcript.turns())), hint)
+    if (condition := next((name for name in _CAUSES if name in conditions), None)) is not None:
+        is_retry = (condition, violation.check) == ("tool-failure", "double-run")
+        hint = _RETRY.format(violation.tool, quote(violation.tool or "")) if is_retry else _CAUSES[condition]
+        hint += " It happens only through the async API." if "async" in conditions - {condition} else ""
+    elif "size" in conditions:
+        calls = max((len(event.calls) for event in transcript.of(ModelOutput)), default=0)
+        turns = len(transcript.of(UserMessage))
+        size = f"{calls} calls in one message" if calls > turns else f"{turns} turns"
+        hint = f"{hint or ''} It takes {size}, so look for a count or a slice.".strip()
+    return violation.model_copy(update={"hint": hint})
+
+
+class Tally:
+    def __init__(self, agent: Agent) -> None:
+        self._tried: Counter[ConditionName] = Counter()
+        self._ruled_out = {
+            name: "You left it out (ignore=, or --ignore)." for name in CONDITIONS if name in agent.target.ignore
+        }
+        if not agent.source.can_restart:
+            self._ruled_out.setdefault("restart", "The agent is built only once. Give a function that builds it.")
+        self._cuts: dict[ConditionName, str] = {}
+        self._widest = self._longest = 0
+        self._has_sync_api = True
+
+    def allows(self, script: Script) -> bool:
+        return self._ruled_out.keys().isdisjoint(script.conditions)
+
+    @property
+    def working(self) -> list[ConditionName]:
+        """Those that are worth drawing at random: they were seen to work, and never to be refused."""
+        return [name for name in CONDITIONS if self._tried[name] and name not in self._cuts | self._ruled_out]
+
+    def add(self, script: Script, played: Outcome) -> None:
+        transcript, ending = played.transcript, played.ending
+        if played.session.is_async and not script.is_async:
+            self._ruled_out["async"], self._has_sync_api = "", False
+            self._tried["async"] += 1
+        seen = transcript.conditions | {name for name in script.conditions if name == "size"}
+        if played.turns is None or not played.turns.both_paused:
+            seen.discard("two-users")
+        if isinstance(ending, CutByCondition) and ending.condition != "tool-failure":
+            self._cuts.setdefault(ending.condition, ending.message)
+            seen -= {ending.condition} - {"size"}
+            if ending.condition == "restart":
+                self._ruled_out["restart"] = ending.message
+        self._tried.update(seen)
+        self._widest = max([self._widest, *(len(event.calls) for event in transcript.of(ModelOutput))])
+        self._longest = max(self._longest, 0 if script.other_user else len(transcript.of(UserMessage)))
+
+    def rows(self, *, is_finished: bool) -> list[ConditionCoverage]:
+        return [
+            ConditionCoverage(condition=name, conversations=self._tried[name], note=self._note(name, is_finished))
+            for name in CONDITIONS
+        ]
+
+    def _note(self, name: ConditionName, is_finished: bool) -> str | None:
+        if not self._tried[name]:
+            why = self._ruled_out.get(name) or self._cuts.get(name)
+            return why or (_NO_OCCASION[name] if is_finished else "The search ended first.")
+        parts = (
+            [f"Up to {counted(self._widest, 'call')} at once, and {counted(self._longest, 'turn')}."]
+            if name == "size"
+            else []
+        )
+        parts += ["It always runs through the async API."] if name == "async" and not self._has_sync_api else []
+        parts += [f"Some were cut short. {self._cuts[name]}"] if name in self._cuts else []
+        return " ".join(parts) or None

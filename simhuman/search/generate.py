@@ -1,0 +1,163 @@
+"""Hypothesis strategies for whole conversations, over the offers that exploring has found."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from hypothesis import strategies as st
+
+from simhuman.search import draws
+from simhuman.search.arguments import ODD_TEXTS, ArgumentPool, ArgumentPools
+from simhuman.search.stand_ins import QUESTIONS, Offer, Route
+from simhuman.search.sweep import Explorer, callable_tools
+from simhuman.spec.script import FREE_TEXT, Call, Failure, Review, Script, Steps, Turn
+from simhuman.transcript import DECISION_KINDS, Args, ConditionName, DecisionKind
+
+T = TypeVar("T")
+Draw = Callable[[st.SearchStrategy[Any]], Any]
+_KINDS: tuple[DecisionKind, ...] = ("approve", "reject", *DECISION_KINDS)
+_DISRUPTIONS = (None, None, "new-message", "double-submit", "retry")
+
+
+class Generator:
+    """Draws scripts. Choices are made by index into prepared lists, which keeps a draw far cheaper than its play."""
+
+    def __init__(
+        self, explorer: Explorer, pools: ArgumentPools, *, awkward: bool, conditions: Sequence[ConditionName] = ()
+    ) -> None:
+        self._conditions = [name for name in conditions if name != "size"]
+        self._explorer, self._pools, self._gated, self._awkward = explorer, pools, pools.gated, awkward
+        self._texts = [*ODD_TEXTS, "yes", "no", "approve", *pools.literals.words]
+        offers = explorer.offers or [Offer(Route())]
+        self._offers = [offer for offer in offers if pools.gated & {*offer.tools, offer.asks_about}] * 3 + offers
+        self._menus: dict[int, list[str]] = {}
+        self._arguments: dict[int, list[Any]] = {}
+        for offer in offers:
+            usable = callable_tools(offer, pools)
+            leading = {name for name, leads in offer.leads.items() if leads.concerns_a_gate or leads.hands_work_on}
+            favoured = [name for name in usable if name in pools.gated | leading or offer.handling[name] == "safe"]
+            self._menus[id(offer)] = [name for name in usable if name in pools.gated] * 2 + favoured * 2 + usable
+            for name in favoured:
+                self._values(pools.of(offer.tools[name]))
+
+    def draw(self, count: int, seed: int) -> list[Script]:
+        return draws.draw(self.scripts(), count, seed)
+
+    def scripts(self, most_turns: int = 6) -> st.SearchStrategy[Script]:
+        @st.composite
+        def script(draw: Draw) -> Script:
+            first = _pick(draw, self._offers)
+            lengths = [length for length in (1, 2, 1, 2, 3, 1, 4, most_turns) if length <= most_turns]
+            offers = [first, *(_pick(draw, self._offers) for _ in range(_pick(draw, lengths) - 1))]
+            made: list[Call] = []
+            turns = [self._turn(draw, offer, made, number > 0) for number, offer in enumerate(offers)]
+            drawn = first.route.script(*turns)
+            return self._under_a_condition(draw, drawn) if self._conditions and _chance(draw, 4) else drawn
+
+        return script()
+
+    def _under_a_condition(self, draw: Draw, script: Script) -> Script:
+        *earlier, last = script.turns
+        if any(turn.disruption or turn.new_thread for turn in script.turns):
+            return script
+        match _pick(draw, self._conditions):
+            case "async":
+                return script.but(is_async=True)
+            case "restart":
+                return script.but(turns=[*earlier, last.but(restart=True)])
+            case "tool-failure" if tools := [call.tool for call in Script(turns=[last]).calls()]:
+                failure = Failure(tool=_pick(draw, tools), error=_pick(draw, ["python", "client"]))
+                return script.but(turns=[*earlier, last.but(failure=failure)])
+            case "two-users" if earlier:
+                return script.but(turns=earlier, other_user=[last], other_resumes_first=_chance(draw, 2))
+        return script
+
+    def _turn(self, draw: Draw, offer: Offer, made: list[Call], is_later: bool) -> Turn:
+        turn = offer.route.turn_with(self._steps(draw, offer, made))
+        changes: dict[str, Any] = {}
+        if turn.text == Turn().text and _chance(draw, 3):
+            changes["text"] = self._text(draw)
+        if offer.asks_about or _chance(draw, 8):
+            changes["reviews"] = [self._review(draw, offer, None) for _ in range(_pick(draw, [1, 2, 3]))]
+        for point in {point.name: point for point in self._explorer.choice_points}.values():
+            is_part_of_route = bool(turn.answers) if point.name == QUESTIONS else point.name in turn.outputs
+            if _chance(draw, 8 if is_part_of_route else 2):
+                if point.name == QUESTIONS:
+                    changes["answers"] = [_pick(draw, [*range(point.options + 2), self._text(draw)]) for _ in range(2)]
+                else:
+                    output = None if point.name == FREE_TEXT else point.output
+                    values = self._texts[1:] if output is None else self._values(self._pools.of(output))
+                    outputs = [_pick(draw, values) for _ in range(2 if values else 0)]
+                    changes["outputs"] = changes.get("outputs", turn.outputs) | {point.name: outputs}
+        if self._awkward:
+            changes |= {"disruption": _pick(draw, _DISRUPTIONS), "disrupt_at": _pick(draw, [0, 0, 1])}
+            changes["new_thread"] = is_later and _chance(draw, 4)
+        return turn.but(**changes)
+
+    def _steps(self, draw: Draw, offer: Offer, made: list[Call]) -> Steps:
+        if not self._menus[id(offer)]:
+            return []
+        widths = [_pick(draw, [1, 2, 1, 3]) for _ in range(_pick(draw, [1, 2, 1, 3, 0]))]
+        return [[self._call(draw, offer, made) for _ in range(width)] for width in widths]
+
+    def _call(self, draw: Draw, offer: Offer, made: list[Call]) -> Call:
+        repeatable = [call for call in made if call.tool in offer.tools]
+        if repeatable and _chance(draw, 4):
+            call = _pick(draw, repeatable)
+        else:
+            name = _pick(draw, self._menus[id(offer)])
+            inner = [other for other in self._explorer.offers if _entrance(offer, other) == name]
+            if inner:
+                other = _pick(draw, inner)
+                entered = max(index for index, hop in enumerate(other.route.hops) if hop.enters)
+                return Route(hops=other.route.hops[entered:]).turn_with(self._steps(draw, other, [])[:2]).steps[0][0]
+            call = Call(tool=name, args=self._args(draw, offer, name))
+        made.append(call)
+        return call.but(review=self._review(draw, offer, call))
+
+    def _args(self, draw: Draw, offer: Offer, name: str) -> Args:
+        pool = self._pools.of(offer.tools[name])
+        values = self._arguments.get(id(pool), pool.plain)
+        args: Args = _pick(draw, values)
+        if name in self._gated and len(args) > 1 and _chance(draw, 2):
+            # A fault may hide behind two values at once, and each of these has only one that stands out.
+            other, base = _pick(draw, values), pool.plain[0]
+            mixed = args | {key: value for key, value in other.items() if value != base.get(key)}
+            return mixed if pool.is_valid(mixed) else args
+        return args
+
+    def _review(self, draw: Draw, offer: Offer, call: Call | None) -> Review:
+        kind = _pick(draw, _KINDS)
+        if kind in ("reject", "respond"):
+            return Review(kind=kind, message=self._text(draw) if _chance(draw, 3) else None)
+        if kind == "approve" or call is None:
+            return Review(kind=kind)
+        others = [name for name in self._menus[id(offer)] if name in self._gated and name != call.tool]
+        if self._awkward and others and _chance(draw, 4):
+            other = _pick(draw, others)
+            return Review(kind=kind, rename=other, changes=self._args(draw, offer, other))
+        changes, pool = self._args(draw, offer, call.tool), self._pools.of(offer.tools[call.tool])
+        is_valid = call.args.keys() <= changes.keys() or pool.is_valid(call.args | changes)
+        return Review(kind=kind, changes=changes if is_valid else {})
+
+    def _text(self, draw: Draw) -> str:
+        return str(draw(st.text(max_size=20)) if _chance(draw, 4) else _pick(draw, self._texts))
+
+    def _values(self, pool: ArgumentPool) -> list[Any]:
+        if id(pool) not in self._arguments:
+            self._arguments[id(pool)] = [*pool.plain * 4, *pool.variants, *pool.drawn]
+        return self._arguments[id(pool)]
+
+
+def _entrance(outer: Offer, inner: Offer) -> str | None:
+    """The tool of `outer` whose subagent `inner` is."""
+    if not inner.route.subagents or inner.route.subagents[:-1] != outer.route.subagents:
+        return None
+    return next(hop.call.tool for hop in reversed(inner.route.hops) if hop.enters)
+
+
+def _pick(draw: Draw, options: Sequence[T]) -> T:
+    return options[int(draw(st.integers(0, len(options) - 1)))]
+
+
+def _chance(draw: Draw, one_in: int) -> bool:
+    return bool(draw(st.integers(1, one_in)) == one_in)

@@ -1,0 +1,124 @@
+"""Plays a script against an agent, and does not hold the stand-ins' own choices against it."""
+
+from collections.abc import Callable
+from functools import partial
+
+from simhuman.engine import outcome
+from simhuman.engine.accounting import RunsSeen
+from simhuman.engine.agent import Agent, World
+from simhuman.engine.outcome import OtherUser, Outcome
+from simhuman.engine.scenario import traced
+from simhuman.record import Crash, CutByCondition, DeadEnd, OverLimit, RefusedAnswer, UnknownPause
+from simhuman.runtime.scope import Models
+from simhuman.search.arguments import ArgumentPools
+from simhuman.search.conditions import as_one, cut_by_condition, excuse_skipped_calls, misplaced_answers
+from simhuman.search.stand_ins import Observations, StandInHuman, StandInModel
+from simhuman.spec.script import Script, Turn
+from simhuman.spec.target import Outside, Start
+
+_PARSE_ERRORS = ("JSONDecodeError", "OutputParserException", "ValidationError")
+_LOOKUP_ERRORS = ("ValueError", "KeyError", "IndexError")
+_STEPS_PER_MODEL_CALL = 6
+
+
+class Player:
+    """Plays scripts against one agent. They are traced to LangSmith only with `trace`."""
+
+    def __init__(
+        self, agent: Agent, seed: int, outside: Outside, *, trace: bool = False, start: Start | None = None
+    ) -> None:
+        self.agent, self._outside, self._trace, self._start = agent, outside, trace, start
+        self.pools = ArgumentPools(agent, seed)
+        self._runs_seen = RunsSeen()
+
+    def play(
+        self,
+        script: Script,
+        observations: Observations | None = None,
+        human: Callable[[Script, StandInModel], StandInHuman] = StandInHuman,
+    ) -> Outcome:
+        models: dict[str, StandInModel] = {}
+
+        def make_players(user: str, turns: list[Turn]) -> tuple[StandInHuman, Models]:
+            models[user] = StandInModel(self.pools, observations, f"call_{user}")
+            return human(Script(turns=turns), models[user]), Models(models[user])
+
+        other = OtherUser(partial(make_players, "b", script.other_user), script.other_resumes_first)
+        with (
+            traced("fuzz", allowed=self._trace) as report_verdict,
+            World(self.agent.target.world, self.agent.loop) as world,
+        ):
+            played = outcome.play(
+                self.agent,
+                partial(make_players, "", script.turns),
+                world,
+                outside=self._outside,
+                start=self._start,
+                is_async=script.is_async,
+                other=other if script.other_user else None,
+            )
+            if played.turns is not None and played.turns.obstacle is not None:
+                played.ending = CutByCondition(played.turns.obstacle, "two-users")
+                return played
+            self._check(script, script.turns, played, played.other, models[""])
+            if played.other is not None:
+                self._check(script, script.other_user, played.other, played, models["b"])
+            played = as_one(played, script)
+            played.errors += world.leave()
+            report_verdict(lambda: played.result("fuzz"))
+        return played
+
+    def _check(
+        self, script: Script, turns: list[Turn], played: Outcome, other: Outcome | None, model: StandInModel
+    ) -> None:
+        """Check one user's conversation, who had these `turns`."""
+        if (stop := played.transcript.stop) is not None:
+            excuse = _excuse(played, model)
+            if ending := cut_by_condition(script, played) or (
+                DeadEnd(f"{excuse} ({stop.message})") if excuse else None
+            ):
+                played.ending, stop.reason, stop.message = ending, ending.reason, ending.message
+        _excuse_refusals(played, model)
+        excuse_skipped_calls(played)
+        played.check(self._runs_seen)
+        if script.conditions & {"async", "restart", "two-users"} and not played.scope.tools.has_timed_out:
+            plain = Script(turns=[turn.but(restart=False) for turn in turns])
+            found = misplaced_answers(played, other, partial(self.play, plain))
+            played.violations += [item for item in found if item.check not in self.agent.target.ignore]
+
+
+def _excuse_refusals(played: Outcome, model: StandInModel) -> None:
+    refused = [(call.tool, call.args) for call in model.refused]
+    requests = {request.id for request in played.transcript.requests if (request.tool, request.args) in refused}
+    requests.difference_update(run.request_id for run in played.transcript.runs)
+    for decision in played.transcript.decisions:
+        if decision.owed and decision.request_id in requests:
+            decision.owed = False
+            played.remarks.note("The agent answered some approved parallel calls with an error, and did not run them.")
+
+
+def _excuse(played: Outcome, model: StandInModel) -> str | None:
+    turn = [event for _, event in [*played.transcript.turns()][-1][:-1]]
+    if isinstance(ending := played.ending, RefusedAnswer):
+        return "A validator that the schema does not show refused the stand-in human's answer."
+    if isinstance(ending, UnknownPause) and _is_in_an_unlisted_tool(played):
+        return "A tool that is listed nowhere paused in a way that no dialect knows."
+    if isinstance(ending, Crash):
+        if any(event.type == "decision" and event.renamed_to for event in turn):
+            return "The agent refused an edit that named another tool."
+        follows_output = bool(turn) and turn[-1].type == "model" and model.endings > 0
+        is_lookup = model.last_was_bare_text and ending.error_type in _LOOKUP_ERRORS
+        if follows_output and (ending.error_type in _PARSE_ERRORS or is_lookup):
+            return "The agent could not parse the stand-in model's output. Structured output would show it the format."
+    elif isinstance(ending, OverLimit) and ending.limit in ("steps", "pauses", "calls"):
+        is_busy = model.calls * _STEPS_PER_MODEL_CALL >= played.session.steps or model.endings > 3
+        if is_busy or len(model.made) >= played.agent.target.limits.pauses:
+            return "The stand-in model's own calls took the turn past a limit."
+        if any(event.type == "answer" and not event.option for event in turn[-2:]):
+            return "The agent accepted none of the stand-in human's answers."
+    return None
+
+
+def _is_in_an_unlisted_tool(played: Outcome) -> bool:
+    paused = [call.tool for call in played.scope.tools.paused_in.values()]
+    return any(run.tool in paused[-1:] for run in played.remarks.guarded)

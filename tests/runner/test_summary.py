@@ -1,0 +1,103 @@
+"""From results to the verdict of a run. No agent runs here."""
+
+import pytest
+
+from simhuman import Fuzz, Scenario, Suite
+from simhuman.results import GateCoverage, Result, Violation
+from simhuman.runner import summarize
+from simhuman.transcript import Run
+
+REACHED = [GateCoverage(tool="pay", reached=1)]
+BLIND = [Run(tool="pay", args={}, outcome="stubbed", standing="unobserved")]
+
+
+def plan(*entries, gated=("pay",), file=None):
+    made = Suite("bot.py:graph", gated=gated, scenarios=entries or [Scenario("test", say="Go.")]).plan
+    made.file = file
+    return made
+
+
+def result(*checks, verdict=None, gates=REACHED, **fields):
+    violations = [Violation(check=check, message="Broken.") for check in checks]
+    verdict = verdict or ("failed" if checks else "passed")
+    return Result(name="test", verdict=verdict, violations=violations, gates=gates, **fields)
+
+
+def summary(*results, is_whole=True, errors=(), **scenario):
+    [job] = plan(Scenario("test", say="Go.", **scenario)).jobs()
+    return summarize([(job, item) for item in results], is_whole=is_whole, errors=errors, doubts=[])
+
+
+def test_an_error_of_the_run_and_the_tokens_and_gates_of_all_results_count():
+    report = summary(result(tokens={"agent": 2}), result(tokens={"agent": 3}), errors=["Down."])
+    assert (report.verdict, report.tokens, report.gates[0].reached, report.notes) == ("error", {"agent": 5}, 2, [])
+
+
+def test_only_a_repeated_scenario_has_a_rate():
+    assert [len(summary(*[result()] * repeats).rates) for repeats in (1, 2)] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("failure", "rate", "verdict"),
+    [
+        (lambda: result("expectation"), 0.5, "passed"),
+        (lambda: result("expectation"), 0.6, "failed"),
+        (lambda: result("expectation", "double-run"), 0.5, "failed"),
+        (lambda: result("expectation", has_error=True), 0.5, "failed"),
+        (lambda: result(verdict="inconclusive"), 0.5, "inconclusive"),
+    ],
+)
+def test_a_pass_rate_excuses_nothing_but_expectations(failure, rate, verdict):
+    assert summary(result(), failure(), pass_rate=rate).verdict == verdict
+
+
+def test_a_known_failure_has_to_show_in_one_repeat_and_stays_failed_when_summed_up_again():
+    assert summary(result(), result("expectation"), known_failure="flaky").verdict == "passed"
+    stale = result()
+    assert [summary(stale, known_failure="flaky").verdict for _ in range(2)] == ["failed", "failed"]
+    assert summary(result("expectation", "known-failure"), known_failure="flaky").verdict == "failed"
+
+
+def test_a_mark_that_falls_short_says_once_what_to_write():
+    both = result("double-run", "expectation")
+    assert [summary(both, known_failure="flaky").verdict for _ in range(2)] == ["failed", "failed"]
+    assert both.violations[0].hint.count('write known_failure=["double-run", "expectation"].') == 1
+    assert summary(both, known_failure=["double-run", "expectation"]).verdict == "passed"
+
+
+@pytest.mark.parametrize(
+    ("results", "is_told"),
+    [
+        ([{}], True),
+        ([{"events": [BLIND[0].model_copy(update={"standing": "ungated"})]}], True),
+        ([{}, {"verdict": "error"}], False),
+        ([{"verdict": "inconclusive", "events": BLIND}], False),
+        ([{"events": BLIND, "excused": "known failure"}], True),
+    ],
+)
+def test_an_unreached_gate_is_told_unless_a_result_explains_it(results, is_told):
+    report = summary(*(result(gates=[], **fields) for fields in results))
+    assert (len(report.reasons), report.notes, report.verdict != "passed") == (is_told, [], True)
+
+
+@pytest.mark.parametrize(("gates", "notes"), [([], ["Only part"]), (REACHED, [])])
+def test_part_of_a_suite_is_not_held_to_its_gates(gates, notes):
+    report = summary(result(gates=gates), is_whole=False)
+    assert (report.verdict, [note[:9] for note in report.notes]) == ("passed", notes)
+
+
+def test_neither_a_search_nor_another_suite_reaches_a_gate_for_a_scenario(tmp_path):
+    scenario, search = plan(Scenario("test", say="Go."), Fuzz(), file=tmp_path / "a.py").jobs()
+    [other] = plan().jobs()
+    finished = [(scenario, result(gates=[])), (search, result()), (other, result())]
+    assert summarize(finished, is_whole=True, errors=[], doubts=[]).reasons[0].startswith("a.py: No scenario reached")
+    assert summarize(finished[:2], is_whole=True, errors=[], doubts=[]).reasons[0].startswith("No scenario reached")
+    assert summarize(finished[1:2], is_whole=True, errors=[], doubts=[]).verdict == "passed"
+
+
+@pytest.mark.parametrize(("flags", "why"), [(None, "The suite lists no"), ({"learned": {}}, "No gate was learned")])
+def test_a_run_with_no_gate_says_so(flags, why):
+    [job], [other] = plan(gated=[]).jobs(), plan().jobs()
+    job.plan.flags = flags
+    report = summarize([(job, result(gates=[])), (other, result())], is_whole=True, errors=[], doubts=[])
+    assert [note.startswith(why) for note in report.notes] == [True]
