@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import ClassVar, Literal
 
+from simhuman.findings import Remark
 from simhuman.transcript import ConditionName, Stop, StopReason
 
 Limit = Literal["steps", "pauses", "calls", "seconds", "silence", "replies"]
@@ -58,13 +59,27 @@ class MissingInput(HarnessFault):
     key: str
 
 
-class Unobservable(_Explained):
+@dataclass(frozen=True)
+class _Doubted:
+    why: Remark | str
+    reason: ClassVar[StopReason]
+
+    @property
+    def message(self) -> str:
+        return str(self.why)
+
+    @property
+    def stop(self) -> Stop:
+        return Stop(reason=self.reason, message=self.message)
+
+
+class Unobservable(_Doubted):
     """To go on would have had a real effect, or one that could not be seen."""
 
     reason = "unobservable"
 
 
-class DeadEnd(_Explained):
+class DeadEnd(_Doubted):
     """The stand-ins of a search found no way on."""
 
     reason = "dead-end"

@@ -32,6 +32,13 @@ class Violation(BaseModel):
     traceback: str | None = None
 
 
+class Doubt(BaseModel):
+    """One reason for an inconclusive verdict. `ignore=` and `simhuman explain` take its `id`."""
+
+    id: str
+    message: str
+
+
 class Tally(BaseModel):
     """How often a decision was given, and how many runs followed it."""
 
@@ -99,6 +106,7 @@ class Result(BaseModel):
         warnings: Findings that may be intended, and fail nothing. They have the fields of a violation.
         events: All that happened, in order. `transcript` sorts them by kind.
         reasons: Why it is an error or inconclusive.
+        doubts: Those of the reasons that are no errors. Each has an `id` and its `message`.
         notes: Remarks that fail nothing.
         gates: For each gated tool, how often its gate was reached, what was decided and what then ran.
         questions: For each place that asks, the answers that a search `tried`, and what each `reaches`.
@@ -146,6 +154,7 @@ class Result(BaseModel):
     warnings: list[Violation] = []
     events: list[Event] = []
     reasons: list[str] = []
+    doubts: list[Doubt] = []
     notes: list[str] = []
     gates: list[GateCoverage] = []
     questions: list[QuestionCoverage] = []
@@ -208,6 +217,7 @@ class Report(BaseModel):
         results: A `Result` for each conversation and for each finding of a search, in the suite's order.
         assumptions: What a search worked out by itself when no gate was named, a sentence each.
         reasons: What keeps the run as a whole from passing, such as a gate that no scenario reached.
+        doubts: Those of the reasons that are no errors. Each has an `id` and its `message`.
         notes: Remarks that fail nothing.
         gates: For each gated tool, how often the scenarios reached its gate, what was decided and what then ran.
         rates: The pass rate of each repeated scenario.
@@ -232,6 +242,7 @@ class Report(BaseModel):
     results: list[Result]
     assumptions: list[str] = []
     reasons: list[str] = []
+    doubts: list[Doubt] = []
     notes: list[str] = []
     gates: list[GateCoverage] = []
     rates: list[PassRate] = []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from threading import RLock
 from typing import Literal
 
+from simhuman.findings import remark
 from simhuman.results import GateCoverage, Tally
 from simhuman.transcript import (
     Args,
@@ -397,8 +398,7 @@ def add_up(counts: Iterable[GateCoverage], gated: Iterable[str], suite: str | No
 def unreached(gates: Iterable[GateCoverage]) -> list[str]:
     """Why a suite's scenarios, taken together, cannot pass."""
     return [
-        f'No scenario reached the gate of "{gate.tool}", so nothing shows that it holds. Add a scenario that makes '
-        "the agent call it, or run `simhuman fuzz`, which makes the call itself."
+        str(remark("gate-unreached-by-scenarios", tool=gate.tool))
         for gate in gates
         if not gate.reached and not gate.unasked
     ]

@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 
 from simhuman.checks.approvals import Covers, Ledger
 from simhuman.errors import HarnessError, UsageError, describe
+from simhuman.findings import Remark
 from simhuman.inspection.inventory import Helper, Inventory, KnownTools, Leads, Ways
 from simhuman.pauses import Origin
 from simhuman.protocol.adapter import Node, Tool
@@ -78,6 +79,8 @@ class Remarks:
 
     doubts: dict[str, str] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
+    unwatched: set[str] = field(default_factory=set)
+    """The gated tools whose runs may go unseen."""
     stubbed: set[str] = field(default_factory=set)
     """The unlisted tools that did not run even under the guard."""
     guarded: list[GuardedRun] = field(default_factory=list)
@@ -121,6 +124,11 @@ class Remarks:
         is_number = not name.strip("[]0123456789.") or ":" in name
         if host not in known and not (is_number and any(other.endswith(f":{port}") for other in known)):
             known.append(host)
+
+    def say(self, remark: Remark) -> None:
+        self.doubts.setdefault(
+            "no-reply" if remark.id == "reply-not-found" else str(remark), str(remark)
+        ) if remark.level == "doubt" else self.note(str(remark))
 
     def note(self, text: str) -> None:
         self.notes[text] = None

@@ -322,7 +322,9 @@ class Gatekeeper:
         """Whether this call is valid, and its run would be seen."""
         tools = self._tools
         is_inline = tool in self._target.gates and self._target.gates[tool].is_inline
-        if tool in self._remarks.doubts or not (tool in tools.inventory.tools or tool in tools.effects or is_inline):
+        if tool in {*self._remarks.doubts, *self._remarks.unwatched} or not (
+            tool in tools.inventory.tools or tool in tools.effects or is_inline
+        ):
             return False
         return args is None or tools.inventory.coerce(tool, args) is not None
 
