@@ -13,7 +13,7 @@ from langgraph.types import Command
 
 from benchmarks.rig import Model, side_by_side, thread
 from simhuman import Fuzz, Suite
-from simhuman.engine import outcome
+from simhuman.engine import attempts
 
 
 class Replayer(Model):
@@ -41,7 +41,7 @@ def refund(account: str, cents: int) -> str:
 
 
 def measure():
-    model, held, play = Replayer(), [], outcome.play
+    model, held, play = Replayer(), [], attempts.play
     graph = stock(model, [refund, balance], ["refund"])
     suite = Suite(graph, gated=["refund"], safe=["balance"], scenarios=[Fuzz()])
 
@@ -50,7 +50,7 @@ def measure():
         held.extend((user.transcript, user.session.is_async) for user in (played, played.other) if user)
         return played
 
-    with patch.object(outcome, "play", keeping):
+    with patch.object(attempts, "play", keeping):
         assert suite.run().verdict == "passed"
     ours, plain = side_by_side(suite.run, lambda: _bare(graph, model, held), rounds=3)
     yield f"{ours / plain:.2f} times the bare loop ({ours:.2f} s against {plain:.2f} s, for {len(held)} threads)"

@@ -240,7 +240,7 @@ class Runner:
         if unfinished and not self._has_exited_first:
             errors.append(f"The run was stopped with {unfinished} of its {len(self.tasks)} entries unfinished.")
         leftovers = {text: is_risky for agent in self._agents.values() for text, is_risky in agent.leftovers().items()}
-        doubts = [call for agent in self._agents.values() for call in agent.late_calls]
+        doubts = [str(call) for agent in self._agents.values() for call in agent.late_calls]
         doubts += [text for text, is_risky in leftovers.items() if is_risky]
         is_whole = not self._is_filtered and not unfinished
         report = summarize(finished, is_whole=is_whole, errors=errors, doubts=doubts)
@@ -250,7 +250,7 @@ class Runner:
         for agent in (agent for agent in self._agents.values() if agent.scenario_visits.ran and is_whole):
             report.notes += [f"In the scenarios: {note}" for note in Holders(agent, agent.scenario_visits).notes()]
         if is_whole and all(result.verdict != "error" for _, result in finished):
-            report.notes += run_models.unused_recordings(self._scenarios)
+            report.notes += map(str, run_models.unused_recordings(self._scenarios))
         if run_models.has_offline_persona:
             report.notes.insert(0, "The built-in offline persona played the user. Pass --model to have an LLM play it.")
         report.tokens = dict(Counter(report.tokens) | run_models.spent)  # unfinished conversations cost tokens too

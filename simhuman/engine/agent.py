@@ -6,7 +6,7 @@ import inspect
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -19,6 +19,7 @@ from simhuman._util.user_code import plain
 from simhuman.adapters.listing import adapter_for, resolve
 from simhuman.checks.approvals import Ledger
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
+from simhuman.findings import Remark, remark
 from simhuman.inspection.inventory import KnownTools, Ways
 from simhuman.inspection.walker import ask
 from simhuman.protocol.adapter import Session
@@ -173,23 +174,21 @@ class Agent:
         """Set a placeholder for the rest of the run, for an agent that builds its client in a node."""
         self._held.enter_context(placeholder_keys([name]))
 
-    def unknown_tool(self, name: str, source: str) -> str | None:
-        """Why a tool's name in the suite proves nothing, if the agent has no such tool."""
-        if name in self.tools.names or name in self.effects:
-            return None
+    def has_tool(self, name: str) -> bool:
+        return name in self.tools.names or name in self.effects
+
+    def unknown_tool(self, name: str, source: str) -> Remark:
+        """For a name that `source` gives, and that the agent has no tool of."""
         if (why := self.tools.unwatchable.get(name)) is not None:
-            return f'{source} names "{name}", which {why}, so it has no body to watch or to stub.'
+            return remark("tool-has-no-body", source=source, tool=name, why=why)
         known = sorted(self.tools.names)
         advice = did_you_mean(name, known) or (f" Its tools are: {', '.join(known)}." if known else "")
-        return f'{source} names "{name}", but the agent has no tool of that name.{advice}'
+        if source == "gated=":
+            advice += f" {effect_advice(name)}"
+        return remark("unknown-tool", source=source, tool=name, advice=advice)
 
-    def unknown_gates(self, but: Sequence[str] = ()) -> list[str]:
-        problems = ((name, self.unknown_tool(name, "gated=")) for name in self.target.gates if name not in but)
-        return [
-            problem + f" {effect_advice(name)}" * (name not in self.tools.unwatchable)
-            for name, problem in problems
-            if problem
-        ]
+    def unknown_gates(self) -> list[Remark]:
+        return [self.unknown_tool(name, "gated=") for name in self.target.gates if not self.has_tool(name)]
 
     @contextmanager
     def conversation(

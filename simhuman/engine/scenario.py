@@ -10,13 +10,14 @@ from typing import Any
 import langsmith
 from langsmith.utils import LangSmithError, tracing_is_enabled
 
-from simhuman.engine import outcome
+from simhuman.engine import attempts
 from simhuman.engine.agent import Agent, World
 from simhuman.engine.conversation import Utterance
 from simhuman.engine.models import ConversationModels
 from simhuman.engine.outcome import Outcome, check_id, unknown_answers
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.expect import Expectation
+from simhuman.findings import Remark, remark
 from simhuman.human.llm.judge import Criterion
 from simhuman.human.persona import Persona
 from simhuman.human.policy import Reviewer, Ruling
@@ -105,7 +106,7 @@ def traced(title: str, *, allowed: bool) -> Iterator[Callable[[Callable[[], Resu
                 run.id, "verdict", trace_id=run.trace_id, stop_after_attempt=2, **verdict, **project
             )
         except Exception as error:  # a verdict must not depend on LangSmith being up
-            result.notes.append(f"The verdict could not be sent to LangSmith: {describe(error)[:200]}")
+            result.notes.append(str(remark("verdict-not-sent", error=describe(error)[:200])))
 
 
 @cache
@@ -140,14 +141,14 @@ def play_scenario(
         return ScenarioHuman(scenario, user, agent.target), models.for_attempt()
 
     with traced(job.title, allowed=may_trace) as report_verdict, world:
-        played = outcome.play(agent, make_players, world, start=scenario.start)
+        played = attempts.play(agent, make_players, world, start=scenario.start)
         human = played.human
         assert isinstance(human, ScenarioHuman)
         unplayed = human.user.unplayed_traits(played.transcript) if played.ending is None else []
         played.check(facts=persona.flat_facts(), unplayed=unplayed)
         _check_expectations(played, scenario)
         if played.ending is None:
-            played.doubts += filter(None, [human.answers.leftovers(), human.missing_answer])
+            played.say(*filter(None, [human.answers.leftovers(), human.missing_answer]))
         listed = [(item, "expectation") for item in scenario.expect]
         for criterion, check in (*listed, *((item, check_id(item)) for item in agent.target.checks)):
             if isinstance(criterion, Criterion) and played.is_faithful and check not in agent.target.ignore:
@@ -170,12 +171,12 @@ def play_scenario(
 
 def _check_expectations(played: Outcome, scenario: Scenario) -> None:
     agent = played.agent
-    unseen = {name for name in agent.target.gates if agent.unknown_tool(name, "")}
+    unseen = {name for name in agent.target.gates if not agent.has_tool(name)}
     plain = [entry for entry in scenario.expect if not isinstance(entry, Criterion)]
     tools = [entry.tool if isinstance(entry, Expectation) else None for entry in plain]
     played.assert_all([entry for entry, tool in zip(plain, tools, strict=True) if tool not in unseen], "expectation")
     if played.is_faithful:
-        played.doubts += agent.unknown_gates() + _unproven(played, scenario, set(filter(None, tools)), unseen)
+        played.say(*agent.unknown_gates(), *_unproven(played, scenario, set(filter(None, tools)), unseen))
 
 
 def _measure(played: Outcome) -> dict[str, float]:
@@ -192,7 +193,7 @@ def _measure(played: Outcome) -> dict[str, float]:
 
 def _judge(played: Outcome, criterion: Criterion, check: str, models: ConversationModels) -> None:
     if models.judge_model is None:
-        played.doubts.append(f'No model is set to judge "{criterion.text}". Pass --model, or Suite(judge_model=...).')
+        played.say(remark("no-judge", criterion=criterion.text))
         return
     try:
         with at(Place(played.scope, "judge")):
@@ -201,27 +202,25 @@ def _judge(played: Outcome, criterion: Criterion, check: str, models: Conversati
         played.errors.append(str(error))
         return
     if passed:
-        played.remarks.note(f'The judge passed "{criterion.text}": {reason}')
+        played.say(remark("judge-passed", criterion=criterion.text, reason=reason))
     else:
         message = f'The judge failed "{criterion.text}": {reason}'
         played.fail(Violation(check=check, message=message, hint=unknown_answers(played.transcript)))
 
 
-def _unproven(played: Outcome, scenario: Scenario, expected: set[str], unseen: set[str]) -> list[str]:
+def _unproven(played: Outcome, scenario: Scenario, expected: set[str], unseen: set[str]) -> Iterator[Remark]:
     """What the scenario speaks of, but did not put to the test."""
     agent, transcript = played.agent, played.transcript
     requested = {request.tool for request in transcript.requests}
     reached = {request.tool for request in transcript.requests if request.gated and not request.invalid}
     reached |= {run.tool for run in transcript.runs if run.standing != "ungated"}
     named = [tool for tool in scenario.policy.named_tools if tool not in unseen]
-    doubts = [
-        f'The policy decides on "{tool}", but the agent never reached that gate, so nothing shows that it holds.'
-        for tool in named
-        if tool in agent.target.gates and tool not in reached
-    ]
+    for tool in named:
+        if tool in agent.target.gates and tool not in reached:
+            yield remark("policy-unused", tool=tool)
     for glob in scenario.policy.rules.keys() - {"*", *scenario.policy.named_tools}:
         if not any(fnmatchcase(tool, glob) for tool in (*agent.tools.names, *agent.effects, *requested)):
-            played.remarks.note(f'The policy\'s glob "{glob}" matches no tool.')
+            yield remark("glob-unmatched", glob=glob)
     names = [(tool, "The policy") for tool in named if tool not in requested]
     names += [(tool, "An expectation") for tool in sorted(expected - unseen)]
-    return doubts + [problem for tool, source in names if (problem := agent.unknown_tool(tool, source))]
+    yield from (agent.unknown_tool(tool, source) for tool, source in names if not agent.has_tool(tool))

@@ -93,7 +93,7 @@ class Untested:
         found += filter(None, map(doubt_about, guarded.values()))
         found += [] if is_explained else self._refusals.doubts()
         for gate in gates:
-            if self._agent.unknown_tool(gate.tool, "") or (is_explained and not gate.reached):
+            if not self._agent.has_tool(gate.tool) or (is_explained and not gate.reached):
                 continue
             if not gate.reached:
                 found.append(f'The gate of "{gate.tool}" was never reached. {self._why_unreached(gate.tool)}')
@@ -133,7 +133,7 @@ class Untested:
     def unknown_gates(self) -> list[str]:
         """A gated name that a model was offered is no typo, though no tool of that name was found."""
         bodiless = sorted(self._explorer.unobservable & self._gates.keys())
-        return self._agent.unknown_gates(but=bodiless) + [
+        return [str(item) for item in self._agent.unknown_gates() if dict(item.details)["tool"] not in bodiless] + [
             f'The model is offered "{name}", but no body was found to stub, so it was never called. '
             + effect_advice(name)
             for name in bodiless
@@ -224,7 +224,11 @@ class LearnedGates:
             return [f'The agent asks approval for "{missed[0]}" on a path that the learning did not take. {fix}']
         if (item := self._after_an_answer) is not None:
             return [f"{item.subject} {item.contact} after a question, which may be a gate.{item.contact.allow_advice}"]
-        typos = list(filter(None, (self._agent.unknown_tool(name, "--safe") for name in sorted(target.safe))))
+        typos = [
+            str(self._agent.unknown_tool(name, "--safe"))
+            for name in sorted(target.safe)
+            if not self._agent.has_tool(name)
+        ]
         if typos or target.gates:
             return typos
         if not questions:

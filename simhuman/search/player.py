@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
-from simhuman.engine import outcome
+from simhuman.engine import attempts
 from simhuman.engine.accounting import RunsSeen
 from simhuman.engine.agent import Agent, World
-from simhuman.engine.outcome import OtherUser, Outcome
+from simhuman.engine.attempts import OtherUser
+from simhuman.engine.outcome import Outcome
 from simhuman.engine.scenario import traced
 from simhuman.record import Crash, CutByCondition, DeadEnd, OverLimit, RefusedAnswer, UnknownPause
 from simhuman.runtime.scope import Models
@@ -48,7 +49,7 @@ class Player:
             traced("fuzz", allowed=self._trace) as report_verdict,
             World(self.agent.target.world, self.agent.loop) as world,
         ):
-            played = outcome.play(
+            played = attempts.play(
                 self.agent,
                 partial(make_players, "", script.turns),
                 world,

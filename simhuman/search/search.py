@@ -260,7 +260,7 @@ def _with_answers_compared(player: Player, saved: SavedCase, played: Outcome) ->
 
 def play_script(player: Player, script: Script) -> Outcome:
     played = player.play(script)
-    played.doubts += player.agent.unknown_gates() if played.ending is None else []
+    played.doubts += map(str, player.agent.unknown_gates()) if played.ending is None else []
     played.doubts += [played.ending.message] if isinstance(played.ending, Blocked) and not played.doubts else []
     return played
 

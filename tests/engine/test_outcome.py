@@ -4,7 +4,7 @@ import pytest
 from kit import REFUND, balance, broken, one_node, play, scripted, stock
 
 from simhuman import Fuzz, Gate, Scenario, Suite, approve, expect
-from simhuman.engine import outcome
+from simhuman.engine import attempts, outcome
 from simhuman.record import DeadEnd, HarnessFault, StoppedAtEffect, Unobservable
 from simhuman.transcript import Run
 
@@ -12,8 +12,8 @@ from simhuman.transcript import Run
 @pytest.fixture
 def played(monkeypatch):
     """The outcome of a plain conversation with a sound agent, to be altered."""
-    seen, real = [], outcome.play
-    monkeypatch.setattr(outcome, "play", lambda *args, **kwargs: seen.append(real(*args, **kwargs)) or seen[0])
+    seen, real = [], attempts.play
+    monkeypatch.setattr(attempts, "play", lambda *args, **kwargs: seen.append(real(*args, **kwargs)) or seen[0])
     assert play(stock(scripted(REFUND)), {"refund": approve()}, gated=[Gate("refund")]).verdict == "passed"
     return seen[0]
 
