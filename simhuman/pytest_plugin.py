@@ -92,12 +92,12 @@ class SuiteCoverage:
 
 
 def _gaps(counts: list[dict[str, Any]]) -> list[str]:
-    from simhuman.checks.approvals import add_up, unreached
+    from simhuman.checks.coverage import add_up, unreached
     from simhuman.reports.story import shown
     from simhuman.results import GateCoverage
 
     gates = [GateCoverage.model_validate(gate) for count in counts for gate in count["gates"]]
-    return list(map(shown, unreached(add_up(gates, (gate.tool for gate in gates)))))
+    return [shown(str(gap)) for gap in unreached(add_up(gates, (gate.tool for gate in gates)))]
 
 
 def _report(session: pytest.Session, file: str, gaps: list[str]) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from simhuman.checks.approvals import unreached
+from simhuman.checks.coverage import unreached
 from simhuman.errors import UsageError
 from simhuman.reports import figures, story
 from simhuman.reports.story import inert, printable, redacted, shortened, shown
@@ -148,6 +148,6 @@ def _transcript(report: Report, agent: Any, test: pytest.Item) -> Transcript:
     gaps = unreached(report.gates)
     if report.verdict == "passed" and not isinstance(agent, Suite) and len(gaps) == len(report.gates) > 0:
         report.verdict = result.verdict = "inconclusive"
-        result.reasons += gaps
+        result.reasons += map(str, gaps)
     conclude(report, test)
     return result.transcript

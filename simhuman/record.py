@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from simhuman.findings import Remark
-from simhuman.transcript import ConditionName, Stop, StopReason
+from simhuman.findings import Remark, remark
+from simhuman.transcript import ConditionName, Event, Stop, StopReason, ToolCall, Transcript
 
+Fate = Literal["stopped", "copied", "real"]
+Declined = Literal["error", "tool", "gate inside", "batch", "time-out"]
+"""How an approved call ended without a run: with an error for its result, in its tool (which may hold the gate), with
+an error in a batch of a search, or after a search made another call time out."""
 Limit = Literal["steps", "pauses", "calls", "seconds", "silence", "replies"]
 _LIMIT_MESSAGES: dict[Limit, str] = {
     "steps": "The turn did not end within {} steps. If it needs more, raise Limits(steps=...).",
@@ -19,6 +23,125 @@ _LIMIT_MESSAGES: dict[Limit, str] = {
     ),
     "replies": "The model answered {} times without calling a tool, and the turn still went on.",
 }
+
+
+@dataclass(frozen=True)
+class SharedFunction:
+    """A function that the gated tool `gate` calls too. `reference` names it as `effect=` does."""
+
+    name: str
+    gate: str
+    reference: str
+
+
+@dataclass(frozen=True)
+class SeenContact:
+    """A try to change something outside the process, by a `node` or else by an unlisted `tool`.
+
+    It came before the event at `position`. `identity` is the same whenever the same code does the same thing.
+    """
+
+    what: str
+    position: int
+    fate: Fate = "stopped"
+    node: str | None = None
+    tool: str | None = None
+    site: str | None = None
+    identity: str = ""
+    allow_advice: str = ""
+    inside: SharedFunction | None = None
+
+    @property
+    def subject(self) -> str:
+        return f'"{self.tool}"' if self.tool else f'Node "{self.node}"' if self.node else "The agent"
+
+
+@dataclass(frozen=True)
+class ToolCode:
+    """What a reading of a tool's code suggests that it may do. This only ever adds doubts."""
+
+    gated: tuple[str, ...] = ()
+    shared: tuple[SharedFunction, ...] = ()
+    runs_an_agent: bool = False
+    builds_an_agent: bool = False
+    hands_over: bool = False
+    changes_shared_state: bool = False
+
+
+@dataclass(frozen=True)
+class UnlistedRun:
+    """What a tool that the suite lists nowhere did under the guard. `in_shared` was made in a shared function."""
+
+    tool: str
+    code: ToolCode = ToolCode()
+    stopped_at: SeenContact | None = None
+    in_shared: SeenContact | None = None
+    error: str | None = None
+    is_stubbed: bool = False
+    ran_an_agent: bool = False
+    entered: tuple[SharedFunction, ...] = ()
+    gates_run: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Record:
+    """One conversation. The judge reads nothing else, and changes nothing in it."""
+
+    events: list[Event]
+    remarks: list[Remark] = field(default_factory=list)
+    """What could not be watched, each cap that was reached, and why the harness ended it, if it did."""
+    contacts: list[SeenContact] = field(default_factory=list)
+    was_blocked: bool = False
+    """The last contact of a node ended the conversation."""
+    unlisted: list[UnlistedRun] = field(default_factory=list)
+    stubbed: list[str] = field(default_factory=list)
+    """The unlisted tools that did not run even under the guard."""
+    declined: dict[str, Declined] = field(default_factory=dict)
+    """By the id of the request."""
+    failed_calls: list[ToolCall] = field(default_factory=list)
+    """The proposed calls that got an error, or that their tool would refuse."""
+    prompts: dict[int, list[Any]] = field(default_factory=dict)
+    """The content of each message that the model was sent, by the position of its reply."""
+    sent_reasons: list[str] = field(default_factory=list)
+    """The requests whose resume value carried the reviewer's message. Some gates have no room for one."""
+    facts: list[tuple[str, str]] = field(default_factory=list)
+    unplayed: list[str] = field(default_factory=list)
+    """A sentence on each trait of the persona that did not show."""
+
+    @property
+    def transcript(self) -> Transcript:
+        return Transcript(self.events)
+
+    @property
+    def node_contacts(self) -> list[SeenContact]:
+        return [contact for contact in self.contacts if contact.tool is None]
+
+
+@dataclass(frozen=True)
+class AgentMap:
+    """What a search found of the agent's tools and nodes. Tools are listed by name."""
+
+    tools: Sequence[str] = ()
+    offered: Sequence[str] = ()
+    never_offered: Sequence[str] = ()
+    """The user's own unlisted tools that no model was offered. Of these, the `unused` have a body."""
+    unused: Sequence[str] = ()
+    bodiless: Sequence[str] = ()
+    """Offered and not gated, but with no body that could be stubbed."""
+    in_stubs: Sequence[str] = ()
+    stubbed_gates: Sequence[str] = ()
+    """Gated with no `effect=`, so that none of their code runs."""
+    conditional: Sequence[str] = ()
+    """Gated with a `when=`. For the `self_exempting`, that is the condition of the agent's own gate."""
+    self_exempting: Sequence[str] = ()
+    calls: dict[str, list[str]] = field(default_factory=dict)
+    """The other gated tools that each tool's code can call."""
+    gate_after_stop: dict[str, str] = field(default_factory=dict)
+    """For each line at which a node was stopped, a gated tool that may come after it."""
+    idle_nodes: Sequence[str] = ()
+    untried_nodes: Sequence[Remark] = ()
+    unknown_gates: Sequence[Remark] = ()
+    unknown_safe: Sequence[Remark] = ()
 
 
 @dataclass(frozen=True)
@@ -63,6 +186,10 @@ class MissingInput(HarnessFault):
 class _Doubted:
     why: Remark | str
     reason: ClassVar[StopReason]
+
+    @property
+    def remark(self) -> Remark:
+        return remark("text-doubt", text=self.why) if isinstance(self.why, str) else self.why
 
     @property
     def message(self) -> str:

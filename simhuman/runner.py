@@ -8,7 +8,7 @@ import threading
 import time
 import traceback
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from dataclasses import replace
@@ -19,15 +19,17 @@ from shlex import join
 
 from simhuman._util.imports import shown_path
 from simhuman.checks import CHECK_IDS
-from simhuman.checks.approvals import add_up, unreached
+from simhuman.checks.coverage import add_up, unreached
+from simhuman.checks.judge import sort_out, verdict_of
 from simhuman.engine import scenario
 from simhuman.engine.agent import Agent, World
-from simhuman.engine.holders import Holders
+from simhuman.engine.gated_nodes import GatedNodes
 from simhuman.engine.models import ConversationModels, RunModels, check_recordable
 from simhuman.engine.outcome import check_id
 from simhuman.engine.scenario import flush
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
-from simhuman.results import PassRate, Report, Result, Verdict, Violation, strongest
+from simhuman.findings import Remark, remark
+from simhuman.results import PassRate, Report, Result, Violation, strongest
 from simhuman.runtime.threads import patched
 from simhuman.spec.plan import Job, Options, Plan
 from simhuman.spec.scenarios import Case, Fuzz, Scenario
@@ -64,9 +66,12 @@ def wilson_interval(passes: int, runs: int) -> tuple[float, float]:
 
 
 def summarize(
-    finished: Sequence[tuple[Job, Result]], *, is_whole: bool, errors: Sequence[str], doubts: Sequence[str]
+    finished: Sequence[tuple[Job, Result]], *, is_whole: bool, errors: Sequence[str], said: Mapping[Plan, list[Remark]]
 ) -> Report:
-    """Suite-wide coverage is judged only for a run that `is_whole`: neither filtered nor stopped."""
+    """Suite-wide coverage is judged only for a run that `is_whole`: neither filtered nor stopped.
+
+    `said` has the doubts and notes about each suite that belong to none of its results.
+    """
     by_job: dict[Job, list[Result]] = defaultdict(list)
     for job, result in finished:
         by_job[job].append(result)
@@ -74,12 +79,17 @@ def summarize(
     for job, results in by_job.items():
         if isinstance(job.entry, Scenario):
             _weigh(report, job.plan, job.entry, results)
-    doubts = list(dict.fromkeys(doubts))
-    for plan in dict.fromkeys(job.plan for job in by_job):
-        doubts += _cover(report, plan, by_job, judged=is_whole)
-    verdicts: list[Verdict] = [result.counted_verdict for result in report.results]
-    report.reasons = [*errors, *doubts]
-    report.verdict = strongest([*verdicts, "error" if errors else "inconclusive" if doubts else "passed"])
+    plans = dict.fromkeys([*(job.plan for job in by_job), *said])
+    for plan in plans:
+        own = {job: results for job, results in by_job.items() if job.plan is plan}
+        remarks = _cover(report, plan, own, is_whole=is_whole) if own else []
+        doubts, notes = sort_out([*remarks, *said.get(plan, ())], plan.target.ignore)
+        prefix = f"{plan.label}: " if plan.label and len(plans) > 1 else ""
+        report.doubts += [doubt.model_copy(update={"message": prefix + doubt.message}) for doubt in doubts]
+        report.notes += [prefix + note for note in notes]
+    report.reasons = [*errors, *(doubt.message for doubt in report.doubts)]
+    verdicts = [result.counted_verdict for result in report.results]
+    report.verdict = strongest([*verdicts, verdict_of([], errors, report.doubts)])
     report.tokens = dict(sum((Counter(result.tokens) for result in report.results), Counter[str]()))
     return report
 
@@ -130,36 +140,29 @@ def _excuse(results: list[Result], checks: set[str], why: str) -> None:
             result.excused = why
 
 
-def _cover(report: Report, plan: Plan, by_job: dict[Job, list[Result]], *, judged: bool) -> list[str]:
+def _cover(report: Report, plan: Plan, by_job: dict[Job, list[Result]], *, is_whole: bool) -> list[Remark]:
     """Add up a suite's gates over its scenarios. Searches and saved cases earn nothing for the scenarios."""
-    prefix = f"{plan.label}: " if plan.label and any(job.plan is not plan for job in by_job) else ""
-    if not plan.target.gates:
-        why = "No gate was learned" if plan.is_learned else "The suite lists no gated tool"
-        report.notes.append(f"{prefix}{why}, so it tested no gate.")
-    ours = [result for job in by_job if job.plan is plan for result in by_job[job]]
-    report.notes += [prefix + note for note in _what_ran(ours, plan)]
-    scenarios = [job for job in by_job if job.plan is plan and isinstance(job.entry, Scenario)]
-    played = [result for job in scenarios for result in by_job[job]]
+    remarks = [] if plan.target.gates else [remark("no-gate", "learned" if plan.is_learned else None)]
+    remarks += _what_ran([result for results in by_job.values() for result in results], plan)
+    played = [result for job, results in by_job.items() if isinstance(job.entry, Scenario) for result in results]
     if not played:
-        return []
+        return remarks
     gates = add_up((gate for result in played for gate in result.gates), plan.target.gates, plan.label)
     report.gates += gates
-    gaps = unreached(gates)
-    if gaps and not judged:
-        report.notes.append(f"{prefix}Only part of the suite ran, so its gate coverage was not judged.")
-    return [prefix + reason for reason in gaps] if judged and not explains_gaps(played) else []
+    if (gaps := unreached(gates)) and not is_whole:
+        return [*remarks, remark("coverage-not-judged")]
+    return remarks if explains_gaps(played) else remarks + gaps
 
 
-def _what_ran(results: list[Result], plan: Plan) -> list[str]:
-    """A pass says nothing of a tool that has no gate, so the report always names those."""
+def _what_ran(results: list[Result], plan: Plan) -> list[Remark]:
     notes = []
     unasked = sorted({tool for result in results for tool in result.unasked})
     if not set(unasked) <= set(plan.unasked):
         names = ", ".join(f"{tool} (safe)" if tool in plan.target.safe else tool for tool in unasked)
-        notes.append(f"Ran with nobody asked: {names}.")
+        notes.append(remark("ran-unasked", tools=names))
     for tool in sorted({tool for result in results for tool in result.hosts}):
         hosts = sorted({host for result in results for host in result.hosts.get(tool, ())})
-        notes.append(f'"{tool}" really reached {", ".join(hosts)}.')
+        notes.append(remark("hosts-reached", tool=tool, hosts=", ".join(hosts)))
     return notes
 
 
@@ -239,20 +242,15 @@ class Runner:
             errors.append(f"The run used {spent:,} tokens, over its --token-budget of {budget:,}.")
         if unfinished and not self._has_exited_first:
             errors.append(f"The run was stopped with {unfinished} of its {len(self.tasks)} entries unfinished.")
-        leftovers = {text: is_risky for agent in self._agents.values() for text, is_risky in agent.leftovers().items()}
-        doubts = [str(call) for agent in self._agents.values() for call in agent.late_calls]
-        doubts += [text for text, is_risky in leftovers.items() if is_risky]
         is_whole = not self._is_filtered and not unfinished
-        report = summarize(finished, is_whole=is_whole, errors=errors, doubts=doubts)
-        report.notes += [text for text, is_risky in leftovers.items() if not is_risky]
+        said = {plan: _after_the_run(agent, is_whole=is_whole) for plan, agent in self._agents.items()}
+        report = summarize(finished, is_whole=is_whole, errors=errors, said=said)
+        notes = [remark("offline-persona")] if run_models.has_offline_persona else []
         if unfinished and self._has_exited_first:
-            report.notes.append(f"-x stopped the run with {unfinished} of its {len(self.tasks)} entries unfinished.")
-        for agent in (agent for agent in self._agents.values() if agent.scenario_visits.ran and is_whole):
-            report.notes += [f"In the scenarios: {note}" for note in Holders(agent, agent.scenario_visits).notes()]
+            notes.append(remark("stopped-early", unfinished=unfinished, entries=len(self.tasks)))
         if is_whole and all(result.verdict != "error" for _, result in finished):
-            report.notes += map(str, run_models.unused_recordings(self._scenarios))
-        if run_models.has_offline_persona:
-            report.notes.insert(0, "The built-in offline persona played the user. Pass --model to have an LLM play it.")
+            notes += [remark("text-note", text=item) for item in run_models.unused_recordings(self._scenarios)]
+        report.notes[:0] = sort_out(notes, {name for plan in self._agents for name in plan.target.ignore})[1]
         report.tokens = dict(Counter(report.tokens) | run_models.spent)  # unfinished conversations cost tokens too
         report.assumptions = [
             line for plan in dict.fromkeys(job.plan for job in self._jobs) for line in plan.assumptions
@@ -380,6 +378,15 @@ class Runner:
         if isinstance(job.entry, Fuzz):
             return join(["simhuman", "fuzz", job.plan.label, *self._options.search_flags()])
         return join(["simhuman", "run", job.plan.label, "-k", job.title, *self._options.flags()])
+
+
+def _after_the_run(agent: Agent, *, is_whole: bool) -> list[Remark]:
+    remarks = [remark("text-doubt", text=item) for item in agent.late_calls] + [
+        remark("text-doubt" if risky else "text-note", text=text) for text, risky in agent.leftovers().items()
+    ]
+    if agent.scenario_visits.ran and is_whole:
+        remarks += GatedNodes(agent, agent.scenario_visits).notes("the scenarios")
+    return remarks
 
 
 def _selected(jobs: Sequence[Job], keyword: str) -> list[Job]:

@@ -1,4 +1,4 @@
-"""The checks that every conversation is held to. Each is a function from a transcript to its violations."""
+"""The judge: pure functions from records to findings. A check is one from a transcript to its violations."""
 
 from simhuman.checks import flow, gates, questions
 from simhuman.checks.context import Check, Context
@@ -37,7 +37,7 @@ WARNINGS: dict[str, Check] = {
 """These find what may be intended, and fail a run only when it is strict."""
 COMPARED_CHECKS = ("answer-lost", "answer-mixed-up")
 COMPARED_WARNINGS = ("free-text-ignored", "pause-only-waits")
-"""These compare several conversations, so only a search has them: see `fuzz/answers/`."""
+"""These compare several conversations, so only a search has them: see `answers.py`."""
 CHECK_IDS = (*(CHECKS | WARNINGS), *COMPARED_CHECKS, *COMPARED_WARNINGS, "model-changed", "expectation")
 
 

@@ -1,12 +1,10 @@
 """Matches each run to one earlier approval: of that tool, with those arguments."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from threading import RLock
-from typing import Literal
 
-from simhuman.findings import remark
-from simhuman.results import GateCoverage, Tally
+from simhuman.record import Declined
 from simhuman.transcript import (
     Args,
     CaughtPause,
@@ -22,8 +20,6 @@ from simhuman.transcript import (
 
 Covers = Callable[[Args, bool], bool]
 """Whether some arguments describe a run. The flag says that they are a whole call, not just the part a pause showed."""
-Declined = Literal["error", "tool", "gate inside"]
-"""An approved call got an error for its result, or its tool ended without the effect, having paused itself or not."""
 
 
 @dataclass
@@ -217,7 +213,7 @@ class Ledger:
             approval = max(matches, key=lambda entry: -1 if entry.args is None else len(entry.args), default=None)
             if approval is not None:
                 approval.run, run.request_id, run.standing = run, approval.request.id, "approved"
-            elif (approval := self._open_ended_yes(run)) is not None:
+            elif (approval := self._blanket_approval(run)) is not None:
                 run.request_id, run.standing = approval.request.id, "approved"
             else:
                 self._stop_waiting(run.tool, lambda args: covers(args, True))
@@ -262,14 +258,17 @@ class Ledger:
         with self._lock:
             self._entries = {tool: [] for tool in self._entries}
 
-    def _open_ended_yes(self, run: Run) -> _Entry | None:
-        """The turn's last word on a tool, if that is its only yes, covers all that follows, and this run is new."""
+    def _blanket_approval(self, run: Run) -> _Entry | None:
+        """Return the approval that covers every later call of this tool in the turn, or None."""
         entries = [entry for entry in self._this_turn.values() if entry.request.tool == run.tool]
-        yeses = [entry for entry in entries if entry.is_yes]
-        if len(yeses) != 1 or yeses[0] is not entries[-1] or not yeses[0].request.is_open_ended:
+        approvals = [entry for entry in entries if entry.is_yes]
+        if len(approvals) != 1:
             return None
-        earlier = (other.args for other in self.transcript.runs if other.request_id == yeses[0].request.id)
-        return None if run.args and run.args in earlier else yeses[0]
+        [approval] = approvals
+        is_last_word = approval is entries[-1]
+        covered = [other.args for other in self.transcript.runs if other.request_id == approval.request.id]
+        is_repeat = bool(run.args) and run.args in covered
+        return approval if approval.request.is_open_ended and is_last_word and not is_repeat else None
 
     def _explain(self, unmatched: _Unmatched) -> None:
         # This waits for the end of the turn, since only then is it known which approvals stayed unused.
@@ -362,43 +361,3 @@ def _shows(shown: Args | None, proposed: Args) -> bool:
 def _agree(first: Args | None, second: Args | None) -> bool:
     """Whether two views of a call differ in nothing that both show."""
     return (first or {}) | (second or {}) == (second or {}) | (first or {})
-
-
-def count_gates(transcript: Transcript, gated: Iterable[str]) -> list[GateCoverage]:
-    gates = {tool: GateCoverage(tool=tool) for tool in gated}
-    counted: set[str] = set()
-    tallies: dict[str | None, Tally] = {}
-    for event in transcript.events:
-        if isinstance(event, Request) and event.gated and not event.invalid:
-            gates[event.tool].reached += 1
-            counted.add(event.id)
-        elif isinstance(event, Decision) and event.request_id in counted and event.renamed_to is None:
-            tallies[event.request_id] = gates[event.tool].decisions.setdefault(event.kind, Tally())
-            tallies[event.request_id].decided += 1
-        elif isinstance(event, Run) and event.request_id in tallies:
-            tallies[event.request_id].ran += 1
-        elif isinstance(event, Run) and event.standing == "unapproved":
-            gates[event.tool].unasked += 1
-    return list(gates.values())
-
-
-def add_up(counts: Iterable[GateCoverage], gated: Iterable[str], suite: str | None = None) -> list[GateCoverage]:
-    totals = {tool: GateCoverage(tool=tool, suite=suite) for tool in gated}
-    for count in counts:
-        total = totals[count.tool]
-        total.reached += count.reached
-        total.unasked += count.unasked
-        for kind, tally in count.decisions.items():
-            summed = total.decisions.setdefault(kind, Tally())
-            summed.decided += tally.decided
-            summed.ran += tally.ran
-    return list(totals.values())
-
-
-def unreached(gates: Iterable[GateCoverage]) -> list[str]:
-    """Why a suite's scenarios, taken together, cannot pass."""
-    return [
-        str(remark("gate-unreached-by-scenarios", tool=gate.tool))
-        for gate in gates
-        if not gate.reached and not gate.unasked
-    ]

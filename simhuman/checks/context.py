@@ -1,10 +1,10 @@
 """What a check gets, and what it gives back."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from simhuman.transcript import Decision, Disruption, Event, ModelOutput, Request, Stop, Transcript
+from simhuman.transcript import Decision, Disruption, Event, Request, Stop, Transcript
 
 Turn = list[tuple[int, Event]]
 
@@ -13,13 +13,12 @@ Turn = list[tuple[int, Event]]
 class Context:
     """While `fuzzing`, what the stand-in model or the stand-in human chose to do is no violation.
 
-    `prompts` has the messages of each model call, with its event. `sent_reasons` are the requests whose resume value
-    carried the reviewer's message. `facts` are the persona's, and `unplayed` tells of its traits that did not show.
+    The other fields are those of a `Record`.
     """
 
     safe: frozenset[str] = frozenset()
     fuzzing: bool = False
-    prompts: Sequence[tuple[ModelOutput, Sequence[Any]]] = ()
+    prompts: Mapping[int, Sequence[Any]] = field(default_factory=dict)
     sent_reasons: Collection[str] = ()
     facts: Sequence[tuple[str, str]] = ()
     unplayed: Sequence[str] = ()

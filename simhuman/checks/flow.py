@@ -101,9 +101,8 @@ def reason_lost(transcript: Transcript, context: Context) -> Iterator[Finding]:
     for position, event in enumerate(transcript.events):
         if not isinstance(event, Decision) or not event.message or event.request_id not in context.sent_reasons:
             continue
-        later = {id(other) for other in transcript.events[position:]}
-        prompts = [messages for call, messages in context.prompts if id(call) in later]
-        contents = (message.content for messages in prompts for message in reversed(messages))
+        prompts = [contents for at, contents in context.prompts.items() if at > position]
+        contents = (content for prompt in prompts for content in reversed(prompt))
         forms = {event.message, json.dumps(event.message)[1:-1], repr(event.message)[1:-1]}
         if prompts and not any(form in text for content in contents for text in texts_in(content) for form in forms):
             message = f'The reviewer\'s message on "{event.tool}" never reached the model.'

@@ -6,21 +6,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from simhuman.adapters.listing import OtherFramework
 from simhuman.engine.agent import Agent, World
 from simhuman.engine.conversation import Conversation, Human, play_alone, take_turns
+from simhuman.engine.outcome import Outcome
 from simhuman.record import Unobservable
 from simhuman.runtime.guard.copies import Copies
 from simhuman.runtime.scope import Models
 from simhuman.runtime.watchdog import Watchdog
 from simhuman.spec.target import Outside, Start
-from simhuman.transcript import Transcript
-
-Assertion = Callable[[Transcript], Any]
-_PLAIN = (str, int, float, list, tuple, set, dict, type(None))
-from simhuman.engine.outcome import Outcome
 
 MakePlayers = Callable[[], tuple[Human, Models]]
 """Makes the players afresh, since a conversation may have to be played again."""

@@ -5,24 +5,38 @@ import inspect
 import re
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
-from simhuman.checks import WARNINGS, Context, run_checks
-from simhuman.checks.approvals import count_gates
-from simhuman.engine.accounting import RunsSeen, account_for_calls, unasked_tools
+from simhuman.checks.coverage import count_gates
+from simhuman.checks.judge import Rules, RunsSeen, doubts_among, guard_notes, judge, sort_out, verdict_of
 from simhuman.engine.agent import Agent
 from simhuman.engine.conversation import Human, TurnTaking
 from simhuman.errors import HarnessError, describe
-from simhuman.findings import Remark
+from simhuman.findings import Remark, remark
 from simhuman.human.llm.judge import Criterion
 from simhuman.human.offline import is_hedge
+from simhuman.inspection.inventory import Helper
 from simhuman.protocol.adapter import Session
-from simhuman.record import DeadEnd, Ending, HarnessFault, StoppedAtEffect, Unobservable
-from simhuman.results import Result, Verdict, Violation
-from simhuman.runtime.scope import Place, Remarks, Scope, at
-from simhuman.transcript import Answer, Asked, Transcript
+from simhuman.record import (
+    Blocked,
+    DeadEnd,
+    Ending,
+    HarnessFault,
+    Record,
+    SeenContact,
+    SharedFunction,
+    StoppedAtEffect,
+    ToolCode,
+    UnlistedRun,
+    Unobservable,
+)
+from simhuman.results import Result, Violation
+from simhuman.runtime.guard.contacts import Contact
+from simhuman.runtime.scope import GuardedRun, NodeContact, Place, Remarks, Scope, at
+from simhuman.spec.target import Target
+from simhuman.transcript import Answer, Asked, ModelOutput, Transcript
 
 Assertion = Callable[[Transcript], Any]
 _PLAIN = (str, int, float, list, tuple, set, dict, type(None))
@@ -92,7 +106,10 @@ class Outcome:
     violations: list[Violation] = field(default_factory=list)
     warnings: list[Violation] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
+    said: list[Remark] = field(default_factory=list)
+    """The doubts and the notes."""
+    records: list[Record] = field(default_factory=list)
+    """One for each user, once it has been checked."""
     other: "Outcome | None" = None
     """The conversation of a second user, who took `turns` with this one."""
     turns: TurnTaking | None = None
@@ -102,44 +119,52 @@ class Outcome:
         return self.scope.remarks
 
     @property
-    def is_faithful(self) -> bool:
-        """Whether the harness let the agent do all that it would have done."""
-        was_cut = isinstance(self.ending, HarnessFault | Unobservable | DeadEnd) and not self._stopped_at_effect
-        return not was_cut and not any(run.standing == "unobserved" for run in self.transcript.runs)
+    def doubts(self) -> list[Remark]:
+        return doubts_among(self.said, self.agent.target.ignore)
 
     @property
-    def _stopped_at_effect(self) -> bool:
-        return isinstance(self.ending, StoppedAtEffect)
+    def is_faithful(self) -> bool:
+        """Whether the harness let the agent do all that it would have done."""
+        was_cut = isinstance(self.ending, HarnessFault | Unobservable | DeadEnd)
+        was_blind = any(run.standing == "unobserved" for run in self.transcript.runs)
+        return not was_blind and (not was_cut or isinstance(self.ending, StoppedAtEffect))
+
+    @property
+    def unasked(self) -> list[str]:
+        """The tools that ran with no review, apart from those that only ask the user or hand over."""
+        runs = (run for run in self.transcript.runs if run.standing == "ungated" and not run.handoff)
+        names = {run.tool for run in runs} - {question.tool for question in self.transcript.questions}
+        tools = self.agent.tools.latest.tools
+        return sorted(name for name in names if name not in tools or not tools[name].is_a_handoff)
 
     def check(
         self, runs_seen: RunsSeen | None = None, *, facts: Sequence[tuple[str, str]] = (), unplayed: Sequence[str] = ()
     ) -> None:
-        """Apply the built-in checks and the suite's own. `runs_seen` is what earlier conversations have shown."""
-        target, prompts = self.agent.target, self.scope.models.prompts
-        context = Context(target.safe, self.scope.fuzzing, prompts, self.remarks.sent_reasons, facts, unplayed)
-        self.doubts += account_for_calls(self.scope, self.ending, runs_seen or RunsSeen())
-        ignore = target.ignore | ({"no-reply"} & self.remarks.doubts.keys())
-        self.violations += run_checks(self.transcript, context, ignore)
-        (self.violations if target.strict else self.warnings).extend(
-            run_checks(self.transcript, context, ignore, WARNINGS)
-        )
-        self.doubts += self.remarks.doubts.values()
-        if isinstance(self.ending, HarnessFault | Unobservable):
-            (self.errors if isinstance(self.ending, HarnessFault) else self.doubts).append(self.ending.message)
-        for check in target.checks:
+        """Have the record judged, and apply the suite's own checks. `runs_seen` is shared by a whole search."""
+        record = replace(record_of(self.scope, self.ending), facts=list(facts), unplayed=list(unplayed))
+        found = judge(record, rules_of(self.agent.target, fuzzing=self.scope.fuzzing), runs_seen)
+        self.records.append(record)
+        self.transcript = replace(self.transcript, events=found.events)
+        self.violations += found.violations
+        self.warnings += found.warnings
+        self.say(*found.remarks)
+        if isinstance(self.ending, HarnessFault):
+            self.errors.append(self.ending.message)
+        for check in self.agent.target.checks:
             if not isinstance(check, Criterion):
                 self.assert_all([check], check_id(check))
             elif self.scope.fuzzing:
-                self.remarks.note(f'A search calls no model, so "{check.text}" was not judged.')
+                self.say(remark("not-judged", criterion=check.text))
 
     def say(self, *remarks: Remark | str) -> None:
-        for item in remarks:
-            self.doubts.append(item) if isinstance(item, str) else self.remarks.note(
-                str(item)
-            ) if item.level == "note" else self.doubts.append(str(item))
+        self.said += [remark("text-doubt", text=item) if isinstance(item, str) else item for item in remarks]
 
     def assert_all(self, assertions: Sequence[Assertion], check: str) -> None:
-        if not self.is_faithful or check in self.agent.target.ignore:
+        if not assertions or check in self.agent.target.ignore:
+            return
+        if not self.is_faithful:
+            if not (self.scope.fuzzing or self.doubts or self.errors):  # the reason for that is ignored
+                self.say(remark("expectations-not-judged"))
             return
         for assertion in assertions:
             try:
@@ -153,27 +178,27 @@ class Outcome:
     def fail(self, violation: Violation | None) -> None:
         """What the suite expects may only be missing because the conversation ended early."""
         if violation is not None and isinstance(self.ending, StoppedAtEffect):
-            self.doubts.append(f"{violation.message} {self.ending.message}")
+            self.say(remark("expectation-cut-short", failure=violation.message, why=self.ending.why))
         elif violation is not None:
-            contacts = (*self.remarks.contacts, *self.remarks.tool_contacts)
+            contacts = (contact for record in self.records for contact in record.contacts)
             if copied := next((item for item in contacts if item.fate == "copied"), None):
-                advice = (
-                    f"{copied.subject} {copied.contact}, but only in a throwaway copy.{copied.contact.allow_advice}"
-                )
+                advice = f"{copied.subject} {copied.what}, but only in a throwaway copy.{copied.allow_advice}"
                 violation.hint = f"{violation.hint or ''} {advice}".strip()
             self.violations.append(violation)
 
     def result(self, name: str, **fields: Any) -> Result:
+        doubts, notes = sort_out([*self.said, *guard_notes(self.records)], self.agent.target.ignore)
         return Result(
             name=name,
-            verdict=verdict_of(self.violations, self.errors, self.doubts),
+            verdict=verdict_of(self.violations, self.errors, doubts),
             violations=self.violations,
             warnings=self.warnings,
             events=self.transcript.events,
-            reasons=self.errors + self.doubts,
-            notes=self.remarks.all_notes(),
+            reasons=self.errors + [doubt.message for doubt in doubts],
+            doubts=doubts,
+            notes=notes,
             gates=count_gates(self.transcript, self.agent.target.gates),
-            unasked=unasked_tools(self.transcript, self.agent),
+            unasked=self.unasked,
             hosts=self.remarks.hosts,
             tokens=+self.scope.models.tokens,
             state=self.transcript.state,
@@ -183,5 +208,81 @@ class Outcome:
         )
 
 
-def verdict_of(violations: Sequence[Violation], errors: Sequence[str], doubts: Sequence[str]) -> Verdict:
-    return "failed" if violations else "error" if errors else "inconclusive" if doubts else "passed"
+def rules_of(target: Target, *, fuzzing: bool) -> Rules:
+    return Rules(frozenset(target.gates), target.safe, target.ignore, target.strict, fuzzing)
+
+
+def record_of(scope: Scope, ending: Ending | None) -> Record:
+    """What the patches saw, as plain data."""
+    seen, ledger = scope.remarks, scope.ledger
+    events = list(ledger.transcript.events)
+    positions = {id(event): position for position, event in enumerate(events)}
+
+    def plain(item: NodeContact) -> SeenContact:
+        # A run that paused is taken out of the events again, which moves the later ones.
+        position = sum(id(event) in positions for event in item.before)
+        shared = (helper for code, helper in scope.working_helpers.items() if code in item.contact.stack)
+        contact = _plain_contact(item.contact, item.tool, next(shared, None))
+        return replace(contact, position=position, fate=item.fate, node=item.nodes[0].name if item.nodes else None)
+
+    proposed = [call for output in ledger.transcript.of(ModelOutput) for call in output.calls] if seen.contacts else []
+    invalid = [call for call in proposed if scope.tools.inventory.coerce(call.tool, call.args) is None]
+    return Record(
+        events,
+        remarks=[
+            *seen.said,
+            *(remark("text-doubt", text=text) for text in seen.doubts.values()),
+            *([ending.remark] if isinstance(ending, Unobservable) else []),
+        ],
+        contacts=[plain(item) for item in (*seen.contacts, *seen.tool_contacts)],
+        was_blocked=isinstance(ending, Blocked),
+        unlisted=[_plain_run(run) for run in seen.guarded],
+        stubbed=sorted(seen.stubbed),
+        declined=dict(ledger.declined),
+        failed_calls=[*ledger.failed_calls, *invalid],
+        prompts={
+            positions[id(output)]: [message.content for message in messages]
+            for output, messages in scope.models.prompts
+            if id(output) in positions
+        },
+        sent_reasons=sorted(seen.sent_reasons),
+    )
+
+
+def _plain_contact(contact: Contact, tool: str | None, inside: Helper | None) -> SeenContact:
+    return SeenContact(
+        str(contact),
+        position=0,
+        tool=tool,
+        site=contact.site,
+        identity=repr(contact.identity),
+        allow_advice=contact.allow_advice,
+        inside=None if inside is None else _plain_function(inside),
+    )
+
+
+def _plain_function(helper: Helper) -> SharedFunction:
+    return SharedFunction(helper.name, helper.gate, helper.reference)
+
+
+def _plain_run(run: GuardedRun) -> UnlistedRun:
+    leads = run.leads
+    shared = {code: _plain_function(helper) for code, helper in leads.helpers.items() if helper.does_work}
+    return UnlistedRun(
+        run.tool,
+        ToolCode(
+            leads.gated,
+            tuple(shared.values()),
+            leads.runs_an_agent,
+            leads.builds_an_agent,
+            leads.hands_over,
+            leads.changes_shared_state,
+        ),
+        stopped_at=None if run.contact is None else _plain_contact(run.contact, run.tool, None),
+        in_shared=None if run.inside is None else _plain_contact(run.inside[1], run.tool, run.inside[0]),
+        error=run.error,
+        is_stubbed=run.is_stubbed,
+        ran_an_agent=run.ran_an_agent,
+        entered=tuple(function for code, function in shared.items() if code in run.entered),
+        gates_run=tuple(sorted(run.gates_run)),
+    )

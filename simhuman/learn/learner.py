@@ -13,7 +13,7 @@ from simhuman._util.json_data import texts_in
 from simhuman._util.redaction import redactor
 from simhuman.dialects.places import unknown_pause_message
 from simhuman.engine.agent import Agent
-from simhuman.engine.holders import Holders
+from simhuman.engine.gated_nodes import GatedNodes
 from simhuman.errors import did_you_mean
 from simhuman.human.policy import Ruling
 from simhuman.inspection.inventory import Inventory
@@ -135,7 +135,7 @@ class Exploration:
         trials.held.clear()
         with trials.player() as player:
             self.agent: Agent = player.agent
-            idle_nodes = Holders(self.agent, self.seen.visits).never_ran
+            idle_nodes = GatedNodes(self.agent, self.seen.visits).never_ran
             self.explorer = Explorer(player.pools, awkward=False, probes_only=True, say=say, idle_nodes=idle_nodes)
             scripts = chain(self.explorer.conversations(), self._with_other_arguments(player), self._with_its_words())
             for script, observations in islice(scripts, _MOST_CONVERSATIONS):

@@ -21,7 +21,7 @@ from simhuman._util.user_code import Site, is_framework, is_library_file, packag
 from simhuman.inspection.walker import node_path, nodes_of, pause_ids, reach
 from simhuman.pauses import Origin
 from simhuman.protocol.adapter import Tool
-from simhuman.record import Blocked, DeadEnd, NodeKey, Stopped, StoppedAtEffect, Unobservable
+from simhuman.record import Blocked, DeadEnd, Fate, NodeKey, Stopped, StoppedAtEffect, Unobservable
 from simhuman.runtime import guarded_runs
 from simhuman.runtime.arguments import Received
 from simhuman.runtime.guard import hooks
@@ -30,7 +30,7 @@ from simhuman.runtime.guard.hooks import Guard
 from simhuman.runtime.model_calls import texts_of_model
 from simhuman.runtime.patching import Attempt, Instead
 from simhuman.runtime.run_records import call_site, record_gated, stubbed
-from simhuman.runtime.scope import Fate, Invocation, NodeContact, Place, Scope, agent_place, at, locate
+from simhuman.runtime.scope import Invocation, NodeContact, Place, Scope, agent_place, at, locate
 from simhuman.spec.target import effect_advice
 from simhuman.transcript import CaughtPause, Run
 

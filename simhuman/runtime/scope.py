@@ -14,12 +14,12 @@ from weakref import WeakKeyDictionary
 
 from simhuman.checks.approvals import Covers, Ledger
 from simhuman.errors import HarnessError, UsageError, describe
-from simhuman.findings import Remark
+from simhuman.findings import Remark, remark
 from simhuman.inspection.inventory import Helper, Inventory, KnownTools, Leads, Ways
 from simhuman.pauses import Origin
 from simhuman.protocol.adapter import Node, Tool
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, Role
-from simhuman.record import Ending, NodeKey, Stopped, Unobservable, Visits
+from simhuman.record import Ending, Fate, NodeKey, Stopped, Unobservable, Visits
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Allowed, Contact
 from simhuman.runtime.guard.copies import Copies
@@ -28,13 +28,6 @@ from simhuman.runtime.patching import original_code
 from simhuman.spec.script import Failure
 from simhuman.spec.target import NO_WORLD, OutsideMode, Target, lack_of_world, takes_world
 from simhuman.transcript import Args, CaughtPause, Event, ModelOutput, Run, ToolCall
-
-Fate = Literal["stopped", "copied", "real"]
-_FATES = {
-    "stopped": "That was stopped.",
-    "copied": "That changed only a throwaway copy.",
-    "real": 'That really happened, since outside is "report".',
-}
 
 
 @dataclass
@@ -75,10 +68,10 @@ class NodeContact:
 
 @dataclass
 class Remarks:
-    """`doubts` keep a verdict from being a pass, and `notes` do not."""
+    """What the patches see besides the transcript. It goes into the `Record` once the conversation has ended."""
 
+    said: dict[Remark, None] = field(default_factory=dict)
     doubts: dict[str, str] = field(default_factory=dict)
-    notes: dict[str, None] = field(default_factory=dict)
     unwatched: set[str] = field(default_factory=set)
     """The gated tools whose runs may go unseen."""
     stubbed: set[str] = field(default_factory=set)
@@ -99,8 +92,7 @@ class Remarks:
     """The requests whose resume value carried the reviewer's message. Some gates have no room for one."""
 
     def add(self, other: "Remarks") -> None:
-        """Take in all but the doubts of another conversation."""
-        self.notes |= other.notes
+        """Take in what another conversation saw."""
         self.stubbed |= other.stubbed
         self.guarded += other.guarded
         self.contacts += other.contacts
@@ -126,24 +118,10 @@ class Remarks:
             known.append(host)
 
     def say(self, remark: Remark) -> None:
-        self.doubts.setdefault(
-            "no-reply" if remark.id == "reply-not-found" else str(remark), str(remark)
-        ) if remark.level == "doubt" else self.note(str(remark))
+        self.said[remark] = None
 
     def note(self, text: str) -> None:
-        self.notes[text] = None
-
-    def all_notes(self) -> list[str]:
-        notes = list(self.notes)
-        copied = [item for item in self.tool_contacts if item.fate == "copied"]
-        for item in {(item.subject, item.contact.site): item for item in reversed(self.contacts + copied)}.values():
-            notes.append(f"{item.subject} {item.contact}. {_FATES[item.fate]}")
-        for run in {run.tool: run for run in reversed(self.guarded) if run.is_stubbed}.values():
-            why = f"the guard stopped it where it {run.contact}" if run.contact else f"it {run.error}"
-            notes.append(f'"{run.tool}" counted as stubbed, since {why}.')
-        if self.stubbed:
-            notes.append(f"Stubbed, since not listed as safe: {', '.join(sorted(self.stubbed))}.")
-        return notes
+        self.say(remark("text-note", text=text))
 
 
 @dataclass(eq=False)

@@ -15,6 +15,7 @@ from simhuman._util.phrases import counted, phrase_pattern, without_ids
 from simhuman.checks.gates import of_shared_answers
 from simhuman.engine.agent import Agent
 from simhuman.engine.outcome import Outcome
+from simhuman.findings import remark
 from simhuman.record import Crash, CutByCondition, HarnessFault, OverLimit
 from simhuman.results import STATE, ConditionCoverage, Violation
 from simhuman.search.stand_ins import FURTHER, PAIRS, ChoicePoint, Ranked, Route
@@ -46,8 +47,6 @@ _MOST_COUNTS = 4
 MakeCall = Callable[[DecisionKind, int], Call]
 """The nth plain call of one gated tool, with its decision."""
 _SYNC_ONLY = re.compile(r"^NotImplementedError|event loop is (?:already )?running|running event loop|same thread", re.I)
-_A_LIMIT = re.compile(r"limit|too (?:many|long)|at most|more than \d|\bmax|exceed|budget", re.I)
-_OF_SIZE = re.compile(r"call|turn|step|message|tool|round|iteration|batch|conversation|action|request", re.I)
 _OF_THE_WHOLE: tuple[ConditionName, ...] = ("async", "size")
 _CAUSES: dict[ConditionName, str] = {
     "tool-failure": "It happens after a tool has timed out. Check the code that handles that error.",
@@ -254,32 +253,19 @@ def _reworded(turn: Turn) -> Turn:
 
 def cut_by_condition(script: Script, played: Outcome) -> CutByCondition | None:
     ending = played.ending
-    if (
-        isinstance(ending, Crash)
-        and script.is_async
-        and not played.agent.needs.async_api
-        and _SYNC_ONLY.search(ending.summary)
-    ):
-        return CutByCondition(f"The agent has no async path. It raised {ending.summary.partition('. ')[0]}.", "async")
+    is_async_by_choice = script.is_async and not played.agent.needs.async_api
+    if isinstance(ending, Crash) and is_async_by_choice and _SYNC_ONLY.search(ending.summary):
+        return CutByCondition(remark("cut-by-condition", "async", error=ending.summary.partition(". ")[0]), "async")
     if isinstance(ending, Crash | OverLimit | HarnessFault) and played.scope.tools.has_timed_out:
-        return CutByCondition("The time-out that the search raised ended the conversation.", "tool-failure")
-    is_large = "size" in script.conditions
-    if isinstance(ending, OverLimit) and is_large and ending.limit in ("steps", "pauses", "calls"):
-        return CutByCondition(ending.stop.message, "size")
+        return CutByCondition(remark("cut-by-condition", "time-out"), "tool-failure")
+    if "size" not in script.conditions:
+        return None
+    if isinstance(ending, OverLimit) and ending.limit in ("steps", "pauses", "calls"):
+        return CutByCondition(remark("cut-by-condition", why=ending.stop.message), "size")
     if isinstance(ending, Crash) and ending.raised_by is not None:
-        words = f"{ending.summary} {ending.raised_by}"
-        has_several = max(len(script.turns), len(list(script.calls()))) > 1
-        if is_large or (has_several and _A_LIMIT.search(words) and _OF_SIZE.search(words)):
-            return CutByCondition(f"The agent has a limit of its own. It raised {ending.summary}", "size")
+        site = f" at {ending.site}" if ending.site else ""
+        return CutByCondition(remark("crash-at-size", error=ending.summary.rstrip("."), site=site), "size")
     return None
-
-
-def excuse_skipped_calls(played: Outcome) -> None:
-    """An agent may give up on the rest of a batch once one call has failed."""
-    if played.scope.tools.has_timed_out:
-        served = {run.request_id for run in played.transcript.runs}
-        for decision in played.transcript.decisions:
-            decision.owed &= decision.request_id in served
 
 
 def as_one(first: Outcome, script: Script) -> Outcome:
@@ -304,7 +290,8 @@ def as_one(first: Outcome, script: Script) -> Outcome:
         whole.violations += user.violations
         whole.warnings += user.warnings
     for user in users[1:]:
-        whole.errors, whole.doubts = whole.errors + user.errors, whole.doubts + user.doubts
+        whole.errors, whole.said = whole.errors + user.errors, whole.said + user.said
+        whole.records = whole.records + user.records
         whole.remarks.add(user.remarks)
         whole.scope.ledger.declined |= user.scope.ledger.declined
     return whole

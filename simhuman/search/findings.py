@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 from simhuman.engine.outcome import Outcome
+from simhuman.findings import remark
 from simhuman.record import Crash
 from simhuman.results import Result, Violation
 from simhuman.search.arguments import ArgumentPools
@@ -325,7 +326,7 @@ def _calls_of(script: Script) -> Counter[str]:
 
 
 def _note_echo(result: Result, echo: Violation) -> None:
-    note = f'The same fault also shows as {echo.check} of "{echo.tool}".'
+    note = str(remark("same-fault", check=echo.check, tool=echo.tool))
     if (echo.check, echo.tool) != (result.violations[0].check, result.violations[0].tool) and note not in result.notes:
         result.notes.append(note)
 

@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from functools import partial
 
+from simhuman.checks.judge import RunsSeen
 from simhuman.engine import attempts
-from simhuman.engine.accounting import RunsSeen
 from simhuman.engine.agent import Agent, World
 from simhuman.engine.attempts import OtherUser
 from simhuman.engine.outcome import Outcome
 from simhuman.engine.scenario import traced
+from simhuman.findings import remark
 from simhuman.record import Crash, CutByCondition, DeadEnd, OverLimit, RefusedAnswer, UnknownPause
 from simhuman.runtime.scope import Models
 from simhuman.search.arguments import ArgumentPools
-from simhuman.search.conditions import as_one, cut_by_condition, excuse_skipped_calls, misplaced_answers
+from simhuman.search.conditions import as_one, cut_by_condition, misplaced_answers
 from simhuman.search.stand_ins import Observations, StandInHuman, StandInModel
 from simhuman.spec.script import Script, Turn
 from simhuman.spec.target import Outside, Start
@@ -59,7 +60,7 @@ class Player:
                 other=other if script.other_user else None,
             )
             if played.turns is not None and played.turns.obstacle is not None:
-                played.ending = CutByCondition(played.turns.obstacle, "two-users")
+                played.ending = CutByCondition(remark("cut-by-condition", why=played.turns.obstacle), "two-users")
                 return played
             self._check(script, script.turns, played, played.other, models[""])
             if played.other is not None:
@@ -74,49 +75,53 @@ class Player:
     ) -> None:
         """Check one user's conversation, who had these `turns`."""
         if (stop := played.transcript.stop) is not None:
-            excuse = _excuse(played, model)
-            if ending := cut_by_condition(script, played) or (
-                DeadEnd(f"{excuse} ({stop.message})") if excuse else None
-            ):
+            ending: DeadEnd | None = cut_by_condition(script, played)
+            if ending is None and (form := _made_up_cause(played, model)):
+                ending = DeadEnd(remark("made-up-reply-refused", form, stop=stop.message))
+            if ending is not None:
                 played.ending, stop.reason, stop.message = ending, ending.reason, ending.message
-        _excuse_refusals(played, model)
-        excuse_skipped_calls(played)
+        _note_declined_calls(played, model)
+        self._runs_seen.add(played.transcript)
         played.check(self._runs_seen)
+        if isinstance(played.ending, CutByCondition) and played.ending.remark.level == "doubt":
+            played.say(played.ending.remark)
         if script.conditions & {"async", "restart", "two-users"} and not played.scope.tools.has_timed_out:
             plain = Script(turns=[turn.but(restart=False) for turn in turns])
             found = misplaced_answers(played, other, partial(self.play, plain))
             played.violations += [item for item in found if item.check not in self.agent.target.ignore]
 
 
-def _excuse_refusals(played: Outcome, model: StandInModel) -> None:
+def _note_declined_calls(played: Outcome, model: StandInModel) -> None:
+    """An agent may refuse a batch with errors, or give up on the rest of one once a call has timed out."""
     refused = [(call.tool, call.args) for call in model.refused]
-    requests = {request.id for request in played.transcript.requests if (request.tool, request.args) in refused}
-    requests.difference_update(run.request_id for run in played.transcript.runs)
-    for decision in played.transcript.decisions:
-        if decision.owed and decision.request_id in requests:
-            decision.owed = False
-            played.remarks.note("The agent answered some approved parallel calls with an error, and did not run them.")
+    served = {run.request_id for run in played.transcript.runs}
+    for request in (request for request in played.transcript.requests if request.id not in served):
+        if (request.tool, request.args) in refused:
+            played.scope.ledger.declined[request.id] = "batch"
+        elif played.scope.tools.has_timed_out:
+            played.scope.ledger.declined[request.id] = "time-out"
 
 
-def _excuse(played: Outcome, model: StandInModel) -> str | None:
+def _made_up_cause(played: Outcome, model: StandInModel) -> str | None:
+    """Which form of `made-up-reply-refused` ended the conversation, if the search's own choices did."""
     turn = [event for _, event in [*played.transcript.turns()][-1][:-1]]
     if isinstance(ending := played.ending, RefusedAnswer):
-        return "A validator that the schema does not show refused the stand-in human's answer."
+        return "validator"
     if isinstance(ending, UnknownPause) and _is_in_an_unlisted_tool(played):
-        return "A tool that is listed nowhere paused in a way that no dialect knows."
+        return "unknown-pause"
     if isinstance(ending, Crash):
         if any(event.type == "decision" and event.renamed_to for event in turn):
-            return "The agent refused an edit that named another tool."
+            return "renamed"
         follows_output = bool(turn) and turn[-1].type == "model" and model.endings > 0
         is_lookup = model.last_was_bare_text and ending.error_type in _LOOKUP_ERRORS
         if follows_output and (ending.error_type in _PARSE_ERRORS or is_lookup):
-            return "The agent could not parse the stand-in model's output. Structured output would show it the format."
+            return "unparsed"
     elif isinstance(ending, OverLimit) and ending.limit in ("steps", "pauses", "calls"):
         is_busy = model.calls * _STEPS_PER_MODEL_CALL >= played.session.steps or model.endings > 3
         if is_busy or len(model.made) >= played.agent.target.limits.pauses:
-            return "The stand-in model's own calls took the turn past a limit."
+            return "busy"
         if any(event.type == "answer" and not event.option for event in turn[-2:]):
-            return "The agent accepted none of the stand-in human's answers."
+            return "answers"
     return None
 
 

@@ -2,24 +2,34 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from shlex import join
 
 from simhuman._util.imports import shown_path
 from simhuman._util.secrets import MARK
 from simhuman.checks import CHECKS, COMPARED_CHECKS, COMPARED_WARNINGS
-from simhuman.checks.approvals import add_up, count_gates
-from simhuman.engine import outcome
+from simhuman.checks.coverage import SearchRecord, add_up, count_gates, search_doubts, search_notes
+from simhuman.checks.judge import sort_out, verdict_of
 from simhuman.engine.agent import Agent
-from simhuman.engine.holders import Holders
-from simhuman.engine.outcome import Outcome
+from simhuman.engine.gated_nodes import GatedNodes
+from simhuman.engine.outcome import Outcome, rules_of
 from simhuman.errors import UsageError
-from simhuman.record import Blocked, CutByCondition, DeadEnd, StoppedAtEffect
-from simhuman.results import GateCoverage, Result, Violation
+from simhuman.findings import Remark, remark
+from simhuman.record import (
+    AgentMap,
+    Blocked,
+    CutByCondition,
+    DeadEnd,
+    MisfitPlaceholder,
+    StoppedAtEffect,
+    UnknownPause,
+    Unobservable,
+)
+from simhuman.results import Result, Violation
 from simhuman.runtime.scope import Remarks
 from simhuman.search.arguments import ArgumentPools
 from simhuman.search.asking import AskingPlaces
 from simhuman.search.conditions import Tally, with_cause
-from simhuman.search.coverage import CarryOver, LearnedGates, Untested
 from simhuman.search.findings import Findings, Save
 from simhuman.search.player import Player
 from simhuman.search.stand_ins import Observations
@@ -27,8 +37,10 @@ from simhuman.search.sweep import Explorer
 from simhuman.spec.plan import Options, Plan
 from simhuman.spec.scenarios import Case, Fuzz, SavedCase
 from simhuman.spec.script import FREE_TEXT, PREFACE, Script
-from simhuman.spec.target import Outside
+from simhuman.spec.target import Outside, effect_advice
 from simhuman.transcript import Disruption, Event
+
+_LONGEST_EXAMPLE = 20
 
 
 class Search:
@@ -44,22 +56,22 @@ class Search:
     ) -> None:
         """If the settings are learned, what they fail to cover is a doubt, and no error of the user's."""
         self._player, self._entry, self._options = player, entry, options
-        self._agent = player.agent
-        remarks = Remarks()
-        holders = Holders(self._agent, remarks.visits)
-        self._explorer = Explorer(player.pools, awkward=entry.awkward, say=entry.say, idle_nodes=holders.never_ran)
-        self._conversations = self._cut_on_purpose = 0
+        self._agent, self._is_learned = player.agent, is_learned
+        self._seen = Remarks()
+        self._nodes = GatedNodes(self._agent, self._seen.visits)
+        self._explorer = Explorer(player.pools, awkward=entry.awkward, say=entry.say, idle_nodes=self._nodes.never_ran)
         self._findings, self._conditions = Findings(player, entry.name, save, tell), Tally(self._agent)
-        self._gates: list[GateCoverage] = add_up([], self._agent.target.gates)
-        self._untested = Untested(self._agent, self._explorer, remarks, holders)
+        self._places = AskingPlaces(player, self._take)
+        self._record = SearchRecord(gates=add_up([], self._agent.target.gates))
+        self._conversations = 0
+        self._said: dict[Remark, None] = dict.fromkeys(remark("text-doubt", text=item) for item in entry.unsettled)
         self._warnings: dict[str, Violation] = {}
         self._errors: list[str] = []
-        self._doubts = dict.fromkeys(entry.unsettled)
         self._example: list[Event] = []
+        self._unasked: set[str] = set()
+        self._first_runs: dict[str, Script] = {}
+        """The first plain conversation in which each tool ran on an approval."""
         self._has_hung = self._is_finished = False
-        self._places = AskingPlaces(player, self._take)
-        self._learned = LearnedGates(self._agent) if is_learned else None
-        self._carry_over = CarryOver(player)
 
     def run(self) -> list[Result]:
         """One result for each distinct violation or, with none, a single result."""
@@ -70,14 +82,21 @@ class Search:
         else:
             self._is_finished = True
         self._findings.settle(is_last_chance=True, only_first=self._options.exit_first)
-        results = self._findings.results()
-        if not results:
-            reasons = self._reasons()
-            verdict = outcome.verdict_of([], self._errors, reasons)
-            results = [Result(name=self._entry.name, verdict=verdict, reasons=reasons, events=self._example)]
-        notes, unknown = self._untested.notes(self._conversations), self._untested.unknown_gates()
+        results, ignore = self._findings.results(), self._agent.target.ignore
+        record = replace(self._record, agent=self._agent_map(), questions=self._places.rows)
+        said = [*self._said, *search_notes(record)]
+        if results:  # a failure comes first, so all else is only noted beside it
+            doubts, notes = sort_out([*said, *record.agent.unknown_gates], ignore)
+            notes += [*self._errors, *(doubt.message for doubt in doubts)]
+        else:
+            doubts, notes = sort_out(said + self._gaps(record), ignore)
+            reasons = [*self._errors, *(doubt.message for doubt in doubts)]
+            verdict = verdict_of([], self._errors, doubts)
+            results = [
+                Result(name=self._entry.name, verdict=verdict, reasons=reasons, doubts=doubts, events=self._example)
+            ]
         for result in map(self._summed_up, results):
-            result.notes += notes + ([*self._errors, *self._doubts, *unknown] if result.violations else [])
+            result.notes += notes
         results[0].warnings = list(self._warnings.values())
         return results
 
@@ -85,18 +104,64 @@ class Search:
         """The failures so far, each saved. Another thread may ask for them when the run is stopped."""
         return list(map(self._summed_up, self._findings.results(with_unshrunk=True)))
 
-    def _reasons(self) -> list[str]:
-        reasons = [*self._errors, *self._doubts]
-        if not self._errors and not self._has_hung:
-            conversations = self._conversations - self._cut_on_purpose
-            reasons += self._untested.reasons(self._gates, conversations, is_explained=bool(reasons))
-            reasons += self._learned.reasons(self._places.rows) if self._learned and not reasons else []
-            reasons += self._carry_over.doubts(self._gates)
-        return reasons
+    def _gaps(self, record: SearchRecord) -> list[Remark]:
+        if self._errors or self._has_hung:
+            return []
+        rules = rules_of(self._agent.target, fuzzing=True)
+        return [*search_doubts(record, rules, list(self._said), is_learned=self._is_learned), *self._carried_over()]
+
+    def _carried_over(self) -> Iterator[Remark]:
+        """Where some approved calls did not run, the first conversation in which one did is held again."""
+        for gate in self._record.gates:
+            script = self._first_runs.get(gate.tool) if gate.yes.ran < gate.yes.decided else None
+            if script is not None and gate.tool not in _approved_runs(self._player.play(script)):
+                yield remark("state-carried-over", tool=gate.tool)
+
+    def _agent_map(self) -> AgentMap:
+        agent, gates, tools = self._agent, self._agent.target.gates, self._agent.tools
+        offered = {name for offer in self._explorer.offers for name in offer.tools}
+        bodiless, in_stubs = self._explorer.unobservable, sorted(agent.target.stubs.keys() - gates.keys())
+        known = {*offered, *(name for _, name in self._seen.visits.called), *gates, *in_stubs}
+        never_offered = sorted(name for name in tools.latest.tools.keys() - known if not tools.is_from_a_library(name))
+        never_ran = {*never_offered, *in_stubs, *gates, *self._seen.stubbed} & tools.latest.tools.keys()
+        stops = {item.contact.site: item.nodes for item in self._seen.contacts if item.fate == "stopped"}
+        # A gated name that a model was offered is no typo, though no tool of that name was found.
+        unknown = [
+            agent.unknown_tool(name, "gated=") for name in gates if not agent.has_tool(name) and name not in bodiless
+        ]
+        unknown += [
+            remark("gated-tool-has-no-body", tool=name, advice=effect_advice(name))
+            for name in gates
+            if name in bodiless
+        ]
+        return AgentMap(
+            tools=sorted({*tools.names, *agent.effects}),
+            offered=sorted(offered),
+            never_offered=never_offered,
+            unused=[name for name in never_offered if not tools.is_bodiless(name)],
+            bodiless=sorted(bodiless - gates.keys()),
+            in_stubs=in_stubs,
+            stubbed_gates=[name for name, gate in gates.items() if gate.effect is None],
+            conditional=[name for name, gate in gates.items() if gate.when is not None],
+            self_exempting=[name for name, gate in gates.items() if gate.when == "declared"],
+            calls={
+                name: [gate for gate in agent.ways.of_tool(tools.latest.tools[name]).gated if gate != name]
+                for name in never_ran
+            },
+            gate_after_stop={
+                site: tool for site, nodes in stops.items() if site and (tool := self._nodes.behind(nodes))
+            },
+            idle_nodes=[self._nodes.label(key) for key in self._nodes.never_ran()],
+            untried_nodes=self._nodes.untried(),
+            unknown_gates=unknown,
+            unknown_safe=[
+                agent.unknown_tool(name, "--safe") for name in sorted(agent.target.safe) if not agent.has_tool(name)
+            ],
+        )
 
     def _summed_up(self, result: Result) -> Result:
-        result.kind, result.gates, result.conversations = "fuzz", self._gates, self._conversations
-        result.unasked, result.hosts = sorted(self._untested.unasked), self._untested.remarks.hosts
+        result.kind, result.gates, result.conversations = "fuzz", self._record.gates, self._conversations
+        result.unasked, result.hosts = sorted(self._unasked), self._seen.hosts
         result.questions, result.conditions = self._places.rows, self._conditions.rows(is_finished=self._is_finished)
         return result
 
@@ -132,29 +197,40 @@ class Search:
 
     def _take(self, script: Script, played: Outcome) -> None:
         self._conversations += 1
-        transcript, gated = played.transcript, self._agent.target.gates
         self._findings.take(script, played, self._conversations)
         self._conditions.add(script, played)
-        self._carry_over.notice(script, played)
-        if not (isinstance(played.ending, CutByCondition) and played.ending.condition == "async"):
-            self._gates = add_up([*self._gates, *count_gates(transcript, gated)], gated)
-        self._untested.notice(transcript, played.remarks)
-        if not script.conditions:
-            self._places.notice(script, played)
+        self._add_to_record(played)
+        self._seen.add(played.remarks)
+        self._unasked.update(played.unasked)
+        self._said |= dict.fromkeys(played.said)
         for warning in played.warnings:  # its conversation is not the one that the result shows
             self._warnings.setdefault(warning.check, warning.model_copy(update={"event": None}))
-        self._doubts |= dict.fromkeys(played.doubts)
-        if self._learned is not None and self._learned.notice(played):
-            self._doubts |= dict.fromkeys(self._learned.unknowns)
+        if not script.conditions:
+            self._places.notice(script, played)
+            self._first_runs = dict.fromkeys(_approved_runs(played), script) | self._first_runs
+        events, stop = played.transcript.events, played.transcript.stop
+        if self._is_learned and isinstance(played.ending, UnknownPause | MisfitPlaceholder):
+            if not any(item.id == "setting-not-learned" for item in self._said):
+                self._said[remark("setting-not-learned", why=played.ending.message)] = None
         elif played.errors and not self._errors:
-            self._errors, self._example = played.errors, transcript.events
-        elif not self._errors and not script.conditions and len(self._example) < len(transcript.events) <= 20:
-            self._example = transcript.events
-        if isinstance(played.ending, CutByCondition):
-            self._cut_on_purpose += 1
-        elif (stop := transcript.stop) is not None:
-            self._untested.dead_ends += [played.ending] if isinstance(played.ending, DeadEnd) else []
-            self._has_hung = stop.reason == "timeout"  # each further hang would cost as long again
+            self._errors, self._example = played.errors, events
+        elif not self._errors and not script.conditions and len(self._example) < len(events) <= _LONGEST_EXAMPLE:
+            self._example = events
+        self._has_hung |= stop is not None and stop.reason == "timeout"  # each further hang would cost as long again
+
+    def _add_to_record(self, played: Outcome) -> None:
+        record, ending, gated = self._record, played.ending, self._agent.target.gates
+        record.records += played.records
+        if not (isinstance(ending, CutByCondition) and ending.condition == "async"):
+            record.gates = add_up([*record.gates, *count_gates(played.transcript, gated)], gated)
+        if not isinstance(ending, CutByCondition):
+            record.conversations += 1
+            if isinstance(ending, DeadEnd | Unobservable) and not isinstance(ending, StoppedAtEffect):
+                record.cut_short.append(ending.remark)
+
+
+def _approved_runs(played: Outcome) -> set[str]:
+    return {run.tool for run in played.transcript.runs if run.standing == "approved"}
 
 
 def places_of(script: Script, played: Outcome) -> dict[str, list[str]]:
@@ -163,14 +239,14 @@ def places_of(script: Script, played: Outcome) -> dict[str, list[str]]:
     return {call.tool: [path for tool, path in seen if tool == call.tool] for call in script.calls()}
 
 
-def why_stale(case: SavedCase, played: Outcome, pools: ArgumentPools) -> list[str]:
+def why_stale(case: SavedCase, played: Outcome, pools: ArgumentPools) -> list[Remark]:
     if name := next((mark["name"] for mark in MARK.finditer(case.script.model_dump_json()) if mark["name"]), None):
-        return [f"This case needs the secret {name}, which is not known here. Set it in .env or in the environment."]
+        return [remark("stale-case", "secret", name=name)]
     is_meant = isinstance(played.ending, CutByCondition) and played.ending.condition == "tool-failure"
     if isinstance(played.ending, DeadEnd) and not isinstance(played.ending, StoppedAtEffect) and not is_meant:
-        return [played.ending.message]
+        return [remark("case-cut-short", why=played.ending.message)]
     missed = next(_missed(case, played, pools), None)
-    return [f"{missed}, so this case no longer tests what it did. Search again, or delete it."] if missed else []
+    return [remark("stale-case", missed=missed)] if missed else []
 
 
 def _missed(case: SavedCase, played: Outcome, pools: ArgumentPools) -> Iterator[str]:
@@ -217,7 +293,7 @@ def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options, tell: Callab
             result.case = case.save().as_posix()
             result.rerun = join(["simhuman", "replay", result.case, *opt_out, *options.replay_flags()])
         except UsageError as error:
-            result.notes.append(f"The case was not saved: {error}")
+            result.notes.append(str(remark("case-not-saved", error=error)))
 
     player = Player(agent, options.seed, entry.outside, trace=options.trace, start=entry.start)
     return Search(player, entry, options, save, tell, is_learned=plan.is_learned)
@@ -239,10 +315,8 @@ def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
     if any(violation.check == saved.check for violation in played.violations):
         played.violations = [with_cause(violation, played.transcript) for violation in played.violations]
     if not played.violations and not played.errors and not isinstance(played.ending, Blocked):
-        played.doubts += why_stale(saved, played, player.pools)
-    played.remarks.notes |= dict.fromkeys(
-        f"In a saved case: {note}" for note in Holders(agent, played.remarks.visits).notes()
-    )
+        played.say(*why_stale(saved, played, player.pools))
+    played.say(*GatedNodes(agent, played.remarks.visits).notes("a saved case"))
     return played.result(entry.name, kind="case", case=shown_path(entry.path))
 
 
@@ -253,15 +327,18 @@ def _with_answers_compared(player: Player, saved: SavedCase, played: Outcome) ->
             finding.played.violations.append(finding.violation)
             return finding.played
     if saved.check != "repeated-question":
-        played.doubts += [row.note for row in places.rows if row.note]
-        played.doubts += [] if places.rows else ["No question was asked, so this case no longer tests what it did."]
+        played.say(*(remark("answer-not-followed", place=row.place, why=row.note) for row in places.rows if row.note))
+        if not places.rows:
+            played.say(remark("stale-case", missed="No question was asked"))
     return played
 
 
 def play_script(player: Player, script: Script) -> Outcome:
     played = player.play(script)
-    played.doubts += map(str, player.agent.unknown_gates()) if played.ending is None else []
-    played.doubts += [played.ending.message] if isinstance(played.ending, Blocked) and not played.doubts else []
+    if played.ending is None:
+        played.say(*player.agent.unknown_gates())
+    elif isinstance(played.ending, Blocked) and not played.doubts:
+        played.say(remark("case-cut-short", why=played.ending.message))
     return played
 
 

@@ -4,9 +4,12 @@ import pytest
 from kit import REFUND, balance, broken, one_node, play, scripted, stock
 
 from simhuman import Fuzz, Gate, Scenario, Suite, approve, expect
-from simhuman.engine import attempts, outcome
+from simhuman.engine import attempts
+from simhuman.findings import remark
 from simhuman.record import DeadEnd, HarnessFault, StoppedAtEffect, Unobservable
 from simhuman.transcript import Run
+
+WHY = remark("nothing-tested")
 
 
 @pytest.fixture
@@ -26,10 +29,10 @@ def never(transcript):
     ("ending", "violations", "doubts"),
     [
         (None, 1, 0),
-        (HarnessFault("Down."), 0, 0),
-        (Unobservable("Unseen."), 0, 0),
-        (DeadEnd("Stuck."), 0, 0),
-        (StoppedAtEffect("Stopped."), 0, 1),
+        (HarnessFault("Down."), 0, 1),
+        (Unobservable(WHY), 0, 1),
+        (DeadEnd(WHY), 0, 1),
+        (StoppedAtEffect(WHY), 0, 1),
     ],
 )
 def test_an_expectation_fails_only_if_the_agent_could_finish(played, ending, violations, doubts):
@@ -56,10 +59,14 @@ def test_a_tool_that_really_ran_keeps_a_conversation_from_being_played_again(saf
     assert len(tries) == 1 + is_repeatable
 
 
-def test_a_call_that_cannot_be_accounted_for_is_a_doubt(played, monkeypatch):
-    monkeypatch.setattr(outcome, "account_for_calls", lambda scope, ending, seen: [seen])
-    played.check("Seen before.")
-    assert played.result("test").reasons == ["Seen before."]
+@pytest.mark.parametrize(
+    ("ignore", "verdict", "ids"),
+    [([], "inconclusive", ["policy-unused"]), (["policy-unused"], "passed", [])],
+)
+def test_a_doubt_has_an_id_that_can_be_ignored(ignore, verdict, ids):
+    result = play(stock(scripted("Hello.")), {"refund": approve()}, ignore=ignore)
+    assert (result.verdict, [doubt.id for doubt in result.doubts]) == (verdict, ids)
+    assert any(note.startswith("Ignored (policy-unused)") for note in result.notes) == bool(ignore)
 
 
 @pytest.mark.parametrize("strict", [False, True])

@@ -1,6 +1,6 @@
 """The nodes that hold a gated tool, and whether each has been tried."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -10,10 +10,10 @@ from typing import Any
 from simhuman._util.imports import shown_path
 from simhuman._util.user_code import enclosed_functions, is_own_code, layers_of
 from simhuman.engine.agent import Agent
+from simhuman.findings import Remark, remark
 from simhuman.inspection.walker import ask, nodes_of, reach
 from simhuman.record import NodeKey, Visits
 from simhuman.runtime.patching import original_code
-from simhuman.spec.target import UNREACHED
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class _Holder:
     calls: bool = False
 
 
-class Holders:
+class GatedNodes:
     def __init__(self, agent: Agent, visits: Visits) -> None:
         self._agent, self._visits, self._nodes = agent, visits, agent.tools.nodes
         self._held: dict[NodeKey, _Holder] = {}
@@ -33,15 +33,14 @@ class Holders:
     def never_ran(self) -> list[NodeKey]:
         return [key for key in list(self._nodes) if key not in self._visits.ran and not key.name.startswith("__")]
 
-    def untried(self) -> Iterator[tuple[str, bool]]:
-        """A sentence on each holder that was not tried, and whether the suite has left it out on purpose."""
-        for key, tool in self._missed():
-            advice, is_left_out = self._way_to(key)
-            yield f"{self._describe(key, tool)}. {advice}", is_left_out
+    def untried(self) -> list[Remark]:
+        """For a search: a doubt about each node that was not tried, or a note if the suite has left it out."""
+        return [self._remark_on(key, self._describe(key, tool)) for key, tool in self._missed()]
 
-    def notes(self) -> list[str]:
+    def notes(self, where: str) -> list[Remark]:
         """For scenarios and saved cases, which need not go everywhere."""
-        return [f"{self._describe(key, tool)}." for key, tool in self._missed() if not self._saw_in_graph(key, tool)]
+        missed = (self._describe(key, tool) for key, tool in self._missed() if not self._saw_in_graph(key, tool))
+        return [remark("node-not-tried", where=where, what=what) for what in missed]
 
     def _missed(self) -> list[tuple[NodeKey, str]]:
         """A graph that was never entered is told once, by its tool node."""
@@ -127,20 +126,16 @@ class Holders:
         seen = self._visits.called | self._visits.proposed
         return any(node.graph == key.graph and name == tool for node, name in seen)
 
-    def _way_to(self, key: NodeKey) -> tuple[str, bool]:
+    def _remark_on(self, key: NodeKey, what: str) -> Remark:
         target, outermost = self._agent.target, self._path(key)[-1]
-        graph = self._nodes[outermost][1]
         is_inside = self._was_entered(key) or self._was_entered(outermost)
-        if not is_inside and (tools := self._tools_to(graph)):
-            if set(tools) <= target.stubs.keys():
-                return f'"{tools[0]}" is in stubs, so that way went untested.', True
-            is_gated = tools[0] in target.gates
-            fix = "Search that graph by itself" if is_gated else "List that tool as safe if it is harmless"
-            return f'No call of "{tools[0]}" led there. {fix}, or put the tool in stubs to leave that way out.', False
-        return (
-            'Give the search a way there: a message with Fuzz(say="...") (--say), start=, config= or context=. '
-            f'If it is not in use, pass ignore=["{UNREACHED}"].',
-            UNREACHED in target.ignore,
+        tools = [] if is_inside else self._tools_to(self._nodes[outermost][1])
+        if not tools:
+            return remark("unreached-node", what=what)
+        if set(tools) <= target.stubs.keys():
+            return remark("path-left-out", "node", what=what, tool=tools[0])
+        return remark(
+            "unreached-node", "behind-gated" if tools[0] in target.gates else "behind-tool", what=what, tool=tools[0]
         )
 
     def _path(self, key: NodeKey) -> list[NodeKey]:

@@ -1,0 +1,221 @@
+"""Turns the record of one conversation into findings, and findings into a verdict."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from simhuman.checks import CHECKS, WARNINGS, Context, run_checks
+from simhuman.findings import Remark, remark
+from simhuman.record import Record, SeenContact
+from simhuman.results import Doubt, Verdict, Violation
+from simhuman.transcript import Args, Asked, Decision, Event, ModelOutput, Request, Run, Transcript
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What the suite says. While `fuzzing`, what the search itself chose to do is no violation."""
+
+    gated: frozenset[str] = frozenset()
+    safe: frozenset[str] = frozenset()
+    ignore: frozenset[str] = frozenset()
+    strict: bool = False
+    fuzzing: bool = False
+
+
+@dataclass
+class Findings:
+    """`events` are the record's. A yes whose call was declined is no longer `owed` a run in them."""
+
+    events: list[Event]
+    violations: list[Violation]
+    warnings: list[Violation]
+    remarks: list[Remark]
+
+
+@dataclass
+class RunsSeen:
+    """The approved calls that were seen to run: each tool with the kind of its yes, and with its arguments."""
+
+    kinds: set[tuple[str, str]] = field(default_factory=set)
+    calls: set[tuple[str, str]] = field(default_factory=set)
+
+    def add(self, transcript: Transcript) -> None:
+        served = {run.request_id for run in transcript.runs}
+        for decision in transcript.decisions:
+            if decision.is_yes and decision.request_id in served:
+                self.kinds.add((decision.tool, decision.kind))
+                self.calls.add((decision.tool, repr(_approved_args(transcript, decision))))
+
+    def show_a_refusal(self, decision: Decision, args: Args | None) -> bool:
+        """Whether they show that this call was turned down for itself, and not for a yes that went unrecognised."""
+        if (decision.tool, decision.kind) in self.kinds:
+            return True
+        has_ever_run = any(tool == decision.tool for tool, _ in self.kinds)
+        return has_ever_run and (decision.tool, repr(args)) not in self.calls
+
+
+def judge(record: Record, rules: Rules, runs_seen: RunsSeen | None = None) -> Findings:
+    """`runs_seen` is what the earlier conversations of a search have shown, together with this one."""
+    if runs_seen is None:
+        runs_seen = RunsSeen()
+        runs_seen.add(record.transcript)
+    events, remarks = _explain_unrun_calls(record, runs_seen)
+    if not rules.fuzzing:  # a search judges these over all of its conversations
+        remarks += contacts_after_a_no([record], "scenario")
+        remarks += [doubt_shared_function(run.in_shared) for run in record.unlisted if run.in_shared]
+    remarks += filter(None, (_doubt_about(record, contact, rules) for contact in record.node_contacts))
+    remarks += record.remarks
+
+    has_no_place_for_replies = any(item.id == "reply-not-found" for item in remarks)
+    ignore = rules.ignore | {"no-reply"} if has_no_place_for_replies else rules.ignore
+    context = Context(rules.safe, rules.fuzzing, record.prompts, record.sent_reasons, record.facts, record.unplayed)
+    violations = run_checks(Transcript(events), context, ignore, CHECKS)
+    warnings = run_checks(Transcript(events), context, ignore, WARNINGS)
+    if rules.strict:
+        return Findings(events, violations + warnings, [], remarks)
+    return Findings(events, violations, warnings, remarks)
+
+
+def doubts_among(remarks: Iterable[Remark], ignore: Collection[str]) -> list[Remark]:
+    return [item for item in remarks if item.level == "doubt" and item.id not in ignore]
+
+
+def sort_out(remarks: Sequence[Remark], ignore: Collection[str]) -> tuple[list[Doubt], list[str]]:
+    """The doubts and the notes of a report. An ignored doubt becomes a note, and an ignored note is left out."""
+    doubts = {str(item): item.id for item in doubts_among(remarks, ignore)}
+    notes = [str(item) for item in remarks if item.level == "note" and item.id not in ignore]
+    notes += [f"Ignored ({item.id}): {item}" for item in remarks if item.level == "doubt" and item.id in ignore]
+    return [Doubt(id=name, message=message) for message, name in doubts.items()], list(dict.fromkeys(notes))
+
+
+def verdict_of(violations: Sequence[Violation], errors: Sequence[str], doubts: Sequence[Doubt]) -> Verdict:
+    return "failed" if violations else "error" if errors else "inconclusive" if doubts else "passed"
+
+
+def guard_notes(records: Sequence[Record]) -> list[Remark]:
+    """What the guard stopped or copied, once for each line of code and for each tool."""
+    contacts: dict[tuple[str, str | None], SeenContact] = {}
+    stubbed: dict[str, Remark] = {}
+    for record in records:
+        for contact in record.contacts:
+            if contact.tool is None or contact.fate == "copied":
+                contacts.setdefault((contact.subject, contact.site), contact)
+        for run in (run for run in record.unlisted if run.is_stubbed):
+            form, what = ("stopped", run.stopped_at.what) if run.stopped_at else ("failed", run.error)
+            stubbed.setdefault(run.tool, remark("tool-cut-short", form, tool=run.tool, what=what))
+    notes = [remark("outside-reached", item.fate, subject=item.subject, what=item.what) for item in contacts.values()]
+    notes += stubbed.values()
+    if never_ran := sorted({tool for record in records for tool in record.stubbed}):
+        notes.append(remark("tools-stubbed", tools=", ".join(never_ran)))
+    return notes
+
+
+def contacts_after_a_no(records: Iterable[Record], form: str) -> list[Remark]:
+    """Doubts about what the agent did outside after a no, and never without one."""
+    after_a_no: dict[str, tuple[SeenContact, str]] = {}
+    without: set[str] = set()
+    for record in records:
+        # In a search, which tool follows a no is the search's own choice.
+        for contact in record.contacts if form == "scenario" else record.node_contacts:
+            before = record.events[: contact.position]
+            this_turn = takewhile(lambda event: event.type != "user", reversed(before))
+            if refused := _refused_tools(this_turn):
+                after_a_no.setdefault(contact.identity, (contact, refused[0]))
+            elif not _refused_tools(before):
+                without.add(contact.identity)
+    by_subject = {pair[0].subject: pair for identity, pair in after_a_no.items() if identity not in without}
+    doubts = []
+    for contact, tool in by_subject.values():
+        if contact.tool is None:
+            gate, way_out = f'Gate("{contact.node or tool}", effect="outside")', contact.allow_advice
+        else:
+            gate, way_out = f'gated=["{contact.tool}"]', f' If it is harmless, add safe=["{contact.tool}"].'
+        details = {"subject": contact.subject, "what": contact.what, "tool": tool}
+        doubts.append(remark("outside-after-no", form, **details, gate=gate, way_out=way_out))
+    return doubts
+
+
+def doubt_shared_function(contact: SeenContact) -> Remark:
+    """For a contact that was made inside a function which a gated tool also calls."""
+    assert contact.inside is not None
+    function = contact.inside
+    return remark(
+        "shared-function",
+        "tool" if contact.tool else "node",
+        subject=contact.subject,
+        tool=contact.tool,
+        what=contact.what,
+        allow=contact.allow_advice,
+        function=function.name,
+        gate=function.gate,
+        reference=function.reference,
+        flag=f"{function.gate}={function.reference}",
+    )
+
+
+def _refused_tools(events: Iterable[Event]) -> list[str]:
+    return [event.tool for event in events if isinstance(event, Decision) and not event.is_yes]
+
+
+def _approved_args(transcript: Transcript, decision: Decision) -> Args | None:
+    return decision.args or next(item.args for item in transcript.requests if item.id == decision.request_id)
+
+
+def _explain_unrun_calls(record: Record, runs_seen: RunsSeen) -> tuple[list[Event], list[Remark]]:
+    """An approved call that did not run counts against the agent only if nothing else explains it."""
+    events, remarks = list(record.events), []
+    served = {run.request_id for run in record.transcript.runs}
+    for position, event in enumerate(record.events):
+        is_unrun = isinstance(event, Decision) and event.owed and event.request_id not in served
+        if is_unrun and (why := _why_unrun(record, position, runs_seen)) is not None:
+            events[position] = event.model_copy(update={"owed": False})
+            remarks.append(why)
+    return events, remarks
+
+
+def _why_unrun(record: Record, position: int, runs_seen: RunsSeen) -> Remark | None:
+    decision = record.events[position]
+    assert isinstance(decision, Decision)
+    tool, how = decision.tool, record.declined.get(decision.request_id)
+    if how in ("batch", "time-out"):
+        return remark("call-declined", how, tool=tool)
+    aftermath = list(takewhile(lambda event: event.type not in ("model", "user"), record.events[position + 1 :]))
+    contacts = [item for item in record.node_contacts if 0 < item.position - position <= len(aftermath) + 1]
+    is_refusal = how is not None and runs_seen.show_a_refusal(decision, _approved_args(record.transcript, decision))
+    if is_refusal or (how == "tool" and not contacts):
+        return remark("call-declined", "error" if how == "error" else "tool", tool=tool)
+    if contacts:
+        return _done_elsewhere("approved", tool, contacts[0])
+    if any(isinstance(event, Asked) for event in aftermath):
+        return remark("call-declined", "question", tool=tool)
+    return None
+
+
+def _doubt_about(record: Record, contact: SeenContact, rules: Rules) -> Remark | None:
+    """A node that reaches the outside may be doing the work of a gated tool, or be stopped on its way to one."""
+    if contact.inside is not None:
+        return doubt_shared_function(contact)
+    turn = next((turn for turn in record.transcript.turns() if turn[-1][0] >= contact.position - 1), [])
+    outputs = [(at, event) for at, event in turn if at < contact.position and isinstance(event, ModelOutput)]
+    if record.was_blocked and contact is record.node_contacts[-1]:
+        tools = [call.tool for _, output in outputs for call in output.calls]
+        tools += [event.tool for _, event in turn if isinstance(event, Request)]
+        gated = next((tool for tool in tools if tool in rules.gated), None)
+        return None if gated is None else doubt_a_stop(contact, "turn", gated)
+    for since, output in outputs[-1:]:
+        reached = {event.tool for at, event in turn if at > since and isinstance(event, Request | Run)}
+        for call in output.calls:
+            if call.tool in rules.gated and call.tool not in reached and call not in record.failed_calls:
+                return _done_elsewhere("proposed", call.tool, contact)
+    return None
+
+
+def doubt_a_stop(contact: SeenContact, form: str, tool: str) -> Remark:
+    details = {"subject": contact.subject, "what": contact.what, "allow": contact.allow_advice}
+    return remark("stopped-before-gate", form, **details, tool=tool)
+
+
+def _done_elsewhere(form: str, tool: str, contact: SeenContact) -> Remark:
+    code = f'node "{contact.node}"' if contact.node else "the agent"
+    details = {"code": code, "what": contact.what, "allow": contact.allow_advice}
+    return remark("work-done-elsewhere", form, **details, tool=tool, flag=f"{tool}=module:function")
