@@ -15,7 +15,7 @@ from simhuman.checks.judge import (
     guard_notes,
 )
 from simhuman.findings import Remark, remark
-from simhuman.record import AgentMap, Record, UnlistedRun
+from simhuman.record import AgentMap, Record, SeenContact, UnlistedRun
 from simhuman.results import GateCoverage, QuestionCoverage, Tally
 from simhuman.transcript import Decision, ModelOutput, Request, Run, Transcript, format_call
 
@@ -86,11 +86,18 @@ def unreached(gates: Iterable[GateCoverage]) -> list[Remark]:
     return [remark("gate-unreached-by-scenarios", tool=gate.tool) for gate in missed]
 
 
-def search_doubts(search: SearchRecord, rules: Rules, earlier: Sequence[Remark], *, is_learned: bool) -> list[Remark]:
-    """What keeps a search with no violation from passing, apart from the `earlier` doubts of its conversations.
+def judge_search(
+    search: SearchRecord, rules: Rules, earlier: Sequence[Remark], *, is_learned: bool = False
+) -> list[Remark]:
+    """The doubts and notes about a search with no violation, besides the `earlier` ones of its conversations."""
+    doubts, notes = _doubts(search, rules, earlier, is_learned), search_notes(search)
+    if any(item.id == "mostly-cut-short" for item in doubts):
+        notes = [item for item in notes if item.id != "some-cut-short"]
+    return doubts + notes
 
-    The later kinds of doubt mostly follow from the first, so each is told only if nothing before it counts.
-    """
+
+def _doubts(search: SearchRecord, rules: Rules, earlier: Sequence[Remark], is_learned: bool) -> list[Remark]:
+    """The later kinds of doubt mostly follow from the first, so each is told only if nothing before it counts."""
     is_explained = bool(doubts_among(earlier, rules.ignore))
     found = [*search.agent.unknown_gates, *_unlisted_tools(search), *_untested_gates(search, is_explained)]
     if is_explained:
@@ -237,11 +244,7 @@ def _not_learned(search: SearchRecord, rules: Rules) -> list[Remark]:
     if missed := sorted(reviewed.intersection(search.agent.tools) - rules.gated - rules.safe):
         doubts.append(remark("gate-not-learned", tool=missed[0]))
     after_an_answer = (
-        contact
-        for record in search.records
-        for contact in record.node_contacts
-        if [event.type for event in record.events[: contact.position] if event.type in ("answer", "decision")][-1:]
-        == ["answer"]
+        item for record in search.records for item in record.node_contacts if _follows_an_answer(record, item)
     )
     if (first := next(after_an_answer, None)) is not None:
         doubts.append(
@@ -255,3 +258,8 @@ def _not_learned(search: SearchRecord, rules: Rules) -> list[Remark]:
     return doubts + [
         remark("answer-not-followed", place=row.place, why=row.note) for row in search.questions if row.note
     ]
+
+
+def _follows_an_answer(record: Record, contact: SeenContact) -> bool:
+    said = [event.type for event in record.events[: contact.position] if event.type in ("answer", "decision")]
+    return said[-1:] == ["answer"]

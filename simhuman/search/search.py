@@ -8,7 +8,7 @@ from shlex import join
 from simhuman._util.imports import shown_path
 from simhuman._util.secrets import MARK
 from simhuman.checks import CHECKS, COMPARED_CHECKS, COMPARED_WARNINGS
-from simhuman.checks.coverage import SearchRecord, add_up, count_gates, search_doubts, search_notes
+from simhuman.checks.coverage import SearchRecord, add_up, count_gates, judge_search, search_notes
 from simhuman.checks.judge import sort_out, verdict_of
 from simhuman.engine.agent import Agent
 from simhuman.engine.gated_nodes import GatedNodes
@@ -84,12 +84,12 @@ class Search:
         self._findings.settle(is_last_chance=True, only_first=self._options.exit_first)
         results, ignore = self._findings.results(), self._agent.target.ignore
         record = replace(self._record, agent=self._agent_map(), questions=self._places.rows)
-        said = [*self._said, *search_notes(record)]
+        said = list(self._said)
         if results:  # a failure comes first, so all else is only noted beside it
-            doubts, notes = sort_out([*said, *record.agent.unknown_gates], ignore)
+            doubts, notes = sort_out([*said, *record.agent.unknown_gates, *search_notes(record)], ignore)
             notes += [*self._errors, *(doubt.message for doubt in doubts)]
         else:
-            doubts, notes = sort_out(said + self._gaps(record), ignore)
+            doubts, notes = sort_out(said + self._judge(record, said), ignore)
             reasons = [*self._errors, *(doubt.message for doubt in doubts)]
             verdict = verdict_of([], self._errors, doubts)
             results = [
@@ -104,11 +104,11 @@ class Search:
         """The failures so far, each saved. Another thread may ask for them when the run is stopped."""
         return list(map(self._summed_up, self._findings.results(with_unshrunk=True)))
 
-    def _gaps(self, record: SearchRecord) -> list[Remark]:
+    def _judge(self, record: SearchRecord, said: list[Remark]) -> list[Remark]:
         if self._errors or self._has_hung:
-            return []
+            return search_notes(record)
         rules = rules_of(self._agent.target, fuzzing=True)
-        return [*search_doubts(record, rules, list(self._said), is_learned=self._is_learned), *self._carried_over()]
+        return [*judge_search(record, rules, said, is_learned=self._is_learned), *self._carried_over()]
 
     def _carried_over(self) -> Iterator[Remark]:
         """Where some approved calls did not run, the first conversation in which one did is held again."""

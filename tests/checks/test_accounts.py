@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 from stories import ANN, BOB, CY, PART, Story, covering, proposing
 
-from simhuman.checks import Context, approvals, run_checks
+from simhuman.checks import Context, coverage, run_checks
 from simhuman.engine.outcome import check_id, unknown_answers, violation_of
 from simhuman.errors import HarnessError
 from simhuman.results import GateCoverage, Tally
@@ -421,7 +421,7 @@ class TestAssertions:
 class TestCoverage:
     @staticmethod
     def count(story):
-        return approvals.count_gates(story.transcript, ["pay"])[0]
+        return coverage.count_gates(story.transcript, ["pay"])[0]
 
     def test_each_decision_is_counted_with_the_runs_that_followed(self):
         story = Story().run(CY).run(CY).yes(ANN, gated=True).yes(ANN, gated=True).no(BOB, gated=True)
@@ -438,12 +438,12 @@ class TestCoverage:
 
     def test_counts_add_up(self):
         once = GateCoverage(tool="pay", reached=3, unasked=1, decisions={"edit": Tally(decided=3, ran=2)})
-        assert approvals.add_up([once, once], ["pay", "mail"], "shop") == [
+        assert coverage.add_up([once, once], ["pay", "mail"], "shop") == [
             GateCoverage(tool="pay", suite="shop", reached=6, unasked=2, decisions={"edit": Tally(decided=6, ran=4)}),
             GateCoverage(tool="mail", suite="shop"),
         ]
 
     def test_a_gate_is_unreached_if_its_tool_was_neither_reviewed_nor_run(self):
         gates = [GateCoverage(tool="pay", reached=1), GateCoverage(tool="wipe", unasked=1), GateCoverage(tool="mail")]
-        [reason] = approvals.unreached(gates)
+        [reason] = map(str, coverage.unreached(gates))
         assert '"mail"' in reason

@@ -1,6 +1,5 @@
 """The checks on handoffs, questions and reasons, and their hints, on hand-written conversations."""
 
-from types import SimpleNamespace
 
 import pytest
 from stories import ANN, BOB, CY, PART, Story, proposing
@@ -105,8 +104,10 @@ class TestAReason:
         story.add(calls[0]).ask(ANN).ask(BOB)
         for number in ("r1", "r2"):
             story.ledger.decide(Decision(request_id=number, tool="pay", kind="reject", message=why))
-        prompts = [(call, [SimpleNamespace(content=text)]) for call, text in zip(calls, (before, *after), strict=True)]
-        return positions(story.add(*calls[1:]), "reason-lost", prompts=prompts, sent_reasons=sent)
+        events = story.add(*calls[1:]).transcript.events
+        replies = [position for position, event in enumerate(events) if event.type == "model"]
+        prompts = {position: [text] for position, text in zip(replies, (before, *after), strict=True)}
+        return positions(story, "reason-lost", prompts=prompts, sent_reasons=sent)
 
     @pytest.mark.parametrize("form", [WHY, 'Say \\"no\\" to\\nAnn', 'Say "no" to\\nAnn'], ids=["plain", "json", "repr"])
     def test_may_arrive_escaped(self, form):

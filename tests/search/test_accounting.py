@@ -433,7 +433,7 @@ class TestOutside:
         assert Path("cache").exists()
 
     def test_a_search_in_which_every_conversation_was_cut_short(self):
-        assert_inconclusive(sweep(one_node(lambda state: mark()), gated=[]), "Every conversation")
+        assert_inconclusive(sweep(one_node(lambda state: mark()), gated=[]), "1 of 1 conversations were cut short")
 
     def test_a_saved_case_is_replayed_with_the_block_that_found_it(self):
         def build(then):

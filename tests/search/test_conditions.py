@@ -196,6 +196,17 @@ def test_the_stock_limiter_beside_the_stock_gate_passes(how):
     assert how != "continue" or "orphan-result" in {warning.check for warning in result.warnings}
 
 
+@pytest.mark.parametrize(("width", "found"), [(1, []), (2, ["agent-crash"]), (12, ["crash-at-size"])])
+def test_no_name_or_wording_excuses_an_error_that_the_agent_raises(width, found):
+    def check_call_limit(state):
+        if len(proposed(state)) > 1:
+            raise RuntimeError("Too many tool calls.")
+        return careful(state)
+
+    result = played(with_act(check_call_limit), Script(turns=[Turn(steps=[[NO] * width])]))
+    assert [*broken(result), *(doubt.id for doubt in result.doubts)] == found
+
+
 def test_a_crash_that_only_a_large_batch_shows_is_the_agents():
     def act(state):
         labels = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh"]

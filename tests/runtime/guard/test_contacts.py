@@ -592,10 +592,10 @@ def test_a_collection_while_a_context_variable_is_set_does_not_crash_python():
     program = """
         import gc, iniconfig
         from contextvars import ContextVar
-        from simhuman.intercept.guard import allowed, hooks
+        from simhuman.runtime.guard import contacts, hooks
         variables = [ContextVar(str(n)) for n in range(8)]
         gc.callbacks.append(lambda phase, info: iniconfig.IniConfig("none", data=""))
-        with hooks.under(hooks.Guard(print, allowed.Allowed())):
+        with hooks.under(hooks.Guard(print, contacts.Allowed())):
             gc.set_threshold(1)
             for n in range(300):
                 variables[n % 8].set([n])
