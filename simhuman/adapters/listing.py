@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from simhuman._util.imports import load_object, with_placeholder_keys
+from simhuman._util.imports import find_file, load_object, with_placeholder_keys
 from simhuman._util.user_code import package_of, plain, signature_of
 from simhuman.errors import UsageError
 from simhuman.inspection.walker import ask
@@ -87,27 +87,21 @@ class OtherFramework(UsageError):
 
 
 def resolve(agent: Any, folder: Path) -> Any:
-    """The object that a reference names."""
+    """The object that a reference such as "agent.py:graph" or "langgraph.json:name" names."""
     if not isinstance(agent, str | Path):
         return agent
-    if re.search(r"\.json(?::|$)", str(agent)):
+    if project := re.fullmatch(r"(.*?\.json)(?::(.*))?", str(agent)):
         from simhuman.adapters.langgraph import loading
 
-        return loading.resolve(agent, folder)
+        return loading.from_project(find_file(project[1], folder), project[2])
     return load_object(str(agent), folder, is_agent=True)
 
 
 def adapter_for(agent: Any) -> Adapter[Scope]:
     """For an agent or a factory. What is neither goes to the likeliest adapter, which says so."""
-    is_langgraphs = isinstance(agent, Remote) or package_of(type(agent).__module__) == "simhuman"
-    return (LANGGRAPH if is_langgraphs else _owner(agent) or _built_by.get(_key(agent)) or _likeliest(agent)).adapter
-
-
-def check_built(factory: Callable[..., Any], built: Any, name: str) -> None:
-    """Raise if the adapter with this name is not the one for what a factory has built."""
-    if (owner := _owner(built)) is not None and owner.name != name:
-        _built_by[_key(factory)] = owner
-        raise OtherFramework("The factory builds agents of several frameworks. Split it.")
+    if isinstance(agent, Remote) or package_of(type(agent).__module__) == "simhuman":  # as from a langgraph.json
+        return LANGGRAPH.adapter
+    return (_owner(agent) or _built_by.get(_key(agent)) or _likeliest(agent)).adapter
 
 
 def builds_an_agent(source: bytes) -> bool:
@@ -138,80 +132,74 @@ def _likeliest(factory: Any) -> Framework:
     used = [known[name] for name in names if name in known]
     packages = {package_of(str(getattr(item, "__module__", None) or getattr(item, "__name__", ""))) for item in used}
     loaded = [framework for framework in FRAMEWORKS if framework.is_loaded]
-    if named := [framework for framework in loaded if framework.package in {*packages, *names}]:
-        return named[0]
-    return next(iter(loaded), LANGGRAPH)
+    named = [framework for framework in loaded if framework.package in {*packages, *names}]
+    return next(iter(named or loaded), LANGGRAPH)
 
 
-def call_factory(
-    factory: Callable[..., Any],
-    offered: dict[str, Any],
-    cleanup: ExitStack,
-    loop: asyncio.AbstractEventLoop | None,
-    lacking_keys: set[str],
-) -> Any:
-    """Call a factory with what it asks for of `offered`. It may be a context manager."""
+class Factory:
+    """Calls the function that builds an agent of the `framework` with this name. It may be a context manager."""
 
-    def attempt() -> Any:
-        made = factory(*positional, **named)
-        made = run_on(loop, made) if inspect.iscoroutine(made) else made
-        is_the_agent = ask(lambda adapter: adapter.as_agent(made))  # which may be a context manager itself
-        return made if is_the_agent else entered(made, cleanup, loop)
+    def __init__(self, function: Callable[..., Any], framework: str, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._function, self._framework, self._loop = function, framework, loop
+        self._lacking_keys: set[str] = set()
 
-    positional, named = _arguments(factory, offered)
-    return with_placeholder_keys(attempt, lacking_keys)
+    @property
+    def takes_config(self) -> bool:
+        positional, named = _arguments(self._function, {name: name for name in _OFFERED})
+        return "config" in (*positional, *named.values())
 
+    def build(self, offered: dict[str, Any], cleanup: ExitStack) -> Any:
+        """The function gets what it asks for of `offered`."""
 
-def takes_config(factory: Callable[..., Any]) -> bool:
-    positional, named = _arguments(factory, {name: name for name in _OFFERED})
-    return "config" in (*positional, *named.values())
+        def attempt() -> Any:
+            made = self._function(*positional, **named)
+            made = run_on(self._loop, made) if inspect.iscoroutine(made) else made
+            is_the_agent = ask(lambda adapter: adapter.as_agent(made))  # which may be a context manager itself
+            return made if is_the_agent else entered(made, cleanup, self._loop)
 
-
-def can_call(factory: Callable[..., Any]) -> bool:
-    try:
-        _arguments(factory, dict.fromkeys(_OFFERED) | {"world": NO_WORLD})
-    except UsageError:
-        return False
-    return True
+        positional, named = _arguments(self._function, offered)
+        built = with_placeholder_keys(attempt, self._lacking_keys)
+        if (owner := _owner(built)) is not None and owner.name != self._framework:
+            _built_by[_key(self._function)] = owner
+            raise OtherFramework("The factory builds agents of several frameworks. Split it.")
+        return built
 
 
 def lacking_arguments(factory: Callable[..., Any]) -> list[str]:
     """All that a factory requires, unless simhuman can call it."""
-    named = (item for item in signature_of(factory).parameters.values() if item.default is item.empty)
-    required = [item.name for item in named if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)]
-    return [] if can_call(factory) else required
+    try:
+        _arguments(factory, dict.fromkeys(_OFFERED) | {"world": NO_WORLD})
+    except UsageError:
+        return [item.name for item in _named_parameters(factory) if item.default is item.empty]
+    return []
 
 
-def _server_runtime(offered: dict[str, Any]) -> Any:
-    """What a server gives a factory for a run."""
-    runtime = importlib.import_module("langgraph_sdk.runtime")._ExecutionRuntime
-    return runtime(access_context="threads.create_run", store=offered["store"], context=offered["context"])
+def _named_parameters(factory: Callable[..., Any]) -> list[inspect.Parameter]:
+    parameters = signature_of(factory).parameters.values()
+    return [item for item in parameters if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)]
 
 
 def _arguments(factory: Callable[..., Any], offered: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    positional, named = [], {}
-    for parameter in signature_of(factory).parameters.values():
+    positional, named, name = [], {}, getattr(factory, "__name__", "factory")
+    by_name = [key for key in offered if key != "context"]  # the context comes only in a server's runtime
+    for parameter in _named_parameters(factory):
         is_required = parameter.default is parameter.empty
         is_config = "RunnableConfig" in str(parameter.annotation) or parameter.name in ("config", "cfg", "_config", "_")
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            continue
         if is_config and (is_required or parameter.default is None):
             value = offered["config"]
         elif re.search("ServerRuntime|_ExecutionRuntime", str(parameter.annotation)):
-            value = _server_runtime(offered)
+            runtime = importlib.import_module("langgraph_sdk.runtime")._ExecutionRuntime
+            value = runtime(access_context="threads.create_run", store=offered["store"], context=offered["context"])
         elif parameter.name == "world" and offered["world"] is not NO_WORLD:
             value = offered["world"]
-        elif parameter.name == "world" and is_required:
-            raise UsageError(lack_of_world(f"The factory {getattr(factory, '__name__', 'factory')}()"))
         elif not is_required:
             continue
-        elif parameter.name in offered and parameter.name != "context":
+        elif parameter.name == "world":
+            raise UsageError(lack_of_world(f"The factory {name}()"))
+        elif parameter.name in by_name:
             value = offered[parameter.name]
         else:
-            name = getattr(factory, "__name__", "factory")
-            offers = ", ".join(key for key in offered if key != "context") + " and a ServerRuntime" * (
-                "store" in offered
-            )
+            offers = ", ".join(by_name) + (" and a ServerRuntime" if "store" in offered else "")
             raise UsageError(
                 f'The factory {name}() needs "{parameter.name}", and simhuman can only pass {offers}. '
                 f"Wrap it in a function that supplies it: lambda: {name}({parameter.name}=...)."

@@ -1,4 +1,4 @@
-"""Finds the agent in a file, and keeps a script from running that agent while it is imported."""
+"""Finds the agent in a folder or a file, and keeps a script from running that agent while it is imported."""
 
 import ast
 import builtins
@@ -16,7 +16,7 @@ from unittest import mock
 from simhuman._util.files import python_files
 from simhuman._util.imports import find_file, import_file, shown_path
 from simhuman._util.user_code import function_of, is_library_file, package_of, plain
-from simhuman.adapters.listing import FRAMEWORKS, builds_an_agent, can_call, lacking_arguments, resolve
+from simhuman.adapters.listing import FRAMEWORKS, builds_an_agent, lacking_arguments, resolve
 from simhuman.errors import UsageError
 from simhuman.inspection.walker import ask, framework_words, reach
 from simhuman.runtime.run_records import call_site
@@ -43,8 +43,12 @@ class _RunOnImport(BaseException):
         self.site, self.modules = call_site(), dict(sys.modules)
 
 
-def locate(reference: str, folder: Path, *, may_run: bool) -> Located:
-    """Import what a reference or a bare file names. Unless it `may_run` an agent, it is stopped where it would."""
+def find_agent(reference: str, folder: Path, *, may_run: bool = False) -> Located:
+    """Import what a reference, a file or a folder names. Unless it `may_run` an agent, it is stopped where it would."""
+    if "://" in reference:
+        raise UsageError("A deployed graph cannot be fuzzed, since nothing can be stubbed there. Name its source file.")
+    if (folder / reference).is_dir():
+        reference = _only_file_in(Path(reference), folder)
 
     def load() -> str:
         found = _only_agent_in(reference, folder) if reference.endswith(".py") else reference
@@ -105,6 +109,23 @@ def _is_a_library(module: str) -> bool:
     return module.startswith(_LIBRARIES) and (filename is None or "-packages" in filename or is_library_file(filename))
 
 
+def _only_file_in(given: Path, folder: Path) -> str:
+    """Nothing is imported until one file is certain."""
+    top = folder / given
+    projects = [*top.glob(_PROJECT_FILE)] or sorted(top.glob(f"[!.]*/{_PROJECT_FILE}"))
+    sources = (path for path in python_files(top) if not re.match(r"test_|conftest|.*_test\.py", path.name))
+    files = [
+        (given / path.relative_to(top)).as_posix()
+        for path in projects or (path for path in sources if builds_an_agent(path.read_bytes()))
+    ]
+    if not files:
+        raise UsageError(f"{given} holds no suite and no agent. Name the file that builds your graph.")
+    if len(files) > 1:
+        more = [f"and {len(files) - _MOST_LISTED} more"] if len(files) > _MOST_LISTED else []
+        raise UsageError(f"{given} holds several agents. Name one:{_listed(files[:_MOST_LISTED] + more)}")
+    return files[0]
+
+
 def _only_agent_in(file: str, folder: Path) -> str:
     module = import_file(find_file(file, folder))
     match [f"{file}:{name}" for name in _agents_in(module)]:
@@ -148,9 +169,8 @@ def _graphs(names: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """With those that an object of the user's own class holds."""
     for name, value in list(names.items()):
         is_own = type(value).__module__ == names.get("__name__") and not _as_agent(value)
-        held = (
-            {f"{name}.{key}": item for key, item in getattr(value, "__dict__", {}).items()} if is_own else {name: value}
-        )
+        attributes = getattr(value, "__dict__", {}) if is_own else {}
+        held = {f"{name}.{key}": item for key, item in attributes.items()} or {name: value}
         yield from ((key, found[0]) for key, item in held.items() if (found := _as_agent(item)) and found[1])
 
 
@@ -159,6 +179,7 @@ def _as_agent(value: Any) -> tuple[Any, bool] | None:
 
 
 def _runs() -> frozenset[str]:
+    """The names that show that a function runs an agent, or waits for the console."""
     return framework_words("runs_an_agent") - {"batch", "abatch"} | {"input"}
 
 
@@ -189,7 +210,7 @@ def _factories(module: ModuleType, builders: list[str]) -> list[str]:
     building = {name for name, used in own.items() if _builds(used, builders)}
     building |= {name for name, used in own.items() if used & building and _returns(defined[name])}
     usable = [name for name in own if name in building and not own[name] & _runs()]
-    usable = [name for name in usable if can_call(vars(module)[name])]
+    usable = [name for name in usable if not lacking_arguments(defined[name])]
     return [name for name in usable if not any(name in own[other] for other in usable if other != name)]
 
 
@@ -198,44 +219,17 @@ def _names_in(value: Any) -> set[str]:
     if not isinstance(value, type):
         return _names_in_code(function.__code__) if (function := plain(inspect.unwrap(value))) else set()
     first = _names_in(vars(value).get("__init__"))
-    return first.union(
-        *(_names_in(method) - _runs() for name, method in vars(value).items() if name in first and callable(method))
-    )
+    called = (method for name, method in vars(value).items() if name in first and callable(method))
+    return first.union(*(_names_in(method) - _runs() for method in called))
 
 
 def _names_in_code(code: CodeType) -> set[str]:
     """With those of its comprehensions, which run with it. A function that it only defines does not."""
-    inner = (
-        item for item in code.co_consts if isinstance(item, CodeType) and item.co_name.endswith(("comp>", "expr>"))
-    )
-    return set(code.co_names).union(*map(_names_in_code, inner))
+    inner = (item for item in code.co_consts if isinstance(item, CodeType))
+    comprehensions = (item for item in inner if item.co_name.endswith(("comp>", "expr>")))
+    return set(code.co_names).union(*map(_names_in_code, comprehensions))
 
 
 def _returns(value: Any) -> bool:
     source = function_of(function.__code__) if (function := plain(inspect.unwrap(value))) else None
     return source is None or any(isinstance(node, ast.Return | ast.Yield) and node.value for node in ast.walk(source))
-
-
-def find_agent(reference: str, folder: Path, *, may_run: bool = False) -> Located:
-    if "://" in reference:
-        raise UsageError("A deployed graph cannot be fuzzed, since nothing can be stubbed there. Name its source file.")
-    if (folder / reference).is_dir():
-        reference = _only_file_in(Path(reference), folder)
-    return locate(reference, folder, may_run=may_run)
-
-
-def _only_file_in(given: Path, folder: Path) -> str:
-    """Nothing is imported until one file is certain."""
-    top = folder / given
-    projects = [*top.glob(_PROJECT_FILE)] or sorted(top.glob(f"[!.]*/{_PROJECT_FILE}"))
-    sources = (path for path in python_files(top) if not re.match(r"test_|conftest|.*_test\.py", path.name))
-    files = [
-        (given / path.relative_to(top)).as_posix()
-        for path in projects or (path for path in sources if builds_an_agent(path.read_bytes()))
-    ]
-    if not files:
-        raise UsageError(f"{given} holds no suite and no agent. Name the file that builds your graph.")
-    if len(files) > 1:
-        more = [f"and {len(files) - _MOST_LISTED} more"] if len(files) > _MOST_LISTED else []
-        raise UsageError("\n  ".join([f"{given} holds several agents. Name one:", *files[:_MOST_LISTED], *more]))
-    return files[0]

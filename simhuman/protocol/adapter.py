@@ -1,9 +1,13 @@
-"""All that the core needs of a framework. The tests in tests/conformance hold for any adapter."""
+"""All that the core needs of a framework: to run an agent, to read it, and to read an exported thread.
+
+An adapter subclasses these protocols. A method with a body is a default, for a framework that lacks the feature.
+The tests in tests/conformance hold for any adapter.
+"""
 
 import asyncio
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Protocol, TypeVar
@@ -28,7 +32,7 @@ WordKind = Literal["runs_an_agent", "runs_a_tool", "builds_an_agent", "hands_ove
 
 @dataclass
 class Step:
-    """Where the agent came to rest: at `pauses`, or at the end of its turn.
+    """Where the agent stopped: at `pauses`, or at the end of its turn.
 
     `text` is what it said on the way, and `question` is one that it asks by a tool's artifact or in that text.
     """
@@ -58,19 +62,15 @@ class InputMisfit(UsageError):
 
 
 class Session(Protocol):
-    """An adapter lets the agent's exceptions out. The core explains them, and holds the agent to its limits."""
+    """One conversation with an agent. It lets the agent's exceptions out, for the core to explain."""
+
+    is_async: bool
+    steps: int
+    """The most steps that the agent may take before it pauses or ends its turn."""
 
     @property
     def state(self) -> Any:
         """The agent's latest state."""
-
-    @property
-    def is_async(self) -> bool:
-        """Whether it goes through the async API."""
-
-    @property
-    def steps(self) -> int:
-        """The most steps that the agent may take before it comes to rest."""
 
     def start(self, saved: Start | None) -> Step | None:
         """Build the agent and load a saved start. Returns a step if that start leaves a turn to finish."""
@@ -89,12 +89,15 @@ class Session(Protocol):
 
     def stored(self) -> list[Any]:
         """What the agent's long-term memory held when the conversation ended, as data."""
+        return []
 
     def declared(self) -> Declared:
         """What the built agent says that it takes."""
+        return Declared()
 
     def gates_near(self, pause: Pause) -> list[str]:
         """The gates whose tool or effect the paused code can reach."""
+        return []
 
     def close(self) -> None:
         """Release what `start` took."""
@@ -167,7 +170,7 @@ class Tool:
         return value
 
     def watch(self) -> None:
-        """Hook the ways into its body that are not among its `bodies`."""
+        """Hook what can run its body, apart from its `bodies`."""
 
 
 @dataclass(frozen=True)
@@ -187,19 +190,17 @@ class Node:
 class Source(Protocol[ScopeT]):
     """A loaded agent, which gives each conversation a session."""
 
-    @property
-    def is_local(self) -> bool:
-        """Whether its model can be replaced and its tools can be stubbed."""
-
-    @property
-    def can_restart(self) -> bool:
-        """Whether there is a factory to build it again with."""
+    is_local: bool
+    """Whether its model can be replaced and its tools can be stubbed."""
+    can_restart: bool
+    """Whether there is a factory to build it again with."""
 
     def check_start(self, start: Start) -> object:
         """Raise a UsageError for a start that no conversation could begin from."""
 
     def close(self) -> None:
         """Release what its conversations shared."""
+        return
 
     def open(self, scope: ScopeT, *, is_async: bool, beside: Session | None = None) -> Session:
         """`is_async` forces the async API. Otherwise that is used only where there is no sync one.
@@ -211,7 +212,7 @@ class Source(Protocol[ScopeT]):
 class Adapter(Protocol[ScopeT]):
     packages: frozenset[str]
     """The framework's own packages, whose code is not the agent's."""
-    extensions: frozenset[str]
+    extensions: frozenset[str] = frozenset()
     """The starts of the names of libraries that are built on it."""
     words: Mapping[WordKind, frozenset[str]]
     """Names by which code shows what it may do. They only say where to look, and what to doubt."""
@@ -245,17 +246,21 @@ class Adapter(Protocol[ScopeT]):
 
     def node_functions(self, value: Any) -> Sequence[Any] | None:
         """The functions that a node runs, if this is one."""
+        return None
 
     def pauses(self, value: Any) -> bool:
         """Whether code pauses the agent by using this function or class."""
+        return False
 
     def pause_ids(self, error: BaseException) -> Sequence[str] | None:
         """The pauses that an exception carries, or None when it is no pause."""
+        return None
 
     def classify(self, error: BaseException) -> ErrorKind | None: ...
 
     def is_handoff(self, result: Any) -> bool:
         """Whether a tool's result passes control to another agent."""
+        return False
 
     def is_injected(self, value: Any) -> bool:
         """Whether a value that a function got is the framework's runtime or config, and no argument."""
@@ -265,12 +270,15 @@ class Adapter(Protocol[ScopeT]):
 
     def task_id(self) -> str | None:
         """Names the run of a node that the calling code is inside of. It stays the same when that run is resumed."""
+        return None
 
     def is_bookkeeping(self, job: Any) -> bool:
         """Whether the function that a pool is given only saves the framework's own state."""
+        return False
 
     def thread_context(self, pool: object) -> AbstractContextManager[Any]:
         """What of the caller's state has to hold in another thread, or in a job of this pool."""
+        return nullcontext()
 
 
 @dataclass

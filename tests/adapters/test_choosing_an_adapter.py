@@ -7,7 +7,7 @@ from kit import cli
 
 from simhuman import UsageError
 from simhuman.adapters.listing import FRAMEWORKS
-from simhuman.adapters.locating import locate
+from simhuman.adapters.locating import find_agent
 
 SOURCES = {
     "agents": (
@@ -67,7 +67,7 @@ def test_a_function_that_builds_an_agent_and_cannot_be_called_is_named_with_the_
     functions = f"def make(role, *, model, size=1):\n    return {agent}\ndef main():\n    clerk = {agent}\n    {run}\n"
     Path(f"inner_{package}.py").write_text(f"{imports}\n{functions}")
     with pytest.raises(UsageError, match=r"make\(\) needs role, model\.\s+main\(\) also runs it\."):
-        locate(f"inner_{package}.py", Path(), may_run=False)
+        find_agent(f"inner_{package}.py", Path(), may_run=False)
 
 
 @pytest.mark.parametrize("package", SOURCES)
@@ -75,4 +75,4 @@ def test_a_factory_that_builds_its_agents_in_a_comprehension_is_found(package):
     pytest.importorskip(package)
     imports, agent, _ = SOURCES[package]
     Path(file := f"team_{package}.py").write_text(f"{imports}\ndef team():\n    return [{agent} for _ in 'ab'][0]\n")
-    assert locate(file, Path(), may_run=False).reference == f"{file}:team"
+    assert find_agent(file, Path(), may_run=False).reference == f"{file}:team"

@@ -13,6 +13,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from simhuman._util.json_data import Schema, jsonable
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, ProposedCall, ToolSpec
 from simhuman.runtime.model_calls import ModelCall
+from simhuman.transcript import Args
 
 _HOSTED = re.compile(
     r"web_?(search|fetch)|google_?(search|maps)|url_?context|code_?(execution|interpreter)|file_?search|retrieval"
@@ -55,18 +56,18 @@ class Choice:
     is_forced: bool = False
 
 
-def read_tools(options: dict[str, Any]) -> BoundTools:
+def _read_tools(options: dict[str, Any]) -> BoundTools:
     bound = BoundTools()
     for tool in options.get("tools") or ():
         bound.functions += (functions := specs_of(tool))
         if not functions or "function_declarations" in (tool if isinstance(tool, dict) else ()):
-            _own_format(tool, bound)
+            _add_own_format(tool, bound)
     for tool in (*(_bedrock_config(options).get("tools") or ()), *(options.get("functions") or ())):
-        _add(tool, bound)
+        _add_to_offered(tool, bound)
     return bound
 
 
-def read_choice(options: dict[str, Any], names: list[str]) -> Choice:
+def _read_choice(options: dict[str, Any], names: list[str]) -> Choice:
     choice = options.get("tool_choice") or _bedrock_config(options).get("toolChoice") or options.get("function_call")
     if not choice and isinstance(config := jsonable(options.get("tool_config")), dict):  # Gemini's
         calling = config.get("function_calling_config") or {}
@@ -94,14 +95,15 @@ def _name_in(entry: Any) -> str:
     return str(next(inner, entry).get("name") or entry.get("type") or next(iter(entry), ""))
 
 
-def _add(tool: Any, bound: BoundTools) -> None:
+def _add_to_offered(tool: Any, bound: BoundTools) -> None:
     if functions := specs_of(tool):
         bound.own_format += functions
     else:
-        _own_format(tool, bound)
+        _add_own_format(tool, bound)
 
 
-def _own_format(tool: Any, bound: BoundTools) -> None:
+def _add_own_format(tool: Any, bound: BoundTools) -> None:
+    """For a tool in a provider's own form, which is no plain function."""
     if hasattr(tool, "function_declarations") and not isinstance(tool, type):
         tool = tool.model_dump(mode="json", exclude_none=True)
     elif getattr(tool, "metadata", None) and tool.metadata.get("type") == "custom_tool":
@@ -111,22 +113,21 @@ def _own_format(tool: Any, bound: BoundTools) -> None:
         bound.own_format.append(ToolSpec(name, tool.get("description") or "", _texts("__arg1")))
     elif kind == "namespace":
         for inner in tool.get("tools") or ():
-            _add(inner, bound)
+            _add_to_offered(inner, bound)
     elif "name" in (tool if kind else ()) and (schema := _KNOWN_BY_TYPE.get(re.sub(r"_\d+$", "", str(kind)))):
         bound.own_format.append(ToolSpec(name, "", schema))
     elif isinstance(tool, dict) and "functionDeclarations" in tool:
-        _add({"function_declarations": tool["functionDeclarations"]}, bound)
+        _add_to_offered({"function_declarations": tool["functionDeclarations"]}, bound)
     else:
-        is_gemini = isinstance(tool, dict) and not kind and "systemTool" not in tool
-        names = (
-            [key for key in tool if tool[key] is not None and key != "function_declarations"] if is_gemini else [name]
-        )
+        names = [name]
+        if isinstance(tool, dict) and not kind and "systemTool" not in tool:  # Gemini gives each tool as a key
+            names = [key for key in tool if tool[key] is not None and key != "function_declarations"]
         for name in (name for name in names if not _NO_TOOL.match(kind or name)):
             (bound.hosted if _HOSTED.match(kind or name) else bound.unreadable).append(name)
 
 
 def specs_of(tool: Any) -> list[ToolSpec]:
-    """The functions in a bound tool. Recordings are matched on these, so a further form goes in `_own_format`."""
+    """The functions in a bound tool. Recordings are matched on these, so a new form goes in `_add_own_format`."""
     if hasattr(tool, "function_declarations") and not isinstance(tool, type):
         tool = tool.model_dump(mode="json", exclude_none=True)
     if not isinstance(tool, dict):
@@ -151,30 +152,22 @@ def _lowercase_types(node: Any) -> Any:
         return [_lowercase_types(item) for item in node]
     if not isinstance(node, dict):
         return node
-    return {
-        {"any_of": "anyOf"}.get(key, key): value.lower()
-        if key == "type" and isinstance(value, str)
-        else _lowercase_types(value)
-        for key, value in node.items()
-    }
+    plain = {"anyOf" if key == "any_of" else key: _lowercase_types(value) for key, value in node.items()}
+    if isinstance(plain.get("type"), str):
+        plain["type"] = plain["type"].lower()
+    return plain
 
 
-def request_of(
-    call: ModelCall,
-    messages: Sequence[BaseMessage],
-    options: dict[str, Any],
-    kept: dict[str, Any],
-    model: dict[str, Any],
-) -> ModelRequest:
+def request_of(call: ModelCall, messages: list[BaseMessage], options: Args, kept: Args, model: Args) -> ModelRequest:
     """`kept` are options that the model holds itself. They change what is offered, and not what a recording matches."""
-    bound = sent = read_tools(options)
+    bound = sent = _read_tools(options)
     output = _output(options, has_tools=bool(sent.functions))
     if kept and not options.get("tools"):
-        bound = read_tools(options := kept | options)
+        bound = _read_tools(options := kept | options)
     tools = [*bound.functions, *bound.own_format]
     if any(map(_is_dispatcher, tools)):
         tools = [*(tool for tool in tools if not _is_dispatcher(tool)), *call.held_tools(_found_by_search(messages))]
-    choice = read_choice(options, [tool.name for tool in tools])
+    choice = _read_choice(options, [tool.name for tool in tools])
     offered = [tool for tool in tools if choice.only is None or tool.name in choice.only]
     is_serial = isinstance(given := options.get("tool_choice"), dict) and given.get("disable_parallel_tool_use")
     return ModelRequest(
@@ -208,11 +201,8 @@ def _found_by_search(messages: Sequence[BaseMessage]) -> list[str]:
 def message_of(message: BaseMessage) -> Message:
     """Recordings are matched on the role, content and calls that this gives, so those must never change."""
     if isinstance(message, AIMessage):
-        written: list[Any] = [
-            *message.invalid_tool_calls,
-            *(message.additional_kwargs.get("tool_calls") or ()),
-            *_blocks(message),
-        ]
+        raw_calls = message.additional_kwargs.get("tool_calls") or ()
+        written: list[Any] = [*message.invalid_tool_calls, *raw_calls, *_blocks(message)]
         unparsed = [item.get("call_id") or item.get("id") for item in written if isinstance(item, dict)]
         return Message("ai", message.content, _calls(message), unparsed=unparsed)
     role = getattr(message, "role", message.type)
@@ -257,21 +247,20 @@ def _calls(message: AIMessage) -> list[ProposedCall]:
 
 def _as_data(message: AIMessage) -> dict[str, Any]:
     extras = {name: value for name, value in message.additional_kwargs.items() if value and name != "tool_calls"}
+    metadata, usage = message.response_metadata, dict(message.usage_metadata or {})
     parts = {
         "content": message.content,
         "tool_calls": [{name: call[name] for name in ("name", "args", "id")} for call in message.tool_calls],
         "invalid_tool_calls": message.invalid_tool_calls,
         "additional_kwargs": extras,
-        "response_metadata": {
-            name: value for name, value in message.response_metadata.items() if name in _KEPT_METADATA
-        },
-        "usage_metadata": message.usage_metadata
-        and {name: value for name, value in message.usage_metadata.items() if isinstance(value, int)},
+        "response_metadata": {name: value for name, value in metadata.items() if name in _KEPT_METADATA},
+        "usage_metadata": {name: value for name, value in usage.items() if isinstance(value, int)},
     }
     return {name: jsonable(value) for name, value in parts.items() if value or name == "content"}
 
 
 def _output(options: dict[str, Any], *, has_tools: bool) -> ToolSpec | None:
+    """The format of a structured output, in whichever option its provider takes it."""
     declared = options.get("ls_structured_output_format") or options.get("structured_output_format") or {}
     anthropic = (options.get("output_config") or {}).get("format") or options.get("output_format")
     formats = [options.get(name) for name in ("response_format", "response_json_schema", "format")]

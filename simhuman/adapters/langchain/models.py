@@ -24,25 +24,41 @@ from simhuman.runtime.guard import hooks
 from simhuman.runtime.model_calls import ModelCall
 from simhuman.runtime.scope import at
 
-_seen: dict[int, dict[str, Any]] = {}
+_bound_options: dict[int, dict[str, Any]] = {}
 """By the id of the model that `bind_tools` returned."""
 
 
+def install() -> None:
+    patching.each_subclass(BaseCallbackHandler, _watch_callbacks)
+    watch_bound_tools()
+    wrappers = {"generate": _generate, "agenerate": _agenerate, "stream": _stream, "astream": _astream}
+    for name, wrapper in (wrappers | {"stream_events": _stream_events, "astream_events": _stream_events}).items():
+        if name in vars(BaseChatModel):
+            patching.replace(BaseChatModel, name, wrapper)
+
+
+def _watch_callbacks(kind: type) -> None:
+    for name, method in vars(kind).items() if is_own_code(kind.__module__) else ():
+        if name.startswith("on_") and isinstance(method, FunctionType):
+            patching.intercept(method, lambda args, kwargs: nodes.on_hook())
+
+
 def watch_bound_tools() -> None:
-    patching.each_subclass(BaseChatModel, _watch)
+    """A model of the user's own class may keep its tools, where a provider's is given them with each call."""
+    patching.each_subclass(BaseChatModel, _watch_bind_tools)
 
 
-def options_kept_by(model: BaseChatModel) -> dict[str, Any]:
+def _options_kept_by(model: BaseChatModel) -> dict[str, Any]:
     """A model that was bound before simhuman was loaded shows its tools only if an attribute holds them."""
-    if id(model) in _seen or not is_own_code(type(model).__module__):
-        return _seen.get(id(model), {})
+    if id(model) in _bound_options or not is_own_code(type(model).__module__):
+        return _bound_options.get(id(model), {})
     held = vars(model) | (model.__pydantic_private__ or {})
     lists = (value for name, value in held.items() if "tools" in name and isinstance(value, list | tuple))
     tools = next((value for value in lists if value and not any(isinstance(item, str) for item in value)), None)
     return {} if tools is None else {"tools": list(tools), "tool_choice": held.get("tool_choice")}
 
 
-def _watch(kind: type) -> None:
+def _watch_bind_tools(kind: type) -> None:
     if "bind_tools" in vars(kind) and is_own_code(kind.__module__):
         patching.replace(kind, "bind_tools", _remembering)
 
@@ -52,39 +68,28 @@ def _remembering(original: Callable[..., Any]) -> Callable[..., Any]:
     def bind_tools(model: BaseChatModel, *args: Any, **options: Any) -> Any:
         bound = original(model, *args, **options)
         if isinstance(bound, BaseChatModel):
-            if id(bound) not in _seen:
-                weakref.finalize(bound, _seen.pop, id(bound), None)
-            _seen[id(bound)] = options | {"tools": list(args[0] if args else options.get("tools", ()))}
+            if id(bound) not in _bound_options:
+                weakref.finalize(bound, _bound_options.pop, id(bound), None)
+            _bound_options[id(bound)] = options | {"tools": list(args[0] if args else options.get("tools", ()))}
         return bound
 
     return bind_tools
-
-
-def watch_models() -> None:
-    wrappers = {"generate": _generate, "agenerate": _agenerate, "stream": _stream, "astream": _astream}
-    for name, wrapper in (wrappers | {"stream_events": _stream_events, "astream_events": _stream_events}).items():
-        if name in vars(BaseChatModel):
-            patching.replace(BaseChatModel, name, wrapper)
 
 
 class _Call:
     """One call of one of BaseChatModel's public methods. `model` is the one to call in the real one's place."""
 
     def __init__(self, core: ModelCall, model: BaseChatModel, prompts: Sequence[Any], options: dict[str, Any]) -> None:
-        self.core, self.options, self._kept = core, dict(options), options_kept_by(model)
+        self.core, self.options, self._kept = core, dict(options), _options_kept_by(model)
         self._latest: tuple[list[BaseMessage], ModelRequest] | None = None
         self._described = _described(model, options if core.role == "agent" else None)
         keys = (value.get_secret_value() for value in vars(model).values() if type(value) is SecretStr)
-
-        def requests() -> list[ModelRequest]:
-            return [self._request(model._convert_input(prompt).to_messages()) for prompt in prompts]
-
-        self.model = (
-            _StandInModel(produce=self._answer, cache=False) if core.is_answered_here(requests, keys) else model
-        )
+        self.model = model
+        if core.is_answered_here(lambda: list(map(self._request_for, prompts)), keys):
+            self.model = _StandInModel(produce=self._answer, cache=False)
 
     def running(self, prompt: Any) -> AbstractContextManager[None]:
-        return self.core.running(lambda: self._request(self.model._convert_input(prompt).to_messages()))
+        return self.core.running(lambda: self._request_for(prompt))
 
     def heard_all(self, prompts: list[list[BaseMessage]], result: LLMResult) -> LLMResult:
         for messages, generations in zip(prompts, result.generations, strict=True):
@@ -94,11 +99,13 @@ class _Call:
 
     def heard_chunks(self, prompt: Any, chunks: list[BaseMessage]) -> None:
         if chunks:
-            request = self._request(self.model._convert_input(prompt).to_messages())
-            self.core.heard(request, reply_of(reduce(operator.add, chunks)))
+            self.core.heard(self._request_for(prompt), reply_of(reduce(operator.add, chunks)))
+
+    def _request_for(self, prompt: Any) -> ModelRequest:
+        return self._request(self.model._convert_input(prompt).to_messages())
 
     def _request(self, messages: list[BaseMessage]) -> ModelRequest:
-        """A stand-in's call needs it twice: to answer, and to be heard."""
+        """The latest is kept, since a call that is answered here needs it twice: to answer, and to be recorded."""
         if self._latest is None or list(map(id, self._latest[0])) != list(map(id, messages)):
             self._latest = list(messages), request_of(self.core, messages, self.options, self._kept, self._described)
         return self._latest[1]
@@ -236,13 +243,3 @@ def _stream_events(original: Callable[..., Any]) -> Callable[..., Any]:
         return original(_StandInModel(produce=whole_reply, cache=False), input, config, **kwargs)
 
     return stream_events
-
-
-def watch_callbacks() -> None:
-    patching.each_subclass(BaseCallbackHandler, _watch_callbacks)
-
-
-def _watch_callbacks(kind: type) -> None:
-    for name, method in vars(kind).items() if is_own_code(kind.__module__) else ():
-        if name.startswith("on_") and isinstance(method, FunctionType):
-            patching.intercept(method, lambda args, kwargs: nodes.on_hook())

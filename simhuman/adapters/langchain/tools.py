@@ -1,4 +1,4 @@
-"""LangChain's tools as the core sees them, and the hooks on the ways into them."""
+"""LangChain's tools as the core sees them, the hooks that see each call of one, and the gates of its middleware."""
 
 import gc
 from collections.abc import Callable, Iterator
@@ -22,7 +22,6 @@ from simhuman.protocol.model import ToolSpec
 from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.arguments import split_arguments
 from simhuman.runtime.patching import Action
-from simhuman.runtime.tool_calls import watch_test
 from simhuman.transcript import Args, ToolCall
 
 
@@ -127,19 +126,21 @@ def _on_method(method: FunctionType, args: tuple[Any, ...], kwargs: dict[str, An
 
 
 def declared_gates(value: Any) -> dict[str, Callable[[Args], Any] | None] | None:
-    """A tool that can only be responded to asks a question."""
+    """Those of a HumanInTheLoopMiddleware. A tool that can only be responded to asks a question, and is none."""
     gates = {name: item for name, item in _configs(value).items() if set(item["allowed_decisions"]) != {"respond"}}
-    return {name: item.get("when") and partial(_ask, item["when"], name) for name, item in gates.items()} or None
+    return {
+        name: item.get("when") and partial(_needs_approval, item["when"], name) for name, item in gates.items()
+    } or None
 
 
-def _ask(when: Callable[[Any], Any], name: str, args: Args) -> Any:
+def _needs_approval(when: Callable[[Any], Any], name: str, args: Args) -> Any:
     return when(SimpleNamespace(tool_call={"name": name, "args": deepcopy(args), "id": ""}))
 
 
 def watch_exemptions(inventory: Inventory) -> None:
     for config in (config for held in inventory.reach.instances for config in _configs(held).values()):
         if (when := config.get("when")) is not None:
-            watch_test(when, _call_in)
+            tool_calls.watch_test(when, _reviewed_call)
 
 
 def _configs(value: Any) -> dict[str, Any]:
@@ -147,6 +148,6 @@ def _configs(value: Any) -> dict[str, Any]:
     return dict(vars(value).get("interrupt_on") or {}) if is_gate else {}
 
 
-def _call_in(args: tuple[Any, ...]) -> ToolCall | None:
+def _reviewed_call(args: tuple[Any, ...]) -> ToolCall | None:
     call = getattr(args[-1], "tool_call", None) if args else None
     return None if call is None else ToolCall(tool=call["name"], args=jsonable(call["args"]))

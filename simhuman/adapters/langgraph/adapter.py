@@ -1,4 +1,4 @@
-"""LangGraph's answers to the core's questions, and the hooks on its graphs and nodes."""
+"""Reads a LangGraph graph for the core, and hooks its graphs, nodes and pauses."""
 
 import asyncio
 import logging
@@ -34,17 +34,14 @@ from langsmith import get_tracing_context, tracing_context
 
 from simhuman._util.user_code import package_of, plain
 from simhuman.adapters.langchain import models, tools
-from simhuman.adapters.langchain.models import watch_bound_tools, watch_callbacks
-from simhuman.adapters.langchain.tools import declared_gates
 from simhuman.adapters.langgraph import storage
 from simhuman.adapters.langgraph.dialects import agent_inbox, ask_user, batched, before_tools, elicitation, per_call
 from simhuman.adapters.langgraph.local import GraphSource, node_functions
 from simhuman.adapters.langgraph.remote import Deployment
 from simhuman.pauses import Dialect
-from simhuman.protocol.adapter import ErrorKind, Node, ObjectRole, Source, Tool, WordKind
+from simhuman.protocol.adapter import Adapter, ErrorKind, Node, ObjectRole, Source, Tool, WordKind
 from simhuman.runtime import nodes, patching
 from simhuman.runtime.guard import hooks
-from simhuman.runtime.nodes import on_pause
 from simhuman.runtime.patching import Action
 from simhuman.runtime.scope import Scope
 from simhuman.spec.target import Remote, Target
@@ -58,108 +55,7 @@ _SYNC_HALVES = ("_run", "_generate", "_get_relevant_documents", "invoke", "wrap_
 _PREBUILT = ("agent", "react_agent", "deep_agent", "supervisor", "swarm")
 
 
-def watch_nodes() -> None:
-    # Each node and each task of the functional API runs as one of these: its own code, and then its writers.
-    patching.intercept(RunnableSeq.invoke, partial(_on_node, "invoke"))
-    patching.intercept(RunnableSeq.ainvoke, partial(_on_node, "ainvoke"))
-    patching.intercept(interrupt, lambda args, kwargs: on_pause(args[0]))
-    patching.replace(logging.getLogger("langgraph"), "warning", _warning)
-    logging.getLogger("concurrent.futures").addFilter(_is_worth_logging)
-    patching.replace(Pregel, "stream", _stream)
-    patching.replace(Pregel, "astream", _astream)
-    # These run none of the user's code, and would be several times slower under the guard.
-    builders = (StateGraph.compile, StateGraph.add_node, StructuredTool.from_function, convert_to_openai_tool)
-    for build in filter(None, map(plain, builders)):
-        patching.intercept(build, lambda args, kwargs: hooks.aside())
-
-
-def nodes_of(agent: Any) -> list[Node] | None:
-    if not isinstance(agent, Pregel):
-        return None
-    return [
-        Node(name, node, node.bound, node.node, _tools(node.bound), _successors(agent, name))
-        for name, node in agent.nodes.items()
-    ]
-
-
-def _tools(runnable: Any) -> frozenset[str] | None:
-    while runnable is not None and not hasattr(runnable, "tools_by_name"):
-        runnable = vars(runnable).get("runnable") or vars(runnable).get("bound")  # under a fallback or a retry
-    return None if runnable is None else frozenset(runnable.tools_by_name)
-
-
-def _successors(graph: Any, name: str) -> frozenset[str] | None:
-    if (builder := getattr(graph, "builder", None)) is None:
-        return None
-    ends = [branch.ends for branch in builder.branches.get(name, {}).values()]
-    if None in ends:
-        return None
-    edges = {end for start, end in builder.edges if start == name}
-    joins = {end for starts, end in builder.waiting_edges if name in starts}
-    declared = getattr(builder.nodes.get(name), "ends", None) or ()
-    return frozenset({*edges, *joins, *declared, *(end for routes in ends for end in routes.values())} - {END})
-
-
-def _warning(warn: Callable[..., None]) -> Callable[..., None]:
-    def warning(message: object, *args: Any, **kwargs: Any) -> None:
-        """A goto that names no node is only logged."""
-        if lost := re.search(r"unknown channel branch:to:(.*), ignoring it", str(message), re.DOTALL):
-            nodes.on_unknown_node(lost[1])
-        warn(message, *args, **kwargs)
-
-    return warning
-
-
-def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """When one of several parallel nodes fails, LangGraph may shut its pool before it has saved the others' results.
-
-    The pool logs that with a traceback. A search makes nodes fail on purpose.
-    """
-    error = record.exc_info[1] if record.exc_info else None
-    is_too_late = isinstance(error, RuntimeError) and "after shutdown" in str(error)
-    callers = (frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__ if error else None))
-    return not (is_too_late and "put_writes" in callers)
-
-
-def _stream(stream: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(stream)
-    def stepping_aside(graph: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        """The graph's own loop runs beside the guard. Each node comes under it again."""
-        with hooks.aside():
-            nodes.on_agent(graph)
-        with closing(stream(graph, *args, **kwargs)) as chunks:
-            while True:
-                with hooks.aside():
-                    chunk = next(chunks, _END)
-                if chunk is _END:
-                    return
-                yield chunk
-
-    return stepping_aside
-
-
-def _astream(astream: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(astream)
-    def announced(graph: Any, *args: Any, **kwargs: Any) -> Any:
-        with hooks.aside():
-            nodes.on_agent(graph)
-        return astream(graph, *args, **kwargs)
-
-    return announced
-
-
-def _on_node(method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
-    runner, state, config = args
-
-    def finish(update: Any) -> Any:
-        rest = RunnableSeq(RunnableLambda(lambda _: update), *runner.steps[1:], name=_FINISHING)
-        return getattr(rest, method)(state, config)
-
-    name = (config or {}).get("metadata", {}).get("langgraph_node")
-    return None if name is None or runner.name == _FINISHING else nodes.on_node(runner, (name, finish))
-
-
-class LangGraph:
+class LangGraph(Adapter[Scope]):
     packages = frozenset({"langchain", "langchain_core", "langgraph", "langgraph_sdk", "langsmith"})
     extensions = frozenset({"langchain", "langgraph", "deepagents", "langmem", "copilotkit", "trustcall"})
     words: Mapping[WordKind, frozenset[str]] = {
@@ -170,21 +66,29 @@ class LangGraph:
         "updates_state": frozenset({"Command"}),
         "uses_the_store": frozenset({"store", "get_store"}),
     }
-    nodes_of = staticmethod(nodes_of)
     model_layer = "LangChain's chat models"
-    declared_gates = staticmethod(declared_gates)
+    declared_gates = staticmethod(tools.declared_gates)
     node_functions = staticmethod(node_functions)
 
     def install(self) -> None:
-        watch_callbacks()
-        watch_bound_tools()
-        models.watch_models()
-        watch_nodes()
+        models.install()
         storage.install()
         tools.install()
+        # Each node and each task of the functional API runs as one of these: its own code, and then its writers.
+        patching.intercept(RunnableSeq.invoke, partial(_on_node, "invoke"))
+        patching.intercept(RunnableSeq.ainvoke, partial(_on_node, "ainvoke"))
+        patching.intercept(interrupt, lambda args, kwargs: nodes.on_pause(args[0]))
+        patching.replace(logging.getLogger("langgraph"), "warning", _warning)
+        logging.getLogger("concurrent.futures").addFilter(_is_worth_logging)
+        patching.replace(Pregel, "stream", _stream)
+        patching.replace(Pregel, "astream", _astream)
+        # These run none of the user's code, and would be several times slower under the guard.
+        builders = (StateGraph.compile, StateGraph.add_node, StructuredTool.from_function, convert_to_openai_tool)
+        for build in filter(None, map(plain, builders)):
+            patching.intercept(build, lambda args, kwargs: hooks.aside())
 
     def before_import(self) -> Sequence[tuple[object, str]]:
-        watch_bound_tools()
+        models.watch_bound_tools()
         return [(Pregel, "stream"), (Pregel, "astream")]
 
     def as_agent(self, value: Any) -> tuple[Any, bool] | None:
@@ -195,8 +99,7 @@ class LangGraph:
         return Deployment(target.agent, target) if isinstance(target.agent, Remote) else GraphSource(target, loop)
 
     def dialects(self, target: Target) -> Sequence[Dialect]:
-        reviews = (before_tools, batched, per_call, agent_inbox)
-        return (*reviews, ask_user, partial(elicitation, target))
+        return (before_tools, batched, per_call, agent_inbox, ask_user, partial(elicitation, target))
 
     def as_tool(self, value: Any) -> Tool | None:
         return tools.LangChainTool(value) if issubclass(type(value), BaseTool) else None
@@ -205,6 +108,14 @@ class LangGraph:
         if issubclass(kind, _DEAD_ENDS) or package_of(kind.__module__) == "langsmith":
             return "dead end"
         return "agent" if issubclass(kind, Pregel) else "tool" if issubclass(kind, BaseTool) else None
+
+    def nodes_of(self, agent: Any) -> list[Node] | None:
+        if not isinstance(agent, Pregel):
+            return None
+        return [
+            Node(name, node, node.bound, node.node, _tools(node.bound), _successors(agent, name))
+            for name, node in agent.nodes.items()
+        ]
 
     def pauses(self, value: Any) -> bool:
         return value is interrupt or (issubclass(type(value), type) and value.__name__ == "NodeInterrupt")
@@ -249,6 +160,83 @@ class LangGraph:
     def thread_context(self, pool: object) -> AbstractContextManager[Any]:
         # Another thread would start a trace of its own, even where this conversation is not to be traced.
         return nullcontext() if type(pool) is ContextThreadPoolExecutor else tracing_context(**get_tracing_context())
+
+
+def _tools(runnable: Any) -> frozenset[str] | None:
+    while runnable is not None and not hasattr(runnable, "tools_by_name"):
+        runnable = vars(runnable).get("runnable") or vars(runnable).get("bound")  # under a fallback or a retry
+    return None if runnable is None else frozenset(runnable.tools_by_name)
+
+
+def _successors(graph: Any, name: str) -> frozenset[str] | None:
+    if (builder := getattr(graph, "builder", None)) is None:
+        return None
+    ends = [branch.ends for branch in builder.branches.get(name, {}).values()]
+    if None in ends:
+        return None
+    edges = {end for start, end in builder.edges if start == name}
+    joins = {end for starts, end in builder.waiting_edges if name in starts}
+    declared = getattr(builder.nodes.get(name), "ends", None) or ()
+    return frozenset({*edges, *joins, *declared, *(end for routes in ends for end in routes.values())} - {END})
+
+
+def _warning(warn: Callable[..., None]) -> Callable[..., None]:
+    def warning(message: object, *args: Any, **kwargs: Any) -> None:
+        """A goto that names no node is only logged."""
+        if lost := re.search(r"unknown channel branch:to:(.*), ignoring it", str(message), re.DOTALL):
+            nodes.on_unknown_node(lost[1])
+        warn(message, *args, **kwargs)
+
+    return warning
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """When one of several parallel nodes fails, LangGraph may shut its pool before it has saved the others' results.
+
+    The pool logs that with a traceback. A search makes nodes fail on purpose.
+    """
+    error = record.exc_info[1] if record.exc_info else None
+    is_too_late = isinstance(error, RuntimeError) and "after shutdown" in str(error)
+    callers = (frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__ if error else None))
+    return not (is_too_late and "put_writes" in callers)
+
+
+def _stream(stream: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(stream)
+    def unguarded(graph: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        """The guard is off for the graph's own loop, and on again in each node."""
+        with hooks.aside():
+            nodes.on_agent(graph)
+        with closing(stream(graph, *args, **kwargs)) as chunks:
+            while True:
+                with hooks.aside():
+                    chunk = next(chunks, _END)
+                if chunk is _END:
+                    return
+                yield chunk
+
+    return unguarded
+
+
+def _astream(astream: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(astream)
+    def announced(graph: Any, *args: Any, **kwargs: Any) -> Any:
+        with hooks.aside():
+            nodes.on_agent(graph)
+        return astream(graph, *args, **kwargs)
+
+    return announced
+
+
+def _on_node(method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
+    runner, state, config = args
+
+    def finish(update: Any) -> Any:
+        rest = RunnableSeq(RunnableLambda(lambda _: update), *runner.steps[1:], name=_FINISHING)
+        return getattr(rest, method)(state, config)
+
+    name = (config or {}).get("metadata", {}).get("langgraph_node")
+    return None if name is None or runner.name == _FINISHING else nodes.on_node(runner, (name, finish))
 
 
 def _lacks_a_sync_path(error: BaseException) -> bool:

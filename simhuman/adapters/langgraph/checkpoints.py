@@ -1,4 +1,4 @@
-"""Saved starts and checkpoints, and the graph that is paused in one."""
+"""Works on checkpoints: reads start= and writes it to a new thread, and finds where a thread is paused."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -24,10 +24,6 @@ _FORMS = (
     "a list of messages, a state dict, an export of the SDK's, a JSON file of those, graph.get_state(config), "
     "a config with a thread_id, or (checkpointer, config)"
 )
-NOTHING_PLAYED = (
-    "start= leaves the agent nothing to do, and the user said nothing after it, so no turn was played. "
-    'Add say=["..."] or a persona, or start from a paused checkpoint or from messages that end with the user\'s.'
-)
 _INTERRUPT, _RESUME = "__interrupt__", "__resume__"
 _CHECKPOINT_FORMAT = 4
 Saver = BaseCheckpointSaver[Any]
@@ -39,7 +35,7 @@ _CHECKPOINTER_KEY = "__pregel_checkpointer"
 class GraphStart:
     """Saved `values`, or a `checkpoint`'s config with the `saver` that holds it, by default the agent's own.
 
-    A `snapshot` can stand in for a checkpoint whose saver is gone. With `is_input`, the graph runs on the values.
+    A `snapshot` is used if the checkpoint's saver is gone. With `is_input`, the graph runs on the values.
     An export that is paused has the nodes that are `next`, and unless it `is_interrupted`, it waits at a breakpoint.
     """
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages
@@ -100,12 +101,8 @@ def ask_user(pause: Pause) -> Batch | None:
 def _question(item: dict[str, Any]) -> Question:
     if item.get("type") != "multi_select":
         return Question(item["question"], list(options_in(item)))
-    return Question(item["question"], list(options_in(item)), multiple=True, encode=_as_json)
-
-
-def _as_json(chosen: list[str]) -> str:
-    """Every answer is a string, so a multi-select is a JSON array inside one."""
-    return json.dumps(chosen, ensure_ascii=False)
+    as_json = partial(json.dumps, ensure_ascii=False)  # every answer is a string, so this is a JSON array inside one
+    return Question(item["question"], list(options_in(item)), multiple=True, encode=as_json)
 
 
 @dataclass
@@ -182,11 +179,11 @@ def elicitation(target: Target, pause: Pause) -> Batch | None:
     if not has_keys(pause.value, "type", "requests") or pause.value["type"] != "mcp_elicitation":
         return None
     keys = [request["key"] for request in pause.value["requests"]]
-    items = [_item(target, pause, request) for request in pause.value["requests"]]
+    items = [_elicited(target, pause, request) for request in pause.value["requests"]]
     return Batch(items, encode=lambda responses: {"responses": dict(zip(keys, responses, strict=True))})
 
 
-def _item(target: Target, pause: Pause, request: dict[str, Any]) -> Approval | Question:
+def _elicited(target: Target, pause: Pause, request: dict[str, Any]) -> Approval | Question:
     tool, text, decline = pause.value["tool_name"], request["message"], {"action": "decline"}
     schema = inline(request.get("requested_schema") or {})
     args = pause.inside.args if pause.inside else None

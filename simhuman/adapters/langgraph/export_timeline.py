@@ -1,38 +1,31 @@
 """Turns an exported thread into what the user said, was asked and decided, in order."""
 
 import json
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from simhuman.adapters.langgraph import exports
 from simhuman.adapters.langgraph.dialects import agent_inbox, ask_user, batched, per_call
-from simhuman.adapters.langgraph.exports import (
-    HOW_TO_EXPORT,
-    ExportedInterrupt,
-    ExportedState,
-    ExportedTask,
-    fill_answers,
-    is_export,
-    note_edit,
-    note_proposal,
-    passed_on,
-    read_message,
-    read_messages,
-    settle,
-    states_in,
-)
+from simhuman.adapters.langgraph.exports import HOW_TO_EXPORT, ExportedInterrupt, ExportedState, ExportedTask
 from simhuman.dialects import first_meaning, questions
 from simhuman.dialects.payloads import ARGS_KEYS, first_of, has_keys, walk
 from simhuman.dialects.questions import question_in_reply
 from simhuman.errors import UsageError
-from simhuman.human.policy import approve
+from simhuman.human.policy import approve, edit, reject, respond
 from simhuman.pauses import Approval, Batch, Pause, Question
 from simhuman.protocol.adapter import PastCall, PastMessage, PastPause, PastQuestion, PastThread
+from simhuman.transcript import Args
 
 _DIALECTS = (batched, per_call, agent_inbox, ask_user, questions.plain)
+_REJECTION = re.compile(r"User rejected the tool call for `([^`]*)` with (?:reason: (.*)|id .*)", re.DOTALL)
+_EDIT_NOTICE = re.compile(r"Executed instead: (\S+) with arguments (\{.*\})\.(?:\s+Tool response:\n?|$)")
+_LISTED_ANSWER = re.compile(r"^A: (.*?)(?=\n+Q: |\Z)", re.DOTALL | re.MULTILINE)
 _EDITS_KEY = "hitl_edited_tool_calls"
 _NAME_KEYS = ("name", "tool", "tool_name", "action")
 _EXPORT = "Export the whole history, as docs/incidents.md shows,"
@@ -50,7 +43,7 @@ class _Entry:
 def read_thread(data: Any, subject: str) -> PastThread:
     if not isinstance(data, dict | list):
         raise UsageError(f"{subject} holds no thread, state or list of messages. {HOW_TO_EXPORT}")
-    states = states_in(data, subject) if is_export(data) else [ExportedState(values=data)]
+    states = exports.states_in(data, subject) if exports.is_export(data) else [ExportedState(values=data)]
     thread = _Timeline(states, subject).read()
     if not any(isinstance(event, PastMessage) for event in thread.events):
         raise UsageError(f'{subject} shows no message of the user\'s, under "messages" or as an input. {HOW_TO_EXPORT}')
@@ -114,10 +107,10 @@ class _Timeline:
             self._thread.events.append(call := PastCall(item["name"], item["args"]))
             self._batch[key] = call
             if (result := results.get(key)) is not None and isinstance(result.first, ToolMessage):
-                settle(call, result.first, is_from_the_review=self._is_from_a_review(result))
+                _read_result(call, result.first, is_from_the_review=self._is_from_a_review(result))
                 if call.ruling is None and self._is_one_run(entry.state, result.state):
                     call.was_reviewed = False
-                if (inner := passed_on(call, result.first)) is not None:
+                if (inner := _inner_review(call, result.first)) is not None:
                     self._thread.events.append(inner)
                     self._passed_on.append(inner)
             if shown := next((old for old in self._in_nodes if (old.tool, old.args) == (call.tool, call.args)), None):
@@ -125,7 +118,7 @@ class _Timeline:
                 self._thread.events = [event for event in self._thread.events if event is not shown]
                 call.was_reviewed = True
             if (last := rewritten.get(key, item)) != item:
-                note_edit(call, last["name"], last["args"])
+                _note_edit(call, last["name"], last["args"])
 
     def _is_from_a_review(self, result: _Entry) -> bool:
         tasks = self._states[result.state - 1].tasks if result.state else []
@@ -168,7 +161,7 @@ class _Timeline:
 
     def _calls_in(self, task: ExportedTask) -> list[PastCall]:
         """A pause in a tool's task is not about the calls beside it, even if a subagent has a tool of that name."""
-        written = map(read_message, _listed(task.result) if task.name == "tools" else ())
+        written = map(exports.read_message, _listed(task.result) if task.name == "tools" else ())
         keys = {message.tool_call_id for message in written if isinstance(message, ToolMessage)}
         return [call for key, call in self._batch.items() if key in keys or not keys]
 
@@ -177,7 +170,7 @@ class _Timeline:
         args = dict(review.args or {})
         if call := next((call for call in self._passed_on if call.tool == review.tool), None):
             self._passed_on.remove(call)
-            note_proposal(call, args)
+            _note_proposal(call, args)
         else:
             self._thread.events.append(call := PastCall(review.tool, args, is_waiting=is_waiting, is_inside=True))
             self._in_nodes.append(call)
@@ -186,7 +179,7 @@ class _Timeline:
     def _read_questions(self, asked: list[Question], task: ExportedTask, *, is_waiting: bool) -> None:
         past = [PastQuestion(item.text, task.name, list(item.options)) for item in asked]
         self._thread.events += past
-        written = [message for message in map(read_message, _listed(task.result)) if message is not None]
+        written = [message for message in map(exports.read_message, _listed(task.result)) if message is not None]
         typed = [str(message.text) for message in written if message.type == "human"]
         results = [item for item in written if isinstance(item, ToolMessage) and item.tool_call_id in self._batch]
         if is_waiting:
@@ -194,20 +187,20 @@ class _Timeline:
                 question.doubt = "The thread still waits for this answer."
         elif typed:
             self._typed_at_pauses += typed
-            fill_answers(past, typed[-1], source="the message that the node saved")
+            _fill_answers(past, typed[-1], source="the message that the node saved")
         elif results:
             is_one_each = len(results) == len(past)
             for group in [[question] for question in past] if is_one_each else [past]:
                 holders = (item for item in results if group[0].text in self._batch[item.tool_call_id].args.values())
                 results.remove(result := next(holders, results[0]))
                 call = self._batch[result.tool_call_id]
-                fill_answers(group, str(result.text), source=f'the result of "{call.tool}"')
+                _fill_answers(group, str(result.text), source=f'the result of "{call.tool}"')
                 if call.ruling is not None and call.ruling.kind == "respond":  # a review that can only be answered
                     call.was_reviewed, call.ruling = False, None
                 for question in group:
                     question.tool = call.tool
         elif len(texts := _texts(task.result)) == 1:
-            fill_answers(past, texts[0], source=f'what the node "{task.name}" saved')
+            _fill_answers(past, texts[0], source=f'what the node "{task.name}" saved')
 
     def _read_edits(self, updates: list[Any]) -> None:
         """Without its notice in the result, the middleware's edit shows only in the state."""
@@ -215,7 +208,7 @@ class _Timeline:
             for key, call in self._batch.items():
                 if has_keys(edits, key) and has_keys(edits[key], "name", "args") and has_keys(edits[key]["args"]):
                     call.ruling = None if call.ruling == approve() else call.ruling
-                    note_edit(call, edits[key]["name"], edits[key]["args"])
+                    _note_edit(call, edits[key]["name"], edits[key]["args"])
 
     def _gaps(self) -> Iterator[str]:
         if len(self._states) == 1:
@@ -231,9 +224,9 @@ def _merged(states: list[ExportedState], subject: str) -> list[_Entry]:
         held = state.values.get("messages", []) if isinstance(state.values, Mapping) else state.values
         is_plain_value = len(states) > 1 and not isinstance(held, list)
         if isinstance(held, list) and len(held) > 1 and all(isinstance(item, str) for item in held):
-            read_messages(held, subject)  # it knows a printed message
+            exports.read_messages(held, subject)  # it knows a printed message
             raise UsageError(f"{subject} holds messages that are bare texts, with no roles. {HOW_TO_EXPORT}")
-        for place, message in enumerate([] if is_plain_value else read_messages(held, subject)):
+        for place, message in enumerate([] if is_plain_value else exports.read_messages(held, subject)):
             # The id of a message may be given only after it was first saved.
             unnamed = (place, message.type, str(message.content))
             entry = entries.get(message.id) or entries.get(unnamed) or _Entry(message, message, number)
@@ -270,3 +263,77 @@ def _listed(update: Any) -> list[Any]:
 
 def _texts(update: Any) -> list[str]:
     return [value for value in (update.values() if isinstance(update, dict) else [update]) if isinstance(value, str)]
+
+
+def _read_result(call: PastCall, result: ToolMessage, *, is_from_the_review: bool) -> None:
+    """Read a call's result. One that `is_from_the_review` was written by the gate, and no tool ran."""
+    text = str(result.text)
+    if (refusal := _REJECTION.fullmatch(text)) and refusal[1] == call.tool:
+        call.was_reviewed, call.ruling = True, reject(refusal[2])
+    elif is_from_the_review or _is_marked_as_a_decision(result):
+        call.was_reviewed, call.ruling = True, reject(text) if result.status == "error" else respond(text)
+    else:
+        if (notice := _EDIT_NOTICE.search(text)) and not _is_passed_on(notice, call, result):
+            with suppress(ValueError):
+                _note_edit(call, notice[1], json.loads(notice[2]))
+                text = text[notice.end() :]
+        call.result = text if result.artifact is None else (text, result.artifact)
+        call.is_error = result.status == "error"
+
+
+def _inner_review(call: PastCall, result: ToolMessage) -> PastCall | None:
+    """The review of another tool that a result tells of. A subagent may end with its own tool's result."""
+    text, doubt = str(result.text), f'This decision is read from the result of "{call.tool}".'
+    if (refusal := _REJECTION.fullmatch(text)) and refusal[1] != call.tool:
+        return PastCall(refusal[1], {}, was_reviewed=True, ruling=reject(refusal[2]), doubt=doubt, is_inside=True)
+    if (notice := _EDIT_NOTICE.search(text)) and _is_passed_on(notice, call, result):
+        with suppress(ValueError):
+            _note_edit(inner := PastCall(notice[1], {}, doubt=doubt, is_inside=True), inner.tool, json.loads(notice[2]))
+            return inner
+    return None
+
+
+def _note_proposal(call: PastCall, args: Args) -> None:
+    """The arguments that a pause showed for a subagent's call. An edit is only what differs from them."""
+    edited, call.args = call.args, args
+    if call.ruling is not None and call.ruling.kind == "edit":
+        call.ruling = None
+        _note_edit(call, call.tool, edited)
+
+
+def _note_edit(call: PastCall, tool: str, args: Args) -> None:
+    if call.ruling is not None:
+        return
+    changes = {name: value for name, value in args.items() if name not in call.args or call.args[name] != value}
+    if tool != call.tool:
+        call.doubt = f'The reviewer changed the tool to "{tool}", which edit() cannot do.'
+        changes = {name: value for name, value in changes.items() if name in call.args}
+    elif dropped := sorted(call.args.keys() - args.keys()):
+        call.doubt = f"The reviewer also removed {', '.join(dropped)}, which edit() cannot do."
+    call.was_reviewed, call.ruling, call.args = True, edit(**changes), args
+
+
+def _fill_answers(questions: Sequence[PastQuestion], text: str, *, source: str) -> None:
+    """`text` is what the agent made of the answers to one pause."""
+    answers: Any = [text] if len(questions) == 1 else None
+    if len(listed := _LISTED_ANSWER.findall(text)) == len(questions) and text.startswith("Q: "):
+        answers = listed
+    elif answers is None:
+        with suppress(ValueError):
+            answers = json.loads(text)
+    if not isinstance(answers, list) or len(answers) != len(questions):
+        return
+    for question, answer in zip(questions, answers, strict=True):
+        question.answer = answer
+        if answer not in question.options:
+            question.doubt = f"This is {source}, which may differ from what the user typed."
+
+
+def _is_passed_on(notice: re.Match[str], call: PastCall, result: ToolMessage) -> bool:
+    """If the reviewer had changed the tool, the result would bear the new name."""
+    return notice[1] != call.tool and result.name == call.tool
+
+
+def _is_marked_as_a_decision(result: ToolMessage) -> bool:
+    source, data = (result.additional_kwargs.get(key) for key in ("lc_source", "lc_data"))
+    return source == "hitl_interrupt_decision" and data in ({"decision": "reject"}, {"decision": "respond"})

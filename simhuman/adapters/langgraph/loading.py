@@ -8,7 +8,7 @@ from functools import reduce
 from io import StringIO
 from pathlib import Path
 from shlex import quote
-from typing import Any, cast, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
 from dotenv import load_dotenv
 from langchain_core.messages import HumanMessage
@@ -18,7 +18,7 @@ from langgraph.pregel import Pregel
 from pydantic import PydanticUserError, TypeAdapter
 
 from simhuman._util.files import DOTENV, PROJECT, read_json, read_limited
-from simhuman._util.imports import find_file, load_object, make_importable
+from simhuman._util.imports import load_object, make_importable
 from simhuman._util.json_data import Schema, inline
 from simhuman.errors import UsageError, did_you_mean
 from simhuman.protocol.adapter import Declared, InputMisfit
@@ -27,31 +27,16 @@ Graph = Pregel[Any, Any, Any, Any]
 
 
 @dataclass(frozen=True)
-class Server:
-    """What a server gives the graphs of the langgraph.json in `folder`."""
+class Served:
+    """A graph of the langgraph.json in `folder`, with the store's `index` and the serialiser that a server gives it."""
 
+    agent: Any
     folder: Path
     index: Mapping[str, Any] | None
     pickles: bool
 
 
-@dataclass(frozen=True)
-class Served:
-    agent: Graph | Callable[..., Any]
-    server: Server
-
-
-def resolve(agent: Any, folder: Path) -> Graph | Callable[..., Any] | Served:
-    """A compiled graph or a factory of one, with its server's settings if a langgraph.json names it."""
-    if isinstance(agent, str | Path):
-        file, _, name = str(agent).partition(".json")
-        if str(agent).endswith(".json") or name.startswith(":"):
-            return _from_project(find_file(f"{file}.json", folder), name[1:])
-        agent = load_object(str(agent), folder, is_agent=True)
-    return agent if isinstance(agent, Served) else _graph_or_factory(agent)
-
-
-def _graph_or_factory(agent: Any) -> Graph | Callable[..., Any]:
+def graph_or_factory(agent: Any) -> Graph | Callable[..., Any]:
     is_factory = callable(agent) and not isinstance(agent, Pregel | StateGraph | RunnableBinding)
     return agent if is_factory else compiled(agent)
 
@@ -75,7 +60,8 @@ def compiled(agent: Any) -> Graph:
     )
 
 
-def _from_project(path: Path, name: str) -> Served:
+def from_project(path: Path, name: str | None) -> Served:
+    """The graph that a langgraph.json lists under this name, or its only one."""
     project = read_json(path, PROJECT)
     graphs = project.get("graphs") if isinstance(project, dict) else None
     if not isinstance(graphs, dict) or not graphs:
@@ -89,18 +75,18 @@ def _from_project(path: Path, name: str) -> Served:
     make_importable(*(folder for root in [*local, path.parent] for folder in (root, root / "src") if folder.is_dir()))
     entry = graphs[name]
     agent = load_object(str(entry.get("path") if isinstance(entry, dict) else entry), path.parent, is_agent=True)
-    return Served(_graph_or_factory(agent), _server_of(project, path))
+    return _served(graph_or_factory(agent), project, path)
 
 
-def _server_of(project: dict[str, Any], path: Path) -> Server:
+def _served(agent: Any, project: Any, path: Path) -> Served:
     def setting(*keys: str) -> Any:
-        return reduce(lambda value, key: value.get(key) if isinstance(value, dict) else None, keys, cast(Any, project))
+        return reduce(lambda value, key: value.get(key) if isinstance(value, dict) else None, keys, project)
 
     index, dims = setting("store", "index"), setting("store", "index", "dims")
     if index and not (setting("store", "index", "embed") and (dims is None or (type(dims) is int and dims > 0))):
         example = '{"embed": "openai:text-embedding-3-small", "dims": 1536}'
         raise UsageError(f"{path} has {json.dumps(index)} as its store.index. Write one such as {example}.")
-    return Server(path.parent.resolve(), index, setting("checkpointer", "serde", "pickle_fallback") is not False)
+    return Served(agent, path.parent.resolve(), index, setting("checkpointer", "serde", "pickle_fallback") is not False)
 
 
 def _load_environment(env: Any, folder: Path) -> None:
@@ -138,20 +124,18 @@ def check_keys(graph: Graph, graph_input: Any) -> None:
 
 
 def default_input(graph: Graph, text: str) -> Any:
-    keys = input_keys(graph)
+    keys, messages = input_keys(graph), [HumanMessage(text)]
     if "messages" in keys:
-        return {"messages": [HumanMessage(text)]}
+        return {"messages": messages}
     if keys == ["__root__"]:
-        return [HumanMessage(text)]
+        return messages
     if keys:
         raise InputMisfit(misfit_message(keys), declared(graph).inputs)
     kind = getattr(graph.channels.get("__start__"), "UpdateType", None)
     if kind in (str, "str"):
         return text
     is_list = (get_origin(kind) or kind) is list or str(kind).startswith("list")
-    if is_list or _first_parameter(graph) == "messages":
-        return [HumanMessage(text)]
-    return {"messages": [HumanMessage(text)]}
+    return messages if is_list or _first_parameter(graph) == "messages" else {"messages": messages}
 
 
 def misfit_message(keys: Sequence[str], missing: str | None = None) -> str:

@@ -3,9 +3,9 @@
 import asyncio
 import copy
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -20,26 +20,17 @@ from langgraph.store.memory import InMemoryStore
 
 from simhuman.adapters.langchain.tools import find_by_name, watch_exemptions
 from simhuman.adapters.langgraph import checkpoints, loading, storage
-from simhuman.adapters.langgraph.checkpoints import NOTHING_PLAYED, GraphStart, PausedThread, read_start
+from simhuman.adapters.langgraph.checkpoints import GraphStart, PausedThread, read_start
 from simhuman.adapters.langgraph.dialects import MessagesUpdate
-from simhuman.adapters.langgraph.loading import (
-    Graph,
-    Server,
-    check_keys,
-    declared,
-    default_input,
-    input_keys,
-    misfit_message,
-    state_keys,
-)
+from simhuman.adapters.langgraph.loading import Graph, input_keys
 from simhuman.adapters.langgraph.replies import ReplyKey
 from simhuman.adapters.langgraph.session import GraphSession
-from simhuman.adapters.langgraph.storage import for_suite, indexed_as_declared, indexed_like
-from simhuman.adapters.listing import call_factory, check_built, takes_config
+from simhuman.adapters.listing import Factory
 from simhuman.errors import HarnessError, UsageError, describe
+from simhuman.findings import remark
 from simhuman.inspection.inventory import Inventory
 from simhuman.pauses import Pause, Update
-from simhuman.protocol.adapter import Declared, Session, Step
+from simhuman.protocol.adapter import Declared, Session, Source, Step
 from simhuman.record import CutByCondition, MissingInput, Stopped
 from simhuman.runtime import nodes, stubs, tool_calls
 from simhuman.runtime.scope import Scope
@@ -47,114 +38,100 @@ from simhuman.runtime.watchdog import run_on, shared_loop
 from simhuman.spec.target import Start, Target
 
 _MOST_STORED = 1000
-Build = Callable[[Scope, dict[str, Any], ExitStack], Graph]
 
 
 class LocalSession(GraphSession):
-    def __init__(
-        self,
-        build: Build,
-        server: Server | None,
-        loop: asyncio.AbstractEventLoop | None,
-        scope: Scope,
-        *,
-        is_async: bool,
-        beside: "LocalSession | None" = None,
-    ) -> None:
+    def __init__(self, source: "GraphSource", scope: Scope, beside: "LocalSession | None", *, is_async: bool) -> None:
         super().__init__(scope)
         self.is_async = is_async
-        self._build_graph, self._server, self._loop = build, server, loop
-        self._cleanup, self._beside = ExitStack(), beside
+        self._source, self._beside, self._cleanup = source, beside, ExitStack()
         self.built: Graph
         """The graph as the agent gave it."""
         self._paused: PausedThread
         self._graph: Graph
         self._config: RunnableConfig
         self._reply_key: ReplyKey | None = None
-        self._has_run = False
+        self._has_run = self._has_nothing_to_do = False
         self._context: Any = None
 
     def start(self, saved: Start | None) -> Step | None:
         start = None if saved is None else read_start(saved)
         self.new_thread()
-        if self._beside is not None:
+        if self._beside is None:
+            self._build(*self._make_storage())
+        else:
             storage.share(self._beside.scope, self.scope)
-        self._build(*(self._make_storage() if self._beside is None else self._beside._storage))
-        self._prepare_replies()
+            self._build(self._beside._saver, self._beside._store)
+        self._replies.is_returned = self._graph.output_channels == END
+        if path := self.scope.target.reply_key:
+            self._reply_key = ReplyKey(path, self._graph, self.scope.tools.inventory.reach)
+            self._reply_key.check_declared()
         if start is None:
             return None
         if start.checkpoint is not None:
             step = self._begin_at_checkpoint(start)
         else:
             step = self._begin_at_exported_pause(start) if start.next else self._begin_from(start)
-        if not (step and step.pauses) and not self._has_run:
-            self.scope.remarks.doubts["start"] = NOTHING_PLAYED  # until the user speaks
+        self._has_nothing_to_do = not (step and step.pauses) and not self._has_run
         return step
 
     def send(self, text: str) -> Step:
-        if self.scope.remarks.doubts.get("start") is NOTHING_PLAYED:
-            del self.scope.remarks.doubts["start"]
+        self._has_nothing_to_do = False
         return super().send(text)
 
     def close(self) -> None:
+        if self._has_nothing_to_do:  # only now is it certain that the user will say nothing
+            self.scope.remarks.say(remark("no-turn-played"))
         if self.scope.life.status == "live":
             self._cleanup.close()
         elif self.is_async:
             shared_loop.replace_if_blocked()
 
     def stored(self) -> list[Any]:
-        store = vars(self._graph)["store"] if self._has_run else None
-        items = store.search((), limit=_MOST_STORED) if isinstance(store, BaseStore) else ()
+        items = self._store.search((), limit=_MOST_STORED) if self._has_run else ()
         return [[item.namespace, item.key, item.value] for item in items]
 
     def declared(self) -> Declared:
-        return declared(self.built) if hasattr(self, "built") else Declared()
+        return loading.declared(self.built) if hasattr(self, "built") else Declared()
 
     def new_thread(self) -> None:
         self._config = cast(RunnableConfig, self._base_config())
-        self._config["configurable"]["thread_id"] = str(uuid.uuid4())
+        self._thread = self._config["configurable"]["thread_id"] = str(uuid.uuid4())
         self._replies.state = None
 
     def restart(self) -> None:
         before = self.built
         self._cleanup.close()
-        storage.hand_down(self.scope)
+        storage.keep_for_restart(self.scope)
         self.scope.tools.nodes.clear()
         self.scope.tools.graphs.clear()
-        self._build(*self._storage)
+        self._build(self._saver, self._store)
         if self.built is before:
-            why = "The agent is one built graph. Give a factory that builds it anew each time that it is called."
-            raise Stopped(CutByCondition(why, "restart"))
+            raise Stopped(CutByCondition(remark("restart-got-same-agent"), "restart"))
         if any(pause.breakpoint for pause in self._pauses.values()):
             self._breakpoints()  # an update goes to the new graph
 
     def _build(self, saver: InMemorySaver, store: BaseStore) -> None:
         scope = self.scope
-        storage.adopt(scope, saver, saver)
-        storage.adopt(scope, store, store)
+        storage.redirect(scope, saver, saver)
+        storage.redirect(scope, store, store)
         self._context = scope.new_context()
         offered = {"config": self._config, "checkpointer": saver, "store": store, "context": self._context}
         offered["world"] = scope.world
-        graph = self.built = self._build_graph(scope, offered, self._cleanup)
+        graph = self.built = self._source.build(scope, offered, self._cleanup, self._beside)
         self._graph, self._own_saver, own_store = copy.copy(graph), vars(graph)["checkpointer"], vars(graph)["store"]
         if isinstance(self._own_saver, BaseCheckpointSaver):
             saver.serde = self._own_saver.serde
         if own_store is not store:
-            store = indexed_like(own_store, store, scope)
-            storage.adopt(scope, offered["store"], store)
-            storage.adopt(scope, own_store, store)
-        self._storage = saver, store
+            store = storage.indexed_like(own_store, store, scope.models)
+            storage.redirect(scope, offered["store"], store)
+            storage.redirect(scope, own_store, store)
+        self._saver, self._store = saver, store
         vars(self._graph).update(checkpointer=saver, store=store, cache=graph.cache and InMemoryCache())
         self._paused = PausedThread(self._graph, lambda: self._config, scope.tools.inventory.reach.graphs)
         self.is_async = self.is_async or _is_async_only(scope.tools.inventory)
         own_limit = min((graph.config or {}).get("recursion_limit", self.steps), self.steps)
         self.steps = self._config["recursion_limit"] = scope.target.config.get("recursion_limit", own_limit)
-
-    def _prepare_replies(self) -> None:
-        self._replies.is_returned = self._graph.output_channels == END
-        if path := self.scope.target.reply_key:
-            self._reply_key = ReplyKey(path, self._graph, self.scope.tools.inventory.reach)
-            self._reply_key.check_declared()
 
     def _rest(self) -> Step:
         step = super()._rest()
@@ -164,7 +141,7 @@ class LocalSession(GraphSession):
 
     def _begin_at_checkpoint(self, start: GraphStart) -> Step | None:
         saved, holder = cast(RunnableConfig, start.checkpoint), start.saver or self._own_saver
-        saver, thread = vars(self._graph)["checkpointer"], self._config["configurable"]["thread_id"]
+        saver, thread = self._saver, self._thread
         has_own_saver = isinstance(self._own_saver, BaseCheckpointSaver) and self._own_saver is not saver
         if isinstance(holder, BaseCheckpointSaver) and not has_own_saver:
             saver.serde = holder.serde  # the only sign of how this agent is stored in production
@@ -203,25 +180,25 @@ class LocalSession(GraphSession):
 
     def _load(self, values: Mapping[str, Any], next_nodes: Sequence[str] = ()) -> None:
         if unknown := sorted(values.keys() - self._graph.channels.keys()):
-            advice = f"Give a dict with its own keys: {', '.join(state_keys(self._graph))}."
+            advice = f"Give a dict with its own keys: {', '.join(loading.state_keys(self._graph))}."
             raise UsageError(f'start= fills the key "{unknown[0]}", which the graph\'s state does not have. {advice}')
-        saver, thread = vars(self._graph)["checkpointer"], self._config["configurable"]["thread_id"]
-        checkpoints.seed(saver, thread, values, next_nodes)
+        checkpoints.seed(self._saver, self._thread, values, next_nodes)
 
     def _make_storage(self) -> tuple[InMemorySaver, BaseStore]:
-        store, server = for_suite(self.scope), self._server
+        scope, served = self.scope, self._source.served
+        store = storage.store_for(scope.target, scope.world, scope.models)
         if not isinstance(store, InMemoryStore):
-            self.scope.allowed = self.scope.allowed.with_world(store)  # a real one, which store= asked for
-        if server is None:
+            scope.allowed = scope.allowed.with_world(store)  # a real one, which store= asked for
+        if served is None:
             return InMemorySaver(), store
-        saver = InMemorySaver(serde=JsonPlusSerializer(pickle_fallback=server.pickles))
-        return saver, indexed_as_declared(server.index, server.folder, store, self.scope)
+        saver = InMemorySaver(serde=JsonPlusSerializer(pickle_fallback=served.pickles))
+        return saver, storage.indexed_as_declared(served.index, served.folder, store, scope.models)
 
     def _check_input(self, graph_input: Any) -> None:
-        check_keys(self._graph, graph_input)
+        loading.check_keys(self._graph, graph_input)
 
     def _default_input(self, text: str) -> Any:
-        return default_input(self._graph, text)
+        return loading.default_input(self._graph, text)
 
     def _stream(self, graph_input: Any) -> None:
         self._has_run = True
@@ -234,13 +211,13 @@ class LocalSession(GraphSession):
         try:
             with nodes.between_nodes():
                 if self.is_async:
-                    run_on(self._loop, stream_async())
+                    run_on(self._source.loop, stream_async())
                 else:
                     for mode, chunk in self._graph.stream(graph_input, self._config, **options):
                         self._saw(mode, chunk)
         except Exception as error:
             if (missing := self._missing_input_key(error)) is not None:
-                message = misfit_message(input_keys(self._graph), missing)
+                message = loading.misfit_message(input_keys(self._graph), missing)
                 raise self.scope.life.abort(MissingInput(message, missing)) from error
             raise
 
@@ -275,7 +252,7 @@ class LocalSession(GraphSession):
         frame, _ = self._paused.find(pause.id)
         values = frame.fitted(update) if isinstance(update, MessagesUpdate) else update.values
         if self.is_async:
-            run_on(self._loop, frame.owner.aupdate_state(frame.config, values, as_node=update.as_node))
+            run_on(self._source.loop, frame.owner.aupdate_state(frame.config, values, as_node=update.as_node))
         else:
             frame.owner.update_state(frame.config, values, as_node=update.as_node)
 
@@ -291,44 +268,32 @@ def _is_async_only(inventory: Inventory) -> bool:
     return any(sync is None and coroutine is not None for sync, coroutine in halves)
 
 
-class GraphSource:
-    """Async code runs on `loop`, or on a shared one."""
+class GraphSource(Source[Scope]):
+    """A graph or a factory of one. Async code runs on `loop`, or on a shared one."""
 
     is_local = True
     check_start = staticmethod(read_start)
 
     def __init__(self, target: Target, loop: asyncio.AbstractEventLoop | None) -> None:
-        self._target, self._loop = target, loop
-        found = loading.resolve(target.agent, target.folder)
-        self._agent = found.agent if isinstance(found, loading.Served) else found
-        self._server = found.server if isinstance(found, loading.Served) else None
+        self._target, self.loop = target, loop
+        self.served = target.agent if isinstance(target.agent, loading.Served) else None
+        self._agent = loading.graph_or_factory(self.served.agent if self.served else target.agent)
+        self._factory = None if isinstance(self._agent, Pregel) else Factory(self._agent, "langgraph", loop)
+        self.can_restart = self._factory is not None
         self._found_by_name: set[str] = set()
         self._searched: set[str] = set()
-        self._lacking_keys: set[str] = set()
-
-    @property
-    def can_restart(self) -> bool:
-        return not isinstance(self._agent, Pregel)
-
-    def close(self) -> None:
-        """It holds nothing between conversations."""
 
     def open(self, scope: Scope, *, is_async: bool, beside: Session | None = None) -> Session:
-        if not isinstance(beside, LocalSession):
-            return LocalSession(self._build, self._server, self._loop, scope, is_async=is_async)
-        # A factory that is given the config builds a graph for one thread.
-        is_shared = isinstance(self._agent, Pregel) or not takes_config(self._agent)
-        build = partial(_share_graph, beside) if is_shared else self._build
-        return LocalSession(build, self._server, self._loop, scope, is_async=is_async, beside=beside)
+        return LocalSession(self, scope, beside if isinstance(beside, LocalSession) else None, is_async=is_async)
 
-    def _build(self, scope: Scope, offered: dict[str, Any], cleanup: ExitStack) -> Graph:
-        """A graph whose tools are watched. A factory gets what it asks for of `offered`."""
-        if isinstance(self._agent, Pregel):
-            graph, inventory = self._agent, self._shared_inventory
+    def build(self, scope: Scope, offered: dict[str, Any], cleanup: ExitStack, beside: LocalSession | None) -> Graph:
+        """A graph whose tools are watched. Two users share one, unless its factory builds it for a thread's config."""
+        if self._factory is None:
+            graph, inventory = cast(Graph, self._agent), self._shared_inventory
+        elif beside is not None and not self._factory.takes_config:
+            graph, inventory = beside.built, beside.scope.tools.inventory
         else:
-            built = call_factory(self._agent, offered, cleanup, self._loop, self._lacking_keys)
-            check_built(self._agent, built, "langgraph")
-            graph = loading.compiled(built)
+            graph = loading.compiled(self._factory.build(offered, cleanup))
             inventory = self._inventory_of(graph)
         tool_calls.watch_agent(scope, inventory)
         if any(gate.when == "declared" for gate in self._target.gates.values()):
@@ -347,9 +312,3 @@ class GraphSource:
 
     def _inventory_of(self, graph: object) -> Inventory:
         return Inventory(graph, self._target.config, context=self._target.context)
-
-
-def _share_graph(first: LocalSession, scope: Scope, offered: dict[str, Any], cleanup: ExitStack) -> Graph:
-    tool_calls.watch_agent(scope, first.scope.tools.inventory)
-    scope.tools.found_by_name = first.scope.tools.found_by_name
-    return first.built

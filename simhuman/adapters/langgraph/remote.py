@@ -23,8 +23,9 @@ from simhuman.adapters.langgraph.replies import as_message
 from simhuman.adapters.langgraph.session import INTERRUPT, GraphSession
 from simhuman.dialects.payloads import has_keys
 from simhuman.errors import HarnessError, UsageError
+from simhuman.findings import remark
 from simhuman.pauses import Pause, Update
-from simhuman.protocol.adapter import Session, Step
+from simhuman.protocol.adapter import Session, Source, Step
 from simhuman.protocol.model import ModelRequest
 from simhuman.runtime import model_calls
 from simhuman.runtime.arguments import is_injected
@@ -34,21 +35,9 @@ from simhuman.transcript import Args, Run
 
 _LANGSMITH_DOMAINS = (".langgraph.app", ".smith.langchain.com")
 _KEY_HEADER = "x-api-key"
-WEAKER = (
-    "The graph is deployed, so the evidence is weaker: it comes from the event stream, which misses direct calls of "
-    "a tool's function and shows arguments before validation. Every tool really ran."
-)
 T = TypeVar("T")
 _OUTAGE = re.compile(r"(?:OpenAI|Anthropic|Google|Model)\w*(?:API|Timeout|Connection)Error|ServerError")
 """A server may show no more of an error than its class."""
-
-
-def restrict(client: httpx.Client, remote: Remote) -> None:
-    """The SDK would send the key that it finds in the environment to any address."""
-    is_withheld = not remote.api_key and not is_langsmith(remote.url)
-    if is_withheld:
-        client.headers.pop(_KEY_HEADER, None)
-    client.event_hooks["response"].append(partial(_check, remote, is_withheld))
 
 
 def is_langsmith(url: str) -> bool:
@@ -59,18 +48,20 @@ def is_langsmith(url: str) -> bool:
     return address.scheme == "https" and f".{address.host}".endswith(_LANGSMITH_DOMAINS)
 
 
-def _check(remote: Remote, is_withheld: bool, response: httpx.Response) -> None:
+def _check_response(url: str, is_withheld: bool, response: httpx.Response) -> None:
     status, fix = response.status_code, "Pass Remote(api_key=...), or headers= for another kind of login."
     if status in (401, 403):
-        why = " A key from the environment is sent only to LangSmith's own addresses." * is_withheld
-        raise HarnessError(f"{remote.url} refused the request ({status}).{why} {fix}")
+        why = " A key from the environment is sent only to LangSmith's own addresses." if is_withheld else ""
+        raise HarnessError(f"{url} refused the request ({status}).{why} {fix}")
     is_page = status < 300 and "html" in response.headers.get("content-type", "")
     if is_page or response.has_redirect_location:
         what = "a web page" if is_page else "a redirect"
-        raise HarnessError(f"{remote.url} answered with {what}, as a login page does. Check the URL. {fix}")
+        raise HarnessError(f"{url} answered with {what}, as a login page does. Check the URL. {fix}")
 
 
-class EventEvidence:
+class EventReader:
+    """Records the model calls and the runs of tools that a server's event stream shows."""
+
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._prompts: dict[str, list[Any]] = {}
@@ -98,22 +89,19 @@ class EventEvidence:
                 self._running[run_id] = self._tool_started(event["name"], data.get("input"), metadata)
             case "on_tool_end" if run_id in self._running:
                 output: Any = data.get("output")
-                self._running.pop(run_id).result = (
-                    output["content"] if has_keys(output, "tool_call_id", "content") else output
-                )
+                is_a_message = has_keys(output, "tool_call_id", "content")
+                self._running.pop(run_id).result = output["content"] if is_a_message else output
             case "on_tool_error" if "validation error" in str(data.get("error")) and run_id in self._running:
                 self._scope.ledger.retract(self._running.pop(run_id))
 
-    def rest(self, is_paused: bool) -> None:
+    def end(self, is_paused: bool) -> None:
         """A tool that started and never ended, in a run that paused, is one that the pause came out of."""
         for run in self._running.values() if is_paused else ():
             self._scope.ledger.retract(run)
             self._pausing.add(run.tool)
             if run.tool in self._scope.target.gates:
-                self._scope.remarks.doubts[run.tool] = (
-                    f'"{run.tool}" pauses inside its body, where a yes and a no give the same events. '
-                    "Test it locally, with effect=."
-                )
+                self._scope.remarks.say(remark("deployed-gate-inside-tool", tool=run.tool))
+                self._scope.remarks.unwatched.add(run.tool)
         self._running.clear()
 
     def _model_replied(self, prompt: list[Any], reply: Any) -> None:
@@ -136,7 +124,7 @@ class EventEvidence:
             run.standing = "unapproved"
 
         def covers(approved: Args, whole: bool) -> bool:
-            return approved == args if whole else approved | args == args | approved
+            return approved == args if whole else all(approved[key] == args[key] for key in approved.keys() & args)
 
         self._scope.ledger.admit(run, covers, held=tool not in self._pausing)
         return run
@@ -146,7 +134,7 @@ class RemoteCrash(Exception):
     """The deployed graph raised."""
 
 
-class Deployment:
+class Deployment(Source[Scope]):
     """A client for a suite's deployed graph. Building one checks that the suite knows what it is asking for."""
 
     is_local = can_restart = False
@@ -170,7 +158,11 @@ class Deployment:
             remember_secret(secret)
         key: dict[str, Any] = {"api_key": remote.api_key} if remote.api_key else {}
         self.remote, self.client = remote, get_sync_client(url=remote.url, headers=remote.headers, **key)
-        restrict(self.client.http.client, remote)
+        # The SDK would send the key that it finds in the environment to any address.
+        is_withheld = not remote.api_key and not is_langsmith(remote.url)
+        if is_withheld:
+            self.client.http.client.headers.pop(_KEY_HEADER, None)
+        self.client.http.client.event_hooks["response"].append(partial(_check_response, remote.url, is_withheld))
 
     def close(self) -> None:
         self.client.http.client.close()
@@ -195,7 +187,7 @@ class RemoteSession(GraphSession):
     def __init__(self, deployment: Deployment, scope: Scope) -> None:
         super().__init__(scope)
         self._graph, self._client, self._call = deployment.remote.graph, deployment.client, deployment.call
-        self._evidence = EventEvidence(scope)
+        self._events = EventReader(scope)
         self._threads: list[str] = []
         self._saved: Mapping[str, Any] = {}
         self._checkpoints: dict[str, Any] = {}
@@ -207,7 +199,7 @@ class RemoteSession(GraphSession):
                 "A deployed graph cannot start at the pause of an export. Name the thread on that server: "
                 'start={"configurable": {"thread_id": ...}}.'
             )
-        self.scope.remarks.note(WEAKER)
+        self.scope.remarks.say(remark("deployed-graph"))
         self.scope.tools.names.update(self.scope.target.gates, self.scope.target.safe)  # a server lists no tools
         if start is not None and start.checkpoint is not None:
             coordinates = start.checkpoint["configurable"]
@@ -238,12 +230,13 @@ class RemoteSession(GraphSession):
 
     def _rest(self) -> Step:
         step = super()._rest()
-        transcript = self.scope.ledger.transcript
+        transcript, remarks = self.scope.ledger.transcript, self.scope.remarks
         served = {run.request_id for run in transcript.runs}
-        for decision in transcript.decisions if not step.pauses else ():
-            if decision.is_yes and decision.tool in self.scope.target.gates and decision.request_id not in served:
-                message = f'"{decision.tool}" was approved, but the event stream shows no run of it. Test it locally.'
-                self.scope.remarks.doubts.setdefault(decision.tool, message)
+        unserved = (item.tool for item in transcript.decisions if item.is_yes and item.request_id not in served)
+        for tool in () if step.pauses else unserved:
+            if tool in self.scope.target.gates and tool not in remarks.unwatched:
+                remarks.say(remark("deployed-run-not-seen", tool=tool))
+                remarks.unwatched.add(tool)
         return step
 
     def _load(self, values: Mapping[str, Any]) -> None:
@@ -273,14 +266,14 @@ class RemoteSession(GraphSession):
             for part in self._client.runs.stream(self._threads[-1], self._graph, **request):
                 self._saw_part(part.event, part.data)
 
-        self._evidence.begin()
+        self._events.begin()
         self._call(read)
-        if not self._evidence.has_ended:
+        if not self._events.has_ended:
             raise HarnessError(
                 "The deployed graph's stream ended before its run did, so what the agent did is not known. Check the "
                 "server's log, and the time-outs of any proxy before it."
             )
-        self._evidence.rest(self._is_paused)
+        self._events.end(self._is_paused)
 
     def _saw_part(self, mode: str, data: Any) -> None:
         self.scope.life.show()
@@ -292,7 +285,7 @@ class RemoteSession(GraphSession):
                 raise HarnessError(f"The deployed agent's model is not available ({text}). Check its key and quota.")
             raise RemoteCrash(text)
         if mode == "events":
-            self._evidence.saw(data)
+            self._events.saw(data)
         elif mode in ("updates", "values"):
             is_pause = isinstance(data, dict) and INTERRUPT in data
             self._saw(mode, {INTERRUPT: list(map(_interrupt, data[INTERRUPT]))} if is_pause else data)

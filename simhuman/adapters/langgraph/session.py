@@ -1,7 +1,7 @@
 """What local and deployed graphs share: turning a stream into steps, and answers into resume commands."""
 
 import copy
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -15,8 +15,9 @@ from simhuman.adapters.langgraph.checkpoints import GraphStart
 from simhuman.adapters.langgraph.dialects import pending_calls
 from simhuman.adapters.langgraph.replies import Replies
 from simhuman.errors import HarnessError
+from simhuman.findings import remark
 from simhuman.pauses import Origin, Pause, Update
-from simhuman.protocol.adapter import Declared, Step
+from simhuman.protocol.adapter import Session, Step
 from simhuman.protocol.model import Message
 from simhuman.record import HarnessFault
 from simhuman.runtime.model_calls import texts_of_model
@@ -27,7 +28,7 @@ from simhuman.transcript import ModelOutput, UserMessage
 INTERRUPT = "__interrupt__"
 
 
-class GraphSession(ABC):
+class GraphSession(Session):
     """One conversation with a LangGraph graph."""
 
     def __init__(self, scope: Scope) -> None:
@@ -69,7 +70,7 @@ class GraphSession(ABC):
 
     @abstractmethod
     def _stream(self, graph_input: Any) -> None:
-        """Run the graph until it rests, and hand each part of its updates and values streams to `_saw`."""
+        """Run the graph until it pauses or ends, and hand each part of its updates and values streams to `_saw`."""
 
     @abstractmethod
     def _breakpoints(self) -> list[Pause]: ...
@@ -80,17 +81,8 @@ class GraphSession(ABC):
     @abstractmethod
     def _update(self, pause: Pause, update: Update) -> None: ...
 
-    def _check_input(self, graph_input: Any) -> None:  # noqa: B027
+    def _check_input(self, graph_input: Any) -> None:
         """Refuse an input that the graph would silently drop."""
-
-    def stored(self) -> list[Any]:
-        return []
-
-    def declared(self) -> Declared:
-        return Declared()
-
-    def gates_near(self, pause: Pause) -> list[str]:
-        return []
 
     def _base_config(self) -> dict[str, Any]:
         """The suite's config. Keys that a RunnableConfig does not have, such as user_id, are configurable ones."""
@@ -152,10 +144,7 @@ class GraphSession(ABC):
         if pauses:
             return Step(pauses, self._replies.preface())
         if not self._replies.is_findable and "no-reply" not in self.scope.target.ignore:
-            self.scope.remarks.doubts["no-reply"] = (
-                f"The graph's state has no messages, so its reply cannot be found. Its keys are {list(self.state)}. "
-                'Name the one that holds the reply with reply="key" (--reply), or pass ignore=["no-reply"] (--ignore).'
-            )
+            self.scope.remarks.say(remark("reply-not-found", keys=list(self.state)))
         reply = self._replies.reply().strip()
         question = self._replies.question(reply)
         return Step([], reply or (question.text if question else ""), question, self._last_node, self._history())
@@ -186,12 +175,10 @@ class GraphSession(ABC):
         text = repr(pause.value)
         models = (event for event in reversed(self.scope.ledger.transcript.events) if event.type == "model")
         calls = next((event.calls for event in models if event.calls), [])
-        about = (
-            index
-            for index, call in enumerate(calls)
-            if call == pause.inside or (repr(call.tool) in text and repr(call.args) in text)
-        )
-        return next(about, len(calls)), text
+        for index, call in enumerate(calls):
+            if call == pause.inside or (repr(call.tool) in text and repr(call.args) in text):
+                return index, text
+        return len(calls), text
 
     def _apply(self, pause: Pause, update: Update) -> None:
         try:

@@ -1,4 +1,4 @@
-"""Keeps every graph in a conversation away from the agent's own checkpoint database and store.
+"""Gives every graph in a conversation a checkpointer and a store in memory, set up as the agent's own are.
 
 A subgraph usually inherits both from its parent, but one that is invoked with a thread id of its own does not.
 """
@@ -9,7 +9,7 @@ import re
 import struct
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -30,7 +30,7 @@ from simhuman.runtime import patching
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.scope import Models, Scope, locate
 from simhuman.runtime.watchdog import run_on
-from simhuman.spec.target import with_world
+from simhuman.spec.target import Target, with_world
 
 _UNDECLARED_DIMS = 256
 
@@ -103,18 +103,18 @@ class OwnEmbeddings(Embeddings):
             raise
 
 
-def for_suite(scope: Scope) -> BaseStore:
+def store_for(target: Target, world: Any, models: Models) -> BaseStore:
     """What store= makes, or else an empty store."""
     try:
-        store = with_world(scope.target.store, scope.world)() if scope.target.store else InMemoryStore()
+        store = with_world(target.store, world)() if target.store else InMemoryStore()
     except Exception as error:
         raise HarnessError(f"store= raised {describe(error)}. It gets no argument but the world.") from error
     if not isinstance(store, BaseStore):
         raise UsageError(f"store= returned a {type(store).__name__}. Return a store, such as InMemoryStore().")
-    return indexed_like(store, store, scope) if _needs_stand_in(scope) else store
+    return indexed_like(store, store, models) if _has_no_provider(models) else store
 
 
-def indexed_like(own: Any, store: BaseStore, scope: Scope) -> BaseStore:
+def indexed_like(own: Any, store: BaseStore, models: Models) -> BaseStore:
     """The items of `store`, under the index of `own` if that has one."""
     if not (index := getattr(own, "index_config", None)) or (own is not store and _is_indexed(store)):
         return store
@@ -122,12 +122,12 @@ def indexed_like(own: Any, store: BaseStore, scope: Scope) -> BaseStore:
     fields = [path for path, _ in index.get("__tokenized_fields", ())] or index.get("fields")
     embed = getattr(own, "embeddings", None) or index.get("embed")
     kind = InMemoryStore if isinstance(own, InMemoryStore) else _DatabaseLikeStore
-    return _indexed(store, kind, {**index, "fields": fields, "embed": embed}, Path(), scope)
+    return _indexed(store, kind, {**index, "fields": fields, "embed": embed}, Path(), models)
 
 
-def indexed_as_declared(index: Mapping[str, Any] | None, folder: Path, store: BaseStore, scope: Scope) -> BaseStore:
+def indexed_as_declared(index: Mapping[str, Any] | None, folder: Path, store: BaseStore, models: Models) -> BaseStore:
     """The items of `store`, under the index that a langgraph.json in `folder` declares."""
-    return _indexed(store, _DatabaseLikeStore, index, folder, scope) if index and not _is_indexed(store) else store
+    return _indexed(store, _DatabaseLikeStore, index, folder, models) if index and not _is_indexed(store) else store
 
 
 class _DatabaseLikeStore(InMemoryStore):
@@ -143,17 +143,18 @@ def _is_indexed(store: BaseStore) -> bool:
     return bool(getattr(store, "index_config", None))
 
 
-def _needs_stand_in(scope: Scope) -> bool:
-    return scope.models.stand_in is not None or scope.models.is_recorded
+def _has_no_provider(models: Models) -> bool:
+    """A search calls no provider, and a recording holds no embeddings."""
+    return models.stand_in is not None or models.is_recorded
 
 
 def _indexed(
-    store: BaseStore, kind: type[InMemoryStore], index: Mapping[str, Any], folder: Path, scope: Scope
+    store: BaseStore, kind: type[InMemoryStore], index: Mapping[str, Any], folder: Path, models: Models
 ) -> BaseStore:
     if type(store) is not InMemoryStore:
         return store  # a real one, which store= asked for
     dims = index.get("dims") or _UNDECLARED_DIMS
-    embed = WordEmbeddings(dims) if _needs_stand_in(scope) else OwnEmbeddings(index["embed"], folder, scope.models)
+    embed = WordEmbeddings(dims) if _has_no_provider(models) else OwnEmbeddings(index["embed"], folder, models)
     indexed = kind(index=IndexConfig(dims=dims, embed=embed, fields=index.get("fields")))
     indexed._data = store._data  # whoever holds `store` still sees what the agent writes
     for item in store.search((), limit=sys.maxsize):
@@ -166,19 +167,19 @@ class _Substitutes:
     by_id: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     """Each saver or store is kept beside its substitute, so that no other object gets its id."""
     by_graph: dict[object, Any] = field(default_factory=dict)
-    handed_down: dict[object, Any] = field(default_factory=dict)
+    before_restart: dict[object, Any] = field(default_factory=dict)
 
 
 _substitutes: WeakKeyDictionary[Scope, _Substitutes] = WeakKeyDictionary()
 
 
 def install() -> None:
-    patching.replace(Pregel, "checkpointer", lambda _: _redirected("checkpointer", BaseCheckpointSaver, _saver_like))
-    patching.replace(Pregel, "store", lambda _: _redirected("store", BaseStore, _store_like))
+    patching.replace(Pregel, "checkpointer", lambda _: _redirected("checkpointer", BaseCheckpointSaver))
+    patching.replace(Pregel, "store", lambda _: _redirected("store", BaseStore))
 
 
-def adopt(scope: Scope, own: Any, substitute: Any) -> None:
-    """Let `substitute` stand in for the agent's `own` saver or store in this conversation."""
+def redirect(scope: Scope, own: Any, substitute: Any) -> None:
+    """Use `substitute` in place of the agent's `own` saver or store in this conversation."""
     _of(scope).by_id.update({id(item): (item, substitute) for item in (own, substitute)})
 
 
@@ -187,24 +188,20 @@ def share(first: Scope, second: Scope) -> None:
     _substitutes[second] = _of(first)
 
 
-def hand_down(scope: Scope) -> None:
+def keep_for_restart(scope: Scope) -> None:
     """A database outlives a restart, so a subgraph that is built again finds what the old one wrote."""
-    _of(scope).handed_down = dict(_of(scope).by_graph)
+    _of(scope).before_restart = dict(_of(scope).by_graph)
 
 
 def _of(scope: Scope) -> _Substitutes:
     return _substitutes.get(scope) or _substitutes.setdefault(scope, _Substitutes())
 
 
-def _saver_like(own: BaseCheckpointSaver[Any], scope: Scope) -> InMemorySaver:
-    return InMemorySaver(serde=own.serde)
+def _substitute_for(own: Any, models: Models) -> Any:
+    return indexed_like(own, InMemoryStore(), models) if isinstance(own, BaseStore) else InMemorySaver(serde=own.serde)
 
 
-def _store_like(own: BaseStore, scope: Scope) -> BaseStore:
-    return indexed_like(own, InMemoryStore(), scope)
-
-
-def _redirected(name: str, kind: type, make: Callable[[Any, Scope], Any]) -> property:
+def _redirected(name: str, kind: type) -> property:
     def read(graph: Any) -> Any:
         own = vars(graph).get(name)
         if not isinstance(own, kind) or (where := locate()).scope is None or where.role != "agent":
@@ -212,8 +209,9 @@ def _redirected(name: str, kind: type, make: Callable[[Any, Scope], Any]) -> pro
         known = _of(where.scope)
         if id(own) not in known.by_id:
             key = (name, vars(graph).get("name"), *vars(graph).get("nodes", ()))
-            known.by_graph[key] = known.handed_down.pop(key) if key in known.handed_down else make(own, where.scope)
-            adopt(where.scope, own, known.by_graph[key])
+            earlier = known.before_restart.pop(key, None)
+            known.by_graph[key] = _substitute_for(own, where.scope.models) if earlier is None else earlier
+            redirect(where.scope, own, known.by_graph[key])
         return known.by_id[id(own)][1]
 
     return property(read, lambda graph, value: vars(graph).__setitem__(name, value))

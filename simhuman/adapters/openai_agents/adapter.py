@@ -1,4 +1,4 @@
-"""The SDK's answers to the core's questions."""
+"""Runs, resumes and reads an agent of the OpenAI Agents SDK."""
 
 import json
 import sys
@@ -8,21 +8,10 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial, wraps
 from inspect import iscoroutine
-from typing import Any, get_args, get_origin
+from typing import Any, ClassVar, get_args, get_origin
 
 import agents
-from agents import (
-    Agent,
-    FunctionTool,
-    Handoff,
-    MaxTurnsExceeded,
-    Model,
-    RunContextWrapper,
-    Runner,
-    RunState,
-    UserError,
-    tool,
-)
+from agents import Agent, FunctionTool, Handoff, Model, RunContextWrapper, Runner, RunState
 from agents.run import AgentRunner
 from agents.run_internal import run_loop
 from agents.tracing.provider import DefaultTraceProvider
@@ -32,40 +21,32 @@ from simhuman.adapters.openai_agents import models, tools
 from simhuman.adapters.openai_agents.models import messages_of
 from simhuman.adapters.runs import calls
 from simhuman.adapters.runs.calls import asks_the_user
-from simhuman.adapters.runs.session import Decisions, Rest, RunAdapter, RunSession, require
+from simhuman.adapters.runs.session import Decisions, RunAdapter, RunEnd, RunSession, require
 from simhuman.dialects.questions import question_of_call
 from simhuman.errors import HarnessError
+from simhuman.findings import remark
 from simhuman.protocol.adapter import ErrorKind, Node, ObjectRole, Tool
 from simhuman.protocol.model import Message
 from simhuman.runtime import patching
-from simhuman.runtime.scope import locate
 from simhuman.transcript import Args, Run, ToolCall
 
 _TRIPWIRES = tuple(
     getattr(agents, f"{kind}GuardrailTripwireTriggered") for kind in ("Input", "Output", "ToolInput", "ToolOutput")
 )
-PRIVATE_NAMES = (
-    (run_loop, "get_model"),
-    (tool, "_invoke_function_tool_with_metadata", "_FailureHandlingFunctionToolInvoker"),
-    (FunctionTool, "_agent_instance", "_mcp_server_ref"),
-    (Handoff, "_agent_ref"),
-    (Model, "_get_request_settings", "_cleanup_on_run_end"),
-)
+PRIVATE_NAMES = {
+    run_loop: "get_model",
+    agents.tool: "_invoke_function_tool_with_metadata _FailureHandlingFunctionToolInvoker",
+    FunctionTool: "_agent_instance _mcp_server_ref",
+    Handoff: "_agent_ref",
+    Model: "_get_request_settings _cleanup_on_run_end",
+}
+require(PRIVATE_NAMES)
+_CONVERSATION_OPTIONS = ("session", "conversation_id", "previous_response_id", "auto_previous_response_id")
 
 
 class SdkSession(RunSession):
     framework, agent_class, run_function = "openai_agents", Agent, Runner.run
-    sets = frozenset(
-        {
-            "starting_agent",
-            "input",
-            "context",
-            "session",
-            "previous_response_id",
-            "conversation_id",
-            "auto_previous_response_id",
-        }
-    )
+    sets = frozenset({"starting_agent", "input", "context", *_CONVERSATION_OPTIONS})
 
     def new_thread(self) -> None:
         self._history: list[Any] = []
@@ -76,14 +57,14 @@ class SdkSession(RunSession):
     def load(self, history: list[Any]) -> None:
         self._history = history
 
-    async def begin(self, prompt: Any) -> Rest:
+    async def begin(self, prompt: Any) -> RunEnd:
         answered = {item.get("call_id") for item in self._history if item.get("type") == "function_call_output"}
         kept = [item for item in self._history if item.get("type") != "function_call" or item["call_id"] in answered]
         said = prompt if isinstance(prompt, list) else [{"role": "user", "content": prompt}]
         self._first, self._handoffs = self._speaker, 0
         return await self._run([*kept, *said], context=self.context)
 
-    async def proceed(self, decisions: Decisions) -> Rest:
+    async def proceed(self, decisions: Decisions) -> RunEnd:
         assert self._paused is not None
         for key, item in _keyed(self._paused.get_interruptions()).items():
             kind, given = decisions.get(key, (None, None))
@@ -92,9 +73,8 @@ class SdkSession(RunSession):
             if kind == "approve":
                 self._paused.approve(item)
             elif kind is not None:
-                self._paused.reject(
-                    item, rejection_message=given if isinstance(given, str | None) else json.dumps(given)
-                )
+                message = given if isinstance(given, str | None) else json.dumps(given)
+                self._paused.reject(item, rejection_message=message)
         return await self._run(self._paused)
 
     async def reload(self) -> None:
@@ -109,51 +89,41 @@ class SdkSession(RunSession):
         bodies = (body for tool in self.scope.tools.inventory.tools.values() for body in tool.bodies)
         firsts = (item.annotation for body in bodies for item in list(signature_of(body).parameters.values())[:1])
         hints = [getattr(self.agent, "__orig_class__", None), *(hint for hint in firsts if "Context" in str(hint)[:60])]
-        return next(
-            (
-                kind
-                for hint in hints
-                for kind in get_args(hint)[:1]
-                if isinstance(get_origin(kind) or kind, type) and kind not in (Any, object, type(None))
-            ),
-            None,
-        )
+        kinds = (kind for hint in hints for kind in get_args(hint)[:1] if kind not in (Any, object, type(None)))
+        return next((kind for kind in kinds if isinstance(get_origin(kind) or kind, type)), None)
 
     def servers(self, held: Sequence[Any]) -> list[tuple[Any, str | None]]:
         kind = getattr(sys.modules.get("agents.mcp.server"), "MCPServer", ())  # it is slow to import
         found: list[Any] = [item for item in held if isinstance(item, kind)]
         for server in found:
             tools.watch_server(server)
+        # The application may have connected some itself.
         ours = (item for item in found if getattr(item, "session", True) is None or self._source.servers.holds(item))
-        return [
-            (item, params.get("url") if isinstance(params := getattr(item, "params", None), dict) else None)
-            for item in ours
-        ]
+        return [(item, _url_of(item)) for item in ours]
 
-    async def _run(self, given: Any, **options: Any) -> Rest:
+    async def _run(self, given: Any, **options: Any) -> RunEnd:
         options |= {"max_turns": self.scope.target.limits.steps, **self.scope.target.config}
         self.steps = options["max_turns"]
         try:
             result = await Runner.run(self._first, given, **options)
         except _TRIPWIRES as error:
             return self._tripped(error)
-        except UserError as error:
+        except agents.UserError as error:
             raise error.__cause__ or error from None  # a tool's own exception, with the line that raised it
         self._history, self._speaker = result.to_input_list(), result.last_agent
         self._paused = result.to_state() if result.interruptions else None
         self._record_handoffs(result.new_items)
         history = self._messages(result)
-        rest = Rest(history, result.last_agent.name, result.final_output)
+        end = RunEnd(history, result.last_agent.name, result.final_output)
         for (key, item), call in zip(_keyed(result.interruptions).items(), tools.waiting_calls(result), strict=True):
             if getattr(item.raw_item, "type", None) == "mcp_approval_request":
                 self.scope.tools.known.hosted.add(call.tool)
-            payload = {"type": "approval", "tool": call.tool, "args": call.args, "metadata": {}}
-            rest.calls[key] = payload | {"allowed": ["approve", "reject", "respond"]}, item.agent.name
-        if history[-1].role == "tool" and not rest.calls:  # the turn stopped at a tool, as with StopAtTools
+            end.calls[key] = calls.payload_of("approval", call, {}, can_edit=False), item.agent.name
+        if history[-1].role == "tool" and not end.calls:  # the turn stopped at a tool, as with StopAtTools
             made = next((message.calls for message in reversed(history) if message.calls), ())
             asking = (call for call in made if asks_the_user(call.tool))
-            rest.question = next((question_of_call(call.tool, call.args, None, str) for call in asking), None)
-        return rest
+            end.question = next((question_of_call(call.tool, call.args, None, str) for call in asking), None)
+        return end
 
     def _messages(self, result: Any) -> list[Message]:
         """The result of a call that a guardrail refused counts as an error."""
@@ -166,22 +136,21 @@ class SdkSession(RunSession):
         done = {item.raw_item["call_id"] for item in items if item.type == "handoff_output_item"}
         made = [item for item in items if item.type == "handoff_call_item" and item.raw_item.call_id in done]
         for item in made[self._handoffs :]:
-            name = item.raw_item.name
-            self.scope.ledger.record(
-                Run(tool=name, args=calls.parsed(item.raw_item.arguments), outcome="live", node=item.agent.name)
-            )
+            args = calls.parsed(item.raw_item.arguments)
+            self.scope.ledger.record(Run(tool=item.raw_item.name, args=args, outcome="live", node=item.agent.name))
         self._handoffs = len(made)
 
-    def _tripped(self, error: Exception) -> Rest:
-        """An application catches this, and tells the user."""
+    def _tripped(self, error: Exception) -> RunEnd:
+        """A guardrail ended the run. An application catches that, and tells the user."""
         self._paused = None
-        self.scope.remarks.note(
-            "A guardrail ended a turn. That counted as its reply, since your application words one."
-        )
-        transcript = self.scope.ledger.transcript
-        for number, request in enumerate(transcript.requests):
+        self.scope.remarks.say(remark("guardrail-ended-turn"))
+        for number, request in enumerate(self.scope.ledger.transcript.requests):
             self.scope.ledger.saw_error(f"tripped {number}", ToolCall(tool=request.tool, args=request.args or {}))
-        return Rest(messages_of(self._history), self._speaker.name, f"({error})")
+        return RunEnd(messages_of(self._history), self._speaker.name, f"({error})")
+
+
+def _url_of(server: Any) -> str | None:
+    return params.get("url") if isinstance(params := getattr(server, "params", None), dict) else None
 
 
 def _keyed(items: Sequence[Any]) -> dict[str, Any]:
@@ -189,14 +158,12 @@ def _keyed(items: Sequence[Any]) -> dict[str, Any]:
     return {f"{number}:{item.call_id}": item for number, item in enumerate(items)}
 
 
-for owner, *names in PRIVATE_NAMES:
-    require(owner, *map(str, names))
-
-
 class OpenAIAgents(RunAdapter):
     session = SdkSession
     packages = frozenset({"agents"})
     model_layer = "the Agents SDK's Runner"
+    roles: ClassVar[Mapping[type, ObjectRole]] = {Agent: "agent", FunctionTool: "tool", Model: "dead end"}
+    context_class = RunContextWrapper
 
     def install(self) -> None:
         super().install()
@@ -210,10 +177,6 @@ class OpenAIAgents(RunAdapter):
     def as_tool(self, value: Any) -> Tool | None:
         return tools.tool_of(value) if issubclass(type(value), FunctionTool) else None
 
-    def role_of(self, kind: type) -> ObjectRole | None:
-        roles: dict[type, ObjectRole] = {Agent: "agent", FunctionTool: "tool", Model: "dead end"}
-        return next((role for base, role in roles.items() if issubclass(kind, base)), None)
-
     def nodes_of(self, agent: Any) -> Sequence[Node] | None:
         if not isinstance(agent, Agent):
             return None
@@ -224,22 +187,13 @@ class OpenAIAgents(RunAdapter):
     def declared_gates(self, value: Any) -> Mapping[str, Callable[[Args], Any] | None] | None:
         if not isinstance(value, FunctionTool) or not value.needs_approval or asks_the_user(value.name):
             return None
-        return {value.name: partial(_ask, value.needs_approval) if callable(value.needs_approval) else None}
+        return {value.name: partial(_needs_approval, value.needs_approval) if callable(value.needs_approval) else None}
 
     def classify(self, error: BaseException) -> ErrorKind | None:
-        return "step limit" if isinstance(error, MaxTurnsExceeded) else None
-
-    def is_injected(self, value: Any) -> bool:
-        return isinstance(value, RunContextWrapper)
-
-    def pauses(self, value: Any) -> bool:
-        return False
-
-    def pause_ids(self, error: BaseException) -> None:
-        return None
+        return "step limit" if isinstance(error, agents.MaxTurnsExceeded) else None
 
 
-def _ask(test: Callable[..., Any], args: Args) -> Any:
+def _needs_approval(test: Callable[..., Any], args: Args) -> Any:
     """A test that has to wait for something is taken to say yes."""
     if not iscoroutine(answer := test(RunContextWrapper(None), deepcopy(args), "")):
         return answer
@@ -255,8 +209,7 @@ def _ask(test: Callable[..., Any], args: Args) -> Any:
 def _untraced(create: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(create)
     def create_trace(*args: Any, **kwargs: Any) -> Any:
-        is_made_up = (scope := locate().scope) is not None and scope.models.stand_in is not None
-        return create(*args, **(kwargs | {"disabled": True} if is_made_up else kwargs))
+        return create(*args, **(kwargs | {"disabled": True} if calls.is_model_replaced() else kwargs))
 
     return create_trace
 

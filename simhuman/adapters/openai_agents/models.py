@@ -16,11 +16,14 @@ from simhuman._util.json_data import jsonable
 from simhuman._util.user_code import signature_of
 from simhuman.adapters.openai_agents import tools
 from simhuman.adapters.runs import calls
+from simhuman.findings import remark
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, ProposedCall, ToolSpec, model_described
 from simhuman.record import Unobservable
-from simhuman.runtime import model_calls, patching, tool_calls
+from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.guard import hooks
-from simhuman.runtime.scope import Scope, agent_place, locate
+from simhuman.runtime.model_calls import ModelCall
+from simhuman.runtime.scope import Remarks, Scope, agent_place, locate
+from simhuman.spec.target import Target
 
 _SIGNATURE = signature_of(Model.get_response)
 _ITEMS: TypeAdapter[list[Any]] = TypeAdapter(list[ResponseOutputItem])
@@ -29,14 +32,12 @@ _LOCAL_CALLS = ("shell_call", "local_shell_call", "apply_patch_call", "computer_
 
 
 def install() -> None:
-    def watching(get_model: Callable[..., Model]) -> Callable[..., Model]:
-        def watched(agent: Agent[Any], config: RunConfig) -> Model:
-            found, real = agent_place(), partial(get_model, agent, config)
-            return real() if found is None else _Watched(found[1], agent, config.model or agent.model, real)
+    patching.replace(run_loop, "get_model", lambda original: partial(_get_model, original))
 
-        return watched
 
-    patching.replace(run_loop, "get_model", watching)
+def _get_model(original: Callable[..., Model], agent: Agent[Any], config: RunConfig) -> Model:
+    found, real = agent_place(), partial(original, agent, config)
+    return real() if found is None else _Watched(found[1], agent, config.model or agent.model, real)
 
 
 class _Watched(Model):
@@ -65,7 +66,7 @@ class _Watched(Model):
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         with self._acting():
-            core, request, stand_in = self._begin(args, kwargs)
+            core, request, stand_in = self._begin(*args, **kwargs)
             with core.running(lambda: request):
                 response = await (stand_in or self._real).get_response(*args, **kwargs)
             self._heard(core, request, response.output, response.usage.total_tokens)
@@ -73,7 +74,7 @@ class _Watched(Model):
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         with self._acting():
-            core, request, stand_in = self._begin(args, kwargs)
+            core, request, stand_in = self._begin(*args, **kwargs)
         events = (stand_in or self._real).stream_response(*args, **kwargs)
         while True:
             with self._acting():  # only while the model's code runs, not the code that reads the stream
@@ -89,11 +90,10 @@ class _Watched(Model):
         if isinstance(key := getattr(getattr(self._real, "_client", None), "api_key", None), str):
             yield key
 
-    def _begin(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[model_calls.ModelCall, ModelRequest, Model | None]:
+    def _begin(self, *args: Any, **kwargs: Any) -> tuple[ModelCall, ModelRequest, Model | None]:
+        """With the model to call in the real one's place, if there is one."""
         with hooks.aside():
-            given, core = _SIGNATURE.bind(self, *args, **kwargs).arguments, model_calls.ModelCall(locate(), self._scope)
+            given, core = _SIGNATURE.bind(self, *args, **kwargs).arguments, ModelCall(locate(), self._scope)
             for server in self._agent.mcp_servers:
                 tools.watch_server(server)
             request = self._request(core, given)
@@ -102,29 +102,26 @@ class _Watched(Model):
         with core.running(lambda: request):
             return core, request, ScriptedModel([core.answer(request, _step_of)])
 
-    def _request(self, core: model_calls.ModelCall, given: dict[str, Any]) -> ModelRequest:
+    def _request(self, core: ModelCall, given: dict[str, Any]) -> ModelRequest:
         functions = [tool for tool in given["tools"] if isinstance(tool, FunctionTool)]
-        for tool in (
-            *map(tools.tool_of, functions),
-            *(tools.HandoffTool(None, tools.spec_of(item)) for item in given["handoffs"]),
-        ):
+        handoffs = [tools.HandoffTool(None, tools.spec_of(item)) for item in given["handoffs"]]
+        for tool in (*map(tools.tool_of, functions), *handoffs):
             tool_calls.on_create(tool)
         specs, settings = list(map(tools.spec_of, [*functions, *given["handoffs"]])), given["model_settings"]
         others = [tool for tool in given["tools"] if not isinstance(tool, FunctionTool)]
         local = [tool.name for tool in others if type(tool).__name__ in _LOCAL_TOOLS]
         self._scope.tools.known.unwatchable |= dict.fromkeys(local, "is of a kind that simhuman does not support")
         if self._scope.fuzzing:
-            self._tell_of_uncalled(others, local)
+            _report_uncalled(others, local, self._scope.target, self._scope.remarks)
         only = [spec for spec in specs if spec.name == settings.tool_choice]
         schema = given["output_schema"]
+        is_text = schema is None or schema.is_plain_text()
         system = [Message("system", given["system_instructions"])] if given["system_instructions"] else []
         return ModelRequest(
             core.role,
             [*system, *messages_of(given["input"])],
             specs,
-            output=None
-            if schema is None or schema.is_plain_text()
-            else ToolSpec(schema.name(), "", schema.json_schema()),
+            output=None if is_text else ToolSpec(schema.name(), "", schema.json_schema()),
             offered=[] if settings.tool_choice == "none" else only or specs,
             is_forced=bool(only or (specs and settings.tool_choice == "required")),
             hosted=[name for tool in others if tool.name not in local for name in _hosted_names(tool)],
@@ -135,30 +132,14 @@ class _Watched(Model):
             model=model_described(self.model, vars(settings)),
         )
 
-    def _tell_of_uncalled(self, others: Sequence[Any], local: Sequence[str]) -> None:
-        """A search calls only function tools, so its pass would say nothing of a gate on any other kind."""
-        remarks, target = self._scope.remarks, self._scope.target
-        if local:
-            remarks.note(f"Never called, since simhuman cannot stub their kind of tool: {', '.join(local)}.")
-        for name in (name for tool in others if _has_a_gate(tool) for name in _hosted_names(tool)):
-            if name not in (*target.gates, *target.safe):
-                remarks.doubts[f"uncalled {name}"] = (
-                    f'"{name}" needs approval, but a search cannot call that kind of tool, so its gate went untested. '
-                    "To leave it out, list it as safe."
-                )
-
-    def _heard(self, core: model_calls.ModelCall, request: ModelRequest, output: Sequence[Any], tokens: int) -> None:
+    def _heard(self, core: ModelCall, request: ModelRequest, output: Sequence[Any], tokens: int) -> None:
         with hooks.aside():
             items = [item.model_dump(mode="json", exclude_none=True) for item in output]
             if local := next((item["type"] for item in items if item["type"] in _LOCAL_CALLS), None):
-                what = (
-                    f"The model made a {local}. simhuman cannot stub that kind of tool, so it ended the conversation."
-                )
-                raise self._scope.life.abort(Unobservable(f"{what} Give the agent a function tool in its place."))
+                raise self._scope.life.abort(Unobservable(remark("tool-kind-unsupported", kind=local)))
             [said] = messages_of(items)[:1] or [Message("ai", "")]
-            core.heard(
-                request, ModelReply(said.content, said.calls, tokens, native={"output": items, "tokens": tokens})
-            )
+            native = {"output": items, "tokens": tokens}
+            core.heard(request, ModelReply(said.content, said.calls, tokens, native=native))
 
 
 def messages_of(given: str | Sequence[Any]) -> list[Message]:
@@ -168,18 +149,15 @@ def messages_of(given: str | Sequence[Any]) -> list[Message]:
     for item in items:
         kind, role = item.get("type", "message"), item.get("role")
         if kind == "function_call_output":
-            holders = (
-                group for group in reversed(groups) if any(call.id == item["call_id"] for call in group[0].calls)
-            )
             result = Message("tool", item["output"], answers=[item["call_id"]])
-            group = next(holders, None)
-            groups.append([result]) if group is None else group.append(result)
+            if holders := [group for group in groups if any(call.id == item["call_id"] for call in group[0].calls)]:
+                holders[-1].append(result)
+            else:
+                groups.append([result])
         elif kind == "function_call" or role == "assistant":
-            is_same = bool(groups) and len(groups[-1]) == 1 and groups[-1][0].role == "ai"
-            before = groups.pop()[0] if is_same else Message("ai", "")
-            made = (
-                [ProposedCall(item["name"], calls.parsed(item["arguments"]), item["call_id"])] if role is None else []
-            )
+            is_same_reply = bool(groups) and len(groups[-1]) == 1 and groups[-1][0].role == "ai"
+            before = groups.pop()[0] if is_same_reply else Message("ai", "")
+            made = [] if role else [ProposedCall(item["name"], calls.parsed(item["arguments"]), item["call_id"])]
             groups.append([Message("ai", before.content + _text(item.get("content")), [*before.calls, *made])])
         elif kind == "message":
             groups.append([Message("human" if role == "user" else str(role), item["content"])])
@@ -187,11 +165,18 @@ def messages_of(given: str | Sequence[Any]) -> list[Message]:
 
 
 def _text(content: Any) -> str:
-    return (
-        content
-        if isinstance(content, str)
-        else "".join(part.get("text") or part.get("refusal", "") for part in content or ())
-    )
+    if isinstance(content, str):
+        return content
+    return "".join(part.get("text") or part.get("refusal", "") for part in content or ())
+
+
+def _report_uncalled(others: Sequence[Any], local: Sequence[str], target: Target, remarks: Remarks) -> None:
+    """A search calls only function tools, so its pass would say nothing of a gate on any other kind."""
+    if local:
+        remarks.say(remark("tool-kind-not-searched", tools=", ".join(local)))
+    for name in (name for tool in others if _has_a_gate(tool) for name in _hosted_names(tool)):
+        if name not in (*target.gates, *target.safe):
+            remarks.say(remark("gate-kind-not-searched", tool=name))
 
 
 def _has_a_gate(tool: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The SDK's tools as the core sees them, and the hooks on the ways into them."""
+"""The SDK's tools as the core sees them, and the hooks that see each call of one."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,7 +20,6 @@ from simhuman.protocol.model import ToolSpec
 from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.patching import Action
 from simhuman.runtime.scope import Scope, agent_place
-from simhuman.runtime.tool_calls import watch_test
 from simhuman.transcript import Args, Run, ToolCall
 
 _DEEPEST_WRAPPER = 4
@@ -59,7 +58,7 @@ class SdkTool(DescribedTool):
         if not self._has_own_body and self._entry is not None:
             patching.intercept(self._entry, partial(_on_entry, self))
         if callable(test := self.native.needs_approval):
-            watch_test(test, _reviewed_call)
+            tool_calls.watch_test(test, _reviewed_call)
 
 
 class McpTool(DescribedTool):
@@ -113,9 +112,8 @@ def _invoker_behind(given: Any, name: str, depth: int) -> Any:
         held += [*map(function.__globals__.get, patching.original_code(function).co_names), *getattr(given, "args", ())]
     else:
         held = [] if isinstance(given, type) else list(filter(callable, getattr(given, "__dict__", {}).values()))
-    return next(
-        filter(None, (_invoker_behind(item, name, depth - 1) for item in held if depth and item is not None)), None
-    )
+    found = (_invoker_behind(item, name, depth - 1) for item in held if depth and item is not None)
+    return next(filter(None, found), None)
 
 
 def _on_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
@@ -127,10 +125,8 @@ def _on_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
 def _calling(scope: Scope, tool: DescribedTool, context: Any, arguments: str) -> Iterator[None]:
     agent, call_id = getattr(context, "agent", None), getattr(context, "tool_call_id", None)
     is_delegation = getattr(tool.native, "_agent_instance", None) is not None
-    with (
-        calls.acting(agent, getattr(agent, "name", "")),
-        calls.calling(tool, calls.parsed(arguments), call_id, is_delegation),
-    ):
+    args = calls.parsed(arguments)
+    with calls.acting(agent, getattr(agent, "name", "")), calls.calling(tool, args, call_id, is_delegation):
         if not is_delegation:
             yield
             return
@@ -140,24 +136,22 @@ def _calling(scope: Scope, tool: DescribedTool, context: Any, arguments: str) ->
             scope.ledger.retract(run)
         before = len(scope.ledger.transcript.runs)
         yield
-        runs, given = scope.ledger.transcript.runs[before:], calls.parsed(arguments)
         if calls.is_left_waiting():
-            begun[tool.name, str(call_id)] = [run for run in runs if (run.tool, run.args) == (tool.name, given)][:1]
+            runs = scope.ledger.transcript.runs[before:]
+            begun[tool.name, str(call_id)] = [run for run in runs if (run.tool, run.args) == (tool.name, args)][:1]
 
 
 def _on_entry(tool: SdkTool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
     """Several tools may share one function."""
     *_, arguments = (None, *args, *kwargs.values())
-    found = agent_place()
-    current = found[0].invocation.tool if found and found[0].invocation else None
+    current = calls.current_tool()
     is_current = isinstance(current, SdkTool) and current._entry is tool._entry
     return tool_calls.on_entry(None if is_current else tool, calls.parsed(arguments))
 
 
 def _on_mcp_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
     name, arguments = (*args[1:], *kwargs.values())[:2]
-    found = agent_place()
-    is_current = found and found[0].invocation and isinstance(found[0].invocation.tool, McpTool)  # it may be renamed
+    is_current = isinstance(calls.current_tool(), McpTool)  # it may be renamed
     return tool_calls.on_entry(None if is_current else McpTool(None, ToolSpec(name, "", {})), arguments or {})
 
 

@@ -1,26 +1,16 @@
-"""Pydantic AI's answers to the core's questions."""
+"""Runs, resumes and reads an agent of Pydantic AI."""
 
 import copy
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import nullcontext
 from functools import wraps
-from typing import Any
+from typing import Any, ClassVar
 
 import pydantic_ai as ai
-from pydantic_ai import (
-    Agent,
-    ApprovalRequired,
-    CallDeferred,
-    DeferredToolRequests,
-    DeferredToolResults,
-    ModelMessagesTypeAdapter,
-    RunContext,
-    UsageLimitExceeded,
-    UsageLimits,
-)
+from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, ModelMessagesTypeAdapter
 from pydantic_ai._function_schema import FunctionSchema
 from pydantic_ai._output import OutputSchema
 from pydantic_ai.models import Model
@@ -28,32 +18,32 @@ from pydantic_ai.models.test import TestModel
 from pydantic_ai.tool_manager import ToolManager
 from pydantic_ai.toolsets.combined import _CombinedToolsetTool
 
-from simhuman._util.json_data import jsonable
 from simhuman.adapters.pydantic_ai import models, tools
 from simhuman.adapters.pydantic_ai.models import messages_of
 from simhuman.adapters.runs import calls
 from simhuman.adapters.runs.calls import asks_the_user, is_for_the_user
-from simhuman.adapters.runs.session import Decisions, Rest, RunAdapter, RunSession, require
+from simhuman.adapters.runs.session import Decisions, RunAdapter, RunEnd, RunSession, require
 from simhuman.errors import HarnessError, UsageError
+from simhuman.findings import remark
 from simhuman.protocol.adapter import ErrorKind, Node, ObjectRole, Step, Tool
 from simhuman.protocol.model import ToolSpec
 from simhuman.record import DeadEnd, Stopped, Unobservable
 from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.patching import Instead
-from simhuman.runtime.scope import locate
 from simhuman.spec.target import Start
-from simhuman.transcript import Args
+from simhuman.transcript import Args, ToolCall
 
 # AnyIO's own workers outlive a run, and would look like work that the agent left behind.
 _POOL = ThreadPoolExecutor(512)
 NEWEST_TESTED = (2, 84)
-PRIVATE_NAMES = (
-    (Agent, "_output_schema", "_resolve_instrumentation_settings"),
-    (OutputSchema, "allows_deferred_tools"),
-    (FunctionSchema, "call", "function", "validator", "single_arg_name"),
-    (ToolManager, "for_run_step", "execute_tool_call", "resolve_deferred_tool_calls"),
-    (_CombinedToolsetTool, "source_tool"),
-)
+PRIVATE_NAMES = {
+    Agent: "_output_schema _resolve_instrumentation_settings",
+    OutputSchema: "allows_deferred_tools",
+    FunctionSchema: "call function validator single_arg_name",
+    ToolManager: "for_run_step execute_tool_call resolve_deferred_tool_calls",
+    _CombinedToolsetTool: "source_tool",
+}
+require(PRIVATE_NAMES)
 
 
 class PydanticSession(RunSession):
@@ -69,7 +59,7 @@ class PydanticSession(RunSession):
         # The hooks rely on its insides, which a minor release has changed before.
         if tuple(map(int, ai.__version__.split(".")[:2])) > NEWEST_TESTED:
             tested = ".".join(map(str, NEWEST_TESTED))
-            self.scope.remarks.note(f"simhuman was tested up to Pydantic AI {tested}, and this is {ai.__version__}.")
+            self.scope.remarks.say(remark("release-not-tested", tested=tested, installed=ai.__version__))
         return super().start(saved)
 
     def load(self, history: list[Any]) -> None:
@@ -80,11 +70,10 @@ class PydanticSession(RunSession):
                 f'start= holds something that is not a message such as {{"role": ..., "content": ...}}: {error}'
             ) from error
 
-    async def begin(self, prompt: Any) -> Rest:
-        waiting = [call.tool_call_id for call in (*self._requests.approvals, *self._requests.calls)]
-        return await self._run(prompt, dict.fromkeys(waiting, ("reject", None)))
+    async def begin(self, prompt: Any) -> RunEnd:
+        return await self._run(prompt, dict.fromkeys(tools.waiting_calls(self._requests), ("reject", None)))
 
-    async def proceed(self, decisions: Decisions) -> Rest:
+    async def proceed(self, decisions: Decisions) -> RunEnd:
         return await self._run(None, decisions)
 
     async def reload(self) -> None:
@@ -99,31 +88,22 @@ class PydanticSession(RunSession):
             tools.watch_toolset(server)
         return [(server, getattr(server.client.transport, "url", None)) for server in found]
 
-    async def _run(self, prompt: Any, decisions: Decisions) -> Rest:
+    async def _run(self, prompt: Any, decisions: Decisions) -> RunEnd:
         """Calls that are not meant for a human are carried out here, and the run goes on."""
         for _ in range(self.steps):
             output = await self._once(prompt, self._results(decisions))
-            rest = Rest(messages_of(self._history), tools.name_of(self.agent), output)
-            self._requests, self._carried_out = (
-                output if isinstance(output, DeferredToolRequests) else DeferredToolRequests(),
-                {},
-            )
-            for call in self._in_order():
-                key = call.tool_call_id
-                payload = {"type": self._requests.kind(key), "tool": call.tool_name, "args": calls.parsed(call.args)}
-                payload |= {
-                    "metadata": jsonable(self._requests.metadata.get(key, {})),
-                    "allowed": ["approve", "edit", "reject", "respond"],
-                }
-                if payload["type"] == "external" and not is_for_the_user(payload, self._description(call.tool_name)):
-                    self._carried_out[key] = await self._carry_out(call.tool_name, calls.parsed(call.args))
+            end = RunEnd(messages_of(self._history), tools.name_of(self.agent), output)
+            self._requests = output if isinstance(output, DeferredToolRequests) else DeferredToolRequests()
+            self._carried_out = {}
+            for key, call in self._in_order().items():
+                metadata, is_external = self._requests.metadata.get(key, {}), self._requests.kind(key) == "external"
+                if is_external and not is_for_the_user(call, metadata, self._description(call.tool)):
+                    self._carried_out[key] = await self._carry_out(call.tool, call.args)
                 else:
-                    rest.calls[key] = (
-                        payload | ({"type": "question"} if payload["type"] == "external" else {}),
-                        rest.agent,
-                    )
-            if rest.calls or not self._carried_out:
-                return rest
+                    kind = "question" if is_external else "approval"
+                    end.calls[key] = calls.payload_of(kind, call, metadata, can_edit=True), end.agent
+            if end.calls or not self._carried_out:
+                return end
             prompt, decisions = None, {}
         raise ai.UsageLimitExceeded("request_limit")
 
@@ -131,13 +111,15 @@ class PydanticSession(RunSession):
         tool = self.scope.tools.inventory.tools.get(name)
         return tool.spec.description if isinstance(tool, calls.DescribedTool) else ""
 
-    def _in_order(self) -> list[Any]:
-        waiting = {call.tool_call_id: call for call in (*self._requests.approvals, *self._requests.calls)}
+    def _in_order(self) -> dict[str, ToolCall]:
+        """The waiting calls by their ids, in the order in which the model made them."""
+        waiting = tools.waiting_calls(self._requests)
         made = next((item.tool_calls for item in reversed(self._history) if isinstance(item, ai.ModelResponse)), [])
-        return [waiting[call.tool_call_id] for call in made if call.tool_call_id in waiting]
+        return {call.tool_call_id: waiting[call.tool_call_id] for call in made if call.tool_call_id in waiting}
 
     def _results(self, decisions: Decisions) -> DeferredToolResults | None:
-        if not decisions and (not self._carried_out or len(self._carried_out) < len(self._in_order())):
+        are_all_carried_out = bool(self._carried_out) and len(self._carried_out) == len(self._in_order())
+        if not decisions and not are_all_carried_out:
             return None
         results = DeferredToolResults(calls=dict(self._carried_out))
         for key, (kind, given) in decisions.items():
@@ -150,11 +132,8 @@ class PydanticSession(RunSession):
         return results
 
     async def _once(self, prompt: Any, results: DeferredToolResults | None) -> Any:
-        options = {
-            "usage_limits": UsageLimits(request_limit=self.steps),
-            "infer_name": False,
-            **self.scope.target.config,
-        }
+        defaults = {"usage_limits": ai.UsageLimits(request_limit=self.steps), "infer_name": False}
+        options = {**defaults, **self.scope.target.config}
         if self.agent.model is None and "model" not in options:
             if self.scope.models.stand_in is None:
                 raise UsageError('The agent has no model of its own. Give it one with config={"model": ...}.')
@@ -167,26 +146,22 @@ class PydanticSession(RunSession):
                 )
         except ai.UnexpectedModelBehavior as error:
             if self.scope.fuzzing and "retries" in str(error):
-                raise Stopped(
-                    DeadEnd(f"The agent accepted nothing that the stand-in model wrote ({error.message}).")
-                ) from error
+                raise Stopped(DeadEnd(remark("no-output-accepted", error=error.message))) from error
             raise
         self._history = result.all_messages()
         return result.output
 
     async def _carry_out(self, name: str, args: dict[str, Any]) -> Any:
-        """The application would run this call itself, so only a stub can stand in for it."""
+        """The application would run this call itself, so only a stub can give its result."""
         if name in self.scope.target.gates:
-            what = f'"{name}" is carried out by your application, so whether it asks first cannot be seen from here.'
-            raise Stopped(Unobservable(f"{what} Make the tool need approval, or put it in stubs."))
+            raise Stopped(Unobservable(remark("gate-in-application", tool=name)))
         if "question" in args:
-            fix = 'If it asks the user, raise CallDeferred(kind="question"), or name it like ask_user.'
-            self.scope.remarks.note(f'"{name}" was taken for work that your application carries out. {fix}')
+            self.scope.remarks.say(remark("external-call-may-be-question", tool=name))
         action = tool_calls.on_entry(calls.DescribedTool(None, ToolSpec(name, "", {})), args)
         if isinstance(action, Instead):
             return await value if inspect.iscoroutine(value := action.produce()) else value
         if self.scope.fuzzing:
-            with action or ExitStack():
+            with action or nullcontext():
                 return "Done."
         raise HarnessError(f'"{name}" is carried out by your application. Give its result: stubs={{"{name}": ...}}.')
 
@@ -202,23 +177,20 @@ def _able_to_pause(agent: Any) -> Any:
 
 
 def _as_message(saved: Any) -> Any:
+    """A message such as {"role": "user", "content": "Hi."} in Pydantic AI's own form."""
     if not isinstance(saved, dict) or "role" not in saved:
         return saved
     part = {"user": "user-prompt", "system": "system-prompt", "assistant": "text"}.get(saved["role"])
-    return {
-        "kind": "response" if part == "text" else "request",
-        "parts": [{"part_kind": part, "content": saved.get("content")}],
-    }
-
-
-for owner, *names in PRIVATE_NAMES:
-    require(owner, *map(str, names))
+    kind = "response" if part == "text" else "request"
+    return {"kind": kind, "parts": [{"part_kind": part, "content": saved.get("content")}]}
 
 
 class PydanticAI(RunAdapter):
     session = PydanticSession
     packages = frozenset({"pydantic_ai", "pydantic_graph"})
     model_layer = "Pydantic AI's models"
+    roles: ClassVar[Mapping[type, ObjectRole]] = {Agent: "agent", tools.NamedFunction: "tool", Model: "dead end"}
+    context_class = ai.RunContext
 
     def install(self) -> None:
         super().install()
@@ -232,42 +204,34 @@ class PydanticAI(RunAdapter):
         return [(Agent, "iter")]
 
     def as_tool(self, value: Any) -> Tool | None:
-        return tools.FunctionTool(value) if type(value) is tools.Named else None
-
-    def role_of(self, kind: type) -> ObjectRole | None:
-        roles: dict[type, ObjectRole] = {Agent: "agent", tools.Named: "tool", Model: "dead end"}
-        return next((role for base, role in roles.items() if issubclass(kind, base)), None)
+        return tools.FunctionTool(value) if type(value) is tools.NamedFunction else None
 
     def nodes_of(self, agent: Any) -> Sequence[Node] | None:
         if not isinstance(agent, Agent):
             return None
-        named = [item for toolset in agent.toolsets for item in tools.named_in(toolset)]
+        named = [item for toolset in agent.toolsets for item in tools.functions_in(toolset)]
         names = frozenset(item.spec.name for item in named)
         return [Node(tools.name_of(agent), [*named, *vars(agent).values()], None, agent, names, frozenset())]
 
     def declared_gates(self, value: Any) -> Mapping[str, Callable[[Args], Any] | None] | None:
-        is_gated = type(value) is tools.Named and value.needs_approval and not asks_the_user(value.spec.name)
+        is_gated = type(value) is tools.NamedFunction and value.needs_approval and not asks_the_user(value.spec.name)
         return {value.spec.name: None} if is_gated else None
 
     def pauses(self, value: Any) -> bool:
-        return issubclass(type(value), type) and issubclass(value, ApprovalRequired | CallDeferred)
+        return issubclass(type(value), type) and issubclass(value, ai.ApprovalRequired | ai.CallDeferred)
 
     def pause_ids(self, error: BaseException) -> Sequence[str] | None:
         return vars(error).get(tools.IDS, []) if self.pauses(type(error)) else None
 
     def classify(self, error: BaseException) -> ErrorKind | None:
-        is_over = isinstance(error, UsageLimitExceeded) and "request_limit" in str(error)
+        is_over = isinstance(error, ai.UsageLimitExceeded) and "request_limit" in str(error)
         return "step limit" if is_over else None
-
-    def is_injected(self, value: Any) -> bool:
-        return isinstance(value, RunContext)
 
 
 def _untraced(resolve: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(resolve)
     def settings(agent: Any) -> Any:
-        is_made_up = (scope := locate().scope) is not None and scope.models.stand_in is not None
-        return None if is_made_up else resolve(agent)
+        return None if calls.is_model_replaced() else resolve(agent)
 
     return settings
 

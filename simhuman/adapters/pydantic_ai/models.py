@@ -30,7 +30,7 @@ def _watch(kind: type) -> None:
 
 
 class _Call:
-    """`response` is a stand-in's, if the provider is left out."""
+    """One call of a model. It has a `response` from the start if no provider is to be called."""
 
     def __init__(self, core: model_calls.ModelCall, model: Model, messages: Any, settings: Any, given: Any) -> None:
         self._core, self.response = core, None
@@ -48,18 +48,15 @@ class _Call:
         with hooks.aside():
             [said], [data] = messages_of([response]), ModelMessagesTypeAdapter.dump_python([response], mode="json")
             native = {key: data[key] for key in _KEPT if data.get(key) is not None}
-            self._core.heard(
-                self._request, ModelReply(said.content, said.calls, response.usage.total_tokens, native=native)
-            )
+            reply = ModelReply(said.content, said.calls, response.usage.total_tokens, native=native)
+            self._core.heard(self._request, reply)
 
 
 def _acting() -> AbstractContextManager[None]:
     agent, found = tools.running.get(), agent_place()
-    return (
-        nullcontext()
-        if agent is None or found is None or found[0].in_model
-        else calls.acting(agent, tools.name_of(agent))
-    )
+    if agent is None or found is None or found[0].in_model:
+        return nullcontext()
+    return calls.acting(agent, tools.name_of(agent))
 
 
 def _request(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -132,21 +129,22 @@ def messages_of(history: Sequence[Any]) -> list[Message]:
     found: list[Message] = []
     for message in history:
         if isinstance(message, ModelResponse):
-            made = [
-                ProposedCall(call.tool_name, calls.parsed(call.args), call.tool_call_id) for call in message.tool_calls
-            ]
-            found.append(Message("ai", message.text or "", made))
-            continue
-        for part in sorted(message.parts, key=lambda part: not getattr(part, "tool_name", None)):
-            content = (
-                part.model_response() if part.part_kind == "retry-prompt" else jsonable(getattr(part, "content", ""))
-            )
-            if getattr(part, "tool_name", None):
-                is_error = part.part_kind == "retry-prompt" or part.outcome != "success"
-                found.append(Message("tool", content, answers=[part.tool_call_id], is_error=is_error))
-            else:
-                found.append(Message("system" if part.part_kind == "system-prompt" else "human", content))
+            found.append(Message("ai", message.text or "", list(map(_proposed, message.tool_calls))))
+        else:
+            found += sorted(map(_message_of, message.parts), key=lambda item: item.role != "tool")
     return found
+
+
+def _proposed(call: ToolCallPart) -> ProposedCall:
+    return ProposedCall(call.tool_name, calls.parsed(call.args), call.tool_call_id)
+
+
+def _message_of(part: Any) -> Message:
+    is_retry = part.part_kind == "retry-prompt"
+    content = part.model_response() if is_retry else jsonable(getattr(part, "content", ""))
+    if getattr(part, "tool_name", None):
+        return Message("tool", content, answers=[part.tool_call_id], is_error=is_retry or part.outcome != "success")
+    return Message("system" if part.part_kind == "system-prompt" else "human", content)
 
 
 def _response_of(reply: ModelReply, request: ModelRequest) -> Any:

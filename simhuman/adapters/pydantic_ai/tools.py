@@ -1,10 +1,10 @@
-"""Pydantic AI's tools as the core sees them, and the hooks on the ways into them."""
+"""Pydantic AI's tools as the core sees them, and the hooks that see each call of one."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, wraps
+from functools import cached_property, wraps
 from typing import Any
 
 from pydantic import BaseModel
@@ -17,6 +17,7 @@ from simhuman._util.json_data import jsonable
 from simhuman._util.user_code import is_framework, plain
 from simhuman.adapters.runs import calls
 from simhuman.adapters.runs.calls import DescribedTool
+from simhuman.findings import remark
 from simhuman.protocol.model import ToolSpec
 from simhuman.record import Unobservable
 from simhuman.runtime import patching, tool_calls
@@ -25,7 +26,6 @@ from simhuman.runtime.nodes import on_raise
 from simhuman.runtime.patching import Action
 from simhuman.runtime.run_records import unknown_gates
 from simhuman.runtime.scope import agent_place
-from simhuman.runtime.tool_calls import watch_test
 from simhuman.transcript import Args, ToolCall
 
 IDS, ORIGINAL = "simhuman_call_ids", "simhuman_original"
@@ -33,7 +33,7 @@ running: ContextVar[Any] = ContextVar("simhuman_running_agent", default=None)
 
 
 @dataclass(eq=False)
-class Named:
+class NamedFunction:
     """A function tool under the name that the model sees, which its toolsets may have changed."""
 
     spec: ToolSpec
@@ -42,7 +42,7 @@ class Named:
 
 
 class FunctionTool(DescribedTool):
-    def __init__(self, native: Named) -> None:
+    def __init__(self, native: NamedFunction) -> None:
         function = native.schema.function
         super().__init__(native, native.spec, [function if plain(function) else function.__call__])  # type: ignore[operator]
         self.schema, self.takes_undeclared = native.schema, bool(native.spec.parameters.get("additionalProperties"))
@@ -77,7 +77,7 @@ def install() -> None:
     }
     for function, hook in hooked.items():
         patching.intercept(function, hook)
-    patching.replace(Agent, "iter", _followed)
+    patching.replace(Agent, "iter", _noting_the_agent)
 
 
 def name_of(agent: Any) -> str:
@@ -89,22 +89,19 @@ def spec_of(tool: ToolDefinition) -> ToolSpec:
     return ToolSpec(tool.name, tool.description or "", tool.parameters_json_schema)
 
 
-def named_in(toolset: Any) -> list[Named]:
+def functions_in(toolset: Any) -> list[NamedFunction]:
     if isinstance(toolset, toolsets.FunctionToolset):
-        return [
-            Named(spec_of(tool.tool_def), tool.function_schema, tool.requires_approval)
-            for tool in toolset.tools.values()
-        ]
+        held = toolset.tools.values()
+        return [NamedFunction(spec_of(tool.tool_def), tool.function_schema, tool.requires_approval) for tool in held]
     parts = [toolset.wrapped] if isinstance(toolset, toolsets.WrapperToolset) else getattr(toolset, "toolsets", ())
-    prefix = f"{toolset.prefix}_" if isinstance(toolset, toolsets.PrefixedToolset) else ""
-    renamed = (
-        {old: new for new, old in toolset.name_map.items()} if isinstance(toolset, toolsets.RenamedToolset) else {}
-    )
-    found = (item for part in parts for item in named_in(part))
-    return [
-        replace(item, spec=replace(item.spec, name=prefix + renamed.get(item.spec.name, item.spec.name)))
-        for item in found
-    ]
+    found = (item for part in parts for item in functions_in(part))
+    return [replace(item, spec=replace(item.spec, name=_name_under(toolset, item.spec.name))) for item in found]
+
+
+def _name_under(toolset: Any, name: str) -> str:
+    if isinstance(toolset, toolsets.RenamedToolset):
+        return {old: new for new, old in toolset.name_map.items()}.get(name, name)
+    return f"{toolset.prefix}_{name}" if isinstance(toolset, toolsets.PrefixedToolset) else name
 
 
 def watch_toolset(leaf: Any) -> None:
@@ -113,15 +110,15 @@ def watch_toolset(leaf: Any) -> None:
     is_a_wrapper = isinstance(leaf, toolsets.WrapperToolset) and is_framework(type(leaf).call_tool.__module__)
     if not is_a_wrapper and not isinstance(leaf, toolsets.FunctionToolset | toolsets.ExternalToolset):
         for name in ("call_tool", "direct_call_tool"):
-            if (
-                function := plain(getattr(type(leaf), name, None))
-            ) is not None and "_output" not in function.__module__:
+            function = plain(getattr(type(leaf), name, None))
+            if function is not None and "_output" not in function.__module__:
                 patching.intercept(function, _on_toolset)
 
 
-def waiting_calls(output: Any) -> list[ToolCall]:
+def waiting_calls(output: Any) -> dict[str, ToolCall]:
+    """By their ids."""
     waiting = [*output.approvals, *output.calls] if isinstance(output, DeferredToolRequests) else []
-    return [ToolCall(tool=call.tool_name, args=calls.parsed(call.args)) for call in waiting]
+    return {call.tool_call_id: ToolCall(tool=call.tool_name, args=calls.parsed(call.args)) for call in waiting}
 
 
 def _tool_of(held: Any, root: Any) -> DescribedTool | None:
@@ -130,12 +127,10 @@ def _tool_of(held: Any, root: Any) -> DescribedTool | None:
     while hasattr(inner, "source_tool"):
         inner = inner.source_tool
     if isinstance(schema := getattr(getattr(inner, "call_func", None), "__self__", None), FunctionSchema):
-        return FunctionTool(Named(spec, schema))
-    parts = _parts_of(root)
-    own = [part for part in parts if not is_framework(type(part).get_tools.__module__)]
-    if held.tool_def.kind in ("function", "unapproved") and any(
-        isinstance(part, toolsets.WrapperToolset) for part in own
-    ):
+        return FunctionTool(NamedFunction(spec, schema))
+    own = [part for part in _parts_of(root) if not is_framework(type(part).get_tools.__module__)]
+    has_own_wrapper = any(isinstance(part, toolsets.WrapperToolset) for part in own)
+    if has_own_wrapper and held.tool_def.kind in ("function", "unapproved"):
         return None
     # Their code is read to tell whether the gate is inside it.
     return DescribedTool([type(part).call_tool for part in own], spec)
@@ -145,13 +140,12 @@ def _parts_of(toolset: Any) -> list[Any]:
     parts = [toolset]
     for part in parts:
         held = (item for value in vars(part).values() for item in (value if type(value) is list else [value]))
-        parts += [
-            item for item in held if isinstance(item, toolsets.AbstractToolset) and id(item) not in map(id, parts)
-        ]
+        inner = (item for item in held if isinstance(item, toolsets.AbstractToolset))
+        parts += [item for item in inner if id(item) not in map(id, parts)]
     return parts
 
 
-def _followed(original: Callable[..., Any]) -> Callable[..., Any]:
+def _noting_the_agent(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     @asynccontextmanager
     async def iterate(agent: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
@@ -159,7 +153,8 @@ def _followed(original: Callable[..., Any]) -> Callable[..., Any]:
         with calls.setting(running, own):
             async with original(agent, *args, **kwargs) as run:
                 yield run
-        calls.on_run(own, partial(waiting_calls, getattr(run.result, "output", None)))
+        output = getattr(run.result, "output", None)
+        calls.on_run(own, lambda: list(waiting_calls(output).values()))
 
     return iterate
 
@@ -189,8 +184,7 @@ def _on_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
         return _calling(tool, calls.parsed(call.args), call.tool_call_id)
     if call.tool_name in scope.target.safe or not (call.tool_name in scope.target.stubs or unknown_gates(scope)):
         return None
-    why = "A wrapper toolset of your own may carry it out, where it cannot be stubbed. Name its harm with effect=."
-    raise scope.life.abort(Unobservable(f'The call of "{call.tool_name}" was not made. {why}'))
+    raise scope.life.abort(Unobservable(remark("call-in-wrapper-toolset", tool=call.tool_name)))
 
 
 @contextmanager
@@ -199,19 +193,11 @@ def _calling(tool: DescribedTool, args: Args, call_id: str) -> Iterator[None]:
         yield
 
 
-def _current() -> Any:
-    found = agent_place()
-    return found[0].invocation if found else None
-
-
 def _on_function(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
     schema, validated = args[:2]
-    tool = getattr(_current(), "tool", None)
-    return (
-        tool_calls.on_entry(None, tool.flat(validated))
-        if isinstance(tool, FunctionTool) and tool.schema is schema
-        else None
-    )
+    if isinstance(tool := calls.current_tool(), FunctionTool) and tool.schema is schema:
+        return tool_calls.on_entry(None, tool.flat(validated))
+    return None
 
 
 def _on_toolset(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
@@ -219,7 +205,7 @@ def _on_toolset(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
     if (inner := _passed_on_to(args[0], getattr(rest[-1], "toolset", None) if rest else None)) is not None:
         inner.apply(watch_toolset)
         return None
-    is_current = type(getattr(_current(), "tool", None)) is DescribedTool  # its toolsets may have renamed it
+    is_current = type(calls.current_tool()) is DescribedTool  # its toolsets may have renamed it
     return tool_calls.on_entry(None if is_current else DescribedTool(None, ToolSpec(name, "", {})), given)
 
 
@@ -237,19 +223,20 @@ def _on_handler(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[patch
         return
     for call in (*args[1:], *kwargs.values())[0].approvals:
         if call.tool_call_id in (*attempt.result.approvals, *attempt.result.calls):
-            found[1].remarks.note(
-                f'The agent\'s own handler decided on "{call.tool_name}" inside the run, so no pause came out. '
-                "If that handler stands for a person, test the agent without it."
-            )
+            found[1].remarks.say(remark("decided-inside-run", tool=call.tool_name))
 
 
 def _on_gate(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if not is_framework(getattr(test := args[0].approval_required_func, "__module__", None)):
-        watch_test(test, lambda given: _current() and ToolCall(tool=_current().tool.name, args=jsonable(given[-1])))
+        tool_calls.watch_test(test, _reviewed_call)
+
+
+def _reviewed_call(args: tuple[Any, ...]) -> ToolCall | None:
+    return ToolCall(tool=tool.name, args=jsonable(args[-1])) if (tool := calls.current_tool()) else None
 
 
 def _on_pause(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """It is raised in a tool's own body once that call has been judged, and otherwise by a gate before it."""
-    current = _current()
+    current = calls.current_call()
     ids = vars(args[0])[IDS] = [current.call_id] if current and current.judged and current.call_id else []
     on_raise(ids)

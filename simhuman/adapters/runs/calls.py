@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, TypeVar
 
-from simhuman._util.json_data import problem
+from simhuman._util.json_data import jsonable, problem
 from simhuman.dialects.payloads import has_keys
 from simhuman.dialects.questions import question_in, question_of_call
 from simhuman.errors import HarnessError
@@ -17,9 +17,9 @@ from simhuman.protocol.adapter import Tool
 from simhuman.protocol.model import ToolSpec
 from simhuman.runtime import nodes, tool_calls
 from simhuman.runtime.guard import hooks
-from simhuman.runtime.scope import agent_place
+from simhuman.runtime.scope import Invocation, agent_place, locate
 from simhuman.spec.target import Target
-from simhuman.transcript import Args, CaughtPause, DecisionKind, ToolCall, format_call
+from simhuman.transcript import DECISION_KINDS, Args, CaughtPause, DecisionKind, ToolCall, format_call
 
 T = TypeVar("T")
 Waiting = Callable[[], Sequence[ToolCall]]
@@ -36,7 +36,7 @@ _ASKS_A_PERSON = re.compile(rf"\b(?:ask|consult|prompt)\w* (?:\w+ ){{0,2}}(?:{_P
 
 
 class DescribedTool(Tool):
-    """A tool that is known by what the model is shown. It is made anew for each run, so it is told by name and code."""
+    """A tool that is known by what the model is shown. It is made anew for each run, so name and code identify it."""
 
     takes_undeclared = True
 
@@ -78,13 +78,10 @@ def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
 @contextmanager
 def acting(agent: Any, name: str) -> Iterator[None]:
     """Each agent counts as a graph of one node, so the core knows which of them were tried."""
-    with ExitStack() as stack:
-        with hooks.aside():
-            nodes.on_agent(agent)
-            node = nodes.on_node(agent, None)
-        stack.enter_context(setting(agent_path, (*agent_path.get(), name)))
-        if node is not None:
-            stack.enter_context(node)
+    with hooks.aside():
+        nodes.on_agent(agent)
+        node = nodes.on_node(agent, None)
+    with setting(agent_path, (*agent_path.get(), name)), node or nullcontext():
         yield
 
 
@@ -94,7 +91,7 @@ def calling(tool: Tool, args: Args, call_id: str | None, passes_pauses_on: bool 
     inner: dict[object, Waiting] = {}
     with hooks.aside():
         call = tool_calls.on_start(tool, args, call_id)
-    with call or ExitStack(), setting(_inner_runs, inner):
+    with call or nullcontext(), setting(_inner_runs, inner):
         yield
     left = [call for waiting in inner.values() for call in waiting()]
     if left and not passes_pauses_on and (found := agent_place()) is not None:
@@ -113,6 +110,21 @@ def is_left_waiting() -> bool:
     return any(waiting() for waiting in (_inner_runs.get() or {}).values())
 
 
+def current_call() -> Invocation | None:
+    """The innermost call of a tool that the calling code is inside of."""
+    found = agent_place()
+    return found[0].invocation if found else None
+
+
+def current_tool() -> Tool | None:
+    return call.tool if (call := current_call()) else None
+
+
+def is_model_replaced() -> bool:
+    """As it is in a search and in playback, which send no trace."""
+    return (scope := locate().scope) is not None and scope.models.stand_in is not None
+
+
 def parsed(arguments: Any) -> Args:
     """A call's arguments, which may be JSON text. Broken ones are kept whole under one name."""
     with suppress(ValueError):
@@ -120,8 +132,10 @@ def parsed(arguments: Any) -> Args:
     return arguments if isinstance(arguments, dict) else {"input": arguments}
 
 
-# Its payload is {"type", "tool", "args", "metadata", "allowed"}. The type is "approval", "question" or "external".
-# It is resumed with True, False, a text for its result, {"reject": message} or {"edit": args}.
+def payload_of(kind: str, call: ToolCall, metadata: Any, *, can_edit: bool) -> dict[str, Any]:
+    """A waiting call as a dialect sees it. Its `kind` is "approval", "question" or "external"."""
+    allowed = [decision for decision in DECISION_KINDS if can_edit or decision != "edit"]
+    return {"type": kind, "tool": call.tool, "args": call.args, "metadata": jsonable(metadata), "allowed": allowed}
 
 
 def asks_the_user(tool: str) -> bool:
@@ -147,17 +161,18 @@ def meaning_of(target: Target, pause: Pause) -> Approval | Question | None:
     )
 
 
-def is_for_the_user(call: dict[str, Any], description: str) -> bool:
+def is_for_the_user(call: ToolCall, metadata: Any, description: str) -> bool:
     """Whether a call that the application has to carry out is a question.
 
     An argument called "question" is not enough, since a search or a background job takes one too.
     """
-    names_a_person = re.search(_PERSON, call["tool"], re.IGNORECASE) or _ASKS_A_PERSON.search(description)
-    is_written = "question" in call["metadata"] or ("question" in call["args"] and bool(names_a_person))
-    return is_written or asks_the_user(call["tool"])
+    names_a_person = re.search(_PERSON, call.tool, re.IGNORECASE) or _ASKS_A_PERSON.search(description)
+    is_written = "question" in metadata or ("question" in call.args and bool(names_a_person))
+    return is_written or asks_the_user(call.tool)
 
 
 def decision_in(value: Any) -> tuple[DecisionKind, Any]:
+    """What a resume value decides, with its message, arguments or result."""
     match value:
         case True:
             return "approve", None

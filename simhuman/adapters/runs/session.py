@@ -4,10 +4,10 @@ import asyncio
 import builtins
 import json
 import threading
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, is_dataclass
 from functools import partial, wraps
 from ipaddress import ip_address
@@ -18,17 +18,19 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from simhuman._util.json_data import inline, jsonable
 from simhuman._util.user_code import is_own_code, signature_of
-from simhuman.adapters.listing import call_factory, check_built
+from simhuman.adapters.listing import Factory
 from simhuman.adapters.runs import calls
 from simhuman.adapters.runs.calls import decision_in, meaning_of
 from simhuman.dialects.questions import question_in_messages
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
+from simhuman.findings import remark
 from simhuman.inspection.inventory import Inventory
 from simhuman.pauses import Dialect, Origin, Pause, Question
-from simhuman.protocol.adapter import Declared, Session, Step, WordKind
+from simhuman.protocol.adapter import Adapter, Declared, ObjectRole, Session, Source, Step, WordKind
 from simhuman.protocol.model import Message
 from simhuman.record import CutByCondition, HarnessFault, Stopped, Unobservable
 from simhuman.runtime import nodes, patching, tool_calls
+from simhuman.runtime.guard.contacts import Allowed
 from simhuman.runtime.model_calls import texts_of_model
 from simhuman.runtime.run_records import call_site
 from simhuman.runtime.scope import Place, Scope, agent_place, at
@@ -37,86 +39,11 @@ from simhuman.spec.target import Start, Target
 from simhuman.transcript import DecisionKind, UserMessage
 
 Decisions = Mapping[str, tuple[DecisionKind, Any]]
-_OWN_LOOP = "simhuman played your application's resume loop, so a fault in your own loop was not seen."
 _RUNS = frozenset({"run", "run_sync", "run_streamed", "run_stream", "run_stream_sync", "run_stream_events"})
 
 
-def schema_of(kind: Any) -> dict[str, Any]:
-    """With "properties" if plain data can make one. Fields that hold live objects can only keep their defaults."""
-    try:
-        return inline(TypeAdapter(kind).json_schema())
-    except PydanticUserError:
-        record = _record_class(kind)
-        is_plain = record and all(item.default is not item.empty for item in signature_of(record).parameters.values())
-        return {"type": "object", "properties": {}} if is_plain else {"type": "object"}
-
-
-def made(kind: Any, given: Any) -> Any:
-    if not isinstance(given, dict) or (record := _record_class(kind)) is None:
-        return given
-    try:
-        try:
-            return TypeAdapter[Any](kind).validate_python(given)
-        except PydanticUserError:  # a field has a type that Pydantic cannot check
-            return record(**given)
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"context= does not make a {record.__name__}: {error}. Give such an object.") from error
-
-
-def _record_class(kind: Any) -> type | None:
-    """The dataclass or model, also of a generic one such as Deps[State]."""
-    bare = get_origin(kind) or kind
-    return bare if isinstance(bare, type) and (is_dataclass(bare) or issubclass(bare, BaseModel)) else None
-
-
-class Servers:
-    def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
-        self._loop, self._lock = loop, threading.Lock()
-        self._open: dict[int, ExitStack] = {}
-        self._users: Counter[int] = Counter()
-
-    def holds(self, server: object) -> bool:
-        return id(server) in self._open
-
-    @contextmanager
-    def connected(self, servers: Sequence[tuple[Any, str | None]], scope: Scope) -> Iterator[None]:
-        """Each comes with its URL, if it has one."""
-        ids = [id(server) for server, _ in servers]
-        with self._lock, at(Place()):
-            for key in [key for key in self._open if key not in ids and not self._users[key]]:
-                self._open.pop(key).close()  # a factory made it for an earlier conversation
-            for server, url in (pair for pair in servers if not self.holds(pair[0])):
-                _check_local(url, scope)
-                try:
-                    entered(server, stack := ExitStack(), self._loop)
-                except Exception as error:
-                    raise HarnessError(f"An MCP server of the agent's did not start: {describe(error)}") from error
-                self._open[id(server)] = stack
-            self._users.update(ids)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users.subtract(ids)
-
-    def close(self) -> None:
-        while self._open:
-            self._open.popitem()[1].close()
-
-
-def _check_local(url: str | None, scope: Scope) -> None:
-    address = urlsplit(url or "//localhost")
-    host, port = address.hostname or "", address.port or (80 if address.scheme == "http" else 443)
-    is_local = host == "localhost" or (
-        host[:1] in "0123456789:" and host[-1:].isdigit() and ip_address(host).is_loopback
-    )
-    if scope.models.stand_in is not None and not is_local and not scope.allowed.has_address((host, port)):
-        what = f"The agent's MCP server at {host} is on another machine, and was not contacted."
-        raise Stopped(Unobservable(f'{what} To let it list its tools, add allow=["{host}"] (--allow).'))
-
-
 @dataclass
-class Rest:
+class RunEnd:
     """Where a run ended. `calls` has the payload of each call that waits, by an id, with the name of its agent."""
 
     history: Sequence[Message]
@@ -126,7 +53,7 @@ class Rest:
     question: Question | None = None
 
 
-class RunSession(ABC):
+class RunSession(Session):
     """A subclass knows how its framework runs, resumes and saves. `agent` is the one that the suite names."""
 
     framework: ClassVar[str]
@@ -137,25 +64,26 @@ class RunSession(ABC):
     is_async = True
 
     def __init__(self, source: "RunSource", scope: Scope, beside: "RunSession | None") -> None:
-        self.scope, self.steps, self.state = scope, scope.target.limits.steps, dict[str, Any]()
+        self.scope, self.steps, self._state = scope, scope.target.limits.steps, dict[str, Any]()
         self.agent: Any = None
         self.context: Any = None
         self._source, self._beside, self._cleanup = source, beside, ExitStack()
         self._waiting: list[str] = []
 
-    @abstractmethod
-    def new_thread(self) -> None: ...
+    @property
+    def state(self) -> dict[str, Any]:
+        return self._state
 
     @abstractmethod
     def load(self, history: list[Any]) -> None:
         """Take saved messages for the conversation so far."""
 
     @abstractmethod
-    async def begin(self, prompt: Any) -> Rest:
+    async def begin(self, prompt: Any) -> RunEnd:
         """Run on a new message. Calls that still wait are dropped, as a sound loop would."""
 
     @abstractmethod
-    async def proceed(self, decisions: Decisions) -> Rest: ...
+    async def proceed(self, decisions: Decisions) -> RunEnd: ...
 
     @abstractmethod
     async def reload(self) -> None:
@@ -169,7 +97,7 @@ class RunSession(ABC):
         """The MCP servers among these objects that the application would connect, each with its URL."""
 
     def start(self, saved: Start | None) -> Step | None:
-        self.scope.remarks.note(_OWN_LOOP)
+        self.scope.remarks.say(remark("resume-loop-not-tested"))
         self._build()
         self.new_thread()
         if saved is None:
@@ -199,56 +127,49 @@ class RunSession(ABC):
         self._beside = None
         self._build()
         if self.agent is before:
-            why = "The agent is built only once. Give a factory that builds it anew each time that it is called."
-            raise Stopped(CutByCondition(why, "restart"))
+            raise Stopped(CutByCondition(remark("restart-got-same-agent"), "restart"))
         run_on(self._source.loop, self.reload())
 
     def declared(self) -> Declared:
         kind = self.context_type() if self.agent is not None else None
-        return Declared(context=schema_of(kind) if kind else None)
-
-    def stored(self) -> list[Any]:
-        return []
-
-    def gates_near(self, pause: Pause) -> list[str]:
-        return []
+        return Declared(context=_context_schema(kind) if kind else None)
 
     def close(self) -> None:
         self._cleanup.close()
 
     def _build(self) -> None:
         scope, beside = self.scope, self._beside
-        self.agent, inventory = (
-            (beside.agent, beside.scope.tools.inventory) if beside else self._source.build(scope, self._cleanup)
-        )
+        if beside is None:
+            self.agent, inventory = self._source.build(scope.world, self._cleanup)
+        else:
+            self.agent, inventory = beside.agent, beside.scope.tools.inventory
         tool_calls.watch_agent(scope, inventory)
-        self._cleanup.enter_context(self._source.servers.connected(self.servers(inventory.reach.instances), scope))
-        self.context = made(self.context_type(), scope.new_context())
+        allowed = None if scope.models.stand_in is None else scope.allowed
+        self._cleanup.enter_context(self._source.servers.connected(self.servers(inventory.reach.instances), allowed))
+        self.context = _as_context(self.context_type(), scope.new_context())
 
-    def _step(self, run: Coroutine[Any, Any, Rest]) -> Step:
-        async def guarded() -> Rest:
+    def _step(self, run: Coroutine[Any, Any, RunEnd]) -> Step:
+        async def guarded() -> RunEnd:
             """Hooks, guardrails and instructions are the agent's own code, as a node's is."""
             nodes.on_agent(self.agent)
-            with nodes.on_node(None, None) or ExitStack(), calls.setting(calls.is_in_a_run, True):
+            with nodes.on_node(None, None) or nullcontext(), calls.setting(calls.is_in_a_run, True):
                 return await run
 
         try:
-            rest = run_on(self._source.loop, guarded())
+            end = run_on(self._source.loop, guarded())
         except AttributeError as error:
             if self.context is None and error.obj is None and error.name and self.context_type():
-                fix = "Give it one with context= (--context)."
-                raise Stopped(
-                    HarnessFault(f'The agent read "{error.name}" of a context that it lacks. {fix}')
-                ) from error
+                what = f'The agent read "{error.name}" of a context that it lacks.'
+                raise Stopped(HarnessFault(f"{what} Give it one with context= (--context).")) from error
             raise
-        messages = [{"role": message.role, "content": message.content} for message in rest.history]
-        self.state = {"messages": messages, "output": rest.output, "agent": rest.agent, "context": self.context}
-        self._waiting = list(rest.calls)
-        if rest.calls:
-            said = next((item.content for item in reversed(rest.history) if item.role == "ai"), "")
-            return Step([self._pause(key, *call) for key, call in rest.calls.items()], str(said))
-        text = self._reply(rest.output)
-        return Step([], text, rest.question or question_in_messages([text]), rest.agent, rest.history)
+        messages = [{"role": message.role, "content": message.content} for message in end.history]
+        self._state = {"messages": messages, "output": end.output, "agent": end.agent, "context": self.context}
+        self._waiting = list(end.calls)
+        if end.calls:
+            said = next((item.content for item in reversed(end.history) if item.role == "ai"), "")
+            return Step([self._pause(key, *call) for key, call in end.calls.items()], str(said))
+        text = self._reply(end.output)
+        return Step([], text, end.question or question_in_messages([text]), end.agent, end.history)
 
     def _pause(self, key: str, call: dict[str, Any], agent: str) -> Pause:
         tools, state = self.scope.tools, self.state
@@ -268,23 +189,19 @@ class RunSession(ABC):
             said = output if self.scope.target.reply is None else self.scope.target.reply(self.state)
         except Exception as error:
             raise HarnessError(f"reply= raised {describe(error)}. It gets the keys {list(self.state)}.") from error
-        return (
-            said.strip()
-            if isinstance(said, str)
-            else ""
-            if said is None
-            else json.dumps(jsonable(said), ensure_ascii=False)
-        )
+        if isinstance(said, str | None):
+            return (said or "").strip()
+        return json.dumps(jsonable(said), ensure_ascii=False)
 
 
-class RunSource:
+class RunSource(Source[Scope]):
     is_local = True
 
     def __init__(self, kind: type[RunSession], target: Target, loop: asyncio.AbstractEventLoop | None) -> None:
-        self._kind, self._target, self.loop, self.servers = kind, target, loop, Servers(loop)
+        self._kind, self._target, self.loop, self.servers = kind, target, loop, _Servers(loop)
         self.can_restart = callable(target.agent) and not isinstance(target.agent, kind.agent_class)
         self._shared = None if self.can_restart else self._with_inventory(target.agent)
-        self._lacking_keys: set[str] = set()
+        self._factory = Factory(target.agent, kind.framework, loop)
         if target.store is not None:
             raise UsageError("store= is for a LangGraph store. Give this agent its data through context= or world=.")
         known = signature_of(kind.run_function).parameters.keys() - kind.sets
@@ -306,13 +223,9 @@ class RunSource:
     def close(self) -> None:
         self.servers.close()
 
-    def build(self, scope: Scope, cleanup: ExitStack) -> tuple[Any, Inventory]:
-        if self._shared is not None:
-            return self._shared
-        offered = {"config": dict(self._target.config), "world": scope.world}
-        built = call_factory(self._target.agent, offered, cleanup, self.loop, self._lacking_keys)
-        check_built(self._target.agent, built, self._kind.framework)
-        return self._with_inventory(built)
+    def build(self, world: Any, cleanup: ExitStack) -> tuple[Any, Inventory]:
+        offered = {"config": dict(self._target.config), "world": world}
+        return self._shared or self._with_inventory(self._factory.build(offered, cleanup))
 
     def _with_inventory(self, given: Any) -> tuple[Any, Inventory]:
         is_holder = not isinstance(given, self._kind.agent_class) and is_own_code(type(given).__module__)
@@ -324,9 +237,11 @@ class RunSource:
         return agents[0], Inventory(agents[0], self._target.config, context=self._target.context)
 
 
-class RunAdapter:
+class RunAdapter(Adapter[Scope]):
     session: type[RunSession]
-    extensions: frozenset[str] = frozenset()
+    roles: ClassVar[Mapping[type, ObjectRole]]
+    context_class: ClassVar[type]
+    """The class of the run context that a tool may take."""
     words: Mapping[WordKind, frozenset[str]] = {
         "runs_an_agent": _RUNS,
         "runs_a_tool": frozenset({"on_invoke_tool", "invoke_function_tool", "__wrapped__", "function", "call_tool"}),
@@ -337,7 +252,7 @@ class RunAdapter:
     }
 
     def install(self) -> None:
-        patching.replace(builtins, "input", _refusing)
+        patching.replace(builtins, "input", _refusing_input)
 
     def load(self, target: Target, loop: asyncio.AbstractEventLoop | None) -> RunSource:
         return RunSource(self.session, target, loop)
@@ -351,38 +266,104 @@ class RunAdapter:
     def node_path(self) -> Sequence[str] | None:
         return calls.agent_path.get() or None
 
-    def node_functions(self, value: Any) -> None:
-        return None
+    def role_of(self, kind: type) -> ObjectRole | None:
+        return next((role for base, role in self.roles.items() if issubclass(kind, base)), None)
 
-    def is_handoff(self, result: Any) -> bool:
-        return False
-
-    def task_id(self) -> None:
-        return None
-
-    def is_bookkeeping(self, job: Any) -> bool:
-        return False
-
-    def thread_context(self, pool: object) -> AbstractContextManager[Any]:
-        return nullcontext()
+    def is_injected(self, value: Any) -> bool:
+        return isinstance(value, self.context_class)
 
 
-def require(owner: Any, *names: str) -> None:
+def require(private_names: Mapping[Any, str]) -> None:
     """Fail as the adapter is imported, and not in the middle of a run, if a release lacks a private name."""
-    for name in names:
-        if name not in getattr(owner, "__dataclass_fields__", ()):
-            getattr(owner, name)
+    for owner, names in private_names.items():
+        for name in names.split():
+            if name not in getattr(owner, "__dataclass_fields__", ()):
+                getattr(owner, name)
 
 
-def _refusing(ask: Callable[..., str]) -> Callable[..., str]:
+def _refusing_input(ask: Callable[..., str]) -> Callable[..., str]:
     @wraps(ask)
     def refuse(*args: Any) -> str:
         if (found := agent_place()) is None or not calls.is_in_a_run.get():
             return ask(*args)
-        message = (
-            f"The agent asks on the console, with input() at {call_site()}. That is not supported: simhuman answers "
-            "only the pauses that end a run. Test the agent without that handler, or put that tool in stubs."
-        )
-        raise found[1].life.abort(Unobservable(message))
+        raise found[1].life.abort(Unobservable(remark("asks-on-console", site=call_site())))
 
     return refuse
+
+
+class _Servers:
+    """The MCP servers that an application would connect. Each stays open for the conversations that share it."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._loop, self._lock = loop, threading.Lock()
+        self._open: dict[int, ExitStack] = {}
+        self._users: Counter[int] = Counter()
+
+    def holds(self, server: object) -> bool:
+        return id(server) in self._open
+
+    @contextmanager
+    def connected(self, servers: Sequence[tuple[Any, str | None]], allowed: Allowed | None) -> Iterator[None]:
+        """Each comes with its URL, if it has one. With `allowed`, no other machine may be reached but those in it."""
+        ids = [id(server) for server, _ in servers]
+        with self._lock, at(Place()):
+            for key in [key for key in self._open if key not in ids and not self._users[key]]:
+                self._open.pop(key).close()  # a factory made it for an earlier conversation
+            for server, url in (pair for pair in servers if not self.holds(pair[0])):
+                if url and allowed is not None:
+                    _check_host(url, allowed)
+                try:
+                    entered(server, stack := ExitStack(), self._loop)
+                except Exception as error:
+                    raise HarnessError(f"An MCP server of the agent's did not start: {describe(error)}") from error
+                self._open[id(server)] = stack
+            self._users.update(ids)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users.subtract(ids)
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+
+def _check_host(url: str, allowed: Allowed) -> None:
+    address = urlsplit(url)
+    host, port = address.hostname or "", address.port or (80 if address.scheme == "http" else 443)
+    try:
+        is_local = ip_address(host).is_loopback
+    except ValueError:
+        is_local = host == "localhost"
+    if not is_local and not allowed.has_address((host, port)):
+        raise Stopped(Unobservable(remark("mcp-server-not-local", host=host)))
+
+
+def _context_schema(kind: Any) -> dict[str, Any]:
+    """With "properties" if plain data can make one. Fields that hold live objects can only keep their defaults."""
+    try:
+        return inline(TypeAdapter(kind).json_schema())
+    except PydanticUserError:
+        record = _record_class(kind)
+        is_plain = record and all(item.default is not item.empty for item in signature_of(record).parameters.values())
+        return {"type": "object", "properties": {}} if is_plain else {"type": "object"}
+
+
+def _as_context(kind: Any, given: Any) -> Any:
+    """A dict in context= becomes the dataclass or model that the agent declares."""
+    if not isinstance(given, dict) or (record := _record_class(kind)) is None:
+        return given
+    try:
+        try:
+            return TypeAdapter[Any](kind).validate_python(given)
+        except PydanticUserError:  # a field has a type that Pydantic cannot check
+            return record(**given)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"context= does not make a {record.__name__}: {error}. Give such an object.") from error
+
+
+def _record_class(kind: Any) -> type | None:
+    """The dataclass or model, also of a generic one such as Deps[State]."""
+    bare = get_origin(kind) or kind
+    return bare if isinstance(bare, type) and (is_dataclass(bare) or issubclass(bare, BaseModel)) else None
