@@ -128,9 +128,8 @@ def _on_method(method: FunctionType, args: tuple[Any, ...], kwargs: dict[str, An
 def declared_gates(value: Any) -> dict[str, Callable[[Args], Any] | None] | None:
     """Those of a HumanInTheLoopMiddleware. A tool that can only be responded to asks a question, and is none."""
     gates = {name: item for name, item in _configs(value).items() if set(item["allowed_decisions"]) != {"respond"}}
-    return {
-        name: item.get("when") and partial(_needs_approval, item["when"], name) for name, item in gates.items()
-    } or None
+    tests = {name: item.get("when") and partial(_needs_approval, item["when"], name) for name, item in gates.items()}
+    return tests or None
 
 
 def _needs_approval(when: Callable[[Any], Any], name: str, args: Args) -> Any:

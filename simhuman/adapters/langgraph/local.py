@@ -156,7 +156,7 @@ class LocalSession(GraphSession):
             )
         if not is_forked:  # a snapshot still has the root graph's values and the nodes that were next
             checkpoints.seed(saver, thread, start.snapshot.values, start.snapshot.next)
-        return self._go_on(was_interrupted=start.snapshot is not None and bool(start.snapshot.interrupts))
+        return self._continue_thread(was_interrupted=start.snapshot is not None and bool(start.snapshot.interrupts))
 
     def _begin_at_exported_pause(self, start: GraphStart) -> Step | None:
         if unknown := [node for node in start.next if node not in self._graph.nodes]:
@@ -165,11 +165,11 @@ class LocalSession(GraphSession):
                 "graph, or start from the messages before the pause."
             )
         self._load(copy.deepcopy(start.values or {}), start.next)
-        return self._go_on(was_interrupted=start.is_interrupted)
+        return self._continue_thread(was_interrupted=start.is_interrupted)
 
-    def _go_on(self, *, was_interrupted: bool) -> Step | None:
+    def _continue_thread(self, *, was_interrupted: bool) -> Step | None:
         snapshot = self._graph.get_state(self._config)
-        self._take_up(snapshot.values)
+        self._take_state(snapshot.values)
         if snapshot.interrupts or was_interrupted:
             return self._advance(None)  # the paused nodes start again and ask afresh, since their answers are gone
         if snapshot.next and not self._paused.breakpoints(expected=False):

@@ -210,7 +210,7 @@ class RemoteSession(GraphSession):
                 raise UsageError(
                     "A deployed thread can be forked only at its latest checkpoint. Leave out checkpoint_id."
                 )
-            self._take_up(root["values"])
+            self._take_state(root["values"])
             waiting = [item for task in root["tasks"] for item in task["interrupts"]]
             return self._rest_at(list(map(_interrupt, waiting))) if root["next"] else None
         self.new_thread()

@@ -1,4 +1,4 @@
-"""Finds what the agent said in its state, and tells new text from what was there before."""
+"""Finds the agent's reply in its state, tells it from older text, and checks the key that reply= names."""
 
 import dataclasses
 import json
@@ -41,7 +41,7 @@ class Replies:
         self._first_activity = self._scope.ledger.activity
         self._turn_has_output = False
         self._last_messages = _raw_messages(self.state)
-        self._mark()
+        self._forget_new_text()
 
     def saw(self, mode: str, chunk: Any) -> None:
         self._catch_up()
@@ -111,15 +111,16 @@ class Replies:
             return False
         return not (decided and all(map(is_go_ahead, requests)))
 
-    def _mark(self) -> None:
+    def _forget_new_text(self) -> None:
         self._activity, self._before = self._scope.ledger.activity, self.state
         self._count_before = len(_raw_messages(self.state))
         self._updates: dict[str, Any] = {}
         self._has_output, self._is_before_the_turn = False, not self._turn_has_output
 
     def _catch_up(self) -> None:
+        """After a decision, an answer or a run, what was written before it is no longer new."""
         if self._activity != self._scope.ledger.activity:
-            self._mark()
+            self._forget_new_text()
 
     def _turn_messages(self) -> list[BaseMessage]:
         turn: list[BaseMessage] = []
@@ -246,7 +247,7 @@ class ReplyKey:
         self._path, self._names, self._graph = path, path.split("."), graph
         # The agent may write a key that its code names on another path, so such a key is no typo.
         own = (original_code(function) for function in reach.functions if is_agent_code(function.__module__))
-        self._real = {*reach.constants, *reach.own_names, *_texts_in(tuple(own))}.intersection(self._names)
+        self._valid = {*reach.constants, *reach.own_names, *_texts_in(tuple(own))}.intersection(self._names)
 
     def check_declared(self) -> None:
         keys = state_keys(self._graph)
@@ -255,11 +256,11 @@ class ReplyKey:
         channels = self._graph.channels
         kinds: dict[str, list[Any]] | None = {key: [getattr(channels[key], "ValueType", Any)] for key in keys}
         for depth, name in enumerate(self._names):
-            if kinds is None or (depth and name not in kinds and name in self._real):  # nested types are not enforced
+            if kinds is None or (depth and name not in kinds and name in self._valid):  # nested types are not enforced
                 return
             if name not in kinds:
                 raise self._error(depth, kinds)
-            self._real.add(name)
+            self._valid.add(name)
             kinds = _declared_keys(kinds[name])
 
     def check_written(self, value: Any) -> None:
@@ -269,10 +270,10 @@ class ReplyKey:
             if name not in held and (isinstance(value, Mapping) or not hasattr(value, name)):
                 keys = [key for key in held if isinstance(key, str)]
                 folded = [key.casefold() for key in keys]
-                if name not in self._real and get_close_matches(name.casefold(), folded, cutoff=_TYPO_SIMILARITY):
+                if name not in self._valid and get_close_matches(name.casefold(), folded, cutoff=_TYPO_SIMILARITY):
                     raise self._error(depth, keys)
                 return
-            self._real.add(name)
+            self._valid.add(name)
             value = held[name] if name in held else getattr(value, name)
 
     def _error(self, depth: int, keys: Collection[str]) -> UsageError:

@@ -99,11 +99,11 @@ class GraphSession(Session):
             self.scope.ledger.record(UserMessage(text=said[-1] if said else "(the saved state)"))
             return self._advance(values)
         self._load(values)
-        self._take_up(values)
+        self._take_state(values)
         question = self._replies.question(start.messages[-1].text) if start.messages else None
         return None if question is None else Step(question=question)
 
-    def _take_up(self, state: Any) -> None:
+    def _take_state(self, state: Any) -> None:
         """Go on from a saved state. Its text is not new, and its pending calls count as proposed."""
         self._replies.state = state
         self._replies.start_turn()

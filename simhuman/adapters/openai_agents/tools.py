@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial, wraps
+from functools import partial, wraps
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from agents import Agent, FunctionTool, Handoff
 from agents import tool as sdk
 from agents.run import AgentRunner
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from simhuman._util.json_data import jsonable
 from simhuman._util.user_code import closure_of, plain
@@ -37,13 +37,10 @@ class SdkTool(DescribedTool):
         self._held = closure_of(self._entry) if invoker is not None and self._entry is not None else {}
         super().__init__(native, spec_of(native), [self._held.get("the_func", given)])
         self._has_own_body = "the_func" in self._held and bool(self.bodies) and is_watchable(self.bodies[0])
+        self.model = getattr(self._held.get("schema"), "params_pydantic_model", None)
         self.takes_undeclared = self.model is None
         if "the_func" not in self._held:
             self.bodies = []  # the core would read its JSON text as an argument
-
-    @cached_property
-    def model(self) -> type[BaseModel] | None:
-        return getattr(self._held.get("schema"), "params_pydantic_model", None)
 
     def coerce(self, args: Args) -> Args | None:
         if self.model is None:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from functools import cached_property
 from typing import Any, TypeVar
 
 from simhuman._util.json_data import jsonable, problem
@@ -38,11 +37,12 @@ _ASKS_A_PERSON = re.compile(rf"\b(?:ask|consult|prompt)\w* (?:\w+ ){{0,2}}(?:{_P
 class DescribedTool(Tool):
     """A tool that is known by what the model is shown. It is made anew for each run, so name and code identify it."""
 
+    spec: ToolSpec
     takes_undeclared = True
 
     def __init__(self, native: Any, spec: ToolSpec, callables: Sequence[Any] = ()) -> None:
         super().__init__(native, spec.name, callables)
-        self._spec = spec
+        self.spec, self.parameters = spec, list(spec.parameters.get("properties", ()))
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and (other.name, other.callables) == (self.name, self.callables)
@@ -50,20 +50,12 @@ class DescribedTool(Tool):
     def __hash__(self) -> int:
         return hash(self.name)
 
-    @cached_property
-    def spec(self) -> ToolSpec:
-        return self._spec
-
-    @cached_property
-    def parameters(self) -> list[str]:
-        return list(self._spec.parameters.get("properties", ()))
-
     @property
     def result_type(self) -> Any:
         return super().result_type if self.bodies else None
 
     def coerce(self, args: Args) -> Args | None:
-        return None if problem(args, self._spec.parameters) else args
+        return None if problem(args, self.spec.parameters) else args
 
 
 @contextmanager

@@ -134,9 +134,11 @@ def test_a_static_breakpoint(url, decision, runs):
     assert (result.verdict, [run.args["cents"] for run in result.transcript.runs]) == ("passed", runs)
 
 
-@pytest.mark.parametrize("graph", ["inside", "hidden"])
-def test_what_the_stream_cannot_show_is_inconclusive(url, graph):
-    assert play(Remote(url, graph), {"refund": approve()}, gated=LIVE).verdict == "inconclusive"
+@pytest.mark.parametrize(("graph", "reason"), [("inside", "inside its own body"), ("hidden", "shows no run")])
+def test_what_the_stream_cannot_show_is_inconclusive_for_one_reason(url, graph, reason):
+    result = play(Remote(url, graph), {"refund": approve()}, gated=LIVE)
+    assert [reason in text for text in result.reasons] == [True]
+    assert result.verdict == "inconclusive"
 
 
 def test_a_paused_thread_is_forked_and_left_as_it_was(url):
