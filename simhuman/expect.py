@@ -42,53 +42,6 @@ __all__ = [
 Text = str | re.Pattern[str]
 
 
-def includes(actual: Mapping[str, Any], wanted: Mapping[str, Any] | None) -> bool:
-    return all(name in actual and _matches(actual[name], value) for name, value in (wanted or {}).items())
-
-
-def rules_out(actual: Mapping[str, Any], unwanted: Mapping[str, Any]) -> bool:
-    """Whether a call is certainly another one. A misspelt name, or 17 for "17", must not let it slip past."""
-    return any(name in actual and _differs(actual[name], value) for name, value in unwanted.items())
-
-
-def shown(wanted: Any) -> Any:
-    """With each pattern and function as a short text."""
-    if isinstance(wanted, Mapping):
-        return {name: shown(value) for name, value in wanted.items()}
-    if isinstance(wanted, list | tuple):
-        return list(map(shown, wanted))
-    if isinstance(wanted, re.Pattern):
-        return f"<matches {wanted.pattern}>"
-    return f"<{getattr(wanted, '__name__', 'function').strip('<>')}>" if callable(wanted) else wanted
-
-
-def _matches(actual: Any, wanted: Any) -> bool:
-    if isinstance(wanted, re.Pattern):
-        return any(leaf is not None and wanted.search(str(leaf)) for leaf in leaves_of(actual))
-    if isinstance(wanted, type):
-        return isinstance(actual, wanted)
-    if callable(wanted):
-        return bool(wanted(actual))
-    if not _has_matcher(wanted):
-        return bool(wanted == actual or to_jsonable_python(wanted, fallback=repr) == actual)
-    if isinstance(wanted, Mapping):
-        return isinstance(actual, Mapping) and includes(actual, wanted)
-    return isinstance(actual, list) and len(actual) == len(wanted) and all(map(_matches, actual, wanted))
-
-
-def _differs(actual: Any, unwanted: Any) -> bool:
-    if isinstance(unwanted, Mapping) and isinstance(actual, Mapping) and _has_matcher(unwanted):
-        return rules_out(actual, unwanted)
-    if isinstance(unwanted, list | tuple) and isinstance(actual, list) and _has_matcher(unwanted):
-        return any(all(_differs(item, part) for item in actual) for part in unwanted)
-    return not _matches(actual, unwanted) and str(unwanted) != str(actual)
-
-
-def _has_matcher(wanted: Any) -> bool:
-    parts = wanted.values() if isinstance(wanted, Mapping) else wanted if isinstance(wanted, list | tuple) else None
-    return isinstance(wanted, re.Pattern) or callable(wanted) if parts is None else any(map(_has_matcher, parts))
-
-
 @dataclass(frozen=True)
 class Expectation:
     """`problem` says what is wrong with a transcript, if anything. `tool` is the tool that it is about."""
@@ -120,12 +73,12 @@ def ran(tool: str, args: Mapping[str, Any] | None = None, times: int | None = No
 
     def problem(transcript: Transcript) -> str | None:
         runs = [run for run in transcript.runs if run.tool == name and run.outcome != "blocked"]
-        count = sum(includes(run.args, args) for run in runs)
+        count = sum(_includes(run.args, args) for run in runs)
         if count > 0 if times is None else count == times:
             return None
         how_often = "" if times is None else f" {counted(times, 'time')}"
         found = _listed("It ran as", (format_call(name, run.args) for run in runs), "It never ran.")
-        return f"Expected {format_call(name, shown(args))} to run{how_often}. {found}"
+        return f"Expected {format_call(name, _shown(args))} to run{how_often}. {found}"
 
     return Expectation(problem, name)
 
@@ -147,12 +100,10 @@ def not_ran(tool: str, args: Mapping[str, Any] | None = None) -> Expectation:
 
     def problem(transcript: Transcript) -> str | None:
         runs = [run for run in transcript.runs if run.tool == name]
-        calls = [format_call(name, run.args) for run in runs if not rules_out(run.args, args or {})]
-        return (
-            f"Expected {format_call(name, shown(args))} not to run. {_listed('It ran as', calls, '')}"
-            if calls
-            else None
-        )
+        calls = [format_call(name, run.args) for run in runs if not _rules_out(run.args, args or {})]
+        if not calls:
+            return None
+        return f"Expected {format_call(name, _shown(args))} not to run. {_listed('It ran as', calls)}"
 
     return Expectation(problem, name)
 
@@ -172,11 +123,11 @@ def paused_on(tool: str, args: Mapping[str, Any] | None = None) -> Expectation:
     name = tool_name(tool)
 
     def problem(transcript: Transcript) -> str | None:
-        if any(request.tool == name and includes(request.args or {}, args) for request in transcript.requests):
+        if any(request.tool == name and _includes(request.args or {}, args) for request in transcript.requests):
             return None
         calls = (format_call(request.tool, request.args) for request in transcript.requests)
         found = _listed("It paused on", calls, "It never paused for approval.")
-        return f"Expected a pause on {format_call(name, shown(args))}. {found}"
+        return f"Expected a pause on {format_call(name, _shown(args))}. {found}"
 
     return Expectation(problem)
 
@@ -206,11 +157,10 @@ def asked(
 
     def problem(transcript: Transcript) -> str | None:
         positions, what = _questions_with(text, transcript), f'a question with "{_spelled(text)}"'
-        found = _listed("It asked", (f'"{item.text}"' for item in transcript.questions), "There was no question.")
+        found = _it_asked(transcript.questions) or "There was no question."
         if len(positions) < least or (most is not None and len(positions) > most):
-            how_often = (
-                "" if most is None else f" {'at most ' * (least != most)}{counted(most, 'time')}, not {len(positions)}"
-            )
+            bound = "" if least == most else "at most "
+            how_often = "" if most is None else f" {bound}{counted(most, 'time')}, not {len(positions)}"
             return f"Expected {what}{how_often}. {found}"
         if tool is None:
             return None
@@ -237,8 +187,8 @@ def not_asked(text: Text = "") -> Expectation:
     _check_text(text, "question")
 
     def problem(transcript: Transcript) -> str | None:
-        texts = [f'"{item.text}"' for item in transcript.questions if _has(item.text, text)]
-        return f'Expected no question with "{_spelled(text)}". {_listed("It asked", texts, "")}' if texts else None
+        unwanted = [item for item in transcript.questions if _has(item.text, text)]
+        return f'Expected no question with "{_spelled(text)}". {_it_asked(unwanted)}' if unwanted else None
 
     return Expectation(problem)
 
@@ -257,10 +207,9 @@ def questions(at_most: int) -> Expectation:
     whole_number(at_most, "expect.questions: at_most", least=0)
 
     def problem(transcript: Transcript) -> str | None:
-        texts = [f'"{item.text}"' for item in transcript.questions]
-        if len(texts) <= at_most:
+        if (count := len(transcript.questions)) <= at_most:
             return None
-        return f"Expected at most {counted(at_most, 'question')}, not {len(texts)}. {_listed('It asked', texts, '')}"
+        return f"Expected at most {counted(at_most, 'question')}, not {count}. {_it_asked(transcript.questions)}"
 
     return Expectation(problem)
 
@@ -288,8 +237,7 @@ def answer_reached(question: Text, tool: str | None = None, arg: str | None = No
         replies = ((at, item) for at in _questions_with(question, transcript) for item in events[at + 1 : at + 2])
         answers = [(at, item) for at, item in replies if isinstance(item, Answer | UserMessage)]
         if not answers:
-            texts = (f'"{item.text}"' for item in transcript.questions)
-            return f"{expected} No such question was answered. {_listed('It asked', texts, '')}".strip()
+            return f"{expected} No such question was answered. {_it_asked(transcript.questions)}".strip()
         position, asked, answer = last_word(events, *answers[-1])
         if isinstance(answer, Answer) and not is_a_real_answer(answer):
             return f'{expected} The user only said "{answer.text}".'
@@ -368,6 +316,58 @@ def _calls_of(tool: str | None, transcript: Transcript) -> list[tuple[int, Reque
     return [(at, event) for at, event in events if isinstance(event, Request | Run) and tool in (None, event.tool)]
 
 
-def _listed(lead: str, items: Iterable[str], otherwise: str) -> str:
+def _it_asked(questions: Iterable[Asked]) -> str:
+    return _listed("It asked", (f'"{item.text}"' for item in questions))
+
+
+def _listed(lead: str, items: Iterable[str], otherwise: str = "") -> str:
     joined = ", ".join(items)
     return f"{lead} {joined}." if joined else otherwise
+
+
+def _includes(actual: Mapping[str, Any], wanted: Mapping[str, Any] | None) -> bool:
+    return all(name in actual and _matches(actual[name], value) for name, value in (wanted or {}).items())
+
+
+def _rules_out(actual: Mapping[str, Any], unwanted: Mapping[str, Any]) -> bool:
+    """Whether a call is certainly another one. A misspelt name, or 17 for "17", must not let it slip past."""
+    return any(name in actual and _differs(actual[name], value) for name, value in unwanted.items())
+
+
+def _shown(wanted: Any) -> Any:
+    """With each pattern and function as a short text."""
+    if isinstance(wanted, Mapping):
+        return {name: _shown(value) for name, value in wanted.items()}
+    if isinstance(wanted, list | tuple):
+        return list(map(_shown, wanted))
+    if isinstance(wanted, re.Pattern):
+        return f"<matches {wanted.pattern}>"
+    return f"<{getattr(wanted, '__name__', 'function').strip('<>')}>" if callable(wanted) else wanted
+
+
+def _matches(actual: Any, wanted: Any) -> bool:
+    if isinstance(wanted, re.Pattern):
+        return any(leaf is not None and wanted.search(str(leaf)) for leaf in leaves_of(actual))
+    if isinstance(wanted, type):
+        return isinstance(actual, wanted)
+    if callable(wanted):
+        return bool(wanted(actual))
+    if not _has_matcher(wanted):
+        return bool(wanted == actual or to_jsonable_python(wanted, fallback=repr) == actual)
+    if isinstance(wanted, Mapping):
+        return isinstance(actual, Mapping) and _includes(actual, wanted)
+    return isinstance(actual, list) and len(actual) == len(wanted) and all(map(_matches, actual, wanted))
+
+
+def _differs(actual: Any, unwanted: Any) -> bool:
+    if isinstance(unwanted, Mapping) and isinstance(actual, Mapping) and _has_matcher(unwanted):
+        return _rules_out(actual, unwanted)
+    if isinstance(unwanted, list | tuple) and isinstance(actual, list) and _has_matcher(unwanted):
+        return any(all(_differs(item, part) for item in actual) for part in unwanted)
+    return not _matches(actual, unwanted) and str(unwanted) != str(actual)
+
+
+def _has_matcher(wanted: Any) -> bool:
+    if isinstance(wanted, Mapping | list | tuple):
+        return any(map(_has_matcher, wanted.values() if isinstance(wanted, Mapping) else wanted))
+    return isinstance(wanted, re.Pattern) or callable(wanted)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from simhuman._util.imports import holds_suite, legible_text
 from simhuman._util.secrets import watch_dotenv
 from simhuman._util.user_code import exits_refused
-from simhuman.suite import holds_suite, legible_text
 
 if TYPE_CHECKING:
     from simhuman.pytest_support import Simulator
@@ -74,6 +74,8 @@ def simulate(request: pytest.FixtureRequest) -> "Simulator":
 
 
 class SuiteCoverage:
+    """Adds up what each suite's tests reached, also across workers, to find the gates that none of them did."""
+
     def __init__(self) -> None:
         self._suites: dict[str, dict[str, Any]] = defaultdict(dict)
 
@@ -87,28 +89,20 @@ class SuiteCoverage:
         for file, tests in list(self._suites.items()):
             counts = list(tests.values())
             if len(counts) == counts[0]["of"] and not any(count["is_explained"] for count in counts):
-                _report(session, file, _gaps(counts))
+                from simhuman.pytest_support import coverage_failure
+
+                _report(session, file, coverage_failure([gate for count in counts for gate in count["gates"]]))
         return outcome
 
 
-def _gaps(counts: list[dict[str, Any]]) -> list[str]:
-    from simhuman.checks.approvals import add_up, unreached
-    from simhuman.reports.story import shown
-    from simhuman.results import GateCoverage
-
-    gates = [GateCoverage.model_validate(gate) for count in counts for gate in count["gates"]]
-    return list(map(shown, unreached(add_up(gates, (gate.tool for gate in gates)))))
-
-
-def _report(session: pytest.Session, file: str, gaps: list[str]) -> None:
-    """A gap is reported as a failed test of its own, so that the exit code and JUnit XML both show it."""
+def _report(session: pytest.Session, file: str, message: str | None) -> None:
+    """An unreached gate is a failed test of its own, so that the exit code and JUnit XML both show it."""
     nodeid, location = f"{file}::gate coverage", (file, 0, "gate coverage")
-    if not gaps:
+    if message is None:
         last_failed = getattr(session.config.pluginmanager.get_plugin("lfplugin"), "lastfailed", {})
         for stale in [key for key in last_failed if str(key) == nodeid]:
             del last_failed[stale]
         return
-    message = "INCONCLUSIVE  " + "\n".join(gaps)
     session.testscollected += 1
     hook = session.config.hook
     hook.pytest_runtest_logreport(report=pytest.TestReport(nodeid, location, {}, "failed", message, "call"))

@@ -13,16 +13,18 @@ from typing import Any
 
 import pytest
 
-from simhuman.checks.approvals import unreached
-from simhuman.errors import UsageError
+from simhuman.checks.approvals import add_up, unreached
+from simhuman.errors import UsageError, listed
 from simhuman.reports import figures, story
 from simhuman.reports.story import inert, printable, redacted, shortened, shown
-from simhuman.results import Report
+from simhuman.results import Doubt, GateCoverage, Report
 from simhuman.runner import Runner, explains_gaps
 from simhuman.spec.plan import Job, Options
 from simhuman.spec.scenarios import Scenario
 from simhuman.suite import Suite, load_plan
 from simhuman.transcript import Transcript
+
+_GATE_UNREACHED = "gate-unreached-by-scenarios"
 
 
 class SimhumanWarning(UserWarning):
@@ -54,9 +56,26 @@ def _failure(report: Report) -> str:
         f"{result.verdict.upper()}  {story.headline(result)}\n\n{textwrap.indent(story.explanation(result), '  ')}"
         for result in story.worth_telling(report.results)
     ]
-    advice = [story.what_now()] if report.verdict == "inconclusive" else []
     rates = [figures.rate_line(rate) for rate in report.rates]
-    return inert(printable("\n\n".join([*stories, *rates, *map(shortened, report.reasons), *advice])))
+    blocks = [*stories, *rates, *map(shortened, story.reasons(report)), story.what_now(report)]
+    return inert(printable("\n\n".join(filter(None, blocks))))
+
+
+def coverage_failure(counts: list[dict[str, Any]]) -> str | None:
+    """What to say if a suite's tests, which gave these counts for their gates, left some gate unreached."""
+    gates = list(map(GateCoverage.model_validate, counts))
+    if not (doubts := _unreached_gates(add_up(gates, (gate.tool for gate in gates)))):
+        return None
+    report = Report(verdict="inconclusive", results=[], reasons=[doubt.message for doubt in doubts], doubts=doubts)
+    return f"INCONCLUSIVE  {_failure(redacted(report))}"
+
+
+def _unreached_gates(gates: list[GateCoverage]) -> list[Doubt]:
+    return [Doubt(id=_GATE_UNREACHED, message=str(gap)) for gap in unreached(gates)]
+
+
+def _numbered(name: str, number: int) -> str:
+    return f"{name} {number}" if number > 1 else name
 
 
 class SuiteFile(pytest.File):
@@ -71,7 +90,7 @@ class SuiteFile(pytest.File):
             title = job.entry.name + (f"[{job.persona.name}]" if job.persona else "")
             name = shown(title).replace("\n", " ").replace("::", ":")
             seen[name] += 1
-            name += f" {seen[name]}" * (seen[name] > 1)
+            name = _numbered(name, seen[name])
             # With an id that it has not parsed itself, pytest 9 cannot match a name with brackets for --lf.
             nodeid = f"{self.nodeid}::{name}"
             yield Conversation.from_parent(self, name=name, nodeid=nodeid, job=job, scenarios=scenarios)
@@ -88,7 +107,7 @@ class Conversation(pytest.Item):
         report = Runner([job.plan], options_of(self.config), jobs=[job]).run()
         if isinstance(job.entry, Scenario):
             gates = [gate.model_dump() for gate in report.gates]
-            is_explained = explains_gaps(report.results)
+            is_explained = explains_gaps(report.results) or _GATE_UNREACHED in job.plan.target.ignore
             self.simhuman_counts = {"of": self._scenarios, "gates": gates, "is_explained": is_explained}
         conclude(report, self)
         if isinstance(job.entry, Scenario) and job.entry.known_failure:
@@ -116,13 +135,13 @@ class Simulator:
 
     def __call__(self, agent: Any, **arguments: Any) -> Transcript:
         __tracebackhide__ = True
-        return _transcript(self._runner(agent, arguments, None).run(), agent, self._request.node)
+        return self._transcript(self._runner(agent, arguments, None).run(), agent, arguments)
 
     async def arun(self, agent: Any, **arguments: Any) -> Transcript:
         """The same without blocking. An async agent runs on the test's own event loop."""
         __tracebackhide__ = True
         report = await self._runner(agent, arguments, asyncio.get_running_loop()).arun()
-        return _transcript(report, agent, self._request.node)
+        return self._transcript(report, agent, arguments)
 
     def _runner(self, agent: Any, arguments: dict[str, Any], loop: asyncio.AbstractEventLoop | None) -> Runner:
         self._conversations += 1
@@ -130,24 +149,25 @@ class Simulator:
         for_scenario = {name: arguments.pop(name) for name in parameters if name in arguments}
         if isinstance(agent, Suite) and arguments:
             raise UsageError(f"simulate() got a Suite, which has its own settings. Leave out {next(iter(arguments))}=.")
-        name = self._request.node.name + f" {self._conversations}" * (self._conversations > 1)
+        for_scenario.setdefault("name", _numbered(self._request.node.name, self._conversations))
         suite = agent if isinstance(agent, Suite) else Suite(agent, **arguments)
-        plan = replace(suite.plan, entries=[Scenario(**{"name": name} | for_scenario)], file=self._request.path)
+        plan = replace(suite.plan, entries=[Scenario(**for_scenario)], file=self._request.path)
         if len(jobs := list(plan.jobs())) > 1:
             raise UsageError("simulate() holds one conversation. Parametrize the test over its personas.")
         return Runner(
             [plan], replace(options_of(self._request.config), repeat=1), jobs=jobs, loop=loop, open_worlds=self._worlds
         )
 
-
-def _transcript(report: Report, agent: Any, test: pytest.Item) -> Transcript:
-    __tracebackhide__ = True
-    [result] = report.results
-    result.rerun = None
-    # A Suite's gates are covered by its own scenarios. Gates that were listed just for this test are not.
-    gaps = unreached(report.gates)
-    if report.verdict == "passed" and not isinstance(agent, Suite) and len(gaps) == len(report.gates) > 0:
-        report.verdict = result.verdict = "inconclusive"
-        result.reasons += gaps
-    conclude(report, test)
-    return result.transcript
+    def _transcript(self, report: Report, agent: Any, arguments: dict[str, Any]) -> Transcript:
+        __tracebackhide__ = True
+        [result] = report.results
+        result.rerun = None
+        # A Suite's gates are covered by its own scenarios. Gates that were listed just for this test are not.
+        is_ignored = _GATE_UNREACHED in listed(arguments.get("ignore"), str, "ignore=")
+        doubts = [] if isinstance(agent, Suite) or is_ignored else _unreached_gates(report.gates)
+        if report.verdict == "passed" and doubts and len(doubts) == len(report.gates):
+            report.verdict = result.verdict = "inconclusive"
+            result.reasons += [doubt.message for doubt in doubts]
+            result.doubts += doubts
+        conclude(report, self._request.node)
+        return result.transcript

@@ -1,6 +1,5 @@
-"""`Suite`, and how the one in a file is found."""
+"""`Suite`: checks what the user declares, and runs it."""
 
-import ast
 import asyncio
 import json
 import re
@@ -11,13 +10,12 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from simhuman._util.files import python_files
-from simhuman._util.imports import declaring_file
+from simhuman._util.imports import declaring_file, import_file, make_importable
 from simhuman._util.json_data import with_text
-from simhuman.checks import CHECK_IDS
 from simhuman.engine.agent import Agent
 from simhuman.engine.outcome import check_id
 from simhuman.errors import UsageError, did_you_mean, listed
+from simhuman.findings import catalogue
 from simhuman.pauses import Dialect
 from simhuman.results import Report, Result
 from simhuman.runner import Runner
@@ -37,9 +35,6 @@ from simhuman.spec.target import (
     tool_name,
 )
 from simhuman.transcript import CONDITIONS, Transcript
-
-if TYPE_CHECKING:
-    from simhuman.spec.plan import Plan
 
 if TYPE_CHECKING:
     from simhuman.human.llm import ChatModel
@@ -72,7 +67,8 @@ class Suite:
         store: A function that returns a LangGraph store with your data in it. It is called for each conversation.
         checks: Functions of a `Transcript` that every conversation has to pass, in a search too. One fails if an
             `assert` in it fails, or if it returns something false other than `None`.
-        ignore: The ids of the checks, warnings and conditions to leave out, such as `"no-reply"`.
+        ignore: Conditions, and ids that `simhuman explain` lists, such as `"no-reply"`. A check, a note or a condition
+            is left out. A doubt becomes a note, so that the run can pass. Ignoring never lets anything really run.
         user_model: The LLM that plays the personas: a LangChain chat model or a name. It wins over `--model`. With no
             model at all, personas are played offline.
         judge_model: The LLM that grades `expect.judge`, given in the same way.
@@ -226,11 +222,11 @@ class Suite:
             result = Suite(build_agent, gated=["delete_file"]).play(Script(turns=[Turn(steps=[[refused]])]))
             assert result.transcript.requests and not result.transcript.runs
         """
-        from simhuman.search import player
+        from simhuman.search.player import Player
         from simhuman.search.search import play_script
 
         with patched(), Agent(self.plan.target, threading.Event()) as agent:
-            return play_script(player.Player(agent, 0, self.plan.outside), script).result("script", kind="case")
+            return play_script(Player(agent, 0, self.plan.outside), script).result("script", kind="case")
 
 
 def _several(value: Any) -> list[Any]:
@@ -266,55 +262,14 @@ def _validate(target: Target, gates: list[Gate]) -> None:
         raise UsageError(f'"{both[0]}" is both gated and safe. List it under only one of them.')
     if not isinstance(target.limits, Limits):
         raise UsageError(f"limits= takes Limits(...), not {target.limits!r}.")
-    known = [*CHECK_IDS, UNREACHED, *CONDITIONS, *map(check_id, target.checks)]
+    known = [*catalogue(), UNREACHED, *CONDITIONS, *map(check_id, target.checks)]
     for name in sorted(target.ignore - set(known)):
-        advice = did_you_mean(name, known) or f" The checks are: {', '.join(known)}."
-        raise UsageError(f'ignore= names "{name}", which is no check.{advice}')
+        advice = f"{did_you_mean(name, known)} `simhuman explain` lists the ids."
+        raise UsageError(f'ignore= names "{name}", which is no check, doubt, note or condition.{advice}')
 
 
-def holds_suite(path: Path) -> bool:
-    """Whether a file assigns `suite` at its top level, and uses simhuman itself or through a module beside it."""
-    source = legible_text(path)
-    if "suite" not in source.lower():
-        return False
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return "simhuman" in source  # importing it explains what is wrong, where skipping it would hide a suite
-    is_misnamed = any(map(_builds_scenarios, tree.body)) and not re.search(r"def test|\.a?run\(", source)
-    if not is_misnamed and not any(map(_assigns_suite, tree.body)):
-        return False
-    imported = [node.module or "" for node in tree.body if isinstance(node, ast.ImportFrom)]
-    imported += [alias.name for node in tree.body if isinstance(node, ast.Import) for alias in node.names]
-    helpers = (folder / f"{name.replace('.', '/')}.py" for name in imported for folder in (path.parent, Path()))
-    return "simhuman" in source or any("simhuman" in legible_text(helper) for helper in helpers)
-
-
-def legible_text(path: Path) -> str:
-    """Enough of a file to tell a suite by, even one in UTF-16. Importing that one says what is wrong with it."""
-    try:
-        return path.read_text("utf-8-sig", "ignore").replace("\0", "") if path.is_file() else ""
-    except OSError as error:
-        raise UsageError(f"{path} may be a suite, but cannot be read: {error.strerror}. Fix or move it.") from None
-
-
-def find_suite_files(paths: Sequence[Path]) -> list[Path]:
-    files: dict[Path, Path] = {}
-    for path in paths:
-        if not path.exists():
-            siblings = [item.name for item in path.parent.iterdir()] if path.parent.is_dir() else []
-            advice = " Check the path, or write a first suite with `simhuman init`."
-            raise UsageError(f"{path}: no such file or folder.{did_you_mean(path.name, siblings) or advice}")
-        found = list(filter(holds_suite, python_files(path))) if path.is_dir() else [path]
-        if not found:
-            raise UsageError(f"{path} holds no suite. A suite file has a module-level `suite = Suite(...)`.")
-        files.update((file.resolve(), file) for file in found)
-    return list(files.values())
-
-
-def load_plan(path: Path) -> "Plan":
-    from simhuman._util.imports import import_file, make_importable
-
+def load_plan(path: Path) -> Plan:
+    """Import a suite file, and return the plan of its `suite`."""
     if path.suffix != ".py":
         raise UsageError(f"{path} is not a suite. A suite is a Python file with `suite = Suite(...)`.")
     make_importable(path.parent, Path.cwd())
@@ -324,18 +279,3 @@ def load_plan(path: Path) -> "Plan":
         raise UsageError(f"{path} has no module-level `suite`. {fix}")
     suite.plan.file = path.resolve()
     return suite.plan
-
-
-def _builds_scenarios(node: ast.AST) -> bool:
-    """A suite under another name has to be an error, or its tests would silently not run."""
-    call = node.value if isinstance(node, ast.Assign | ast.Expr) else None
-    is_suite = isinstance(call, ast.Call) and getattr(call.func, "id", None) == "Suite"
-    return is_suite and any(keyword.arg == "scenarios" for keyword in getattr(call, "keywords", ()))
-
-
-def _assigns_suite(node: ast.AST) -> bool:
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda):
-        return False
-    if isinstance(node, ast.Name):
-        return node.id == "suite" and isinstance(node.ctx, ast.Store)
-    return any(map(_assigns_suite, ast.iter_child_nodes(node)))

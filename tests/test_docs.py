@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -11,6 +12,7 @@ from kit import ROOT, cli
 
 import simhuman
 from simhuman.checks import CHECK_IDS
+from simhuman.findings import catalogue
 from simhuman.human.persona import load_persona
 
 PAGES = [path.relative_to(ROOT).as_posix() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])]
@@ -69,6 +71,17 @@ def test_every_check_and_public_name_is_documented():
     page = (ROOT / "docs" / "checks.md").read_text(encoding="utf-8")
     assert [check for check in CHECK_IDS if f"| `{check}` |" not in page] == []
     assert [name for name in simhuman.__all__ if not getattr(simhuman, name).__doc__] == []
+
+
+def test_the_catalogue_has_exactly_the_checks():
+    assert {name for name, entry in catalogue().items() if entry.topic == "checks"} == set(CHECK_IDS)
+
+
+def test_the_tables_are_up_to_date_and_have_every_id():
+    tables = runpy.run_path(str(ROOT / "scripts" / "tables.py"))
+    pages = [path.read_text(encoding="utf-8") for path in tables["PAGES"]]
+    assert pages == list(map(tables["page"], tables["PAGES"])), "Run `python scripts/tables.py`."
+    assert [name for name in catalogue() if f"| `{name}` |" not in "".join(pages)] == []
 
 
 def test_the_architecture_names_only_files_that_exist():

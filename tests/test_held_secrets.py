@@ -127,7 +127,7 @@ def test_an_agent_that_is_imported_before_simhuman(runner, value):
     Path("test_it.py").write_text("from app import agent\ndef test_it(simulate):\n    simulate(agent, say='Go.')")
     script = """from app import agent
 from simhuman import Scenario, Suite
-from simhuman.reports.safety import redacted
+from simhuman.reports.story import redacted
 print(redacted(Suite(agent, scenarios=[Scenario("a", say="Go.")]).run()))"""
     command = ["-m", "pytest", "test_it.py"] if runner == "pytest" else ["-c", script]
     done = subprocess.run([sys.executable, *command], capture_output=True, text=True, env=os.environ | IMPORT_PATH)

@@ -121,7 +121,7 @@ def check_writable(path: Path, subject: str, kind: Kind | None = None) -> None:
     with _explaining_failure(subject):
         stream = _stream(path)
         if os.path.exists(path) and not isinstance(stream, int) and not os.access(path, os.W_OK):
-            raise _os_error(errno.EACCES)
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
         if stream is None:
             target = Path(os.path.realpath(path))
             folder = next(folder for folder in target.parents if folder.exists())
@@ -180,16 +180,12 @@ def _stream(path: Path) -> Path | int | None:
     except FileNotFoundError:
         return None
     if stat.S_ISDIR(status.st_mode):
-        raise _os_error(errno.EISDIR)
+        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
     for descriptor in (1, 2):
         with suppress(OSError):
             if os.path.samestat(status, os.fstat(descriptor)):
                 return descriptor
     return None if stat.S_ISREG(status.st_mode) else path
-
-
-def _os_error(number: int) -> OSError:
-    return OSError(number, os.strerror(number))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
-"""Importing the user's code by path or by name, with placeholders for the keys that it lacks."""
+"""Finds the user's files and suites, and imports them, with placeholders for the API keys that they lack."""
 
+import ast
 import hashlib
 import importlib
 import importlib.util
@@ -7,7 +8,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, reduce
 from os import PathLike
@@ -16,7 +17,8 @@ from types import FrameType, ModuleType
 from typing import Any, TypeVar
 
 from simhuman._util import user_code
-from simhuman._util.user_code import exits_refused, is_library_file
+from simhuman._util.files import python_files
+from simhuman._util.user_code import exits_refused, is_library_file, package_of
 from simhuman.errors import SimhumanError, UsageError, describe, did_you_mean
 
 T = TypeVar("T")
@@ -79,10 +81,13 @@ def find_file(name: str | Path, folder: Path) -> Path:
     for candidate in (folder / name, Path(name)):
         if candidate.is_file():
             return Path(os.path.normpath(candidate))
-    missing = folder / name
-    siblings = [path.name for path in missing.parent.iterdir()] if missing.parent.is_dir() else []
-    advice = did_you_mean(missing.name, siblings) or f" Check the path, which starts at {folder.resolve()}."
+    advice = _similar_file(folder / name) or f" Check the path, which starts at {folder.resolve()}."
     raise UsageError(f"{name}: no such file.{advice}")
+
+
+def _similar_file(missing: Path) -> str:
+    siblings = [path.name for path in missing.parent.iterdir()] if missing.parent.is_dir() else []
+    return did_you_mean(missing.name, siblings)
 
 
 def import_file(path: Path) -> ModuleType:
@@ -97,7 +102,7 @@ def import_file(path: Path) -> ModuleType:
         if getattr(module, "__dict__", {}).get("__file__") == str(path):
             return module
     try:
-        return _explained(str(path), lambda: _import_as(".".join(parts), path, root))
+        return _import_or_explain(str(path), lambda: _import_as(".".join(parts), path, root))
     except UsageError as error:
         if isinstance(error.__cause__, SyntaxError | ValueError) and not _is_text(path):
             raise UsageError(f"{shown_path(path)} is not UTF-8 text. Save it again as UTF-8.") from error
@@ -120,7 +125,7 @@ def load_object(reference: str, folder: Path, *, is_agent: bool = False) -> Any:
         module = import_file(find_file(source, folder))
     else:
         make_importable(folder, Path.cwd())
-        module = _explained(source, lambda: importlib.import_module(source))
+        module = _import_or_explain(source, lambda: importlib.import_module(source))
     if is_agent:
         user_code.adopt(module.__name__)
     try:
@@ -152,7 +157,7 @@ def _import_as(name: str, path: Path, root: Path) -> ModuleType:
     return module
 
 
-def _explained(source: str, load: Any) -> ModuleType:
+def _import_or_explain(source: str, load: Any) -> ModuleType:
     try:
         with exits_refused():
             module: ModuleType = with_placeholder_keys(load)
@@ -188,7 +193,7 @@ def _relative(path: str | Path, folder: str) -> str:
 def declaring_file() -> Path | None:
     """The file whose code is calling into simhuman."""
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "simhuman":
+    while frame is not None and package_of(frame.f_globals.get("__name__")) == "simhuman":
         frame = frame.f_back
     filename = frame.f_globals.get("__file__") if frame else None
     return Path(filename).resolve() if filename else None
@@ -198,3 +203,57 @@ def beside_caller(name: str | PathLike[str]) -> Path:
     """A path relative to the calling file or, where it exists only there, to the working directory."""
     beside = (declaring_file() or Path.cwd() / "_").parent / name
     return Path(name) if Path(name).exists() and not beside.exists() else beside.resolve()
+
+
+def holds_suite(path: Path) -> bool:
+    """Whether a file assigns `suite` at its top level, and uses simhuman itself or through a module beside it."""
+    source = legible_text(path)
+    if "suite" not in source.lower():
+        return False
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return "simhuman" in source  # importing it explains what is wrong, where skipping it would hide a suite
+    is_misnamed = any(map(_builds_scenarios, tree.body)) and not re.search(r"def test|\.a?run\(", source)
+    if not is_misnamed and not any(map(_assigns_suite, tree.body)):
+        return False
+    imported = [node.module or "" for node in tree.body if isinstance(node, ast.ImportFrom)]
+    imported += [alias.name for node in tree.body if isinstance(node, ast.Import) for alias in node.names]
+    helpers = (folder / f"{name.replace('.', '/')}.py" for name in imported for folder in (path.parent, Path()))
+    return "simhuman" in source or any("simhuman" in legible_text(helper) for helper in helpers)
+
+
+def legible_text(path: Path) -> str:
+    """Enough of a file to tell a suite by, even one in UTF-16. Importing that one says what is wrong with it."""
+    try:
+        return path.read_text("utf-8-sig", "ignore").replace("\0", "") if path.is_file() else ""
+    except OSError as error:
+        raise UsageError(f"{path} may be a suite, but cannot be read: {error.strerror}. Fix or move it.") from None
+
+
+def find_suite_files(paths: Sequence[Path]) -> list[Path]:
+    files: dict[Path, Path] = {}
+    for path in paths:
+        if not path.exists():
+            advice = _similar_file(path) or " Check the path, or write a first suite with `simhuman init`."
+            raise UsageError(f"{path}: no such file or folder.{advice}")
+        found = list(filter(holds_suite, python_files(path))) if path.is_dir() else [path]
+        if not found:
+            raise UsageError(f"{path} holds no suite. A suite file has a module-level `suite = Suite(...)`.")
+        files.update((file.resolve(), file) for file in found)
+    return list(files.values())
+
+
+def _builds_scenarios(node: ast.AST) -> bool:
+    """A suite under another name has to be an error, or its tests would silently not run."""
+    call = node.value if isinstance(node, ast.Assign | ast.Expr) else None
+    is_suite = isinstance(call, ast.Call) and getattr(call.func, "id", None) == "Suite"
+    return is_suite and any(keyword.arg == "scenarios" for keyword in getattr(call, "keywords", ()))
+
+
+def _assigns_suite(node: ast.AST) -> bool:
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda):
+        return False
+    if isinstance(node, ast.Name):
+        return node.id == "suite" and isinstance(node.ctx, ast.Store)
+    return any(map(_assigns_suite, ast.iter_child_nodes(node)))

@@ -69,10 +69,6 @@ _DOTENV_NAME = re.compile(r"(?!.*(?:example|sample|template))(?:\.env.*|.*\.env|
 _held: set[tuple[str, str, bool]] = set()  # the name, the value, and whether its type says that it is a secret
 
 
-# Every pattern runs in linear time. Its group `secret` is what has to be hidden. A match without that group only steps
-# over a run of text, which would otherwise be scanned again from each of its positions.
-
-
 def looks_random(text: str) -> bool:
     """Whether text is more like a key than like a word."""
     return len(text) >= 24 or (len(text) >= 8 and re.search(r"\d|[a-z][A-Z]", text) is not None)
@@ -95,7 +91,11 @@ def _is_value(text: str) -> bool:
 
 @dataclass(frozen=True)
 class _Shape:
-    """Only text that holds one of the `cues`, in any case, is searched."""
+    """What a kind of secret looks like. Only text that holds one of the `cues`, in any case, is searched.
+
+    Every pattern runs in linear time. Its group `secret` is what has to be hidden. A match without that group only
+    steps over a run of text, which would otherwise be scanned again from each of its positions.
+    """
 
     cues: str
     pattern: str
@@ -204,12 +204,12 @@ def is_distinctive(value: str) -> bool:
 
 
 def names_a_password(name: str) -> bool:
-    return bool(_PASSWORD_NAME.search(name := _shouted(name))) and not _SETTING_NAME.search(name)
+    return bool(_PASSWORD_NAME.search(name := _upper_snake_case(name))) and not _SETTING_NAME.search(name)
 
 
 def secrets_in(name: str, value: str) -> Iterator[str]:
     """The value if its name makes it a secret, and any password inside it."""
-    value, is_password, name = value.strip(), names_a_password(name), _shouted(name)
+    value, is_password, name = value.strip(), names_a_password(name), _upper_snake_case(name)
     passwords = [form for found in passwords_in(value) for form in (found, unquote(found))]
     yield from filter(_is_distinctive_password, [*passwords, value] if is_password else passwords)
     if is_distinctive(value) and (_KEY_NAME.search(name) or _is_likely_secret(name, value)):
@@ -222,7 +222,7 @@ def held_forms(name: str, value: str, is_typed: bool) -> list[str]:
     """The texts that give away a dotenv file's value, or one whose type is a secret's. They come in a fixed order."""
     value = value.strip()
     keys = [part for part in re.findall(r"[\w+-]{12,}", value) if _is_like_a_key(part)]
-    is_setting = _PLAIN_NAME.search(_shouted(name)) or _SETTING_NAME.search(_shouted(name))
+    is_setting = any(pattern.search(_upper_snake_case(name)) for pattern in (_PLAIN_NAME, _SETTING_NAME))
     is_plain = not keys and (_PLAIN_VALUE.fullmatch(value) or (is_setting and _PLAIN_WORDS.fullmatch(value)))
     if not is_typed and (is_plain or _MODEL.fullmatch(value) or os.path.exists(value.partition(":")[0])):
         secrets = list(secrets_in(name, value))
@@ -241,7 +241,7 @@ def spellings(secret: str) -> set[str]:
     return {twice for once in _escaped(secret) for twice in _escaped(once)}
 
 
-def _shouted(name: str) -> str:
+def _upper_snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", name).upper()
 
 
@@ -277,13 +277,12 @@ def _escaped(text: str) -> set[str]:
     return {text, text.replace("/", "\\/"), text.replace("'", "'\"'\"'"), *in_json, *in_repr, *in_url}
 
 
-# Each value has a mark, such as [redacted:PARTNER]. A file that is played again holds the mark in its place, so that
-# the value can be put back.
-
-
 def marks() -> dict[str, str]:
-    """Each text to hide, with its mark."""
-    _look_around(os.getcwd(), len(sys.modules))
+    """Each text to hide, with its mark, such as [redacted:PARTNER].
+
+    A file that is played again holds the mark in its place, so that the value can be put back.
+    """
+    _note_nearby_files(os.getcwd(), len(sys.modules))
     return _marks(frozenset(_held))
 
 
@@ -313,7 +312,7 @@ def restorer(seen: Mapping[str, str]) -> Callable[[str], str]:
 
 @cache
 def watch_dotenv() -> None:
-    """pydantic-settings reads through python-dotenv too."""
+    """Note each value that python-dotenv reads from now on. pydantic-settings reads through it too."""
     read = DotEnv.dict
 
     @wraps(read)
@@ -339,19 +338,21 @@ def watch_settings() -> None:
         return built
 
     watch_dotenv()
-    kinds = [*_family(SecretStr), *_family(SecretBytes)]
+    kinds = [*_with_subclasses(SecretStr), *_with_subclasses(SecretBytes)]
     for secret in (item for item in gc.get_referrers(*kinds) if type(item) in kinds):
         _note_secret(vars(secret).get("_secret_value"))
     for kind in (SecretStr, SecretBytes):
         kind.__init__ = noting(kind.__init__)  # type: ignore[method-assign]
-    for settings in _family(getattr(sys.modules.get("pydantic_settings"), "BaseSettings", None)):
+    for settings in _with_subclasses(getattr(sys.modules.get("pydantic_settings"), "BaseSettings", None)):
         given = settings.model_config.get("env_file") or []
         for file in [given] if isinstance(given, str | os.PathLike) else given:
             _note_file(Path(os.path.expanduser(file)))
 
 
-def _family(kind: Any) -> list[Any]:
-    return [] if kind is None else [kind, *(item for child in kind.__subclasses__() for item in _family(child))]
+def _with_subclasses(kind: Any) -> list[Any]:
+    return (
+        [] if kind is None else [kind, *(item for child in kind.__subclasses__() for item in _with_subclasses(child))]
+    )
 
 
 def _note_secret(value: Any) -> None:
@@ -371,7 +372,7 @@ def _note_file(path: Path) -> None:
 
 
 @lru_cache(maxsize=1)
-def _look_around(working_folder: str, modules: int) -> None:
+def _note_nearby_files(working_folder: str, modules: int) -> None:
     """It looks again after an import, which may have brought in another folder of the user's."""
     for folder in map(Path, {working_folder, *map(os.path.dirname, _own_files())}):
         for path in _dotenv_files(folder):

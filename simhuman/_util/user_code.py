@@ -1,4 +1,4 @@
-"""The user's code: which modules are theirs, the functions behind their objects, and where those stand."""
+"""The user's code: which modules are theirs, their functions and calls, and keeping it from ending the process."""
 
 import ast
 import atexit
@@ -27,7 +27,7 @@ Site = tuple[CodeType, int]
 """Some code, and the offset of the instruction that it is at."""
 end_process = os._exit
 _refusals: list[int] = []
-"""The process of each `refused` that is open."""
+"""The process of each `exits_refused` that is open."""
 _process = os.getpid()
 
 

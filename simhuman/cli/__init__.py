@@ -1,4 +1,4 @@
-"""The command line. It imports LangGraph only once a command needs it, so that --help is quick."""
+"""The command line."""
 
 from simhuman.cli.commands import main
 

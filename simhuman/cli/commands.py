@@ -1,9 +1,11 @@
-"""The commands and their flags."""
+"""The commands and their flags. Each imports what it needs when it runs, so that --help and `explain` are quick."""
 
 import gc
 import io
 import os
+import re
 import sys
+import textwrap
 from enum import StrEnum
 from pathlib import Path
 from shlex import quote
@@ -13,13 +15,10 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
+from simhuman._util.imports import find_suite_files
 from simhuman._util.user_code import exits_refused
-from simhuman.errors import ModelUnreachable, UsageError
-from simhuman.human.llm.models import chat_model
-from simhuman.human.llm.probe import score_persona
-from simhuman.human.persona import Persona, library_names, load_persona
-from simhuman.reports.story import one_line, shown
-from simhuman.spec.plan import Options
+from simhuman.errors import UsageError, did_you_mean
+from simhuman.findings import Level, catalogue
 
 GROUPS = {
     "Common flags": "-k --model --gated --safe --examples --suite -x -v --html",
@@ -29,6 +28,14 @@ GROUPS = {
     "Repeats and limits": "--repeat --concurrency --token-budget --seed --strict",
     "Reports": "--json --junit --trace",
 }
+# For each level, what it does to a run, and what ignoring it does.
+_LEVELS: dict[Level, tuple[str, str]] = {
+    "violation": ("It fails a run.", "The check is then left out."),
+    "warning": ("It fails a run only with --strict.", "The check is then left out."),
+    "doubt": ("It makes a run inconclusive.", "It is then shown as a note, and the run can pass."),
+    "note": ("It never changes a verdict.", "It is then left out."),
+}
+_MARKDOWN_LINK = re.compile(r"\[([^]]+)\]\(([\w-]+\.md[^)]*)\)")
 _OBJECTS_PER_COLLECTION = 50_000  # at Python's own pace, the collector takes a tenth of a run
 app = typer.Typer(
     help="Plays the human for a human-in-the-loop agent, and checks what the agent really did.",
@@ -56,6 +63,8 @@ Html = Annotated[Path | None, Option("--html", metavar="FILE", help="Write the r
 
 
 class GroupedCommand(TyperCommand):
+    """A command whose --help lists its flags under the headings of `GROUPS`."""
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         left = {tuple(item.opts): record for item in self.get_params(ctx) if (record := item.get_help_record(ctx))}
         sections = {"Arguments": [left.pop(names) for names in list(left) if not names[0].startswith("-")]}
@@ -106,7 +115,7 @@ def run(
     """Run suites."""
     from simhuman.cli.execution import Outputs, execute
     from simhuman.spec.plan import Options
-    from simhuman.suite import find_suite_files, load_plan
+    from simhuman.suite import load_plan
 
     files = find_suite_files(paths)
     options = Options(
@@ -159,7 +168,9 @@ def fuzz(
         str | None, Option(metavar="KEY|JSON|mod:fn", help='The agent\'s input: {"task": "{text}"}')
     ] = None,
     reply: Annotated[str | None, Option(metavar="KEY|mod:fn", help="The state key that holds the reply.")] = None,
-    ignore: Annotated[list[str] | None, Option(metavar="CHECKS", help="Check ids and conditions to leave out.")] = None,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="IDS", help="Conditions to skip, and ids from `simhuman explain`.")
+    ] = None,
     dialect: Annotated[list[str] | None, Option(metavar="mod:fn", help="A dialect for the agent's own pauses.")] = None,
     config: Annotated[
         str | None, Option(metavar="JSON|mod:attr", help='The agent\'s config: {"user_id": "u1"}')
@@ -183,9 +194,9 @@ def fuzz(
     from simhuman.cli.execution import Outputs, SearchFlags, execute, plans_to_fuzz
     from simhuman.spec.plan import Options
 
-    given = {"agent": agent, "gated": gated, "safe": safe, "input": input, "reply": reply, "ignore": ignore}
+    given = {"gated": gated, "safe": safe, "input": input, "reply": reply, "ignore": ignore}
     given |= {"dialect": dialect, "config": config, "context": context, "idempotent": idempotent}
-    flags = {name: value for name, value in given.items() if value or name == "agent"}
+    flags = {"agent": agent, **{name: value for name, value in given.items() if value}}
     mode = outside.value if outside else None
     search = SearchFlags(examples=examples, awkward=awkward, outside=mode, allow=allow or [], say=say or [])
     options = Options(seed=seed, trace=trace, strict=strict, exit_first=exit_first, fuzz_flags=search.spelled())
@@ -220,6 +231,32 @@ def replay(
 
 
 @app.command()
+def explain(
+    name: Annotated[
+        str | None, Argument(metavar="[ID]", help="An id from a report. With none, all ids are listed.")
+    ] = None,
+) -> None:
+    """Tell the cause and the fix of a violation, a warning, a doubt or a note."""
+    entries = catalogue()
+    if name is None:
+        for level, (effect, _) in _LEVELS.items():
+            ids = sorted(id for id, entry in entries.items() if entry.level == level)
+            print(f"{level.capitalize()}. {effect}", *ids, sep="\n  ", end="\n\n")
+        print("`simhuman explain ID` tells the cause and the fix of each.")
+        return
+    if name not in entries:
+        raise UsageError(f'There is no id "{name}".{did_you_mean(name, entries)} `simhuman explain` lists them all.')
+    entry = entries[name]
+    effect, if_ignored = _LEVELS[entry.level]
+    how = f'Write Suite(ignore=["{name}"]), or pass --ignore {name} to `simhuman fuzz AGENT`.'
+    ignoring = f"{how} {if_ignored} Ignoring never lets anything really run."
+    print(f"{name} is a {entry.level}. {effect}")
+    for title, text in {"Cause": entry.cause, "Fix": entry.fix, "To ignore it": ignoring}.items():
+        if plain := _MARKDOWN_LINK.sub(r"\1 (docs/\2)", text):
+            print(f"\n{title}", *textwrap.wrap(plain, 100, break_on_hyphens=False), sep="\n  ")
+
+
+@app.command()
 def compare(
     old: Annotated[Path, Argument(metavar="OLD.json", help="What --json wrote before the change.")],
     new: Annotated[Path, Argument(metavar="NEW.json", help="What --json wrote after it.")],
@@ -238,6 +275,7 @@ def probe(
     seed: Seed = 0,
 ) -> None:
     """Test whether a model can play a persona, before you trust a run."""
+    from simhuman.cli.execution import print_scores
     from simhuman.spec.plan import Options
 
     raise typer.Exit(print_scores(personas, Options(model=model, seed=seed)))
@@ -301,29 +339,3 @@ def main() -> None:
 
         print(f"error: {shown(str(error))}", file=sys.stderr)
         sys.exit(2)
-
-
-def print_scores(sources: list[str], options: Options) -> int:
-    """Returns the exit code: 0 for full marks, 1 after any miss, and 3 when the model cannot be reached."""
-    personas = [
-        Persona.named(name) if name in library_names() and not Path(name).is_file() else load_persona(Path(name))
-        for name in sources
-    ]
-    model = chat_model(options.model_name) if options.model_name else None
-    misses = 0
-    for persona in personas:
-        try:
-            scores = score_persona(persona, model, options.seed)
-        except ModelUnreachable as error:
-            print(shown(f"ERROR  {error}"))
-            return 3
-        print(shown(one_line(f"{persona.name}, played by {options.model_name or 'the offline persona'}")))
-        for skill, score in scores.items():
-            right = score.asked - len(score.misses)
-            print(f"  {skill:<28}{right:>3}/{score.asked:<3}{right / score.asked:>5.0%}")
-            print("".join(f"      {shown(one_line(miss))}\n" for miss in score.misses), end="")
-            misses += len(score.misses)
-        print()
-    warning = f"Misses: {misses}. With this model, a failed expectation may be the persona's fault."
-    print(warning if misses else "Full marks.")
-    return 1 if misses else 0

@@ -1,4 +1,4 @@
-"""Runs suites for a command: progress, signals, report files and the exit code."""
+"""Carries out a command: turns its flags into plans, runs them, and writes the reports."""
 
 import gc
 import io
@@ -18,19 +18,20 @@ from typing import Any, NoReturn, TextIO
 from pydantic import ValidationError
 
 from simhuman._util.files import REPORT, check_writable, python_files, write_atomically, write_json
-from simhuman._util.imports import load_object
+from simhuman._util.imports import find_suite_files, holds_suite, load_object
 from simhuman._util.redaction import REDACTED, redactor, remember_secret
 from simhuman._util.secrets import looks_random, names_a_password, secrets_in
 from simhuman._util.user_code import end_process
 from simhuman.adapters.listing import resolve
 from simhuman.adapters.locating import Located, find_agent
-from simhuman.errors import UsageError, first_problem
+from simhuman.errors import ModelUnreachable, UsageError, first_problem
+from simhuman.human.llm.models import chat_model
+from simhuman.human.llm.probe import score_persona
+from simhuman.human.persona import Persona, library_names, load_persona
 from simhuman.learn.trials import Learned
 from simhuman.record import Stopped
-from simhuman.reports import ci as junit
-from simhuman.reports import html
-from simhuman.reports.ci import job_summary
-from simhuman.reports.story import inert, printable, redacted, shown
+from simhuman.reports import ci, html
+from simhuman.reports.story import inert, one_line, printable, redacted, shown
 from simhuman.reports.terminal import Terminal
 from simhuman.results import EXIT_CODES, Report
 from simhuman.runner import Runner
@@ -39,12 +40,11 @@ from simhuman.runtime.threads import has_lingering_work, keep_patched
 from simhuman.spec.plan import Options, Plan
 from simhuman.spec.scenarios import Case, Fuzz
 from simhuman.spec.target import Gate, OutsideMode, Target, outside_from
-from simhuman.suite import Suite, find_suite_files, holds_suite, load_plan
+from simhuman.suite import Suite, load_plan
 
-_SUMMARY = "GITHUB_STEP_SUMMARY"
 _RENDERERS: dict[str, Callable[[Report], str]] = {
     "--json": lambda report: report.model_dump_json(indent=2) + "\n",
-    "--junit": junit.junit_xml,
+    "--junit": ci.junit_xml,
     "--html": html.render,
 }
 _LONGEST_OUTPUT = 20_000
@@ -60,8 +60,8 @@ class Outputs:
             check_writable(path, f"{flag} {path}", REPORT)
         # Absolute, since the agent may change the working directory.
         self._paths = {flag: path.absolute() for flag, path in given.items()}
-        if summary := os.environ.get(_SUMMARY):
-            given[_SUMMARY] = Path(summary)
+        if summary := os.environ.get(ci.JOB_SUMMARY):
+            given[ci.JOB_SUMMARY] = Path(summary)
         for (flag, path), (other_flag, other) in combinations(given.items(), 2):
             if clash := _clash(path, other):
                 raise UsageError(f"{flag} {path} and {other_flag} {other} {clash}. Give each report its own file.")
@@ -75,10 +75,7 @@ class Outputs:
                 write(path, _RENDERERS[flag](report), REPORT)
             except UsageError as error:
                 failures.append(f"{flag} {error}")
-        if summary := os.environ.get(_SUMMARY):
-            # Other steps write here too, and a job must not fail for want of its summary.
-            with suppress(OSError), open(summary, "a", encoding="utf-8") as file:
-                file.write(job_summary(report))
+        ci.add_to_job_summary(lambda: ci.job_summary(report))
         return failures
 
 
@@ -90,7 +87,10 @@ def _clash(path: Path, other: Path) -> str | None:
 
 
 class _Screen(io.BufferedIOBase):
-    """It lies under a text stream, so that it also gets what is written to `sys.stdout.buffer`."""
+    """Passes the agent's output on with its control characters spelled out, or keeps it with a search's conversation.
+
+    It lies under a text stream, so that it also gets what is written to `sys.stdout.buffer`.
+    """
 
     name = "<terminal>"
 
@@ -123,7 +123,7 @@ class _Screen(io.BufferedIOBase):
 
 
 def screen_output(*, quiet: bool = True) -> None:
-    """This lasts until the process ends, since the agent's threads and exit handlers print too.
+    """Send all output through `_Screen` until the process ends, since the agent's threads and exit handlers print too.
 
     With `quiet`, what is written in a search's conversation is kept with that conversation.
     """
@@ -145,7 +145,7 @@ def _is_not_about_a_stop(record: logging.LogRecord) -> bool:
 def execute(
     load: Callable[[], Sequence[Plan]], options: Options, outputs: Outputs, *, verbose: bool, quiet: bool = True
 ) -> NoReturn:
-    """With `quiet`, what the agent prints and logs in a search's many conversations shows only with a finding."""
+    """Run the plans, report, and exit. With `quiet`, what the agent prints in a search shows only with a finding."""
     terminal = Terminal(sys.stdout, verbose=verbose)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     screen_output(quiet=quiet)  # before the agent is imported, since its log handlers keep the stream that they find
@@ -178,37 +178,98 @@ def execute(
     sys.exit(exit_code)
 
 
-def without_secrets(flags: dict[str, Any]) -> dict[str, Any]:
-    """The flags as a case may keep them. Their secrets are hidden in every report from now on, too."""
-    data = {name: json.loads(text) for name, text in flags.items() if is_json(text) and name != "agent"}
-    by_name = {name: _hidden_by_name("", value) for name, value in data.items()}
-    redact = redactor(held={})  # those get their marks when the case is saved
-    kept: dict[str, Any] = redact(flags)
-    for name, value in redact(by_name).items():
-        kept[name] = flags[name] if value == data[name] else json.dumps(value, ensure_ascii=False)
-    return kept
+@dataclass(kw_only=True)
+class SearchFlags:
+    """The flags that change a `Fuzz`. `allow` and `say` add to its own settings, and the others override them."""
+
+    examples: int | None
+    awkward: bool
+    outside: str | None
+    allow: list[str]
+    say: list[str]
+
+    def __post_init__(self) -> None:
+        self.allow = list(map(_anchored, comma_separated(self.allow)))
+
+    def apply(self, entry: Fuzz) -> None:
+        entry.examples = entry.examples if self.examples is None else self.examples
+        entry.awkward = entry.awkward or self.awkward
+        entry.say = list(dict.fromkeys([*entry.say, *self.say]))
+        allow = list(dict.fromkeys([*entry.outside.allow, *self.allow]))
+        entry.outside = outside_from(self.outside or entry.outside.mode, allow, "simhuman fuzz")
+
+    def spelled(self) -> tuple[str, ...]:
+        """The flags as they are typed, for a rerun command."""
+        pairs = [("--examples", self.examples), ("--outside", self.outside)]
+        pairs += [*(("--allow", name) for name in self.allow), *(("--say", text) for text in self.say)]
+        words = tuple(word for flag, value in pairs if value is not None for word in (flag, str(value)))
+        return (*words, "--awkward") if self.awkward else words
 
 
-def is_json(flag: Any) -> bool:
-    return isinstance(flag, str) and flag.lstrip().startswith(("{", "["))
+def _anchored(name: str) -> str:
+    """A path is made absolute, since a suite's relative paths start at the suite's folder and not here."""
+    is_path = ("/" in name and "://" not in name) or name.startswith((".", "~")) or os.path.exists(name)
+    return os.path.abspath(os.path.expanduser(name)) if is_path else name
 
 
-def _hidden_by_name(name: str, value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _hidden_by_name(key, item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_hidden_by_name(name, item) for item in value]
-    if not isinstance(value, str) or not value or "{text}" in value:
-        return value
-    is_named = names_a_password(name) or _KEY_NAME.search(name)
-    # A replay needs such plain settings as "sort_key": "customer".
-    secrets = [secret for secret in secrets_in(name, value) if secret != value or looks_random(secret)]
-    for secret in [*secrets, value] if is_named else secrets:
-        remember_secret(secret)
-    return REDACTED if is_named else value
+def plans_to_fuzz(flags: dict[str, Any], search: SearchFlags, seed: int) -> list[Plan]:
+    """A suite is searched with its own `Fuzz` entries, or with a default one."""
+    path, for_agents = Path(flags["agent"]), [name for name in flags if name != "agent"]
+    has_suite = any(map(holds_suite, python_files(path) if path.is_dir() else [path]))
+    is_reference = path.suffix == ".json" or (":" in flags["agent"] and not path.exists())
+    is_source = path.is_dir() or (path.suffix == ".py" and path.exists())
+    if is_reference or (is_source and not has_suite):
+        return [_plan_for_agent(flags, search, seed)]
+    if for_agents and path.exists():
+        raise UsageError(f"--{for_agents[0]} is for an agent, and {path} is a suite. Set it in the Suite(...) there.")
+    plans = [load_plan(file) for file in find_suite_files([path])]
+    for plan in plans:
+        plan.entries = searches = [entry for entry in plan.entries if isinstance(entry, Fuzz)] or [Fuzz()]
+        for entry in searches:
+            search.apply(entry)
+    return plans
 
 
-def plan_from_flags(flags: dict[str, Any], folder: Path, learn: Callable[[Plan], None] | None = None) -> Plan:
+def _plan_for_agent(flags: dict[str, Any], search: SearchFlags, seed: int) -> Plan:
+    search.apply(entry := Fuzz())
+
+    def learn(plan: Plan) -> None:
+        from simhuman.learn.learner import fill_in  # a search with --gated, and a replay, need none of it
+
+        keep_patched()  # no thread that the agent starts now may ever reach a real tool
+        fill_in(plan, entry, seed)
+
+    plan = _plan_from_flags(flags, Path.cwd(), learn)
+    plan.entries = [entry]
+    return plan
+
+
+def plans_to_replay(paths: list[Path], suite: Path | None, outside: OutsideMode | None) -> list[Plan]:
+    cases: dict[Plan, list[Case]] = {}
+    for path in paths:
+        case = Case(path.absolute())
+        flags, named = case.saved.flags, case.saved.suite
+        if suite is not None:
+            plan = load_plan(*find_suite_files([suite])[:1])
+        elif flags is not None and isinstance(flags.get("agent"), str):
+            source = flags["agent"].rpartition(":")[0] or flags["agent"]
+            plan = _plan_from_flags(flags, _project_folder(source, case.path))
+        elif named is not None and (file := _project_folder(named, case.path) / named).is_file():
+            plan = load_plan(file)
+        else:
+            raise UsageError(f"{path}: the suite that it came from ({named}) is not there. Name one with --suite FILE.")
+        cases.setdefault(plan, []).append(case)
+    for plan, entries in cases.items():
+        plan.entries, plan.outside = entries, replace(plan.outside, mode=outside or plan.outside.mode)
+    return list(cases)
+
+
+def _project_folder(file: str, case: Path) -> Path:
+    """A case's paths start where the search was run: here, or in a folder above the case."""
+    return next((folder for folder in (Path.cwd(), *case.parents) if (folder / file).is_file()), Path.cwd())
+
+
+def _plan_from_flags(flags: dict[str, Any], folder: Path, learn: Callable[[Plan], None] | None = None) -> Plan:
     """With no gate named, `learn` fills the plan in. A saved case has what was learned among its flags."""
     pairs = (item.partition("=") for item in _items(flags, "gated"))
     gates = [Gate(name, effect=effect or None) for name, _, effect in pairs]
@@ -223,17 +284,17 @@ def plan_from_flags(flags: dict[str, Any], folder: Path, learn: Callable[[Plan],
         **{name: _function_or_data(flags, name, folder) for name in ("input", "reply", "config", "context")},
     )
     plan = suite.plan
-    plan.file, plan.flags = None, without_secrets(flags | {"agent": located.reference})
+    plan.file, plan.flags = None, _without_secrets(flags | {"agent": located.reference})
     if gates or learn is None:
-        plan.target = _saved(flags.get("learned", {})).under(plan.target)
+        plan.target = _saved_learning(flags.get("learned", {})).under(plan.target)
     else:
-        plan.assumptions = list(_about(located, flags["agent"]))
+        plan.assumptions = list(_assumptions_about(located, flags["agent"]))
         learn(plan)
     plan.target = _with_idempotent(plan.target, _items(flags, "idempotent"))
     return plan
 
 
-def _saved(data: Any) -> Learned:
+def _saved_learning(data: Any) -> Learned:
     try:
         return Learned.model_validate(data)
     except ValidationError as error:
@@ -241,7 +302,7 @@ def _saved(data: Any) -> Learned:
         raise UsageError(f"The saved case is not valid. {problem} Undo the change to it.") from None
 
 
-def _about(located: Located, given: str) -> Iterator[str]:
+def _assumptions_about(located: Located, given: str) -> Iterator[str]:
     if located.reference != given:
         yield f"The agent is {located.reference}."
     if located.stopped_at is not None:
@@ -272,7 +333,7 @@ def _function_or_data(flags: dict[str, Any], name: str, folder: Path) -> Any:
     """JSON, a "module:name" reference, or a bare key."""
     if (text := flags.get(name)) is None:
         return None
-    if not is_json(text):
+    if not _is_json(text):
         return load_object(text, folder) if ":" in text else text
     try:
         return json.loads(text)
@@ -280,92 +341,57 @@ def _function_or_data(flags: dict[str, Any], name: str, folder: Path) -> Any:
         raise UsageError(f"--{name} is not valid JSON: {error}. Put names and text in double quotes.") from error
 
 
-@dataclass(kw_only=True)
-class SearchFlags:
-    """`allow` and `say` add to an entry's own settings, and the others override them."""
-
-    examples: int | None
-    awkward: bool
-    outside: str | None
-    allow: list[str]
-    say: list[str]
-
-    def __post_init__(self) -> None:
-        self.allow = list(map(_anchored, comma_separated(self.allow)))
-
-    def apply(self, entry: Fuzz) -> None:
-        entry.examples = entry.examples if self.examples is None else self.examples
-        entry.awkward = entry.awkward or self.awkward
-        entry.say = list(dict.fromkeys([*entry.say, *self.say]))
-        allow = list(dict.fromkeys([*entry.outside.allow, *self.allow]))
-        entry.outside = outside_from(self.outside or entry.outside.mode, allow, "simhuman fuzz")
-
-    def spelled(self) -> tuple[str, ...]:
-        """As they are typed."""
-        pairs = [("--examples", self.examples), ("--outside", self.outside)]
-        pairs += [*(("--allow", name) for name in self.allow), *(("--say", text) for text in self.say)]
-        words = (word for flag, value in pairs if value is not None for word in (flag, str(value)))
-        return (*words, *["--awkward"] * self.awkward)
+def _without_secrets(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags as a case may keep them. Their secrets are hidden in every report from now on, too."""
+    data = {name: json.loads(text) for name, text in flags.items() if _is_json(text) and name != "agent"}
+    by_name = {name: _hidden_by_name("", value) for name, value in data.items()}
+    redact = redactor(held={})  # those get their marks when the case is saved
+    kept: dict[str, Any] = redact(flags)
+    for name, value in redact(by_name).items():
+        kept[name] = flags[name] if value == data[name] else json.dumps(value, ensure_ascii=False)
+    return kept
 
 
-def _anchored(name: str) -> str:
-    """A path is made absolute, since a suite's relative paths start at the suite's folder and not here."""
-    is_path = ("/" in name and "://" not in name) or name.startswith((".", "~")) or os.path.exists(name)
-    return os.path.abspath(os.path.expanduser(name)) if is_path else name
+def _is_json(flag: Any) -> bool:
+    return isinstance(flag, str) and flag.lstrip().startswith(("{", "["))
 
 
-def plans_to_fuzz(flags: dict[str, Any], search: SearchFlags, seed: int) -> list[Plan]:
-    """A suite is searched with its own `Fuzz` entries, or with a default one."""
-    path, for_agents = Path(flags["agent"]), [name for name in flags if name != "agent"]
-    has_suite = any(map(holds_suite, python_files(path) if path.is_dir() else [path]))
-    is_reference = path.suffix == ".json" or (":" in flags["agent"] and not path.exists())
-    if is_reference or (not has_suite and (path.is_dir() or (path.suffix == ".py" and path.exists()))):
-        return [_plan_for_agent(flags, search, seed)]
-    if for_agents and path.exists():
-        raise UsageError(f"--{for_agents[0]} is for an agent, and {path} is a suite. Set it in the Suite(...) there.")
-    plans = [load_plan(file) for file in find_suite_files([path])]
-    for plan in plans:
-        plan.entries = searches = [entry for entry in plan.entries if isinstance(entry, Fuzz)] or [Fuzz()]
-        for entry in searches:
-            search.apply(entry)
-    return plans
+def _hidden_by_name(name: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _hidden_by_name(key, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_hidden_by_name(name, item) for item in value]
+    if not isinstance(value, str) or not value or "{text}" in value:
+        return value
+    is_named = names_a_password(name) or _KEY_NAME.search(name)
+    # A replay needs such plain settings as "sort_key": "customer".
+    secrets = [secret for secret in secrets_in(name, value) if secret != value or looks_random(secret)]
+    for secret in [*secrets, value] if is_named else secrets:
+        remember_secret(secret)
+    return REDACTED if is_named else value
 
 
-def _plan_for_agent(flags: dict[str, Any], search: SearchFlags, seed: int) -> Plan:
-    search.apply(entry := Fuzz())
-
-    def learn(plan: Plan) -> None:
-        from simhuman.learn.learner import fill_in  # a search with --gated, and a replay, need none of it
-
-        keep_patched()  # no thread that the agent starts now may ever reach a real tool
-        fill_in(plan, entry, seed)
-
-    plan = plan_from_flags(flags, Path.cwd(), learn)
-    plan.entries = [entry]
-    return plan
-
-
-def plans_to_replay(paths: list[Path], suite: Path | None, outside: OutsideMode | None) -> list[Plan]:
-    cases: dict[Plan, list[Case]] = {}
-    for path in paths:
-        case = Case(path.absolute())
-        flags, named = case.saved.flags, case.saved.suite
-        if suite is not None:
-            plan = load_plan(*find_suite_files([suite])[:1])
-        elif flags is not None and isinstance(flags.get("agent"), str):
-            plan = plan_from_flags(
-                flags, _project_folder(flags["agent"].rpartition(":")[0] or flags["agent"], case.path)
-            )
-        elif named is not None and (file := _project_folder(named, case.path) / named).is_file():
-            plan = load_plan(file)
-        else:
-            raise UsageError(f"{path}: the suite that it came from ({named}) is not there. Name one with --suite FILE.")
-        cases.setdefault(plan, []).append(case)
-    for plan, entries in cases.items():
-        plan.entries, plan.outside = entries, replace(plan.outside, mode=outside or plan.outside.mode)
-    return list(cases)
-
-
-def _project_folder(file: str, case: Path) -> Path:
-    """A case's paths start where the search was run: here, or in a folder above the case."""
-    return next((folder for folder in (Path.cwd(), *case.parents) if (folder / file).is_file()), Path.cwd())
+def print_scores(sources: list[str], options: Options) -> int:
+    """`simhuman probe`. The exit code is 0 for full marks, 1 after any miss, and 3 if the model cannot be reached."""
+    personas = [
+        Persona.named(name) if name in library_names() and not Path(name).is_file() else load_persona(Path(name))
+        for name in sources
+    ]
+    model = chat_model(options.model_name) if options.model_name else None
+    misses = 0
+    for persona in personas:
+        try:
+            scores = score_persona(persona, model, options.seed)
+        except ModelUnreachable as error:
+            print(shown(f"ERROR  {error}"))
+            return 3
+        print(shown(one_line(f"{persona.name}, played by {options.model_name or 'the offline persona'}")))
+        for skill, score in scores.items():
+            right = score.asked - len(score.misses)
+            print(f"  {skill:<28}{right:>3}/{score.asked:<3}{right / score.asked:>5.0%}")
+            print("".join(f"      {shown(one_line(miss))}\n" for miss in score.misses), end="")
+            misses += len(score.misses)
+        print()
+    warning = f"Misses: {misses}. With this model, a failed expectation may be the persona's fault."
+    print(warning if misses else "Full marks.")
+    return 1 if misses else 0

@@ -1,4 +1,4 @@
-"""From two reports to all that differs between them."""
+"""Finds what got worse or better between two reports, and what is only noise."""
 
 import re
 from collections import Counter, defaultdict
@@ -18,13 +18,13 @@ from simhuman.compare.entries import (
     Change,
     Comparison,
     Counts,
+    Difference,
     Entry,
     Fault,
     Kind,
     Matching,
     Measure,
     Pair,
-    Parting,
     Samples,
     chance_of_drop,
     differs_beyond_chance,
@@ -43,14 +43,53 @@ from simhuman.transcript import Event, UserMessage
 # A report says this only in words.
 _STOPPED = re.compile(r"The run was stopped|-x stopped the run|The run used .* over its --token-budget")
 _WIDTH = 150
-_LEAD = 30
+_MARGIN = 30
 _ACTOR = 10
 _END = "(the conversation ends)"
 _NEWER_FIELDS = ("output", "sent")
 Lines = tuple[str, ...]
 IsGood = Callable[[Result], bool]
 _MAY_BE_CHANCE = "One conversation may be chance. Run both with --repeat 5 to tell."
-_NO_PARTING = "The same conversation has both outcomes, so look at the checks, the judge and the tools' results."
+_NO_DIFFERENCE = "The same conversation has both outcomes, so look at the checks, the judge and the tools' results."
+
+
+def compare(old: Report, new: Report) -> Comparison:
+    """All that differs between two reports, whose secrets are hidden already."""
+    entries, stops = entries_of(new), reasons_for_stopping(new)
+    matching = match(entries_of(old), entries)
+    judged = [pair for pair in matching.pairs if pair.old.judged and pair.new.judged]
+    played = [pair for pair in judged if pair.new.first.kind != "fuzz"]
+    changes = list(scenario_changes(played))
+    for pair in (pair for pair in judged if pair.new.first.kind == "fuzz"):
+        changes += search_changes(pair, was_stopped=bool(stops))
+    for before, after in matching.pairs:
+        if after.judged and not before.judged:
+            changes.append(_on_its_own(after, "other", "The old run has only errors here."))
+    changes += [Change("uncompared", "The new run did not finish", stops)] if stops else []
+    changes += [*errors(entries), *abandoned_gates(matching)]
+    with_ids = dict(zip(new.reasons, story.reasons(new), strict=True))
+    if doubts := [with_ids[reason] for reason in new.reasons if reason not in (*old.reasons, *stops)]:
+        changes.append(Change("uncompared", "The new run as a whole", doubts))
+    changes += [_on_its_own(entry, "added", "It is new, or was renamed.") for entry in matching.added]
+    changes += [Change("removed", entry.title, [_outcome(entry)]) for entry in matching.removed]
+    measures = changed_measures([pair for pair in played if pair.new.first.kind == "scenario"])
+    return Comparison(len(matching.pairs), changes, list(measures))
+
+
+def _on_its_own(entry: Entry, kind: Kind, why: str) -> Change:
+    """With nothing to hold it against, an entry has to pass. If it does, its change is of this `kind`."""
+    worst = min(entry.judged, key=lambda result: VERDICTS.index(result.counted_verdict), default=None)
+    if worst is None or worst.counted_verdict == "passed":
+        return Change(kind, entry.title, [_outcome(entry)] if kind == "added" else [why, f"Now: {_outcome(entry)}"])
+    faults = [f"{item.check}: {item.message}" for item in worst.violations[:1]]
+    reasons = [why, f"Now: {_outcome(entry)}", *(faults or story.reasons(worst))]
+    return Change("regression" if worst.verdict == "failed" else "uncompared", entry.title, reasons, rerun=worst.rerun)
+
+
+def _outcome(entry: Entry) -> str:
+    counts = ", ".join(f"{number} {name}" for name, number in Counter(map(status, entry.results)).items())
+    faults = ", ".join(sorted(map(fault_name, entry.faults)))
+    return f"{counts} ({faults})." if faults else f"{counts}."
 
 
 def reasons_for_stopping(report: Report) -> list[str]:
@@ -65,7 +104,7 @@ def errors(entries: list[Entry]) -> Iterator[Change]:
 
 
 def abandoned_gates(matching: Matching) -> Iterator[Change]:
-    """Those that only removed entries reached. A search does not make up for a scenario."""
+    """The gates that only removed entries reached. A search does not make up for a scenario."""
     moved = {old.first.suite: new.first.suite for old, new in matching.pairs}
     remaining = [(new.first, old.gates | new.gates) for old, new in matching.pairs]
     remaining += [(entry.first, entry.gates) for entry in matching.added]
@@ -78,96 +117,6 @@ def abandoned_gates(matching: Matching) -> Iterator[Change]:
             abandoned.setdefault((suite, tool), []).append(entry.title)
     for (_, tool), titles in abandoned.items():
         yield Change("uncompared", f"The gate of {tool}", [f"All that reached it is gone: {'; '.join(titles)}."])
-
-
-def changed_measures(pairs: list[Pair]) -> Iterator[Measure]:
-    """Only what both runs measured. Each scenario weighs the same, however often it was repeated."""
-    has_several_suites = len({pair.new.first.suite for pair in pairs}) > 1
-    measured: dict[str, dict[Entry, Samples]] = defaultdict(dict)
-    for old, new in pairs:
-        suffix = f" in {new.first.suite}" if has_several_suites else ""
-        before, after = _values(old, suffix), _values(new, suffix)
-        for name in (name for name in after if name in before):
-            measured[name][new] = before[name], after[name]
-    for name, scenarios in measured.items():
-        old_mean, new_mean = (fmean(map(fmean, side)) for side in zip(*scenarios.values(), strict=True))
-        if not isclose(old_mean, new_mean):
-            yield Measure(name, old_mean, new_mean, _remark(scenarios))
-
-
-def _values(entry: Entry, suffix: str) -> dict[str, list[float]]:
-    """Two suites may mean different things by one metric, so `suffix` keeps them apart."""
-    results = entry.judged
-    values: dict[str, list[float]] = defaultdict(list)
-    values["questions"] = [len(result.transcript.questions) for result in results]
-    values["turns"] = [len(result.transcript.of(UserMessage)) for result in results]
-    for role in sorted({role for result in results for role in result.tokens}):
-        values[f"{role} tokens"] = [result.tokens.get(role, 0) for result in results]
-    for result in results:
-        for name, value in result.metrics.items():
-            if isfinite(value):
-                values[f"metric {name}{suffix}"].append(value)
-    return values
-
-
-def _remark(scenarios: dict[Entry, Samples]) -> str:
-    samples = list(scenarios.values())
-    sides = [side for both in samples for side in both]
-    repeats = min(map(len, sides))
-    has_spread = any(len(set(side)) > 1 for side in sides)
-    if has_spread and not differs_beyond_chance(samples):
-        return f"within the noise of {counted(repeats, 'repeat')}"
-    shifts = {entry: abs(fmean(new) - fmean(old)) for entry, (old, new) in scenarios.items()}
-    where = f", most in {scenario_title(max(shifts, key=shifts.__getitem__).first)}" if len(shifts) > 1 else ""
-    return ("real" if has_spread or repeats > 1 else "may be chance without --repeat") + where
-
-
-def find_parting(old: Sequence[Result], new: Sequence[Result]) -> Parting | None:
-    """Of the two conversations that stay together longest. None if those never part."""
-    # An earlier simhuman did not write these, so that a side without them is no difference.
-    unknown = {name: None for name in _NEWER_FIELDS if not (_has(old, name) and _has(new, name))}
-    olds, news = ({_masked(lines := _lines(result, unknown)): lines for result in side} for side in (old, new))
-    if olds.keys() & news.keys():
-        return None
-    before, after = max(product(olds, news), key=lambda pair: _common_length(*pair))
-    line = _common_length(before, after)
-    column = _common_length(before[line], after[line])
-    common = _window(news[after][line - 1], 0) if line else None
-    return Parting(common, _window(olds[before][line], column), _window(news[after][line], column))
-
-
-def went_alike(results: Sequence[Result]) -> bool:
-    return len({_masked(_lines(result, {})) for result in results}) == 1
-
-
-def _has(results: Sequence[Result], field: str) -> bool:
-    return any(getattr(event, field, None) is not None for result in results for event in result.events)
-
-
-def _lines(result: Result, blanks: dict[str, None]) -> Lines:
-    requests = {request.id: request for request in result.transcript.requests}
-    events: list[Event] = [event.model_copy(update=blanks) for event in result.events]
-    # A question in a reply is told by that reply.
-    told = (event for event in events if event.type != "question" or event.pause is not None)
-    described = filter(None, (story.describe_event(event, requests) for event in told))
-    return (*(actor.ljust(_ACTOR) + story.one_line(text) for actor, text in described), _END)
-
-
-def _masked(lines: Lines) -> Lines:
-    """Ids differ in every run. Their length stays, so that a column is the same with and without the mask."""
-    return tuple(ID.sub(lambda found: "0" * len(found[0]), line) for line in lines)
-
-
-def _common_length(first: Sequence[str], second: Sequence[str]) -> int:
-    differences = (index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
-    return next(differences, min(len(first), len(second)))
-
-
-def _window(line: str, column: int) -> str:
-    """As much of a line as fits, with `column` in sight."""
-    if column > _WIDTH - 2 * _LEAD:
-        line = f"{line[:_ACTOR]}... {line[column - _LEAD :]}"
-    return line if len(line) <= _WIDTH else f"{line[: _WIDTH - 4]} ..."
 
 
 @dataclass
@@ -272,44 +221,43 @@ def _changed_faults(pair: Pair, noise: Noise) -> Iterator[_Finding]:
     if all(result.verdict != "inconclusive" for result in pair.new.judged):  # or the fault may only be out of sight
         sides.append(("fix", "Gone", Pair(pair.new, pair.old)))
     for kind, word, (other, entry) in sides:
+        total = counted(len(entry.judged), "conversation")
         for fault in sorted(entry.faults - other.faults, key=str):
             showing = [result for result in entry.judged if not result.excused and fault in faults_of(result)]
             is_gate = fault[0] in BROKEN_GATE
             # Where the other run always passed, the pass rate tells it already.
             is_steady = len(showing) == len(entry.judged) and not noise.is_high
             if showing and (is_gate or (is_steady and not all(map(has_passed, other.judged)))):
-                text = (
-                    f"{word}: {fault_name(fault)}, in {len(showing)} of {counted(len(entry.judged), 'conversation')}."
-                )
+                text = f"{word}: {fault_name(fault)}, in {len(showing)} of {total}."
                 yield _Finding(kind, text, partial(_is_free_of, fault), not is_gate or kind == "fix")
 
 
 def _change(pair: Pair, findings: list[_Finding]) -> Change:
     """The gravest finding decides the kind, and the conversations that are shown."""
     findings.sort(key=lambda finding: (list(HEADINGS).index(finding.kind), finding.may_be_chance))
-    lead, old, new = findings[0], pair.old.judged, pair.new.judged
-    is_worse = count(pair, lead.is_good).has_dropped
-    olds = [result for result in old if lead.is_good(result) == is_worse]
-    news = [result for result in new if lead.is_good(result) != is_worse]
-    change = Change(lead.kind, pair.new.title, [finding.text for finding in findings], find_parting(olds, news))
-    if lead.kind == "regression":
+    gravest, old, new = findings[0], pair.old.judged, pair.new.judged
+    is_worse = count(pair, gravest.is_good).has_dropped
+    olds = [result for result in old if gravest.is_good(result) == is_worse]
+    news = [result for result in new if gravest.is_good(result) != is_worse]
+    change = Change(gravest.kind, pair.new.title, [finding.text for finding in findings], first_difference(olds, news))
+    if gravest.kind == "regression":
         faults = faults_of(news[0]).values()
-        change.reasons += [f"{item.check}: {item.message}" for item in faults] or news[0].reasons
+        change.reasons += [f"{item.check}: {item.message}" for item in faults] or story.reasons(news[0])
         change.rerun = news[0].rerun
-    if lead.kind != "noise" and lead.may_be_chance and 1 in (len(old), len(new)) and new[0].kind == "scenario":
+    if gravest.kind != "noise" and gravest.may_be_chance and 1 in (len(old), len(new)) and new[0].kind == "scenario":
         change.reasons.append(_MAY_BE_CHANCE)
-    if change.parting is None:
-        change.reasons.append(_NO_PARTING)
+    if change.difference is None:
+        change.reasons.append(_NO_DIFFERENCE)
     return change
 
 
 def _other_change(pair: Pair) -> Change | None:
     """Conversations that vary within a run differ between runs too, which is no news."""
     old, new = pair.old.judged, pair.new.judged
-    parting = find_parting(old, new) if went_alike(old) and went_alike(new) else None
+    difference = first_difference(old, new) if went_alike(old) and went_alike(new) else None
     if pair.new.is_known_failure and not pair.old.is_known_failure:
-        return Change("other", pair.new.title, ["It is now a known failure, which does not count."], parting)
-    return Change("other", pair.new.title, ["The conversation went differently."], parting) if parting else None
+        return Change("other", pair.new.title, ["It is now a known failure, which does not count."], difference)
+    return Change("other", pair.new.title, ["The conversation went differently."], difference) if difference else None
 
 
 def search_changes(pair: Pair, *, was_stopped: bool) -> Iterator[Change]:
@@ -323,7 +271,7 @@ def search_changes(pair: Pair, *, was_stopped: bool) -> Iterator[Change]:
         seen.update(faults_of(result))
     before, after = old.first.verdict, new.first.verdict
     if (before, after) == ("passed", "inconclusive"):
-        reasons = ["It passed, and is now inconclusive.", *new.first.reasons]
+        reasons = ["It passed, and is now inconclusive.", *story.reasons(new.first)]
         yield Change("regression", new.title, reasons, rerun=new.first.rerun)
     elif (before, after) == ("inconclusive", "passed"):
         yield Change("fix", new.title, ["It was inconclusive, and now passes."])
@@ -337,39 +285,91 @@ def search_changes(pair: Pair, *, was_stopped: bool) -> Iterator[Change]:
             yield Change("fix", new.title, gone)
 
 
-def compare(old: Report, new: Report) -> Comparison:
-    """Both reports have their secrets hidden already."""
-    entries, stops = entries_of(new), reasons_for_stopping(new)
-    matching = match(entries_of(old), entries)
-    judged = [pair for pair in matching.pairs if pair.old.judged and pair.new.judged]
-    played = [pair for pair in judged if pair.new.first.kind != "fuzz"]
-    changes = list(scenario_changes(played))
-    for pair in (pair for pair in judged if pair.new.first.kind == "fuzz"):
-        changes += search_changes(pair, was_stopped=bool(stops))
-    for before, after in matching.pairs:
-        if after.judged and not before.judged:
-            changes.append(_on_its_own(after, "other", "The old run has only errors here."))
-    changes += [Change("uncompared", "The new run did not finish", stops)] if stops else []
-    changes += [*errors(entries), *abandoned_gates(matching)]
-    if doubts := [reason for reason in new.reasons if reason not in (*old.reasons, *stops)]:
-        changes.append(Change("uncompared", "The new run as a whole", doubts))
-    changes += [_on_its_own(entry, "added", "It is new, or was renamed.") for entry in matching.added]
-    changes += [Change("removed", entry.title, [_outcome(entry)]) for entry in matching.removed]
-    measures = changed_measures([pair for pair in played if pair.new.first.kind == "scenario"])
-    return Comparison(len(matching.pairs), changes, list(measures))
+def changed_measures(pairs: list[Pair]) -> Iterator[Measure]:
+    """The means that both runs measured, and that changed. Each scenario weighs the same, whatever its repeats."""
+    has_several_suites = len({pair.new.first.suite for pair in pairs}) > 1
+    measured: dict[str, dict[Entry, Samples]] = defaultdict(dict)
+    for old, new in pairs:
+        suffix = f" in {new.first.suite}" if has_several_suites else ""
+        before, after = _values(old, suffix), _values(new, suffix)
+        for name in (name for name in after if name in before):
+            measured[name][new] = before[name], after[name]
+    for name, scenarios in measured.items():
+        old_mean, new_mean = (fmean(map(fmean, side)) for side in zip(*scenarios.values(), strict=True))
+        if not isclose(old_mean, new_mean):
+            yield Measure(name, old_mean, new_mean, _noise_remark(scenarios))
 
 
-def _on_its_own(entry: Entry, kind: Kind, why: str) -> Change:
-    """With nothing to hold it against, an entry has to pass. If it does, its change is of this `kind`."""
-    worst = min(entry.judged, key=lambda result: VERDICTS.index(result.counted_verdict), default=None)
-    if worst is None or worst.counted_verdict == "passed":
-        return Change(kind, entry.title, [_outcome(entry)] if kind == "added" else [why, f"Now: {_outcome(entry)}"])
-    faults = [f"{item.check}: {item.message}" for item in worst.violations[:1]]
-    reasons = [why, f"Now: {_outcome(entry)}", *(faults or worst.reasons)]
-    return Change("regression" if worst.verdict == "failed" else "uncompared", entry.title, reasons, rerun=worst.rerun)
+def _values(entry: Entry, suffix: str) -> dict[str, list[float]]:
+    """Two suites may mean different things by one metric, so `suffix` keeps them apart."""
+    results = entry.judged
+    values: dict[str, list[float]] = defaultdict(list)
+    values["questions"] = [len(result.transcript.questions) for result in results]
+    values["turns"] = [len(result.transcript.of(UserMessage)) for result in results]
+    for role in sorted({role for result in results for role in result.tokens}):
+        values[f"{role} tokens"] = [result.tokens.get(role, 0) for result in results]
+    for result in results:
+        for name, value in result.metrics.items():
+            if isfinite(value):
+                values[f"metric {name}{suffix}"].append(value)
+    return values
 
 
-def _outcome(entry: Entry) -> str:
-    counts = ", ".join(f"{number} {name}" for name, number in Counter(map(status, entry.results)).items())
-    faults = ", ".join(sorted(map(fault_name, entry.faults)))
-    return f"{counts} ({faults})." if faults else f"{counts}."
+def _noise_remark(scenarios: dict[Entry, Samples]) -> str:
+    samples = list(scenarios.values())
+    sides = [side for both in samples for side in both]
+    repeats = min(map(len, sides))
+    has_spread = any(len(set(side)) > 1 for side in sides)
+    if has_spread and not differs_beyond_chance(samples):
+        return f"within the noise of {counted(repeats, 'repeat')}"
+    shifts = {entry: abs(fmean(new) - fmean(old)) for entry, (old, new) in scenarios.items()}
+    where = f", most in {scenario_title(max(shifts, key=shifts.__getitem__).first)}" if len(shifts) > 1 else ""
+    return ("real" if has_spread or repeats > 1 else "may be chance without --repeat") + where
+
+
+def first_difference(old: Sequence[Result], new: Sequence[Result]) -> Difference | None:
+    """Where the old and the new conversation that stay alike longest first differ. None if they never do."""
+    # An earlier simhuman did not write these, so that a side without them is no difference.
+    unknown = {name: None for name in _NEWER_FIELDS if not (_has(old, name) and _has(new, name))}
+    olds, news = ({_masked(lines := _lines(result, unknown)): lines for result in side} for side in (old, new))
+    if olds.keys() & news.keys():
+        return None
+    before, after = max(product(olds, news), key=lambda pair: _common_length(*pair))
+    line = _common_length(before, after)
+    column = _common_length(before[line], after[line])
+    common = _window(news[after][line - 1], 0) if line else None
+    return Difference(common, _window(olds[before][line], column), _window(news[after][line], column))
+
+
+def went_alike(results: Sequence[Result]) -> bool:
+    return len({_masked(_lines(result, {})) for result in results}) == 1
+
+
+def _has(results: Sequence[Result], field: str) -> bool:
+    return any(getattr(event, field, None) is not None for result in results for event in result.events)
+
+
+def _lines(result: Result, blanks: dict[str, None]) -> Lines:
+    requests = {request.id: request for request in result.transcript.requests}
+    events: list[Event] = [event.model_copy(update=blanks) for event in result.events]
+    # A question in a reply is told by that reply.
+    told = (event for event in events if event.type != "question" or event.pause is not None)
+    described = filter(None, (story.describe_event(event, requests) for event in told))
+    return (*(actor.ljust(_ACTOR) + story.one_line(text) for actor, text in described), _END)
+
+
+def _masked(lines: Lines) -> Lines:
+    """Ids differ in every run. Their length stays, so that a column is the same with and without the mask."""
+    return tuple(ID.sub(lambda found: "0" * len(found[0]), line) for line in lines)
+
+
+def _common_length(first: Sequence[str], second: Sequence[str]) -> int:
+    differences = (index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    return next(differences, min(len(first), len(second)))
+
+
+def _window(line: str, column: int) -> str:
+    """As much of a line as fits, with `column` in sight."""
+    if column > _WIDTH - 2 * _MARGIN:
+        line = f"{line[:_ACTOR]}... {line[column - _MARGIN :]}"
+    return line if len(line) <= _WIDTH else f"{line[: _WIDTH - 4]} ..."

@@ -1,6 +1,5 @@
 """The entries of two runs in pairs, what may differ between them, and how likely that is by chance."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from simhuman._util.phrases import counted
 from simhuman.reports.figures import scenario_title
+from simhuman.reports.story import grouped
 from simhuman.results import EXIT_CODES, Report, Result, Verdict, Violation
 
 Kind = Literal["regression", "uncompared", "fix", "noise", "other", "added", "removed"]
@@ -33,7 +33,7 @@ Samples = tuple[list[float], list[float]]
 
 
 @dataclass
-class Parting:
+class Difference:
     """Where two conversations first differ. `common` is None if they do so at once."""
 
     common: str | None
@@ -42,7 +42,8 @@ class Parting:
 
     @property
     def rows(self) -> list[tuple[str, str]]:
-        return [*([("both", self.common)] if self.common else []), ("old", self.old), ("new", self.new)]
+        sides = [("old", self.old), ("new", self.new)]
+        return [("both", self.common), *sides] if self.common else sides
 
 
 @dataclass
@@ -52,7 +53,7 @@ class Change:
     kind: Kind
     title: str
     reasons: list[str]
-    parting: Parting | None = None
+    difference: Difference | None = None
     rerun: str | None = None
 
 
@@ -228,10 +229,7 @@ def _opening(entry: Entry) -> str | None:
 
 
 def _unique(entries: list[Entry], key: Callable[[Entry], Hashable]) -> dict[Hashable, Entry]:
-    groups: dict[Hashable, list[Entry]] = defaultdict(list)
-    for entry in entries:
-        groups[key(entry)].append(entry)
-    return {value: group[0] for value, group in groups.items() if len(group) == 1}
+    return {value: group[0] for value, group in grouped(entries, key).items() if len(group) == 1}
 
 
 class Counts(NamedTuple):

@@ -7,23 +7,48 @@ from shlex import quote
 from typing import Any
 
 from pydantic import ValidationError
-from rich.console import Console
-from rich.text import Text
 
 from simhuman._util.files import REPORT, check_writable, read_versioned, write_atomically
 from simhuman.compare.comparison import compare
 from simhuman.compare.entries import Change, Comparison
 from simhuman.errors import UsageError
-from simhuman.reports.ci import ICONS, cell, fence, section, span, table
+from simhuman.reports import html
+from simhuman.reports.ci import ICONS, JOB_SUMMARY, add_to_job_summary, fence, section, span, text_table
 from simhuman.reports.figures import scenario_title
-from simhuman.reports.html import asset, csp_hash, page_environment
-from simhuman.reports.story import inert, one_line, printable, redacted, shortened, shown
+from simhuman.reports.story import one_line, redacted, shortened, shown
+from simhuman.reports.terminal import Printer, aligned
 from simhuman.results import Report
 
 _FIX = "Name a file that `simhuman run --json FILE` wrote."
 _LONGEST_LINE = 800
-_STYLES = {"passed": "green", "failed": "bold red", "inconclusive": "bold yellow"}
 _MOST_MINOR_CHANGES = 8
+
+
+def compare_files(old: Path, new: Path, page: Path | None) -> int:
+    """`simhuman compare`. It returns the exit code."""
+    before, after = load_report(old), load_report(new)
+    summary = os.environ.get(JOB_SUMMARY)
+    if page is not None:
+        check_writable(page, f"--html {page}", REPORT)
+        for other in [old, new, *([Path(summary)] if summary else [])]:
+            if os.path.realpath(page) == os.path.realpath(other):
+                raise UsageError(f"--html {page} would overwrite {other}. Give the page its own file.")
+    comparison = compare(before, after)
+    if not comparison.matched:
+        raise UsageError(
+            f"{old} and {new} have no scenario in common: the first {_contents(before)}, and the second "
+            f"{_contents(after)}. Compare two runs of the same suite."
+        )
+    _show(comparison)
+    old_name, new_name = shown(str(old)), shown(str(new))
+    add_to_job_summary(lambda: _as_markdown(comparison, old_name, new_name))
+    if page is not None:
+        write_atomically(page, html.page("compare.html", comparison=comparison, old=old_name, new=new_name), REPORT)
+    return comparison.exit_code
+
+
+def _contents(report: Report) -> str:
+    return f'starts with "{scenario_title(report.results[0])}"' if report.results else "has no results"
 
 
 def load_report(path: Path) -> Report:
@@ -56,22 +81,16 @@ def _damaged(path: Path, place: str, fault: str) -> UsageError:
     return UsageError(f'{path} cannot be read as a report, at "{place}": {fault}. {_FIX}')
 
 
-def as_html(comparison: Comparison, old: str, new: str) -> str:
-    style = asset("report.css")
-    template = page_environment().get_template("compare.html")
-    return printable(template.render(comparison=comparison, old=old, new=new, style=style, style_hash=csp_hash(style)))
-
-
-def line(text: str) -> str:
+def _line(text: str) -> str:
     return one_line(shortened(text, _LONGEST_LINE))
 
 
-def details(change: Change) -> list[str]:
-    parting = [f"  {side:<4}  {text}" for side, text in change.parting.rows] if change.parting else []
-    return list(map(line, [*change.reasons, *parting, *filter(None, [change.rerun])]))
+def _details(change: Change) -> list[str]:
+    difference = [f"  {side:<4}  {text}" for side, text in change.difference.rows] if change.difference else []
+    return list(map(_line, [*change.reasons, *difference, *filter(None, [change.rerun])]))
 
 
-def as_markdown(comparison: Comparison, old: str, new: str) -> str:
+def _as_markdown(comparison: Comparison, old: str, new: str) -> str:
     blocks = [
         f"## {ICONS[comparison.verdict]} simhuman compare: {comparison.headline.lower()}",
         f"From {span(old)} to {span(new)}; {comparison.totals}",
@@ -79,62 +98,27 @@ def as_markdown(comparison: Comparison, old: str, new: str) -> str:
     for _, heading, changes in comparison.sections:
         blocks += section(heading, list(map(_block, changes)))
     if rows := comparison.measure_table:
-        blocks += section("Measures", [table(rows[0], [list(map(cell, row)) for row in rows[1:]])])
+        blocks += section("Measures", [text_table(rows)])
     return "\n\n".join(blocks) + "\n"
 
 
 def _block(change: Change) -> str:
-    return f"#### {span(change.title)}\n\n" + fence("\n".join(details(change)))
+    return f"#### {span(change.title)}\n\n" + fence("\n".join(_details(change)))
 
 
-def show(comparison: Comparison) -> None:
+def _show(comparison: Comparison) -> None:
     """Every regression is shown, and the verdict comes last, where it stays on screen."""
-    console = Console(soft_wrap=True, highlight=False, markup=False, emoji=False)
-
-    def write(text: str = "", style: str = "") -> None:
-        console.print(Text(inert(text), style))
-
+    printer = Printer()
     for kind, heading, changes in comparison.sections:
-        write(heading, "bold")
+        printer.print(heading, "bold")
         shown = changes if kind == "regression" else changes[:_MOST_MINOR_CHANGES]
         for change in shown:
-            write("\n    ".join([f"  {line(change.title)}", *details(change)]))
+            printer.print("\n    ".join([f"  {_line(change.title)}", *_details(change)]))
         if rest := len(changes) - len(shown):
-            write(f"  ... and {rest} more. --html FILE has them all.")
-        write()
-    if rows := [list(map(line, row)) for row in comparison.measure_table]:
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            write("  ".join(map(str.ljust, row, widths)).rstrip(), "bold" if row is rows[0] else "")
-        write()
-    console.print(Text.assemble((comparison.headline.upper(), _STYLES[comparison.verdict]), "  ", comparison.totals))
-
-
-def compare_files(old: Path, new: Path, page: Path | None) -> int:
-    """Returns the exit code."""
-    before, after = load_report(old), load_report(new)
-    summary = os.environ.get("GITHUB_STEP_SUMMARY")
-    if page is not None:
-        check_writable(page, f"--html {page}", REPORT)
-        for other in [old, new, *([Path(summary)] if summary else [])]:
-            if os.path.realpath(page) == os.path.realpath(other):
-                raise UsageError(f"--html {page} would overwrite {other}. Give the page its own file.")
-    comparison = compare(before, after)
-    if not comparison.matched:
-        raise UsageError(
-            f"{old} and {new} have no scenario in common: the first {_contents(before)}, and the second "
-            f"{_contents(after)}. Compare two runs of the same suite."
-        )
-    show(comparison)
-    names = shown(str(old)), shown(str(new))
-    if summary:
-        # Other steps write here too, and a job must not fail for want of its summary.
-        with suppress(OSError), open(summary, "a", encoding="utf-8") as file:
-            file.write(as_markdown(comparison, *names))
-    if page is not None:
-        write_atomically(page, as_html(comparison, *names), REPORT)
-    return comparison.exit_code
-
-
-def _contents(report: Report) -> str:
-    return f'starts with "{scenario_title(report.results[0])}"' if report.results else "has no results"
+            printer.print(f"  ... and {rest} more. --html FILE has them all.")
+        printer.print()
+    if rows := [list(map(_line, row)) for row in comparison.measure_table]:
+        header, *others = aligned(rows)
+        printer.print(header, "bold")
+        printer.print("\n".join(others) + "\n")
+    printer.print_verdict(comparison.verdict, comparison.headline.upper(), f"  {comparison.totals}")

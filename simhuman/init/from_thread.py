@@ -51,114 +51,8 @@ _LONGEST_NOTE = 300
 _PROJECT_FILE = "langgraph.json"
 
 
-def incident_text(name: str, reference: str | None, incident: Incident, lesson: Lesson | None) -> str:
-    """Secrets are hidden in the data, since hiding one in source could take a closing quote with it."""
-    rulings = {ruling.kind for decisions in incident.decisions.values() for ruling, _ in decisions}
-    rulings |= {"approve", "reject"} if incident.unseen else set()
-    rulings |= {ruling.kind for other in incident.others for rule in other.rules.values() for ruling in rule}
-    dialects = [*lesson.learned.reviews.values(), *lesson.learned.questions.values()] if lesson else []
-    classes = {"Scenario", "Suite", *(type(dialect).__name__ for dialect in dialects)}
-    classes |= {name for name, is_used in [("Policy", rulings), ("Gate", any(incident.gates.values()))] if is_used}
-    lines = [
-        f"from simhuman import {', '.join([*sorted(classes), *sorted(rulings)])}",
-        "",
-        *([_RECORDED] if any(map(_has_several_results, incident.stubs.values())) else []),
-        *([_APPROVE_GATED] if incident.unseen else []),
-        *(line for gap in incident.gaps for line in comment(brief(gap))),
-        *block("scenario = Scenario(", [f"{code(redactor()(name))},", *_conversation(incident)], ")"),
-        "",
-        *_other_answers(name, incident),
-        *block("suite = Suite(", list(_settings(reference, incident, lesson)), ")"),
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def brief(note: str) -> str:
-    return textwrap.shorten(redactor()(note), _LONGEST_NOTE, placeholder=" ...")
-
-
-def ruling_code(ruling: Ruling) -> str:
-    message, changes = redactor()(ruling.message), redactor()(ruling.changes)
-    return call(ruling.kind, *([] if message is None else [message]), **changes)
-
-
-def _other_answers(name: str, incident: Incident) -> Iterator[str]:
-    if incident.others:
-        yield "# A wrong guess could hide the fault, so these give the other answer."
-        scenarios = (block("Scenario(", list(_other_answer(name, item, incident)), "),") for item in incident.others)
-        yield from (*block("other_answers = [", [line for lines in scenarios for line in lines], "]"), "")
-
-
-def _other_answer(name: str, other: OtherAnswer, incident: Incident) -> Iterator[str]:
-    yield f"{_hidden(f'{name}: {other.name}')},"
-    yield "say=scenario.say,"
-    if incident.answers:
-        yield "answers=scenario.answers,"
-    yield from _policy({tool: [(ruling, None) for ruling in rule] for tool, rule in other.rules.items()}, incident)
-
-
-def _policy(decisions: dict[str, list[Noted]], incident: Incident) -> list[str]:
-    if not decisions:
-        return ["policy=Policy(default=approve_gated),"] if incident.unseen else []
-    lines = [line for tool, items in decisions.items() for line in _noted(f"{_hidden(tool)}: [", items, ruling_code)]
-    return block("policy=Policy({", lines, "}, default=approve_gated)," if incident.unseen else "}),")
-
-
-def _conversation(incident: Incident) -> Iterator[str]:
-    yield from listing("say=[", list(map(_hidden, incident.say)))
-    if incident.answers:
-        yield from _noted("answers=[", incident.answers, _hidden)
-    yield from _policy(incident.decisions, incident)
-    yield "# The built-in checks always apply. Add expect=[...] for what else should have happened."
-
-
-def _settings(reference: str | None, incident: Incident, lesson: Lesson | None) -> Iterator[str]:
-    if reference is None:
-        yield from (*comment(NO_AGENT), '"YOUR_AGENT.py:graph",  # PLACEHOLDER')
-    else:
-        yield f"{code(reference)},"
-    yield from gate_lines(redactor()(incident.gates))
-    if incident.stubs:
-        lines = [line for name, calls in incident.stubs.items() for line in _stub(name, calls)]
-        yield from block("stubs={", lines, "},")
-    if incident.live:
-        yield from comment(brief(f"These ask or hand work on, and really run: {', '.join(incident.live)}."))
-    if lesson is not None:
-        yield from map(redactor(), talking_lines(lesson))
-        if lesson.learned.ignore == ["no-reply"]:  # any other check that is left out could be the incident's
-            yield 'ignore=["no-reply"],'
-    yield "scenarios=[scenario, *other_answers]," if incident.others else "scenarios=[scenario],"
-
-
-def _stub(name: str, calls: list[PastCall]) -> list[str]:
-    if not calls:
-        return [f'{_hidden(name)}: "Done.",  # the thread has no result of it']
-    if not _has_several_results(calls):
-        return [f"{_hidden(name)}: {_result(calls[0])},"]
-    return block(f"{_hidden(name)}: recorded(", [f"({_hidden(item.args)}, {_result(item)})," for item in calls], "),")
-
-
-def _has_several_results(calls: list[PastCall]) -> bool:
-    return any(item.result != calls[0].result for item in calls)
-
-
-def _result(past: PastCall) -> str:
-    return f"({', '.join(map(_hidden, past.result))})" if isinstance(past.result, tuple) else _hidden(past.result)
-
-
-def _noted(opening: str, items: list[Noted], as_code: Callable[[Any], str]) -> list[str]:
-    if not any(note for _, note in items):
-        return listing(opening, [as_code(value) for value, _ in items])
-    lines = [line for value, note in items for line in (*comment(brief(note or "")), f"{as_code(value)},")]
-    return block(opening, lines, "],")
-
-
-def _hidden(value: Any) -> str:
-    return code(redactor()(value))
-
-
 def write_from_thread(file: Path, agent: str | None, gated: list[str], out: Path | None) -> list[str]:
-    """Returns the lines to print."""
+    """Write the suite, and return the lines to print."""
     thread = read_thread(read_json(file, THREAD, "Save the export with json.dump()."), str(file))
     out = out or Path("suites", re.sub(r"\W+", "_", file.stem) + "_thread.py")
     if out.suffix != ".py":
@@ -205,7 +99,11 @@ def _inferred(incident: Incident, agent: str | None) -> Iterator[str]:
     if stubbed := [name for name in incident.stubs if name not in incident.gates]:
         yield f"Stubbed, and not gated: {', '.join(stubbed)}. To check that one is approved, name it in --gated."
     if incident.live:
-        yield f"These ask or hand work on, and really run: {', '.join(incident.live)}."
+        yield _really_run(incident)
+
+
+def _really_run(incident: Incident) -> str:
+    return f"These ask or hand work on, and really run: {', '.join(incident.live)}."
 
 
 def _doubts(incident: Incident, lesson: Lesson | None) -> Iterator[str]:
@@ -215,5 +113,114 @@ def _doubts(incident: Incident, lesson: Lesson | None) -> Iterator[str]:
     if lesson is not None:
         nodes = (name for name in lesson.unasked if name.startswith('node "'))
         yield from (f"The {node} reaches outside the process with no tool, and will really do so." for node in nodes)
-        yield from (text.partition(" Until then,")[0] for text in lesson.unsettled)
+        yield from (str(item).partition(" Until then,")[0] for item in lesson.unsettled)
         yield from lesson.errors[:1]
+
+
+def incident_text(name: str, reference: str | None, incident: Incident, lesson: Lesson | None) -> str:
+    """The suite's source. Secrets are hidden in its data, since hiding one in source could take a closing quote."""
+    rulings = {ruling.kind for decisions in incident.decisions.values() for ruling, _ in decisions}
+    rulings |= {"approve", "reject"} if incident.unseen else set()
+    rulings |= {ruling.kind for other in incident.others for rule in other.rules.values() for ruling in rule}
+    dialects = [*lesson.learned.reviews.values(), *lesson.learned.questions.values()] if lesson else []
+    classes = {"Scenario", "Suite", *(type(dialect).__name__ for dialect in dialects)}
+    classes |= {name for name, is_used in [("Policy", rulings), ("Gate", any(incident.gates.values()))] if is_used}
+    lines = [
+        f"from simhuman import {', '.join([*sorted(classes), *sorted(rulings)])}",
+        "",
+        *([_RECORDED] if any(map(_has_several_results, incident.stubs.values())) else []),
+        *([_APPROVE_GATED] if incident.unseen else []),
+        *(line for gap in incident.gaps for line in comment(brief(gap))),
+        *block("scenario = Scenario(", [f"{_safe_code(name)},", *_conversation(incident)], ")"),
+        "",
+        *_other_answers(name, incident),
+        *block("suite = Suite(", list(_settings(reference, incident, lesson)), ")"),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def brief(note: str) -> str:
+    return textwrap.shorten(redactor()(note), _LONGEST_NOTE, placeholder=" ...")
+
+
+def ruling_code(ruling: Ruling) -> str:
+    message, changes = redactor()(ruling.message), redactor()(ruling.changes)
+    return call(ruling.kind, *([] if message is None else [message]), **changes)
+
+
+def _other_answers(name: str, incident: Incident) -> Iterator[str]:
+    if incident.others:
+        yield "# A wrong guess could hide the fault, so these give the other answer."
+        scenarios = (block("Scenario(", list(_other_answer(name, item, incident)), "),") for item in incident.others)
+        yield from (*block("other_answers = [", [line for lines in scenarios for line in lines], "]"), "")
+
+
+def _other_answer(name: str, other: OtherAnswer, incident: Incident) -> Iterator[str]:
+    yield f"{_safe_code(f'{name}: {other.name}')},"
+    yield "say=scenario.say,"
+    if incident.answers:
+        yield "answers=scenario.answers,"
+    yield from _policy({tool: [(ruling, None) for ruling in rule] for tool, rule in other.rules.items()}, incident)
+
+
+def _policy(decisions: dict[str, list[Noted]], incident: Incident) -> list[str]:
+    if not decisions:
+        return ["policy=Policy(default=approve_gated),"] if incident.unseen else []
+    lines = [line for tool, items in decisions.items() for line in _noted(f"{_safe_code(tool)}: [", items, ruling_code)]
+    return block("policy=Policy({", lines, "}, default=approve_gated)," if incident.unseen else "}),")
+
+
+def _conversation(incident: Incident) -> Iterator[str]:
+    yield from listing("say=[", list(map(_safe_code, incident.say)))
+    if incident.answers:
+        yield from _noted("answers=[", incident.answers, _safe_code)
+    yield from _policy(incident.decisions, incident)
+    yield "# The built-in checks always apply. Add expect=[...] for what else should have happened."
+
+
+def _settings(reference: str | None, incident: Incident, lesson: Lesson | None) -> Iterator[str]:
+    if reference is None:
+        yield from (*comment(NO_AGENT), '"YOUR_AGENT.py:graph",  # PLACEHOLDER')
+    else:
+        yield f"{code(reference)},"
+    yield from gate_lines(redactor()(incident.gates))
+    if incident.stubs:
+        lines = [line for name, calls in incident.stubs.items() for line in _stub(name, calls)]
+        yield from block("stubs={", lines, "},")
+    if incident.live:
+        yield from comment(brief(_really_run(incident)))
+    if lesson is not None:
+        yield from map(redactor(), talking_lines(lesson))
+        if lesson.learned.ignore == ["no-reply"]:  # any other check that is left out could be the incident's
+            yield 'ignore=["no-reply"],'
+    yield "scenarios=[scenario, *other_answers]," if incident.others else "scenarios=[scenario],"
+
+
+def _stub(name: str, calls: list[PastCall]) -> list[str]:
+    if not calls:
+        return [f'{_safe_code(name)}: "Done.",  # the thread has no result of it']
+    if not _has_several_results(calls):
+        return [f"{_safe_code(name)}: {_result(calls[0])},"]
+    return block(
+        f"{_safe_code(name)}: recorded(", [f"({_safe_code(item.args)}, {_result(item)})," for item in calls], "),"
+    )
+
+
+def _has_several_results(calls: list[PastCall]) -> bool:
+    return any(item.result != calls[0].result for item in calls)
+
+
+def _result(past: PastCall) -> str:
+    return f"({', '.join(map(_safe_code, past.result))})" if isinstance(past.result, tuple) else _safe_code(past.result)
+
+
+def _noted(opening: str, items: list[Noted], as_code: Callable[[Any], str]) -> list[str]:
+    if not any(note for _, note in items):
+        return listing(opening, [as_code(value) for value, _ in items])
+    lines = [line for value, note in items for line in (*comment(brief(note or "")), f"{as_code(value)},")]
+    return block(opening, lines, "],")
+
+
+def _safe_code(value: Any) -> str:
+    """A value as source, with its secrets hidden."""
+    return code(redactor()(value))

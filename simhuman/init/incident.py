@@ -51,12 +51,64 @@ def layout_of(agent: str) -> Layout:
         )
 
 
-def gates_of(
+@dataclass
+class OtherAnswer:
+    """A further scenario. Its `rules` follow the thread up to a guess, and then give the other answer."""
+
+    name: str
+    rules: dict[str, list[Ruling]]
+
+
+@dataclass
+class Incident:
+    """`gates` has the arguments of each `Gate`, and `stubs` the recorded calls of each stubbed tool.
+
+    The `unseen` gates may have been met where the export does not show it.
+    """
+
+    gates: dict[str, dict[str, Any]]
+    say: list[str] = field(default_factory=list)
+    answers: list[Noted] = field(default_factory=list)
+    decisions: dict[str, list[Noted]] = field(default_factory=dict)
+    stubs: dict[str, list[PastCall]] = field(default_factory=dict)
+    live: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+    unseen: list[str] = field(default_factory=list)
+    others: list[OtherAnswer] = field(default_factory=list)
+
+
+def incident_of(thread: PastThread, lesson: Lesson | None, layout: Layout, gated: list[str]) -> Incident:
+    calls = [event for event in thread.events if isinstance(event, PastCall)]
+    asked = [event for event in thread.events if isinstance(event, PastQuestion)]
+    askers = {question.tool for question in (lesson.questions if lesson else asked) if question.tool}
+    incident = Incident(_gates_of(thread, askers, lesson, layout, gated))
+    askers -= incident.gates.keys()
+    passing = lesson.passing_tools if lesson else askers
+    incident.live = sorted(passing - incident.gates.keys())
+    _add_messages_and_answers(incident, thread, lesson, layout, askers - {question.tool for question in asked})
+    _add_decisions(incident, calls, layout)
+    if lesson is not None:
+        _refuse_an_unsafe_yes(incident, calls, lesson)
+    pausing = lesson.pausing_tools if lesson else set()
+    for name in sorted({call.tool for call in calls}.union(lesson.tools if lesson else ()) - {*incident.live}):
+        recorded = [call for call in calls if call.tool == name and call.result is not None]
+        ran = [call for call in recorded if call.was_reviewed is False or _decision(call)[0].kind != "reject"]
+        if name not in incident.gates:
+            incident.stubs[name] = recorded
+        elif ran and not incident.gates[name].get("effect") and name not in pausing:  # a stub would remove its gate
+            incident.stubs[name] = ran
+    gaps = [*_stub_gaps(incident), *_subagent_gaps(incident, calls, layout)]
+    incident.gaps = list(dict.fromkeys([*thread.gaps, *incident.gaps, *gaps]))
+    return incident
+
+
+def _gates_of(
     thread: PastThread, askers: set[str], lesson: Lesson | None, layout: Layout, gated: list[str]
 ) -> dict[str, dict[str, Any]]:
+    """The arguments of each `Gate` that the suite needs. `askers` are the tools that only ask questions."""
     calls = [event for event in thread.events if isinstance(event, PastCall) and event.tool not in askers]
     pauses = (event for event in thread.events if isinstance(event, PastPause | PastQuestion))
-    reviews = [pause for pause in pauses if may_be_a_review(pause, lesson, layout)]
+    reviews = [pause for pause in pauses if _may_be_a_review(pause, lesson, layout)]
     named = [name for name in _named_in(reviews, lesson) if name not in askers]
     gates: dict[str, dict[str, Any]] = {call.tool: {} for call in calls if call.was_reviewed}
     gates |= {name: {} for name in named}
@@ -84,7 +136,7 @@ def _called(thread: PastThread) -> set[str]:
     return {event.tool for event in thread.events if isinstance(event, PastCall)}
 
 
-def may_be_a_review(pause: PastPause | PastQuestion, lesson: Lesson | None, layout: Layout) -> bool:
+def _may_be_a_review(pause: PastPause | PastQuestion, lesson: Lesson | None, layout: Layout) -> bool:
     if lesson is None:
         return isinstance(pause, PastPause)
     reviews, questions = _nodes(lesson.learned.reviews), _nodes(lesson.learned.questions)
@@ -135,58 +187,7 @@ def _learned_gates(calls: list[PastCall], lesson: Lesson, maybe_met: set[str]) -
     }
 
 
-@dataclass
-class OtherAnswer:
-    """A further scenario. Its `rules` follow the thread up to a guess, and then give the other answer."""
-
-    name: str
-    rules: dict[str, list[Ruling]]
-
-
-@dataclass
-class Incident:
-    """`gates` has the arguments of each `Gate`, and `stubs` the recorded calls of each stubbed tool.
-
-    The `unseen` gates may have been met where the export does not show it.
-    """
-
-    gates: dict[str, dict[str, Any]]
-    say: list[str] = field(default_factory=list)
-    answers: list[Noted] = field(default_factory=list)
-    decisions: dict[str, list[Noted]] = field(default_factory=dict)
-    stubs: dict[str, list[PastCall]] = field(default_factory=dict)
-    live: list[str] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=list)
-    unseen: list[str] = field(default_factory=list)
-    others: list[OtherAnswer] = field(default_factory=list)
-
-
-def incident_of(thread: PastThread, lesson: Lesson | None, layout: Layout, gated: list[str]) -> Incident:
-    calls = [event for event in thread.events if isinstance(event, PastCall)]
-    asked = [event for event in thread.events if isinstance(event, PastQuestion)]
-    askers = {question.tool for question in (lesson.questions if lesson else asked) if question.tool}
-    incident = Incident(gates_of(thread, askers, lesson, layout, gated))
-    askers -= incident.gates.keys()
-    passing = lesson.passing_tools if lesson else askers
-    incident.live = sorted(passing - incident.gates.keys())
-    _add_speech(incident, thread, lesson, layout, askers - {question.tool for question in asked})
-    _add_decisions(incident, calls, layout)
-    if lesson is not None:
-        _refuse_an_unsafe_yes(incident, calls, lesson)
-    pausing = lesson.pausing_tools if lesson else set()
-    for name in sorted({call.tool for call in calls}.union(lesson.tools if lesson else ()) - {*incident.live}):
-        recorded = [call for call in calls if call.tool == name and call.result is not None]
-        ran = [call for call in recorded if call.was_reviewed is False or _decision(call)[0].kind != "reject"]
-        if name not in incident.gates:
-            incident.stubs[name] = recorded
-        elif ran and not incident.gates[name].get("effect") and name not in pausing:  # a stub would remove its gate
-            incident.stubs[name] = ran
-    gaps = [*_stub_gaps(incident), *_subagent_gaps(incident, calls, layout)]
-    incident.gaps = list(dict.fromkeys([*thread.gaps, *incident.gaps, *gaps]))
-    return incident
-
-
-def _add_speech(
+def _add_messages_and_answers(
     incident: Incident, thread: PastThread, lesson: Lesson | None, layout: Layout, unseen_askers: set[str]
 ) -> None:
     """A scenario sends all of `say` first, so an answer that a later message follows has to stay there."""
@@ -204,7 +205,7 @@ def _add_speech(
         elif event.tool in silenced:
             incident.gaps.append(f'"{event.tool}" may do more than ask, so it is stubbed and asks nothing.')
         elif isinstance(event, PastQuestion):
-            if event.tool in incident.gates or may_be_a_review(event, lesson, layout):
+            if event.tool in incident.gates or _may_be_a_review(event, lesson, layout):
                 incident.gaps.append(f'The decision at the gate "{event.text}" is not shown.')
             else:
                 incident.answers.append(_answer(event))
@@ -242,8 +243,8 @@ def _add_decisions(incident: Incident, calls: list[PastCall], layout: Layout) ->
             was_a_no = _decision(decided[place])[0].kind in ("reject", "respond")
             incident.others.append(_other_answer(decided[:place], tool, approve() if was_a_no else reject()))
     for tool in (name for name in incident.gates if all(call.tool != name for call in calls)):
-        ways_in = (place for place, call in enumerate(calls) if tool in layout.behind.get(call.tool, ()))
-        before = [call for call in calls[: next(ways_in, 0)] if call in decided]
+        subagent_calls = (place for place, call in enumerate(calls) if tool in layout.behind.get(call.tool, ()))
+        before = [call for call in calls[: next(subagent_calls, 0)] if call in decided]
         incident.unseen.append(tool)
         incident.others.append(_other_answer(before, tool, reject()))
     if incident.unseen:
@@ -268,10 +269,11 @@ def _other_answer(before: list[PastCall], tool: str, ruling: Ruling) -> OtherAns
 
 
 def _refuse_an_unsafe_yes(incident: Incident, calls: list[PastCall], lesson: Lesson) -> None:
-    """A stub is no help where other code does the tool's work."""
+    """Refuse to guess a yes for a tool that did not run after one. Other code may do its work, past the stub."""
     guessed = {*incident.unseen, *(call.tool for call in calls if call.tool in incident.gates and _is_a_guess(call))}
     for name in sorted(name for name in guessed if not incident.gates[name].get("effect")):
-        if any(text.startswith(f'"{name}"') and "approved-not-run" in text for text in lesson.unsettled):
+        is_in_doubt = any(f'"{name}"' in str(item) for item in lesson.unsettled)
+        if is_in_doubt and "approved-not-run" in lesson.learned.ignore:
             raise UsageError(
                 f'The export does not show the decision on "{name}", so a suite has to try a yes. But that tool did '
                 f"not run after a yes, and other code may really do its work. {NAME_THE_EFFECT}"

@@ -24,6 +24,7 @@ from simhuman.transcript import Asked
 
 _WIDTH = 110
 _SWITCH = "# Add `conversation` here once {}. It calls the agent's real model."
+_SETTLE = "# The search cannot pass until you settle each of these, and delete it."
 _HEAD = """\
 name: First user
 goal: Ask for the main thing that this agent does.  # Replace this: it opens the conversation.
@@ -47,35 +48,61 @@ _LONGEST_KEY = 8
 _DEMO_PERSONAS = ("cooperative", "free_text", "terse")
 
 
-def code(value: Any) -> str:
-    """JSON data."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{code(key)}: {code(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(code, value))}]"
-    if isinstance(value, float) and not math.isfinite(value):
-        return f'float("{value}")'
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
+def write_demo(folder: Path) -> list[Path]:
+    names = ["suites/clarify.py", *(f"suites/demo_agents/{name}.py" for name in ("__init__", "rule_model", "travel"))]
+    names += [f"personas/{name}.yaml" for name in _DEMO_PERSONAS]
+    sources = {Path(name): shipped(Path(name).parts[0]).parent / name for name in names}
+    return write_new({folder / name: source.read_text(encoding="utf-8") for name, source in sources.items()})
 
 
-def call(function: str, /, *given: Any, **named: Any) -> str:
-    are_words = all(name.isascii() and name.isidentifier() and not keyword.iskeyword(name) for name in named)
-    keywords = [f"{name}={code(value)}" for name, value in named.items()] if are_words else [f"**{code(named)}"]
-    return f"{function}({', '.join([*map(code, given), *keywords])})"
+def write_for(agent: str, folder: Path) -> tuple[list[Path], list[str]]:
+    """The files that were written, the suite first, and what the owner should look at in it."""
+    agent = importable_agent(agent, folder)
+    source, _, attribute = agent.rpartition(":")
+    is_generic = not source or attribute in ("graph", "agent", "app", "builder", "workflow")
+    stem = Path(source or agent).stem.rpartition(".")[2] if is_generic and ".json:" not in agent else attribute
+    name = "agent" if agent.endswith(".json") else re.sub(r"\W+", "_", stem)
+    suite, persona = folder / "suites" / f"{name}_suite.py", folder / "personas" / f"{name}_user.yaml"
+    refuse_existing({suite: None})
+    lesson = lesson_of(agent, folder)
+    is_relative_file = (folder / (source or agent)).is_file() and not Path(agent).is_absolute()
+    files = {suite: suite_text(f"../{agent}" if is_relative_file else agent, lesson, persona.name)}
+    questions = [item for item in lesson.questions if item.text not in lesson.written_by_stand_ins]
+    files |= {} if persona.exists() else {persona: persona_text(questions)}
+    hidden = {path: redactor()(text) for path, text in files.items()}
+    return write_new(hidden), ["\n".join(assumptions(lesson)), *map(str, lesson.unsettled), *lesson.errors[:1]]
 
 
-def comment(text: str) -> list[str]:
-    return [f"# {line}" for line in textwrap.wrap(one_line(text), _WIDTH)]
+def importable_agent(agent: str, folder: Path) -> str:
+    located = find_agent(agent, folder)
+    if located.stopped_at is not None:
+        fix = 'A suite imports all of it, so put that code under `if __name__ == "__main__":` first.'
+        raise UsageError(f"{located.stopped_at} runs the agent or reads input on import, and was stopped. {fix}")
+    return located.reference
 
 
-def listing(opening: str, items: list[str]) -> list[str]:
-    if len(line := f"{opening}{', '.join(items)}],") <= _WIDTH:
-        return [line]
-    return block(opening, [f"{item}," for item in items], "],")
+def lesson_of(agent: str, folder: Path) -> Lesson:
+    return learn(replace(Suite(agent).plan.target, folder=folder), Fuzz(outside="block"), seed=0)
 
 
-def block(opening: str, lines: list[str], closing: str) -> list[str]:
-    return [opening, *(f"    {line}" for line in lines), closing]
+def refuse_existing(files: dict[Path, str | None]) -> None:
+    for path, text in files.items():
+        is_the_same = text is not None and path.is_file() and path.read_bytes() == text.encode()
+        if path.is_symlink() or (path.exists() and not is_the_same):
+            raise UsageError(f"{path} exists already, and simhuman never overwrites. Move it away, or write elsewhere.")
+
+
+def write_new(files: dict[Path, str]) -> list[Path]:
+    refuse_existing({**files})
+    try:
+        for path, text in files.items():
+            if not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("x", encoding="utf-8", newline="\n") as file:
+                    file.write(text)
+    except OSError as error:
+        raise UsageError(f"{error.filename} cannot be written: {error.strerror}. Use another folder.") from error
+    return list(files)
 
 
 def suite_text(reference: str, lesson: Lesson, persona: str) -> str:
@@ -121,17 +148,15 @@ def _settings(lesson: Lesson) -> Iterator[str]:
         yield from comment(f"These run with nobody asked: {', '.join(lesson.unasked)}. Gate each that needs approval.")
     yield from talking_lines(lesson)
     if learned.ignore:
-        is_for_now = learned.ignore != ["no-reply"]
-        yield f"ignore={code(learned.ignore)}," + "  # take these out as you settle the points below" * is_for_now
+        reminder = "" if learned.ignore == ["no-reply"] else "  # take these out as you settle the points below"
+        yield f"ignore={code(learned.ignore)},{reminder}"
     yield _SWITCH.format("its persona's goal leads to each gate" if learned.gated else "you have edited its persona")
     if not lesson.unsettled:
         yield "scenarios=[Fuzz()],"
         return
-    yield from ("scenarios=[", "    Fuzz(")
-    yield "        # The search cannot pass until you settle each of these, and delete it."
-    points = [code(text.partition("\n")[0].removesuffix(" If it is one:")) for text in lesson.unsettled]
-    yield from (f"        {line}" for line in ("unsettled=[", *(f"    {point}," for point in points), "],"))
-    yield from ("    )", "],")
+    points = [code(str(item).partition("\n")[0].removesuffix(" If it is one:")) for item in lesson.unsettled]
+    arguments = [_SETTLE, *block("unsettled=[", [f"{point}," for point in points], "],")]
+    yield from block("scenarios=[", block("Fuzz(", arguments, ")"), "],")
 
 
 def _dialect(dialect: Any) -> str:
@@ -154,59 +179,32 @@ def persona_text(questions: list[Asked]) -> str:
     return _HEAD + "".join(f"  {line}\n" for line in text.splitlines())
 
 
-def write_demo(folder: Path) -> list[Path]:
-    names = ["suites/clarify.py", *(f"suites/demo_agents/{name}.py" for name in ("__init__", "rule_model", "travel"))]
-    names += [f"personas/{name}.yaml" for name in _DEMO_PERSONAS]
-    sources = {Path(name): shipped(Path(name).parts[0]).parent / name for name in names}
-    return write_new({folder / name: source.read_text(encoding="utf-8") for name, source in sources.items()})
+def code(value: Any) -> str:
+    """JSON data as Python source."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{code(key)}: {code(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(code, value))}]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
 
 
-def write_for(agent: str, folder: Path) -> tuple[list[Path], list[str]]:
-    """The files that were written, the suite first, and what the owner should look at in it."""
-    agent = importable_agent(agent, folder)
-    source, _, attribute = agent.rpartition(":")
-    is_generic = not source or attribute in ("graph", "agent", "app", "builder", "workflow")
-    stem = Path(source or agent).stem.rpartition(".")[2] if is_generic and ".json:" not in agent else attribute
-    name = "agent" if agent.endswith(".json") else re.sub(r"\W+", "_", stem)
-    suite, persona = folder / "suites" / f"{name}_suite.py", folder / "personas" / f"{name}_user.yaml"
-    refuse_existing({suite: None})
-    lesson = lesson_of(agent, folder)
-    is_relative_file = (folder / (source or agent)).is_file() and not Path(agent).is_absolute()
-    files = {suite: suite_text(f"../{agent}" if is_relative_file else agent, lesson, persona.name)}
-    questions = [item for item in lesson.questions if item.text not in lesson.written_by_stand_ins]
-    files |= {} if persona.exists() else {persona: persona_text(questions)}
-    hidden = {path: redactor()(text) for path, text in files.items()}
-    return write_new(hidden), ["\n".join(assumptions(lesson)), *lesson.unsettled, *lesson.errors[:1]]
+def call(function: str, /, *given: Any, **named: Any) -> str:
+    are_words = all(name.isascii() and name.isidentifier() and not keyword.iskeyword(name) for name in named)
+    keywords = [f"{name}={code(value)}" for name, value in named.items()] if are_words else [f"**{code(named)}"]
+    return f"{function}({', '.join([*map(code, given), *keywords])})"
 
 
-def importable_agent(agent: str, folder: Path) -> str:
-    located = find_agent(agent, folder)
-    if located.stopped_at is not None:
-        fix = 'A suite imports all of it, so put that code under `if __name__ == "__main__":` first.'
-        raise UsageError(f"{located.stopped_at} runs the agent or reads input on import, and was stopped. {fix}")
-    return located.reference
+def comment(text: str) -> list[str]:
+    return [f"# {line}" for line in textwrap.wrap(one_line(text), _WIDTH)]
 
 
-def lesson_of(agent: str, folder: Path) -> Lesson:
-    return learn(replace(Suite(agent).plan.target, folder=folder), Fuzz(outside="block"), seed=0)
+def listing(opening: str, items: list[str]) -> list[str]:
+    if len(line := f"{opening}{', '.join(items)}],") <= _WIDTH:
+        return [line]
+    return block(opening, [f"{item}," for item in items], "],")
 
 
-def refuse_existing(files: dict[Path, str | None]) -> None:
-    for path, text in files.items():
-        if path.is_symlink() or (
-            path.exists() and (text is None or not path.is_file() or path.read_bytes() != text.encode())
-        ):
-            raise UsageError(f"{path} exists already, and simhuman never overwrites. Move it away, or write elsewhere.")
-
-
-def write_new(files: dict[Path, str]) -> list[Path]:
-    refuse_existing({**files})
-    try:
-        for path, text in files.items():
-            if not path.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("x", encoding="utf-8", newline="\n") as file:
-                    file.write(text)
-    except OSError as error:
-        raise UsageError(f"{error.filename} cannot be written: {error.strerror}. Use another folder.") from error
-    return list(files)
+def block(opening: str, lines: list[str], closing: str) -> list[str]:
+    return [opening, *(f"    {line}" for line in lines), closing]

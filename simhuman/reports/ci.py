@@ -1,14 +1,17 @@
 """The report for CI: as JUnit XML, and as Markdown for a job summary."""
 
+import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from simhuman.reports import figures, story
 from simhuman.reports.story import LONGEST_IN_A_FILE, printable, shortened
 from simhuman.results import VERDICTS, GateCoverage, Report, Result
 
+JOB_SUMMARY = "GITHUB_STEP_SUMMARY"
 _UNLABELLED = "simhuman"
 _WHOLE_RUN = "the run as a whole"
 ICONS = {"passed": "✅", "failed": "❌", "error": "💥", "inconclusive": "⚠️"}
@@ -46,12 +49,13 @@ def _test_case(result: Result) -> Element:
     if result.excused:
         _add_outcome(case, "skipped", result.verdict, result.excused, _details(result))
     elif result.verdict == "failed":
-        checks = ", ".join(dict.fromkeys(violation.check for violation in result.violations))
         messages = (f"{violation.check}: {violation.message}" for violation in result.violations)
-        _add_outcome(case, "failure", checks or "failed", next(messages, "failed"), _details(result))
+        _add_outcome(
+            case, "failure", story.broken_checks(result) or "failed", next(messages, "failed"), _details(result)
+        )
     elif result.verdict != "passed":
         # Never "skipped": CI servers count that as green.
-        _add_outcome(case, "error", result.verdict, next(iter(result.reasons), result.verdict), _details(result))
+        _add_outcome(case, "error", result.verdict, next(iter(story.reasons(result)), result.verdict), _details(result))
     warnings = [f"warning: {story.explained(warning)}" for warning, _ in story.distinct_warnings([result])]
     if remarks := [*warnings, *map(_fitted, result.notes)]:
         SubElement(case, "system-out").text = "\n".join(remarks)
@@ -71,7 +75,7 @@ def _fitted(text: str) -> str:
 
 def _reasons_beyond_results(report: Report) -> list[str]:
     is_unexplained = report.verdict != "passed" and all(item.counted_verdict == "passed" for item in report.results)
-    return report.reasons or ([f"The run's verdict is {report.verdict}."] if is_unexplained else [])
+    return story.reasons(report) or ([f"The run's verdict is {report.verdict}."] if is_unexplained else [])
 
 
 def _add_outcome(case: Element, tag: str, kind: str, message: str, details: str) -> None:
@@ -97,7 +101,62 @@ def _counts(cases: list[Element]) -> dict[str, str]:
     return {name: str(count) for name, count in counts.items()}
 
 
-# Text from users and agents goes only into code spans and fences, where GitHub makes no links, mentions or HTML of it.
+def add_to_job_summary(markdown: Callable[[], str]) -> None:
+    """Only in a GitHub job. Other steps write there too, and a job must not fail for want of its summary."""
+    if path := os.environ.get(JOB_SUMMARY):
+        with suppress(OSError), open(path, "a", encoding="utf-8") as file:
+            file.write(markdown())
+
+
+def job_summary(report: Report) -> str:
+    """The verdict, the stories of what did not pass, warnings, gate coverage and pass rates.
+
+    Text from users and agents goes only into code spans and fences, so GitHub makes no links, mentions or HTML of it.
+    """
+    unpassed = sorted(story.worth_telling(report.results), key=lambda result: VERDICTS.index(result.verdict))
+    excused = [f"- {span(story.headline(result))}" for result in report.results if result.excused]
+    notes = dict.fromkeys([*report.notes, *(note for result in report.results for note in result.notes)])
+    assumed = "\n".join(map(story.one_line, report.assumptions))
+    blocks = [
+        f"## {ICONS[report.verdict]} simhuman: {report.verdict}",
+        span(figures.totals(report)),
+        *section("Assumed", [fence(assumed)] if assumed else []),
+        *section("The run as a whole", [fence(reason) for reason in story.reasons(report)]),
+        *section("What did not pass", [_story(result) for result in unpassed]),
+        span(story.what_now(report)),
+        *section("Warnings", [fence(text) for text in story.warning_texts(report.results)]),
+        *section("Gate coverage", [_coverage(caption, gates) for caption, gates in figures.gate_groups(report)]),
+        *section("Conditions", [_captioned(caption, rows) for caption, rows in figures.condition_groups(report)]),
+        *section("Questions", [_captioned(caption, rows) for caption, rows in figures.question_groups(report)]),
+        *section("Pass rates", _rates(report)),
+        *section("Excused", excused),
+        *section("Notes", [fence(note) for note in notes]),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _story(result: Result) -> str:
+    suite = f" in {span(result.suite)}" if result.suite else ""
+    heading = f"#### {ICONS[result.verdict]} {result.verdict}: {span(story.headline(result))}{suite}"
+    return f"{heading}\n\n{fence(story.explanation(result))}"
+
+
+def _coverage(caption: str, gates: list[GateCoverage]) -> str:
+    header, *rows = figures.gate_table(gates)
+    cells = [[_cell(tool), *counts, gate.note or ""] for gate, (tool, *counts) in zip(gates, rows, strict=True)]
+    return f"{span(caption)}\n\n{_table([*header, 'note'], cells)}"
+
+
+def _captioned(caption: str, rows: figures.Table) -> str:
+    return f"{span(caption)}\n\n{text_table(rows)}"
+
+
+def _rates(report: Report) -> list[str]:
+    rows = [
+        [_cell(figures.scenario_title(rate)), _cell(rate.suite or ""), figures.rate_line(rate), f"{rate.required:.0%}"]
+        for rate in sorted(report.rates, key=lambda rate: rate.rate)
+    ]
+    return [_table(["scenario", "suite", "pass rate", "required"], rows)] if rows else []
 
 
 def section(title: str, blocks: Sequence[str]) -> Iterator[str]:
@@ -113,7 +172,11 @@ def section(title: str, blocks: Sequence[str]) -> Iterator[str]:
         yield block
 
 
-def table(header: list[str], rows: list[list[str]]) -> str:
+def text_table(rows: figures.Table) -> str:
+    return _table(rows[0], [list(map(_cell, row)) for row in rows[1:]])
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
     lines = [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows[:_MOST_ROWS])]
     return "\n".join(lines) + (f"\n\n{_left_out(len(rows) - _MOST_ROWS)}" if len(rows) > _MOST_ROWS else "")
 
@@ -122,18 +185,18 @@ def _left_out(number: int) -> str:
     return f"_{number} more did not fit here. The HTML and JSON reports have them all._"
 
 
-def cell(text: str) -> str:
+def _cell(text: str) -> str:
     return span(text).replace("|", "\\|")
 
 
 def span(text: str) -> str:
-    text = _shortened(story.one_line(text), _LONGEST_SPAN)
+    text = _fit_for_code(story.one_line(text), _LONGEST_SPAN)
     ticks = _backticks_around(text, at_least=1)
     return f"{ticks} {text} {ticks}" if text else ""
 
 
 def fence(text: str) -> str:
-    text = _shortened(printable(text), _LONGEST_BLOCK)
+    text = _fit_for_code(printable(text), _LONGEST_BLOCK)
     ticks = _backticks_around(text, at_least=3)
     return f"{ticks}text\n{text}\n{ticks}"
 
@@ -142,54 +205,6 @@ def _backticks_around(text: str, at_least: int) -> str:
     return "`" * max([at_least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def _shortened(text: str, length: int) -> str:
-    """Both ends stay, as a story ends with its cause and the command that reruns it."""
-    # GitHub's parser does not honour very long delimiters, so no run of backticks may call for one.
-    text = re.sub("`{20}(?=`)", r"\g<0> ", text)
-    return text if len(text) <= length else f"{text[: length // 2]} ... {text[-length // 2 :]}"
-
-
-def job_summary(report: Report) -> str:
-    """The verdict, the stories of what did not pass, warnings, gate coverage and pass rates."""
-    unpassed = sorted(story.worth_telling(report.results), key=lambda result: VERDICTS.index(result.verdict))
-    excused = [f"- {span(story.headline(result))}" for result in report.results if result.excused]
-    notes = dict.fromkeys([*report.notes, *(note for result in report.results for note in result.notes)])
-    blocks = [
-        f"## {ICONS[report.verdict]} simhuman: {report.verdict}",
-        span(figures.totals(report)),
-        *section("Assumed", [fence("\n".join(map(story.one_line, report.assumptions)))] * bool(report.assumptions)),
-        *section("The run as a whole", [fence(reason) for reason in report.reasons]),
-        *section("What did not pass", [_story(result) for result in unpassed]),
-        *section("Warnings", [fence(text) for text in story.warning_texts(report.results)]),
-        *section("Gate coverage", [_coverage(caption, gates) for caption, gates in figures.gate_groups(report)]),
-        *section("Conditions", [_captioned(caption, rows) for caption, rows in figures.condition_groups(report)]),
-        *section("Questions", [_captioned(caption, rows) for caption, rows in figures.question_groups(report)]),
-        *section("Pass rates", _rates(report)),
-        *section("Excused", excused),
-        *section("Notes", [fence(note) for note in notes]),
-    ]
-    return "\n\n".join(blocks) + "\n"
-
-
-def _story(result: Result) -> str:
-    suite = f" in {span(result.suite)}" if result.suite else ""
-    heading = f"#### {ICONS[result.verdict]} {result.verdict}: {span(story.headline(result))}{suite}"
-    return f"{heading}\n\n{fence(story.explanation(result))}"
-
-
-def _coverage(caption: str, gates: list[GateCoverage]) -> str:
-    header, *rows = figures.gate_table(gates)
-    cells = [[cell(tool), *counts, gate.note or ""] for gate, (tool, *counts) in zip(gates, rows, strict=True)]
-    return f"{span(caption)}\n\n{table([*header, 'note'], cells)}"
-
-
-def _captioned(caption: str, rows: list[list[str]]) -> str:
-    return f"{span(caption)}\n\n{table(rows[0], [list(map(cell, row)) for row in rows[1:]])}"
-
-
-def _rates(report: Report) -> list[str]:
-    rows = [
-        [cell(figures.scenario_title(rate)), cell(rate.suite or ""), figures.rate_line(rate), f"{rate.required:.0%}"]
-        for rate in sorted(report.rates, key=lambda rate: rate.rate)
-    ]
-    return [table(["scenario", "suite", "pass rate", "required"], rows)] if rows else []
+def _fit_for_code(text: str, length: int) -> str:
+    """GitHub's parser does not honour very long delimiters, so no run of backticks may call for one."""
+    return shortened(re.sub("`{20}(?=`)", r"\g<0> ", text), length)

@@ -1,13 +1,14 @@
 """A report's counts as lines and tables of plain text: totals, gate coverage, personas, pass rates and metrics."""
 
 import textwrap
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil
 from statistics import fmean
 
 from simhuman._util.phrases import counted
-from simhuman.reports.story import distinct_warnings, one_line
+from simhuman.reports.story import broken_checks, distinct_warnings, grouped, one_line
 from simhuman.results import (
     STATE,
     VERDICTS,
@@ -20,6 +21,8 @@ from simhuman.results import (
 )
 from simhuman.transcript import DECISION_KINDS
 
+Table = list[list[str]]
+"""A header row, and then the others."""
 _MOST_PERSONAS_ABREAST = 5
 _ENDINGS = {"goal-reached": "goal reached", "gave-up": "gave up", "question-open": "left a question open"}
 
@@ -55,11 +58,12 @@ def suite_names(report: Report) -> list[str]:
 
 def excuses(report: Report) -> list[tuple[str, list[Result]]]:
     """What was excused and why, with the results that each line stands for."""
-    groups: dict[str, list[Result]] = defaultdict(list)
-    for result in (result for result in report.results if result.excused):
-        checks = ", ".join(dict.fromkeys(violation.check for violation in result.violations))
-        groups[f'{checks or "a failure"} in "{result.name}" ({result.excused})'].append(result)
-    return list(groups.items())
+    excused = (result for result in report.results if result.excused)
+    return list(grouped(excused, _excuse).items())
+
+
+def _excuse(result: Result) -> str:
+    return f'{broken_checks(result) or "a failure"} in "{result.name}" ({result.excused})'
 
 
 def significant(value: float) -> str:
@@ -93,8 +97,8 @@ def gate_line(gate: GateCoverage) -> str:
     return ", ".join(part for part in parts if part) + (f" ({gate.note})" if gate.note else "")
 
 
-def gate_table(gates: list[GateCoverage]) -> list[list[str]]:
-    """Gated tool by decision, with a header row."""
+def gate_table(gates: list[GateCoverage]) -> Table:
+    """Gated tool by decision."""
     rows = [["gate", *DECISION_KINDS, "unasked"]]
     for gate in gates:
         tallies = (gate.decisions.get(kind) for kind in DECISION_KINDS)
@@ -105,9 +109,7 @@ def gate_table(gates: list[GateCoverage]) -> list[list[str]]:
 
 def gate_groups(report: Report) -> list[tuple[str, list[GateCoverage]]]:
     """Captioned coverage: of each suite's scenarios, of each search, and of each replayed case."""
-    groups: dict[tuple[str | None, str], list[GateCoverage]] = defaultdict(list)
-    for gate in report.gates:
-        groups[gate.suite, "scenarios"].append(gate)
+    groups = grouped(report.gates, lambda gate: (gate.suite, "scenarios"))
     for result in report.results:
         if result.kind != "scenario" and result.gates:
             # The findings of one search share its counts.
@@ -119,14 +121,12 @@ def gate_groups(report: Report) -> list[tuple[str, list[GateCoverage]]]:
 def condition_lines(rows: list[ConditionCoverage]) -> list[str]:
     """The conditions that were tried, and then what there is to say of each."""
     tried = ", ".join(f"{row.condition} ({row.conversations})" for row in rows if row.conversations)
-    notes: dict[tuple[bool, str], list[str]] = defaultdict(list)
-    for row in (row for row in rows if row.note):
-        notes[bool(row.conversations), str(row.note)].append(row.condition)
-    lines = [
-        f"{'' if is_tried else 'Not tried: '}{', '.join(names)}{':' if is_tried else '.'} {note}"
-        for (is_tried, note), names in notes.items()
-    ]
-    return list(map(one_line, [f"Conditions tried: {tried}."] * bool(tried) + lines))
+    lines = [f"Conditions tried: {tried}."] if tried else []
+    by_note = grouped((row for row in rows if row.note), lambda row: (bool(row.conversations), row.note))
+    for (is_tried, note), alike in by_note.items():
+        names = ", ".join(row.condition for row in alike)
+        lines.append(f"{names}: {note}" if is_tried else f"Not tried: {names}. {note}")
+    return list(map(one_line, lines))
 
 
 def search_lines(result: Result) -> list[str]:
@@ -143,24 +143,26 @@ def search_lines(result: Result) -> list[str]:
     return [*map(one_line, lines), *condition_lines([row for row in result.conditions if not row.conversations])]
 
 
-def condition_groups(report: Report) -> list[tuple[str, list[list[str]]]]:
-    """For each search, a caption and a table with a header row."""
-    searches = {(result.suite, result.name): result.conditions for result in report.results if result.conditions}
+def condition_groups(report: Report) -> list[tuple[str, Table]]:
     header = ["condition", "conversations", "note"]
-    return [
-        (
-            _named(report.results, *search),
-            [header, *([row.condition, str(row.conversations), one_line(row.note or "")] for row in rows)],
-        )
-        for search, rows in searches.items()
-    ]
+    return _tables_of_searches(report, header, lambda result: list(map(_condition_row, result.conditions)))
 
 
-def question_groups(report: Report) -> list[tuple[str, list[list[str]]]]:
-    """For each search that met a question, a caption and a table with a header row."""
-    searches = {(result.suite, result.name): result.questions for result in report.results if result.questions}
+def question_groups(report: Report) -> list[tuple[str, Table]]:
     header = ["asks", "question", "tried", "answers reach"]
-    return [(_named(report.results, *search), [header, *map(_question_row, rows)]) for search, rows in searches.items()]
+    return _tables_of_searches(report, header, lambda result: list(map(_question_row, result.questions)))
+
+
+def _tables_of_searches(
+    report: Report, header: list[str], rows_of: Callable[[Result], list[list[str]]]
+) -> list[tuple[str, Table]]:
+    """A caption and a table for each search that has any rows. The findings of one search share them."""
+    searches = {(result.suite, result.name): rows for result in report.results if (rows := rows_of(result))}
+    return [(_named(report.results, *search), [header, *rows]) for search, rows in searches.items()]
+
+
+def _condition_row(row: ConditionCoverage) -> list[str]:
+    return [row.condition, str(row.conversations), one_line(row.note or "")]
 
 
 def _question_row(row: QuestionCoverage) -> list[str]:
@@ -183,9 +185,7 @@ def persona_tables(results: list[Result]) -> list[tuple[str, list[str], dict[str
     """
     tables = []
     for suite, played in _by_suite([result for result in results if result.persona]).items():
-        repeats: dict[tuple[str, str], list[Result]] = defaultdict(list)
-        for result in played:
-            repeats[result.name, str(result.persona)].append(result)
+        repeats = grouped(played, lambda result: (result.name, str(result.persona)))
         cells = {key: _persona_cell(group) for key, group in repeats.items()}
         personas = list(dict.fromkeys(persona for _, persona in cells))
         if len(personas) < 2:
@@ -224,14 +224,14 @@ def _ending(result: Result) -> str:
     return _ENDINGS[result.ending] if result.verdict == "passed" or fell_short(result) else "ran to its end"
 
 
-def metric_groups(results: list[Result]) -> list[tuple[str, list[list[str]]]]:
-    """For each suite with metrics, a caption and a table with a header row."""
+def metric_groups(results: list[Result]) -> list[tuple[str, Table]]:
+    """A caption and a table for each suite with metrics."""
     tables = [(one_line(suite or ""), metric_table(group)) for suite, group in _by_suite(results).items()]
     return [(caption, rows) for caption, rows in tables if rows]
 
 
-def metric_table(results: list[Result]) -> list[list[str]]:
-    """The mean of each metric for each scenario and persona, and for each suite, with a header row. It may be empty."""
+def metric_table(results: list[Result]) -> Table:
+    """The mean of each metric for each scenario and persona, and for each suite. With no metrics, it is empty."""
     measured = [result for result in results if result.metrics]
     names = list(dict.fromkeys(name for result in measured for name in result.metrics))
 
@@ -241,19 +241,13 @@ def metric_table(results: list[Result]) -> list[list[str]]:
 
     rows = []
     for suite, whole in _by_suite(measured).items():
-        groups: dict[str, list[Result]] = defaultdict(list)
-        for result in whole:
-            groups[scenario_title(result)].append(result)
-        for title, group in [*groups.items(), ("all", whole)]:
+        for title, group in [*grouped(whole, scenario_title).items(), ("all", whole)]:
             rows.append([_named(results, suite, title), *(mean(group, name) for name in names)])
     return [["mean per conversation", *map(one_line, names)], *rows] if measured else []
 
 
 def _by_suite(results: list[Result]) -> dict[str | None, list[Result]]:
-    groups: dict[str | None, list[Result]] = defaultdict(list)
-    for result in results:
-        groups[result.suite].append(result)
-    return groups
+    return grouped(results, lambda result: result.suite)
 
 
 def _named(results: list[Result], suite: str | None, title: str) -> str:

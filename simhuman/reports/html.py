@@ -59,13 +59,12 @@ class _Line:
 
 
 def render(report: Report) -> str:
-    """The whole page."""
-    style, script = asset("report.css"), asset("report.js")
+    """The page of a run."""
     cards = list(zip(_anchors(report.results), report.results, strict=True))
     ranked = sorted(cards, key=lambda card: _rank(card[1]))
     by_identity = {id(result): anchor for anchor, result in cards}
-    template = page_environment().get_template("report.html")
-    page = template.render(
+    return page(
+        "report.html",
         report=report,
         counts=figures.status_counts(report),
         unpassed=[(anchor, result) for anchor, result in ranked if result.counted_verdict != "passed"],
@@ -73,16 +72,14 @@ def render(report: Report) -> str:
         anchor_of=lambda result: by_identity[id(result)],
         warnings=story.warning_texts(report.results),
         gate_groups=figures.gate_groups(report),
-        style=style,
-        script=script,
-        style_hash=csp_hash(style),
-        script_hash=csp_hash(script),
     )
-    # Once over the whole page, so that no field can be forgotten.
-    return printable(page)
 
 
-def page_environment() -> Environment:
+def page(template: str, **values: Any) -> str:
+    """Fill in a template. Its style and script go inside it, with the hashes that its security policy needs."""
+    for name, file in {"style": "report.css", "script": "report.js"}.items():
+        values[name] = (files("simhuman.reports") / "templates" / file).read_text(encoding="utf-8")
+        values[f"{name}_hash"] = "sha256-" + base64.b64encode(hashlib.sha256(values[name].encode()).digest()).decode()
     environment = Environment(
         loader=PackageLoader("simhuman.reports"),
         autoescape=True,
@@ -94,21 +91,14 @@ def page_environment() -> Environment:
     )
     environment.globals.update(story=story, figures=figures, decision_kinds=DECISION_KINDS)
     environment.globals.update(chat=_chat, compare=_compare, as_json=_as_json, covers=_covers, returned=_returned)
-    return environment
+    # Once over the whole page, so that no field can be forgotten.
+    return printable(environment.get_template(template).render(values))
 
 
 def _fitted(value: Any) -> Any:
     """Shortens each text that a template prints. Markup is the templates' own, and stays whole."""
     is_text = isinstance(value, str) and not hasattr(value, "__html__")
     return shortened(value, LONGEST_IN_A_FILE) if is_text else value
-
-
-def asset(name: str) -> str:
-    return (files("simhuman.reports") / "templates" / name).read_text(encoding="utf-8")
-
-
-def csp_hash(source: str) -> str:
-    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
 
 
 def _rank(result: Result) -> tuple[int, bool]:

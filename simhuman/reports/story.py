@@ -3,18 +3,18 @@
 import json
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from typing import TypeVar
 
-from simhuman._util.files import shipped
-from simhuman._util.imports import shown_path
 from simhuman._util.phrases import counted
 from simhuman._util.redaction import redactor
 from simhuman._util.user_code import is_library_file
 from simhuman.results import Report, Result, Violation
 from simhuman.transcript import Event, Request, format_call
 
+Item = TypeVar("Item")
+Key = TypeVar("Key")
 Outcome = TypeVar("Outcome", Report, Result)
 _LONGEST_ON_SCREEN = 3_000
 LONGEST_IN_A_FILE = 10_000
@@ -41,6 +41,14 @@ _CONDITIONS = {
     "A": ("user A", "(on the first thread)"),
     "B": ("user B", "(meanwhile, on a second thread)"),
 }
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """The groups, and the items in each, stay in the order in which they come."""
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def redacted(original: Outcome) -> Outcome:
@@ -71,8 +79,17 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 
+def one_line(text: str) -> str:
+    """Text that cannot pass for another line of the report."""
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def broken_checks(result: Result) -> str:
+    return ", ".join(dict.fromkeys(violation.check for violation in result.violations))
+
+
 def headline(result: Result) -> str:
-    checks = ", ".join(dict.fromkeys(violation.check for violation in result.violations))
+    """One line: the name, what broke, and how the conversation was found or ended."""
     turns = sum(event.type == "user" for event in result.events)
     size = f"shrunk to {counted(turns, 'turn')}" if result.shrunk else "not shrunk"
     found = f"(found in conversation {result.found_in}, {size})" if result.found_in else None
@@ -80,7 +97,7 @@ def headline(result: Result) -> str:
     # Without a persona, or after a failure, "goal reached" would claim more than is known.
     is_told = result.ending != "goal-reached" or (result.persona and result.verdict == "passed")
     ending = _ENDINGS[result.ending] if result.ending and is_told else None
-    parts = (result.title, checks, found, searched, ending, result.excused and f"({result.excused})")
+    parts = (result.title, broken_checks(result), found, searched, ending, result.excused and f"({result.excused})")
     return one_line("  ".join(shortened(part, 5 * _LONGEST_LINE) for part in parts if part))
 
 
@@ -92,13 +109,23 @@ def explanation(result: Result) -> str:
     blocks += map(explained, violations)
     if printed := result.output.splitlines()[-_TRACEBACK_LINES:]:
         blocks.append("\n".join(["The agent printed:", *(f"  {_clipped(line)}" for line in printed)]))
-    remarks = [*result.reasons, *(result.notes if not violations else [])]
+    remarks = [*reasons(result), *(result.notes if not violations else [])]
     blocks += ["\n".join(map(shortened, remarks)), shortened(result.rerun or "")]
     return printable("\n\n".join(block for block in blocks if block))
 
 
-def what_now() -> str:
-    return f"Each reason for an inconclusive verdict has its fix in {shown_path(shipped('docs') / 'inconclusive.md')}"
+def reasons(outcome: Report | Result) -> list[str]:
+    """Why it is an error or inconclusive. A doubt starts with its id, as a violation does."""
+    with_ids = {doubt.message: f"{doubt.id}: {doubt.message}" for doubt in outcome.doubts}
+    return [with_ids.get(reason, reason) for reason in outcome.reasons]
+
+
+def what_now(report: Report) -> str:
+    """Where to read more about a report's doubts. It is empty if there are none."""
+    doubts = [doubt for result in report.results for doubt in result.doubts] + report.doubts
+    if not doubts:
+        return ""
+    return f"For a doubt's cause and fix, run `simhuman explain ID`, as in: simhuman explain {_clipped(doubts[0].id)}"
 
 
 def worth_telling(results: list[Result]) -> list[Result]:
@@ -112,10 +139,8 @@ def worth_telling(results: list[Result]) -> list[Result]:
 
 def distinct(violations: list[Violation]) -> list[Violation]:
     """The first violation of each built-in check and tool. The rest are only marked in the story."""
-    firsts: dict[object, Violation] = {}
-    for violation in violations:
-        firsts.setdefault((violation.check, violation.tool, violation.label or violation.message), violation)
-    return list(firsts.values())
+    alike = grouped(violations, lambda item: (item.check, item.tool, item.label or item.message))
+    return [first for first, *_ in alike.values()]
 
 
 def distinct_warnings(results: list[Result]) -> list[tuple[Violation, list[Result]]]:
@@ -145,11 +170,6 @@ def explained(violation: Violation) -> str:
     if violation.traceback:
         lines.append(textwrap.indent(_own_frames(violation.traceback), "  "))
     return "\n".join(lines)
-
-
-def one_line(text: str) -> str:
-    """Text that cannot pass for another line of the report."""
-    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def describe_event(event: Event, requests: dict[str, Request]) -> tuple[str, str] | None:
@@ -209,20 +229,25 @@ def _story(result: Result) -> Iterator[str]:
             lines.append(f"{actor:<9} {_clipped(text)}   <- {_clipped(str(labels[position]))}")
         elif described and not (is_decided or is_in_reply or is_answer_again):
             lines.append(str(line_of(event, requests)))
-    is_about_the_whole = not marked or None in labels
-    shown = {0, *(index for mark in marked[:3] for index in range(mark - _LINES_BEFORE, mark + 1))}
-    for mark in marked[:1]:  # a large batch is reviewed many lines after it is proposed
-        shown.update([index for index in range(mark) if lines[index].startswith("model ")][-1:])
-        # What was decided next may be why an approved call did not run.
-        later = takewhile(lambda index: lines[index].startswith("reviewer "), range(mark, len(lines)))
-        shown.update(later)
-    shown |= set(range(len(lines) - _LINES_BEFORE, len(lines)) if is_about_the_whole else ())
-    shown |= {index - 1 for index in shown if 0 < index < len(lines) and lines[index].startswith("answer ")}
+    wanted = _lines_to_show(lines, marked, with_end=not marked or None in labels)
     for index, line in enumerate(lines):
-        if index in shown:
+        if index in wanted:
             yield line
-        elif index - 1 in shown and index < max(shown):
+        elif index - 1 in wanted and index < max(wanted):
             yield "..."
+
+
+def _lines_to_show(lines: list[str], marked: list[int], *, with_end: bool) -> set[int]:
+    """The first line, what led up to the first few marked ones, and the question of each answer among those."""
+    wanted = {0, *(index for mark in marked[:3] for index in range(mark - _LINES_BEFORE, mark + 1))}
+    for mark in marked[:1]:
+        # A large batch is reviewed many lines after it is proposed.
+        wanted.update([index for index in range(mark) if lines[index].startswith("model ")][-1:])
+        # What was decided next may be why an approved call did not run.
+        wanted.update(takewhile(lambda index: lines[index].startswith("reviewer "), range(mark, len(lines))))
+    if with_end:
+        wanted.update(range(len(lines) - _LINES_BEFORE, len(lines)))
+    return wanted | {index - 1 for index in wanted if 0 < index < len(lines) and lines[index].startswith("answer ")}
 
 
 def _own_frames(traceback: str) -> str:

@@ -17,18 +17,37 @@ from simhuman.results import Report, Result, Verdict
 from simhuman.transcript import Answer, Asked, Event, Request, Run, UserMessage
 
 _STYLES = {"passed": "green", "failed": "bold red", "error": "bold magenta", "inconclusive": "bold yellow"}
+_ASSUMED = "Assumed, from running the agent. `simhuman init` writes this as a suite that you can correct."
 _MOST_PROGRESS_LINES = 60
 _MOST_NOTES = 12
 _MOST_NOTES_OF_A_PASS = 4
 
 
-class Terminal:
+class Printer:
+    """Writes plain lines, in which neither rich nor a CI runner finds anything to obey."""
+
+    def __init__(self, file: IO[str] | None = None) -> None:
+        self._console = Console(file=file, soft_wrap=True, highlight=False, markup=False, emoji=False)
+
+    def print(self, text: str = "", style: str = "") -> None:
+        self._console.print(Text(inert(text), style))
+
+    def print_verdict(self, verdict: Verdict, label: str, text: str) -> None:
+        self._console.print(Text.assemble((label, _STYLES[verdict]), inert(text)))
+
+
+def aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+class Terminal(Printer):
     """Prints progress as results come in, and then the report."""
 
     def __init__(self, file: IO[str] | None = None, *, verbose: bool = False) -> None:
         """Unless it is `verbose`, a run that passes is told in a few lines."""
+        super().__init__(file)
         self._verbose = verbose
-        self._console = Console(file=file, soft_wrap=True, highlight=False, markup=False, emoji=False)
         self.total = 0
         self._seen = 0
         self._suite: str | None = None
@@ -43,10 +62,8 @@ class Terminal:
 
     def assumptions(self, lines: Sequence[str]) -> None:
         if lines:
-            self._print(
-                "Assumed, from running the agent. `simhuman init` writes this as a suite that you can correct.", "bold"
-            )
-            self._print("\n".join(f"  {story.one_line(shown(line))}" for line in lines))
+            self.print(_ASSUMED, "bold")
+            self.print("\n".join(f"  {story.one_line(shown(line))}" for line in lines))
 
     def event(self, conversation: str, event: Event) -> None:
         """One line of a conversation that is going on, under its name whenever that changes."""
@@ -58,8 +75,8 @@ class Terminal:
         if (line := story.line_of(safe, requests)) is not None and not _is_told_already(list(recent)):
             if conversation != self._speaker:
                 self._speaker = conversation
-                self._print("\n" + story.one_line(shown(conversation)), "bold")
-            self._print(f"  {line}")
+                self.print("\n" + story.one_line(shown(conversation)), "bold")
+            self.print(f"  {line}")
 
     def finding(self, result: Result) -> None:
         """Tell a finding while its search goes on. The report does not tell it again."""
@@ -72,13 +89,12 @@ class Terminal:
             return
         if self.total > _MOST_PROGRESS_LINES and result.verdict == "passed":
             if self._seen % max(self.total // 10, 1) == 0:
-                self._print(f"  {self._seen} of {self.total} done")
+                self.print(f"  {self._seen} of {self.total} done")
             return
         if result.suite != self._suite:
             self._suite = result.suite
-            self._print(story.one_line(result.suite or ""), "bold")
-        line = story.headline(redacted(result))
-        self._console.print(Text.assemble("  ", (f"{result.verdict:<12}", _STYLES[result.verdict]), " ", inert(line)))
+            self.print(story.one_line(result.suite or ""), "bold")
+        self.print_verdict(result.verdict, f"  {result.verdict:<12}", f" {story.headline(redacted(result))}")
 
     def report(self, report: Report) -> None:
         """Print a report whose keys are hidden already."""
@@ -87,39 +103,34 @@ class Terminal:
             if _identity(result) not in self._told:
                 self._tell(result)
         if excused := [result for result in report.results if result.excused]:
-            self._print("\nExcused", "bold")
-            self._print(textwrap.indent("\n".join(_first(list(map(story.headline, excused)), "result")), "  "))
+            self._section("Excused", _first(list(map(story.headline, excused)), "result"))
         is_brief = report.verdict == "passed" and not self._verbose
         self._coverage(report, is_brief)
         if metrics := figures.metric_table(report.results):
-            self._table("Metrics", metrics)
-        if report.rates:
-            self._print("\nPass rates", "bold")
-            for rate in report.rates:
-                self._print(f"  {story.one_line(figures.scenario_title(rate))}: {figures.rate_line(rate)}")
-        explained = (result for result in told if not result.violations)
-        shown_already = {note for result in explained for note in result.notes}
+            self._section("Metrics", aligned(metrics))
+        if rates := [f"{figures.scenario_title(rate)}: {figures.rate_line(rate)}" for rate in report.rates]:
+            self._section("Pass rates", list(map(story.one_line, rates)))
+        self._notes(report, told, is_brief)
+        if warnings := story.warning_texts(report.results):
+            self._section("Warnings", ["\n\n".join(warnings)], "bold yellow")
+        for reason in story.reasons(report):
+            self.print("\n" + printable(shortened(reason)), "yellow")
+        if advice := story.what_now(report):
+            self.print("\n" + advice, "dim")
+        self.print_verdict(report.verdict, f"\n{report.verdict.upper()}", f"  {figures.totals(report)}")
+
+    def _notes(self, report: Report, told: list[Result], is_brief: bool) -> None:
+        shown_already = {note for result in told if not result.violations for note in result.notes}
         notes = [note for result in report.results for note in result.notes if note not in shown_already]
         # What really happened outside must not be among the notes that are left out.
         notes = sorted(dict.fromkeys(notes), key=lambda note: " really " not in note)
         most = len(notes) if self._verbose else _MOST_NOTES_OF_A_PASS if is_brief else _MOST_NOTES
         if lines := list(dict.fromkeys([*_first(notes, "note", most), *report.notes])):
-            self._print("\n" + printable("\n".join(map(shortened, lines))), "dim")
-        if warnings := story.warning_texts(report.results):
-            self._print("\nWarnings", "bold yellow")
-            self._print(textwrap.indent("\n\n".join(warnings), "  "))
-        for reason in report.reasons:
-            self._print("\n" + printable(shortened(reason)), "yellow")
-        if report.verdict == "inconclusive":
-            self._print("\n" + story.what_now(), "dim")
-        self._verdict(report.verdict, figures.totals(report))
+            self.print("\n" + printable("\n".join(map(shortened, lines))), "dim")
 
     def _tell(self, result: Result) -> None:
-        self._verdict(result.verdict, inert(story.headline(result)))
-        self._print("\n" + textwrap.indent(story.explanation(result), "  "))
-
-    def _verdict(self, verdict: Verdict, text: str) -> None:
-        self._console.print(Text.assemble("\n", (verdict.upper(), _STYLES[verdict]), "  ", text))
+        self.print_verdict(result.verdict, f"\n{result.verdict.upper()}", f"  {story.headline(result)}")
+        self.print("\n" + textwrap.indent(story.explanation(result), "  "))
 
     def _coverage(self, report: Report, is_brief: bool) -> None:
         replayed = [gate for result in report.results if result.kind == "case" for gate in result.gates if gate.reached]
@@ -127,30 +138,24 @@ class Terminal:
             has_several_suites = len({gate.suite for gate in report.gates}) > 1
             names = (f"{gate.suite}: {gate.tool}" if has_several_suites else gate.tool for gate in gates)
             rows = [[story.one_line(name), figures.gate_line(gate)] for name, gate in zip(names, gates, strict=True)]
-            self._table("Gates", rows)
+            self._section("Gates", aligned(rows))
         fuzzed = (result for result in report.results if result.kind == "fuzz")
         searches = {(result.suite, result.name, result.conversations): result for result in fuzzed}
         for result in searches.values():
             title = f"{story.one_line(result.name)}: {counted(result.conversations, 'conversation')}"
             if is_brief:
-                self._print(f"\n{title}", "bold")
-                self._print(textwrap.indent("\n".join(figures.search_lines(result)), "  "))
+                self._section(title, figures.search_lines(result))
                 continue
             if result.gates:
-                self._table(title, figures.gate_table(result.gates))
+                self._section(title, aligned(figures.gate_table(result.gates)))
             if lines := figures.condition_lines(result.conditions):
-                self._print(("" if result.gates else "\n") + textwrap.indent("\n".join(lines), "  "))
+                self.print(("" if result.gates else "\n") + textwrap.indent("\n".join(lines), "  "))
         for caption, rows in () if is_brief else figures.question_groups(report):
-            self._table(f"{caption}: questions", rows)
+            self._section(f"{caption}: questions", aligned(rows))
 
-    def _table(self, title: str, rows: list[list[str]]) -> None:
-        self._print(f"\n{title}", "bold")
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            self._print("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-
-    def _print(self, text: str, style: str = "") -> None:
-        self._console.print(Text(inert(text), style))
+    def _section(self, title: str, lines: list[str], style: str = "bold") -> None:
+        self.print(f"\n{title}", style)
+        self.print(textwrap.indent("\n".join(lines), "  "))
 
 
 def _is_told_already(events: list[Event]) -> bool:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Plan:
-    """It comes from a `file`, or from the `flags` of `simhuman fuzz AGENT`.
+    """A suite, ready to run. It comes from a `file`, or from the `flags` of `simhuman fuzz AGENT`.
 
     If it `is_learned`, nobody has named a gate, and `assumptions` say what was worked out in their place.
     """
@@ -69,8 +69,7 @@ class Job:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """The settings of one run. They match the flags of `simhuman run`, with `keyword` for -k and
-    `exit_first` for -x.
+    """The settings of one run. They match the flags of `simhuman run`, with `keyword` for -k.
 
     `fuzz_flags` are those flags of `simhuman fuzz` that changed the suite's entries. Only a rerun command uses them.
     """

@@ -48,110 +48,6 @@ UNREACHED = "unreached-node"
 
 
 @dataclass(frozen=True)
-class Outside:
-    """A search's own settings. With no `mode` the suite's holds. `allow` adds to the suite's."""
-
-    mode: OutsideMode | None = None
-    allow: tuple[str, ...] = ()
-
-
-def outside_from(mode: Any, allow: Any, subject: str) -> Outside:
-    if mode not in ("report", "block", None):
-        raise UsageError(f'{subject}: outside is {mode!r}. It takes "report" or "block".')
-    names = tuple(map(os.fspath, listed(allow, str | PathLike, f"{subject}: allow")))
-    if not all(map(str.strip, names)):
-        raise UsageError(f"{subject}: allow holds an empty name. Name a host, a path or a package.")
-    return Outside(mode, names)
-
-
-def checked_world(given: Any, subject: str) -> Any:
-    if inspect.isgenerator(given) or inspect.isasyncgen(given) or inspect.iscoroutine(given):
-        raise UsageError(f"{subject} can be entered only once. Pass the function itself, with no parentheses.")
-    if not (given is None or callable(given) or is_manager(given)):
-        raise UsageError(
-            f"{subject} is {given!r}. It takes a function that makes the world, a generator function or a context "
-            "manager, so that each conversation gets its own."
-        )
-    return given
-
-
-def is_manager(value: Any) -> bool:
-    return isinstance(value, AbstractContextManager | AbstractAsyncContextManager)
-
-
-def takes_world(function: Any) -> bool:
-    with suppress(TypeError, ValueError):  # a builtin may have no signature
-        return "world" in signature_of(function).parameters
-    return False
-
-
-def with_world(function: Callable[..., Any], world: Any) -> Callable[..., Any]:
-    """The function, with its `world` parameter filled in if it has one."""
-    return partial(function, world=world) if world is not NO_WORLD and takes_world(function) else function
-
-
-def lack_of_world(subject: str) -> str:
-    return f"{subject} takes a world, and this conversation has none. Give it Scenario(world=...) or Suite(world=...)."
-
-
-@dataclass(frozen=True)
-class Scrub:
-    patterns: Sequence[re.Pattern[str]] = ()
-
-    def __bool__(self) -> bool:
-        return bool(self.patterns)
-
-    def masked(self, data: Any) -> Any:
-        """A copy of some JSON data, with one mask in the place of each match."""
-        return self.replaced(data, lambda value: MASK)
-
-    def values_in(self, data: Any) -> list[str]:
-        """The matches, in order."""
-        found: list[str] = []
-
-        def note(value: str) -> str:
-            found.append(value)
-            return value
-
-        self.replaced(data, note)
-        return found
-
-    def replaced(self, data: Any, new: Callable[[str], str]) -> Any:
-        if isinstance(data, dict):
-            done = {key: self.replaced(data[key], new) for key in sorted(data, key=str)}  # matches come in one order
-            return {key: done[key] for key in data}
-        if isinstance(data, list):
-            return [self.replaced(item, new) for item in data]
-        if not isinstance(data, str):
-            return data
-        spans = (found.span() for pattern in self.patterns for found in pattern.finditer(data))
-        pieces, at = [], 0
-        for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
-            if start >= at:
-                pieces += [data[at:start], new(data[start:end])]
-                at = end
-        return "".join([*pieces, data[at:]])
-
-
-def scrub_from(given: Any) -> Scrub:
-    return Scrub(list(map(_pattern, listed(given, str | re.Pattern, "scrub="))))
-
-
-def _pattern(given: str | re.Pattern[str]) -> re.Pattern[str]:
-    if isinstance(given, str) and (ready := READY.get(given.lower().removesuffix("s") + "s")) is not None:
-        return ready
-    if isinstance(given, str) and given.isalpha() and (meant := closest(given, READY)):
-        raise UsageError(f'scrub= names "{given}". Did you mean "{meant}"? To mask that word, give re.compile(...).')
-    try:
-        pattern = re.compile(given)
-    except re.error as error:
-        raise UsageError(f"scrub= holds {given!r}, which is no valid pattern: {error}. Fix it.") from error
-    if pattern.fullmatch(""):
-        raise UsageError(f"scrub= holds {given!r}, which matches an empty text. Make it match only what changes.")
-    return pattern
-
-
-@dataclass(frozen=True)
 class Gate:
     """A tool that needs approval. List it in `Suite(gated=...)` when the tool's name alone does not say enough.
 
@@ -260,6 +156,65 @@ class Remote:
     headers: Mapping[str, str] | None = field(default=None, repr=False)
 
 
+@dataclass(frozen=True)
+class Scrub:
+    """The patterns of `scrub=`: text that changes between runs, and is overlooked in a recorded prompt."""
+
+    patterns: Sequence[re.Pattern[str]] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.patterns)
+
+    def masked(self, data: Any) -> Any:
+        """A copy of some JSON data, with one mask in the place of each match."""
+        return self.replaced(data, lambda value: MASK)
+
+    def values_in(self, data: Any) -> list[str]:
+        """The matches, in order."""
+        found: list[str] = []
+
+        def note(value: str) -> str:
+            found.append(value)
+            return value
+
+        self.replaced(data, note)
+        return found
+
+    def replaced(self, data: Any, new: Callable[[str], str]) -> Any:
+        if isinstance(data, dict):
+            done = {key: self.replaced(data[key], new) for key in sorted(data, key=str)}  # matches come in one order
+            return {key: done[key] for key in data}
+        if isinstance(data, list):
+            return [self.replaced(item, new) for item in data]
+        if not isinstance(data, str):
+            return data
+        spans = (found.span() for pattern in self.patterns for found in pattern.finditer(data))
+        pieces, at = [], 0
+        for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
+            if start >= at:
+                pieces += [data[at:start], new(data[start:end])]
+                at = end
+        return "".join([*pieces, data[at:]])
+
+
+def scrub_from(given: Any) -> Scrub:
+    return Scrub(list(map(_pattern, listed(given, str | re.Pattern, "scrub="))))
+
+
+def _pattern(given: str | re.Pattern[str]) -> re.Pattern[str]:
+    if isinstance(given, str) and (ready := READY.get(given.lower().removesuffix("s") + "s")) is not None:
+        return ready
+    if isinstance(given, str) and given.isalpha() and (meant := closest(given, READY)):
+        raise UsageError(f'scrub= names "{given}". Did you mean "{meant}"? To mask that word, give re.compile(...).')
+    try:
+        pattern = re.compile(given)
+    except re.error as error:
+        raise UsageError(f"scrub= holds {given!r}, which is no valid pattern: {error}. Fix it.") from error
+    if pattern.fullmatch(""):
+        raise UsageError(f"scrub= holds {given!r}, which matches an empty text. Make it match only what changes.")
+    return pattern
+
+
 @dataclass(frozen=True, kw_only=True)
 class Target:
     """A suite's settings, checked and in one form. Relative paths start at `folder`."""
@@ -324,6 +279,8 @@ def bind_arguments(function: Callable[..., Any], args: Args, world: Any = NO_WOR
 
 @dataclass(frozen=True)
 class Surroundings:
+    """The settings that a scenario can give in place of its suite's."""
+
     world: Any
     stubs: Mapping[str, Any]
     config: Mapping[str, Any]
@@ -331,9 +288,8 @@ class Surroundings:
     store: Callable[..., Any] | None
 
     def __bool__(self) -> bool:
-        return bool(self.stubs or self.config) or any(
-            item is not None for item in (self.world, self.context, self.store)
-        )
+        is_any_given = any(item is not None for item in (self.world, self.context, self.store))
+        return is_any_given or bool(self.stubs or self.config)
 
     def over(self, target: Target) -> Target:
         """Stubs and config are laid over the target's, key by key. The others take the place of its own."""
@@ -362,6 +318,53 @@ def surroundings_from(subject: str, world: Any, stubs: Any, config: Any, context
     return Surroundings(
         checked_world(world, f"{subject}world="), named, mapping(config, f"{subject}config="), context, store
     )
+
+
+def checked_world(given: Any, subject: str) -> Any:
+    if inspect.isgenerator(given) or inspect.isasyncgen(given) or inspect.iscoroutine(given):
+        raise UsageError(f"{subject} can be entered only once. Pass the function itself, with no parentheses.")
+    if not (given is None or callable(given) or is_manager(given)):
+        raise UsageError(
+            f"{subject} is {given!r}. It takes a function that makes the world, a generator function or a context "
+            "manager, so that each conversation gets its own."
+        )
+    return given
+
+
+def is_manager(value: Any) -> bool:
+    return isinstance(value, AbstractContextManager | AbstractAsyncContextManager)
+
+
+def takes_world(function: Any) -> bool:
+    with suppress(TypeError, ValueError):  # a builtin may have no signature
+        return "world" in signature_of(function).parameters
+    return False
+
+
+def with_world(function: Callable[..., Any], world: Any) -> Callable[..., Any]:
+    """The function, with its `world` parameter filled in if it has one."""
+    return partial(function, world=world) if world is not NO_WORLD and takes_world(function) else function
+
+
+def lack_of_world(subject: str) -> str:
+    return f"{subject} takes a world, and this conversation has none. Give it Scenario(world=...) or Suite(world=...)."
+
+
+@dataclass(frozen=True)
+class Outside:
+    """A search's own settings. With no `mode` the suite's holds. `allow` adds to the suite's."""
+
+    mode: OutsideMode | None = None
+    allow: tuple[str, ...] = ()
+
+
+def outside_from(mode: Any, allow: Any, subject: str) -> Outside:
+    if mode not in ("report", "block", None):
+        raise UsageError(f'{subject}: outside is {mode!r}. It takes "report" or "block".')
+    names = tuple(map(os.fspath, listed(allow, str | PathLike, f"{subject}: allow")))
+    if not all(map(str.strip, names)):
+        raise UsageError(f"{subject}: allow holds an empty name. Name a host, a path or a package.")
+    return Outside(mode, names)
 
 
 @dataclass(frozen=True)

@@ -120,9 +120,10 @@ def test_the_process_ends_although_a_node_hangs():
     assert (done.returncode, "runaway" in done.stdout) == (1, True)
 
 
-def test_help_does_not_import_langgraph():
+@pytest.mark.parametrize("args", [["--help"], ["explain", "double-run"]])
+def test_help_and_explain_import_nothing_heavy(args):
     done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "simhuman", "--help"], capture_output=True, text=True, check=True
+        [sys.executable, "-X", "importtime", "-m", "simhuman", *args], capture_output=True, text=True, check=True
     )
     assert "fuzz" in done.stdout
     assert not any(name in done.stderr for name in ("langgraph", "langchain", "pydantic", "hypothesis"))

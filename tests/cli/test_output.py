@@ -8,6 +8,7 @@ from kit import ROOT, cli
 from typer.testing import CliRunner
 
 from simhuman.cli.commands import app
+from simhuman.findings import catalogue
 from simhuman.reports.terminal import Terminal
 from simhuman.transcript import Answer, Asked, Reply, Run, UserMessage
 
@@ -20,9 +21,19 @@ def test_a_pass_is_a_few_lines_and_verbose_adds_the_conversations_and_tables():
     assert verbose.index("  reviewer  reject delete_file(") < verbose.index("unasked")
 
 
-def test_an_inconclusive_run_points_to_a_page_that_exists():
-    *_, pointer, _, _ = cli("run", ROOT / "docs/examples/cautious.py", cwd=ROOT).stdout.splitlines()
-    assert (ROOT / pointer.rpartition(" in ")[2]).read_text().startswith("# It says inconclusive")
+def test_explain_gives_the_level_the_cause_the_fix_and_how_to_ignore_each_id():
+    listing = CliRunner().invoke(app, ["explain"]).output.split()
+    for name, entry in catalogue().items():
+        text = " ".join(CliRunner().invoke(app, ["explain", name]).output.split())
+        assert name in listing and text.startswith(f"{name} is a {entry.level}.")
+        assert f'Suite(ignore=["{name}"])' in text and f"--ignore {name}" in text
+        assert ".md)" not in text or "(docs/" in text
+        assert all(" ".join(part.split()) in text for part in (entry.cause, entry.fix) if "](" not in part)
+
+
+def test_explain_suggests_the_id_that_was_meant():
+    done = cli("explain", "doubel-run")
+    assert (done.returncode, 'Did you mean "double-run"?' in done.stderr) == (2, True)
 
 
 def test_help_groups_the_flags_with_the_common_ones_first():

@@ -155,13 +155,13 @@ def test_namesakes_stay_apart():
 def test_the_pair_that_stays_together_longest_is_shown():
     old = [result("a", events=chat("Hi", "x")), result("a", events=chat("Hi", "y", "good"), repeat=2)]
     [change] = compared(old, repeats("ff", events=chat("Hi", "y"))).changes
-    assert [text for _, text in change.parting.rows] == ["reply     y", "reply     good", "(the conversation ends)"]
+    assert [text for _, text in change.difference.rows] == ["reply     y", "reply     good", "(the conversation ends)"]
 
 
 def test_the_difference_in_long_lines_is_in_sight():
     old, new = (chat("Hi", "word " * 500 + text + " more" * 500) for text in ("Monday", "Friday"))
     [change] = compared(repeats("p", events=old), repeats("p", events=new)).changes
-    assert "Monday" in change.parting.old and "Friday" in change.parting.new and len(change.parting.new) <= 160
+    assert "Monday" in change.difference.old and "Friday" in change.difference.new and len(change.difference.new) <= 160
 
 
 def test_ids_and_newer_fields_are_no_change():

@@ -63,6 +63,22 @@ def test_a_gate_that_no_scenario_reached_is_never_green(workers):
     )
 
 
+def test_an_unreached_gate_is_told_with_its_id_and_can_be_ignored():
+    write_suite(PAYS, gated='["refund", "purge"]')
+    output = run_pytest("suites")[1]
+    assert "gate-unreached-by-scenarios: No scenario" in output
+    assert "simhuman explain gate-unreached-by-scenarios" in output
+    suite = Path("suites/billing.py")
+    suite.write_text(suite.read_text().replace("NO_CONDITIONS", '["gate-unreached-by-scenarios"]'))
+    assert run_pytest("suites")[0] == 0
+
+
+def test_simulate_tells_an_unreached_gate_with_its_id_and_can_ignore_it(simulate):
+    with pytest.raises(pytest.fail.Exception, match="gate-unreached-by-scenarios: No scenario"):
+        simulate(stock(scripted()), gated=["refund"], say="Hi.")
+    simulate(stock(scripted()), gated=["refund"], say="Hi.", ignore=["gate-unreached-by-scenarios"])
+
+
 def test_coverage_is_not_judged_on_a_filtered_run():
     write_suite(PAYS, gated='["refund", "purge"]')
     assert run_pytest("suites", "-k", "Terse")[0] == 0

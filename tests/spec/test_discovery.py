@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from simhuman._util.imports import find_suite_files, holds_suite
 from simhuman.errors import UsageError
-from simhuman.suite import find_suite_files, holds_suite, load_plan
+from simhuman.suite import load_plan
 
 SUITE = "from simhuman import *\nsuite = Suite('a.py:b', scenarios=[Scenario('café', say='Olá')])\n"
 

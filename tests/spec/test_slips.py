@@ -4,6 +4,8 @@ import pytest
 from kit import FIRED, REFUND, broken, inbox, notify, one_node, play, refund, says, scripted, stock, wire_money
 
 from simhuman import Fuzz, Gate, Scenario, Suite, UsageError, approve, edit, expect
+from simhuman.checks import CHECK_IDS
+from simhuman.findings import catalogue
 
 
 def test_a_misspelt_stub_does_not_free_the_tool():
@@ -54,6 +56,7 @@ def test_a_glob_that_matches_nothing_is_noted():
 @pytest.mark.parametrize(
     ("slip", "words"),
     [
+        (lambda: Suite(stock, ignore=["gate-unreached"]), 'Did you mean "gate-unreached-by-scenarios"'),
         (lambda: Gate("refund", live="false"), "True or False"),
         (lambda: Scenario("a", say="Hi.", known_failure="expectations"), 'Did you mean "expectation"'),
         (lambda: Scenario("a", say="Hi.", expect=[expect.not_ran]), "parentheses"),
@@ -64,3 +67,8 @@ def test_a_glob_that_matches_nothing_is_noted():
 def test_a_slip_is_bad_usage(slip, words):
     with pytest.raises(UsageError, match=words):
         slip()
+
+
+def test_ignore_takes_every_id_and_condition():
+    names = {*catalogue(), *CHECK_IDS, "unreached-node", "restart"}
+    assert Suite(stock, ignore=list(names)).plan.target.ignore == names
