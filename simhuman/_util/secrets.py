@@ -185,7 +185,7 @@ def secret_spans(text: str) -> Iterator[Span]:
     return (found.span("secret") for found in _matches(text, (*_KEYS, *_HEADERS, *_LOGINS)))
 
 
-def passwords_in(text: str) -> Iterator[str]:
+def _passwords_in(text: str) -> Iterator[str]:
     """The passwords and keys in a URL or a connection string."""
     return (found.groupdict().get("password") or found["secret"] for found in _matches(text, _LOGINS))
 
@@ -204,13 +204,14 @@ def is_distinctive(value: str) -> bool:
 
 
 def names_a_password(name: str) -> bool:
-    return bool(_PASSWORD_NAME.search(name := _upper_snake_case(name))) and not _SETTING_NAME.search(name)
+    name = _in_capitals(name)
+    return bool(_PASSWORD_NAME.search(name)) and not _SETTING_NAME.search(name)
 
 
 def secrets_in(name: str, value: str) -> Iterator[str]:
     """The value if its name makes it a secret, and any password inside it."""
-    value, is_password, name = value.strip(), names_a_password(name), _upper_snake_case(name)
-    passwords = [form for found in passwords_in(value) for form in (found, unquote(found))]
+    value, is_password, name = value.strip(), names_a_password(name), _in_capitals(name)
+    passwords = [form for found in _passwords_in(value) for form in (found, unquote(found))]
     yield from filter(_is_distinctive_password, [*passwords, value] if is_password else passwords)
     if is_distinctive(value) and (_KEY_NAME.search(name) or _is_likely_secret(name, value)):
         yield value
@@ -218,11 +219,11 @@ def secrets_in(name: str, value: str) -> Iterator[str]:
 
 
 @lru_cache(maxsize=1024)
-def held_forms(name: str, value: str, is_typed: bool) -> list[str]:
+def _held_forms(name: str, value: str, is_typed: bool) -> list[str]:
     """The texts that give away a dotenv file's value, or one whose type is a secret's. They come in a fixed order."""
     value = value.strip()
     keys = [part for part in re.findall(r"[\w+-]{12,}", value) if _is_like_a_key(part)]
-    is_setting = any(pattern.search(_upper_snake_case(name)) for pattern in (_PLAIN_NAME, _SETTING_NAME))
+    is_setting = any(pattern.search(_in_capitals(name)) for pattern in (_PLAIN_NAME, _SETTING_NAME))
     is_plain = not keys and (_PLAIN_VALUE.fullmatch(value) or (is_setting and _PLAIN_WORDS.fullmatch(value)))
     if not is_typed and (is_plain or _MODEL.fullmatch(value) or os.path.exists(value.partition(":")[0])):
         secrets = list(secrets_in(name, value))
@@ -241,7 +242,8 @@ def spellings(secret: str) -> set[str]:
     return {twice for once in _escaped(secret) for twice in _escaped(once)}
 
 
-def _upper_snake_case(name: str) -> str:
+def _in_capitals(name: str) -> str:
+    """Both "apiKey" and "api-key" give "API_KEY"."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", name).upper()
 
 
@@ -304,7 +306,7 @@ def restorer(seen: Mapping[str, str]) -> Callable[[str], str]:
 
     def known(mark: re.Match[str]) -> str:
         value = os.environ.get(mark["name"] or "")
-        forms = dict(enumerate(held_forms("", value, True))) | {0: value} if value else {}
+        forms = dict(enumerate(_held_forms("", value, True))) | {0: value} if value else {}
         return values.get(mark[0]) or forms.get(int(mark["form"] or 0), mark[0])
 
     return lambda text: MARK.sub(known, MARK.sub(lambda mark: seen.get(mark[0], mark[0]), text))
@@ -406,7 +408,7 @@ def _marks(held: frozenset[tuple[str, str, bool]]) -> dict[str, str]:
     forms: dict[str, dict[str, None]] = defaultdict(dict)
     for name, value, is_typed in sorted(held):
         label = re.sub(r"[^\w-]", "_", names.get(value, name) if is_typed else name)
-        forms[label] |= dict.fromkeys(held_forms(name, value, is_typed))
+        forms[label] |= dict.fromkeys(_held_forms(name, value, is_typed))
     return {
         text: f"[redacted:{label}{f'.{number}' if number else ''}{'...' if len(text.split()) > 1 else ''}]"
         for label, texts in forms.items()

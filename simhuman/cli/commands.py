@@ -168,9 +168,7 @@ def fuzz(
         str | None, Option(metavar="KEY|JSON|mod:fn", help='The agent\'s input: {"task": "{text}"}')
     ] = None,
     reply: Annotated[str | None, Option(metavar="KEY|mod:fn", help="The state key that holds the reply.")] = None,
-    ignore: Annotated[
-        list[str] | None, Option(metavar="IDS", help="Conditions to skip, and ids from `simhuman explain`.")
-    ] = None,
+    ignore: Annotated[list[str] | None, Option(metavar="IDS", help="Conditions, and ids that explain lists.")] = None,
     dialect: Annotated[list[str] | None, Option(metavar="mod:fn", help="A dialect for the agent's own pauses.")] = None,
     config: Annotated[
         str | None, Option(metavar="JSON|mod:attr", help='The agent\'s config: {"user_id": "u1"}')

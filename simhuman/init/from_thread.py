@@ -201,9 +201,8 @@ def _stub(name: str, calls: list[PastCall]) -> list[str]:
         return [f'{_safe_code(name)}: "Done.",  # the thread has no result of it']
     if not _has_several_results(calls):
         return [f"{_safe_code(name)}: {_result(calls[0])},"]
-    return block(
-        f"{_safe_code(name)}: recorded(", [f"({_safe_code(item.args)}, {_result(item)})," for item in calls], "),"
-    )
+    pairs = [f"({_safe_code(item.args)}, {_result(item)})," for item in calls]
+    return block(f"{_safe_code(name)}: recorded(", pairs, "),")
 
 
 def _has_several_results(calls: list[PastCall]) -> bool:

@@ -49,10 +49,8 @@ def _test_case(result: Result) -> Element:
     if result.excused:
         _add_outcome(case, "skipped", result.verdict, result.excused, _details(result))
     elif result.verdict == "failed":
-        messages = (f"{violation.check}: {violation.message}" for violation in result.violations)
-        _add_outcome(
-            case, "failure", story.broken_checks(result) or "failed", next(messages, "failed"), _details(result)
-        )
+        message = next((f"{item.check}: {item.message}" for item in result.violations), "failed")
+        _add_outcome(case, "failure", story.broken_checks(result) or "failed", message, _details(result))
     elif result.verdict != "passed":
         # Never "skipped": CI servers count that as green.
         _add_outcome(case, "error", result.verdict, next(iter(story.reasons(result)), result.verdict), _details(result))

@@ -316,11 +316,11 @@ def surroundings_from(subject: str, world: Any, stubs: Any, config: Any, context
         )
     named = {tool_name(tool): stub for tool, stub in mapping(stubs, f"{subject}stubs=").items()}
     return Surroundings(
-        checked_world(world, f"{subject}world="), named, mapping(config, f"{subject}config="), context, store
+        _checked_world(world, f"{subject}world="), named, mapping(config, f"{subject}config="), context, store
     )
 
 
-def checked_world(given: Any, subject: str) -> Any:
+def _checked_world(given: Any, subject: str) -> Any:
     if inspect.isgenerator(given) or inspect.isasyncgen(given) or inspect.iscoroutine(given):
         raise UsageError(f"{subject} can be entered only once. Pass the function itself, with no parentheses.")
     if not (given is None or callable(given) or is_manager(given)):
