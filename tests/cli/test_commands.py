@@ -120,13 +120,14 @@ def test_the_process_ends_although_a_node_hangs():
     assert (done.returncode, "runaway" in done.stdout) == (1, True)
 
 
-@pytest.mark.parametrize("args", [["--help"], ["explain", "double-run"]])
-def test_help_and_explain_import_nothing_heavy(args):
+# typer itself imports pydantic, to convert an argument.
+@pytest.mark.parametrize(("args", "also"), [(["--help"], "pydantic"), (["explain", "double-run"], "simhuman.results")])
+def test_help_and_explain_import_nothing_heavy(args, also):
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "simhuman", *args], capture_output=True, text=True, check=True
     )
     assert "fuzz" in done.stdout
-    assert not any(name in done.stderr for name in ("langgraph", "langchain", "pydantic", "hypothesis"))
+    assert not any(name in done.stderr for name in ("langgraph", "langchain", "hypothesis", also))
 
 
 def test_a_program_that_uses_the_api_ends_although_parallel_nodes_hang():

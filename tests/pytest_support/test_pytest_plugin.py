@@ -168,7 +168,7 @@ def test_the_fixture_does_not_pass_a_model_that_is_too_shy(simulate):
 
 WARNS = """
 from simhuman.results import Violation
-from simhuman.run.runner import Runner
+from simhuman.runner import Runner
 
 report = Runner.report
 
