@@ -25,7 +25,7 @@ def move_to(dotenv, name=".env"):
     """As on another machine, which has only this file."""
     Path(name).write_text(dotenv)
     secrets._held.clear()
-    secrets._look_around.cache_clear()
+    secrets._note_nearby_files.cache_clear()
 
 
 @pytest.fixture(autouse=True)
