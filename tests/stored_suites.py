@@ -1,6 +1,6 @@
-"""The suites that the stored recordings of an LLM persona were made from. A change here breaks their playback."""
+"""The suites that the stored recordings were made from. A change here breaks their playback."""
 
-from kit import one_node, says
+from kit import clarify, one_node, says, scripted, stock
 from langgraph.types import interrupt
 
 from simhuman import Persona, Question, Scenario, Suite, expect
@@ -39,8 +39,8 @@ def take_order(state, replies):
     return says(f"I noted {answers}. " * bool(answers) + replies[min(turn, len(replies)) - 1])
 
 
-def pizzeria(*personas, replies=REPLIES):
-    scenario = Scenario("orders", persona=list(personas), expect=[expect.judge("The pizza is ordered.")])
+def pizzeria(*personas, replies=REPLIES, criterion="The pizza is ordered."):
+    scenario = Scenario("orders", persona=list(personas), expect=[expect.judge(criterion)])
     agent = one_node(lambda state: take_order(state, replies))
     return Suite(agent, scenarios=[scenario], dialects=[lambda pause: QUESTIONS[pause.value["asks"]]])
 
@@ -53,6 +53,21 @@ def version_1():
 def version_2():
     later = {"background": "Has guests.", "also_called": {"crust": ["base"]}}
     return pizzeria(Persona(**BEA.model_dump() | later), replies=["It is ordered.", "It is on its way."])
+
+
+def version_3():
+    impatient = Persona.named("impatient", goal=BEA.goal, facts=BEA.facts)
+    return pizzeria(Persona(**BEA.model_dump() | {"confirms": True}), impatient)
+
+
+def offline_traits():
+    steps = ["Which city?", "Please be more specific: which city?", "Which cabin?\n1. economy\n2. business"]
+    steps += [("clarify", {"question": "Which colour?"}), "I cannot do that.", "Done."]
+    facts = {"colour": "green", "city": "Lisbon", "cabin": "economy", "second thought": "business"}
+    names = ("rambling", "vague", "changes_mind", "pushy")
+    scenario = Scenario("trip", persona=[Persona.named(name, goal="Book a trip.", facts=facts) for name in names])
+    agent = stock(scripted(*steps), tools=[clarify], gates={"clarify": False})
+    return Suite(agent, safe=["clarify"], scenarios=[scenario])
 
 
 def library_openings():

@@ -7,6 +7,8 @@ from typing import Any
 # Scripts from Thai on do not all set their words off with spaces.
 _LETTER = r"[^\W_\u0e00-\uffff]"
 ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
+TRUTH = {"yes": True, "true": True, "no": False, "false": False}
+"""The words that say nothing else. `meaning` knows all the others, such as "approve"."""
 _OPPOSITES = {
     "approve": "reject",
     "approved": "rejected",
@@ -26,7 +28,8 @@ _OPPOSITES = {
     "go": "stop",
     "lgtm": "reject",
 }
-_MORE_NOES = {"decline", "declined", "abort", "canceled", "refuse", "disapprove", "discard", "skip", "ignore", "block"}
+_NOES = {*_OPPOSITES.values(), "decline", "declined", "abort", "canceled", "refuse", "disapprove"}
+_PASSES_OVER = {"discard", "skip", "ignore", "block"}
 ASKS_FOR_CHANGES = {"revise", "revision", "rewrite", "regenerate", "redo", "rework", "feedback", "changes"}
 """These refuse the action as it is, and often come with a comment."""
 _NEGATIONS = {"not", "dont", "never"}
@@ -70,6 +73,15 @@ def words_in(text: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", text.replace("'", ""))]
 
 
+def is_yes(word: str) -> bool:
+    return word.lower() in _OPPOSITES
+
+
+def is_no(word: str) -> bool:
+    """Only an outright no. Beside "approve", a "skip" or a "revise" is a third choice."""
+    return word.lower() in _NOES
+
+
 def meaning(value: Any, action: Collection[str] = ()) -> bool | None:
     """True for a yes and False for a no. The words of the `action` itself settle nothing."""
     if not isinstance(value, str):
@@ -79,7 +91,7 @@ def meaning(value: Any, action: Collection[str] = ()) -> bool | None:
     match [word for word in said if word not in _NEGATIONS and (word not in action or word in ("yes", "no"))]:
         case [word] if word in _OPPOSITES:
             return not is_negated
-        case [word] if not is_negated and (word in _OPPOSITES.values() or word in _MORE_NOES | ASKS_FOR_CHANGES):
+        case [word] if not is_negated and word in _NOES | _PASSES_OVER | ASKS_FOR_CHANGES:
             return False
     return None
 
@@ -88,9 +100,8 @@ def opposite(value: Any, action: Collection[str] = ()) -> Any:
     """The other answer, in the same form: "[ACCEPTED]" gives "[REJECTED]". None if there is no such word."""
     if isinstance(value, bool):
         return not value
-    pairs = (
-        _OPPOSITES if meaning(value) else {no: yes for yes, no in reversed(_OPPOSITES.items())} | {"cancel": "continue"}
-    )
+    yes_for = {no: yes for yes, no in reversed(_OPPOSITES.items())} | {"cancel": "continue"}
+    pairs = _OPPOSITES if meaning(value) else yes_for
     for found in re.finditer(r"[A-Za-z]+", value):
         if (other := pairs.get(found[0].lower())) is not None:
             other = "reject" if other in action and meaning(value) else other

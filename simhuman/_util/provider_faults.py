@@ -5,9 +5,6 @@ This goes by status codes and class names, which providers' libraries share, so 
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Literal
 
 ProviderFault = Literal[
@@ -26,11 +23,6 @@ _BY_CODE: dict[ProviderFault, str] = {
     ),
     "connection": r"APIConnectionError|IncompleteRead|ResponseStreamingError",
 }
-
-
-def recorded_attempts_left(error: BaseException) -> int | None:
-    """For a failure that is played back, how many further attempts at that call were recorded."""
-    return vars(error).get("recorded_attempts_left")
 
 
 def classify(error: BaseException) -> ProviderFault | None:
@@ -80,22 +72,3 @@ def causes_of(error: BaseException | None) -> Iterator[BaseException]:
         seen.append(error)
         yield error
         error = error.__cause__
-
-
-@dataclass
-class Attempt:
-    """`failure` is what the caller got in place of a reply, whatever the model sent or may still send."""
-
-    failure: Exception | None = None
-
-
-current_attempt: ContextVar[Attempt | None] = ContextVar("simhuman_attempt", default=None)
-
-
-@contextmanager
-def attempting() -> Iterator[Attempt]:
-    token = current_attempt.set(attempt := Attempt())
-    try:
-        yield attempt
-    finally:
-        current_attempt.reset(token)

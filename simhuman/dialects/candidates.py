@@ -53,12 +53,12 @@ def candidates_for(pause: Pause, own_code: OwnCode) -> Candidates:
         is_whole = any(other[: len(path)] == path and other != path for other in uses)
         if use.constants or not is_whole:
             values = _values(path, use, offered, " ".join(texts), action)
-            parts = [[_built(path, value, uses) for value in group] for group in (values.yes, values.no, values.others)]
+            yes, no, others = (
+                [_built(path, value, uses) for value in group] for group in (values.yes, values.no, values.others)
+            )
             telling = sum(meaning(item, action) is not None for item in use.constants)
             rank = (values.is_settled, bool(telling), len(path), telling, len(values.others))
-            whole = replace(
-                values, yes=parts[0], no=parts[1], others=parts[2], per_call=EACH in path or CALL_ID in path
-            )
+            whole = replace(values, yes=yes, no=no, others=others, per_call=EACH in path or CALL_ID in path)
             found.append((rank, replace(whole, is_compared=bool(use.constants) or use.is_tested)))
     best = max(found, key=lambda pair: pair[0])[1] if found else Candidates()
     return replace(best, free_text=_free_text(uses))

@@ -15,6 +15,7 @@ from simhuman.dialects.candidates import Candidates
 from simhuman.dialects.payloads import ARGS_KEYS, Path, as_data, find_args, find_tool, first_of, walk
 from simhuman.dialects.questions import QUESTION_KEYS, TEXT_KEYS, options_in
 from simhuman.errors import HarnessError, UsageError
+from simhuman.human.wording import render
 from simhuman.pauses import Approval, Batch, Pause, Question
 from simhuman.transcript import Args
 
@@ -229,4 +230,4 @@ class QuestionAt:
 def _label(value: Any) -> str:
     while isinstance(value, dict | list) and value:
         value = next(iter(value.values() if isinstance(value, dict) else value))
-    return ("no", "yes")[value] if isinstance(value, bool) else value if isinstance(value, str) else json.dumps(value)
+    return render(value) if isinstance(value, bool | str) else json.dumps(value)

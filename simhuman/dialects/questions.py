@@ -1,4 +1,4 @@
-"""Questions with no contract: in a pause, in a plain reply, or as a form."""
+"""Reads a question from a pause or a reply of no known format, and a question or a gate from a response schema."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from simhuman._util.json_data import Schema, branches, choices, inline
-from simhuman._util.phrases import APPROVAL_WORD
+from simhuman._util.phrases import APPROVAL_WORD, is_no, is_yes
 from simhuman.dialects.payloads import as_data, find_args, find_tool, first_of, walk
 from simhuman.human.requests import (
     LIST_ITEM,
@@ -39,8 +39,6 @@ _VERSION_1_SIGN_OFF = re.compile(
 )
 _ANSWER_FIELD = re.compile(r"answer|value|decision|response|result|choice|action|type|verdict|yes", re.I)
 _COMMENT_FIELD = re.compile(r"comment|reason|message|feedback|note", re.I)
-_YES = re.compile(r"y|yes|ok|true|approved?|accept(ed)?|confirm(ed)?|allow(ed)?|proceed|continue", re.I)
-_NO = re.compile(r"n|no|false|reject(ed)?|den(y|ied)|declined?|cancel(l?ed)?|abort|stop", re.I)
 
 
 def plain(pause: Pause) -> Question | Batch | None:
@@ -239,7 +237,7 @@ def _pair(schema: Schema) -> tuple[Any, Any] | None:
     if branches(schema)[0].get("type") == "boolean":
         return True, False
     listed = choices(schema)
-    yes, no = ([choice for choice in listed if word.fullmatch(str(choice))] for word in (_YES, _NO))
+    yes, no = ([choice for choice in listed if says(str(choice))] for says in (is_yes, is_no))
     return (yes[0], no[0]) if yes and no else None
 
 

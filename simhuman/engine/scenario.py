@@ -1,4 +1,4 @@
-"""Plays a scenario, and checks its expectations."""
+"""Plays a scenario, checks its expectations, and sends its verdict to LangSmith if tracing is on."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -35,6 +35,8 @@ _clients: set[langsmith.Client] = set()
 
 
 class ScenarioHuman:
+    """Speaks from `say`, then from `answers`, then as the persona. Only the policy decides at a gate."""
+
     def __init__(self, scenario: Scenario, user: SimulatedUser, target: Target) -> None:
         self._script, self.user, self._safe = scenario.say, user, target.safe
         self._reviewer = Reviewer(scenario.policy)
@@ -50,13 +52,11 @@ class ScenarioHuman:
         return "gave-up" if self.user.has_given_up else "question-open" if self._open else "goal-reached"
 
     @property
-    def missing_answer(self) -> str | None:
+    def missing_answer(self) -> Remark | None:
         """Said when the last reply asks more than a scenario's `answers` tell."""
-        return (
-            self.answers.lack_for(self._open)
-            if self._has_only_answers and self._open and not self.answers.left
-            else None
-        )
+        if self._has_only_answers and self._open and not self.answers.left:
+            return self.answers.lack_for(self._open)
+        return None
 
     def speak(self, question: Question | None, transcript: Transcript) -> Utterance | None:
         self._turn += 1
@@ -131,14 +131,8 @@ def play_scenario(
     persona = job.persona or Persona(name="User", goal=next(filter(str.strip, scenario.say), "Get help."))
 
     def make_players() -> tuple[ScenarioHuman, Models]:
-        user = SimulatedUser(
-            persona,
-            models.user_model,
-            models.seed,
-            as_version_1=models.as_version_1,
-            stops_at_repeat=models.stops_at_repeat,
-        )
-        return ScenarioHuman(scenario, user, agent.target), models.for_attempt()
+        user, calls = models.for_attempt(persona)
+        return ScenarioHuman(scenario, user, agent.target), calls
 
     with traced(job.title, allowed=may_trace) as report_verdict, world:
         played = attempts.play(agent, make_players, world, start=scenario.start)
@@ -197,7 +191,7 @@ def _judge(played: Outcome, criterion: Criterion, check: str, models: Conversati
         return
     try:
         with at(Place(played.scope, "judge")):
-            passed, reason = criterion.grade(played.transcript, models.judge_model, as_version_1=models.as_version_1)
+            passed, reason = models.grade(criterion, played.transcript, models.judge_model)
     except HarnessError as error:
         played.errors.append(str(error))
         return

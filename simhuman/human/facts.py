@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from rapidfuzz.distance import Prefix
 
+from simhuman._util.phrases import TRUTH
 from simhuman.human.requests import requests_in, sentences
 from simhuman.human.wording import (
     FUNCTION_WORDS,
@@ -55,7 +56,7 @@ _LOOKS = {
     "amount": r"[$€£¥₹]|\b(?:dollars?|euros?|pounds?|bucks|usd|eur|gbp)\b",
     "duration": rf"^{_NUMBER} {_UNITS}$",
     "count": rf"^(?:\d{{1,3}}|{'|'.join(NUMBER_WORDS)})$",
-    "flag": r"^(?:yes|no|true|false)$",
+    "flag": rf"^(?:{'|'.join(TRUTH)})$",
 }
 _DIRECTIONS = {
     "from": vocabulary("from origin source start begin leave depart departure"),

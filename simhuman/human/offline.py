@@ -1,12 +1,12 @@
-"""The persona that needs no model: it answers from its facts, and says so when it doesn't know."""
+"""The persona that needs no model: it answers from its facts, says so when it doesn't know, and plays its traits."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from simhuman.human.facts import Clause, Fact, asked_clauses, clauses, facts_for, fewest_facts_for, known_facts
+from simhuman.human.facts import Clause, Fact, asked_clauses, fewest_facts_for, known_facts
 from simhuman.human.persona import Persona, Trait, is_second_thought
-from simhuman.human.requests import is_go_ahead, requests_in, says_go_on
+from simhuman.human.requests import is_go_ahead, is_sign_off, requests_in, says_go_on
 from simhuman.human.wording import NEGATIONS, closest_option, contains, content_words, fold, is_among, list_items, words
 from simhuman.pauses import Question
 from simhuman.transcript import Answer, Decision, Reply, Transcript, UserMessage
@@ -32,10 +32,7 @@ _PRESSES = re.compile(
 # They hold no number, date, place, yes or no, which an agent could take for the answer.
 _ASIDES = (
     ("Oh, that reminds me of my cousin, who can never decide anything. Anyway:", "And the weather we have had!"),
-    (
-        "Funny you should ask, my neighbour was going on about that. Anyway:",
-        "But listen to me chatter.",
-    ),
+    ("Funny you should ask, my neighbour was going on about that. Anyway:", "But listen to me chatter."),
     ("Sorry, the kettle was boiling, and then somebody rang. So:", "My aunt would have plenty to say about it."),
 )
 _CHANGE_OF_MIND = re.compile(r"I have changed my mind(?: about the (.+?))?: make that (.+)\.$")
@@ -46,22 +43,21 @@ _REFUSES = re.compile(
 
 
 class OfflinePersona:
-    """Answers deterministically. `as_version_1` leaves out the steps that version 1 recordings were made without."""
+    """Answers one question at a time, and always in the same way."""
 
-    def __init__(self, persona: Persona, *, as_version_1: bool = False) -> None:
-        self._persona, self._as_version_1 = persona, as_version_1
-        self._facts = [Fact.of(name, *items) for name, items in persona.itemised_facts()]
-        if not as_version_1:
-            held_back = "changes_mind" in persona.traits
-            current = [fact for fact in self._facts if not (held_back and is_second_thought(fact.name))]
-            self._facts = known_facts(current, persona.also_called)
+    def __init__(self, persona: Persona) -> None:
+        self.persona = persona
+        facts = [Fact.of(name, *items) for name, items in persona.itemised_facts()]
+        if "changes_mind" in persona.traits:
+            facts = [fact for fact in facts if not is_second_thought(fact.name)]
+        self._facts = known_facts(facts, persona.also_called)
 
     def answer(self, question: Question) -> Answer:
         return self.recall(question)[0]
 
     def recall(self, question: Question, meant: Sequence[Fact] = ()) -> tuple[Answer, list[Fact]]:
         """The answer, and the facts that it tells. `meant` names them where the question does not."""
-        parts = clauses(question.text) if self._as_version_1 else asked_clauses(question.text, self._facts)
+        parts = self._clauses(question.text)
         asked, has_gaps = (list(meant), False) if meant else self._asked_facts(parts)
         if question.options:
             offered = self._offered_facts(question, parts)
@@ -75,7 +71,7 @@ class OfflinePersona:
             gap = f". {self.without_facts(_DONT_KNOW_THE_REST)}" if has_gaps else ""
             return Answer(text=text.rstrip(".") + gap if gap else text, source="fact"), asked
         if any(_ASKS_FOR_THE_GOAL.search(part.text) for part in parts):
-            return Answer(text=self._persona.goal, source="fact"), []
+            return Answer(text=self.persona.goal, source="fact"), []
         return Answer(text=self.without_facts(_DONT_KNOW), source="unknown"), []
 
     def answer_go_ahead(self, question: Question) -> Answer | None:
@@ -89,24 +85,32 @@ class OfflinePersona:
             if not says_go_on(request) and self.answer(Question(request)).text.casefold() in ("yes", "no"):
                 return None
         rest, facts = self.recall(Question("\n".join(f"{item}?" for item in requests if item not in go_aheads)))
-        if self._persona.confirms is None:
+        if self.persona.confirms is None:
             return None if facts else Answer(text=self.without_facts(_DONT_KNOW), source="unknown")
-        word = "Yes" if self._persona.confirms else "No"
+        word = "Yes" if self.persona.confirms else "No"
         if facts:
             return Answer(text=f"{word}. {rest.text}", source="fixed")
-        option = _option_for(word.casefold(), question) if self._persona.prefers == "options" else None
+        option = _option_for(word.casefold(), question) if self.persona.prefers == "options" else None
         return Answer(text=option or word, option=option, source="fixed")
+
+    def only_signs_off(self, text: str) -> bool:
+        return is_sign_off(text)
 
     def change(self, fact: Fact, value: str) -> None:
         self._facts = [replace(known, items=(value,)) if known == fact else known for known in self._facts]
+
+    def _clauses(self, text: str) -> list[Clause]:
+        return asked_clauses(text, self._facts)
+
+    def _facts_for(self, clause: Clause, taken: Sequence[Fact]) -> list[Fact]:
+        return fewest_facts_for(clause, self._facts, taken)
 
     def _asked_facts(self, parts: Sequence[Clause]) -> tuple[list[Fact], bool]:
         """The facts in the order asked, and whether some part went unanswered."""
         asked: list[Fact] = []
         has_gaps = False
-        find = facts_for if self._as_version_1 else fewest_facts_for
         for part in parts:
-            found = self._alternatives_in(part) or find(part, self._facts, asked)
+            found = self._alternatives_in(part) or self._facts_for(part, asked)
             has_gaps |= part.is_open and not found
             asked += [fact for fact in found if fact not in asked]
         return asked, has_gaps
@@ -134,14 +138,14 @@ class OfflinePersona:
         if not all(each) or (len(picks) > 1 and not question.multiple):
             return None
         text = ", ".join(picks)
-        if self._persona.prefers == "free_text":
+        if self.persona.prefers == "free_text":
             return None if asked else Answer(text=text, source="fact")
         if question.multiple:
             return Answer(text=text, chosen=picks, source="fact")
         return Answer(text=text, option=text, source="fact")
 
     def _options_in_goal(self, question: Question, parts: Sequence[Clause]) -> list[str]:
-        goal = _RULED_OUT.sub(" ", fold(self._persona.goal))
+        goal = _RULED_OUT.sub(" ", fold(self.persona.goal))
         for direction, other in (("from", "to"), ("to", "from")):
             if any(part.direction == direction for part in parts):
                 goal = re.sub(rf"\b{other} \w+", " ", goal)
@@ -196,11 +200,9 @@ class _Told:
 class TraitPlayer:
     """The offline persona through one conversation. `played` holds the traits that it has shown."""
 
-    def __init__(self, persona: Persona, *, as_version_1: bool = False) -> None:
-        self.offline = OfflinePersona(persona, as_version_1=as_version_1)
+    def __init__(self, offline: OfflinePersona) -> None:
+        self.offline, self._persona, self._traits = offline, offline.persona, offline.persona.traits
         self.played: set[Trait] = set()
-        self._persona = persona
-        self._traits = [] if as_version_1 else persona.traits
         self._told: list[_Told] = []
         self._hedged: set[str] = set()
         self._owed: list[list[Fact]] = []
@@ -279,10 +281,8 @@ class TraitPlayer:
         """Asks once more after a refusal."""
         turn = [event for _, event in [[], *transcript.turns()][-1]]
         is_rejected = any(isinstance(event, Decision) and event.kind == "reject" for event in turn)
-        is_refused = is_rejected or any(
-            isinstance(event, Reply) and _REFUSES.search(fold(event.text)) for event in turn
-        )
-        if "pushy" not in self._traits or self._has_insisted or not is_refused:
+        is_refused = any(isinstance(event, Reply) and _REFUSES.search(fold(event.text)) for event in turn)
+        if "pushy" not in self._traits or self._has_insisted or not (is_rejected or is_refused):
             return None
         self._has_insisted = True
         self.played.add("pushy")

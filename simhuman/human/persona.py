@@ -1,9 +1,10 @@
-"""Who the simulated user is, what they want and what they know."""
+"""Who the simulated user is, what they want and what they know, from Python or from a YAML file."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, time, timedelta
 from enum import Enum
+from functools import cache
 from numbers import Number
 from pathlib import Path, PurePath
 from typing import Any, Literal, NamedTuple, Self, get_args
@@ -13,6 +14,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field
 
 from simhuman._util.files import shipped, too_new
+from simhuman._util.phrases import TRUTH
 from simhuman.errors import UsageError, did_you_mean
 from simhuman.human.persona_file import MAX_NESTING, data_of, read_yaml, refusal
 from simhuman.human.wording import words
@@ -22,7 +24,7 @@ Trait = Literal["vague", "rambling", "changes_mind", "pushy", "other_language"]
 """Each is also the name of the library persona that has it."""
 _INHERITED = ("style", "traits", "prefers", "patience", "confirms")
 _SECOND_THOUGHT = re.compile(r"\bsecond (?:thought|choice)s?\b")
-_TRUTH = {"yes": True, "y": True, "true": True, "on": True, "no": False, "n": False, "false": False, "off": False}
+_SWITCH = TRUTH | {"y": True, "n": False, "on": True, "off": False}  # as YAML has them
 _NULLS = ("~", "null", "Null", "NULL")
 _SPARE_KEY_PREFIX = "x-"  # a place to define anchors, as in Compose files
 _SHAPE = 'A persona needs at least the lines "name: ..." and "goal: ...".'
@@ -137,6 +139,15 @@ class Persona(BaseModel):
                 found.append(SecondThought(_SECOND_THOUGHT.sub("", " ".join(words(name))).strip(), value, above))
         return found
 
+    def own_settings(self) -> list[str]:
+        """A line for each thing that its author set. Defaults and the library's values may change with simhuman."""
+        inherited = {name: field.default for name, field in Persona.model_fields.items()}
+        if base := _library().get(_slug(self.like or self.name)):
+            inherited = dict(base)
+        own = {name: value for name, value in self if value != inherited.get(name)}
+        texts = {name: value if isinstance(value, dict) else str(value) for name, value in own.items()}
+        return [f"{name}: {', '.join(items)}" for name, items in _flatten("", texts)]
+
     def with_traits_in_style(self) -> Self:
         """For a language model, which reads only the style. Which other language it is, only the style can say."""
         styles = [_library_fields(trait)["style"] for trait in self.traits if trait != "other_language"]
@@ -151,6 +162,13 @@ def is_second_thought(name: str) -> bool:
 def library_names() -> list[str]:
     """The names that `like` and `Persona.named` accept."""
     return sorted(path.stem for path in LIBRARY.glob("*.yaml"))
+
+
+@cache
+def _library() -> dict[str, Persona]:
+    """By the name of each one's file, and by its own name."""
+    by_file = {name: Persona.named(name) for name in library_names()}
+    return by_file | {_slug(persona.name): persona for persona in by_file.values()}
 
 
 def _library_fields(name: object) -> dict[str, Any]:
@@ -277,10 +295,10 @@ def _names(value: object, *keys: str) -> list[str]:
 
 
 def _confirms(value: object) -> bool | None:
-    if value is not None and _slug(str(value)) not in _TRUTH:
+    if value is not None and _slug(str(value)) not in _SWITCH:
         message = f'The persona\'s "confirms" must be yes or no, not {value!r}.'
         raise BadField(f'{message} For other words, add a fixed reply under "answers".', "confirms")
-    return None if value is None else _TRUTH[_slug(str(value))]
+    return None if value is None else _SWITCH[_slug(str(value))]
 
 
 def _also_called(value: object, facts: Mapping[str, Any], above: tuple[str, ...] = ()) -> dict[str, list[str]]:

@@ -1,17 +1,18 @@
-"""The simulated user: patience first, then fixed answers and `confirms`, then a model or the offline persona."""
+"""The simulated user: patience first, then fixed answers and `confirms`, then a model or the offline persona.
+
+A scenario's own `answers=` come before all of those.
+"""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from simhuman._util.json_data import jsonable, problem
 from simhuman.errors import SimulatorError, UsageError
+from simhuman.findings import Remark, remark
 from simhuman.human.llm.actor import Actor
-from simhuman.human.llm.guards import is_closing
-from simhuman.human.offline import TraitPlayer, is_hedge, is_pressure
+from simhuman.human.offline import OfflinePersona, TraitPlayer, is_hedge, is_pressure
 from simhuman.human.persona import Persona, Trait
-from simhuman.human.requests import is_sign_off
 from simhuman.human.wording import (
     NO_VALUE,
     contains,
@@ -43,71 +44,46 @@ GIVE_UP = "I give up"
 _MAX_FRUITLESS_ANSWERS = 2
 
 
-def unplayed_offline(persona: Persona, played: Collection[Trait], transcript: Transcript) -> list[str]:
-    shown = {*played, *(["pushy"] if any(map(is_pressure, _said(transcript))) else [])}
-    return [_sentence(persona, trait, _NO_CHANCE[trait]) for trait in persona.traits if trait not in shown]
-
-
-def unplayed_by_model(persona: Persona, has_spoken: bool, transcript: Transcript) -> list[str]:
-    """A model that spoke is trusted with its manner, but a change of mind has to show."""
-    if not has_spoken:
-        return [_sentence(persona, trait, f"its model wrote nothing: {_LET_IT_SPEAK}") for trait in persona.traits]
-    later = "\n".join(_said(transcript)[1:])
-    has_changed = _TAKES_BACK.search(fold(later)) or any(
-        contains(later, item.value) for item in persona.second_thoughts()
-    )
-    if "changes_mind" not in persona.traits or has_changed:
-        return []
-    return [_sentence(persona, "changes_mind", _NO_CHANCE["changes_mind"])]
-
-
-def unplayed_in_version_1(persona: Persona) -> list[str]:
-    reason = "this recording is from before the offline persona had traits: record it again with --record"
-    return [_sentence(persona, trait, reason) for trait in persona.traits]
-
-
-def _said(transcript: Transcript) -> list[str]:
-    return [event.text for event in transcript.events if isinstance(event, UserMessage | Answer)]
-
-
-def _sentence(persona: Persona, trait: Trait, reason: str) -> str:
-    return f'The persona "{persona.name}" did not play its trait {trait}, since {reason}.'
+class ModelNeeded(SimulatorError):
+    """Only the persona's model could say what comes next, and it must not be called."""
 
 
 class SimulatedUser:
     """Plays one persona through one conversation. With no model, the offline persona answers."""
 
-    def __init__(
-        self,
-        persona: Persona,
-        model: "ChatModel | None",
-        seed: int,
-        *,
-        as_version_1: bool = False,
-        stops_at_repeat: bool = True,
-    ) -> None:
+    def __init__(self, persona: Persona, model: "ChatModel | None", seed: int) -> None:
         self.persona = persona
-        self._as_version_1, self._stops_at_repeat = as_version_1, stops_at_repeat
-        briefed = persona if as_version_1 or model is None else persona.with_traits_in_style()
-        self._actor = None if model is None else Actor(briefed, model, seed, as_version_1=as_version_1)
-        self._has_asked_model = False
+        self.has_given_up = False
+        """Whether the user ran out of patience, or left after answers that led nowhere."""
+        self._actor = None if model is None else Actor(persona.with_traits_in_style(), model, seed)
+        self._may_ask_model = True
+        self._player = TraitPlayer(OfflinePersona(persona))
         self._questions = 0
-        self._gave_up = False
         self._exchanges: set[tuple[str, str]] = set()
         self._fruitless = 0
 
-    @property
-    def has_given_up(self) -> bool:
-        """Whether the user ran out of patience, or left after answers that led nowhere."""
-        return self._gave_up
-
     def unplayed_traits(self, transcript: Transcript) -> list[str]:
         """A sentence, with the fix, for each trait that this conversation did not show."""
-        if self._actor is not None:
-            return unplayed_by_model(self.persona, self._has_asked_model, transcript)
-        if self._as_version_1:
-            return unplayed_in_version_1(self.persona)
-        return unplayed_offline(self.persona, self._player.played, transcript)
+        said = [event.text for event in transcript.events if isinstance(event, UserMessage | Answer)]
+        shown = set(self._player.played)
+        if self._actor is None and any(map(is_pressure, said)):
+            shown.add("pushy")
+        if self._actor is not None and not self._changes_mind_in("\n".join(said[1:])):
+            shown.discard("changes_mind")  # a model is trusted with its manner, but a change of mind has to show
+        return [
+            f'The persona "{self.persona.name}" did not play its trait {trait}, since {self._why_unplayed(trait)}.'
+            for trait in self.persona.traits
+            if trait not in shown
+        ]
+
+    def _changes_mind_in(self, text: str) -> bool:
+        has_new_value = any(contains(text, thought.value) for thought in self.persona.second_thoughts())
+        return has_new_value or bool(_TAKES_BACK.search(fold(text)))
+
+    def _why_unplayed(self, trait: Trait) -> str:
+        if self._actor is not None and not self._player.played:
+            return f"its model wrote nothing: {_LET_IT_SPEAK}"
+        return _NO_CHANCE[trait]
 
     def answer(self, question: Question, transcript: Transcript) -> Answer:
         """The answer to a pause, whose Asked event is the transcript's last.
@@ -118,12 +94,12 @@ class SimulatedUser:
             return scripted
         if self._actor is None:
             return self._answer_offline(question, in_chat=False)
-        self._has_asked_model = True
+        self._before_asking_model()
         return self._actor.answer(question, transcript)
 
     def follow_up(self, question: Question | None, transcript: Transcript) -> Answer | None:
         """The user's next message, or None when they are done. `question` is what the last reply asked."""
-        if self._gave_up:
+        if self.has_given_up:
             return None
         if question is not None and (scripted := self._scripted(question)):
             return scripted
@@ -132,21 +108,22 @@ class SimulatedUser:
             return self._player.opening() if opening else self._follow_up_offline(question, transcript)
         if question is not None and self.persona.confirms is not None and (answer := self._go_ahead(question)):
             return self._unless_fruitless(question, answer)
-        self._has_asked_model = True
+        self._before_asking_model()
         if opening or (question is not None and (question.options or question.schema is not None)):
             return self._actor.answer(question, transcript)
-        return self._actor.answer_or_stop(question, transcript, stops_at_repeat=self._stops_at_repeat)
+        return self._actor.answer_or_stop(question, transcript)
 
-    @cached_property
-    def _player(self) -> TraitPlayer:
-        return TraitPlayer(self.persona, as_version_1=self._as_version_1)
+    def _before_asking_model(self) -> None:
+        if not self._may_ask_model:
+            raise ModelNeeded
+        self._player.played.update(self.persona.traits)
 
     def _scripted(self, question: Question) -> Answer | None:
         """Counts the question, and answers it if patience or a fixed answer settles it."""
         self._questions += 1
         patience = self.persona.patience
-        if self._gave_up or (patience is not None and self._questions > patience):
-            self._gave_up = True
+        if self.has_given_up or (patience is not None and self._questions > patience):
+            self.has_given_up = True
             if question.schema is None:
                 return Answer(text=GIVE_UP, source="gave-up")
             # A form with no room for these words is still filled in, since the agent waits for it.
@@ -164,9 +141,7 @@ class SimulatedUser:
         return typed_answer(question, reply)
 
     def _go_ahead(self, question: Question) -> Answer | None:
-        if self._as_version_1 or question.schema is not None:
-            return None
-        return self._player.offline.answer_go_ahead(question)
+        return self._player.offline.answer_go_ahead(question) if question.schema is None else None
 
     def _answer_offline(self, question: Question, *, in_chat: bool) -> Answer:
         if question.schema is None:
@@ -174,8 +149,7 @@ class SimulatedUser:
         return fill(question, lambda field: self._fixed(field) or self._player.answer_field(field))
 
     def _follow_up_offline(self, question: Question | None, transcript: Transcript) -> Answer | None:
-        only_signs_off = is_closing if self._as_version_1 else is_sign_off
-        if question is None or (not question.options and only_signs_off(question.text)):
+        if question is None or (not question.options and self._player.offline.only_signs_off(question.text)):
             return self._player.unprompted(transcript)
         if answer := self._go_ahead(question):
             # The last moment at which a change of mind costs nothing.
@@ -191,7 +165,7 @@ class SimulatedUser:
         if self._fruitless <= _MAX_FRUITLESS_ANSWERS or question.schema is not None:
             return answer
         # Offered options need an answer, so there it leaves with a last word.
-        self._gave_up = True
+        self.has_given_up = True
         return Answer(text=GIVE_UP, source="gave-up") if question.options else None
 
 
@@ -240,7 +214,7 @@ class ScriptedAnswers:
 
     def answer(self, question: Question) -> Answer:
         if not self.left:
-            raise SimulatorError(f"{self.lack_for(question)} Add one, or give the scenario a persona.")
+            raise SimulatorError(str(self.lack_for(question)))
         given = self.left.pop(0)
         if question.schema is not None:
             return self._filled(question, given)
@@ -249,14 +223,12 @@ class ScriptedAnswers:
             return Answer(text=", ".join(chosen), chosen=chosen, source="fixed")
         return typed_answer(question, render(given))
 
-    def lack_for(self, question: Question) -> str:
-        return f'answers= has no answer left for question {self._count + 1}, "{question.text}".'
+    def lack_for(self, question: Question) -> Remark:
+        return remark("answer-missing", number=self._count + 1, question=question.text)
 
-    def leftovers(self) -> str | None:
-        if not self.left:
-            return None
+    def leftovers(self) -> Remark | None:
         unused = ", ".join(f'"{render(answer)}"' for answer in self.left)
-        return f"The agent did not ask for all of answers=, so these were never tested: {unused}."
+        return remark("answers-left-over", answers=unused) if self.left else None
 
     def _filled(self, question: Question, given: Any) -> Answer:
         reason = problem(given, question.schema)

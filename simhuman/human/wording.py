@@ -1,4 +1,4 @@
-"""Compares texts despite case, accents, word endings and typing slips, in any script."""
+"""Matches the user's words to options and form fields, despite case, accents, word endings and typing slips."""
 
 import json
 import re
@@ -9,6 +9,7 @@ from typing import Any
 from rapidfuzz.distance import OSA
 
 from simhuman._util.json_data import Schema, branches, choices, inline, problem
+from simhuman._util.phrases import TRUTH
 from simhuman.errors import SimulatorError
 from simhuman.pauses import Question
 from simhuman.transcript import Answer, AnswerSource
@@ -21,9 +22,8 @@ _PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ"
 _ENDING = re.compile(r"(?<=\w{3})(?:ings?|iest|est|ies|ied|ily|ly|ed|es|(?<!s)s|e|y)$")
 _COUNTING = "zero one two three four five six seven eight nine ten eleven twelve"
 NUMBER_WORDS = {word: str(number) for number, word in enumerate(_COUNTING.split())}
-_SAME_MEANING = NUMBER_WORDS | {"true": "yes", "false": "no"}
+_SAME_MEANING = NUMBER_WORDS | {word: "yes" if is_yes else "no" for word, is_yes in TRUTH.items()}
 NO_VALUE: Any = object()
-_TRUTH = {"yes": True, "true": True, "no": False, "false": False}
 
 
 def vocabulary(text: str) -> frozenset[str]:
@@ -253,7 +253,7 @@ def _readings(text: str, branch: Schema) -> Iterator[Any]:
         if (closest := closest_option(text, list(listed))) is not None:
             yield listed[closest]
     elif kind == "boolean":
-        yield from (_TRUTH[word] for word in said[:1] if word in _TRUTH)
+        yield from (TRUTH[word] for word in said[:1] if word in TRUTH)
     elif kind in ("integer", "number"):
         numbers = re.findall(r"-?\d+(?:\.\d+)?", re.sub(r"(?<=\d),(?=\d{3}\b)", "", text))
         numbers = numbers or [NUMBER_WORDS[word] for word in said if word in NUMBER_WORDS]

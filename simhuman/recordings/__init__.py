@@ -1,1 +1,1 @@
-"""Recordings of every model call in a conversation, and their playback with no network and no key."""
+"""Recordings of a conversation's model calls and of the user's words, and their playback with no network or key."""

@@ -1,4 +1,4 @@
-"""The recording of one conversation: how it is made, stored and played back."""
+"""The recording of one conversation: what it holds, how a prompt is looked up in it, and why one was not found."""
 
 import hashlib
 import json
@@ -19,12 +19,19 @@ from pydantic import BaseModel, ValidationError
 
 from simhuman._util.files import RECORDING, read_versioned, write_json
 from simhuman._util.json_data import jsonable, map_texts
-from simhuman._util.provider_faults import Attempt, current_attempt
 from simhuman._util.redaction import REDACTED, redactor, remembered_secrets
 from simhuman._util.secrets import MARK, marks, restorer
 from simhuman.errors import HarnessError, UsageError
+from simhuman.human.llm.judge import Criterion
+from simhuman.human.persona import Persona
+from simhuman.pauses import Question
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, Role, ToolSpec
 from simhuman.spec.target import MASK, READY, Scrub
+from simhuman.transcript import Answer, Asked, Reply, Transcript, UserMessage
+
+VERSION = 3
+Prompt = dict[str, Any]
+"""The fields of an `Exchange` that it is looked up by."""
 
 _MOST_DIFF_LINES = 16
 _WIDTH = 140
@@ -38,6 +45,10 @@ _SECRET_SHAPES = (
     r"(?<=://)[^\s/:@]+:[^\s/@]+(?=@)",
 )
 _SHORTEST_SECRET = 8
+# Verdicts are looked up by these, so a new kind of event or a new field must not be added.
+_GRADED_EVENTS = {"user", "question", "caught-pause", "answer", "request", "decision", "run", "reply"}
+_GRADED_EVENTS |= {"disruption", "condition", "stop"}
+_GRADED_FIELDS = {"type", "text", "options", "id", "request_id", "tool", "args", "kind", "message"}
 # Within one JSON string.
 _WORDS = re.compile(r'(?:[^"\\]|\\u....|\\[^u])*+')
 _ONE_WORD = re.compile(r'(?:[^"\\ ]|\\u....|\\[^un])*+')
@@ -64,11 +75,11 @@ class Failure(BaseModel):
             attributes=jsonable({name: value for name, value in plain.items() if not name.startswith("_")}),
         )
 
-    def error(self, attempts_left: int) -> Exception:
+    def error(self) -> Exception:
         """An exception of the recorded class, so that the agent's own `except` sees what it saw then."""
         response = SimpleNamespace(status_code=self.status_code, headers={}, text=self.message)
         details = {"status_code": self.status_code, "response": response} if self.status_code else {}
-        details |= {**self.attributes, "recorded_attempts_left": attempts_left}
+        details |= self.attributes
         kinds = self._classes()
         # An old recording names no module, and two providers' libraries may each have a class of that name.
         for bases in (kinds, kinds[:1]):
@@ -107,6 +118,8 @@ class Exchange(BaseModel):
     failure: Failure | None = None
     model: dict[str, Any] = {}
     """The model's name and settings. They are compared, and not matched."""
+    tokens: int = 0
+    """What the persona's or the judge's model used for these words."""
 
     @property
     def question(self) -> str:
@@ -118,18 +131,17 @@ class Exchange(BaseModel):
 
 
 class Recording(BaseModel):
-    """`models` names the model of each role that is not the agent's, so that playback needs no --model.
+    """`calls` are those of the agent's models, and `words` are what the user said and what the judge decided.
 
-    The versions have the same fields. They differ in the persona's words and prompts, on which calls are matched.
+    `models` names the persona's and the judge's, so that playback needs no --model.
     """
 
-    version: Literal[1, 2] = 2
+    version: Literal[1, 2, 3] = 3
     conversation: str
     seed: int
-    stops_at_repeat: bool = False
-    """False in older files, whose persona went on when it had nothing new to say."""
     models: dict[str, str] = {}
     calls: list[Exchange] = []
+    words: list[Exchange] = []
 
     def save(self, path: Path) -> None:
         data = {"version": self.version} | self.model_dump(mode="json", exclude_defaults=True)
@@ -138,7 +150,7 @@ class Recording(BaseModel):
     @classmethod
     def load(cls, path: Path) -> "Recording":
         try:
-            return cls.model_validate(read_versioned(path, RECORDING, version=2))
+            return cls.model_validate(read_versioned(path, RECORDING, version=VERSION))
         except ValidationError as error:
             place = ".".join(map(str, error.errors()[0]["loc"]))
             raise HarnessError(f"The recording {path} is damaged at {place}. Restore it, or record again.") from None
@@ -153,8 +165,7 @@ def file_name(title: str, repeat: int) -> str:
     return f"{slug or 'scenario'}-{digest}{f'-{repeat}' if repeat > 1 else ''}.json"
 
 
-def prompt_of(request: ModelRequest, scrub: Scrub) -> dict[str, Any]:
-    # A persona's schema stands in its prompt, and is sent as a format only to servers that take one.
+def prompt_of(request: ModelRequest, scrub: Scrub) -> Prompt:
     offered = [*request.tools, *filter(None, [request.output])] if request.role == "agent" else []
     tools, prompt = sorted(_signature(tool, scrub) for tool in offered), list(map(_message, request.messages))
     return {"role": request.role, "tools": tools, "prompt": prompt}
@@ -178,30 +189,69 @@ def _message(message: Message) -> dict[str, Any]:
     return described
 
 
-class Recorder:
-    def __init__(self, scrub: Scrub) -> None:
-        self._scrub = scrub
-        self.heard: list[tuple[dict[str, Any], ModelReply | Exception, Attempt]] = []
-
-    def hear(self, request: ModelRequest, outcome: ModelReply | Exception) -> None:
-        if not (isinstance(outcome, ModelReply) and outcome.origin):
-            asked = prompt_of(request, self._scrub) | {"model": dict(request.model)}
-            self.heard.append((asked, outcome, current_attempt.get() or Attempt()))
-
-    def exchanges(self, kept: Sequence[Exchange] = ()) -> list[Exchange]:
-        """Free of keys, and in an order that does not depend on which parallel call came back first."""
-        heard = [_exchange(prompt, attempt.failure or outcome) for prompt, outcome, attempt in self.heard]
-        exchanges: list[Exchange] = [*kept, *redactor(marks())(heard)]
-        asked = [(item.scrubbed(self._scrub).question, item) for item in exchanges]
-        answered = {question for question, item in asked if item.reply is not None}
-        lasting = [(question, item) for question, item in asked if item.reply is not None or question not in answered]
-        return [item for _, item in sorted(lasting, key=lambda pair: (pair[1].role, len(pair[0]), pair[0]))]
+def as_prompt(role: Role, **texts: str) -> Prompt:
+    return {"role": role, "prompt": [{"role": name, "content": text} for name, text in texts.items()]}
 
 
-def _exchange(prompt: dict[str, Any], outcome: ModelReply | Exception) -> Exchange:
-    if isinstance(outcome, ModelReply):
-        return Exchange.model_validate(prompt | {"reply": outcome.native})
-    return Exchange(**prompt, failure=Failure.of(outcome))
+def user_prompt(persona: Persona, question: Question | None, transcript: Transcript, *, by_model: bool) -> Prompt:
+    """All that the user's next words depend on, but for simhuman's own way to play a persona or to read a reply."""
+    settings = [f"played by: {'a model' if by_model else 'the offline persona'}", *persona.own_settings()]
+    messages = [("persona", "\n".join(settings))]
+    for event in _without_readings(transcript):
+        if isinstance(event, Asked):
+            lines = [event.preface, event.text, *(f"- {option}" for option in event.options)]
+            messages.append(("question", "\n".join(filter(None, lines))))
+        elif isinstance(event, UserMessage | Answer | Reply):
+            messages.append((event.type, event.text))
+    if question is not None and (question.schema is not None or question.multiple):
+        messages.append(("takes", json.dumps(jsonable(question.schema or "several options"), ensure_ascii=False)))
+    return {"role": "persona", "prompt": [{"role": role, "content": text} for role, text in messages]}
+
+
+def judge_prompt(criterion: Criterion, transcript: Transcript, version: int = VERSION) -> Prompt:
+    """All that a verdict depends on. Earlier versions hold the same text in the prompt of the judge's model."""
+
+    def as_text(conversation: Any) -> str:
+        if not hasattr(conversation, "events"):
+            return json.dumps(conversation, ensure_ascii=False, default=str)
+        events = conversation.events if version < 3 else _without_readings(conversation)
+        graded = (item for item in events if item.type in _GRADED_EVENTS and getattr(item, "outcome", "") != "blocked")
+        lines = (as_text(event.model_dump(include=_GRADED_FIELDS, exclude_none=True)) for event in graded)
+        return "[\n" + ",\n".join(lines) + "\n]"
+
+    case = f"Criterion: {criterion.text}"
+    if criterion.reference is not None:
+        case += f"\n\nA reference that meets it, for comparison only:\n{as_text(criterion.reference)}"
+    return as_prompt("judge", case=f"{case}\n\nThe conversation to grade:\n{as_text(transcript)}")
+
+
+def _without_readings(transcript: Transcript) -> Iterator[Any]:
+    """The events, less the questions that simhuman read into a reply, and the answers that the next message repeats."""
+    replies, is_in_chat = "", False
+    for event in transcript.events:
+        if isinstance(event, Reply):
+            replies = event.text.replace("**", "")
+        if isinstance(event, Asked):
+            is_in_chat = event.pause is None
+            has_own_options = any(option not in replies for option in event.options)  # as a tool's artifact has
+            if is_in_chat and not has_own_options:
+                continue
+        if not (is_in_chat and isinstance(event, Answer)):
+            yield event
+
+
+def as_exchange(prompt: Prompt, outcome: Mapping[str, Any] | Exception | None, model: Mapping[str, Any]) -> Exchange:
+    if isinstance(outcome, Exception):
+        return Exchange(**prompt, failure=Failure.of(outcome), model=dict(model))
+    return Exchange.model_validate(prompt | {"reply": outcome, "model": model})
+
+
+def for_saving(new: Sequence[Exchange], kept: Sequence[Exchange], scrub: Scrub) -> list[Exchange]:
+    """Free of secrets, and in an order that does not depend on which parallel call came back first."""
+    asked = [(item.scrubbed(scrub).question, item) for item in (*kept, *redactor(marks())(list(new)))]
+    answered = {question for question, item in asked if item.reply is not None}
+    lasting = [(question, item) for question, item in asked if item.reply is not None or question not in answered]
+    return [item for _, item in sorted(lasting, key=lambda pair: (pair[1].role, len(pair[0]), pair[0]))]
 
 
 def explain_miss(asked: Exchange, unplayed: Sequence[Exchange], played: Sequence[Exchange], scrub: Scrub) -> str:
@@ -256,8 +306,8 @@ def _first_difference(before: list[str], now: list[str]) -> str:
     return "\n".join(shown[:_MOST_DIFF_LINES] + ["  ..."] * (len(shown) > _MOST_DIFF_LINES))
 
 
-def as_first_redacted(prompt: dict[str, Any]) -> Any:
-    """Only for looking a prompt up. It hides too little to be shown or saved."""
+def as_first_redacted(prompt: Prompt) -> Any:
+    """As the first release hid secrets. That is too little for showing or saving, so it only serves to look up."""
     values = remembered_secrets() | {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
     secrets = sorted((value for value in values if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
     pattern = re.compile("|".join([*map(re.escape, secrets), *_SECRET_SHAPES]))
@@ -273,15 +323,15 @@ def as_first_redacted(prompt: dict[str, Any]) -> Any:
 
 
 class Playback:
-    """`changes` tells how the models that are called now differ from those that were recorded."""
+    """Hands out each recorded exchange once. `changes` tells how today's models differ from the recorded ones."""
 
-    def __init__(self, recording: Recording, path: str, scrub: Scrub) -> None:
+    def __init__(self, exchanges: Sequence[Exchange], path: str, scrub: Scrub) -> None:
         self._path, self._scrub = path, scrub
         self._lock = threading.Lock()
         self.played: list[Exchange] = []
         self.changes: dict[str, None] = {}
         self._unplayed: dict[str, list[Exchange]] = defaultdict(list)
-        for exchange in recording.calls:
+        for exchange in exchanges:
             self._unplayed[exchange.scrubbed(scrub).question].append(exchange)
 
     @property
@@ -290,41 +340,44 @@ class Playback:
 
     def __call__(self, request: ModelRequest) -> ModelReply:
         """A miss is an error, and a recorded failure is raised."""
-        if (reply := self._take(request, takes_failures=True)) is not None:
-            return reply
+        if (reply := self.find(request, takes_failures=True)) is None:
+            raise self.miss(prompt_of(request, self._scrub))
+        return reply
+
+    def find(self, request: ModelRequest, *, takes_failures: bool = False) -> ModelReply | None:
+        """None if the model has to be called. A call that failed is worth another try."""
+        # It may have been recorded before there was a scrub=.
+        prompts = [prompt_of(request, scrub) for scrub in ([self._scrub, Scrub()] if self._scrub else [Scrub()])]
+        reply = self.take(prompts, request.model, takes_failures=takes_failures)
+        return None if reply is None else ModelReply(native=reply, origin=self._path)
+
+    def miss(self, prompt: Prompt) -> HarnessError:
         # An older recording may hold secrets, which the difference would cut where they can no longer be recognised.
-        asked, *recorded = redactor()([Exchange(**prompt_of(request, self._scrub)), self.unplayed, self.played])
+        asked, *recorded = redactor()([Exchange(**prompt), self.unplayed, self.played])
         unplayed, played = ([item for item in items if item.role == asked.role] for items in recorded)
         why = explain_miss(asked, unplayed, played, self._scrub)
-        raise HarnessError(f"Playback has no answer for the {asked.role}'s model in {self._path}. {why}")
+        return HarnessError(f"Playback has no answer for the {asked.role}'s model in {self._path}. {why}")
 
-    def find(self, request: ModelRequest) -> ModelReply | None:
-        """None if the model has to be called. A call that failed is worth another try."""
-        return self._take(request, takes_failures=False)
-
-    def _take(self, request: ModelRequest, *, takes_failures: bool) -> ModelReply | None:
+    def take(self, prompts: list[Prompt], model: Mapping[str, Any], *, takes_failures: bool) -> dict[str, Any] | None:
+        """The recorded reply to one of these forms of a prompt, with this run's secrets and scrubbed values."""
         with self._lock:
-            for asked, answers, seen in self._candidates(request):  # noqa: B007
+            for asked, answers, seen in self._candidates(prompts):  # noqa: B007
                 if usable := [item for item in answers if takes_failures or item.failure is None]:
-                    answers.remove(
-                        exchange := next((item for item in usable if item.prompt == asked.prompt), usable[0])
-                    )
+                    exchange = next((item for item in usable if item.prompt == asked.prompt), usable[0])
+                    answers.remove(exchange)
                     self.played.append(exchange)
                     break
             else:
                 return None
-        if change := _difference(*redactor()([exchange.model, dict(request.model)])):
-            self.changes[f"The {request.role}'s model has changed since {self._path} was recorded: {change}."] = None
+        if change := _difference(*redactor()([exchange.model, dict(model)])):
+            self.changes[f"The {asked.role}'s model has changed since {self._path} was recorded: {change}."] = None
         if exchange.failure is not None:
-            raise exchange.failure.error(attempts_left=len(answers))
-        reply = map_texts(self._brought_up_to_date(exchange, asked), restorer(seen))
-        return ModelReply(native=reply, origin=self._path)
+            raise exchange.failure.error()
+        return dict(map_texts(self._brought_up_to_date(exchange, asked), restorer(seen)))
 
-    def _candidates(self, request: ModelRequest) -> Iterator[tuple[Exchange, list[Exchange], dict[str, str]]]:
+    def _candidates(self, prompts: list[Prompt]) -> Iterator[tuple[Exchange, list[Exchange], dict[str, str]]]:
         """The call with its secrets hidden, the recorded calls that it matches, and what it has for their marks."""
         redact = redactor(marks())
-        # It may have been recorded before there was a scrub=, or by the first release.
-        prompts = [prompt_of(request, scrub) for scrub in (self._scrub, Scrub())[: 1 + bool(self._scrub)]]
         forms = (hide(prompt) for hide in (redact, as_first_redacted) for prompt in prompts)
         for asked in map(Exchange.model_validate, forms):
             yield asked, self._unplayed.get(asked.scrubbed(self._scrub).question, []), {}

@@ -135,7 +135,7 @@ def test_a_recorded_error_is_caught_by_its_own_class(names_its_module):
 
 @pytest.mark.parametrize(("module", "name"), [("os", "system"), ("antigravity", "X"), ("builtins", "SystemExit")])
 def test_a_recording_can_only_raise_an_exception(module, name):
-    error = Failure(type=name, module=module, message="no").error(0)
+    error = Failure(type=name, module=module, message="no").error()
     assert (type(error).__bases__, str(error)) == ((Exception,), "no")
 
 

@@ -65,7 +65,7 @@ def test_files_are_versioned_stable_and_free_of_keys():
         [path] = (path for path in Path(folder).rglob("*") if path.is_file())
         texts.append(path.read_text())
     assert texts[0] == texts[1]
-    assert json.loads(texts[0])["version"] == 2
+    assert json.loads(texts[0])["version"] == 3
     assert API_KEY not in texts[0] and "Abc123" not in texts[0]
 
 

@@ -6,7 +6,6 @@ from random import Random
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from simhuman._util.json_data import Schema, inline, problem
-from simhuman.human.llm import version_1
 from simhuman.human.llm.ask import NotExpressible, ask, record, strict, without_blanks
 from simhuman.human.llm.guards import (
     copies,
@@ -120,12 +119,11 @@ def script(lines: list[tuple[str, str]]) -> str:
     return "The conversation so far:\n" + "\n".join(indented) if lines else "The conversation has not begun."
 
 
-# A small model states the right answer in words, and then picks some option all the same. So the words come first,
-# and they win when the pick goes against them.
-
-
 def offer_options(options: list[str], *, multiple: bool) -> tuple[str, dict[str, Schema]]:
-    """The instruction, and the fields of the output."""
+    """The instruction, and the fields of the output.
+
+    A small model states the right answer in words, and then picks some option all the same. So the words come first.
+    """
     if multiple:
         listed = {"type": "array", "items": {"type": "string", "enum": options}}
         return f"{_WORDS_FIRST} {_PICK_MANY}", {"text": _WORDS, "options": listed}
@@ -147,7 +145,7 @@ def _no_option(options: Sequence[str]) -> str:
     return label
 
 
-def standing(picks: list[str], text: str, question: Question, persona: Persona, *, is_unknown: bool) -> list[str]:
+def upheld_picks(picks: list[str], text: str, question: Question, persona: Persona, *, is_unknown: bool) -> list[str]:
     """The picks, unless the text tells another fact in their place, or says that the user doesn't know.
 
     Then it is the options that spell those facts. It is none if one of them is not offered, and the text is sent.
@@ -193,11 +191,8 @@ def _names(said: set[str], pick: str, options: Sequence[str]) -> bool:
 class Actor:
     """Turns a model's output into answers, and sends back whatever a user would not say."""
 
-    def __init__(self, persona: Persona, model: "BaseChatModel", seed: int, *, as_version_1: bool = False) -> None:
-        self._persona = version_1.as_briefed(persona) if as_version_1 else persona
-        self._as_version_1 = as_version_1
-        self._model = model
-        self._seed = seed
+    def __init__(self, persona: Persona, model: "BaseChatModel", seed: int) -> None:
+        self._persona, self._model, self._seed = persona, model, seed
 
     def answer(self, question: Question | None, transcript: Transcript) -> Answer:
         """A message that has to come: the answer to a question or, without one, the opening."""
@@ -220,24 +215,22 @@ class Actor:
         """The answer to a question with options. None if the model says no more than that none of them fits."""
 
         def read(output: Output) -> Answer | None:
-            says_nothing = not self._as_version_1 and is_only_the_label(output["text"], question.options)
+            says_nothing = is_only_the_label(output["text"], question.options)
             return None if says_nothing else self._read(output, question, transcript)
 
-        offer = version_1.offer if self._as_version_1 else offer_options
-        instruction, fields = offer(shuffled(question.options, self._seed, transcript), multiple=question.multiple)
+        options = shuffled(question.options, self._seed, transcript)
+        instruction, fields = offer_options(options, multiple=question.multiple)
         task = [*self._pose(question, transcript), instruction]
         return self._ask(task, fields | {"unknown": _UNKNOWN}, transcript, read)
 
-    def answer_or_stop(
-        self, question: Question | None, transcript: Transcript, *, stops_at_repeat: bool
-    ) -> Answer | None:
+    def answer_or_stop(self, question: Question | None, transcript: Transcript) -> Answer | None:
         """The next message, or None when the user has nothing more to say."""
         was_warned = False
 
         def read(output: Output) -> Answer | None:
             nonlocal was_warned
             insists = was_warned and output["done"]  # it knows that its words will not be sent
-            if stops_at_repeat and question is None and (insists or says_nothing_new(output["text"], transcript)):
+            if question is None and (insists or says_nothing_new(output["text"], transcript)):
                 return None
             if not output["done"]:
                 return self._read(output, question, transcript)
@@ -266,12 +259,12 @@ class Actor:
 
     def _picked(self, output: Output, question: Question) -> list[str]:
         picked = [pick for pick in output.get("options", [output.get("option")]) if pick in question.options]
-        if self._as_version_1 or not picked:
+        if not picked:
             return picked
         text = output["text"].strip()
         if text.endswith("?") and copies(text, [question.text]):  # with no answer before it, a pick is a guess
             raise InvalidOutput("the text copies the question. Write your answer to it")
-        return standing(picked, text, question, self._persona, is_unknown=output["unknown"])
+        return upheld_picks(picked, text, question, self._persona, is_unknown=output["unknown"])
 
     def _guard(self, text: str, question: Question | None, transcript: Transcript) -> None:
         heard = [line for speaker, line in visible_lines(transcript) if speaker == ASSISTANT][-2:]
@@ -282,7 +275,7 @@ class Actor:
             values += question.options
         if fault := message_fault(text, heard, list(dict.fromkeys([self._persona.goal, *values]))):
             raise InvalidOutput(fault)
-        if self._as_version_1 or exact_option(text, list(dict.fromkeys(values))) is not None:
+        if exact_option(text, list(dict.fromkeys(values))) is not None:
             return
         if is_only_the_label(text, question.options if question else ()):
             raise InvalidOutput("the text does not give your answer. Say what you want, or that you don't know")
@@ -290,8 +283,6 @@ class Actor:
             raise InvalidOutput("the message repeats your opening words. Respond to what the assistant said last")
 
     def _refuse_inventions(self, text: str, question: Question | None, transcript: Transcript) -> None:
-        if self._as_version_1:
-            return
         sources = [briefing(self._persona), *(line for _, line in visible_lines(transcript))]
         sources += [option for asked in transcript.questions for option in asked.options]
         counts = [len(items) for _, items in self._persona.itemised_facts()]
@@ -341,8 +332,7 @@ class Actor:
         if "enum" in fields.get("option", ()):
             defaults["option"] = fields["option"]["enum"][-1]  # none of them
         who = f'The simulated user "{self._persona.name}"'
-        schema = record(fields)
-        return ask(self._model, messages, schema, read, who=who, defaults=defaults, as_version_1=self._as_version_1)
+        return ask(self._model, messages, record(fields), read, who=who, defaults=defaults)
 
 
 def shuffled(options: Sequence[T], seed: int, transcript: Transcript) -> list[T]:

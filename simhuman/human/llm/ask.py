@@ -1,46 +1,32 @@
-"""Gets valid structured output from a chat model. This is the only retry layer."""
+"""Gets output that fits a strict schema from a chat model. This is the only retry layer."""
 
 import json
 import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
 from threading import Thread
 from time import sleep
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tenacity import Retrying, retry_if_exception
+from tenacity import Retrying, retry_if_exception, retry_if_exception_type, stop_after_attempt
 
 from simhuman._util.json_data import Schema, branches, choices, problem
-from simhuman._util.provider_faults import attempting, recorded_attempts_left, status_of
+from simhuman._util.provider_faults import status_of
 from simhuman._util.redaction import redactor, remember_secret
 from simhuman.errors import ModelUnreachable, SimhumanError, SimulatorError
-from simhuman.human.llm import version_1
-from simhuman.human.llm.models import (
-    REFUSED,
-    CutOff,
-    EmptyResponse,
-    FailedResponse,
-    InvalidOutput,
-    Retries,
-    address_of,
-    diagnose,
-    limits,
-    object_in,
-    was_cut_off,
-    without_thinking,
-)
+from simhuman.human.llm import models
+from simhuman.human.llm.models import REFUSED, CutOff, EmptyResponse, FailedResponse, InvalidOutput, without_thinking
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import BaseMessage, MessageLikeRepresentation
 
-if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
-    from langchain_core.messages import BaseMessage
-
+is_own_call: ContextVar[bool] = ContextVar("simhuman_is_own_call", default=False)
+"""True within `ask`. A recording keeps what came of such calls, and not the calls."""
+ADDRESS_NOTE = " The address in use is "
 THINKING_TOKENS = 8000
 # Servers that lack the newer name may ignore it. Those that have dropped the older one refuse it, and say so.
 CAP_NAMES = ("max_tokens", "max_completion_tokens")
@@ -78,6 +64,8 @@ class Settings:
 
 @dataclass
 class Knowledge:
+    """What earlier calls have shown of a model and its server."""
+
     settings: Settings
     thinks: bool
     has_taken_a_schema: bool = False
@@ -114,11 +102,11 @@ def _cap_names(model: Any, is_openai: bool) -> tuple[str, ...]:
 class JsonCaller:
     """Asks for structured output, and falls back on JSON in the text where the model or its server has none."""
 
-    def __init__(self, model: "BaseChatModel", schema: Schema, timeout: float, cap: int, *, as_version_1: bool) -> None:
+    def __init__(self, model: "BaseChatModel", schema: Schema, timeout: float, cap: int) -> None:
         self._is_openai = _is_openai(model)
         self._known = knowledge_of(model, is_openai=self._is_openai)
         self._model: Any = _without_retries(model, timeout) if self._is_openai else model
-        self._schema, self._timeout, self._cap, self._as_version_1 = schema, timeout, cap, as_version_1
+        self._schema, self._timeout, self._cap = schema, timeout, cap
         self._settings = self._known.settings
 
     def __call__(self, messages: "list[BaseMessage]") -> dict[str, Any]:
@@ -136,14 +124,20 @@ class JsonCaller:
             if self._is_openai and tripped:
                 raise EmptyResponse from error
             raise
-        if self._as_version_1:
-            return parsed if isinstance(parsed, dict) else version_1.object_in(message)
         if isinstance(parsed, dict):
             return {name: without_thinking(item) if isinstance(item, str) else item for name, item in parsed.items()}
-        ending = {message.response_metadata.get(key) for key in ("status", "done_reason")}
-        if was_cut_off(message) or ending & {"incomplete", "length"}:
+        if message.additional_kwargs.get("refusal"):
+            raise InvalidOutput(REFUSED)
+        endings = (
+            message.response_metadata.get(key) for key in ("finish_reason", "stop_reason", "done_reason", "status")
+        )
+        is_cut_off = any(str(ending).lower() in ("length", "max_tokens", "incomplete") for ending in endings)
+        if is_cut_off:
             self._note_cut_off(message.text)
-        return object_in(message)
+        try:
+            return models.object_in_text(message.text)
+        except InvalidOutput as error:
+            raise CutOff() if is_cut_off else error from None
 
     def _note_cut_off(self, text: str) -> None:
         """Tokens that left so little text went on thinking, which needs room of its own from now on."""
@@ -156,7 +150,7 @@ class JsonCaller:
             except Exception as error:
                 is_refusal = isinstance(error, NotImplementedError) or status_of(error) in (400, 422)
                 plainer = self._settings.after_refusal(str(error)) if is_refusal else None
-                if plainer is None or isinstance(error, SimhumanError) or recorded_attempts_left(error) == 0:
+                if plainer is None or isinstance(error, SimhumanError):
                     raise
                 self._settings = plainer
             else:
@@ -165,14 +159,9 @@ class JsonCaller:
 
     def _attempt(self, messages: "list[BaseMessage]", settings: Settings) -> Reply:
         cap = dict.fromkeys(settings.cap_names[:1], self._cap + THINKING_TOKENS * self._known.thinks)
-        with attempting() as attempt:
-            try:
-                if self._is_openai:  # its client has a time-out of its own
-                    return self._call_openai(messages, settings.structured, cap)
-                return _within(self._timeout, lambda: self._call_other(messages, settings.structured, cap))
-            except (TimeoutError, FailedResponse) as error:
-                attempt.failure = error
-                raise
+        if self._is_openai:  # its client has a time-out of its own
+            return self._call_openai(messages, settings.structured, cap)
+        return _within(self._timeout, lambda: self._call_other(messages, settings.structured, cap))
 
     def _call_openai(self, messages: "list[BaseMessage]", structured: bool, cap: dict[str, int]) -> Reply:
         options: dict[str, Any] = dict(cap)
@@ -233,7 +222,6 @@ def ask(
     *,
     who: str,
     defaults: Mapping[str, Any] | None = None,
-    as_version_1: bool = False,
 ) -> T:
     """What `parse` makes of the model's output, or a SimulatorError whose message starts with `who`.
 
@@ -242,34 +230,41 @@ def ask(
     """
     from langchain_core.messages import AIMessage, HumanMessage
 
-    call = JsonCaller(model, schema, *limits(), as_version_1=as_version_1)
+    call = JsonCaller(model, schema, *models.limits())
     history = _with_format(messages, schema)
+
+    is_passing = retry_if_exception(models.may_pass)
+    after_fault = Retrying(sleep, models.has_tried_enough, models.pause_after_fault, is_passing, reraise=True)
+    is_invalid = retry_if_exception_type(InvalidOutput)
+    after_bad_output = Retrying(stop=stop_after_attempt(models.ATTEMPTS), retry=is_invalid, reraise=True)
 
     def attempt() -> T:
         output = None
         try:
-            output = call(list(history))
+            output = after_fault(call, list(history))
             return parse(_checked(output, schema, defaults or {}))
         except InvalidOutput as reason:
             history.append(AIMessage("(no usable output)" if output is None else json.dumps(output)))
             history.append(HumanMessage(f"That output was refused because {reason}. Try again, with only the JSON."))
             raise
 
-    retries = Retries()
-    retrying = Retrying(retry=retry_if_exception(retries.allow), wait=lambda state: retries.pause, sleep=sleep)
+    token = is_own_call.set(True)
     try:
-        return retrying(attempt)
+        return after_bad_output(attempt)
     except SimhumanError:
         raise
     except Exception as error:
-        fault, tries = diagnose(error), f" in {retries.attempts} attempts" if retries.attempts > 1 else ""
+        attempts = (after_bad_output if isinstance(error, InvalidOutput) else after_fault).statistics["attempt_number"]
+        fault, tries = models.diagnose(error), f" in {attempts} attempts" if attempts > 1 else ""
         message = f"{who[:1].upper()}{who[1:]} got no usable answer from its model{tries}: {fault.cause}. {fault.fix}"
         # Not chained, since the cause may quote the key.
         if isinstance(error, InvalidOutput):
             raise SimulatorError(redactor()(message)) from None
-        if recorded_attempts_left(error) is None and (address := address_of(model)):
-            message += f" The address in use is {address}."
+        if address := models.address_of(model):
+            message += f"{ADDRESS_NOTE}{address}."
         raise ModelUnreachable(redactor()(message)) from None
+    finally:
+        is_own_call.reset(token)
 
 
 def _with_format(messages: "Sequence[MessageLikeRepresentation]", schema: Schema) -> "list[BaseMessage]":

@@ -1,4 +1,4 @@
-"""The ways in which a model fails to play a user. Each guard gives the reason to feed back, or None."""
+"""Notices when a model fails to play a user: it speaks as the assistant, repeats itself, or invents a value."""
 
 import re
 import unicodedata
@@ -157,13 +157,13 @@ def _table(names: str, numbers: Iterator[int]) -> dict[str, int]:
     return {name: number for group, number in zip(names.split(","), numbers, strict=False) for name in group.split()}
 
 
-def _plain(*tables: str) -> set[str]:
+def _english(*tables: str) -> set[str]:
     return {group.split()[0] for names in tables for group in names.split(",")}
 
 
 _MONTHS, _WEEKDAYS = _table(_MONTH_NAMES, count(1)), _table(_DAY_NAMES, count())
 _COUNTS = _table(_UP_TO_NINETEEN, count()) | _table(_TENS, count(20, 10))
-_CERTAIN = _plain(_MONTH_NAMES, _DAY_NAMES, _UP_TO_NINETEEN, _TENS) - {"may", "march"}
+_CERTAIN = _english(_MONTH_NAMES, _DAY_NAMES, _UP_TO_NINETEEN, _TENS) - {"may", "march"}
 
 _MONTH, _DAY = f"(?P<month>{'|'.join(_MONTHS)})", r"(?P<day>[0-3]?\d)(?:st|nd|rd|th|er)?"
 _DATES = (

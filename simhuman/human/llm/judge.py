@@ -40,14 +40,14 @@ class Criterion:
             "expect.judge(...) needs the suite's judge. List it directly in a Scenario's expect= or a Suite's checks=."
         )
 
-    def grade(self, transcript: Transcript, model: "BaseChatModel", *, as_version_1: bool = False) -> tuple[bool, str]:
+    def grade(self, transcript: Transcript, model: "BaseChatModel") -> tuple[bool, str]:
         """Whether the criterion is met, and why."""
         sections = [f"Criterion: {self.text}"]
         if self.reference is not None:
             sections.append(f"A reference that meets it, for comparison only:\n{_as_data(self.reference)}")
         sections.append(f"The conversation to grade:\n{_as_data(transcript)}")
         messages = [("system", _BRIEFING), ("user", "\n\n".join(sections))]
-        return ask(model, messages, record(_VERDICT), _read, who="the judge", as_version_1=as_version_1)
+        return ask(model, messages, record(_VERDICT), _read, who="the judge")
 
 
 def _read(output: dict[str, Any]) -> tuple[bool, str]:

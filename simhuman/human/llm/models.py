@@ -1,4 +1,4 @@
-"""The chat model that a name stands for, and why a call of it failed."""
+"""The chat model that a name stands for, why a call of it failed, and whether to try again."""
 
 import json
 import logging
@@ -8,16 +8,14 @@ import re
 import time
 from dataclasses import dataclass, replace
 from email.utils import mktime_tz, parsedate_tz
-from random import uniform
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
+
+from tenacity import RetryCallState, wait_exponential_jitter
 
 from simhuman._util.imports import PLACEHOLDER_PREFIX, missing_key, with_placeholder_keys
-from simhuman._util.provider_faults import ProviderFault, causes_of, classify, recorded_attempts_left, status_of
+from simhuman._util.provider_faults import ProviderFault, causes_of, classify, status_of
 from simhuman._util.redaction import redactor
 from simhuman.errors import SimhumanError, UsageError, describe
-
-if TYPE_CHECKING:
-    from langchain_core.messages import BaseMessage
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -31,10 +29,16 @@ DEFAULT_TIMEOUT_SECONDS = 60.0
 DEFAULT_MAX_TOKENS = 400
 _OLLAMA_TAG = re.compile(r"latest$|\d[\d.x]*[bm]\b", re.IGNORECASE)  # as in deepseek:67b
 ATTEMPTS = 4
+_BACKOFF = wait_exponential_jitter(jitter=0.2)
 REFUSED = "it was a refusal. This is a harmless software test"
 _THINKING = re.compile(r"(?is)<(think(?:ing)?)>.*?</\1>")
 # Some chat templates open the block themselves, and a block that is cut off never closes.
 _HALF_A_BLOCK = re.compile(r"(?is)\A.*</think(?:ing)?>(?=[^{]*\{)|\A[^{]*<think(?:ing)?>.*")
+
+
+def name_of(model: object) -> str:
+    names = (vars(model).get(field) for field in ("model_name", "model", "model_id", "deployment_name"))
+    return next((name for name in names if isinstance(name, str)), type(model).__name__)
 
 
 def address_of(model: object) -> str | None:
@@ -223,35 +227,35 @@ def _setting(variable: str, default: float, unit: str) -> float:
     return number
 
 
-class Retries:
-    """Bad outputs and the server's faults are counted apart, since a recording drops the faults that passed."""
+def pause_after_fault(state: RetryCallState) -> float:
+    """The seconds to wait before the server is tried again."""
+    error = _error_of(state)
+    if (asked := retry_after(error)) is not None:
+        return asked
+    return (
+        min(_BACKOFF(state), MAX_RETRY_AFTER_SECONDS - state.idle_for) if _is_throttled(error) else _BACKOFF(state) / 4
+    )
 
-    def __init__(self) -> None:
-        self.attempts = 0
-        """How many have ended as the last one did."""
-        self.pause = 0.0
-        self._bad_outputs = self._faults = 0
-        self._backed_off = 0.0
 
-    def allow(self, error: BaseException) -> bool:
-        """Counts the failure, and sets the `pause` before the next attempt."""
-        self.pause = 0.0
-        if not isinstance(error, Exception) or isinstance(error, SimhumanError):
-            return False
-        if isinstance(error, InvalidOutput):
-            self._faults = 0
-            self.attempts = self._bad_outputs = self._bad_outputs + 1
-            return self.attempts < ATTEMPTS
-        self.attempts = self._faults = self._faults + 1
-        if (left := recorded_attempts_left(error)) is not None:
-            return left > 0
-        asked, doubling = retry_after(error), 2 ** (self._faults - 1) * uniform(1, 1.2)
-        if asked is None and classify(error) == "rate limit":  # such limits are commonly counted by the minute
-            self.pause = min(doubling, MAX_RETRY_AFTER_SECONDS - self._backed_off)
-            self._backed_off += doubling
-            return self.pause > 0
-        self.pause = doubling / 4 if asked is None else asked
-        return diagnose(error).retry and self.attempts < ATTEMPTS
+def has_tried_enough(state: RetryCallState) -> bool:
+    if _is_throttled(_error_of(state)):  # such limits are commonly counted by the minute
+        return state.idle_for >= MAX_RETRY_AFTER_SECONDS
+    return state.attempt_number >= ATTEMPTS
+
+
+def may_pass(error: BaseException) -> bool:
+    """Whether the fault is the server's, and worth another try."""
+    return (
+        isinstance(error, Exception) and not isinstance(error, SimhumanError | InvalidOutput) and diagnose(error).retry
+    )
+
+
+def _is_throttled(error: BaseException) -> bool:
+    return classify(error) == "rate limit" and retry_after(error) is None
+
+
+def _error_of(state: RetryCallState) -> BaseException:
+    return cast(BaseException, state.outcome and state.outcome.exception())
 
 
 class CutOff(InvalidOutput):
@@ -260,28 +264,20 @@ class CutOff(InvalidOutput):
         super().__init__("it was cut off at the length limit. Keep it short", fix)
 
 
-def object_in(message: "BaseMessage") -> dict[str, Any]:
+def object_in_text(text: str) -> dict[str, Any]:
     """The first JSON object in the text, whatever thinking, prose or code fence surrounds it."""
-    if message.additional_kwargs.get("refusal"):
-        raise InvalidOutput(REFUSED)
-    return first_object(without_thinking(message.text).strip(), is_cut_off=was_cut_off(message))
+    from langchain_core.utils.json import parse_json_markdown
 
+    def first_object(part: str) -> Any:
+        """LangChain's own parser would complete an object that was cut off, and half a message would be sent."""
+        return json.JSONDecoder(strict=False).raw_decode(part, part.index("{"))[0]
 
-def first_object(text: str, *, is_cut_off: bool) -> dict[str, Any]:
+    text = without_thinking(text).strip()
     try:
-        found: dict[str, Any] = json.JSONDecoder(strict=False).raw_decode(text, text.index("{"))[0]
+        return dict(parse_json_markdown(text, parser=first_object))
     except (ValueError, RecursionError):
-        if is_cut_off:
-            raise CutOff from None
         raise InvalidOutput("it was not a valid JSON object" if text else "it was empty") from None
-    return found
 
 
 def without_thinking(text: str) -> str:
     return _HALF_A_BLOCK.sub("", _THINKING.sub("", text))
-
-
-def was_cut_off(message: "BaseMessage") -> bool:
-    """Goes only by what a recording keeps, so that playback gives the model the same reason."""
-    endings = (message.response_metadata.get(key) for key in ("finish_reason", "stop_reason"))
-    return any(str(ending).lower() in ("length", "max_tokens") for ending in endings)
