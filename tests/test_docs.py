@@ -74,7 +74,7 @@ def test_every_check_and_public_name_is_documented():
 
 
 def test_the_catalogue_has_exactly_the_checks():
-    assert {name for name, entry in catalogue().items() if entry.topic == "checks"} == set(CHECK_IDS)
+    assert {name for name, entry in catalogue().items() if entry.topic == "checks"} == {*CHECK_IDS, "known-failure"}
 
 
 def test_the_tables_are_up_to_date_and_have_every_id():

@@ -26,7 +26,6 @@ from simhuman.adapters.listing import resolve
 from simhuman.adapters.locating import Located, find_agent
 from simhuman.errors import ModelUnreachable, UsageError, first_problem
 from simhuman.human.llm.models import chat_model
-from simhuman.human.llm.probe import score_persona
 from simhuman.human.persona import Persona, library_names, load_persona
 from simhuman.learn.trials import Learned
 from simhuman.record import Stopped
@@ -373,6 +372,8 @@ def _hidden_by_name(name: str, value: Any) -> Any:
 
 def print_scores(sources: list[str], options: Options) -> int:
     """`simhuman probe`. The exit code is 0 for full marks, 1 after any miss, and 3 if the model cannot be reached."""
+    from simhuman.human.llm.probe import score_persona  # it loads LangChain, which other commands may not need
+
     personas = [
         Persona.named(name) if name in library_names() and not Path(name).is_file() else load_persona(Path(name))
         for name in sources

@@ -34,9 +34,6 @@ _POINTS_AT_THE_LIST = re.compile(
     r"\b(?:(?:which|what) (?:ones?|of|would|do|will|works|suits|sounds|is it)|(?:one|any|either) of|options?|choice)\b"
 )
 _ENGLISH = vocabulary("the you your what is are please how when where who need")
-_VERSION_1_SIGN_OFF = re.compile(
-    r"[^.!?]*\b(?:anything|something|what) (?:else|more|further)\b[^.!?]*\?\W*$", re.IGNORECASE
-)
 _ANSWER_FIELD = re.compile(r"answer|value|decision|response|result|choice|action|type|verdict|yes", re.I)
 _COMMENT_FIELD = re.compile(r"comment|reason|message|feedback|note", re.I)
 
@@ -121,16 +118,6 @@ def question_in_messages(texts: Sequence[str]) -> Question | None:
     asked = [question for text in dict.fromkeys(texts) if (question := question_in_reply(text))]
     options = next((question.options for question in reversed(asked) if question.options), ())
     return Question("\n\n".join(question.text for question in asked), options) if asked else None
-
-
-def version_1_question(reply: str) -> Question | None:
-    """As when version 1 recordings were made: only a question mark asks, and any list is the options."""
-    if not QUESTION_MARK.search(_VERSION_1_SIGN_OFF.sub("", reply[-2000:])):
-        return None
-    items = [item.replace("**", "") for item in LIST_ITEM.findall(reply)]
-    if len(items) < 2 or any(QUESTION_MARK.search(item) for item in items):
-        return Question(reply)
-    return Question(" ".join(LIST_ITEM.sub("", reply).split()), items)
 
 
 def _lists(lines: Sequence[str]) -> Iterator[tuple[int, int]]:

@@ -3,6 +3,7 @@
 The texts and patterns here describe files that exist, so they must not follow a change to the persona or the judge.
 """
 
+from simhuman.human.requests import LIST_ITEM, QUESTION_MARK
 import json
 import re
 from collections import defaultdict
@@ -33,6 +34,9 @@ _NOT_COMPARED = re.compile(
     r"\n\n(?:Your style: |Background, which|When the assistant asks whether)(?s:.*?)"
     r"(?=\n\n(?:Your private facts|Your set replies|Rules):\n)"
     r"|\n\nRules:\n- You are the user(?s:.*)|\A.*\n\n(?=Who you are: )| \(also called .*?\)(?=: |\n|\Z)"
+)
+_VERSION_1_SIGN_OFF = re.compile(
+    r"[^.!?]*\b(?:anything|something|what) (?:else|more|further)\b[^.!?]*\?\W*$", re.IGNORECASE
 )
 _DONT_KNOW = r"I don't know\.|No idea\.|Unsure\.|[\w ]+, I suppose\.|Hard to say, really\."
 _STOCK_PHRASES = (
@@ -235,3 +239,15 @@ class FirstPersona(OfflinePersona):
 
     def _facts_for(self, clause: Clause, taken: Sequence[Fact]) -> list[Fact]:
         return facts_for(clause, self._facts, taken)
+
+
+def version_1_question(reply: str) -> Question | None:
+    """As when version 1 recordings were made: only a question mark asks, and any list is the options."""
+    if not QUESTION_MARK.search(_VERSION_1_SIGN_OFF.sub("", reply[-2000:])):
+        return None
+    items = [item.replace("**", "") for item in LIST_ITEM.findall(reply)]
+    if len(items) < 2 or any(QUESTION_MARK.search(item) for item in items):
+        return Question(reply)
+    return Question(" ".join(LIST_ITEM.sub("", reply).split()), items)
+
+

@@ -1,5 +1,6 @@
 """Sees each call of a LangChain chat model, and can answer it in the provider's place."""
 
+from simhuman.human.llm.models import name_of
 import json
 import operator
 import weakref
@@ -148,9 +149,7 @@ class _StandInModel(BaseChatModel):
 def _described(model: BaseChatModel, options: dict[str, Any] | None) -> dict[str, Any]:
     """With no `options` it is a persona's or a judge's, whose settings simhuman varies by itself."""
     fields = vars(model)
-    names = (fields.get(name) for name in ("model_name", "model", "model_id", "deployment_name"))
-    name = next((name for name in names if isinstance(name, str)), type(model).__name__)
-    return model_described(name, *(() if options is None else (fields, fields.get("model_kwargs") or {}, options)))
+    return model_described(name_of(model), *(() if options is None else (fields, fields.get("model_kwargs") or {}, options)))
 
 
 def _core_of(model: BaseChatModel) -> ModelCall | None:

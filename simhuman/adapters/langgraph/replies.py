@@ -1,5 +1,6 @@
 """Finds the agent's reply in its state, tells it from older text, and checks the key that reply= names."""
 
+from simhuman.recordings.earlier import version_1_question
 import dataclasses
 import json
 from collections.abc import Collection, Iterator, Mapping
@@ -14,7 +15,7 @@ from pydantic import BaseModel
 from simhuman._util.json_data import jsonable
 from simhuman._util.user_code import is_agent_code
 from simhuman.adapters.langgraph.loading import Graph, state_keys
-from simhuman.dialects.questions import question_in, question_in_messages, version_1_question
+from simhuman.dialects.questions import question_in, question_in_messages
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.human.requests import is_go_ahead, is_narration, requests_in
 from simhuman.inspection.walker import Reach

@@ -1,5 +1,6 @@
 """Runs, resumes and reads an agent of the OpenAI Agents SDK."""
 
+from simhuman.runtime.guard import hooks
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -70,11 +71,12 @@ class SdkSession(RunSession):
             kind, given = decisions.get(key, (None, None))
             if kind == "edit":
                 raise HarnessError("The Agents SDK cannot edit a call. Approve it or reject it.")
-            if kind == "approve":
-                self._paused.approve(item)
-            elif kind is not None:
-                message = given if isinstance(given, str | None) else json.dumps(given)
-                self._paused.reject(item, rejection_message=message)
+            with hooks.aside():  # the SDK copies every waiting call for each decision
+                if kind == "approve":
+                    self._paused.approve(item)
+                elif kind is not None:
+                    message = given if isinstance(given, str | None) else json.dumps(given)
+                    self._paused.reject(item, rejection_message=message)
         return await self._run(self._paused)
 
     async def reload(self) -> None:
