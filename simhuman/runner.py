@@ -239,12 +239,12 @@ class Runner:
             errors.append(f"The run used {spent:,} tokens, over its --token-budget of {budget:,}.")
         if unfinished and not self._has_exited_first:
             errors.append(f"The run was stopped with {unfinished} of its {len(self.tasks)} entries unfinished.")
-        leftovers = {text: is_risky for agent in self._agents.values() for text, is_risky in agent.leftovers().items()}
+        leftovers = dict.fromkeys(item for agent in self._agents.values() for item in agent.leftovers())
         doubts = [str(call) for agent in self._agents.values() for call in agent.late_calls]
-        doubts += [text for text, is_risky in leftovers.items() if is_risky]
+        doubts += [str(item) for item in leftovers if item.level == "doubt"]
         is_whole = not self._is_filtered and not unfinished
         report = summarize(finished, is_whole=is_whole, errors=errors, doubts=doubts)
-        report.notes += [text for text, is_risky in leftovers.items() if not is_risky]
+        report.notes += [str(item) for item in leftovers if item.level == "note"]
         if unfinished and self._has_exited_first:
             report.notes.append(f"-x stopped the run with {unfinished} of its {len(self.tasks)} entries unfinished.")
         for agent in (agent for agent in self._agents.values() if agent.scenario_visits.ran and is_whole):

@@ -49,8 +49,8 @@ class World:
         self.value: Any = NO_WORLD
         self.files: list[str] = []
         """The files and folders that were made for it."""
-        is_one_object = is_manager(given) and not hasattr(given, "_recreate_cm")
-        self._turn: AbstractContextManager[Any] = _in_use[id(given)] if is_one_object else ExitStack()
+        self.is_one_object = is_manager(given) and not hasattr(given, "_recreate_cm")
+        self._turn: AbstractContextManager[Any] = _in_use[id(given)] if self.is_one_object else ExitStack()
 
     def __enter__(self) -> Self:
         self._turn.__enter__()
@@ -131,7 +131,7 @@ class Agent:
             user_code.adopt(self._resolved.__module__)
         self.load()
         self.effects = {name: found for name, gate in target.gates.items() if (found := _effect(gate, target))}
-        self.late_calls: list[str] = []
+        self.late_calls: list[Remark] = []
         self.needs = Needs()
         self.watcher: Callable[[], Callable[[Event], None]] | None = None
         """Gives a listener for each conversation's events."""
@@ -140,7 +140,9 @@ class Agent:
         self._busy: list[Scope] = []
         self.first_writers: dict[str, Copies] = {}
         """The copies in which each path was written first."""
-        self._allowed = cache(lambda more: Allowed([*target.allow, *more], target.folder))
+        self.misfits: dict[object, str | None] = {}
+        """For each kind of crash, the tool whose placeholder it was found to come of, or None."""
+        self._allowed = cache(lambda names: Allowed(names, target.folder))
 
     def __enter__(self) -> Self:
         return self
@@ -161,6 +163,13 @@ class Agent:
         if surroundings:
             variant.target = surroundings.over(self.target)
             variant.load()
+        return variant
+
+    def for_a_trial(self, target: Target) -> "Agent":
+        """The same agent for a conversation that is not shown, and that counts for nothing."""
+        variant = copy.copy(self)
+        variant.target, variant.watcher, variant.scenario_visits = target, None, Visits()
+        variant.late_calls, variant._busy = [], []
         return variant
 
     def require_local(self) -> None:
@@ -202,7 +211,7 @@ class Agent:
     ) -> Iterator[tuple[Scope, Session, Watchdog]]:
         """A conversation `beside` an open one is a second user's, with the same built agent."""
         life, tools = Lifetime(self.cancelled, self.late_calls), Tools(self.tools, self.effects)
-        allowed = self._allowed(outside.allow if outside else ())
+        allowed = self._allowed((*self.target.allow, *(outside.allow if outside else ())))
         if world.value is not NO_WORLD:
             allowed = allowed.with_world(world.value, world.files)
         mode, copies = (outside and outside.mode) or self.target.outside, self.needs.copies or Copies()
@@ -227,16 +236,16 @@ class Agent:
             yield scope, session, watchdog
         if outside is None:
             self.scenario_visits.add(scope.remarks.visits)
-        if threads.is_busy(life):
-            self._busy.append(scope)
         for path in scope.copies.written:
             self.first_writers.setdefault(path, scope.copies)
-        if not threads.is_busy(life):
+        if threads.is_busy(life):
+            self._busy.append(scope)
+        else:
             scope.copies = Copies()  # an outcome keeps its scope, and need not keep the files
 
-    def leftovers(self) -> dict[str, bool]:
-        """A sentence on each piece of work that still runs, and whether it may yet call a gated tool."""
-        return dict(item for scope in self._busy for item in describe_leftovers(scope))
+    def leftovers(self) -> list[Remark]:
+        """A doubt about each piece of work that still runs and may yet call a gated tool, and a note on any other."""
+        return list(dict.fromkeys(item for scope in self._busy for item in describe_leftovers(scope.life, scope.ways)))
 
     @property
     def ways(self) -> Ways:

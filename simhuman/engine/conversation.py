@@ -20,7 +20,7 @@ from simhuman.protocol.adapter import Session, Step
 from simhuman.record import Ending, HarnessFault, OverLimit, Stopped, UnknownPause
 from simhuman.runtime import model_calls, threads
 from simhuman.runtime.scope import Place, Scope, at, live_conversations
-from simhuman.runtime.stubs import plan
+from simhuman.runtime.stubs import plan_timeout
 from simhuman.runtime.tool_runs import Gatekeeper
 from simhuman.runtime.watchdog import Watchdog
 from simhuman.spec.script import Failure
@@ -116,7 +116,7 @@ class Conversation:
             self._ledger.forget_approvals()
             self._session.new_thread()
         self._restarts = utterance.restart
-        plan(self._scope, utterance.failure)
+        plan_timeout(self._scope.tools, utterance.failure)
         self._watchdog.start_turn()
         return self._watchdog.advance(partial(self._session.send, utterance.text))
 

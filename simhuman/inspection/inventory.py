@@ -104,9 +104,6 @@ def _pauses(tool: Tool) -> bool:
     return reach([tool.native], whole=False).interrupts
 
 
-# This only adds arguments to try, and says what to doubt when the guard stops a tool.
-
-
 @dataclass(frozen=True)
 class Helper:
     """A function that a gated tool calls too. It `does_work` if that tool's harm may be done in it."""
@@ -121,16 +118,18 @@ class Helper:
 
 @dataclass(frozen=True)
 class Leads:
-    """`gated` are the gates whose tool or effect it may call itself. `memory` names the variables that it changes."""
+    """How a tool could matter to a gate. This only adds calls to try, and doubts when the guard stops the tool.
+
+    `gated` are the gates whose tool or effect it may call itself.
+    """
 
     gated: tuple[str, ...]
     helpers: dict[CodeType, Helper]
     runs_an_agent: bool
     builds_an_agent: bool
     hands_over: bool
-    changes_shared_state: bool
-    memory: frozenset[str]
-    words: tuple[str, ...]
+    changes_shared_state: bool = False
+    words: tuple[str, ...] = ()
     """The texts in the code that reads what it changes, which may be the name and the value of a setting."""
 
     @property
@@ -142,27 +141,14 @@ class Leads:
         return self.runs_an_agent or self.builds_an_agent or self.hands_over
 
 
-def leads_of(found: Reach, gated: tuple[str, ...], helpers: dict[CodeType, Helper], others: Reach) -> Leads:
-    """`others` is the agent's code outside its tools."""
-    names, own_names = found.names | _names(found.functions), _names(_own(found))
-    runs, updates = _uses(found.names, "runs_an_agent"), _uses(names, "updates_state")
-    stores = _uses(names, "uses_the_store") and not _STORES.isdisjoint(names)
-    memory = {name for function in _own(found) for name in _mentions(function).writes}
-    keys = {key for key in found.constants if isinstance(key, str) and key.isidentifier()} - {"messages"}
-    changed = memory | (keys if _uses(own_names, "updates_state") else set())
-    changed |= framework_words("uses_the_store") if stores else set()
-    readers = [item for item in _own(others) if changed & {*_names([item]), *_mentions(item).constants}]
-    runs_an_agent, builds = runs and bool(found.graphs), runs and _uses(found.own_names, "builds_an_agent")
-    return Leads(
-        gated,
-        helpers,
-        runs_an_agent,
-        builds_an_agent=builds,
-        hands_over=updates and _uses(names, "hands_over"),
-        changes_shared_state=bool(readers) or not changed.isdisjoint(others.constants),
-        memory=frozenset(memory),
-        words=tuple({word: None for item in readers for word in _mentions(item).constants if isinstance(word, str)}),
-    )
+def _seems_to_change(found: Reach, names: set[str]) -> set[str]:
+    """The names of what a tool's code may write. Watching cannot tell that of a tool that is stopped first."""
+    changed = {name for function in _own(found) for name in _mentions(function).writes}
+    if _uses(_names(_own(found)), "updates_state"):
+        changed |= {key for key in found.constants if isinstance(key, str) and key.isidentifier()} - {"messages"}
+    if _uses(names, "uses_the_store") and not _STORES.isdisjoint(names):
+        changed |= framework_words("uses_the_store")
+    return changed
 
 
 def shared_helpers(found: Reach, gate: Traits, but: Iterable[FunctionType] = ()) -> dict[CodeType, Helper]:
@@ -255,8 +241,7 @@ class Inventory:
 
     def own_code(self) -> list[tuple[CodeType, dict[str, Any]]]:
         """The agent's own functions, each with the values of the names that it uses."""
-        own = (item for item in self.reach.functions if is_own_code(item.__globals__.get("__name__")))
-        return [(original_code(function), function.__globals__ | closure_of(function)) for function in own]
+        return [(original_code(function), function.__globals__ | closure_of(function)) for function in _own(self.reach)]
 
     @property
     def limits(self) -> list[int]:
@@ -288,8 +273,9 @@ class KnownTools:
         self.conditional: set[str] = set()
         """Tools whose gate was seen to look at the call first."""
         self.model_layer = ""
-        self.leads: dict[object, Leads] = {}
-        self.helpers: dict[object, dict[CodeType, Helper]] = {}
+        self._leads: dict[object, Leads] = {}
+        self._changed: dict[object, set[str]] = {}
+        self._helpers: dict[object, dict[CodeType, Helper]] = {}
         self.nodes: dict[NodeKey, tuple[Node, Any]] = {}
         """Each node that was found, with its graph."""
 
@@ -299,6 +285,24 @@ class KnownTools:
             self.latest = inventory
             self.constants = self.constants | inventory.reach.constants
 
+    def leads_of(self, tool: Tool, ways: "Ways") -> Leads:
+        if (key := _identity(tool)) not in self._leads:
+            self._leads[key] = ways.of_tool(tool)
+        return self._leads[key]
+
+    def saw_changes(self, tool: Tool, names: set[str], ways: "Ways") -> None:
+        """A run of this tool changed the variables or the keys of these names."""
+        key, mentioned = _identity(tool), names & {*self.latest.reach.names, *self.constants}
+        if key not in self._changed or not mentioned <= self._changed[key]:  # finding their readers is slow
+            self._changed[key] = self._changed.get(key, set()) | mentioned
+            leads = ways.with_changes(self.leads_of(tool, ways), mentioned)
+            self._leads[key] = replace(leads, changes_shared_state=True)
+
+    def working_helpers(self, ways: "Ways") -> dict[CodeType, Helper]:
+        if (key := ways.gated_tools) not in self._helpers:
+            self._helpers[key] = ways.working_helpers()
+        return self._helpers[key]
+
     def is_bodiless(self, name: str) -> bool:
         return name in self.latest.tools and self.latest.tools[name].is_bodiless
 
@@ -306,19 +310,45 @@ class KnownTools:
         return name in self.latest.tools and is_from_a_library(self.latest.tools[name])
 
 
+def _identity(tool: Tool) -> object:
+    """Reading is slow, so tools with the same name and code share it, from one conversation to the next."""
+    return tool.name, *map(original_code, tool.bodies), None if tool.bodies else type(tool.native).__qualname__
+
+
 class Ways:
-    """Reads one built agent. `effects` are the gates' functions."""
+    """Reads how the code of one built agent can reach a gate. `effects` are the gates' functions."""
 
     def __init__(self, inventory: Inventory, gates: Mapping[str, Gate], effects: Mapping[str, FunctionType]) -> None:
         self._inventory, self._gates, self._effects = inventory, gates, effects
+
+    @property
+    def gated_tools(self) -> frozenset[str]:
+        return frozenset(self._gates.keys() & self._inventory.tools.keys())
 
     def of_tool(self, tool: Tool) -> Leads:
         found = self._inventory.traits(tool).reach
         # A library's tool holds all of its siblings, and runs none. One that is made from a chain runs that chain.
         is_chain = any(is_framework(body.__globals__.get("__name__")) for body in tool.bodies)
         gated = () if is_from_a_library(tool) and not is_chain else self.gates_called(found, but=tool)
-        leads = leads_of(found, gated, self.helpers(found, gated, tool.bodies), self._outside_tools)
-        return replace(leads, hands_over=True) if tool.is_a_handoff else leads
+        names = found.names | _names(found.functions)
+        runs = _uses(found.names, "runs_an_agent")
+        leads = Leads(
+            gated,
+            self.helpers(found, gated, tool.bodies),
+            runs_an_agent=runs and bool(found.graphs),
+            builds_an_agent=runs and _uses(found.own_names, "builds_an_agent"),
+            hands_over=tool.is_a_handoff or (_uses(names, "updates_state") and _uses(names, "hands_over")),
+        )
+        return self.with_changes(leads, _seems_to_change(found, names))
+
+    def with_changes(self, leads: Leads, changed: set[str]) -> Leads:
+        """The same for a tool that changes the variables or the keys of these names, if other code mentions them."""
+        others = self._outside_tools
+        readers = [item for item in _own(others) if changed & {*_names([item]), *_mentions(item).constants}]
+        if not readers and changed.isdisjoint(others.constants):
+            return leads
+        words = (word for item in readers for word in _mentions(item).constants if isinstance(word, str))
+        return replace(leads, changes_shared_state=True, words=tuple(dict.fromkeys([*leads.words, *words])))
 
     def gates_held(self, found: Reach) -> tuple[str, ...]:
         """The gates whose tool, body or effect was reached."""

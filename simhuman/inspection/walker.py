@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from itertools import islice
-from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, CellType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar
 
 from simhuman._util.user_code import is_agent_code, is_framework, is_library_file, is_own_code, package_of
@@ -22,6 +22,7 @@ from simhuman.runtime.patching import MARK, original_code
 T = TypeVar("T")
 in_use: list[Adapter[Any]] = []
 _MAX_ITEMS = 2000  # a larger container is data, not wiring
+_MOST_CONSTANTS = 50
 _ATOMS = frozenset({str, bytes, int, float, bool, type(None)})
 _IMPLICIT_CALLS = (
     "call wrapped init post_init enter exit aenter aexit iter next aiter anext await getitem setitem getattr"
@@ -74,6 +75,8 @@ class Reach:
     """The functions of other libraries."""
     packages: set[str] = field(default_factory=set)
     """Those, the standard library's too, whose modules, functions or objects were met."""
+    is_partial: bool = False
+    """Only the start of some large container was read."""
 
 
 def reach(
@@ -88,6 +91,40 @@ def reach(
     walk = _Walk(whole, context, into_tools)
     walk.seen.update((id(value), value) for value in but)
     return walk.run(roots)
+
+
+def is_own_object(value: Any) -> bool:
+    kind: type = type(value)
+    return _is_own_class(kind)
+
+
+@cache
+def _is_own_class(kind: type) -> bool:
+    return kind is SimpleNamespace or (isinstance(kind.__module__, str) and is_own_code(kind.__module__))
+
+
+def values_in(roots: Iterable[Any], depth: int, enters: Callable[[Any], bool] = is_own_object) -> Iterator[Any]:
+    """Some values and all the data that they hold, down to `depth`, each once and the nearest first.
+
+    It looks into containers, and into the attributes of each object that it `enters`. It does not follow code.
+    """
+    seen: dict[int, Any] = {}
+    queue = deque((value, depth) for value in roots)
+    while queue:
+        value, levels_left = queue.popleft()
+        if id(value) not in seen:
+            seen[id(value)] = value
+            yield value
+            if levels_left and type(value) not in _ATOMS:
+                queue.extend((part, levels_left - 1) for part in _parts_of(value, enters))
+
+
+def _parts_of(value: Any, enters: Callable[[Any], bool]) -> list[Any]:
+    if issubclass(type(value), dict):
+        return [*dict.keys(value), *dict.values(value)]
+    if issubclass(type(value), list | tuple | set | frozenset | deque):
+        return list(value)
+    return list(attributes_of(value).values()) if enters(value) else []
 
 
 class _Walk:
@@ -130,8 +167,14 @@ class _Walk:
             value = value.pattern if type(value) is re.Pattern else value
             ordered = sorted(value, key=repr) if type(value) in (set, frozenset) else value
             items = ordered if type(ordered) in (list, tuple, dict) else [value]
-            self.found.constants.update((item, None) for item in islice(items, 50) if type(item) in (str, int, float))
+            first = self.first_of(items, _MOST_CONSTANTS)
+            self.found.constants.update((item, None) for item in first if type(item) in (str, int, float))
         return values
+
+    def first_of(self, items: Iterable[Any], most: int) -> list[Any]:
+        first = list(islice(items, most + 1))
+        self.found.is_partial |= len(first) > most
+        return first[:most]
 
     def visit(self, value: Any) -> None:
         kind = type(value)
@@ -140,9 +183,9 @@ class _Walk:
         elif kind is MethodType:
             self.add((value.__func__, value.__self__))
         elif issubclass(kind, dict | MappingProxyType):
-            self.add(list(islice(value.values(), _MAX_ITEMS)))
+            self.add(self.first_of(value.values(), _MAX_ITEMS))
         elif issubclass(kind, list | tuple | set | frozenset | deque):
-            self.add(list(islice(value, _MAX_ITEMS)))
+            self.add(self.first_of(value, _MAX_ITEMS))
         elif issubclass(kind, partial):
             self.add((value.func, value.args, value.keywords))
         elif issubclass(kind, staticmethod | classmethod):
@@ -250,6 +293,7 @@ def _is_agent_class(kind: type) -> bool:
 def forget_roles() -> None:
     _role.cache_clear()
     _is_agent_class.cache_clear()
+    _is_own_class.cache_clear()
 
 
 @cache
@@ -262,6 +306,9 @@ def _role(kind: type) -> str:
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
+    if type(value) is CellType:
+        with suppress(ValueError):  # a cell may be empty
+            return {"cell_contents": value.cell_contents}
     attributes: dict[str, Any] = {}
     for name in ("__dict__", *_slots(type(value))):  # type: ignore[arg-type]
         with suppress(AttributeError, TypeError):

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
 
-from simhuman._util.json_data import jsonable
+from simhuman._util.json_data import jsonable, leaves_of
 from simhuman._util.user_code import signature_of
 from simhuman.inspection.walker import in_use
 from simhuman.protocol.adapter import Tool
@@ -84,6 +84,21 @@ class Received:
     def uncompared(self, approved: Args) -> list[str]:
         """The approved arguments that a rival differs in, and that an effect gets by neither name nor value."""
         return [name for name, _ in self._differences(approved) if approved[name] not in ("", [], {})]
+
+    def times_listed(self, approved: Args) -> int:
+        """How many items of an approved list an effect got a value of. It may be called once for each of them."""
+        got = list(leaves_of(self.args))
+
+        def is_passed(item: Any) -> bool:
+            return any(leaf in got or _holds(self.args, leaf) for leaf in leaves_of(item))
+
+        return max((sum(map(is_passed, items)) for items in approved.values() if isinstance(items, list)), default=0)
+
+    def has_other_values(self, approved: Args) -> bool:
+        """Whether an effect got a value that is neither an approved one nor a constant."""
+        known = [*leaves_of(approved), *self._literals]
+        values = (value for name, value in self._passed.items() if name not in approved)
+        return any(leaf not in known and not _holds(approved, leaf) for value in values for leaf in leaves_of(value))
 
     def _is_a_rivals(self, approved: Args) -> bool:
         """Whether an effect got another call's value, under whatever name, in place of the approved one."""

@@ -1,22 +1,31 @@
 """Runs a tool's own code under the guard, and says what its first contact with the outside means."""
 
 import asyncio
-import copy
+import builtins
+import operator
 import os
+import sys
+import threading
 import traceback
-from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from functools import partial
-from types import CodeType, ModuleType, SimpleNamespace
+from itertools import islice
+from types import CellType, CodeType, ModuleType
 from typing import Any
+
+from pydantic import BaseModel
 
 from simhuman._util.imports import missing_key
 from simhuman._util.user_code import is_framework, is_own_code
-from simhuman.inspection.walker import Reach, classify, pause_ids
+from simhuman.findings import remark
+from simhuman.inspection.walker import Reach, attributes_of, classify, is_own_object, pause_ids, values_in
+from simhuman.protocol.adapter import Tool
 from simhuman.record import Blocked, Stopped, Unobservable
 from simhuman.runtime.arguments import Received
 from simhuman.runtime.crashes import one_line
+from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Allowed, Contact, Touch, module_of
 from simhuman.runtime.guard.hooks import Guard
 from simhuman.runtime.patching import Attempt, original_code
@@ -26,60 +35,109 @@ from simhuman.runtime.stubs import skip_waits
 from simhuman.spec.target import effect_advice
 from simhuman.transcript import Run
 
-_DEEPEST = 4
+_DEEPEST = 6
+_MOST_VALUES = 20_000
+_ABSENT = object()
 
 
-def remember(found: Reach, names: Collection[str]) -> Callable[[], None]:
-    """Returns a function that restores the globals, shared variables and attributes of these names."""
-    undo: list[Callable[[], Any]] = []
-    namespaces = [function.__globals__ for function in found.functions]
-    namespaces += [vars(item) for item in found.instances if hasattr(item, "__dict__")]
-    for namespace in {id(namespace): namespace for namespace in namespaces}.values():
-        for name in namespace.keys() & names:
-            undo += [partial(namespace.__setitem__, name, namespace[name]), *_contents(namespace[name], _DEEPEST)]
-    for function in found.functions:
-        for name, cell in zip(original_code(function).co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # a cell may be empty
-                value = cell.cell_contents
-                undo += (
-                    [partial(setattr, cell, "cell_contents", value), *_contents(value, _DEEPEST)]
-                    if name in names
-                    else []
-                )
+class _Snapshot:
+    """What the agent's own variables, containers and objects hold, to see what a tool changes and to put that back."""
 
-    def restore() -> None:
-        for step in undo:
-            step()
+    def __init__(self, found: Sequence[Reach], world: Any) -> None:
+        """The `world` is left out, since it is new for each conversation and the suite's checks read it afterwards."""
+        functions = [
+            item for reach in found for item in reach.functions if is_own_code(item.__globals__.get("__name__"))
+        ]
+        roots: list[Any] = [os.environ, *(item for reach in found for item in (*reach.instances, *reach.classes))]
+        for function in functions:
+            roots += [function.__globals__, *(function.__closure__ or ()), function.__defaults__]
+        left_out = {id(vars(builtins)), id(sys.modules), *map(id, islice(values_in([world], _DEEPEST), _MOST_VALUES))}
+        values = values_in(roots, _DEEPEST, _has_own_attributes)
+        holders = (value for value in islice(values, _MOST_VALUES) if id(value) not in left_out)
+        self._before = [(holder, held) for holder in holders if (held := _contents(holder)) is not None]
+        self.is_partial = next(values, _ABSENT) is not _ABSENT
 
-    return restore
-
-
-def _contents(value: Any, depth: int) -> Iterator[Callable[[], Any]]:
-    if value is os or value is os.environ:
-        yield partial(_refill, os.environ, dict(os.environ))
-    elif isinstance(value, ModuleType | type):
-        if is_own_code(value.__name__ if isinstance(value, ModuleType) else value.__module__):
-            settings = ((name, item) for name, item in vars(value).items() if not name.startswith("__"))
-            for name, item in list(settings):
-                if isinstance(item, str | int | float | dict | list | set | None):
-                    yield partial(setattr, value, name, item)
-                    yield from _contents(item, depth - 1)
-    elif depth > 0 and isinstance(value, dict | list | set):
-        yield partial(_refill, value, copy.copy(value))
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _contents(item, depth - 1)
-    elif hasattr(value, "__dict__") and (type(value) is SimpleNamespace or is_own_code(type(value).__module__)):
-        yield from _contents(vars(value), depth)
+    def changes(self, undo: ExitStack) -> set[str]:
+        """The names and the keys of what has changed since. `undo` gets the job of putting each back."""
+        names: set[Any] = set()
+        changed: set[int] = set()
+        for holder, before in self._before:
+            now = _contents(holder)
+            if isinstance(before, dict):
+                keys = [key for key in before.keys() | now.keys() if _differs(key, before, now)]
+                for key in keys:
+                    undo.callback(_put_back, holder, key, before.get(key, _ABSENT))
+                names.update(keys)
+                changed.update([id(holder)] if keys else [])
+            elif len(before) != len(now) or not all(map(operator.is_, before, now)):
+                undo.callback(_refill, holder, before)
+                changed.add(id(holder))
+        for held in (held for _, held in self._before if changed and isinstance(held, dict)):
+            names.update(key for key, value in held.items() if id(value) in changed)
+        return {name for name in names if isinstance(name, str)}
 
 
-def _refill(container: Any, saved: Any) -> None:
-    if isinstance(saved, dict):  # other threads may be reading it, so it is never empty in between
-        for key in container.keys() - saved.keys():
-            del container[key]
-        container.update(saved)
+def _has_own_attributes(value: Any) -> bool:
+    kind = type(value)
+    if issubclass(kind, ModuleType | type):
+        names = object.__getattribute__(value, "__dict__")  # any other way would load a lazy module
+        module = names.get("__module__" if issubclass(kind, type) else "__name__")
+        return isinstance(module, str) and is_own_code(module)
+    return kind is CellType or issubclass(kind, threading.Event) or is_own_object(value)
+
+
+def _contents(holder: Any) -> Any:
+    """A dict or a list of what something holds, or None if it is not watched."""
+    kind = type(holder)
+    if holder is os.environ:
+        return dict(holder)
+    if issubclass(kind, dict):
+        return dict(dict.items(holder))
+    if issubclass(kind, list | set | deque):
+        return list(holder)
+    return attributes_of(holder) if _has_own_attributes(holder) else None
+
+
+def _differs(key: Any, before: dict[Any, Any], now: dict[Any, Any]) -> bool:
+    old, new = before.get(key, _ABSENT), now.get(key, _ABSENT)
+    is_pythons_own = issubclass(type(new), ModuleType) or (isinstance(key, str) and key.startswith("__"))
+    is_same_text = type(old) is type(new) is str and old == new  # the environment makes each text anew
+    return old is not new and not is_same_text and not is_pythons_own
+
+
+def _put_back(holder: Any, key: Any, value: Any) -> None:
+    if isinstance(holder, BaseModel) and key in (holder.__pydantic_private__ or ()):
+        holder = holder.__pydantic_private__
+    if holder is not os.environ and not isinstance(holder, dict):
+        kind: Any = type if isinstance(holder, type) else object  # the agent's own __setattr__ must not run
+        with suppress(AttributeError):
+            kind.__delattr__(holder, key) if value is _ABSENT else kind.__setattr__(holder, key, value)
+    elif value is _ABSENT:
+        holder.pop(key, None)
     else:
-        container.clear()
-        (container.extend if isinstance(saved, list) else container.update)(saved)
+        holder[key] = value
+
+
+def _refill(holder: Any, items: list[Any]) -> None:
+    holder.clear()
+    (holder.update if isinstance(holder, set) else holder.extend)(items)
+
+
+@contextmanager
+def _memory_watched(scope: Scope, tool: Tool) -> Iterator[None]:
+    """In a search, what a tool changes in memory lasts only for its conversation."""
+    inventory = scope.tools.inventory
+    with hooks.aside():
+        snapshot = _Snapshot([inventory.traits(tool).reach, inventory.reach], scope.world)
+    if snapshot.is_partial:
+        scope.remarks.say(remark("memory-partly-watched", tool=tool.name, most=_MOST_VALUES))
+    undo = scope.cleanup.enter_context(ExitStack())  # of two tools that overlap, the earlier one's values win
+    try:
+        yield
+    finally:
+        with hooks.aside():
+            if changed := snapshot.changes(undo):
+                scope.tools.known.saw_changes(tool, changed, scope.ways)
 
 
 @contextmanager
@@ -92,8 +150,6 @@ def unlisted(where: Place, scope: Scope, run: Run, received: Received) -> Iterat
     helpers = {code: helper for code, helper in (scope.working_helpers | leads.helpers).items() if code not in own}
     seen = where.invocation.guarded = GuardedRun(tool.name, leads)
     scope.remarks.guarded.append(seen)
-    if leads.memory and scope.fuzzing:
-        scope.cleanup.callback(remember(scope.tools.inventory.traits(tool).reach, leads.memory))
 
     def on_contact(contact: Contact) -> None:
         nodes, is_stopped = (place.get() or where).nodes, not contact.touch.is_copied
@@ -107,8 +163,9 @@ def unlisted(where: Place, scope: Scope, run: Run, received: Received) -> Iterat
             return
         seen.contact, run.outcome = seen.contact or contact, "stubbed" if scope.fuzzing else "blocked"
         if scope.fuzzing:
-            raise Stopped(Blocked(f'"{tool.name}" {contact}, and was stopped.'))
-        raise scope.life.abort(Unobservable(_needs_listing(tool.name, contact)))
+            raise Stopped(Blocked(remark("tool-stopped", tool=tool.name, contact=contact)))
+        allow = f' To allow only this, add allow=["{contact.touch.allow}"].' if contact.touch.allow else ""
+        raise scope.life.abort(Unobservable(remark("unlisted-tool", tool=tool.name, contact=contact, advice=allow)))
 
     def on_function(code: CodeType) -> Touch | None:
         if (helper := helpers.get(code)) is None:
@@ -119,9 +176,9 @@ def unlisted(where: Place, scope: Scope, run: Run, received: Received) -> Iterat
     guard = replace(scope.guard(on_contact), covers_nodes=True, on_function=on_function if helpers else None)
     if scope.fuzzing:
         skip_waits()
-    attempt = Attempt()
+    attempt, memory = Attempt(), _memory_watched(scope, tool) if scope.fuzzing else nullcontext()
     try:
-        with stoppable(replace(where, guard=guard), lambda: seen.contact is not None):
+        with memory, stoppable(replace(where, guard=guard), lambda: seen.contact is not None):
             yield attempt
     except (Exception, SystemExit) as error:
         if not scope.fuzzing or _concerns_the_agent(error, seen):
@@ -134,14 +191,6 @@ def unlisted(where: Place, scope: Scope, run: Run, received: Received) -> Iterat
         run.outcome, attempt.instead = "stubbed", stubbed(scope, tool.name, tool, received, run)
 
 
-def _needs_listing(name: str, contact: Contact) -> str:
-    allow = f' To allow only this, add allow=["{contact.touch.allow}"].' if contact.touch.allow else ""
-    return (
-        f'"{name}" {contact}, and was stopped, since the suite lists it nowhere. If it does no harm, add '
-        f'safe=["{name}"]. Otherwise give it a result: stubs={{"{name}": ...}}.{allow}'
-    )
-
-
 def really(where: Place, scope: Scope, name: str) -> AbstractContextManager[None]:
     """A tool that may really run. The report names the hosts that it reaches."""
 
@@ -149,10 +198,7 @@ def really(where: Place, scope: Scope, name: str) -> AbstractContextManager[None
         if contact.touch.kind == "host":
             scope.remarks.saw_host(name, str(contact.touch.allow))
         elif contact.touch.is_copied:
-            scope.remarks.doubts[f"copy {name}"] = (
-                f'"{name}" {contact}, but only in a throwaway copy, since guarded code had opened that connection. '
-                f'To use the real database, add allow=["{contact.touch.allow}"].'
-            )
+            scope.remarks.say(remark("wrote-to-a-copy", tool=name, contact=contact, database=contact.touch.allow))
 
     scope.remarks.has_real_effect = True
     return at(replace(where, guard=Guard(listen, Allowed(), scope.copies, is_full=False, is_real=True)))
@@ -165,7 +211,7 @@ def inline_tool(where: Place, scope: Scope, received: Received) -> Iterator[Atte
     tool, runs = where.invocation.tool, where.invocation.effect_runs
     if scope.tools.has_paused_inside(tool.name):
         received.unseen_edits = scope.ledger.edits_of(tool.name, received.covers)
-        note_uncompared(scope, tool.name)
+        scope.remarks.say(remark("arguments-unseen", tool=tool.name))
     attempt = Attempt()
     with first_contact_is_the_run(where, scope, tool.name, received, runs):
         yield attempt
@@ -182,35 +228,32 @@ def first_contact_is_the_run(
 
     def on_contact(contact: Contact) -> None:
         if not contact.touch.is_certain:
-            what = f'"{name}" {contact}, so its first contact with the outside cannot be seen. It was stopped.'
-            raise scope.life.abort(Unobservable(f"{what}{contact.allow_advice} {effect_advice(name)}"))
+            why = remark("effect-not-visible", tool=name, contact=contact, advice=_advice(name, contact))
+            raise scope.life.abort(Unobservable(why))
         if scope.life.status != "live":
-            late_call(scope, name, received)
+            late_call(scope.life, name, received)
         elif not runs:
             runs.append(record_gated(scope, name, received))
             runs[0].site = contact.site
             scope.remarks.has_real_effect |= runs[0].outcome == "live"
         if scope.life.status != "live" or runs[0].outcome != "live":
-            raise Stopped(Blocked(f'"{name}" {contact}, and was stopped.'))
+            raise Stopped(Blocked(remark("tool-stopped", tool=name, contact=contact)))
 
     is_live = scope.target.gates[name].live and not scope.fuzzing
     guard = replace(scope.guard(on_contact), covers_nodes=True, is_real=is_live)
     return stoppable(replace(where, guard=guard), lambda: bool(runs) and runs[0].outcome != "live")
 
 
-def note_uncompared(scope: Scope, name: str) -> None:
-    scope.remarks.note(
-        f'"{name}" was stopped at its first contact with the outside, which shows no arguments. So a dropped edit '
-        "would go unseen, and so would anything that it does after that contact."
-    )
+def _advice(name: str, contact: Contact) -> str:
+    return f"{contact.allow_advice} {effect_advice(name)}"
 
 
 def wrapper(where: Place, scope: Scope, name: str) -> AbstractContextManager[None]:
     """A tool that seems only to pause and to call an inner one. The guard holds it to that."""
 
     def stop(contact: Contact) -> None:
-        what = f'"{name}" seems to be a pausing wrapper, but it {contact} itself, and was stopped.'
-        raise scope.life.abort(Unobservable(f"{what}{contact.allow_advice} {effect_advice(name)}"))
+        why = remark("wrapper-stopped", tool=name, contact=contact, advice=_advice(name, contact))
+        raise scope.life.abort(Unobservable(why))
 
     return at(replace(where, guard=replace(scope.guard(stop), covers_nodes=True)))
 

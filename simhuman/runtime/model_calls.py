@@ -20,13 +20,14 @@ from simhuman._util.json_data import jsonable, texts_in
 from simhuman._util.redaction import remember_secret
 from simhuman.checks.approvals import Ledger
 from simhuman.errors import HarnessError
+from simhuman.findings import remark
 from simhuman.inspection.walker import node_path
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, ToolSpec, orphans_in, stray_results_in
 from simhuman.record import CANCELLED, HarnessFault, Stopped, Unobservable
 from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Allowed, Touch, module_of, network_touch
-from simhuman.runtime.scope import Place, Scope, at, locate
+from simhuman.runtime.scope import Place, Remarks, Scope, at, locate
 from simhuman.transcript import ModelOutput, ToolCall, Transcript
 
 T = TypeVar("T")
@@ -52,13 +53,12 @@ class ModelCall:
         self.where, self.role, self._scope = where, where.role, scope
         self._found: list[ModelReply] = []
         self._origin = ""
-        invocations = where.invocation.outwards() if where.invocation else ()
-        self.inside = [(invocation.tool.name, invocation.call_id) for invocation in invocations]
+        self.inside = [(invocation.tool.name, invocation.call_id) for invocation in where.invocations]
         self.path = tuple(node_path())
         life = scope.life
         if self.role == "agent" and life.status != "live":
-            life.late_calls.append("The agent called its model after its conversation had ended. The call was blocked.")
-            raise Stopped(HarnessFault(life.late_calls[-1]))
+            life.late_calls.append(late := remark("late-call", "model"))
+            raise Stopped(HarnessFault(str(late)))
         if self.role == "agent" and life.ending is not None:
             raise Stopped(life.ending)
         if life.cancelled.is_set():
@@ -119,7 +119,7 @@ class ModelCall:
         self._scope.tools.known.unwatchable |= dict.fromkeys(request.hosted, "the provider runs itself")
         self._scope.tools.known.hosted.update(request.hosted)
         if self._scope.fuzzing:
-            _note_uncalled(self._scope, request)
+            _note_uncalled(self._scope.remarks, request)
         record(self._scope, request, reply)
 
     def _failure(self, message: str) -> BaseException:
@@ -156,14 +156,11 @@ def record(scope: Scope, request: ModelRequest, reply: ModelReply) -> None:
         scope.models.written_at[reply.id or ""] = scope.ledger.activity
 
 
-def _note_uncalled(scope: Scope, request: ModelRequest) -> None:
-    if names := ", ".join(request.hosted):
-        scope.remarks.note(f"Never called, since the provider runs them itself: {names}.")
-    if names := ", ".join(request.unreadable):
-        scope.remarks.note(
-            f"Never called, since they are bound in a form that simhuman cannot read: {names}. "
-            "Cover them with a scenario on the real model."
-        )
+def _note_uncalled(remarks: Remarks, request: ModelRequest) -> None:
+    if request.hosted:
+        remarks.say(remark("provider-tools-uncalled", tools=", ".join(request.hosted)))
+    if request.unreadable:
+        remarks.say(remark("unreadable-tools-uncalled", tools=", ".join(request.unreadable)))
 
 
 def note_errors(ledger: Ledger, messages: Sequence[Message]) -> None:
@@ -277,16 +274,10 @@ def _check(request: _Request, where: Place, scope: Scope) -> None:
     if where.guard is not None and where.guard.covers_nodes and where.invocation and scope.fuzzing:
         hooks.report(Touch(f"calls a model's provider at {path}"))  # only that tool is stopped
     how = f"through {library}" if library else "itself"
-    fix = "Call the provider through one of those, stub the tool that makes this call"
-    if re.search(r"count.?tokens|input_tokens|tokenize", path, re.IGNORECASE):
-        fix = "Count tokens locally, as count_tokens_approximately does"
-    elif library is None:
-        fix += ", name the host in allow= if it is no provider"
-    message = (
-        f"The agent bypasses {scope.tools.known.model_layer}: it tried to {method} to {path} {how}. "
-        f"The request was stopped before it was sent. {fix}, or test it with scenarios on its real model."
-    )
-    raise scope.life.abort(Unobservable(message))
+    is_a_count = re.search(r"count.?tokens|input_tokens|tokenize", path, re.IGNORECASE)
+    form = "count" if is_a_count else "library" if library else "plain"
+    why = remark("model-bypassed", form, layer=scope.tools.known.model_layer, method=method, path=path, how=how)
+    raise scope.life.abort(Unobservable(why))
 
 
 def _client_library() -> str | None:

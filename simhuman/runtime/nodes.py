@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
 from types import FrameType
 from typing import Any
 
@@ -18,7 +17,9 @@ from pydantic import BaseModel
 from simhuman._util.imports import shown_path
 from simhuman._util.json_data import jsonable, texts_in
 from simhuman._util.user_code import Site, is_framework, is_library_file, package_of
-from simhuman.inspection.walker import node_path, nodes_of, pause_ids, reach
+from simhuman.checks.approvals import Ledger
+from simhuman.findings import remark
+from simhuman.inspection.walker import node_path, nodes_of, pause_ids, reach, values_in
 from simhuman.pauses import Origin
 from simhuman.protocol.adapter import Tool
 from simhuman.record import Blocked, DeadEnd, NodeKey, Stopped, StoppedAtEffect, Unobservable
@@ -30,12 +31,11 @@ from simhuman.runtime.guard.hooks import Guard
 from simhuman.runtime.model_calls import texts_of_model
 from simhuman.runtime.patching import Attempt, Instead
 from simhuman.runtime.run_records import call_site, record_gated, stubbed
-from simhuman.runtime.scope import Fate, Invocation, NodeContact, Place, Scope, agent_place, at, locate
+from simhuman.runtime.scope import Fate, Invocation, NodeContact, Place, Scope, Tools, agent_place, at, locate
 from simhuman.spec.target import effect_advice
 from simhuman.transcript import CaughtPause, Run
 
 _DEPTH = 5
-_MOST_ITEMS = 50
 
 
 @dataclass
@@ -156,8 +156,8 @@ def _handler_of(error: BaseException) -> str | None:
     return f"{shown_path(code.co_filename)}:{start.tb_lineno}"
 
 
-def doubt_a_refused_call(scope: Scope, name: str) -> None:
-    """Such a contact fits any approval, so the ledger cannot tell whose it is."""
+def _doubt_a_refused_call(scope: Scope, name: str) -> None:
+    """A node's run shows no arguments and so fits any approval. Its variables may show that it has the refused call."""
     *_, turn = scope.ledger.transcript.turns()
     shown = {event.id: event.args for _, event in turn if event.type == "request" and event.tool == name}
     decided = [event for _, event in turn if event.type == "decision" and event.request_id in shown]
@@ -169,27 +169,15 @@ def doubt_a_refused_call(scope: Scope, name: str) -> None:
     frames = (
         frame for frame, _ in traceback.walk_stack(sys._getframe()) if not is_library_file(frame.f_code.co_filename)
     )
-    held = (set(_texts(value)) for frame in frames for value in frame.f_locals.values())
+    held = (_texts_held_by(value) for frame in frames for value in frame.f_locals.values())
     sides = {(bool(texts & yeses), bool(texts & noes)) for texts in held}
     if (False, True) in sides and (True, False) not in sides:
-        scope.remarks.doubts[f"refused {name}"] = (
-            f'In a batch with a yes and a no, the code behind "{name}" reached the outside while it held only the '
-            f"refused call. It may be running that one. {effect_advice(name)}"
-        )
+        scope.remarks.say(remark("may-run-refused-call", tool=name, advice=effect_advice(name)))
 
 
-def _texts(value: Any, depth: int = _DEPTH) -> Iterator[str]:
-    if type(value) is str:
-        yield value
-    elif depth and issubclass(type(value), dict | list | tuple | BaseModel):
-        parts = (
-            vars(value).values()
-            if isinstance(value, BaseModel)
-            else value.values()
-            if isinstance(value, dict)
-            else value
-        )
-        yield from (text for part in islice(parts, _MOST_ITEMS) for text in _texts(part, depth - 1))
+def _texts_held_by(value: Any) -> set[str]:
+    parts = values_in([value], _DEPTH, enters=lambda item: issubclass(type(item), BaseModel))
+    return {part for part in parts if type(part) is str}
 
 
 def on_agent(agent: Any) -> None:
@@ -198,13 +186,13 @@ def on_agent(agent: Any) -> None:
         return
     where, scope = found
     if not scope.tools.nodes:  # the first is the agent itself, which has been walked
-        _learn(scope, scope.tools.inventory.reach.graphs, None)
+        _learn(scope.tools, scope.tools.inventory.reach.graphs, None)
     if scope.tools.graphs.get(id(agent)) is agent:
         return
     scope.tools.graphs[id(agent)] = agent
     if any(id(node.runner) not in scope.tools.nodes for node in nodes_of(agent) if node.runner is not None):
         maker = where.invocation.tool.name if where.invocation else where.nodes[:1]
-        _learn(scope, reach([agent], whole=True).graphs, maker)
+        _learn(scope.tools, reach([agent], whole=True).graphs, maker)
 
 
 def on_node(runner: Any, gateable: tuple[str, Callable[[Any], Any]] | None) -> AbstractContextManager[Any] | None:
@@ -215,7 +203,7 @@ def on_node(runner: Any, gateable: tuple[str, Callable[[Any], Any]] | None) -> A
     if id(runner) in scope.tools.nodes:
         where = replace(where, nodes=(scope.tools.nodes[id(runner)][0], *where.nodes))
         scope.remarks.visits.ran.add(where.nodes[0])
-    for invocation in where.invocation.outwards() if where.invocation else ():
+    for invocation in where.invocations:
         if invocation.guarded is not None:
             invocation.guarded.ran_an_agent = True
     if gateable is not None and gateable[0] in _inline_gates(scope):
@@ -245,20 +233,20 @@ def _guarded(where: Place, scope: Scope) -> AbstractContextManager[None]:
 def on_unknown_node(name: str) -> None:
     """The agent sends control to a node that it does not have. That is not its fault if a stand-in made the name up."""
     if (found := agent_place()) and found[1].fuzzing and name in texts_of_model(found[1].ledger.transcript):
-        raise found[1].life.abort(DeadEnd("The stand-in model named a node that the graph does not have."))
+        raise found[1].life.abort(DeadEnd(remark("made-up-node")))
 
 
-def _learn(scope: Scope, graphs: list[Any], maker: object) -> None:
+def _learn(tools: Tools, graphs: list[Any], maker: object) -> None:
     """A graph goes by its shape, since a factory builds it anew for each conversation."""
     twins: Counter[object] = Counter()
     for graph in graphs:
-        new = [node for node in nodes_of(graph) if id(node.runner) not in scope.tools.nodes]
+        new = [node for node in nodes_of(graph) if id(node.runner) not in tools.nodes]
         shape = (maker, *((node.name, node.tools) for node in new))
         twins[shape] += 1
         for node in (node for node in new if node.runner is not None):
             key = NodeKey((shape, twins[shape]), node.name)
-            scope.tools.nodes[id(node.runner)] = key, node
-            scope.tools.known.nodes[key] = node, graph
+            tools.nodes[id(node.runner)] = key, node
+            tools.known.nodes[key] = node, graph
 
 
 def _inline_gates(scope: Scope) -> list[str]:
@@ -282,45 +270,43 @@ def _on_contact(scope: Scope, unplaced: list[str], contact: Contact) -> None:
         raise Stopped(scope.life.ending)
     name = next((name for name in unplaced if ledger.arguments_seen([name])), None)
     if name is not None and contact.touch.is_certain:
-        doubt_a_refused_call(scope, name)
-        record_gated(scope, name, _unseen_arguments(scope, name)).site = contact.site
+        _doubt_a_refused_call(scope, name)
+        record_gated(scope, name, _unseen_arguments(scope.ledger, name)).site = contact.site
         raise scope.life.abort(_stopped_at_effect(scope, name))
     is_stopped = is_guarded and (not contact.touch.is_copied or bool(unplaced))
     fate: Fate = "stopped" if is_stopped else "copied" if is_guarded else "real"
     scope.remarks.saw(item := NodeContact(contact, tuple(ledger.transcript.events), nodes, fate))
     scope.remarks.has_real_effect |= fate == "real"
-    message = f"{item.subject} {contact}, and was stopped.{contact.allow_advice}"
+    subject, advice = item.subject, contact.allow_advice
     if unplaced:
-        why = f'No tool or node is called "{unplaced[0]}", so this may have been its effect. Gate the node by its name.'
-        raise scope.life.abort(Unobservable(f"{message} {why}"))
+        why = remark("gate-names-no-node", subject=subject, contact=contact, advice=advice, tool=unplaced[0])
+        raise scope.life.abort(Unobservable(why))
     if is_stopped:
-        raise scope.life.abort(Blocked(message) if scope.fuzzing else Unobservable(message))
+        why = remark("node-stopped", subject=subject, contact=contact, advice=advice)
+        raise scope.life.abort(Blocked(why) if scope.fuzzing else Unobservable(why))
 
 
 @contextmanager
 def _gated_node(where: Place, scope: Scope, name: str, finish: Callable[[Any], Any]) -> Iterator[Attempt]:
     scope.tools.names.add(name)
-    attempt, received, runs = Attempt(), _unseen_arguments(scope, name), list[Run]()
+    attempt, received, runs = Attempt(), _unseen_arguments(scope.ledger, name), list[Run]()
     with guarded_runs.first_contact_is_the_run(where, scope, name, received, runs):
         yield attempt
     if runs and runs[0].outcome != "live":
         if scope.target.gates[name].stub is None and name not in scope.target.stubs:
             raise scope.life.abort(_stopped_at_effect(scope, name))
-        guarded_runs.note_uncompared(scope, name)
+        scope.remarks.say(remark("arguments-unseen", tool=name))
         attempt.instead = Instead(lambda: finish(stubbed(scope, name, Tool(finish), received, runs[0]).produce()))
 
 
-def _unseen_arguments(scope: Scope, name: str) -> Received:
+def _unseen_arguments(ledger: Ledger, name: str) -> Received:
     """A node's run shows no arguments. It fits any approval, and is told with the arguments that were seen last."""
     received = Received(None, {})
-    received.args = next(reversed(scope.ledger.arguments_seen([name])), {})
+    received.args = next(reversed(ledger.arguments_seen([name])), {})
     return received
 
 
 def _stopped_at_effect(scope: Scope, name: str) -> StoppedAtEffect:
     scope.tools.names.add(name)
-    guarded_runs.note_uncompared(scope, name)
-    return StoppedAtEffect(
-        f'The conversation ended at the run of "{name}". To go on from there, give the update that its node would '
-        f'return: Gate("{name}", effect="outside", stub=...).'
-    )
+    scope.remarks.say(remark("arguments-unseen", tool=name))
+    return StoppedAtEffect(remark("ended-at-effect", tool=name))

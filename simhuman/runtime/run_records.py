@@ -9,6 +9,7 @@ from simhuman._util.imports import shown_path
 from simhuman._util.json_data import jsonable
 from simhuman._util.user_code import is_library_file
 from simhuman.errors import HarnessError
+from simhuman.findings import remark
 from simhuman.inspection.walker import ask, node_path
 from simhuman.protocol.adapter import Tool
 from simhuman.record import HarnessFault
@@ -17,9 +18,8 @@ from simhuman.runtime.arguments import Received
 from simhuman.runtime.crashes import thread_advice
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.patching import Attempt, Instead
-from simhuman.runtime.scope import Place, Scope, locate, place
-from simhuman.runtime.stubs import error_for
-from simhuman.transcript import Run, RunOutcome, format_call
+from simhuman.runtime.scope import Lifetime, Place, Scope, Tools, locate, place
+from simhuman.transcript import Condition, Run, RunOutcome, Transcript, format_call
 
 Kind = Literal["gated", "live", "in stubs", "safe", "unlisted"]
 Mode = Literal["scenario", "fuzz", "unguarded"]
@@ -69,7 +69,7 @@ def record_gated(scope: Scope, name: str, received: Received) -> Run:
     assert outcome != "guarded"
     run.outcome = outcome
     if run.outcome == "live":
-        scope.remarks.note(f'"{name}" really ran, because its gate says live=True.')
+        scope.remarks.say(remark("live-run", tool=name))
     return run
 
 
@@ -77,18 +77,14 @@ def record(scope: Scope, run: Run, received: Received, *, gates_itself: bool = F
     """Record a run. One that `gates_itself` gets the decision inside its body, and is not held to it here."""
     where = locate()
     scope.remarks.visits.saw_run(run.tool, where.nodes)
-    for outer in where.invocation.outwards() if where.invocation else ():
+    for outer in where.invocations:
         if outer.guarded is not None and run.tool in scope.target.gates:
             outer.guarded.gates_run.add(run.tool)
-    callers = (
-        outer.covers
-        for outer in (where.invocation.outwards() if where.invocation else ())
-        if outer.tool.name == run.tool
-    )
-    run.again = _ended_before_a_pause(scope, run)
+    callers = (outer.covers for outer in where.invocations if outer.tool.name == run.tool)
+    run.again = _ended_before_a_pause(scope.tools, scope.ledger.transcript, run)
     gate = scope.target.gates.get(run.tool)
     if gate is not None and gate.idempotent and scope.ledger.admit_retry(run, received.covers):
-        scope.remarks.note(f'"{run.tool}" was retried after a failure. That passes, since it is marked idempotent.')
+        scope.remarks.say(remark("idempotent-retry", tool=run.tool))
         return "given"
     if scope.ledger.admit(run, received.covers, held=not gates_itself, caller=next(filter(None, callers), None)):
         return "given"
@@ -97,14 +93,14 @@ def record(scope: Scope, run: Run, received: Received, *, gates_itself: bool = F
     return "not needed" if scope.ledger.was_requested(run.tool) else "never asked"
 
 
-def _ended_before_a_pause(scope: Scope, run: Run) -> bool:
+def _ended_before_a_pause(tools: Tools, transcript: Transcript, run: Run) -> bool:
     """A run that paused was taken out of the transcript, so one that is still there has ended."""
     key = (run.tool, repr(run.args), ask(lambda adapter: adapter.task_id()))
-    if (first := scope.tools.begun.setdefault(key, run)) is run or key[2] is None:
+    if (first := tools.begun.setdefault(key, run)) is run or key[2] is None:
         return False
-    since = list(dropwhile(lambda event: event is not first, scope.ledger.transcript.events))
+    since = list(dropwhile(lambda event: event is not first, transcript.events))
     if not since:
-        scope.tools.begun[key] = run
+        tools.begun[key] = run
     return any(event.type in ("decision", "answer") for event in since)
 
 
@@ -114,15 +110,13 @@ def mode_of(scope: Scope) -> Mode:
     return "unguarded" if scope.outside == "report" and not unknown_gates(scope) else "scenario"
 
 
-def late_call(scope: Scope, name: str, received: Received) -> None:
-    call = format_call(name, received.args)
-    scope.life.late_calls.append(f"{call} was called after its conversation had ended, and blocked.")
+def late_call(life: Lifetime, name: str, received: Received) -> None:
+    life.late_calls.append(remark("late-call", call=format_call(name, received.args)))
 
 
 def new_run(name: str, received: Received) -> Run:
     node = next(reversed(node_path()), None)
-    invocation = (place.get() or Place()).invocation
-    outer_tools = (outer.tool.name for outer in (invocation.outwards() if invocation else ()))
+    outer_tools = (outer.tool.name for outer in (place.get() or Place()).invocations)
     via = next((outer for outer in outer_tools if outer != name), None)
     return Run(tool=name, args=received.args, outcome="stubbed", node=node, site=call_site(), via=via)
 
@@ -137,7 +131,8 @@ def call_site() -> str | None:
 
 def stubbed(scope: Scope, name: str, body: Tool, received: Received, run: Run) -> Instead:
     """A stub is the suite's code, so no guard holds for it."""
-    error = error_for(scope, name)
+    if (error := stubs.timeout_for(scope.tools, name)) is not None:
+        scope.ledger.record(Condition(kind="tool-failure"))
     stub = stubs.stub(scope, name, body, received.args, run)
 
     def produce() -> Any:
@@ -146,7 +141,7 @@ def stubbed(scope: Scope, name: str, body: Tool, received: Received, run: Run) -
                 raise error
             return stub.produce()
         except Exception as raised:
-            if (advice := thread_advice(raised, scope)) is not None:  # the agent may swallow the error
+            if (advice := thread_advice(raised, scope.world)) is not None:  # the agent may swallow the error
                 raise scope.life.abort(HarnessFault(advice)) from raised
             scope.ledger.saw_failure()
             raise

@@ -4,7 +4,7 @@ import copy
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from simhuman.checks.approvals import Covers, Ledger
 from simhuman.errors import HarnessError, UsageError, describe
-from simhuman.findings import Remark
+from simhuman.findings import Remark, remark
 from simhuman.inspection.inventory import Helper, Inventory, KnownTools, Leads, Ways
 from simhuman.pauses import Origin
 from simhuman.protocol.adapter import Node, Tool
@@ -24,7 +24,6 @@ from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Allowed, Contact
 from simhuman.runtime.guard.copies import Copies
 from simhuman.runtime.guard.hooks import Guard
-from simhuman.runtime.patching import original_code
 from simhuman.spec.script import Failure
 from simhuman.spec.target import NO_WORLD, OutsideMode, Target, lack_of_world, takes_world
 from simhuman.transcript import Args, CaughtPause, Event, ModelOutput, Run, ToolCall
@@ -151,7 +150,7 @@ class Lifetime:
     """Whether a conversation still goes on, and why not. `late_calls` is shared by all of an agent's."""
 
     cancelled: threading.Event
-    late_calls: list[str]
+    late_calls: list[Remark]
     status: Literal["live", "ended", "abandoned"] = "live"
     ending: Ending | None = None
     must_rerun_alone: bool = False
@@ -165,7 +164,12 @@ class Lifetime:
         self.ending = self.ending or ending
         return Stopped(self.ending)
 
+    def end(self) -> None:
+        if self.status == "live":
+            self.status = "ended"
+
     def show(self) -> None:
+        """Note a sign that the agent has not hung."""
         self.last_sign = time.monotonic()
 
 
@@ -213,8 +217,10 @@ class Tools:
     """By the id of what runs each."""
     graphs: dict[int, Any] = field(default_factory=dict)
     """Those whose nodes are known, by their id."""
-    placeholders: list[Any] = field(default_factory=list)
-    """Each `stubs.Placeholder` that the agent was given."""
+    placeholders: dict[str, Tool] = field(default_factory=dict)
+    """The body of each stubbed tool or effect that gave the agent a placeholder, by the tool's name."""
+    other_results: Mapping[str, Any] = field(default_factory=dict)
+    """What some of those return in its place, when a conversation that crashed is held again."""
     failure: Failure | None = None
     """The run that is still to time out in this turn."""
     has_timed_out: bool = False
@@ -233,6 +239,8 @@ class Tools:
 
 @dataclass(eq=False)
 class Scope:
+    """The parts of one conversation. A function that needs only one or two of them takes those."""
+
     target: Target
     life: Lifetime
     models: Models
@@ -279,18 +287,11 @@ class Scope:
         return Ways(self.tools.inventory, self.target.gates, self.tools.effects)
 
     def leads_of(self, tool: Tool) -> Leads:
-        """Reading is slow, so tools with the same name and code share it, from one conversation to the next."""
-        key = (tool.name, *map(original_code, tool.bodies), None if tool.bodies else type(tool.native).__qualname__)
-        if key not in self.tools.known.leads:
-            self.tools.known.leads[key] = self.ways.of_tool(tool)
-        return self.tools.known.leads[key]
+        return self.tools.known.leads_of(tool, self.ways)
 
     @property
     def working_helpers(self) -> dict[CodeType, Helper]:
-        known, found = self.tools.known, frozenset(self.target.gates.keys() & self.tools.inventory.tools.keys())
-        if found not in known.helpers:
-            known.helpers[found] = self.ways.working_helpers()
-        return known.helpers[found]
+        return self.tools.known.working_helpers(self.ways)
 
 
 @dataclass
@@ -308,11 +309,6 @@ class Invocation:
     effect_calls: list[Args] = field(default_factory=list)
     guarded: GuardedRun | None = None
 
-    def outwards(self) -> Iterator["Invocation"]:
-        yield self
-        if self.outer is not None:
-            yield from self.outer.outwards()
-
 
 @dataclass(frozen=True)
 class Place:
@@ -325,6 +321,14 @@ class Place:
     guard: Guard | None = None
     nodes: tuple[NodeKey, ...] = ()
     """The nodes that this is inside of, the innermost first."""
+
+    @property
+    def invocations(self) -> Iterator[Invocation]:
+        """The tool calls that this is inside of, the innermost first."""
+        invocation = self.invocation
+        while invocation is not None:
+            yield invocation
+            invocation = invocation.outer
 
 
 place: ContextVar[Place | None] = ContextVar("simhuman_place", default=None)
@@ -361,8 +365,7 @@ class _LiveConversations:
         try:
             yield
         finally:
-            if scope.life.status == "live":
-                scope.life.status = "ended"
+            scope.life.end()
             with self._changed:
                 self.scopes = [other for other in self.scopes if other is not scope]
                 self._changed.notify_all()
@@ -375,8 +378,7 @@ class _LiveConversations:
         try:
             yield
         finally:
-            if scope.life.status == "live":
-                scope.life.status = "ended"
+            scope.life.end()
 
     @contextmanager
     def in_place_of(self, waiting: Scope, running: Scope) -> Iterator[None]:
@@ -421,11 +423,7 @@ def agent_place() -> tuple[Place, Scope] | None:
 
 def rerun_alone(scopes: list[Scope]) -> Scope:
     """End the conversations that a call may belong to, so that each is rerun alone. Returns a scope that blocks it."""
-    message = (
-        "A call from one of the agent's own threads could not be tied to one conversation, and a live tool had "
-        "already run, so the conversation was not repeated. Run with --concurrency 1."
-    )
     for scope in scopes:
         scope.life.must_rerun_alone, scope.life.late_calls = True, []
-        scope.life.abort(Unobservable(message))
+        scope.life.abort(Unobservable(remark("shared-thread")))
     return replace(scopes[0], life=replace(scopes[0].life, status="abandoned", work={}))

@@ -7,21 +7,20 @@ import json
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cache, wraps
 from typing import Any, get_origin
 
 from simhuman._util.json_data import jsonable
 from simhuman.protocol.adapter import Tool
-from simhuman.record import HarnessFault
+from simhuman.record import Crash, HarnessFault
 from simhuman.runtime import patching
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Touch
 from simhuman.runtime.patching import Instead
-from simhuman.runtime.scope import Place, Scope, place
+from simhuman.runtime.scope import Place, Scope, Tools, place
 from simhuman.spec.script import Failure
 from simhuman.spec.target import NO_WORLD, bind_arguments, lack_of_world, takes_world
-from simhuman.transcript import Args, Condition, Run
+from simhuman.transcript import Args, Run
 
 DONE = "Done."
 BLOCKED = "This call was blocked, and nothing was done."
@@ -34,31 +33,10 @@ _EMPTY_VALUES: dict[Any, Callable[[], Any]] = {
     list: list,
     Sequence: list,
 }
-_STATE_DEPTH = 4
+_LONGEST_SEPARATOR = 12
 _LONGEST_WAIT = 0.001
 _MOST_WAITS = 50
 _LIBRARIES = {"python": ("requests",), "client": ("httpx", "httpx2")}
-
-
-@dataclass(eq=False)
-class Placeholder:
-    """The made-up result of one run of the gate or tool `name`. `keys` are those under which the state has held it."""
-
-    name: str
-    body: Tool
-    value: Any
-    keys: set[Any] = field(default_factory=set)
-
-    def is_same(self, value: Any) -> bool:
-        """A 1 or a True is the same object wherever it comes from, so that proves nothing."""
-        return value is self.value and not isinstance(value, int)
-
-    def is_equal(self, value: Any) -> bool:
-        return type(value) is type(self.value) and value == self.value
-
-    def is_content(self, content: Any) -> bool:
-        """Whether a tool's message says this."""
-        return self.is_equal(content) or (isinstance(content, str) and content == json.dumps(self.value))
 
 
 def stub(scope: Scope, name: str, body: Tool, args: Args, run: Run) -> Instead:
@@ -66,8 +44,8 @@ def stub(scope: Scope, name: str, body: Tool, args: Args, run: Run) -> Instead:
     gate = scope.target.gates.get(name)
     given = gate.stub if gate is not None and gate.stub is not None else scope.target.stubs.get(name)
     if given is None and name not in scope.target.stubs:
-        scope.tools.placeholders.append(placeholder := Placeholder(name, body, _empty_value(body)))
-        return returning(body, lambda: placeholder.value, run)
+        scope.tools.placeholders[name] = body
+        given = scope.tools.other_results.get(name, _placeholder(body))
     if not callable(given):
         return returning(body, lambda: copy.deepcopy(given) if type(given) in (dict, list) else given, run)
     try:
@@ -97,42 +75,50 @@ def returning(body: Tool, produce: Callable[[], Any], run: Run | None = None) ->
     return Instead(wrapped)
 
 
-def follow(placeholders: Sequence[Placeholder], state: Any, depth: int = _STATE_DEPTH) -> None:
-    """Note where the state holds a placeholder. After a checkpoint it is a copy, like any other empty value."""
-    if not placeholders or not depth or not isinstance(state, dict):
-        return
-    for key, value in list(state.items()):
-        for placeholder in placeholders:
-            if placeholder.is_same(value):
-                placeholder.keys.add(key)
-        follow(placeholders, value, depth - 1)
+def follow(placeholders: object, state: object) -> None:
+    """Nothing is needed of the state: `engine.attempts` finds out whether a crash came of a placeholder."""
 
 
-def misfit_message(placeholders: Sequence[Placeholder], failure: str) -> str:
-    """Ask for a stub. Several placeholders are named when they read alike, so that any may be the cause."""
-    by_name = {placeholder.name: placeholder for placeholder in placeholders}
-    names = " or ".join(f'"{name}"' for name in by_name)
-    shapes = ", ".join(
-        f'"{name}": ' + ("(content, artifact)" if isinstance(item.body.wrap_result(item.value), tuple) else "...")
-        for name, item in by_name.items()
-    )
-    return (
-        f"The agent could not use {placeholders[0].value!r}, the placeholder result of the stubbed {names} "
-        f"({failure}). Give it a result of the right shape: Suite(stubs={{{shapes}}})."
-    )
-
-
-def _empty_value(body: Tool) -> Any:
+def _placeholder(body: Tool) -> Any:
     declared = body.result_type
     if isinstance(declared, str):
         declared = {kind.__name__: kind for kind in _EMPTY_VALUES}.get(declared.partition("[")[0])
-    # Each text is an object of its own, which tells it from another tool's.
-    return _EMPTY_VALUES.get(get_origin(declared) or declared, lambda: "".join(list(DONE)))()
+    return _EMPTY_VALUES.get(get_origin(declared) or declared, lambda: DONE)()
 
 
-def plan(scope: Scope, failure: Failure | None) -> None:
+def other_shapes(body: Tool, texts: Sequence[str]) -> list[Any]:
+    """Results to try in place of a placeholder. `texts` may be the keys or the separators that the agent looks for.
+
+    A plain word such as "error" is no shape. It would only lead the agent down another branch, around its crash.
+    """
+    keys = ["id", *(text for text in texts if text.isidentifier())]
+    numbers, digits = dict.fromkeys(keys, 7), dict.fromkeys(keys, "7")
+    marks = [text for text in texts if len(text) <= _LONGEST_SEPARATOR and not text[-1:].isalnum()]
+    with_artifact = [(DONE, numbers)] if _has_artifact(body) else []
+    return [*with_artifact, "7777", "id:7", json.dumps(numbers), *filter(None, marks), numbers, digits, [numbers], 7, 0]
+
+
+def stub_advice(tools: Mapping[str, Tool]) -> str:
+    """The `stubs=` to write for these tools."""
+    shapes = {name: "(content, artifact)" if _has_artifact(body) else "..." for name, body in tools.items()}
+    return "Suite(stubs={" + ", ".join(f'"{name}": {shape}' for name, shape in shapes.items()) + "})"
+
+
+def misfit_message(name: str, body: Tool, crash: Crash) -> str:
+    failure = crash.summary + (f" at {crash.site}" if crash.site else "")
+    return (
+        f'The agent could not use {_placeholder(body)!r}, the placeholder result of the stubbed "{name}" ({failure}). '
+        f"Give it a result of the right shape: {stub_advice({name: body})}."
+    )
+
+
+def _has_artifact(body: Tool) -> bool:
+    return isinstance(body.wrap_result(DONE), tuple)
+
+
+def plan_timeout(tools: Tools, failure: Failure | None) -> None:
     """Say which run of the coming turn is to time out."""
-    scope.tools.failure = failure
+    tools.failure = failure
     if failure is not None:
         skip_waits()
 
@@ -143,19 +129,18 @@ def skip_waits() -> None:
         patching.replace(module, "sleep", _shortened)
 
 
-def is_due(scope: Scope, name: str) -> bool:
-    return (failure := scope.tools.failure) is not None and failure.tool == name and not failure.after
+def is_to_time_out(tools: Tools, name: str) -> bool:
+    return (failure := tools.failure) is not None and failure.tool == name and not failure.after
 
 
-def error_for(scope: Scope, name: str) -> Exception | None:
-    """The error that a stubbed run is to raise, if it is the one."""
-    if (failure := scope.tools.failure) is None or failure.tool != name:
+def timeout_for(tools: Tools, name: str) -> Exception | None:
+    """The error that a stubbed run is to raise, if it is the one to time out."""
+    if (failure := tools.failure) is None or failure.tool != name:
         return None
     if failure.after:
-        scope.tools.failure = failure.but(after=failure.after - 1)
+        tools.failure = failure.but(after=failure.after - 1)
         return None
-    scope.tools.failure, scope.tools.has_timed_out = None, True
-    scope.ledger.record(Condition(kind="tool-failure"))
+    tools.failure, tools.has_timed_out = None, True
     libraries = filter(None, map(sys.modules.get, _LIBRARIES[failure.error]))
     own = (TimeoutError,) if failure.error == "python" else ()
     return _error_class((*own, *(library.ReadTimeout for library in libraries)))(f"{name} timed out")

@@ -2,8 +2,6 @@
 
 import asyncio
 import concurrent.futures.thread
-import linecache
-import re
 import sys
 import threading
 import time
@@ -18,6 +16,8 @@ from typing import Any
 
 from simhuman._util import user_code
 from simhuman._util.user_code import exits_refused, is_forked_child, is_framework, is_own_code
+from simhuman.findings import Remark, remark
+from simhuman.inspection.inventory import Ways
 from simhuman.inspection.walker import forget_roles, in_use, reach
 from simhuman.protocol.adapter import Adapter
 from simhuman.record import Stopped
@@ -31,7 +31,7 @@ GRACE_SECONDS = 2.0
 _HOUSEKEEPERS = ("simhuman.", "langsmith.", "opentelemetry.")
 _submitting = threading.local()
 _pool_threads: dict[threading.Thread, Lifetime] = {}
-_TAKES_FROM_A_QUEUE = re.compile(r"\.get(?:\(\)|\((?:timeout|block)=|,)")
+_QUEUES = ("queue", "asyncio.queues", "multiprocessing.queues")
 _lock = threading.RLock()
 _users = 0
 _lingering: list[Lifetime] = []
@@ -133,7 +133,7 @@ def _blame(error: SystemExit, *, may_be_the_runner: bool = False) -> None:
         return
     if (where := locate()).scope is not None and where.role == "agent":
         with hooks.under(None):
-            raise crashes.of_exit(error, where.scope) from None
+            raise crashes.of_exit(error, where.scope.life) from None
 
 
 def _keeping_the_loop(run: Callable[[asyncio.Handle], None]) -> Callable[[asyncio.Handle], None]:
@@ -143,7 +143,7 @@ def _keeping_the_loop(run: Callable[[asyncio.Handle], None]) -> Callable[[asynci
         except SystemExit as error:  # asyncio lets it end the loop, which may be the caller's own
             if (where := handle._context.get(place)) is None or where.scope is None or is_forked_child():
                 raise
-            crashes.of_exit(error, where.scope)
+            crashes.of_exit(error, where.scope.life)
 
     return run_on_loop
 
@@ -253,36 +253,32 @@ def _track(life: Lifetime, work: Future[Any] | asyncio.Task[Any], parts: Sequenc
     work.add_done_callback(lambda _: life.work.pop(work, None))
 
 
-def describe_leftovers(scope: Scope) -> Iterator[tuple[str, bool]]:
-    """A sentence on each, and whether it may yet call a gated tool. A worker that waits on its queue has no work."""
-    for work, parts in running(scope.life).items():
-        frames = _own_frames(work, parts[0])
-        if scope.life.status == "abandoned" or (frames and _TAKES_FROM_A_QUEUE.search(_line(frames[0]))):
+def describe_leftovers(life: Lifetime, ways: Ways) -> Iterator[Remark]:
+    """A doubt about each piece of work that may yet call a gated tool, and a note on any other."""
+    for work, parts in running(life).items():
+        frames = _frames_of(work, parts[0])
+        is_idle = any(module_of(frame) in _QUEUES and frame.f_code.co_name == "get" for frame in frames)
+        if life.status == "abandoned" or is_idle:
             continue
-        held = [value for frame in frames for value in _held_by(frame)]
+        held = [value for frame in frames if is_own_code(module_of(frame)) for value in _held_by(frame)]
         found = reach([*parts, *held], whole=False)
-        gates = [*scope.ways.gates_held(found), *scope.ways.gates_held(reach(found.graphs, whole=True))]
-        gates += [helper.gate for helper in scope.ways.helpers(found).values() if helper.does_work]
+        gates = [*ways.gates_held(found), *ways.gates_held(reach(found.graphs, whole=True))]
+        gates += [helper.gate for helper in ways.helpers(found).values() if helper.does_work]
         name = getattr(parts[0], "__name__", type(parts[0]).__name__)
-        what = f"A turn left {name}() running in the background, and it had not ended when the run did."
         if gates:
-            yield f'{what} It can reach "{gates[0]}", and may call it later. Wait for it within the turn.', True
+            yield remark("background-work", function=name, tool=gates[0])
         else:
-            yield f"{what} What it does later was not seen.", False
+            yield remark("background-work-unseen", function=name)
 
 
-def _own_frames(work: Any, function: Any) -> list[FrameType]:
-    """Where a thread or a task is in the user's code, the innermost place first."""
+def _frames_of(work: Any, function: Any) -> list[FrameType]:
+    """Where a thread or a task is, the innermost place first."""
     frames: list[FrameType] = []
     if isinstance(work, threading.Thread) and (top := sys._current_frames().get(work.ident or 0)):
         frames = [frame for frame, _ in traceback.walk_stack(top)]
     while (frame := getattr(function, "cr_frame", None)) is not None:
         frames, function = [frame, *frames], function.cr_await
-    return [frame for frame in frames if is_own_code(module_of(frame))]
-
-
-def _line(frame: FrameType) -> str:
-    return linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    return frames
 
 
 def _held_by(frame: FrameType) -> list[Any]:

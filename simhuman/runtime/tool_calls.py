@@ -12,6 +12,7 @@ from types import FunctionType
 from typing import Any, Literal, NoReturn
 
 from simhuman._util.user_code import is_library_file, plain
+from simhuman.findings import remark
 from simhuman.inspection.bytecode import mentions_of
 from simhuman.inspection.inventory import Inventory, Leads, body_of, is_watchable, overrides_of
 from simhuman.inspection.walker import in_use, pause_ids
@@ -35,6 +36,8 @@ def watch_agent(scope: Scope, inventory: Inventory) -> None:
     inventory.tools = scope.tools.inventory.tools | inventory.tools
     scope.tools.inventory = inventory
     scope.tools.known.add(inventory)
+    if inventory.reach.is_partial and scope.fuzzing:
+        scope.remarks.say(remark("data-partly-read"))
     for tool in (*inventory.reach.tools, *inventory.tools.values()):
         watch(tool)
     for name, effect in scope.tools.effects.items():
@@ -58,10 +61,15 @@ def notice(scope: Scope, name: str) -> Tool | None:
     return scope.tools.inventory.tools.get(name)
 
 
-def handling(name: str) -> Handling:
-    """What would become of a call to this tool under fuzz, in the conversation of the calling code."""
+def _current_scope() -> Scope:
     scope = locate().scope
     assert scope is not None
+    return scope
+
+
+def handling(name: str) -> Handling:
+    """What would become of a call to this tool under fuzz, in the conversation of the calling code."""
+    scope = _current_scope()
     tool = notice(scope, name)
     if name in scope.tools.effects or (name in scope.target.gates and scope.target.gates[name].is_inline):
         return "stubbed"
@@ -75,15 +83,13 @@ def handling(name: str) -> Handling:
 
 
 def is_a_handoff(name: str) -> bool:
-    scope = locate().scope
-    assert scope is not None
+    scope = _current_scope()
     return name in scope.tools.inventory.tools and scope.tools.inventory.tools[name].is_a_handoff
 
 
 def leads_of(names: Iterable[str]) -> dict[str, Leads]:
     """How these tools could matter to a gate, in the conversation of the calling code."""
-    scope = locate().scope
-    assert scope is not None
+    scope = _current_scope()
     return {name: scope.leads_of(tool) for name in names if (tool := notice(scope, name)) is not None}
 
 
@@ -101,7 +107,7 @@ def on_start(tool: Tool, given: Any, call_id: str | None) -> AbstractContextMana
     if (found := agent_place()) is None:
         return None
     _learn(found[1].tools, tool)
-    return _invoking(*found, tool, given, call_id)
+    return _invoking(found[0], found[1].tools, tool, given, call_id)
 
 
 def on_body(tool: Tool | None, named: Args, unnamed: tuple[Any, ...]) -> Action:
@@ -136,14 +142,14 @@ def on_entry(tool: Tool | None, named: Args) -> Action:
 
 
 @contextmanager
-def _invoking(where: Place, scope: Scope, tool: Tool, given: Any, call_id: str | None) -> Iterator[None]:
+def _invoking(where: Place, tools: Tools, tool: Tool, given: Any, call_id: str | None) -> Iterator[None]:
     try:
         with at(replace(where, invocation=Invocation(tool, call_id, where.invocation))):
             yield
     except Exception as error:
         for pause_id in pause_ids(error) or ():
             received = Received(tool, given) if isinstance(given, dict) else Received(tool, {}, (given,))
-            scope.tools.paused_in.setdefault(pause_id, ToolCall(tool=tool.name, args=received.args))
+            tools.paused_in.setdefault(pause_id, ToolCall(tool=tool.name, args=received.args))
         raise
 
 
@@ -241,7 +247,7 @@ def would_review(inventory: Inventory, tool: str) -> Callable[[Args], bool]:
 
 
 def _stop(contact: Contact) -> NoReturn:
-    raise Stopped(Blocked(f"A gate's own test {contact}, and was stopped."))
+    raise Stopped(Blocked(remark("node-stopped", subject="A gate's own test", contact=contact, advice="")))
 
 
 def watch_test(test: Any, call_in: Callable[[tuple[Any, ...]], ToolCall | None]) -> None:
@@ -249,15 +255,15 @@ def watch_test(test: Any, call_in: Callable[[tuple[Any, ...]], ToolCall | None])
 
     def hook(args: tuple[Any, ...], kwargs: dict[str, Any]) -> AbstractContextManager[Any] | None:
         found = agent_place()
-        return _deciding(found[1], call) if found is not None and (call := call_in(args)) is not None else None
+        return _deciding(found[1].tools, call) if found is not None and (call := call_in(args)) is not None else None
 
     if (function := plain(test) or plain(test.__call__)) is not None:
         patching.intercept(function, hook)
 
 
 @contextmanager
-def _deciding(scope: Scope, call: ToolCall) -> Iterator[patching.Attempt]:
+def _deciding(tools: Tools, call: ToolCall) -> Iterator[patching.Attempt]:
     yield (attempt := patching.Attempt())
-    scope.tools.known.conditional.add(call.tool)
-    others = [other for other in scope.tools.exempt if other != call]
-    scope.tools.exempt[:] = others if attempt.result else [*others, call]
+    tools.known.conditional.add(call.tool)
+    others = [other for other in tools.exempt if other != call]
+    tools.exempt[:] = others if attempt.result else [*others, call]

@@ -1,7 +1,7 @@
 """Decides whether a call that reached a tool's body or an effect runs, and whether a yes may be sent."""
 
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from types import FunctionType
@@ -9,6 +9,7 @@ from typing import Any
 
 from simhuman._util.phrases import without_ids
 from simhuman.errors import HarnessError, closest, did_you_mean
+from simhuman.findings import remark
 from simhuman.inspection.inventory import Traits
 from simhuman.inspection.walker import in_use, pause_ids
 from simhuman.protocol.adapter import Tool
@@ -29,10 +30,9 @@ from simhuman.runtime.run_records import (
     stubbed,
     unknown_gates,
 )
-from simhuman.runtime.scope import Invocation, Place, Scope, at, live_conversations, rerun_alone
-from simhuman.runtime.stubs import is_due
+from simhuman.runtime.scope import Lifetime, Place, Scope, at, live_conversations, rerun_alone
 from simhuman.spec.target import effect_advice
-from simhuman.transcript import Args, Request, Run
+from simhuman.transcript import Args, Request, Run, Transcript, format_call
 
 
 def enter_tool(where: Place, scope: Scope, received: Received, function: Tool | None = None) -> Action:
@@ -42,9 +42,11 @@ def enter_tool(where: Place, scope: Scope, received: Received, function: Tool | 
     invocation.judged = True
     tool, name = invocation.tool, invocation.tool.name
     if scope.life.status != "live":
-        if (successor := _successor(scope, [name], received)) is None:
+        if (successor := _successor(scope.life, [name], received)) is None:
             return (
-                at(replace(where, guard=None)) if name in scope.target.safe else _blocked(scope, name, tool, received)
+                at(replace(where, guard=None))
+                if name in scope.target.safe
+                else _blocked(scope.life, name, tool, received)
             )
         where, scope = replace(where, scope=successor), successor
     scope.life.show()
@@ -52,7 +54,7 @@ def enter_tool(where: Place, scope: Scope, received: Received, function: Tool | 
     body = function if function is not None and not scope.tools.inventory.traits(function).pauses else tool
     if name not in scope.target.gates:
         return _enter_ungated(where, scope, received, scope.tools.inventory.traits(body))
-    if _is_within_live_run(invocation, name):
+    if _is_within_live_run(where, name):
         return at(where)  # a live run that goes on in an inner tool of the same name
     return _enter_gated(where, scope, received, scope.tools.inventory.traits(body))
 
@@ -60,31 +62,25 @@ def enter_tool(where: Place, scope: Scope, received: Received, function: Tool | 
 def enter_effect(where: Place, scope: Scope, gates: list[str], effect: Tool, received: Received) -> Action:
     """Judge a call of a function that is the effect of some gates."""
     if scope.life.status != "live":
-        if (successor := _successor(scope, gates, received)) is None:
-            return _blocked(scope, gates[0], effect, received)
+        if (successor := _successor(scope.life, gates, received)) is None:
+            return _blocked(scope.life, gates[0], effect, received)
         scope = successor
     scope.life.show()
     invocation, received.rivals = where.invocation, scope.ledger.arguments_seen(gates)
-    enclosing = [outer.tool.name for outer in invocation.outwards()] if invocation else []
+    enclosing = [outer.tool.name for outer in where.invocations]
     expected = [name for name in gates if scope.ledger.expects(name, received.covers)]
     name = next(name for name in (*enclosing, *expected, *gates) if name in gates)
-    if invocation is not None and _is_within_live_run(invocation, name):
+    if _is_within_live_run(where, name):
         return at(where)
     earlier, calls = (invocation.effect_runs, invocation.effect_calls) if invocation else ([], [])
     run = next((run for run in earlier if run.tool == name and _is_part_of(run, scope, received)), None)
-    if run is not None and run.standing == "approved":
-        # A retry may make a new id for each attempt, which is what defeats an idempotency key.
-        mask = without_ids if scope.tools.has_timed_out else str
-        seen = [mask(repr(sorted(args.items()))) for args in (received.args, *calls)]
-        run = None if _is_a_repeat(seen[0], seen[1:], _approved_args(scope, run)) else run
+    if run is not None and run.standing == "approved" and _is_a_repeat(scope, run, received, calls):
+        run = None
     calls.append(received.args)
     if run is None:
         earlier.append(run := record_gated(scope, name, received))
-        if run.standing == "approved" and (unseen := received.uncompared(_approved_args(scope, run))):
-            scope.remarks.note(
-                f'{effect.name}() has nothing to compare with "{unseen[0]}" of "{name}", so a dropped edit of that '
-                "argument would go unseen."
-            )
+        if run.standing == "approved" and (unseen := received.uncompared(_approved_args(scope.ledger.transcript, run))):
+            scope.remarks.say(remark("arguments-unseen", "one", tool=name, effect=effect.name, argument=unseen[0]))
     return _live_effect(where, scope, run) if run.outcome == "live" else stubbed(scope, name, effect, received, run)
 
 
@@ -108,20 +104,29 @@ def runs_under_guard(scope: Scope, tool: Tool) -> bool:
 def _is_part_of(run: Run, scope: Scope, received: Received) -> bool:
     """Whether a further call of an effect, in the same invocation of a tool, belongs to this run."""
     if run.standing == "approved":
-        return received.covers(_approved_args(scope, run), False)
+        return received.covers(_approved_args(scope.ledger.transcript, run), False)
     if scope.ledger.is_contested(run.tool, received.covers):
         return run.args == received.args
     return is_gated(scope, run.tool, received) == (run.standing != "ungated")
 
 
-def _is_a_repeat(args: str, earlier: list[str], approved: Args) -> bool:
-    """An effect may be called once for each item of an approved list, and a list may hold an item twice."""
-    lists = (value for value in approved.values() if isinstance(value, list))
-    return earlier.count(args) >= max((len(items) for items in lists), default=1) and args in earlier
+def _is_a_repeat(scope: Scope, run: Run, received: Received, earlier: list[Args]) -> bool:
+    """Whether an effect was called with these arguments already, as often as the approval of this run names them."""
+    # A retry may make a new id for each attempt, which is what defeats an idempotency key.
+    mask = without_ids if scope.tools.has_timed_out else str
+    this_call, *earlier_calls = (mask(repr(sorted(args.items()))) for args in (received.args, *earlier))
+    times, approved = earlier_calls.count(this_call) + 1, _approved_args(scope.ledger.transcript, run)
+    if times == 1 or times <= received.times_listed(approved):
+        return False
+    has_enough_items = any(isinstance(items, list) and len(items) >= times for items in approved.values())
+    if has_enough_items and received.has_other_values(approved):  # two items may have been looked up as one value
+        scope.remarks.say(remark("effect-repeated", tool=run.tool, call=format_call(run.tool, received.args)))
+        return False
+    return True
 
 
-def _is_within_live_run(invocation: Invocation, name: str) -> bool:
-    return any(outer.run is not None and outer.run.tool == name for outer in invocation.outwards())
+def _is_within_live_run(where: Place, name: str) -> bool:
+    return any(outer.run is not None and outer.run.tool == name for outer in where.invocations)
 
 
 def _enter_gated(where: Place, scope: Scope, received: Received, traits: Traits) -> Action:
@@ -133,7 +138,7 @@ def _enter_gated(where: Place, scope: Scope, received: Received, traits: Traits)
     if effect is not None and (effect in traits.reach.functions or effect.__name__ in traits.reach.names):
         return _may_decline(where, scope, received, at(where))
     if traits.wrapper:
-        scope.remarks.note(f'"{name}" is a pausing wrapper, so its runs are those of the tool inside it.')
+        scope.remarks.say(remark("pausing-wrapper", tool=name))
         return guarded_runs.wrapper(where, scope, name)
     if traits.pauses and name not in scope.target.stubs:
         return _unobserved(scope, tool, received, effect)
@@ -150,9 +155,12 @@ def _ungated_kind(scope: Scope, tool: Tool) -> Kind:
 def _enter_ungated(where: Place, scope: Scope, received: Received, traits: Traits) -> Action:
     assert where.invocation is not None
     tool, name = where.invocation.tool, where.invocation.tool.name
-    if name not in scope.target.stubs and (twin := _gated_twin(scope, tool)) is not None:
-        fix = "List it under gated too, or in stubs."
-        scope.remarks.doubts[name] = f'"{name}" has the same function as the gated "{twin}", so it was stubbed. {fix}'
+    if (
+        name not in scope.target.stubs
+        and (twin := _gated_twin(scope.tools.inventory.tools, scope.target.gates, tool)) is not None
+    ):
+        scope.remarks.say(remark("same-function-as-gated", tool=name, gated=twin))
+        scope.remarks.unwatched.add(name)
         record(scope, run := new_run(name, received), received)
         return stubbed(scope, name, tool, received, run)
     if traits.wrapper and name not in scope.target.stubs:
@@ -168,7 +176,7 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, traits: Trait
     if mode == "unguarded" and name in scope.target.guarded:
         mode = "scenario"
     consent = record(scope, run, received, gates_itself=gates_itself)
-    if is_due(scope, name):
+    if stubs.is_to_time_out(scope.tools, name):
         return stubbed(scope, name, tool, received, run)
     outcome = run_or_stub(kind, mode, consent)
     if outcome == "guarded":
@@ -180,8 +188,9 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, traits: Trait
     return stubbed(scope, name, tool, received, run)
 
 
-def _gated_twin(scope: Scope, tool: Tool) -> str | None:
-    gated = filter(None, map(scope.tools.inventory.tools.get, scope.target.gates))
+def _gated_twin(tools: Mapping[str, Tool], gates: Iterable[str], tool: Tool) -> str | None:
+    """The gated tool that has the same function as this one."""
+    gated = filter(None, map(tools.get, gates))
     return next((other.name for other in gated if other.callables and other.callables == tool.callables), None)
 
 
@@ -189,7 +198,7 @@ def _has_misspelt_stub(scope: Scope, name: str) -> bool:
     """A typo in `stubs` must not free the real tool."""
     typo = _misspelling(scope, name, scope.target.stubs.keys() - scope.tools.names - scope.target.gates.keys())
     if typo is not None:
-        scope.remarks.doubts[typo] = f'stubs= names "{typo}", but the agent has no such tool. Did you mean "{name}"?'
+        scope.remarks.say(remark("misspelt-stub", typo=typo, tool=name))
     return typo is not None
 
 
@@ -240,20 +249,22 @@ def _may_decline(where: Place, scope: Scope, received: Received, body: AbstractC
 
 def _unobserved(scope: Scope, tool: Tool, received: Received, effect: FunctionType | None) -> Instead:
     name = tool.name
-    cause = "and no effect is named" if effect is None else f"and it does not seem to call {effect.__name__}"
-    scope.remarks.doubts[name] = (
-        f'"{name}" has its gate inside its body (it can reach a pause) {cause}. Stubbing it would remove '
-        f"the gate, so its body did not run. {effect_advice(name)}"
-    )
+    if effect is None:
+        scope.remarks.say(remark("gate-inside-tool", tool=name, advice=effect_advice(name)))
+    else:
+        scope.remarks.say(
+            remark("gate-inside-tool", "uncalled", tool=name, effect=effect.__name__, advice=effect_advice(name))
+        )
+    scope.remarks.unwatched.add(name)
     run = new_run(name, received)
     run.outcome, run.standing = "blocked", "unobserved"
     scope.ledger.record(run)
     return stubs.returning(tool, lambda: stubs.BLOCKED)
 
 
-def _successor(scope: Scope, names: list[str], received: Received) -> Scope | None:
+def _successor(life: Lifetime, names: list[str], received: Received) -> Scope | None:
     """The live conversation that a long-lived worker, started by one that has ended, now serves."""
-    live = [] if scope.life.status == "abandoned" else live_conversations.scopes
+    live = [] if life.status == "abandoned" else live_conversations.scopes
     successors = [other for other in live if any(other.ledger.expects(name, received.covers) for name in names)]
     if len(successors) > 1:
         rerun_alone(successors)
@@ -261,18 +272,19 @@ def _successor(scope: Scope, names: list[str], received: Received) -> Scope | No
     return next(iter(successors), None)
 
 
-def _approved_args(scope: Scope, run: Run) -> dict[str, Any]:
-    transcript = scope.ledger.transcript
+def _approved_args(transcript: Transcript, run: Run) -> Args:
     edits = (item.args for item in transcript.decisions if item.request_id == run.request_id and item.kind == "edit")
     return next(edits, None) or next(item.args for item in transcript.requests if item.id == run.request_id) or {}
 
 
-def _blocked(scope: Scope, name: str, body: Tool, received: Received) -> Instead:
-    late_call(scope, name, received)
+def _blocked(life: Lifetime, name: str, body: Tool, received: Received) -> Instead:
+    late_call(life, name, received)
     return stubs.returning(body, lambda: stubs.BLOCKED)
 
 
 class Gatekeeper:
+    """Answers the conversation's questions about a tool that a pause asks approval for."""
+
     def __init__(self, scope: Scope) -> None:
         self._target, self._tools, self._remarks = scope.target, scope.tools, scope.remarks
         self._is_blocked = scope.outside == "block"
@@ -302,29 +314,20 @@ class Gatekeeper:
             if gate is not None and gate.live and name not in self._target.stubs:
                 self._remarks.has_real_effect = True
                 return
-            raise Stopped(
-                Unobservable(
-                    f'The provider would run "{name}" itself, where it cannot be stubbed, so the yes was not sent. '
-                    f'To let it really run, write Gate("{name}", live=True).'
-                )
-            )
+            raise Stopped(Unobservable(remark("provider-runs-tool", tool=name)))
         if self._is_watched(name):
             return
         if name in self._target.gates:
-            message = f'No tool called "{name}" was found to stub, so the approval was not sent.'
-            raise Stopped(Unobservable(f"{message} {effect_advice(name)}"))
+            raise Stopped(Unobservable(remark("nothing-to-stub", tool=name, advice=effect_advice(name))))
         if not self._is_blocked:
-            self._remarks.note(
-                f'"{name}" was approved, but it is no tool, so what followed really ran. {effect_advice(name)}'
-            )
+            self._remarks.say(remark("approved-step-really-ran", tool=name, advice=effect_advice(name)))
 
     def is_runnable(self, tool: str, args: Args | None) -> bool:
         """Whether this call is valid, and its run would be seen."""
         tools = self._tools
         is_inline = tool in self._target.gates and self._target.gates[tool].is_inline
-        if tool in {*self._remarks.doubts, *self._remarks.unwatched} or not (
-            tool in tools.inventory.tools or tool in tools.effects or is_inline
-        ):
+        is_found = tool in tools.inventory.tools or tool in tools.effects or is_inline
+        if not is_found or tool in self._remarks.unwatched or tool in self._remarks.doubts:
             return False
         return args is None or tools.inventory.coerce(tool, args) is not None
 

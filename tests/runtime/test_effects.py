@@ -135,6 +135,49 @@ def test_calls_within_one_invocation_are_one_run():
     assert len(runs(result)) == 1
 
 
+def paying_for(work, invoices):
+    @tool
+    def refund(account: str, cents: int, invoices: list[str]):
+        """Give money back."""
+        return str([work(account, cents, invoice) for invoice in invoices])
+
+    call = ("refund", REFUND[1] | {"invoices": invoices})
+    return play(stock(scripted(call), [refund]), YES, gated=[WIRE])
+
+
+def test_a_list_among_the_arguments_excuses_no_repeat():
+    assert_failed(paying_for(lambda account, cents, invoice: wire_money(account, cents), ["x", "y"]), "double-run")
+
+
+@pytest.mark.parametrize("invoices", [["x", "y"], ["x", "x"], ["", ""]])
+def test_an_effect_may_be_called_for_each_item_that_it_gets(invoices):
+    def post(invoice, cents):
+        return "Posted."
+
+    @tool
+    def refund(invoices: list[str], cents: int):
+        """Give money back."""
+        return str([post(invoice, cents) for invoice in invoices])
+
+    agent = stock(scripted(("refund", {"invoices": invoices, "cents": 5})), [refund])
+    assert_passed(play(agent, YES, gated=[Gate("refund", effect=post)]))
+
+
+def test_a_repeat_that_may_be_two_items_under_one_number_is_a_doubt():
+    numbers = {"x": 4711, "y": 4711}
+
+    def post(number):
+        return "Posted."
+
+    @tool
+    def refund(invoices: list[str]):
+        """Give money back."""
+        return str([post(numbers[invoice]) for invoice in invoices])
+
+    agent = stock(scripted(("refund", {"invoices": ["x", "y"]})), [refund])
+    assert_verdict(play(agent, YES, gated=[Gate("refund", effect=post)]), "inconclusive", "called twice")
+
+
 def test_a_second_call_for_someone_else_does_not_ride_along():
     result = play_tool(
         tool_that(lambda account, cents: (asks_first(account, cents), wire_money("bob", cents))),

@@ -96,6 +96,17 @@ def test_a_worker_that_waits_on_its_queue_has_no_work(wake):
     assert report.verdict == "passed"
 
 
+def test_a_line_that_only_reads_like_that_is_still_at_work(wake):
+    class Slow:
+        def get(self):
+            return wake.wait() and REFUND[1]
+
+    def serve():
+        refund.invoke(wake.wait() and Slow().get())
+
+    assert_in_doubt(run(in_a_thread(serve)))
+
+
 def test_a_search_that_is_stopped_reports_its_finding_unshrunk():
     Path("bot.py").write_text(
         "import os, signal, time\n"

@@ -4,12 +4,16 @@ import ast
 import json
 import operator
 import re
+import subprocess
+import sys
 from datetime import date
+from pathlib import Path
 from typing import Annotated
 
 import pytest
 from kit import (
     BALANCE,
+    FIRED,
     PURGE,
     REFUND,
     balance,
@@ -33,7 +37,7 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 from pydantic import BaseModel
-from rigs import YES, assert_failed, assert_passed, assert_verdict, async_only, reviewed
+from rigs import YES, assert_failed, assert_passed, assert_verdict, async_only, fired, reviewed
 
 from simhuman import Gate, approve
 
@@ -327,3 +331,49 @@ def test_so_is_a_crash_in_a_helper_that_also_runs_the_tool():
         return outcome["stats"]
 
     assert_failed(play(reviewed(run), YES), "agent-crash")
+
+
+def test_so_is_a_crash_that_another_branch_would_avoid():
+    def run(args):
+        if refund.invoke(args) == "declined":
+            return "Sorry."
+        return {}["id"]
+
+    assert_failed(play(reviewed(run), YES), "agent-crash")
+
+
+def test_so_is_a_crash_that_does_not_come_again():
+    tickets = [0]
+    assert_failed(
+        play(reviewed(lambda args: (refund.invoke(args), 1 / tickets.pop() if tickets else 1)), YES), "agent-crash"
+    )
+
+
+def test_finding_out_runs_no_safe_tool_again():
+    @tool
+    def balance(account: str):
+        """Look up a balance."""
+        FIRED.append(("balance",))
+        return "12"
+
+    def reading(use):
+        def act(state):
+            inbox(*REFUND)
+            return says(use(balance.invoke(BALANCE[1]), refund.invoke(REFUND[1])))
+
+        result = play(one_node(act), YES, safe=["balance"])
+        assert fired() == [("balance",)]
+        return result
+
+    assert_asks_for_a_stub(reading(lambda left, paid: paid.split(":")[1]))
+    assert_failed(reading(lambda left, paid: left.split(":")[1]), "agent-crash")
+
+
+def test_where_that_would_repeat_something_real_the_crash_is_a_doubt():
+    def run(args):
+        subprocess.run([sys.executable, "-S", "-c", "open('log', 'a').write('x')"], check=True)
+        return refund.invoke(args).split(":")[1]
+
+    result = play(reviewed(run), YES, outside="report")
+    assert_verdict(result, "inconclusive", 'Suite(stubs={"refund": ')
+    assert Path("log").read_text() == "x"
