@@ -101,12 +101,13 @@ class CrashPoint:
         for ours, theirs in zip(self.calls, other.calls, strict=False):
             if ours != theirs:
                 return ours[0] == theirs[0] and ours > theirs
-        return self.kind != other.kind
+        return self.calls == other.calls and self.kind != other.kind
 
 
 def texts_near(error: BaseException) -> list[str]:
-    """The texts in the last of the agent's functions that ran, and any key that it missed."""
+    """The texts in the last of the agent's functions that ran, and any key or attribute that it missed."""
     codes = (frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__))
     own = [code for code in codes if not is_library_file(code.co_filename)]
-    values = [*(error.args if isinstance(error, KeyError) else ()), *(mentions_of(own[-1]).constants if own else ())]
+    missed = error.args if isinstance(error, KeyError) else [error.name] if isinstance(error, AttributeError) else []
+    values = [*missed, *(mentions_of(own[-1]).constants if own else ())]
     return list(dict.fromkeys(value for value in values if isinstance(value, str)))

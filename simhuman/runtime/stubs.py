@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, wraps
+from types import SimpleNamespace
 from typing import Any, get_origin
 
 from simhuman._util.json_data import jsonable
@@ -93,9 +94,11 @@ def other_shapes(body: Tool, texts: Sequence[str]) -> list[Any]:
     """
     keys = ["id", *(text for text in texts if text.isidentifier())]
     numbers, digits = dict.fromkeys(keys, 7), dict.fromkeys(keys, "7")
-    marks = [text for text in texts if len(text) <= _LONGEST_SEPARATOR and not text[-1:].isalnum()]
+    separators = [text for text in texts if 0 < len(text) <= _LONGEST_SEPARATOR and not text[-1].isalnum()]
+    as_texts = ["7777", "id:7", json.dumps(numbers), *separators]
+    as_data = [numbers, digits, [numbers], SimpleNamespace(**digits), 7, 0]
     with_artifact = [(DONE, numbers)] if _has_artifact(body) else []
-    return [*with_artifact, "7777", "id:7", json.dumps(numbers), *filter(None, marks), numbers, digits, [numbers], 7, 0]
+    return [*with_artifact, *as_texts, *as_data]
 
 
 def stub_advice(tools: Mapping[str, Tool]) -> str:

@@ -342,6 +342,14 @@ def test_so_is_a_crash_that_another_branch_would_avoid():
     assert_failed(play(reviewed(run), YES), "agent-crash")
 
 
+def test_so_is_a_crash_that_another_result_would_only_come_before():
+    def act(state):
+        inbox(*REFUND)
+        return {"rows": refund.invoke(REFUND[1]).upper()[:0] or {}["id"]}
+
+    assert_failed(play(one_node(act, Till), YES), "agent-crash")
+
+
 def test_so_is_a_crash_that_does_not_come_again():
     tickets = [0]
     assert_failed(
