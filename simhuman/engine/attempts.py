@@ -1,4 +1,4 @@
-"""Plays one conversation, and again if the first attempt shows that it has to be played another way."""
+"""Plays one conversation, and again if it has to be played another way, or to find the cause of its crash."""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Runs a tool's own code under the guard, and says what its first contact with the outside means."""
+"""Runs a tool's own code under the guard, and watches what it does to the outside and to the agent's memory."""
 
 import asyncio
 import builtins
