@@ -249,7 +249,7 @@ class Runner:
         if unfinished and self._has_exited_first:
             notes.append(remark("stopped-early", unfinished=unfinished, entries=len(self.tasks)))
         if is_whole and all(result.verdict != "error" for _, result in finished):
-            notes += [remark("text-note", text=item) for item in run_models.unused_recordings(self._scenarios)]
+            notes += run_models.unused_recordings(self._scenarios)
         report.notes[:0] = sort_out(notes, {name for plan in self._agents for name in plan.target.ignore})[1]
         report.tokens = dict(Counter(report.tokens) | run_models.spent)  # unfinished conversations cost tokens too
         report.assumptions = [
@@ -381,9 +381,7 @@ class Runner:
 
 
 def _after_the_run(agent: Agent, *, is_whole: bool) -> list[Remark]:
-    remarks = [remark("text-doubt", text=item) for item in agent.late_calls] + [
-        remark("text-doubt" if risky else "text-note", text=text) for text, risky in agent.leftovers().items()
-    ]
+    remarks = [*agent.late_calls, *agent.leftovers()]
     if agent.scenario_visits.ran and is_whole:
         remarks += GatedNodes(agent, agent.scenario_visits).notes("the scenarios")
     return remarks

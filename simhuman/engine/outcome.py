@@ -156,8 +156,8 @@ class Outcome:
             elif self.scope.fuzzing:
                 self.say(remark("not-judged", criterion=check.text))
 
-    def say(self, *remarks: Remark | str) -> None:
-        self.said += [remark("text-doubt", text=item) if isinstance(item, str) else item for item in remarks]
+    def say(self, *remarks: Remark) -> None:
+        self.said += remarks
 
     def assert_all(self, assertions: Sequence[Assertion], check: str) -> None:
         if not assertions or check in self.agent.target.ignore:
@@ -229,11 +229,7 @@ def record_of(scope: Scope, ending: Ending | None) -> Record:
     invalid = [call for call in proposed if scope.tools.inventory.coerce(call.tool, call.args) is None]
     return Record(
         events,
-        remarks=[
-            *seen.said,
-            *(remark("text-doubt", text=text) for text in seen.doubts.values()),
-            *([ending.remark] if isinstance(ending, Unobservable) else []),
-        ],
+        remarks=[*seen.said, *([ending.why] if isinstance(ending, Unobservable) else [])],
         contacts=[plain(item) for item in (*seen.contacts, *seen.tool_contacts)],
         was_blocked=isinstance(ending, Blocked),
         unlisted=[_plain_run(run) for run in seen.guarded],

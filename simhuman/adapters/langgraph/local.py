@@ -221,10 +221,6 @@ class LocalSession(GraphSession):
                 raise self.scope.life.abort(MissingInput(message, missing)) from error
             raise
 
-    def _saw(self, mode: str, chunk: Any) -> None:
-        stubs.follow(self.scope.tools.placeholders, chunk)
-        super()._saw(mode, chunk)
-
     def _missing_input_key(self, error: Exception) -> str | None:
         """The input key whose absence made the agent fail before it did anything else."""
         if self.scope.target.input is not None or len(self.scope.ledger.transcript.events) > 1:
