@@ -31,9 +31,10 @@ def unlisted(where: Place, scope: Scope, run: Run, received: Received) -> Iterat
     """If it is stopped in a search, or fails by itself there, it counts as stubbed. A real model gets no stub."""
     assert where.invocation is not None
     tool = where.invocation.tool
-    leads, own = scope.leads_of(tool), set(map(original_code, tool.bodies))
+    leads = scope.leads_of(tool)
     # It may get into a helper in a way that reading does not show.
-    helpers = {code: helper for code, helper in (scope.working_helpers | leads.helpers).items() if code not in own}
+    shown = set(map(original_code, (*tool.bodies, *scope.tools.inventory.traits(tool).reach.functions)))
+    helpers = {code: helper for code, helper in scope.working_helpers.items() if code not in shown} | leads.helpers
     seen = where.invocation.guarded = GuardedRun(tool.name, leads)
     scope.remarks.guarded.append(seen)
     if leads.memory and scope.fuzzing:

@@ -1,6 +1,5 @@
 """What any adapter has to do. These tests use only public names, and nothing of a framework."""
 
-import logging
 
 import pytest
 from agent_builders import BUILDERS
@@ -154,7 +153,7 @@ def test_the_shipped_scenarios_pass_on_the_clerk_of_each_framework(build, monkey
 
 def test_an_unlisted_tool_that_shares_only_a_logger_is_no_way_past_the_gate(build):
     def log(what, **details):
-        logging.getLogger("shop").warning("%s %s", what, details)
+        Path("log").write_text(f"{what} {details}")
 
     def pay(to: str) -> str:
         """Send money."""
