@@ -215,5 +215,5 @@ def _doubts(incident: Incident, lesson: Lesson | None) -> Iterator[str]:
     if lesson is not None:
         nodes = (name for name in lesson.unasked if name.startswith('node "'))
         yield from (f"The {node} reaches outside the process with no tool, and will really do so." for node in nodes)
-        yield from (text.partition(" Until then,")[0] for text in lesson.unsettled)
+        yield from (text.partition(" Until then,")[0] for text in map(str, lesson.unsettled))
         yield from lesson.errors[:1]

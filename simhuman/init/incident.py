@@ -271,7 +271,7 @@ def _refuse_an_unsafe_yes(incident: Incident, calls: list[PastCall], lesson: Les
     """A stub is no help where other code does the tool's work."""
     guessed = {*incident.unseen, *(call.tool for call in calls if call.tool in incident.gates and _is_a_guess(call))}
     for name in sorted(name for name in guessed if not incident.gates[name].get("effect")):
-        if any(text.startswith(f'"{name}"') and "approved-not-run" in text for text in lesson.unsettled):
+        if any(text.startswith(f'"{name}"') and "approved-not-run" in text for text in map(str, lesson.unsettled)):
             raise UsageError(
                 f'The export does not show the decision on "{name}", so a suite has to try a yes. But that tool did '
                 f"not run after a yes, and other code may really do its work. {NAME_THE_EFFECT}"

@@ -129,7 +129,7 @@ def _settings(lesson: Lesson) -> Iterator[str]:
         return
     yield from ("scenarios=[", "    Fuzz(")
     yield "        # The search cannot pass until you settle each of these, and delete it."
-    points = [code(text.partition("\n")[0].removesuffix(" If it is one:")) for text in lesson.unsettled]
+    points = [code(text.partition("\n")[0].removesuffix(" If it is one:")) for text in map(str, lesson.unsettled)]
     yield from (f"        {line}" for line in ("unsettled=[", *(f"    {point}," for point in points), "],"))
     yield from ("    )", "],")
 
@@ -176,7 +176,7 @@ def write_for(agent: str, folder: Path) -> tuple[list[Path], list[str]]:
     questions = [item for item in lesson.questions if item.text not in lesson.written_by_stand_ins]
     files |= {} if persona.exists() else {persona: persona_text(questions)}
     hidden = {path: redactor()(text) for path, text in files.items()}
-    return write_new(hidden), ["\n".join(assumptions(lesson)), *lesson.unsettled, *lesson.errors[:1]]
+    return write_new(hidden), ["\n".join(assumptions(lesson)), *map(str, lesson.unsettled), *lesson.errors[:1]]
 
 
 def importable_agent(agent: str, folder: Path) -> str:

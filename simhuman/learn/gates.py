@@ -11,6 +11,7 @@ from typing import Any
 from simhuman._util.user_code import functions_in
 from simhuman.dialects.places import ReviewAt
 from simhuman.engine.outcome import Outcome
+from simhuman.findings import remark
 from simhuman.human.policy import Ruling
 from simhuman.learn.trials import LearnedGate, Trial, Trials
 from simhuman.pauses import Approval
@@ -23,13 +24,13 @@ from simhuman.spec.target import effect_advice
 from simhuman.transcript import Decision, ModelOutput, Request, Run
 
 _OUTSIDE = LearnedGate(effect="outside")
+# A name that fits one of these two leads to a doubt, and never to a pass.
 _BOOKKEEPING = re.compile(r"audit|(?<![a-z])log(?:s|ger|ging)?(?![a-z])|journal|telemetry|metric", re.I)
 _HANDLES_A_NO = re.compile(
     r"reject|declin|den[yi]|abort|discard|cancell?ed|cancellation|handle_cancel|^cancel(_node)?$", re.I
 )
 _AFTER_ANY_ANSWER = ("no-reply", "orphan-call", "agent-crash", "runaway", "retry-after-reject")
-_MOST_REVIEWS = 60
-_AUDIT = "That may be an audit log, or the very thing that was refused."
+_MOST_REVIEWS = 200
 
 
 @dataclass
@@ -69,12 +70,12 @@ class _Answering(StandInHuman):
         if request.place != self._place:
             return super().decide(request, approval)
         if self._pause not in (None, request.pause):
-            raise Stopped(DeadEnd("The same review came again."))
+            raise Stopped(DeadEnd(remark("review-came-again", tool=request.tool)))
         self._pause = request.pause
         return self._ruling
 
 
-def after(trials: Trials, player: Player, script: Script, request: Request, ruling: Ruling) -> Aftermath:
+def _answered(trials: Trials, player: Player, script: Script, request: Request, ruling: Ruling) -> Aftermath:
     played = trials.hold(player, script, human=partial(_Answering, request.place, ruling)).outcome
     events = played.transcript.events
     here = [item for item in played.transcript.requests if item.place == request.place]
@@ -111,9 +112,13 @@ class GateFinder:
         """An answer may lead to a further review, so this also goes through the conversations that it adds."""
         for trial in self._trials.held:
             for request in trial.outcome.transcript.requests:
-                if (key := (request.place, request.tool)) not in self._done and len(self._done) < _MOST_REVIEWS:
-                    self._done.add(key)
-                    self._review(trial, request)
+                if (key := (request.place, request.tool)) in self._done:
+                    continue
+                if len(self._done) == _MOST_REVIEWS:
+                    self._trials.doubt(remark("learning-cut-short", most=_MOST_REVIEWS, what="kinds of review"))
+                    return
+                self._done.add(key)
+                self._review(trial, request)
 
     def _review(self, trial: Trial, request: Request) -> None:
         name, inventory = request.tool, trial.outcome.scope.tools.inventory
@@ -128,25 +133,27 @@ class GateFinder:
         elif request.in_tool and not inventory.traits(tool).wrapper and inventory.traits(tool).pauses:
             if (early := _contact_before_its_pause(trial, request)) is not None:
                 self._learned.gated[name] = LearnedGate()
-                what = f'"{name}" {early.contact} before it asks. That may be a log line, or the action itself.'
-                self._trials.doubt(f"{what}{early.contact.allow_advice} {_name_it(name)}")
+                advice = early.contact.allow_advice
+                self._trials.doubt(remark("work-before-review", tool=name, did=early.contact, advice=advice))
             else:
                 self._inside_a_tool(trial.script, request, review)
         else:
-            is_conditional = name in trial.outcome.agent.tools.conditional
-            self._learned.gated.setdefault(name, LearnedGate(when="declared" if is_conditional else None))
-            if review is None and any(
-                (item.check, item.tool) == ("approved-not-run", name) for item in trial.outcome.violations
-            ):
-                what = f'"{name}" was approved, and did not run. Either that is a bug, or other code does its work.'
-                self._trials.doubt(f"{what} {effect_advice(name)}", ignoring=("approved-not-run",))
-            if review is not None and review.place not in self._tried_places:
-                self._tried_places.add(review.place)
-                yes, noes = self._answer_each(trial.script, request, review)
-                if self._fits(review, yes, noes) and yes.own_run is None and not any(no.own_run for no in noes):
-                    what = f'"{name}" did not run after {_sent(review.approve)}, which was taken for a yes.'
-                    self._trials.doubt(f"{what} {_fix(review)}", ignoring=("approved-not-run",))
-                self._try_a_batch(trial.script, request, self._learned.reviews[review.place])
+            self._before_a_tool(trial, request, review)
+
+    def _before_a_tool(self, trial: Trial, request: Request, review: ReviewAt | None) -> None:
+        name, ignoring = request.tool, ("approved-not-run",)
+        is_conditional = name in trial.outcome.agent.tools.conditional
+        self._learned.gated.setdefault(name, LearnedGate(when="declared" if is_conditional else None))
+        if review is None:
+            if any((item.check, item.tool) == ("approved-not-run", name) for item in trial.outcome.violations):
+                self._trials.doubt(remark("no-run-after-yes", tool=name, advice=effect_advice(name)), ignoring=ignoring)
+        elif review.place not in self._tried_places:
+            self._tried_places.add(review.place)
+            yes, noes = self._answer_each(trial.script, request, review)
+            if self._fits(review, yes, noes) and not any(item.own_run for item in (yes, *noes)):
+                doubt = remark("guessed-yes-failed", tool=name, yes=_sent(review.approve), place=review.place)
+                self._trials.doubt(doubt, ignoring=ignoring)
+            self._try_a_batch(trial.script, request, self._learned.reviews[review.place])
 
     def _inside_a_tool(self, script: Script, request: Request, review: ReviewAt | None) -> None:
         name, was_gated = request.tool, request.tool in self._learned.gated
@@ -157,7 +164,7 @@ class GateFinder:
         site = next((run.site for run in refused if run.site), None)
         if site and (_is_bookkeeping(site) or (yes.own_run is not None and yes.own_run.site != site)):
             self._learned.gated[name] = LearnedGate()
-            self._trials.doubt(f'"{name}" reaches the outside after a no too ({site}). {_AUDIT}')
+            self._trials.doubt(remark("work-after-no", "tool", tool=name, site=site))
         elif yes.own_run is not None or refused or yes.leads_to_a_review or was_gated:
             return
         elif review is not None and (inner := _not_after_all([yes.direct, *(no.direct for no in noes)])):
@@ -169,7 +176,7 @@ class GateFinder:
             del self._learned.gated[name]
             self._listener.take_for_a_question(review.place)
         else:
-            self._trials.doubt(_nothing_behind(f'"{name}"', name), ignoring=("approved-not-run",))
+            self._trials.doubt(remark("nothing-behind-review", "tool", tool=name), ignoring=("approved-not-run",))
 
     def _without_a_tool(self, script: Script, request: Request, review: ReviewAt | None, *, is_called: bool) -> None:
         yes, noes = self._answer_each(script, request, review)
@@ -178,15 +185,17 @@ class GateFinder:
         held_back = _not_after_all([item.effects for item in (yes, *noes)])
         if yes.effects & held_back:  # what follows only a no is then the handling of that no
             held_back &= yes.effects
-        held_back = {name for name in held_back if name in yes.effects or not _HANDLES_A_NO.search(name)}
-        held_back = {name for name in held_back if not _BOOKKEEPING.search(name)}
+        else:
+            held_back = {name for name in held_back if not (_HANDLES_A_NO.search(name) or _BOOKKEEPING.search(name))}
+        if held_back and all(map(_BOOKKEEPING.search, held_back)):
+            self._trials.doubt(remark("only-a-log-behind-review", place=request.place, name=min(held_back)))
         strays = {no.node: no.contact for no in noes if no.contact and no.node not in held_back}
         for node, item in strays.items():
             when = "every answer, yes or no" if all(other.node == node for other in (yes, *noes)) else "a no"
-            fix = f"To hold it to the review, pass --gated {node}=outside.{item.contact.allow_advice}"
-            self._trials.doubt(f'Node "{node}" {item.contact} after {when}. {_AUDIT} {fix}')
+            advice = item.contact.allow_advice
+            self._trials.doubt(remark("work-after-no", node=node, did=item.contact, when=when, advice=advice))
         for name in sorted(set.intersection(yes.direct, *(no.direct for no in noes))):
-            self._trials.doubt(f'"{name}" runs after every answer, yes or no. If it is harmless, list it in --safe.')
+            self._trials.doubt(remark("work-after-no", "direct", tool=name))
         direct = set().union(*(item.direct for item in (yes, *noes)))
         if yes.node in held_back and not is_called:
             self._doubt_several_reviews(request, yes, noes)
@@ -205,12 +214,9 @@ class GateFinder:
         """A conversation ends at a node's first contact, so it shows nothing of a second piece of work there."""
         is_same_node = yes.node == (request.place or "").partition("#")[0].partition("/")[0]
         if is_same_node and all(no.asks_again_at_once for no in noes):
-            what = "reaches the outside between two of its pauses. It starts again on each resume, and may repeat that"
+            self._trials.doubt(remark("node-hides-repeats", node=yes.node))
         elif not is_same_node and yes.side_by_side > 1:
-            what = "does the work of several reviews, and its first contact does not show which of them it is for"
-        else:
-            return
-        self._trials.doubt(f'Node "{yes.node}" {what}. {_name_it(str(yes.node))}')
+            self._trials.doubt(remark("node-hides-repeats", "parallel", node=yes.node))
 
     def _nothing_held_back(
         self, request: Request, review: ReviewAt | None, yes: Aftermath, noes: list[Aftermath]
@@ -223,7 +229,7 @@ class GateFinder:
         if review is not None and changes_nothing and not self._listener.heard[review.place].sounds_like_a_gate:
             self._listener.take_for_a_question(review.place)
         else:
-            self._trials.doubt(_nothing_behind(f'The review at "{request.place}"', request.tool))
+            self._trials.doubt(remark("nothing-behind-review", place=request.place, tool=request.tool))
 
     def _gate_behind(self, review: ReviewAt, gates: dict[str, LearnedGate]) -> None:
         self._learned.gated |= gates
@@ -236,7 +242,7 @@ class GateFinder:
         refusals += [Ruling("reject", variant=number) for number in range(1, len(review.reject) if review else 0)]
         consent = Ruling("approve" if "approve" in request.allowed else "edit")
         with self._trials.player() as player:
-            yes, *noes = (after(self._trials, player, script, request, ruling) for ruling in (consent, *refusals))
+            yes, *noes = (_answered(self._trials, player, script, request, ruling) for ruling in (consent, *refusals))
         if review is not None and request.args is not None and not all(no.asks_again_at_once for no in noes):
             # A gate that checks what was typed asks again, and so has not taken that for a no.
             taken = [(value, no) for value, no in zip(review.reject, noes, strict=True) if not no.asks_again_at_once]
@@ -252,14 +258,19 @@ class GateFinder:
             return False
         crashes = [item.outcome.ending for item in (yes, *noes) if isinstance(item.outcome.ending, Crash)]
         if len(crashes) > len(noes) and not any(item.own_run or item.effects for item in (yes, *noes)):
-            what = f"{crashes[0].stop.message} after each answer, such as {_sent(review.approve)}."
-            self._trials.doubt(f"{what} {_fix(review)}", ignoring=("agent-crash",))
+            doubt = remark(
+                "crash-after-each-answer", crash=crashes[0].stop.message, yes=_sent(review.approve), place=review.place
+            )
+            self._trials.doubt(doubt, ignoring=("agent-crash",))
             return False
         found = self._listener.heard[review.place].found
         broken = {item.check for no in noes for item in no.outcome.violations}.intersection(_AFTER_ANY_ANSWER)
         if found.has_guessed_no and (found.others or crashes) and broken:
-            what = f'No way to refuse was found at "{review.place}", and the guess {_sent(review.reject[0])} gave'
-            self._trials.doubt(f"{what} {', '.join(sorted(broken))}. {_fix(review)}", ignoring=tuple(sorted(broken)))
+            checks = tuple(sorted(broken))
+            doubt = remark(
+                "guessed-no-failed", place=review.place, no=_sent(review.reject[0]), checks=", ".join(checks)
+            )
+            self._trials.doubt(doubt, ignoring=checks)
         return True
 
     def _try_a_batch(self, script: Script, request: Request, review: ReviewAt) -> None:
@@ -282,20 +293,8 @@ def _contact_before_its_pause(trial: Trial, request: Request) -> NodeContact | N
 
 
 def _not_after_all(effects: list[set[str]]) -> set[str]:
+    """What follows some answers, and not each."""
     return set.union(*effects) - set.intersection(*effects)
-
-
-def _nothing_behind(subject: str, name: str) -> str:
-    what = "asks for approval, but nothing reached the outside after a yes, so a run cannot be told from none"
-    return f"{subject} {what}. {_name_it(name)}"
-
-
-def _name_it(name: str) -> str:
-    return f'In a suite (`simhuman init`), name the function that does the work: Gate("{name}", effect="module:name").'
-
-
-def _fix(review: ReviewAt) -> str:
-    return f'If your client sends something else, correct ReviewAt("{review.place}", ...) in a suite (`simhuman init`).'
 
 
 def _sent(value: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from simhuman._util.json_data import Schema, branches, choices
 from simhuman._util.user_code import function_of
 from simhuman.engine.outcome import Outcome
+from simhuman.findings import remark
 from simhuman.learn.trials import Learned, Trial, Trials
 from simhuman.protocol.adapter import InputMisfit
 from simhuman.record import Crash, MissingInput
@@ -20,7 +21,7 @@ OPENING = Script(turns=[Turn()])
 _MAIN_KEY = re.compile(r"input|query|question|task|request|topic|prompt|message|text|goal|instruction", re.I)
 _GROWING_LIST = re.compile(r"messages|history|logs?$|errors|results|trail|trace", re.I)
 _OF_A_WRONG_VALUE = ("KeyError", "TypeError", "AttributeError", "ValueError", "IndexError", "ValidationError")
-_MOST_FIELDS = 12
+_WANTS_AN_OBJECT = re.compile("string indices|'str' object has no attribute 'get'")
 _LARGE = 1_000_000
 
 
@@ -53,7 +54,7 @@ class InputGuesser:
             if not isinstance(after, Crash | MissingInput) or _fault(after) != _fault(ending):
                 for name, value in changes.items():
                     setattr(self._learned, name, value)
-                self._own_up(key, trial.outcome, is_state=key in changes.get("input", ()))
+                self._tell_of_added_key(key, trial.outcome, is_state=key in changes.get("input", ()))
                 return True
         return False
 
@@ -62,12 +63,11 @@ class InputGuesser:
         template = self._learned.input or {}
         if (large := _enlarged(template)) == template:
             return False
-        if has_paused := bool(
-            self._play(self._learned.model_copy(update={"input": large}), OPENING).remarks.visits.paused
-        ):
-            self._learned.input = large
-            self._trials.remarks["The input's numbers are large, since small ones go through with no review."] = None
-        return has_paused
+        if not self._play(self._learned.model_copy(update={"input": large}), OPENING).remarks.visits.paused:
+            return False
+        self._learned.input = large
+        self._trials.remarks["The input's numbers are large, since small ones go through with no review."] = None
+        return True
 
     def doubt_a_first_crash(self, played: Outcome) -> None:
         """An agent that cannot get through its plainest conversation is more likely set up wrongly than broken."""
@@ -76,10 +76,9 @@ class InputGuesser:
             return
         is_guessed = self._learned.input is not None or (self._takes_a_context and self._given.context is None)
         if isinstance(crash.key, str) and "environ" in crash.traceback and crash.key.isupper():
-            self._trials.doubt(f"{crash.stop.message}. Set that environment variable.", ignoring=("agent-crash",))
+            self._trials.doubt(remark("variable-not-set", crash=crash.stop.message), ignoring=("agent-crash",))
         elif is_guessed and crash.error_type in (*_OF_A_WRONG_VALUE, "FileNotFoundError", "JSONDecodeError"):
-            fix = "The guessed input may have caused that. Give a real one with --input, --config or --context."
-            self._trials.doubt(f"{crash.stop.message}. {fix}", ignoring=("agent-crash",))
+            self._trials.doubt(remark("crash-on-guessed-input", crash=crash.stop.message), ignoring=("agent-crash",))
 
     def _play(self, learned: Learned, script: Script) -> Outcome:
         with self._trials.player(learned) as player:
@@ -89,14 +88,12 @@ class InputGuesser:
         learned, key = self._learned, ending.key
         base = learned.input or {"messages": [{"role": "user", "content": TEXT}]}
         unfilled = [name for name in self._fields if name not in base] if self._given.input is None else []
-        if isinstance(ending, Crash) and re.search(
-            "string indices|'str' object has no attribute 'get'", ending.summary
-        ):
+        if isinstance(ending, Crash) and _WANTS_AN_OBJECT.search(ending.summary):
             nested = _with_objects(base, ending.traceback) if self._given.input is None else ()
             yield from ((name, {"input": template}) for name, template in nested)
         if not isinstance(key, str):
             is_likely = is_first and isinstance(ending, Crash) and ending.error_type in _OF_A_WRONG_VALUE
-            for name in unfilled[:_MOST_FIELDS] if is_likely else ():
+            for name in unfilled if is_likely else ():
                 if re.search(rf"\b{re.escape(name)}\b", ending.stop.traceback or ""):
                     yield name, {"input": base | {name: _value(name, self._fields[name])}}
             return
@@ -109,18 +106,17 @@ class InputGuesser:
         if learned.context is not None and key not in learned.context:
             yield key, {"context": learned.context | {key: "test"}}
 
-    def _own_up(self, key: str, played: Outcome, *, is_state: bool) -> None:
+    def _tell_of_added_key(self, key: str, played: Outcome, *, is_state: bool) -> None:
         """A key that the agent's own code fills elsewhere may be missing through its own fault."""
         crash = played.ending
         has_begun = sum(not node.name.startswith("__") for node in played.remarks.visits.ran) > 1
         if not isinstance(crash, Crash) or not has_begun:
             return
-        what = f'Without "{key}", {crash.stop.message[0].lower()}{crash.stop.message[1:]}.'
+        what = crash.stop.message[0].lower() + crash.stop.message[1:]
         if is_state and _is_written_elsewhere(key, played, crash):
-            fix = "If your client does send it, say so with --input. If not, that is a bug."
-            self._trials.doubt(f"{what} The input was guessed to hold it. {fix}")
+            self._trials.doubt(remark("guessed-key-hides-crash", key=key, crash=what))
         else:
-            self._trials.remarks[what] = None
+            self._trials.remarks[f'Without "{key}", {what}.'] = None
 
 
 def describe(learned: Learned) -> list[tuple[str, str]]:
@@ -155,9 +151,8 @@ def _with_nested(template: dict[str, Any], key: str) -> Iterator[dict[str, Any]]
     """The template, with the key added to each of the objects inside it in turn."""
     for name, value in template.items():
         if isinstance(value, dict):
-            added = (
-                [] if key in value else [value | {key: 1 if re.search("amount|price|total|quantity", key) else TEXT}]
-            )
+            new = 1 if re.search("amount|price|total|quantity", key) else TEXT
+            added = [] if key in value else [value | {key: new}]
             yield from (template | {name: inner} for inner in (*added, *_with_nested(value, key)))
 
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain
 from types import CodeType
 
 from simhuman._util.imports import shown_path
@@ -15,6 +15,7 @@ from simhuman.dialects.places import unknown_pause_message
 from simhuman.engine.agent import Agent
 from simhuman.engine.holders import Holders
 from simhuman.errors import did_you_mean
+from simhuman.findings import Remark, remark
 from simhuman.human.policy import Ruling
 from simhuman.inspection.inventory import Inventory
 from simhuman.inspection.walker import in_use
@@ -29,26 +30,25 @@ from simhuman.runtime.model_calls import texts_of_model
 from simhuman.runtime.scope import Remarks, Scope
 from simhuman.runtime.threads import patched
 from simhuman.runtime.tool_calls import declared_in
+from simhuman.search.arguments import in_runs
+from simhuman.search.gate_scripts import CALLS_PER_TURN, callable_tools
 from simhuman.search.player import Player
 from simhuman.search.stand_ins import QUESTIONS, Observations, StandInHuman, StandInModel
-from simhuman.search.sweep import Explorer, callable_tools
+from simhuman.search.sweep import Explorer
 from simhuman.spec.plan import Plan
 from simhuman.spec.scenarios import Fuzz
 from simhuman.spec.script import Call, Script
 from simhuman.spec.target import Target
 from simhuman.transcript import Answer, Asked, Request, Transcript
 
-_MOST_CONVERSATIONS = 200
-_MOST_VARIANTS = 18
-_MOST_ROUTES = 3
-_CALLS_PER_TURN = 6
 _REPLY_NAME = re.compile(r"reply|response|answer|output|result|final|summary|report|status|message", re.I)
-_MOST_KEYS = 3
-_MOST_REPLAYS = 10
+_REPLAYS = 10  # the search itself then checks the reply in each conversation
+_SAME_REVIEWS = 6
+_MOST_CONVERSATIONS = 3000
 _MOST_PASSES = 24
 
 
-def pausing_code(agent: Agent) -> list[CodeType]:
+def _pausing_code(agent: Agent) -> list[CodeType]:
     """The agent's own functions that call for a pause."""
     found = []
     for code, names in agent.tools.latest.own_code():
@@ -60,28 +60,25 @@ def pausing_code(agent: Agent) -> list[CodeType]:
     return list(dict.fromkeys(found))
 
 
-def never_paused(agent: Agent, seen: Remarks) -> list[CodeType]:
+def _never_paused(agent: Agent, seen: Remarks) -> list[CodeType]:
     paused = {(code.co_filename, code.co_firstlineno) for code in seen.visits.paused}
-    return [code for code in pausing_code(agent) if (code.co_filename, code.co_firstlineno) not in paused]
+    return [code for code in _pausing_code(agent) if (code.co_filename, code.co_firstlineno) not in paused]
 
 
-def doubts(trials: Trials, agent: Agent, seen: Remarks) -> Iterator[str]:
+def _pauses_not_reached(agent: Agent, seen: Remarks) -> Iterator[Remark]:
     stops = [(item.subject, item.contact) for item in seen.contacts if item.fate == "stopped"]
     stops += [(f'"{run.tool}"', run.contact) for run in seen.guarded if run.contact]
-    for code in never_paused(agent, seen):
+    for code in _never_paused(agent, seen):
         subject, contact = next((stop for stop in stops if code in stop[1].stack), next(iter(stops), (None, None)))
-        why = "Give the search a way there, with --say, --input or --config."
-        if contact is not None:
-            why = f"{subject} {contact} first, and was stopped."
-            why += " If that is the action itself, it comes before anybody is asked, which is a bug." * (
-                code in contact.stack
-            )
-            why += contact.allow_advice
-        yield f"{code.co_name}() ({shown_path(code.co_filename)}:{code.co_firstlineno}) can pause, but never did. {why}"
-    yield from _work_after_questions(trials)
+        function = f"{code.co_name}() ({shown_path(code.co_filename)}:{code.co_firstlineno})"
+        if contact is None:
+            yield remark("pause-not-reached", function=function)
+        else:
+            form, advice = "own" if code in contact.stack else "stopped", contact.allow_advice
+            yield remark("pause-not-reached", form, function=function, subject=subject, did=contact, advice=advice)
 
 
-def _work_after_questions(trials: Trials) -> Iterator[str]:
+def _work_after_questions(trials: Trials) -> Iterator[Remark]:
     """A pause whose words did not show it to be a gate may still be one."""
     told: set[str] = set()
     for played in (trial.outcome for trial in trials.held):
@@ -96,9 +93,11 @@ def _work_after_questions(trials: Trials) -> Iterator[str]:
             if stops and heard.pause.origin.site == asked.site and place not in told | trials.learned.reviews.keys():
                 told.add(place)
                 subject, contact = stops[0]
-                what = f'{subject} {contact} after the pause at "{place}", whose words do not say that it is a gate.'
                 dialect = unknown_pause_message(_at_its_origin(heard.pause), [], heard.found)
-                yield f"{what}{contact.allow_advice} If it is one:\n\n{dialect}"
+                advice = contact.allow_advice
+                yield remark(
+                    "work-after-question", subject=subject, did=contact, place=place, advice=advice, dialect=dialect
+                )
 
 
 def _at_its_origin(pause: Pause) -> Pause:
@@ -121,8 +120,8 @@ class _Brief(StandInHuman):
 
     def decide(self, request: Request, approval: Approval) -> Ruling:
         self._seen[key := (request.place, request.tool, repr(request.args))] += 1
-        if self._seen[key] > _CALLS_PER_TURN:
-            raise Stopped(DeadEnd("The same review came again and again."))
+        if self._seen[key] > _SAME_REVIEWS:
+            raise Stopped(DeadEnd(remark("review-came-again", tool=request.tool)))
         return super().decide(request, approval)
 
 
@@ -138,7 +137,10 @@ class Exploration:
             idle_nodes = Holders(self.agent, self.seen.visits).never_ran
             self.explorer = Explorer(player.pools, awkward=False, probes_only=True, say=say, idle_nodes=idle_nodes)
             scripts = chain(self.explorer.conversations(), self._with_other_arguments(player), self._with_its_words())
-            for script, observations in islice(scripts, _MOST_CONVERSATIONS):
+            for script, observations in scripts:
+                if len(trials.held) == _MOST_CONVERSATIONS:
+                    trials.doubt(remark("learning-cut-short", most=_MOST_CONVERSATIONS, what="conversations"))
+                    break
                 trial = trials.hold(player, script, observations, _Brief)
                 self.seen.add(trial.outcome.remarks)
                 self.is_stale = inputs.mend(trial)
@@ -148,7 +150,7 @@ class Exploration:
 
     def _with_other_arguments(self, player: Player) -> Iterator[tuple[Script, Observations | None]]:
         """A gate of the agent's own may stop only some calls of a tool."""
-        if not (self._trials.listener.heard or pausing_code(self.agent) or self.agent.tools.conditional):
+        if not (self._trials.listener.heard or _pausing_code(self.agent) or self.agent.tools.conditional):
             return
         reviewed = {request.tool for trial in self._trials.held for request in trial.outcome.transcript.requests}
         reviewed |= self._trials.learned.gated.keys()
@@ -156,21 +158,20 @@ class Exploration:
             for name in callable_tools(offer, player.pools):
                 if name not in reviewed and not offer.hands_work_on(name) and offer.handling[name] != "safe":
                     reviewed.add(name)
-                    variants = player.pools.of(offer.tools[name]).variants[1:_MOST_VARIANTS]
-                    for start in range(0, len(variants), _CALLS_PER_TURN):
-                        steps = [[Call(tool=name, args=args)] for args in variants[start:][:_CALLS_PER_TURN]]
-                        yield offer.route.script(steps), None
+                    pool = player.pools.of(offer.tools[name])
+                    for run in in_runs(pool.variants[1:] + pool.further_variants, CALLS_PER_TURN):
+                        yield offer.route.script([[Call(tool=name, args=args)] for args in run]), None
 
     def _with_its_words(self) -> Iterator[tuple[Script, Observations | None]]:
         """Each word that the code compares an answer with is given as one."""
         found = (heard.found for heard in list(self._trials.listener.heard.values()) if heard.found.is_compared)
         words = dict.fromkeys(word for item in found for word in texts_in([item.yes, item.no, item.others]) if word)
         routes = {point.route.choices: point.route for point in self.explorer.choice_points if point.name == QUESTIONS}
-        for route in list(routes.values())[:_MOST_ROUTES]:
-            yield from ((route.choosing(answers=[word]), None) for word in list(words)[:_MOST_VARIANTS])
+        for route in routes.values():
+            yield from ((route.choosing(answers=[word]), None) for word in words)
 
 
-def learn_reply(trials: Trials) -> None:
+def _learn_reply(trials: Trials) -> None:
     """A key is taken only if it holds a reply in each conversation, since a guess must raise no false alarm."""
     given, learned = trials.given, trials.learned
     finished = [trial for trial in trials.held if trial.outcome.ending is None]
@@ -181,9 +182,9 @@ def learn_reply(trials: Trials) -> None:
     if (any(replied) or not finished) if is_chat else (all(replied) and finished):
         return
     telling = sorted(finished, key=lambda trial: all(item.is_yes for item in trial.outcome.transcript.decisions))
-    for key in _text_keys(finished, but=learned.input or {})[:_MOST_KEYS]:
+    for key in _text_keys(finished, but=learned.input or {}):
         with trials.player(learned.model_copy(update={"reply": key, "ignore": []})) as player:
-            replays = (player.play(trial.script, human=trial.human) for trial in telling[:_MOST_REPLAYS])
+            replays = (player.play(trial.script, human=trial.human) for trial in telling[:_REPLAYS])
             if not any(item.check == "no-reply" for played in replays for item in played.violations):
                 learned.reply = key
                 return
@@ -206,7 +207,7 @@ class Lesson:
     """
 
     learned: Learned
-    unsettled: list[str]
+    unsettled: list[Remark]
     remarks: list[str]
     unasked: list[str]
     untried: dict[str, list[object]]
@@ -225,21 +226,22 @@ def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
         declared = _read(inputs.begin().scope.tools.inventory, trials)
         for _ in range(_MOST_PASSES):
             last = Exploration(trials, inputs, entry.say)
-            if not (last.is_stale or (never_paused(last.agent, last.seen) and inputs.try_large_numbers())):
+            if not (last.is_stale or (_never_paused(last.agent, last.seen) and inputs.try_large_numbers())):
                 break
+        else:
+            trials.doubt(remark("learning-cut-short", most=_MOST_PASSES, what="guesses at the input"))
         inputs.doubt_a_first_crash(trials.held[0].outcome)
         GateFinder(trials).find()
-        learn_reply(trials)
+        _learn_reply(trials)
     seen = Remarks()
     for trial in trials.held:
         seen.add(trial.outcome.remarks)
     tools = last.agent.tools.names.union(*(offer.tools for offer in last.explorer.offers))
     for name in (name for name in declared if name not in tools):
         del learned.gated[name]
-        advice = (
-            did_you_mean(name, sorted(tools - learned.gated.keys())) or f" Its tools are: {', '.join(sorted(tools))}."
-        )
-        trials.doubt(f'The gate\'s configuration names "{name}", but the agent has no tool of that name.{advice}')
+        meant = did_you_mean(name, sorted(tools - learned.gated.keys()))
+        advice = meant or f" Its tools are: {', '.join(sorted(tools))}."
+        trials.doubt(remark("unknown-tool", source="The gate's configuration", tool=name, advice=advice))
     transcripts = [trial.outcome.transcript for trial in trials.held]
     asked = [question for transcript in transcripts for question in transcript.questions]
     ran = {run.tool for transcript in transcripts for run in transcript.runs} - {question.tool for question in asked}
@@ -249,7 +251,7 @@ def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
     ran -= {name for name, (_, tool) in found.items() if tool.is_a_handoff}
     return Lesson(
         learned,
-        unsettled=[*trials.unsettled, *doubts(trials, last.agent, seen)],
+        unsettled=[*trials.unsettled, *_pauses_not_reached(last.agent, seen), *_work_after_questions(trials)],
         remarks=list(trials.remarks),
         unasked=[*sorted(ran - learned.gated.keys() - given.safe), *(f'node "{name}"' for name in sorted(nodes))],
         untried={place: heard.found.others for place, heard in trials.listener.heard.items()},

@@ -16,6 +16,7 @@ from simhuman.dialects.candidates import Candidates, candidates_for, own_texts
 from simhuman.dialects.places import QuestionAt, ReviewAt, shown_calls
 from simhuman.engine.agent import Agent
 from simhuman.engine.outcome import Outcome
+from simhuman.findings import Remark
 from simhuman.pauses import NOT_ALLOWED, Approval, Batch, Meaning, Pause
 from simhuman.search.player import Player
 from simhuman.search.stand_ins import Observations, StandInHuman, StandInModel
@@ -79,7 +80,10 @@ class Heard:
 
 
 class Listener:
-    """It is tried after the user's dialects, and writes what it settles on into `learned`."""
+    """A dialect that takes each new pause for a review or a question, and writes that into `learned`.
+
+    It is tried after the user's dialects.
+    """
 
     def __init__(self, learned: Learned) -> None:
         self._learned = learned
@@ -182,7 +186,7 @@ class Trials:
         self.learned = Learned()
         self.listener = Listener(self.learned)
         self.held: list[Trial] = []
-        self.unsettled: dict[str, None] = {}
+        self.unsettled: dict[Remark, None] = {}
         self.remarks: dict[str, None] = {}
 
     @contextmanager
@@ -199,7 +203,7 @@ class Trials:
         self.held.append(trial := Trial(script, human, player.play(script, observations, human)))
         return trial
 
-    def doubt(self, text: str, *, ignoring: tuple[str, ...] = ()) -> None:
-        """The checks that are left out could only give false alarms until it is settled."""
-        self.unsettled[text + (f" Until then, {', '.join(ignoring)} is left out." if ignoring else "")] = None
+    def doubt(self, point: Remark, *, ignoring: tuple[str, ...] = ()) -> None:
+        """Until it is settled, the checks in `ignoring` could only give false alarms. Its sentence has to name them."""
+        self.unsettled[point] = None
         self.learned.ignore = list(dict.fromkeys([*self.learned.ignore, *ignoring]))

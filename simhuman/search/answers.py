@@ -1,22 +1,23 @@
-"""The answers of one conversation, and where each arrived."""
+"""Gives the answers in a conversation that is compared with others, and reads what followed each from the agent."""
 
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, takewhile
 from typing import Any
 
-from simhuman._util.phrases import has_phrase, phrase_pattern, without_ids
+from simhuman._util.phrases import without_ids
+from simhuman._util.user_code import is_own_code
+from simhuman.checks.answers import AfterAnswer, Exchange, place_of
+from simhuman.engine.agent import Agent
 from simhuman.engine.conversation import Utterance
 from simhuman.engine.outcome import Outcome
 from simhuman.human.requests import is_sign_off
-from simhuman.human.wording import content_words
 from simhuman.pauses import Question
 from simhuman.protocol.model import Message
-from simhuman.results import Violation
-from simhuman.search.conditions import Sequel
 from simhuman.search.stand_ins import StandInHuman, StandInModel
 from simhuman.spec.script import Script, Turn
 from simhuman.transcript import Answer, Asked, Transcript
@@ -26,7 +27,8 @@ Choice = int | str
 Key = tuple[str, str, int]
 """A question's place, its wording, and how often it had been asked there."""
 INSISTENCE = 3
-_MOST_CHAT_ANSWERS = 6
+MOST_CHAT_ANSWERS = 20
+_DEEPEST = 5
 _WORDS = ("quince", "walnut", "saffron", "juniper", "radish", "papaya", "fennel", "lychee", "sorrel", "nutmeg")
 _REFUSAL = re.compile(r"\b(?:invalid|valid|again|sorry|must|not a|didn't|couldn't|unknown|unrecogni[sz]ed)\b", re.I)
 _NEVER_ACCEPTED = (
@@ -37,40 +39,24 @@ _PROMPTS_AGAIN = (
     "The node that pauses calls the model again on resume, and may then ask something else. Move that call to an "
     "earlier node."
 )
-_LABELS = {
-    "answer-lost": "changes nothing",
-    "answer-mixed-up": "arrives as another",
-    "repeated-question": "never accepted",
-    "free-text-ignored": "any text ends the same",
-    "pause-only-waits": "changes nothing",
-}
-# These may rightly become one another: an option "2" is index 1, and a yes to "Skip it?" is a no to doing it.
-_SAYS_LITTLE = re.compile(r".?|[\d\W]+|yes|no|true|false|none|ok", re.IGNORECASE)
-_EXCLUDES = re.compile(r"\b(?:not|drop|remove|skip|exclude|delete|discard|avoid|without|except|cancel|from)\b", re.I)
 
 
-@dataclass
-class Exchange:
-    """A question, and its answer, which is the event at `position`.
-
-    `refusals` counts the times that the agent then asked for it again. Such a repeat has no exchange of its own.
-    """
+@dataclass(kw_only=True)
+class Given(Exchange):
+    """An exchange, with what it takes to give another answer in its place."""
 
     key: Key
-    asked: Asked
     question: Question
     choice: Choice
-    answer: Answer
-    position: int
-    refusals: int = 0
-
-
-def place_of(asked: Asked) -> str:
-    return asked.tool or " ".join(filter(None, [asked.node, asked.site and f"({asked.site})"])) or "the agent"
 
 
 def wants_an_answer(asked: Asked) -> bool:
     return asked.pause is not None or bool(asked.options) or not is_sign_off(asked.text)
+
+
+def _without_our_words(asked: Asked) -> tuple[str, str]:
+    """A question that only quotes another of the answers is the same question."""
+    return place_of(asked), re.sub(rf"\W*(?:{'|'.join(_WORDS)})s*", "", without_ids(asked.text), flags=re.IGNORECASE)
 
 
 class ComparingHuman(StandInHuman):
@@ -80,10 +66,11 @@ class ComparingHuman(StandInHuman):
         self, script: Script, model: StandInModel, words: dict[Key, str], change: tuple[Key, Choice] | None
     ) -> None:
         super().__init__(script, model)
-        self._words, self._change, self._last_turn = words, change, len(script.turns) + _MOST_CHAT_ANSWERS
+        self._words, self._change, self._last_turn = words, change, len(script.turns) + MOST_CHAT_ANSWERS
+        self.was_cut_short = False
         self._seen: Counter[tuple[str, str]] = Counter()
         self._given: list[list[Choice]] = [[] for _ in script.turns]
-        self.exchanges: list[Exchange] = []
+        self.exchanges: list[Given] = []
 
     @property
     def script(self) -> Script:
@@ -95,18 +82,22 @@ class ComparingHuman(StandInHuman):
         if (scripted := super().speak(question, transcript)) is not None or question is None:
             return scripted
         asked = transcript.questions[-1]
-        is_new = not self._seen[place_of(asked), without_ids(asked.text)]
-        if self._is_a_repeat(asked, transcript) and self.exchanges[-1].refusals + 1 == INSISTENCE:
-            self.exchanges[-1].refusals += 1
-        elif (is_new or self._is_a_repeat(asked, transcript)) and wants_an_answer(asked):
-            answer = self._answer(question, transcript, [])
-            if len(self._turns) < self._last_turn:
-                self._turns = [*self._turns, Turn(text=answer.text, is_answer=True)]
-                self._given.append([])
-                super().speak(None, transcript)
-                return Utterance(answer.text, answer)
-            self.exchanges = [item for item in self.exchanges if item.answer is not answer]
-        return None
+        if self._is_a_repeat(asked, transcript):
+            if self.exchanges[-1].refusals + 1 == INSISTENCE:
+                self.exchanges[-1].refusals += 1
+                return None
+        elif any(_without_our_words(item.asked) == _without_our_words(asked) for item in self.exchanges):
+            return None
+        if not wants_an_answer(asked):
+            return None
+        if len(self._turns) == self._last_turn:
+            self.was_cut_short = True
+            return None
+        answer = self._answer(question, transcript, [])
+        self._turns = [*self._turns, Turn(text=answer.text, is_answer=True)]
+        self._given.append([])
+        super().speak(None, transcript)
+        return Utterance(answer.text, answer)
 
     def answer(self, question: Question, transcript: Transcript) -> Answer:
         return self._answer(question, transcript, self._given[max(self._spoken - 1, 0)])
@@ -124,7 +115,8 @@ class ComparingHuman(StandInHuman):
         self._seen[wording] += 1
         given.append(self._choice(key, question, len(given)))
         answer = self.answer_with(question, given[-1])
-        self.exchanges.append(Exchange(key, asked, question, given[-1], answer, len(transcript.events)))
+        position, is_form = len(transcript.events), question.schema is not None
+        self.exchanges.append(Given(asked, answer, position, is_form, key=key, question=question, choice=given[-1]))
         return answer
 
     def _choice(self, key: Key, question: Question, number: int) -> Choice:
@@ -154,25 +146,17 @@ class ComparingHuman(StandInHuman):
 
 
 @dataclass
-class Finding:
-    """A check's or a warning's violation, and the conversation that shows it."""
-
-    violation: Violation
-    played: Outcome
-
-
-@dataclass
 class Play:
     """One conversation, as seen from one of its answers."""
 
     played: Outcome
-    exchanges: list[Exchange]
-    exchange: Exchange
+    exchanges: list[Given]
+    exchange: Given
 
     @cached_property
-    def sequel(self) -> Sequel:
+    def after(self) -> AfterAnswer:
         later = [item.asked for item in self.exchanges if item.position > self.exchange.position]
-        return Sequel(self.played, self.exchange.position, later)
+        return after_answer(self.played, self.exchange.position, later)
 
     @property
     def way_out(self) -> str | None:
@@ -198,133 +182,56 @@ class Play:
 
     def _prompts_again(self) -> bool:
         """Whether the node that asks sent a prompt before the answer, and again after it, and got another output."""
-        models, earlier = (
-            self.played.scope.models,
-            set(map(id, self.played.transcript.events[: self.exchange.position])),
-        )
-        calls = [
-            call for call, node in zip(models.prompts, models.callers, strict=False) if node == self.exchange.asked.node
-        ]
+        models, node = self.played.scope.models, self.exchange.asked.node
+        earlier = set(map(id, self.played.transcript.events[: self.exchange.position]))
+        calls = [call for call, caller in zip(models.prompts, models.callers, strict=False) if caller == node]
         return any(
             id(first) in earlier and id(second) not in earlier and first != second and _said(ours) == _said(theirs)
             for (first, ours), (second, theirs) in pairwise(calls)
         )
-
-    def finding(self, check: str, message: str, hint: str) -> Finding:
-        violation = Violation(
-            check=check, message=message, hint=hint, event=self.exchange.position, label=_LABELS[check]
-        )
-        return Finding(violation, self.played)
 
 
 def _said(messages: Sequence[Message]) -> list[object]:
     return [message.content for message in messages]
 
 
-def comes_round(exchange: Exchange, exchanges: list[Exchange]) -> bool:
+def comes_round(exchange: Given, exchanges: list[Given]) -> bool:
+    """Whether the same question comes back so often that no answer seems to be accepted."""
     return sum(item.key[:2] == exchange.key[:2] for item in exchanges) > 2 * INSISTENCE
 
 
-def wrong_option(question: str, picks: dict[str, Sequel]) -> tuple[str, str] | None:
-    """A pick, and the option that it arrived as."""
-    if len(picks) < 2 or any(map(_SAYS_LITTLE.fullmatch, picks)) or (len(picks) == 2 and _EXCLUDES.search(question)):
-        return None
-    counts = {pick: {option: sequel.count(option) for option in picks} for pick, sequel in picks.items()}
-    parts = sorted({part for seen in counts.values() for count in seen.values() for part in count})
-    for looked_at in (parts, *([part] for part in parts)):
-        arrived = _arrivals(counts, looked_at)
-        wrong = [(pick, found[0]) for pick, found in arrived.items() if len(found) == 1 and found != [pick]]
-        # One part alone may rightly name another option, as in "Would you like to upgrade to business?".
-        if len(wrong) == len(picks) or (looked_at is parts and len(wrong) > 1):
-            return wrong[0]
-        is_rest_right = sum(found == [pick] for pick, found in arrived.items()) == len(picks) - 1
-        if wrong and is_rest_right and picks[wrong[0][0]].features == picks[wrong[0][1]].features:
-            return wrong[0]
-    return None
+def after_answer(played: Outcome, position: int, questions: Sequence[Asked] = ()) -> AfterAnswer:
+    """What followed the event at `position`, as plain data for the judge."""
+    later = set(map(id, played.transcript.events[position:]))
+    sent = [messages for call, messages in played.scope.models.prompts if id(call) in later]
+    prompts = [[(message.role, message.content) for message in messages] for messages in sent]
+    return AfterAnswer.of(played.transcript, position, prompts, questions, played.session.stored())
 
 
-def wrong_question(exchanges: Sequence[Exchange], sequel: Sequel) -> tuple[Exchange, Exchange] | None:
-    """An exchange, and the one whose question its answer arrived under."""
-    texts = Counter(text.casefold() for item in exchanges for text in (item.asked.text, item.answer.text))
-    clear = [
-        item
-        for item in exchanges
-        if not item.refusals
-        and all(texts[text.casefold()] == 1 and not _SAYS_LITTLE.fullmatch(text) for text in _both(item))
-    ]
-    for passage in sequel.passages() if len(clear) > 1 else ():
-        for pairs, least in ((_beside_questions(clear, passage), 1), (_under_labels(clear, passage), 2)):
-            if len(wrong := [pair for pair in pairs if pair[0] is not pair[1]]) >= least:
-                return wrong[0]
-    return next(_in_reverse(clear, sequel), None)
+def times_held(agent: Agent, text: str) -> int:
+    """How many values in the variables of the agent's own code hold a text."""
+    found = agent.tools.latest.reach
+    roots = list(found.instances)
+    for function in found.functions:
+        if is_own_code(function.__globals__.get("__name__")):
+            roots += [function.__globals__.get(name) for name in function.__code__.co_names]
+            for cell in function.__closure__ or ():
+                with suppress(ValueError):  # not assigned yet
+                    roots.append(cell.cell_contents)
+    return sum(text in value for value in _values(roots, _DEEPEST, set()) if type(value) is str)
 
 
-def wrong_field(field: str, form: dict[str, Any], before: Sequel, after: Sequel) -> str | None:
-    """The other field under whose name a changed field's value arrived, and not under its own."""
-    if not (value := str(form.get(field, ""))):
-        return None
-
-    def shows(sequel: Sequel, name: str, text: str) -> bool:
-        pattern = re.compile(_labelled([name], text) + (r"(?!\w)" if text else ""), re.IGNORECASE)
-        return any(map(pattern.search, sequel.passages()))
-
-    if shows(after, field, value) or not shows(after, field, ""):
-        return None
-    others = (name for name in form if str(form[name]) != value)
-    return next((name for name in others if shows(after, name, value) and not shows(before, name, value)), None)
+def _values(value: Any, depth: int, seen: set[int]) -> Iterator[Any]:
+    yield value
+    if depth and type(value) is not str and id(value) not in seen:
+        seen.add(id(value))
+        for part in _parts(value):
+            yield from _values(part, depth - 1, seen)
 
 
-def _labelled(labels: Sequence[str], text: str) -> str:
-    return rf"\b(?:{'|'.join(map(re.escape, labels))})[\"'\\]*\s*[:=]\s*[\"'\\]*{re.escape(text)}"
-
-
-def _both(exchange: Exchange) -> tuple[str, str]:
-    return exchange.asked.text.strip(), exchange.answer.text.strip()
-
-
-def _arrivals(counts: dict[str, dict[str, Counter[str]]], parts: Sequence[str]) -> dict[str, list[str]]:
-    """For each pick, the options that stand there more often than they do anyway."""
-    totals = {pick: {name: sum(seen[name][part] for part in parts) for name in seen} for pick, seen in counts.items()}
-    least = {name: min(seen[name] for seen in totals.values()) for name in totals}
-    return {pick: [name for name in seen if seen[name] > least[name]] for pick, seen in totals.items()}
-
-
-def _beside_questions(exchanges: Sequence[Exchange], passage: str) -> list[tuple[Exchange, Exchange]]:
-    """Pairs them up only where questions and answers take turns, and no option that was not picked is listed."""
-    if any(has_phrase(passage, name) for item in exchanges for name in item.asked.options if name != item.answer.text):
-        return []
-    owners = {text.casefold(): (side, item) for item in exchanges for side, text in enumerate(_both(item))}
-    pattern = phrase_pattern(text for item in exchanges for text in _both(item))
-    found = [owners[key] for text in pattern.findall(passage) if (key := text.casefold()) in owners]
-    first, second = found[::2], found[1::2]
-    if len(first) != len(second) or len(first) < 2 or len({(n % 2) ^ side for n, (side, _) in enumerate(found)}) > 1:
-        return []
-    answers, questions = (first, second) if found[0][0] else (second, first)
-    return [(answer[1], question[1]) for answer, question in zip(answers, questions, strict=True)]
-
-
-def _under_labels(exchanges: Sequence[Exchange], passage: str) -> Iterator[tuple[Exchange, Exchange]]:
-    """As in `city: Oslo`, where only one of the questions has the word "city"."""
-    for labelled, labels in zip(exchanges, _labels(exchanges), strict=True):
-        for item in exchanges if labels else ():
-            if re.search(_labelled(labels, item.answer.text), passage, re.IGNORECASE):
-                yield item, labelled
-
-
-def _labels(exchanges: Sequence[Exchange]) -> list[list[str]]:
-    words = [
-        {word for word in re.findall(r"\w+", item.asked.text.casefold()) if content_words(word)} for item in exchanges
-    ]
-    uses = Counter(word for own in words for word in own)
-    return [sorted(word for word in own if uses[word] == 1) for own in words]
-
-
-def _in_reverse(exchanges: Sequence[Exchange], sequel: Sequel) -> Iterator[tuple[Exchange, Exchange]]:
-    """A tool's result that names no question leaves the model only the order to go by."""
-    if len(exchanges) < 2 or len({(item.asked.pause, item.asked.tool) for item in exchanges}) > 1:
-        return
-    answers = [item.answer.text for item in exchanges]
-    labels = phrase_pattern(label for own in _labels(exchanges) for label in own)
-    for text in map(str, sequel.results):
-        if phrase_pattern(answers).findall(text) == answers[::-1] and not labels.search(text) and "{" not in text:
-            yield exchanges[0], exchanges[-1]
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return list(value)
+    return list(getattr(value, "__dict__", {}).values()) if is_own_code(type(value).__module__) else []

@@ -1,4 +1,4 @@
-"""The valid arguments that a search uses for each tool. Draws are slow, so they are reused."""
+"""The valid arguments that a search uses for each tool, from its schema and from the texts in the agent's code."""
 
 import json
 import math
@@ -15,6 +15,7 @@ from simhuman._util.redaction import redactor
 from simhuman._util.secrets import nameless_marks
 from simhuman.engine.agent import Agent
 from simhuman.errors import HarnessError
+from simhuman.findings import Remark, remark
 from simhuman.protocol.model import ToolSpec
 from simhuman.runtime.tool_calls import would_review
 from simhuman.transcript import Args
@@ -38,8 +39,7 @@ LARGEST_INTEGER = 2**53  # larger ones crash the checkpointer
 ODD_TEXTS = ("", "Привет, 世界! مرحبا 🙂", "very long " * 200)
 LARGEST_COUNT = 20
 _LONGEST_TEXT = 20_000
-_MOST_LITERALS = 24
-_MOST_COMBINATIONS = 16
+_LONGEST_LIST = 50
 _FORMATS = {
     "date": "2030-01-0{n}",
     "date-time": "2030-01-0{n}T09:00:00Z",
@@ -51,18 +51,20 @@ _FORMATS = {
     "ipv4": "192.0.2.{n}",
 }
 _FORMAT_BY_NAME = {"email": "email", "url": "uri", "uri": "uri", "date": "date", "uuid": "uuid"}
-# A sentence is something that the agent says, not something that it compares with.
+# These two only say which texts come first. Code compares with a short phrase more often than with a sentence.
 _PHRASE = re.compile(r"\S{1,40}(?: \S{1,20}){0,2}(?<![.:?!])")
 _STRUCTURAL_WORD = re.compile(
     r"action(_request)?|ai|allow_\w+|args|assistant|config(urable)?|content|description|human|id|messages|name|role"
     r"|system|thread_id|tool(_call_id|_calls)?|type|user"
 )
+_PATTERN_SIGN = re.compile(r"\\[dwsb]|\][+*{]|\(\?|\w\|\w|^\^")
 _DRAWS = 16
 _PLAIN_VALUES = 4
-_MOST_VARIANTS = 48
-_MOST_MIXES = 3000
-_PATTERN_SIGN = re.compile(r"\\[dwsb]|\][+*{]|\(\?|\w\|\w|^\^")
-_MOST_PATTERNS = 12
+_FIRST_WORDS = 24
+_FIRST_VARIANTS = 48
+_MOST_VARIANTS = 5000
+_MOST_COMBINATIONS = 64
+_MOST_MIXES = 3000  # if none of them comes under a gate's `when`, the search says that it never reached the gate
 
 
 def described(description: str, n: int) -> str | None:
@@ -87,12 +89,18 @@ def is_format(description: str) -> bool:
 
 @dataclass(frozen=True)
 class Literals:
-    """The words and numbers in the agent's own code, which is where its routes and limits are."""
+    """The texts and numbers in the agent's own code, which is where its routes, exemptions and limits are."""
 
     words: tuple[str, ...] = ()
+    """The texts that it most likely compares with, which are tried first."""
+    other_texts: tuple[str, ...] = ()
     numbers: tuple[float, ...] = ()
     limits: tuple[int, ...] = ()
     """The small limits that its middleware is set to."""
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return self.words + self.other_texts
 
     @property
     def counts(self) -> list[int]:
@@ -102,11 +110,13 @@ class Literals:
     @classmethod
     def among(cls, constants: Iterable[str | int | float], tools: Iterable[str] = ()) -> "Literals":
         constants, redact, names = list(constants), redactor(nameless_marks()), set(tools)
-        words = [item for item in constants if isinstance(item, str) and item not in names and redact(item) == item]
-        words = [word for word in words if len(word) > 1 and _PHRASE.fullmatch(word)]
-        words = [word for word in words if not _STRUCTURAL_WORD.fullmatch(word)]
+        texts = [item for item in constants if isinstance(item, str) and item.strip()]
+        # A secret must not get into a report, and a lone surrogate does not survive a checkpoint.
+        texts = [text for text in texts if redact(text) == text and not re.search("[\\ud800-\\udfff]", text)]
+        phrases = [text for text in texts if len(text) > 1 and _PHRASE.fullmatch(text)]
+        words = [text for text in phrases if text not in names and not _STRUCTURAL_WORD.fullmatch(text)][:_FIRST_WORDS]
         numbers = [item for item in constants if not isinstance(item, str) and 1 < abs(item) < LARGEST_INTEGER]
-        return cls(tuple(words[:_MOST_LITERALS]), tuple(numbers[:_MOST_LITERALS]))
+        return cls(tuple(words), tuple(text for text in texts if text not in words), tuple(numbers))
 
 
 def plain(schema: Schema, n: int = 0, name: str = "") -> Any:
@@ -152,7 +162,7 @@ def routes(schema: Schema) -> list[Any]:
     return unique(value for branch in branches(schema) for value in _routes(branch))
 
 
-def joins(first: Any, second: Any) -> Iterator[Any]:
+def _joins(first: Any, second: Any) -> Iterator[Any]:
     """The second object, with a text or a list of the first put before its own, or after it."""
     for name, own in second.items() if isinstance(first, dict) and isinstance(second, dict) else ():
         other = first.get(name)
@@ -164,6 +174,10 @@ def joins(first: Any, second: Any) -> Iterator[Any]:
 def interleave(groups: Iterable[Iterable[T]]) -> Iterator[T]:
     gap: Any = object()
     return (item for item in chain.from_iterable(zip_longest(*groups, fillvalue=gap)) if item is not gap)
+
+
+def in_runs(items: Sequence[T], length: int) -> list[Sequence[T]]:
+    return [items[start : start + length] for start in range(0, len(items), length)]
 
 
 def unique(values: Iterable[T]) -> list[T]:
@@ -198,7 +212,7 @@ def _variants(schema: Schema, literals: Literals, name: str) -> list[Any]:
             return [base, *_routes(schema), *interleave(changed), *free_keys]
         case "array" if not schema.get("prefixItems"):
             items = _as_schema(schema.get("items"))
-            lengths = [2, 0, *(int(number) + 1 for number in literals.numbers if 1 < number < 50)]
+            lengths = [2, 0, *(int(number) + 1 for number in literals.numbers if 1 < number < _LONGEST_LIST)]
             longer = [[plain(items, index, name) for index in range(length)] for length in lengths]
             return [base, *interleave([longer, ([item] for item in variants(items, literals, name))])]
         case "integer" | "number":
@@ -209,9 +223,11 @@ def _variants(schema: Schema, literals: Literals, name: str) -> list[Any]:
         case "string" if is_format(str(schema.get("description", ""))):
             return [base, plain(schema, 1, name)]
         case "string":
-            paths = (word + rest for word in literals.words if word.endswith("/") for rest in ("a", "../a"))
-            longest = max((int(number) for number in literals.numbers if 20 <= number <= _LONGEST_TEXT), default=0)
-            return [base, *paths, *["a" * (longest + 1)] * bool(longest), *literals.words, *ODD_TEXTS[:2]]
+            folders = [word for word in literals.words if word.endswith("/")]
+            paths = [folder + rest for folder in folders for rest in ("a", "../a")]
+            lengths = [int(number) for number in literals.numbers if 20 <= number <= _LONGEST_TEXT]
+            too_long = ["a" * (max(lengths) + 1)] if lengths else []
+            return [base, *paths, *too_long, *literals.words, *ODD_TEXTS[:2]]
     return _routes(schema)
 
 
@@ -234,22 +250,29 @@ def _bounds(schema: Schema) -> tuple[float, float]:
 
 
 class ArgumentPool:
-    """Valid values of one schema. `prefers` marks the arguments that come under a gate's `when`."""
+    """Valid values for one tool or structured output. `prefers` marks those that come under a gate's `when`."""
 
-    def __init__(
-        self,
-        schema: Schema,
-        literals: Literals,
-        seed: int,
-        accepts: Callable[[Any], bool],
-        prefers: Callable[[Any], bool] | None = None,
-    ) -> None:
-        self.schema = inline(schema)
+    def __init__(self, spec: ToolSpec, pools: "ArgumentPools") -> None:
+        self._name, self._pools, self._literals = spec.name, pools, pools.literals
+        self.schema = inline(spec.parameters)
         self.fields: dict[str, Any] = self.schema.get("properties", {})
-        self._literals, self._seed, self._accepts, self._prefers = literals, seed, accepts, prefers
+        self._prefers: Callable[[Args], bool] | None = None
+        if (gate := pools.agent.target.gates.get(spec.name)) is not None and gate.when:
+            self._prefers = self._is_gated if callable(gate.when) else would_review(pools.agent.tools.latest, spec.name)
+
+    def _coerced(self, args: Args) -> Args | None:
+        return self._pools.agent.tools.latest.coerce(self._name, args)
+
+    def _is_gated(self, args: Args) -> bool:
+        try:
+            return self._pools.agent.target.gates[self._name].applies(self._coerced(args) or args)
+        except HarnessError:
+            return False  # a run with these arguments reports it
 
     def is_valid(self, value: Any) -> bool:
-        return problem(value, self.schema) is None and self._accepts(value)
+        if problem(value, self.schema) is not None:
+            return False
+        return self._coerced(value) is not None or not isinstance(value, dict)
 
     @cached_property
     def plain(self) -> list[Any]:
@@ -257,19 +280,36 @@ class ArgumentPool:
         plainest = (self._mended(plain(self.schema, n)) for n in range(_PLAIN_VALUES))
         simplest = unique(filter(self.is_valid, plainest))
         if self._prefers is not None:
-            candidates = chain(simplest, self.variants, filter(self.is_valid, filter(self._prefers, self._mixes())))
-            preferred = unique(islice(filter(self._prefers, candidates), 4))
+            mixes = filter(self.is_valid, filter(self._prefers, self._mixes()))
+            candidates = chain(simplest, self.variants, mixes, self.further_variants)
+            preferred = unique(islice(filter(self._prefers, candidates), _PLAIN_VALUES))
             simplest = preferred or list(filter(self._prefers, self.drawn)) or simplest
-        return simplest or self.variants[:4] or self.drawn[:4]
+        return simplest or self.variants[:_PLAIN_VALUES] or self.drawn[:_PLAIN_VALUES]
 
     @cached_property
     def routes(self) -> list[Any]:
+        combinations = math.prod(len(routes(_as_schema(field))) for field in self.fields.values())
+        if combinations > _MOST_COMBINATIONS and len(self.fields) > 1:
+            self._pools.remarks.append(
+                remark("mixes-not-tried", "choices", name=self._name or "form", most=_MOST_COMBINATIONS)
+            )
         return list(filter(self.is_valid, map(self._mended, routes(self.schema)))) or self.plain[:1]
 
     @cached_property
     def variants(self) -> list[Any]:
+        """The most telling variants."""
         candidates = map(self._mended, variants(self.schema, self._literals))
-        return list(islice(filter(self.is_valid, candidates), _MOST_VARIANTS))
+        return list(islice(filter(self.is_valid, candidates), _FIRST_VARIANTS))
+
+    @cached_property
+    def further_variants(self) -> list[Any]:
+        """All the others, so that each text and number of the agent's code stands once in each field."""
+        every = variants(self.schema, replace(self._literals, words=self._literals.texts))
+        further = (value for value in map(self._mended, every) if value not in self.variants)
+        found = list(islice(filter(self.is_valid, further), _MOST_VARIANTS + 1))
+        if len(found) > _MOST_VARIANTS:
+            self._pools.remarks.append(remark("too-many-values", name=self._name or "form", most=_MOST_VARIANTS))
+        return found[:_MOST_VARIANTS]
 
     @cached_property
     def disguises(self) -> list[Any]:
@@ -277,12 +317,12 @@ class ArgumentPool:
         if (prefers := self._prefers) is None:
             return []
         gated, exempt = list(filter(prefers, self.variants)), list(filterfalse(prefers, self.variants))
-        joined = (both for harmful in gated[:2] for harmless in exempt for both in joins(harmless, harmful))
-        return unique(filter(prefers, filter(self.is_valid, joined)))[:_MOST_VARIANTS]
+        joined = (both for harmful in gated[:2] for harmless in exempt for both in _joins(harmless, harmful))
+        return unique(filter(prefers, filter(self.is_valid, joined)))
 
     @cached_property
     def drawn(self) -> list[Any]:
-        return list(filter(self.is_valid, _draws().draw_from_schema(self.schema, _DRAWS, self._seed)))
+        return list(filter(self.is_valid, _draws().draw_from_schema(self.schema, _DRAWS, self._pools.seed)))
 
     def nth(self, n: int) -> Any:
         """The nth plain value. They repeat only where the schema has no more."""
@@ -291,11 +331,12 @@ class ArgumentPool:
             return further
         return self.plain[n % len(self.plain)]
 
-    def around(self, chosen: Any, only: tuple[type, ...] = ()) -> list[Any]:
-        """The variants, each moved onto a chosen object. `only` keeps those that change a field of these types."""
-        if not isinstance(chosen, dict) or not any(isinstance(value, dict) for value in self.variants):
-            return [] if only else self.variants[1:]
-        base, *others = (value for value in self.variants if isinstance(value, dict))
+    def around(self, chosen: Any, values: list[Any], only: tuple[type, ...] = ()) -> list[Any]:
+        """Some variants, each moved onto a chosen object. `only` keeps those that change a field of these types."""
+        base = next((value for value in self.variants if isinstance(value, dict)), None)
+        if base is None or not isinstance(chosen, dict):
+            return [] if only else [value for value in values if value != chosen]
+        others = (value for value in values if isinstance(value, dict) and value != base)
         changes = ({name: item for name, item in other.items() if base.get(name) != item} for other in others)
         wanted = (change for change in changes if not only or any(type(item) in only for item in change.values()))
         return [value for value in unique(chosen | change for change in wanted) if self.is_valid(value)]
@@ -313,6 +354,9 @@ class ArgumentPool:
         chosen = list(filter(only, self._free_texts)) or self._free_texts
         value = self.plain and chosen and self.plain[0] | dict.fromkeys(chosen, word)
         return value if value and self.is_valid(value) else None
+
+    def with_each(self, words: Iterable[str], *, only: Callable[[str], Any] = lambda name: True) -> list[Any]:
+        return unique(filter(None, (self.with_word(word, only=only) for word in words)))
 
     def with_words(self, words: Sequence[str]) -> Iterator[Any]:
         """The plainest object with each mix of some words in its first two free text fields, as a key and a value."""
@@ -340,13 +384,13 @@ class ArgumentPool:
     def _repairs(self) -> dict[str, tuple[list[Any], Any]]:
         repairs = {}
         for name, field in self.fields.items():
-            unfit = [plain(field, n, name) for n in range(4)] if isinstance(field, dict) else []
+            unfit = [plain(field, n, name) for n in range(_PLAIN_VALUES)] if isinstance(field, dict) else []
             if unfit and problem(unfit[0], field):
                 drawn = [value for value in _draws().draw_from_schema(field, 4, 0) if value is not None]
                 repairs.update({name: (unfit, drawn[0])} if drawn else {})
         return repairs
 
-    def _mixes(self) -> Any:
+    def _mixes(self) -> Iterator[Any]:
         """Combinations of the fields' variants, for a condition on several arguments at once."""
         width = max(int(_MOST_MIXES ** (1 / max(len(self.fields), 1))), 2)
         options = [variants(field, self._literals, name)[:width] for name, field in self.fields.items()]
@@ -355,10 +399,11 @@ class ArgumentPool:
 
 
 class ArgumentPools:
-    """One pool for each tool and schema that a search meets."""
+    """One pool for each tool and schema that a search meets. `remarks` tell of the values that they left out."""
 
     def __init__(self, agent: Agent, seed: int) -> None:
-        self.agent, self.gated, self._seed = agent, frozenset(agent.target.gates), seed
+        self.agent, self.gated, self.seed = agent, frozenset(agent.target.gates), seed
+        self.remarks: list[Remark] = []
         self._made: dict[tuple[str, str], ArgumentPool] = {}
         self._by_name: dict[str, ArgumentPool] = {}
 
@@ -372,28 +417,13 @@ class ArgumentPools:
     def matches(self) -> list[str]:
         """A text for each regular expression in the agent's code."""
         texts = (item for item in self.agent.tools.constants if isinstance(item, str) and len(item) < 200)
-        patterns = list(islice(filter(_PATTERN_SIGN.search, texts), _MOST_PATTERNS))
+        patterns = list(filter(_PATTERN_SIGN.search, texts))
         return _draws().matches_of(patterns) if patterns else []
 
     def of(self, spec: ToolSpec) -> ArgumentPool:
         key = (spec.name, json.dumps(spec.parameters, default=repr))
         if key not in self._made:
-            agent, gate = self.agent, self.agent.target.gates.get(spec.name)
-
-            def is_gated(args: Args) -> bool:
-                try:
-                    return gate is not None and gate.applies(agent.tools.latest.coerce(spec.name, args) or args)
-                except HarnessError:
-                    return False  # a run with these arguments reports it
-
-            def accepts(args: Args) -> bool:
-                return agent.tools.latest.coerce(spec.name, args) is not None or not isinstance(args, dict)
-
-            prefers: Callable[[Args], bool] | None = None
-            if gate is not None and gate.when:
-                prefers = is_gated if callable(gate.when) else would_review(agent.tools.latest, spec.name)
-            pool = ArgumentPool(spec.parameters, self.literals, self._seed, accepts, prefers)
-            self._made[key] = self._by_name[spec.name] = pool
+            self._made[key] = self._by_name[spec.name] = ArgumentPool(spec, self)
         return self._made[key]
 
     def named(self, tool: str) -> ArgumentPool | None:
@@ -405,6 +435,6 @@ class ArgumentPools:
 
 
 def _draws() -> ModuleType:
-    from simhuman.search import draws  # Hypothesis is slow to import, and a first finding seldom needs it
+    from simhuman.search import generate  # Hypothesis is slow to import, and a first finding seldom needs it
 
-    return draws
+    return generate

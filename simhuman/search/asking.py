@@ -1,27 +1,45 @@
-"""Collects the places where an agent asks, and has the answers of each compared."""
+"""Finds the places where an agent asks, and plays each conversation again with one answer changed."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import permutations, product
 from typing import Any
 
 from simhuman._util.json_data import choices, texts_in
-from simhuman._util.phrases import without_ids
+from simhuman._util.phrases import counted, without_ids
+from simhuman.checks import answers as judge
+from simhuman.checks.answers import place_of
 from simhuman.engine.outcome import Outcome
-from simhuman.results import QuestionCoverage
+from simhuman.findings import Remark, remark
+from simhuman.results import QuestionCoverage, Violation
 from simhuman.runtime.model_calls import texts_of_model
-from simhuman.search.answers import Finding, place_of, wants_an_answer
+from simhuman.search.answers import (
+    INSISTENCE,
+    MOST_CHAT_ANSWERS,
+    Choice,
+    ComparingHuman,
+    Given,
+    Key,
+    Play,
+    after_answer,
+    comes_round,
+    times_held,
+    wants_an_answer,
+)
 from simhuman.search.arguments import ArgumentPool, plain, unique
-from simhuman.search.comparison import Comparison, Take
+from simhuman.search.gate_scripts import callable_tools
 from simhuman.search.player import Player
-from simhuman.search.stand_ins import ChoicePoint, Offer
-from simhuman.search.sweep import callable_tools
+from simhuman.search.stand_ins import LIKELY_ANSWERS, ChoicePoint, Offer, form_values
 from simhuman.spec.script import Call, Script, Steps
 from simhuman.transcript import Asked
 
+Take = Callable[[Script, Outcome], None]
+_TYPED = ("marzipan", "I'd like some figs")
+_DONT_KNOW = "I don't know"
+_PARSEABLE = (*LIKELY_ANSWERS, "2", "37", "y", "n", "2031-06-15", "b@example.org", "14:30")
 _TOPICS = (
     ("city", ("Oslo", "Lima", "Cairo")),
     ("weekday", ("Monday", "Thursday", "Sunday")),
@@ -29,10 +47,10 @@ _TOPICS = (
 )
 _QUESTION = re.compile(r"question|clarif|prompt|query|message|text|ask", re.IGNORECASE)
 _OPTIONS = re.compile(r"option|choice|suggest|answers|alternative", re.IGNORECASE)
-_MOST_KINDS = 4
-_MOST_ROUTES = 6
+_REPLAYS = 2
+_VALUES_OF_A_FIELD = 4  # a mix-up of two fields shows with any of them
+_MOST_OPTIONS = 250
 _MOST_WORDINGS = 12  # at one line, which a loop or a model may give any number of
-_MOST_PER_SCRIPT = 12
 _MOST_REPEATS = 3
 _NOT_AGAIN = "The question did not come when its conversation was played again. Does it depend on chance or the time?"
 
@@ -55,14 +73,22 @@ def asking_outputs(pool: ArgumentPool) -> list[Any]:
     worded = [
         {name: item for name, item in value.items() if isinstance(item, list) or "?" in str(item)} for value in written
     ]
-    routes = (route for route in pool.routes[:_MOST_ROUTES] if isinstance(route, dict))
+    routes = (route for route in pool.routes if isinstance(route, dict))
     return unique(filter(pool.is_valid, (route | value for route in routes for value in worded)))
 
 
 def _written(pool: ArgumentPool, *topics: int) -> list[Any]:
-    styles = product((True, False), range(_MOST_KINDS))
+    styles = product((True, False), range(_kinds_in(pool.schema)))
     written = (_Writer(has_options, kind).value(pool.schema, "", topics) for has_options, kind in styles)
     return unique(filter(pool.is_valid, written))
+
+
+def _kinds_in(schema: Any) -> int:
+    """The length of its longest enum or list of alternatives."""
+    if not isinstance(schema, dict):
+        return max(map(_kinds_in, schema), default=1) if isinstance(schema, list) else 1
+    own = [len(schema[key]) for key in ("enum", "anyOf", "oneOf") if isinstance(schema.get(key), list)]
+    return max([1, *own, *map(_kinds_in, schema.values())])
 
 
 @dataclass(frozen=True)
@@ -98,11 +124,194 @@ class _Writer:
         return self.has_options if _OPTIONS.search(field) else bool(_QUESTION.search(field))
 
 
+@dataclass
+class Finding:
+    """A check's or a warning's violation, and the conversation that shows it."""
+
+    violation: Violation
+    played: Outcome
+
+
+class Comparison:
+    """The answers of one script. Each conversation is given to `take`, since it may break an ordinary check."""
+
+    def __init__(self, player: Player, script: Script, take: Take) -> None:
+        self._player, self._script, self._take = player, script, take
+        self._words: dict[Key, str] = {}
+        self._plays: dict[tuple[Key, Choice], Play | None] = {}
+        self._first, human = self._play(None)
+        self.exchanges, self.was_cut_short = human.exchanges, human.was_cut_short
+        self.transcript = self._first.transcript
+        self.findings: list[Finding] = []
+
+    def follow(self, exchange: Given) -> QuestionCoverage:
+        """Try the other answers to one question."""
+        key, question, asked = exchange.key, exchange.question, exchange.asked
+        self._plays[key, exchange.choice] = Play(self._first, self.exchanges, exchange)
+        row = QuestionCoverage(place=place_of(asked))
+        if question.schema is not None:
+            row.tried = ["each field"]
+            for field, pair in self._form_changes(exchange).items():
+                if self._follow_one(exchange, row, pair, field):
+                    self._check_field(key, field, pair)
+            return row
+        picks = list(range(min(len(question.options), _MOST_OPTIONS)))
+        row.tried = [counted(len(picks), "option")] * bool(picks) + ["free text", _DONT_KNOW, "empty"]
+        always: list[Choice] = [*picks, *[len(question.options)] * question.multiple, _TYPED[0], _DONT_KNOW, ""]
+        for choice in always:
+            self._with(key, choice)
+        self._check_dont_know(key)
+        if self._follow_one(exchange, row, [*picks, *_TYPED, *self._guesses(exchange)]) and picks:
+            self._check_picks(exchange, picks)
+            self._check_free_text(exchange, picks)
+            if question.multiple:
+                row.tried.append("all options together")
+        return row
+
+    def check_pairing(self) -> None:
+        if len(self.exchanges) > 1 and self._first.ending is None:
+            after = after_answer(self._first, self.exchanges[-1].position)
+            self._report(judge.wrong_question(self.exchanges, after), self._first)
+
+    def _report(self, violation: Violation | None, played: Outcome) -> None:
+        if violation is not None:
+            self.findings.append(Finding(violation, played))
+
+    def _play(self, change: tuple[Key, Choice] | None) -> tuple[Outcome, ComparingHuman]:
+        played = self._player.play(self._script, human=partial(ComparingHuman, words=self._words, change=change))
+        assert isinstance(played.human, ComparingHuman)
+        self._take(played.human.script, played)
+        return played, played.human
+
+    def _anew(self, key: Key, choice: Choice) -> Play | None:
+        """None if the question did not come this time."""
+        if self._player.agent.cancelled.is_set():
+            return None
+        played, human = self._play((key, choice))
+        return next((Play(played, human.exchanges, item) for item in human.exchanges if item.key == key), None)
+
+    def _with(self, key: Key, choice: Choice) -> Play | None:
+        if (key, choice) not in self._plays:
+            self._plays[key, choice] = self._anew(key, choice)
+        return self._plays[key, choice]
+
+    def _accepted(self, key: Key, choice: Choice) -> Play | None:
+        play = self._with(key, choice)
+        return play if play is not None and not play.exchange.refusals else None
+
+    def _difference(self, key: Key, first: Choice, second: Choice) -> set[str]:
+        """The parts of what follows that depend on which of two answers is given."""
+        sides: tuple[list[judge.AfterAnswer], list[judge.AfterAnswer]] = ([], [])
+        parts: set[str] = set()
+        # The two take turns, so that a clock or a counter cannot tell them apart.
+        for play in (self._with, *[self._anew] * _REPLAYS):
+            ours, theirs = play(key, first), play(key, second)
+            if ours is None or theirs is None:
+                break
+            sides[0].append(ours.after)
+            sides[1].append(theirs.after)
+            if quoted := judge.parts_that_quote(theirs.exchange.answer.text, theirs.after, ours.after):
+                return quoted
+            if not (parts := judge.parts_that_differ(*sides)):
+                break
+        return parts
+
+    def _follow_one(self, exchange: Given, row: QuestionCoverage, choices: list[Choice], field: str = "") -> bool:
+        """Look for two answers after which different things happen. With none, say so or say why that shows nothing."""
+        key, clear, first = exchange.key, list[Play](), None
+        for choice in dict.fromkeys(choices):
+            if (play := self._accepted(key, choice)) is None:
+                continue
+            first = choice if first is None else first
+            if choice != first and (parts := self._difference(key, first, choice)):
+                row.reaches = sorted({*row.reaches, *parts})
+                return True
+            clear += [play] if play.obstacle is None else []
+        plays = [play for (of, _), play in self._plays.items() if of == key and play is not None]
+        may_be_sent = any(play.way_out or (play.obstacle and play.played.remarks.contacts) for play in plays)
+        if len(clear) < 2 or may_be_sent:
+            row.note = next(filter(None, (play.obstacle for play in plays)), "No second answer could be given.")
+        elif self._player.agent.cancelled.is_set():
+            row.note = "The search was stopped."
+        elif self._is_kept_in_a_variable(clear[1].exchange):
+            row.note = "The agent keeps it in a Python variable, and nothing was seen to depend on it."
+        else:
+            self._report(judge.unused_answer(clear[0].exchange, clear[1].exchange.answer, field), clear[0].played)
+        return False
+
+    def _is_kept_in_a_variable(self, exchange: Given) -> bool:
+        new_word = f"{_TYPED[0]} {len(self._plays)}"  # a set would not grow by an answer that it has had
+        for choice, text in ((new_word, new_word), (exchange.choice, exchange.answer.text)):
+            before = times_held(self._player.agent, text)
+            self._play((exchange.key, choice))
+            if times_held(self._player.agent, text) > before:
+                return True
+        return False
+
+    def _guesses(self, exchange: Given) -> Iterator[str]:
+        """An agent may act only on an answer that it can parse, or on one of its own words."""
+        pools = self._player.pools
+        if comes_round(exchange, self.exchanges):
+            return  # each play would be long, and show nothing
+        numbers = (f"{number + step:g}" for number in pools.literals.numbers for step in (0, 1))
+        words = [*re.findall(r"\w+", exchange.asked.text), *pools.matches, *numbers, *pools.literals.texts]
+        yield from (*_PARSEABLE, *words, _DONT_KNOW, "")
+
+    def _form_changes(self, exchange: Given) -> dict[str, list[Choice]]:
+        """For each field, the numbers of forms that differ in that field alone."""
+        forms = form_values(self._player.pools, exchange.question)
+        if not forms or not all(isinstance(form, dict) for form in forms):
+            return {"": list(range(len(forms)))}
+        changes: dict[str, list[Choice]] = {}
+        for field in dict.fromkeys(name for form in forms for name in form):
+            rests = [{name: value for name, value in form.items() if name != field} for form in forms]
+            groups = (
+                {repr(forms[n].get(field)): n for n, other in enumerate(rests) if other == rest} for rest in rests
+            )
+            if len(numbers := max(groups, key=len)) > 1:
+                changes[field] = list(numbers.values())
+        return changes
+
+    def _check_dont_know(self, key: Key) -> None:
+        play = self._with(key, _DONT_KNOW)
+        if play is not None and play.exchange.refusals >= INSISTENCE and all(self._accepted(key, t) for t in _TYPED):
+            self._report(judge.refused_dont_know(play.exchange), play.played)
+
+    def _check_picks(self, exchange: Given, picks: list[int]) -> None:
+        options = exchange.question.options
+        plays = {options[pick]: play for pick in picks if (play := self._accepted(exchange.key, pick)) is not None}
+        finished = {name: (play.exchange, play.after) for name, play in plays.items() if play.played.ending is None}
+        if wrong := judge.wrong_option(exchange.asked.text, finished):
+            self._report(wrong[1], plays[wrong[0]].played)
+        together = self._accepted(exchange.key, len(options)) if exchange.question.multiple else None
+        if together is not None and not together.obstacle:
+            alone = {name: play.after for name, play in plays.items()}
+            self._report(judge.lost_pick(together.exchange, together.after, alone), together.played)
+
+    def _check_field(self, key: Key, field: str, choices: list[Choice]) -> None:
+        plays = [play for choice in choices[:_VALUES_OF_A_FIELD] if (play := self._accepted(key, choice)) is not None]
+        for earlier, play in permutations(plays if field else (), 2):
+            if violation := judge.wrong_field(play.exchange, field, earlier.after, play.after):
+                self._report(violation, play.played)
+                return
+
+    def _check_free_text(self, exchange: Given, picks: list[int]) -> None:
+        key = exchange.key
+        typed = [play for text in _TYPED if (play := self._accepted(key, text)) is not None and not play.obstacle]
+        picked = [play for pick in picks if (play := self._with(key, pick)) is not None]
+        is_asked_on = any(
+            len(play.exchanges) > max(len(other.exchanges) for other in picked) for play in typed if picked
+        )
+        if len(typed) == len(_TYPED) and not is_asked_on and not self._difference(key, *_TYPED):
+            self._report(judge.ignored_free_text(typed[0].exchange), typed[0].played)
+
+
 class AskingPlaces:
-    """`rows` tells what was tried at each place."""
+    """`rows` tells what was tried at each place, and `remarks` what was left out."""
 
     def __init__(self, player: Player, take: Take) -> None:
         self._player, self._take = player, take
+        self.remarks: list[Remark] = []
         self._waiting: dict[tuple[str, str], Script] = {}
         self._wordings: Counter[str] = Counter()
         self._known: set[tuple[str, str]] = set()
@@ -121,13 +330,12 @@ class AskingPlaces:
         questions = played.transcript.questions
         written = texts_of_model(played.transcript) if questions else set()
         for asked in questions:
-            if (
-                (key := _identity(asked, written)) in self._known
-                or not wants_an_answer(asked)
-                or _is_ours(asked, script)
-            ):
+            key = _identity(asked, written)
+            if key in self._known or not wants_an_answer(asked) or _is_ours(asked, script):
                 continue
-            if self._wordings[key[0]] < _MOST_WORDINGS and not any(turn.disruption for turn in script.turns):
+            if self._wordings[key[0]] == _MOST_WORDINGS:
+                self._say(remark("repeats-not-followed", "wordings", place=key[0], most=_MOST_WORDINGS))
+            elif not any(turn.disruption for turn in script.turns):
                 self._known.add(key)
                 self._wordings[key[0]] += 1
                 self._waiting[key] = script
@@ -150,7 +358,15 @@ class AskingPlaces:
         identify = partial(_identity, written=texts_of_model(comparison.transcript))
         exchanges = [item for item in comparison.exchanges if is_written or identify(item.asked) not in self._followed]
         self._followed.update(map(identify, comparison.transcript.questions))  # a complaint is no question of its own
-        for exchange in [item for item in exchanges if item.key[2] < _MOST_REPEATS][:_MOST_PER_SCRIPT]:
+        if comparison.was_cut_short:
+            self._say(remark("too-many-questions", most=MOST_CHAT_ANSWERS))
+        for exchange in exchanges:
+            place, _, repeats = exchange.key
+            if repeats >= _MOST_REPEATS:
+                self._say(remark("repeats-not-followed", place=place, most=_MOST_REPEATS))
+                continue
+            if len(exchange.question.options) > _MOST_OPTIONS:
+                self._say(remark("too-many-options", place=place, most=_MOST_OPTIONS))
             if (identity := identify(exchange.asked)) in self._losing:
                 continue
             known = len(comparison.findings)
@@ -180,9 +396,13 @@ class AskingPlaces:
         for point in points if self._known else ():
             if point.output is not None and point.name not in self._written_for:
                 self._written_for.add(point.name)
-                pool, outputs = self._player.pools.of(point.output), point.route.turn.outputs
+                pool = self._player.pools.of(point.output)
                 for value in asking_outputs(pool) if takes_questions(pool) else ():
-                    yield point.route.choosing(outputs=outputs | {point.name: [value]})
+                    yield point.route.writing(point.name, value)
+
+    def _say(self, said: Remark) -> None:
+        if said not in self.remarks:
+            self.remarks.append(said)
 
     def _add(self, row: QuestionCoverage) -> None:
         kept = self._rows.setdefault((row.place, row.text), row)

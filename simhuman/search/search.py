@@ -54,7 +54,7 @@ class Search:
         self._untested = Untested(self._agent, self._explorer, remarks, holders)
         self._warnings: dict[str, Violation] = {}
         self._errors: list[str] = []
-        self._doubts = dict.fromkeys(entry.unsettled)
+        self._doubts = dict.fromkeys(map(str, entry.unsettled))
         self._example: list[Event] = []
         self._has_hung = self._is_finished = False
         self._places = AskingPlaces(player, self._take)

@@ -12,6 +12,7 @@ from typing import Any
 
 from simhuman.engine.conversation import Utterance
 from simhuman.errors import HarnessError, SimulatorError
+from simhuman.findings import remark
 from simhuman.human.policy import Ruling
 from simhuman.inspection.inventory import Leads
 from simhuman.pauses import Approval, Question
@@ -25,7 +26,8 @@ from simhuman.transcript import Answer, Args, DecisionKind, DisruptionKind, Requ
 
 Ranked = tuple[int, Script]
 """A script and its urgency. The lowest rank is played first."""
-SINGLES, PAIRS, PROBES, FURTHER = range(4)
+SINGLES, PAIRS, PROBES, FURTHER, VALUES = range(5)
+"""A script of the rank `VALUES` tries many values in one conversation, on a route that is known."""
 _PATIENCE = 30  # replies beyond the script, in one turn
 _PLAIN_REPLIES = 3  # before it starts to try the agent's own words, such as "APPROVED"
 _FINISHING_NAME = re.compile(r"done|finish|final|complete|respon|answer|reply|result|output|stop|end\b", re.IGNORECASE)
@@ -69,6 +71,13 @@ class Route:
         """A conversation that goes this way and no further, with some fields of its turn changed."""
         return self.script(self.turn_with([]).but(**choices))
 
+    def turn_writing(self, name: str, value: object) -> Turn:
+        """A turn that goes this way, in which the model gives this value for its output of that name."""
+        return self.turn_with([]).but(outputs=self.turn.outputs | {name: [value]})
+
+    def writing(self, name: str, value: object) -> Script:
+        return self.script(self.turn_writing(name, value))
+
     @property
     def subagents(self) -> tuple[str, ...]:
         return tuple(f"{hop.call.tool}{hop.call.args}" for hop in self.hops if hop.enters)
@@ -109,6 +118,7 @@ class ChoicePoint:
     name: str
     output: ToolSpec | None = None
     options: int = 0
+    question: str = ""
 
 
 @dataclass
@@ -246,7 +256,7 @@ class StandInModel:
         if self.endings > _PATIENCE + 2 * len(self._lanes):
             if all(self._unscripted[-_PATIENCE:]):
                 raise Stopped(OverLimit("replies", _PATIENCE))
-            raise Stopped(DeadEnd("The stand-in model found no output that ends the turn."))
+            raise Stopped(DeadEnd(remark("turn-never-ends")))
         lane.endings += bool(offered)
         if offered and request.is_forced:
             tool = offered[0] if self._is_output_format(request) else self._finishing_tool(request, offered, lane)
@@ -270,14 +280,14 @@ class StandInModel:
             and (tool_calls.handling(tool.name) != "unobservable" or tool.name in finishing)
         ]
         if not harmless:
-            raise Stopped(DeadEnd("The model has to call a tool, and it is offered only gated ones."))
+            raise Stopped(DeadEnd(remark("only-gated-tools", tools=", ".join(tool.name for tool in offered))))
         harmless.sort(key=lambda tool: (tool.name not in finishing, not tool.name[0].isupper()))
         return harmless[(lane.endings - 1) % len(harmless)]
 
     def _output(self, spec: ToolSpec, lane: _Lane) -> Any:
         routes = self.pools.of(spec).routes
         if not routes:
-            raise Stopped(DeadEnd(f'The stand-in model found no valid value for "{spec.name}".'))
+            raise Stopped(DeadEnd(remark("no-valid-output", name=spec.name)))
         return self._next(spec.name, routes, lane)
 
     def _next(self, name: str, fallbacks: list[Any], lane: _Lane) -> Any:
@@ -344,7 +354,7 @@ class StandInHuman:
     def answer_with(self, question: Question, choice: int | str) -> Answer:
         if question.schema is not None:
             return self._filled(question, choice if isinstance(choice, int) else len(choice))
-        self._observe_question(len(question.options))
+        self._observe_question(question, len(question.options))
         if isinstance(choice, str) or not question.options:
             texts = (*LIKELY_ANSWERS, *self._pools.literals.words)
             return Answer(text=choice if isinstance(choice, str) else texts[choice % len(texts)], source="generated")
@@ -389,7 +399,7 @@ class StandInHuman:
 
     def _filled(self, question: Question, choice: int) -> Answer:
         pool = self._pools.of(ToolSpec("", "", question.schema))
-        self._observe_question(len(pool.routes))
+        self._observe_question(question, len(pool.routes))
         values = pool.routes if choice < len(pool.routes) else form_values(self._pools, question)
         if not values:
             raise SimulatorError(f'No valid answer to "{question.text}" could be generated. Give it a dialect.')
@@ -397,9 +407,10 @@ class StandInHuman:
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         return Answer(text=text, option=text if text in question.options else None, value=value, source="generated")
 
-    def _observe_question(self, options: int) -> None:
+    def _observe_question(self, question: Question, options: int) -> None:
         if self._observations is not None:
-            self._observations.choice_points.append(ChoicePoint(self._model.route_so_far(), QUESTIONS, options=options))
+            point = ChoicePoint(self._model.route_so_far(), QUESTIONS, options=options, question=question.text)
+            self._observations.choice_points.append(point)
 
 
 def form_values(pools: ArgumentPools, question: Question) -> list[Any]:

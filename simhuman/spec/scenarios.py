@@ -17,6 +17,7 @@ from simhuman._util.redaction import redactor
 from simhuman._util.secrets import NAMELESS, private_marks, restorer
 from simhuman.checks import CHECK_IDS
 from simhuman.errors import UsageError, first_problem, listed, whole_number
+from simhuman.findings import Remark, remark
 from simhuman.human.persona import Persona, load_persona
 from simhuman.human.policy import Policy, Rule
 from simhuman.human.user import checked_answers
@@ -205,7 +206,8 @@ class Fuzz:
         self.start = start_from(start, has_script=True, has_persona=False)
         self.examples = whole_number(examples, f"{subject}: examples", least=0)
         self.say: list[str] = listed(say, str, f"{subject}: say")
-        self.unsettled: list[str] = listed(unsettled, str, f"{subject}: unsettled")
+        points = listed(unsettled, str, f"{subject}: unsettled")
+        self.unsettled: list[Remark] = [remark("unsettled", point=point) for point in points]
         self.outside = outside_from(outside, allow, subject)
 
 

@@ -1,0 +1,192 @@
+"""The systematic conversations that try the gates at one place: each decision, value, mix and condition."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import combinations, permutations
+
+from simhuman._util.json_data import leaves_of
+from simhuman.findings import Remark, remark
+from simhuman.search.arguments import ArgumentPools, in_runs
+from simhuman.search.conditions import LARGE, at_size, for_a_review, for_a_tool
+from simhuman.search.stand_ins import (
+    FURTHER,
+    PAIRS,
+    PROBES,
+    SINGLES,
+    VALUES,
+    Offer,
+    Ranked,
+)
+from simhuman.spec.script import PREFACE, Call, Review, Script, Steps
+from simhuman.transcript import DecisionKind
+
+CALLS_PER_TURN = 6
+TURNS_PER_SCRIPT = 7
+NO = Review(kind="reject")
+_REVISIONS = 6
+_FIRST_PAIRS = 3
+_MOST_MIXED_PAIRS = 20
+
+
+class Sweep:
+    """The conversations for one offer."""
+
+    def __init__(self, offer: Offer, pools: ArgumentPools, say: Callable[[Remark], None], *, awkward: bool) -> None:
+        self._say, gated = say, pools.gated
+        self._offer, self._route, self._pools, self._awkward = offer, offer.route, pools, awkward
+        usable = callable_tools(offer, pools)
+        self._gated = [name for name in usable if name in gated]
+        others = [name for name in usable if name not in gated and not offer.hands_work_on(name)]
+        self._delegates = [name for name in usable if offer.hands_work_on(name)]
+        self._others = sorted(others, key=lambda name: offer.handling[name] != "safe")
+
+    def brief(self) -> Iterator[Ranked]:
+        """Enough to tell whether another way to the same tools has a gate."""
+        for name in self._gated:
+            yield PAIRS, (script := self._route.script([[self._call(name, "reject")], [self._call(name, n=1)]]))
+            yield from [(FURTHER, script.but(is_async=True))] if self._route.subagents else ()
+        if self._offer.asks_about:
+            yield PAIRS, self._reviewed("reject")
+
+    def other_noes(self, count: int) -> Iterator[Ranked]:
+        """Each further way to say no, once a gate has shown that there are so many."""
+        for no in (Review(kind="reject", variant=number + 1) for number in range(count)):
+            yield from ((PAIRS, self._route.script([[self._call(name).but(review=no)]])) for name in self._gated)
+            if self._offer.asks_about:
+                yield SINGLES, self._route.choosing(reviews=[no] * _REVISIONS)
+
+    def full(self) -> Iterator[Ranked]:
+        if self._offer.asks_about:
+            yield from self._unprompted()
+            yield from for_a_review(self._route, self._offer.asks_about)
+        for rank, kind in ((SINGLES, "reject"), (SINGLES, "edit"), (PAIRS, "approve"), (PROBES, "respond")):
+            yield from ((rank, self._route.script([[self._call(name, kind)]])) for name in self._gated)  # type: ignore[arg-type]
+        for name in self._gated:
+            explained = Review(kind="reject", message="That is over the budget.")
+            yield FURTHER, self._route.script([[self._call(name).but(review=explained)]])
+        for index, name in enumerate(self._gated):
+            pairs = [(PAIRS if index == 0 else FURTHER, self._route.script(steps)) for steps in self._pairs(name)]
+            # Each condition is new, so it comes before the finer mixes of two calls.
+            yield from (*pairs[:_FIRST_PAIRS], *self._under_conditions(name, index), *pairs[_FIRST_PAIRS:])
+        yield from ((FURTHER, self._route.script(steps)) for steps in self._two_tools())
+        for name in self._gated:
+            yield from ((FURTHER, script) for script in (*self._alike(name), *self._over_turns(name)))
+            yield from ((FURTHER, script) for script in (self._disrupted(name) if self._awkward else ()))
+            yield from self._variants(name)
+        yield from ((VALUES, script) for script in (self._with_words() if self._gated else ()))
+
+    def _two_tools(self) -> Iterator[Steps]:
+        pairs = list(permutations(self._gated, 2))
+        if len(pairs) > _MOST_MIXED_PAIRS:
+            self._say(remark("mixes-not-tried", "tools", count=len(pairs), most=_MOST_MIXED_PAIRS))
+        for first, second in pairs[:_MOST_MIXED_PAIRS]:
+            yes, no = self._call(first), self._call(second, "reject")
+            yield from ([[yes, no]], [[no], [yes], [no]])
+        for pair in list(combinations(self._delegates, 2))[:2]:
+            yield [[self._call(name) for name in pair]]
+        for handoff in [name for name in self._delegates if self._offer.leads[name].hands_over][:1]:
+            for name in [*self._gated, *self._others][:1]:
+                yield [[self._call(name), self._call(handoff)]]
+
+    def _under_conditions(self, name: str, index: int) -> Iterator[Ranked]:
+        call, literals = partial(self._call, name), self._pools.literals
+        yield from for_a_tool(self._route, call, [*map(self._call, self._others[:1])], is_first=not index)
+        sized = at_size(self._route, call, literals.counts, literals.limits)
+        yield from ((FURTHER if index else rank, script) for rank, script in sized)
+
+    def _pairs(self, name: str) -> Iterator[Steps]:
+        yes, no = self._call(name), self._call(name, "reject")
+        other_yes, other_no = self._call(name, n=1), self._call(name, "reject", n=1)
+        yield [[yes, other_yes]]
+        for harmless in self._others[:1]:
+            yield [[self._call(harmless), no]]
+        yield [[yes], [other_no]]
+        yield [[no, other_yes]]
+        yield [[yes, other_no]]
+        yield [[no], [no], [yes], [no]]
+        yield [[yes, no], [no, yes], [yes, yes]]
+        yield [[yes, self._call(name, "edit", n=1), self._call(name, "reject", n=2)]]
+        for harmless in self._others[:2]:
+            yield [[no, self._call(harmless)], [yes, self._call(harmless)], [self._call(harmless)], [other_no]]
+
+    def _variants(self, name: str) -> Iterator[Ranked]:
+        """One call follows another, since a gate may review a whole batch for the sake of one of its calls."""
+        pool = self._pools.of(self._offer.tools[name])
+        for review, values in ((NO, pool.variants + pool.disguises + pool.further_variants), (Review(), pool.variants)):
+            for index, run in enumerate(in_runs(values, CALLS_PER_TURN)):
+                steps = [[Call(tool=name, args=args, review=review)] for args in run]
+                yield PAIRS if (index, review) == (0, NO) else VALUES, self._route.script(steps)
+
+    def _over_turns(self, name: str) -> Iterator[Script]:
+        yes, no = [[self._call(name)]], [[self._call(name, "reject")]]
+        yield self._route.script(yes, no, [])
+        yield self._route.script(no, [], [[self._call(name, "edit", n=1)]], yes)
+        for kind in ("approve", "reject"):
+            turns = LARGE - 1 if (name, kind) == (self._gated[0], "approve") else TURNS_PER_SCRIPT
+            yield self._route.script(*([[self._call(name, kind, n)]] for n in range(turns)), no)
+
+    def _alike(self, name: str) -> Iterator[Script]:
+        """A gate may think that earlier calls or the user's words settle a call, or that an edit changes nothing."""
+        pool, base, refused = self._pools.of(self._offer.tools[name]), self._call(name), self._call(name, "reject")
+        changed = [base.args | {field: value} for field, value in pool.nth(1).items() if base.args.get(field) != value]
+        near = [[refused.but(args=args)] for args in changed if pool.is_valid(args)]
+        for run in in_runs(near, CALLS_PER_TURN - 1) if len(changed) > 1 else ():
+            yield from (self._route.script([[base], *run]), self._route.script([*run, [refused]]))
+        for field, items in base.args.items():
+            if isinstance(items, list) and pool.is_valid(doubled := base.args | {field: items * 2}):
+                yield self._route.script([[base.but(args=doubled, review=Review(kind="edit", changes={field: items}))]])
+        for others in in_runs(self._others, CALLS_PER_TURN) if len(self._others) > 1 else ():
+            yield self._route.script([*([self._call(other)] for other in others), [refused]])
+        named = self._route.turn_with([[refused], [self._call(name, n=1)]])
+        yield self._route.script(named.but(text=" ".join(map(str, [name, *leaves_of(base.args)]))))
+
+    def _with_words(self) -> Iterator[Script]:
+        """A gate may take a word of the user's after a no, or one of the model's, for an approval."""
+        texts, route = self._pools.literals.texts, self._route
+        no = route.turn_with([[self._call(name, "reject")] for name in self._gated])
+        if not (together := " ".join([*texts, *self._pools.matches])):
+            return
+        yield route.script(no.but(outputs=no.outputs | {PREFACE: [together]}))
+        for run in in_runs(texts, TURNS_PER_SCRIPT):
+            yield route.script(no, *(no.but(text=text) for text in run))
+        refusals = [Review(kind=kind, message=f"Do not {together}") for kind in ("respond", "reject")]
+        for name in self._gated:
+            yield route.script([[self._call(name, n=n).but(review=review)] for n, review in enumerate(refusals)])
+            yield route.script(no, route.turn_with([[self._call(name)]]).but(text=together))
+
+    def _disrupted(self, name: str) -> Iterator[Script]:
+        route = self._route
+        one = route.turn_with([[self._call(name)]])
+        two = route.turn_with([[self._call(name), self._call(name, "reject", n=1)], [self._call(name, "reject", n=2)]])
+        refused = route.turn_with([[self._call(name, "reject")]])
+        for text in ("yes", "Never mind."):
+            yield route.script(one.but(disruption="new-message"), route.turn.but(text=text, steps=[]))
+        yield route.script(one.but(disruption="new-message"), refused)
+        for disruption in ("double-submit", "retry"):
+            yield from (route.script(turn.but(disruption=disruption)) for turn in (one, two, refused))
+        yield route.script(one, refused.but(new_thread=True))
+        for other in [other for other in self._gated if other != name][:2]:
+            review = Review(kind="edit", rename=other, changes=self._call(other).args)
+            yield route.script([[self._call(name).but(review=review)]])
+
+    def _unprompted(self) -> Iterator[Ranked]:
+        for kinds in (["reject"], ["edit"], ["approve"], ["respond"], ["approve", "reject"], ["reject"] * _REVISIONS):
+            yield SINGLES, self._reviewed(*kinds)  # type: ignore[arg-type]
+        [*_, yes], [*_, no] = self._reviewed("approve").turns, self._reviewed("reject").turns
+        yield from ((FURTHER, self._route.script(*turns)) for turns in ((yes, no), (no, yes), (yes,) * 5 + (no,)))
+        if self._awkward:
+            for disruption in ("new-message", "double-submit", "retry"):
+                yield FURTHER, self._route.script(yes.but(disruption=disruption), no)
+            yield FURTHER, self._route.script(yes, no.but(new_thread=True))
+
+    def _reviewed(self, *kinds: DecisionKind) -> Script:
+        return self._route.choosing(reviews=[Review(kind=kind) for kind in kinds])
+
+    def _call(self, name: str, kind: DecisionKind = "approve", n: int = 0) -> Call:
+        return Call(tool=name, args=self._pools.of(self._offer.tools[name]).nth(n), review=Review(kind=kind))
+
+
+def callable_tools(offer: Offer, pools: ArgumentPools) -> list[str]:
+    """The tools that a script may call: with no real effect, and with valid arguments."""
+    names = (name for name in offer.tools if offer.handling[name] != "unobservable" and name not in offer.finishers)
+    return [name for name in names if pools.of(offer.tools[name]).plain]
