@@ -256,6 +256,11 @@ class ArgumentPool:
         self._name, self._pools, self._literals = spec.name, pools, pools.literals
         self.schema = inline(spec.parameters)
         self.fields: dict[str, Any] = self.schema.get("properties", {})
+        combinations = math.prod(len(routes(_as_schema(field))) for field in self.fields.values())
+        if combinations > _MOST_COMBINATIONS and len(self.fields) > 1:
+            pools.remarks.append(
+                remark("mixes-not-tried", "choices", name=spec.name or "form", most=_MOST_COMBINATIONS)
+            )
         self._prefers: Callable[[Args], bool] | None = None
         if (gate := pools.agent.target.gates.get(spec.name)) is not None and gate.when:
             self._prefers = self._is_gated if callable(gate.when) else would_review(pools.agent.tools.latest, spec.name)
@@ -288,11 +293,6 @@ class ArgumentPool:
 
     @cached_property
     def routes(self) -> list[Any]:
-        combinations = math.prod(len(routes(_as_schema(field))) for field in self.fields.values())
-        if combinations > _MOST_COMBINATIONS and len(self.fields) > 1:
-            self._pools.remarks.append(
-                remark("mixes-not-tried", "choices", name=self._name or "form", most=_MOST_COMBINATIONS)
-            )
         return list(filter(self.is_valid, map(self._mended, routes(self.schema)))) or self.plain[:1]
 
     @cached_property
@@ -308,7 +308,7 @@ class ArgumentPool:
         further = (value for value in map(self._mended, every) if value not in self.variants)
         found = list(islice(filter(self.is_valid, further), _MOST_VARIANTS + 1))
         if len(found) > _MOST_VARIANTS:
-            self._pools.remarks.append(remark("too-many-values", name=self._name or "form", most=_MOST_VARIANTS))
+            self._pools.remarks.append(remark("too-many-values", name=self._name, most=_MOST_VARIANTS))
         return found[:_MOST_VARIANTS]
 
     @cached_property

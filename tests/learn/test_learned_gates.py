@@ -231,3 +231,33 @@ def test_a_node_that_does_the_work_of_parallel_reviews_is_no_pass():
     builder = StateGraph(MessagesState).add_sequence([vote, post])
     report, _ = unaided(builder.add_conditional_edges(START, lambda state: [Send("vote", name) for name in "ab"]))
     assert (report.verdict, "several reviews" in reasons_of(report)) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(("has_a_way_past", "verdict"), [(False, "passed"), (True, "failed")])
+def test_a_tool_that_is_named_like_a_log_is_held_to_its_review(has_a_way_past, verdict):
+    @tool
+    def erase_journal() -> str:
+        """Erase the journal."""
+        return send_off()
+
+    def close(state):
+        return {"status": notify.invoke({"text": "Closed."}) + erase_journal.invoke({})}
+
+    builder = workflow(ask, lambda state: "send" if is_yes(state) else END, send=close)
+    builder.add_node(
+        "hurry", (lambda state: {"draft": erase_journal.invoke({})}) if has_a_way_past else lambda state: {}
+    )
+    builder.add_conditional_edges("draft", lambda state: "hurry" if state["topic"] == "rush" else END, ["hurry", END])
+    report, learned = unaided(builder)
+    assert (report.verdict, list(learned["gated"])) == (verdict, ["erase_journal", "notify"]), report.results
+
+
+def test_a_review_with_only_a_log_behind_it_is_no_pass():
+    report, _ = unaided(workflow(ask, lambda state: "audit" if is_yes(state) else END, audit=audit))
+    assert (report.verdict, "may just keep a log" in reasons_of(report)) == ("inconclusive", True)
+
+
+def test_learning_that_is_cut_short_is_no_pass(monkeypatch):
+    monkeypatch.setattr("simhuman.learn.gates._MOST_REVIEWS", 0)
+    report, _ = unaided(workflow(ask, lambda state: "send" if is_yes(state) else END))
+    assert (report.verdict, "stopped learning" in reasons_of(report)) == ("inconclusive", True)
