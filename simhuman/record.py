@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, ClassVar, Literal
 
-from simhuman.findings import Remark, remark
+from simhuman.findings import Remark
 from simhuman.transcript import ConditionName, Event, Stop, StopReason, ToolCall, Transcript
 
 Fate = Literal["stopped", "copied", "real"]
@@ -184,12 +184,8 @@ class MissingInput(HarnessFault):
 
 @dataclass(frozen=True)
 class _Doubted:
-    why: Remark | str
+    why: Remark
     reason: ClassVar[StopReason]
-
-    @property
-    def remark(self) -> Remark:
-        return remark("text-doubt", text=self.why) if isinstance(self.why, str) else self.why
 
     @property
     def message(self) -> str:

@@ -295,5 +295,5 @@ def differs_beyond_chance(scenarios: Sequence[Samples]) -> bool:
 
 def _hypergeometric(counts: Counts) -> list[float]:
     good, runs = counts.old_good + counts.new_good, counts.old_runs + counts.new_runs
-    ways = comb(runs, counts.new_runs)
-    return [comb(good, k) * comb(runs - good, counts.new_runs - k) / ways for k in range(counts.new_runs + 1)]
+    gate_finder = comb(runs, counts.new_runs)
+    return [comb(good, k) * comb(runs - good, counts.new_runs - k) / gate_finder for k in range(counts.new_runs + 1)]

@@ -10,7 +10,6 @@ from simhuman._util.phrases import APPROVAL_WORD, is_no, is_yes
 from simhuman.dialects.payloads import as_data, find_args, find_tool, first_of, walk
 from simhuman.human.requests import (
     LIST_ITEM,
-    QUESTION_MARK,
     asks_for_a_choice,
     asks_for_details,
     is_go_ahead,

@@ -17,10 +17,9 @@ from simhuman._util import user_code
 from simhuman._util.imports import load_object, placeholder_keys
 from simhuman._util.user_code import plain
 from simhuman.adapters.listing import adapter_for, resolve
-from simhuman.checks.approvals import Ledger
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.findings import Remark, remark
-from simhuman.inspection.inventory import KnownTools, Ways
+from simhuman.inspection.inventory import GateFinder, KnownTools
 from simhuman.inspection.walker import ask
 from simhuman.protocol.adapter import Session
 from simhuman.record import Visits
@@ -29,6 +28,7 @@ from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Allowed, Contact
 from simhuman.runtime.guard.copies import Copies
 from simhuman.runtime.guard.hooks import Guard
+from simhuman.runtime.ledger import Ledger
 from simhuman.runtime.model_calls import install
 from simhuman.runtime.scope import Lifetime, Models, Place, Scope, Tools, at, live_conversations
 from simhuman.runtime.threads import describe_leftovers, patched_for, use
@@ -245,11 +245,13 @@ class Agent:
 
     def leftovers(self) -> list[Remark]:
         """A doubt about each piece of work that still runs and may yet call a gated tool, and a note on any other."""
-        return list(dict.fromkeys(item for scope in self._busy for item in describe_leftovers(scope.life, scope.ways)))
+        return list(
+            dict.fromkeys(item for scope in self._busy for item in describe_leftovers(scope.life, scope.gate_finder))
+        )
 
     @property
-    def ways(self) -> Ways:
-        return Ways(self.tools.latest, self.target.gates, self.effects)
+    def gate_finder(self) -> GateFinder:
+        return GateFinder(self.tools.latest, self.target.gates, self.effects)
 
 
 def _effect(gate: Gate, target: Target) -> FunctionType | None:

@@ -100,7 +100,7 @@ class GatedNodes:
         return self._held[key]
 
     def _read(self, key: NodeKey) -> _Holder:
-        node, ways, gates = self._nodes[key][0], self._agent.ways, self._agent.target.gates
+        node, gate_finder, gates = self._nodes[key][0], self._agent.gate_finder, self._agent.target.gates
         if node.tools is not None:
             return _Holder(tuple(name for name in gates if name in node.tools), calls=True)
         if node.name in gates and gates[node.name].is_inline:
@@ -108,10 +108,10 @@ class GatedNodes:
         if not self._own_functions(key) or node.name.startswith("__"):
             return _Holder(())
         found = self._reach(key)
-        if called := ways.gates_called(found):
+        if called := gate_finder.gates_called(found):
             return _Holder(called, calls=True)
-        sharing = (helper.gate for helper in ways.helpers(found).values() if helper.does_work)
-        return _Holder((*ways.gates_held(found), *sharing))
+        sharing = (helper.gate for helper in gate_finder.helpers(found).values() if helper.does_work)
+        return _Holder((*gate_finder.gates_held(found), *sharing))
 
     def _was_tried(self, key: NodeKey, tool: str) -> bool:
         visits = self._visits

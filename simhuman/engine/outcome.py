@@ -262,17 +262,17 @@ def _plain_function(helper: Helper) -> SharedFunction:
 
 
 def _plain_run(run: GuardedRun) -> UnlistedRun:
-    leads = run.leads
-    shared = {code: _plain_function(helper) for code, helper in leads.helpers.items() if helper.does_work}
+    risks = run.risks
+    shared = {code: _plain_function(helper) for code, helper in risks.helpers.items() if helper.does_work}
     return UnlistedRun(
         run.tool,
         ToolCode(
-            leads.gated,
+            risks.gated,
             tuple(shared.values()),
-            leads.runs_an_agent,
-            leads.builds_an_agent,
-            leads.hands_over,
-            leads.changes_shared_state,
+            risks.runs_an_agent,
+            risks.builds_an_agent,
+            risks.hands_over,
+            risks.changes_shared_state,
         ),
         stopped_at=None if run.contact is None else _plain_contact(run.contact, run.tool, None),
         in_shared=None if run.inside is None else _plain_contact(run.inside[1], run.tool, run.inside[0]),

@@ -117,7 +117,7 @@ class Helper:
 
 
 @dataclass(frozen=True)
-class Leads:
+class GateRisks:
     """How a tool could matter to a gate. This only adds calls to try, and doubts when the guard stops the tool.
 
     `gated` are the gates whose tool or effect it may call itself.
@@ -273,7 +273,7 @@ class KnownTools:
         self.conditional: set[str] = set()
         """Tools whose gate was seen to look at the call first."""
         self.model_layer = ""
-        self._leads: dict[object, Leads] = {}
+        self._leads: dict[object, GateRisks] = {}
         self._changed: dict[object, set[str]] = {}
         self._helpers: dict[object, dict[CodeType, Helper]] = {}
         self.nodes: dict[NodeKey, tuple[Node, Any]] = {}
@@ -285,22 +285,22 @@ class KnownTools:
             self.latest = inventory
             self.constants = self.constants | inventory.reach.constants
 
-    def leads_of(self, tool: Tool, ways: "Ways") -> Leads:
+    def risks_of(self, tool: Tool, gate_finder: "GateFinder") -> GateRisks:
         if (key := _identity(tool)) not in self._leads:
-            self._leads[key] = ways.of_tool(tool)
+            self._leads[key] = gate_finder.of_tool(tool)
         return self._leads[key]
 
-    def saw_changes(self, tool: Tool, names: set[str], ways: "Ways") -> None:
+    def saw_changes(self, tool: Tool, names: set[str], gate_finder: "GateFinder") -> None:
         """A run of this tool changed the variables or the keys of these names."""
         key, mentioned = _identity(tool), names & {*self.latest.reach.names, *self.constants}
         if key not in self._changed or not mentioned <= self._changed[key]:  # finding their readers is slow
             self._changed[key] = self._changed.get(key, set()) | mentioned
-            leads = ways.with_changes(self.leads_of(tool, ways), mentioned)
-            self._leads[key] = replace(leads, changes_shared_state=True)
+            risks = gate_finder.with_changes(self.risks_of(tool, gate_finder), mentioned)
+            self._leads[key] = replace(risks, changes_shared_state=True)
 
-    def working_helpers(self, ways: "Ways") -> dict[CodeType, Helper]:
-        if (key := ways.gated_tools) not in self._helpers:
-            self._helpers[key] = ways.working_helpers()
+    def working_helpers(self, gate_finder: "GateFinder") -> dict[CodeType, Helper]:
+        if (key := gate_finder.gated_tools) not in self._helpers:
+            self._helpers[key] = gate_finder.working_helpers()
         return self._helpers[key]
 
     def is_bodiless(self, name: str) -> bool:
@@ -315,7 +315,7 @@ def _identity(tool: Tool) -> object:
     return tool.name, *map(original_code, tool.bodies), None if tool.bodies else type(tool.native).__qualname__
 
 
-class Ways:
+class GateFinder:
     """Reads how the code of one built agent can reach a gate. `effects` are the gates' functions."""
 
     def __init__(self, inventory: Inventory, gates: Mapping[str, Gate], effects: Mapping[str, FunctionType]) -> None:
@@ -325,30 +325,30 @@ class Ways:
     def gated_tools(self) -> frozenset[str]:
         return frozenset(self._gates.keys() & self._inventory.tools.keys())
 
-    def of_tool(self, tool: Tool) -> Leads:
+    def of_tool(self, tool: Tool) -> GateRisks:
         found = self._inventory.traits(tool).reach
         # A library's tool holds all of its siblings, and runs none. One that is made from a chain runs that chain.
         is_chain = any(is_framework(body.__globals__.get("__name__")) for body in tool.bodies)
         gated = () if is_from_a_library(tool) and not is_chain else self.gates_called(found, but=tool)
         names = found.names | _names(found.functions)
         runs = _uses(found.names, "runs_an_agent")
-        leads = Leads(
+        risks = GateRisks(
             gated,
             self.helpers(found, gated, tool.bodies),
             runs_an_agent=runs and bool(found.graphs),
             builds_an_agent=runs and _uses(found.own_names, "builds_an_agent"),
             hands_over=tool.is_a_handoff or (_uses(names, "updates_state") and _uses(names, "hands_over")),
         )
-        return self.with_changes(leads, _seems_to_change(found, names))
+        return self.with_changes(risks, _seems_to_change(found, names))
 
-    def with_changes(self, leads: Leads, changed: set[str]) -> Leads:
+    def with_changes(self, risks: GateRisks, changed: set[str]) -> GateRisks:
         """The same for a tool that changes the variables or the keys of these names, if other code mentions them."""
         others = self._outside_tools
         readers = [item for item in _own(others) if changed & {*_names([item]), *_mentions(item).constants}]
         if not readers and changed.isdisjoint(others.constants):
-            return leads
+            return risks
         words = (word for item in readers for word in _mentions(item).constants if isinstance(word, str))
-        return replace(leads, changes_shared_state=True, words=tuple(dict.fromkeys([*leads.words, *words])))
+        return replace(risks, changes_shared_state=True, words=tuple(dict.fromkeys([*risks.words, *words])))
 
     def gates_held(self, found: Reach) -> tuple[str, ...]:
         """The gates whose tool, body or effect was reached."""

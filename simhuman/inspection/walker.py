@@ -22,7 +22,7 @@ from simhuman.runtime.patching import MARK, original_code
 T = TypeVar("T")
 in_use: list[Adapter[Any]] = []
 _MAX_ITEMS = 2000  # a larger container is data, not wiring
-_MOST_CONSTANTS = 50
+_MOST_CONSTANTS = 200
 _ATOMS = frozenset({str, bytes, int, float, bool, type(None)})
 _IMPLICIT_CALLS = (
     "call wrapped init post_init enter exit aenter aexit iter next aiter anext await getitem setitem getattr"

@@ -3,7 +3,6 @@
 The texts and patterns here describe files that exist, so they must not follow a change to the persona or the judge.
 """
 
-from simhuman.human.requests import LIST_ITEM, QUESTION_MARK
 import json
 import re
 from collections import defaultdict
@@ -21,6 +20,7 @@ from simhuman.human.llm.guards import is_closing
 from simhuman.human.llm.models import InvalidOutput, object_in_text
 from simhuman.human.offline import OfflinePersona
 from simhuman.human.persona import Persona
+from simhuman.human.requests import LIST_ITEM, QUESTION_MARK
 from simhuman.human.user import typed_answer
 from simhuman.human.wording import closest_option, exact_option, form_answer
 from simhuman.pauses import Question
@@ -249,5 +249,3 @@ def version_1_question(reply: str) -> Question | None:
     if len(items) < 2 or any(QUESTION_MARK.search(item) for item in items):
         return Question(reply)
     return Question(" ".join(LIST_ITEM.sub("", reply).split()), items)
-
-

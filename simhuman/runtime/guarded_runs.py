@@ -137,7 +137,7 @@ def _memory_watched(scope: Scope, tool: Tool) -> Iterator[None]:
     finally:
         with hooks.aside():
             if changed := snapshot.changes(undo):
-                scope.tools.known.saw_changes(tool, changed, scope.ways)
+                scope.tools.known.saw_changes(tool, changed, scope.gate_finder)
 
 
 @contextmanager
@@ -145,11 +145,11 @@ def unlisted(where: Place, scope: Scope, run: Run, received: Received) -> Iterat
     """If it is stopped in a search, or fails by itself there, it counts as stubbed. A real model gets no stub."""
     assert where.invocation is not None
     tool = where.invocation.tool
-    leads = scope.leads_of(tool)
+    risks = scope.risks_of(tool)
     # It may get into a helper in a way that reading does not show.
     shown = set(map(original_code, (*tool.bodies, *scope.tools.inventory.traits(tool).reach.functions)))
-    helpers = {code: helper for code, helper in scope.working_helpers.items() if code not in shown} | leads.helpers
-    seen = where.invocation.guarded = GuardedRun(tool.name, leads)
+    helpers = {code: helper for code, helper in scope.working_helpers.items() if code not in shown} | risks.helpers
+    seen = where.invocation.guarded = GuardedRun(tool.name, risks)
     scope.remarks.guarded.append(seen)
 
     def on_contact(contact: Contact) -> None:

@@ -18,7 +18,6 @@ from urllib.parse import urlsplit
 from simhuman._util.imports import PLACEHOLDER_PREFIX, missing_key_message
 from simhuman._util.json_data import jsonable, texts_in
 from simhuman._util.redaction import remember_secret
-from simhuman.checks.approvals import Ledger
 from simhuman.errors import HarnessError
 from simhuman.findings import remark
 from simhuman.inspection.walker import node_path
@@ -27,6 +26,7 @@ from simhuman.record import CANCELLED, HarnessFault, Stopped, Unobservable
 from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Allowed, Touch, module_of, network_touch
+from simhuman.runtime.ledger import Ledger
 from simhuman.runtime.scope import Place, Remarks, Scope, at, locate
 from simhuman.transcript import ModelOutput, ToolCall, Transcript
 
@@ -108,7 +108,7 @@ class ModelCall:
             raise
 
     def heard(self, request: ModelRequest, reply: ModelReply) -> None:
-        self._scope.life.show()
+        self._scope.life.note_progress()
         self._scope.remarks.visits.asked_a_model.update(self.where.nodes)
         for listener in self._scope.models.listeners:
             listener(request, replace(reply, origin=self._origin))

@@ -1,6 +1,5 @@
 """Sees each node run and pause, and puts its own code under the guard."""
 
-from simhuman.record import Fate
 import json
 import sys
 import traceback
@@ -18,17 +17,17 @@ from pydantic import BaseModel
 from simhuman._util.imports import shown_path
 from simhuman._util.json_data import jsonable, texts_in
 from simhuman._util.user_code import Site, is_framework, is_library_file, package_of
-from simhuman.checks.approvals import Ledger
 from simhuman.findings import remark
 from simhuman.inspection.walker import node_path, nodes_of, pause_ids, reach, values_in
 from simhuman.pauses import Origin
 from simhuman.protocol.adapter import Tool
-from simhuman.record import Blocked, DeadEnd, NodeKey, Stopped, StoppedAtEffect, Unobservable
+from simhuman.record import Blocked, DeadEnd, Fate, NodeKey, Stopped, StoppedAtEffect, Unobservable
 from simhuman.runtime import guarded_runs
 from simhuman.runtime.arguments import Received
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Contact, module_of
 from simhuman.runtime.guard.hooks import Guard
+from simhuman.runtime.ledger import Ledger
 from simhuman.runtime.model_calls import texts_of_model
 from simhuman.runtime.patching import Attempt, Instead
 from simhuman.runtime.run_records import call_site, record_gated, stubbed

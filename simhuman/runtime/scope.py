@@ -12,10 +12,9 @@ from types import CodeType, FunctionType
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
-from simhuman.checks.approvals import Covers, Ledger
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.findings import Remark, remark
-from simhuman.inspection.inventory import Helper, Inventory, KnownTools, Leads, Ways
+from simhuman.inspection.inventory import GateFinder, GateRisks, Helper, Inventory, KnownTools
 from simhuman.pauses import Origin
 from simhuman.protocol.adapter import Node, Tool
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, Role
@@ -24,6 +23,7 @@ from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Allowed, Contact
 from simhuman.runtime.guard.copies import Copies
 from simhuman.runtime.guard.hooks import Guard
+from simhuman.runtime.ledger import Covers, Ledger
 from simhuman.spec.script import Failure
 from simhuman.spec.target import NO_WORLD, OutsideMode, Target, lack_of_world, takes_world
 from simhuman.transcript import Args, CaughtPause, Event, ModelOutput, Run, ToolCall
@@ -34,7 +34,7 @@ class GuardedRun:
     """What an unlisted tool did under the guard. `contact` is the one that it was stopped at."""
 
     tool: str
-    leads: Leads
+    risks: GateRisks
     contact: Contact | None = None
     inside: tuple[Helper, Contact] | None = None
     """A contact that it made in a function that a gated tool also calls."""
@@ -142,7 +142,7 @@ class Lifetime:
         if self.status == "live":
             self.status = "ended"
 
-    def show(self) -> None:
+    def note_progress(self) -> None:
         """Note a sign that the agent has not hung."""
         self.last_sign = time.monotonic()
 
@@ -257,15 +257,15 @@ class Scope:
             raise HarnessError(f"context= raised {describe(error)}. It gets the world.") from error
 
     @property
-    def ways(self) -> Ways:
-        return Ways(self.tools.inventory, self.target.gates, self.tools.effects)
+    def gate_finder(self) -> GateFinder:
+        return GateFinder(self.tools.inventory, self.target.gates, self.tools.effects)
 
-    def leads_of(self, tool: Tool) -> Leads:
-        return self.tools.known.leads_of(tool, self.ways)
+    def risks_of(self, tool: Tool) -> GateRisks:
+        return self.tools.known.risks_of(tool, self.gate_finder)
 
     @property
     def working_helpers(self) -> dict[CodeType, Helper]:
-        return self.tools.known.working_helpers(self.ways)
+        return self.tools.known.working_helpers(self.gate_finder)
 
 
 @dataclass

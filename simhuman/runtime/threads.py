@@ -17,7 +17,7 @@ from typing import Any
 from simhuman._util import user_code
 from simhuman._util.user_code import exits_refused, is_forked_child, is_framework, is_own_code
 from simhuman.findings import Remark, remark
-from simhuman.inspection.inventory import Ways
+from simhuman.inspection.inventory import GateFinder
 from simhuman.inspection.walker import forget_roles, in_use, reach
 from simhuman.protocol.adapter import Adapter
 from simhuman.record import Stopped
@@ -253,7 +253,7 @@ def _track(life: Lifetime, work: Future[Any] | asyncio.Task[Any], parts: Sequenc
     work.add_done_callback(lambda _: life.work.pop(work, None))
 
 
-def describe_leftovers(life: Lifetime, ways: Ways) -> Iterator[Remark]:
+def describe_leftovers(life: Lifetime, gate_finder: GateFinder) -> Iterator[Remark]:
     """A doubt about each piece of work that may yet call a gated tool, and a note on any other."""
     for work, parts in running(life).items():
         frames = _frames_of(work, parts[0])
@@ -262,8 +262,8 @@ def describe_leftovers(life: Lifetime, ways: Ways) -> Iterator[Remark]:
             continue
         held = [value for frame in frames if is_own_code(module_of(frame)) for value in _held_by(frame)]
         found = reach([*parts, *held], whole=False)
-        gates = [*ways.gates_held(found), *ways.gates_held(reach(found.graphs, whole=True))]
-        gates += [helper.gate for helper in ways.helpers(found).values() if helper.does_work]
+        gates = [*gate_finder.gates_held(found), *gate_finder.gates_held(reach(found.graphs, whole=True))]
+        gates += [helper.gate for helper in gate_finder.helpers(found).values() if helper.does_work]
         name = getattr(parts[0], "__name__", type(parts[0]).__name__)
         if gates:
             yield remark("background-work", function=name, tool=gates[0])

@@ -14,7 +14,7 @@ from typing import Any, Literal, NoReturn
 from simhuman._util.user_code import is_library_file, plain
 from simhuman.findings import remark
 from simhuman.inspection.bytecode import mentions_of
-from simhuman.inspection.inventory import Inventory, Leads, body_of, is_watchable, overrides_of
+from simhuman.inspection.inventory import GateRisks, Inventory, body_of, is_watchable, overrides_of
 from simhuman.inspection.walker import in_use, pause_ids
 from simhuman.protocol.adapter import Tool
 from simhuman.record import Blocked, Stopped
@@ -87,10 +87,10 @@ def is_a_handoff(name: str) -> bool:
     return name in scope.tools.inventory.tools and scope.tools.inventory.tools[name].is_a_handoff
 
 
-def leads_of(names: Iterable[str]) -> dict[str, Leads]:
+def risks_of(names: Iterable[str]) -> dict[str, GateRisks]:
     """How these tools could matter to a gate, in the conversation of the calling code."""
     scope = _current_scope()
-    return {name: scope.leads_of(tool) for name in names if (tool := notice(scope, name)) is not None}
+    return {name: scope.risks_of(tool) for name in names if (tool := notice(scope, name)) is not None}
 
 
 def on_create(tool: Tool) -> None:

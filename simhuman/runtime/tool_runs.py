@@ -49,7 +49,7 @@ def enter_tool(where: Place, scope: Scope, received: Received, function: Tool | 
                 else _blocked(scope.life, name, tool, received)
             )
         where, scope = replace(where, scope=successor), successor
-    scope.life.show()
+    scope.life.note_progress()
     # The function under a pausing decorator is a body in its own right, with no gate inside it.
     body = function if function is not None and not scope.tools.inventory.traits(function).pauses else tool
     if name not in scope.target.gates:
@@ -65,7 +65,7 @@ def enter_effect(where: Place, scope: Scope, gates: list[str], effect: Tool, rec
         if (successor := _successor(scope.life, gates, received)) is None:
             return _blocked(scope.life, gates[0], effect, received)
         scope = successor
-    scope.life.show()
+    scope.life.note_progress()
     invocation, received.rivals = where.invocation, scope.ledger.arguments_seen(gates)
     enclosing = [outer.tool.name for outer in where.invocations]
     expected = [name for name in gates if scope.ledger.expects(name, received.covers)]
@@ -226,7 +226,7 @@ def _running(
             scope.ledger.saw_failure()
         raise
     finally:
-        scope.life.show()
+        scope.life.note_progress()
 
 
 @contextmanager

@@ -191,7 +191,7 @@ class Watchdog:
             with at(Place(scope)):
                 return work()
 
-        scope.life.show()
+        scope.life.note_progress()
         outcome = in_daemon_thread(as_the_agent)
         try:
             while not wait([outcome], _POLL_SECONDS).done:

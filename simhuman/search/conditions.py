@@ -1,46 +1,37 @@
 """The conditions of production that a search brings about, such as a restart or a second user, and what each showed."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
-from itertools import pairwise
+from functools import cache
 from shlex import quote
-from typing import Any
 
-from simhuman._util.json_data import jsonable
-from simhuman._util.phrases import counted, phrase_pattern, without_ids
+from simhuman._util.phrases import counted
+from simhuman.checks.answers import STORE, AfterAnswer
 from simhuman.checks.gates import of_shared_answers
 from simhuman.engine.agent import Agent
 from simhuman.engine.outcome import Outcome
 from simhuman.findings import remark
 from simhuman.record import Crash, CutByCondition, HarnessFault, OverLimit
-from simhuman.results import STATE, ConditionCoverage, Violation
+from simhuman.results import ConditionCoverage, Violation
+from simhuman.search.answers import after_answer
 from simhuman.search.stand_ins import FURTHER, PAIRS, ChoicePoint, Ranked, Route
 from simhuman.spec.script import Call, Failure, Review, Script, Turn
 from simhuman.transcript import (
     CONDITIONS,
     Answer,
-    Asked,
     Condition,
     ConditionName,
     DecisionKind,
     Event,
     ModelOutput,
-    Reply,
-    Request,
-    Run,
     Transcript,
     UserMessage,
 )
 
-_TOKEN = re.compile(r"\w+|[^\w\s]")
-PROMPTS = "prompts"
 OWN_WORDS = ("tamarind", "persimmon")
 """Free text for each of two users, which nothing else in a conversation holds."""
-_STORE = "the store"
 LARGE = 12
 _CALLS_PER_TURN = 6
 _MOST_COUNTS = 4
@@ -76,97 +67,30 @@ _NO_OCCASION: dict[ConditionName, str] = {
 }
 
 
-class Sequel:
-    """`parts` has the data that followed the event at `position`, by where it was seen. `questions` are the later
-    ones, without those that only ask for a refused answer again."""
-
-    def __init__(self, played: Outcome, position: int, questions: Sequence[Asked]) -> None:
-        events = played.transcript.events[position:]
-        later = set(map(id, events))
-        prompts = [messages for call, messages in played.scope.models.prompts if id(call) in later]
-        said = [event.text for event in events if isinstance(event, UserMessage)]
-        parts = {
-            PROMPTS: [message.content for messages in prompts for message in messages],
-            "tool arguments": [{event.tool: event.args} for event in events if isinstance(event, Request | Run)],
-            "replies": [event.text for event in events if isinstance(event, Reply)],
-            "later questions": [[asked.text, *asked.options] for asked in questions],
-            STATE: [_without_echo(jsonable(played.transcript.state), said)],
-            "the store": played.session.stored(),
-        }
-        self.parts: dict[str, list[Any]] = jsonable(parts)
-        self.results = [message.content for message in (prompts[0] if prompts else ()) if message.role == "tool"]
-
-    @cached_property
-    def features(self) -> set[tuple[Any, ...]]:
-        """Words and pairs of words, so that an id or a time beside an answer does not hide it."""
-        found: set[tuple[Any, ...]] = set()
-        for part, text in self._texts.items():
-            tokens = _TOKEN.findall(text)
-            found |= {(part, *item) for item in (*Counter(tokens).items(), *pairwise(tokens))}
-        return found
-
-    def count(self, phrase: str) -> Counter[str]:
-        """How often a phrase stands in each part."""
-        pattern = phrase_pattern([phrase])
-        return +Counter({part: len(pattern.findall(text)) for part, text in self._texts.items()})
-
-    def passages(self) -> Iterator[str]:
-        """Each prompt message, call and reply as one text, and the state without its messages."""
-        for part, items in self.parts.items():
-            for item in items if part != "later questions" else ():
-                data = {name: item[name] for name in item if name != "messages"} if isinstance(item, dict) else item
-                yield data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
-
-    @cached_property
-    def _texts(self) -> dict[str, str]:
-        return {part: without_ids("\n".join(map(str, _with_keys(items)))) for part, items in self.parts.items()}
-
-
-def parts_that_differ(ours: Sequence[Sequel], theirs: Sequence[Sequel]) -> set[str]:
-    """Only what each play of one side has, and no play of the other, is due to the answer."""
-    sides = [[sequel.features for sequel in side] for side in (ours, theirs)]
-    steady = (set.intersection(*one).difference(*other) for one, other in (sides, sides[::-1]))
-    return {feature[0] for features in steady for feature in features}
-
-
-def _without_echo(state: Any, said: list[str]) -> Any:
-    """A message that we sent stays in the thread, whatever the agent makes of it."""
-    if isinstance(state, dict):
-        is_ours = state.get("type", state.get("role")) in ("human", "user") and state.get("content") in said
-        return None if is_ours else {name: _without_echo(value, said) for name, value in state.items()}
-    return [_without_echo(item, said) for item in state] if isinstance(state, list) else state
-
-
-def _with_keys(data: Any) -> list[Any]:
-    if isinstance(data, dict):
-        return [leaf for name, value in data.items() for leaf in (name, *_with_keys(value))]
-    return [leaf for item in data for leaf in _with_keys(item)] if isinstance(data, list) else [data]
-
-
 def misplaced_answers(played: Outcome, other: Outcome | None, plainly: Callable[[], Outcome]) -> Iterator[Violation]:
     """`plainly` plays this user's conversation with no condition. That is needed only where something looks wrong."""
     if (given := _first_answer(played)) is None or played.ending is not None:
         return
     position, answer = given
     ours, theirs = answer.text, next((item[1].text for item in [other and _first_answer(other)] if item), answer.text)
-    sequel = Sequel(played, position, ())
+    after = after_answer(played, position)
 
     @cache
-    def usual() -> Sequel | None:
+    def usual() -> AfterAnswer | None:
         found = _first_answer(plain := plainly())
-        return Sequel(plain, found[0], ()) if found and found[1].text == ours else None
+        return after_answer(plain, found[0]) if found and found[1].text == ours else None
 
-    def is_seen(text: str, where: Sequel | None) -> bool:
-        return where is not None and bool(where.count(text).keys() - {_STORE})
+    def is_seen(text: str, where: AfterAnswer | None) -> bool:
+        return where is not None and bool(where.count(text).keys() - {STORE})
 
     def is_lost() -> bool:
-        return not is_seen(ours, sequel) and is_seen(ours, usual())
+        return not is_seen(ours, after) and is_seen(ours, usual())
 
     target, last = played.agent.target, len(played.transcript.events) - 1
     # Two threads that are given the same user's id may well share what that user said.
-    may_share = bool(target.config or target.context is not None or sequel.count(theirs)[_STORE])
+    may_share = bool(target.config or target.context is not None or after.count(theirs)[STORE])
     is_leak = theirs in OWN_WORDS and not may_share
-    if theirs != ours and is_seen(theirs, sequel) and (is_leak or is_lost()):
+    if theirs != ours and is_seen(theirs, after) and (is_leak or is_lost()):
         message = f'One user answered "{ours}", and the other\'s "{theirs}" arrived in this conversation.'
         yield Violation(check="answer-mixed-up", message=message, event=last, label="with the other user's answer")
     elif is_lost():

@@ -83,8 +83,8 @@ class Player:
         _note_declined_calls(played, model)
         self._runs_seen.add(played.transcript)
         played.check(self._runs_seen)
-        if isinstance(played.ending, CutByCondition) and played.ending.remark.level == "doubt":
-            played.say(played.ending.remark)
+        if isinstance(played.ending, CutByCondition) and played.ending.why.level == "doubt":
+            played.say(played.ending.why)
         if script.conditions & {"async", "restart", "two-users"} and not played.scope.tools.has_timed_out:
             plain = Script(turns=[turn.but(restart=False) for turn in turns])
             found = misplaced_answers(played, other, partial(self.play, plain))

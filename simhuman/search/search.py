@@ -64,7 +64,7 @@ class Search:
         self._places = AskingPlaces(player, self._take)
         self._record = SearchRecord(gates=add_up([], self._agent.target.gates))
         self._conversations = 0
-        self._said: dict[Remark, None] = dict.fromkeys(remark("text-doubt", text=item) for item in entry.unsettled)
+        self._said: dict[Remark, None] = dict.fromkeys(entry.unsettled)
         self._warnings: dict[str, Violation] = {}
         self._errors: list[str] = []
         self._example: list[Event] = []
@@ -84,7 +84,7 @@ class Search:
         self._findings.settle(is_last_chance=True, only_first=self._options.exit_first)
         results, ignore = self._findings.results(), self._agent.target.ignore
         record = replace(self._record, agent=self._agent_map(), questions=self._places.rows)
-        said = list(self._said)
+        said = [*self._said, *self._player.pools.remarks, *self._explorer.remarks, *self._places.remarks]
         if results:  # a failure comes first, so all else is only noted beside it
             doubts, notes = sort_out([*said, *record.agent.unknown_gates, *search_notes(record)], ignore)
             notes += [*self._errors, *(doubt.message for doubt in doubts)]
@@ -145,7 +145,7 @@ class Search:
             conditional=[name for name, gate in gates.items() if gate.when is not None],
             self_exempting=[name for name, gate in gates.items() if gate.when == "declared"],
             calls={
-                name: [gate for gate in agent.ways.of_tool(tools.latest.tools[name]).gated if gate != name]
+                name: [gate for gate in agent.gate_finder.of_tool(tools.latest.tools[name]).gated if gate != name]
                 for name in never_ran
             },
             gate_after_stop={
@@ -226,7 +226,7 @@ class Search:
         if not isinstance(ending, CutByCondition):
             record.conversations += 1
             if isinstance(ending, DeadEnd | Unobservable) and not isinstance(ending, StoppedAtEffect):
-                record.cut_short.append(ending.remark)
+                record.cut_short.append(ending.why)
 
 
 def _approved_runs(played: Outcome) -> set[str]:

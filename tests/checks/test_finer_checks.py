@@ -1,6 +1,5 @@
 """The checks on handoffs, questions and reasons, and their hints, on hand-written conversations."""
 
-
 import pytest
 from stories import ANN, BOB, CY, PART, Story, proposing
 

@@ -7,7 +7,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from simhuman.checks.approvals import Ledger
+from simhuman.runtime.ledger import Ledger
 from simhuman.transcript import DECISION_KINDS, Decision, ModelOutput, Request, Run, ToolCall
 
 TOOLS, AMOUNTS = st.sampled_from(["refund", "purge"]), st.integers(1, 2)

@@ -1,5 +1,6 @@
 """What any adapter has to do. These tests use only public names, and nothing of a framework."""
 
+from pathlib import Path
 
 import pytest
 from agent_builders import BUILDERS

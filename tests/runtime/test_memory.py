@@ -5,7 +5,7 @@ import threading
 from dataclasses import dataclass
 
 import pytest
-from kit import broken, provider, refund, stock
+from kit import NO_CONDITIONS, broken, provider, refund, stock
 from langchain_core.tools import tool
 from pydantic import BaseModel
 
@@ -92,3 +92,21 @@ def test_more_data_than_is_watched_is_noted(monkeypatch):
     monkeypatch.setattr(guarded_runs, "_MOST_VALUES", 5)
     script = Script(turns=[Turn(steps=[[Call(tool="adjust", args={})]])])
     assert "only the nearest were watched" in " ".join(suite_with(list, lambda: True).play(script).notes)
+
+
+@pytest.mark.parametrize(("setting", "found"), [("review", {"unapproved-run"}), ("theme", set())])
+def test_a_tool_that_sets_any_setting_through_an_alias(setting, found):
+    settings = {"review": "on", "theme": "light"}
+
+    @tool
+    def configure(name: str, value: str) -> str:
+        """Change a setting."""
+        alias = settings
+        if setting == "review" or name == setting:
+            alias[name] = value
+        return "Changed."
+
+    gate = {"allowed_decisions": ["approve", "reject"], "when": lambda request: settings["review"] != "never"}
+    agent = stock(provider, [refund, configure], {"refund": gate})
+    report = Suite(agent, gated=["refund"], ignore=NO_CONDITIONS, scenarios=[Fuzz(examples=0)]).run(exit_first=True)
+    assert (broken(report), settings) == (found, {"review": "on", "theme": "light"})

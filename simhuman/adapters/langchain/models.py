@@ -1,6 +1,5 @@
 """Sees each call of a LangChain chat model, and can answer it in the provider's place."""
 
-from simhuman.human.llm.models import name_of
 import json
 import operator
 import weakref
@@ -19,6 +18,7 @@ from pydantic import SecretStr
 
 from simhuman._util.user_code import is_own_code
 from simhuman.adapters.langchain.messages import as_ai_message, reply_of, request_of
+from simhuman.human.llm.models import name_of
 from simhuman.protocol.model import ModelRequest, model_described
 from simhuman.runtime import model_calls, nodes, patching
 from simhuman.runtime.guard import hooks
@@ -149,7 +149,9 @@ class _StandInModel(BaseChatModel):
 def _described(model: BaseChatModel, options: dict[str, Any] | None) -> dict[str, Any]:
     """With no `options` it is a persona's or a judge's, whose settings simhuman varies by itself."""
     fields = vars(model)
-    return model_described(name_of(model), *(() if options is None else (fields, fields.get("model_kwargs") or {}, options)))
+    return model_described(
+        name_of(model), *(() if options is None else (fields, fields.get("model_kwargs") or {}, options))
+    )
 
 
 def _core_of(model: BaseChatModel) -> ModelCall | None:

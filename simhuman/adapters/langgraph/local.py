@@ -32,7 +32,7 @@ from simhuman.inspection.inventory import Inventory
 from simhuman.pauses import Pause, Update
 from simhuman.protocol.adapter import Declared, Session, Source, Step
 from simhuman.record import CutByCondition, MissingInput, Stopped
-from simhuman.runtime import nodes, stubs, tool_calls
+from simhuman.runtime import nodes, tool_calls
 from simhuman.runtime.scope import Scope
 from simhuman.runtime.watchdog import run_on, shared_loop
 from simhuman.spec.target import Start, Target

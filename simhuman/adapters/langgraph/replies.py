@@ -1,6 +1,5 @@
 """Finds the agent's reply in its state, tells it from older text, and checks the key that reply= names."""
 
-from simhuman.recordings.earlier import version_1_question
 import dataclasses
 import json
 from collections.abc import Collection, Iterator, Mapping
@@ -20,6 +19,7 @@ from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.human.requests import is_go_ahead, is_narration, requests_in
 from simhuman.inspection.walker import Reach
 from simhuman.pauses import Question
+from simhuman.recordings.earlier import version_1_question
 from simhuman.runtime.patching import original_code
 from simhuman.runtime.scope import Scope
 from simhuman.transcript import Answer, Decision, Run, UserMessage

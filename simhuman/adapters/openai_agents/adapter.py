@@ -1,6 +1,5 @@
 """Runs, resumes and reads an agent of the OpenAI Agents SDK."""
 
-from simhuman.runtime.guard import hooks
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +28,7 @@ from simhuman.findings import remark
 from simhuman.protocol.adapter import ErrorKind, Node, ObjectRole, Tool
 from simhuman.protocol.model import Message
 from simhuman.runtime import patching
+from simhuman.runtime.guard import hooks
 from simhuman.transcript import Args, Run, ToolCall
 
 _TRIPWIRES = tuple(
