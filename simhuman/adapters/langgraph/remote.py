@@ -276,7 +276,7 @@ class RemoteSession(GraphSession):
         self._events.end(self._is_paused)
 
     def _saw_part(self, mode: str, data: Any) -> None:
-        self.scope.life.show()
+        self.scope.life.note_progress()
         if mode in ("error", "events") and data is None:
             return  # the stream was cut after the name of this part
         if mode == "error":

@@ -115,7 +115,7 @@ class GraphSession(Session):
         return self._rest()
 
     def _saw(self, mode: str, chunk: Any) -> None:
-        self.scope.life.show()
+        self.scope.life.note_progress()
         if self.scope.life.status != "live":
             raise self.scope.life.abort(HarnessFault("The conversation has ended."))
         if isinstance(chunk, dict) and INTERRUPT in chunk:
