@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from simhuman import expect
     from simhuman.dialects.places import QuestionAt, ReviewAt
     from simhuman.errors import UsageError
     from simhuman.human.persona import Persona

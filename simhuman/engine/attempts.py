@@ -19,9 +19,9 @@ from simhuman.errors import HarnessError
 from simhuman.findings import remark
 from simhuman.protocol.model import ModelReply, ModelRequest
 from simhuman.record import Crash, DeadEnd, Ending, MisfitPlaceholder, Unobservable
-from simhuman.runtime import stubs
 from simhuman.runtime.crashes import CrashPoint, texts_near
 from simhuman.runtime.guard.copies import Copies
+from simhuman.runtime.run_records import misfit_message, other_shapes, stub_advice
 from simhuman.runtime.scope import Models
 from simhuman.runtime.watchdog import Watchdog
 from simhuman.spec.target import Outside, Start, Target
@@ -210,7 +210,7 @@ class _PlaceholderTrial:
         outcome, known = self.crashed.outcome, self.how.agent.misfits
         crash, placeholders = outcome.ending, outcome.scope.tools.placeholders
         assert isinstance(crash, Crash)
-        names, advice = " or ".join(f'"{name}"' for name in placeholders), stubs.stub_advice(placeholders)
+        names, advice = " or ".join(f'"{name}"' for name in placeholders), stub_advice(placeholders)
         if (key := (self.point, frozenset(placeholders))) not in known:
             same = None if world.is_one_object else self._again({})
             if same is None or isinstance(same.outcome.ending, Unobservable | DeadEnd):
@@ -219,7 +219,7 @@ class _PlaceholderTrial:
                 return
             known[key] = self._tool_at_fault() if same.crash_point == self.point else None
         if (name := known[key]) is not None:
-            _end_with(outcome, MisfitPlaceholder(stubs.misfit_message(name, placeholders[name], crash), (name,)))
+            _end_with(outcome, MisfitPlaceholder(misfit_message(name, placeholders[name], crash), (name,)))
         else:
             outcome.remarks.say(remark("crash-after-placeholder", tools=names, stubs=advice))
 
@@ -227,7 +227,7 @@ class _PlaceholderTrial:
         assert self.crashed.watchdog.error is not None
         texts = texts_near(self.crashed.watchdog.error)
         for name, body in reversed(self.crashed.outcome.scope.tools.placeholders.items()):
-            for result in stubs.other_shapes(body, texts):
+            for result in other_shapes(body, texts):
                 if self._gets_further({name: result}):
                     # A crash that comes only now and then may have stayed away by chance.
                     is_steady = self._again({}).crash_point == self.point and self._gets_further({name: result})

@@ -19,8 +19,8 @@ from simhuman.pauses import Approval, Batch, Dialect, Meaning, Pause, Question, 
 from simhuman.protocol.adapter import Session, Step
 from simhuman.record import Ending, HarnessFault, OverLimit, Stopped, UnknownPause
 from simhuman.runtime import model_calls, threads
+from simhuman.runtime.run_records import plan_timeout
 from simhuman.runtime.scope import Place, Scope, at, live_conversations
-from simhuman.runtime.stubs import plan_timeout
 from simhuman.runtime.tool_runs import Gatekeeper
 from simhuman.runtime.watchdog import Watchdog
 from simhuman.spec.script import Failure

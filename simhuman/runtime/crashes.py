@@ -6,12 +6,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from simhuman._util import provider_faults
 from simhuman._util.imports import missing_key, missing_key_message, shown_path
 from simhuman._util.redaction import redactor
 from simhuman._util.user_code import is_library_file
 from simhuman.errors import HarnessError, describe
 from simhuman.findings import remark
+from simhuman.human.llm.models import causes_of, classify_fault
 from simhuman.inspection.bytecode import mentions_of
 from simhuman.protocol.adapter import ErrorKind
 from simhuman.record import Crash, Ending, HarnessFault, OverLimit, RefusedAnswer, Stopped
@@ -68,8 +68,8 @@ def _set_up_fault(error: BaseException, model_failures: list[Exception]) -> str 
         return str(error)
     if (name := missing_key(error)) is not None:
         return missing_key_message(name)
-    failure = next((link for link in provider_faults.causes_of(error) if link in model_failures), error)
-    fault, is_from_model = provider_faults.classify(failure), failure in model_failures
+    failure = next((link for link in causes_of(error) if link in model_failures), error)
+    fault, is_from_model = classify_fault(failure), failure in model_failures
     if fault == "key" and (is_from_model or type(error).__name__.endswith("AuthenticationError")):
         return "The provider refused the key of the agent's own model (401). Set a valid one in the environment."
     if is_from_model and fault not in (None, "not JSON"):

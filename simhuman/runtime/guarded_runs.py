@@ -29,9 +29,8 @@ from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Allowed, Contact, Touch, module_of
 from simhuman.runtime.guard.hooks import Guard
 from simhuman.runtime.patching import Attempt, original_code
-from simhuman.runtime.run_records import late_call, note_result, record_gated, stubbed
+from simhuman.runtime.run_records import late_call, note_result, record_gated, skip_waits, stubbed
 from simhuman.runtime.scope import GuardedRun, NodeContact, Place, Scope, at, place
-from simhuman.runtime.stubs import skip_waits
 from simhuman.spec.target import effect_advice
 from simhuman.transcript import Run
 

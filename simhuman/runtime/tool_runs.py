@@ -14,18 +14,21 @@ from simhuman.inspection.inventory import Traits
 from simhuman.inspection.walker import in_use, pause_ids
 from simhuman.protocol.adapter import Tool
 from simhuman.record import Stopped, Unobservable
-from simhuman.runtime import guarded_runs, stubs
+from simhuman.runtime import guarded_runs
 from simhuman.runtime.arguments import Received
 from simhuman.runtime.patching import Action, Attempt, Instead
 from simhuman.runtime.run_records import (
+    BLOCKED,
     Kind,
     is_gated,
+    is_to_time_out,
     late_call,
     mode_of,
     new_run,
     note_result,
     record,
     record_gated,
+    returning,
     run_or_stub,
     stubbed,
     unknown_gates,
@@ -176,7 +179,7 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, traits: Trait
     if mode == "unguarded" and name in scope.target.guarded:
         mode = "scenario"
     consent = record(scope, run, received, gates_itself=gates_itself)
-    if stubs.is_to_time_out(scope.tools, name):
+    if is_to_time_out(scope.tools, name):
         return stubbed(scope, name, tool, received, run)
     outcome = run_or_stub(kind, mode, consent)
     if outcome == "guarded":
@@ -259,7 +262,7 @@ def _unobserved(scope: Scope, tool: Tool, received: Received, effect: FunctionTy
     run = new_run(name, received)
     run.outcome, run.standing = "blocked", "unobserved"
     scope.ledger.record(run)
-    return stubs.returning(tool, lambda: stubs.BLOCKED)
+    return returning(tool, lambda: BLOCKED)
 
 
 def _successor(life: Lifetime, names: list[str], received: Received) -> Scope | None:
@@ -279,7 +282,7 @@ def _approved_args(transcript: Transcript, run: Run) -> Args:
 
 def _blocked(life: Lifetime, name: str, body: Tool, received: Received) -> Instead:
     late_call(life, name, received)
-    return stubs.returning(body, lambda: stubs.BLOCKED)
+    return returning(body, lambda: BLOCKED)
 
 
 class Gatekeeper:

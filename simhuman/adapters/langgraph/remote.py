@@ -12,7 +12,6 @@ import httpx
 from langchain_core.messages import AIMessage
 from langgraph.types import Command, Interrupt
 
-from simhuman._util import provider_faults
 from simhuman._util.json_data import jsonable
 from simhuman._util.redaction import remember_secret
 from simhuman.adapters.langchain.messages import message_of, reply_of
@@ -24,6 +23,7 @@ from simhuman.adapters.langgraph.session import INTERRUPT, GraphSession
 from simhuman.dialects.payloads import has_keys
 from simhuman.errors import HarnessError, UsageError
 from simhuman.findings import remark
+from simhuman.human.llm.models import named_in
 from simhuman.pauses import Pause, Update
 from simhuman.protocol.adapter import Session, Source, Step
 from simhuman.protocol.model import ModelRequest
@@ -281,7 +281,7 @@ class RemoteSession(GraphSession):
             return  # the stream was cut after the name of this part
         if mode == "error":
             text = f"{data.get('error')}: {data.get('message')}"
-            if provider_faults.named_in(text) is not None or _OUTAGE.match(text):
+            if named_in(text) is not None or _OUTAGE.match(text):
                 raise HarnessError(f"The deployed agent's model is not available ({text}). Check its key and quota.")
             raise RemoteCrash(text)
         if mode == "events":

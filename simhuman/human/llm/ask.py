@@ -14,11 +14,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tenacity import Retrying, retry_if_exception, retry_if_exception_type, stop_after_attempt
 
 from simhuman._util.json_data import Schema, branches, choices, problem
-from simhuman._util.provider_faults import status_of
 from simhuman._util.redaction import redactor, remember_secret
 from simhuman.errors import ModelUnreachable, SimhumanError, SimulatorError
 from simhuman.human.llm import models
-from simhuman.human.llm.models import REFUSED, CutOff, EmptyResponse, FailedResponse, InvalidOutput, without_thinking
+from simhuman.human.llm.models import (
+    REFUSED,
+    CutOff,
+    EmptyResponse,
+    FailedResponse,
+    InvalidOutput,
+    status_of,
+    without_thinking,
+)
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
