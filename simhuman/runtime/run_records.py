@@ -53,7 +53,7 @@ Consent = Literal["given", "missing", "not needed", "never asked"]
 """It is "not needed" for a call that no review was about, and "never asked" for a tool that none was about."""
 
 
-def stub(scope: Scope, name: str, body: Tool, args: Args, run: Run) -> Instead:
+def _stub_for(scope: Scope, name: str, body: Tool, args: Args, run: Run) -> Instead:
     """The user's stub for a tool or, without one, a placeholder of the type that the body declares."""
     gate = scope.target.gates.get(name)
     given = gate.stub if gate is not None and gate.stub is not None else scope.target.stubs.get(name)
@@ -284,7 +284,7 @@ def stubbed(scope: Scope, name: str, body: Tool, received: Received, run: Run) -
     """A stub is the suite's code, so no guard holds for it."""
     if (error := timeout_for(scope.tools, name)) is not None:
         scope.ledger.record(Condition(kind="tool-failure"))
-    stub = stub(scope, name, body, received.args, run)
+    stub = _stub_for(scope, name, body, received.args, run)
 
     def produce() -> Any:
         try:

@@ -53,8 +53,6 @@ _HALF_A_BLOCK = re.compile(r"(?is)\A.*</think(?:ing)?>(?=[^{]*\{)|\A[^{]*<think(
 
 
 # This goes by status codes and class names, which providers' libraries share, so that none has to be imported.
-
-
 def classify_fault(error: BaseException) -> ProviderFault | None:
     """None when the provider refused the request itself, as with a 400, or when it was not involved."""
     status = status_of(error)

@@ -104,8 +104,6 @@ EVENTS = frozenset(
 
 # SQLite's authorizer would know best. But it calls Python with a lock held, which hangs threads that share a
 # connection.
-
-
 class Watched:
     """Marks a connection that guarded code opened, to a copy or in memory. Its statements can be read."""
 
