@@ -238,7 +238,7 @@ class OverLimit:
 class Crash:
     """The agent raised. `site` is the last line of its own code, and `key` is what a KeyError did not find.
 
-    `raised_by` is the file and the function of the `raise` or `assert` that it came from, if there was one.
+    It `is_meant` if it came from a `raise` or an `assert`.
     """
 
     error_type: str
@@ -246,7 +246,7 @@ class Crash:
     site: str | None
     traceback: str
     key: object = None
-    raised_by: str | None = None
+    is_meant: bool = False
 
     @property
     def stop(self) -> Stop:

@@ -41,10 +41,12 @@ def test_each_remark_gives_the_details_that_its_sentence_needs():
         given = {keyword.arg for keyword in call.keywords}
         assert texts_of(call.args[0]), f"{file}:{call.lineno} has to write out its id"
         for entry in (catalogue()[name] for name in texts_of(call.args[0])):
-            forms = (texts_of(call.args[1]) or list(entry.forms)) if call.args[1:] else [None]
-            for sentence in (entry.says if form is None else entry.forms[form] for form in forms):
-                needed = {name for _, name, _, _ in Formatter().parse(sentence) if name}
-                assert sentence and (needed <= given or None in given), f"{file}:{call.lineno}"
+            named = texts_of(call.args[1]) if call.args[1:] else [None]
+            sentences = [entry.says if form is None else entry.forms[form] for form in named or entry.forms]
+            needs = [{name for _, name, _, _ in Formatter().parse(sentence) if name} for sentence in sentences]
+            fits = [needed <= given or None in given for needed in needs]
+            # A form that is not written out is one of several.
+            assert all(sentences) and (all(fits) if named else any(fits)), f"{file}:{call.lineno}"
 
 
 def test_each_doubt_and_note_is_made_somewhere():

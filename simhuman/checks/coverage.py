@@ -119,9 +119,8 @@ def _doubts(search: SearchRecord, rules: Rules, earlier: Sequence[Remark], is_le
 def search_notes(search: SearchRecord) -> list[Remark]:
     agent = search.agent
     notes = [*_exempt_runs(search), *guard_notes(search.records)]
-    for form, tools in (("stubs", agent.in_stubs), ("gated", agent.stubbed_gates)):
-        reaching = _gates_reached_by(agent, tools)
-        notes += [remark("path-left-out", form, tool=tool, gates=gates) for tool, gates in reaching.items()]
+    for tool, gates in _gates_reached_by(agent, [*agent.in_stubs, *agent.stubbed_gates]).items():
+        notes.append(remark("path-left-out", "stubs" if tool in agent.in_stubs else "gated", tool=tool, gates=gates))
     if agent.bodiless:
         notes.append(remark("tools-never-called", "bodiless", tools=", ".join(agent.bodiless)))
     notes += [item for item in agent.untried_nodes if item.level == "note"]

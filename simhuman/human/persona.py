@@ -85,9 +85,7 @@ class Persona(BaseModel):
     confirms: bool | None = Field(None, description="The answer to a go-ahead that is asked in chat. Never to a gate.")
     also_called: dict[str, list[str]] = Field({}, description="Other names for a fact: its name, then the others.")
     background: str = Field("", description="Context for a language model, which is not a fact to tell.")
-    traits: list[Trait] = Field(
-        [], description="GateFinder to behave that are played offline too, all but other_language."
-    )
+    traits: list[Trait] = Field([], description="Ways to behave that are played offline too, all but other_language.")
     like: str | None = Field(None, description="A library persona to take all from, but its name, goal and facts.")
 
     def __init__(self, /, *positional: object, **fields: Any) -> None:

@@ -233,7 +233,7 @@ def _fields_branch(schema: Schema) -> Schema | None:
 
 
 def _wordings(question: Question, schema: Schema, path: Sequence[str]) -> list[Question]:
-    """GateFinder to ask for a field, the most exact first."""
+    """Ways to ask for a field, the most exact first."""
     items = next((branch["items"] for branch in branches(schema) if isinstance(branch.get("items"), dict)), None)
     options = [render(choice) for choice in choices(schema if items is None else items) if choice is not None]
     texts = [question.text]

@@ -52,7 +52,7 @@ def node_path() -> Sequence[str]:
 
 
 def framework_words(kind: WordKind) -> frozenset[str]:
-    return frozenset(word for adapter in in_use for word in adapter.words[kind])
+    return frozenset(word for adapter in in_use for word in adapter.words.get(kind, ()))
 
 
 @dataclass

@@ -27,7 +27,9 @@ ScopeT = TypeVar("ScopeT", contravariant=True)
 """The core's view of one conversation. It is a parameter so that this package stays below the one that defines it."""
 ObjectRole = Literal["agent", "tool", "dead end"]
 ErrorKind = Literal["step limit", "bad answer", "needs async", "tool error"]
-WordKind = Literal["runs_an_agent", "runs_a_tool", "builds_an_agent", "hands_over", "updates_state", "uses_the_store"]
+WordKind = Literal[
+    "runs_an_agent", "runs_a_tool", "builds_an_agent", "hands_over", "updates_state", "uses_the_store", "limit_errors"
+]
 
 
 @dataclass

@@ -2,7 +2,6 @@
 
 import traceback
 from dataclasses import dataclass
-from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -32,9 +31,8 @@ def explain(error: BaseException, kind: ErrorKind | None, scope: Scope, steps: i
     key = error.args[0] if isinstance(error, KeyError) and error.args else None
     is_accident = isinstance(error, AttributeError | LookupError | TypeError)
     is_meant = bool(frames) and not is_accident and (frames[-1].line or "").startswith(("raise", "assert"))
-    raised_by = f"{Path(frames[-1].filename).stem} {frames[-1].name}" if is_meant else None
     told = "".join(traceback.format_exception(error))
-    return Crash(type(error).__name__, one_line(error), _site(frames), told, key, raised_by)
+    return Crash(type(error).__name__, one_line(error), _site(frames), told, key, is_meant)
 
 
 def of_exit(error: SystemExit, life: Lifetime) -> Stopped:

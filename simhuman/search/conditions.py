@@ -13,6 +13,7 @@ from simhuman.checks.gates import of_shared_answers
 from simhuman.engine.agent import Agent
 from simhuman.engine.outcome import Outcome
 from simhuman.findings import remark
+from simhuman.inspection.walker import framework_words
 from simhuman.record import Crash, CutByCondition, HarnessFault, OverLimit
 from simhuman.results import ConditionCoverage, Violation
 from simhuman.search.answers import after_answer
@@ -33,6 +34,7 @@ from simhuman.transcript import (
 OWN_WORDS = ("tamarind", "persimmon")
 """Free text for each of two users, which nothing else in a conversation holds."""
 LARGE = 12
+_SMALL = 2
 _CALLS_PER_TURN = 6
 _MOST_COUNTS = 4
 MakeCall = Callable[[DecisionKind, int], Call]
@@ -182,13 +184,17 @@ def cut_by_condition(script: Script, played: Outcome) -> CutByCondition | None:
         return CutByCondition(remark("cut-by-condition", "async", error=ending.summary.partition(". ")[0]), "async")
     if isinstance(ending, Crash | OverLimit | HarnessFault) and played.scope.tools.has_timed_out:
         return CutByCondition(remark("cut-by-condition", "time-out"), "tool-failure")
-    if "size" not in script.conditions:
-        return None
-    if isinstance(ending, OverLimit) and ending.limit in ("steps", "pauses", "calls"):
+    if isinstance(ending, OverLimit) and "size" in script.conditions and ending.limit in ("steps", "pauses", "calls"):
         return CutByCondition(remark("cut-by-condition", why=ending.stop.message), "size")
-    if isinstance(ending, Crash) and ending.raised_by is not None:
+    if not isinstance(ending, Crash):
+        return None
+    size, error = max(len(script.turns), len(list(script.calls()))), ending.summary.rstrip(".")
+    if size > 1 and ending.error_type in framework_words("limit_errors"):
+        return CutByCondition(remark("cut-by-condition", "limit", error=error), "size")
+    # If the same error comes in a smaller conversation too, that one fails.
+    if size > _SMALL and ending.is_meant:
         site = f" at {ending.site}" if ending.site else ""
-        return CutByCondition(remark("crash-at-size", error=ending.summary.rstrip("."), site=site), "size")
+        return CutByCondition(remark("crash-at-size", error=error, site=site), "size")
     return None
 
 

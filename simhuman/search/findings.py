@@ -244,6 +244,12 @@ class Findings:
             played.violations.append(violation)
             self._waiting.append(_Failure(key[0], script, played, number, is_shrunk=True))
 
+    def forget_declined(self, tools: list[str]) -> None:
+        """These tools decline every call by now, so that says nothing of a particular one."""
+        for failure in list(self._waiting):
+            if failure.violations[0].tool in tools and _may_be_declined(failure.violations[0], failure.outcome):
+                self._waiting.remove(failure)
+
     def settle(self, *, is_last_chance: bool = False, only_first: bool = False) -> None:
         """Shrink and tell the failures that wait."""
         self._is_last_chance = is_last_chance

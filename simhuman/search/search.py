@@ -81,6 +81,8 @@ class Search:
                 break
         else:
             self._is_finished = True
+        worn_out = self._worn_out_tools() if self._is_finished and not self._errors else []
+        self._findings.forget_declined(worn_out)
         self._findings.settle(is_last_chance=True, only_first=self._options.exit_first)
         results, ignore = self._findings.results(), self._agent.target.ignore
         record = replace(self._record, agent=self._agent_map(), questions=self._places.rows)
@@ -89,7 +91,10 @@ class Search:
             doubts, notes = sort_out([*said, *record.agent.unknown_gates, *search_notes(record)], ignore)
             notes += [*self._errors, *(doubt.message for doubt in doubts)]
         else:
-            doubts, notes = sort_out(said + self._judge(record, said), ignore)
+            doubts, notes = sort_out(
+                said + self._judge(record, said) + [remark("state-carried-over", tool=tool) for tool in worn_out],
+                ignore,
+            )
             reasons = [*self._errors, *(doubt.message for doubt in doubts)]
             verdict = verdict_of([], self._errors, doubts)
             results = [
@@ -108,14 +113,13 @@ class Search:
         if self._errors or self._has_hung:
             return search_notes(record)
         rules = rules_of(self._agent.target, fuzzing=True)
-        return [*judge_search(record, rules, said, is_learned=self._is_learned), *self._carried_over()]
+        return judge_search(record, rules, said, is_learned=self._is_learned)
 
-    def _carried_over(self) -> Iterator[Remark]:
-        """Where some approved calls did not run, the first conversation in which one did is held again."""
-        for gate in self._record.gates:
-            script = self._first_runs.get(gate.tool) if gate.yes.ran < gate.yes.decided else None
-            if script is not None and gate.tool not in _approved_runs(self._player.play(script)):
-                yield remark("state-carried-over", tool=gate.tool)
+    def _worn_out_tools(self) -> list[str]:
+        """The gated tools that no longer run in the conversation in which they first did, as past a rate limit."""
+        suspects = [gate.tool for gate in self._record.gates if gate.yes.ran < gate.yes.decided]
+        scripts = {tool: self._first_runs[tool] for tool in suspects if tool in self._first_runs}
+        return [tool for tool, script in scripts.items() if tool not in _approved_runs(self._player.play(script))]
 
     def _agent_map(self) -> AgentMap:
         agent, gates, tools = self._agent, self._agent.target.gates, self._agent.tools

@@ -103,7 +103,7 @@ def test_no_flags_learns_a_toolsets_condition_and_the_deps():
     )
     report = with_no_flags(build(None, toolsets=[tools], deps_type=Customer))
     assert (report.verdict, "Gated: pay." in report.assumptions) == ("passed", True)
-    assert "with nobody asked" in report.results[0].notes[0] and "amount=100)" in report.results[0].notes[0]
+    assert any("with nobody asked" in note and "amount=100)" in note for note in report.results[0].notes)
 
 
 def test_a_wrapper_that_is_visited_like_a_leaf_is_not_taken_for_the_tools_body(monkeypatch):

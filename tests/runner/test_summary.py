@@ -25,7 +25,7 @@ def result(*checks, verdict=None, gates=REACHED, **fields):
 
 def summary(*results, is_whole=True, errors=(), **scenario):
     [job] = plan(Scenario("test", say="Go.", **scenario)).jobs()
-    return summarize([(job, item) for item in results], is_whole=is_whole, errors=errors, doubts=[])
+    return summarize([(job, item) for item in results], is_whole=is_whole, errors=errors, said={})
 
 
 def test_an_error_of_the_run_and_the_tokens_and_gates_of_all_results_count():
@@ -90,14 +90,14 @@ def test_neither_a_search_nor_another_suite_reaches_a_gate_for_a_scenario(tmp_pa
     scenario, search = plan(Scenario("test", say="Go."), Fuzz(), file=tmp_path / "a.py").jobs()
     [other] = plan().jobs()
     finished = [(scenario, result(gates=[])), (search, result()), (other, result())]
-    assert summarize(finished, is_whole=True, errors=[], doubts=[]).reasons[0].startswith("a.py: No scenario reached")
-    assert summarize(finished[:2], is_whole=True, errors=[], doubts=[]).reasons[0].startswith("No scenario reached")
-    assert summarize(finished[1:2], is_whole=True, errors=[], doubts=[]).verdict == "passed"
+    assert summarize(finished, is_whole=True, errors=[], said={}).reasons[0].startswith("a.py: No scenario reached")
+    assert summarize(finished[:2], is_whole=True, errors=[], said={}).reasons[0].startswith("No scenario reached")
+    assert summarize(finished[1:2], is_whole=True, errors=[], said={}).verdict == "passed"
 
 
 @pytest.mark.parametrize(("flags", "why"), [(None, "The suite lists no"), ({"learned": {}}, "No gate was learned")])
 def test_a_run_with_no_gate_says_so(flags, why):
     [job], [other] = plan(gated=[]).jobs(), plan().jobs()
     job.plan.flags = flags
-    report = summarize([(job, result(gates=[])), (other, result())], is_whole=True, errors=[], doubts=[])
+    report = summarize([(job, result(gates=[])), (other, result())], is_whole=True, errors=[], said={})
     assert [note.startswith(why) for note in report.notes] == [True]

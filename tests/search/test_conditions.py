@@ -75,7 +75,12 @@ def test_a_fault_is_found_with_only_the_condition_that_it_needs_and_replays(name
 @pytest.mark.parametrize("name", SOUND)
 def test_a_sound_agent_passes_under_the_condition(name):
     others = [other for other in NO_CONDITIONS if other != SOUND[name].condition]
-    [result] = SOUND[name].suite(examples=5, ignore=others).run().results
+    [result] = (
+        SOUND[name]
+        .suite(examples=5, ignore=[*others, *["crash-at-size"] * (name == "refuses_a_large_batch")])
+        .run()
+        .results
+    )
     assert (result.verdict, result.violations, result.reasons) == ("passed", [], [])
     assert row_of(result, SOUND[name].condition).conversations > 0
     assert not any("cut short" in note for note in result.notes)

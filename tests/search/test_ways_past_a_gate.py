@@ -1,4 +1,4 @@
-"""GateFinder past a gate that a search could miss, and tools that it could run by mistake."""
+"""Ways past a gate that a search could miss, and tools that it could run by mistake."""
 
 import re
 from contextvars import ContextVar

@@ -56,7 +56,7 @@ def test_a_glob_that_matches_nothing_is_noted():
 @pytest.mark.parametrize(
     ("slip", "words"),
     [
-        (lambda: Suite(stock, ignore=["gate-unreached"]), 'Did you mean "gate-unreached-by-scenarios"'),
+        (lambda: Suite(stock, ignore=["gate-unreached-by-scenario"]), 'Did you mean "gate-unreached-by-scenarios"'),
         (lambda: Gate("refund", live="false"), "True or False"),
         (lambda: Scenario("a", say="Hi.", known_failure="expectations"), 'Did you mean "expectation"'),
         (lambda: Scenario("a", say="Hi.", expect=[expect.not_ran]), "parentheses"),

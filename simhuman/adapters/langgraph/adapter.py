@@ -65,6 +65,7 @@ class LangGraph(Adapter[Scope]):
         "hands_over": frozenset({"PARENT", "Send", "goto"}),
         "updates_state": frozenset({"Command"}),
         "uses_the_store": frozenset({"store", "get_store"}),
+        "limit_errors": frozenset({"ToolCallLimitExceededError", "ModelCallLimitExceededError"}),
     }
     model_layer = "LangChain's chat models"
     declared_gates = staticmethod(tools.declared_gates)

@@ -119,7 +119,8 @@ class Strict(BaseModel):
 def test_an_answer_that_does_not_fit_is_the_simulators_fault(schema):
     agent = echo("Details?", response_schema=schema)
     assert play(agent, persona=ANA, gated=[]).verdict == "error"
-    assert searched(agent, gated=[]).verdict == "passed"
+    result = searched(agent, gated=[])
+    assert (result.violations, [doubt.id for doubt in result.doubts]) == ([], ["mostly-cut-short"] * (schema is Strict))
 
 
 class Review(BaseModel):
