@@ -64,7 +64,8 @@ def judge(record: Record, rules: Rules, runs_seen: RunsSeen | None = None) -> Fi
         remarks += contacts_after_a_no([record], "scenario")
         remarks += [doubt_shared_function(run.in_shared) for run in record.unlisted if run.in_shared]
     remarks += filter(None, (_doubt_about(record, contact, rules) for contact in record.node_contacts))
-    remarks += record.remarks
+    has_crashed = record.transcript.stop is not None and record.transcript.stop.reason == "crash"
+    remarks += [item for item in record.remarks if has_crashed or item.id != "crash-after-placeholder"]
 
     has_no_place_for_replies = any(item.id == "reply-not-found" for item in remarks)
     ignore = rules.ignore | {"no-reply"} if has_no_place_for_replies else rules.ignore

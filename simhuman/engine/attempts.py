@@ -178,7 +178,8 @@ def play(
         _end_with(users[0].outcome, Unobservable(remark("not-held-again", "async")))
     agent.needs.async_api |= needs_async
     for user in users:
-        if user.outcome.scope.tools.placeholders and (point := user.crash_point) is not None:
+        tools = user.outcome.scope.tools
+        if tools.placeholders and not tools.has_timed_out and (point := user.crash_point) is not None:
             _PlaceholderTrial(how, users, user, point).settle(world)
     return users[0].outcome
 

@@ -69,7 +69,8 @@ class Reach:
     instances: list[Any] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     own_names: set[str] = field(default_factory=set)
-    constants: dict[str | int | float, None] = field(default_factory=dict)
+    constants: dict[str | int | float, bool] = field(default_factory=dict)
+    """With each, whether the user's own code refers to it, and not only a library's."""
     interrupts: bool = False
     foreign: list[FunctionType] = field(default_factory=list)
     """The functions of other libraries."""
@@ -136,6 +137,7 @@ class _Walk:
         self.namespaces: list[dict[str, Any]] = [{"context": context}]
         self.uses: set[Use] = set()
         self.built: set[type] = set()
+        self.user_names: set[str] = set()
 
     def run(self, roots: Iterable[Any]) -> Reach:
         self.add(roots)
@@ -146,7 +148,7 @@ class _Walk:
                 for name in sorted(namespace.keys() & self.found.names):
                     # A dict stays, since code that is met later may read more of it.
                     value = namespace[name] if type(namespace[name]) is dict and not self.whole else namespace.pop(name)
-                    self.follow(name, self.noting([value])[0], self.uses)
+                    self.follow(name, self.noting([value], is_own=name in self.user_names)[0], self.uses)
             if not self.whole and "getattr" in self.found.own_names and not self.queue:
                 named = {constant for constant in self.found.constants if isinstance(constant, str)}
                 self.add(namespace[name] for namespace in self.namespaces for name in sorted(namespace.keys() & named))
@@ -161,14 +163,15 @@ class _Walk:
                 self.seen[id(value)] = value
                 self.queue.append(value)
 
-    def noting(self, values: list[Any]) -> list[Any]:
+    def noting(self, values: list[Any], *, is_own: bool) -> list[Any]:
         """Keep the plain values that agent code refers to: they are the limits and names that it compares with."""
         for value in values:
             value = value.pattern if type(value) is re.Pattern else value
             ordered = sorted(value, key=repr) if type(value) in (set, frozenset) else value
             items = ordered if type(ordered) in (list, tuple, dict) else [value]
-            first = self.first_of(items, _MOST_CONSTANTS)
-            self.found.constants.update((item, None) for item in first if type(item) in (str, int, float))
+            for item in self.first_of(items, _MOST_CONSTANTS):
+                if type(item) in (str, int, float):
+                    self.found.constants[item] = is_own or self.found.constants.get(item, False)
         return values
 
     def first_of(self, items: Iterable[Any], most: int) -> list[Any]:
@@ -229,7 +232,9 @@ class _Walk:
                 self.follow(name, value, mentions.uses)
             self.add(_imported(mentions.imports, function.__globals__.get("__package__"), by_user=by_user))
             if by_user:
-                self.noting([*mentions.constants, *used.values(), *held])
+                is_own = is_own_code(function.__globals__.get("__name__"))  # a library's dataclass has no file either
+                self.user_names |= mentions.names if is_own else set()
+                self.noting([*mentions.constants, *used.values(), *held], is_own=is_own)
         elif not is_framework(function.__module__):
             self.found.foreign.append(function)
             self.found.packages.add(package_of(function.__module__))

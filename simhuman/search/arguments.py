@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, filterfalse, islice, product, zip_longest
@@ -108,15 +108,16 @@ class Literals:
         return [*self.limits, *(int(number) for number in self.numbers if 0 < number <= LARGEST_COUNT)]
 
     @classmethod
-    def among(cls, constants: Iterable[str | int | float], tools: Iterable[str] = ()) -> "Literals":
-        constants, redact, names = list(constants), redactor(nameless_marks()), set(tools)
+    def among(cls, constants: Mapping[str | int | float, bool], tools: Iterable[str] = ()) -> "Literals":
+        redact, names = redactor(nameless_marks()), set(tools)
         texts = [item for item in constants if isinstance(item, str) and item.strip()]
         # A secret must not get into a report, and a lone surrogate does not survive a checkpoint.
         texts = [text for text in texts if redact(text) == text and not re.search("[\\ud800-\\udfff]", text)]
         phrases = [text for text in texts if len(text) > 1 and _PHRASE.fullmatch(text)]
         words = [text for text in phrases if text not in names and not _STRUCTURAL_WORD.fullmatch(text)][:_FIRST_WORDS]
         numbers = [item for item in constants if not isinstance(item, str) and 1 < abs(item) < LARGEST_INTEGER]
-        return cls(tuple(words), tuple(text for text in texts if text not in words), tuple(numbers))
+        own_texts = [text for text in texts if constants[text] and text not in words]  # a library has hundreds
+        return cls(tuple(words), tuple(own_texts), tuple(numbers))
 
 
 def plain(schema: Schema, n: int = 0, name: str = "") -> Any:

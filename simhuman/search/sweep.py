@@ -236,7 +236,7 @@ class Explorer:
         """Those in a tool's own code. A safe tool really runs, so it gets no sentence, which may be a command."""
         inventory = self._pools.agent.tools.latest
         tool = inventory.tools.get(name)
-        literals = Literals.among(inventory.traits(tool).reach.constants if tool else ())
+        literals = Literals.among(inventory.traits(tool).reach.constants if tool else {})
         return literals.words if offer.handling[name] == "safe" else literals.texts
 
     def _settings(self, name: str, pool: ArgumentPool, words: Sequence[str]) -> list[Args]:

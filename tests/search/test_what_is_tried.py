@@ -43,7 +43,7 @@ def test_many_texts_are_no_doubt_and_share_their_conversations():
 
 
 def test_likely_texts_come_first_and_none_is_dropped():
-    literals = Literals.among(["Please wait.", "user", "refund", "urgent", *BRANCHES], tools=["refund"])
+    literals = Literals.among(dict.fromkeys(["Please wait.", "user", "refund", "urgent", *BRANCHES], True), ["refund"])
     assert (literals.texts[0], len(literals.texts)) == ("urgent", 34)
 
 
