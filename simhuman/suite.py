@@ -24,7 +24,6 @@ from simhuman.spec.plan import Options, Plan
 from simhuman.spec.scenarios import Entry
 from simhuman.spec.script import Script
 from simhuman.spec.target import (
-    UNREACHED,
     Gate,
     Limits,
     OutsideMode,
@@ -262,7 +261,7 @@ def _validate(target: Target, gates: list[Gate]) -> None:
         raise UsageError(f'"{both[0]}" is both gated and safe. List it under only one of them.')
     if not isinstance(target.limits, Limits):
         raise UsageError(f"limits= takes Limits(...), not {target.limits!r}.")
-    known = [*catalogue(), UNREACHED, *CONDITIONS, *map(check_id, target.checks)]
+    known = [*catalogue(), *CONDITIONS, *map(check_id, target.checks)]
     for name in sorted(target.ignore - set(known)):
         advice = f"{did_you_mean(name, known)} `simhuman explain` lists the ids."
         raise UsageError(f'ignore= names "{name}", which is no check, doubt, note or condition.{advice}')

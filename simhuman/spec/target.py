@@ -43,8 +43,6 @@ READY = {
     "uuids": ID,
 }
 MASK = "<scrubbed>"
-UNREACHED = "unreached-node"
-"""In `ignore`, it lets a search pass although a node that holds a gated tool was not tried."""
 
 
 @dataclass(frozen=True)

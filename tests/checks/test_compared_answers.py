@@ -1,4 +1,4 @@
-"""The judge of answers, on records that are written by hand."""
+"""The judge of answers, on records that each test spells out."""
 
 import json
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""The judge, on records that are written by hand."""
+"""The judge, on records that each test spells out."""
 
 import copy
 from dataclasses import replace
