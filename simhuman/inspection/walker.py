@@ -14,6 +14,7 @@ from itertools import islice
 from types import BuiltinFunctionType, CellType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar
 
+from simhuman._util.secrets import secrets_in
 from simhuman._util.user_code import is_agent_code, is_framework, is_library_file, is_own_code, package_of
 from simhuman.inspection.bytecode import Use, mentions_of, used_part
 from simhuman.protocol.adapter import Adapter, ErrorKind, Node, Tool, WordKind
@@ -148,7 +149,8 @@ class _Walk:
                 for name in sorted(namespace.keys() & self.found.names):
                     # A dict stays, since code that is met later may read more of it.
                     value = namespace[name] if type(namespace[name]) is dict and not self.whole else namespace.pop(name)
-                    self.follow(name, self.noting([value], is_own=name in self.user_names)[0], self.uses)
+                    self.noting([] if _is_a_secret(name, value) else [value], is_own=name in self.user_names)
+                    self.follow(name, value, self.uses)
             if not self.whole and "getattr" in self.found.own_names and not self.queue:
                 named = {constant for constant in self.found.constants if isinstance(constant, str)}
                 self.add(namespace[name] for namespace in self.namespaces for name in sorted(namespace.keys() & named))
@@ -163,7 +165,7 @@ class _Walk:
                 self.seen[id(value)] = value
                 self.queue.append(value)
 
-    def noting(self, values: list[Any], *, is_own: bool) -> list[Any]:
+    def noting(self, values: list[Any], *, is_own: bool) -> None:
         """Keep the plain values that agent code refers to: they are the limits and names that it compares with."""
         for value in values:
             value = value.pattern if type(value) is re.Pattern else value
@@ -172,7 +174,6 @@ class _Walk:
             for item in self.first_of(items, _MOST_CONSTANTS):
                 if type(item) in (str, int, float):
                     self.found.constants[item] = is_own or self.found.constants.get(item, False)
-        return values
 
     def first_of(self, items: Iterable[Any], most: int) -> list[Any]:
         first = list(islice(items, most + 1))
@@ -234,7 +235,8 @@ class _Walk:
             if by_user:
                 is_own = is_own_code(function.__globals__.get("__name__"))  # a library's dataclass has no file either
                 self.user_names |= mentions.names if is_own else set()
-                self.noting([*mentions.constants, *used.values(), *held], is_own=is_own)
+                plain = [value for name, value in used.items() if not _is_a_secret(name, value)]
+                self.noting([*mentions.constants, *plain, *held], is_own=is_own)
         elif not is_framework(function.__module__):
             self.found.foreign.append(function)
             self.found.packages.add(package_of(function.__module__))
@@ -284,6 +286,11 @@ class _Walk:
                 self.add(attributes.values())
             if role != "framework":
                 self.namespaces.append(attributes)
+
+
+def _is_a_secret(name: str, value: Any) -> bool:
+    """A search sends constants as arguments, and those get into reports."""
+    return type(value) is str and any(secrets_in(name, value))
 
 
 def _pauses(value: Any) -> bool:

@@ -10,6 +10,7 @@ from pydantic import create_model
 
 from simhuman import Fuzz, Suite
 from simhuman.engine.agent import Agent
+from simhuman.inspection.walker import reach
 from simhuman.runtime.threads import patched
 from simhuman.search import arguments, asking, sweep
 from simhuman.search.arguments import Literals
@@ -95,3 +96,14 @@ def test_options_that_are_left_out_are_said(monkeypatch):
 def test_a_question_that_only_quotes_the_last_answer_is_not_followed_without_end():
     agent = one_node(lambda state: says(f"You chose {state['messages'][-1].text}. Which city is next?"))
     assert "too-many-questions" not in remarks_of(agent)
+
+
+BANK_PASSWORD, HOME_IBAN = "correct horse 9 battery", "DE89370400440532013000"
+
+
+def test_a_secret_in_the_code_is_never_sent_as_an_argument():
+    def connect():
+        return BANK_PASSWORD, HOME_IBAN
+
+    texts = Literals.among(reach([connect], whole=True).constants).texts
+    assert (HOME_IBAN in texts, BANK_PASSWORD in texts) == (True, False)
