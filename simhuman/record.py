@@ -53,7 +53,12 @@ class SeenContact:
 
     @property
     def subject(self) -> str:
-        return f'"{self.tool}"' if self.tool else f'Node "{self.node}"' if self.node else "The agent"
+        return subject_of(self.tool, self.node)
+
+
+def subject_of(tool: str | None, node: str | None) -> str:
+    """Who made a contact, to start a sentence with."""
+    return f'"{tool}"' if tool else f'Node "{node}"' if node else "The agent"
 
 
 @dataclass(frozen=True)

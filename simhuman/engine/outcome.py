@@ -223,7 +223,7 @@ def record_of(scope: Scope, ending: Ending | None) -> Record:
         position = sum(id(event) in positions for event in item.before)
         shared = (helper for code, helper in scope.working_helpers.items() if code in item.contact.stack)
         contact = _plain_contact(item.contact, item.tool, next(shared, None))
-        return replace(contact, position=position, fate=item.fate, node=item.nodes[0].name if item.nodes else None)
+        return replace(contact, position=position, fate=item.fate, node=item.node)
 
     proposed = [call for output in ledger.transcript.of(ModelOutput) for call in output.calls] if seen.contacts else []
     invalid = [call for call in proposed if scope.tools.inventory.coerce(call.tool, call.args) is None]

@@ -18,7 +18,7 @@ from simhuman.inspection.inventory import GateFinder, GateRisks, Helper, Invento
 from simhuman.pauses import Origin
 from simhuman.protocol.adapter import Node, Tool
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, Role
-from simhuman.record import Ending, Fate, NodeKey, Stopped, Unobservable, Visits
+from simhuman.record import Ending, Fate, NodeKey, Stopped, Unobservable, Visits, subject_of
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Allowed, Contact
 from simhuman.runtime.guard.copies import Copies
@@ -61,8 +61,12 @@ class NodeContact:
         return len(self.before)
 
     @property
+    def node(self) -> str | None:
+        return self.nodes[0].name if self.nodes else None
+
+    @property
     def subject(self) -> str:
-        return f'"{self.tool}"' if self.tool else f'Node "{self.nodes[0].name}"' if self.nodes else "The agent"
+        return subject_of(self.tool, self.node)
 
 
 @dataclass

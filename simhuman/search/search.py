@@ -128,6 +128,7 @@ class Search:
         known = {*offered, *(name for _, name in self._seen.visits.called), *gates, *in_stubs}
         never_offered = sorted(name for name in tools.latest.tools.keys() - known if not tools.is_from_a_library(name))
         never_ran = {*never_offered, *in_stubs, *gates, *self._seen.stubbed} & tools.latest.tools.keys()
+        finder = agent.gate_finder  # each new one walks the agent again
         stops = {item.contact.site: item.nodes for item in self._seen.contacts if item.fate == "stopped"}
         # A gated name that a model was offered is no typo, though no tool of that name was found.
         unknown = [
@@ -149,7 +150,7 @@ class Search:
             conditional=[name for name, gate in gates.items() if gate.when is not None],
             self_exempting=[name for name, gate in gates.items() if gate.when == "declared"],
             calls={
-                name: [gate for gate in agent.gate_finder.of_tool(tools.latest.tools[name]).gated if gate != name]
+                name: [gate for gate in finder.of_tool(tools.latest.tools[name]).gated if gate != name]
                 for name in never_ran
             },
             gate_after_stop={
