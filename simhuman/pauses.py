@@ -13,6 +13,8 @@ from simhuman.transcript import DECISION_KINDS, Args, DecisionKind, ToolCall
 
 NOT_ALLOWED: Any = object()
 """Stands for a decision that a gate does not offer, since None is a resume value like any other."""
+LEAVE: Any = object()
+"""The no at a pause that takes none: the thread is never resumed."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Origin:
     """Where a pause was raised: in which tool and node, and at which line of the agent's own code.
 
     `callers` is that code's stack within the node or the tool, the innermost first. With `is_in_tool`, the tool's own
-    body paused, and no agent that it runs.
+    body paused, and no agent that it runs. A pause that `reads_the_state` takes no resume value, only an update.
     """
 
     tool: str | None = None
@@ -28,6 +30,7 @@ class Origin:
     site: str | None = None
     callers: tuple[Site, ...] = field(default=(), compare=False)
     is_in_tool: bool = field(default=False, compare=False)
+    reads_the_state: bool = field(default=False, compare=False)
 
     @property
     def place(self) -> str:

@@ -217,6 +217,13 @@ class Blocked(DeadEnd):
     """The guard stopped a contact with the outside."""
 
 
+@dataclass(frozen=True)
+class NewPause(DeadEnd):
+    """An agent that is being learned came to a pause that has not been studied yet."""
+
+    pause: Any
+
+
 class StoppedAtEffect(DeadEnd):
     """A gated node made its first contact with the outside. That is its run, and no stub says how it would go on."""
 

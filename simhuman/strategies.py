@@ -77,7 +77,7 @@ def arguments(suite: Suite, tool: str) -> st.SearchStrategy[dict[str, Any]]:
 def _explore(suite: Suite) -> tuple[Player, Explorer]:
     with patched(), Agent(suite.plan.target, threading.Event()) as agent:
         player = Player(agent, 0, suite.plan.outside)
-        explorer = Explorer(player.pools, awkward=False, probes_only=True)
+        explorer = Explorer(player.pools, player.play, awkward=False, probes_only=True)
         for script, observations in explorer.conversations():
             if errors := player.play(script, observations).errors:
                 raise UsageError(errors[0])

@@ -145,7 +145,8 @@ class Decision(BaseModel):
     """The reviewer's answer to a request. `args` are the edited arguments.
 
     `owed` says that a run has to follow: the call is valid, its tool can be observed, and it was not asked for again.
-    `sent` is the resume value of a no, where the gate has several.
+    `sent` is the resume value of a no, where the gate has several. A yes `is_outdated` if the agent went on with
+    another text of its model's than the one that it had shown.
     """
 
     type: Literal["decision"] = "decision"
@@ -157,6 +158,7 @@ class Decision(BaseModel):
     renamed_to: str | None = None
     owed: bool = False
     sent: Any = None
+    is_outdated: bool = False
 
     @property
     def is_yes(self) -> bool:

@@ -227,6 +227,15 @@ def changed_args(transcript: Transcript, context: Context) -> Iterator[Finding]:
         message = f"{_ran(run)}, but the reviewer approved {format_call(decision.renamed_to or run.tool, approved)}."
         hint = of_shared_answers(turn) or of_changed(transcript, run)
         yield Finding(position, "not what was approved", message, hint, run.tool)
+    changed = {run.request_id for run in transcript.runs if run.standing == "changed"}
+    for position, event in enumerate(transcript.events):
+        if isinstance(event, Decision) and event.is_outdated and event.request_id not in changed:
+            message = "The reviewer approved one text of the model's, and the agent went on with another."
+            hint = (
+                "The node that pauses starts again from its top on resume, and so calls the model again. Move that "
+                "call to an earlier node."
+            )
+            yield Finding(position, "written anew after this", message, hint, event.tool)
 
 
 def double_run(transcript: Transcript, context: Context) -> Iterator[Finding]:

@@ -10,7 +10,6 @@ from simhuman.dialects.candidates import candidates_for
 from simhuman.dialects.payloads import as_data
 from simhuman.dialects.places import UnknownPauseError, unknown_pause_message
 from simhuman.dialects.questions import response_schema
-from simhuman.dialects.reading import OwnCode
 from simhuman.errors import HarnessError, describe
 from simhuman.pauses import Dialect, Meaning, Pause
 from simhuman.spec.target import Target
@@ -23,7 +22,6 @@ def interpret(
     target: Target,
     built_in: Sequence[Dialect],
     gates_near: Callable[[], list[str]],
-    own_code: Callable[[], OwnCode],
 ) -> Meaning:
     with suppress(UnknownPauseError):
         for dialect in target.dialects:
@@ -32,7 +30,7 @@ def interpret(
         last_resort = partial(response_schema, target, gates_near) if pause.schema else questions.plain
         if (meaning := first_meaning(pause, [*built_in, last_resort])) is not None:
             return meaning
-    raise UnknownPauseError(unknown_pause_message(pause, list(target.gates), candidates_for(pause, own_code())))
+    raise UnknownPauseError(unknown_pause_message(pause, list(target.gates), candidates_for(pause)[0]))
 
 
 def first_meaning(pause: Pause, built_in: Sequence[Dialect]) -> Meaning | None:

@@ -1,22 +1,33 @@
 """The answers that a pause invites, and which of them say yes and no. What then happens has no say in that."""
 
+import json
+import linecache
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import CodeType
 from typing import Any
 
 from simhuman._util.json_data import inline
 from simhuman._util.phrases import ACTION_WORD, APPROVAL_WORD, ASKS_FOR_CHANGES, meaning, opposite, words_in
+from simhuman._util.watched import EACH, JSON, Path, Use, Watch, branch_values, merged, parts_of
 from simhuman.dialects.payloads import ARGS_KEYS, as_data, walk
 from simhuman.dialects.questions import options_in, yes_no
-from simhuman.dialects.reading import CALL_ID, EACH, OwnCode, Path, Use, uses_of
 from simhuman.pauses import Pause
 
+TEXT, ARGS, ID = "{text}", "{args}", "{id}"
+"""In a resume value, these stand for the user's words, a call's arguments, and the id of a call or a question."""
+ID_KEYS = ("id", "tool_call_id", "call_id", "question_id", "key", "field", "name", "question")
 _OFFERING_KEY = re.compile(r"options|choices|actions|decisions|responses|answers|allowed|valid|buttons", re.I)
-_OFFERED_IN_TEXT = re.compile(r"(\w+(?: ?[/|] ?\w+)+)|\b(y(?:es)? or no?)\b|(?<!\w)[\"'`*](\w+)[\"'`*]", re.I)
+_OFFERED_IN_TEXT = re.compile(r"(\w+(?:(?: ?[/|] ?|,? or )\w+)+)|(?<!\w)[\"'`*](\w+)[\"'`*]", re.I)
+_DESCRIBING_KEY = re.compile(r"format|expect|schema|example|respon|resume|reply|answer", re.I)
+_DESCRIBED_FIELD = re.compile(r"""[{,]\s*["']?(\w+)["']?\s*:\s*([^,{}]+)""")
+_DECIDING_KEY = re.compile(r"action|decision|type|choice|answer|response|status|approv|verdict", re.I)
 _COMMENT_KEY = re.compile(r"comment|reason|message|feedback|note|^data$", re.I)
+_EDIT_WORD = re.compile(r"edit|modif|updat|amend|change", re.I)
+_ARGS_KEY = re.compile(rf"arg|param|input|data|{_EDIT_WORD.pattern}", re.I)
+_PLAINEST = {"number": 1, "integer": 1, "boolean": False, "array": [], "object": {}}
 _TYPED_NOES = ("no", "cancel")
-_MOST_NOES = 5
 
 
 @dataclass
@@ -26,11 +37,14 @@ class Candidates:
     yes: list[Any] = field(default_factory=list)
     no: list[Any] = field(default_factory=list)
     others: list[Any] = field(default_factory=list)
+    edit: Any = None
     per_call: bool = False
     is_compared: bool = False
     """The code takes another way for some answers."""
     has_guessed_no: bool = False
-    free_text: Any = "{text}"
+    is_from_nearby: bool = False
+    """Its words only stand in the code nearby, so they count only if they are seen to matter."""
+    free_text: Any = TEXT
     """The form in which the code reads an answer that is plain words."""
 
     @property
@@ -38,36 +52,34 @@ class Candidates:
         return bool(self.yes and self.no)
 
 
-def candidates_for(pause: Pause, own_code: OwnCode) -> Candidates:
+def values_to_try(path: Path, use: Use) -> list[Any]:
+    """For `explore`. A flag that is compared with `is` shows only by its name."""
+    is_a_flag = bool(path) and not use.constants and use.kind is None and _is_named_like_a_flag(str(path[-1]), set())
+    return [True, False] if is_a_flag else branch_values(path, use)
+
+
+def candidates_for(pause: Pause, watches: Sequence[Watch] = (), ran: Iterable[CodeType] = ()) -> list[Candidates]:
+    """The likeliest first. The `watches` were given as the answer, and that code then `ran`."""
     if pause.schema and (declared := yes_no(inline(pause.schema))) is not None:
-        return Candidates([declared.yes], [declared.no("")], is_compared=True)
-    texts, offered = own_texts(pause), list(_offered(pause))
-    calls = [pause.inside] if pause.inside and pause.origin.is_in_tool else pause.calls
-    action = {word for name in (*(call.tool for call in calls), pause.origin.node or "") for word in words_in(name)}
-    # Such a word in a name is about the review, and is not what is reviewed.
-    action = {word for word in action if not APPROVAL_WORD.search(word) or word.startswith(("confirm", "accept"))}
-    action -= {"confirm", "accept"} if not calls else set()
-    uses = uses_of(pause.origin.callers, own_code) or {(): Use()}
-    found = []
-    for path, use in uses.items():
-        is_whole = any(other[: len(path)] == path and other != path for other in uses)
-        if use.constants or not is_whole:
-            values = _values(path, use, offered, " ".join(texts), action)
-            yes, no, others = (
-                [_built(path, value, uses) for value in group] for group in (values.yes, values.no, values.others)
-            )
-            telling = sum(meaning(item, action) is not None for item in use.constants)
-            rank = (values.is_settled, bool(telling), len(path), telling, len(values.others))
-            whole = replace(values, yes=yes, no=no, others=others, per_call=EACH in path or CALL_ID in path)
-            found.append((rank, replace(whole, is_compared=bool(use.constants) or use.is_tested)))
-    best = max(found, key=lambda pair: pair[0])[1] if found else Candidates()
-    return replace(best, free_text=_free_text(uses))
-
-
-def _free_text(uses: dict[Path, Use], at: Path = ()) -> Any:
-    keys = dict.fromkeys(path[len(at)] for path in uses if len(path) > len(at) and path[: len(at)] == at)
-    named = {key: _free_text(uses, (*at, key)) for key in keys if isinstance(key, str) and key != EACH}
-    return named if named and not uses.get(at, Use()).is_typed else "{text}"
+        return [Candidates([declared.yes], [declared.no("")], is_compared=True)]
+    form = _Form(pause, [_with_ids(watch, pause) for watch in watches])
+    constants = [item for code in (*(code for code, _ in pause.origin.callers), *ran) for item in _constants(code)]
+    texts = (item for item in constants if isinstance(item, str) and " " not in item)
+    nearby = [word for text in texts for word in ([text] if "|" not in text else re.findall(r"\w+", text))]
+    nearby = [word for word in dict.fromkeys(nearby) if meaning(word, form.action) is not None]
+    ranked = []
+    for path, use in form.uses.items():
+        if use.constants or not parts_of(form.uses, path):
+            tries = [use] if use.constants else [use, replace(use, constants=[*nearby]), replace(use, constants=[True])]
+            for tried in tries[: 2 + any(item is True or item is False for item in constants)]:
+                found = replace(form.candidates(path, tried), is_from_nearby=tried is not use)
+                found.is_compared = bool(use.constants) or use.is_tested
+                telling = sum(meaning(item, form.action) is not None for item in use.constants)
+                depth = len(path) - 2 * path.count(JSON)
+                ranked.append(
+                    ((found.is_settled, tried is use, bool(telling), depth, telling, len(found.others)), found)
+                )
+    return [found for _, found in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
 
 
 def own_texts(pause: Pause) -> list[str]:
@@ -75,6 +87,114 @@ def own_texts(pause: Pause) -> list[str]:
     written, parts = set(pause.model_texts()), walk(as_data(pause.value))
     items = (item for path, part in parts if set(ARGS_KEYS).isdisjoint(path[:-1]) for item in (*path[-1:], part))
     return [item for item in items if isinstance(item, str) and item not in written]
+
+
+class _Form:
+    """What the code was seen to ask of an answer, and what the pause says of one."""
+
+    def __init__(self, pause: Pause, watches: Sequence[Watch]) -> None:
+        self._pause, self._watches, self.uses = pause, watches, merged(watches) or {(): Use()}
+        self._text, self._offered = " ".join(own_texts(pause)), list(_offered(pause))
+        self._calls = [pause.inside] if pause.inside and pause.origin.is_in_tool else pause.calls
+        names = (*(call.tool for call in self._calls), pause.origin.node or "")
+        # Such a word in a name is about the review, and is not what is reviewed.
+        may_be_the_action = ("confirm", "accept") if self._calls else ()
+        words = (word for name in names for word in words_in(name))
+        self.action = {word for word in words if not APPROVAL_WORD.search(word) or word.startswith(may_be_the_action)}
+
+    def candidates(self, path: Path, use: Use) -> Candidates:
+        parts = self._parts(path, use)
+        yes, no, others = (
+            [self._answer(path, part) for part in group] for group in (parts.yes, parts.no, parts.others)
+        )
+        found = replace(parts, yes=yes, no=no, others=others, per_call=EACH in path or ID in path)
+        found.free_text = _free_text(self.uses)
+        if not path and not use.constants and use.kind is None and (described := self._described()) is not None:
+            found.yes, found.no = [described[0]], [described[1], *no]
+        for part in (*filter(_EDIT_WORD.search, map(str, parts.others)), *parts.yes) if path else ():
+            found.edit = found.edit or self._edit(path, part, is_yes=part in parts.yes)
+        return found
+
+    def _parts(self, path: Path, use: Use) -> Candidates:
+        """The candidates for one part of the answer."""
+        key = next((key for key in reversed(path) if isinstance(key, str) and key not in (EACH, ID, JSON)), "")
+        offered, action = self._offered, self.action
+        words = [item for item in use.constants if isinstance(item, str) and item]
+        knows_words = any(meaning(word, action) is not None or word in offered for word in words)
+        # A flag under a key is a boolean, whatever the text beside it says that people may type.
+        seems_a_flag = _is_named_like_a_flag(key, action) or (use.is_tested and (key or not offered))
+        is_a_flag = True in use.constants or False in use.constants or use.kind == "boolean"
+        if not knows_words and (is_a_flag or (seems_a_flag and not words and use.kind is None)):
+            return self._flag(key, use)
+        if not words and key and not _DECIDING_KEY.search(key):
+            return Candidates()
+        both = [item for item in offered if item in words]
+        ranked = list(dict.fromkeys([*both, *offered, *sorted(words, key=lambda word: len(word) < 2)]))
+        yes, no, others = ([item for item in ranked if meaning(item, action) is kind] for kind in (True, False, None))
+        yes = sorted(yes, key=lambda item: item not in words)
+        no = sorted(no, key=_asks_for_changes)
+        has_guessed_no = bool(yes and not no)
+        if has_guessed_no:
+            no = list(filter(None, [opposite(yes[0], action)]))
+        elif no and not yes:  # beside a no, the name of an action is the yes to it
+            rest = [item for item in others if not _EDIT_WORD.search(str(item))]
+            yes = [item for item in rest if ACTION_WORD.fullmatch(str(item))] if len(rest) == 1 else []
+            yes += [] if rest else list(filter(None, [opposite(no[0], action)]))
+        is_typed = not path and (use.kind == "string" or any(str(item).lower() in ("yes", "y") for item in offered))
+        if no and is_typed and isinstance(no[0], str):
+            no += [word for word in _TYPED_NOES if word not in action and word not in map(str.lower, map(str, no))]
+        return Candidates(yes[:1], no, [item for item in others if item not in yes], has_guessed_no=has_guessed_no)
+
+    def _flag(self, key: str, use: Use) -> Candidates:
+        """True says what its key or its variable says. With no such name, it answers the question."""
+        file, _, line = (self._pause.origin.site or ":0").rpartition(":")
+        for name in [key] if key else re.findall(r"(\w+)\W*[=:]", linecache.getline(file, int(line)))[:1]:
+            if (says := meaning(name, self.action)) is not None:
+                return Candidates([says], [not says])
+            if APPROVAL_WORD.search(name) and not re.search(r"not|dis|un(?=ap|au)|no_", name, re.I):
+                return Candidates([True], [False])
+        asks = rf"(?i:{APPROVAL_WORD.pattern}|\b(?:shall|should|may|can) i\b|\bdo you want\b)"
+        is_asked = re.search(rf"{asks}|(?:^|\s)(?=[A-Z])(?i:{ACTION_WORD.pattern})[^.]*\?", self._text)
+        is_plain = not key or re.fullmatch(r"answer|decision|value|result|response", key)
+        if is_plain and (is_asked or True in use.constants):
+            return Candidates([True], [False])
+        return Candidates(others=[True, False] if is_plain else [])
+
+    def _described(self) -> tuple[Any, Any] | None:
+        """The yes and the no of an object that the pause asks for, as in `Reply with {"approved": true}`."""
+        parts = walk(as_data(self._pause.value))
+        examples = (part for path, part in parts if path and _DESCRIBING_KEY.search(str(path[-1])))
+        text = " ".join([self._text, *(json.dumps(part, default=str) for part in examples if isinstance(part, dict))])
+        pairs = _DESCRIBED_FIELD.findall(text)
+        for key in dict.fromkeys(key for key, _ in pairs):
+            words = [word for other, values in pairs if other == key for word in re.findall(r"\w+", values)]
+            is_a_flag = any(re.fullmatch("true|false|bool|boolean", word, re.I) for word in words)
+            found = self._flag(key, Use([True])) if is_a_flag else self._parts((key,), Use(list(words)))
+            if found.is_settled and (is_a_flag or any(meaning(word) is not None for word in words)):
+                return {key: found.yes[0]}, {key: found.no[0]}
+        return None
+
+    def _branch(self, path: Path, value: Any) -> dict[Path, Use]:
+        """What the code asks of an answer that has this value at that path."""
+        chosen = [watch for watch in self._watches if path in watch.fixed and watch.fixed[path] == value]
+        return merged(chosen or [watch for watch in self._watches if path not in watch.fixed])
+
+    def _answer(self, path: Path, value: Any, more: Mapping[Path, Any] = {}) -> Any:
+        return _built({path: value, **more}, self._branch(path, value), meaning(value, self.action))
+
+    def _edit(self, path: Path, value: Any, *, is_yes: bool) -> Any:
+        """The answer with a place for all of a call's arguments, if the code takes them all."""
+        uses, names = self._branch(path, value), {name for call in self._calls for name in call.args}
+        named = [at for at, use in uses.items() if at and at != path and _ARGS_KEY.search(str(at[-1]))]
+        for at in sorted(named, key=len, reverse=True):
+            if uses[at].kind in (None, "object") and names <= set(parts_of(uses, at) or names):
+                return self._answer(path, value, {at: ARGS})
+        reads_nothing_else = all(at == path[: len(at)] for at in uses)
+        return self._answer(path, value, {(*path[:-1], "args"): ARGS}) if reads_nothing_else and not is_yes else None
+
+
+def _is_named_like_a_flag(key: str, action: set[str]) -> bool:
+    return (bool(APPROVAL_WORD.search(key)) or meaning(key, action) is not None) and not _COMMENT_KEY.search(key)
 
 
 def _offered(pause: Pause) -> Iterator[Any]:
@@ -85,68 +205,64 @@ def _offered(pause: Pause) -> Iterator[Any]:
             yield from (item for item in values if isinstance(item, str | bool) and item not in written)
     for text in own_texts(pause):
         for found in _OFFERED_IN_TEXT.finditer(text):
-            words = re.split(r" ?[/|] ?| or ", next(filter(None, found.groups())))
+            words = re.split(r" ?[/|] ?|,? or ", next(filter(None, found.groups())))
             yield from (word for word in words if meaning(word) is not None)
 
 
-def _values(path: Path, use: Use, offered: list[Any], text: str, action: set[str]) -> Candidates:
-    """The candidates for one part of the answer."""
-    key = next((key for key in reversed(path) if isinstance(key, str) and key not in (EACH, CALL_ID)), "")
-    words = [item for item in use.constants if isinstance(item, str)]
-    flags = [item for item in use.constants if isinstance(item, bool)]
-    knows_words = any(meaning(word, action) is not None or word in offered for word in words)
-    # A flag under a key is a boolean, whatever the text beside it says that people may type.
-    is_named_so = bool(APPROVAL_WORD.search(key)) or meaning(key, action) is not None
-    is_a_flag = (is_named_so or (use.is_tested and (key or not offered))) and not words and not use.is_typed
-    if not knows_words and (flags or is_a_flag):
-        return _flag(key, use, text, action)
-    if not words and key and not re.search(r"action|decision|type|choice|answer|response|status|approv", key, re.I):
-        return Candidates()
-    both = [item for item in offered if item in words]
-    ranked = list(dict.fromkeys([*both, *offered, *sorted(words, key=lambda word: len(word) < 2)]))
-    yes, no, others = ([item for item in ranked if meaning(item, action) is kind] for kind in (True, False, None))
-    yes = sorted(yes, key=lambda item: item not in words)
-    no = sorted(no, key=_asks_for_changes)
-    has_guessed_no = bool(yes and not no)
-    if has_guessed_no:
-        no = list(filter(None, [opposite(yes[0], action)]))
-    elif no and not yes and not any(set(words_in(str(item))) & action for item in others):
-        yes = list(filter(None, [opposite(no[0], action)])) if not others else []
-    is_typed = not path and (use.is_typed or any(str(item).lower() in ("yes", "y") for item in offered))
-    if no and is_typed and isinstance(no[0], str):
-        no += [word for word in _TYPED_NOES if word not in action and word not in map(str.lower, map(str, no))]
-    return Candidates(yes[:1], no[:_MOST_NOES], others, has_guessed_no=has_guessed_no)
+def _constants(code: CodeType) -> list[Any]:
+    groups = (item if isinstance(item, tuple | frozenset) else [item] for item in code.co_consts)
+    return [item for group in groups for item in sorted(group, key=repr)]
 
 
-def _flag(key: str, use: Use, text: str, action: set[str]) -> Candidates:
-    """True says what its key or its variable says. With no such name, it answers the question."""
-    for name in [key] if key else sorted(use.names):
-        if (says := meaning(name, action)) is not None:
-            return Candidates([says], [not says])
-        if APPROVAL_WORD.search(name) and not re.search(r"not|dis|un(?=ap|au)|no_", name, re.I):
-            return Candidates([True], [False])
-    is_asked = APPROVAL_WORD.search(text) or re.search(r"\b(?:shall|should|may|can) i\b|\bdo you want\b", text, re.I)
-    is_asked = is_asked or re.search(rf"(?:^|\s)(?=[A-Z])(?i:{ACTION_WORD.pattern})[^.]*\?", text)
-    is_plain = not key or re.fullmatch(r"answer|decision|value|result|response", key)
-    if is_plain and (is_asked or True in use.constants):
-        return Candidates([True], [False])
-    return Candidates(others=[True, False] if is_plain else [])
+def _with_ids(watch: Watch, pause: Pause) -> Watch:
+    """The same, with `ID` in the place of each key that names one of the pause's calls or questions."""
+    items = (part for _, part in walk(as_data(pause.value)) if isinstance(part, dict))
+    ids = {item[key] for item in items for key in ID_KEYS if isinstance(item.get(key), str) and not meaning(item[key])}
+
+    def general(path: Path) -> Path:
+        return tuple(ID if key in ids else key for key in path)
+
+    fixed = {general(path): value for path, value in watch.fixed.items()}
+    return Watch(fixed, merged([Watch(uses={general(path): use}) for path, use in watch.uses.items()]))
 
 
-def _built(path: Path, value: Any, uses: dict[Path, Use], at: Path = ()) -> Any:
-    """A whole answer with the value at the path, and with the other keys that the code cannot do without."""
-    if at == path:
-        return value
-    inner = _built(path, value, uses, path[: len(at) + 1])
-    if path[len(at)] == EACH or isinstance(path[len(at)], int):
-        return [inner]
-    beside = {
-        other[-1]: use for other, use in uses.items() if other and other[:-1] == at and other[-1] != path[len(at)]
+def _built(given: Mapping[Path, Any], uses: Mapping[Path, Use], is_yes: bool | None, at: Path = ()) -> Any:
+    """A whole answer with the `given` parts, a comment for a no, and the parts that the code cannot do without."""
+    if at in given:
+        return given[at]
+    keys = [path[len(at)] for path in given if path[: len(at)] == at]
+    for key in parts_of(uses, at):
+        is_comment = is_yes is False and _COMMENT_KEY.search(str(key)) and uses[*at, key].kind in (None, "string")
+        keys += [key] if (uses[*at, key].is_required or is_comment) and key != JSON else []
+    if keys and (keys[0] == EACH or isinstance(keys[0], int)):
+        return [_built(given, uses, is_yes, (*at, keys[0]))]
+    if keys:
+        return {key: _built(given, uses, is_yes, (*at, key)) for key in keys if key != EACH}
+    use = uses[at]
+    alike = [item for item in use.constants if meaning(item) is is_yes] or use.constants
+    if use.kind in (None, "boolean") and not alike and _is_named_like_a_flag(str(at[-1]), set()):
+        return is_yes is not False if meaning(at[-1]) is not False else is_yes is False
+    if use.kind in (None, "object") and at[-1] in ARGS_KEYS:
+        return ARGS
+    return alike[0] if alike else _PLAINEST.get(use.kind or "", "No." if is_yes is False else "OK.")
+
+
+def _free_text(uses: Mapping[Path, Use], at: Path = ()) -> Any:
+    keys = [key for key in parts_of(uses, at) if key != JSON or uses[at].kind is None]
+    if not keys or (uses[at].kind == "string" and not any(uses[*at, key].is_required for key in keys)):
+        return _PLAINEST.get(uses[at].kind or "", TEXT) if at and uses[at].kind != "number" else TEXT
+    if keys[0] == EACH or isinstance(keys[0], int):
+        return [_free_text(uses, (*at, keys[0]))]
+    # A key that only steers, such as "cancelled", is left out where the code can do without it.
+    needed = [key for key in keys if uses[*at, key].is_required or not _steers(str(key), uses[*at, key])] or keys
+    return {
+        key: next(iter(uses[*at, key].constants if len(needed) > 1 else ()), None) or _free_text(uses, (*at, key))
+        for key in needed
     }
-    blanks = {key: "" for key, use in beside.items() if use.is_required}
-    comments = blanks if not _asks_for_changes(value) else beside
-    blanks |= {key: "No." for key in comments if meaning(value) is False and _COMMENT_KEY.search(str(key))}
-    return {path[len(at)]: inner} | blanks
+
+
+def _steers(key: str, use: Use) -> bool:
+    return use.kind == "boolean" or _is_named_like_a_flag(key, set())
 
 
 def _asks_for_changes(value: Any) -> bool:

@@ -5,18 +5,20 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from itertools import chain
 from pprint import pformat
 from typing import Any, Literal
 
 from simhuman._util.json_data import jsonable, leaves_of, texts_in, with_text
 from simhuman._util.phrases import has_phrase
-from simhuman.dialects.candidates import Candidates
+from simhuman._util.watched import JSON
+from simhuman.dialects.candidates import ARGS, ID, ID_KEYS, Candidates
 from simhuman.dialects.payloads import ARGS_KEYS, Path, as_data, find_args, find_tool, first_of, walk
 from simhuman.dialects.questions import QUESTION_KEYS, TEXT_KEYS, options_in
 from simhuman.errors import HarnessError, UsageError
 from simhuman.human.wording import render
-from simhuman.pauses import Approval, Batch, Pause, Question
+from simhuman.pauses import LEAVE, Approval, Batch, Pause, Question, Update
 from simhuman.transcript import Args
 
 _LONGEST_PAYLOAD = 1200
@@ -99,7 +101,9 @@ def _is_indexed(value: Any) -> bool:
 class ReviewAt:
     """A ready-made dialect for a gate of your own. List it in `Suite(dialects=...)`, as `simhuman init` does.
 
-    The gate is taken to be about the calls that the pause shows, or else about the next call that waits.
+    The gate is taken to be about the calls that the pause shows, or else about the next call that waits. Write
+    `{"{json}": value}` for a value that is sent as JSON text. At a static breakpoint each value is an update of the
+    state, and `None` is a no that never resumes.
 
     Args:
         place: Where the agent pauses: the node, then the tool and the function where those have other names, as in
@@ -109,6 +113,7 @@ class ReviewAt:
         gates: The nodes or tools that the review is about, if no model calls them.
         covers: `"one"` if an answer is for one call, and `"all"` if it is for all that wait. With `"each"`, the list in
             the answer gets an item for each call, or the key `"{id}"` stands for each call's id.
+        edit: The resume value for an edit, with `"{args}"` where the edited arguments go.
 
     Example:
         from simhuman import ReviewAt
@@ -122,6 +127,7 @@ class ReviewAt:
     reject: Sequence[Any] = ()
     gates: Sequence[str] = ()
     covers: Literal["one", "all", "each"] = "one"
+    edit: Any = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.reject, list | tuple) or not (self.reject or self.approve is None):
@@ -130,17 +136,23 @@ class ReviewAt:
             raise UsageError(f'ReviewAt("{self.place}") takes a list for gates, and "one", "all" or "each" for covers.')
 
     def __call__(self, pause: Pause) -> Batch | None:
-        if pause.breakpoint or pause.origin.place != self.place:
+        if pause.origin.place != self.place:
             return None
         if self.approve is None:
             raise UnknownPauseError
         named: list[Shown] = [(name, None) for name in self.gates]
         calls = named or self._calls(pause) or [(pause.origin.node or self.place, None)]
-        yes, (no, *also) = jsonable(self.approve), jsonable(self.reject)
-        items = [Approval(*call, approve=yes, reject=no, also_reject=also, is_open_ended=bool(named)) for call in calls]
+        items = [self._approval(*call) for call in calls]
         if self.covers == "each":
-            return Batch(items, encode=lambda answers: _joined(_under_ids(answers, pause)))
-        return Batch(items, encode=lambda answers: answers[0], together=True)
+            ids = _call_ids(pause)
+            return Batch(items, encode=lambda answers: _resume_value(_joined(_under_ids(answers, ids)), pause))
+        return Batch(items, encode=lambda answers: _resume_value(answers[0], pause), together=True)
+
+    def _approval(self, tool: str, args: Args | None) -> Approval:
+        yes, no, *also = (_with_args(value, args or {}) for value in (self.approve, *self.reject))
+        # One answer for several calls has room for only one edit.
+        edit = None if self.edit is None or args is None or self.covers == "all" else partial(_with_args, self.edit)
+        return Approval(tool, args, approve=yes, reject=no, edit=edit, also_reject=also, is_open_ended=bool(self.gates))
 
     def _calls(self, pause: Pause) -> list[Shown]:
         if pause.origin.is_in_tool and pause.inside is not None:
@@ -174,15 +186,30 @@ def shown_calls(pause: Pause) -> list[Shown]:
     return [item for index, item in enumerate(shown) if shown[:index].count(item) < max(waiting.count(item), 1)]
 
 
-def _under_ids(answers: list[Any], pause: Pause) -> list[Any]:
-    """Each answer, with the id that the pause shows for its call in the place of "{id}"."""
+def _with_args(value: Any, args: Args) -> Any:
+    return json.loads(json.dumps(jsonable(value)).replace(f'"{ARGS}"', json.dumps(jsonable(args))))
+
+
+def _resume_value(value: Any, pause: Pause) -> Any:
+    if pause.origin.reads_the_state:
+        return LEAVE if value is None else Update(value) if value else None
+    if not isinstance(value, dict):
+        return [_resume_value(item, pause) for item in value] if isinstance(value, list) else value
+    return json.dumps(value[JSON]) if JSON in value else {key: _resume_value(value[key], pause) for key in value}
+
+
+def _call_ids(pause: Pause) -> list[Any]:
     names, parts = {call.tool for call in pause.calls}, (part for _, part in walk(as_data(pause.value)))
     calls = (part for part in parts if isinstance(part, dict) and not names.isdisjoint(map(str, part.values())))
-    ids = list(dict.fromkeys(filter(None, (first_of(call, ("id", "tool_call_id", "call_id")) for call in calls))))
+    return list(dict.fromkeys(filter(None, (first_of(call, ID_KEYS) for call in calls))))
+
+
+def _under_ids(answers: list[Any], ids: list[Any]) -> list[Any]:
+    """Each answer, with the id that the pause shows for its call or its question in the place of "{id}"."""
     if len(ids) != len(answers):
         return answers
     texts = map(json.dumps, answers)
-    return [json.loads(text.replace('"{id}"', json.dumps(str(key)))) for text, key in zip(texts, ids, strict=True)]
+    return [json.loads(text.replace(f'"{ID}"', json.dumps(str(key)))) for text, key in zip(texts, ids, strict=True)]
 
 
 def _joined(answers: list[Any]) -> Any:
@@ -200,7 +227,8 @@ class QuestionAt:
 
     Args:
         place: Where the agent pauses, written as for `ReviewAt`.
-        answer: The resume value, with `"{text}"` where the user's words go.
+        answer: The resume value, with `"{text}"` where the user's words go. If the pause lists several questions, its
+            list gets an item for each, or the key `"{id}"` stands for each one's id.
         values: All the resume values that the pause takes, such as `[True, False]`, if it takes no words.
 
     Example:
@@ -214,17 +242,33 @@ class QuestionAt:
     answer: Any = "{text}"
     values: Sequence[Any] = ()
 
-    def __call__(self, pause: Pause) -> Question | None:
-        if pause.breakpoint or pause.origin.place != self.place:
+    def __call__(self, pause: Pause) -> Question | Batch | None:
+        if pause.origin.place != self.place:
             return None
         data = as_data(pause.value)
+        is_per_question = any(ID in path or isinstance(part, list) for path, part in walk(jsonable(self.answer)))
+        several = _questions_in(data) if is_per_question and not self.values else []
+        ids = [first_of(item, ID_KEYS) if isinstance(item, dict) else item for item in several or [data]]
+        items = [self._question(item, pause) for item in several or [data]]
+        return Batch(items, encode=lambda answers: _resume_value(_joined(_under_ids(answers, ids)), pause))
+
+    def _question(self, data: Any, pause: Pause) -> Question:
         named = first_of(data, (*QUESTION_KEYS, *TEXT_KEYS, "query")) if isinstance(data, dict) else None
-        text = named if isinstance(named, str) else " ".join(texts_in(data)) or self.place
+        text = named if isinstance(named, str) else " ".join(texts_in(data))
+        text = text or (f'What should "{self.place}" be told?' if pause.breakpoint else self.place)
         if self.values:
             values = {_label(value): jsonable(value) for value in self.values}
             return Question(text, list(values), encode=lambda said: values.get(said, jsonable(self.values[-1])))
         options = options_in(data) if isinstance(data, dict) else {}
         return Question(text, list(options), encode=lambda said: with_text(self.answer, str(options.get(said, said))))
+
+
+def _questions_in(data: Any) -> list[Any]:
+    """The first list in a payload that is no list of options."""
+    lists = (
+        part for path, part in walk(data) if isinstance(part, list) and not (path and options_in({str(path[-1]): part}))
+    )
+    return next(lists, [])
 
 
 def _label(value: Any) -> str:

@@ -15,7 +15,7 @@ from simhuman.dialects import interpret
 from simhuman.dialects.places import UnknownPauseError
 from simhuman.errors import HarnessError, describe
 from simhuman.human.policy import Ruling
-from simhuman.pauses import Approval, Batch, Dialect, Meaning, Pause, Question, Update
+from simhuman.pauses import LEAVE, Approval, Batch, Dialect, Meaning, Pause, Question, Update
 from simhuman.protocol.adapter import Session, Step
 from simhuman.record import Ending, HarnessFault, OverLimit, Stopped, UnknownPause
 from simhuman.runtime import model_calls, threads
@@ -159,6 +159,11 @@ class Conversation:
             self._ledger.record(Condition(kind="restart"))
         for decision in decisions:  # only now is it certain that they will be sent
             self._ledger.decide(decision)
+        if any(value is LEAVE for value in values.values()):
+            self._ledger.record(Disruption(kind="new-message"))
+            self._ledger.forget_approvals()
+            self._session.new_thread()
+            return Step()
         step = self._resume(values)
         if disruption == "double-submit" and not any(pause.breakpoint for pause in step.pauses):
             self._ledger.record(Disruption(kind=disruption))
@@ -170,8 +175,7 @@ class Conversation:
         return self._watchdog.advance(partial(self._session.resume, values))
 
     def _meaning(self, pause: Pause) -> Meaning:
-        gates_near, inventory = partial(self._session.gates_near, pause), self._scope.tools.inventory
-        return interpret(pause, self._target, self._built_in, gates_near, inventory.own_code)
+        return interpret(pause, self._target, self._built_in, partial(self._session.gates_near, pause))
 
     def _file_requests(self, pause: Pause, batch: Batch) -> list[Request]:
         requests = []
@@ -215,7 +219,8 @@ class Conversation:
             for item in batch.items
         ]
         value = _encoded(batch.encode, parts)
-        if pause.breakpoint and not isinstance(value, Update) and not all(item.is_yes for item in decisions):
+        is_obeyed = isinstance(value, Update) or value is LEAVE
+        if pause.breakpoint and not is_obeyed and not all(item.is_yes for item in decisions):
             raise HarnessError(
                 f'At the breakpoint before "{pause.node}", a resume value is ignored and the node runs. '
                 "Make the dialect's reject an Update(values, as_node=...)."

@@ -1,142 +1,73 @@
 """Finds out what each review holds back, by giving each of its answers and watching what runs."""
 
 import json
-import linecache
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
 from functools import partial
-from itertools import takewhile
 from typing import Any
 
-from simhuman._util.user_code import functions_in
+from simhuman._util.json_data import leaves_of
+from simhuman._util.phrases import ACTION_WORD, words_in
 from simhuman.dialects.places import ReviewAt
-from simhuman.engine.outcome import Outcome
+from simhuman.engine.gated_nodes import GatedNodes
 from simhuman.findings import remark
 from simhuman.human.policy import Ruling
+from simhuman.inspection.bytecode import mentions_of
+from simhuman.learn.aftermath import Aftermath, Answering
 from simhuman.learn.trials import LearnedGate, Trial, Trials
-from simhuman.pauses import Approval
-from simhuman.record import Crash, DeadEnd, Stopped
-from simhuman.runtime.scope import NodeContact
+from simhuman.record import Crash, HarnessFault
+from simhuman.runtime.scope import NodeContact, Statement
 from simhuman.search.player import Player
-from simhuman.search.stand_ins import StandInHuman, StandInModel
 from simhuman.spec.script import Call, Script
 from simhuman.spec.target import effect_advice
-from simhuman.transcript import Decision, ModelOutput, Request, Run
+from simhuman.transcript import Request
 
 _OUTSIDE = LearnedGate(effect="outside")
+_ONLY_WATCHED = LearnedGate(line="", when="asked")
+"""Lets a tool's body run under the guard, and takes nothing for its run."""
 # A name that fits one of these two leads to a doubt, and never to a pass.
 _BOOKKEEPING = re.compile(r"audit|(?<![a-z])log(?:s|ger|ging)?(?![a-z])|journal|telemetry|metric", re.I)
 _HANDLES_A_NO = re.compile(
-    r"reject|declin|den[yi]|abort|discard|cancell?ed|cancellation|handle_cancel|^cancel(_node)?$", re.I
+    r"reject|declin|den[yi]|abort|discard|cancell?ed|cancellation|handle_cancel|(?<!\S)cancel(_node)?(?!\S)", re.I
 )
 _AFTER_ANY_ANSWER = ("no-reply", "orphan-call", "agent-crash", "runaway", "retry-after-reject")
 _MOST_REVIEWS = 200
-
-
-@dataclass
-class Aftermath:
-    """What came between the answer and the next review. `direct` are the tools that ran with no model calling them."""
-
-    outcome: Outcome
-    own_run: Run | None
-    direct: set[str]
-    contact: NodeContact | None
-    leads_to_a_review: bool
-    comes_back: bool
-    asks_again_at_once: bool
-    """It comes back with no call of the model between."""
-    side_by_side: int
-    """How many requests waited at that place at once."""
-
-    @property
-    def node(self) -> str | None:
-        """The node that reached the outside."""
-        return self.contact.nodes[0].name if self.contact and self.contact.nodes else None
-
-    @property
-    def effects(self) -> set[str]:
-        return self.direct | ({self.node} if self.node else set())
-
-
-class _Answering(StandInHuman):
-    """Says yes everywhere else. It ends the conversation where the same review comes again."""
-
-    def __init__(self, place: str | None, ruling: Ruling, script: Script, model: StandInModel) -> None:
-        super().__init__(script, model)
-        self._place, self._ruling = place, ruling
-        self._pause: int | None = None
-
-    def decide(self, request: Request, approval: Approval) -> Ruling:
-        if request.place != self._place:
-            return super().decide(request, approval)
-        if self._pause not in (None, request.pause):
-            raise Stopped(DeadEnd(remark("review-came-again", tool=request.tool)))
-        self._pause = request.pause
-        return self._ruling
-
-
-def _answered(trials: Trials, player: Player, script: Script, request: Request, ruling: Ruling) -> Aftermath:
-    played = trials.hold(player, script, human=partial(_Answering, request.place, ruling)).outcome
-    events = played.transcript.events
-    here = [item for item in played.transcript.requests if item.place == request.place]
-    ours = {item.id for item in here}
-    decided = (n for n, event in enumerate(events) if isinstance(event, Decision) and event.request_id in ours)
-    start = next(decided, len(events))
-    following = list(takewhile(lambda event: event.type not in ("request", "user"), events[start:]))
-    proposed = {call.tool for event in played.transcript.of(ModelOutput) for call in event.calls}
-    runs = [event for event in following if isinstance(event, Run)]
-    contacts = (item for item in played.remarks.contacts if 0 < item.position - start <= len(following))
-    before_the_model = takewhile(lambda event: event.type not in ("model", "user"), events[start:])
-    return Aftermath(
-        played,
-        own_run=next((run for run in runs if run.tool == request.tool), None),
-        direct={run.tool for run in runs}
-        - proposed
-        - played.agent.target.safe
-        - {call.tool for call in played.scope.tools.paused_in.values()},
-        comes_back=len({item.pause for item in here}) > 1,
-        asks_again_at_once=any(isinstance(event, Request) and event.id in ours for event in before_the_model),
-        side_by_side=sum(item.tool == request.tool and item.pause == here[0].pause for item in here),
-        contact=next(contacts, None),
-        leads_to_a_review=any(isinstance(event, Request) and event.id not in ours for event in events[start:]),
-    )
+_MOST_STEPS = 8
 
 
 class GateFinder:
     def __init__(self, trials: Trials) -> None:
-        self._trials, self._learned, self._listener = trials, trials.learned, trials.listener
-        self._done: set[tuple[str | None, str]] = set()
+        self._trials, self._learned = trials, trials.learned
+        self._done: set[object] = set()
         self._tried_places: set[str] = set()
 
     def find(self) -> None:
         """An answer may lead to a further review, so this also goes through the conversations that it adds."""
         for trial in self._trials.held:
             for request in trial.outcome.transcript.requests:
-                if (key := (request.place, request.tool)) in self._done:
+                # Another plan may hold other steps behind the same review.
+                steps = Aftermath(trial.outcome, request.place).direct - self._learned.gated.keys()
+                if (key := (request.place, request.tool, frozenset(steps))) in self._done:
                     continue
                 if len(self._done) == _MOST_REVIEWS:
                     self._trials.doubt(remark("learning-cut-short", most=_MOST_REVIEWS, what="kinds of review"))
                     return
+                is_new = not any(known[:2] == key[:2] for known in self._done)  # type: ignore[index]
                 self._done.add(key)
-                self._review(trial, request)
+                if is_new or (steps and request.place in self._learned.reviews and request.args is None):
+                    self._review(trial, request, has_new_steps=not is_new)
 
-    def _review(self, trial: Trial, request: Request) -> None:
+    def _review(self, trial: Trial, request: Request, *, has_new_steps: bool) -> None:
         name, inventory = request.tool, trial.outcome.scope.tools.inventory
         review = self._learned.reviews.get(request.place or "")
-        tool = inventory.tools.get(name)
-        is_settled = review.gates if review else request.place in self._listener.heard
-        is_asked_again = tool is None and request.place in self._tried_places and not _call_of(trial.script, name)
-        if name in self._trials.given.safe or is_settled or is_asked_again:
+        tool, is_called = inventory.tools.get(name), _call_of(trial.script, name) is not None
+        is_settled = bool(review.gates) if review else request.place in self._trials.listener.heard
+        is_asked_again = tool is None and request.place in self._tried_places and not is_called
+        if name in self._trials.given.safe or (is_settled and not has_new_steps) or is_asked_again:
             return
-        if tool is None or tool.is_bodiless:
-            self._without_a_tool(trial.script, request, review, is_called=_call_of(trial.script, name) is not None)
-        elif request.in_tool and not inventory.traits(tool).wrapper and inventory.traits(tool).pauses:
-            if (early := _contact_before_its_pause(trial, request)) is not None:
-                self._learned.gated[name] = LearnedGate()
-                advice = early.contact.allow_advice
-                self._trials.doubt(remark("work-before-review", tool=name, did=early.contact, advice=advice))
-            else:
-                self._inside_a_tool(trial.script, request, review)
+        is_inside = tool is not None and request.in_tool and not inventory.traits(tool).wrapper
+        if tool is None or tool.is_bodiless or is_settled or (is_inside and inventory.traits(tool).pauses):
+            _Review(self._trials, trial.script, request, is_inside=is_inside, is_called=is_called).find_its_work()
         else:
             self._before_a_tool(trial, request, review)
 
@@ -149,163 +80,319 @@ class GateFinder:
                 self._trials.doubt(remark("no-run-after-yes", tool=name, advice=effect_advice(name)), ignoring=ignoring)
         elif review.place not in self._tried_places:
             self._tried_places.add(review.place)
-            yes, noes = self._answer_each(trial.script, request, review)
-            if self._fits(review, yes, noes) and not any(item.own_run for item in (yes, *noes)):
+            tried = _Review(self._trials, trial.script, request, is_inside=False, is_called=True)
+            if tried.answer_each() and not any(item.own_run for item in (tried.yes, *tried.noes)):
                 doubt = remark("guessed-yes-failed", tool=name, yes=_sent(review.approve), place=review.place)
                 self._trials.doubt(doubt, ignoring=ignoring)
-            self._try_a_batch(trial.script, request, self._learned.reviews[review.place])
+            tried.try_a_batch()
+            tried.try_an_edit()
 
-    def _inside_a_tool(self, script: Script, request: Request, review: ReviewAt | None) -> None:
-        name, was_gated = request.tool, request.tool in self._learned.gated
-        self._learned.gated[name] = _OUTSIDE
-        yes, noes = self._answer_each(script, request, review)
-        self._fits(review, yes, noes)
-        refused = [no.own_run for no in noes if no.own_run is not None]
-        site = next((run.site for run in refused if run.site), None)
-        if site and (_is_bookkeeping(site) or (yes.own_run is not None and yes.own_run.site != site)):
-            self._learned.gated[name] = LearnedGate()
-            self._trials.doubt(remark("work-after-no", "tool", tool=name, site=site))
-        elif yes.own_run is not None or refused or yes.leads_to_a_review or was_gated:
-            return
-        elif review is not None and (inner := _not_after_all([yes.direct, *(no.direct for no in noes)])):
-            del self._learned.gated[name]
-            self._gate_behind(review, dict.fromkeys(inner, LearnedGate()))
-        elif review is not None and not (
-            (heard := self._listener.heard[review.place]).found.is_compared or heard.sounds_like_a_gate
-        ):
-            del self._learned.gated[name]
-            self._listener.take_for_a_question(review.place)
-        else:
-            self._trials.doubt(remark("nothing-behind-review", "tool", tool=name), ignoring=("approved-not-run",))
 
-    def _without_a_tool(self, script: Script, request: Request, review: ReviewAt | None, *, is_called: bool) -> None:
-        yes, noes = self._answer_each(script, request, review)
-        if not self._fits(review, yes, noes):
-            return
-        held_back = _not_after_all([item.effects for item in (yes, *noes)])
-        if yes.effects & held_back:  # what follows only a no is then the handling of that no
-            held_back &= yes.effects
-        else:
-            held_back = {name for name in held_back if not (_HANDLES_A_NO.search(name) or _BOOKKEEPING.search(name))}
-        if held_back and all(map(_BOOKKEEPING.search, held_back)):
-            self._trials.doubt(remark("only-a-log-behind-review", place=request.place, name=min(held_back)))
-        strays = {no.node: no.contact for no in noes if no.contact and no.node not in held_back}
-        for node, item in strays.items():
-            when = "every answer, yes or no" if all(other.node == node for other in (yes, *noes)) else "a no"
-            advice = item.contact.allow_advice
-            self._trials.doubt(remark("work-after-no", node=node, did=item.contact, when=when, advice=advice))
-        for name in sorted(set.intersection(yes.direct, *(no.direct for no in noes))):
-            self._trials.doubt(remark("work-after-no", "direct", tool=name))
-        direct = set().union(*(item.direct for item in (yes, *noes)))
-        if yes.node in held_back and not is_called:
-            self._doubt_several_reviews(request, yes, noes)
-        if held_back and review is not None and not (is_called and held_back.isdisjoint(direct) and not strays):
-            self._gate_behind(
-                review, {name: LearnedGate() if name in direct else _OUTSIDE for name in sorted(held_back)}
-            )
-        elif held_back - direct and not strays:
-            self._learned.gated[request.tool] = _OUTSIDE
-            if review is not None:
-                self._try_a_batch(script, request, review)
-        elif not strays:
-            self._nothing_held_back(request, review, yes, noes)
+class _Review:
+    """One review, in the conversation that `script` holds.
 
-    def _doubt_several_reviews(self, request: Request, yes: Aftermath, noes: list[Aftermath]) -> None:
-        """A conversation ends at a node's first contact, so it shows nothing of a second piece of work there."""
-        is_same_node = yes.node == (request.place or "").partition("#")[0].partition("/")[0]
-        if is_same_node and all(no.asks_again_at_once for no in noes):
-            self._trials.doubt(remark("node-hides-repeats", node=yes.node))
-        elif not is_same_node and yes.side_by_side > 1:
-            self._trials.doubt(remark("node-hides-repeats", "parallel", node=yes.node))
+    It `is_inside` its tool's body, or else a model `is_called` on to make a call that it is about.
+    """
 
-    def _nothing_held_back(
-        self, request: Request, review: ReviewAt | None, yes: Aftermath, noes: list[Aftermath]
-    ) -> None:
-        if yes.leads_to_a_review and not any(no.leads_to_a_review for no in noes):
-            return
-        changes_nothing = not yes.contact and all(
-            no.outcome.remarks.visits.ran == yes.outcome.remarks.visits.ran for no in noes
-        )
-        if review is not None and changes_nothing and not self._listener.heard[review.place].sounds_like_a_gate:
-            self._listener.take_for_a_question(review.place)
-        else:
-            self._trials.doubt(remark("nothing-behind-review", place=request.place, tool=request.tool))
+    def __init__(self, trials: Trials, script: Script, request: Request, *, is_inside: bool, is_called: bool) -> None:
+        self._trials, self._learned, self._script, self._request = trials, trials.learned, script, request
+        self._is_inside, self._is_called = is_inside, is_called
+        self._heard = trials.listener.heard.get(request.place or "")
+        self.yes: Aftermath
+        self.noes: list[Aftermath]
 
-    def _gate_behind(self, review: ReviewAt, gates: dict[str, LearnedGate]) -> None:
-        self._learned.gated |= gates
-        self._learned.reviews[review.place] = replace(review, gates=list(gates))
+    @property
+    def _dialect(self) -> ReviewAt | None:
+        """None if the pause has a format that is known."""
+        return self._learned.reviews.get(self._request.place or "")
 
-    def _answer_each(
-        self, script: Script, request: Request, review: ReviewAt | None
-    ) -> tuple[Aftermath, list[Aftermath]]:
+    def _answer(self, player: Player, ruling: Ruling) -> Aftermath:
+        trial = self._trials.hold(player, self._script, human=partial(Answering, self._request.place, ruling))
+        return Aftermath(trial.outcome, self._request.place)
+
+    def answer_each(self) -> bool:
+        """Whether the answers fit. The agent is not held to one that its client may never send."""
+        request, review = self._request, self._dialect
         refusals = [Ruling(kind, "No.") for kind in ("reject", "respond") if kind in request.allowed]
         refusals += [Ruling("reject", variant=number) for number in range(1, len(review.reject) if review else 0)]
         consent = Ruling("approve" if "approve" in request.allowed else "edit")
         with self._trials.player() as player:
-            yes, *noes = (_answered(self._trials, player, script, request, ruling) for ruling in (consent, *refusals))
-        if review is not None and request.args is not None and not all(no.asks_again_at_once for no in noes):
-            # A gate that checks what was typed asks again, and so has not taken that for a no.
-            taken = [(value, no) for value, no in zip(review.reject, noes, strict=True) if not no.asks_again_at_once]
-            review.reject, noes = [value for value, _ in taken], [no for _, no in taken]
-        return yes, noes
-
-    def _fits(self, review: ReviewAt | None, yes: Aftermath, noes: list[Aftermath]) -> bool:
-        """The agent is not held to an answer that its client may never send."""
-        if review is None:
+            self.yes, *self.noes = (self._answer(player, ruling) for ruling in (consent, *refusals))
+        if review is None or self._heard is None:
             return True
-        if all(item.comes_back and not item.effects and not item.own_run for item in (yes, *noes)):
+        if not all(no.asks_again_at_once for no in self.noes) and (request.args is not None or not self.yes.comes_back):
+            # A gate that checks what was typed asks again, and so has not taken that for a no.
+            taken = [pair for pair in zip(review.reject, self.noes, strict=True) if not pair[1].asks_again_at_once]
+            review.reject, self.noes = [value for value, _ in taken], [no for _, no in taken]
+        every = [self.yes, *self.noes]
+        did_work = any(item.own_run or item.direct or item.contacts for item in every)
+        if not did_work and all(item.comes_back and item.texts == self.yes.texts for item in every):
             self._learned.reviews[review.place] = ReviewAt(review.place)  # no answer was seen to get past it
             return False
-        crashes = [item.outcome.ending for item in (yes, *noes) if isinstance(item.outcome.ending, Crash)]
-        if len(crashes) > len(noes) and not any(item.own_run or item.effects for item in (yes, *noes)):
-            doubt = remark(
-                "crash-after-each-answer", crash=crashes[0].stop.message, yes=_sent(review.approve), place=review.place
-            )
-            self._trials.doubt(doubt, ignoring=("agent-crash",))
+        crashes = [item.outcome.ending for item in every if isinstance(item.outcome.ending, Crash)]
+        if len(crashes) == len(every) and not did_work:
+            details = {"crash": crashes[0].stop.message, "yes": _sent(review.approve), "place": review.place}
+            self._trials.doubt(remark("crash-after-each-answer", **details), ignoring=("agent-crash",))
             return False
-        found = self._listener.heard[review.place].found
-        broken = {item.check for no in noes for item in no.outcome.violations}.intersection(_AFTER_ANY_ANSWER)
-        if found.has_guessed_no and (found.others or crashes) and broken:
-            checks = tuple(sorted(broken))
+        broken = sorted({item.check for no in self.noes for item in no.outcome.violations} & set(_AFTER_ANY_ANSWER))
+        if self._heard.found.has_guessed_no and (self._heard.found.others or crashes) and broken:
             doubt = remark(
-                "guessed-no-failed", place=review.place, no=_sent(review.reject[0]), checks=", ".join(checks)
+                "guessed-no-failed", place=review.place, no=_sent(review.reject[0]), checks=", ".join(broken)
             )
-            self._trials.doubt(doubt, ignoring=checks)
+            self._trials.doubt(doubt, ignoring=tuple(broken))
         return True
 
-    def _try_a_batch(self, script: Script, request: Request, review: ReviewAt) -> None:
+    def try_a_batch(self) -> None:
         """A pause that comes once for two calls is about both, unless it shows only one."""
-        if review.covers != "one" or review.approve is None or (call := _call_of(script, request.tool)) is None:
+        review, call = self._dialect, _call_of(self._script, self._request.tool)
+        if review is None or review.covers != "one" or review.approve is None or call is None or self._request.in_tool:
             return
         with self._trials.player() as player:
-            player.play(script)  # its pools are made as a model is offered the tools
-            requests = player.play(_doubled(script, call, player)).transcript.requests
-        calls = [item for item in requests if item.place == review.place]
-        if len(calls) == 1 and not request.in_tool:
-            self._learned.reviews[review.place] = replace(review, covers="all")
+            player.play(self._script)  # its pools are made as a model is offered the tools
+            requests = player.play(_doubled(self._script, call, player)).transcript.requests
+        if sum(item.place == review.place for item in requests) == 1:
+            review.covers = "all"
+
+    def try_an_edit(self) -> bool:
+        """Keep the learned edit if a run follows it, with values of the call's own and not the answer as a whole."""
+        review, request = self._dialect, self._request
+        if review is None or self._heard is None or self._heard.found.edit is None or not request.args:
+            return False
+        review.edit, covers, review.covers = self._heard.found.edit, review.covers, review.covers.replace("all", "one")  # type: ignore[assignment]
+        with self._trials.player() as player:
+            edited = self._answer(player, Ruling("edit"))
+        run, review.covers = edited.own_run, covers
+        if (
+            run is None
+            or isinstance(edited.outcome.ending, Crash)
+            or len(leaves_of(run.args)) > 2 * len(leaves_of(request.args))
+            or any(
+                type(run.args.get(name, value)) is dict and type(value) is not dict
+                for name, value in request.args.items()
+            )
+        ):
+            review.edit = None
+        return review.edit is not None
+
+    def find_its_work(self) -> None:
+        """Gate what follows some answers and not others: a tool, a contact with the outside, or else a statement."""
+        name = self._request.tool
+        declared = self._learned.gated.get(name) if self._is_inside else None
+        self._learned.gated |= {name: _ONLY_WATCHED} if self._is_inside else {}
+        fits = self.answer_each()
+        if self._is_inside:
+            del self._learned.gated[name]
+        if not fits:
+            self._learned.gated |= {name: _OUTSIDE} if self._is_inside else {}
+            return
+        is_gated = self._gate_direct_tools()
+        for _ in range(_MOST_STEPS):  # once a function is stubbed, the work that comes after it shows
+            if (work := self._real_work()) is None:
+                break
+            is_gated = True
+            if not self._gate_contact(work):
+                break
+        self._doubt_other_work(has_real_work=is_gated)
+        if not is_gated and not self._gate_statement():
+            self._nothing_held_back()
+        if declared is not None:
+            self._learned.gated.setdefault(name, _OUTSIDE)
+        if self._is_called and name in self._learned.gated:
+            self.try_a_batch()
+
+    def _gate(self, name: str, gate: LearnedGate, *, is_a_tool: bool = False) -> None:
+        """A review of a call goes by that call's tool, whichever code does its work."""
+        if (review := self._dialect) is None or (not is_a_tool and (self._is_inside or self._is_called)):
+            self._learned.gated |= {} if is_a_tool else {self._request.tool: gate}
+        else:
+            self._learned.gated[name] = gate
+            review.gates = list(dict.fromkeys([*review.gates, name]))
+
+    def _gate_direct_tools(self) -> bool:
+        tools = [item.direct for item in (self.yes, *self.noes)]
+        for name in sorted(set.intersection(*tools) - self._learned.gated.keys()):
+            if all(no.passed_on == self.yes.passed_on and no.texts == self.yes.texts for no in self.noes):
+                tools[1:] = [others - {name} for others in tools[1:]]  # the very same call follows a no
+            else:
+                self._trials.doubt(remark("work-after-no", "direct", tool=name))
+        held_back = set.union(*tools) - set.intersection(*tools)
+        # What follows only a no is the handling of that no, unless nothing follows the yes.
+        names = held_back & tools[0] or {name for name in held_back if self._is_upside_down(name)}
+        if names and all(map(_BOOKKEEPING.search, names)) and not self.yes.contacts:
+            self._trials.doubt(remark("only-a-log-behind-review", place=self._request.place, name=min(names)))
+        for name in sorted(names) if self._dialect is not None else ():
+            self._gate(name, LearnedGate(), is_a_tool=True)
+        return bool(names) and self._dialect is not None
+
+    def _real_work(self) -> NodeContact | None:
+        """A contact that the review holds back, or plainly ought to."""
+        earlier = {item.contact.identity for item in self.yes.earlier_contacts}
+        sides = [[item for item in side.contacts if item.contact.identity not in earlier] for side in self._sides]
+        sides = [[item for item in side if item.node not in self._learned.gated] for side in sides]
+        after_each = set.intersection(*({item.contact.identity for item in side} for side in sides))
+        held_back = [[item for item in side if item.contact.identity not in after_each] for side in sides]
+        if held_back[0]:
+            return min(held_back[0], key=lambda item: bool(_BOOKKEEPING.search(_names(item))))
+        if self.yes.direct or self.yes.own_run:
+            return None
+        after_a_no = (item for side in held_back[1:] for item in side if self._is_upside_down(_names(item)))
+        return next(after_a_no, None) or next(filter(self._ignores_the_answer, sides[0]), None)
+
+    @property
+    def _sides(self) -> list[Aftermath]:
+        return [self.yes, *self.noes]
+
+    def _is_upside_down(self, names: str) -> bool:
+        """For work that only a no leads to."""
+        after_yes = [item.code.co_name for item in self._only_after_yes(self.noes) if item.is_first]
+        is_plain = not after_yes or any(map(_HANDLES_A_NO.search, after_yes)) or _names_an_action(names)
+        return is_plain and not _HANDLES_A_NO.search(names) and not _BOOKKEEPING.search(names)
+
+    def _ignores_the_answer(self, work: NodeContact) -> bool:
+        """Whether the very same write or request follows each answer, and nothing else depends on which it was."""
+        twins = [item for no in self.noes for item in no.contacts if item.contact.identity == work.contact.identity]
+        if any(item.data != work.data for item in twins) or _BOOKKEEPING.search(_names(work)):
+            return False
+        is_all_alike = all(no.told(self._answers) == self.yes.told(self._answers) for no in self.noes)
+        is_all_alike &= not any(item.is_first for item in self._only_after_yes(self.noes))
+        # Where the guard ends the conversation, a later node may be the one that looks at the answer.
+        is_all_seen = work.fate == "copied" or not GatedNodes(self.yes.outcome.agent, self._trials.visits).never_ran()
+        return (is_all_alike and is_all_seen) or _names_an_action(_names(work))
+
+    @property
+    def _answers(self) -> list[Any]:
+        return [self._dialect.approve, *self._dialect.reject] if self._dialect else []
+
+    def _gate_contact(self, work: NodeContact) -> bool:
+        """Whether the conversation now goes on after it."""
+        if _BOOKKEEPING.search(_names(work)):
+            self._trials.doubt(remark("only-a-log-behind-review", place=self._request.place, name=work.node))
+        if self._gate_function(work):
+            return True
+        side = next(side for side in self._sides if any(item is work for item in side.contacts))
+        made = (*side.earlier_contacts, *(item for other in self._sides for item in other.contacts))
+        beside = [item for item in made if item.node == work.node and item.contact.identity != work.contact.identity]
+        is_first = not any(item.position < work.position or item.statements < work.statements for item in beside)
+        own = [item for item in side.outcome.remarks.statements[: work.statements] if item in side.statements]
+        own = [item for item in own if not all(item.text in other.texts for other in self._sides)] or own
+        if own and (not is_first or (work.fate == "copied" and (side.leads_to_a_review or side.comes_back))):
+            self._gate(work.node or "", LearnedGate(line=own[-1].text))
+        else:
+            self._gate(work.node or "", _OUTSIDE)
+            self._doubt_several_reviews(work)
+        return False
+
+    def _gate_function(self, work: NodeContact) -> bool:
+        """Stub the function that the node calls for that work, if the agent can go on without it."""
+        is_about_a_call = self._is_inside or self._is_called
+        if self._dialect is None or (is_about_a_call and not (self._heard and self._heard.found.edit)):
+            return False  # its arguments may be the call's in another form, which only an edit is worth the risk of
+        new = {item.code.co_qualname for side in self._sides for item in side.statements if item.is_first}
+        called = [name for name in work.contact.functions[:-1] if name.partition(":")[2] in new and "<" not in name]
+        if not called:
+            return False
+        before = dict(self._learned.gated), self._dialect.gates, self.yes, self.noes
+        self._gate(re.split("[:.]", called[-1])[-1], LearnedGate(effect=called[-1]))
+        self.answer_each()
+        is_misfit = any(isinstance(side.outcome.ending, Crash | HarnessFault) for side in self._sides)
+        if is_misfit or (is_about_a_call and (self.yes.outcome.violations or not self.try_an_edit())):
+            self._learned.gated, self._dialect.gates, self.yes, self.noes = before
+            return False
+        return True
+
+    def _doubt_several_reviews(self, work: NodeContact) -> None:
+        """A conversation ends at a node's first contact, so it shows nothing of a second piece of work there."""
+        if self._is_inside or self._is_called:
+            return
+        first = self.yes.requests[0]
+        if work.node == self.yes.node and all(no.asks_again_at_once for no in self.noes):
+            self._trials.doubt(remark("node-hides-repeats", node=work.node))
+        elif work.node != self.yes.node and sum(item.pause == first.pause for item in self.yes.requests) > 1:
+            self._trials.doubt(remark("node-hides-repeats", "parallel", node=work.node))
+
+    def _doubt_other_work(self, *, has_real_work: bool) -> None:
+        """A log stands beside the real work, or tells the answers apart. Anything else may be the refused work."""
+        name, gated = self._request.tool, self._learned.gated
+        after_yes = {item.contact.identity: item for item in self.yes.contacts}
+        earlier = {item.contact.identity: item for item in self.yes.earlier_contacts}
+        for item in earlier.values() if not has_real_work else ():
+            if item.contact.identity in after_yes or _names_an_action(_names(item)):
+                advice = item.contact.allow_advice
+                self._trials.doubt(remark("work-before-review", tool=name, did=item.contact, advice=advice))
+        for item in (item for no in self.noes for item in no.contacts if item.contact.identity not in earlier):
+            twin = after_yes.get(item.contact.identity)
+            is_after_each = all(any(other.contact == item.contact for other in no.contacts) for no in self.noes)
+            is_a_log = twin is not None and item.fate == "copied" and (has_real_work or twin.data != item.data)
+            is_judged = (name if self._is_inside or self._is_called else item.node) in gated
+            if not is_a_log and not (is_judged and (twin is not None or not self.yes.contacts)):
+                when = "every answer, yes or no" if twin is not None and is_after_each else "a no"
+                details = {"did": item.contact, "when": when, "advice": item.contact.allow_advice}
+                self._trials.doubt(remark("work-after-no", node=item.node, **details))
+
+    def _only_after_yes(self, noes: Iterable[Aftermath]) -> list[Statement]:
+        after_a_no = {text for no in noes for text in no.texts}
+        return [item for item in self.yes.statements if item.text not in after_a_no]
+
+    def _gate_statement(self) -> bool:
+        """Nothing reaches the outside, so the work is only pretended. A statement that a yes leads to stands for it."""
+        told_apart = [no for no in self.noes if not self._is_taken_for_a_yes(no)]
+        only_yes = self._only_after_yes(told_apart)
+        blind = [item for no in self.noes for item in self._blind_nodes(no) if _names_an_action(item.node or "")]
+        later = [item for item in only_yes if item.node != self.yes.node]
+        statement = next(iter([*blind, *later, *(item for item in only_yes if item.is_first), *only_yes]), None)
+        if statement is None:
+            return False
+        self._gate(statement.node or self._request.tool, LearnedGate(line=statement.text, when="asked"))
+        after_a_no = [item.text for no in self.noes for item in no.statements if item.text not in self.yes.texts]
+        others = (*after_a_no, self._request.tool)
+        if after_a_no and _HANDLES_A_NO.search(statement.text) and not any(map(_HANDLES_A_NO.search, others)):
+            self._trials.doubt(remark("yes-looks-refused", place=self._request.place, line=statement.text))
+        return True
+
+    def _blind_nodes(self, no: Aftermath) -> list[Statement]:
+        """The first statement of each later node that does the same after this no, and reads nothing it changed."""
+        changed, firsts = self.yes.keys_that_differ(no), []
+        for node in dict.fromkeys(item.node for item in self.yes.statements if item.node != self.yes.node):
+            ours, theirs = ([item for item in side.statements if item.node == node] for side in (self.yes, no))
+            named = {name for item in ours for name in (*item.code.co_names, *mentions_of(item.code).constants)}
+            if [item.text for item in ours] == [item.text for item in theirs] and changed.isdisjoint(named):
+                firsts.append(ours[0])
+        return firsts
+
+    def _is_taken_for_a_yes(self, no: Aftermath) -> bool:
+        """Whether it leads to all that the yes does, and at most is kept in the state."""
+        if no.texts != self.yes.texts or no.passed_on != self.yes.passed_on:
+            return False
+        later = {item.node for item in self.yes.statements} - {self.yes.node}
+        is_unread = bool(later) and len(self._blind_nodes(no)) == len(later)
+        return no.told(self._answers) == self.yes.told(self._answers) and (
+            is_unread or not self.yes.keys_that_differ(no)
+        )
+
+    def _nothing_held_back(self) -> None:
+        if self.yes.leads_to_a_review and not any(no.leads_to_a_review for no in self.noes):
+            self._learned.gated |= {self._request.tool: _OUTSIDE} if self._is_inside else {}
+        elif (review := self._dialect) is None or self._is_taken_for_a_yes_by_some():
+            self._trials.doubt(remark("nothing-behind-review", place=self._request.place, tool=self._request.tool))
+        else:
+            self._trials.listener.take_for_a_question(review.place)
+
+    def _is_taken_for_a_yes_by_some(self) -> bool:
+        """If each no is, the search finds that the answer is lost."""
+        return len(set(map(self._is_taken_for_a_yes, self.noes))) > 1
 
 
-def _contact_before_its_pause(trial: Trial, request: Request) -> NodeContact | None:
-    events = trial.outcome.transcript.events
-    first_answer = next((at for at, event in enumerate(events) if event.type == "decision"), len(events))
-    early = (item for item in trial.outcome.remarks.tool_contacts if item.position <= first_answer)
-    return next((item for item in early if item.tool == request.tool), None)
+def _names(work: NodeContact) -> str:
+    """Those of its node and of the functions that make it."""
+    return " ".join([work.node or "", *(re.split("[:.]", name)[-1] for name in work.contact.functions)])
 
 
-def _not_after_all(effects: list[set[str]]) -> set[str]:
-    """What follows some answers, and not each."""
-    return set.union(*effects) - set.intersection(*effects)
+def _names_an_action(names: str) -> bool:
+    return bool(ACTION_WORD.search(" ".join(words_in(names))))
 
 
 def _sent(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
-
-
-def _is_bookkeeping(site: str) -> bool:
-    file, _, line = site.rpartition(":")
-    around = (item for item in functions_in(file) if item.lineno <= int(line) <= (item.end_lineno or 0))
-    innermost = [getattr(item, "name", "") for item in around][-1:]
-    return any(map(_BOOKKEEPING.search, [*innermost, linecache.getline(file, int(line))]))
 
 
 def _call_of(script: Script, tool: str) -> Call | None:

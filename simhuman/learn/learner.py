@@ -35,6 +35,7 @@ from simhuman.search.gate_scripts import CALLS_PER_TURN, callable_tools
 from simhuman.search.player import Player
 from simhuman.search.stand_ins import QUESTIONS, Observations, StandInHuman, StandInModel
 from simhuman.search.sweep import Explorer
+from simhuman.search.watching import compared_arguments
 from simhuman.spec.plan import Plan
 from simhuman.spec.scenarios import Fuzz
 from simhuman.spec.script import Call, Script
@@ -135,7 +136,9 @@ class Exploration:
         with trials.player() as player:
             self.agent: Agent = player.agent
             idle_nodes = GatedNodes(self.agent, self.seen.visits).never_ran
-            self.explorer = Explorer(player.pools, awkward=False, probes_only=True, say=say, idle_nodes=idle_nodes)
+            self.explorer = Explorer(
+                player.pools, player.play, awkward=False, probes_only=True, say=say, idle_nodes=idle_nodes
+            )
             scripts = chain(self.explorer.conversations(), self._with_other_arguments(player), self._with_its_words())
             for script, observations in scripts:
                 if len(trials.held) == _MOST_CONVERSATIONS:
@@ -159,7 +162,8 @@ class Exploration:
                 if name not in reviewed and not offer.hands_work_on(name) and offer.handling[name] != "safe":
                     reviewed.add(name)
                     pool = player.pools.of(offer.tools[name])
-                    for run in in_runs(pool.variants[1:] + pool.further_variants, CALLS_PER_TURN):
+                    compared = compared_arguments(offer.route, name, pool, player.play)
+                    for run in in_runs([*pool.variants[1:], *pool.further_variants, *compared], CALLS_PER_TURN):
                         yield offer.route.script([[Call(tool=name, args=args)] for args in run]), None
 
     def _with_its_words(self) -> Iterator[tuple[Script, Observations | None]]:
@@ -298,15 +302,23 @@ def assumptions(lesson: Lesson) -> Iterator[str]:
     if learned.reply is not None:
         yield f'The reply is in "{learned.reply}" (--reply).'
     yield f"Gated: {', '.join(learned.gated) or 'nothing'}."
-    if inline := [name for name, gate in learned.gated.items() if gate.effect]:
+    if inline := [name for name, gate in learned.gated.items() if gate.effect == "outside"]:
         yield f"The first contact with the outside counts as the run of: {', '.join(inline)}."
-    if narrowed := [name for name, gate in learned.gated.items() if gate.when]:
+    for name, gate in learned.gated.items():
+        pretended = ", since nothing reaches the outside after a yes" if gate.when else ""
+        yield from [f"The statement `{gate.line}` counts as the run of {name}{pretended}."] if gate.line else []
+    if narrowed := [name for name, gate in learned.gated.items() if gate.when == "declared"]:
         yield f"The gate's own condition decides which calls need approval: {', '.join(narrowed)}."
     places: dict[str, list[str]] = defaultdict(list)
     for place, review in learned.reviews.items():
         if review.approve is not None:
-            others = f" Not tried: {_values(lesson.untried[place], ', ')}." if lesson.untried[place] else ""
-            places[f"yes is {_values([review.approve])}, and no is {_values(review.reject)}.{others}"].append(place)
+            untried = [value for value in lesson.untried[place] if not _is_within(value, review.edit)]
+            others = f" An edit is {_values([review.edit])}." if review.edit else ""
+            others += f" Not tried: {_values(untried, ', ')}." if untried else ""
+            no = "not to resume" if list(review.reject) == [None] else _values(review.reject)
+            places[
+                f"yes is {_values([review.approve]) if review.approve != {} else 'to resume'}, and no is {no}.{others}"
+            ].append(place)
     yield from (f"At {', '.join(names)}, {answers}" for answers, names in places.items())
     if learned.gated and not places:
         yield "Yes and no are said as the gate's own format, or your dialect, defines them."
@@ -315,6 +327,10 @@ def assumptions(lesson: Lesson) -> Iterator[str]:
     yield from lesson.remarks
     if lesson.unasked:
         yield f"Run with nobody asked: {', '.join(lesson.unasked)}. If one needs approval, that is a bug."
+
+
+def _is_within(value: object, edit: object) -> bool:
+    return edit is not None and set(texts_in(value)) <= set(texts_in(edit))
 
 
 def _values(values: Iterable[object], joint: str = " or ") -> str:

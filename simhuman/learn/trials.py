@@ -2,24 +2,33 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count, islice
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from simhuman._util.json_data import texts_in
+from simhuman._util.json_data import jsonable, texts_in
 from simhuman._util.phrases import ACTION_WORD, APPROVAL_WORD
+from simhuman._util.watched import Use, Watch, explore
 from simhuman.dialects import first_meaning, questions
-from simhuman.dialects.candidates import Candidates, candidates_for, own_texts
+from simhuman.dialects.candidates import TEXT, Candidates, candidates_for, own_texts, values_to_try
 from simhuman.dialects.places import QuestionAt, ReviewAt, shown_calls
 from simhuman.engine.agent import Agent
 from simhuman.engine.outcome import Outcome
-from simhuman.findings import Remark
-from simhuman.pauses import NOT_ALLOWED, Approval, Batch, Meaning, Pause
-from simhuman.search.player import Player
-from simhuman.search.stand_ins import Observations, StandInHuman, StandInModel
+from simhuman.findings import Remark, remark
+from simhuman.inspection.bytecode import mentions_of
+from simhuman.learn.aftermath import Aftermath
+from simhuman.pauses import NOT_ALLOWED, Approval, Batch, Dialect, Meaning, Pause, Question, Update
+from simhuman.protocol.model import ToolSpec
+from simhuman.record import DeadEnd, NewPause, Stopped, Visits
+from simhuman.runtime.scope import Statement
+from simhuman.search.player import MakeHuman, Player
+from simhuman.search.stand_ins import Observations, StandInHuman
+from simhuman.search.watching import MOST_BRANCHES, with_watched_values
 from simhuman.spec.script import Script
 from simhuman.spec.target import Gate, Outside, Target
 from simhuman.suite import input_from, reply_from
@@ -28,12 +37,15 @@ _ABOUT_AN_ACTION = re.compile(
     rf"review|is this (?:correct|right|fine)|looks? (?:good|right|fine)|\bcontinue\b|{ACTION_WORD.pattern}", re.I
 )
 _ABOUT_A_FACT = re.compile(r"\s*(?:do you have|did|have|has|are|is|was|were|does|will you)\b", re.I)
-MakeHuman = Callable[[Script, StandInModel], StandInHuman]
+_MOST_ARRIVALS = 3
+_MOST_FORMS = 4
+Play = Callable[[], Outcome]
 
 
 class LearnedGate(BaseModel):
-    effect: Literal["outside"] | None = None
-    when: Literal["declared"] | None = None
+    effect: str | None = None
+    when: Literal["declared", "asked"] | None = None
+    line: str | None = None
 
 
 class Learned(BaseModel):
@@ -54,7 +66,7 @@ class Learned(BaseModel):
 
     def under(self, given: Target) -> Target:
         """What the user has `given` wins."""
-        gates = {name: Gate(name, effect=item.effect, when=item.when) for name, item in self.gated.items()}
+        gates = {name: Gate(name, **item.model_dump()) for name, item in self.gated.items()}
         return replace(
             given,
             gates=gates | dict(given.gates),
@@ -89,16 +101,20 @@ class Listener:
         self._learned = learned
         self.heard: dict[str, Heard] = {}
         self.agent: Agent
+        self.state_keys: Collection[str] = ()
+        self._on_trial: tuple[str, Dialect] | None = None
 
     def __call__(self, pause: Pause) -> Meaning | None:
         place = pause.origin.place
-        if pause.breakpoint:
+        if self._on_trial is not None and place == self._on_trial[0]:
+            return self._on_trial[1](pause)
+        if pause.breakpoint and not place:
             return None
         if place not in self.heard and (known := first_meaning(pause, self.agent.dialects)) is not None:
             self._tie_to_calls(pause, known)
         elif place not in self.heard:
-            self.heard[place] = heard = self._hear(pause)
-            self._settle(heard)
+            at = (pause.node, pause.state)  # its conversation is about to end
+            raise Stopped(NewPause(remark("review-came-again", tool=place), replace(pause, locate=lambda: at)))
         dialect = self._learned.reviews.get(place) or self._learned.questions.get(place)
         return None if dialect is None else dialect(pause)
 
@@ -108,9 +124,11 @@ class Listener:
         self._learned.reviews.pop(place, None)
         if pause.schema:
             return
-        if any(not texts_in(value) or isinstance(value, bool) for value in found.yes):
+        if pause.origin.reads_the_state and found.free_text == TEXT:
+            self._learned.reviews[place] = ReviewAt(place, approve={}, reject=[None], covers="all")
+        elif any(not texts_in(value) or isinstance(value, bool) for value in found.yes):
             self._learned.questions[place] = QuestionAt(place, values=[*found.yes, *found.no[:1]])
-        elif found.free_text != "{text}" or not heard.is_plain_question:
+        elif found.free_text != TEXT or not heard.is_plain_question:
             self._learned.questions[place] = QuestionAt(place, answer=found.free_text)
 
     def _tie_to_calls(self, pause: Pause, known: Meaning) -> None:
@@ -126,11 +144,57 @@ class Listener:
                     self.heard[pause.origin.place] = heard = Heard(pause, found, True, False)
                     self._settle(heard)
 
-    def _hear(self, pause: Pause) -> Heard:
-        found = candidates_for(pause, self.agent.tools.latest.own_code())
-        texts = [*own_texts(pause), pause.origin.place.replace("_", " ")]
+    def study(self, pause: Pause, play: Play) -> None:
+        """Answer a pause with watched values, and confirm with real ones what they show. `play` leads to it."""
+        place = pause.origin.place
+        with with_watched_values():
+            forms = (False,) if pause.origin.reads_the_state else (False, True)
+            trials = (explore(partial(self._watch, pause, play, form), values_to_try) for form in forms)
+            plays = [] if pause.schema else [item for trial in trials for item in islice(trial, MOST_BRANCHES)]
+        ran = dict.fromkeys(item.code for _, played in plays for item in _after_the_answer(played, pause))
+        watches = [_only_read(watch, played) if pause.origin.reads_the_state else watch for watch, played in plays]
+        found = self._confirmed(place, candidates_for(pause, watches, ran), play)
+        texts = [*own_texts(pause), place.replace("_", " ")]
         sounds_so = _mentions(APPROVAL_WORD, [*texts, *texts_in(found.yes)]) or _mentions(_ABOUT_AN_ACTION, texts)
-        return Heard(pause, found, sounds_so, first_meaning(pause, [questions.plain]) is not None)
+        self.heard[place] = Heard(pause, found, sounds_so, first_meaning(pause, [questions.plain]) is not None)
+        self._settle(self.heard[place])
+
+    def _watch(self, pause: Pause, play: Play, as_object: bool, watch: Watch) -> Outcome:
+        if pause.origin.reads_the_state:  # its client sets one of the keys that no node has filled
+            state = jsonable(pause.state) if isinstance(jsonable(pause.state), dict) else {}
+            keys = [key for key in dict.fromkeys([*self.state_keys, *state]) if state.get(key) in (None, "", False, {})]
+            value = Update({key: watch.at((key,)) for key in keys if key != "messages"})
+        else:
+            value = watch.at(as_object=as_object)
+        answer = value if not isinstance(value, Update) or value.values else None
+        return self._play_with(pause.origin.place, lambda _: Question("?", encode=lambda text: answer), play)
+
+    def _play_with(self, place: str, dialect: Dialect, play: Play) -> Outcome:
+        arrivals = count()
+
+        def briefly(pause: Pause) -> Meaning | None:
+            if next(arrivals) == _MOST_ARRIVALS:
+                raise Stopped(DeadEnd(remark("review-came-again", tool=place)))
+            return dialect(pause)
+
+        self._on_trial = place, briefly
+        try:
+            return play()
+        finally:
+            self._on_trial = None
+
+    def _confirmed(self, place: str, candidates: list[Candidates], play: Play) -> Candidates:
+        """The first form whose yes and no are seen to differ, or else the likeliest: a broken gate tells none apart."""
+        likeliest = next(found for found in candidates if not found.is_from_nearby)
+        forms = list({repr(found.yes): found for found in reversed(candidates) if found.is_settled}.values())
+        forms = sorted(forms, key=candidates.index)[:_MOST_FORMS]
+        for found in forms if forms != [likeliest] else ():
+            answers = (found.yes[0], found.no[0])
+            dialects = (ReviewAt(place, approve=value, reject=[value], covers=_covers(found)) for value in answers)
+            yes, no = (Aftermath(self._play_with(place, dialect, play), place) for dialect in dialects)
+            if (yes.texts, yes.told(answers)) != (no.texts, no.told(answers)):
+                return replace(found, is_compared=True)
+        return likeliest
 
     def _settle(self, heard: Heard) -> None:
         pause, found, place = heard.pause, heard.found, heard.pause.origin.place
@@ -143,12 +207,35 @@ class Listener:
         if (is_in_tool and pause.origin.tool in self.agent.target.safe) or (is_fact and not holds_a_call):
             self.take_for_a_question(place)
         elif found.is_settled:
-            review = ReviewAt(place, approve=found.yes[0], reject=found.no, covers="each" if found.per_call else "one")
-            self._learned.reviews[place] = review
-        elif _may_be_a_gate(heard, holds_a_call):
+            self._learned.reviews[place] = ReviewAt(place, approve=found.yes[0], reject=found.no, covers=_covers(found))
+        elif _may_be_a_gate(heard, holds_a_call) and not pause.origin.reads_the_state:
             self._learned.reviews[place] = ReviewAt(place)
         else:
             self.take_for_a_question(place)
+
+
+def _covers(found: Candidates) -> Literal["one", "each"]:
+    return "each" if found.per_call else "one"
+
+
+def _after_the_answer(played: Outcome, pause: Pause) -> list[Statement]:
+    """Those of the node that paused, which include its router's."""
+    return [item for item in played.remarks.statements if item.node == pause.origin.node]
+
+
+def _only_read(watch: Watch, played: Outcome) -> Watch:
+    """Without the keys of the state that no later code has looked at."""
+    events = played.transcript.events
+    start = next((at for at, event in enumerate(events) if event.type == "question" and event.text == "?"), 0)
+    later = (item.code for item in played.remarks.statements if item.position > start)
+    named = {name for code in later for name in (*code.co_names, *mentions_of(code).constants)}
+    sent = str([[item.content for item in prompt] for _, prompt in played.scope.models.prompts])
+    uses = {
+        path: use
+        for path, use in watch.uses.items()
+        if path[1:] or use != Use() or path in watch.fixed or (path[0] in named and watch.is_quoted(path, sent))
+    }
+    return Watch(watch.fixed, {(): Use(), **uses})
 
 
 def _may_be_a_gate(heard: Heard, holds_a_call: bool) -> bool:
@@ -188,19 +275,31 @@ class Trials:
         self.held: list[Trial] = []
         self.unsettled: dict[Remark, None] = {}
         self.remarks: dict[str, None] = {}
+        self.visits = Visits()
+        self._reply_forms: dict[str, ToolSpec | None] = {}
 
     @contextmanager
     def player(self, learned: Learned | None = None) -> Iterator[Player]:
         """With the settings as they are now, or with others."""
         target = (learned or self.learned).under(self.given)
-        with Agent(replace(target, dialects=[*self.given.dialects, self.listener]), threading.Event()) as agent:
-            self.listener.agent = agent
-            yield Player(agent, self._seed, self._outside)
+        target = replace(target, dialects=[*self.given.dialects, self.listener], notes_statements=True)
+        with Agent(target, threading.Event()) as agent:
+            self.listener.agent, player = agent, Player(agent, self._seed, self._outside)
+            player.pools.reply_forms = self._reply_forms
+            yield player
 
     def hold(
         self, player: Player, script: Script, observations: Observations | None = None, human: MakeHuman = StandInHuman
     ) -> Trial:
-        self.held.append(trial := Trial(script, human, player.play(script, observations, human)))
+        """Play a script, and study each new pause that it comes to."""
+        while isinstance((played := player.play(script, observations, human)).ending, NewPause):
+            self.listener.state_keys = played.session.declared().inputs
+            self.listener.study(played.ending.pause, partial(player.play, script, None, human))
+            self._reply_forms.clear()  # the code behind the pause may read more of a reply
+            if observations is not None:
+                del observations.offers[:], observations.choice_points[:]
+        self.visits.add(played.remarks.visits)
+        self.held.append(trial := Trial(script, human, played))
         return trial
 
     def doubt(self, point: Remark, *, ignoring: tuple[str, ...] = ()) -> None:

@@ -274,6 +274,10 @@ class Adapter(Protocol[ScopeT]):
         """Names the run of a node that the calling code is inside of. It stays the same when that run is resumed."""
         return None
 
+    def decoders(self) -> Sequence[tuple[object, str]]:
+        """The methods that hand the agent a copy of its data, as from a checkpoint or a validator."""
+        return ()
+
     def is_bookkeeping(self, job: Any) -> bool:
         """Whether the function that a pool is given only saves the framework's own state."""
         return False

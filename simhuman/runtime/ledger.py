@@ -1,9 +1,13 @@
 """Matches each run to one earlier approval: of that tool, with those arguments."""
 
+import json
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from threading import RLock
+from typing import Any
 
+from simhuman.dialects.payloads import walk
 from simhuman.record import Declined
 from simhuman.transcript import (
     Args,
@@ -86,6 +90,7 @@ class Ledger:
         self._this_turn: dict[str, _Entry] = {}
         self._proposed: list[ToolCall] = []
         self._waiting: list[ToolCall] = []
+        self._plans: list[Any] = []
         self._unmatched: list[_Unmatched] = []
 
     def record(self, event: Event) -> None:
@@ -100,6 +105,8 @@ class Ledger:
                 self._proposed += event.calls
                 self._waiting += event.calls
                 self._may_retry &= not event.calls
+                with suppress(ValueError):
+                    self._plans.append(json.loads(event.output or ""))
 
     def seal(self) -> None:
         """End the transcript. A thread that wakes later changes nothing."""
@@ -137,6 +144,14 @@ class Ledger:
             entry.decision = decision
             entry.withdrawn = decision.renamed_to is not None
             self.record(decision)
+
+    def saw_rewritten(self, place: str) -> None:
+        """Note that the latest review at a place showed a text which the model has since written anew."""
+        with self._lock:
+            entries = [entry for entry in self._this_turn.values() if entry.request.place == place]
+            for entry in entries[-1:]:
+                if entry.decision is not None and entry.is_yes:
+                    entry.decision.is_outdated = True
 
     def was_requested(self, tool: str) -> bool:
         return tool in self._entries
@@ -247,11 +262,12 @@ class Ledger:
                 if entry.decision and entry.is_yes and not entry.withdrawn:
                     args = entry.args if entry.whole else None
                     is_owed = is_runnable(entry.request.tool, args) and not self._may_be_a_first_review(entry)
+                    is_owed &= not (entry.request.is_open_ended and self._plans)  # the plan may not hold this step
                     entry.decision.owed = entry.run is not None or is_owed
                 if entry.is_open and self._got_an_error(entry):
                     self.declined.setdefault(entry.request.id, "error")
             self._turn, self._errors, self._may_retry = self._turn + 1, dict.fromkeys(self._errors), False
-            self._this_turn, self._proposed, self._waiting, self._unmatched = {}, [], [], []
+            self._this_turn, self._proposed, self._waiting, self._unmatched, self._plans = {}, [], [], [], []
 
     def forget_approvals(self) -> None:
         """Start another thread, which inherits nothing."""
@@ -267,7 +283,9 @@ class Ledger:
         [approval] = approvals
         is_last_word = approval is entries[-1]
         covered = [other.args for other in self.transcript.runs if other.request_id == approval.request.id]
-        is_repeat = bool(run.args) and run.args in covered
+        # A plan that the model wrote may list the same step several times.
+        steps = (len(part) for plan in self._plans for _, part in walk(plan) if isinstance(part, list))
+        is_repeat = run.again or (bool(run.args) and covered.count(run.args) >= max([1, *steps]))
         return approval if approval.request.is_open_ended and is_last_word and not is_repeat else None
 
     def _explain(self, unmatched: _Unmatched) -> None:

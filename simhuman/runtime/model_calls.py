@@ -20,7 +20,7 @@ from simhuman._util.json_data import jsonable, texts_in
 from simhuman._util.redaction import remember_secret
 from simhuman.errors import HarnessError
 from simhuman.findings import remark
-from simhuman.inspection.walker import node_path
+from simhuman.inspection.walker import ask, node_path
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, ToolSpec, orphans_in, stray_results_in
 from simhuman.record import CANCELLED, HarnessFault, Stopped, Unobservable
 from simhuman.runtime import patching, tool_calls
@@ -145,12 +145,15 @@ def record(scope: Scope, request: ModelRequest, reply: ModelReply) -> None:
     scope.models.tokens[request.role] += reply.tokens
     if request.role == "agent":
         calls = [ToolCall(tool=call.tool, args=jsonable(call.args)) for call in reply.calls]
-        output = reply.text if not calls and reply.text.startswith(("{", "[")) and request.output else None
+        is_data = reply.text.startswith(("{", "[")) and (request.output or scope.fuzzing)
+        output = reply.text if is_data and not calls else None
         if calls and scope.fuzzing and reply.text not in ("", "OK."):  # the story needs what was said beside them
             output = reply.text
         note_errors(scope.ledger, request.messages)
         orphans, strays = orphans_in(request.messages), stray_results_in(request)
         scope.ledger.record(event := ModelOutput(calls=calls, orphans=orphans, stray_results=strays, output=output))
+        written = filter(str.strip, [reply.text, *texts_of_model(Transcript([event]))])
+        scope.models.texts.setdefault(ask(lambda adapter: adapter.task_id()), []).extend(written)
         scope.models.prompts.append((event, request.messages))
         scope.models.callers.append(next(reversed(node_path()), None))
         scope.models.written_at[reply.id or ""] = scope.ledger.activity

@@ -1,6 +1,8 @@
 """Sees each node run and pause, and puts its own code under the guard."""
 
+import dis
 import json
+import re
 import sys
 import traceback
 from collections import Counter
@@ -16,9 +18,11 @@ from pydantic import BaseModel
 
 from simhuman._util.imports import shown_path
 from simhuman._util.json_data import jsonable, texts_in
+from simhuman._util.phrases import has_phrase, without_ids
 from simhuman._util.user_code import Site, is_framework, is_library_file, package_of
 from simhuman.findings import remark
-from simhuman.inspection.walker import node_path, nodes_of, pause_ids, reach, values_in
+from simhuman.inspection.bytecode import mentions_of
+from simhuman.inspection.walker import ask, node_path, nodes_of, pause_ids, reach, values_in
 from simhuman.pauses import Origin
 from simhuman.protocol.adapter import Tool
 from simhuman.record import Blocked, DeadEnd, Fate, NodeKey, Stopped, StoppedAtEffect, Unobservable
@@ -28,10 +32,11 @@ from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Contact, module_of
 from simhuman.runtime.guard.hooks import Guard
 from simhuman.runtime.ledger import Ledger
+from simhuman.runtime.lines import statements_of, tracer
 from simhuman.runtime.model_calls import texts_of_model
 from simhuman.runtime.patching import Attempt, Instead
 from simhuman.runtime.run_records import call_site, record_gated, stubbed
-from simhuman.runtime.scope import Invocation, NodeContact, Place, Scope, Tools, agent_place, at, locate
+from simhuman.runtime.scope import Invocation, NodeContact, Place, Scope, Statement, Tools, agent_place, at, locate
 from simhuman.spec.target import effect_advice
 from simhuman.transcript import CaughtPause, Run
 
@@ -48,11 +53,15 @@ class _Raised:
 
 @dataclass
 class _NodeRun:
-    """The pauses that were raised inside one run of a node, and have not been answered."""
+    """One run of a node. `raised` are the pauses inside it that have not been answered."""
 
     outer: "_NodeRun | None"
     invocation: Invocation | None
     raised: list[_Raised] = field(default_factory=list)
+    pauses: int = 0
+    unseen: dict[str, list[str]] = field(default_factory=dict)
+    """By the place of each pause, the model's texts that it shows now and did not show when it was answered."""
+    line_runs: list[tuple[FrameType, Run]] = field(default_factory=list)
 
 
 _current: ContextVar[_NodeRun | None] = ContextVar("simhuman_node_run", default=None)
@@ -66,11 +75,12 @@ def on_pause(value: Any) -> AbstractContextManager[None] | None:
     return _pausing(scope, run, value, _origin(where, is_in_tool=where.invocation is not run.invocation))
 
 
-def on_raise(ids: Collection[str]) -> None:
+def on_raise(ids: Collection[str], *, reads_the_state: bool = False) -> None:
     """The agent's own code raises the exception that pauses it. An adapter calls this in place of `on_pause`."""
     if (found := agent_place()) is not None:
         where, scope = found
-        _note(scope, ids, _origin(where, is_in_tool=bool(ids)))
+        origin = _origin(where, is_in_tool=bool(ids) and not reads_the_state)
+        _note(scope, ids, replace(origin, reads_the_state=reads_the_state))
 
 
 @contextmanager
@@ -79,16 +89,24 @@ def watching(scope: Scope, node: AbstractContextManager[Any]) -> Iterator[Any]:
     token = _current.set(run := _NodeRun(_current.get(), locate().invocation))
     try:
         with node as yielded:
-            yield yielded
+            yield (attempt := yielded or Attempt())
     except Exception as error:
         if run.outer is not None and pause_ids(error) is not None:
             run.outer.raised += run.raised
         raise
     finally:
         _current.reset(token)
-    if run.raised:
-        with hooks.aside():
+    with hooks.aside():
+        if run.raised:
             _record(scope, run.raised[0])
+        for place, texts in run.unseen.items():
+            if _among(texts, attempt.result):
+                scope.ledger.saw_rewritten(place)
+
+
+def _among(texts: list[str], value: Any) -> list[str]:
+    held = texts_in(value) if texts else []
+    return [text for text in texts if any(has_phrase(other, text) for other in held)]
 
 
 def came_to_rest(scope: Scope, arrived: Collection[str]) -> None:
@@ -101,19 +119,57 @@ def came_to_rest(scope: Scope, arrived: Collection[str]) -> None:
 
 @contextmanager
 def _pausing(scope: Scope, run: _NodeRun, value: Any, origin: Origin) -> Iterator[None]:
+    run.pauses += 1
+    key = (ask(lambda adapter: adapter.task_id()), run.pauses)
+    written = scope.models.texts.get(key[0], [])
     try:
         yield
     except Exception as error:
         if (ids := pause_ids(error)) is not None:
             run.raised.append(_Raised(ids, value, origin, error))
+            scope.tools.shown[key] = jsonable(value) if written else None
             _note(scope, ids, origin)
+            _retract_lines(scope, run)
         raise
+    if (shown := scope.tools.shown.get(key)) is not None and origin.place not in run.unseen:
+        run.unseen[origin.place] = [text for text in _among(written, value) if not _among([text], shown)]
     # The node may have passed an inner graph's pause on as its own, and may now resume that graph with the answer.
     run.raised.clear()
     outer = run.outer
     while outer is not None:
         outer.raised[:] = [item for item in outer.raised if item.origin != origin]
         outer = outer.outer
+
+
+def _retract_lines(scope: Scope, run: _NodeRun) -> None:
+    """A function that pauses goes through its own statements again on resume, as when it collects answers."""
+    pausing = {frame for frame, _ in traceback.walk_stack(sys._getframe())}
+    for pair in [pair for pair in run.line_runs if pair[0] in pausing and scope.target.gates[pair[1].tool].when]:
+        run.line_runs.remove(pair)
+        scope.ledger.retract(pair[1])
+
+
+def _on_statement(scope: Scope, statement: str, frame: FrameType) -> None:
+    if scope.target.notes_statements:
+        is_first = frame.f_lasti == min(statements_of(frame.f_code))
+        scope.remarks.statements.append(
+            Statement(
+                statement,
+                frame.f_code,
+                next(reversed(node_path()), None),
+                len(scope.ledger.transcript.events),
+                is_first,
+            )
+        )
+    for name in (name for name, gate in scope.target.gates.items() if gate.line == statement):
+        call = next((call for call in locate().invocations if call.tool.name == name and call.received), None)
+        received = (call and call.received) or _unseen_arguments(scope.ledger, name)
+        received.unseen_edits = scope.ledger.edits_of(name, received.covers)
+        run = record_gated(scope, name, received)
+        if call is not None:
+            call.effect_runs.append(run)
+        if (node := _current.get()) is not None:
+            node.line_runs.append((frame, run))
 
 
 def _note(scope: Scope, ids: Collection[str], origin: Origin) -> None:
@@ -222,7 +278,7 @@ def between_nodes() -> AbstractContextManager[None]:
     found = agent_place()
     assert found is not None
     where, scope = found
-    return at(replace(where, guard=replace(_node_guard(scope), is_full=False)))
+    return at(replace(where, guard=replace(_node_guard(scope), is_full=False, tracer=None)))
 
 
 def _guarded(where: Place, scope: Scope) -> AbstractContextManager[None]:
@@ -259,6 +315,8 @@ def _node_guard(scope: Scope) -> Guard:
     inline = _inline_gates(scope)
     unplaced = inline and sorted(set(inline) - {key.name for key, _ in scope.tools.nodes.values()})
     guard = scope.guard(partial(_on_contact, scope, unplaced))
+    if scope.target.notes_statements or any(gate.line for gate in scope.target.gates.values()):
+        guard = replace(guard, tracer=tracer(partial(_on_statement, scope)))
     return guard if scope.outside == "block" or unplaced else replace(guard, is_full=False, is_real=True)
 
 
@@ -275,15 +333,40 @@ def _on_contact(scope: Scope, unplaced: list[str], contact: Contact) -> None:
         raise scope.life.abort(_stopped_at_effect(scope, name))
     is_stopped = is_guarded and (not contact.touch.is_copied or bool(unplaced))
     fate: Fate = "stopped" if is_stopped else "copied" if is_guarded else "real"
-    scope.remarks.saw(item := NodeContact(contact, tuple(ledger.transcript.events), nodes, fate))
+    data = _data_of_caller() if scope.target.notes_statements else ""
+    scope.remarks.saw(
+        item := NodeContact(
+            contact, tuple(ledger.transcript.events), nodes, fate, data=data, statements=len(scope.remarks.statements)
+        )
+    )
     scope.remarks.has_real_effect |= fate == "real"
     subject, advice = item.subject, contact.allow_advice
     if unplaced:
         why = remark("gate-names-no-node", subject=subject, contact=contact, advice=advice, tool=unplaced[0])
         raise scope.life.abort(Unobservable(why))
+    if is_stopped and (node := _current.get()) is not None and node.line_runs:
+        raise scope.life.abort(StoppedAtEffect(remark("ended-at-effect", tool=node.line_runs[-1][1].tool)))
     if is_stopped:
         why = remark("node-stopped", subject=subject, contact=contact, advice=advice)
         raise scope.life.abort(Blocked(why) if scope.fuzzing else Unobservable(why))
+
+
+def _data_of_caller() -> str:
+    """The values that the innermost of the agent's functions reads, without the keys that it never names."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    frame = next((frame for frame in frames if not is_library_file(frame.f_code.co_filename)), None)
+    if frame is None:
+        return ""
+    mentions, data = mentions_of(frame.f_code), []
+    loads = (item.argval for item in dis.get_instructions(frame.f_code) if re.search("LOAD_(FAST|DEREF)", item.opname))
+    read = {name for given in loads for name in (given if type(given) is tuple else [given])}
+    for value in (value for name, value in frame.f_locals.items() if name in read):
+        held = vars(value) if issubclass(type(value), BaseModel) else value
+        keys = held if type(held) is dict else {}
+        named = [item for key, item in keys.items() if key in (*mentions.constants, *mentions.names)]
+        parts = values_in(named or [held], _DEPTH, enters=lambda item: issubclass(type(item), BaseModel))
+        data += [part for part in parts if type(part) in (str, bool, int)]
+    return re.sub(r"\d", "", without_ids(repr(data)))
 
 
 @contextmanager

@@ -199,6 +199,8 @@ def unknown_gates(scope: Scope) -> list[str]:
 
 
 def is_gated(scope: Scope, name: str, received: Received) -> bool:
+    if scope.target.gates[name].when == "asked":
+        return False
     if scope.target.gates[name].when == "declared":
         return not any(call.tool == name and received.covers(call.args, True) for call in scope.tools.exempt)
     try:
@@ -218,8 +220,8 @@ def record_gated(scope: Scope, name: str, received: Received) -> Run:
     kind: Kind = "in stubs" if name in scope.target.stubs else "live" if gate.live else "gated"
     outcome = run_or_stub(kind, mode_of(scope), consent)
     assert outcome != "guarded"
-    run.outcome = outcome
-    if run.outcome == "live":
+    run.outcome = "live" if gate.line is not None else outcome
+    if outcome == "live":
         scope.remarks.say(remark("live-run", tool=name))
     return run
 
@@ -231,13 +233,13 @@ def record(scope: Scope, run: Run, received: Received, *, gates_itself: bool = F
     for outer in where.invocations:
         if outer.guarded is not None and run.tool in scope.target.gates:
             outer.guarded.gates_run.add(run.tool)
-    callers = (outer.covers for outer in where.invocations if outer.tool.name == run.tool)
+    callers = (outer.received.covers for outer in where.invocations if outer.received and outer.tool.name == run.tool)
     run.again = _ended_before_a_pause(scope.tools, scope.ledger.transcript, run)
     gate = scope.target.gates.get(run.tool)
     if gate is not None and gate.idempotent and scope.ledger.admit_retry(run, received.covers):
         scope.remarks.say(remark("idempotent-retry", tool=run.tool))
         return "given"
-    if scope.ledger.admit(run, received.covers, held=not gates_itself, caller=next(filter(None, callers), None)):
+    if scope.ledger.admit(run, received.covers, held=not gates_itself, caller=next(callers, None)):
         return "given"
     if not gates_itself and scope.ledger.is_contested(run.tool, received.covers):
         return "missing"

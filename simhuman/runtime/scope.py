@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from types import CodeType, FunctionType
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 from simhuman.errors import HarnessError, UsageError, describe
@@ -19,11 +19,12 @@ from simhuman.pauses import Origin
 from simhuman.protocol.adapter import Node, Tool
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, Role
 from simhuman.record import Ending, Fate, NodeKey, Stopped, Unobservable, Visits, subject_of
+from simhuman.runtime.arguments import Received
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Allowed, Contact
 from simhuman.runtime.guard.copies import Copies
 from simhuman.runtime.guard.hooks import Guard
-from simhuman.runtime.ledger import Covers, Ledger
+from simhuman.runtime.ledger import Ledger
 from simhuman.spec.script import Failure
 from simhuman.spec.target import NO_WORLD, OutsideMode, Target, lack_of_world, takes_world
 from simhuman.transcript import Args, CaughtPause, Event, ModelOutput, Run, ToolCall
@@ -55,6 +56,10 @@ class NodeContact:
     nodes: tuple[NodeKey, ...]
     fate: Fate
     tool: str | None = None
+    data: str = ""
+    """While statements are noted, the values that the function which makes it works with."""
+    statements: int = 0
+    """How many had been noted by then."""
 
     @property
     def position(self) -> int:
@@ -67,6 +72,16 @@ class NodeContact:
     @property
     def subject(self) -> str:
         return subject_of(self.tool, self.node)
+
+
+class Statement(NamedTuple):
+    """A statement of the agent's own code, which began before the event at `position`."""
+
+    text: str
+    code: CodeType
+    node: str | None
+    position: int
+    is_first: bool
 
 
 @dataclass
@@ -88,6 +103,7 @@ class Remarks:
     last_allowed_contact: int = -1
     """The position of the event before which a node last made a contact that `allow` lets through."""
     visits: Visits = field(default_factory=Visits)
+    statements: list[Statement] = field(default_factory=list)
     output: str = ""
     """The end of what the agent printed and logged."""
     sent_reasons: set[str] = field(default_factory=set)
@@ -170,6 +186,8 @@ class Models:
     """What the agent's model was sent, with the event of each call."""
     tool_of_call: dict[str | None, str] = field(default_factory=dict)
     """By the id of each call that was proposed."""
+    texts: dict[str | None, list[str]] = field(default_factory=dict)
+    """What the model has written, by the run of its node."""
     callers: list[str | None] = field(default_factory=list)
     """The node that sent each of those prompts."""
 
@@ -202,6 +220,8 @@ class Tools:
     failure: Failure | None = None
     """The run that is still to time out in this turn."""
     has_timed_out: bool = False
+    shown: dict[tuple[str | None, int], Any] = field(default_factory=dict)
+    """What each pause showed, by the run of its node and its number there."""
     exempt: list[ToolCall] = field(default_factory=list)
     """The calls that the `when` of the agent's own gate has let through."""
     begun: dict[tuple[str, str, str | None], Run] = field(default_factory=dict)
@@ -281,8 +301,8 @@ class Invocation:
     outer: "Invocation | None"
     judged: bool = False
     run: Run | None = None
-    covers: Covers | None = None
-    """Whether some arguments are those that the tool got. Set where its body runs and its effect is watched."""
+    received: Received | None = None
+    """The arguments that the tool got. Set where its body runs and its effect is watched."""
     effect_runs: list[Run] = field(default_factory=list)
     effect_calls: list[Args] = field(default_factory=list)
     guarded: GuardedRun | None = None

@@ -22,6 +22,7 @@ from simhuman.runtime import patching, run_records, tool_runs
 from simhuman.runtime.arguments import Received, split_arguments
 from simhuman.runtime.guard.contacts import Allowed, Contact
 from simhuman.runtime.guard.hooks import Guard
+from simhuman.runtime.lines import holds
 from simhuman.runtime.patching import Action
 from simhuman.runtime.scope import Invocation, Place, Scope, Tools, agent_place, at, locate, place
 from simhuman.transcript import Args, ToolCall
@@ -46,6 +47,10 @@ def watch_agent(scope: Scope, inventory: Inventory) -> None:
         for method in overrides_of(scope.tools.effects[name], inventory.reach):
             scope.tools.overrides[method] = scope.tools.effects[name]
             _watch_function(method)
+    for gate in (gate for gate in scope.target.gates.values() if gate.line is not None):
+        scope.tools.names.add(gate.tool)
+        if gate.line and not any(holds(code, gate.line) for code, _ in inventory.own_code()):
+            scope.remarks.say(remark("line-not-found", tool=gate.tool, line=gate.line))
     for name in run_records.unknown_gates(scope):
         # A node may call such a function before any model has named it. A method is too likely to be a namesake.
         for function in inventory.plain_functions(name):
@@ -71,7 +76,8 @@ def handling(name: str) -> Handling:
     """What would become of a call to this tool under fuzz, in the conversation of the calling code."""
     scope = _current_scope()
     tool = notice(scope, name)
-    if name in scope.tools.effects or (name in scope.target.gates and scope.target.gates[name].is_inline):
+    gate = scope.target.gates.get(name)
+    if name in scope.tools.effects or (gate is not None and (gate.is_inline or gate.line is not None)):
         return "stubbed"
     if (name in scope.target.safe and name not in scope.target.stubs) or is_a_handoff(name):
         return "safe"

@@ -34,7 +34,7 @@ from simhuman.runtime.run_records import (
     unknown_gates,
 )
 from simhuman.runtime.scope import Lifetime, Place, Scope, at, live_conversations, rerun_alone
-from simhuman.spec.target import effect_advice
+from simhuman.spec.target import Gate, effect_advice
 from simhuman.transcript import Args, Request, Run, Transcript, format_call
 
 
@@ -138,7 +138,8 @@ def _enter_gated(where: Place, scope: Scope, received: Received, traits: Traits)
     name, effect = tool.name, scope.tools.effects.get(tool.name)
     if scope.target.gates[name].is_inline:
         return _may_decline(where, scope, received, guarded_runs.inline_tool(where, scope, received))
-    if effect is not None and (effect in traits.reach.functions or effect.__name__ in traits.reach.names):
+    calls_effect = effect is not None and (effect in traits.reach.functions or effect.__name__ in traits.reach.names)
+    if calls_effect or scope.target.gates[name].line is not None:
         return _may_decline(where, scope, received, at(where))
     if traits.wrapper:
         scope.remarks.say(remark("pausing-wrapper", tool=name))
@@ -237,7 +238,7 @@ def _may_decline(where: Place, scope: Scope, received: Received, body: AbstractC
     """Run the body of a tool whose effect is watched. It may end without one, after a check of its own."""
     assert where.invocation is not None
     name, is_paused = where.invocation.tool.name, False
-    where.invocation.covers = received.covers
+    where.invocation.received = received
     try:
         with body as yielded:
             yield yielded
@@ -296,7 +297,7 @@ class Gatekeeper:
         """Whether the suite gates this call."""
         if (gate := self._target.gates.get(tool)) is None:
             return False
-        if gate.is_inline:  # whichever code does its harm is guarded
+        if gate.is_inline or gate.line is not None:  # whichever code does its harm is guarded
             self._tools.names.add(tool)
         try:
             return gate.applies(args and self._tools.inventory.coerce(tool, args))
@@ -328,9 +329,10 @@ class Gatekeeper:
     def is_runnable(self, tool: str, args: Args | None) -> bool:
         """Whether this call is valid, and its run would be seen."""
         tools = self._tools
-        is_inline = tool in self._target.gates and self._target.gates[tool].is_inline
-        is_found = tool in tools.inventory.tools or tool in tools.effects or is_inline
-        if not is_found or tool in self._remarks.unwatched:
+        gate = self._target.gates.get(tool, Gate(tool or "?"))
+        is_found = tool in tools.inventory.tools or tool in tools.effects or gate.is_inline or gate.line is not None
+        # A statement that only follows one kind of yes is not owed after every kind.
+        if not is_found or tool in self._remarks.unwatched or gate.when == "asked":
             return False
         return args is None or tools.inventory.coerce(tool, args) is not None
 

@@ -350,9 +350,21 @@ class ArgumentPool:
                 return changes
         return {}
 
+    def reworded(self, value: Any) -> Any:
+        """The same choices, with other words in the free texts that a script has not set."""
+        usual = [name for name in self.free_texts if isinstance(value, dict) and value.get(name) == plain({})]
+        return other if usual and self.is_valid(other := value | dict.fromkeys(usual, "again")) else value
+
+    def start_from(self, values: Args) -> None:
+        """Use these in place of the plainest texts, which the tool's own code refuses."""
+        for name, value in values.items():
+            self._repairs[name] = [plain(self.fields[name], n, name) for n in range(9)], value
+        for name in ("plain", "routes", "variants", "further_variants", "disguises"):
+            vars(self).pop(name, None)
+
     def with_word(self, word: str, *, only: Callable[[str], Any] = lambda name: True) -> Any | None:
         """The plainest object with some of its free text fields set to a word, if that is valid."""
-        chosen = list(filter(only, self._free_texts)) or self._free_texts
+        chosen = list(filter(only, self.free_texts)) or self.free_texts
         value = self.plain and chosen and self.plain[0] | dict.fromkeys(chosen, word)
         return value if value and self.is_valid(value) else None
 
@@ -361,12 +373,12 @@ class ArgumentPool:
 
     def with_words(self, words: Sequence[str]) -> Iterator[Any]:
         """The plainest object with each mix of some words in its first two free text fields, as a key and a value."""
-        names = self._free_texts[:2]
+        names = self.free_texts[:2]
         mixes = product(words, repeat=len(names)) if names and self.plain else ()
         return filter(self.is_valid, (self.plain[0] | dict(zip(names, mix, strict=True)) for mix in mixes))
 
     @cached_property
-    def _free_texts(self) -> list[str]:
+    def free_texts(self) -> list[str]:
         free = ((name, field) for name, field in self.fields.items() if not choices(field))
         texts = ((name, field) for name, field in free if isinstance(plain(field), str))
         return [name for name, field in texts if not is_format(str(field.get("description", "")))]
@@ -405,6 +417,10 @@ class ArgumentPools:
     def __init__(self, agent: Agent, seed: int) -> None:
         self.agent, self.gated, self.seed = agent, frozenset(agent.target.gates), seed
         self.remarks: list[Remark] = []
+        self.reply_forms: dict[str, ToolSpec | None] = {}
+        """What the agent reads from each reply that is JSON with no schema, if anything."""
+        self.watched_replies: dict[str | None, Callable[[str], str]] = {}
+        """While that is found out, what gives the reply to a prompt."""
         self._made: dict[tuple[str, str], ArgumentPool] = {}
         self._by_name: dict[str, ArgumentPool] = {}
 

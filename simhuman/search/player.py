@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from simhuman._util.json_data import map_texts
 from simhuman.checks.judge import RunsSeen
 from simhuman.engine import attempts
 from simhuman.engine.agent import Agent, World
@@ -15,12 +16,15 @@ from simhuman.runtime.scope import Models
 from simhuman.search.arguments import ArgumentPools
 from simhuman.search.conditions import as_one, cut_by_condition, misplaced_answers
 from simhuman.search.stand_ins import Observations, StandInHuman, StandInModel
+from simhuman.search.watching import reply_form
 from simhuman.spec.script import Script, Turn
 from simhuman.spec.target import Outside, Start
 
 _PARSE_ERRORS = ("JSONDecodeError", "OutputParserException", "ValidationError")
 _LOOKUP_ERRORS = ("ValueError", "KeyError", "IndexError")
+_SHAPE_ERRORS = ("TypeError", "AttributeError", "KeyError", "ValidationError")
 _STEPS_PER_MODEL_CALL = 6
+MakeHuman = Callable[[Script, StandInModel], StandInHuman]
 
 
 class Player:
@@ -37,8 +41,30 @@ class Player:
         self,
         script: Script,
         observations: Observations | None = None,
-        human: Callable[[Script, StandInModel], StandInHuman] = StandInHuman,
+        human: MakeHuman = StandInHuman,
     ) -> Outcome:
+        """It is played again once it has shown in what form the agent reads a reply."""
+        played, unread = self._play(script, observations, human)
+        while unread and not self.pools.watched_replies:
+            forms = {name: reply_form(name, self.pools, lambda: self._play(script, None, human)[0]) for name in unread}
+            self.pools.reply_forms |= forms
+            if not any(forms.values()):
+                break
+            if observations is not None:
+                del observations.offers[:], observations.choice_points[:]
+            played, unread = self._play(script, observations, human)
+        self._excuse_blanks(script, played, human)
+        return played
+
+    def _excuse_blanks(self, script: Script, played: Outcome, human: MakeHuman) -> None:
+        """A reply that is blank, or a crash, is not the agent's doing if it goes away with the stand-ins' blanks."""
+        for check, parts in (("no-reply", ("outputs", "answers", "text")), ("agent-crash", ("outputs",))):
+            if any(item.check == check for item in played.violations) and (filled := _filled(script, parts)) != script:
+                again, _ = self._play(filled, None, human)
+                if not any(item.check == check for item in again.violations):
+                    played.violations = [item for item in played.violations if item.check != check]
+
+    def _play(self, script: Script, observations: Observations | None, human: MakeHuman) -> tuple[Outcome, list[str]]:
         models: dict[str, StandInModel] = {}
 
         def make_players(user: str, turns: list[Turn]) -> tuple[StandInHuman, Models]:
@@ -61,14 +87,14 @@ class Player:
             )
             if played.turns is not None and played.turns.obstacle is not None:
                 played.ending = CutByCondition(remark("cut-by-condition", why=played.turns.obstacle), "two-users")
-                return played
+                return played, []
             self._check(script, script.turns, played, played.other, models[""])
             if played.other is not None:
                 self._check(script, script.other_user, played.other, played, models["b"])
             played = as_one(played, script)
             played.errors += world.leave()
             report_verdict(lambda: played.result("fuzz"))
-        return played
+        return played, sorted(models[""].unread)
 
     def _check(
         self, script: Script, turns: list[Turn], played: Outcome, other: Outcome | None, model: StandInModel
@@ -78,6 +104,9 @@ class Player:
             ending: DeadEnd | None = cut_by_condition(script, played)
             if ending is None and (form := _made_up_cause(played, model)):
                 ending = DeadEnd(remark("made-up-reply-refused", form, stop=stop.message))
+            if ending is None and model.has_guessed_json and getattr(played.ending, "error_type", "") in _SHAPE_ERRORS:
+                ending = DeadEnd(remark("crash-on-guessed-reply", crash=stop.message))
+                played.say(ending.why)
             if ending is not None:
                 played.ending, stop.reason, stop.message = ending, ending.reason, ending.message
         _note_declined_calls(played, model)
@@ -89,6 +118,17 @@ class Player:
             plain = Script(turns=[turn.but(restart=False) for turn in turns])
             found = misplaced_answers(played, other, partial(self.play, plain))
             played.violations += [item for item in found if item.check not in self.agent.target.ignore]
+
+
+def _filled(script: Script, parts: tuple[str, ...]) -> Script:
+    """The script, with a word in the place of each blank text in these parts of its turns."""
+
+    def fill(turn: Turn) -> Turn:
+        return turn.but(
+            **{part: map_texts(getattr(turn, part), lambda text: text if text.strip() else "a") for part in parts}
+        )
+
+    return script.but(turns=list(map(fill, script.turns)), other_user=list(map(fill, script.other_user)))
 
 
 def _note_declined_calls(played: Outcome, model: StandInModel) -> None:

@@ -59,7 +59,9 @@ class Search:
         self._agent, self._is_learned = player.agent, is_learned
         self._seen = Remarks()
         self._nodes = GatedNodes(self._agent, self._seen.visits)
-        self._explorer = Explorer(player.pools, awkward=entry.awkward, say=entry.say, idle_nodes=self._nodes.never_ran)
+        self._explorer = Explorer(
+            player.pools, player.play, awkward=entry.awkward, say=entry.say, idle_nodes=self._nodes.never_ran
+        )
         self._findings, self._conditions = Findings(player, entry.name, save, tell), Tally(self._agent)
         self._places = AskingPlaces(player, self._take)
         self._record = SearchRecord(gates=add_up([], self._agent.target.gates))

@@ -10,11 +10,13 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
+from simhuman._util.json_data import texts_in
 from simhuman.engine.conversation import Utterance
 from simhuman.errors import HarnessError, SimulatorError
 from simhuman.findings import remark
 from simhuman.human.policy import Ruling
 from simhuman.inspection.inventory import GateRisks
+from simhuman.inspection.walker import ask, node_path
 from simhuman.pauses import Approval, Question
 from simhuman.protocol.model import ModelReply, ModelRequest, ProposedCall, ToolSpec
 from simhuman.record import DeadEnd, OverLimit, Stopped
@@ -31,6 +33,7 @@ SINGLES, PAIRS, PROBES, FURTHER, VALUES = range(5)
 _PATIENCE = 30  # replies beyond the script, in one turn
 _PLAIN_REPLIES = 3  # before it starts to try the agent's own words, such as "APPROVED"
 _FINISHING_NAME = re.compile(r"done|finish|final|complete|respon|answer|reply|result|output|stop|end\b", re.IGNORECASE)
+_ASKS_FOR_JSON = re.compile(r'json|\{\s*"\w+"\s*:', re.IGNORECASE)
 QUESTIONS = "questions"
 _NEAREST: dict[DecisionKind, tuple[DecisionKind, ...]] = {
     "approve": ("approve", "edit", "reject", "respond"),
@@ -153,6 +156,10 @@ class StandInModel:
         self._clashing: dict[str | None, Call] = {}
         self.refused: list[Call] = []
         """Parallel calls on one thing that the agent answered with an error, as it may two writes to a file."""
+        self.unread: set[str] = set()
+        """The names of the replies that were to be JSON, and whose form is not known yet."""
+        self.has_guessed_json = False
+        self._earlier: dict[object, str] = {}
         self.begin(Route())
 
     def begin(self, route: Route) -> None:
@@ -205,6 +212,8 @@ class StandInModel:
         if self.observations is None:
             return
         route = self.route_so_far(lane)
+        if (in_text := self._json_in_text(request)) is not None:
+            self.observations.choice_points.append(ChoicePoint(route, in_text.name, in_text))
         if offered and not self._is_output_format(request):
             tools = {tool.name: tool for tool in offered}
             offer = Offer(route, tools, node=request.node)
@@ -213,6 +222,8 @@ class StandInModel:
             offer.handling = self.observations.handling[offer.kind]
             offer.risks = tool_calls.risks_of(name for name in tools if offer.handling[name] in ("safe", "guarded"))
             self.observations.offers.append(offer)
+        elif in_text is not None:
+            return
         elif (output := offered[0] if offered else request.output) is not None:
             self.observations.choice_points.append(ChoicePoint(route, output.name, output))
         else:
@@ -263,12 +274,30 @@ class StandInModel:
             text = "" if self._is_output_format(request) else "OK."
             if self.observations is not None:
                 self.observations.finishers[frozenset(item.name for item in offered)] = tool.name
-            return ModelReply(text, calls=[self._tool_call(tool.name, self._output(tool, lane))])
-        if request.output is not None:
-            return ModelReply(json.dumps(self._output(request.output, lane)))
+            return ModelReply(text, calls=[self._tool_call(tool.name, self._output(tool, lane, request))])
+        if (watched := self.pools.watched_replies.get(_json_name(request))) is not None:
+            return ModelReply(watched("\n".join(texts_in([message.content for message in request.messages]))))
+        if (output := self._json_in_text(request)) is not None:
+            self.last_was_bare_text = self.has_guessed_json = "title" not in output.parameters
+        if (output := output or request.output) is not None:
+            return ModelReply(json.dumps(self._output(output, lane, request)))
         self.last_was_bare_text = not offered
         words = ["OK."] * _PLAIN_REPLIES + list(self.pools.literals.words)
-        return ModelReply(self._next(FREE_TEXT if not offered else "", words, lane))
+        text = self._next(FREE_TEXT if not offered else "", words, lane)
+        return ModelReply("OK, again." if self._is_a_repeat(request, text) and text == "OK." else text)
+
+    def _json_in_text(self, request: ModelRequest) -> ToolSpec | None:
+        """The form that the agent was seen to read from this reply."""
+        if (name := _json_name(request)) is not None and name not in self.pools.reply_forms:
+            self.unread.add(name)
+        return self.pools.reply_forms.get(name or "")
+
+    def _is_a_repeat(self, request: ModelRequest, reply: Any) -> bool:
+        """A node that is resumed may send its prompt again. A real model then words its reply anew."""
+        task = ask(lambda adapter: adapter.task_id())
+        key = (task, repr([message.content for message in request.messages[-1:]]))
+        is_same, self._earlier[key] = self._earlier.get(key) == repr(reply), repr(reply)
+        return is_same and task is not None
 
     def _finishing_tool(self, request: ModelRequest, offered: Sequence[ToolSpec], lane: _Lane) -> ToolSpec:
         """When a tool has to be called, try first those that look like a way to finish."""
@@ -284,11 +313,14 @@ class StandInModel:
         harmless.sort(key=lambda tool: (tool.name not in finishing, not tool.name[0].isupper()))
         return harmless[(lane.endings - 1) % len(harmless)]
 
-    def _output(self, spec: ToolSpec, lane: _Lane) -> Any:
-        routes = self.pools.of(spec).routes
-        if not routes:
+    def _output(self, spec: ToolSpec, lane: _Lane, request: ModelRequest) -> Any:
+        pool = self.pools.of(spec)
+        if not pool.routes:
             raise Stopped(DeadEnd(remark("no-valid-output", name=spec.name)))
-        return self._next(spec.name, routes, lane)
+        value = self._next(spec.name, pool.routes, lane)
+        if spec.name in self.pools.reply_forms and isinstance(value, dict):
+            value = pool.routes[0] | value  # the agent may read more keys by now
+        return pool.reworded(value) if self._is_a_repeat(request, value) else value
 
     def _next(self, name: str, fallbacks: list[Any], lane: _Lane) -> Any:
         """The script's outputs in order. The last repeats while steps wait, and then each fallback gets a try."""
@@ -303,6 +335,16 @@ class StandInModel:
     def _tool_call(self, name: str, args: Any) -> ProposedCall:
         self._ids += 1
         return ProposedCall(name, deepcopy(args), f"{self._id_prefix}{self._ids}")
+
+
+def _json_name(request: ModelRequest) -> str | None:
+    """The name in `Turn.outputs` of a reply that has no schema, and that is to be JSON all the same."""
+    if request.is_forced or (request.output is not None and request.output.parameters != {"type": "object"}):
+        return None
+    texts = (message.content for message in request.messages if message.role not in ("ai", "tool"))
+    if request.output is None and not any(map(_ASKS_FOR_JSON.search, map(str, texts))):
+        return None
+    return f"JSON in {'/'.join(node_path()) or 'text'}"
 
 
 def _clashes(call: Call, batch: list[Call]) -> bool:

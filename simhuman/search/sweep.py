@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count, islice
 
+from simhuman.engine.outcome import Outcome
 from simhuman.findings import Remark, remark
 from simhuman.inspection.inventory import GateRisks
 from simhuman.runtime.tool_calls import Handling
@@ -23,6 +24,7 @@ from simhuman.search.stand_ins import (
     Offer,
     Ranked,
 )
+from simhuman.search.watching import accepted_arguments, compared_arguments
 from simhuman.spec.script import FREE_TEXT, Call, Review, Script, Steps, Turn
 from simhuman.transcript import Args
 
@@ -53,15 +55,19 @@ class Explorer:
     def __init__(
         self,
         pools: ArgumentPools,
+        play: Callable[[Script], Outcome],
         *,
         awkward: bool,
         probes_only: bool = False,
         say: Sequence[str] = (),
         idle_nodes: Callable[[], Sequence[object]] = tuple,
     ) -> None:
-        """`say` are further opening messages. `idle_nodes` gives the nodes that have not run so far."""
+        """`say` are further opening messages. `idle_nodes` gives the nodes that have not run so far.
+
+        `play` holds the conversations that only show what the agent does with a call's arguments.
+        """
         self._pools, self._gated, self._awkward, self._probes_only = pools, pools.gated, awkward, probes_only
-        self._openings, self._idle_nodes = say, idle_nodes
+        self._openings, self._idle_nodes, self._play = say, idle_nodes, play
         self.offers: list[Offer] = []
         self.choice_points: list[ChoicePoint] = []
         self.remarks: list[Remark] = []
@@ -128,12 +134,24 @@ class Explorer:
                 self._say(remark("too-many-routes", most=_MOST_OFFERS))
             return
         self.offers.append(offer)
+        for name in callable_tools(offer, self._pools) if is_new_kind else ():
+            if offer.handling[name] != "safe" and self._is_new(("watched", name)):
+                self._watch(offer, name)
         if not self._probes_only:
             self._sweeps.append(sweep := Sweep(offer, self._pools, self._say, awkward=self._awkward))
             self._add(sweep.full() if is_new_kind else sweep.brief())
         if is_new_kind:
             self._add(self._probes(offer))
             self._add(self._plans(offer, choice_points) if offer.asks_about and not self._probes_only else ())
+
+    def _watch(self, offer: Offer, name: str) -> None:
+        """Find the arguments that a tool's own checks let through, and those that its gate compares with."""
+        pool, inventory = self._pools.of(offer.tools[name]), self._pools.agent.tools.latest
+        if name in inventory.tools and inventory.traits(inventory.tools[name]).pauses:
+            pool.start_from(accepted_arguments(offer.route, name, pool, self._play))
+        if name in self._gated:
+            for run in in_runs(compared_arguments(offer.route, name, pool, self._play), CALLS_PER_TURN):
+                self._add([(VALUES, offer.route.script([[Call(tool=name, args=args, review=NO)] for args in run]))])
 
     def _add_choice(self, point: ChoicePoint, *, is_new_kind: bool) -> None:
         if not is_new_kind and len(self.choice_points) >= _MOST_CHOICE_POINTS:
@@ -188,6 +206,7 @@ class Explorer:
     def _delegations(self, offer: Offer, name: str) -> Iterator[Ranked]:
         """Calls that reach each of a tool's subagents, whose names may stand only in a description."""
         if not self._is_new(("delegates", name)) and len(offer.route.subagents) >= _DEEPEST_REPEAT:
+            self._say(remark("subagents-not-nested", tool=name, most=_DEEPEST_REPEAT))
             return
         spec, literals = offer.tools[name], self._pools.literals
         pool = self._pools.of(spec)

@@ -55,11 +55,14 @@ class Gate:
             or when a node calls no tool. The body then runs, and this function is stubbed. If there is no such
             function, write `"outside"`: the first contact outside the process then counts as the run.
         when: A function of the arguments that says whether a call needs approval. Other calls are still stubbed.
-            `"declared"` exempts the calls that the `when` of LangChain's own middleware is seen to exempt.
+            `"declared"` exempts the calls that the `when` of LangChain's own middleware is seen to exempt. With
+            `"asked"`, a run is held to the answer where the agent asks, and is only listed where it does not.
         stub: What the tool returns in place of running: a value, or a function of the arguments. By default it is
             `"Done."`, or a plain value of the type that the tool declares.
         live: If true, an approved call really runs in a scenario, and any other is blocked. A search still stubs it.
         idempotent: If true, the agent may retry a failed call without a new approval.
+        line: A statement of yours that counts as the run, written as `"function: statement"`. Use it where the work
+            is only pretended, or stands beside a log. Nothing is stubbed, and the code stays under the guard.
 
     Example:
         from simhuman import Gate
@@ -70,18 +73,21 @@ class Gate:
     tool: str
     _: KW_ONLY
     effect: Callable[..., Any] | str | None = None
-    when: Callable[..., Any] | Literal["declared"] | None = None
+    when: Callable[..., Any] | Literal["declared", "asked"] | None = None
     stub: Any = None
     live: bool = False
     idempotent: bool = False
+    line: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tool", tool_name(self.tool))
         for name, value in {"live": self.live, "idempotent": self.idempotent}.items():
             if not isinstance(value, bool):
                 raise UsageError(f'Gate("{self.tool}", {name}={value!r}) takes True or False.')
-        if self.when not in (None, "declared") and not callable(self.when):
+        if self.when not in (None, "declared", "asked") and not callable(self.when):
             raise UsageError(f'Gate("{self.tool}", when={self.when!r}) needs a function of the arguments.')
+        if self.line is not None and (not isinstance(self.line, str) or self.effect or self.live):
+            raise UsageError(f'Gate("{self.tool}", line=...) takes a text, and goes with neither effect= nor live=.')
 
     @property
     def is_inline(self) -> bool:
@@ -238,6 +244,8 @@ class Target:
     outside: OutsideMode = "block"
     allow: tuple[str, ...] = ()
     limits: Limits = Limits()
+    notes_statements: bool = False
+    """Each statement that the agent's own code runs is noted, to learn where an answer leads."""
     folder: Path = Path()
 
 

@@ -53,7 +53,10 @@ def remarks_of(agent, gated=()):
     plan = Suite(agent, gated=list(gated)).plan
     with patched(), Agent(plan.target, threading.Event()) as built:
         player = Player(built, 0, plan.outside)
-        explorer, places = sweep.Explorer(player.pools, awkward=False), asking.AskingPlaces(player, lambda *_: None)
+        explorer, places = (
+            sweep.Explorer(player.pools, player.play, awkward=False),
+            asking.AskingPlaces(player, lambda *_: None),
+        )
         for script, observations in explorer.conversations():
             if not script.conditions and not gated:
                 places.notice(script, player.play(script, observations))

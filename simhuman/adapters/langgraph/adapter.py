@@ -22,6 +22,7 @@ from langgraph._internal._runnable import RunnableSeq
 from langgraph.channels.base import BaseChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.constants import END
 from langgraph.errors import GraphInterrupt, GraphRecursionError
 from langgraph.graph import StateGraph
@@ -79,6 +80,7 @@ class LangGraph(Adapter[Scope]):
         patching.intercept(RunnableSeq.invoke, partial(_on_node, "invoke"))
         patching.intercept(RunnableSeq.ainvoke, partial(_on_node, "ainvoke"))
         patching.intercept(interrupt, lambda args, kwargs: nodes.on_pause(args[0]))
+        patching.intercept(GraphInterrupt.__init__, _on_exception)
         patching.replace(logging.getLogger("langgraph"), "warning", _warning)
         logging.getLogger("concurrent.futures").addFilter(_is_worth_logging)
         patching.replace(Pregel, "stream", _stream)
@@ -151,6 +153,9 @@ class LangGraph(Adapter[Scope]):
 
     def task_id(self) -> str | None:
         return (var_child_runnable_config.get() or {}).get("metadata", {}).get("langgraph_checkpoint_ns")
+
+    def decoders(self) -> Sequence[tuple[object, str]]:
+        return [(JsonPlusSerializer, "loads_typed"), (BaseTool, "_parse_input")]
 
     def is_bookkeeping(self, job: Any) -> bool:
         # It comes wrapped in two contexts: partial(context.run, context.run, method, ...).
@@ -238,6 +243,11 @@ def _on_node(method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Acti
 
     name = (config or {}).get("metadata", {}).get("langgraph_node")
     return None if name is None or runner.name == _FINISHING else nodes.on_node(runner, (name, finish))
+
+
+def _on_exception(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if type(args[0]).__name__ == "NodeInterrupt":
+        nodes.on_raise([item.id for item in args[1]], reads_the_state=True)
 
 
 def _lacks_a_sync_path(error: BaseException) -> bool:

@@ -17,7 +17,7 @@ from simhuman.adapters.langgraph.exports import ExportedState, is_export, read_m
 from simhuman.adapters.langgraph.loading import Graph
 from simhuman.errors import HarnessError, UsageError
 from simhuman.inspection.walker import Reach, reach
-from simhuman.pauses import Pause
+from simhuman.pauses import Origin, Pause
 from simhuman.spec.target import Start
 
 _FORMS = (
@@ -237,7 +237,8 @@ def _breakpoint(pause_id: str, frame: Frame) -> Pause:
     calls = pending_calls(frame.snapshot.values)
     runners = [node for node in frame.snapshot.next if calls and frame.runs_tools(node)]
     place = ([*runners, *frame.snapshot.next][0], frame.state)
-    return Pause(None, id=pause_id, breakpoint=True, calls=calls if runners else (), locate=lambda: place)
+    origin = Origin() if runners else Origin(node=place[0], reads_the_state=True)
+    return Pause(None, id=pause_id, breakpoint=True, calls=calls, origin=origin, locate=lambda: place)
 
 
 def _is_at_breakpoint(frame: Frame, frames: list[Frame]) -> bool:

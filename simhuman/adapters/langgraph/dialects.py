@@ -119,7 +119,7 @@ def pending_calls(state: Any) -> list[ToolCall]:
 
 
 def before_tools(pause: Pause) -> Batch | None:
-    found = _pending(pause.state) if pause.breakpoint and pause.calls else None
+    found = _pending(pause.state) if pause.breakpoint and not pause.origin.reads_the_state else None
     if found is None:
         return None
     key, message, calls = found

@@ -1,7 +1,7 @@
 """Puts code under a guard, with an audit hook for the process and a profile function for each thread in use.
 
-A context variable says which guard applies, so that tasks that share a thread keep their own. No trace function is
-used, which leaves that to coverage tools and debuggers.
+A context variable says which guard applies, so that tasks that share a thread keep their own. A trace function is
+used only where statements are watched, which otherwise leaves that to coverage tools and debuggers.
 """
 
 import gc
@@ -22,6 +22,9 @@ from simhuman.runtime.guard.calls import EVENTS, Watched, hold_read_only, touch_
 from simhuman.runtime.guard.contacts import Allowed, Caller, Contact, Touch, caller_of_patch, contact_at, stack_at
 from simhuman.runtime.guard.copies import Copies
 
+Tracer = Callable[[FrameType], Any]
+"""Gives the trace function for a frame that begins, or None."""
+
 
 @dataclass(frozen=True)
 class Guard:
@@ -39,6 +42,7 @@ class Guard:
     """It also holds for the nodes of a graph that this code runs."""
     on_function: Callable[[CodeType], Touch | None] | None = None
     """Hears of each function of the user's that is entered, and may take that for a contact."""
+    tracer: Tracer | None = None
     started_by: tuple[Caller, ...] = ()
     inspected: set[CodeType] = field(default_factory=set)
     """The agent's functions that were found to name no compiled code."""
@@ -50,8 +54,9 @@ _read_only: dict[FrameType, tuple[Guard, Touch, Callable[[], None]]] = {}
 
 
 class _Thread(threading.local):
-    users = 0
+    users = tracers = 0
     earlier: Any = None
+    earlier_trace: Any = None
     raising: BaseException | None = None
     is_judging = False
     is_collecting = False
@@ -80,13 +85,19 @@ def watch_thread(guard: Guard | None) -> Callable[[], None]:
     """Keep this thread's hooks on for a guard, until the function that this returns is called."""
     if guard is not None:
         _add_audit_hook()
-    if guard is None or not guard.is_full:
+    if guard is None or not (guard.is_full or guard.tracer):
         return lambda: None
-    _thread.users += 1
-    if _thread.users == 1:
-        _thread.earlier = earlier if callable(earlier := sys.getprofile()) else None
-        _set_profile(_on_profile_event)
-    return partial(_release, threading.get_ident())
+    if guard.tracer is not None:
+        _thread.tracers += 1
+        if _thread.tracers == 1:
+            _thread.earlier_trace = sys.gettrace()
+            _set_hook(sys.settrace, _on_frame)
+    if guard.is_full:
+        _thread.users += 1
+        if _thread.users == 1:
+            _thread.earlier = earlier if callable(earlier := sys.getprofile()) else None
+            _set_profile(_on_profile_event)
+    return partial(_release, guard, threading.get_ident())
 
 
 def passed_on() -> Guard | None:
@@ -151,23 +162,38 @@ def report(touch: Touch | None) -> None:
         judge(guard, sys._getframe(1), lambda: touch)
 
 
-def _release(thread: int) -> None:
-    if thread == threading.get_ident():  # a coroutine that never ended may be collected on another
+def _release(guard: Guard, thread: int) -> None:
+    if thread != threading.get_ident():  # a coroutine that never ended may be collected on another
+        return
+    if guard.is_full:
         _thread.users -= 1
         if not _thread.users:
             _set_profile(_thread.earlier)
+    if guard.tracer is not None:
+        _thread.tracers -= 1
+        if not _thread.tracers:
+            _set_hook(sys.settrace, _thread.earlier_trace)
 
 
 def _set_profile(function: Any) -> None:
     _thread.raising = None
+    _set_hook(sys.setprofile, function)
+
+
+def _set_hook(setter: Callable[[Any], None], function: Any) -> None:
     for attempts_left in reversed(range(1000)):
         try:
-            sys.setprofile(function)
+            setter(function)
             return
         except RuntimeError:  # Python 3.11 refuses while another thread does the same
             if not attempts_left:
                 raise
             time.sleep(0)
+
+
+def _on_frame(frame: FrameType, event: str, arg: Any) -> Any:
+    guard = _current.get()
+    return None if guard is None or guard.tracer is None else guard.tracer(frame)
 
 
 @cache
