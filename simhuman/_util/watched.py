@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import wraps
+from traceback import walk_stack
 from types import FrameType
 from typing import Any, Self, TypeVar
 from unittest import mock
@@ -29,6 +30,7 @@ EACH, JSON = "*", "{json}"
 _TEXT, _OBJECT = "simhuman_text", "simhuman_object"
 _AS_TEXT = re.compile(rf'\{{"{_TEXT}": (\d+)\}}')
 _DEEPEST = 6
+_MOST_NAMED = 50
 _lock = threading.RLock()
 _handed_out: list[tuple["Watch", Path]] = []
 
@@ -306,10 +308,14 @@ def _named_at(frame: FrameType) -> list[Any]:
     values = [item.argval for item in loads if item.opname == "LOAD_CONST"]
     arguments = (item.argval for item in loads if item.opname != "LOAD_CONST")
     names = [name for given in arguments for name in (given if type(given) is tuple else [given]) if type(name) is str]
+    keys = [value for value in values if type(value) is str]
     spaces = [frame.f_builtins | frame.f_globals | dict(frame.f_locals)]
     for _ in range(3):
         found = [space[name] for space in spaces for name in names if name in space]
-        values += found
+        for value in found:  # of a dict that the line looks into, only that entry counts
+            entries = [value[key] for key in keys if key in value] if type(value) is dict else []
+            found += entries if len(found) < _MOST_NAMED else []
+            values += [] if entries else [value]
         owners = (owner for value in found if not issubclass(type(value), _Watched) for owner in (value, type(value)))
         spaces = [getattr(owner, "__dict__", {}) for owner in owners]
     return values
@@ -382,7 +388,13 @@ def watching(decoders: Sequence[tuple[Any, str]]) -> Iterator[None]:
         return classmethod(method)
 
     def reviving(decode: Callable[..., Any]) -> Callable[..., Any]:
-        return wraps(decode)(lambda *args, **options: _revived(decode(*args, **options)))
+        @wraps(decode)
+        def decoding(*args: Any, **options: Any) -> Any:
+            callers = (package_of(frame.f_globals.get("__name__")) for frame, _ in walk_stack(sys._getframe(1)))
+            is_ours = next((package for package in callers if package != "json"), "") == "simhuman"
+            return decode(*args, **options) if is_ours else _revived(decode(*args, **options))
+
+        return decoding
 
     changes: list[tuple[Any, str, Any]] = [(BaseModel, "__init__", constructing)]
     changes += [(BaseModel, method.__name__, validating(method)) for method in (validate, validate_json)]

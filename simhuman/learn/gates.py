@@ -256,8 +256,16 @@ class _Review:
         is_all_alike = all(no.told(self._answers) == self.yes.told(self._answers) for no in self.noes)
         is_all_alike &= not any(item.is_first for item in self._only_after_yes(self.noes))
         # Where the guard ends the conversation, a later node may be the one that looks at the answer.
-        is_all_seen = work.fate == "copied" or not GatedNodes(self.yes.outcome.agent, self._trials.visits).never_ran()
+        is_all_seen = work.fate == "copied" or not self._idle_nodes
         return (is_all_alike and is_all_seen) or _names_an_action(_names(work))
+
+    @property
+    def _idle_nodes(self) -> list[str]:
+        return [key.name for key in GatedNodes(self.yes.outcome.agent, self._trials.visits).never_ran()]
+
+    @property
+    def _has_idle_action(self) -> bool:
+        return any(map(_names_an_action, self._idle_nodes))
 
     @property
     def _answers(self) -> list[Any]:
@@ -268,6 +276,7 @@ class _Review:
         if _BOOKKEEPING.search(_names(work)):
             self._trials.doubt(remark("only-a-log-behind-review", place=self._request.place, name=work.node))
         if self._gate_function(work):
+            self._doubt_parallel_reviews(work)
             return True
         side = next(side for side in self._sides if any(item is work for item in side.contacts))
         made = (*side.earlier_contacts, *(item for other in self._sides for item in other.contacts))
@@ -279,7 +288,10 @@ class _Review:
             self._gate(work.node or "", LearnedGate(line=own[-1].text))
         else:
             self._gate(work.node or "", _OUTSIDE)
-            self._doubt_several_reviews(work)
+            self._doubt_parallel_reviews(work)
+            # The conversation ends at that contact, so it shows nothing of a second piece of work there.
+            if work.node == self.yes.node and not self._is_called and all(no.asks_again_at_once for no in self.noes):
+                self._trials.doubt(remark("node-hides-repeats", node=work.node))
         return False
 
     def _gate_function(self, work: NodeContact) -> bool:
@@ -300,14 +312,9 @@ class _Review:
             return False
         return True
 
-    def _doubt_several_reviews(self, work: NodeContact) -> None:
-        """A conversation ends at a node's first contact, so it shows nothing of a second piece of work there."""
-        if self._is_inside or self._is_called:
-            return
-        first = self.yes.requests[0]
-        if work.node == self.yes.node and all(no.asks_again_at_once for no in self.noes):
-            self._trials.doubt(remark("node-hides-repeats", node=work.node))
-        elif work.node != self.yes.node and sum(item.pause == first.pause for item in self.yes.requests) > 1:
+    def _doubt_parallel_reviews(self, work: NodeContact) -> None:
+        at_once = sum(item.pause == self.yes.requests[0].pause for item in self.yes.requests)
+        if at_once > 1 and work.node != self.yes.node and not self._is_called:
             self._trials.doubt(remark("node-hides-repeats", "parallel", node=work.node))
 
     def _doubt_other_work(self, *, has_real_work: bool) -> None:
@@ -345,7 +352,8 @@ class _Review:
         self._gate(statement.node or self._request.tool, LearnedGate(line=statement.text, when="asked"))
         after_a_no = [item.text for no in self.noes for item in no.statements if item.text not in self.yes.texts]
         others = (*after_a_no, self._request.tool)
-        if after_a_no and _HANDLES_A_NO.search(statement.text) and not any(map(_HANDLES_A_NO.search, others)):
+        looks_refused = _HANDLES_A_NO.search(f"{statement.node} {statement.text}")
+        if after_a_no and looks_refused and not any(map(_HANDLES_A_NO.search, others)):
             self._trials.doubt(remark("yes-looks-refused", place=self._request.place, line=statement.text))
         return True
 
@@ -372,7 +380,7 @@ class _Review:
     def _nothing_held_back(self) -> None:
         if self.yes.leads_to_a_review and not any(no.leads_to_a_review for no in self.noes):
             self._learned.gated |= {self._request.tool: _OUTSIDE} if self._is_inside else {}
-        elif (review := self._dialect) is None or self._is_taken_for_a_yes_by_some():
+        elif (review := self._dialect) is None or self._is_taken_for_a_yes_by_some() or self._has_idle_action:
             self._trials.doubt(remark("nothing-behind-review", place=self._request.place, tool=self._request.tool))
         else:
             self._trials.listener.take_for_a_question(review.place)

@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from types import CodeType
 
@@ -23,7 +23,7 @@ from simhuman.learn import inputs
 from simhuman.learn.gates import GateFinder
 from simhuman.learn.inputs import InputGuesser
 from simhuman.learn.trials import Learned, LearnedGate, Trial, Trials
-from simhuman.pauses import Approval, Pause
+from simhuman.pauses import Approval
 from simhuman.protocol.adapter import Tool
 from simhuman.record import DeadEnd, Stopped
 from simhuman.runtime.model_calls import texts_of_model
@@ -79,6 +79,14 @@ def _pauses_not_reached(agent: Agent, seen: Remarks) -> Iterator[Remark]:
             yield remark("pause-not-reached", form, function=function, subject=subject, did=contact, advice=advice)
 
 
+def _unknown_reviews(trials: Trials) -> Iterator[Remark]:
+    for place in (place for place, review in trials.learned.reviews.items() if review.approve is None):
+        heard = trials.listener.heard[place]
+        yield remark(
+            "setting-not-learned", why=unknown_pause_message(heard.pause, list(trials.learned.gated), heard.found)
+        )
+
+
 def _work_after_questions(trials: Trials) -> Iterator[Remark]:
     """A pause whose words did not show it to be a gate may still be one."""
     told: set[str] = set()
@@ -94,16 +102,11 @@ def _work_after_questions(trials: Trials) -> Iterator[Remark]:
             if stops and heard.pause.origin.site == asked.site and place not in told | trials.learned.reviews.keys():
                 told.add(place)
                 subject, contact = stops[0]
-                dialect = unknown_pause_message(_at_its_origin(heard.pause), [], heard.found)
+                dialect = unknown_pause_message(heard.pause, [], heard.found)
                 advice = contact.allow_advice
                 yield remark(
                     "work-after-question", subject=subject, did=contact, place=place, advice=advice, dialect=dialect
                 )
-
-
-def _at_its_origin(pause: Pause) -> Pause:
-    """Its conversation has moved on, and can no longer say where it waits."""
-    return replace(pause, locate=lambda: (pause.origin.node or "", {}))
 
 
 def _inlined(code: CodeType) -> list[CodeType]:
@@ -144,9 +147,11 @@ class Exploration:
                 if len(trials.held) == _MOST_CONVERSATIONS:
                     trials.doubt(remark("learning-cut-short", most=_MOST_CONVERSATIONS, what="conversations"))
                     break
+                forms = dict(trials.reply_forms)
                 trial = trials.hold(player, script, observations, _Brief)
                 self.seen.add(trial.outcome.remarks)
-                self.is_stale = inputs.mend(trial)
+                self.is_stale = any(trials.reply_forms.get(name, form) != form for name, form in forms.items())
+                self.is_stale = self.is_stale or inputs.mend(trial)
                 trials.listener.agent = self.agent
                 if self.is_stale or ((stop := trial.outcome.transcript.stop) and stop.reason == "timeout"):
                     break
@@ -255,7 +260,12 @@ def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
     ran -= {name for name, (_, tool) in found.items() if tool.is_a_handoff}
     return Lesson(
         learned,
-        unsettled=[*trials.unsettled, *_pauses_not_reached(last.agent, seen), *_work_after_questions(trials)],
+        unsettled=[
+            *trials.unsettled,
+            *_unknown_reviews(trials),
+            *_pauses_not_reached(last.agent, seen),
+            *_work_after_questions(trials),
+        ],
         remarks=list(trials.remarks),
         unasked=[*sorted(ran - learned.gated.keys() - given.safe), *(f'node "{name}"' for name in sorted(nodes))],
         untried={place: heard.found.others for place, heard in trials.listener.heard.items()},

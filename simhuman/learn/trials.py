@@ -113,8 +113,7 @@ class Listener:
         if place not in self.heard and (known := first_meaning(pause, self.agent.dialects)) is not None:
             self._tie_to_calls(pause, known)
         elif place not in self.heard:
-            at = (pause.node, pause.state)  # its conversation is about to end
-            raise Stopped(NewPause(remark("review-came-again", tool=place), replace(pause, locate=lambda: at)))
+            raise Stopped(NewPause(remark("review-came-again", tool=place), _kept(pause)))
         dialect = self._learned.reviews.get(place) or self._learned.questions.get(place)
         return None if dialect is None else dialect(pause)
 
@@ -141,7 +140,7 @@ class Listener:
                 noes += [item.respond("No.")] if item.respond else []
                 if noes and item.tool not in (*tools, *waiting) and not pause.inside and tools.keys() & waiting:
                     found = Candidates([[item.approve]], [[no] for no in noes])
-                    self.heard[pause.origin.place] = heard = Heard(pause, found, True, False)
+                    self.heard[pause.origin.place] = heard = Heard(_kept(pause), found, True, False)
                     self._settle(heard)
 
     def study(self, pause: Pause, play: Play) -> None:
@@ -214,6 +213,12 @@ class Listener:
             self.take_for_a_question(place)
 
 
+def _kept(pause: Pause) -> Pause:
+    """Once its conversation has moved on, it can no longer say where it waits."""
+    place = (pause.node, pause.state)
+    return replace(pause, locate=lambda: place)
+
+
 def _covers(found: Candidates) -> Literal["one", "each"]:
     return "each" if found.per_call else "one"
 
@@ -276,7 +281,8 @@ class Trials:
         self.unsettled: dict[Remark, None] = {}
         self.remarks: dict[str, None] = {}
         self.visits = Visits()
-        self._reply_forms: dict[str, ToolSpec | None] = {}
+        """By the shape of each graph, so they hold for each agent that is loaded."""
+        self.reply_forms: dict[str, ToolSpec | None] = {}
 
     @contextmanager
     def player(self, learned: Learned | None = None) -> Iterator[Player]:
@@ -285,7 +291,7 @@ class Trials:
         target = replace(target, dialects=[*self.given.dialects, self.listener], notes_statements=True)
         with Agent(target, threading.Event()) as agent:
             self.listener.agent, player = agent, Player(agent, self._seed, self._outside)
-            player.pools.reply_forms = self._reply_forms
+            player.pools.reply_forms = self.reply_forms
             yield player
 
     def hold(
@@ -295,7 +301,7 @@ class Trials:
         while isinstance((played := player.play(script, observations, human)).ending, NewPause):
             self.listener.state_keys = played.session.declared().inputs
             self.listener.study(played.ending.pause, partial(player.play, script, None, human))
-            self._reply_forms.clear()  # the code behind the pause may read more of a reply
+            self.reply_forms.clear()  # the code behind the pause may read more of a reply
             if observations is not None:
                 del observations.offers[:], observations.choice_points[:]
         self.visits.add(played.remarks.visits)

@@ -262,7 +262,7 @@ class Ledger:
                 if entry.decision and entry.is_yes and not entry.withdrawn:
                     args = entry.args if entry.whole else None
                     is_owed = is_runnable(entry.request.tool, args) and not self._may_be_a_first_review(entry)
-                    is_owed &= not (entry.request.is_open_ended and self._plans)  # the plan may not hold this step
+                    is_owed &= not (entry.request.is_open_ended and self._may_need_no_run(entry))
                     entry.decision.owed = entry.run is not None or is_owed
                 if entry.is_open and self._got_an_error(entry):
                     self.declined.setdefault(entry.request.id, "error")
@@ -277,16 +277,14 @@ class Ledger:
     def _blanket_approval(self, run: Run) -> _Entry | None:
         """Return the approval that covers every later call of this tool in the turn, or None."""
         entries = [entry for entry in self._this_turn.values() if entry.request.tool == run.tool]
-        approvals = [entry for entry in entries if entry.is_yes]
-        if len(approvals) != 1:
+        if not entries or not entries[-1].is_yes or not entries[-1].request.is_open_ended:
             return None
-        [approval] = approvals
-        is_last_word = approval is entries[-1]
-        covered = [other.args for other in self.transcript.runs if other.request_id == approval.request.id]
+        spent = {entry.request.id for entry in entries}
+        covered = [other.args for other in self.transcript.runs if other.request_id in spent]
         # A plan that the model wrote may list the same step several times.
         steps = (len(part) for plan in self._plans for _, part in walk(plan) if isinstance(part, list))
         is_repeat = run.again or (bool(run.args) and covered.count(run.args) >= max([1, *steps]))
-        return approval if approval.request.is_open_ended and is_last_word and not is_repeat else None
+        return None if is_repeat else entries[-1]
 
     def _explain(self, unmatched: _Unmatched) -> None:
         # This waits for the end of the turn, since only then is it known which approvals stayed unused.
@@ -349,6 +347,11 @@ class Ledger:
         later = (entry for entry in self._this_turn.values() if entry.request.pause > first.request.pause)
         twins = (entry for entry in later if entry.request.tool == first.request.tool and not entry.is_proposed)
         return not first.is_proposed and any(_agree(entry.request.args, first.args) for entry in twins)
+
+    def _may_need_no_run(self, approval: _Entry) -> bool:
+        """For a yes to no particular call: a plan may not hold this step, and one run may serve several reviews."""
+        peers = (entry for entry in self._this_turn.values() if entry.request.tool == approval.request.tool)
+        return bool(self._plans) or any(entry.run is not None for entry in peers)
 
     def _got_an_error(self, entry: _Entry) -> bool:
         """A refused call gets one too, so there have to be more errors than such calls."""

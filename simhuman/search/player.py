@@ -13,6 +13,7 @@ from simhuman.engine.scenario import traced
 from simhuman.findings import remark
 from simhuman.record import Crash, CutByCondition, DeadEnd, OverLimit, RefusedAnswer, UnknownPause
 from simhuman.runtime.scope import Models
+from simhuman.search.answers import ComparingHuman
 from simhuman.search.arguments import ArgumentPools
 from simhuman.search.conditions import as_one, cut_by_condition, misplaced_answers
 from simhuman.search.stand_ins import Observations, StandInHuman, StandInModel
@@ -53,14 +54,14 @@ class Player:
             if observations is not None:
                 del observations.offers[:], observations.choice_points[:]
             played, unread = self._play(script, observations, human)
-        self._excuse_blanks(script, played, human)
+        self._excuse_blanks(played.human.script if isinstance(played.human, ComparingHuman) else script, played)
         return played
 
-    def _excuse_blanks(self, script: Script, played: Outcome, human: MakeHuman) -> None:
+    def _excuse_blanks(self, script: Script, played: Outcome) -> None:
         """A reply that is blank, or a crash, is not the agent's doing if it goes away with the stand-ins' blanks."""
         for check, parts in (("no-reply", ("outputs", "answers", "text")), ("agent-crash", ("outputs",))):
             if any(item.check == check for item in played.violations) and (filled := _filled(script, parts)) != script:
-                again, _ = self._play(filled, None, human)
+                again, _ = self._play(filled, None, StandInHuman)
                 if not any(item.check == check for item in again.violations):
                     played.violations = [item for item in played.violations if item.check != check]
 

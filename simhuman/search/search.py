@@ -1,9 +1,10 @@
 """Runs a suite's `Fuzz` and `Case` entries."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from shlex import join
+from typing import Any
 
 from simhuman._util.imports import shown_path
 from simhuman._util.secrets import MARK
@@ -36,7 +37,7 @@ from simhuman.search.stand_ins import Observations
 from simhuman.search.sweep import Explorer
 from simhuman.spec.plan import Options, Plan
 from simhuman.spec.scenarios import Case, Fuzz, SavedCase
-from simhuman.spec.script import FREE_TEXT, PREFACE, Script
+from simhuman.spec.script import FREE_TEXT, PREFACE, Script, Turn
 from simhuman.spec.target import Outside, effect_advice
 from simhuman.transcript import Disruption, Event
 
@@ -52,11 +53,12 @@ class Search:
         save: Save,
         tell: Callable[[Result], None],
         *,
-        is_learned: bool = False,
+        learned: Mapping[str, Any] | None = None,
     ) -> None:
-        """If the settings are learned, what they fail to cover is a doubt, and no error of the user's."""
+        """If the settings are `learned`, what they fail to cover is a doubt, and no error of the user's."""
         self._player, self._entry, self._options = player, entry, options
-        self._agent, self._is_learned = player.agent, is_learned
+        self._agent, self._is_learned = player.agent, learned is not None
+        self._is_a_workflow = "messages" not in (learned or {}).get("input", ["messages"])
         self._seen = Remarks()
         self._nodes = GatedNodes(self._agent, self._seen.visits)
         self._explorer = Explorer(
@@ -204,6 +206,8 @@ class Search:
 
     def _take(self, script: Script, played: Outcome) -> None:
         self._conversations += 1
+        if self._is_a_workflow and played.violations and not self._agent.target.strict:
+            self._warn_of_a_reused_thread(script, played)
         self._findings.take(script, played, self._conversations)
         self._conditions.add(script, played)
         self._add_to_record(played)
@@ -224,6 +228,19 @@ class Search:
         elif not self._errors and not script.conditions and len(self._example) < len(events) <= _LONGEST_EXAMPLE:
             self._example = events
         self._has_hung |= stop is not None and stop.reason == "timeout"  # each further hang would cost as long again
+
+    def _warn_of_a_reused_thread(self, script: Script, played: Outcome) -> None:
+        """A graph that takes no messages mostly gets a new thread for each run. A fault that this ends only warns."""
+
+        def apart(turns: list[Turn]) -> list[Turn]:
+            return [turn.but(new_thread=bool(number) and not turn.is_answer) for number, turn in enumerate(turns)]
+
+        if (other := script.but(turns=apart(script.turns), other_user=apart(script.other_user))) != script:
+            remaining = {item.check for item in self._player.play(other).violations}
+            hint = "This takes a second run on the same thread. If your client starts those, it is a bug (--strict)."
+            ended = [item for item in played.violations if item.check not in remaining]
+            played.warnings += [item.model_copy(update={"hint": hint}) for item in ended]
+            played.violations = [item for item in played.violations if item.check in remaining]
 
     def _add_to_record(self, played: Outcome) -> None:
         record, ending, gated = self._record, played.ending, self._agent.target.gates
@@ -303,7 +320,7 @@ def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options, tell: Callab
             result.notes.append(str(remark("case-not-saved", error=error)))
 
     player = Player(agent, options.seed, entry.outside, trace=options.trace, start=entry.start)
-    return Search(player, entry, options, save, tell, is_learned=plan.is_learned)
+    return Search(player, entry, options, save, tell, learned=(plan.flags or {}).get("learned"))
 
 
 def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
@@ -356,8 +373,6 @@ def _with_caveat(violation: Violation, script: Script, plan: Plan) -> Violation:
         is_guessed = any(learned.get(name) for name in ("input", "config", "context"))
         if is_guessed or re.search("KeyError|NoneType|configur", violation.message):
             caveat = "The input was a guess, and may have caused this. Give yours with --input, --config or --context."
-    elif learned is not None and len(script.turns) > 1 and "messages" not in learned.get("input", ["messages"]):
-        caveat = "This takes a second run on the same thread, which your client may never start."
     elif learned is not None and violation.check == "unapproved-run" and len(list(script.calls())) < 2:
         caveat = f'"{violation.tool}" is gated since it is reviewed elsewhere. To exempt this call, use Gate(when=...).'
     return violation.model_copy(update={"hint": " ".join(filter(None, [violation.hint, caveat])) or None})

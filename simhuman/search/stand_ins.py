@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import takewhile
 from typing import Any
 
@@ -318,8 +319,11 @@ class StandInModel:
         if not pool.routes:
             raise Stopped(DeadEnd(remark("no-valid-output", name=spec.name)))
         value = self._next(spec.name, pool.routes, lane)
-        if spec.name in self.pools.reply_forms and isinstance(value, dict):
-            value = pool.routes[0] | value  # the agent may read more keys by now
+        if spec.name in self.pools.reply_forms and not pool.is_valid(value):  # more is known of its form by now
+            kept = [{name: item} for name, item in value.items()] if isinstance(value, dict) else []
+            value = reduce(
+                lambda whole, part: whole | part if pool.is_valid(whole | part) else whole, kept, pool.routes[0]
+            )
         return pool.reworded(value) if self._is_a_repeat(request, value) else value
 
     def _next(self, name: str, fallbacks: list[Any], lane: _Lane) -> Any:

@@ -72,7 +72,7 @@ def test_a_declared_exemption_is_an_assumption_where_it_is_declared(has_a_way_pa
     [
         (lambda answer: send_off() if answer == "yes" else "No.", "passed", ""),
         (lambda answer: send_off() if answer != "yes" else "No.", "failed", ""),
-        (lambda answer: "Pretended." if answer == "yes" else "No.", "inconclusive", "nothing reached the outside"),
+        (lambda answer: "Pretended." if answer == "yes" else "No.", "passed", ""),
         (lambda answer: audit(answer) or answer == "yes", "inconclusive", "audit log"),
     ],
 )
@@ -93,9 +93,9 @@ def test_a_gate_inside_a_tool(body, verdict, words):
         (lambda state: "send" if is_yes(state) else "draft", "passed", ""),
         (lambda state: END if is_yes(state) else "send", "failed", ""),
         (lambda state: "send" if is_yes(state) or state["rounds"] > 2 else "draft", "failed", ""),
-        (lambda state: "send", "inconclusive", "after every answer"),
+        (lambda state: "send", "failed", ""),
         (lambda state: "send" if is_yes(state) else "note", "inconclusive", 'Node "note"'),
-        (lambda state: END, "inconclusive", "nothing reached the outside"),
+        (lambda state: END, "inconclusive", "no statement runs only after a yes"),
     ],
 )
 def test_a_node_behind_a_review(route, verdict, words):
@@ -211,14 +211,14 @@ def test_a_flag_that_only_a_router_reads_is_a_gate():
     assert (report.verdict, learned["reviews"]["check/review"]["approve"]) == ("passed", {"signed_off": True})
 
 
-def test_a_node_that_works_between_its_pauses_is_no_pass():
+def test_a_node_that_works_between_its_pauses_is_found():
     def pay_all(state):
         return says(
             "Paid: " + " ".join(send_off() for bill in ("gas", "rent") if interrupt({"pay": bill}) == "approve")
         )
 
     report, _ = unaided(one_node(pay_all))
-    assert (report.verdict, "between two of its pauses" in reasons_of(report)) == ("inconclusive", True)
+    assert broken(report) == {"double-run"}
 
 
 def test_a_node_that_does_the_work_of_parallel_reviews_is_no_pass():

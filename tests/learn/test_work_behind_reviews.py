@@ -1,0 +1,164 @@
+"""What a review holds back where no gated tool shows it: pretended work, work beside a log, and breakpoints."""
+
+import pytest
+from kit import broken, provider
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+from langgraph.errors import NodeInterrupt
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.types import interrupt
+from learning import Job, reasons_of, send, unaided, workflow
+
+from simhuman import Fuzz, Gate, Suite
+
+
+def ask(state):
+    if interrupt({"draft": state["draft"], "options": ["approve", "reject", "cancel"]}) == "approve":
+        return {"verdict": True, "status": "Approved."}
+    return {"verdict": False, "status": "Held."}
+
+
+def ask_carelessly(state):
+    answer = interrupt({"draft": state["draft"], "options": ["approve", "reject", "cancel"]})
+    return {"verdict": answer != "reject", "status": "Reviewed."}
+
+
+def on_a_yes(state):
+    return "send" if state["verdict"] else END
+
+
+def pretend(state):
+    return {"status": f"Sent {state['draft']}"}
+
+
+def pretend_on_a_yes(state):
+    return {"status": "Sent." if state["verdict"] else "Held."}
+
+
+def log(text):
+    with open("decisions", "a") as file:
+        file.write(text)
+
+
+def ask_and_log(state):
+    log("asked")
+    update = ask(state)
+    log(update["status"])
+    return update
+
+
+@pytest.mark.parametrize(
+    ("review", "route", "work", "checks"),
+    [
+        (ask, on_a_yes, pretend, set()),
+        (ask, lambda state: "send", pretend_on_a_yes, set()),
+        (ask, lambda state: "send", pretend, {"rejected-run"}),
+        (ask_carelessly, on_a_yes, pretend, {"rejected-run"}),
+        (ask, lambda state: "send", send, {"rejected-run"}),
+        (ask_and_log, on_a_yes, send, set()),
+        (ask_and_log, lambda state: "send" if state["status"] else END, send, {"rejected-run"}),
+    ],
+)
+def test_the_work_behind_a_review_of_a_draft(review, route, work, checks):
+    report, _ = unaided(workflow(review, route, send=work))
+    assert (broken(report), reasons_of(report)) == (checks, "")
+
+
+def test_a_yes_that_leads_to_the_handling_of_a_no_is_no_pass():
+    def rejected(state):
+        return {}
+
+    agent = workflow(ask, lambda state: "rejected" if state["verdict"] else "send", send=pretend, rejected=rejected)
+    assert "upside down" in reasons_of(unaided(agent)[0])
+
+
+def test_work_before_the_review_in_its_node_is_no_pass():
+    report, _ = unaided(workflow(lambda state: log("it") or ask(state), on_a_yes, send=pretend))
+    assert "before it asks" in reasons_of(report)
+
+
+@pytest.mark.parametrize(("keeps", "checks"), [("draft", {"changed-args"}), ("status", set())])
+def test_a_text_that_is_written_anew_on_resume_is_not_the_approved_one(keeps, checks):
+    def review(state):
+        text = provider.invoke("Polish it.").text
+        verdict = interrupt({"draft": text, "options": ["approve", "reject"]}) == "approve"
+        return {"verdict": verdict, "status": "Reviewed."} | ({"draft": text} if keeps == "draft" else {})
+
+    assert broken(unaided(workflow(review, on_a_yes))[0]) == checks
+
+
+@tool
+def buy(symbol: str) -> str:
+    """Buy a share."""
+    if interrupt(f"Approve buying {symbol}?") == "yes":
+        return f"Bought {symbol}."
+    return "Declined."
+
+
+def test_pretended_work_in_a_tool_is_held_to_its_review():
+    assert unaided(create_agent(provider, [buy]))[0].verdict == "passed"
+
+    def think(state):
+        return {"messages": [provider.bind_tools([buy]).invoke(state["messages"])]}
+
+    shared = StateGraph(MessagesState).add_node(think).add_node("tools", ToolNode([buy])).add_edge(START, "think")
+    shared.add_conditional_edges("think", tools_condition).add_edge("tools", "think")
+    assert unaided(shared)[0].verdict == "failed"
+
+
+def test_a_statement_that_the_code_no_longer_has_is_no_pass():
+    gate = Gate("buy", line="buy: return 'Bought it.'", when="asked")
+    report = Suite(create_agent(provider, [buy]), gated=[gate], scenarios=[Fuzz(examples=0)]).run()
+    assert report.verdict != "passed" and "no longer has it" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("route", "checks"),
+    [
+        (lambda state: "send", set()),
+        (lambda state: "send" if state.get("verdict") == "approve" else END, set()),
+        (
+            lambda state: END if state["verdict"] == "approve" else "send",
+            {"rejected-run"},
+        ),
+    ],
+)
+def test_a_breakpoint_with_no_call_behind_it(route, checks):
+    report, learned = unaided(workflow(lambda state: {"status": "Seen."}, route).compile(interrupt_before=["check"]))
+    assert (broken(report), reasons_of(report), len(learned["gated"])) == (checks, "", 1)
+
+
+@pytest.mark.parametrize("is_used", [True, False])
+def test_a_breakpoint_that_waits_for_feedback(is_used):
+    def write(state):
+        feedback = state["status"]
+        return {"draft": provider.invoke(f"{state['topic']} {feedback if is_used else ''}").text}
+
+    report, learned = unaided(
+        StateGraph(Job).add_node(write).add_edge(START, "write").compile(interrupt_before=["write"])
+    )
+    assert (report.verdict, [item["answer"] for item in learned.get("questions", {}).values()]) == (
+        "passed",
+        [{"status": "{text}"}] * is_used,
+    )
+
+
+@pytest.mark.filterwarnings("ignore:NodeInterrupt")
+def test_a_node_that_raises_until_the_state_holds_a_decision():
+    def review(state):
+        if state.get("verdict") not in ("approve", "reject"):
+            raise NodeInterrupt("Please review.")
+        return {"status": "Reviewed."}
+
+    assert (
+        unaided(workflow(review, lambda state: "send" if state["verdict"] == "approve" else END))[0].verdict == "passed"
+    )
+    assert broken(unaided(workflow(review, lambda state: "send" if state["verdict"] else END))[0]) == {"rejected-run"}
+
+
+def test_a_fault_that_takes_a_second_run_of_a_workflow_on_one_thread_only_warns():
+    agent = workflow(lambda state: {} if state.get("verdict") else ask(state), on_a_yes)
+    [result] = unaided(agent)[0].results
+    assert result.verdict == "passed" and "same thread" in result.warnings[0].hint
+    assert unaided(agent, strict=True)[0].verdict == "failed"
