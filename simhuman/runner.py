@@ -17,7 +17,9 @@ from itertools import count
 from math import comb, sqrt
 from shlex import join
 
+from simhuman._util import made_up
 from simhuman._util.imports import shown_path
+from simhuman.adapters.listing import own_checkpoints_read_by
 from simhuman.checks import CHECK_IDS
 from simhuman.checks.coverage import add_up, unreached
 from simhuman.checks.judge import sort_out, verdict_of
@@ -84,7 +86,8 @@ def summarize(
         own = {job: results for job, results in by_job.items() if job.plan is plan}
         remarks = _cover(report, plan, own, is_whole=is_whole) if own else []
         doubts, notes = sort_out([*remarks, *said.get(plan, ())], plan.target.ignore)
-        prefix = f"{plan.label}: " if plan.label and len(plans) > 1 else ""
+        label = plan.label or (plan.flags or {}).get("agent")
+        prefix = f"{label}: " if label and len(plans) > 1 else ""
         report.doubts += [doubt.model_copy(update={"message": prefix + doubt.message}) for doubt in doubts]
         report.notes += [prefix + note for note in notes]
     report.reasons = [*errors, *(doubt.message for doubt in report.doubts)]
@@ -207,7 +210,10 @@ class Runner:
 
     def run(self) -> Report:
         """Raises a UsageError if nothing could run. After a KeyboardInterrupt, `report` has all that finished."""
-        with patched(), ExitStack() as agents:
+        entries = [job.entry for job in self._jobs if not isinstance(job.entry, Case)]
+        starts = [entry.start for entry in entries]
+        starts += [start for job in self._jobs for start in job.plan.starts.values()]
+        with patched(), own_checkpoints_read_by([start.given for start in starts if start]), ExitStack() as agents:
             self._prepare(agents)
             try:
                 with suppress(SystemExit):  # from a signal handler of the agent's, or from output to a closed pipe
@@ -246,6 +252,8 @@ class Runner:
         said = {plan: _after_the_run(agent, is_whole=is_whole) for plan, agent in self._agents.items()}
         report = summarize(finished, is_whole=is_whole, errors=errors, said=said)
         notes = [remark("offline-persona")] if run_models.has_offline_persona else []
+        if names := made_up.given():
+            notes.append(remark("placeholders-given", names=", ".join(names)))
         if unfinished and self._has_exited_first:
             notes.append(remark("stopped-early", unfinished=unfinished, entries=len(self.tasks)))
         if is_whole and all(result.verdict != "error" for _, result in finished):

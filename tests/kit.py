@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
@@ -202,4 +203,6 @@ def broken(outcome):
 def cli(*args, cwd=None, env=None, timeout=120, fresh=False):
     """Run the real command, in a fork or else in a `fresh` interpreter. It can import the test modules."""
     env = os.environ | IMPORT_PATH | (env or {})
-    return run_module("simhuman", *args, cwd=cwd, env=env, timeout=timeout, fresh=fresh)
+    done = run_module("simhuman", *args, cwd=cwd, env=env, timeout=timeout, fresh=fresh)
+    done.stderr = re.sub(r"simhuman: .* \(\d+ s\)\n", "", done.stderr)  # progress, on a slow machine
+    return done

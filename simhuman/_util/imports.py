@@ -1,4 +1,4 @@
-"""Finds the user's files and suites, and imports them, with placeholders for the API keys that they lack."""
+"""Finds the user's files and suites, and imports them, with placeholders for the settings that they lack."""
 
 import ast
 import hashlib
@@ -8,64 +8,27 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import lru_cache, reduce
 from os import PathLike
 from pathlib import Path
 from types import FrameType, ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 from simhuman._util import user_code
 from simhuman._util.files import python_files
+from simhuman._util.settings import Placeholders, keys_typed
 from simhuman._util.user_code import exits_refused, is_library_file, package_of
 from simhuman.errors import SimhumanError, UsageError, describe, did_you_mean
 
-T = TypeVar("T")
-PLACEHOLDER_PREFIX = "simhuman-placeholder-for-"
-_KEY_NAME = re.compile(r"\b[A-Z][A-Z0-9_]*_API_KEY\b")
-
-
-def missing_key(error: BaseException) -> str | None:
-    """The unset environment variable that an error complains of, if any."""
-    return next((name for name in _KEY_NAME.findall(str(error)) if not os.environ.get(name)), None)
-
-
-def missing_key_message(name: str, role: str = "agent") -> str:
-    return (
-        f"The {role}'s model needs {name}, which is not set. Set it, rerun a recording with --playback, "
-        "or use `simhuman fuzz`, which needs no key."
-    )
-
-
-@contextmanager
-def placeholder_keys(names: Iterable[str]) -> Iterator[None]:
-    """Give each unset variable a placeholder for a while."""
-    added = {name: PLACEHOLDER_PREFIX + name for name in names if not os.environ.get(name)}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name, value in added.items():
-            if os.environ.get(name) == value:
-                del os.environ[name]
-
-
-def with_placeholder_keys(load: Callable[[], T], lacking: set[str] | None = None) -> T:
-    """Load, and try again with a placeholder for each key that turns out to be missing.
-
-    Setting them up front would hide a real key that the agent reads from its own .env file. `lacking` keeps
-    their names for the next time.
-    """
-    lacking = set() if lacking is None else lacking
-    while True:
-        with placeholder_keys(list(lacking)):
-            try:
-                return load()
-            except Exception as error:
-                if (name := missing_key(error)) is None or name in lacking:
-                    raise
-        lacking.add(name)
+_PROJECT_MARKS = (".git", "pyproject.toml", "requirements.txt", "langgraph.json")
+_MOVED = {
+    r"langchain\.(schema|prompts|callbacks|output_parsers|docstore|load|tools\.base|tools\.render)": "langchain_core",
+    r"langchain\.text_splitter": "langchain_text_splitters",
+    r"langchain(_core)?\.pydantic_v1": "pydantic",
+    r"langchain\.(llms|vectorstores|document_loaders|utilities|chat_models|embeddings)": "langchain_community",
+    r"langchain(\.|$)": "langchain_classic",
+}
 
 
 def make_importable(*folders: Path) -> None:
@@ -102,11 +65,39 @@ def import_file(path: Path) -> ModuleType:
         if getattr(module, "__dict__", {}).get("__file__") == str(path):
             return module
     try:
-        return _import_or_explain(str(path), lambda: _import_as(".".join(parts), path, root))
+        return _import_or_explain(str(path), lambda: _import_from_its_project(parts, path, root))
     except UsageError as error:
         if isinstance(error.__cause__, SyntaxError | ValueError) and not _is_text(path):
             raise UsageError(f"{shown_path(path)} is not UTF-8 text. Save it again as UTF-8.") from error
         raise
+
+
+def _import_from_its_project(parts: list[str], path: Path, root: Path) -> ModuleType:
+    """A project may be run from a folder above the file, and its packages need no __init__.py."""
+    while True:
+        try:
+            return _import_as(".".join(parts), path, root)
+        except ModuleNotFoundError as error:
+            if (home := _home_of(package_of(error.name), path)) is None:
+                raise
+            sys.path.append(str(home))
+        except ImportError as error:
+            if "attempted relative import" not in str(error) or not root.name.isidentifier():
+                raise
+            root, parts = root.parent, [root.name, *parts]
+            sys.path.append(str(root))
+        importlib.invalidate_caches()
+
+
+def _home_of(package: str, path: Path) -> Path | None:
+    """The folder of the file's project that holds a package, unless that is on the import path already."""
+    marked = (folder for folder in path.parents if any((folder / mark).exists() for mark in _PROJECT_MARKS))
+    tops = [Path.cwd(), next(marked, path.parent)]
+    inside = [folder for folder in path.parents if any(map(folder.is_relative_to, tops))]
+    homes = [folder.parent for folder in path.parents if folder.name == package]
+    for folder in (*inside, *(folder / "src" for folder in inside)):
+        homes += [folder] if (folder / f"{package}.py").is_file() or any(python_files(folder / package)) else []
+    return next((home for home in homes if package and str(home) not in sys.path), None)
 
 
 def _is_text(path: Path) -> bool:
@@ -138,10 +129,10 @@ def load_object(reference: str, folder: Path, *, is_agent: bool = False) -> Any:
 def _import_as(name: str, path: Path, root: Path) -> ModuleType:
     top = name.partition(".")[0]
     if top in sys.modules:
-        origin = getattr(sys.modules[top], "__file__", None)
+        spec = getattr(sys.modules[top], "__spec__", None)
     else:
-        origin = getattr(importlib.util.find_spec(top) if top.isidentifier() else None, "origin", None)
-    if origin in (str(path), str(root / top / "__init__.py")):
+        spec = importlib.util.find_spec(top) if top.isidentifier() else None
+    if spec and (spec.origin == str(path) or str(root / top) in (spec.submodule_search_locations or ())):
         return importlib.import_module(name)
     # Another module has this name, as happens with two suites called clarify.py.
     unique = f"{path.stem.replace('.', '_')}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
@@ -158,18 +149,44 @@ def _import_as(name: str, path: Path, root: Path) -> ModuleType:
 
 
 def _import_or_explain(source: str, load: Any) -> ModuleType:
+    known = set(sys.modules)
+
+    def forget_own_modules() -> None:
+        """One that was imported cleanly may hold a setting with no value."""
+        for name in sys.modules.keys() - known:
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+            if file and "-packages" not in file and not is_library_file(file):
+                del sys.modules[name]
+                vars(sys.modules.get(name.rpartition(".")[0], ModuleType(""))).pop(name.rpartition(".")[2], None)
+
     try:
-        with exits_refused():
-            module: ModuleType = with_placeholder_keys(load)
+        with exits_refused(), keys_typed():
+            module: ModuleType = Placeholders().load(load, forget_own_modules)
     except SimhumanError as error:
         raise UsageError(f"{_place(error) or source}: {error}") from error
-    except ModuleNotFoundError as error:
-        fix = "Install it, or run simhuman from the folder that holds it."
-        raise UsageError(f'{_place(error) or source}: there is no module "{error.name}". {fix}') from error
+    except ImportError as error:
+        raise UsageError(f"{_place(error) or source}: {import_problem(error)}") from error
     except (Exception, SystemExit) as error:
         fix = "Fix that line: the file has to import cleanly."
         raise UsageError(f"{_place(error) or source}: raised {describe(error)} on import. {fix}") from error
     return module
+
+
+def import_problem(error: ImportError) -> str:
+    """Its cause, and the fix."""
+    name, is_absent = error.name or "", isinstance(error, ModuleNotFoundError)
+    what = f'there is no module "{name}".' if is_absent else f"raised {describe(error).partition(' (/')[0]} on import."
+    if is_absent and (extra := re.fullmatch(r"langgraph\.(?:checkpoint|store)\.(sqlite|postgres|redis|mongodb)", name)):
+        return f"{what} LangGraph ships it separately: pip install langgraph-checkpoint-{extra[1]}"
+    release = {"langchain": "LangChain", "langchain_core": "LangChain", "langgraph": "LangGraph"}.get(package_of(name))
+    if release and package_of(name) in sys.modules:
+        if (home := next((home for old, home in _MOVED.items() if re.match(old, name)), None)) is None:
+            return f"{what} It may be from {release} 0.x, and simhuman needs 1.0 or later. See its migration guide."
+        install = "" if home in ("langchain_core", "pydantic") else f" (pip install {home.replace('_', '-')})"
+        return f"{what} That is LangChain 0.x, and simhuman needs 1.0 or later. Import it from {home}{install}."
+    if is_absent:
+        return f"{what} Install it, or run simhuman from the folder that holds it."
+    return f"{what} Fix that line, or install the release of the package that it was written for."
 
 
 def _place(error: BaseException) -> str | None:

@@ -6,22 +6,23 @@ import inspect
 import re
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from simhuman._util.imports import find_file, load_object, with_placeholder_keys
-from simhuman._util.user_code import package_of, plain, signature_of
+from simhuman._util.imports import find_file, import_problem, load_object
+from simhuman._util.settings import Placeholders
+from simhuman._util.user_code import package_of, plain
+from simhuman.adapters import factories
+from simhuman.adapters.langgraph import databases
 from simhuman.errors import UsageError
 from simhuman.inspection.walker import ask
 from simhuman.protocol.adapter import Adapter, PastThread
 from simhuman.runtime.scope import Scope
 from simhuman.runtime.watchdog import entered, run_on
-from simhuman.spec.target import NO_WORLD, Remote, lack_of_world
-
-_OFFERED = ("config", "checkpointer", "store", "context", "world")
+from simhuman.spec.target import NO_WORLD, Remote
 
 
 @dataclass(frozen=True)
@@ -90,11 +91,23 @@ def resolve(agent: Any, folder: Path) -> Any:
     """The object that a reference such as "agent.py:graph" or "langgraph.json:name" names."""
     if not isinstance(agent, str | Path):
         return agent
-    if project := re.fullmatch(r"(.*?\.json)(?::(.*))?", str(agent)):
+    with databases.replaced():
+        if project := re.fullmatch(r"(.*?\.json)(?::(.*))?", str(agent)):
+            from simhuman.adapters.langgraph import loading
+
+            return loading.from_project(find_file(project[1], folder), project[2])
+        found = load_object(str(agent), folder, is_agent=True)
+    source, _, name = str(agent).rpartition(":")
+    if source.endswith(".py") and LANGGRAPH.owns(found):
         from simhuman.adapters.langgraph import loading
 
-        return loading.from_project(find_file(project[1], folder), project[2])
-    return load_object(str(agent), folder, is_agent=True)
+        return loading.with_its_breakpoints(found, name, find_file(source, folder))
+    return found
+
+
+def own_checkpoints_read_by(starts: list[Any]) -> AbstractContextManager[None]:
+    """An agent that is loaded in here keeps its checkpointer's threads, if one of these starts needs them."""
+    return databases.read_by(starts)
 
 
 def adapter_for(agent: Any) -> Adapter[Scope]:
@@ -141,71 +154,28 @@ class Factory:
 
     def __init__(self, function: Callable[..., Any], framework: str, loop: asyncio.AbstractEventLoop | None) -> None:
         self._function, self._framework, self._loop = function, framework, loop
-        self._lacking_keys: set[str] = set()
+        self._placeholders = Placeholders()
 
     @property
     def takes_config(self) -> bool:
-        positional, named = _arguments(self._function, {name: name for name in _OFFERED})
-        return "config" in (*positional, *named.values())
+        return "config" in factories.offers_taken(self._function)
 
     def build(self, offered: dict[str, Any], cleanup: ExitStack) -> Any:
         """The function gets what it asks for of `offered`."""
 
         def attempt() -> Any:
-            made = self._function(*positional, **named)
+            made = factories.call(self._function, offered, cleanup)
             made = run_on(self._loop, made) if inspect.iscoroutine(made) else made
             is_the_agent = ask(lambda adapter: adapter.as_agent(made))  # which may be a context manager itself
             return made if is_the_agent else entered(made, cleanup, self._loop)
 
-        positional, named = _arguments(self._function, offered)
-        built = with_placeholder_keys(attempt, self._lacking_keys)
+        is_in_a_world = offered["world"] is not NO_WORLD and "world" in factories.offers_taken(self._function)
+        try:
+            with nullcontext() if is_in_a_world else databases.replaced(cleanup):  # a world's database is the test's
+                built = self._placeholders.load(attempt)
+        except ImportError as error:
+            raise UsageError(f"The agent's factory: {import_problem(error)}") from error
         if (owner := _owner(built)) is not None and owner.name != self._framework:
             _built_by[_key(self._function)] = owner
             raise OtherFramework("The factory builds agents of several frameworks. Split it.")
         return built
-
-
-def lacking_arguments(factory: Callable[..., Any]) -> list[str]:
-    """All that a factory requires, unless simhuman can call it."""
-    try:
-        _arguments(factory, dict.fromkeys(_OFFERED) | {"world": NO_WORLD})
-    except UsageError:
-        return [item.name for item in _named_parameters(factory) if item.default is item.empty]
-    return []
-
-
-def _named_parameters(factory: Callable[..., Any]) -> list[inspect.Parameter]:
-    parameters = signature_of(factory).parameters.values()
-    return [item for item in parameters if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)]
-
-
-def _arguments(factory: Callable[..., Any], offered: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    positional, named, name = [], {}, getattr(factory, "__name__", "factory")
-    by_name = [key for key in offered if key != "context"]  # the context comes only in a server's runtime
-    for parameter in _named_parameters(factory):
-        is_required = parameter.default is parameter.empty
-        is_config = "RunnableConfig" in str(parameter.annotation) or parameter.name in ("config", "cfg", "_config", "_")
-        if is_config and (is_required or parameter.default is None):
-            value = offered["config"]
-        elif re.search("ServerRuntime|_ExecutionRuntime", str(parameter.annotation)):
-            runtime = importlib.import_module("langgraph_sdk.runtime")._ExecutionRuntime
-            value = runtime(access_context="threads.create_run", store=offered["store"], context=offered["context"])
-        elif parameter.name == "world" and offered["world"] is not NO_WORLD:
-            value = offered["world"]
-        elif not is_required:
-            continue
-        elif parameter.name == "world":
-            raise UsageError(lack_of_world(f"The factory {name}()"))
-        elif parameter.name in by_name:
-            value = offered[parameter.name]
-        else:
-            offers = ", ".join(by_name) + (" and a ServerRuntime" if "store" in offered else "")
-            raise UsageError(
-                f'The factory {name}() needs "{parameter.name}", and simhuman can only pass {offers}. '
-                f"Wrap it in a function that supplies it: lambda: {name}({parameter.name}=...)."
-            )
-        if parameter.kind is parameter.POSITIONAL_ONLY:
-            positional.append(value)
-        else:
-            named[parameter.name] = value
-    return positional, named

@@ -1,31 +1,38 @@
-"""Finds the agent in a folder or a file, and keeps a script from running that agent while it is imported."""
+"""Finds the agents in a folder or a file, and keeps a script from running one while it is imported."""
 
 import ast
 import builtins
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 from unittest import mock
 
 from simhuman._util.files import python_files
-from simhuman._util.imports import find_file, import_file, shown_path
+from simhuman._util.imports import find_file, import_file, legible_text, shown_path
 from simhuman._util.user_code import function_of, is_library_file, package_of, plain
-from simhuman.adapters.listing import FRAMEWORKS, builds_an_agent, lacking_arguments, resolve
+from simhuman.adapters.factories import lacking_arguments
+from simhuman.adapters.langgraph import databases
+from simhuman.adapters.listing import FRAMEWORKS, builds_an_agent, resolve
 from simhuman.errors import UsageError
-from simhuman.inspection.walker import ask, framework_words, reach
+from simhuman.inspection.walker import ask, framework_words, in_use, reach
 from simhuman.runtime.run_records import call_site
 from simhuman.runtime.threads import use
 
+T = TypeVar("T")
 _BUILDS = re.compile(r"create_(\w+_)?(agent|supervisor|swarm)")
 _LIBRARIES = ("lang", "deepagents", "simhuman", *(framework.package for framework in FRAMEWORKS))
 _PROJECT_FILE = "langgraph.json"
 _MOST_LISTED = 20
+_PAUSES = re.compile(
+    r"\binterrupt(\(|_before|_after|_on)|NodeInterrupt|HumanInTheLoop"
+    r"|(needs|requires?)_approval|approval_required|ApprovalRequired|CallDeferred"
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,15 @@ class Located:
     stopped_at: str | None = None
 
 
+@dataclass
+class Found:
+    """The `agents` to test, those that were `left_out` since they show no pause, and the `errors` of other files."""
+
+    agents: list[Located]
+    left_out: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+
 class _RunOnImport(BaseException):
     """It is no Exception, so that the script's own handlers let it through."""
 
@@ -44,31 +60,106 @@ class _RunOnImport(BaseException):
 
 
 def find_agent(reference: str, folder: Path, *, may_run: bool = False) -> Located:
-    """Import what a reference, a file or a folder names. Unless it `may_run` an agent, it is stopped where it would."""
+    """The only one."""
+    found = find_agents(reference, folder, may_run=may_run)
+    if len(found.agents) > 1:
+        raise _several(reference, [agent.reference for agent in found.agents])
+    if found.errors:
+        raise UsageError(found.errors[0])
+    return found.agents[0]
+
+
+def find_agents(reference: str, folder: Path, *, may_run: bool = False) -> Found:
+    """Import what a reference, a file or a folder names. Of several agents, those are taken that can pause.
+
+    Unless it `may_run` an agent, an import is stopped where it would.
+    """
     if "://" in reference:
         raise UsageError("A deployed graph cannot be fuzzed, since nothing can be stubbed there. Name its source file.")
-    if (folder / reference).is_dir():
-        reference = _only_file_in(Path(reference), folder)
+    sources, left_out = _files_in(Path(reference), folder) if (folder / reference).is_dir() else ([reference], [])
+    loaded: dict[Located, Any] = {}
+    errors = []
+    for source in (name for file in sources for name in _graphs_listed(file, folder)):
+        try:
+            loaded |= _load(source, folder, may_run)
+        except UsageError as error:
+            errors.append(error)
+    if not loaded:
+        raise errors[0]
+    agents = _outermost(loaded)
+    chosen = agents if len(agents) == 1 else [agent for agent in agents if _can_pause(loaded[agent])]
+    if not chosen:
+        raise _several(reference, [agent.reference for agent in agents])
+    left_out += [agent.reference for agent in agents if agent not in chosen]
+    return Found(chosen, left_out, list(map(str, errors)))
 
-    def load() -> str:
-        found = _only_agent_in(reference, folder) if reference.endswith(".py") else reference
-        if _is_web_app(resolve(found, folder)):
-            raise UsageError(f"{found} is a web app. {_agents_elsewhere()}")
-        return found
+
+def _several(reference: str, names: list[str]) -> UsageError:
+    more = [f"and {len(names) - _MOST_LISTED} more"] if len(names) > _MOST_LISTED else []
+    return UsageError(f"{reference} holds several agents. Name one:{_listed(names[:_MOST_LISTED] + more)}")
+
+
+def _graphs_listed(source: str, folder: Path) -> list[str]:
+    if not source.endswith(".json"):
+        return [source]
+    from simhuman.adapters.langgraph.loading import graphs_listed
+
+    names = graphs_listed(find_file(source, folder))
+    return [f"{source}:{name}" for name in names] if len(names) > 1 else [source]
+
+
+def _load(source: str, folder: Path, may_run: bool) -> dict[Located, Any]:
+    def load() -> dict[str, Any]:
+        with databases.replaced():
+            references = _agents_of_file(source, folder) if source.endswith(".py") else [source]
+        agents = {reference: resolve(reference, folder) for reference in references}
+        for reference in (reference for reference, agent in agents.items() if _is_web_app(agent)):
+            raise UsageError(f"{reference} is a web app. {_agents_elsewhere()}")
+        return agents
 
     try:
-        return Located(_importing(load, may_run))
+        return {Located(reference): agent for reference, agent in _importing(load, may_run).items()}
     except _RunOnImport as stop:
         site = stop.site
         sys.modules.update(stop.modules)  # a failed import takes its modules out again
     try:
-        return Located(_importing(load, may_run), site)
+        return {Located(reference, site): agent for reference, agent in _importing(load, may_run).items()}
     except (_RunOnImport, UsageError):
         fix = 'Put that code under `if __name__ == "__main__":`, and name the agent as FILE.py:NAME.'
         raise UsageError(f"{site} runs the agent or reads input on import, and was stopped. {fix}") from None
 
 
-def _importing(load: Callable[[], str], may_run: bool) -> str:
+def _own_form(agent: Any) -> Any:
+    """Without what a langgraph.json adds to it."""
+    return getattr(agent, "agent", agent) if package_of(type(agent).__module__) == "simhuman" else agent
+
+
+def _outermost(agents: dict[T, Any]) -> list[T]:
+    """Each once, and none that is a part of another."""
+    distinct = {id(_own_form(agent)): key for key, agent in reversed(agents.items())}
+    inner: set[int] = set()
+    for own, key in distinct.items() if len(distinct) > 1 else ():
+        found = reach([_own_form(agents[key])], whole=True)
+        inner |= {id(part) for part in (*found.graphs, *found.functions)} - {own}
+    keys = [key for own, key in distinct.items() if own not in inner] or list(distinct.values())
+    return [key for key in agents if key in keys]
+
+
+def _can_pause(agent: Any) -> bool:
+    """A guess from its objects and its code. What it leaves out is named in the report."""
+    found = reach([_own_form(agent)], whole=True)
+    holders = (*found.instances, *(tool.native for tool in found.tools))
+    is_gated = any(adapter.declared_gates(holder) for holder in holders for adapter in in_use)
+    has_breakpoints = any(
+        getattr(graph, f"interrupt_{side}_nodes", None) for graph in found.graphs for side in ("before", "after")
+    )
+    own = (function.__code__ for function in found.functions if not is_library_file(function.__code__.co_filename))
+    texts = [ast.unparse(source) for code in own if (source := function_of(code))]
+    texts += [kind.__name__ for kind in found.classes]
+    return found.interrupts or is_gated or has_breakpoints or any(map(_PAUSES.search, texts))
+
+
+def _importing(load: Callable[[], T], may_run: bool) -> T:
     """Which framework the code uses shows only as it imports it, so each is patched right after that import."""
     waiting, real_import, under_way = list(FRAMEWORKS), builtins.__import__, list[str]()
 
@@ -109,35 +200,48 @@ def _is_a_library(module: str) -> bool:
     return module.startswith(_LIBRARIES) and (filename is None or "-packages" in filename or is_library_file(filename))
 
 
-def _only_file_in(given: Path, folder: Path) -> str:
-    """Nothing is imported until one file is certain."""
+def _files_in(given: Path, folder: Path) -> tuple[list[str], list[str]]:
+    """Those to import, and those that build an agent with no sign of a pause."""
     top = folder / given
+
+    def named(paths: Iterable[Path]) -> list[str]:
+        return [(given / path.relative_to(top)).as_posix() for path in paths]
+
     projects = [*top.glob(_PROJECT_FILE)] or sorted(top.glob(f"[!.]*/{_PROJECT_FILE}"))
-    sources = (path for path in python_files(top) if not re.match(r"test_|conftest|.*_test\.py", path.name))
-    files = [
-        (given / path.relative_to(top)).as_posix()
-        for path in projects or (path for path in sources if builds_an_agent(path.read_bytes()))
-    ]
+    sources = [path for path in python_files(top) if not re.match(r"test_|conftest|.*_test\.py", path.name)]
+    files = projects or [path for path in sources if builds_an_agent(path.read_bytes())]
     if not files:
         raise UsageError(f"{given} holds no suite and no agent. Name the file that builds your graph.")
-    if len(files) > 1:
-        more = [f"and {len(files) - _MOST_LISTED} more"] if len(files) > _MOST_LISTED else []
-        raise UsageError(f"{given} holds several agents. Name one:{_listed(files[:_MOST_LISTED] + more)}")
-    return files[0]
+    chosen = files if len(files) == 1 else [path for path in files if not projects and _may_pause(path, sources)]
+    # Two folders with a module of the same name cannot be imported into one process.
+    homes = {path.parent for path in chosen if not (path.parent / "__init__.py").exists()}
+    modules = [path.name for path in sources if path.parent in homes and path not in chosen]
+    if not chosen or len(chosen) > _MOST_LISTED or len(set(modules)) < len(modules):
+        raise _several(str(given), named(chosen or files))
+    return named(chosen), named(path for path in files if path not in chosen)
 
 
-def _only_agent_in(file: str, folder: Path) -> str:
+def _may_pause(file: Path, sources: list[Path]) -> bool:
+    """Whether a pause is written in a file, or in one that it seems to import."""
+    files = [file]
+    for path in files:
+        if _PAUSES.search(text := legible_text(path)):
+            return True
+        imports = re.findall(r"(?m)^\s*(?:from|import) (?:[^(\n]*\([^)]*\)|.*)", text)
+        words = set(re.findall(r"\w+", " ".join(imports)))
+        modules = ((other.parent.name if other.stem == "__init__" else other.stem, other) for other in sources)
+        files += [other for name, other in modules if name in words and other not in files]
+    return False
+
+
+def _agents_of_file(file: str, folder: Path) -> list[str]:
     module = import_file(find_file(file, folder))
-    match [f"{file}:{name}" for name in _agents_in(module)]:
-        case [only]:
-            return only
-        case [] if problems := list(_unusable_factories(module)):
-            fix = "Add a function that takes no arguments and only returns the agent, here or in a file of its own."
-            raise UsageError(f"{file} builds an agent only where simhuman cannot get at it:{_listed(problems)}\n{fix}")
-        case []:
-            raise UsageError(f"{file} holds no suite, no graph and no function that builds one. {_agents_elsewhere()}")
-        case several:
-            raise UsageError(f"{file} holds several agents. Name one:{_listed(several)}")
+    if names := _agents_in(module):
+        return [f"{file}:{name}" for name in names]
+    if problems := list(_unusable_factories(module)):
+        fix = "Add a function that takes no arguments and only returns the agent, here or in a file of its own."
+        raise UsageError(f"{file} builds an agent only where simhuman cannot get at it:{_listed(problems)}\n{fix}")
+    raise UsageError(f"{file} holds no suite, no graph and no function that builds one. {_agents_elsewhere()}")
 
 
 def _agents_elsewhere() -> str:
@@ -157,12 +261,21 @@ def _is_web_app(value: Any) -> bool:
 
 
 def _agents_in(module: ModuleType) -> list[str]:
-    """Its graphs that are no part of another. With none, the functions that build one, or else its builders."""
-    graphs = {id(graph): (name, graph) for name, graph in _graphs(vars(module))}.values()
-    inner = {id(item) for _, graph in graphs for item in reach([graph], whole=True).graphs if item is not graph}
-    outermost = [name for name, graph in graphs if id(graph) not in inner] or [name for name, _ in graphs]
-    builders = [name for name, value in vars(module).items() if (found := _as_agent(value)) and not found[1]]
-    return outermost or _factories(module, builders) or builders
+    """Its graphs that are no part of another, or else the functions that build one, or else its builders.
+
+    A kind of which none can pause gives way to a later one that can. A factory that nothing calls counts as a graph.
+    """
+    graphs, defined = dict(_graphs(vars(module))), _defined_in(module)
+    builders = {name: value for name, value in vars(module).items() if (found := _as_agent(value)) and not found[1]}
+    factories = {name: defined[name] for name in _factories(module, list(builders))}
+    source = legible_text(Path(module.__file__ or ""))
+    uncalled = [name for name in factories if graphs and len(re.findall(rf"\b{name.split('.')[-1]}\b", source)) == 1]
+    uncalled = [name for name in uncalled if not _names_in(factories[name]) & {*graphs, *builders}]
+    first = {name: graphs[name] for name in _outermost(graphs)}
+    first |= {name: factories[name] for name in uncalled if _can_pause(factories[name])}
+    kinds = [kind for kind in (first, factories, builders) if kind]
+    pausing = (kind for kind in kinds if len(kinds) == 1 or any(map(_can_pause, kind.values())))
+    return list(next(pausing, kinds[0] if kinds else {}))
 
 
 def _graphs(names: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -184,8 +297,14 @@ def _runs() -> frozenset[str]:
 
 
 def _defined_in(module: ModuleType) -> dict[str, Any]:
+    """Its functions and classes, and the methods of those classes that do not build an agent as they are made."""
     callables = {name: value for name, value in vars(module).items() if callable(value)}
-    return {name: value for name, value in callables.items() if getattr(value, "__module__", "") == module.__name__}
+    own = {name: value for name, value in callables.items() if getattr(value, "__module__", "") == module.__name__}
+    for name, kind in list(own.items()):
+        if isinstance(kind, type) and not _builds(_names_in(kind)):
+            methods = (key for key, item in vars(kind).items() if inspect.isroutine(item) and not key.startswith("__"))
+            own |= {f"{name}.{key}": getattr(kind, key) for key in methods if callable(getattr(kind, key))}
+    return own
 
 
 def _builds(used: set[str], builders: Sequence[str] = ()) -> bool:
@@ -208,10 +327,17 @@ def _factories(module: ModuleType, builders: list[str]) -> list[str]:
     defined = {name: value for name, value in _defined_in(module).items() if name != "main"}
     own = {name: _names_in(value) for name, value in defined.items()}
     building = {name for name, used in own.items() if _builds(used, builders)}
-    building |= {name for name, used in own.items() if used & building and _returns(defined[name])}
+
+    def calls(name: str, other: str) -> bool:
+        return name != other and other.rpartition(".")[2] in own[name]
+
+    building |= {name for name in own if any(calls(name, other) for other in building) and _returns(defined[name])}
     usable = [name for name in own if name in building and not own[name] & _runs()]
     usable = [name for name in usable if not lacking_arguments(defined[name])]
-    return [name for name in usable if not any(name in own[other] for other in usable if other != name)]
+    # One that needs no placeholder is preferred to another that calls it and needs one.
+    plain_ones = [name for name in usable if not lacking_arguments(defined[name], with_placeholders=False)]
+    usable = [name for name in usable if name in plain_ones or not any(calls(name, other) for other in plain_ones)]
+    return [name for name in usable if not any(calls(other, name) for other in usable)]
 
 
 def _names_in(value: Any) -> set[str]:

@@ -19,12 +19,15 @@ from pydantic import ValidationError
 
 from simhuman._util.files import REPORT, check_writable, python_files, write_atomically, write_json
 from simhuman._util.imports import find_suite_files, holds_suite, load_object
+from simhuman._util.phrases import counted
 from simhuman._util.redaction import REDACTED, redactor, remember_secret
 from simhuman._util.secrets import looks_random, names_a_password, secrets_in
 from simhuman._util.user_code import end_process
 from simhuman.adapters.listing import resolve
-from simhuman.adapters.locating import Located, find_agent
+from simhuman.adapters.locating import Found, Located, find_agent, find_agents
+from simhuman.engine.agent import Agent
 from simhuman.errors import ModelUnreachable, UsageError, first_problem
+from simhuman.findings import remark
 from simhuman.human.llm.models import chat_model
 from simhuman.human.persona import Persona, library_names, load_persona
 from simhuman.learn.trials import Learned
@@ -147,16 +150,19 @@ def execute(
     """Run the plans, report, and exit. With `quiet`, what the agent prints in a search shows only with a finding."""
     terminal = Terminal(sys.stdout, verbose=verbose)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    screen_output(quiet=quiet)  # before the agent is imported, since its log handlers keep the stream that they find
-    plans = load()
-    on_event = terminal.event if verbose else None
-    runner = Runner(plans, options, on_result=terminal.progress, on_finding=terminal.finding, on_event=on_event)
-    terminal.total = len(runner.tasks)
-    terminal.assumptions([line for plan in plans for line in plan.assumptions])
-    keep_patched()  # until the process ends, since no thread of the agent's may ever reach a real tool
-    with suppress(KeyboardInterrupt), terminal.busy():
-        screen_output(quiet=quiet)  # the spinner has put streams of its own in place, which obey escape codes
-        runner.run()
+    screen_output(quiet=quiet)
+    with terminal.busy(_progress):
+        # Before the agent is imported, since its log handlers keep the stream that they find. The spinner has put
+        # streams of its own in place, which obey escape codes.
+        screen_output(quiet=quiet)
+        plans = load()
+        on_event = terminal.event if verbose else None
+        runner = Runner(plans, options, on_result=terminal.progress, on_finding=terminal.finding, on_event=on_event)
+        terminal.total = len(runner.tasks)
+        terminal.assumptions([line for plan in plans for line in plan.assumptions])
+        keep_patched()  # until the process ends, since no thread of the agent's may ever reach a real tool
+        with suppress(KeyboardInterrupt):
+            runner.run()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     report = redacted(runner.report())
@@ -175,6 +181,10 @@ def execute(
         end_process(exit_code)  # a normal exit would wait for a hung node
     gc.freeze()  # the interpreter would otherwise spend a second on collections as it exits
     sys.exit(exit_code)
+
+
+def _progress() -> str:
+    return counted(Agent.conversations, "conversation") + " so far" if Agent.conversations else "loading the agent"
 
 
 @dataclass(kw_only=True)
@@ -218,7 +228,7 @@ def plans_to_fuzz(flags: dict[str, Any], search: SearchFlags, seed: int) -> list
     is_reference = path.suffix == ".json" or (":" in flags["agent"] and not path.exists())
     is_source = path.is_dir() or (path.suffix == ".py" and path.exists())
     if is_reference or (is_source and not has_suite):
-        return [_plan_for_agent(flags, search, seed)]
+        return _plans_for_agents(flags, search, seed)
     if for_agents and path.exists():
         raise UsageError(f"--{for_agents[0]} is for an agent, and {path} is a suite. Set it in the Suite(...) there.")
     plans = [load_plan(file) for file in find_suite_files([path])]
@@ -229,18 +239,28 @@ def plans_to_fuzz(flags: dict[str, Any], search: SearchFlags, seed: int) -> list
     return plans
 
 
-def _plan_for_agent(flags: dict[str, Any], search: SearchFlags, seed: int) -> Plan:
-    search.apply(entry := Fuzz())
+def _plans_for_agents(flags: dict[str, Any], search: SearchFlags, seed: int) -> list[Plan]:
+    """One for each agent that can pause. Gates that are named belong to a single agent."""
+    has_gates, folder = bool(_items(flags, "gated")), Path.cwd()
+    if has_gates:
+        found = Found([find_agent(flags["agent"], folder, may_run=True)])
+    else:
+        found = find_agents(flags["agent"], folder)
+    plans = []
+    for located in found.agents:
+        search.apply(entry := Fuzz(located.reference if len(found.agents) > 1 else "fuzz"))
+        plans.append(plan := _plan_from_flags(flags, folder, located))
+        if not has_gates:
+            from simhuman.learn.learner import fill_in  # a search with --gated, and a replay, need none of it
 
-    def learn(plan: Plan) -> None:
-        from simhuman.learn.learner import fill_in  # a search with --gated, and a replay, need none of it
-
-        keep_patched()  # no thread that the agent starts now may ever reach a real tool
-        fill_in(plan, entry, seed)
-
-    plan = _plan_from_flags(flags, Path.cwd(), learn)
-    plan.entries = [entry]
-    return plan
+            keep_patched()  # no thread that the agent starts now may ever reach a real tool
+            plan.assumptions = list(_assumptions_about(located, flags["agent"]))
+            fill_in(plan, entry, seed)
+        plan.target, plan.entries = _with_idempotent(plan.target, _items(flags, "idempotent")), [entry]
+    entry.unsettled = [*entry.unsettled, *(remark("agent-not-loaded", error=error) for error in found.errors)]
+    if found.left_out:
+        plan.assumptions = [*plan.assumptions, f"Not tested, since no pause was seen in: {', '.join(found.left_out)}."]
+    return plans
 
 
 def plans_to_replay(paths: list[Path], suite: Path | None, outside: OutsideMode | None) -> list[Plan]:
@@ -252,7 +272,11 @@ def plans_to_replay(paths: list[Path], suite: Path | None, outside: OutsideMode 
             plan = load_plan(*find_suite_files([suite])[:1])
         elif flags is not None and isinstance(flags.get("agent"), str):
             source = flags["agent"].rpartition(":")[0] or flags["agent"]
-            plan = _plan_from_flags(flags, _project_folder(source, case.path))
+            folder = _project_folder(source, case.path)
+            located = find_agent(flags["agent"], folder, may_run=bool(_items(flags, "gated")) or "learned" not in flags)
+            plan = _plan_from_flags(flags, folder, located)
+            plan.target = _saved_learning(flags.get("learned", {})).under(plan.target)
+            plan.target = _with_idempotent(plan.target, _items(flags, "idempotent"))
         elif named is not None and (file := _project_folder(named, case.path) / named).is_file():
             plan = load_plan(file)
         else:
@@ -268,12 +292,9 @@ def _project_folder(file: str, case: Path) -> Path:
     return next((folder for folder in (Path.cwd(), *case.parents) if (folder / file).is_file()), Path.cwd())
 
 
-def _plan_from_flags(flags: dict[str, Any], folder: Path, learn: Callable[[Plan], None] | None = None) -> Plan:
-    """With no gate named, `learn` fills the plan in. A saved case has what was learned among its flags."""
+def _plan_from_flags(flags: dict[str, Any], folder: Path, located: Located) -> Plan:
     pairs = (item.partition("=") for item in _items(flags, "gated"))
     gates = [Gate(name, effect=effect or None) for name, _, effect in pairs]
-    # First, since it makes the agent's other modules importable.
-    located = find_agent(flags["agent"], folder, may_run=bool(gates) or not (learn or "learned" in flags))
     suite = Suite(
         resolve(located.reference, folder),
         gated=[_with_effect_loaded(gate, folder) for gate in gates],
@@ -284,12 +305,6 @@ def _plan_from_flags(flags: dict[str, Any], folder: Path, learn: Callable[[Plan]
     )
     plan = suite.plan
     plan.file, plan.flags = None, _without_secrets(flags | {"agent": located.reference})
-    if gates or learn is None:
-        plan.target = _saved_learning(flags.get("learned", {})).under(plan.target)
-    else:
-        plan.assumptions = list(_assumptions_about(located, flags["agent"]))
-        learn(plan)
-    plan.target = _with_idempotent(plan.target, _items(flags, "idempotent"))
     return plan
 
 

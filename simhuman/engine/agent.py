@@ -14,7 +14,8 @@ from types import FunctionType
 from typing import Any, Self
 
 from simhuman._util import user_code
-from simhuman._util.imports import load_object, placeholder_keys
+from simhuman._util.imports import load_object
+from simhuman._util.settings import Placeholders
 from simhuman._util.user_code import plain
 from simhuman.adapters.listing import adapter_for, resolve
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
@@ -121,11 +122,15 @@ class Needs:
 class Agent:
     """Opens conversations, and remembers what they teach. `late_calls` are calls that came after their conversation."""
 
+    conversations = 0
+    """How many were opened in this process."""
+
     def __init__(
         self, target: Target, cancelled: threading.Event, loop: asyncio.AbstractEventLoop | None = None
     ) -> None:
         self.target, self.cancelled, self.loop = target, cancelled, loop
         self.tools, self._held = KnownTools(target.gates.values()), ExitStack()
+        self._placeholders, self._lent = Placeholders(), self._held.enter_context(ExitStack())
         self._resolved = resolve(target.agent, target.folder)
         if inspect.isfunction(self._resolved):
             user_code.adopt(self._resolved.__module__)
@@ -179,9 +184,14 @@ class Agent:
                 'be stubbed from here. Use its source instead, such as "langgraph.json:name".'
             )
 
-    def lend_key(self, name: str) -> None:
-        """Set a placeholder for the rest of the run, for an agent that builds its client in a node."""
-        self._held.enter_context(placeholder_keys([name]))
+    def lend_settings(self, watchdog: Watchdog) -> bool:
+        """Set placeholders for what a node has lacked, for the rest of the run. Says whether to try again."""
+        if watchdog.error is None and not self._placeholders.is_guessing:
+            return False
+        self._lent.close()
+        has_more = self._placeholders.learn(watchdog.error, watchdog.misses)
+        self._lent.enter_context(self._placeholders.lent())
+        return has_more
 
     def has_tool(self, name: str) -> bool:
         return name in self.tools.names or name in self.effects
@@ -210,6 +220,7 @@ class Agent:
         beside: tuple[Scope, Session] | None = None,
     ) -> Iterator[tuple[Scope, Session, Watchdog]]:
         """A conversation `beside` an open one is a second user's, with the same built agent."""
+        Agent.conversations += 1
         life, tools = Lifetime(self.cancelled, self.late_calls), Tools(self.tools, self.effects)
         allowed = self._allowed((*self.target.allow, *(outside.allow if outside else ())))
         if world.value is not NO_WORLD:

@@ -149,12 +149,11 @@ def play(
     def attempt(how: _SetUp) -> list[_User]:
         earlier = agent.first_writers.copy()
         users = how.hold([make_players(), *([other.make_players()] if other else [])], world)
+        first = next((user for user in users if user.watchdog.error is not None), users[0])
+        if first.outcome.scope.models.stand_in is not None and agent.lend_settings(first.watchdog):
+            return attempt(how)
         for user in users:
             outcome, watchdog = user.outcome, user.watchdog
-            if watchdog.missing_key is not None and outcome.scope.models.stand_in is not None:
-                agent.lend_key(watchdog.missing_key)
-                if _is_repeatable(outcome):
-                    return attempt(how)
             if agent.needs.copies is None and (kept := _copies_missed(watchdog.error, earlier)) is not None:
                 agent.needs.copies = kept
                 if _is_repeatable(outcome):

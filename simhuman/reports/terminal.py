@@ -1,9 +1,12 @@
 """The report in a terminal."""
 
+import sys
 import textwrap
+import threading
+import time
 from collections import defaultdict, deque
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import IO
 
 from rich.console import Console
@@ -19,6 +22,8 @@ from simhuman.transcript import Answer, Asked, Event, Request, Run, UserMessage
 _STYLES = {"passed": "green", "failed": "bold red", "error": "bold magenta", "inconclusive": "bold yellow"}
 _ASSUMED = "Assumed, from running the agent. `simhuman init` writes this as a suite that you can correct."
 _MOST_PROGRESS_LINES = 60
+_QUIET_SECONDS = 5
+_SECONDS_BETWEEN_LINES = 15
 _MOST_NOTES = 12
 _MOST_NOTES_OF_A_PASS = 4
 
@@ -56,9 +61,30 @@ class Terminal(Printer):
         self._requests: dict[str, dict[str, Request]] = defaultdict(dict)
         self._recent: dict[str, deque[Event]] = defaultdict(lambda: deque(maxlen=4))
 
-    def busy(self) -> AbstractContextManager[object]:
-        """A spinner, on a terminal, since a search that finds nothing prints nothing until it ends."""
-        return self._console.status("running") if self._console.is_terminal else nullcontext()
+    @contextmanager
+    def busy(self, doing: Callable[[], str]) -> Iterator[None]:
+        """Show what a run is `doing`: by a spinner on a terminal, and elsewhere by a line on stderr now and then."""
+        spinner = self._console.status(doing()) if self._console.is_terminal else None
+        started, ended, errors = time.monotonic(), threading.Event(), sys.stderr
+
+        def tell() -> None:
+            due = _QUIET_SECONDS
+            while not ended.wait(0.5):
+                line = f"{doing()} ({(seconds := int(time.monotonic() - started))} s)"
+                if spinner is not None:
+                    spinner.update(line)
+                elif seconds >= due:
+                    due = seconds + _SECONDS_BETWEEN_LINES
+                    with suppress(OSError, ValueError):  # a closed pipe
+                        print(f"simhuman: {line}", file=errors, flush=True)
+
+        with spinner or nullcontext():
+            (thread := threading.Thread(target=tell, name="simhuman-progress", daemon=True)).start()
+            try:
+                yield
+            finally:
+                ended.set()
+                thread.join()
 
     def assumptions(self, lines: Sequence[str]) -> None:
         if lines:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from simhuman._util.imports import missing_key, missing_key_message, shown_path
+from simhuman._util.imports import shown_path
 from simhuman._util.redaction import redactor
+from simhuman._util.settings import missing_key, missing_key_message
 from simhuman._util.user_code import is_library_file
 from simhuman.errors import HarnessError, describe
 from simhuman.findings import remark

@@ -17,7 +17,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from simhuman._util.imports import missing_key
+from simhuman._util.settings import missing_key
 from simhuman._util.user_code import is_framework, is_own_code
 from simhuman.findings import remark
 from simhuman.inspection.walker import Reach, attributes_of, classify, is_own_object, pause_ids, values_in

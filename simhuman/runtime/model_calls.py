@@ -15,9 +15,10 @@ from http.client import HTTPConnection
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from simhuman._util.imports import PLACEHOLDER_PREFIX, missing_key_message
 from simhuman._util.json_data import jsonable, texts_in
+from simhuman._util.made_up import PLACEHOLDER_PREFIX
 from simhuman._util.redaction import remember_secret
+from simhuman._util.settings import missing_key_message
 from simhuman.errors import HarnessError
 from simhuman.findings import remark
 from simhuman.inspection.walker import node_path

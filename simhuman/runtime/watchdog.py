@@ -13,7 +13,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from simhuman._util.imports import missing_key
+from simhuman._util.settings import Miss, watching
 from simhuman._util.user_code import end_process, is_forked_child
 from simhuman.errors import UsageError
 from simhuman.inspection.walker import classify
@@ -146,7 +146,7 @@ class Watchdog:
         """`long_lived` is background work that is not worth waiting for. The agent's other conversations share it."""
         self._scope, self._session, self._long_lived = scope, session, long_lived
         self.may_need_async = False
-        self.missing_key: str | None = None
+        self.misses: dict[Miss, None] = {}
         self.error: BaseException | None = None
         self.start_turn()
 
@@ -176,7 +176,7 @@ class Watchdog:
             raise
         except BaseException as error:
             kind, self.error = classify(error), error
-            self.may_need_async, self.missing_key = kind == "needs async", missing_key(error)
+            self.may_need_async = kind == "needs async"
             ending = self._scope.life.ending or crashes.explain(error, kind, self._scope, self._session.steps)
             raise Stopped(ending) from None
 
@@ -188,7 +188,7 @@ class Watchdog:
         scope, started = self._scope, time.monotonic()
 
         def as_the_agent() -> T:
-            with at(Place(scope)):
+            with at(Place(scope)), watching(self.misses):
                 return work()
 
         scope.life.note_progress()

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
@@ -226,6 +227,8 @@ class SavedCase(BaseModel):
         text = json.dumps(data, indent=2, ensure_ascii=False) + "\n"
         path = FOLDER / f"{self.check}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.json"
         write_json(path, text, CASE)
+        with suppress(OSError), (FOLDER.parent / ".gitignore").open("x", encoding="utf-8") as file:
+            file.write("# Move a case out of this folder to commit it.\n*\n")
         return path
 
     def restored(self) -> "SavedCase":

@@ -87,7 +87,7 @@ def test_a_folder_is_searched_without_importing_other_files():
         (None, ["run", "suite.py", "-k", "zzz"], ['No scenario matches -k "zzz"']),
         (None, ["run", "suite.py", "--model", "m"], ["OPENAI_API_KEY is not set"]),
         (None, ["run", "suite.py", "--json", "."], ["cannot be written"]),
-        ({}, ["fuzz", "kit:stock"], ['needs "model"']),
+        ({}, ["fuzz", "kit:one_node"], ['one_node() needs "']),
         ({}, ["fuzz", "kit:stok", "--gated", "refund"], ['Did you mean "stock"']),
         ({}, ["replay", "case.json"], ["case.json cannot be read"]),
     ],

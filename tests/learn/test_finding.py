@@ -1,5 +1,6 @@
 """From what the user types to the agent."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -7,7 +8,8 @@ import pytest
 from kit import cli
 
 from simhuman import UsageError
-from simhuman.adapters.locating import find_agent
+from simhuman.adapters.listing import resolve
+from simhuman.adapters.locating import find_agent, find_agents
 
 HEADER = "from kit import *\nfrom langgraph.graph import StateGraph, MessagesState\n"
 BUILDER = "StateGraph(MessagesState).add_node('a', print).set_entry_point('a')"
@@ -39,6 +41,11 @@ def found(files, reference="bot.py"):
         (f"def wire(parts):\n    return {BUILDER}\nasync def make():\n    return wire(1)", "make"),
         (f"class Bot:\n    def __init__(self):\n        self.graph = {BUILDER}.compile()", "Bot"),
         (f"class Bot: ...\nbot = Bot()\nbot.graph = {BUILDER}.compile()", "bot.graph"),
+        (f"class Bot:\n    def __init__(self, llm): ...\n    def wire(self):\n        return {BUILDER}", "Bot.wire"),
+        (f"def make(db_path):\n    return {BUILDER}", "make"),
+        (f"def wire():\n    return {BUILDER}\n@__import__('functools').cache\ndef get():\n    return wire()", "get"),
+        (f"idle = {BUILDER}.compile()\nasks = {BUILDER}.compile(interrupt_before=['a'])", "asks"),
+        (f"idle = {BUILDER}.compile()\ndef make():\n    return {BUILDER}.compile(interrupt_after=['a'])", "make"),
     ],
 )
 def test_a_bare_file(code, name):
@@ -57,6 +64,50 @@ def test_a_folder():
         found({"app/other.py": BUILDER}, "app")
     project = '{"graphs": {"bot": "src/shop/bot.py:graph"}}'
     assert found({"app/langgraph.json": project}, "app").reference == "app/langgraph.json"
+
+
+@pytest.mark.parametrize("has_project", [False, True])
+def test_each_agent_that_can_pause_is_taken_and_the_others_are_named(has_project):
+    asks = "from steps import ask\ngraph = one_node(ask).compile()"
+    files = {"one.py": asks, "two.py": asks + "\nStateGraph(dict)", "idle.py": f"graph = {BUILDER}.compile()"}
+    files |= {"steps.py": "def ask(state):\n    interrupt('Sure?')", "bad.py": f"import absent\n{asks}\n{BUILDER}"}
+    files["one.py"] += "\nStateGraph(dict)"
+    if has_project:
+        graphs = {name: f"{name}.py:graph" for name in ("bad", "idle", "one", "two")}
+        files["langgraph.json"] = json.dumps({"graphs": graphs})
+    with pytest.raises(UsageError, match=r"Name one:\n.*one.*\n.*two"):
+        found(files, ".")
+    result = find_agents(".", Path.cwd())
+    assert (len(result.agents), "idle" in result.left_out[0], '"absent"' in result.errors[0]) == (2, True, True)
+
+
+@pytest.mark.parametrize(
+    "line", ["from backend.shop.parts import *", "from shop.parts import *", "from .parts import *"]
+)
+def test_an_import_may_start_at_a_folder_above_the_file(line):
+    files = {"backend/shop/bot.py": f"{line}\ngraph = wired", "backend/shop/parts.py": f"wired = {BUILDER}.compile()"}
+    assert found(files, "backend/shop/bot.py").reference.startswith("backend/shop/bot.py:")
+    for name in ("backend", "backend.shop", "shop"):
+        sys.modules.pop(name, None)
+
+
+def test_a_builder_keeps_the_breakpoints_that_main_gives_it():
+    code = f"builder = {BUILDER}\ndef main():\n    builder.compile(interrupt_before=['a']).invoke(input())"
+    assert resolve(found({"bot.py": code}).reference, Path.cwd()).interrupt_before_nodes == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("line", "fix"),
+    [
+        ("from langchain.schema import AIMessage", "LangChain 0.x.*from langchain_core"),
+        ("from langchain.agents import AgentExecutor", "LangChain 0.x.*pip install langchain-classic"),
+        ("from langchain_core.pydantic_v1 import Field", "LangChain 0.x.*from pydantic"),
+        ("import langgraph.checkpoint.redis", "pip install langgraph-checkpoint-redis"),
+    ],
+)
+def test_an_old_import_is_named(line, fix):
+    with pytest.raises(UsageError, match=f"bot.py, line 3: .*{fix}"):
+        found({"bot.py": line})
 
 
 def test_a_web_app_points_to_its_graph():
@@ -98,3 +149,4 @@ graph = by_hand(Fake(steps=[]), act, [refund]).compile()
     assert "Gated: refund." in Path("report.html").read_text()
     [case] = Path(".simhuman/cases").iterdir()
     assert "rejected-run" in cli("replay", case).stdout
+    assert "*" in Path(".simhuman/.gitignore").read_text().split()

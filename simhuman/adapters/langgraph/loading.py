@@ -1,8 +1,10 @@
 """Turns what a user calls their agent into a compiled graph, and finds the input that it takes."""
 
+import ast
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from io import StringIO
@@ -11,8 +13,10 @@ from shlex import quote
 from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
 from dotenv import load_dotenv
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableBinding
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from pydantic import PydanticUserError, TypeAdapter
@@ -20,7 +24,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from simhuman._util.files import DOTENV, PROJECT, read_json, read_limited
 from simhuman._util.imports import load_object, make_importable
 from simhuman._util.json_data import Schema, inline
-from simhuman.errors import UsageError, did_you_mean
+from simhuman.errors import HarnessError, UsageError, did_you_mean
 from simhuman.protocol.adapter import Declared, InputMisfit
 
 Graph = Pregel[Any, Any, Any, Any]
@@ -34,6 +38,33 @@ class Served:
     folder: Path
     index: Mapping[str, Any] | None
     pickles: bool
+
+
+class PlaceholderModel(BaseChatModel):
+    """For a factory that requires a model. The stand-in answers each call of it."""
+
+    @property
+    def _llm_type(self) -> str:
+        return "simhuman-placeholder"
+
+    def bind_tools(self, tools: Sequence[Any], **options: Any) -> Any:
+        return self.bind(tools=list(map(convert_to_openai_tool, tools)), **options)
+
+    def _generate(self, *args: Any, **options: Any) -> Any:
+        raise HarnessError("The factory's model is a placeholder. Wrap the factory in a function that gives it one.")
+
+
+def with_its_breakpoints(agent: Any, name: str, file: Path) -> Any:
+    """A builder that only code such as main() compiles gets the breakpoints that are written there."""
+    body = ast.parse(file.read_bytes()).body if isinstance(agent, StateGraph) else []
+    unrun = (item for item in body if isinstance(item, ast.If | ast.FunctionDef | ast.AsyncFunctionDef))
+    for node in (node for statement in unrun for node in ast.walk(statement)):
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == f"{name}.compile":
+            given = {item.arg: item.value for item in node.keywords if item.arg and item.arg.startswith("interrupt_")}
+            with suppress(ValueError):
+                if breakpoints := {key: ast.literal_eval(value) for key, value in given.items()}:
+                    return agent.compile(**breakpoints)
+    return agent
 
 
 def graph_or_factory(agent: Any) -> Graph | Callable[..., Any]:
@@ -58,6 +89,12 @@ def compiled(agent: Any) -> Graph:
         'framework\'s Agent, a function that returns one, or a reference such as "agent.py:graph" or '
         '"langgraph.json:name".'
     )
+
+
+def graphs_listed(path: Path) -> list[str]:
+    project = read_json(path, PROJECT)
+    graphs = project.get("graphs") if isinstance(project, dict) else None
+    return list(graphs) if isinstance(graphs, dict) else []
 
 
 def from_project(path: Path, name: str | None) -> Served:

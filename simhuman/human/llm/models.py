@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 
 from tenacity import RetryCallState, wait_exponential_jitter
 
-from simhuman._util.imports import PLACEHOLDER_PREFIX, missing_key, with_placeholder_keys
+from simhuman._util.made_up import PLACEHOLDER_PREFIX
 from simhuman._util.redaction import redactor
+from simhuman._util.settings import Placeholders, missing_key
 from simhuman.errors import SimhumanError, UsageError, describe
 
 if TYPE_CHECKING:
@@ -237,7 +238,7 @@ def _of_provider(provider: str, name: str, need_key: bool) -> "BaseChatModel | N
 
     subject = f'The model "{provider}:{name}"'
     try:
-        model = build() if need_key else with_placeholder_keys(build)
+        model = build() if need_key else Placeholders(are_told=False).load(build)
     except ImportError as error:
         package = next(iter(re.findall(r"langchain[-_][\w-]+", str(error))), f"langchain-{provider}").replace("_", "-")
         raise UsageError(f"{subject} needs a package that is missing. Install it: pip install {package}") from None
