@@ -15,7 +15,7 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from simhuman._util import user_code
+from simhuman._util import made_up, user_code
 from simhuman._util.files import python_files
 from simhuman._util.settings import Placeholders, keys_typed
 from simhuman._util.user_code import exits_refused, is_library_file, package_of
@@ -149,7 +149,7 @@ def _import_as(name: str, path: Path, root: Path) -> ModuleType:
 
 
 def _import_or_explain(source: str, load: Any) -> ModuleType:
-    known = set(sys.modules)
+    known, given_before = set(sys.modules), made_up.given()
 
     def forget_own_modules() -> None:
         """One that was imported cleanly may hold a setting with no value."""
@@ -168,6 +168,8 @@ def _import_or_explain(source: str, load: Any) -> ModuleType:
         raise UsageError(f"{_place(error) or source}: {import_problem(error)}") from error
     except (Exception, SystemExit) as error:
         fix = "Fix that line: the file has to import cleanly."
+        if names := [name for name in made_up.given() if name not in given_before]:
+            fix = f"Set what has no value and got a placeholder ({', '.join(names)}), or fix that line."
         raise UsageError(f"{_place(error) or source}: raised {describe(error)} on import. {fix}") from error
     return module
 

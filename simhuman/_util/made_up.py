@@ -1,6 +1,8 @@
 """Placeholder values that fit a name or a type, and the list of all that got one."""
 
 import dataclasses
+import importlib
+import json
 import os
 import re
 import tempfile
@@ -54,6 +56,9 @@ def scratch() -> tempfile.TemporaryDirectory[str]:
 
 def texts_for(name: str, folder: str | None = None) -> Iterator[str]:
     """What a setting of this name might hold, the likeliest first. No host in them can be reached."""
+    if re.search(r"(?i)service_account(_key)?_(path|file)$|application_credentials", name):
+        with suppress(ImportError):
+            yield _service_account()
     if SECRET.search(name):
         yield PLACEHOLDER_PREFIX + name  # and nothing else, since a provider is never sent a key that starts so
         return
@@ -66,6 +71,19 @@ def texts_for(name: str, folder: str | None = None) -> Iterator[str]:
     yield PLACEHOLDER_PREFIX + name
     yield from _OF_ANY_TYPE
     yield from (f"{scheme}://{HOST}/" for scheme in ("https", "amqp", *_SCHEMES.values()))
+
+
+@cache
+def _service_account() -> str:
+    """A file that Google's clients accept. Its key is new, and belongs to no account."""
+    rsa = importlib.import_module("cryptography.hazmat.primitives.asymmetric.rsa")
+    forms = importlib.import_module("cryptography.hazmat.primitives.serialization")
+    key = rsa.generate_private_key(65537, 2048)
+    text = key.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption()).decode()
+    account = {"type": "service_account", "project_id": "simhuman-placeholder", "client_email": f"user@{HOST}"}
+    path = Path(scratch().name, "service-account.json")
+    path.write_text(json.dumps(account | {"private_key": text, "token_uri": f"https://{HOST}/"}), encoding="utf-8")
+    return str(path)
 
 
 def _path_for(name: str, folder: str | None) -> str:

@@ -53,6 +53,7 @@ class Miss:
 _misses: ContextVar[dict[Miss, None] | None] = ContextVar("misses", default=None)
 _is_loading = ContextVar("is_loading", default=False)
 _missed_on_import: dict[Miss, None] = {}
+_lent: set[tuple[str, str]] = set()
 
 
 def missing_key(error: BaseException) -> str | None:
@@ -93,7 +94,7 @@ def _install() -> None:
         finally:
             if not value and (miss := _miss(name, sys._getframe(1))):
                 misses[miss] = None
-        if "simhuman-placeholder" in value and _caller(sys._getframe(1)).f_globals.get("__package__") == "dotenv":
+        if (name, value) in _lent and _caller(sys._getframe(1)).f_globals.get("__package__") == "dotenv":
             raise KeyError(name)  # so that the value in a .env file replaces it
         return value
 
@@ -161,6 +162,7 @@ class Placeholders:
         values = {name: value for name, value in (self._kept | self._guess).items() if not os.environ.get(name)}
         before = set(os.environ) - values.keys()
         os.environ.update(values)
+        _lent.update(values.items())
         try:
             with ExitStack() as copies:
                 for name, holder, attribute in self._copies:
@@ -168,6 +170,7 @@ class Placeholders:
                         copies.enter_context(mock.patch.object(holder, attribute, values[name]))
                 yield
         finally:
+            _lent.difference_update(values.items())
             for name in set(os.environ) - before:  # the agent may have copied one to another variable
                 if (value := os.environ.get(name, "")) == values.get(name) or value.startswith(PLACEHOLDER_PREFIX):
                     os.environ.pop(name, None)
@@ -217,7 +220,7 @@ class Placeholders:
             yield fields
         text = str(error)
         for name, value in self._kept.items():
-            if len(value) > len("10000") and value in text:  # it is of the wrong type
+            if "simhuman-" in value and value in text and not isinstance(error, OSError):  # it is of the wrong type
                 texts = list(dict.fromkeys(texts_for(name)))
                 yield from ({name: other} for other in texts[texts.index(value) + 1 :][:1] if value in texts)
         misses = [*self._copies_used(error), *misses]

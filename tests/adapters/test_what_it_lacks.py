@@ -66,7 +66,7 @@ def test_a_setting_gets_a_placeholder_of_its_type(code, value):
     Path("shop_config.py").write_text("import os\nTOKEN = os.getenv('SHOP_TOKEN')")
     assert loaded(code) == value
     assert made_up.given() and "EXTRA" not in made_up.given()
-    assert not any("simhuman-placeholder" in text for text in os.environ.values())
+    assert not {"SHOP_URL", "SHOP_TOKEN", "SEATS", "OTHER"} & os.environ.keys()
 
 
 def test_the_agents_own_file_wins_and_its_own_error_stays():
@@ -112,10 +112,7 @@ def test_a_factory_gets_placeholders_for_its_arguments(gates, verdict):
 
 def test_a_search_without_the_real_tools_does_not_pass():
     report = search(lambda tools: stock(provider, [refund, *tools], ["refund"]))
-    assert (report.verdict, 'empty list as "tools"' in report.model_dump_json().replace("\\", "")) == (
-        "inconclusive",
-        True,
-    )
+    assert (report.verdict, "tools-not-given" in report.model_dump_json()) == ("inconclusive", True)
 
 
 @pytest.mark.parametrize(

@@ -81,12 +81,13 @@ def test_each_agent_that_can_pause_is_taken_and_the_others_are_named(has_project
     assert (len(result.agents), "idle" in result.left_out[0], '"absent"' in result.errors[0]) == (2, True, True)
 
 
-@pytest.mark.parametrize(
-    "line", ["from backend.shop.parts import *", "from shop.parts import *", "from .parts import *"]
-)
+@pytest.mark.parametrize("line", ["backend.shop.parts", "shop.parts", ".parts"])
 def test_an_import_may_start_at_a_folder_above_the_file(line):
-    files = {"backend/shop/bot.py": f"{line}\ngraph = wired", "backend/shop/parts.py": f"wired = {BUILDER}.compile()"}
-    assert found(files, "backend/shop/bot.py").reference.startswith("backend/shop/bot.py:")
+    files = {
+        "backend/shop/bot.py": f"from {line} import wired",
+        "backend/shop/parts.py": f"wired = {BUILDER}.compile()",
+    }
+    assert found(files, "backend/shop/bot.py").reference == "backend/shop/bot.py:wired"
     for name in ("backend", "backend.shop", "shop"):
         sys.modules.pop(name, None)
 

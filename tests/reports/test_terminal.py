@@ -1,16 +1,9 @@
-from io import time
+import time
+from io import StringIO
 
-import StringIO
 from sample_reports import NASTY, RAW_CONTROLS, Hostile, report
 
 from simhuman.reports.terminal import Terminal
-
-
-def test_a_slow_run_tells_its_progress_where_there_is_no_terminal(monkeypatch, capsys):
-    monkeypatch.setattr("simhuman.reports.terminal._QUIET_SECONDS", 0)
-    with Terminal().busy(lambda: "loading the agent"):
-        time.sleep(0.7)
-    assert capsys.readouterr().err.startswith("simhuman: loading the agent (")
 
 
 def test_hostile_progress_is_one_plain_line_for_each_result():
@@ -41,3 +34,10 @@ def test_a_hostile_token_role_cannot_drive_the_terminal():
     screen = StringIO()
     Terminal(file=screen).report(report(tokens={NASTY: 1}))
     assert not RAW_CONTROLS.search(screen.getvalue())
+
+
+def test_a_slow_run_tells_its_progress_where_there_is_no_terminal(monkeypatch, capsys):
+    monkeypatch.setattr("simhuman.reports.terminal._QUIET_SECONDS", 0)
+    with Terminal().busy(lambda: "loading the agent"):
+        time.sleep(0.9)
+    assert capsys.readouterr().err.startswith("simhuman: loading the agent (")
