@@ -54,7 +54,6 @@ def is_shown_as(printed, shown):
 def run_command(command, shown, exit_code, folder, env):
     done = subprocess.run(command, shell=True, cwd=folder, env=env, capture_output=True, encoding="utf-8", timeout=300)
     session = f"$ {command}\n{done.stdout}{done.stderr}"
-    session = re.sub(r"simhuman: .* \(\d+ s\)\n", "", session)  # progress, on a slow machine
     assert done.returncode == exit_code, f"The exit code is {done.returncode}, not {exit_code}:\n{session}"
     printed = iter(done.stdout.splitlines())
     for line in filter(None, shown):

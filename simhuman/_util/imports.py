@@ -15,9 +15,8 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from simhuman._util import made_up, user_code
+from simhuman._util import user_code
 from simhuman._util.files import python_files
-from simhuman._util.settings import Placeholders, keys_typed
 from simhuman._util.user_code import exits_refused, is_library_file, package_of
 from simhuman.errors import SimhumanError, UsageError, describe, did_you_mean
 
@@ -149,6 +148,9 @@ def _import_as(name: str, path: Path, root: Path) -> ModuleType:
 
 
 def _import_or_explain(source: str, load: Any) -> ModuleType:
+    from simhuman._util import made_up  # these two load pydantic, which --help does not need
+    from simhuman._util.settings import Placeholders, keys_typed
+
     known, given_before = set(sys.modules), made_up.given()
 
     def forget_own_modules() -> None:

@@ -318,8 +318,8 @@ def _unusable_factories(module: ModuleType) -> Iterator[str]:
             continue
         if used & _runs():
             yield f"{name}() also runs it."
-        elif lacking := lacking_arguments(value):
-            yield f"{name}() needs {', '.join(lacking)}."
+        elif lacking_arguments(value):
+            yield f"{name}() needs {', '.join(lacking_arguments(value, with_placeholders=False))}."
 
 
 def _factories(module: ModuleType, builders: list[str]) -> list[str]:

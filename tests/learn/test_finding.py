@@ -84,10 +84,10 @@ def test_each_agent_that_can_pause_is_taken_and_the_others_are_named(has_project
 @pytest.mark.parametrize("line", ["backend.shop.parts", "shop.parts", ".parts"])
 def test_an_import_may_start_at_a_folder_above_the_file(line):
     files = {
-        "backend/shop/bot.py": f"from {line} import wired",
-        "backend/shop/parts.py": f"wired = {BUILDER}.compile()",
+        "backend/shop/bot.py": f"from {line} import bot",
+        "backend/shop/parts.py": f"bot = {BUILDER}.compile()",
     }
-    assert found(files, "backend/shop/bot.py").reference == "backend/shop/bot.py:wired"
+    assert found(files, "backend/shop/bot.py").reference == "backend/shop/bot.py:bot"
     for name in ("backend", "backend.shop", "shop"):
         sys.modules.pop(name, None)
 
