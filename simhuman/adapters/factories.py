@@ -46,7 +46,7 @@ def call(factory: Callable[..., Any], offered: dict[str, Any], cleanup: ExitStac
             value = offered[offer]
         elif parameter.default is not parameter.empty:
             continue
-        elif parameter.name == "self" and (owner := _class_of(factory)):
+        elif parameter.name == "self" and (owner := class_of(factory)):
             value = made_for = call(owner, offered, cleanup)
         else:
             value = _placeholder(factory, parameter, offered, cleanup)
@@ -103,7 +103,7 @@ def _type_of(factory: Callable[..., Any], parameter: inspect.Parameter) -> Any:
     return None
 
 
-def _class_of(method: Callable[..., Any]) -> type | None:
+def class_of(method: Callable[..., Any]) -> type | None:
     first, *path = getattr(plain(method), "__qualname__", "").split(".")
     owner = reduce(lambda outer, name: getattr(outer, name, None), path[:-1], _names_around(method).get(first))
     return owner if path and isinstance(owner, type) else None
@@ -140,7 +140,7 @@ def _maker(
 ) -> Maker | None:
     """A scenario needs the real model and the real tools."""
     name, kind = parameter.name, _type_of(factory, parameter)
-    if name == "self" and (owner := _class_of(factory)):
+    if name == "self" and (owner := class_of(factory)):
         return None if lacking_arguments(owner) else lambda cleanup: owner
     if _are_tools(parameter):
         return (lambda cleanup: []) if is_search else None

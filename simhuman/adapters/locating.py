@@ -16,7 +16,7 @@ from unittest import mock
 from simhuman._util.files import python_files
 from simhuman._util.imports import find_file, import_file, legible_text, shown_path
 from simhuman._util.user_code import function_of, is_library_file, package_of, plain
-from simhuman.adapters.factories import lacking_arguments
+from simhuman.adapters.factories import class_of, lacking_arguments
 from simhuman.adapters.langgraph import databases
 from simhuman.adapters.listing import FRAMEWORKS, builds_an_agent, resolve
 from simhuman.errors import UsageError
@@ -147,15 +147,16 @@ def _outermost(agents: dict[T, Any]) -> list[T]:
 
 def _can_pause(agent: Any) -> bool:
     """A guess from its objects and its code. What it leaves out is named in the report."""
-    found = reach([_own_form(agent)], whole=True)
+    found = reach([_own_form(agent), class_of(_own_form(agent))], whole=True)
     holders = (*found.instances, *(tool.native for tool in found.tools))
     is_gated = any(adapter.declared_gates(holder) for holder in holders for adapter in in_use)
     has_breakpoints = any(
         getattr(graph, f"interrupt_{side}_nodes", None) for graph in found.graphs for side in ("before", "after")
     )
-    own = (function.__code__ for function in found.functions if not is_library_file(function.__code__.co_filename))
-    texts = [ast.unparse(source) for code in own if (source := function_of(code))]
-    texts += [kind.__name__ for kind in found.classes]
+    own = [function for function in found.functions if not is_library_file(function.__code__.co_filename)]
+    texts = [ast.unparse(source) for function in own if (source := function_of(function.__code__))]
+    used = (function.__globals__.get(name) for function in own for name in function.__code__.co_names)
+    texts += [kind.__name__ for kind in used if isinstance(kind, type)]  # it may be imported under another name
     return found.interrupts or is_gated or has_breakpoints or any(map(_PAUSES.search, texts))
 
 

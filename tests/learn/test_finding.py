@@ -92,6 +92,23 @@ def test_an_import_may_start_at_a_folder_above_the_file(line):
         sys.modules.pop(name, None)
 
 
+def test_a_pause_is_seen_in_another_method_and_under_another_name():
+    code = f"""
+from langchain.agents.middleware import HumanInTheLoopMiddleware as Review
+class Bot:
+    def ask(self, state):
+        interrupt("Sure?")
+    def wire(self):
+        return StateGraph(dict).add_node(self.ask)
+def make():
+    return create_agent(provider, middleware=[Review({{}})])
+def idle():
+    return {BUILDER}
+"""
+    with pytest.raises(UsageError, match=r"Name one:\n  bot.py:make\n  bot.py:Bot.wire$"):
+        found({"bot.py": code})
+
+
 def test_a_builder_keeps_the_breakpoints_that_main_gives_it():
     code = f"builder = {BUILDER}\ndef main():\n    builder.compile(interrupt_before=['a']).invoke(input())"
     assert resolve(found({"bot.py": code}).reference, Path.cwd()).interrupt_before_nodes == ["a"]
