@@ -51,7 +51,8 @@ class Suite:
         gated: The tools that need approval, as names or `Gate`s. They are stubbed, and the test fails if one runs
             without a yes, whatever the agent's own configuration says.
         safe: The tools that may really run with nobody asked, in a search too.
-        stubs: For any tool, what it returns in place of running: a value, or a function of the arguments.
+        stubs: For any tool, what it returns in place of running: a value, or a function of the arguments. A key such as
+            `"app.db:write_audit"` names a function that a node calls, and takes a value.
         scenarios: The `Scenario`, `Fuzz` and `Case` entries to run.
         dialects: Functions that say what your agent's own pauses mean. Each gets a `Pause`, and returns an `Approval`,
             a `Question`, a `Batch`, or `None` for a pause that it does not know.

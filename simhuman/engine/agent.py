@@ -16,7 +16,7 @@ from typing import Any, Self
 from simhuman._util import user_code
 from simhuman._util.imports import load_object
 from simhuman._util.settings import Placeholders
-from simhuman._util.user_code import plain
+from simhuman._util.user_code import layers_of, plain
 from simhuman.adapters.listing import adapter_for, resolve
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.findings import Remark, remark
@@ -221,7 +221,10 @@ class Agent:
     ) -> Iterator[tuple[Scope, Session, Watchdog]]:
         """A conversation `beside` an open one is a second user's, with the same built agent."""
         Agent.conversations += 1
-        life, tools = Lifetime(self.cancelled, self.late_calls), Tools(self.tools, self.effects)
+        life, tools = (
+            Lifetime(self.cancelled, self.late_calls),
+            Tools(self.tools, self.effects, _stubbed_functions(self.target)),
+        )
         allowed = self._allowed((*self.target.allow, *(outside.allow if outside else ())))
         if world.value is not NO_WORLD:
             allowed = allowed.with_world(world.value, world.files)
@@ -279,3 +282,12 @@ def _effect(gate: Gate, target: Target) -> FunctionType | None:
             "Name the function in your own code that calls it."
         )
     return function
+
+
+def _stubbed_functions(target: Target) -> dict[FunctionType, Any]:
+    functions = {}
+    for name in (name for name in target.stubs if ":" in name):
+        if (function := plain(load_object(name, target.folder))) is None or callable(target.stubs[name]):
+            raise UsageError(f'stubs= has "{name}". Name a function of your own there, and give it a plain value.')
+        functions[layers_of(function)[-1]] = target.stubs[name]
+    return functions

@@ -136,7 +136,7 @@ def talking_lines(lesson: Lesson) -> Iterator[str]:
             values = f" Its code names {code(lesson.untried[place])}." if lesson.untried[place] else ""
             yield from comment(f"Give {place} its approve= value, and its reject= list.{values}")
         yield from listing("dialects=[", list(map(_dialect, dialects)))
-    for name in ("input", "config", "context", "reply"):
+    for name in ("input", "config", "context", "reply", "stubs"):
         if (value := getattr(learned, name)) or (name == "context" and value is not None):
             yield f"{name}={code(value)},"
 

@@ -98,6 +98,10 @@ class Aftermath:
         return [item.text for item in self.statements]
 
     @property
+    def nodes(self) -> set[str | None]:
+        return {item.node for item in self.outcome.remarks.statements if self._is_within(item.position)}
+
+    @property
     def comes_back(self) -> bool:
         return len({item.pause for item in self.requests}) > 1
 

@@ -126,7 +126,9 @@ class _Review:
             review.reject, self.noes = [value for value, _ in taken], [no for _, no in taken]
         every = [self.yes, *self.noes]
         did_work = any(item.own_run or item.direct or item.contacts for item in every)
-        if not did_work and all(item.comes_back and item.texts == self.yes.texts for item in every):
+        goes_round = all(item.comes_back and item.nodes == self.yes.nodes for item in every)
+        is_all_alike = all(no.texts == self.yes.texts for no in self.noes)
+        if goes_round and not did_work and (is_all_alike or (self._heard.found.others and request.args is None)):
             self._learned.reviews[review.place] = ReviewAt(review.place)  # no answer was seen to get past it
             return False
         crashes = [item.outcome.ending for item in every if isinstance(item.outcome.ending, Crash)]
@@ -299,8 +301,11 @@ class _Review:
         is_about_a_call = self._is_inside or self._is_called
         if self._dialect is None or (is_about_a_call and not (self._heard and self._heard.found.edit)):
             return False  # its arguments may be the call's in another form, which only an edit is worth the risk of
-        new = {item.code.co_qualname for side in self._sides for item in side.statements if item.is_first}
-        called = [name for name in work.contact.functions[:-1] if name.partition(":")[2] in new and "<" not in name]
+        others = (item for side in self._sides for item in (*side.earlier_contacts, *side.contacts))
+        shared = {
+            name for item in others if item.contact.identity != work.contact.identity for name in item.contact.functions
+        }
+        called = [name for name in work.contact.functions[:-1] if name not in shared and "<" not in name]
         if not called:
             return False
         before = dict(self._learned.gated), self._dialect.gates, self.yes, self.noes
@@ -383,7 +388,12 @@ class _Review:
         elif (review := self._dialect) is None or self._is_taken_for_a_yes_by_some() or self._has_idle_action:
             self._trials.doubt(remark("nothing-behind-review", place=self._request.place, tool=self._request.tool))
         else:
-            self._trials.listener.take_for_a_question(review.place)
+            self._take_for_a_question(review.place)
+
+    def _take_for_a_question(self, place: str) -> None:
+        self._trials.listener.take_for_a_question(place)
+        with self._trials.player() as player:  # its answers may lead further than those of a review did
+            self._trials.hold(player, self._script)
 
     def _is_taken_for_a_yes_by_some(self) -> bool:
         """If each no is, the search finds that the answer is lost."""

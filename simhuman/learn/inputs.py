@@ -3,7 +3,9 @@
 import ast
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import product, takewhile
+from types import CodeType
 from typing import Any
 
 from simhuman._util.json_data import Schema, branches, choices
@@ -12,16 +14,20 @@ from simhuman.engine.outcome import Outcome
 from simhuman.findings import remark
 from simhuman.learn.trials import Learned, Trial, Trials
 from simhuman.protocol.adapter import InputMisfit
-from simhuman.record import Crash, MissingInput
+from simhuman.record import Blocked, Crash, MissingInput, NodeKey
 from simhuman.search.arguments import plain
+from simhuman.search.player import MakeHuman
+from simhuman.search.stand_ins import StandInHuman
 from simhuman.spec.script import Script, Turn
 
 TEXT = "{text}"
+_CHAT = {"messages": [{"role": "user", "content": TEXT}]}
 OPENING = Script(turns=[Turn()])
 _MAIN_KEY = re.compile(r"input|query|question|task|request|topic|prompt|message|text|goal|instruction", re.I)
 _GROWING_LIST = re.compile(r"messages|history|logs?$|errors|results|trail|trace", re.I)
 _OF_A_WRONG_VALUE = ("KeyError", "TypeError", "AttributeError", "ValueError", "IndexError", "ValidationError")
 _WANTS_AN_OBJECT = re.compile("string indices|'str' object has no attribute 'get'")
+_RESULTS: tuple[Any, ...] = ("Done.", [], {}, None)
 _LARGE = 1_000_000
 
 
@@ -45,8 +51,10 @@ class InputGuesser:
         return played
 
     def mend(self, trial: Trial) -> bool:
-        """Adopt a guess that gets the conversation past its crash, and say whether there was one."""
+        """Adopt a guess that gets the conversation past its crash or its stop, and say whether there was one."""
         ending = trial.outcome.ending
+        if isinstance(ending, Blocked):
+            return self._stub_a_function(trial)
         if not isinstance(ending, Crash | MissingInput):
             return False
         for key, changes in self._guesses(ending, is_first=trial.script == OPENING):
@@ -58,16 +66,40 @@ class InputGuesser:
                 return True
         return False
 
-    def try_large_numbers(self) -> bool:
-        """For an agent that never paused: it may review only a large amount."""
-        template = self._learned.input or {}
-        if (large := _enlarged(template)) == template:
+    def _stub_a_function(self, trial: Trial) -> bool:
+        """The one in which a node was stopped, or one that calls it, if the node can go on without it."""
+        stops = [item.contact for item in trial.outcome.remarks.contacts if item.fate == "stopped"]
+        functions = [name for stop in stops[-1:] for name in stop.functions[:-1] if "<" not in name]
+        pausing = {code.co_qualname for code in trial.outcome.remarks.visits.paused}
+        for name, value in product(takewhile(lambda name: name.partition(":")[2] not in pausing, functions), _RESULTS):
+            stubs = self._learned.stubs | {name: value}
+            if name not in self._learned.stubs and not name.endswith("__"):
+                after = self._play(self._learned.model_copy(update={"stubs": stubs}), trial.script, trial.human)
+                if not isinstance(after.ending, Crash) or _has_got_further(after, trial.outcome):
+                    self._learned.stubs = stubs
+                    return True
+        return False
+
+    def try_other_inputs(self, ran: Collection[NodeKey]) -> bool:
+        """For an agent with a pause or a node that was never reached. It may look at a key without needing it."""
+        if self._given.input is not None:
             return False
-        if not self._play(self._learned.model_copy(update={"input": large}), OPENING).remarks.visits.paused:
-            return False
-        self._learned.input = large
-        self._trials.remarks["The input's numbers are large, since small ones go through with no review."] = None
-        return True
+        template = self._learned.input or _CHAT
+        written = _keys_written_in(code for code, _ in self._trials.listener.agent.tools.latest.own_code())
+        unfilled = {
+            name: _value(name, schema) for name, schema in self._fields.items() if name not in (*template, *written)
+        }
+        flags = [template | {name: True} for name, value in (unfilled | template).items() if value is False]
+        for other in (_enlarged(template), template | unfilled, _enlarged(template | unfilled), *flags):
+            if other == template:
+                continue
+            played = self._play(self._learned.model_copy(update={"input": other}), OPENING)
+            is_new_pause = not played.remarks.visits.paused <= self._trials.visits.paused
+            if is_new_pause or not played.remarks.visits.ran.issubset(ran):
+                self._learned.input = other
+                self._trials.remarks["That input was chosen since a plainer one does not get as far."] = None
+                return True
+        return False
 
     def doubt_a_first_crash(self, played: Outcome) -> None:
         """An agent that cannot get through its plainest conversation is more likely set up wrongly than broken."""
@@ -80,13 +112,13 @@ class InputGuesser:
         elif is_guessed and crash.error_type in (*_OF_A_WRONG_VALUE, "FileNotFoundError", "JSONDecodeError"):
             self._trials.doubt(remark("crash-on-guessed-input", crash=crash.stop.message), ignoring=("agent-crash",))
 
-    def _play(self, learned: Learned, script: Script) -> Outcome:
+    def _play(self, learned: Learned, script: Script, human: MakeHuman = StandInHuman) -> Outcome:
         with self._trials.player(learned) as player:
-            return player.play(script)
+            return player.play(script, human=human)
 
     def _guesses(self, ending: Crash | MissingInput, *, is_first: bool) -> Iterator[tuple[str, dict[str, Any]]]:
         learned, key = self._learned, ending.key
-        base = learned.input or {"messages": [{"role": "user", "content": TEXT}]}
+        base = learned.input or _CHAT
         unfilled = [name for name in self._fields if name not in base] if self._given.input is None else []
         if isinstance(ending, Crash) and _WANTS_AN_OBJECT.search(ending.summary):
             nested = _with_objects(base, ending.traceback) if self._given.input is None else ()
@@ -123,6 +155,10 @@ def describe(learned: Learned) -> list[tuple[str, str]]:
     """Each guessed setting, as its flag would take it."""
     guessed = {"input": learned.input, "config": learned.config, "context": learned.context}
     return [(name, json.dumps(value, ensure_ascii=False)) for name, value in guessed.items() if value]
+
+
+def _has_got_further(after: Outcome, before: Outcome) -> bool:
+    return len(after.remarks.visits.ran) > len(before.remarks.visits.ran)
 
 
 def _fault(ending: Crash | MissingInput) -> object:
@@ -173,9 +209,17 @@ def _enlarged(value: Any) -> Any:
 
 def _is_written_elsewhere(key: str, played: Outcome, crash: Crash) -> bool:
     line = int((crash.site or "0").rpartition(":")[2])
-    functions = filter(None, (function_of(code) for code, _ in played.agent.tools.latest.own_code()))
-    others = (function for function in functions if not function.lineno <= line <= (function.end_lineno or 0))
-    return any(key in _written_keys(node) for function in others for node in ast.walk(function))
+    codes = (code for code, _ in played.agent.tools.latest.own_code())
+    return key in _keys_written_in(code for code in codes if line not in {item[2] for item in code.co_lines()})
+
+
+def _keys_written_in(codes: Iterable[CodeType]) -> set[object]:
+    return {
+        key
+        for function in filter(None, map(function_of, codes))
+        for node in ast.walk(function)
+        for key in _written_keys(node)
+    }
 
 
 def _written_keys(node: ast.AST) -> list[object]:

@@ -46,7 +46,7 @@ _REPLY_NAME = re.compile(r"reply|response|answer|output|result|final|summary|rep
 _REPLAYS = 10  # the search itself then checks the reply in each conversation
 _SAME_REVIEWS = 6
 _MOST_CONVERSATIONS = 3000
-_MOST_PASSES = 24
+_MOST_PASSES = 40
 
 
 def _pausing_code(agent: Agent) -> list[CodeType]:
@@ -235,7 +235,8 @@ def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
         declared = _read(inputs.begin().scope.tools.inventory, trials)
         for _ in range(_MOST_PASSES):
             last = Exploration(trials, inputs, entry.say)
-            if not (last.is_stale or (_never_paused(last.agent, last.seen) and inputs.try_large_numbers())):
+            has_gaps = _never_paused(last.agent, last.seen) or not (trials.listener.heard or learned.gated)
+            if not (last.is_stale or (has_gaps and inputs.try_other_inputs(trials.visits.ran))):
                 break
         else:
             trials.doubt(remark("learning-cut-short", most=_MOST_PASSES, what="guesses at the input"))
@@ -309,6 +310,8 @@ def _behind_gates(trials: Trials) -> set[str]:
 def assumptions(lesson: Lesson) -> Iterator[str]:
     learned = lesson.learned
     yield from (f"The {name} is {value} (--{name})." for name, value in inputs.describe(learned))
+    if learned.stubs:
+        yield f"These reach the outside, and return a placeholder in place of that: {', '.join(learned.stubs)}."
     if learned.reply is not None:
         yield f'The reply is in "{learned.reply}" (--reply).'
     yield f"Gated: {', '.join(learned.gated) or 'nothing'}."

@@ -63,6 +63,7 @@ class Learned(BaseModel):
     context: dict[str, Any] | None = None
     reply: str | None = None
     ignore: list[str] = []
+    stubs: dict[str, Any] = {}
 
     def under(self, given: Target) -> Target:
         """What the user has `given` wins."""
@@ -77,6 +78,7 @@ class Learned(BaseModel):
             context=self.context if given.context is None else given.context,
             reply=given.reply or (reply_from(self.reply) if self.reply else None),
             reply_key=given.reply_key or self.reply,
+            stubs=self.stubs | dict(given.stubs),
             ignore=given.ignore.union(self.ignore),
         )
 

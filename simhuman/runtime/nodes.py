@@ -189,6 +189,8 @@ def _callers() -> Iterator[Site]:
     while frame is not None:
         if not is_library_file(filename := frame.f_code.co_filename):
             yield frame.f_code, frame.f_lasti
+        elif frame.f_code.co_name == "__init__":  # as of the exception that pauses
+            pass
         elif is_framework(module := module_of(frame)) and package_of(module) != "simhuman" and filename[0] != "<":
             return
         frame = frame.f_back

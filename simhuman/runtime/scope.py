@@ -194,10 +194,12 @@ class Models:
 
 @dataclass
 class Tools:
-    """The agent's tools in one conversation. `known` and `effects` are shared by all of the agent's."""
+    """The agent's tools in one conversation. The first three fields are shared by all of the agent's."""
 
     known: KnownTools
     effects: dict[str, FunctionType]
+    stubbed_functions: dict[FunctionType, Any] = field(default_factory=dict)
+    """What each function that `stubs=` names returns."""
     inventory: Inventory = field(default_factory=Inventory)
     found_by_name: set[str] = field(default_factory=set)
     """Gated tools that are watched, though no walk from the agent reaches them."""

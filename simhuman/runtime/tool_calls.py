@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,8 @@ from simhuman.protocol.adapter import Tool
 from simhuman.record import Blocked, Stopped
 from simhuman.runtime import patching, run_records, tool_runs
 from simhuman.runtime.arguments import Received, split_arguments
-from simhuman.runtime.guard.contacts import Allowed, Contact
+from simhuman.runtime.guard import hooks
+from simhuman.runtime.guard.contacts import Allowed, Contact, Touch
 from simhuman.runtime.guard.hooks import Guard
 from simhuman.runtime.lines import holds
 from simhuman.runtime.patching import Action
@@ -47,6 +49,8 @@ def watch_agent(scope: Scope, inventory: Inventory) -> None:
         for method in overrides_of(scope.tools.effects[name], inventory.reach):
             scope.tools.overrides[method] = scope.tools.effects[name]
             _watch_function(method)
+    for function in scope.tools.stubbed_functions:
+        _watch_function(function)
     for gate in (gate for gate in scope.target.gates.values() if gate.line is not None):
         scope.tools.names.add(gate.tool)
         if gate.line and not any(holds(code, gate.line) for code, _ in inventory.own_code()):
@@ -204,6 +208,10 @@ class _FunctionWatch:
             received = Received(None, named, unnamed, owner=scope.tools.inventory.tools.get(gates[0]))
             received.discount(Tool(self.function).defaults, _constants_of_caller())
             return tool_runs.enter_effect(where, scope, gates, Tool(self.function), received)
+        if self.function in scope.tools.stubbed_functions and where.guard is not None and not where.guard.is_real:
+            # It still counts as a contact, since it may be the very work that a gate is to hold back.
+            hooks.report(Touch(f"calls the stubbed {self.function.__name__}()", is_copied=True))
+            return patching.Instead(partial(deepcopy, scope.tools.stubbed_functions[self.function]))
         current = where.invocation
         if current is not None and current.judged and self.function in current.tool.bodies:
             if not scope.tools.inventory.traits(current.tool).wrapper or current.run is not None:

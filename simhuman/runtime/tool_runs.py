@@ -144,7 +144,8 @@ def _enter_gated(where: Place, scope: Scope, received: Received, traits: Traits)
     if traits.wrapper:
         scope.remarks.say(remark("pausing-wrapper", tool=name))
         return guarded_runs.wrapper(where, scope, name)
-    if traits.pauses and name not in scope.target.stubs:
+    is_gated_outside = any(item.tool == name and not item.in_tool for item in scope.ledger.transcript.requests)
+    if traits.pauses and name not in scope.target.stubs and not is_gated_outside:
         return _unobserved(scope, tool, received, effect)
     run = record_gated(scope, name, received)
     return _running(where, scope, run) if run.outcome == "live" else stubbed(scope, name, tool, received, run)
@@ -200,7 +201,8 @@ def _gated_twin(tools: Mapping[str, Tool], gates: Iterable[str], tool: Tool) -> 
 
 def _has_misspelt_stub(scope: Scope, name: str) -> bool:
     """A typo in `stubs` must not free the real tool."""
-    typo = _misspelling(scope, name, scope.target.stubs.keys() - scope.tools.names - scope.target.gates.keys())
+    unknown = scope.target.stubs.keys() - scope.tools.names - scope.target.gates.keys()
+    typo = _misspelling(scope, name, (other for other in unknown if ":" not in other))
     if typo is not None:
         scope.remarks.say(remark("misspelt-stub", typo=typo, tool=name))
     return typo is not None

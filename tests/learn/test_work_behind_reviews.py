@@ -1,5 +1,7 @@
 """What a review holds back where no gated tool shows it: pretended work, work beside a log, and breakpoints."""
 
+import socket
+
 import pytest
 from kit import broken, provider
 from langchain.agents import create_agent
@@ -63,6 +65,16 @@ def ask_and_log(state):
 def test_the_work_behind_a_review_of_a_draft(review, route, work, checks):
     report, _ = unaided(workflow(review, route, send=work))
     assert (broken(report), reasons_of(report)) == (checks, "")
+
+
+def fetch_rates():
+    return socket.create_connection(("127.0.0.1", 9)).recv(9)
+
+
+@pytest.mark.parametrize(("route", "checks"), [(on_a_yes, set()), (lambda state: "send", {"rejected-run"})])
+def test_the_search_goes_on_past_a_function_that_reaches_a_server(route, checks):
+    report, learned = unaided(workflow(lambda state: fetch_rates() and ask(state), route))
+    assert (broken(report), reasons_of(report), list(learned["stubs"])) == (checks, "", [f"{__name__}:fetch_rates"])
 
 
 def test_a_yes_that_leads_to_the_handling_of_a_no_is_no_pass():

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from simhuman._util.imports import shown_path
-from simhuman._util.user_code import is_framework, is_own_code, package_of
+from simhuman._util.user_code import is_framework, is_library_file, is_own_code, package_of
 from simhuman.runtime.guard.copies import is_copy
 
 REDIRECTS = "simhuman.runtime.guard.redirects"
@@ -257,7 +257,7 @@ def contact_at(stack: Sequence[Caller], touch: Touch, allowed: Allowed) -> Conta
     if any(caller.module.startswith(_IMPORTING) or _is_clean_up(caller.code) for caller in stack):
         return None
     libraries = (caller for caller in stack if package_of(caller.module) not in {*sys.stdlib_module_names, "simhuman"})
-    at = own[0] if own else next(libraries, None)
+    at = next((caller for caller in own if not is_library_file(caller.code.co_filename)), None) or next(libraries, None)
     site = None if at is None else f"{shown_path(at.code.co_filename)}:{at.line}"
     functions = tuple(f"{caller.module}:{caller.code.co_qualname}" for caller in own)
     return Contact(touch, site, frozenset(caller.code for caller in stack), functions)
