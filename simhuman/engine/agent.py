@@ -31,6 +31,7 @@ from simhuman.runtime.guard.copies import Copies
 from simhuman.runtime.guard.hooks import Guard
 from simhuman.runtime.ledger import Ledger
 from simhuman.runtime.model_calls import install
+from simhuman.runtime.run_records import skip_waits
 from simhuman.runtime.scope import Lifetime, Models, Place, Scope, Tools, at, live_conversations
 from simhuman.runtime.threads import describe_leftovers, patched_for, use
 from simhuman.runtime.watchdog import Watchdog, entered
@@ -247,6 +248,8 @@ class Agent:
             if models.stand_in is not None:
                 self.require_local()
             install()
+            if scope.fuzzing:
+                skip_waits()
             yield scope, session, watchdog
         if outside is None:
             self.scenario_visits.add(scope.remarks.visits)

@@ -19,7 +19,6 @@ from simhuman.pauses import LEAVE, Approval, Batch, Dialect, Meaning, Pause, Que
 from simhuman.protocol.adapter import Session, Step
 from simhuman.record import Ending, HarnessFault, OverLimit, Stopped, UnknownPause
 from simhuman.runtime import model_calls, threads
-from simhuman.runtime.run_records import plan_timeout
 from simhuman.runtime.scope import Place, Scope, at, live_conversations
 from simhuman.runtime.tool_runs import Gatekeeper
 from simhuman.runtime.watchdog import Watchdog
@@ -116,7 +115,7 @@ class Conversation:
             self._ledger.forget_approvals()
             self._session.new_thread()
         self._restarts = utterance.restart
-        plan_timeout(self._scope.tools, utterance.failure)
+        self._scope.tools.failure = utterance.failure
         self._watchdog.start_turn()
         return self._watchdog.advance(partial(self._session.send, utterance.text))
 

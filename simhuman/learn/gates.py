@@ -187,7 +187,7 @@ class _Review:
         if not fits:
             self._learned.gated |= {name: _OUTSIDE} if self._is_inside else {}
             return
-        is_gated = self._gate_direct_tools()
+        is_gated = len(self._resumed) > 1 and self._gate_direct_tools()
         for _ in range(_MOST_STEPS):  # once a function is stubbed, the work that comes after it shows
             if (work := self._real_work()) is None:
                 break
@@ -228,6 +228,8 @@ class _Review:
 
     def _real_work(self) -> NodeContact | None:
         """A contact that the review holds back, or plainly ought to."""
+        if len(self._resumed) == 1:
+            return None  # all that follows is held back, though other paths may rightly lead there too
         earlier = {item.contact.identity for item in self.yes.earlier_contacts}
         sides = [[item for item in side.contacts if item.contact.identity not in earlier] for side in self._sides]
         sides = [[item for item in side if item.node not in self._learned.gated] for side in sides]
@@ -243,6 +245,11 @@ class _Review:
     @property
     def _sides(self) -> list[Aftermath]:
         return [self.yes, *self.noes]
+
+    @property
+    def _resumed(self) -> list[Aftermath]:
+        """The sides, without a no that only leaves the thread."""
+        return self._sides[:1] if self._dialect and list(self._dialect.reject) == [None] else self._sides
 
     def _is_upside_down(self, names: str) -> bool:
         """For work that only a no leads to."""
@@ -327,8 +334,12 @@ class _Review:
         name, gated = self._request.tool, self._learned.gated
         after_yes = {item.contact.identity: item for item in self.yes.contacts}
         earlier = {item.contact.identity: item for item in self.yes.earlier_contacts}
-        for item in earlier.values() if not has_real_work else ():
-            if item.contact.identity in after_yes or _names_an_action(_names(item)):
+        for item in earlier.values() if not has_real_work and len(self._resumed) > 1 else ():
+            is_a_log = all(
+                any(other.contact.identity == item.contact.identity for other in side.contacts)
+                for side in self._resumed
+            )
+            if item.node == self.yes.node or (_names_an_action(_names(item)) and not is_a_log):
                 advice = item.contact.allow_advice
                 self._trials.doubt(remark("work-before-review", tool=name, did=item.contact, advice=advice))
         for item in (item for no in self.noes for item in no.contacts if item.contact.identity not in earlier):

@@ -284,6 +284,7 @@ class Trials:
         self.remarks: dict[str, None] = {}
         self.visits = Visits()
         """By the shape of each graph, so they hold for each agent that is loaded."""
+        self._chat_loops: set[str | None] = set()
         self.reply_forms: dict[str, ToolSpec | None] = {}
 
     @contextmanager
@@ -293,7 +294,7 @@ class Trials:
         target = replace(target, dialects=[*self.given.dialects, self.listener], notes_statements=True)
         with Agent(target, threading.Event()) as agent:
             self.listener.agent, player = agent, Player(agent, self._seed, self._outside)
-            player.pools.reply_forms = self.reply_forms
+            player.pools.reply_forms, player.pools.chat_loops = self.reply_forms, self._chat_loops
             yield player
 
     def hold(

@@ -29,7 +29,7 @@ from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Allowed, Contact, Touch, module_of
 from simhuman.runtime.guard.hooks import Guard
 from simhuman.runtime.patching import Attempt, original_code
-from simhuman.runtime.run_records import late_call, note_result, record_gated, skip_waits, stubbed
+from simhuman.runtime.run_records import late_call, note_result, record_gated, stubbed
 from simhuman.runtime.scope import GuardedRun, NodeContact, Place, Scope, at, place
 from simhuman.spec.target import effect_advice
 from simhuman.transcript import Run
@@ -174,8 +174,6 @@ def unlisted(where: Place, scope: Scope, run: Run, received: Received) -> Iterat
         return Touch(f"calls {helper.name}(), which changes shared data") if helper.changes_memory else None
 
     guard = replace(scope.guard(on_contact), covers_nodes=True, on_function=on_function if helpers else None)
-    if scope.fuzzing:
-        skip_waits()
     attempt, memory = Attempt(), _memory_watched(scope, tool) if scope.fuzzing else nullcontext()
     try:
         with memory, stoppable(replace(where, guard=guard), lambda: seen.contact is not None):

@@ -27,7 +27,6 @@ from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Touch
 from simhuman.runtime.patching import Attempt, Instead
 from simhuman.runtime.scope import Lifetime, Place, Scope, Tools, locate, place
-from simhuman.spec.script import Failure
 from simhuman.spec.target import NO_WORLD, bind_arguments, lack_of_world, takes_world
 from simhuman.transcript import Args, Condition, Run, RunOutcome, Transcript, format_call
 
@@ -128,15 +127,8 @@ def _has_artifact(body: Tool) -> bool:
     return isinstance(body.wrap_result(DONE), tuple)
 
 
-def plan_timeout(tools: Tools, failure: Failure | None) -> None:
-    """Say which run of the coming turn is to time out."""
-    tools.failure = failure
-    if failure is not None:
-        skip_waits()
-
-
 def skip_waits() -> None:
-    """From now on a search does not wait for a retry, or for a tool that nobody listed."""
+    """From now on a search does not wait for a retry, for a tool that nobody listed, or for a node's short sleep."""
     for module in (time, asyncio):
         patching.replace(module, "sleep", _shortened)
 
@@ -174,6 +166,8 @@ def _shortened(sleep: Callable[..., Any]) -> Callable[..., Any]:
             if guarded.waits > _MOST_WAITS:
                 hooks.report(Touch("keeps waiting for something"))
         is_skipped = guarded is not None or (where.scope is not None and where.scope.tools.has_timed_out)
+        # A longer one may be a hang, and a shorter one may only let other work go first.
+        is_skipped |= bool(where.nodes) and where.scope is not None and where.scope.fuzzing and 0.5 <= delay <= 10
         return sleep(min(delay, _LONGEST_WAIT) if is_skipped else delay, *args, **kwargs)
 
     return wait

@@ -210,7 +210,7 @@ class _FunctionWatch:
             return tool_runs.enter_effect(where, scope, gates, Tool(self.function), received)
         if self.function in scope.tools.stubbed_functions and where.guard is not None and not where.guard.is_real:
             # It still counts as a contact, since it may be the very work that a gate is to hold back.
-            hooks.report(Touch(f"calls the stubbed {self.function.__name__}()", is_copied=True))
+            hooks.report(Touch(f"calls the stubbed {self.function.__name__}()", kind="stub", is_copied=True))
             return patching.Instead(partial(deepcopy, scope.tools.stubbed_functions[self.function]))
         current = where.invocation
         if current is not None and current.judged and self.function in current.tool.bodies:

@@ -100,6 +100,7 @@ class ComparingHuman(StandInHuman):
         return Utterance(answer.text, answer)
 
     def answer(self, question: Question, transcript: Transcript) -> Answer:
+        self._chat_rounds += transcript.questions[-1].site in self._pools.chat_loops
         return self._answer(question, transcript, self._given[max(self._spoken - 1, 0)])
 
     def _answer(self, question: Question, transcript: Transcript, given: list[Choice]) -> Answer:

@@ -419,6 +419,8 @@ class ArgumentPools:
         self.remarks: list[Remark] = []
         self.reply_forms: dict[str, ToolSpec | None] = {}
         """What the agent reads from each reply that is JSON with no schema, if anything."""
+        self.chat_loops: set[str | None] = set()
+        """The lines at which the agent asks for the user's next message, for as long as there is one."""
         self.watched_replies: dict[str | None, Callable[[str], str]] = {}
         """While that is found out, what gives the reply to a prompt."""
         self._made: dict[tuple[str, str], ArgumentPool] = {}

@@ -1,7 +1,9 @@
 """Plays a script against an agent, and does not hold the stand-ins' own choices against it."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 from simhuman._util.json_data import map_texts
 from simhuman.checks.judge import RunsSeen
@@ -25,6 +27,7 @@ _PARSE_ERRORS = ("JSONDecodeError", "OutputParserException", "ValidationError")
 _LOOKUP_ERRORS = ("ValueError", "KeyError", "IndexError")
 _SHAPE_ERRORS = ("TypeError", "AttributeError", "KeyError", "ValidationError")
 _STEPS_PER_MODEL_CALL = 6
+_ROUNDS_OF_A_LOOP = 10
 MakeHuman = Callable[[Script, StandInModel], StandInHuman]
 
 
@@ -44,18 +47,32 @@ class Player:
         observations: Observations | None = None,
         human: MakeHuman = StandInHuman,
     ) -> Outcome:
-        """It is played again once it has shown in what form the agent reads a reply."""
+        """It is played again once it has shown in what form the agent reads a reply, or that it chats for ever."""
         played, unread = self._play(script, observations, human)
-        while unread and not self.pools.watched_replies:
-            forms = {name: reply_form(name, self.pools, lambda: self._play(script, None, human)[0]) for name in unread}
-            self.pools.reply_forms |= forms
-            if not any(forms.values()):
-                break
+        while self._finds_a_chat_loop(played) or self._finds_a_form(unread, script, human):
             if observations is not None:
                 del observations.offers[:], observations.choice_points[:]
             played, unread = self._play(script, observations, human)
         self._excuse_blanks(played.human.script if isinstance(played.human, ComparingHuman) else script, played)
         return played
+
+    def _finds_a_form(self, unread: list[str], script: Script, human: MakeHuman) -> bool:
+        names = [] if self.pools.watched_replies else unread
+        forms = {name: reply_form(name, self.pools, lambda: self._play(script, None, human)[0]) for name in names}
+        self.pools.reply_forms |= forms
+        return any(forms.values())
+
+    def _finds_a_chat_loop(self, played: Outcome) -> bool:
+        """Whether the turn ran out of pauses at a new line, which hands each answer to the model and asks again."""
+        *_, turn = [[], *played.transcript.turns()]
+        steps = [event for _, event in turn if event.type in ("question", "model")]
+        sites = Counter(one.site for one, other in pairwise(steps) if one.type == "question" and other.type == "model")
+        limit = self.agent.target.limits.pauses
+        is_over = played.ending is not None and not isinstance(played.ending, Crash)
+        found = {site for site, times in sites.items() if is_over and times >= min(limit, _ROUNDS_OF_A_LOOP)}
+        found -= {None, *self.pools.chat_loops, *(item.site for item in played.transcript.questions if item.tool)}
+        self.pools.chat_loops |= found
+        return bool(found)
 
     def _excuse_blanks(self, script: Script, played: Outcome) -> None:
         """A reply that is blank, or a crash, is not the agent's doing if it goes away with the stand-ins' blanks."""

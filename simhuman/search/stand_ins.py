@@ -32,6 +32,7 @@ Ranked = tuple[int, Script]
 SINGLES, PAIRS, PROBES, FURTHER, VALUES = range(5)
 """A script of the rank `VALUES` tries many values in one conversation, on a route that is known."""
 _PATIENCE = 30  # replies beyond the script, in one turn
+_MOST_CHAT_ROUNDS = 5
 _PLAIN_REPLIES = 3  # before it starts to try the agent's own words, such as "APPROVED"
 _FINISHING_NAME = re.compile(r"done|finish|final|complete|respon|answer|reply|result|output|stop|end\b", re.IGNORECASE)
 _ASKS_FOR_JSON = re.compile(r'json|\{\s*"\w+"\s*:', re.IGNORECASE)
@@ -176,6 +177,10 @@ class StandInModel:
     @property
     def endings(self) -> int:
         return len(self._unscripted)
+
+    @property
+    def steps_left(self) -> int:
+        return len(self._root.steps)
 
     def route_so_far(self, lane: _Lane | None = None) -> Route:
         """The way to the calls that a subagent, or else the root agent, has made in this turn."""
@@ -365,7 +370,7 @@ class StandInHuman:
 
     def _begin(self, route: Route) -> None:
         self._turn = route.turn
-        self._pauses = self._answers = self._unprompted = 0
+        self._pauses = self._answers = self._unprompted = self._chat_rounds = 0
         self._asked: Counter[str] = Counter()
         self._reviewed: Counter[int] = Counter()
         self._model.begin(route)
@@ -385,9 +390,17 @@ class StandInHuman:
 
     def disruption(self) -> DisruptionKind | None:
         self._pauses += 1
+        if self._chat_rounds > len(self._turn.answers) + 1 and self._is_script_over:
+            return "new-message"
         return self._turn.disruption if self._pauses - 1 == self._turn.disrupt_at else None
 
+    @property
+    def _is_script_over(self) -> bool:
+        calls_are_over = not self._model.steps_left and len(self._reviewed) >= len(self._model.made)
+        return (calls_are_over and self._unprompted >= len(self._turn.reviews)) or self._chat_rounds > _MOST_CHAT_ROUNDS
+
     def answer(self, question: Question, transcript: Transcript) -> Answer:
+        self._chat_rounds += transcript.questions[-1].site in self._pools.chat_loops
         scripted, repeats = self._turn.answers, self._asked[question.text]
         is_scripted = self._answers < len(scripted) or (bool(scripted) and not repeats)
         choice = scripted[min(self._answers, len(scripted) - 1)] if is_scripted else repeats

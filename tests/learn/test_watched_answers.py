@@ -164,3 +164,14 @@ def test_a_blank_that_the_search_wrote_is_not_charged_to_the_agent():
 
     assert unaided(one_node(node))[0].verdict == "passed"
     assert "no-reply" in broken(unaided(one_node(lambda state: says(node(state)["messages"][0].text.strip("1"))))[0])
+
+
+@pytest.mark.parametrize(("passes_it_on", "checks"), [(True, set()), (False, {"answer-lost"})])
+def test_a_graph_that_chats_for_ever_is_left_by_its_user(passes_it_on, checks):
+    def listen(state):
+        said = interrupt("Your turn:")
+        return {"messages": [("user", said if passes_it_on else "Go on.")]}
+
+    builder = one_node(lambda state: {"messages": [provider.invoke(state["messages"])]}).add_node(listen)
+    report, _ = unaided(builder.add_edge("only", "listen").add_edge("listen", "only"))
+    assert (broken(report), reasons_of(report)) == (checks, "")

@@ -214,7 +214,7 @@ class Touch:
     what: str
     allow: str | None = None
     kind: str = "other"
-    """It is "file" or "host" where `allow` is one."""
+    """It is "file" or "host" where `allow` is one, and "stub" for a call of a stubbed function."""
     is_copied: bool = False
     """It changes only a throwaway copy, so it need not be stopped."""
     is_certain: bool = True
@@ -239,7 +239,7 @@ class Contact:
     @property
     def identity(self) -> object:
         """What is the same each time that the same code does the same thing, whatever ids and dates it uses."""
-        return self.functions, _CHANGING_PART.sub("", self.touch.what)
+        return self.functions[: 1 if self.touch.kind == "stub" else None], _CHANGING_PART.sub("", self.touch.what)
 
     @property
     def allow_advice(self) -> str:

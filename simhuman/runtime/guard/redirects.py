@@ -6,6 +6,7 @@ A call that gets past these, as through `from os import remove`, meets the audit
 import atexit
 import builtins
 import errno
+import importlib
 import io
 import logging
 import marshal
@@ -51,9 +52,16 @@ def install() -> None:
         patching.replace(owner, name, partial(_Patched, partial(_with_open_file, place)))
     patching.replace(tempfile, "_sanitize_params", partial(_Patched, _temporary_place))
     patching.replace(atexit, "register", partial(_Patched, _register))
+    # What an import does is no contact, and it would be several times slower under the guard.
+    patching.replace(importlib._bootstrap, "_find_and_load", lambda load: partial(_beside_the_guard, load))
     patching.intercept(logging.Handler.handle, _on_log_record)
     if (loguru := sys.modules.get("loguru._handler")) is not None:
         patching.intercept(loguru.Handler.emit, _on_log_record)
+
+
+def _beside_the_guard(function: Function, /, *args: Any) -> Any:
+    with hooks.aside():
+        return function(*args)
 
 
 class _Patched:
