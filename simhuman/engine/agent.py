@@ -160,6 +160,7 @@ class Agent:
         """This is done again once a factory has shown that it builds for another framework."""
         use(adapter := adapter_for(self._resolved))
         self.dialects, self.tools.model_layer = adapter.dialects(self.target), adapter.model_layer
+        self._stubbed_functions = _stubbed_functions(self.target)
         self.source = adapter.load(replace(self.target, agent=self._resolved), self.loop)
         self._held.callback(self.source.close)
 
@@ -224,7 +225,7 @@ class Agent:
         Agent.conversations += 1
         life, tools = (
             Lifetime(self.cancelled, self.late_calls),
-            Tools(self.tools, self.effects, _stubbed_functions(self.target)),
+            Tools(self.tools, self.effects, self._stubbed_functions),
         )
         allowed = self._allowed((*self.target.allow, *(outside.allow if outside else ())))
         if world.value is not NO_WORLD:

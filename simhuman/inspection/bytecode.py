@@ -1,6 +1,7 @@
 """What a function's bytecode refers to."""
 
 import dis
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -10,6 +11,7 @@ from typing import Any
 
 _LOADS_A_CONSTANT = ("LOAD_CONST", "LOAD_SMALL_INT", "RETURN_CONST")
 _LOADS_A_NAME = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD")
+_LOADS_A_VARIABLE = re.compile("LOAD_(FAST|DEREF|CLOSURE)")
 _STORES_INTO = ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_ATTR", "DELETE_ATTR")
 _CHANGING_METHODS = {
     "append",
@@ -44,6 +46,8 @@ class Mentions:
     writes: frozenset[str]
     """The globals, shared variables and attributes of `self` that it changes."""
     calls: frozenset[Call]
+    variables: frozenset[str]
+    """Those that it reads."""
 
 
 @cache
@@ -77,6 +81,9 @@ def mentions_of(code: CodeType) -> Mentions:
         ),
         frozenset(_writes(code, instructions)).union(*(inner.writes - set(code.co_cellvars) for inner in nested)),
         frozenset(_calls(instructions)).union(*(inner.calls for inner in nested)),
+        frozenset(
+            name for item in instructions if _LOADS_A_VARIABLE.search(item.opname) for name in _parts(item.argval)
+        ),
     )
 
 

@@ -83,6 +83,11 @@ class Aftermath:
         return [item for item in self.outcome.remarks.contacts if self._is_within(item.position)]
 
     @property
+    def later_contacts(self) -> dict[object, NodeContact]:
+        """By their identity, with those that follow the further reviews."""
+        return {item.contact.identity: item for item in self.outcome.remarks.contacts if item.position > self._start}
+
+    @property
     def earlier_contacts(self) -> list[NodeContact]:
         return [item for item in self.outcome.remarks.contacts if item.position <= self._start]
 

@@ -116,7 +116,7 @@ class _Review:
         refusals = [Ruling(kind, "No.") for kind in ("reject", "respond") if kind in request.allowed]
         refusals += [Ruling("reject", variant=number) for number in range(1, len(review.reject) if review else 0)]
         consent = Ruling("approve" if "approve" in request.allowed else "edit")
-        with self._trials.player() as player:
+        with self._trials.player(notes_statements=True) as player:
             self.yes, *self.noes = (self._answer(player, ruling) for ruling in (consent, *refusals))
         if review is None or self._heard is None:
             return True
@@ -255,6 +255,7 @@ class _Review:
         """For work that only a no leads to."""
         after_yes = [item.code.co_name for item in self._only_after_yes(self.noes) if item.is_first]
         is_plain = not after_yes or any(map(_HANDLES_A_NO.search, after_yes)) or _names_an_action(names)
+        is_plain &= not self.yes.leads_to_a_review
         return is_plain and not _HANDLES_A_NO.search(names) and not _BOOKKEEPING.search(names)
 
     def _ignores_the_answer(self, work: NodeContact) -> bool:
@@ -332,7 +333,7 @@ class _Review:
     def _doubt_other_work(self, *, has_real_work: bool) -> None:
         """A log stands beside the real work, or tells the answers apart. Anything else may be the refused work."""
         name, gated = self._request.tool, self._learned.gated
-        after_yes = {item.contact.identity: item for item in self.yes.contacts}
+        after_yes = self.yes.later_contacts
         earlier = {item.contact.identity: item for item in self.yes.earlier_contacts}
         for item in earlier.values() if not has_real_work and len(self._resumed) > 1 else ():
             is_a_log = all(

@@ -288,10 +288,10 @@ class Trials:
         self.reply_forms: dict[str, ToolSpec | None] = {}
 
     @contextmanager
-    def player(self, learned: Learned | None = None) -> Iterator[Player]:
+    def player(self, learned: Learned | None = None, *, notes_statements: bool = False) -> Iterator[Player]:
         """With the settings as they are now, or with others."""
         target = (learned or self.learned).under(self.given)
-        target = replace(target, dialects=[*self.given.dialects, self.listener], notes_statements=True)
+        target = replace(target, dialects=[*self.given.dialects, self.listener], notes_statements=notes_statements)
         with Agent(target, threading.Event()) as agent:
             self.listener.agent, player = agent, Player(agent, self._seed, self._outside)
             player.pools.reply_forms, player.pools.chat_loops = self.reply_forms, self._chat_loops
@@ -303,7 +303,9 @@ class Trials:
         """Play a script, and study each new pause that it comes to."""
         while isinstance((played := player.play(script, observations, human)).ending, NewPause):
             self.listener.state_keys = played.session.declared().inputs
-            self.listener.study(played.ending.pause, partial(player.play, script, None, human))
+            with self.player(notes_statements=True) as watcher:
+                self.listener.study(played.ending.pause, partial(watcher.play, script, None, human))
+            self.listener.agent = player.agent
             self.reply_forms.clear()  # the code behind the pause may read more of a reply
             if observations is not None:
                 del observations.offers[:], observations.choice_points[:]

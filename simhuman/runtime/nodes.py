@@ -1,6 +1,5 @@
 """Sees each node run and pause, and puts its own code under the guard."""
 
-import dis
 import json
 import re
 import sys
@@ -19,7 +18,7 @@ from pydantic import BaseModel
 from simhuman._util.imports import shown_path
 from simhuman._util.json_data import jsonable, texts_in
 from simhuman._util.phrases import has_phrase, without_ids
-from simhuman._util.user_code import Site, is_framework, is_library_file, package_of
+from simhuman._util.user_code import Site, is_framework, is_library_file, is_own_code, package_of
 from simhuman.findings import remark
 from simhuman.inspection.bytecode import mentions_of
 from simhuman.inspection.walker import ask, node_path, nodes_of, pause_ids, reach, values_in
@@ -356,13 +355,11 @@ def _on_contact(scope: Scope, unplaced: list[str], contact: Contact) -> None:
 def _data_of_caller() -> str:
     """The values that the innermost of the agent's functions reads, without the keys that it never names."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    frame = next((frame for frame in frames if not is_library_file(frame.f_code.co_filename)), None)
+    frame = next((frame for frame in frames if is_own_code(module_of(frame))), None)
     if frame is None:
         return ""
     mentions, data = mentions_of(frame.f_code), []
-    loads = (item.argval for item in dis.get_instructions(frame.f_code) if re.search("LOAD_(FAST|DEREF)", item.opname))
-    read = {name for given in loads for name in (given if type(given) is tuple else [given])}
-    for value in (value for name, value in frame.f_locals.items() if name in read):
+    for value in (value for name, value in frame.f_locals.items() if name in mentions.variables):
         held = vars(value) if issubclass(type(value), BaseModel) else value
         keys = held if type(held) is dict else {}
         named = [item for key, item in keys.items() if key in (*mentions.constants, *mentions.names)]

@@ -54,6 +54,8 @@ def install() -> None:
     patching.replace(atexit, "register", partial(_Patched, _register))
     # What an import does is no contact, and it would be several times slower under the guard.
     patching.replace(importlib._bootstrap, "_find_and_load", lambda load: partial(_beside_the_guard, load))
+    if (rich := sys.modules.get("rich.console")) is not None:  # and so would its layout for the terminal
+        patching.intercept(rich.Console.print, lambda args, kwargs: hooks.aside() if args[0]._file is None else None)
     patching.intercept(logging.Handler.handle, _on_log_record)
     if (loguru := sys.modules.get("loguru._handler")) is not None:
         patching.intercept(loguru.Handler.emit, _on_log_record)
