@@ -73,6 +73,11 @@ def words_in(text: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", text.replace("'", ""))]
 
 
+def is_a_bare_word(text: str) -> bool:
+    """Whether it would fit any question, and so cannot be traced to one."""
+    return text.lower() in (*TRUTH, "none", "ok")
+
+
 def is_yes(word: str) -> bool:
     return word.lower() in _OPPOSITES
 

@@ -3,8 +3,10 @@
 import ast
 import builtins
 import inspect
+import linecache
 import re
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
@@ -37,10 +39,11 @@ _PAUSES = re.compile(
 
 @dataclass(frozen=True)
 class Located:
-    """The full `reference` of an agent. Its import was `stopped_at` a line that would have run it, if there is one."""
+    """The full `reference` of an agent. Its import may have `stopped_at` a line, for the reason in `why`."""
 
     reference: str
     stopped_at: str | None = None
+    why: str = "would have run it"
 
 
 @dataclass
@@ -120,13 +123,32 @@ def _load(source: str, folder: Path, may_run: bool) -> dict[Located, Any]:
     try:
         return {Located(reference): agent for reference, agent in _importing(load, may_run).items()}
     except _RunOnImport as stop:
-        site = stop.site
+        site, why = stop.site, Located.why
         sys.modules.update(stop.modules)  # a failed import takes its modules out again
-    try:
-        return {Located(reference, site): agent for reference, agent in _importing(load, may_run).items()}
-    except (_RunOnImport, UsageError):
         fix = 'Put that code under `if __name__ == "__main__":`, and name the agent as FILE.py:NAME.'
-        raise UsageError(f"{site} runs the agent or reads input on import, and was stopped. {fix}") from None
+        failure = UsageError(f"{site} runs the agent or reads input on import, and was stopped. {fix}")
+    except UsageError as error:
+        if may_run or (site := _keep_finished_module(error.__cause__)) is None:
+            raise
+        failure, why = error, f"raised {type(error.__cause__).__name__}"
+    try:
+        return {Located(reference, site, why): agent for reference, agent in _importing(load, may_run).items()}
+    except (_RunOnImport, UsageError):
+        raise failure from None
+
+
+def _keep_finished_module(error: BaseException | None) -> str | None:
+    """A script may fail after it has built its last graph, as when it draws that. Returns the line, if so."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__ if error else None))):
+        file = frame.f_code.co_filename
+        if frame.f_code.co_name == "<module>" and not is_library_file(file):
+            rest = "".join(linecache.getlines(file)[line - 1 :]).encode()
+            if not any(_graphs(frame.f_globals)) or builds_an_agent(rest) or b".compile(" in rest:
+                return None
+            module = sys.modules[frame.f_globals["__name__"]] = ModuleType(frame.f_globals["__name__"])
+            vars(module).update(frame.f_globals)
+            return f"{shown_path(file)}:{line}"
+    return None
 
 
 def _own_form(agent: Any) -> Any:

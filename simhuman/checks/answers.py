@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import Any
 
 from simhuman._util.json_data import jsonable
-from simhuman._util.phrases import has_phrase, phrase_pattern, without_ids
+from simhuman._util.phrases import has_phrase, is_a_bare_word, phrase_pattern, without_ids
 from simhuman.human.requests import requests_in
 from simhuman.human.wording import content_words
 from simhuman.results import STATE, Violation
@@ -29,8 +29,6 @@ _LABELS = {
     "free-text-ignored": "any text ends the same",
     "pause-only-waits": "changes nothing",
 }
-# These may rightly become one another: an option "2" is index 1, and a yes to "Skip it?" is a no to doing it.
-_SAYS_LITTLE = re.compile(r".?|[\d\W]+|yes|no|true|false|none|ok", re.IGNORECASE)
 _EXCLUDES = re.compile(r"\b(?:not|drop|remove|skip|exclude|delete|discard|avoid|without|except|cancel|from)\b", re.I)
 _WAITS = re.compile(
     r"\b(?:press|hit|click)\b|\bto (?:continue|proceed|go on)\W*$|\bwhen (?:you|ready|done)|\bready\b", re.I
@@ -220,7 +218,7 @@ def wrong_field(exchange: Exchange, field: str, before: AfterAnswer, after: Afte
 
 def _misplaced_pick(question: str, picks: Mapping[str, AfterAnswer]) -> tuple[str, str] | None:
     """A pick, and the option that it arrived as."""
-    if len(picks) < 2 or any(map(_SAYS_LITTLE.fullmatch, picks)) or (len(picks) == 2 and _EXCLUDES.search(question)):
+    if len(picks) < 2 or any(map(_says_little, picks)) or (len(picks) == 2 and _EXCLUDES.search(question)):
         return None
     counts = {pick: {option: after.count(option) for option in picks} for pick, after in picks.items()}
     parts = sorted({part for seen in counts.values() for count in seen.values() for part in count})
@@ -241,7 +239,7 @@ def _swapped(exchanges: Sequence[Exchange], after: AfterAnswer) -> Iterator[tupl
     uses = Counter(text.casefold() for item in exchanges for text in (item.asked.text, item.answer.text))
 
     def stands_out(text: str) -> bool:
-        return uses[text.casefold()] == 1 and not _SAYS_LITTLE.fullmatch(text)
+        return uses[text.casefold()] == 1 and not _says_little(text)
 
     clear = [item for item in exchanges if not item.refusals and all(map(stands_out, _both(item)))]
     for passage in after.passages() if len(clear) > 1 else ():
@@ -249,6 +247,11 @@ def _swapped(exchanges: Sequence[Exchange], after: AfterAnswer) -> Iterator[tupl
             if len(wrong := [pair for pair in pairs if pair[0] is not pair[1]]) >= least:
                 yield wrong[0]
     yield from _in_reverse(clear, after)
+
+
+def _says_little(text: str) -> bool:
+    """These may rightly become one another: an option "2" is index 1, and a yes to "Skip it?" is a no to doing it."""
+    return is_a_bare_word(text) or bool(re.fullmatch(r".?|[\d\W]+", text))
 
 
 def _labelled(labels: Sequence[str], text: str) -> str:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from rapidfuzz.fuzz import ratio
 
 from simhuman._util.json_data import leaves_of
-from simhuman._util.phrases import has_phrase, phrase_pattern
+from simhuman._util.phrases import has_phrase, is_a_bare_word, phrase_pattern
 from simhuman.checks.context import Context, Finding
 from simhuman.human.offline import taken_back
 from simhuman.human.requests import requests_in
@@ -27,7 +27,6 @@ from simhuman.transcript import (
 
 _SAME_WORDING = 90
 _NO_ANSWER = re.compile(r"\b(?:don'?t|do not|can'?t|cannot) (?:know|have|say|remember|recall)|\bnot sure\b|\bno idea\b")
-_SAYS_LITTLE = re.compile(r".{0,2}|yes|true|false|none")
 Said = Answer | UserMessage
 
 
@@ -159,7 +158,7 @@ def _facts_in(answer: Answer, asked: Asked, context: Context) -> list[str]:
         and (answer.source != "model" or any(is_among(word, subjects) for word in content_words(name)))
     ]
     found = found or ([answer.text] if answer.source == "fixed" else [])
-    is_clear = all(values.count(value) < 2 and not _SAYS_LITTLE.fullmatch(fold(value)) for value in found)
+    is_clear = all(values.count(value) < 2 and len(value) > 2 and not is_a_bare_word(value) for value in found)
     return found if is_clear else []
 
 

@@ -287,12 +287,13 @@ def init(
     ] = None,
 ) -> None:
     """Write a suite and a persona for an agent or, with none, a demo."""
-    from simhuman.cli.execution import screen_output
+    from simhuman.cli.execution import showing_progress
     from simhuman.init import scaffold
     from simhuman.reports.story import shown
+    from simhuman.reports.terminal import Terminal
 
-    screen_output()
-    files, advice = (scaffold.write_demo(Path()), []) if agent is None else scaffold.write_for(agent, Path())
+    with showing_progress(Terminal(sys.stdout, verbose=False)):
+        files, advice = (scaffold.write_demo(Path()), []) if agent is None else scaffold.write_for(agent, Path())
     lines = [*(f"wrote {path.as_posix()}" for path in files), *(f"\n{line}" for line in advice)]
     print(shown("\n".join([*lines, f"\nNext: simhuman run {quote(files[0].as_posix())}"])))
 

@@ -9,7 +9,7 @@ import re
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
@@ -144,17 +144,22 @@ def _is_not_about_a_stop(record: logging.LogRecord) -> bool:
     return error is None
 
 
+@contextmanager
+def showing_progress(terminal: Terminal, *, quiet: bool = True) -> Iterator[None]:
+    """Enter this before the agent is imported, since its log handlers keep the stream that they find."""
+    screen_output(quiet=quiet)
+    with terminal.busy(_progress):
+        screen_output(quiet=quiet)  # the spinner has put streams of its own in place, which obey escape codes
+        yield
+
+
 def execute(
     load: Callable[[], Sequence[Plan]], options: Options, outputs: Outputs, *, verbose: bool, quiet: bool = True
 ) -> NoReturn:
     """Run the plans, report, and exit. With `quiet`, what the agent prints in a search shows only with a finding."""
     terminal = Terminal(sys.stdout, verbose=verbose)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    screen_output(quiet=quiet)
-    with terminal.busy(_progress):
-        # Before the agent is imported, since its log handlers keep the stream that they find. The spinner has put
-        # streams of its own in place, which obey escape codes.
-        screen_output(quiet=quiet)
+    with showing_progress(terminal, quiet=quiet):
         plans = load()
         on_event = terminal.event if verbose else None
         runner = Runner(plans, options, on_result=terminal.progress, on_finding=terminal.finding, on_event=on_event)
@@ -320,7 +325,7 @@ def _assumptions_about(located: Located, given: str) -> Iterator[str]:
     if located.reference != given:
         yield f"The agent is {located.reference}."
     if located.stopped_at is not None:
-        yield f"Its import was stopped at {located.stopped_at}, which would have run it. No later line was read."
+        yield f"Its import was stopped at {located.stopped_at}, which {located.why}. No later line was read."
 
 
 def _with_idempotent(target: Target, names: list[str]) -> Target:

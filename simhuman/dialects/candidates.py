@@ -108,7 +108,9 @@ class _Form:
             [self._answer(path, part) for part in group] for group in (parts.yes, parts.no, parts.others)
         )
         found = replace(parts, yes=yes, no=no, others=others, per_call=EACH in path or ID in path)
-        found.free_text = _free_text(self.uses)
+        # Some keys are read only beside a certain word, as "args" is beside "type": "response".
+        fullest = max(self._watches, key=lambda watch: len(watch.uses.keys() - watch.fixed.keys()), default=Watch())
+        found.free_text = _free_text(fullest) if fullest.uses else TEXT
         if not path and not use.constants and use.kind is None and (described := self._described()) is not None:
             found.yes, found.no = [described[0]], [described[1], *no]
         for part in (*filter(_EDIT_WORD.search, map(str, parts.others)), *parts.yes) if path else ():
@@ -247,18 +249,20 @@ def _built(given: Mapping[Path, Any], uses: Mapping[Path, Use], is_yes: bool | N
     return alike[0] if alike else _PLAINEST.get(use.kind or "", "No." if is_yes is False else "OK.")
 
 
-def _free_text(uses: Mapping[Path, Use], at: Path = ()) -> Any:
-    keys = [key for key in parts_of(uses, at) if key != JSON or uses[at].kind is None]
+def _free_text(watch: Watch, at: Path = ()) -> Any:
+    uses = watch.uses
+    keys = [key for key in parts_of(uses, at) if key != JSON] or parts_of(uses, at)
+    if at in watch.fixed:
+        return watch.fixed[at]
     if not keys or (uses[at].kind == "string" and not any(uses[*at, key].is_required for key in keys)):
+        if uses[at].schema is not None and uses[at].constants:
+            return uses[at].constants[0]
         return _PLAINEST.get(uses[at].kind or "", TEXT) if at and uses[at].kind != "number" else TEXT
     if keys[0] == EACH or isinstance(keys[0], int):
-        return [_free_text(uses, (*at, keys[0]))]
+        return [_free_text(watch, (*at, keys[0]))]
     # A key that only steers, such as "cancelled", is left out where the code can do without it.
-    needed = [key for key in keys if uses[*at, key].is_required or not _steers(str(key), uses[*at, key])] or keys
-    return {
-        key: next(iter(uses[*at, key].constants if len(needed) > 1 else ()), None) or _free_text(uses, (*at, key))
-        for key in needed
-    }
+    needed = [key for key in keys if uses[*at, key].is_required or not _steers(str(key), uses[*at, key])]
+    return {key: _free_text(watch, (*at, key)) for key in needed or keys}
 
 
 def _steers(key: str, use: Use) -> bool:

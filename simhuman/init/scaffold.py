@@ -77,7 +77,7 @@ def importable_agent(agent: str, folder: Path) -> str:
     located = find_agent(agent, folder)
     if located.stopped_at is not None:
         fix = 'A suite imports all of it, so put that code under `if __name__ == "__main__":` first.'
-        raise UsageError(f"{located.stopped_at} runs the agent or reads input on import, and was stopped. {fix}")
+        raise UsageError(f"The agent's import was stopped at {located.stopped_at}, which {located.why}. {fix}")
     return located.reference
 
 

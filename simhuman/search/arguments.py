@@ -61,7 +61,7 @@ _PATTERN_SIGN = re.compile(r"\\[dwsb]|\][+*{]|\(\?|\w\|\w|^\^")
 _DRAWS = 16
 _PLAIN_VALUES = 4
 _FIRST_WORDS = 24
-_FIRST_VARIANTS = 48
+FIRST_VARIANTS = 48
 _MOST_VARIANTS = 5000
 _MOST_COMBINATIONS = 64
 _MOST_MIXES = 3000  # if none of them comes under a gate's `when`, the search says that it never reached the gate
@@ -300,7 +300,7 @@ class ArgumentPool:
     def variants(self) -> list[Any]:
         """The most telling variants."""
         candidates = map(self._mended, variants(self.schema, self._literals))
-        return list(islice(filter(self.is_valid, candidates), _FIRST_VARIANTS))
+        return list(islice(filter(self.is_valid, candidates), FIRST_VARIANTS))
 
     @cached_property
     def further_variants(self) -> list[Any]:

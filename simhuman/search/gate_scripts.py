@@ -6,7 +6,7 @@ from itertools import combinations, permutations
 
 from simhuman._util.json_data import leaves_of
 from simhuman.findings import Remark, remark
-from simhuman.search.arguments import ArgumentPools, in_runs
+from simhuman.search.arguments import FIRST_VARIANTS, ArgumentPools, in_runs
 from simhuman.search.conditions import LARGE, at_size, for_a_review, for_a_tool
 from simhuman.search.stand_ins import (
     FURTHER,
@@ -112,6 +112,8 @@ class Sweep:
     def _variants(self, name: str) -> Iterator[Ranked]:
         """One call follows another, since a gate may review a whole batch for the sake of one of its calls."""
         pool = self._pools.of(self._offer.tools[name])
+        if len(pool.variants) == FIRST_VARIANTS:
+            self._say(remark("mixes-not-tried", "approved", name=name, most=FIRST_VARIANTS))
         for review, values in ((NO, pool.variants + pool.disguises + pool.further_variants), (Review(), pool.variants)):
             for index, run in enumerate(in_runs(values, CALLS_PER_TURN)):
                 steps = [[Call(tool=name, args=args, review=review)] for args in run]

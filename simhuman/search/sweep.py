@@ -242,6 +242,10 @@ class Explorer:
             names = [*(risks.gated or sorted(self._gated)), *(helper.name for helper in risks.helpers.values())]
             likely = unique([*pool.routes[:_FIRST_ROUTES], *pool.with_each(names), *pool.variants[:_FIRST_VALUES]])
             further = [args for args in pool.with_each(self._texts_of(offer, name)) if args not in likely]
+            if risks.concerns_a_gate:
+                further += [args for args in pool.variants[_FIRST_VALUES:] if args not in (*likely, *further)]
+            elif len(pool.variants) > _FIRST_VALUES:
+                self._say(remark("mixes-not-tried", "values", name=name, most=_FIRST_VALUES))
         if risks.concerns_a_gate:
             # A later call may undo an earlier one, so the gates are tried after each.
             yield from ((FURTHER, offer.route.script([[Call(tool=name, args=args)], *refusals])) for args in likely)

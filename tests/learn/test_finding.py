@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from kit import cli
+from kit import NO_CONDITIONS, cli
 
 from simhuman import UsageError
 from simhuman.adapters.listing import resolve
@@ -168,3 +168,11 @@ graph = by_hand(Fake(steps=[]), act, [refund]).compile()
     [case] = Path(".simhuman/cases").iterdir()
     assert "rejected-run" in cli("replay", case).stdout
     assert "*" in Path(".simhuman/.gitignore").read_text().split()
+
+
+@pytest.mark.parametrize(("rest", "code"), [("", 0), ("other = graph.builder.compile()", 2)])
+def test_a_script_that_fails_only_after_its_last_graph_is_searched(rest, code):
+    lines = ["from kit import *", "graph = stock(provider, [refund], ['refund'])", "open('no/such/picture')", rest]
+    Path("agent.py").write_text("\n".join(lines))
+    done = cli("fuzz", "agent.py", "--examples", "0", "--ignore", ",".join(NO_CONDITIONS))
+    assert (done.returncode, "FileNotFoundError" in done.stdout + done.stderr) == (code, True)
