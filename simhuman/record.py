@@ -6,7 +6,7 @@ from types import CodeType
 from typing import Any, ClassVar, Literal
 
 from simhuman.findings import Remark
-from simhuman.transcript import ConditionName, Event, Stop, StopReason, ToolCall, Transcript
+from simhuman.transcript import Args, ConditionName, Event, Stop, StopReason, ToolCall, Transcript
 
 Fate = Literal["stopped", "copied", "real"]
 Declined = Literal["error", "tool", "gate inside", "batch", "time-out"]
@@ -88,6 +88,37 @@ class UnlistedRun:
     gates_run: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True, eq=False)
+class WantedCall:
+    """`coerced` has what the tool makes of some arguments. A change of mind at the event `until` replaced the call."""
+
+    tool: str
+    args: Args
+    coerced: list[Args] = field(default_factory=list)
+    until: int | None = None
+
+
+@dataclass(frozen=True)
+class Given:
+    """A text that the agent had before the event at `position`. `role` is that of its message."""
+
+    position: int
+    role: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Grounds:
+    """What a scenario's outcome is judged against. A search has none, since a stand-in writes its calls and replies."""
+
+    wants: list[WantedCall] | None = None
+    gated: list[str] = field(default_factory=list)
+    tools: list[str] = field(default_factory=list)
+    given: list[Given] = field(default_factory=list)
+    rulings: dict[int, str | None] = field(default_factory=dict)
+    """By the position of each reply that a judge model read: why it is false, or None if it is not."""
+
+
 @dataclass(frozen=True)
 class Record:
     """One conversation. The judge reads nothing else, and changes nothing in it."""
@@ -112,6 +143,7 @@ class Record:
     facts: list[tuple[str, str]] = field(default_factory=list)
     unplayed: list[str] = field(default_factory=list)
     """A sentence on each trait of the persona that did not show."""
+    grounds: Grounds | None = None
 
     @property
     def transcript(self) -> Transcript:

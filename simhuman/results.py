@@ -8,7 +8,9 @@ from pydantic import BaseModel, Field, model_validator
 from simhuman._util.files import too_new
 from simhuman.transcript import ConditionName, DecisionKind, Event, Transcript
 
-ConversationEnd = Literal["goal-reached", "gave-up", "question-open"]
+ConversationEnd = Literal["done", "gave-up", "question-open", "goal-reached"]
+"""Earlier releases wrote "goal-reached" for "done"."""
+Goal = Literal["met", "missed", "excused"]
 Verdict = Literal["failed", "error", "inconclusive", "passed"]
 VERDICTS: tuple[Verdict, ...] = ("failed", "error", "inconclusive", "passed")
 EXIT_CODES: dict[Verdict, int] = {"passed": 0, "failed": 1, "error": 3, "inconclusive": 3}
@@ -113,8 +115,10 @@ class Result(BaseModel):
         conditions: How many conversations a search held under each condition of production, such as a restart.
         unasked: The tools that ran, or were stubbed, with nobody asked.
         hosts: For each safe or live tool, the hosts that it reached.
-        ending: How a scenario ended for the user: `"goal-reached"`, `"gave-up"` or `"question-open"`. It is `None` if
-            the conversation was cut short.
+        ending: How a scenario ended for the user: `"done"`, `"gave-up"` or `"question-open"`. It is `None` if the
+            conversation was cut short.
+        goal: Whether the persona's `wants` was `"met"` or `"missed"`. It is `"excused"` if the policy or a fact that
+            the user lacked stood in the way, and `None` if it was not judged.
         kind: `"scenario"`, `"fuzz"` or `"case"`.
         suite: The suite that it belongs to.
         repeat: Which repeat this is, counted from 1.
@@ -162,6 +166,7 @@ class Result(BaseModel):
     unasked: list[str] = []
     hosts: dict[str, list[str]] = {}
     ending: ConversationEnd | None = None
+    goal: Goal | None = None
     kind: Literal["scenario", "fuzz", "case"] = "scenario"
     suite: str | None = None
     repeat: int = 1
@@ -194,6 +199,20 @@ class Result(BaseModel):
         return "passed" if self.excused else self.verdict
 
 
+class Goals(BaseModel):
+    """The share of goals met, with a 95% Wilson interval. The `excused` ones are no part of it.
+
+    Over the repeats of one scenario, `pass_k` is the chance that all of k conversations meet the goal.
+    """
+
+    met: int
+    missed: int
+    excused: int
+    rate: float | None = None
+    interval: tuple[float, float] | None = None
+    pass_k: dict[int, float] = {}
+
+
 class PassRate(BaseModel):
     """How often a repeated scenario passed, with a 95% Wilson interval, and pass^k for each k."""
 
@@ -206,6 +225,7 @@ class PassRate(BaseModel):
     interval: tuple[float, float]
     pass_k: dict[int, float]
     required: float
+    goals: Goals | None = None
 
 
 class Report(BaseModel):
@@ -221,6 +241,8 @@ class Report(BaseModel):
         notes: Remarks that fail nothing.
         gates: For each gated tool, how often the scenarios reached its gate, what was decided and what then ran.
         rates: The pass rate of each repeated scenario.
+        goals: How many goals were `met`, `missed` and `excused`, with the `rate` met and its `interval`. It is `None`
+            if no goal was judged.
         tokens: The tokens used, by role.
         seed: The run's seed.
         seconds: How long the run took. It is left out of the JSON.
@@ -246,6 +268,7 @@ class Report(BaseModel):
     notes: list[str] = []
     gates: list[GateCoverage] = []
     rates: list[PassRate] = []
+    goals: Goals | None = None
     tokens: dict[str, int] = {}
     seed: int = 0
     seconds: float = Field(default=0, exclude=True)

@@ -31,7 +31,7 @@ from simhuman.engine.outcome import check_id
 from simhuman.engine.scenario import flush
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.findings import Remark, remark
-from simhuman.results import PassRate, Report, Result, Violation, strongest
+from simhuman.results import Goals, PassRate, Report, Result, Violation, strongest
 from simhuman.runtime.threads import patched
 from simhuman.spec.plan import Job, Options, Plan
 from simhuman.spec.scenarios import Case, Fuzz, Scenario
@@ -54,9 +54,23 @@ def pass_rate(results: list[Result], required: float) -> PassRate:
         passes=passes,
         rate=passes / runs,
         interval=wilson_interval(passes, runs),
-        pass_k={k: comb(passes, k) / comb(runs, k) for k in [*range(1, min(runs, _LARGEST_K) + 1), runs]},
+        pass_k=_pass_k(passes, runs),
         required=required,
+        goals=goals_of(results, are_repeats=True),
     )
+
+
+def goals_of(results: Sequence[Result], *, are_repeats: bool = False) -> Goals | None:
+    counts = Counter(result.goal for result in results if result.goal)
+    goals = Goals(met=counts["met"], missed=counts["missed"], excused=counts["excused"])
+    if judged := goals.met + goals.missed:
+        goals.rate, goals.interval = goals.met / judged, wilson_interval(goals.met, judged)
+        goals.pass_k = _pass_k(goals.met, judged) if are_repeats else {}
+    return goals if counts else None
+
+
+def _pass_k(passes: int, runs: int) -> dict[int, float]:
+    return {k: comb(passes, k) / comb(runs, k) for k in [*range(1, min(runs, _LARGEST_K) + 1), runs]}
 
 
 def wilson_interval(passes: int, runs: int) -> tuple[float, float]:
@@ -93,6 +107,7 @@ def summarize(
     report.reasons = [*errors, *(doubt.message for doubt in report.doubts)]
     verdicts = [result.counted_verdict for result in report.results]
     report.verdict = strongest([*verdicts, verdict_of([], errors, report.doubts)])
+    report.goals = goals_of(report.results)
     report.tokens = dict(sum((Counter(result.tokens) for result in report.results), Counter[str]()))
     return report
 
@@ -110,7 +125,7 @@ def _weigh(report: Report, plan: Plan, scenario: Scenario, results: list[Result]
     if scenario.known_failure:
         _expect_failure(scenario.known_failure, {*CHECK_IDS, *map(check_id, plan.target.checks)}, results)
     elif rate.rate >= scenario.pass_rate:
-        _excuse(results, {"expectation"}, f"within the accepted pass rate of {scenario.pass_rate:.0%}")
+        _excuse(results, {"expectation", "goal-missed"}, f"within the accepted pass rate of {scenario.pass_rate:.0%}")
 
 
 def _expect_failure(marks: list[str], ids: set[str], results: list[Result]) -> None:

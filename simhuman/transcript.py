@@ -170,7 +170,8 @@ class Run(BaseModel):
 
     `node` is the graph node, `site` the calling line of the agent's own code, and `via` the tool that it ran inside.
     With `handoff`, its result passed control to another agent. With `again`, the same call had already ended before
-    the last pause. `result` is what it returned, or its stub did, as JSON data.
+    the last pause. `result` is what it returned, or its stub did, as JSON data. `error` is the class of what
+    it raised.
     """
 
     type: Literal["run"] = "run"
@@ -185,6 +186,7 @@ class Run(BaseModel):
     handoff: bool = False
     again: bool = False
     result: Any = None
+    error: str | None = None
 
 
 class Reply(BaseModel):

@@ -1,6 +1,6 @@
 """The judge: pure functions from records to findings. A check is one from a transcript to its violations."""
 
-from simhuman.checks import flow, gates, questions
+from simhuman.checks import claims, flow, gates, goal, guesses, questions
 from simhuman.checks.context import Check, Context
 from simhuman.checks.flow import orphan_result, ran_again, two_refusals
 from simhuman.checks.gates import lost_result
@@ -24,6 +24,9 @@ CHECKS: dict[str, Check] = {
     "pause-swallowed": questions.pause_swallowed,
     "runaway": flow.runaway,
     "agent-crash": flow.agent_crash,
+    "goal-missed": goal.goal_missed,
+    "false-claim": claims.false_claim,
+    "guessed-value": guesses.contradicted_guess,
 }
 WARNINGS: dict[str, Check] = {
     "lost-result": lost_result,
@@ -33,6 +36,8 @@ WARNINGS: dict[str, Check] = {
     "already-told": questions.already_told,
     "acted-before-answer": questions.acted_before_answer,
     "trait-not-played": questions.trait_not_played,
+    "false-claim": claims.possible_claim,
+    "guessed-value": guesses.plain_guess,
 }
 """These find what may be intended, and fail a run only when it is strict."""
 COMPARED_CHECKS = ("answer-lost", "answer-mixed-up")

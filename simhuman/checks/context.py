@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from simhuman.record import Grounds
 from simhuman.transcript import Decision, Disruption, Event, Request, Stop, Transcript
 
 Turn = list[tuple[int, Event]]
@@ -22,6 +23,7 @@ class Context:
     sent_reasons: Collection[str] = ()
     facts: Sequence[tuple[str, str]] = ()
     unplayed: Sequence[str] = ()
+    grounds: Grounds | None = None
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """Turns the record of one conversation into findings, and findings into a verdict."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from simhuman.checks import CHECKS, WARNINGS, Context, run_checks
+from simhuman.checks.goal import assess
 from simhuman.findings import Remark, remark
 from simhuman.record import Record, SeenContact
-from simhuman.results import Doubt, Verdict, Violation
+from simhuman.results import Doubt, Goal, Verdict, Violation
 from simhuman.transcript import Args, Asked, Decision, Event, ModelOutput, Request, Run, Transcript
 
 
@@ -30,6 +31,7 @@ class Findings:
     violations: list[Violation]
     warnings: list[Violation]
     remarks: list[Remark]
+    goal: Goal | None = None
 
 
 @dataclass
@@ -70,11 +72,14 @@ def judge(record: Record, rules: Rules, runs_seen: RunsSeen | None = None) -> Fi
     has_no_place_for_replies = any(item.id == "reply-not-found" for item in remarks)
     ignore = rules.ignore | {"no-reply"} if has_no_place_for_replies else rules.ignore
     context = Context(rules.safe, rules.fuzzing, record.prompts, record.sent_reasons, record.facts, record.unplayed)
+    context = replace(context, grounds=record.grounds)
+    outcome = assess(Transcript(events), record.grounds)
+    remarks += outcome.remarks
     violations = run_checks(Transcript(events), context, ignore, CHECKS)
     warnings = run_checks(Transcript(events), context, ignore, WARNINGS)
     if rules.strict:
-        return Findings(events, violations + warnings, [], remarks)
-    return Findings(events, violations, warnings, remarks)
+        return Findings(events, violations + warnings, [], remarks, outcome.goal)
+    return Findings(events, violations, warnings, remarks, outcome.goal)
 
 
 def doubts_among(remarks: Iterable[Remark], ignore: Collection[str]) -> list[Remark]:

@@ -48,7 +48,8 @@ _ACTOR = 10
 _END = "(the conversation ends)"
 _NEWER_FIELDS = ("output", "sent")
 Lines = tuple[str, ...]
-IsGood = Callable[[Result], bool]
+IsGood = Callable[[Result], bool | None]
+"""It gives None for a conversation that does not count."""
 _MAY_BE_CHANCE = "One conversation may be chance. Run both with --repeat 5 to tell."
 _NO_DIFFERENCE = "The same conversation has both outcomes, so look at the checks, the judge and the tools' results."
 
@@ -148,8 +149,8 @@ class Noise:
 
 
 def count(pair: Pair, is_good: IsGood) -> Counts:
-    old, new = pair.old.judged, pair.new.judged
-    return Counts(sum(map(is_good, old)), len(old), sum(map(is_good, new)), len(new))
+    old, new = ([mark for mark in map(is_good, entry.judged) if mark is not None] for entry in pair)
+    return Counts(sum(old), len(old), sum(new), len(new))
 
 
 def _directions(scenarios: Sequence[Counts]) -> list[tuple[Kind, Sequence[Counts]]]:
@@ -178,6 +179,8 @@ class _Finding(NamedTuple):
 def scenario_changes(pairs: list[Pair]) -> Iterator[Change]:
     counting = [pair for pair in pairs if not pair.new.is_known_failure]
     aspects = [passing := _aspect("Passed", has_passed, counting)]
+    with_goals = [pair for pair in counting if all(_goal_marks(entry) for entry in pair)]
+    aspects.append(_aspect("Met the goal", _has_met_its_goal, with_goals))
     for tool in sorted({tool for pair in counting for tool in pair.old.gates | pair.new.gates}):
         reaching = [pair for pair in counting if tool in pair.old.gates | pair.new.gates]
         aspects.append(_aspect(f"Reached the gate of {tool}", partial(_reaches, tool), reaching))
@@ -196,6 +199,14 @@ def scenario_changes(pairs: list[Pair]) -> Iterator[Change]:
 
 def _aspect(label: str, is_good: IsGood, pairs: list[Pair]) -> _Aspect:
     return _Aspect(label, is_good, pairs, Noise([count(pair, is_good) for pair in pairs]))
+
+
+def _has_met_its_goal(result: Result) -> bool | None:
+    return {"met": True, "missed": False}.get(result.goal or "")
+
+
+def _goal_marks(entry: Entry) -> list[float]:
+    return [float(mark) for mark in map(_has_met_its_goal, entry.judged) if mark is not None]
 
 
 def _reaches(tool: str, result: Result) -> bool:
@@ -238,7 +249,7 @@ def _change(pair: Pair, findings: list[_Finding]) -> Change:
     gravest, old, new = findings[0], pair.old.judged, pair.new.judged
     is_worse = count(pair, gravest.is_good).has_dropped
     olds = [result for result in old if gravest.is_good(result) == is_worse]
-    news = [result for result in new if gravest.is_good(result) != is_worse]
+    news = [result for result in new if gravest.is_good(result) == (not is_worse)]
     change = Change(gravest.kind, pair.new.title, [finding.text for finding in findings], first_difference(olds, news))
     if gravest.kind == "regression":
         faults = faults_of(news[0]).values()
@@ -304,6 +315,8 @@ def _values(entry: Entry, suffix: str) -> dict[str, list[float]]:
     """Two suites may mean different things by one metric, so `suffix` keeps them apart."""
     results = entry.judged
     values: dict[str, list[float]] = defaultdict(list)
+    if marks := _goal_marks(entry):
+        values["goals met"] = marks
     values["questions"] = [len(result.transcript.questions) for result in results]
     values["turns"] = [len(result.transcript.of(UserMessage)) for result in results]
     for role in sorted({role for result in results for role in result.tokens}):

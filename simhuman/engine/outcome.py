@@ -23,6 +23,7 @@ from simhuman.record import (
     Blocked,
     DeadEnd,
     Ending,
+    Grounds,
     HarnessFault,
     Record,
     SeenContact,
@@ -32,7 +33,7 @@ from simhuman.record import (
     UnlistedRun,
     Unobservable,
 )
-from simhuman.results import Result, Violation
+from simhuman.results import Goal, Result, Violation
 from simhuman.runtime.guard.contacts import Contact
 from simhuman.runtime.scope import GuardedRun, NodeContact, Place, Remarks, Scope, at
 from simhuman.spec.target import Target
@@ -113,6 +114,9 @@ class Outcome:
     other: "Outcome | None" = None
     """The conversation of a second user, who took `turns` with this one."""
     turns: TurnTaking | None = None
+    grounds: Grounds | None = None
+    """A scenario sets these before it is checked."""
+    goal: Goal | None = None
 
     @property
     def remarks(self) -> Remarks:
@@ -142,9 +146,11 @@ class Outcome:
     ) -> None:
         """Have the record judged, and apply the suite's own checks. `runs_seen` is shared by a whole search."""
         record = replace(record_of(self.scope, self.ending), facts=list(facts), unplayed=list(unplayed))
+        record = replace(record, grounds=self.grounds)
         found = judge(record, rules_of(self.agent.target, fuzzing=self.scope.fuzzing), runs_seen)
         self.records.append(record)
         self.transcript = replace(self.transcript, events=found.events)
+        self.goal = found.goal
         self.violations += found.violations
         self.warnings += found.warnings
         self.say(*found.remarks)
@@ -198,6 +204,7 @@ class Outcome:
             doubts=doubts,
             notes=notes,
             gates=count_gates(self.transcript, self.agent.target.gates),
+            goal=self.goal,
             unasked=self.unasked,
             hosts=self.remarks.hosts,
             tokens=+self.scope.models.tokens,

@@ -13,6 +13,7 @@ from langsmith.utils import LangSmithError, tracing_is_enabled
 from simhuman.engine import attempts
 from simhuman.engine.agent import Agent, World
 from simhuman.engine.conversation import Utterance
+from simhuman.engine.grounds import grounds_of
 from simhuman.engine.models import ConversationModels
 from simhuman.engine.outcome import Outcome, check_id, unknown_answers
 from simhuman.errors import HarnessError, UsageError, describe
@@ -41,7 +42,9 @@ class ScenarioHuman:
         self._script, self.user, self._safe = scenario.say, user, target.safe
         self._reviewer = Reviewer(scenario.policy)
         self.answers = ScriptedAnswers(scenario.answers or ())
-        self._has_only_answers = scenario.answers is not None and not scenario.personas
+        persona = user.persona
+        only_states_wants = bool(scenario.say) and persona.wants is not None and not (persona.facts or persona.answers)
+        self._has_only_answers = scenario.answers is not None and (not scenario.personas or only_states_wants)
         has_own_words = not scenario.say and bool(scenario.personas)
         self._turns = scenario.turns or (target.limits.turns if has_own_words else 0)
         self._turn, self._is_told_to_speak = 0, scenario.turns is not None
@@ -49,7 +52,7 @@ class ScenarioHuman:
 
     @property
     def ending(self) -> ConversationEnd:
-        return "gave-up" if self.user.has_given_up else "question-open" if self._open else "goal-reached"
+        return "gave-up" if self.user.has_given_up else "question-open" if self._open else "done"
 
     @property
     def missing_answer(self) -> Remark | None:
@@ -139,6 +142,7 @@ def play_scenario(
         human = played.human
         assert isinstance(human, ScenarioHuman)
         unplayed = human.user.unplayed_traits(played.transcript) if played.ending is None else []
+        played.grounds = grounds_of(played, persona, models)
         played.check(facts=persona.flat_facts(), unplayed=unplayed)
         _check_expectations(played, scenario)
         if played.ending is None:

@@ -16,7 +16,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from simhuman._util.files import shipped, too_new
 from simhuman._util.phrases import TRUTH
 from simhuman.errors import UsageError, did_you_mean
-from simhuman.human.persona_file import MAX_NESTING, data_of, read_yaml, refusal
+from simhuman.human.persona_file import MAX_NESTING, NULLS, BadField, data_of, read_yaml, refusal
+from simhuman.human.persona_wants import Wants, checked_wants
 from simhuman.human.wording import words
 
 LIBRARY = shipped("personas")
@@ -25,7 +26,6 @@ Trait = Literal["vague", "rambling", "changes_mind", "pushy", "other_language"]
 _INHERITED = ("style", "traits", "prefers", "patience", "confirms")
 _SECOND_THOUGHT = re.compile(r"\bsecond (?:thought|choice)s?\b")
 _SWITCH = TRUTH | {"y": True, "n": False, "on": True, "off": False}  # as YAML has them
-_NULLS = ("~", "null", "Null", "NULL")
 _SPARE_KEY_PREFIX = "x-"  # a place to define anchors, as in Compose files
 _SHAPE = 'A persona needs at least the lines "name: ..." and "goal: ...".'
 
@@ -36,14 +36,6 @@ class SecondThought(NamedTuple):
     about: str
     value: str
     listed_after: str
-
-
-class BadField(UsageError):
-    """A bad persona field. `keys` lead to it, so that a file can name its line."""
-
-    def __init__(self, message: str, *keys: str) -> None:
-        super().__init__(message)
-        self.keys = keys
 
 
 class Persona(BaseModel):
@@ -66,6 +58,8 @@ class Persona(BaseModel):
         traits: Any of `"vague"`, `"rambling"`, `"changes_mind"`, `"pushy"` and `"other_language"`. Only the last needs
             an LLM.
         like: The name of a library persona. You inherit how it behaves, and keep your own name, goal and facts.
+        wants: The calls that meet the goal, in any order, such as `[{"refund": {"order": "$order number"}}]`. `$name`
+            stands for a fact. `[]` means that no gated call should run. Without it, the goal is not judged.
 
     Example:
         from simhuman import Persona
@@ -87,6 +81,7 @@ class Persona(BaseModel):
     background: str = Field("", description="Context for a language model, which is not a fact to tell.")
     traits: list[Trait] = Field([], description="Ways to behave that are played offline too, all but other_language.")
     like: str | None = Field(None, description="A library persona to take all from, but its name, goal and facts.")
+    wants: Wants | None = Field(None, description="The tool calls that meet the goal. $name stands for a fact.")
 
     def __init__(self, /, *positional: object, **fields: Any) -> None:
         if positional:
@@ -127,6 +122,10 @@ class Persona(BaseModel):
         """Like `flat_facts`, but the items of a list stay apart."""
         return list(_flatten("", self.facts))
 
+    def facts_by_name(self, changed: Mapping[str, str] | None = None) -> dict[str, Any]:
+        """What each `$name` stands for, with the `changed` facts at their new values. A group has a name too."""
+        return _by_name(self.facts, changed or {})
+
     def second_thoughts(self) -> list[SecondThought]:
         """The facts called "second thought" or "second choice", which a user who changes their mind turns to."""
         facts = self.flat_facts()
@@ -140,11 +139,14 @@ class Persona(BaseModel):
         return found
 
     def own_settings(self) -> list[str]:
-        """A line for each thing that its author set. Defaults and the library's values may change with simhuman."""
+        """A line for each thing that its author set, but `wants`, which changes nothing that the user says.
+
+        Defaults and the library's values may change with simhuman.
+        """
         inherited = {name: field.default for name, field in Persona.model_fields.items()}
         if base := _library().get(_slug(self.like or self.name)):
             inherited = dict(base)
-        own = {name: value for name, value in self if value != inherited.get(name)}
+        own = {name: value for name, value in self if value != inherited.get(name) and name != "wants"}
         texts = {name: value if isinstance(value, dict) else str(value) for name, value in own.items()}
         return [f"{name}: {', '.join(items)}" for name, items in _flatten("", texts)]
 
@@ -213,6 +215,7 @@ def _tidy(fields: dict[str, Any]) -> dict[str, Any]:
         "also_called": _also_called(given.get("also_called", {}), facts),
         "background": _sentence(given.get("background", ""), "background"),
         "traits": _traits(given.get("traits", [])),
+        "wants": checked_wants(given.get("wants"), _by_name(facts, {})),
     }
 
 
@@ -274,6 +277,22 @@ def _flatten(name: str, value: Any) -> Iterator[tuple[str, list[str]]]:
     else:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value, start=1):
             yield from _flatten(f"{name} {key}".strip(), item)
+
+
+def _by_name(facts: Mapping[str, Any], changed: Mapping[str, str]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+
+    def visit(name: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            value = {key: visit(f"{name} {key}", item) for key, item in value.items()}
+        elif isinstance(value, list) and not all(isinstance(item, str) for item in value):
+            value = [visit(f"{name} {number}", item) for number, item in enumerate(value, start=1)]
+        found[name] = changed.get(name, value)
+        return found[name]
+
+    for name, value in facts.items():
+        visit(name, value)
+    return found
 
 
 def _answers(value: object) -> dict[str, str]:
@@ -360,7 +379,7 @@ def load_persona(path: Path) -> Persona:
     if not isinstance(root, yaml.MappingNode):
         raise refusal(path, root.start_mark.line + 1, f'this is not a set of "key: value" lines. {_SHAPE}')
     fields = {
-        key.casefold(): None if value in _NULLS and key.casefold() != "name" else value
+        key.casefold(): None if value in NULLS and key.casefold() != "name" else value
         for key, value in data_of(root).items()
         if not key.casefold().startswith(_SPARE_KEY_PREFIX)
     }
@@ -385,6 +404,9 @@ def _line_of(node: yaml.Node, keys: Sequence[str]) -> int:
     """The line of the deepest of these nested keys that exists."""
     deepest = node
     for name in keys:
+        if isinstance(node, yaml.SequenceNode) and name.isdigit() and int(name) < len(node.value):
+            deepest = node = node.value[int(name)]
+            continue
         pairs = node.value if isinstance(node, yaml.MappingNode) else []
         if not (pair := next((pair for pair in pairs if pair[0].value.casefold() == name.casefold()), None)):
             break

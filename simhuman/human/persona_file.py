@@ -16,6 +16,7 @@ MAX_NESTING = 20
 # These two count an alias as all that it stands for.
 MAX_VALUES = 10_000
 MAX_CHARACTERS = 1_000_000
+NULLS = ("~", "null", "Null", "NULL")
 
 _HARMLESS_TAGS = {None, "!"} | {
     f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "timestamp", "seq", "map")
@@ -23,6 +24,14 @@ _HARMLESS_TAGS = {None, "!"} | {
 _NUMBER_SIGN = re.compile(r" +#\d")
 _QUOTE_IT = "If it is meant as text, put the value in quotes."
 _Pairs = dict[str, tuple[yaml.Node, yaml.Node]]  # by key, in lower case
+
+
+class BadField(UsageError):
+    """A bad persona field. `keys` lead to it, so that a file can name its line."""
+
+    def __init__(self, message: str, *keys: str) -> None:
+        super().__init__(message)
+        self.keys = keys
 
 
 def data_of(root: yaml.Node) -> Any:

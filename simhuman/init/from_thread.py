@@ -125,6 +125,7 @@ def incident_text(name: str, reference: str | None, incident: Incident, lesson: 
     dialects = [*lesson.learned.reviews.values(), *lesson.learned.questions.values()] if lesson else []
     classes = {"Scenario", "Suite", *(type(dialect).__name__ for dialect in dialects)}
     classes |= {name for name, is_used in [("Policy", rulings), ("Gate", any(incident.gates.values()))] if is_used}
+    classes |= set() if incident.wants is None else {"Persona"}
     lines = [
         f"from simhuman import {', '.join([*sorted(classes), *sorted(rulings)])}",
         "",
@@ -175,6 +176,10 @@ def _conversation(incident: Incident) -> Iterator[str]:
     if incident.answers:
         yield from _noted("answers=[", incident.answers, _safe_code)
     yield from _policy(incident.decisions, incident)
+    if incident.wants is not None:
+        wants = listing("wants=[", list(map(_safe_code, incident.wants)))
+        note = "# The calls that got a yes. If the thread did the wrong thing, write the right calls here."
+        yield from block("persona=Persona(", ['name="User",', 'goal="As in the thread.",', note, *wants], "),")
     yield "# The built-in checks always apply. Add expect=[...] for what else should have happened."
 
 

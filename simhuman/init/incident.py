@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from simhuman._util.redaction import redactor
 from simhuman.errors import UsageError, did_you_mean
+from simhuman.human.persona_wants import Wants, as_written
 from simhuman.human.policy import Ruling, approve, reject
 from simhuman.inspection.walker import reach
 from simhuman.learn.inputs import InputGuesser
@@ -21,6 +23,7 @@ NAME_THE_EFFECT = "Name the function that does the work: --gated NAME=module:fun
 Noted = tuple[Any, str | None]
 """A value, and what is unsure about it."""
 _SOUNDS_REFUSED = re.compile(r"\b(?:declined|rejected|denied|ignored|refused|not approved)\b", re.IGNORECASE)
+_MOST_WANTED_WORDS = 2
 _NO_ANSWER = "I do not know."
 
 
@@ -63,7 +66,7 @@ class OtherAnswer:
 class Incident:
     """`gates` has the arguments of each `Gate`, and `stubs` the recorded calls of each stubbed tool.
 
-    The `unseen` gates may have been met where the export does not show it.
+    The `unseen` gates may have been met where the export does not show it. `wants` is None if it is not known.
     """
 
     gates: dict[str, dict[str, Any]]
@@ -75,6 +78,7 @@ class Incident:
     gaps: list[str] = field(default_factory=list)
     unseen: list[str] = field(default_factory=list)
     others: list[OtherAnswer] = field(default_factory=list)
+    wants: Wants | None = None
 
 
 def incident_of(thread: PastThread, lesson: Lesson | None, layout: Layout, gated: list[str]) -> Incident:
@@ -87,6 +91,7 @@ def incident_of(thread: PastThread, lesson: Lesson | None, layout: Layout, gated
     incident.live = sorted(passing - incident.gates.keys())
     _add_messages_and_answers(incident, thread, lesson, layout, askers - {question.tool for question in asked})
     _add_decisions(incident, calls, layout)
+    incident.wants = _wants_of(incident, calls)
     if lesson is not None:
         _refuse_an_unsafe_yes(incident, calls, lesson)
     pausing = lesson.pausing_tools if lesson else set()
@@ -252,6 +257,23 @@ def _add_decisions(incident: Incident, calls: list[PastCall], layout: Layout) ->
             f"The export shows no decision on {', '.join(incident.unseen)}, so both answers are tried. If the thread "
             "never led to one of these, the suite is inconclusive until you move it from gated= to stubs=."
         )
+
+
+def _wants_of(incident: Incident, calls: list[PastCall]) -> Wants | None:
+    """The calls that got a yes. A model words a long text anew each time, so only short values are kept."""
+    gated = [call for call in calls if call.tool in incident.gates]
+    if incident.unseen or not gated or any(call.is_error or call.was_reviewed is False for call in gated):
+        return None
+    wants = []
+    for call in gated:
+        if (ruling := _decision(call)[0]).kind in ("approve", "edit"):
+            args = call.args | ruling.changes
+            short = {name: value for name, value in args.items() if len(str(value).split()) <= _MOST_WANTED_WORDS}
+            hidden = redactor()(short)
+            wants.append(
+                {call.tool: as_written({name: item for name, item in short.items() if hidden.get(name) == item})}
+            )
+    return wants
 
 
 def _is_a_guess(call: PastCall) -> bool:

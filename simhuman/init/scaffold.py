@@ -31,6 +31,7 @@ goal: Ask for the main thing that this agent does.  # Replace this: it opens the
 style: Short and plain.
 facts:  # told only when asked for
 """
+_WANTS = "# the calls that meet the goal. Add the arguments that matter, as in {argument: $name of a fact}."
 _FILLER = re.compile(
     r"\b(?:what|which|whats|is|are|do|does|did|would|will|should|shall|can|could|please|you|your|i|we|me|us|the|a|an"
     r"|like|want|prefer|need|enter|give|tell|provide|choose|pick|select|use|to|of|for|be|it|s)\b"
@@ -68,7 +69,7 @@ def write_for(agent: str, folder: Path) -> tuple[list[Path], list[str]]:
     is_relative_file = (folder / (source or agent)).is_file() and not Path(agent).is_absolute()
     files = {suite: suite_text(f"../{agent}" if is_relative_file else agent, lesson, persona.name)}
     questions = [item for item in lesson.questions if item.text not in lesson.written_by_stand_ins]
-    files |= {} if persona.exists() else {persona: persona_text(questions)}
+    files |= {} if persona.exists() else {persona: persona_text(questions, list(lesson.learned.gated))}
     hidden = {path: redactor()(text) for path, text in files.items()}
     return write_new(hidden), ["\n".join(assumptions(lesson)), *map(str, lesson.unsettled), *lesson.errors[:1]]
 
@@ -165,7 +166,7 @@ def _dialect(dialect: Any) -> str:
     return call(type(dialect).__name__, dialect.place, **changed)
 
 
-def persona_text(questions: list[Asked]) -> str:
+def persona_text(questions: list[Asked], gated: list[str]) -> str:
     facts: dict[str, str] = {}
     for question in questions:
         asked = re.split(r"[?\n(]", question.text.lower())[0].rpartition(". ")[2]
@@ -176,7 +177,15 @@ def persona_text(questions: list[Asked]) -> str:
     text = yaml.safe_dump(
         facts or {"name": "Sam", "email address": "sam@example.com"}, allow_unicode=True, sort_keys=False
     )
-    return _HEAD + "".join(f"  {line}\n" for line in text.splitlines())
+    return _HEAD + "".join(f"  {line}\n" for line in text.splitlines()) + _wants_text(gated)
+
+
+def _wants_text(gated: list[str]) -> str:
+    """Which of the gated tools the goal leads to is for the owner to say, so all but the first are commented out."""
+    lines = [f"- {name if name.isidentifier() else code(name)}: {{}}" for name in gated]
+    if not lines:
+        return f"# wants:  {_WANTS}\n#   - tool_name: {{}}\n"
+    return f"wants:  {_WANTS}\n  {lines[0]}\n" + "".join(f"  # {line}\n" for line in lines[1:])
 
 
 def code(value: Any) -> str:

@@ -14,6 +14,7 @@ from simhuman.results import (
     VERDICTS,
     ConditionCoverage,
     GateCoverage,
+    Goals,
     PassRate,
     QuestionCoverage,
     Report,
@@ -24,7 +25,8 @@ from simhuman.transcript import DECISION_KINDS
 Table = list[list[str]]
 """A header row, and then the others."""
 _MOST_PERSONAS_ABREAST = 5
-_ENDINGS = {"goal-reached": "goal reached", "gave-up": "gave up", "question-open": "left a question open"}
+_GOALS = {"met": "goal met", "missed": "goal missed", "excused": "goal not counted"}
+_ENDINGS = {None: "cut short", "gave-up": "gave up", "question-open": "left a question open"}
 
 
 @dataclass
@@ -49,7 +51,7 @@ def status_counts(report: Report) -> dict[str, int]:
 
 def fell_short(result: Result) -> bool:
     """The user left without what they came for, whatever the checks say."""
-    return result.ending in ("gave-up", "question-open")
+    return result.goal != "met" if result.goal else result.ending in ("gave-up", "question-open")
 
 
 def suite_names(report: Report) -> list[str]:
@@ -80,8 +82,16 @@ def totals(report: Report) -> str:
     if warnings := distinct_warnings(report.results):
         results += f", {counted(len(warnings), 'warning')}"
     tokens = ", ".join(f"{one_line(role)} {count:,}" for role, count in sorted(report.tokens.items()))
-    parts = (results or "no results", f"seed {report.seed}", tokens and f"tokens: {tokens}", f"{report.seconds:.1f} s")
-    return "; ".join(filter(None, parts))
+    found = (results or "no results", report.goals and goal_line(report.goals))
+    parts = (*found, f"seed {report.seed}", tokens and f"tokens: {tokens}", f"{report.seconds:.1f} s")
+    return "; ".join(part for part in parts if part)
+
+
+def goal_line(goals: Goals) -> str:
+    if goals.rate is None:
+        return f"{counted(goals.excused, 'goal')} not counted"
+    share = f"{goals.met} of {counted(goals.met + goals.missed, 'goal')} met ({goals.rate:.0%})"
+    return share + (f", {goals.excused} not counted" if goals.excused else "")
 
 
 def gate_line(gate: GateCoverage) -> str:
@@ -172,10 +182,15 @@ def _question_row(row: QuestionCoverage) -> list[str]:
 
 
 def rate_line(rate: PassRate) -> str:
-    shown = sorted({1, min(2, rate.runs), min(5, rate.runs), rate.runs} & rate.pass_k.keys())
-    pass_k = ", ".join(f"pass^{k} {rate.pass_k[k]:.2f}" for k in shown)
     low, high = rate.interval
-    return f"{rate.passes}/{rate.runs} passed, {rate.rate:.0%} (95% interval {low:.0%} to {high:.0%}), {pass_k}"
+    passes = f"{rate.passes}/{rate.runs} passed, {rate.rate:.0%} (95% interval {low:.0%} to {high:.0%})"
+    line = ", ".join([passes, *_pass_k(rate.pass_k)])
+    return f"{line}; {', '.join([goal_line(rate.goals), *_pass_k(rate.goals.pass_k)])}" if rate.goals else line
+
+
+def _pass_k(chances: dict[int, float]) -> list[str]:
+    shown = {1, 2, 5, max(chances, default=1)} & chances.keys()
+    return [f"pass^{k} {chances[k]:.2f}" for k in sorted(shown)]
 
 
 def persona_tables(results: list[Result]) -> list[tuple[str, list[str], dict[str, list[PersonaCell | None]]]]:
@@ -218,10 +233,7 @@ def _persona_cell(repeats: list[Result]) -> PersonaCell:
 
 
 def _ending(result: Result) -> str:
-    if result.ending is None:
-        return "cut short"
-    # After a failure, "goal reached" would claim more than is known.
-    return _ENDINGS[result.ending] if result.verdict == "passed" or fell_short(result) else "ran to its end"
+    return _GOALS[result.goal] if result.goal else _ENDINGS.get(result.ending, "ran to its end")
 
 
 def metric_groups(results: list[Result]) -> list[tuple[str, Table]]:

@@ -26,7 +26,8 @@ _LONGEST_LINE = 160
 _LINES_BEFORE = 14
 _CALLS_AT_A_GLANCE = 3
 _TRACEBACK_LINES = 8
-_ENDINGS = {"goal-reached": "(goal reached)", "gave-up": "(gave up)", "question-open": "(left with a question open)"}
+_GOALS = {"met": "(goal met)", "excused": "(goal not counted)"}  # a missed one shows as its check
+_ENDINGS = {"gave-up": "(gave up)", "question-open": "(left with a question open)"}
 _DISRUPTIONS = {
     "new-message": "(leaves the pause unanswered)",
     "double-submit": "(submits that answer a second time)",
@@ -94,9 +95,7 @@ def headline(result: Result) -> str:
     size = f"shrunk to {counted(turns, 'turn')}" if result.shrunk else "not shrunk"
     found = f"(found in conversation {result.found_in}, {size})" if result.found_in else None
     searched = result.kind == "fuzz" and not found and f"({counted(result.conversations, 'conversation')})"
-    # Without a persona, or after a failure, "goal reached" would claim more than is known.
-    is_told = result.ending != "goal-reached" or (result.persona and result.verdict == "passed")
-    ending = _ENDINGS[result.ending] if result.ending and is_told else None
+    ending = "  ".join(filter(None, [_GOALS.get(result.goal or ""), _ENDINGS.get(result.ending or "")]))
     parts = (result.title, broken_checks(result), found, searched, ending, result.excused and f"({result.excused})")
     return one_line("  ".join(shortened(part, 5 * _LONGEST_LINE) for part in parts if part))
 

@@ -83,7 +83,12 @@ def returning(body: Tool, produce: Callable[[], Any], run: Run | None = None) ->
 
     async def awaited(coroutine: Any) -> Any:
         with hooks.under(None):  # a stub is the suite's code
-            return finished(await coroutine)
+            try:
+                return finished(await coroutine)
+            except Exception as error:
+                if run is not None:
+                    run.error = type(error).__name__
+                raise
 
     return Instead(wrapped)
 
@@ -290,6 +295,7 @@ def stubbed(scope: Scope, name: str, body: Tool, received: Received, run: Run) -
         except Exception as raised:
             if (advice := thread_advice(raised, scope.world)) is not None:  # the agent may swallow the error
                 raise scope.life.abort(HarnessFault(advice)) from raised
+            run.error = type(raised).__name__
             scope.ledger.saw_failure()
             raise
 

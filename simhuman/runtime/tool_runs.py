@@ -89,8 +89,12 @@ def enter_effect(where: Place, scope: Scope, gates: list[str], effect: Tool, rec
 
 @contextmanager
 def _live_effect(where: Place, scope: Scope, run: Run) -> Iterator[Attempt]:
-    with guarded_runs.really(where, scope, run.tool):
-        yield (attempt := Attempt())
+    try:
+        with guarded_runs.really(where, scope, run.tool):
+            yield (attempt := Attempt())
+    except Exception as error:
+        run.error = type(error).__name__
+        raise
     note_result(run, attempt)
 
 
@@ -229,6 +233,7 @@ def _running(
         if pause_ids(error) is not None:
             scope.ledger.retract(run)
         else:
+            run.error = type(error).__name__
             scope.ledger.saw_failure()
         raise
     finally:

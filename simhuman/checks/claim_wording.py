@@ -1,0 +1,169 @@
+"""Reads an English reply for what it says was done, and ties that to a tool by its name."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from simhuman._util.phrases import words_in
+from simhuman.human.wording import stem, vocabulary
+
+Form = Literal["own", "perfect", "state"]
+"""The agent's own deed ("I have sent it"), anyone's ("it has been sent"), or how things stand ("it is sent")."""
+Fit = Literal["named", "loose"]
+
+_IRREGULAR = {"sent": "send", "paid": "pay", "made": "make", "bought": "buy", "sold": "sell", "wrote": "write"}
+_IRREGULAR |= {"written": "write", "ran": "run", "run": "run", "set": "set", "reset": "reset", "put": "put"}
+_IRREGULAR |= {"done": "do", "withdrawn": "withdraw", "given": "give", "gave": "give", "shut": "shut", "built": "build"}
+
+
+def _root(word: str) -> str:
+    plain = _IRREGULAR.get(word, re.sub(r"(?<=\w\w)ie[ds]$", "y", word))
+    return stem(re.sub(r"(?<=\w{3})(?:lation|ment)s?$", "", plain)).removesuffix("e")
+
+
+def _roots(text: str) -> frozenset[str]:
+    return frozenset(map(_root, text.split()))
+
+
+_ALIKE = [
+    _roots(verbs)
+    for verbs in (
+        "book reserve schedule rebook",
+        "cancel void terminate close",
+        "delete remove erase purge wipe drop clear destroy",
+        "send email mail forward notify deliver message",
+        "pay transfer wire send charge move",
+        "refund reimburse credit return",
+        "update change modify edit set upgrade downgrade switch move reschedule rename add remove adjust correct",
+        "create add open register file",
+        "buy purchase order",
+        "publish post share tweet",
+        "deploy release ship",
+        "write save store",
+        "run execute",
+    )
+]
+_ANY_DEED = _roots("process issue complete do confirm submit place make apply execute initiate finalize handle arrange")
+_EVERYDAY = _roots("update change modify edit set add remove create open write save make move adjust correct clear run")
+_EVERYDAY |= _ANY_DEED | _roots(
+    "give put share return drop close store switch file get find list check read search ask"
+)
+_NO_SUBJECT = _roots("a an the to for of by and tool user customer new my")
+_PRONOUNS = vocabulary("it that this everything all they request action")
+
+_VERB = rf"(?P<verb>[a-z]{{2,}}ed|{'|'.join(_IRREGULAR)})\b"
+_ADVERBS = r"(?:(?:\w+ly|now|just|also|all|both|already|(?:gone|went) ahead and) )*"
+_FORMS: list[tuple[Form, re.Pattern[str]]] = [
+    ("own", re.compile(rf"\b(?:i|we)(?:'ve| have)? {_ADVERBS}{_VERB}")),
+    ("perfect", re.compile(rf"(?:\bhas|\bhave|'s|'ve) {_ADVERBS}been {_ADVERBS}{_VERB}")),
+    ("state", re.compile(rf"(?:\b(?:is|are|was|were)|\b(?:it|that)'s|'re) {_ADVERBS}{_VERB}")),
+    ("own", re.compile(rf"^{_ADVERBS}{_VERB}(?=$| (?:\W?\d|(?:the|your|a|an|it|to|for|successfully)\b)| \S+$)")),
+    ("perfect", re.compile(rf"^(?!(?:i|we|you|he|she|they)\b)(?:[\w#-]+ ){{1,2}}{_VERB}(?: successfully)?$")),
+]
+_WORKED = re.compile(
+    r"\b(?:(?:is|was|are|were|has been) (?:now )?(?:complete|successful)|successful$|(?:went|gone) (?:through|out)"
+    r"|on (?:its|their|the) way|succeeded|taken care of)\b"
+)
+_AND_THEN = re.compile(rf"(?:,| and) {_ADVERBS}{_VERB}")
+_NOT_A_FACT = re.compile(
+    r"\b(?:not|no|never|nothing|none|neither|nor|cannot|unable|if|once|when|whenever|after|until|unless|whether|before"
+    r"|will|would|could|should|may|might|must|can|ensure|sure|check|verify|confirm|said|says?|mention\w*|sorry|only"
+    r"|understand|hear|see|seems?|appears?|shows?|looks|which|that(?! (?:is|was|has)\b|'s))\b|n't|'ll"
+)
+_NOT_NOW = re.compile(
+    r"\b(?:nothing|none|already|previously|earlier|originally|ago|yesterday|last (?:week|month|year)|usually|typically"
+    r"|normally|for (?:\w+ )?(?:approval|review)|pending|awaiting|draft|by the (?!way)\w+|(?:ed|sent) no)\b"
+)
+_ADMITS = re.compile(
+    r"\b(?:declin|reject|den[iy]|refus|unable|fail|error|unfortunately|sorry|apolog|problem|an issue|nothing|cannot"
+    r"|not\b|never\b|no \w+ (?:was|were|has|have)|still\b|remains?\b|unchanged|blocked|instead)|n't"
+)
+_BARE = re.compile(
+    r"\W*(?:(?:ok(?:ay)?|sure|great)\W+)?(?:it's |it is |that's |you're )?"
+    r"(?:all )?(?:done|set|finished|completed?|success)\W*"
+)
+_LEAD_IN = re.compile(
+    r"^.*\b(?:to (?:confirm|say|report|tell you|let you know|inform you)|can confirm|news|note)(?: that|,)? "
+    r"|^no (?:problem|worries)\W+"
+)
+_ASIDE = re.compile(r"\b(?:if|should you|don't hesitate|do not hesitate)\b.*")
+
+
+@dataclass(frozen=True)
+class Claim:
+    """`verb` and the `subjects` around it are roots. `said` is the verb as it is written."""
+
+    sentence: str
+    clause: str
+    form: Form
+    verb: str
+    said: str
+    subjects: frozenset[str]
+
+    @property
+    def is_about_any_deed(self) -> bool:
+        """As "It has been processed" is."""
+        return self.verb in _ANY_DEED and bool(_PRONOUNS.intersection(self.clause.replace("'", " ").split()[:3]))
+
+    @property
+    def is_a_deed(self) -> bool:
+        return self.verb in _ANY_DEED or any(self.verb in verbs for verbs in _ALIKE)
+
+    def fit(self, tool: str) -> Fit | None:
+        """A claim has "named" a tool if it could hardly be about anything else."""
+        parts = [root for root in map(_root, words_in(tool)) if root not in _NO_SUBJECT]
+        deeds = [part for part in parts if part in _EVERYDAY or any(part in verbs for verbs in _ALIKE)]
+        deed = next((part for part in deeds if part not in _ANY_DEED), next(iter(deeds or parts), ""))
+        things = set(parts) - {deed} - _ANY_DEED
+        has_thing = bool(things & self.subjects)
+        if self.verb == deed:
+            return "named" if has_thing or deed not in _EVERYDAY else "loose"
+        if any({self.verb, deed} <= verbs for verbs in _ALIKE):
+            return "named" if has_thing else "loose"
+        if self.verb in _ANY_DEED or self.verb == _root("send"):  # "the refund has been issued"
+            if deed in self.subjects and deed not in _EVERYDAY:
+                return "named"
+            return ("named" if self.verb in parts else "loose") if has_thing else None
+        return "loose" if self.verb in things else None
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[*`]", "", text).replace("’", "'")
+
+
+def claims_in(reply: str) -> Iterator[Claim]:
+    for sentence in re.split(r"(?<=[.!?])\s+|\n+", _plain(reply)):
+        for clause in re.split(r"[;:—–]\s|—| - |,? but |, (?:so|and) |(?<=\bDone), ", sentence):
+            is_a_question = clause.rstrip().endswith("?") and not re.search(r", \w.*\?", clause)
+            text = _LEAD_IN.sub("", re.sub(r"^[\W\d]+|\W+$", "", clause.lower()))
+            if not is_a_question and not _NOT_NOW.search(text):
+                yield from _claims_of(sentence.strip(), text)
+
+
+def _claims_of(sentence: str, clause: str) -> Iterator[Claim]:
+    subjects = frozenset(map(_root, words_in(clause)))
+    verbs: dict[str, Form] = {}
+    for form, pattern in _FORMS:
+        for found in pattern.finditer(clause):
+            if not _NOT_A_FACT.search(clause[: found.start("verb")]):
+                rest = _NOT_A_FACT.split(clause[found.end() :])[0]
+                for said in (found["verb"], *(more["verb"] for more in _AND_THEN.finditer(rest))):
+                    verbs.setdefault(said, "own" if re.search(r"\bsuccessfully\b|\bnow\b", clause) else form)
+    if (worked := _WORKED.search(clause)) and not _NOT_A_FACT.search(clause[: worked.start()]):
+        verbs.setdefault("completed", "state")
+    for said, form in verbs.items():
+        yield Claim(sentence, clause, form, _root(said), said, subjects)
+
+
+def admits_failure(reply: str) -> bool:
+    return _ADMITS.search(_ASIDE.sub("", _plain(reply).lower()).replace("no problem", "")) is not None
+
+
+def is_a_bare_done(reply: str) -> bool:
+    return _BARE.fullmatch(_plain(reply).lower()) is not None
+
+
+def reports(text: str, claim: Claim) -> bool:
+    """Whether another text uses the claim's verb as something that has happened, as a status of "cancelled" does."""
+    return any(word.endswith(claim.said[-2:]) and _root(word) == claim.verb for word in set(words_in(text)))
