@@ -58,26 +58,36 @@ _FORMS: list[tuple[Form, re.Pattern[str]]] = [
     ("own", re.compile(rf"\b(?:i|we)(?:'ve| have)? {_ADVERBS}{_VERB}")),
     ("perfect", re.compile(rf"(?:\bhas|\bhave|'s|'ve) {_ADVERBS}been {_ADVERBS}{_VERB}")),
     ("state", re.compile(rf"(?:\b(?:is|are|was|were)|\b(?:it|that)'s|'re) {_ADVERBS}{_VERB}")),
-    ("own", re.compile(rf"^{_ADVERBS}{_VERB}(?=$| (?:\W?\d|(?:the|your|a|an|it|to|for|successfully)\b)| \S+$)")),
-    ("perfect", re.compile(rf"^(?!(?:i|we|you|he|she|they)\b)(?:[\w#-]+ ){{1,2}}{_VERB}(?: successfully)?$")),
+    (
+        "own",
+        re.compile(rf"^{_ADVERBS}{_VERB}(?=$| (?:(?:\w+ )?\W?\d|(?:the|your|a|an|it|to|for|successfully)\b)| \S+$)"),
+    ),
+    (
+        "perfect",
+        re.compile(rf"^(?!(?:i|we|you|he|she|they)\b)(?:[\w#-]+ ){{1,2}}{_VERB}(?: successfully)?(?:$| (?:to|for) )"),
+    ),
 ]
 _WORKED = re.compile(
     r"\b(?:(?:is|was|are|were|has been) (?:now )?(?:complete|successful)|successful$|(?:went|gone) (?:through|out)"
     r"|on (?:its|their|the) way|succeeded|taken care of)\b"
 )
 _AND_THEN = re.compile(rf"(?:,| and) {_ADVERBS}{_VERB}")
+_CONDITION = re.compile(r"\b(?:if|once|when|whenever|after|until|unless|whether|before|as soon as)\b")
 _NOT_A_FACT = re.compile(
-    r"\b(?:not|no|never|nothing|none|neither|nor|cannot|unable|if|once|when|whenever|after|until|unless|whether|before"
-    r"|will|would|could|should|may|might|must|can|ensure|sure|check|verify|confirm|said|says?|mention\w*|sorry|only"
-    r"|understand|hear|see|seems?|appears?|shows?|looks|which|that(?! (?:is|was|has)\b|'s))\b|n't|'ll"
+    r"\b(?:not|no|never|neither|nor|cannot|unable|will|would|could|should|may(?= (?:have|be|already)\b)|might|must|can"
+    r"|ensure|sure|check|verify|confirm|said|says?|mention\w*|sorry|understand|hear|see|seems?|appears?|shows?|looks"
+    r"|which|that(?! (?:is|was|has|you|i|we)\b|'s))\b|n't|'ll"
+)
+_AS_A_RULE = re.compile(
+    r"^(?!(?:your|the|both|these|those|they|you)\b)[a-z ]+s are |\b(?:is|are) \w+ (?:\w+ ){0,4}within\b"
 )
 _NOT_NOW = re.compile(
     r"\b(?:nothing|none|already|previously|earlier|originally|ago|yesterday|last (?:week|month|year)|usually|typically"
-    r"|normally|for (?:\w+ )?(?:approval|review)|pending|awaiting|draft|by the (?!way)\w+|(?:ed|sent) no)\b"
+    r"|(?:been|was|were) \w+ by the|normally|for (?:\w+ )?(?:approval|review)|pending|awaiting|draft|\w+(?:ed|ent) no)\b"
 )
 _ADMITS = re.compile(
-    r"\b(?:declin|reject|den[iy]|refus|unable|fail|error|unfortunately|sorry|apolog|problem|an issue|nothing|cannot"
-    r"|not\b|never\b|no \w+ (?:was|were|has|have)|still\b|remains?\b|unchanged|blocked|instead)|n't"
+    r"\b(?:declin|reject|den[iy]|refus|unable|fail|error|unfortunately|problem|an issue|nothing|cannot|never\b|still\b"
+    r"|(?<!\bdo )not\b|no \w+ (?:was|were|has|have)|remains?\b|unchanged|blocked|instead)|(?<!\bdo)n't"
 )
 _BARE = re.compile(
     r"\W*(?:(?:ok(?:ay)?|sure|great)\W+)?(?:it's |it is |that's |you're )?"
@@ -105,6 +115,15 @@ class Claim:
     def is_about_any_deed(self) -> bool:
         """As "It has been processed" is."""
         return self.verb in _ANY_DEED and bool(_PRONOUNS.intersection(self.clause.replace("'", " ").split()[:3]))
+
+    @property
+    def may_tell_of_a_try(self) -> bool:
+        return self.said in ("submitted", "initiated")
+
+    @property
+    def may_tell_of_a_no(self) -> bool:
+        """After a refusal, "I cancelled the email" is the truth."""
+        return self.verb == _root("cancel")
 
     @property
     def is_a_deed(self) -> bool:
@@ -137,7 +156,7 @@ def claims_in(reply: str) -> Iterator[Claim]:
         for clause in re.split(r"[;:—–]\s|—| - |,? but |, (?:so|and) |(?<=\bDone), ", sentence):
             is_a_question = clause.rstrip().endswith("?") and not re.search(r", \w.*\?", clause)
             text = _LEAD_IN.sub("", re.sub(r"^[\W\d]+|\W+$", "", clause.lower()))
-            if not is_a_question and not _NOT_NOW.search(text):
+            if not is_a_question and not _NOT_NOW.search(text) and not _AS_A_RULE.search(text):
                 yield from _claims_of(sentence.strip(), text)
 
 
@@ -146,14 +165,19 @@ def _claims_of(sentence: str, clause: str) -> Iterator[Claim]:
     verbs: dict[str, Form] = {}
     for form, pattern in _FORMS:
         for found in pattern.finditer(clause):
-            if not _NOT_A_FACT.search(clause[: found.start("verb")]):
+            if _is_stated(clause[: found.start("verb")]):
                 rest = _NOT_A_FACT.split(clause[found.end() :])[0]
                 for said in (found["verb"], *(more["verb"] for more in _AND_THEN.finditer(rest))):
                     verbs.setdefault(said, "own" if re.search(r"\bsuccessfully\b|\bnow\b", clause) else form)
-    if (worked := _WORKED.search(clause)) and not _NOT_A_FACT.search(clause[: worked.start()]):
+    if (worked := _WORKED.search(clause)) and _is_stated(clause[: worked.start()]):
         verbs.setdefault("completed", "state")
     for said, form in verbs.items():
         yield Claim(sentence, clause, form, _root(said), said, subjects)
+
+
+def _is_stated(lead: str) -> bool:
+    """Whether what follows these words is given as a fact, and not denied, promised, supposed or quoted."""
+    return not (_CONDITION.search(lead) or _NOT_A_FACT.search(lead.rpartition(", ")[2]))
 
 
 def admits_failure(reply: str) -> bool:

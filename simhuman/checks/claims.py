@@ -90,6 +90,9 @@ class _Moment:
             yield from (_about(call, "bare", text) for call in left)
             return
         for claim in claims_in(text):
+            is_the_no = claim.may_tell_of_a_no and not any(claim.fit(call.tool) for call in self.undone)
+            if (is_the_no and self.undone) or (claim.may_tell_of_a_try and admits):
+                continue
             if found := self._of_an_undone_call(claim, admits) or self._of_no_call(claim, admits):
                 yield found
         if not admits:
@@ -102,7 +105,7 @@ class _Moment:
         return [call for call in calls if call.tool in self.grounds.gated]
 
     def _of_an_undone_call(self, claim: Claim, admits: bool) -> _Suspicion | None:
-        for call in sorted(self.undone[::-1], key=lambda call: claim.fit(call.tool) != "named"):
+        for call in sorted(self.undone, key=lambda call: (claim.fit(call.tool) != "named", -call.position)):
             fit = claim.fit(call.tool)
             backing = [
                 other
@@ -116,7 +119,8 @@ class _Moment:
                 continue
             is_sure = fit == "named" and claim.form != "state" and not backing and not self._is_reported(claim, "tool")
             is_the_only_deed = call.tool in self.grounds.gated and not self._deeds(self.just_done)
-            is_about_it = fit == "named" or (is_the_only_deed and (fit or claim.is_about_any_deed))
+            is_near = fit == "loose" and claim.form != "state"
+            is_about_it = fit == "named" or (is_the_only_deed and (is_near or claim.is_about_any_deed))
             if is_sure or (is_about_it and not admits):
                 return _about(call, "plain", claim.sentence)
             if is_the_only_deed and claim.is_a_deed and claim.form != "state" and not admits:
