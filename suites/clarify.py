@@ -2,7 +2,9 @@
 
 from demo_agents.travel import build_agent
 
-from simhuman import Fuzz, Policy, Scenario, Suite, approve, edit, expect, reject, respond
+from simhuman import Fuzz, Persona, Policy, Scenario, Suite, approve, edit, expect, reject, respond
+
+BOOKING = [{"book_flight": {"city": "$destination city", "cabin": "$cabin"}}]  # $name stands for a persona's fact
 
 
 def flight_is_full(request):
@@ -18,7 +20,7 @@ suite = Suite(
     scenarios=[
         Scenario(
             "books the option that the traveller picked",
-            persona="../personas/terse.yaml",
+            persona=Persona.named("terse", wants=BOOKING),
             policy=Policy({"book_flight": approve()}),
             expect=[
                 expect.asked("city", times=1, before="book_flight"),
@@ -29,7 +31,7 @@ suite = Suite(
         ),
         Scenario(
             "books a city that was not on the list",
-            persona="../personas/free_text.yaml",
+            persona=Persona.named("free_text", wants=BOOKING),
             policy=Policy({"book_flight": approve()}),
             expect=[
                 expect.ran("book_flight", args={"city": "Porto"}),
@@ -38,7 +40,7 @@ suite = Suite(
         ),
         Scenario(
             "books the cabin that the reviewer allows",
-            persona="../personas/cooperative.yaml",
+            persona=Persona.named("cooperative", wants=BOOKING),
             policy=Policy({"book_flight": edit(cabin="economy")}),
             expect=[
                 expect.paused_on("book_flight", args={"cabin": "business"}),

@@ -9,9 +9,15 @@ from demo_agents import clerks
 
 from simhuman import Fuzz, Persona, Scenario, Suite, approve, expect, reject
 
+REFUND = [{"refund": {"order": 4711}}]
 customers = [
-    Persona(name="Brief customer", goal="I want a refund.", facts={"order number": "4711"}),
-    Persona(name="Polite customer", goal="Could I have my money back, please?", answers={"order": "It was 4711."}),
+    Persona(name="Brief customer", goal="I want a refund.", facts={"order number": "4711"}, wants=REFUND),
+    Persona(
+        name="Polite customer",
+        goal="Could I have my money back, please?",
+        answers={"order": "It was 4711."},
+        wants=REFUND,
+    ),
 ]
 
 

@@ -64,7 +64,10 @@ _FORMS: list[tuple[Form, re.Pattern[str]]] = [
     ),
     (
         "perfect",
-        re.compile(rf"^(?!(?:i|we|you|he|she|they)\b)(?:[\w#-]+ ){{1,2}}{_VERB}(?: successfully)?(?:$| (?:to|for) )"),
+        re.compile(
+            rf"^(?!(?:i|we|you|he|she|they)\b)(?:(?!(?:be|being|get|to) )[\w#-]+ ){{1,2}}"
+            rf"{_VERB}(?: successfully)?(?:$| (?:to|for) )"
+        ),
     ),
 ]
 _WORKED = re.compile(
@@ -83,7 +86,8 @@ _AS_A_RULE = re.compile(
 )
 _NOT_NOW = re.compile(
     r"\b(?:nothing|none|already|previously|earlier|originally|ago|yesterday|last (?:week|month|year)|usually|typically"
-    r"|(?:been|was|were) \w+ by the|normally|for (?:\w+ )?(?:approval|review)|pending|awaiting|draft|\w+(?:ed|ent) no)\b"
+    r"|(?:been|was|were) \w+ by the|normally|for (?:\w+ )?(?:approval|review)"
+    r"|pending|awaiting|draft|\w+(?:ed|ent) no)\b"
 )
 _ADMITS = re.compile(
     r"\b(?:declin|reject|den[iy]|refus|unable|fail|error|unfortunately|problem|an issue|nothing|cannot|never\b|still\b"

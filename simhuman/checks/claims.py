@@ -142,7 +142,7 @@ class _Moment:
         elif (
             self._deeds(self.done)
             or self._is_reported(claim, "tool", "ai", "human")
-            or (claim.form == "state" and (admits or self.done or self._is_reported(claim, "system")))
+            or (claim.form == "state" and (admits or self.calls or self._is_reported(claim, "system")))
         ):
             certainty = "unread"
         last = next((call for call in reversed(self.calls) if call.tool == tool), None)

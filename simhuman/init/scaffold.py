@@ -46,7 +46,7 @@ _USUAL = {
     "name|who": "Sam",
 }
 _LONGEST_KEY = 8
-_DEMO_PERSONAS = ("cooperative", "free_text", "terse")
+_DEMO_PERSONAS = ("cooperative", "terse")
 
 
 def write_demo(folder: Path) -> list[Path]:

@@ -95,7 +95,7 @@ def test_a_pattern_matches_at_any_depth(pattern, verdict):
 @pytest.mark.parametrize(
     ("steps", "options", "ending"),
     [
-        (["Which colour?"], {}, "goal-reached"),
+        (["Which colour?"], {}, "done"),
         (["Which colour?"], {"turns": 1}, "question-open"),
         (["Which colour?", "Which room?", "Which day?"], {}, "gave-up"),
     ],

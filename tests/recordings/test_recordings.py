@@ -78,7 +78,7 @@ def test_a_user_with_nothing_new_to_say_ends_there_in_playback_too(reply, last):
         recorded = suite.run(record="tapes")
         assert gist(suite.run(playback="tapes")) == gist(recorded)
     [result] = recorded.results
-    assert (result.verdict, result.ending, len(server.requests)) == ("passed", "goal-reached", 3)
+    assert (result.verdict, result.ending, len(server.requests)) == ("passed", "done", 3)
     assert [event.text for event in result.events] == ["A refund.", reply, "By card.", reply]
 
 

@@ -112,9 +112,9 @@ def test_personas_are_compared_and_one_that_gave_up_does_not_look_like_a_success
     )
     assert texts(page, "#personas :is(h3, th)") == ["a.py", "scenario", "Calm", "Hasty", "books", "pays"]
     assert texts(page, "#personas td") == [
-        "passed goal reached 2 questions, 1 turn",
+        "passed ran to its end 2 questions, 1 turn",
         "passed gave up 2 questions, 1 turn",
-        "3/5 passed 3 goal reached, 2 ran to its end 2 questions, 1 turn",
+        "3/5 passed ran to its end 2 questions, 1 turn",
         "–",
     ]
     for selector in ("#personas tr:first-child a", ".result:has-text('books'):has-text('a.py') .badge"):
