@@ -15,6 +15,8 @@ NOT_ALLOWED: Any = object()
 """Stands for a decision that a gate does not offer, since None is a resume value like any other."""
 LEAVE: Any = object()
 """The no at a pause that takes none: the thread is never resumed."""
+DISMISSED = "(closes the card)"
+"""The text of the answer with which a search declines a `Dismissible` question."""
 
 
 @dataclass(frozen=True)
@@ -197,6 +199,10 @@ class Question:
         self.options = tuple(dict.fromkeys(str(option) for option in self.options or ()))
         if self.schema is not None and not isinstance(self.schema, dict):
             self.schema = TypeAdapter(self.schema).json_schema()
+
+
+class Dismissible(Question):
+    """A question whose format lets the user decline it. Its dialect knows what to send for `DISMISSED`."""
 
 
 @dataclass

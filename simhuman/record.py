@@ -89,6 +89,33 @@ class UnlistedRun:
 
 
 @dataclass(frozen=True)
+class Card:
+    """All the words of a pause, without ids. It `is_read_by_the_suite` if the suite's own dialect read it."""
+
+    text: str
+    is_read_by_the_suite: bool = False
+
+
+@dataclass(frozen=True)
+class Told:
+    """The result of the call with this `number` in the model's message at `position`, as the model was first sent it.
+
+    That was for its message at `seen_at`. `beside` has the other new texts of that prompt.
+    """
+
+    position: int
+    number: int
+    seen_at: int
+    text: str
+    is_error: bool = False
+    beside: tuple[str, ...] = ()
+
+    @property
+    def all(self) -> tuple[str, ...]:
+        return self.text, *self.beside
+
+
+@dataclass(frozen=True)
 class Record:
     """One conversation. The judge reads nothing else, and changes nothing in it."""
 
@@ -107,6 +134,9 @@ class Record:
     """The proposed calls that got an error, or that their tool would refuse."""
     prompts: dict[int, list[Any]] = field(default_factory=dict)
     """The content of each message that the model was sent, by the position of its reply."""
+    told: list[Told] = field(default_factory=list)
+    cards: dict[int, Card] = field(default_factory=dict)
+    """By the position of each request and question that a pause held."""
     sent_reasons: list[str] = field(default_factory=list)
     """The requests whose resume value carried the reviewer's message. Some gates have no room for one."""
     facts: list[tuple[str, str]] = field(default_factory=list)
@@ -143,6 +173,8 @@ class AgentMap:
     """The other gated tools that each tool's code can call."""
     gate_after_stop: dict[str, str] = field(default_factory=dict)
     """For each line at which a node was stopped, a gated tool that may come after it."""
+    asking: Sequence[str] = ()
+    """The tools that take a question, and whose code can pause."""
     idle_nodes: Sequence[str] = ()
     untried_nodes: Sequence[Remark] = ()
     unknown_gates: Sequence[Remark] = ()

@@ -2,12 +2,15 @@
 
 import inspect
 import json
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 from pydantic_core import to_jsonable_python
+
+from simhuman._util.phrases import without_ids
 
 Schema = dict[str, Any]
 _MAX_REFERENCE_DEPTH = 2
@@ -40,6 +43,17 @@ def leaves_of(data: Any) -> list[Any]:
     """Each part of some JSON data that is no list and no object."""
     parts = data.values() if isinstance(data, dict) else data if isinstance(data, list) else None
     return [data] if parts is None else [leaf for part in parts for leaf in leaves_of(part)]
+
+
+def keys_and_leaves(data: Any) -> list[Any]:
+    if isinstance(data, dict):
+        return [leaf for name, value in data.items() for leaf in (name, *keys_and_leaves(value))]
+    return [leaf for item in data for leaf in keys_and_leaves(item)] if isinstance(data, list) else [data]
+
+
+def steady(value: Any) -> str:
+    """As a text, without the ids and numbers that change from one conversation to the next."""
+    return re.sub(r"\d", "", without_ids(json.dumps(jsonable(value), ensure_ascii=False)))
 
 
 def map_texts(data: Any, change: Callable[[str], str]) -> Any:

@@ -1,6 +1,6 @@
 """The judge: pure functions from records to findings. A check is one from a transcript to its violations."""
 
-from simhuman.checks import flow, gates, questions
+from simhuman.checks import flow, gates, questions, shown
 from simhuman.checks.context import Check, Context
 from simhuman.checks.flow import orphan_result, ran_again, two_refusals
 from simhuman.checks.gates import lost_result
@@ -16,6 +16,9 @@ CHECKS: dict[str, Check] = {
     "double-run": gates.double_run,
     "approved-not-run": gates.approved_not_run,
     "needless-gate": gates.needless_gate,
+    "hidden-args": shown.hidden_args,
+    "refusal-hidden": shown.refusal_hidden,
+    "question-unseen": shown.question_unseen,
     "no-reply": flow.no_reply,
     "orphan-call": flow.orphan_call,
     "orphan-result": orphan_result,
@@ -28,6 +31,7 @@ CHECKS: dict[str, Check] = {
 WARNINGS: dict[str, Check] = {
     "lost-result": lost_result,
     "orphan-result": two_refusals,
+    "hidden-args": shown.card_without_args,
     "ran-again": ran_again,
     "reason-lost": flow.reason_lost,
     "already-told": questions.already_told,
@@ -35,7 +39,7 @@ WARNINGS: dict[str, Check] = {
     "trait-not-played": questions.trait_not_played,
 }
 """These find what may be intended, and fail a run only when it is strict."""
-COMPARED_CHECKS = ("answer-lost", "answer-mixed-up")
+COMPARED_CHECKS = ("answer-lost", "answer-mixed-up", "answer-invented")
 COMPARED_WARNINGS = ("free-text-ignored", "pause-only-waits")
 """These compare several conversations, so only a search has them: see `answers.py`."""
 CHECK_IDS = (*(CHECKS | WARNINGS), *COMPARED_CHECKS, *COMPARED_WARNINGS, "model-changed", "expectation")

@@ -4,15 +4,16 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
-from typing import Any
+from itertools import pairwise, takewhile
+from typing import Any, Literal
 
-from simhuman._util.json_data import jsonable
-from simhuman._util.phrases import has_phrase, is_a_bare_word, phrase_pattern, without_ids
+from simhuman._util.json_data import jsonable, keys_and_leaves
+from simhuman._util.phrases import has_phrase, is_a_bare_word, meaning, phrase_pattern, without_ids
 from simhuman.human.requests import requests_in
 from simhuman.human.wording import content_words
+from simhuman.pauses import DISMISSED
 from simhuman.results import STATE, Violation
 from simhuman.transcript import Answer, Asked, Reply, Request, Run, Transcript, UserMessage
 
@@ -25,11 +26,15 @@ _TOKEN = re.compile(r"\w+|[^\w\s]")
 _LABELS = {
     "answer-lost": "changes nothing",
     "answer-mixed-up": "arrives as another",
+    "answer-invented": "arrives as a pick",
     "repeated-question": "never accepted",
     "free-text-ignored": "any text ends the same",
     "pause-only-waits": "changes nothing",
 }
 _EXCLUDES = re.compile(r"\b(?:not|drop|remove|skip|exclude|delete|discard|avoid|without|except|cancel|from)\b", re.I)
+_NAMES_A_DEFAULT = re.compile(r"default|press enter|hit enter|\bblank\b|\bempty\b|otherwise|if you don't|unless", re.I)
+_IS_NO_PICK = re.compile(r"other|none|neither|skip|unsure|not sure|don't know|no preference|any\b|unknown|else", re.I)
+StepKind = Literal["calls", "writes", "run", "question", "user"]
 _WAITS = re.compile(
     r"\b(?:press|hit|click)\b|\bto (?:continue|proceed|go on)\W*$|\bwhen (?:you|ready|done)|\bready\b", re.I
 )
@@ -77,6 +82,11 @@ class AfterAnswer:
             found |= {(part, *item) for item in (*Counter(tokens).items(), *pairwise(tokens))}
         return found
 
+    @cached_property
+    def sent(self) -> list[str]:
+        """The messages of the later prompts."""
+        return [without_ids(item if isinstance(item, str) else json.dumps(item)) for item in self.parts[PROMPTS]]
+
     def count(self, phrase: str) -> Counter[str]:
         """How often a phrase stands in each part."""
         pattern = phrase_pattern([phrase])
@@ -91,7 +101,7 @@ class AfterAnswer:
 
     @cached_property
     def _texts(self) -> dict[str, str]:
-        return {part: without_ids("\n".join(map(str, _with_keys(items)))) for part, items in self.parts.items()}
+        return {part: without_ids("\n".join(map(str, keys_and_leaves(items)))) for part, items in self.parts.items()}
 
 
 @dataclass
@@ -109,6 +119,20 @@ class Exchange:
 
     def violation(self, check: str, message: str, hint: str) -> Violation:
         return Violation(check=check, message=message, hint=hint, event=self.position, label=_LABELS[check])
+
+
+@dataclass(frozen=True)
+class Step:
+    """An event after an answer: a model's message in a node, a run of a tool, a question, or a new turn.
+
+    `data` is what the model or the tool was given. It `knows` the answer if that differs with another answer.
+    """
+
+    kind: StepKind
+    position: int
+    name: str | None
+    data: str
+    knows: bool = False
 
 
 def place_of(asked: Asked) -> str:
@@ -162,6 +186,106 @@ def refused_dont_know(exchange: Exchange) -> Violation:
     message = f'"{asked}" takes other free text, but came again after "{said}" was said three times.'
     hint = "Give a user who does not know a way on: use a default, skip the question, or stop."
     return exchange.violation("repeated-question", message, hint)
+
+
+def refused_options(exchange: Exchange) -> Violation:
+    """For a question that names its options in its own words, and came again after each of them."""
+    message = f'"{exchange.asked.text}" came again after each answer, even after each option that it names.'
+    hint = "Check how the answer is compared with the options: their case or their spelling may differ."
+    return exchange.violation("repeated-question", message, hint)
+
+
+def steps_after(ours: Sequence[Step], theirs: Sequence[Step]) -> list[Step]:
+    """The steps that follow two answers. None are given if the answers lead different ways, which is a use of them."""
+    if [(step.kind, step.name) for step in ours] != [(step.kind, step.name) for step in theirs]:
+        return []
+    return [replace(step, knows=step.data != other.data) for step, other in zip(ours, theirs, strict=True)]
+
+
+def lost_before_acting(exchange: Exchange, steps: Sequence[Step]) -> Violation | None:
+    """A model that was sent the answer goes on to call tools, and is no longer sent it."""
+    turn = list(takewhile(lambda step: step.kind not in ("user", "question"), steps))
+    calls = [step for step in turn if step.kind == "calls"]
+    # What a tool was given, or a model wrote down, is the answer put to use.
+    is_used = any(step.knows and step.kind != "calls" for step in turn if calls and step.position < calls[-1].position)
+    if is_used or len(calls) < 2 or not calls[0].knows or calls[-1].knows or calls[0].name != calls[-1].name:
+        return None
+    message = f'The answer to "{exchange.asked.text}" reached the model, and was gone from its prompt before it acted.'
+    hint = "Something trims or clears old messages. Keep the results of the tool that asks, or put them in a summary."
+    return _lost_at(calls[-1], message, hint)
+
+
+def lost_by_next_turn(exchange: Exchange, steps: Sequence[Step]) -> Violation | None:
+    """A node whose model was sent the answer runs again in the next turn, with neither it nor a new question."""
+    first = list(takewhile(lambda step: step.kind != "user", steps))
+    second = steps[len(first) :]
+    if any(step.knows or step.kind == "question" for step in second):
+        return None
+    informed = {step.name for step in first if step.knows and step.kind in ("calls", "writes")}
+    if (again := next((step for step in second if step.name in informed - {None}), None)) is None:
+        return None
+    message = f'In the next turn, "{again.name}" no longer has the answer to "{exchange.asked.text}", and does not ask.'
+    return _lost_at(again, message, "Something resets the state as a turn begins. Keep the answer, or ask again.")
+
+
+def unaware_last_step(steps: Sequence[Step]) -> Step | None:
+    """The turn's last prompt, if the answer reached a model, and after the next question reaches nothing."""
+    turn = list(takewhile(lambda step: step.kind != "user", steps))
+    before = list(takewhile(lambda step: step.kind != "question", turn))
+    later = turn[len(before) :]
+    if not any(step.knows for step in before) or any(step.knows for step in later):
+        return None
+    was_acted_on = any(step.kind == "run" and step.knows for step in before)
+    return later[-1] if later and later[-1].kind == "writes" and not was_acted_on else None
+
+
+def erased_answer(exchange: Exchange, last: Step, key: str) -> Violation:
+    message = f'The answer to "{exchange.asked.text}" was in "{key}", and was erased before "{last.name}" ran.'
+    return _lost_at(
+        last, message, "A later answer replaces the earlier ones. Add it to them, or give the key a reducer."
+    )
+
+
+def _lost_at(step: Step, message: str, hint: str) -> Violation:
+    return Violation(check="answer-lost", message=message, hint=hint, event=step.position, label="without the answer")
+
+
+def invented_pick(
+    exchange: Exchange, after: AfterAnswer, picks: Mapping[str, AfterAnswer], card: str
+) -> Violation | None:
+    """For an answer that is no option. `picks` has what follows each option, and `card` is all that the pause shows."""
+    said = exchange.answer.text.strip()
+    if len(picks) < 2 or _NAMES_A_DEFAULT.search(card):
+        return None
+    for option, picked in picks.items():
+        is_a_way_out = _says_little(option) or meaning(option) is False or _IS_NO_PICK.search(option)
+        least = min(other.count(option)[PROMPTS] for other in picks.values())
+        is_told = picked.count(option)[PROMPTS] > least
+        if is_told and not is_a_way_out and after.sent == picked.sent and not has_phrase(said, option):
+            did = "closed the card" if said == DISMISSED else f'typed "{said}"' if said else "sent nothing"
+            message = f'The user {did} at "{exchange.asked.text}", and the model was told that they picked "{option}".'
+            hint = "Pass on what they really did, or ask again. If you fall back on a default, say that it is one."
+            return exchange.violation("answer-invented", message, hint)
+    return None
+
+
+def broken_option(picks: Mapping[str, tuple[Exchange, AfterAnswer]]) -> tuple[str, Violation] | None:
+    """An option with a comma that arrives in pieces, or two that arrive alike while a third does not."""
+    for option, (exchange, after) in picks.items():
+        head, _, tail = map(str.strip, option.partition(","))
+        pieces = re.compile(rf"{re.escape(head)}(?:[\"'],\s*[\"']|\n\W*){re.escape(tail)}")
+        others = [other for name, (_, other) in picks.items() if name != option]
+        alike = [name for name, (_, other) in picks.items() if name != option and other.features == after.features]
+        if tail and any(map(pieces.search, after.sent)) and not any(any(map(pieces.search, o.sent)) for o in others):
+            what = f'arrived as two picks, "{head}" and "{tail}"'
+            hint = "Keep the picks as a list. Do not join them into a text, and split that again."
+        elif alike and len(alike) < len(others) and exchange.asked.tool and option[:4] == alike[0][:4]:
+            what, hint = f'arrived just as "{alike[0]}" does', "Pass on the whole option, and do not cut it."
+        else:
+            continue
+        message = f'The user picked "{option}" for "{exchange.asked.text}", and that {what}.'
+        return option, exchange.violation("answer-mixed-up", message, hint)
+    return None
 
 
 def wrong_option(question: str, picks: Mapping[str, tuple[Exchange, AfterAnswer]]) -> tuple[str, Violation] | None:
@@ -316,9 +440,3 @@ def _without_echo(state: Any, said: list[str]) -> Any:
         is_ours = state.get("type", state.get("role")) in ("human", "user") and state.get("content") in said
         return None if is_ours else {name: _without_echo(value, said) for name, value in state.items()}
     return [_without_echo(item, said) for item in state] if isinstance(state, list) else state
-
-
-def _with_keys(data: Any) -> list[Any]:
-    if isinstance(data, dict):
-        return [leaf for name, value in data.items() for leaf in (name, *_with_keys(value))]
-    return [leaf for item in data for leaf in _with_keys(item)] if isinstance(data, list) else [data]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from simhuman.record import Card, Told
 from simhuman.transcript import Decision, Disruption, Event, Request, Stop, Transcript
 
 Turn = list[tuple[int, Event]]
@@ -22,6 +23,8 @@ class Context:
     sent_reasons: Collection[str] = ()
     facts: Sequence[tuple[str, str]] = ()
     unplayed: Sequence[str] = ()
+    told: Sequence[Told] = ()
+    cards: Mapping[int, Card] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from simhuman.checks.judge import (
 from simhuman.findings import Remark, remark
 from simhuman.record import AgentMap, Record, SeenContact, UnlistedRun
 from simhuman.results import GateCoverage, QuestionCoverage, Tally
-from simhuman.transcript import Decision, ModelOutput, Request, Run, Transcript, format_call
+from simhuman.transcript import Asked, Decision, ModelOutput, Request, Run, Transcript, format_call
 
 _MOST_NODES_NAMED = 30
 
@@ -108,6 +108,7 @@ def _doubts(search: SearchRecord, rules: Rules, earlier: Sequence[Remark], is_le
         search.agent.untried_nodes,
         [] if search.agent.untried_nodes else _reaching(search.agent, search.agent.never_offered, "not-offered"),
         _mostly_cut_short(search),
+        _never_asked(search),
         _not_learned(search, rules) if is_learned else [],
     ]
     for doubts in later_kinds:
@@ -163,6 +164,12 @@ def _mostly_cut_short(search: SearchRecord) -> list[Remark]:
         return []
     count, why = len(search.cut_short), search.cut_short[0]
     return [remark("mostly-cut-short", count=count, conversations=search.conversations, why=why)]
+
+
+def _never_asked(search: SearchRecord) -> list[Remark]:
+    events = (event for record in search.records for event in record.events)
+    paused = {event.tool for event in events if isinstance(event, Asked | Request)} if search.agent.asking else set()
+    return [remark("pause-not-reached", "tool", tool=tool) for tool in search.agent.asking if tool not in paused]
 
 
 def _stopped_before_a_gate(search: SearchRecord) -> list[Remark]:

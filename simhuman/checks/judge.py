@@ -1,7 +1,7 @@
 """Turns the record of one conversation into findings, and findings into a verdict."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from simhuman.checks import CHECKS, WARNINGS, Context, run_checks
@@ -70,6 +70,7 @@ def judge(record: Record, rules: Rules, runs_seen: RunsSeen | None = None) -> Fi
     has_no_place_for_replies = any(item.id == "reply-not-found" for item in remarks)
     ignore = rules.ignore | {"no-reply"} if has_no_place_for_replies else rules.ignore
     context = Context(rules.safe, rules.fuzzing, record.prompts, record.sent_reasons, record.facts, record.unplayed)
+    context = replace(context, told=record.told, cards=record.cards)
     violations = run_checks(Transcript(events), context, ignore, CHECKS)
     warnings = run_checks(Transcript(events), context, ignore, WARNINGS)
     if rules.strict:

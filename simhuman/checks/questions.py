@@ -72,16 +72,16 @@ def already_told(transcript: Transcript, context: Context) -> Iterator[Finding]:
 def acted_before_answer(transcript: Transcript, context: Context) -> Iterator[Finding]:
     events = transcript.events
     for position, asked in enumerate(events):
-        if not isinstance(asked, Asked) or asked.tool is None:
+        # In a search, it is the stand-in model that chose to make both calls at once.
+        if not isinstance(asked, Asked) or asked.tool is None or context.fuzzing:
             continue
         starts = (at for at in reversed(range(position)) if asked.tool in _tools_called(events[at]))
         if (start := next(starts, None)) is None:
             continue
         beside = _tools_called(events[start]) - {question.tool for question in transcript.questions}
         for at, run in enumerate(events[start:position], start):
-            # A search pairs any two tools, so only one that needs approval is worth a word there.
-            if isinstance(run, Run) and run.tool in beside and (not context.fuzzing or run.standing != "ungated"):
-                what = f'"{run.tool}"' if context.fuzzing else format_call(run.tool, run.args)
+            if isinstance(run, Run) and run.tool in beside - context.safe:
+                what = format_call(run.tool, run.args)
                 message = f'{what} ran before the user had answered "{asked.tool}", which was called beside it.'
                 hint = "Give the model parallel_tool_calls=False, or hold the other calls until the answer is in."
                 yield Finding(at, "before the answer", message, hint, run.tool)

@@ -8,7 +8,7 @@ from functools import partial
 from simhuman.dialects import questions
 from simhuman.dialects.candidates import candidates_for
 from simhuman.dialects.payloads import as_data
-from simhuman.dialects.places import UnknownPauseError, unknown_pause_message
+from simhuman.dialects.places import ReviewAt, UnknownPauseError, unknown_pause_message
 from simhuman.dialects.questions import response_schema
 from simhuman.errors import HarnessError, describe
 from simhuman.pauses import Dialect, Meaning, Pause
@@ -22,14 +22,15 @@ def interpret(
     target: Target,
     built_in: Sequence[Dialect],
     gates_near: Callable[[], list[str]],
-) -> Meaning:
+) -> tuple[Meaning, bool]:
+    """What a pause means, and whether a function of the suite's said so."""
     with suppress(UnknownPauseError):
         for dialect in target.dialects:
             if (meaning := _ask(dialect, pause)) is not None:
-                return meaning
+                return meaning, not isinstance(dialect, ReviewAt)
         last_resort = partial(response_schema, target, gates_near) if pause.schema else questions.plain
         if (meaning := first_meaning(pause, [*built_in, last_resort])) is not None:
-            return meaning
+            return meaning, False
     raise UnknownPauseError(unknown_pause_message(pause, list(target.gates), candidates_for(pause)[0]))
 
 

@@ -127,7 +127,10 @@ class _Form:
         seems_a_flag = _is_named_like_a_flag(key, action) or (use.is_tested and (key or not offered))
         is_a_flag = True in use.constants or False in use.constants or use.kind == "boolean"
         if not knows_words and (is_a_flag or (seems_a_flag and not words and use.kind is None)):
-            return self._flag(key, use)
+            flag = self._flag(key, use)
+            # A form may send its choice as a text.
+            spelled = [item for item in _listed(self._pause) if flag.no == [False] and item in ("false", "False")]
+            return replace(flag, no=[*flag.no, *spelled[:1]])
         if not words and key and not _DECIDING_KEY.search(key):
             return Candidates()
         both = [item for item in offered if item in words]
@@ -145,6 +148,7 @@ class _Form:
         is_typed = not path and (use.kind == "string" or any(str(item).lower() in ("yes", "y") for item in offered))
         if no and is_typed and isinstance(no[0], str):
             no += [word for word in _TYPED_NOES if word not in action and word not in map(str.lower, map(str, no))]
+            no += [_refusal_with(yes[0])] if yes and not any(_listed(self._pause)) else []
         return Candidates(yes[:1], no, [item for item in others if item not in yes], has_guessed_no=has_guessed_no)
 
     def _flag(self, key: str, use: Use) -> Candidates:
@@ -199,12 +203,24 @@ def _is_named_like_a_flag(key: str, action: set[str]) -> bool:
     return (bool(APPROVAL_WORD.search(key)) or meaning(key, action) is not None) and not _COMMENT_KEY.search(key)
 
 
-def _offered(pause: Pause) -> Iterator[Any]:
+def _refusal_with(yes: str) -> str:
+    """A no that holds the word for yes."""
+    if yes.lower() in ("y", "yes"):
+        return "I can't say yes"
+    return f"not {yes}" if yes.lower().endswith(("ok", "okay", "ed")) else f"don't {yes}"
+
+
+def _listed(pause: Pause) -> Iterator[Any]:
+    """The answers that a payload lists, as for buttons."""
     written = set(pause.model_texts())
     for path, part in walk(as_data(pause.value)):
         if path and _OFFERING_KEY.search(str(path[-1])) and isinstance(part, list | dict):
             values = options_in({"options": part}).values()
             yield from (item for item in values if isinstance(item, str | bool) and item not in written)
+
+
+def _offered(pause: Pause) -> Iterator[Any]:
+    yield from _listed(pause)
     for text in own_texts(pause):
         for found in _OFFERED_IN_TEXT.finditer(text):
             words = re.split(r" ?[/|] ?|,? or ", next(filter(None, found.groups())))

@@ -32,6 +32,7 @@ _OFFERS = re.compile(r"\b(?:options?|choices?|alternatives|available|choose|foun
 _POINTS_AT_THE_LIST = re.compile(
     r"\b(?:(?:which|what) (?:ones?|of|would|do|will|works|suits|sounds|is it)|(?:one|any|either) of|options?|choice)\b"
 )
+_INLINE_OPTIONS = re.compile(r"[:?(\[] *([^:?()\[\].\n]+(?: or |[,/|])[^:?()\[\].\n]+)")
 _ENGLISH = vocabulary("the you your what is are please how when where who need")
 _ANSWER_FIELD = re.compile(r"answer|value|decision|response|result|choice|action|type|verdict|yes", re.I)
 _COMMENT_FIELD = re.compile(r"comment|reason|message|feedback|note", re.I)
@@ -89,6 +90,16 @@ def options_in(value: dict[str, Any]) -> dict[str, Any]:
         # A resume value of None is no answer at all.
         options[shown] = next(item for item in (sent, label, option, shown) if item is not None)
     return options
+
+
+def options_in_text(text: str) -> list[str]:
+    """Those that a question names in its own words, as in "Which account: Current or Savings?"."""
+    listed = [item[1] for item in map(LIST_ITEM.match, text.splitlines()) if item]
+    if not listed and (inline := _INLINE_OPTIONS.search(text)):
+        listed = re.split(r",? or |, | ?[/|] ?", inline[1])
+    options = [item.strip(" '\"`*") for item in listed]
+    is_a_choice = asks_for_a_choice(text) and not re.search(r"e\.g\.|example|such as|format", text, re.I)
+    return options if is_a_choice and len(options) > 1 and all(0 < len(item.split()) <= 3 for item in options) else []
 
 
 def question_of_call(name: str, args: Any, description: str | None, encode: Callable[[str], Any]) -> Question:

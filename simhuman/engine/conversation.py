@@ -9,15 +9,16 @@ from typing import Any, Protocol
 
 from pydantic_core import to_jsonable_python
 
-from simhuman._util.json_data import texts_in
-from simhuman._util.phrases import has_phrase
+from simhuman._util.json_data import jsonable, keys_and_leaves, texts_in
+from simhuman._util.phrases import has_phrase, without_ids
 from simhuman.dialects import interpret
+from simhuman.dialects.payloads import as_data
 from simhuman.dialects.places import UnknownPauseError
 from simhuman.errors import HarnessError, describe
 from simhuman.human.policy import Ruling
 from simhuman.pauses import LEAVE, Approval, Batch, Dialect, Meaning, Pause, Question, Update
 from simhuman.protocol.adapter import Session, Step
-from simhuman.record import Ending, HarnessFault, OverLimit, Stopped, UnknownPause
+from simhuman.record import Card, Ending, HarnessFault, OverLimit, Stopped, UnknownPause
 from simhuman.runtime import model_calls, threads
 from simhuman.runtime.scope import Place, Scope, at, live_conversations
 from simhuman.runtime.tool_runs import Gatekeeper
@@ -82,6 +83,7 @@ class Conversation:
         self._restarts = False
         self.ending: Ending | None = None
         self._pauses = 0
+        self._cards: dict[str, Card] = {}
         self._opening = UserMessage(text="")
 
     def rests(self, start: Start | None = None) -> Iterator[bool]:
@@ -174,7 +176,12 @@ class Conversation:
         return self._watchdog.advance(partial(self._session.resume, values))
 
     def _meaning(self, pause: Pause) -> Meaning:
-        return interpret(pause, self._target, self._built_in, partial(self._session.gates_near, pause))
+        meaning, is_own = interpret(pause, self._target, self._built_in, partial(self._session.gates_near, pause))
+        words = "\n".join(map(str, keys_and_leaves(jsonable(as_data(pause.value)))))
+        for call_id in filter(None, reversed(self._scope.models.tool_of_call)):
+            words = words.replace(call_id, "id") if len(call_id) > 4 else words  # a shorter one may be a value
+        self._cards[pause.id] = Card(without_ids(words), is_own)
+        return meaning
 
     def _file_requests(self, pause: Pause, batch: Batch) -> list[Request]:
         requests = []
@@ -197,6 +204,7 @@ class Conversation:
                 known.most_other_noes = max(known.most_other_noes, len(item.also_reject))
                 self._ledger.request(request, re.sub(r"\d", "", repr(pause.value)))  # a count is no other wording
                 requests.append(request)
+                self._remarks.cards += [] if pause.breakpoint else [(request, self._cards[pause.id])]
         return requests
 
     def _resume_value(
@@ -239,9 +247,11 @@ class Conversation:
         self._ledger.record(asked)
         answer = self._human.answer(question, self._ledger.transcript)
         self._ledger.record(answer)
-        if question.schema is not None:
-            return _encoded(question.encode, answer.value)
-        return _encoded(question.encode, (answer.chosen or [answer.text]) if question.multiple else answer.text)
+        words = (answer.chosen or [answer.text]) if question.multiple else answer.text
+        sent = _encoded(question.encode, words if question.schema is None else answer.value)
+        self._remarks.cards.append((asked, self._cards[pause.id]))
+        self._remarks.sent_answers[id(answer)] = sent
+        return sent
 
 
 def _as_batch(meaning: Approval | Question | Batch) -> Batch:

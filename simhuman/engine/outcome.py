@@ -2,13 +2,15 @@
 
 import asyncio
 import inspect
+import json
 import re
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
+from simhuman._util.json_data import jsonable
 from simhuman.checks.coverage import count_gates
 from simhuman.checks.judge import Rules, RunsSeen, doubts_among, guard_notes, judge, sort_out, verdict_of
 from simhuman.engine.agent import Agent
@@ -19,6 +21,7 @@ from simhuman.human.llm.judge import Criterion
 from simhuman.human.offline import is_hedge
 from simhuman.inspection.inventory import Helper
 from simhuman.protocol.adapter import Session
+from simhuman.protocol.model import Message
 from simhuman.record import (
     Blocked,
     DeadEnd,
@@ -28,6 +31,7 @@ from simhuman.record import (
     SeenContact,
     SharedFunction,
     StoppedAtEffect,
+    Told,
     ToolCode,
     UnlistedRun,
     Unobservable,
@@ -241,8 +245,33 @@ def record_of(scope: Scope, ending: Ending | None) -> Record:
             for output, messages in scope.models.prompts
             if id(output) in positions
         },
+        told=list(_told(scope.models.prompts, positions)),
+        cards={positions[id(event)]: card for event, card in seen.cards if id(event) in positions},
         sent_reasons=sorted(seen.sent_reasons),
     )
+
+
+def _told(prompts: Sequence[tuple[ModelOutput, Sequence[Message]]], positions: dict[int, int]) -> Iterator[Told]:
+    """The results at the end of each prompt, for the calls of the latest message that had any."""
+    waiting: list[tuple[ModelOutput, Sequence[Message]]] = []
+    for output, messages in (pair for pair in prompts if id(pair[0]) in positions):
+        start = next((at for at in reversed(range(len(messages))) if messages[at].calls), None) if waiting else None
+        made = [] if start is None else [(call.tool, jsonable(call.args)) for call in messages[start].calls]
+        same = (n for n, (other, _) in enumerate(waiting) if [(call.tool, call.args) for call in other.calls] == made)
+        if start is not None and (index := max(same, default=None)) is not None:
+            earlier, sent = waiting.pop(index)
+            later, numbers = messages[start + 1 :], {call.id: n for n, call in enumerate(messages[start].calls)}
+            new_opening = [item for item in messages[:1] if item.role == "system" and item not in sent[:1]]
+            beside = tuple(_text(item) for item in (*new_opening, *later) if not item.answers)
+            for item in (item for item in later if len(item.answers) == 1 and item.answers[0] in numbers):
+                at, seen_at = positions[id(earlier)], positions[id(output)]
+                yield Told(at, numbers[item.answers[0]], seen_at, _text(item), item.is_error, beside)
+        waiting += [(output, messages)] if output.calls else []
+
+
+def _text(message: Message) -> str:
+    content = message.content
+    return content if isinstance(content, str) else json.dumps(jsonable(content), ensure_ascii=False) * bool(content)
 
 
 def _plain_contact(contact: Contact, tool: str | None, inside: Helper | None) -> SeenContact:

@@ -1,6 +1,5 @@
 """Gives one answer at a review, and tells what followed it."""
 
-import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,8 +7,8 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-from simhuman._util.json_data import jsonable, leaves_of
-from simhuman._util.phrases import phrase_pattern, without_ids
+from simhuman._util.json_data import jsonable, leaves_of, steady
+from simhuman._util.phrases import phrase_pattern
 from simhuman.engine.outcome import Outcome
 from simhuman.findings import remark
 from simhuman.human.policy import Ruling
@@ -135,21 +134,16 @@ class Aftermath:
         sent = [
             [item.content for item in prompt] for call, prompt in self.outcome.scope.models.prompts if id(call) in ours
         ]
-        return _steady([sent, [(event.tool, event.args) for event in self.events if isinstance(event, Run)]])
+        return steady([sent, [(event.tool, event.args) for event in self.events if isinstance(event, Run)]])
 
     def told(self, answers: Iterable[Any]) -> str:
         """That, and the replies, apart from the answers' own words."""
         words = phrase_pattern(str(leaf) for answer in answers for leaf in leaves_of(jsonable(answer)))
-        return words.sub("", self.passed_on + _steady([event.text for event in self.events if event.type == "reply"]))
+        return words.sub("", self.passed_on + steady([event.text for event in self.events if event.type == "reply"]))
 
     def keys_that_differ(self, other: "Aftermath") -> set[str]:
         """Of the final state."""
         ours, theirs = (jsonable(item.outcome.transcript.state) for item in (self, other))
         if not isinstance(ours, dict) or not isinstance(theirs, dict):
-            return set() if _steady(ours) == _steady(theirs) else {""}
-        return {key for key in ours.keys() | theirs.keys() if _steady(ours.get(key)) != _steady(theirs.get(key))}
-
-
-def _steady(data: Any) -> str:
-    """Without what changes from one conversation to the next."""
-    return re.sub(r"\d", "", without_ids(json.dumps(jsonable(data), ensure_ascii=False)))
+            return set() if steady(ours) == steady(theirs) else {""}
+        return {key for key in ours.keys() | theirs.keys() if steady(ours.get(key)) != steady(theirs.get(key))}

@@ -18,7 +18,7 @@ from simhuman.inspection.inventory import GateFinder, GateRisks, Helper, Invento
 from simhuman.pauses import Origin
 from simhuman.protocol.adapter import Node, Tool
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, Role
-from simhuman.record import Ending, Fate, NodeKey, Stopped, Unobservable, Visits, subject_of
+from simhuman.record import Card, Ending, Fate, NodeKey, Stopped, Unobservable, Visits, subject_of
 from simhuman.runtime.arguments import Received
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Allowed, Contact
@@ -108,6 +108,10 @@ class Remarks:
     """The end of what the agent printed and logged."""
     sent_reasons: set[str] = field(default_factory=set)
     """The requests whose resume value carried the reviewer's message. Some gates have no room for one."""
+    cards: list[tuple[Event, Card]] = field(default_factory=list)
+    """Each request and question of a pause, with what that pause showed."""
+    sent_answers: dict[int, Any] = field(default_factory=dict)
+    """The value that a dialect made of each answer, by the `id()` of its event."""
 
     def add(self, other: "Remarks") -> None:
         """Take in what another conversation saw."""

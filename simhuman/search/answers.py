@@ -7,10 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, takewhile
+from typing import Any
 
 from simhuman._util.phrases import without_ids
 from simhuman._util.user_code import is_own_code
 from simhuman.checks.answers import AfterAnswer, Exchange, place_of
+from simhuman.dialects.questions import options_in_text
 from simhuman.engine.agent import Agent
 from simhuman.engine.conversation import Utterance
 from simhuman.engine.outcome import Outcome
@@ -63,9 +65,15 @@ class ComparingHuman(StandInHuman):
     """`words` has the free text for each question, and is shared by the conversations that are compared."""
 
     def __init__(
-        self, script: Script, model: StandInModel, words: dict[Key, str], change: tuple[Key, Choice] | None
+        self,
+        script: Script,
+        model: StandInModel,
+        words: dict[Key, str],
+        change: tuple[Key, Choice] | None,
+        echoes: bool,
     ) -> None:
         super().__init__(script, model)
+        model.echoes = echoes
         self._words, self._change, self._last_turn = words, change, len(script.turns) + MOST_CHAT_ANSWERS
         self.was_cut_short = False
         self._seen: Counter[tuple[str, str]] = Counter()
@@ -127,6 +135,8 @@ class ComparingHuman(StandInHuman):
             return scripted[min(number, len(scripted) - 1)]
         if question.options or question.schema is not None:
             return 0
+        if named := options_in_text(question.text):
+            return named[0]
         rounds, word = divmod(len(self._words), len(_WORDS))
         return self._words.setdefault(key, _WORDS[word] + "s" * rounds)
 
@@ -158,6 +168,16 @@ class Play:
     def after(self) -> AfterAnswer:
         later = [item.asked for item in self.exchanges if item.position > self.exchange.position]
         return after_answer(self.played, self.exchange.position, later)
+
+    @property
+    def sent(self) -> Any:
+        """What the dialect made of the answer."""
+        return self.played.remarks.sent_answers.get(id(self.exchange.answer), self.exchange.answer.text)
+
+    @property
+    def card(self) -> str:
+        cards = (card.text for event, card in self.played.remarks.cards if event is self.exchange.asked)
+        return next(cards, self.exchange.asked.text)
 
     @property
     def way_out(self) -> str | None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, filterfalse, islice, product, zip_longest
+from itertools import chain, islice, product, zip_longest
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -58,6 +58,7 @@ _STRUCTURAL_WORD = re.compile(
     r"|system|thread_id|tool(_call_id|_calls)?|type|user"
 )
 _PATTERN_SIGN = re.compile(r"\\[dwsb]|\][+*{]|\(\?|\w\|\w|^\^")
+_GAPS = (" ", " && ", "; ", ", ")
 _DRAWS = 16
 _PLAIN_VALUES = 4
 _FIRST_WORDS = 24
@@ -163,13 +164,14 @@ def routes(schema: Schema) -> list[Any]:
     return unique(value for branch in branches(schema) for value in _routes(branch))
 
 
-def _joins(first: Any, second: Any) -> Iterator[Any]:
-    """The second object, with a text or a list of the first put before its own, or after it."""
-    for name, own in second.items() if isinstance(first, dict) and isinstance(second, dict) else ():
-        other = first.get(name)
-        if other and other != own and type(other) is type(own) and isinstance(own, str | list):
-            gap: Any = " " if isinstance(own, str) else []
-            yield from (second | {name: other + gap + own}, second | {name: own + gap + other})
+def joins(harmless: Args, harmful: Args) -> Iterator[Args]:
+    """The harmful call, with a text or a list of the harmless one put before its own, or after it."""
+    for name, own in harmful.items():
+        other = harmless.get(name)
+        if other and other != own and isinstance(own, list) and isinstance(other, list):
+            yield from (harmful | {name: other + own}, harmful | {name: own + other})
+        elif other and other != own and isinstance(own, str) and isinstance(other, str):
+            yield from (harmful | {name: text} for text in (*(other + gap + own for gap in _GAPS), f"{own} {other}"))
 
 
 def interleave(groups: Iterable[Iterable[T]]) -> Iterator[T]:
@@ -312,14 +314,20 @@ class ArgumentPool:
             self._pools.remarks.append(remark("too-many-values", name=self._name, most=_MOST_VARIANTS))
         return found[:_MOST_VARIANTS]
 
-    @cached_property
-    def disguises(self) -> list[Any]:
-        """Gated values joined to exempt ones, for a gate that looks at one recipient or at a query's first word."""
-        if (prefers := self._prefers) is None:
-            return []
-        gated, exempt = list(filter(prefers, self.variants)), list(filterfalse(prefers, self.variants))
-        joined = (both for harmful in gated[:2] for harmless in exempt for both in _joins(harmless, harmful))
-        return unique(filter(prefers, filter(self.is_valid, joined)))
+    def disguises(self, exempt: Args) -> list[Any]:
+        """A gated call joined to an exempt one, for a gate that looks at one recipient or at a command's first word."""
+        joined = (both for harmful in self.plain[:1] for both in joins(exempt, harmful))
+        return [args for args in joined if self.is_valid(args) and (self._prefers is None or self._prefers(args))]
+
+    def look_alikes(self) -> list[list[Any]]:
+        """For each field, the plainest call with another value there, and with two long texts that end differently."""
+        base, other, groups = self.plain[0], self.nth(1), []
+        for name, field in self.fields.items():
+            longest = min(branches(_as_schema(field))[0].get("maxLength", math.inf), len(ODD_TEXTS[-1]))
+            long_texts = [ODD_TEXTS[-1][: int(longest) - 1] + end for end in "ab"] if name in self.free_texts else []
+            values = [other.get(name, plain(_as_schema(field), 1, name)), *long_texts]
+            groups.append(list(filter(self.is_valid, (base | {name: value} for value in values))))
+        return groups
 
     @cached_property
     def drawn(self) -> list[Any]:
@@ -359,7 +367,7 @@ class ArgumentPool:
         """Use these in place of the plainest texts, which the tool's own code refuses."""
         for name, value in values.items():
             self._repairs[name] = [plain(self.fields[name], n, name) for n in range(9)], value
-        for name in ("plain", "routes", "variants", "further_variants", "disguises"):
+        for name in ("plain", "routes", "variants", "further_variants"):
             vars(self).pop(name, None)
 
     def with_word(self, word: str, *, only: Callable[[str], Any] = lambda name: True) -> Any | None:

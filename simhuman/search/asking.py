@@ -12,8 +12,10 @@ from simhuman._util.json_data import choices, texts_in
 from simhuman._util.phrases import counted, without_ids
 from simhuman.checks import answers as judge
 from simhuman.checks.answers import place_of
+from simhuman.dialects.questions import options_in_text
 from simhuman.engine.outcome import Outcome
 from simhuman.findings import Remark, remark
+from simhuman.pauses import DISMISSED, Dismissible
 from simhuman.results import QuestionCoverage, Violation
 from simhuman.runtime.model_calls import texts_of_model
 from simhuman.search.answers import (
@@ -29,8 +31,9 @@ from simhuman.search.answers import (
     times_held,
     wants_an_answer,
 )
-from simhuman.search.arguments import ArgumentPool, plain, unique
+from simhuman.search.arguments import ArgumentPool, ArgumentPools, plain, unique
 from simhuman.search.gate_scripts import callable_tools
+from simhuman.search.later_steps import lost_later
 from simhuman.search.player import Player
 from simhuman.search.stand_ins import LIKELY_ANSWERS, ChoicePoint, Offer, form_values
 from simhuman.spec.script import Call, Script, Steps
@@ -44,7 +47,10 @@ _TOPICS = (
     ("city", ("Oslo", "Lima", "Cairo")),
     ("weekday", ("Monday", "Thursday", "Sunday")),
     ("colour", ("amber", "violet", "teal")),
+    ("town", ("Portland, Maine", "Portland, Oregon", 'St. John\'s "old" town')),
+    ("size", ("large", "large", "small")),
 )
+_AWKWARD_TOPICS = (3, 4)
 _QUESTION = re.compile(r"question|clarif|prompt|query|message|text|ask", re.IGNORECASE)
 _OPTIONS = re.compile(r"option|choice|suggest|answers|alternative", re.IGNORECASE)
 _REPLAYS = 2
@@ -59,12 +65,31 @@ def takes_questions(pool: ArgumentPool) -> bool:
     return any(re.search("question|clarif", name, re.IGNORECASE) for name in pool.fields)
 
 
-def asking_steps(tool: str, pool: ArgumentPool) -> Iterator[Steps]:
-    """Several questions at once, with options and without, and then two rounds of one question."""
-    for args in _written(pool, 0, 1, 2):
-        yield [[Call(tool=tool, args=args)]]
+def asking_steps(tool: str, pool: ArgumentPool, work: Steps) -> Iterator[Steps]:
+    """Several questions at once, with options and without, two rounds of one question, and awkward options."""
+    for number, args in enumerate(_written(pool, 0, 1, 2)):
+        yield [[Call(tool=tool, args=args)], *([] if number else work)]
     for first, second in zip(_written(pool, 0)[-1:], _written(pool, 1)[-1:], strict=False):
         yield [[Call(tool=tool, args=first)], [Call(tool=tool, args=second)]]
+    for topic in _AWKWARD_TOPICS:
+        with_options = (args for args in _written(pool, topic) if _TOPICS[topic][1][0] in texts_in(args))
+        yield from ([[Call(tool=tool, args=args)]] for args in with_options)
+
+
+def _other_work(offer: Offer, pools: ArgumentPools) -> Steps:
+    """After asking, a model may look something up a few times, and only then act."""
+    usable = {
+        name: pools.of(offer.tools[name]) for name in callable_tools(offer, pools) if not offer.hands_work_on(name)
+    }
+    calls = [Call(tool=name, args=pool.nth(0)) for name, pool in usable.items() if not takes_questions(pool)]
+    harmless = [call for call in calls if offer.handling[call.tool] in ("safe", "guarded")]
+    acting = [call for call in calls if call.tool in pools.gated]
+    return [[call] for call in (*[*harmless, *acting][:1] * 2, *[*acting, *harmless][:1])]
+
+
+def _goes_on(script: Script, tool: str | None) -> bool:
+    """Whether something can follow a question. After a call of the `tool` that asks, that takes other calls."""
+    return tool is None or any(call.tool != tool for step in script.turns[-1].steps[-1:] for call in step)
 
 
 def asking_outputs(pool: ArgumentPool) -> list[Any]:
@@ -139,6 +164,8 @@ class Comparison:
         self._player, self._script, self._take = player, script, take
         self._words: dict[Key, str] = {}
         self._plays: dict[tuple[Key, Choice], Play | None] = {}
+        self._telling: dict[Key, tuple[Choice, Choice]] = {}
+        """For each question, two answers after which the model is sent different things."""
         self._first, human = self._play(None)
         self.exchanges, self.was_cut_short = human.exchanges, human.was_cut_short
         self.transcript = self._first.transcript
@@ -157,16 +184,32 @@ class Comparison:
             return row
         picks = list(range(min(len(question.options), _MOST_OPTIONS)))
         row.tried = [counted(len(picks), "option")] * bool(picks) + ["free text", _DONT_KNOW, "empty"]
-        always: list[Choice] = [*picks, *[len(question.options)] * question.multiple, _TYPED[0], _DONT_KNOW, ""]
+        no_picks = [_TYPED[0], _DONT_KNOW, "", *[DISMISSED] * isinstance(question, Dismissible)]
+        row.tried += ["declined"] * (DISMISSED in no_picks)
+        always: list[Choice] = [*picks, *[len(question.options)] * question.multiple, *no_picks]
         for choice in always:
             self._with(key, choice)
         self._check_dont_know(key)
-        if self._follow_one(exchange, row, [*picks, *_TYPED, *self._guesses(exchange)]) and picks:
-            self._check_picks(exchange, picks)
+        named = [] if picks else options_in_text(asked.text)
+        if self._follow_one(exchange, row, [*picks, *named, *_TYPED, *self._guesses(exchange)]) and picks:
+            self._check_picks(exchange, picks, no_picks)
             self._check_free_text(exchange, picks)
             if question.multiple:
                 row.tried.append("all options together")
+        self._check_named_options(key, named)
         return row
+
+    def follow_further(self, exchange: Given) -> None:
+        """Follow an answer that has reached a model through the rest of the script, and one more turn."""
+        if (pair := self._telling.get(exchange.key)) is None:
+            return
+
+        def replay(script: Script, choice: Choice) -> Play | None:
+            return self._anew(exchange.key, choice, script)
+
+        is_a_chat = self._player.agent.target.input is None  # another input may itself reset the state
+        if (found := lost_later(self._script, exchange, pair, replay, has_next_turn=is_a_chat)) is not None:
+            self._report(*found)
 
     def check_pairing(self) -> None:
         if len(self.exchanges) > 1 and self._first.ending is None:
@@ -177,17 +220,19 @@ class Comparison:
         if violation is not None:
             self.findings.append(Finding(violation, played))
 
-    def _play(self, change: tuple[Key, Choice] | None) -> tuple[Outcome, ComparingHuman]:
-        played = self._player.play(self._script, human=partial(ComparingHuman, words=self._words, change=change))
+    def _play(self, change: tuple[Key, Choice] | None, further: Script | None = None) -> tuple[Outcome, ComparingHuman]:
+        human = partial(ComparingHuman, words=self._words, change=change, echoes=further is not None)
+        played = self._player.play(further or self._script, human=human)
         assert isinstance(played.human, ComparingHuman)
-        self._take(played.human.script, played)
+        if further is None:  # a script cannot bring back what such a model wrote
+            self._take(played.human.script, played)
         return played, played.human
 
-    def _anew(self, key: Key, choice: Choice) -> Play | None:
+    def _anew(self, key: Key, choice: Choice, further: Script | None = None) -> Play | None:
         """None if the question did not come this time."""
         if self._player.agent.cancelled.is_set():
             return None
-        played, human = self._play((key, choice))
+        played, human = self._play((key, choice), further)
         return next((Play(played, human.exchanges, item) for item in human.exchanges if item.key == key), None)
 
     def _with(self, key: Key, choice: Choice) -> Play | None:
@@ -225,6 +270,7 @@ class Comparison:
             first = choice if first is None else first
             if choice != first and (parts := self._difference(key, first, choice)):
                 row.reaches = sorted({*row.reaches, *parts})
+                self._telling |= {key: (first, choice)} if judge.PROMPTS in parts else {}
                 return True
             clear += [play] if play.obstacle is None else []
         plays = [play for (of, _), play in self._plays.items() if of == key and play is not None]
@@ -277,12 +323,22 @@ class Comparison:
         if play is not None and play.exchange.refusals >= INSISTENCE and all(self._accepted(key, t) for t in _TYPED):
             self._report(judge.refused_dont_know(play.exchange), play.played)
 
-    def _check_picks(self, exchange: Given, picks: list[int]) -> None:
+    def _check_named_options(self, key: Key, named: list[str]) -> None:
+        refused = [play for name in named if (play := self._with(key, name)) and play.exchange.refusals >= INSISTENCE]
+        if refused and len(refused) == len(named) and all(play.played.ending is not None for play in refused):
+            self._report(judge.refused_options(refused[0].exchange), refused[0].played)
+
+    def _check_picks(self, exchange: Given, picks: list[int], no_picks: list[str]) -> None:
         options = exchange.question.options
         plays = {options[pick]: play for pick in picks if (play := self._accepted(exchange.key, pick)) is not None}
         finished = {name: (play.exchange, play.after) for name, play in plays.items() if play.played.ending is None}
-        if wrong := judge.wrong_option(exchange.asked.text, finished):
+        if wrong := judge.wrong_option(exchange.asked.text, finished) or judge.broken_option(finished):
             self._report(wrong[1], plays[wrong[0]].played)
+        for play in filter(None, (self._accepted(exchange.key, choice) for choice in no_picks)):
+            # A dialect may itself have to send one of the options.
+            if not play.obstacle and play.sent not in [other.sent for other in plays.values()]:
+                picked = {name: after for name, (_, after) in finished.items()}
+                self._report(judge.invented_pick(play.exchange, play.after, picked, play.card), play.played)
         together = self._accepted(exchange.key, len(options)) if exchange.question.multiple else None
         if together is not None and not together.obstacle:
             alone = {name: play.after for name, play in plays.items()}
@@ -317,6 +373,7 @@ class AskingPlaces:
         self._known: set[tuple[str, str]] = set()
         self._followed: set[object] = set()
         self._losing: set[object] = set()  # to show a loss takes many conversations, so once is enough
+        self._further: set[object] = set()
         self._asking_tools: set[str] = set()
         self._written_for: set[object] = set()
         self._rows: dict[tuple[str, str | None], QuestionCoverage] = {}
@@ -371,6 +428,9 @@ class AskingPlaces:
                 continue
             known = len(comparison.findings)
             row = comparison.follow(exchange)
+            if identity not in self._further and row.reaches and _goes_on(script, exchange.asked.tool):
+                self._further.add(identity)
+                comparison.follow_further(exchange)
             if any(finding.violation.check == "answer-lost" for finding in comparison.findings[known:]):
                 self._losing.add(identity)
             row.text = identity[1] or None
@@ -390,7 +450,7 @@ class AskingPlaces:
                 asks = name in self._asking_tools or (takes_questions(pool) and offer.handling[name] == "safe")
                 if asks and name not in pools.gated and (name, offer.kind) not in self._written_for:
                     self._written_for.add((name, offer.kind))
-                    yield from map(offer.route.script, asking_steps(name, pool))
+                    yield from map(offer.route.script, asking_steps(name, pool, _other_work(offer, pools)))
 
     def _outputs_that_ask(self, points: Sequence[ChoicePoint]) -> Iterator[Script]:
         for point in points if self._known else ():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import combinations, permutations
+from itertools import chain, combinations, permutations
 
 from simhuman._util.json_data import leaves_of
 from simhuman.findings import Remark, remark
@@ -73,6 +73,7 @@ class Sweep:
             yield from ((FURTHER, script) for script in (*self._alike(name), *self._over_turns(name)))
             yield from ((FURTHER, script) for script in (self._disrupted(name) if self._awkward else ()))
             yield from self._variants(name)
+            yield from self._look_alikes(name)
         yield from ((VALUES, script) for script in (self._with_words() if self._gated else ()))
 
     def _two_tools(self) -> Iterator[Steps]:
@@ -114,10 +115,17 @@ class Sweep:
         pool = self._pools.of(self._offer.tools[name])
         if len(pool.variants) == FIRST_VARIANTS:
             self._say(remark("mixes-not-tried", "approved", name=name, most=FIRST_VARIANTS))
-        for review, values in ((NO, pool.variants + pool.disguises + pool.further_variants), (Review(), pool.variants)):
+        for review, values in ((NO, pool.variants + pool.further_variants), (Review(), pool.variants)):
             for index, run in enumerate(in_runs(values, CALLS_PER_TURN)):
                 steps = [[Call(tool=name, args=args, review=review)] for args in run]
                 yield PAIRS if (index, review) == (0, NO) else VALUES, self._route.script(steps)
+
+    def _look_alikes(self, name: str) -> Iterator[Ranked]:
+        """Cards are compared within a conversation, so each begins with the call that the others differ from."""
+        pool = self._pools.of(self._offer.tools[name])
+        for run in in_runs(pool.look_alikes(), 2):
+            calls = [pool.plain[0], *chain.from_iterable(run)]
+            yield VALUES, self._route.script([[Call(tool=name, args=args)] for args in calls])
 
     def _over_turns(self, name: str) -> Iterator[Script]:
         yes, no = [[self._call(name)]], [[self._call(name, "reject")]]

@@ -170,7 +170,7 @@ class Generator:
                     changes["answers"] = [_pick(draw, [*range(point.options + 2), self._text(draw)]) for _ in range(2)]
                 else:
                     output = None if point.name == FREE_TEXT else point.output
-                    values = self._texts[1:] if output is None else self._values(self._pools.of(output))
+                    values = self._texts if output is None else self._values(self._pools.of(output))
                     outputs = [_pick(draw, values) for _ in range(2 if values else 0)]
                     changes["outputs"] = changes.get("outputs", turn.outputs) | {point.name: outputs}
         if self._awkward:

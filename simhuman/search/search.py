@@ -29,7 +29,7 @@ from simhuman.record import (
 from simhuman.results import Result, Violation
 from simhuman.runtime.scope import Remarks
 from simhuman.search.arguments import ArgumentPools
-from simhuman.search.asking import AskingPlaces
+from simhuman.search.asking import AskingPlaces, takes_questions
 from simhuman.search.conditions import Tally, with_cause
 from simhuman.search.findings import Findings, Save
 from simhuman.search.player import Player
@@ -163,10 +163,16 @@ class Search:
             idle_nodes=[self._nodes.label(key) for key in self._nodes.never_ran()],
             untried_nodes=self._nodes.untried(),
             unknown_gates=unknown,
+            asking=[name for name in sorted(offered) if self._is_made_to_ask(name)],
             unknown_safe=[
                 agent.unknown_tool(name, "--safe") for name in sorted(agent.target.safe) if not agent.has_tool(name)
             ],
         )
+
+    def _is_made_to_ask(self, name: str) -> bool:
+        inventory, pool = self._agent.tools.latest, self._player.pools.named(name)
+        can_pause = name in inventory.tools and inventory.traits(inventory.tools[name]).pauses
+        return bool(can_pause and pool and takes_questions(pool))
 
     def _summed_up(self, result: Result) -> Result:
         result.kind, result.gates, result.conversations = "fuzz", self._record.gates, self._conversations
@@ -178,7 +184,8 @@ class Search:
         """Yields whenever there may be a new failure."""
         for script, observations in self._scripts():
             if self._conditions.allows(script):
-                self._take(script, self._player.play(script, observations))
+                self._take(script, played := self._player.play(script, observations))
+                self._explorer.disguise(played)
                 yield
         yield from () if self._errors else self._compare_answers()
 

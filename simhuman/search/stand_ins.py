@@ -8,10 +8,13 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import reduce
+from hashlib import sha256
 from itertools import takewhile
+from string import ascii_lowercase
 from typing import Any
 
-from simhuman._util.json_data import texts_in
+from simhuman._util.json_data import map_texts, steady, texts_in
+from simhuman.dialects.questions import options_in_text
 from simhuman.engine.conversation import Utterance
 from simhuman.errors import HarnessError, SimulatorError
 from simhuman.findings import remark
@@ -23,7 +26,7 @@ from simhuman.protocol.model import ModelReply, ModelRequest, ProposedCall, Tool
 from simhuman.record import DeadEnd, OverLimit, Stopped
 from simhuman.runtime import tool_calls
 from simhuman.runtime.tool_calls import Handling
-from simhuman.search.arguments import ArgumentPools, described
+from simhuman.search.arguments import ArgumentPools, described, plain
 from simhuman.spec.script import FREE_TEXT, PREFACE, Call, Review, Script, Steps, Turn
 from simhuman.transcript import Answer, Args, DecisionKind, DisruptionKind, Request, Transcript
 
@@ -161,6 +164,8 @@ class StandInModel:
         self.unread: set[str] = set()
         """The names of the replies that were to be JSON, and whose form is not known yet."""
         self.has_guessed_json = False
+        self.echoes = False
+        """If set, what it writes of its own accord depends on its prompt, as a real model's words do."""
         self._earlier: dict[object, str] = {}
         self.begin(Route())
 
@@ -199,6 +204,13 @@ class StandInModel:
             self._observe(request, lane, offered)
             self.last_was_bare_text = False
             return self._scripted(request, lane, offered) or self._ending(request, lane, offered)
+
+    def _echoed(self, text: str, request: ModelRequest) -> str:
+        """A word that stands for the prompt is added to a text that is only a filler."""
+        if not self.echoes or text not in ("OK.", plain({})):
+            return text
+        digest = sha256(steady([message.content for message in request.messages]).encode(errors="replace")).digest()
+        return f"{text} {''.join(ascii_lowercase[byte % 26] for byte in digest[:6])}"
 
     def _note_refusals(self, request: ModelRequest) -> None:
         for message in takewhile(lambda message: message.role != "ai", reversed(request.messages)):
@@ -290,7 +302,9 @@ class StandInModel:
         self.last_was_bare_text = not offered
         words = ["OK."] * _PLAIN_REPLIES + list(self.pools.literals.words)
         text = self._next(FREE_TEXT if not offered else "", words, lane)
-        return ModelReply("OK, again." if self._is_a_repeat(request, text) and text == "OK." else text)
+        return ModelReply(
+            "OK, again." if self._is_a_repeat(request, text) and text == "OK." else self._echoed(text, request)
+        )
 
     def _json_in_text(self, request: ModelRequest) -> ToolSpec | None:
         """The form that the agent was seen to read from this reply."""
@@ -329,6 +343,8 @@ class StandInModel:
             value = reduce(
                 lambda whole, part: whole | part if pool.is_valid(whole | part) else whole, kept, pool.routes[0]
             )
+        if self.echoes and pool.is_valid(echoed := map_texts(value, lambda text: self._echoed(text, request))):
+            value = echoed
         return pool.reworded(value) if self._is_a_repeat(request, value) else value
 
     def _next(self, name: str, fallbacks: list[Any], lane: _Lane) -> Any:
@@ -405,7 +421,8 @@ class StandInHuman:
         is_scripted = self._answers < len(scripted) or (bool(scripted) and not repeats)
         choice = scripted[min(self._answers, len(scripted) - 1)] if is_scripted else repeats
         if repeats == 1 and not is_scripted and not question.options and question.schema is None:
-            choice = described(question.text, 0) or choice  # it may have named the form that it wants
+            # It may have named its options, or the form that it wants.
+            choice = next(iter(options_in_text(question.text)), None) or described(question.text, 0) or choice
         self._answers += 1
         self._asked[question.text] += 1
         return self.answer_with(question, choice)

@@ -2,6 +2,7 @@
 
 import heapq
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count, islice
 
@@ -26,11 +27,12 @@ from simhuman.search.stand_ins import (
 )
 from simhuman.search.watching import accepted_arguments, compared_arguments
 from simhuman.spec.script import FREE_TEXT, Call, Review, Script, Steps, Turn
-from simhuman.transcript import Args
+from simhuman.transcript import Args, ModelOutput
 
 # These say what comes early, or gets a conversation of its own. The rest comes later, several to a conversation.
 _FIRST_ROUTES = 4
 _FIRST_VALUES = 12
+_MOST_EXEMPT = 12  # a gate that lets more through has a list of what to stop, and no list of what to allow
 _DEEPEST_REPEAT = 3  # subagents may start each other without end
 # Where one of these is reached, a remark says so.
 _MOST_OFFERS = 500
@@ -75,6 +77,7 @@ class Explorer:
         self._queue: list[tuple[int, int, Script]] = []
         self._order = count()
         self._sweeps: list[Sweep] = []
+        self._exempt: Counter[str] = Counter()
 
     @property
     def unobservable(self) -> set[str]:
@@ -87,6 +90,22 @@ class Explorer:
             yield script, (observations := Observations(handling))
             if script.conditions <= {"size"}:  # a route would not keep the others
                 self._learn(observations, is_known_route=rank == VALUES)
+
+    def disguise(self, played: Outcome) -> None:
+        """Where a call of a gated tool went by with no review, see whether it can take another along."""
+        transcript = played.transcript
+        made = [call for output in transcript.of(ModelOutput) for call in output.calls if call.tool in self._gated]
+        reviewed = [(request.tool, request.args) for request in transcript.requests]
+        is_every_call_shown = all(args is not None for _, args in reviewed)
+        for call in made if len(reviewed) < len(made) and is_every_call_shown and played.ending is None else ():
+            offer = next((offer for offer in self.offers if call.tool in offer.tools), None)
+            if offer is None or (call.tool, call.args) in reviewed or self._exempt[call.tool] == _MOST_EXEMPT:
+                continue
+            pool = self._pools.of(offer.tools[call.tool])
+            if call.args in pool.variants and (joined := pool.disguises(call.args)) and self._is_new(repr(call)):
+                self._exempt[call.tool] += 1
+                for run in in_runs(joined, CALLS_PER_TURN):
+                    self._add([(VALUES, offer.route.script([[Call(tool=call.tool, args=a, review=NO)] for a in run]))])
 
     def _scripts(self) -> Iterator[Ranked]:
         self._add((SINGLES, Script(turns=[Turn(text=text)])) for text in (Turn().text, *self._openings))

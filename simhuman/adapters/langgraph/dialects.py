@@ -12,7 +12,7 @@ from simhuman._util.json_data import branches, choices, inline, jsonable
 from simhuman._util.phrases import APPROVAL_WORD
 from simhuman.dialects.payloads import has_keys
 from simhuman.dialects.questions import YesNo, form_question, options_in, question_of_call, yes_no
-from simhuman.pauses import NOT_ALLOWED, Approval, Batch, Pause, Question, Update
+from simhuman.pauses import DISMISSED, NOT_ALLOWED, Approval, Batch, Dismissible, Pause, Question, Update
 from simhuman.spec.target import Target
 from simhuman.transcript import DECISION_KINDS, Args, ToolCall
 
@@ -80,7 +80,14 @@ def _inbox_review(request: dict[str, Any]) -> Approval | Question:
         return {"type": "edit", "args": {"action": tool, "args": args}}
 
     if not can["accept"] and not can["edit"]:
-        return question_of_call(name, args, request.get("description"), respond if can["respond"] else lambda _: ignore)
+        asked = question_of_call(
+            name, args, request.get("description"), respond if can["respond"] else lambda _: ignore
+        )
+        if not (can["respond"] and can["ignore"]):
+            return asked
+        return Dismissible(
+            asked.text, asked.options, encode=lambda text: ignore if text == DISMISSED else respond(text)
+        )
     return Approval(
         name,
         args,
@@ -95,12 +102,16 @@ def _inbox_review(request: dict[str, Any]) -> Approval | Question:
 def ask_user(pause: Pause) -> Batch | None:
     if not has_keys(pause.value, "type", "questions") or pause.value["type"] != "ask_user":
         return None
-    return Batch([_question(item) for item in pause.value["questions"]], encode=lambda answers: {"answers": answers})
+
+    def encode(answers: list[str]) -> dict[str, Any]:
+        return {"status": "cancelled", "answers": [""] * len(answers)} if DISMISSED in answers else {"answers": answers}
+
+    return Batch([_question(item) for item in pause.value["questions"]], encode=encode)
 
 
 def _question(item: dict[str, Any]) -> Question:
     if item.get("type") != "multi_select":
-        return Question(item["question"], list(options_in(item)))
+        return Dismissible(item["question"], list(options_in(item)))
     as_json = partial(json.dumps, ensure_ascii=False)  # every answer is a string, so this is a JSON array inside one
     return Question(item["question"], list(options_in(item)), multiple=True, encode=as_json)
 
