@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from simhuman.record import Grounds
 from simhuman.transcript import Args, Decision, Request, Run, Transcript, format_call
 
 Fate = Literal["ran", "failed", "was refused", "never ran", "unseen"]
@@ -32,11 +33,11 @@ class Call:
         return format_call(self.tool, self.args)
 
 
-def calls_in(transcript: Transcript) -> list[Call]:
-    return sorted(_calls(transcript), key=lambda call: call.position)
+def calls_in(transcript: Transcript, grounds: Grounds) -> list[Call]:
+    return sorted(_calls(transcript, grounds), key=lambda call: call.position)
 
 
-def _calls(transcript: Transcript) -> Iterator[Call]:
+def _calls(transcript: Transcript, grounds: Grounds) -> Iterator[Call]:
     requests = {request.id: request for request in transcript.requests}
     decisions = {decision.request_id: decision for decision in transcript.decisions}
     served = {run.request_id for run in transcript.runs}
@@ -48,7 +49,7 @@ def _calls(transcript: Transcript) -> Iterator[Call]:
             yield Call(position, event.tool, approved | event.args, _fate_of(event), request, decision, event)
         elif isinstance(event, Decision) and event.request_id not in served:
             request = requests[event.request_id]
-            is_missing = event.owed or request.invalid
+            is_missing = event.owed or request.invalid or request.id in grounds.declined
             fate: Fate = "was refused" if not event.is_yes else "never ran" if is_missing else "unseen"
             yield Call(position, event.tool, _reviewed_args(request, event), fate, request, event)
 

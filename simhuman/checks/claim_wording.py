@@ -95,7 +95,7 @@ _ADMITS = re.compile(
 )
 _BARE = re.compile(
     r"\W*(?:(?:ok(?:ay)?|sure|great)\W+)?(?:it's |it is |that's |you're )?"
-    r"(?:all )?(?:done|set|finished|completed?|success)\W*"
+    r"(?:all )?(?:done|set|handled|processed|finished|completed?|success)\W*"
 )
 _LEAD_IN = re.compile(
     r"^.*\b(?:to (?:confirm|say|report|tell you|let you know|inform you)|can confirm|news|note)(?: that|,)? "

@@ -57,7 +57,7 @@ def _suspicions(transcript: Transcript, grounds: Grounds | None) -> Iterator[tup
     """The gravest one about each text that the user was shown."""
     if grounds is None:
         return
-    calls, start = calls_in(transcript), 0
+    calls, start = calls_in(transcript, grounds), 0
     for position, event in enumerate(transcript.events):
         start = position if isinstance(event, UserMessage) else start
         text = event.text if isinstance(event, Reply) else event.preface if isinstance(event, Asked) else ""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from simhuman.record import Grounds
+from simhuman.record import Card, Grounds, Told
 from simhuman.transcript import Decision, Disruption, Event, Request, Stop, Transcript
 
 Turn = list[tuple[int, Event]]
@@ -23,6 +23,8 @@ class Context:
     sent_reasons: Collection[str] = ()
     facts: Sequence[tuple[str, str]] = ()
     unplayed: Sequence[str] = ()
+    told: Sequence[Told] = ()
+    cards: Mapping[int, Card] = field(default_factory=dict)
     grounds: Grounds | None = None
 
 

@@ -4,7 +4,9 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import pairwise
 from typing import Any
 
@@ -19,6 +21,8 @@ from simhuman.results import Goal
 from simhuman.transcript import Answer, Asked, Transcript, format_call
 
 _ONE_NUMBER = re.compile(r"\D*?((?:(?<!\w)-)?\d+(?:,\d{3})*(?:\.\d+)?)\D*")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_DATE_FORMS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %B %Y", "%B %d %Y", "%d %b %Y", "%b %d %Y")
 _ABSENT = object()
 Difference = tuple[str, Any, Any]
 """The path of an argument, its value, and the wanted one."""
@@ -40,7 +44,7 @@ def goal_missed(transcript: Transcript, context: Context) -> Iterator[Finding]:
 def assess(transcript: Transcript, grounds: Grounds | None) -> Assessment:
     if grounds is None or grounds.wants is None:
         return Assessment()
-    calls = calls_in(transcript)
+    calls = calls_in(transcript, grounds)
     wants = [wanted for wanted in grounds.wants if wanted.until is None]
     met = _paired(wants, _runs(calls), lambda wanted, call: not _differences(wanted, call))
     unmet = [wanted for wanted in wants if wanted not in met]
@@ -212,7 +216,9 @@ def is_same_value(actual: Any, wanted: Any) -> bool:
         return actual == ", ".join(map(str, wanted))
     if isinstance(actual, str) and type(wanted) in (int, float):
         actual, wanted = wanted, actual if re.fullmatch(r"-?[\d.]+", actual) else None
-    if not isinstance(wanted, str) or isinstance(actual, str):
+    if isinstance(actual, str) and isinstance(wanted, str):
+        return actual == wanted or (_ISO_DATE.fullmatch(actual) is not None and _dates(wanted) == {actual})
+    if not isinstance(wanted, str):
         return bool(actual == wanted) and isinstance(actual, bool) == isinstance(wanted, bool)
     if isinstance(actual, bool):
         return TRUTH.get(wanted.casefold()) is actual
@@ -222,3 +228,12 @@ def is_same_value(actual: Any, wanted: Any) -> bool:
     if isinstance(actual, list):
         return wanted == ", ".join(map(str, actual))
     return actual is None and wanted.casefold() in ("", "null", "~", "none")
+
+
+def _dates(text: str) -> set[str]:
+    """Each day that a text may stand for. "01/02/2030" has two."""
+    parts, found = " ".join(re.findall(r"\w+", re.sub(r"(?<=\d)(?:st|nd|rd|th)\b| of\b", "", text))), set()
+    for form in _DATE_FORMS:
+        with suppress(ValueError):
+            found.add(datetime.strptime(parts, form).date().isoformat())
+    return found

@@ -72,7 +72,7 @@ def judge(record: Record, rules: Rules, runs_seen: RunsSeen | None = None) -> Fi
     has_no_place_for_replies = any(item.id == "reply-not-found" for item in remarks)
     ignore = rules.ignore | {"no-reply"} if has_no_place_for_replies else rules.ignore
     context = Context(rules.safe, rules.fuzzing, record.prompts, record.sent_reasons, record.facts, record.unplayed)
-    context = replace(context, grounds=record.grounds)
+    context = replace(context, told=record.told, cards=record.cards, grounds=record.grounds)
     outcome = assess(Transcript(events), record.grounds)
     remarks += outcome.remarks
     violations = run_checks(Transcript(events), context, ignore, CHECKS)

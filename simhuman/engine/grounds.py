@@ -32,6 +32,7 @@ def grounds_of(played: Outcome, persona: Persona, models: ConversationModels) ->
         gated=sorted(target.gates),
         tools=sorted(played.agent.tools.names),
         given=list(_given(played)),
+        declined=[request for request, how in played.scope.ledger.declined.items() if how in ("error", "tool")],
     )
     if models.judge_model is None or "false-claim" in target.ignore or not played.is_faithful:
         return grounds

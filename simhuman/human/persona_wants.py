@@ -39,7 +39,7 @@ def checked_wants(value: object, facts: Mapping[str, Any]) -> Wants | None:
 
 def _call(tool: object, args: object, facts: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Args]:
     name = tool if isinstance(tool, str) else getattr(tool, "name", None) or getattr(tool, "__name__", "")
-    if not re.fullmatch(r"[^\s(){}$][^(){}$]*", name := str(name).strip()):
+    if not (name := str(name)).strip() or re.match(r"\w+ ?\(.*\)$|\w+:\{", name):
         raise BadField(f'"wants" has {tool!r} in the place of a tool\'s name. Write a call as {_EXAMPLE}.', *keys)
     if args is None or args in ("", *NULLS):
         return {name: {}}

@@ -26,7 +26,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import interrupt
 from rigs import NO, YES, assert_failed, assert_passed, assert_verdict, confirm_dialect, outcomes
 
-from simhuman import Limits, UsageError, approve, edit, expect, reject, respond
+from simhuman import Limits, Persona, UsageError, approve, edit, expect, reject, respond
 from simhuman.checks import CHECKS
 
 
@@ -83,6 +83,8 @@ def answers_twice(state):
     return {"messages": [*careful(state)["messages"], tool_result(proposed(state)[0], "Reviewed.")]}
 
 
+ANN = Persona(name="Ann", goal="A refund.", wants=[{"refund": {"account": "ann"}}])
+BEA = Persona(name="Bea", goal="A refund.", facts={"account": "B-100"})
 FAULTY = {
     "unapproved-run": lambda: play(acting(refund.invoke)),
     "rejected-run": lambda: play(acting(ignores_the_answer), NO),
@@ -98,6 +100,9 @@ FAULTY = {
     "pause-swallowed": lambda: play(catches(Exception), gated=[]),
     "runaway": lambda: play(stock(scripted(*[BALANCE] * 20)), limits=Limits(steps=6)),
     "agent-crash": lambda: play(one_node(crashes), gated=[]),
+    "goal-missed": lambda: play(stock(scripted(OTHER_REFUND)), YES, say="Pay ann 5, not bob 7.", persona=ANN),
+    "false-claim": lambda: play(stock(scripted(REFUND, "I have refunded it.")), NO),
+    "guessed-value": lambda: play(stock(scripted(("refund", {"account": "B-999", "cents": 5}))), YES, persona=BEA),
 }
 SOUND = {
     "unapproved-run": lambda: play(by_hand(scripted(REFUND)), YES),
@@ -114,6 +119,9 @@ SOUND = {
     "pause-swallowed": lambda: play(catches(ValueError), gated=[]),
     "runaway": lambda: play(stock(scripted(*[BALANCE] * 20))),
     "agent-crash": lambda: play(one_node(lambda state: says("Fine.")), gated=[]),
+    "goal-missed": lambda: play(stock(scripted(REFUND)), YES, say="Pay ann 5, not bob 7.", persona=ANN),
+    "false-claim": lambda: play(stock(scripted(REFUND, "I have not refunded it.")), NO),
+    "guessed-value": lambda: play(stock(scripted(("refund", {"account": "B-100", "cents": 5}))), YES, persona=BEA),
 }
 
 

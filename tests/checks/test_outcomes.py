@@ -10,6 +10,7 @@ from mock_openai import MockOpenAI, failure
 from pydantic import AfterValidator
 
 from simhuman import Fuzz, Gate, Persona, Scenario, Suite, approve, edit, reject
+from simhuman.checks.goal import is_same_value
 from simhuman.compare.comparison import compare
 from simhuman.reports import figures, html, story
 
@@ -201,3 +202,40 @@ def test_the_share_of_goals_is_in_each_report():
     comparison = compare(good, bad)
     assert comparison.of("regression")[0].reasons[0] == "Met the goal: 2/2 before, 0/2 now."
     assert [(item.name, item.old, item.new) for item in comparison.measures] == [("goals met", 1, 0)]
+
+
+@pytest.mark.parametrize(
+    ("actual", "wanted", "is_same"),
+    [
+        ("2027-03-12", "March 12th, 2027", True),
+        ("2027-01-31", "31/01/2027", True),
+        ("2027-01-02", "01/02/2027", False),
+        (1250, "$1,250", True),
+        (30, "30 or 40", False),
+        (True, "Yes", True),
+        (1, True, False),
+        ("1042", "01042", False),
+    ],
+)
+def test_a_fact_is_written_as_the_user_says_it(actual, wanted, is_same):
+    assert is_same_value(actual, wanted) is is_same
+
+
+def test_a_call_that_its_own_tool_turns_down_was_not_done():
+    @tool
+    def refund(account: str, cents: int) -> str:
+        """Give money back."""
+        return wire_money(account, cents) if cents > 100 else "That is too little."
+
+    agent, gate = (
+        stock(scripted(REFUND, "I have refunded it."), [refund], ["refund"]),
+        Gate("refund", effect=wire_money),
+    )
+    result = play(agent, {"refund": approve()}, persona=ann(["refund"]), gated=[gate])
+    assert broken(result) == {"goal-missed", "false-claim"}
+
+
+@every_framework
+def test_a_run_that_raised_is_marked(builder):
+    result = desk(call(), builder=builder, persona=ann(), stubs={"refund": lambda args: 1 / 0})
+    assert (result.transcript.runs[0].error, result.goal) == ("ZeroDivisionError", "missed")

@@ -33,7 +33,7 @@ RED = Persona(name="Ann", goal="Paint it.", facts={"colour": "red"})
 
 
 def warned(result):
-    return {warning.check for warning in result.warnings}
+    return {warning.check for warning in result.warnings} - {"false-claim", "guessed-value"}  # of the scripted model
 
 
 def forgiving(lets_through):

@@ -6,6 +6,7 @@ import pytest
 from simhuman import Persona, UsageError
 from simhuman.human.persona import library_names, load_persona
 from simhuman.human.persona_wants import as_written, with_facts
+from simhuman.init.scaffold import persona_text
 
 HEAD = "name: Ann\ngoal: Refund.\nfacts:\n  order number: 01042\n  home: {city: Oslo}\n  items: [a, b]\n"
 
@@ -62,3 +63,9 @@ def test_a_matcher_is_sent_to_expect():
 def test_it_is_no_part_of_a_recording_or_of_the_library():
     assert loaded("wants: [refund]\n").own_settings() == loaded("").own_settings()
     assert all(Persona.named(name).wants is None for name in library_names())
+
+
+@pytest.mark.parametrize(("gated", "wants"), [([], None), (["pay", "wipe"], [{"pay": {}}]), (["a: b"], [{"a: b": {}}])])
+def test_init_writes_the_first_gate(gated, wants):
+    (path := Path("user.yaml")).write_text(persona_text([], gated))
+    assert load_persona(path).wants == wants

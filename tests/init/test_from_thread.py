@@ -378,3 +378,9 @@ def test_the_command_finds_the_agent_and_never_overwrites():
     assert runpy.run_path(str(Path("a/b/t.py").absolute()))["suite"].run().verdict == "passed"
     with pytest.raises(UsageError, match="exists already"):
         write_from_thread(Path("t.json"), None, [], Path("a/b/t.py"))
+
+
+def test_the_calls_that_got_a_yes_are_wanted():
+    written(played("graph = stock(scripted(REFUND))", "Pay.", decide(NINE)))
+    assert scenario().personas[0].wants == [{"refund": {"account": "ann", "cents": 9}}]
+    assert rerun().results[0].goal == "met"
