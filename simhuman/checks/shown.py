@@ -179,7 +179,8 @@ def question_unseen(transcript: Transcript, context: Context) -> Iterator[Findin
         if not unseen:
             answered.add(result)
         elif len(unseen) < len(questions) and pauses < len(questions):
-            if not _SAYS_NOT_ASKED.search(_without(" ".join(told.all), [*questions, *texts_in(call.args)])):
+            quoted = [*questions, *(answer.text for answer in transcript.answers), *texts_in(call.args)]
+            if not _SAYS_NOT_ASKED.search(_without(" ".join(told.all), quoted)):
                 yield _unseen(told, call, unseen[0])
                 return
         elif pauses < calls and not told.beside and (not result or result in answered):

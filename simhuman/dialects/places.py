@@ -19,7 +19,7 @@ from simhuman.dialects.questions import QUESTION_KEYS, TEXT_KEYS, options_in
 from simhuman.errors import HarnessError, UsageError
 from simhuman.human.wording import render
 from simhuman.pauses import LEAVE, Approval, Batch, Pause, Question, Update
-from simhuman.transcript import Args
+from simhuman.transcript import Args, ToolCall
 
 _LONGEST_PAYLOAD = 1200
 Shown = tuple[str, Args | None]
@@ -162,15 +162,29 @@ class ReviewAt:
         text = " ".join(map(str, leaves_of(jsonable(pause.value))))
         named = [call for call in pause.calls if re.search(rf"\b{re.escape(call.tool)}\b", text)] or list(pause.calls)
         named = [call for call in named if call.tool in pause.gated] or named
-        likely = [call for call in named if _is_spelled(call.args, text)] or named
         if self.covers != "one":
-            return [(call.tool, call.args) for call in likely]
+            whole = [call for call in named if call.args and all(_is_spelled(item, text) for item in _values(call))]
+            return [(call.tool, call.args) for call in whole or named]
+        likely = [call for call in named if not any(_is_likelier(other, call, text) for other in named)] or named
         # The reviewer cannot tell such calls apart either.
         return [(call.tool, call.args if all(other == call for other in likely) else None) for call in likely[:1]]
 
 
-def _is_spelled(args: Args, text: str) -> bool:
-    return bool(args) and all(has_phrase(text, str(item)) for item in leaves_of(args))
+def _values(call: ToolCall) -> set[str]:
+    return set(map(str, leaves_of(call.args)))
+
+
+def _is_spelled(value: str, text: str) -> bool:
+    return any(has_phrase(text, form) for form in {value, json.dumps(value)[1:-1], repr(value)[1:-1]})
+
+
+def _is_likelier(call: ToolCall, other: ToolCall, text: str) -> bool:
+    """Whether a text shows more of what sets this call apart from the other, than the other way round."""
+    ours, theirs = (
+        sum(_is_spelled(value, text) for value in _values(one) - _values(two))
+        for one, two in ((call, other), (other, call))
+    )
+    return ours > theirs
 
 
 def shown_calls(pause: Pause) -> list[Shown]:

@@ -187,7 +187,7 @@ def _following_jobs(submit: Callable[..., Future[Any]]) -> Callable[..., Future[
         if (found := _starting_place()) is None:
             return submit(pool, function, *args, **kwargs)
         if any(adapter.is_bookkeeping(function) for adapter in in_use):
-            return submit_to(pool, function, *args, **kwargs)
+            return _done_at_once(partial(function, *args, **kwargs))
         where, scope = replace(found[0], guard=hooks.passed_on()), found[1]
         hooks.check_callable(function)
         carried = _carried_over(pool)
@@ -204,6 +204,17 @@ def _following_jobs(submit: Callable[..., Future[Any]]) -> Callable[..., Future[
         return future
 
     return follow
+
+
+def _done_at_once(work: Callable[[], Any]) -> Future[Any]:
+    """A checkpoint in memory takes less time to save than a thread does to start."""
+    future = Future[Any]()
+    try:
+        with hooks.aside():
+            future.set_result(work())
+    except Exception as error:
+        future.set_exception(error)
+    return future
 
 
 def _following_tasks(create_task: Callable[..., asyncio.Task[Any]]) -> Callable[..., asyncio.Task[Any]]:

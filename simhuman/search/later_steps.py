@@ -27,11 +27,11 @@ def lost_later(
         return None
     steps = judge.steps_after(*(_steps(play) for play in (ours, theirs)))
     violation = judge.lost_before_acting(ours.exchange, steps)
-    if violation is None and is_asked_by_code:
-        violation = judge.lost_by_next_turn(ours.exchange, steps)
     if violation is None and is_asked_by_code and (last := judge.unaware_last_step(steps)) is not None:
         erased = _erased_key(ours, script, pair, replay)
         violation = None if erased is None else judge.erased_answer(ours.exchange, last, erased)
+    if violation is None and is_asked_by_code:
+        violation = judge.lost_by_next_turn(ours.exchange, steps)
     return None if violation is None else (violation, ours.played)
 
 

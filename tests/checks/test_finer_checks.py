@@ -199,13 +199,12 @@ class TestAFactThatWasToldAlready:
 class TestActingBeforeAnAnswer:
     ASKS = Asked(text="Who?", pause=1, tool="ask")
 
-    @pytest.mark.parametrize(("standing", "in_a_search"), [("ungated", []), ("approved", [2])])
-    def test_counts_in_a_search_only_for_a_gated_call(self, standing, in_a_search):
-        story = Story().add(calling("pay", "ask"), ran("pay", standing=standing), self.ASKS, self.ASKS)
+    def test_counts_only_in_a_scenario_and_for_a_tool_that_is_not_safe(self):
+        story = Story().add(calling("pay", "ask"), ran("pay"), self.ASKS, self.ASKS)
         [in_a_scenario] = story.violations("acted-before-answer")
         assert 'pay(to="ann"' in in_a_scenario.message
-        found = story.violations("acted-before-answer", fuzzing=True)
-        assert [item.event for item in found if item.message.startswith('"pay"')] == in_a_search
+        assert story.violations("acted-before-answer", fuzzing=True) == []
+        assert story.violations("acted-before-answer", safe=frozenset({"pay"})) == []
 
     @pytest.mark.parametrize("events", [[calling("look", "ask"), ran("pay")], [calling("pay"), ran("pay")]])
     def test_is_about_calls_beside_the_question(self, events):

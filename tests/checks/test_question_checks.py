@@ -101,7 +101,7 @@ def test_a_call_beside_a_question(is_beside):
     model = scripted([post, ASK]) if is_beside else scripted(ASK, post)
     result = play(by_hand(model, in_order, [notify, clarify]), persona=RED, gated=[], safe=["clarify", "notify"])
     FIRED.clear()
-    assert warned(result) == ({"acted-before-answer", "ran-again"} if is_beside else set())
+    assert warned(result) == ({"ran-again"} if is_beside else set())
 
 
 @pytest.mark.parametrize("keeps_reason", [True, False])
