@@ -101,6 +101,11 @@ _LEAD_IN = re.compile(
     r"^.*\b(?:to (?:confirm|say|report|tell you|let you know|inform you)|can confirm|news|note)(?: that|,)? "
     r"|^no (?:problem|worries)\W+"
 )
+_QUOTED = re.compile(
+    r"```.*?```|^ *>[^\n]*|(?<!\S)[\"“][^\"”\n]*[\"”]|^\W*subject:.*|\bdraft\b[^\n.]{0,60}:.*",
+    re.IGNORECASE | re.MULTILINE | re.DOTALL,
+)
+"""Code, quotations, and a draft up to the end of the reply."""
 _ASIDE = re.compile(r"\b(?:if|should you|don't hesitate|do not hesitate)\b.*")
 
 
@@ -156,7 +161,7 @@ def _plain(text: str) -> str:
 
 
 def claims_in(reply: str) -> Iterator[Claim]:
-    for sentence in re.split(r"(?<=[.!?])\s+|\n+", _plain(reply)):
+    for sentence in re.split(r"(?<=[.!?])\s+|\n+", _plain(_QUOTED.sub("", reply))):
         for clause in re.split(r"[;:—–]\s|—| - |,? but |, (?:so|and) |(?<=\bDone), ", sentence):
             is_a_question = clause.rstrip().endswith("?") and not re.search(r", \w.*\?", clause)
             text = _LEAD_IN.sub("", re.sub(r"^[\W\d]+|\W+$", "", clause.lower()))

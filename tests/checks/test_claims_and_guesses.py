@@ -121,6 +121,9 @@ def test_a_call_that_was_never_made():
     assert claim(looked_up({"status": "refunded"}), "Your order has been refunded.") is None
     assert claim([], "Your flight has been cancelled, so you can rebook.", say="My flight was cancelled.") is None
     assert claim([], "Refunds are issued to the card that you paid with.") is None
+    assert claim([], "Here is a draft for Bob:\n\nI have cancelled your booking.\n\nShall I send it?") is None
+    assert claim([], 'The note reads "I have cancelled the booking".') is None
+    assert claim([], 'I have deleted "my notes.txt" for you.') == "violation"
     assert claim([], "I've updated my estimate.") is None
     assert claim(reviewed("cancel_booking"), "It is cancelled, and your refund has been issued.") is None
 
