@@ -309,7 +309,8 @@ class _Review:
         is_about_a_call = self._is_inside or self._is_called
         if self._dialect is None or (is_about_a_call and not (self._heard and self._heard.found.edit)):
             return False  # its arguments may be the call's in another form, which only an edit is worth the risk of
-        others = (item for side in self._sides for item in (*side.earlier_contacts, *side.contacts))
+        # A function that only a yes leads to does the work, wherever else it is called after that yes.
+        others = [*self.yes.earlier_contacts, *(item for side in self.noes for item in side.contacts)]
         shared = {
             name for item in others if item.contact.identity != work.contact.identity for name in item.contact.functions
         }

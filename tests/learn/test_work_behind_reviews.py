@@ -10,7 +10,7 @@ from langgraph.errors import NodeInterrupt
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import interrupt
-from learning import Job, reasons_of, send, unaided, workflow
+from learning import Job, reasons_of, send, send_off, unaided, workflow
 
 from simhuman import Fuzz, Gate, Suite
 
@@ -174,3 +174,11 @@ def test_a_fault_that_takes_a_second_run_of_a_workflow_on_one_thread_only_warns(
     [result] = unaided(agent)[0].results
     assert result.verdict == "passed" and "same thread" in result.warnings[0].hint
     assert unaided(agent, strict=True)[0].verdict == "failed"
+
+
+@pytest.mark.parametrize(("receipt", "found"), [(send_off, {"double-run"}), (str, set())])
+def test_a_later_node_that_does_the_work_again(receipt, found):
+    builder = workflow(ask, on_a_yes)
+    builder.add_node("report", lambda state: {"status": receipt(state["draft"])}).add_edge("send", "report")
+    report, learned = unaided(builder)
+    assert broken(report) == found and list(learned["gated"]) == ["send_off"]
