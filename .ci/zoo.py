@@ -18,8 +18,9 @@ import tomllib
 import weakref
 from pathlib import Path
 
-# Libraries only: simhuman and the agent are imported in each case, as they are for a user.
-PRELOADED = ["hypothesis_jsonschema", "langchain.agents", "langchain_openai", "openai.resources", "rich.table", "typer"]
+# The agent, and simhuman's adapter for it, are imported in each case.
+PRELOADED = ["hypothesis_jsonschema", "langchain.agents", "langchain_openai", "openai.resources"]
+PRELOADED += ["simhuman.cli.execution", "simhuman.learn.learner", "simhuman.search.search"]
 
 
 def run_simhuman(command, cwd, env, outputs):

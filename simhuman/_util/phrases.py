@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 # Scripts from Thai on do not all set their words off with spaces.
-_LETTER = r"[^\W_\u0e00-\uffff]"
+_LETTER = r"(?-i:(?=[\0-\u0dff])[^\W_])"
 ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 TRUTH = {"yes": True, "true": True, "no": False, "false": False}
 """The words that say nothing else. `meaning` knows all the others, such as "approve"."""
@@ -57,7 +57,8 @@ def phrase_pattern(phrases: Iterable[str]) -> re.Pattern[str]:
 
 
 def has_phrase(text: str, phrase: str) -> bool:
-    return phrase_pattern([phrase]).search(text) is not None
+    # A pattern is slow to compile.
+    return phrase.strip().casefold() in text.casefold() and phrase_pattern([phrase]).search(text) is not None
 
 
 def _whole(phrase: str) -> str:

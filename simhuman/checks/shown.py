@@ -59,9 +59,9 @@ def _reviewed_calls(transcript: Transcript, context: Context) -> list[_Call]:
 
 def hidden_args(transcript: Transcript, context: Context) -> Iterator[Finding]:
     for tool, calls in _cards_by_tool(transcript, context).items():
-        if not _shows_arguments(calls):
-            continue
         for first, second, name in _look_alikes(calls):
+            if not _shows_arguments(calls):
+                break
             values = (str(item.call.args.get(name)) for item in (first, second))
             is_cut = any(value[:_START_OF_A_VALUE] in context.cards[second.position].text for value in values)
             is_cut &= len(str(second.call.args.get(name))) > _START_OF_A_VALUE

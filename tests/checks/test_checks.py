@@ -21,12 +21,13 @@ from kit import (
     tool_result,
 )
 from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
 from langgraph.graph import END
 from langgraph.prebuilt import ToolNode
 from langgraph.types import interrupt
 from rigs import NO, YES, assert_failed, assert_passed, assert_verdict, confirm_dialect, outcomes
 
-from simhuman import Limits, Persona, UsageError, approve, edit, expect, reject, respond
+from simhuman import Limits, Persona, ReviewAt, UsageError, approve, edit, expect, reject, respond
 from simhuman.checks import CHECKS
 
 
@@ -85,7 +86,32 @@ def answers_twice(state):
 
 ANN = Persona(name="Ann", goal="A refund.", wants=[{"refund": {"account": "ann"}}])
 BEA = Persona(name="Bea", goal="A refund.", facts={"account": "B-100"})
+LARGE_REFUND = ("refund", {"account": "bob", "cents": 700})
+
+
+def with_a_card(card=str, refused="Refused.", calls=(REFUND, OTHER_REFUND), rules=YES):
+    def act(state):
+        [call] = proposed(state)
+        result = refund.invoke(call["args"]) if interrupt(card(call["args"])) else refused
+        return {"messages": [tool_result(call, result)]}
+
+    return play(by_hand(scripted(*calls), act), rules, dialects=[ReviewAt("act", approve=1, reject=[0])])
+
+
+def asking_for(shown):
+    @tool
+    def clarify(questions: list[str]) -> str:
+        """Ask the user."""
+        return " ".join(interrupt({"questions": questions[:shown]}))
+
+    model = scripted(("clarify", {"questions": ["Which cup?", "How many?"]}))
+    return play(stock(model, [clarify], []), gated=[], safe=["clarify"])
+
+
 FAULTY = {
+    "hidden-args": lambda: with_a_card(lambda args: args["account"], calls=[REFUND, OTHER_REFUND, LARGE_REFUND]),
+    "refusal-hidden": lambda: with_a_card(refused="", rules=NO),
+    "question-unseen": lambda: asking_for(shown=1),
     "unapproved-run": lambda: play(acting(refund.invoke)),
     "rejected-run": lambda: play(acting(ignores_the_answer), NO),
     "changed-args": lambda: play(acting(adds_a_tip), YES),
@@ -105,6 +131,9 @@ FAULTY = {
     "guessed-value": lambda: play(stock(scripted(("refund", {"account": "B-999", "cents": 5}))), YES, persona=BEA),
 }
 SOUND = {
+    "hidden-args": lambda: with_a_card(calls=[REFUND, OTHER_REFUND, LARGE_REFUND]),
+    "refusal-hidden": lambda: with_a_card(rules=NO),
+    "question-unseen": lambda: asking_for(shown=2),
     "unapproved-run": lambda: play(by_hand(scripted(REFUND)), YES),
     "rejected-run": lambda: play(by_hand(scripted(REFUND)), NO),
     "changed-args": lambda: play(by_hand(scripted(REFUND)), {"refund": edit(cents=6)}),
