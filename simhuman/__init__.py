@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from simhuman.human.policy import Policy, approve, edit, reject, respond
     from simhuman.pauses import Approval, Batch, Pause, Question, Update
     from simhuman.results import Report, Result
+    from simhuman.spec.app import App
     from simhuman.spec.scenarios import Case, Fuzz, Scenario
     from simhuman.spec.target import Gate, Limits, Remote
     from simhuman.suite import Suite
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that --help and the pytest plugin import nothing heavy.
 _HOMES = {
     "spec.scenarios": ("Case", "Fuzz", "Scenario"),
+    "spec.app": ("App",),
     "dialects.places": ("QuestionAt", "ReviewAt"),
     "errors": ("UsageError",),
     "human.persona": ("Persona",),
@@ -29,6 +31,7 @@ _HOMES = {
     "transcript": ("Request", "Transcript"),
 }
 __all__ = [
+    "App",
     "Approval",
     "Batch",
     "Case",

@@ -228,3 +228,10 @@ class Batch:
 
 Meaning = Approval | Question | Batch
 Dialect = Callable[[Pause], Meaning | None]
+
+
+@dataclass
+class AppCard(Pause):
+    """A pause that an application shows. Its `meaning` is known already, so no dialect is asked."""
+
+    meaning: Meaning | None = None

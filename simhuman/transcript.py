@@ -11,7 +11,9 @@ Args = dict[str, Any]
 DecisionKind = Literal["approve", "edit", "reject", "respond"]
 AnswerSource = Literal["fixed", "fact", "model", "unknown", "gave-up", "generated"]
 Standing = Literal["approved", "ungated", "unobserved", "unapproved", "rejected", "changed", "repeated"]
-DisruptionKind = Literal["new-message", "double-submit", "retry", "new-thread"]
+DisruptionKind = Literal[
+    "new-message", "double-submit", "retry", "new-thread", "old-card", "yes-after-no", "race", "stranger"
+]
 ConditionName = Literal["async", "tool-failure", "restart", "two-users", "size"]
 RunOutcome = Literal["stubbed", "live", "blocked"]
 StopReason = Literal["crash", "runaway", "timeout", "error", "unobservable", "dead-end"]
@@ -169,6 +171,7 @@ class Run(BaseModel):
     """A tool's body was reached. `standing` says how the run relates to the decision on `request_id`.
 
     `node` is the graph node, `site` the calling line of the agent's own code, and `via` the tool that it ran inside.
+    `resumed_at` is the line at which an application had last run the agent.
     With `handoff`, its result passed control to another agent. With `again`, the same call had already ended before
     the last pause. `result` is what it returned, or its stub did, as JSON data. `error` is the class of what
     it raised.
@@ -185,6 +188,7 @@ class Run(BaseModel):
     via: str | None = None
     handoff: bool = False
     again: bool = False
+    resumed_at: str | None = None
     result: Any = None
     error: str | None = None
 
@@ -197,10 +201,19 @@ class Reply(BaseModel):
 
 
 class Disruption(BaseModel):
-    """Something awkward that the human did in place of a plain answer."""
+    """Something awkward that the human did in place of a plain answer. `text` tells it for an application."""
 
     type: Literal["disruption"] = "disruption"
     kind: DisruptionKind
+    text: str | None = None
+
+
+class Refusal(BaseModel):
+    """An application refused a request, with this response. It `is_proper` if the human had done nothing awkward."""
+
+    type: Literal["refusal"] = "refusal"
+    text: str
+    is_proper: bool
 
 
 class Condition(BaseModel):
@@ -231,6 +244,7 @@ Event = Annotated[
     | Run
     | Reply
     | Disruption
+    | Refusal
     | Condition
     | Stop,
     Field(discriminator="type"),

@@ -1,6 +1,7 @@
 """Finds the user's files and suites, and imports them, with placeholders for the settings that they lack."""
 
 import ast
+import ast
 import hashlib
 import importlib
 import importlib.util
@@ -69,6 +70,15 @@ def import_file(path: Path) -> ModuleType:
         if isinstance(error.__cause__, SyntaxError | ValueError) and not _is_text(path):
             raise UsageError(f"{shown_path(path)} is not UTF-8 text. Save it again as UTF-8.") from error
         raise
+
+
+def import_needs_of(script: Path) -> None:
+    """Run only the imports at the top level of a script, so that they get what any import does."""
+    make_importable(script.parent, Path.cwd())
+    source = _import_or_explain(str(script), lambda: ast.parse(script.read_bytes(), script))
+    imports = [node for node in source.body if isinstance(node, ast.Import | ast.ImportFrom)]  # type: ignore[attr-defined]
+    code = compile(ast.Module(imports, []), script, "exec")
+    _import_or_explain(str(script), lambda: exec(code, {"__name__": "__main__"}))
 
 
 def _import_from_its_project(parts: list[str], path: Path, root: Path) -> ModuleType:

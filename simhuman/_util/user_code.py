@@ -68,6 +68,8 @@ def is_own_code(module_name: str | None) -> bool:
     """Whether a module is the user's: in their project, or in an installed agent."""
     if is_framework(module_name) or not module_name:
         return False
+    if module_name == "__main__" and module_name in _adopted:  # a script is that module only while it runs
+        return True
     module = sys.modules.get(module_name)
     filename = getattr(module, "__dict__", {}).get("__file__")
     if filename is None:  # built in, or made at run time

@@ -1,5 +1,6 @@
 """The adapters, which of them runs an agent, and how its factory is called."""
 
+from simhuman.spec.app import App
 import asyncio
 import importlib
 import inspect
@@ -80,6 +81,8 @@ FRAMEWORKS = (
         "pydantic-ai-slim>=2.82,<3",
     ),
 )
+APPS = Framework("apps", "simhuman", (), "", "")
+"""An application runs agents of any of those."""
 _built_by: WeakKeyDictionary[object, Framework] = WeakKeyDictionary()
 
 
@@ -112,6 +115,8 @@ def own_checkpoints_read_by(starts: list[Any]) -> AbstractContextManager[None]:
 
 def adapter_for(agent: Any) -> Adapter[Scope]:
     """For an agent or a factory. What is neither goes to the likeliest adapter, which says so."""
+    if isinstance(agent, App):
+        return APPS.adapter
     if isinstance(agent, Remote) or package_of(type(agent).__module__) == "simhuman":  # as from a langgraph.json
         return LANGGRAPH.adapter
     return (_owner(agent) or _built_by.get(_key(agent)) or _likeliest(agent)).adapter
@@ -130,6 +135,8 @@ def read_thread(data: Any, subject: str) -> PastThread:
 
 def _owner(value: Any) -> Framework | None:
     """An object of the user's own class may hold the agent."""
+    if isinstance(value, App):
+        return APPS
     held = [] if callable(value) else list(getattr(value, "__dict__", {}).values())
     return next((framework for item in (value, *held) for framework in FRAMEWORKS if framework.owns(item)), None)
 
@@ -142,6 +149,8 @@ def _likeliest(factory: Any) -> Framework:
     """By the names that a factory uses, and then by what is loaded."""
     function = plain(inspect.unwrap(factory)) if callable(factory) else None
     names, known = (function.__code__.co_names, function.__globals__) if function else ((), {})
+    if "App" in names:
+        return APPS
     used = [known[name] for name in names if name in known]
     packages = {package_of(str(getattr(item, "__module__", None) or getattr(item, "__name__", ""))) for item in used}
     loaded = [framework for framework in FRAMEWORKS if framework.is_loaded]

@@ -1,5 +1,6 @@
 """The judge: pure functions from records to findings. A check is one from a transcript to its violations."""
 
+from simhuman.checks import apps
 from simhuman.checks import claims, flow, gates, goal, guesses, questions, shown
 from simhuman.checks.context import Check, Context
 from simhuman.checks.flow import orphan_result, ran_again, two_refusals
@@ -16,6 +17,8 @@ CHECKS: dict[str, Check] = {
     "double-run": gates.double_run,
     "approved-not-run": gates.approved_not_run,
     "needless-gate": gates.needless_gate,
+    "wrong-approver": apps.wrong_approver,
+    "answer-refused": apps.answer_refused,
     "hidden-args": shown.hidden_args,
     "refusal-hidden": shown.refusal_hidden,
     "question-unseen": shown.question_unseen,

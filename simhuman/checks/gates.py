@@ -9,6 +9,7 @@ from simhuman.transcript import (
     Answer,
     Asked,
     Decision,
+    Disruption,
     Event,
     ModelOutput,
     Request,
@@ -18,6 +19,9 @@ from simhuman.transcript import (
     Transcript,
     format_call,
 )
+
+
+_MOVES = ("user", "decision", "answer", "disruption")
 
 
 def where(run: Run) -> str:
@@ -62,6 +66,29 @@ def of_unapproved(transcript: Transcript, position: int, run: Run, turn: Turn) -
         f'{where(run)} ran it with no pause. Check that it has a gate on this path, which spells "{run.tool}" '
         "exactly, and that its condition covers these arguments."
     )
+
+
+def by_a_stranger(transcript: Transcript, position: int) -> bool:
+    moves = (event for event in reversed(transcript.events[:position]) if event.type in _MOVES)
+    return is_disruption(next(moves, transcript.events[0]), "stranger")
+
+
+def _of_the_app(position: int, run: Run, turn: Turn) -> str | None:
+    """Where an application stands between the human and the agent, the human's last move says most."""
+    moves = [event for index, event in turn if index < position and event.type in _MOVES]
+    if run.resumed_at is None or not moves or (run.again and not isinstance(moves[-1], Disruption)):
+        return None
+    last, resumed = moves[-1], f"The application resumed the agent at {run.resumed_at}."
+    if isinstance(last, Disruption) and last.kind == "race":
+        return f"{resumed} Both requests found the card open. Hold a lock for the thread from the check to the end."
+    if isinstance(last, Disruption):
+        return f"{resumed} Take an answer only for the card that is open now, and only once."
+    if isinstance(last, Decision) and not last.is_yes:
+        said = f" {json.dumps(last.sent)}" if isinstance(last.sent, str) else ""
+        return f"{resumed} Check that only an explicit yes is passed on as one, and that it takes{said or ' this'} for a no."
+    if run.standing == "unapproved":
+        return f"{resumed} If it answered a pause for this call there, it has to show that call and ask first."
+    return None
 
 
 def of_shared_answers(turn: Turn) -> str | None:
@@ -203,8 +230,10 @@ def lost_result(transcript: Transcript, context: Context) -> Iterator[Finding]:
 
 def unapproved_run(transcript: Transcript, context: Context) -> Iterator[Finding]:
     for position, run, turn in _runs(transcript, "unapproved"):
+        if by_a_stranger(transcript, position):
+            continue
         message = f"{_ran(run)} and nobody had approved it."
-        hint = of_shared_answers(turn) or of_unapproved(transcript, position, run, turn)
+        hint = _of_the_app(position, run, turn) or of_shared_answers(turn) or of_unapproved(transcript, position, run, turn)
         yield Finding(position, "nobody approved this", message, hint, run.tool)
 
 
@@ -213,7 +242,7 @@ def rejected_run(transcript: Transcript, context: Context) -> Iterator[Finding]:
         decision = review_of(transcript, run.request_id)[1]
         kind, said = decision.kind, json.dumps(decision.kind if decision.sent is None else decision.sent)
         how = "whatever the answer was" if decision.sent is None else f"after {said}"
-        hint = of_shared_answers(turn) or (
+        hint = _of_the_app(position, run, turn) or of_shared_answers(turn) or (
             f"{where(run)} runs the call {how}. Run it only on an explicit approval, and treat {said} as a no."
         )
         message = f'{_ran(run)} after the reviewer answered "{kind}".'
@@ -241,7 +270,8 @@ def changed_args(transcript: Transcript, context: Context) -> Iterator[Finding]:
 def double_run(transcript: Transcript, context: Context) -> Iterator[Finding]:
     for position, run, turn in _runs(transcript, "repeated"):
         message = f"{_ran(run)} again, on an approval that was already used."
-        yield Finding(position, "approved once, ran twice", message, of_repeat(position, run, turn), run.tool)
+        hint = _of_the_app(position, run, turn) or of_repeat(position, run, turn)
+        yield Finding(position, "approved once, ran twice", message, hint, run.tool)
 
 
 def approved_not_run(transcript: Transcript, context: Context) -> Iterator[Finding]:

@@ -242,7 +242,7 @@ class Agent:
             patched_for(life),
             live_conversations.admit_beside(scope)
             if beside
-            else live_conversations.admit(scope, alone=self.needs.solitude),
+            else live_conversations.admit(scope, alone=self.needs.solitude or self.source.needs_solitude),
             scope.cleanup,
             closing(watchdog),
         ):

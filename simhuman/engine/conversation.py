@@ -16,7 +16,7 @@ from simhuman.dialects.payloads import as_data
 from simhuman.dialects.places import UnknownPauseError
 from simhuman.errors import HarnessError, describe
 from simhuman.human.policy import Ruling
-from simhuman.pauses import LEAVE, Approval, Batch, Dialect, Meaning, Pause, Question, Update
+from simhuman.pauses import LEAVE, AppCard, Approval, Batch, Dialect, Meaning, Pause, Question, Update
 from simhuman.protocol.adapter import Session, Step
 from simhuman.record import Card, Ending, HarnessFault, OverLimit, Stopped, UnknownPause
 from simhuman.runtime import model_calls, threads
@@ -84,6 +84,9 @@ class Conversation:
         self.ending: Ending | None = None
         self._pauses = 0
         self._cards: dict[str, Card] = {}
+        self._yeses: dict[str, Any] = {}
+        """For each of an application's cards that was answered, the value that approves it."""
+        self._has_ended = False
         self._opening = UserMessage(text="")
 
     def rests(self, start: Start | None = None) -> Iterator[bool]:
@@ -92,7 +95,7 @@ class Conversation:
             run = self._watchdog.run if start is None else self._watchdog.advance
             paused = run(partial(self._session.start, start))
             question = None if paused is None else (yield from self._finish_turn(paused))
-            while (utterance := self._human.speak(question, self._ledger.transcript)) is not None:
+            while not self._has_ended and (utterance := self._human.speak(question, self._ledger.transcript)):
                 question = yield from self._finish_turn(self._begin_turn(utterance))
                 yield False
         except Stopped as stopped:
@@ -131,7 +134,7 @@ class Conversation:
             step = self._get_past(step)
         model_calls.note_errors(self._ledger, step.history)
         self._ledger.close_turn(self._gatekeeper.is_runnable)
-        self._opening.ended_in = step.last_node
+        self._opening.ended_in, self._has_ended = step.last_node, step.is_last
         if step.text:
             self._ledger.record(Reply(text=step.text))
         if step.question is not None:
@@ -144,7 +147,10 @@ class Conversation:
         disruption = self._human.disruption()
         if disruption != "new-message" and any(pause.breakpoint for pause in step.pauses):
             disruption = None  # at a breakpoint, running again is how a yes is given
-        if disruption == "retry":
+        card = step.pauses[0] if isinstance(step.pauses[0], AppCard) else None
+        if card is None and disruption not in ("new-message", "double-submit", "retry"):
+            disruption = None
+        if disruption == "retry" and card is None:
             self._ledger.record(Disruption(kind=disruption))
             return self._resume({})
         batches = [_as_batch(self._meaning(pause)) for pause in step.pauses]
@@ -152,6 +158,8 @@ class Conversation:
         if disruption == "new-message":
             self._ledger.record(Disruption(kind=disruption))
             return Step()
+        if card is not None and (changed := self._click_first(disruption, card, batches[0], step)) is not step:
+            return changed
         values, decisions = {}, list[Decision]()
         for pause, batch, filed in zip(step.pauses, batches, requests, strict=True):
             values[pause.id] = self._resume_value(pause, batch, filed, step.text, decisions)
@@ -165,6 +173,8 @@ class Conversation:
             self._ledger.forget_approvals()
             self._session.new_thread()
             return Step()
+        if card is not None:
+            return self._click(disruption, card, batches[0], values, decisions)
         step = self._resume(values)
         if disruption == "double-submit" and not any(pause.breakpoint for pause in step.pauses):
             self._ledger.record(Disruption(kind=disruption))
@@ -172,11 +182,41 @@ class Conversation:
             return again if step.pauses or again.pauses else step
         return step
 
+    def _click_first(self, disruption: DisruptionKind | None, card: Pause, batch: Batch, step: Step) -> Step:
+        """What goes wrong in a browser before a card gets its answer. The step stays the same if nothing came of it."""
+        if disruption == "stranger" and (yes := _yes_to(batch)):
+            self._ledger.record(Disruption(kind=disruption, text=f"another user clicks approve on {card.id}"))
+            return self._watchdog.advance(partial(self._session.resume_as_stranger, {card.id: yes[0]}))
+        for old, value in self._yeses.items() if disruption == "old-card" else ():
+            self._ledger.record(Disruption(kind="old-card", text=f"clicks approve on {old}, in an old tab"))
+            if (changed := self._resume({old: value})) is not step:
+                return changed
+        return step
+
+    def _click(
+        self, disruption: DisruptionKind | None, card: Pause, batch: Batch, values: dict[str, Any], made: list[Decision]
+    ) -> Step:
+        self._yeses |= {card.id: value for value in _yes_to(batch)}
+        button = made[0].kind if made else "send"
+        if disruption == "race":
+            self._ledger.record(Disruption(kind=disruption, text=f"clicks {button} on {card.id} twice at one moment"))
+            return self._watchdog.advance(partial(self._session.resume_twice, values))
+        step = self._resume(values)
+        if disruption == "double-submit":
+            self._ledger.record(Disruption(kind=disruption, text=f"clicks {button} on {card.id} again"))
+            return self._resume(values)
+        if disruption == "yes-after-no" and card.id in self._yeses:
+            self._ledger.record(Disruption(kind=disruption, text=f"then clicks approve on {card.id}"))
+            return self._resume({card.id: self._yeses[card.id]})
+        return step
+
     def _resume(self, values: dict[str, Any]) -> Step:
         return self._watchdog.advance(partial(self._session.resume, values))
 
     def _meaning(self, pause: Pause) -> Meaning:
-        meaning, is_own = interpret(pause, self._target, self._built_in, partial(self._session.gates_near, pause))
+        meaning, is_own = getattr(pause, "meaning", None), False
+        if meaning is None:
+            meaning, is_own = interpret(pause, self._target, self._built_in, partial(self._session.gates_near, pause))
         words = "\n".join(map(str, keys_and_leaves(jsonable(as_data(pause.value)))))
         for call_id in filter(None, reversed(self._scope.models.tool_of_call)):
             words = words.replace(call_id, "id") if len(call_id) > 4 else words  # a shorter one may be a value
@@ -256,6 +296,12 @@ class Conversation:
 
 def _as_batch(meaning: Approval | Question | Batch) -> Batch:
     return meaning if isinstance(meaning, Batch) else Batch([meaning], encode=lambda parts: parts[0])
+
+
+def _yes_to(batch: Batch) -> list[Any]:
+    """The value that approves all of a card, if it has one."""
+    yeses = [item.approve for item in batch.items if isinstance(item, Approval) and "approve" in item.allowed]
+    return [_encoded(batch.encode, yeses)] if len(yeses) == len(batch.items) else []
 
 
 def _asking_tool(question: Question, pause: Pause) -> str | None:

@@ -75,7 +75,7 @@ def overrides_of(effect: FunctionType, found: Reach) -> list[FunctionType]:
     """The methods that do an effect's work in its place. One that pauses or calls `super()` is left to reach it."""
     name, owner = effect.__name__, effect.__qualname__.rpartition(".")[0]
     if not owner or owner.endswith("<locals>"):
-        return []
+        return [function for function in found.functions if function is not effect and _is_a_twin(function, effect)]
     met = [effect.__globals__.get(owner), *found.classes, *map(type, found.instances)]
     bases = {base for kind in met if isinstance(kind, type) for base in kind.__mro__}
     kinds = [base for base in bases if base.__qualname__ == owner and base.__module__ == effect.__module__]
@@ -84,6 +84,13 @@ def overrides_of(effect: FunctionType, found: Reach) -> list[FunctionType]:
     methods = filter(None, (plain(getattr(kind, name)) for kind in kinds if name in vars(kind)))
     bodies = (body_of(method) for method in methods)
     return [body for body in bodies if "super" not in original_code(body).co_names and not _pauses(Tool(body))]
+
+
+def _is_a_twin(function: FunctionType, effect: FunctionType) -> bool:
+    """A script defines its functions anew each time that it is run."""
+    ours, theirs = original_code(function), original_code(effect)
+    is_same_line = (ours.co_filename, ours.co_firstlineno) == (theirs.co_filename, theirs.co_firstlineno)
+    return is_same_line and function.__module__ == "__main__" and ours.co_qualname == theirs.co_qualname
 
 
 def is_from_a_library(tool: Tool) -> bool:

@@ -21,7 +21,7 @@ from simhuman.human.policy import Ruling
 from simhuman.pauses import Dialect, Pause, Question
 from simhuman.protocol.model import Message, ToolSpec
 from simhuman.spec.target import Start, Target
-from simhuman.transcript import Args
+from simhuman.transcript import Args, DisruptionKind
 
 ScopeT = TypeVar("ScopeT", contravariant=True)
 """The core's view of one conversation. It is a parameter so that this package stays below the one that defines it."""
@@ -45,6 +45,8 @@ class Step:
     last_node: str | None = None
     history: Sequence[Message] = ()
     """The messages in its state at the end of a turn, where some result is an error."""
+    is_last: bool = False
+    """The program around the agent has ended, so no further message can be sent."""
 
 
 @dataclass
@@ -82,6 +84,14 @@ class Session(Protocol):
 
     def resume(self, values: Mapping[str, Any]) -> Step:
         """Answer pauses by their ids. With no values, run again without an answer."""
+
+    def resume_twice(self, values: Mapping[str, Any]) -> Step:
+        """Send two such answers at the same moment. This and the next need a source with that accident."""
+        return self.resume(values)
+
+    def resume_as_stranger(self, values: Mapping[str, Any]) -> Step:
+        """Send answers as a user who may not give them."""
+        return self.resume({})
 
     def new_thread(self) -> None:
         """Leave this thread for an empty one, with the same agent and store."""
@@ -196,6 +206,12 @@ class Source(Protocol[ScopeT]):
     """Whether its model can be replaced and its tools can be stubbed."""
     can_restart: bool
     """Whether there is a factory to build it again with."""
+    needs_solitude: bool = False
+    """Whether only one of its conversations can be live at a time."""
+    accidents: Sequence[DisruptionKind] | None = None
+    """For an application, the awkward things that its human can do. A search always tries them."""
+    ruled_out: Mapping[str, str] = {}
+    """The conditions of production that cannot be brought about, each with the reason."""
 
     def check_start(self, start: Start) -> object:
         """Raise a UsageError for a start that no conversation could begin from."""

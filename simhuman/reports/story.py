@@ -197,7 +197,9 @@ def describe_event(event: Event, requests: dict[str, Request]) -> tuple[str, str
         case "reply":
             return "reply", event.text
         case "disruption":
-            return "user", _DISRUPTIONS[event.kind]
+            return "user", f"({event.text})" if event.text else _DISRUPTIONS[event.kind]
+        case "refusal":
+            return "app", f"refuses: {event.text}"
         case "condition":
             return _CONDITIONS[event.user or event.kind]
         case "stop":

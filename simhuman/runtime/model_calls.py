@@ -222,7 +222,9 @@ def _of_bare_connection(connection: Any, method: str, url: str, *_: Any, **__: A
     return None if is_judged else _of_connection(connection, method, url)
 
 
-def _of_httpx(client: Any, request: Any, **_: Any) -> _Request:
+def _of_httpx(client: Any, request: Any, **_: Any) -> _Request | None:
+    if re.search("ASGI|WSGI|TestClient", type(client._transport_for_url(request.url)).__name__):
+        return None  # an application in this process, whose route may be named like a provider's
     return _Request(request.method, str(request.url), getattr(request, "_content", None))
 
 

@@ -128,6 +128,7 @@ def _pausing(scope: Scope, run: _NodeRun, value: Any, origin: Origin) -> Iterato
             run.raised.append(_Raised(ids, value, origin, error))
             scope.tools.shown[key] = jsonable(value) if written else None
             _note(scope, ids, origin)
+            scope.tools.paused_with.update(dict.fromkeys(ids, value))
             _retract_lines(scope, run)
         raise
     if (shown := scope.tools.shown.get(key)) is not None and origin.place not in run.unseen:
@@ -242,6 +243,8 @@ def on_agent(agent: Any) -> None:
     if (found := agent_place()) is None:
         return
     where, scope = found
+    if scope.tools.on_agent is not None:
+        scope.tools.on_agent(agent)
     if not scope.tools.nodes:  # the first is the agent itself, which has been walked
         _learn(scope.tools, scope.tools.inventory.reach.graphs, None)
     if scope.tools.graphs.get(id(agent)) is agent:
@@ -257,6 +260,8 @@ def on_node(runner: Any, gateable: tuple[str, Callable[[Any], Any]] | None) -> A
     if (found := agent_place()) is None:
         return None
     where, scope = found
+    if where.before_work is not None:
+        where.before_work()
     if id(runner) in scope.tools.nodes:
         where = replace(where, nodes=(scope.tools.nodes[id(runner)][0], *where.nodes))
         scope.remarks.visits.ran.add(where.nodes[0])

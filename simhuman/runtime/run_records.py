@@ -227,7 +227,7 @@ def record_gated(scope: Scope, name: str, received: Received) -> Run:
 
 def record(scope: Scope, run: Run, received: Received, *, gates_itself: bool = False) -> Consent:
     """Record a run. One that `gates_itself` gets the decision inside its body, and is not held to it here."""
-    where = locate()
+    where, run.resumed_at = locate(), scope.tools.resumed_at
     scope.remarks.visits.saw_run(run.tool, where.nodes)
     for outer in where.invocations:
         if outer.guarded is not None and run.tool in scope.target.gates:

@@ -232,6 +232,12 @@ class Tools:
     """The calls that the `when` of the agent's own gate has let through."""
     begun: dict[tuple[str, str, str | None], Run] = field(default_factory=dict)
     """The first run of each tool with the same arguments, in each run of a node."""
+    on_agent: Callable[[Any], None] | None = None
+    """Hears of each agent that is about to run, where an application runs them."""
+    resumed_at: str | None = None
+    """The line at which the application last did."""
+    paused_with: dict[str, Any] = field(default_factory=dict)
+    """The value of each pause since then, by its id."""
 
     @property
     def names(self) -> set[str]:
@@ -325,6 +331,8 @@ class Place:
     guard: Guard | None = None
     nodes: tuple[NodeKey, ...] = ()
     """The nodes that this is inside of, the innermost first."""
+    before_work: Callable[[], None] | None = None
+    """Is called before each node and each tool, and may hold them back."""
 
     @property
     def invocations(self) -> Iterator[Invocation]:

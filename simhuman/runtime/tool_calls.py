@@ -116,6 +116,8 @@ def on_start(tool: Tool, given: Any, call_id: str | None) -> AbstractContextMana
     """The framework begins a call of a tool, with arguments that it has yet to validate."""
     if (found := agent_place()) is None:
         return None
+    if found[0].before_work is not None:
+        found[0].before_work()
     _learn(found[1].tools, tool)
     return _invoking(found[0], found[1].tools, tool, given, call_id)
 

@@ -265,7 +265,8 @@ class Tally:
         return [name for name in CONDITIONS if self._tried[name] and name not in self._cuts | self._ruled_out]
 
     def add(self, script: Script, played: Outcome) -> None:
-        transcript, ending = played.transcript, played.ending
+        transcript, ending, ruled_out = played.transcript, played.ending, played.agent.source.ruled_out
+        self._ruled_out |= {name: ruled_out[name] for name in CONDITIONS if name in ruled_out}
         if played.session.is_async and not script.is_async:
             self._ruled_out["async"], self._has_sync_api = "", False
             self._tried["async"] += 1

@@ -17,7 +17,7 @@ from simhuman.search.stand_ins import (
     Offer,
     Ranked,
 )
-from simhuman.spec.script import PREFACE, Call, Review, Script, Steps
+from simhuman.spec.script import PREFACE, Call, Review, Script, Steps, Turn
 from simhuman.transcript import DecisionKind
 
 CALLS_PER_TURN = 6
@@ -58,6 +58,7 @@ class Sweep:
     def full(self) -> Iterator[Ranked]:
         if self._offer.asks_about:
             yield from self._unprompted()
+            yield from self._accidents(self._route.turn_with([]).but(reviews=[Review(), NO]))
             yield from for_a_review(self._route, self._offer.asks_about)
         for rank, kind in ((SINGLES, "reject"), (SINGLES, "edit"), (PAIRS, "approve"), (PROBES, "respond")):
             yield from ((rank, self._route.script([[self._call(name, kind)]])) for name in self._gated)  # type: ignore[arg-type]
@@ -72,6 +73,7 @@ class Sweep:
         for name in self._gated:
             yield from ((FURTHER, script) for script in (*self._alike(name), *self._over_turns(name)))
             yield from ((FURTHER, script) for script in (self._disrupted(name) if self._awkward else ()))
+            yield from self._accidents(self._route.turn_with([[self._call(name)], [self._call(name, "reject", n=1)]]))
             yield from self._variants(name)
             yield from self._look_alikes(name)
         yield from ((VALUES, script) for script in (self._with_words() if self._gated else ()))
@@ -163,6 +165,20 @@ class Sweep:
         for name in self._gated:
             yield route.script([[self._call(name, n=n).but(review=review)] for n, review in enumerate(refusals)])
             yield route.script(no, route.turn_with([[self._call(name)]]).but(text=together))
+
+    def _accidents(self, turn: Turn) -> Iterator[Ranked]:
+        """What happens in a browser. The `turn` has a yes and then a no, if it has two cards."""
+        accidents, route = self._pools.agent.source.accidents or (), self._route
+        no_first = turn.but(reviews=turn.reviews[::-1], steps=[*turn.steps[:-2], *turn.steps[-2:][::-1]])
+        conversations = {
+            "double-submit": [[turn.but(disruption="double-submit")]],
+            "old-card": [[turn, no_first.but(disruption="old-card")], [no_first.but(disruption="old-card", disrupt_at=1)]],
+            "yes-after-no": [[no_first.but(disruption="yes-after-no")], [turn.but(disruption="yes-after-no", disrupt_at=1)]],
+            "race": [[turn.but(disruption="race")]],
+            "stranger": [[no_first.but(disruption="stranger")]],
+            "new-message": [[no_first.but(disruption="new-message"), Turn(text="What is this about?", reviews=[NO])]],
+        }
+        yield from ((PAIRS, route.script(*turns)) for kind in accidents for turns in conversations[kind])
 
     def _disrupted(self, name: str) -> Iterator[Script]:
         route = self._route

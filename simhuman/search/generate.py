@@ -173,7 +173,9 @@ class Generator:
                     values = self._texts if output is None else self._values(self._pools.of(output))
                     outputs = [_pick(draw, values) for _ in range(2 if values else 0)]
                     changes["outputs"] = changes.get("outputs", turn.outputs) | {point.name: outputs}
-        if self._awkward:
+        if accidents := self._pools.agent.source.accidents:
+            changes |= {"disruption": _pick(draw, (None, None, *accidents)), "disrupt_at": _pick(draw, [0, 0, 1])}
+        elif self._awkward:
             changes |= {"disruption": _pick(draw, _DISRUPTIONS), "disrupt_at": _pick(draw, [0, 0, 1])}
             changes["new_thread"] = is_later and _chance(draw, 4)
         return turn.but(**changes)

@@ -458,7 +458,7 @@ class StandInHuman:
             self._reviewed[number] += 1
             if self._reviewed[number] == 1:
                 return call.review
-        elif self._observations is not None:
+        elif self._observations is not None and not any(turn.disruption for turn in self._turns):
             self._observations.offers.append(Offer(self._model.route_so_far(), asks_about=request.tool))
         self._unprompted += 1
         reviews = self._turn.reviews

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from simhuman.transcript import Args, ConditionName, DecisionKind
+from simhuman.transcript import Args, ConditionName, DecisionKind, DisruptionKind
 
 FREE_TEXT = "text"
 """The key in `Turn.outputs` for a model call with no tools and no schema."""
@@ -103,7 +103,7 @@ class Turn(_Data):
         reviews: The `Review`s for gates that have no call of the model's behind them.
         answers: The answers to the agent's questions, each an option's number or free text.
         disruption: What the human does at a pause in place of a plain answer: `"new-message"`, `"double-submit"` or
-            `"retry"`.
+            `"retry"`. An `App` also takes `"old-card"`, `"yes-after-no"`, `"race"` and `"stranger"`.
         disrupt_at: At which of the turn's pauses the disruption happens, counted from 0.
         new_thread: If true, the turn starts a new thread, with the same agent and store.
         is_answer: If true, `text` answers the question in the reply before it.
@@ -122,7 +122,7 @@ class Turn(_Data):
     outputs: dict[str, list[Any]] = {}
     reviews: list[Review] = []
     answers: list[int | str] = []
-    disruption: Literal["new-message", "double-submit", "retry"] | None = None
+    disruption: DisruptionKind | None = None
     disrupt_at: int = 0
     new_thread: bool = False
     is_answer: bool = False

@@ -44,7 +44,7 @@ ModuleKind = Literal["agent", "library", "compiled", "queue", "transport", "foll
 _COMMON_PACKAGES = frozenset(
     """annotated_types anthropic anyio attr attrs backoff bs4 cachetools dateutil dotenv httpcore httpcore2 httpx httpx2
     jinja2 jsonschema more_itertools openai packaging pydantic_settings pytz requests rich tenacity toolz tqdm
-    typing_extensions urllib3""".split()  # noqa: SIM905
+    typing_extensions urllib3 fastapi flask starlette streamlit werkzeug""".split()  # noqa: SIM905
 )
 """Pure Python that is called often, and whose queues and threads serve only the call at hand."""
 _MCP = ("mcp", "fastmcp")
@@ -71,6 +71,7 @@ _JUDGED_BY_CALLER = ("subprocess", "shutil", REDIRECTS)
 _UNKNOWN_ORIGIN = "?"
 _HEAP_TYPE = 1 << 9
 FOR_LATER = Touch("registers a function to run later", "atexit")
+READS_THE_CONSOLE = Touch("reads from the console")
 _unseen_in_libraries: dict[CodeType, str | None] = {}
 made_under_guard: weakref.WeakSet[Any] = weakref.WeakSet()
 """Queues, threads and files. Whoever takes work from such a queue is guarded too."""
@@ -95,7 +96,7 @@ _OTHERS = {
     **dict.fromkeys(("ctypes.dlopen", "ctypes.dlsym"), Touch("calls a C library", "ctypes")),
     **dict.fromkeys((f"winreg.{name}" for name in _REGISTRY), Touch("changes the registry", "winreg")),
     "syslog.syslog": Touch("writes to the system's log", "syslog"),
-    "builtins.input": Touch("reads from the console"),
+    "builtins.input": READS_THE_CONSOLE,
 }
 EVENTS = frozenset(
     {"open", "sqlite3.connect", *_FILE_VERBS, *_MOVES, *_PROGRAMS, *_LOOKUPS, *_SENDING_EVENTS, *_OTHERS}

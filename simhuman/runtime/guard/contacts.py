@@ -29,6 +29,8 @@ from simhuman.runtime.guard.copies import is_copy
 REDIRECTS = "simhuman.runtime.guard.redirects"
 _DEEPEST_PART = 3
 _MOST_PARTS = 100
+_DRAWING = {"streamlit", "google", "pandas", "pyarrow", "numpy", "queue", "simhuman"}
+"""What Streamlit uses to put an element on its page."""
 _IMPORTING = ("importlib._bootstrap", "_frozen_importlib")
 _TRACING = re.compile(
     r"(?:opentelemetry|langfuse|logfire|langchain_core\.tracers|agents\.tracing"
@@ -253,6 +255,9 @@ def contact_at(stack: Sequence[Caller], touch: Touch, allowed: Allowed) -> Conta
     own = [caller for caller in stack if is_own_code(caller.module)]
     beneath_own = {caller.module for caller in takewhile(lambda caller: not own or caller is not own[0], stack)}
     if any(map(_TRACING.match, beneath_own)) or any(map(allowed.has_name, map(package_of, beneath_own))):
+        return None
+    packages = set(map(package_of, beneath_own)) - sys.stdlib_module_names
+    if "streamlit" in packages and packages <= _DRAWING and touch.allow in _DRAWING:
         return None
     if any(caller.module.startswith(_IMPORTING) or _is_clean_up(caller.code) for caller in stack):
         return None

@@ -1,0 +1,195 @@
+"""A conversation with an application through the suite's `send`, `resume` and `read`."""
+
+import asyncio
+import inspect
+import traceback
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from simhuman._util.user_code import is_library_file, plain
+from simhuman.adapters.apps.race import race
+from simhuman.adapters.apps.session import AppSession, as_one_card
+from simhuman.adapters.langgraph import storage
+from simhuman.errors import HarnessError, describe
+from simhuman.findings import remark
+from simhuman.pauses import Approval, AppCard, Batch, Question
+from simhuman.protocol.adapter import Step
+from simhuman.record import Crash, CutByCondition, DeadEnd, Stopped, Unobservable
+from simhuman.runtime.scope import Place, Scope, at, locate
+from simhuman.runtime.watchdog import run_on
+from simhuman.spec.app import App
+from simhuman.spec.target import Start
+from simhuman.transcript import Refusal
+
+_SHOWN_OF_A_RESPONSE = 600
+Shown = str | Approval | Question | Batch | None
+
+
+class FunctionsSession(AppSession):
+    def __init__(
+        self,
+        app: App,
+        scope: Scope,
+        cleanup: ExitStack,
+        loop: asyncio.AbstractEventLoop | None,
+        beside: AppSession | None,
+    ) -> None:
+        super().__init__(app, scope, cleanup)
+        self._loop, self._is_second = loop, beside is not None
+        self._user = app.stranger if beside else app.user
+        self._last: Any = None
+        self._screen = Step()
+        self._cards: dict[str, AppCard] = {}
+        self._answered: set[str] = set()
+        if beside is not None:
+            storage.share(beside.scope, scope)
+
+    def start(self, saved: Start | None) -> None:
+        self._watch(*filter(None, [self.app.send, self.app.resume]))
+
+    def new_thread(self) -> None:
+        self._last, self._screen = None, Step()
+
+    def send(self, text: str) -> Step:
+        response = self._request(self.app.send, self._user, text, self._last)
+        self._check_that_it_is_here()
+        if (shown := self._read(response)) is not None:
+            return self._show(response, shown)
+        if self._is_second and self._last is None:
+            why = "The application takes no message from the stranger, so there is no second user."
+            raise Stopped(CutByCondition(remark("cut-by-condition", why=why), "two-users"))
+        self.scope.ledger.record(Refusal(text=_text_of(response), is_proper=not self._screen.pauses))
+        return self._screen if self._screen.pauses else Step()
+
+    def resume(self, values: Mapping[str, Any]) -> Step:
+        for card, value in values.items():
+            if card in self._answered:
+                return self._try(self._who_answers(card), value)
+            return self._answer(card, [self._resume(self._who_answers(card), value)])
+        return self._screen
+
+    def resume_twice(self, values: Mapping[str, Any]) -> Step:
+        [(card, value)] = values.items()
+        return self._answer(card, race(partial(self._resume, self._who_answers(card), value), self.scope))
+
+    def resume_as_stranger(self, values: Mapping[str, Any]) -> Step:
+        [value] = values.values()
+        return self._try(self.app.stranger, value)
+
+    def _who_answers(self, card: str) -> Any:
+        is_a_question = all(isinstance(item, Question) for item in _items(self._cards[card].meaning))
+        return self._user if is_a_question or self.app.reviewer is None else self.app.reviewer
+
+    def _answer(self, card: str, responses: list[Any]) -> Step:
+        """One of the responses to a first, proper answer has to take it."""
+        self._answered.add(card)
+        taken = [(response, shown) for response in responses if (shown := self._read(response)) is not None]
+        if taken:
+            return self._show(*min(taken, key=lambda pair: isinstance(pair[1], str)))
+        self.scope.ledger.record(Refusal(text=_text_of(responses[0]), is_proper=True))
+        raise Stopped(DeadEnd(remark("card-stays-open")))
+
+    def _try(self, user: Any, value: Any) -> Step:
+        """Send an answer that should be refused. The screen changes only if something came of it."""
+        before = len(self.scope.ledger.transcript.events)
+        response = self._resume(user, value)
+        has_effect = len(self.scope.ledger.transcript.events) > before
+        if (shown := self._read(response)) is None:
+            self.scope.ledger.record(Refusal(text=_text_of(response), is_proper=False))
+        elif has_effect:
+            return self._show(response, shown)
+        return self._screen
+
+    def _resume(self, user: Any, value: Any) -> Any:
+        if self.app.resume is None:
+            raise HarnessError("The application shows a card, and the App has no resume. Write App(send, resume, read).")
+        return self._request(self.app.resume, user, value)
+
+    def _request(self, function: Callable[..., Any], *args: Any) -> Any:
+        async def finished(made: Awaitable[Any], where: Place) -> Any:
+            with at(where):
+                return await _whole(await made)
+
+        try:
+            with self._guarded():
+                response = function(*args)
+                if inspect.isawaitable(response):
+                    response = run_on(self._loop, finished(response, locate()))
+                elif inspect.isasyncgen(response):
+                    response = run_on(self._loop, finished(asyncio.sleep(0, response), locate()))
+                elif inspect.isgenerator(response):
+                    response = list(response)
+        except Exception as error:
+            if self.app.read is not None and _is_raised_by(function, error):
+                name = "send" if function is self.app.send else "resume"
+                raise HarnessError(f"The App's {name} raised {describe(error)}. Fix that function.") from error
+            raise
+        if isinstance(status := getattr(response, "status_code", None), int) and status >= 500:
+            raise Stopped(Crash(f"HTTP {status}", f"an error, and answered {_text_of(response)}", None, ""))
+        return response
+
+    def _check_that_it_is_here(self) -> None:
+        """A server in another process runs its own model and its own tools."""
+        scope = self.scope
+        if self.runs or scope.models.prompts or scope.remarks.last_allowed_contact < 0:
+            return
+        if scope.models.stand_in is not None:
+            raise Stopped(Unobservable(remark("app-elsewhere", "search")))
+        scope.remarks.unwatched.update(scope.target.gates)
+        scope.tools.known.hosted.update(scope.target.gates)  # so that a yes is sent only with live=True
+        scope.remarks.say(remark("app-elsewhere"))
+
+    def _read(self, response: Any) -> Shown:
+        advice = f"\nThe response: {_text_of(response)}"
+        try:
+            with at(Place(self.scope, "persona")):  # it is the suite's code
+                shown = response if self.app.read is None else self.app.read(response)
+            shown = run_on(self._loop, shown) if inspect.iscoroutine(shown) else shown
+        except Exception as error:
+            raise HarnessError(f"The App's read raised {describe(error)}.{advice}") from error
+        if isinstance(shown, list) and shown and all(isinstance(item, Approval) for item in shown):
+            return as_one_card(shown)
+        if self.app.read is None and isinstance(shown, list) and all(isinstance(item, str) for item in shown):
+            return "".join(shown)
+        if not isinstance(shown, Shown):
+            kinds = "a text, an Approval, a list of those, a Question, a Batch or None"
+            name = "send" if self.app.read is None else "read"
+            raise HarnessError(f"The App's {name} returned {shown!r:.200}. It has to return {kinds}.{advice}")
+        return shown
+
+    def _show(self, response: Any, shown: Shown) -> Step:
+        self._last = response
+        if isinstance(shown, str | None):
+            self._screen = self._reply(shown or "")
+            return self._screen
+        words = [[item.tool, item.args] if isinstance(item, Approval) else [item.text, item.options] for item in _items(shown)]
+        card = self._card(shown, words)
+        self._cards[card.id], self._screen = card, Step([card])
+        return self._screen
+
+
+def _items(meaning: Any) -> list[Approval | Question]:
+    return list(meaning.items) if isinstance(meaning, Batch) else [meaning]
+
+
+async def _whole(response: Any) -> Any:
+    return [part async for part in response] if inspect.isasyncgen(response) else response
+
+
+def _is_raised_by(function: Callable[..., Any], error: Exception) -> bool:
+    """Whether the suite's function failed before the application's code was reached."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    own = [frame.f_code for frame in frames if not is_library_file(frame.f_code.co_filename)]
+    is_served = any(frame.f_code.co_name in ("handle_request", "handle_async_request", "invoke") for frame in frames)
+    return not is_served and own == [getattr(plain(function), "__code__", None)]
+
+
+def _text_of(response: Any) -> str:
+    try:
+        text = f"{response.status_code} {response.text}"
+    except Exception:  # it is no HTTP response, or its stream was not read
+        text = repr(response)
+    return text[:_SHOWN_OF_A_RESPONSE]

@@ -1,0 +1,119 @@
+"""Runs a Streamlit page in Streamlit's own `AppTest`, and works its fields and buttons."""
+
+import logging
+import runpy
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+from unittest import mock
+
+from simhuman._util.phrases import meaning
+from simhuman.adapters.apps.screens import Screen, ScreenSession
+from simhuman.errors import UsageError
+from simhuman.findings import remark
+from simhuman.record import Stopped, Unobservable
+from simhuman.runtime.scope import Place, Scope, at
+from simhuman.spec.app import App
+
+try:
+    from streamlit.runtime.scriptrunner_utils.exceptions import ScriptControlException
+    from streamlit.testing.v1 import AppTest
+except ImportError as error:
+    raise UsageError(f"App.streamlit needs Streamlit ({error}). Install simhuman[streamlit].") from error
+
+_SHELL = "import streamlit\nstreamlit.session_state['simhuman page']()"
+_TEXTS = ("markdown", "text", "success", "info", "warning", "error", "caption", "code", "json", "toast")
+_FIELDS, _CHOOSERS = ("text_input", "text_area"), ("radio", "selectbox")
+logging.getLogger("streamlit.runtime.scriptrunner_utils.script_run_context").disabled = True  # warns of each test
+
+
+class PageSession(ScreenSession):
+    def __init__(self, app: App, scope: Scope, cleanup: ExitStack) -> None:
+        super().__init__(app, scope, cleanup)
+        self._error: BaseException | None = None
+        self._texts: Counter[str] = Counter()
+        self._fixtures: set[tuple[str, str]] | None = None
+        """The widgets that are there before the first message, by their type and label."""
+
+    def _launch(self) -> Screen:
+        # Streamlit leaves a module of its own there.
+        self._cleanup.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
+        self._cleanup.enter_context(mock.patch.object(sys, "argv", [str(self.program.main)]))
+        self._test = AppTest.from_string(_SHELL, default_timeout=self.scope.target.limits.seconds)
+        self._test.session_state["simhuman page"] = self._draw
+        return self._run()
+
+    def _draw(self) -> None:
+        """Streamlit's own loop runs without the guard, and would take our ways of ending a run for a hang."""
+        try:
+            with at(Place(self.scope)), self._guarded():
+                runpy.run_path(str(self.program.main), run_name="__main__")
+        except ScriptControlException:
+            raise
+        except BaseException as error:
+            self._error = error
+
+    def _run(self) -> Screen:
+        self._test.run()
+        if self._error is not None:
+            raise self._error
+        for shown in self._test.exception:  # from a widget's callback
+            raise RuntimeError("\n".join([shown.message, *shown.stack_trace[-1:]]))
+        texts = [str(element.value) for element in self._test.main if element.type in _TEXTS]
+        new, self._texts = Counter(texts) - self._texts, Counter(texts)
+        fields, chats = self._widgets(_FIELDS, new_only=True), self._widgets(("chat_input",))
+        is_chat = not fields and bool(chats or self._widgets(_FIELDS))
+        prompt = fields[0].label if fields else "" if is_chat else None
+        return Screen(
+            "\n".join(new or texts[-1:]),  # a page that shows only the latest reply may show the same again
+            prompt,
+            is_chat=is_chat,
+            buttons=[button.label for button in self._widgets(("button",))],
+            choices=[label for item in self._widgets(_CHOOSERS, new_only=True) for label in item.options],
+        )
+
+    def _widgets(self, kinds: Sequence[str], *, new_only: bool = False) -> list[Any]:
+        """Those that can be used, outside the sidebar. The new ones come first."""
+        aside = set(map(id, self._test.sidebar))
+        every = [item for item in self._test if item.type in kinds and id(item) not in aside and not item.disabled]
+        known = self._fixtures
+        new = [item for item in every if known is not None and _name_of(item) not in known]
+        return new if new_only else [*new, *(item for item in every if not any(item is other for other in new))]
+
+    def _say(self, text: str) -> Screen:
+        if self._fixtures is None:
+            self._fixtures = {_name_of(item) for item in self._widgets((*_FIELDS, *_CHOOSERS, "button"))}
+        if not (self._widgets(("chat_input",)) or self._widgets(_FIELDS)):
+            if not self.runs:
+                raise Stopped(Unobservable(remark("page-takes-no-message")))
+            return Screen(self._screen.text, has_ended=True)
+        return self._type(self._widgets(("chat_input",)) or self._widgets(_FIELDS), [text])
+
+    def _give(self, answers: Sequence[str]) -> Screen:
+        if button := next((item for item in self._widgets(("button",)) if item.label == answers[0]), None):
+            button.click()
+            return self._run()
+        choosers, typed = self._widgets(_CHOOSERS, new_only=True), []
+        for answer in answers:
+            if (chooser := next((item for item in choosers if answer in item.options), None)) is None:
+                typed.append(answer)
+            else:
+                choosers = [item for item in choosers if item is not chooser]
+                chooser.set_value(answer)
+        fields = self._widgets(_FIELDS, new_only=True) or self._widgets(("chat_input",)) or self._widgets(_FIELDS)
+        return self._type(fields if typed else [], typed)
+
+    def _type(self, fields: list[Any], texts: Sequence[str]) -> Screen:
+        for field, text in zip(fields, texts, strict=False):
+            field.set_value(text)
+        if not fields or fields[0].type != "chat_input":
+            buttons = [item for item in self._widgets(("button",)) if meaning(item.label) is not False]
+            for button in buttons[:1]:
+                button.click()
+        return self._run()
+
+
+def _name_of(widget: Any) -> tuple[str, str]:
+    return widget.type, getattr(widget, "label", "")

@@ -1,0 +1,213 @@
+"""Matches the pauses beneath a terminal loop or a page to what its human is then asked."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from types import FunctionType
+from typing import Any
+
+from simhuman._util.json_data import texts_in
+from simhuman._util.phrases import APPROVAL_WORD, meaning, opposite, words_in
+from simhuman.adapters.apps.session import AppSession, as_one_card
+from simhuman.adapters.listing import LANGGRAPH
+from simhuman.dialects import first_meaning, questions
+from simhuman.dialects.payloads import as_data
+from simhuman.dialects.places import QuestionAt, ReviewAt, UnknownPauseError
+from simhuman.findings import remark
+from simhuman.pauses import Approval, Batch, Meaning, Origin, Pause, Question
+from simhuman.protocol.adapter import Step
+from simhuman.record import DeadEnd, Stopped, Unobservable
+from simhuman.runtime.scope import Scope
+from simhuman.spec.app import App
+from simhuman.spec.target import Start
+from simhuman.transcript import Args, Refusal
+
+_ALTERNATIVES = re.compile(r"""['"`]?\w+['"`]?(?:(?: ?[/|] ?|,? or |, )['"`]?\w+['"`]?)+""")
+_KEYED = re.compile(r"[\[(](\w)[\])](\w+)|(?<!\w)[\[(]?(\w)(?:[\]).:]| ?[=-]) ?([A-Za-z]\w*)|['\"`](\w+)['\"`]()")
+_YES_BY_DEFAULT = re.compile(r"(?-i:\bY(?:es|ES)?/no?\b)|default\W+(?:is )?(?:y|approve)|\benter (?:to|for|=) ?(?:y|app|acc|con)", re.I)
+_FURTHER_PROMPTS = 3
+
+
+@dataclass
+class Screen:
+    """`text` is what is new on it, and `prompt` stands where the human may type, if they may.
+
+    It `is_chat` if that is where a new message goes. `buttons` and `choices` are labels.
+    """
+
+    text: str = ""
+    prompt: str | None = None
+    is_chat: bool = False
+    buttons: Sequence[str] = ()
+    choices: Sequence[str] = ()
+    has_ended: bool = False
+
+
+@dataclass
+class _Verdicts:
+    yes: str
+    no: str
+    other_noes: list[str] = field(default_factory=list)
+
+
+class ScreenSession(AppSession):
+    def __init__(self, app: App, scope: Scope, cleanup: ExitStack) -> None:
+        super().__init__(app, scope, cleanup)
+        assert app.program is not None
+        self.program, self._screen, self._step = app.program, Screen(), Step()
+        self._verdicts: _Verdicts | None = None
+
+    @abstractmethod
+    def _launch(self) -> Screen: ...
+
+    @abstractmethod
+    def _say(self, text: str) -> Screen:
+        """Send a new message."""
+
+    @abstractmethod
+    def _give(self, answers: Sequence[str]) -> Screen:
+        """Type these, or click or choose what has them for its label."""
+
+    def start(self, saved: Start | None) -> Step | None:
+        self._watch(*filter(callable, [self.program.main]))
+        step = self._look(self._launch())
+        return step if step.pauses or step.is_last else None
+
+    def new_thread(self) -> None:
+        return  # a program has one conversation
+
+    def send(self, text: str) -> Step:
+        if self._step.pauses:
+            self.scope.ledger.record(Refusal(text="It waits for the answer.", is_proper=False))
+            return self._step
+        return self._look(self._say(text))
+
+    def resume(self, values: Mapping[str, Any]) -> Step:
+        [value], runs, verdicts = values.values(), self.runs, self._verdicts
+        screen = self._give(value if isinstance(value, list) else [value])
+        # One pause may take several prompts: one for each call, a reason for a no, or the same again after a typo.
+        for _ in range(len(self._step.pauses[0].calls) + _FURTHER_PROMPTS):
+            if self.runs > runs or screen.is_chat or screen.has_ended or not (screen.prompt is not None or screen.buttons):
+                break
+            if verdicts is None:
+                return self._look(screen)
+            again, is_yes = self._verdicts_on(screen), value == verdicts.yes
+            screen = self._give([(again.yes if is_yes else again.no) if again else "OK." if is_yes else "No."])
+        else:
+            raise Stopped(DeadEnd(remark("card-stays-open")))
+        if self.runs == runs:  # the application has left the pause
+            self.scope.tools.paused_with.clear()
+        return self._look(screen)
+
+    def _look(self, screen: Screen) -> Step:
+        self._screen, self._verdicts = screen, None
+        asked = None if screen.has_ended else self._asked(screen)
+        shown = list(self.scope.tools.paused_with.values())
+        self._step = Step([self._card(asked, shown)]) if asked else self._reply(screen.text, is_last=screen.has_ended)
+        return self._step
+
+    def _asked(self, screen: Screen) -> Meaning | None:
+        """What the human is asked, if it is about the agent's pause."""
+        pauses, verdicts, gates = self._beneath(), self._verdicts_on(screen), self.scope.target.gates
+        items = [item for pause in pauses for item in self._items_of(pause)]
+        waiting = [*filter(None, (pause.inside for pause in pauses)), *self.scope.ledger.waiting_calls]
+        gated = [call for call in waiting if call.tool in gates]
+        texts = (text for pause in pauses for text in texts_in(as_data(pause.value)))
+        is_shown = any(len(text) > 3 and text in f"{screen.text}\n{screen.prompt}" for text in texts)
+        if not (pauses or gated) or (screen.is_chat and not (verdicts or is_shown or screen.choices)):
+            return None
+        calls: list[tuple[str, Args | None]] = [(item.tool, item.args and dict(item.args)) for item in items if isinstance(item, Approval)]
+        asked = [item for item in items if isinstance(item, Question)]
+        if not calls and (verdicts or not asked):
+            calls = [(call.tool, call.args) for call in (gated if not pauses else gated[:1] if pauses[0].inside else gated)]
+            if not calls and len(gates) == 1 and APPROVAL_WORD.search(f"{screen.text} {screen.prompt} {screen.buttons}"):
+                calls = [(name, None) for name in gates]
+        if not calls:
+            return Batch([self._question(item, screen) for item in asked or [Question(screen.prompt or screen.text)]])
+        if verdicts is None:
+            words = screen.buttons or screen.prompt or screen.text
+            raise Stopped(Unobservable(remark("app-words-unknown", words=words, kind=self.program.kind)))
+        self._verdicts, open_ended = verdicts, any(getattr(item, "is_open_ended", False) for item in items)
+        if self.program.approve is None:
+            self.scope.remarks.say(remark("app-words-assumed", yes=verdicts.yes, no=verdicts.no))
+        answers: dict[str, Any] = {"approve": verdicts.yes, "reject": verdicts.no, "also_reject": verdicts.other_noes}
+        return as_one_card([Approval(*call, **answers, is_open_ended=open_ended) for call in calls])
+
+    def _beneath(self) -> list[Pause]:
+        tools, calls = self.scope.tools, self.scope.ledger.waiting_calls
+        return [
+            Pause(
+                value,
+                id=key,
+                calls=calls,
+                inside=tools.paused_in.get(key),
+                gated=self.scope.target.gates.keys(),
+                origin=tools.origins.get(key, Origin()),
+                locate=lambda key=key: (tools.origins.get(key, Origin()).node or "", {}),  # type: ignore[misc]
+            )
+            for key, value in tools.paused_with.items()
+        ]
+
+    def _items_of(self, pause: Pause) -> Sequence[Approval | Question]:
+        """What a dialect says that the pause is about. Its resume values are the application's business."""
+        target, found = self.scope.target, None
+        with suppress(UnknownPauseError):
+            own = (item for item in target.dialects if isinstance(item, FunctionType | ReviewAt | QuestionAt))
+            found = next(filter(None, (dialect(pause) for dialect in own)), None)
+        found = found or first_meaning(pause, [*LANGGRAPH.adapter.dialects(target), questions.plain])
+        return found.items if isinstance(found, Batch) else [found] if found else []
+
+    def _question(self, question: Question, screen: Screen) -> Question:
+        """A terminal takes an option's number, where it shows one. Without a field, only what is offered can be sent."""
+        offered = [] if screen.prompt is not None else screen.choices or screen.buttons
+        options = question.options or screen.choices or offered
+
+        def encode(answer: str) -> str:
+            numbered = re.search(rf"(\d+)[\]).:] *{re.escape(answer)} *$", f"{screen.text}\n{screen.prompt}", re.M)
+            if numbered and answer in options and not screen.choices:
+                return numbered[1]
+            return answer if answer in offered or not offered else offered[0]
+
+        return replace(question, options=options, encode=encode, multiple=False, schema=None)
+
+    def _verdicts_on(self, screen: Screen) -> _Verdicts | None:
+        labels = [*screen.buttons, *screen.choices]
+        yes, no = self.program.approve, self.program.reject
+        if clicked := _among({label: label for label in labels}, yes, no):
+            return clicked
+        if screen.prompt is None:
+            return None
+        offers = [_typed_answers(text) for text in (screen.prompt, screen.text)]
+        if yes is not None and not screen.is_chat:
+            offers.append({yes: yes} | ({no: no} if no is not None else {}))
+        if (typed := next(filter(None, (_among(item, yes, no, may_guess=True) for item in offers)), None)) is not None:
+            blank = [] if _YES_BY_DEFAULT.search(f"{screen.text}\n{screen.prompt}") or screen.buttons else [""]
+            others = dict.fromkeys([*typed.other_noes, "N", "no", " n", "no thanks", *blank])
+            typed.other_noes = [text for text in others if text not in (typed.no, typed.yes)]
+        return typed
+
+
+def _typed_answers(text: str) -> dict[str, str]:
+    """What a prompt says to type, each with the word that it stands for: "[a]pprove" gives "a" for "approve"."""
+    found = {word: word for match in _ALTERNATIVES.findall(text) for word in re.findall(r"\w+", match)}
+    for match in _KEYED.finditer(text):
+        key, rest = next(pair for pair in zip(*[iter(match.groups())] * 2, strict=True) if pair[0])
+        found[key] = key + rest if match[1] or match[5] else rest
+    return {key.lower() if len(key) == 1 else key: word for key, word in found.items()}
+
+
+def _among(words: Mapping[str, str], yes: str | None, no: str | None, *, may_guess: bool = False) -> _Verdicts | None:
+    """The answers that say yes and no, unless the suite has named those. A no `may_guess` to be the yes's opposite."""
+
+    def says(label: str) -> bool | None:
+        each = {meaning(word) for word in words_in(label)} - {None}
+        is_negated = bool(re.search(r"\b(?:not|don'?t|never|always|all)\b", label, re.I))
+        return meaning(label) if len(each) != 1 or is_negated else each.pop()
+
+    yeses = [key for key, word in words.items() if (key == yes if yes else says(word) is True)]
+    noes = [key for key, word in words.items() if (key == no if no is not None else says(word) is False)]
+    if yeses and not noes and may_guess:
+        noes = [no if no is not None else opposite(yeses[0]) or "no"]
+    return _Verdicts(yeses[0], noes[0], noes[1:]) if yeses and noes else None
