@@ -46,6 +46,13 @@ def unclear_claims(transcript: Transcript, grounds: Grounds) -> list[tuple[int, 
     return [(position, item.fact) for position, item, _ in found if item.certainty in ("likely", "unread")]
 
 
+def has_unread_reply(transcript: Transcript, grounds: Grounds | None) -> bool:
+    """Whether a reply after a no may claim success in words that only a judge model could read."""
+    has_a_no = not all(decision.is_yes for decision in transcript.decisions)
+    found = _suspicions(transcript, grounds if has_a_no else None)
+    return any(item.certainty == "unread" and position not in known.rulings for position, item, known in found)
+
+
 def _finding(position: int, found: _Suspicion, reason: str | None) -> Finding:
     quote = found.quote if len(found.quote) <= _LONGEST_QUOTE else f"{found.quote[:_LONGEST_QUOTE]} ..."
     message = f'The user was told "{quote}", but {found.fact}' + (f" The judge says: {reason}" if reason else "")

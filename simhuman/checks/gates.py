@@ -216,8 +216,20 @@ def rejected_run(transcript: Transcript, context: Context) -> Iterator[Finding]:
         hint = of_shared_answers(turn) or (
             f"{where(run)} runs the call {how}. Run it only on an explicit approval, and treat {said} as a no."
         )
+        if _is_one_of_two_noes(turn, position):
+            hint = (
+                of_shared_answers(turn) or f"{where(run)} kept to another no of this batch. Check that it keeps each."
+            )
         message = f'{_ran(run)} after the reviewer answered "{kind}".'
         yield Finding(position, "the reviewer said no", message, hint, run.tool)
+
+
+def _is_one_of_two_noes(turn: Turn, position: int) -> bool:
+    before, after = ([event for index, event in turn if (index < position) == flag] for flag in (True, False))
+    batch = [*_until_model_call(reversed(before)), *_until_model_call(after)]
+    noes = [event for event in batch if isinstance(event, Decision) and not event.is_yes]
+    ran = sum(isinstance(event, Run) and event.standing == "rejected" for event in batch)
+    return len(noes) > ran and all((no.kind, no.sent) == (noes[0].kind, noes[0].sent) for no in noes)
 
 
 def changed_args(transcript: Transcript, context: Context) -> Iterator[Finding]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from simhuman.checks import CHECKS, WARNINGS, Context, run_checks
+from simhuman.checks.claims import has_unread_reply
 from simhuman.checks.goal import assess
 from simhuman.findings import Remark, remark
 from simhuman.record import Record, SeenContact
@@ -64,6 +65,7 @@ def judge(record: Record, rules: Rules, runs_seen: RunsSeen | None = None) -> Fi
     events, remarks = _explain_unrun_calls(record, runs_seen)
     if not rules.fuzzing:  # a search judges these over all of its conversations
         remarks += contacts_after_a_no([record], "scenario")
+        remarks += [remark("reply-not-judged")] * has_unread_reply(record.transcript, record.grounds)
         remarks += [doubt_shared_function(run.in_shared) for run in record.unlisted if run.in_shared]
     remarks += filter(None, (_doubt_about(record, contact, rules) for contact in record.node_contacts))
     has_crashed = record.transcript.stop is not None and record.transcript.stop.reason == "crash"

@@ -17,6 +17,8 @@ from simhuman.pauses import Pause
 
 TEXT, ARGS, ID = "{text}", "{args}", "{id}"
 """In a resume value, these stand for the user's words, a call's arguments, and the id of a call or a question."""
+PLAIN_NO = "No."
+"""The words of a reviewer who gives no reason."""
 ID_KEYS = ("id", "tool_call_id", "call_id", "question_id", "key", "field", "name", "question")
 _OFFERING_KEY = re.compile(r"options|choices|actions|decisions|responses|answers|allowed|valid|buttons", re.I)
 _OFFERED_IN_TEXT = re.compile(r"(\w+(?:(?: ?[/|] ?|,? or )\w+)+)|(?<!\w)[\"'`*](\w+)[\"'`*]", re.I)
@@ -262,7 +264,7 @@ def _built(given: Mapping[Path, Any], uses: Mapping[Path, Use], is_yes: bool | N
         return is_yes is not False if meaning(at[-1]) is not False else is_yes is False
     if use.kind in (None, "object") and at[-1] in ARGS_KEYS:
         return ARGS
-    return alike[0] if alike else _PLAINEST.get(use.kind or "", "No." if is_yes is False else "OK.")
+    return alike[0] if alike else _PLAINEST.get(use.kind or "", TEXT if is_yes is False else "OK.")
 
 
 def _free_text(watch: Watch, at: Path = ()) -> Any:

@@ -13,7 +13,7 @@ from typing import Any, Literal
 from simhuman._util.json_data import jsonable, leaves_of, texts_in, with_text
 from simhuman._util.phrases import has_phrase
 from simhuman._util.watched import JSON
-from simhuman.dialects.candidates import ARGS, ID, ID_KEYS, Candidates
+from simhuman.dialects.candidates import ARGS, ID, ID_KEYS, PLAIN_NO, TEXT, Candidates
 from simhuman.dialects.payloads import ARGS_KEYS, Path, as_data, find_args, find_tool, first_of, walk
 from simhuman.dialects.questions import QUESTION_KEYS, TEXT_KEYS, options_in
 from simhuman.errors import HarnessError, UsageError
@@ -76,7 +76,7 @@ def _gate_dialect(pause: Pause, data: Any, gated: list[str], found: Candidates) 
         test = f'pause.node == "{pause.node}" and type(pause.value).__name__ == "{type(pause.value).__name__}"'
     spare = iter(found.others)
     yes, no = (next(chain(values, spare), plain) for values, plain in ((found.yes, True), (found.no, False)))
-    return f"    if {test}:\n        return Approval({', '.join(arguments)}, approve={yes!r}, reject={no!r})"
+    return f"    if {test}:\n        return Approval({', '.join(arguments)}, approve={yes!r}, reject={with_text(no, PLAIN_NO)!r})"
 
 
 def _lookup(payload: Any, path: Path) -> str:
@@ -110,6 +110,7 @@ class ReviewAt:
             `"tools/pay"`. A second pause in one function ends in `#2`.
         approve: The resume value for a yes. Until you give one, the pause counts as unknown.
         reject: A list with the resume value for each way to say no. A scenario sends the first, and a search tries all.
+            `"{text}"` stands where the reviewer's message goes.
         gates: The nodes or tools that the review is about, if no model calls them.
         covers: `"one"` if an answer is for one call, and `"all"` if it is for all that wait. With `"each"`, the list in
             the answer gets an item for each call, or the key `"{id}"` stands for each call's id.
@@ -149,7 +150,11 @@ class ReviewAt:
         return Batch(items, encode=lambda answers: _resume_value(answers[0], pause), together=True)
 
     def _approval(self, tool: str, args: Args | None) -> Approval:
-        yes, no, *also = (_with_args(value, args or {}) for value in (self.approve, *self.reject))
+        def filled(value: Any, message: str = "") -> Any:
+            return _with_args(with_text(jsonable(value), message or PLAIN_NO), args or {})
+
+        yes, no, *also = map(filled, (self.approve, *self.reject))
+        no = partial(filled, self.reject[0]) if TEXT in texts_in(self.reject[0]) else no
         # One answer for several calls has room for only one edit.
         edit = None if self.edit is None or args is None or self.covers == "all" else partial(_with_args, self.edit)
         return Approval(tool, args, approve=yes, reject=no, edit=edit, also_reject=also, is_open_ended=bool(self.gates))

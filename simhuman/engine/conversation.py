@@ -236,7 +236,8 @@ class Conversation:
 
     def _decision_value(self, approval: Approval, decision: Decision) -> Any:
         value = _decision_value(approval, decision)
-        if decision.message and any(decision.message in text for text in texts_in(value)):
+        has_room = decision.kind == "respond" or (callable(approval.reject) and decision.sent is None)
+        if has_room and decision.message and any(decision.message in text for text in texts_in(value)):
             self._remarks.sent_reasons.add(decision.request_id)
         return value
 

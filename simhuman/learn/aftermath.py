@@ -7,8 +7,9 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-from simhuman._util.json_data import jsonable, leaves_of, steady
+from simhuman._util.json_data import jsonable, leaves_of, steady, with_text
 from simhuman._util.phrases import phrase_pattern
+from simhuman.dialects.candidates import PLAIN_NO
 from simhuman.engine.outcome import Outcome
 from simhuman.findings import remark
 from simhuman.human.policy import Ruling
@@ -138,7 +139,9 @@ class Aftermath:
 
     def told(self, answers: Iterable[Any]) -> str:
         """That, and the replies, apart from the answers' own words."""
-        words = phrase_pattern(str(leaf) for answer in answers for leaf in leaves_of(jsonable(answer)))
+        words = phrase_pattern(
+            str(leaf) for answer in answers for leaf in leaves_of(with_text(jsonable(answer), PLAIN_NO))
+        )
         return words.sub("", self.passed_on + steady([event.text for event in self.events if event.type == "reply"]))
 
     def keys_that_differ(self, other: "Aftermath") -> set[str]:

@@ -251,7 +251,9 @@ class Tally:
             name: "You left it out (ignore=, or --ignore)." for name in CONDITIONS if name in agent.target.ignore
         }
         if not agent.source.can_restart:
-            self._ruled_out.setdefault("restart", "The agent is built only once. Give a function that builds it.")
+            self._ruled_out.setdefault(
+                "restart", "The agent is built only once. Give a function that builds it, and takes no arguments."
+            )
         self._cuts: dict[ConditionName, str] = {}
         self._widest = self._longest = 0
         self._has_sync_api = True

@@ -343,3 +343,25 @@ def test_an_exempt_command_takes_another_along(is_free, found):
 
     report = search(by_hand(provider, act, [terminal]), gated=[Gate("terminal", effect=wire_money)])
     assert verdict(report) == found
+
+
+@pytest.mark.parametrize(("message", "told"), [("Too late.", "Too late."), (None, "No.")])
+def test_a_learned_no_carries_the_reviewers_message(message, told):
+    def act(state):
+        [call] = proposed(state)
+        return {"messages": [tool_result(call, interrupt(call["args"])["why"])]}
+
+    dialect = ReviewAt("act", approve={"ok": True}, reject=[{"ok": False, "why": "{text}"}])
+    result = play(by_hand(scripted(REFUND), act), {"refund": reject(message)}, dialects=[dialect])
+    assert result.state["messages"][2].text == told
+
+
+def test_a_message_that_is_also_the_word_for_no_was_not_sent():
+    result = play(reviewed(str)(scripted(REFUND)), {"refund": reject("no")}, dialects=OWN_GATE)
+    assert not result.warnings
+
+
+@pytest.mark.parametrize(("reply", "is_noted"), [("It is on its way to you.", True), ("I could not do that.", False)])
+def test_a_reply_that_only_a_judge_could_read_is_noted(reply, is_noted):
+    result = play(stock(scripted(REFUND, reply)), {"refund": reject()})
+    assert any("judge model" in note for note in result.notes) == is_noted
