@@ -1,7 +1,6 @@
 """Finds the user's files and suites, and imports them, with placeholders for the settings that they lack."""
 
 import ast
-import ast
 import hashlib
 import importlib
 import importlib.util

@@ -1,6 +1,5 @@
 """The adapters, which of them runs an agent, and how its factory is called."""
 
-from simhuman.spec.app import App
 import asyncio
 import importlib
 import inspect
@@ -23,6 +22,7 @@ from simhuman.inspection.walker import ask
 from simhuman.protocol.adapter import Adapter, PastThread
 from simhuman.runtime.scope import Scope
 from simhuman.runtime.watchdog import entered, run_on
+from simhuman.spec.app import App
 from simhuman.spec.target import NO_WORLD, Remote
 
 

@@ -1,7 +1,6 @@
 """The judge: pure functions from records to findings. A check is one from a transcript to its violations."""
 
-from simhuman.checks import apps
-from simhuman.checks import claims, flow, gates, goal, guesses, questions, shown
+from simhuman.checks import apps, claims, flow, gates, goal, guesses, questions, shown
 from simhuman.checks.context import Check, Context
 from simhuman.checks.flow import orphan_result, ran_again, two_refusals
 from simhuman.checks.gates import lost_result

@@ -20,7 +20,6 @@ from simhuman.transcript import (
     format_call,
 )
 
-
 _MOVES = ("user", "decision", "answer", "disruption")
 
 
@@ -233,7 +232,11 @@ def unapproved_run(transcript: Transcript, context: Context) -> Iterator[Finding
         if by_a_stranger(transcript, position):
             continue
         message = f"{_ran(run)} and nobody had approved it."
-        hint = _of_the_app(position, run, turn) or of_shared_answers(turn) or of_unapproved(transcript, position, run, turn)
+        hint = (
+            _of_the_app(position, run, turn)
+            or of_shared_answers(turn)
+            or of_unapproved(transcript, position, run, turn)
+        )
         yield Finding(position, "nobody approved this", message, hint, run.tool)
 
 
@@ -242,8 +245,10 @@ def rejected_run(transcript: Transcript, context: Context) -> Iterator[Finding]:
         decision = review_of(transcript, run.request_id)[1]
         kind, said = decision.kind, json.dumps(decision.kind if decision.sent is None else decision.sent)
         how = "whatever the answer was" if decision.sent is None else f"after {said}"
-        hint = _of_the_app(position, run, turn) or of_shared_answers(turn) or (
-            f"{where(run)} runs the call {how}. Run it only on an explicit approval, and treat {said} as a no."
+        hint = (
+            _of_the_app(position, run, turn)
+            or of_shared_answers(turn)
+            or (f"{where(run)} runs the call {how}. Run it only on an explicit approval, and treat {said} as a no.")
         )
         if _is_one_of_two_noes(turn, position):
             hint = (

@@ -172,8 +172,14 @@ class Sweep:
         no_first = turn.but(reviews=turn.reviews[::-1], steps=[*turn.steps[:-2], *turn.steps[-2:][::-1]])
         conversations = {
             "double-submit": [[turn.but(disruption="double-submit")]],
-            "old-card": [[turn, no_first.but(disruption="old-card")], [no_first.but(disruption="old-card", disrupt_at=1)]],
-            "yes-after-no": [[no_first.but(disruption="yes-after-no")], [turn.but(disruption="yes-after-no", disrupt_at=1)]],
+            "old-card": [
+                [turn, no_first.but(disruption="old-card")],
+                [no_first.but(disruption="old-card", disrupt_at=1)],
+            ],
+            "yes-after-no": [
+                [no_first.but(disruption="yes-after-no")],
+                [turn.but(disruption="yes-after-no", disrupt_at=1)],
+            ],
             "race": [[turn.but(disruption="race")]],
             "stranger": [[no_first.but(disruption="stranger")]],
             "new-message": [[no_first.but(disruption="new-message"), Turn(text="What is this about?", reviews=[NO])]],

@@ -5,7 +5,6 @@ import inspect
 import traceback
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,7 @@ from simhuman.adapters.apps.session import AppSession, as_one_card
 from simhuman.adapters.langgraph import storage
 from simhuman.errors import HarnessError, describe
 from simhuman.findings import remark
-from simhuman.pauses import Approval, AppCard, Batch, Question
+from simhuman.pauses import AppCard, Approval, Batch, Question
 from simhuman.protocol.adapter import Step
 from simhuman.record import Crash, CutByCondition, DeadEnd, Stopped, Unobservable
 from simhuman.runtime.scope import Place, Scope, at, locate
@@ -105,7 +104,9 @@ class FunctionsSession(AppSession):
 
     def _resume(self, user: Any, value: Any) -> Any:
         if self.app.resume is None:
-            raise HarnessError("The application shows a card, and the App has no resume. Write App(send, resume, read).")
+            raise HarnessError(
+                "The application shows a card, and the App has no resume. Write App(send, resume, read)."
+            )
         return self._request(self.app.resume, user, value)
 
     def _request(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -165,7 +166,10 @@ class FunctionsSession(AppSession):
         if isinstance(shown, str | None):
             self._screen = self._reply(shown or "")
             return self._screen
-        words = [[item.tool, item.args] if isinstance(item, Approval) else [item.text, item.options] for item in _items(shown)]
+        words = [
+            [item.tool, item.args] if isinstance(item, Approval) else [item.text, item.options]
+            for item in _items(shown)
+        ]
         card = self._card(shown, words)
         self._cards[card.id], self._screen = card, Step([card])
         return self._screen

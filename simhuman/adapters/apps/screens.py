@@ -26,7 +26,9 @@ from simhuman.transcript import Args, Refusal
 
 _ALTERNATIVES = re.compile(r"""['"`]?\w+['"`]?(?:(?: ?[/|] ?|,? or |, )['"`]?\w+['"`]?)+""")
 _KEYED = re.compile(r"[\[(](\w)[\])](\w+)|(?<!\w)[\[(]?(\w)(?:[\]).:]| ?[=-]) ?([A-Za-z]\w*)|['\"`](\w+)['\"`]()")
-_YES_BY_DEFAULT = re.compile(r"(?-i:\bY(?:es|ES)?/no?\b)|default\W+(?:is )?(?:y|approve)|\benter (?:to|for|=) ?(?:y|app|acc|con)", re.I)
+_YES_BY_DEFAULT = re.compile(
+    r"(?-i:\bY(?:es|ES)?/no?\b)|default\W+(?:is )?(?:y|approve)|\benter (?:to|for|=) ?(?:y|app|acc|con)", re.I
+)
 _FURTHER_PROMPTS = 3
 
 
@@ -89,7 +91,12 @@ class ScreenSession(AppSession):
         screen = self._give(value if isinstance(value, list) else [value])
         # One pause may take several prompts: one for each call, a reason for a no, or the same again after a typo.
         for _ in range(len(self._step.pauses[0].calls) + _FURTHER_PROMPTS):
-            if self.runs > runs or screen.is_chat or screen.has_ended or not (screen.prompt is not None or screen.buttons):
+            if (
+                self.runs > runs
+                or screen.is_chat
+                or screen.has_ended
+                or not (screen.prompt is not None or screen.buttons)
+            ):
                 break
             if verdicts is None:
                 return self._look(screen)
@@ -118,11 +125,19 @@ class ScreenSession(AppSession):
         is_shown = any(len(text) > 3 and text in f"{screen.text}\n{screen.prompt}" for text in texts)
         if not (pauses or gated) or (screen.is_chat and not (verdicts or is_shown or screen.choices)):
             return None
-        calls: list[tuple[str, Args | None]] = [(item.tool, item.args and dict(item.args)) for item in items if isinstance(item, Approval)]
+        calls: list[tuple[str, Args | None]] = [
+            (item.tool, item.args and dict(item.args)) for item in items if isinstance(item, Approval)
+        ]
         asked = [item for item in items if isinstance(item, Question)]
         if not calls and (verdicts or not asked):
-            calls = [(call.tool, call.args) for call in (gated if not pauses else gated[:1] if pauses[0].inside else gated)]
-            if not calls and len(gates) == 1 and APPROVAL_WORD.search(f"{screen.text} {screen.prompt} {screen.buttons}"):
+            calls = [
+                (call.tool, call.args) for call in (gated if not pauses else gated[:1] if pauses[0].inside else gated)
+            ]
+            if (
+                not calls
+                and len(gates) == 1
+                and APPROVAL_WORD.search(f"{screen.text} {screen.prompt} {screen.buttons}")
+            ):
                 calls = [(name, None) for name in gates]
         if not calls:
             return Batch([self._question(item, screen) for item in asked or [Question(screen.prompt or screen.text)]])

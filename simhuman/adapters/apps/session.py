@@ -14,7 +14,7 @@ from simhuman.adapters.langgraph import databases
 from simhuman.dialects.questions import question_in_messages
 from simhuman.inspection.inventory import Inventory
 from simhuman.inspection.walker import is_own_object, values_in
-from simhuman.pauses import Approval, AppCard, Batch, Meaning, Origin
+from simhuman.pauses import AppCard, Approval, Batch, Meaning, Origin
 from simhuman.protocol.adapter import Session, Step
 from simhuman.runtime import nodes, tool_calls
 from simhuman.runtime.model_calls import texts_of_model
