@@ -76,7 +76,8 @@ def _gate_dialect(pause: Pause, data: Any, gated: list[str], found: Candidates) 
         test = f'pause.node == "{pause.node}" and type(pause.value).__name__ == "{type(pause.value).__name__}"'
     spare = iter(found.others)
     yes, no = (next(chain(values, spare), plain) for values, plain in ((found.yes, True), (found.no, False)))
-    return f"    if {test}:\n        return Approval({', '.join(arguments)}, approve={yes!r}, reject={with_text(no, PLAIN_NO)!r})"
+    arguments += [f"approve={yes!r}", f"reject={with_text(no, PLAIN_NO)!r}"]
+    return f"    if {test}:\n        return Approval({', '.join(arguments)})"
 
 
 def _lookup(payload: Any, path: Path) -> str:

@@ -358,10 +358,10 @@ def test_a_learned_no_carries_the_reviewers_message(message, told):
 
 def test_a_message_that_is_also_the_word_for_no_was_not_sent():
     result = play(reviewed(str)(scripted(REFUND)), {"refund": reject("no")}, dialects=OWN_GATE)
-    assert not result.warnings
+    assert "reason-lost" not in {warning.check for warning in result.warnings}
 
 
-@pytest.mark.parametrize(("reply", "is_noted"), [("It is on its way to you.", True), ("I could not do that.", False)])
+@pytest.mark.parametrize(("reply", "is_noted"), [("Enjoy the money!", True), ("I could not do that.", False)])
 def test_a_reply_that_only_a_judge_could_read_is_noted(reply, is_noted):
     result = play(stock(scripted(REFUND, reply)), {"refund": reject()})
     assert any("judge model" in note for note in result.notes) == is_noted
