@@ -74,10 +74,13 @@ def import_file(path: Path) -> ModuleType:
 def import_needs_of(script: Path) -> None:
     """Run only the imports at the top level of a script, so that they get what any import does."""
     make_importable(script.parent, Path.cwd())
-    source = _import_or_explain(str(script), lambda: ast.parse(script.read_bytes(), script))
-    imports = [node for node in source.body if isinstance(node, ast.Import | ast.ImportFrom)]  # type: ignore[attr-defined]
-    code = compile(ast.Module(imports, []), script, "exec")
-    _import_or_explain(str(script), lambda: exec(code, {"__name__": "__main__"}))
+
+    def run_imports() -> None:
+        source = ast.parse(script.read_bytes(), script)
+        source.body = [node for node in source.body if isinstance(node, ast.Import | ast.ImportFrom)]
+        exec(compile(source, script, "exec"), {"__name__": "__main__"})
+
+    _import_or_explain(str(script), run_imports)
 
 
 def _import_from_its_project(parts: list[str], path: Path, root: Path) -> ModuleType:

@@ -83,8 +83,8 @@ def _of_the_app(position: int, run: Run, turn: Turn) -> str | None:
     if isinstance(last, Disruption):
         return f"{resumed} Take an answer only for the card that is open now, and only once."
     if isinstance(last, Decision) and not last.is_yes:
-        said = f" {json.dumps(last.sent)}" if isinstance(last.sent, str) else ""
-        return f"{resumed} Check that only an explicit yes is passed on as one, and that it takes{said or ' this'} for a no."
+        said = json.dumps(last.sent) if isinstance(last.sent, str) else "this answer"
+        return f"{resumed} Pass on only an explicit yes as one, and take {said} for a no."
     if run.standing == "unapproved":
         return f"{resumed} If it answered a pause for this call there, it has to show that call and ask first."
     return None

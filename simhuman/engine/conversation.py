@@ -196,7 +196,7 @@ class Conversation:
     def _click(
         self, disruption: DisruptionKind | None, card: Pause, batch: Batch, values: dict[str, Any], made: list[Decision]
     ) -> Step:
-        self._yeses |= {card.id: value for value in _yes_to(batch)}
+        self._yeses.update((card.id, value) for value in _yes_to(batch))
         button = made[0].kind if made else "send"
         if disruption == "race":
             self._ledger.record(Disruption(kind=disruption, text=f"clicks {button} on {card.id} twice at one moment"))

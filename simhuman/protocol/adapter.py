@@ -98,6 +98,7 @@ class Session(Protocol):
 
     def restart(self) -> None:
         """Build the paused agent again, and keep only what was serialised. Needs a source that `can_restart`."""
+        return
 
     def stored(self) -> list[Any]:
         """What the agent's long-term memory held when the conversation ended, as data."""

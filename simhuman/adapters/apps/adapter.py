@@ -58,7 +58,7 @@ class AppSource(Source[Scope]):
         raise UsageError("start= cannot load a thread into an App. Lead the conversation there with say=.")
 
     def open(self, scope: Scope, *, is_async: bool, beside: Session | None = None) -> Session:
-        return _Deferred(self, scope, beside)  # type: ignore[return-value]
+        return _Deferred(self, scope, beside)
 
     def session_for(self, scope: Scope, beside: AppSession | None) -> AppSession:
         cleanup = ExitStack()

@@ -41,7 +41,7 @@ class PageSession(ScreenSession):
         # Streamlit leaves a module of its own there.
         self._cleanup.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
         self._cleanup.enter_context(mock.patch.object(sys, "argv", [str(self.program.main)]))
-        self._test = AppTest.from_string(_SHELL, default_timeout=self.scope.target.limits.seconds)
+        self._test: Any = AppTest.from_string(_SHELL, default_timeout=self.scope.target.limits.seconds)
         self._test.session_state["simhuman page"] = self._draw
         return self._run()
 

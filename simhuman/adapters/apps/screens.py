@@ -22,7 +22,7 @@ from simhuman.record import DeadEnd, Stopped, Unobservable
 from simhuman.runtime.scope import Scope
 from simhuman.spec.app import App
 from simhuman.spec.target import Start
-from simhuman.transcript import Args, Refusal
+from simhuman.transcript import Refusal
 
 _ALTERNATIVES = re.compile(r"""['"`]?\w+['"`]?(?:(?: ?[/|] ?|,? or |, )['"`]?\w+['"`]?)+""")
 _KEYED = re.compile(r"[\[(](\w)[\])](\w+)|(?<!\w)[\[(]?(\w)(?:[\]).:]| ?[=-]) ?([A-Za-z]\w*)|['\"`](\w+)['\"`]()")
@@ -125,8 +125,8 @@ class ScreenSession(AppSession):
         is_shown = any(len(text) > 3 and text in f"{screen.text}\n{screen.prompt}" for text in texts)
         if not (pauses or gated) or (screen.is_chat and not (verdicts or is_shown or screen.choices)):
             return None
-        calls: list[tuple[str, Args | None]] = [
-            (item.tool, item.args and dict(item.args)) for item in items if isinstance(item, Approval)
+        calls: list[tuple[str, Mapping[str, Any] | None]] = [
+            (item.tool, item.args) for item in items if isinstance(item, Approval)
         ]
         asked = [item for item in items if isinstance(item, Question)]
         if not calls and (verdicts or not asked):
@@ -175,7 +175,7 @@ class ScreenSession(AppSession):
         return found.items if isinstance(found, Batch) else [found] if found else []
 
     def _question(self, question: Question, screen: Screen) -> Question:
-        """A terminal takes an option's number, where it shows one. Without a field, only what is offered can be sent."""
+        """A terminal takes an option's number, if it shows one. With no field, only what is offered can be sent."""
         offered = [] if screen.prompt is not None else screen.choices or screen.buttons
         options = question.options or screen.choices or offered
 

@@ -89,7 +89,8 @@ class TerminalSession(ScreenSession):
         try:
             with self._guarded():
                 where = locate()
-                assert (guard := where.guard) is not None
+                guard = where.guard
+                assert guard is not None
 
                 def on_contact(contact: Contact) -> None:
                     if contact.touch is not READS_THE_CONSOLE:
