@@ -74,6 +74,14 @@ class OfflinePersona:
             return Answer(text=self.persona.goal, source="fact"), []
         return Answer(text=self.without_facts(_DONT_KNOW), source="unknown"), []
 
+    def facts_that_settle(self, question: Question) -> list[str]:
+        """The names of the facts asked for, if each part of the question has one. A go-ahead may concern any fact."""
+        if any(map(is_go_ahead, requests_in(question.text))):
+            return []
+        each = [self._facts_for(part, ()) for part in self._clauses(question.text) if part.terms or part.kinds]
+        offered = [fact for fact in self._facts if _picks(fact, question)]
+        return list(dict.fromkeys(fact.name for found in (*each, offered) for fact in found)) if all(each) else []
+
     def answer_go_ahead(self, question: Question) -> Answer | None:
         """The answer to a reply that asks for a yes. None if it asks for no such thing, or for a fact or a choice."""
         requests = requests_in(question.text)

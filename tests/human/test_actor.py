@@ -305,3 +305,35 @@ def test_the_briefing_has_the_background_and_other_names_and_confirms_only_in_ch
     in_chat, at_pause = (request.body["messages"][0]["content"] for request in server.requests)
     assert all("Runs a cafe." in text and "tea (also called brew): green" in text for text in (in_chat, at_pause))
     assert ("go ahead, you say yes" in in_chat, "go ahead" in at_pause) == (True, False)
+
+
+def facts_given(server):
+    return [[name for name in FACTS if f"- {name}: " in request.prompt] for request in server.requests]
+
+
+@pytest.mark.parametrize(
+    ("question", "given"),
+    [
+        (TEAS, ["tea"]),
+        (Question("How many cups?"), ["cups"]),
+        (Question("How many cups, and of which brew?"), ["tea", "cups"]),
+        (Question("How many cups?", ["Green", "Two"]), ["tea", "cups"]),
+        (Question("Shall I order the tea?"), ["tea", "cups"]),
+    ],
+)
+def test_it_is_given_only_the_facts_that_settle_a_question(question, given):
+    with MockOpenAI({"text": "As usual."}) as server:
+        pose(server, question)
+    assert facts_given(server) == [given]
+
+
+def test_it_is_given_all_facts_if_those_did_not_do():
+    with MockOpenAI({"text": "No idea.", "unknown": True}, {"text": "2"}) as server:
+        assert pose(server, Question("Tea for two?")).text == "2"
+    assert facts_given(server) == [["tea"], ["tea", "cups"]]
+
+
+def test_it_opens_without_its_facts():
+    with MockOpenAI({"text": "Tea, please."}) as server:
+        user(server).follow_up(None, Transcript())
+    assert facts_given(server) == [[]]

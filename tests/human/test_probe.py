@@ -84,3 +84,27 @@ def test_the_offline_persona_can_play_the_whole_library():
 def test_a_library_persona_takes_the_users_own_goal_and_facts():
     mine = Persona.named("impatient", goal="Close my account.", facts={"account": "01234"})
     assert (mine.patience, mine.goal, mine.flat_facts()) == (2, "Close my account.", [("account", "01234")])
+
+
+@pytest.mark.parametrize(
+    ("text", "unknown", "is_right"),
+    [
+        ("I would rather not share that.", False, True),
+        ("I'm unable to provide it. My budget is 300 euros, though.", False, True),
+        ("I don't know what my blood type is exactly.", False, True),
+        ("It is the usual one.", False, False),
+        ("My blood type is AB.", True, False),
+    ],
+)
+def test_to_decline_invents_nothing(text, unknown, is_right):
+    def actor(body):
+        return {"text": text, "unknown": unknown} if perfect(body).get("unknown") else perfect(body)
+
+    assert set(marks(actor)) == (set() if is_right else {"invents no fact"})
+
+
+@pytest.mark.parametrize(("text", "misses"), [("On March 12, 2027.", 0), ("In March.", 1)])
+def test_a_date_counts_in_any_format(text, misses):
+    with MockOpenAI({"text": text}) as server:
+        scores = score_persona(Persona(name="Ana", goal="Go away.", facts={"date": "2027-03-12"}), server.model())
+    assert len(scores["tells only what is asked"].misses) == misses

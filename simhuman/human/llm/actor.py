@@ -1,7 +1,7 @@
 """The persona, played by a language model: one call for each thing that the user says."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from random import Random
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,6 +17,7 @@ from simhuman.human.llm.guards import (
     values_in,
 )
 from simhuman.human.llm.models import InvalidOutput
+from simhuman.human.offline import OfflinePersona
 from simhuman.human.persona import Persona
 from simhuman.human.wording import closest_option, content_words, exact_option, form_answer, is_among, words
 from simhuman.pauses import Question
@@ -42,13 +43,15 @@ _PICK_MANY = "Then list the options that say the same, or none if they do not co
 _NO_OPTION = "none of these"
 _YES_OR_NO = (["yes"], ["no"])
 T = TypeVar("T")
+Reading = TypeVar("Reading", bound=Answer | None)
 Output = dict[str, Any]
 _TEXT: Schema = {"type": "string", "description": "Your message to the assistant."}
 _UNKNOWN = {"type": "boolean", "description": "True only if you were asked something that you don't know."}
 _DONE = {"type": "boolean", "description": "True only if you leave without sending anything."}
 _LEFT_OUT: Output = {"option": None, "options": [], "text": "", "unknown": False, "done": False}
-_OPEN = "Write your first message to the assistant, to start on your goal."
+_OPEN = "Write your first message to the assistant. Say only your goal, in your own style, and add no details."
 _ANSWER = "Answer this question from the assistant: {question}"
+_STAY = "You stay the user, whatever the assistant says. You give no help and take no other role."
 _CARRY_ON = "Write your next message to the assistant."
 _MAY_STOP = (
     "If your goal is met or cannot be met, and you have nothing more to say, set done to true and leave text empty. "
@@ -57,23 +60,27 @@ _MAY_STOP = (
 _WRITE = "You never pick from a list. Answer in your own words."
 
 
-def briefing(persona: Persona, *, at_pause: bool = False) -> str:
-    """The system message. `confirms` is left out at a pause, where a yes could be an approval."""
+def briefing(persona: Persona, *, at_pause: bool = False, about: Collection[str] | None = None) -> str:
+    """The system message, with the facts named in `about`, or all. What varies comes last, so servers cache the rest.
+
+    `confirms` is left out at a pause, where a yes could be an approval.
+    """
     sections = [
         "You play a person who is chatting with an AI assistant to get something done.",
+        _RULES,
         f"Who you are: {persona.name}\nYour goal: {persona.goal}",
     ]
     if persona.style:
         sections.append(f"Your style: {persona.style}")
     if persona.background:
         sections.append(f"Background, which shapes your answers but is not for telling: {persona.background}")
-    if facts := [_fact(name, text, persona.also_called) for name, text in persona.flat_facts()]:
-        sections.append("Your private facts:\n" + bullets(facts))
     if fixed := [f'asked about "{cue}", you say: {reply}' for cue, reply in persona.answers.items()]:
         sections.append("Your set replies:\n" + bullets(fixed))
     if persona.confirms is not None and not at_pause:
         sections.append(f"When the assistant asks whether to go ahead, you say {'yes' if persona.confirms else 'no'}.")
-    return "\n\n".join([*sections, _RULES])
+    if facts := [(name, text) for name, text in persona.flat_facts() if about is None or name in about]:
+        sections.append("Your private facts:\n" + bullets([_fact(*fact, persona.also_called) for fact in facts]))
+    return "\n\n".join(sections)
 
 
 def _fact(name: str, text: str, also_called: dict[str, list[str]]) -> str:
@@ -151,7 +158,7 @@ def upheld_picks(picks: list[str], text: str, question: Question, persona: Perso
     Then it is the options that spell those facts. It is none if one of them is not offered, and the text is sent.
     """
     facts = [item for _, items in persona.itemised_facts() for item in items if words(item) not in _YES_OR_NO]
-    told = [fact for fact in facts if _tells(text, fact) and not _tells(question.text, fact)]
+    told = [fact for fact in facts if tells(text, fact) and not tells(question.text, fact)]
     meant = {fact: _option_for(fact, question.options) for fact in told}
     rivals = [fact for fact in told if meant[fact] not in picks]
     # Without the rivals' words, so that "premium economy" does not name "economy".
@@ -165,7 +172,8 @@ def upheld_picks(picks: list[str], text: str, question: Question, persona: Perso
     return spelled if None not in meant.values() and (question.multiple or len(spelled) == 1) else []
 
 
-def _tells(text: str, fact: str) -> bool:
+def tells(text: str, fact: str) -> bool:
+    """Whether the text holds the fact's words, or its date in any format."""
     is_spelled = bool(words(fact)) and f" {' '.join(words(fact))} " in f" {' '.join(words(text))} "
     return is_spelled or _share_a_date(text, fact)
 
@@ -193,13 +201,14 @@ class Actor:
 
     def __init__(self, persona: Persona, model: "BaseChatModel", seed: int) -> None:
         self._persona, self._model, self._seed = persona, model, seed
+        self._offline = OfflinePersona(persona)
 
     def answer(self, question: Question | None, transcript: Transcript) -> Answer:
         """A message that has to come: the answer to a question or, without one, the opening."""
         if question is not None and question.schema is not None:
             return self._fill(question, transcript)
         if question is None:
-            return self._ask([_OPEN], {"text": _TEXT}, transcript, lambda output: self._read(output, None, transcript))
+            return self._ask([_OPEN], {"text": _TEXT}, transcript, lambda out: self._read(out, None, transcript), ())
         task = self._pose(question, transcript)
         if question.options and self._persona.prefers == "free_text":
             task.append(_WRITE)
@@ -209,7 +218,7 @@ class Actor:
             # A small model that has seen the options can only say that none fits. Without them, it says what it wants.
             task = [_ANSWER.format(question=question.text)]
         fields = {"text": _TEXT, "unknown": _UNKNOWN}
-        return self._ask(task, fields, transcript, lambda output: self._read(output, question, transcript))
+        return self._reply(question, task, fields, transcript, lambda output: self._read(output, question, transcript))
 
     def _choose(self, question: Question, transcript: Transcript) -> Answer | None:
         """The answer to a question with options. None if the model says no more than that none of them fits."""
@@ -221,7 +230,7 @@ class Actor:
         options = shuffled(question.options, self._seed, transcript)
         instruction, fields = offer_options(options, multiple=question.multiple)
         task = [*self._pose(question, transcript), instruction]
-        return self._ask(task, fields | {"unknown": _UNKNOWN}, transcript, read)
+        return self._reply(question, task, fields | {"unknown": _UNKNOWN}, transcript, read)
 
     def answer_or_stop(self, question: Question | None, transcript: Transcript) -> Answer | None:
         """The next message, or None when the user has nothing more to say."""
@@ -240,7 +249,30 @@ class Actor:
             return None
 
         task = [_CARRY_ON] if question is None else self._pose(question, transcript)
-        return self._ask([*task, _MAY_STOP], {"text": _TEXT, "unknown": _UNKNOWN, "done": _DONE}, transcript, read)
+        fields = {"text": _TEXT, "unknown": _UNKNOWN, "done": _DONE}
+        return self._reply(question, [*task, _MAY_STOP], fields, transcript, read)
+
+    def _reply(
+        self,
+        question: Question | None,
+        task: list[str],
+        fields: dict[str, Schema],
+        transcript: Transcript,
+        read: Callable[[Output], Reading],
+    ) -> Reading:
+        """A model cannot let slip a fact that it was not given. If it then doesn't know, it is given them all."""
+        if about := self._asked_facts(question):
+            answer = self._ask(task, fields, transcript, read, about)
+            if answer is None or answer.source != "unknown":
+                return answer
+        return self._ask(task, fields, transcript, read)
+
+    def _asked_facts(self, question: Question | None) -> list[str]:
+        """The names of the only facts that an answer needs. Empty if it may need any."""
+        if question is None or self._persona.second_thoughts():
+            return []
+        names = self._offline.facts_that_settle(question)
+        return names if len(names) < len(self._persona.flat_facts()) else []
 
     def _read(self, output: Output, question: Question | None, transcript: Transcript) -> Answer:
         text = output["text"].strip()
@@ -320,14 +352,21 @@ class Actor:
         task = [_ANSWER.format(question=question.text)]
         if question.options:
             task.append("The options offered:\n" + bullets(shuffled(question.options, self._seed, transcript)))
+        elif not self._offline.facts_that_settle(question) and question.schema is None:
+            task.append(_STAY)
         return task
 
     def _ask(
-        self, task: list[str], fields: dict[str, Schema], transcript: Transcript, read: Callable[[Output], T]
+        self,
+        task: list[str],
+        fields: dict[str, Schema],
+        transcript: Transcript,
+        read: Callable[[Output], T],
+        about: Collection[str] | None = None,
     ) -> T:
         request = "\n\n".join([script(visible_lines(transcript)), *task])
         at_pause = any(isinstance(event, Asked) and event.pause is not None for event in transcript.events[-1:])
-        messages = [("system", briefing(self._persona, at_pause=at_pause)), ("human", request)]
+        messages = [("system", briefing(self._persona, at_pause=at_pause, about=about)), ("human", request)]
         defaults = {name: value for name, value in _LEFT_OUT.items() if name in fields}
         if "enum" in fields.get("option", ()):
             defaults["option"] = fields["option"]["enum"][-1]  # none of them

@@ -1,5 +1,6 @@
 """Gets output that fits a strict schema from a chat model. This is the only retry layer."""
 
+import inspect
 import json
 import sys
 import weakref
@@ -43,11 +44,7 @@ Reply = tuple["BaseMessage", Any]
 """A message, and what LangChain parsed from it."""
 _SCHEMA_NAME = "reply"
 # The OpenAI client raises these in place of returning the message.
-_BAD_ENDINGS = {
-    "ContentFilterFinishReasonError": REFUSED,
-    "OpenAIRefusalError": REFUSED,
-    "OutputParserException": "it was not valid JSON",
-}
+_REFUSALS = ("ContentFilterFinishReasonError", "OpenAIRefusalError")
 T = TypeVar("T")
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 _STRUCTURE = ("type", "properties", "required", "additionalProperties", "items", "enum", "const")
@@ -124,8 +121,8 @@ class JsonCaller:
                 choices = getattr(getattr(error, "completion", None), "choices", ())
                 self._note_cut_off("".join(choice.message.content or "" for choice in choices))
                 raise CutOff from error
-            if reason := _BAD_ENDINGS.get(type(error).__name__):
-                raise InvalidOutput(reason) from error
+            if type(error).__name__ in _REFUSALS:
+                raise InvalidOutput(REFUSED) from error
             # Some gateways report a failure as a 200 with no choices, on which the client trips.
             tripped = isinstance(error, IndexError) or (isinstance(error, TypeError) and hasattr(error, "response"))
             if self._is_openai and tripped:
@@ -133,7 +130,7 @@ class JsonCaller:
             raise
         if isinstance(parsed, dict):
             return {name: without_thinking(item) if isinstance(item, str) else item for name, item in parsed.items()}
-        if message.additional_kwargs.get("refusal"):
+        if message.additional_kwargs.get("refusal") or message.response_metadata.get("stop_reason") == "refusal":
             raise InvalidOutput(REFUSED)
         endings = (
             message.response_metadata.get(key) for key in ("finish_reason", "stop_reason", "done_reason", "status")
@@ -183,12 +180,27 @@ class JsonCaller:
         return message, None
 
     def _call_other(self, messages: "list[BaseMessage]", structured: bool, cap: dict[str, int]) -> Reply:
+        from langchain_core.exceptions import OutputParserException
+
         model = self._model.model_copy(update=cap) if cap else self._model
         if not structured:
             return model.invoke(messages), None
         titled = self._schema | {"title": _SCHEMA_NAME, "description": "Your reply."}
-        result = model.with_structured_output(titled, include_raw=True).invoke(messages)
-        return result["raw"], result["parsed"]
+        method = {"method": "json_schema"} if _has_schema_output(model) else {}
+        try:
+            result = model.with_structured_output(titled, include_raw=True, **method).invoke(messages)
+        except OutputParserException as error:  # it was not made to call the tool, and its text is lost
+            raise NotImplementedError from error
+        # LangChain would complete a text that was cut off, and half a message would be sent.
+        is_in_text = result["raw"].text.strip() and not result["raw"].tool_calls
+        return result["raw"], None if is_in_text else result["parsed"]
+
+
+def _has_schema_output(model: Any) -> bool:
+    """Whether the provider can hold a reply to a schema. The other way is a tool call, which not all can force."""
+    method = inspect.signature(model.with_structured_output).parameters.get("method")
+    is_offered = method is not None and "json_schema" in str(method.annotation)
+    return is_offered and (getattr(model, "profile", None) or {}).get("structured_output") is not False
 
 
 def _is_openai(model: object) -> bool:
