@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from rapidfuzz.distance import Prefix
 
@@ -74,18 +75,46 @@ _MOMENTS = frozenset({"date", "time"})
 # The two ends of a span, as in log in and log out, or first day and last day.
 _OPENS = re.compile(r"(?:first|earliest|opening|\w*(?:up|in|on))$")
 _CLOSES = re.compile(r"(?:last|latest|closing|final|finish|\w*(?:off|out))$")
-_PHRASAL_VERB = re.compile(r"\b(\w+) (?:(?:it|them|you|(?:the|your) \w+) )?(?=(up|off|in|out|on)\b)")
+_PHRASAL_VERB = re.compile(r"\b(\w+) (?=(?:(?:it|them|you|(?:the|your) \w+) )?(up|off|in|out|on)\b)")
 _REPHRASINGS = {
     # What the answer is needed for is not asked for.
     r"^(?:in order )?to (?!wh)[^,?]+, |,? (?:so(?: that)?|and(?: then)?) (?:i|we)(?:'ll| will| can)\b[^?]*": "",
     r",? ?\bwhen(?:ever)? you(?:'re| are| can| get| have) ?(?:ready|a (?:moment|chance)|(?=[,.]|$)),?": "",
+    r"^(?:[\w ]+, )?i(?:'ll| will| can) (?!need)[^?]*, but ": "",
+    r"\b(what|which) days\b": r"\1 dates",
+    r" of (?:your )?(?:choice|interest|preference)\b|\b(?:intended|planned|suitable|convenient) ": "",
     r"\bperiod\b": "duration",
+    r"\b(?:com|go|gett?|head|fly|travell?|be)(?:e|ing)? (?:back|home)\b(?: to \w+)?": "return",
+    r"(?<!check )(?<!checking )\bout of\b": "from",
+    r"\b(?:amount|no\W?) of (?=\w+s\b)": "number of ",
+    r"\bwhat (?:\w+ ){1,4}(?:call|name) (?=it\b|th)": "what name for ",
+    r"\bfrom where to where\b|\bfrom and to\b|\bto and from\b": "from where, to where",
     r"\b(?:till|up to) (?=wh)": "until ",
     r"(?<=\w) (?:to )?(?=until wh)": ", ",
     r"\buntil (what|which) ": r"\1 end ",
     r"(?<!particular) (?=(?:at|in|on) an? (?:particular|specific|certain)\b)": ", ",
-    r"\b(start|beginning) (and|or) (end\w*) (\w+)": r"\1 \4 \2 \3 \4",
+    r"\b(start\w*|beginning|departure) (and|or) (end\w*|arrival|return) (\w+)": r"\1 \4 \2 \3 \4",
+    r"\b(date|day|time|place|location) or (?=(?:date|time|place|city|location)\b)": r"\1, ",
+    r"\b(particular|specific|certain) (\w+) or (?=(?:date|time|place|city|location)\b)": r"\1 \2, ",
+    r"\b(what|which|and) hour\b": r"\1 time",
+    r"\bpoint (?=of (?:departure|origin))|(?<=ing )point\b|(?<=departure )point\b": "place ",
 }
+# Narrower words for a kind noun. Such a word is read as that noun where no fact is named by it.
+_NARROWER = {
+    "place": vocabulary("airport station port terminal venue branch metropolis locality neighborhood neighbourhood"),
+    "type": vocabulary("genre cuisine variety"),
+    "name": vocabulary("title"),
+}
+_BROADER = {word: noun for noun, narrower in _NARROWER.items() for word in narrower}
+_ASKED_BY = {"where": "place", "when": "date", "who": "name"}
+# A count of any of these is a count of people.
+_HEADS = _PEOPLE | vocabulary(
+    "adults guests members passengers travellers riders visitors attendees participants party group seats tickets"
+)
+_RECEIVERS = vocabulary("recipient receiver payee addressee")
+_OF_THE_MATTER = re.compile(r"\b(?:date|day|time) of (?:the|your|travel)\b|\b(?:travel|trip|journey) (?:date|day|time)")
+_LEGS = {"outbound": "from", "outward": "from", "inbound": "to"}
+_WHICH_ONE = re.compile(r"\b(?:what(?: is)? the|which|what|particular|specific|certain|preferred|any|an?) (?=(\w+))")
 _POINTS_BACK = re.compile(
     r"\b(?:(?:provid|shar|send|check|enter)(?:e|ing)?|give me|tell me|have|what is|what's) (?:it|that|them|those)\b"
 )
@@ -296,14 +325,30 @@ def known_facts(facts: Sequence[Fact], also_called: Mapping[str, Sequence[str]])
     opening = [fact for fact in moments if any(map(_OPENS.match, _marks(fact)))]
     closing = [fact for fact in moments if any(map(_CLOSES.match, _marks(fact)))]
     ends = dict.fromkeys(opening, "from") | dict.fromkeys(closing, "to") if opening and closing else {}
-    return [
-        replace(
-            fact,
-            direction=ends.get(fact, fact.direction),
-            aliases=tuple(Fact.of(name, *fact.items) for name in also_called.get(fact.name, ())),
+    ends |= {fact: _LEGS[word] for fact in facts for word in fact.topic if word in _LEGS}
+    known = []
+    for fact in facts:
+        plainer = _with_kind_noun(fact)
+        others = [Fact.of(name, *fact.items) for name in also_called.get(fact.name, ())]
+        known.append(
+            replace(
+                fact,
+                kinds=plainer.kinds,
+                direction=ends.get(fact, plainer.direction),
+                aliases=tuple(others if plainer is fact else [plainer, *others]),
+            )
         )
-        for fact in facts
-    ]
+    return known
+
+
+def _with_kind_noun(fact: Fact) -> Fact:
+    """The fact "from station" as "from place", and "where to" as "to place"."""
+    named = _marks(fact)
+    if fact.kinds or not named:
+        return fact
+    if named[0] in _ASKED_BY:
+        return Fact.of(" ".join([*named[1:], _ASKED_BY[named[0]]]), *fact.items)
+    return Fact.of(" ".join([*named[:-1], _BROADER[named[-1]]]), *fact.items) if named[-1] in _BROADER else fact
 
 
 def asked_clauses(text: str, facts: Sequence[Fact]) -> list[Clause]:
@@ -313,14 +358,85 @@ def asked_clauses(text: str, facts: Sequence[Fact]) -> list[Clause]:
         asked.insert(0, sentences(text)[every.index(asked[0])])
     if asked:
         text = " ".join(_rephrased(fold(request)).rstrip(".:?") + "?" for request in asked)
-    return [_widened(clause, facts) for clause in clauses(text)]
+    found = clauses(text)
+    for at, (clause, following) in enumerate(pairwise(found)):
+        # In "when and where are you going", only the place is one to go to.
+        if clause.kinds & _MOMENTS and not direction_of(f"{clause.text} {following.text}".split()):
+            found[at] = replace(clause, direction=None)
+    return [_widened(clause, facts) for clause in found]
 
 
 def fewest_facts_for(clause: Clause, facts: Sequence[Fact], taken: Sequence[Fact]) -> list[Fact]:
     """A bare "when" gets the day without the hour, and to ask for a date twice is not to ask for a second one."""
-    found = facts_for(clause, facts, [fact for fact in taken if not fact.kinds & _MOMENTS])
+    facts = [fact for fact in facts if not _rules_out(clause, fact)]
+    if ends := _both_ends(clause, facts):
+        return ends
+    taken = [fact for fact in taken if not fact.kinds & _MOMENTS]
+    found = _named_thing(clause, facts) or _receiver(clause, facts) or facts_for(clause, facts, taken)
+    if len(found) > 1 and len(clause.terms) > 1 and not clause.kinds:
+        return []  # a word that their names share asks for them all only if it stands alone
+    found = found or _head_count(clause, facts)
     is_moment = sorted(kind for fact in found for kind in fact.kinds) == ["date", "time"] and len(found) == 2
     return [fact for fact in found if not (is_moment and "time" in fact.kinds)]
+
+
+def open_candidates(clause: Clause, facts: Sequence[Fact]) -> tuple[str, dict[Fact, str]]:
+    """What a clause is about, and the same for each fact that may be that in other words.
+
+    A shared word would make a passport number seem like a member number, and a work phone like a home phone.
+    """
+    subject = " ".join(term for term in clause.terms if term not in _KIND_OF_NOUN)
+    if not subject or clause.is_personal:
+        return subject, {}
+    return subject, {
+        fact: " ".join(fact.topic or sorted(fact.nouns))
+        for fact in facts
+        if (fact.kinds & clause.kinds or not fact.kinds or (not clause.kinds and fact.kinds <= {"sort", "name"}))
+        and not (clause.opposes(fact) or _rules_out(clause, fact))
+        and not any(is_among(word, clause.terms) for word in fact.topic)
+    }
+
+
+def _rules_out(clause: Clause, fact: Fact) -> bool:
+    """No number answers "where", and the day of leaving is not the day of coming back."""
+    if re.search(r"\bwhere\b", clause.text):
+        return bool(fact.kinds & {"count", *_MOMENTS})
+    is_other_end = bool(fact.kinds & _MOMENTS) and {clause.direction, fact.direction} == {"from", "to"}
+    return is_other_end and not any(_mentioned(word, clause.terms) for word in fact.topic if direction_of([word]))
+
+
+def _both_ends(clause: Clause, facts: Sequence[Fact]) -> list[Fact]:
+    if "dates" not in clause.terms or clause.direction or clause.qualifiers:
+        return []
+    ends = [[fact for fact in facts if "date" in fact.kinds and fact.direction == end] for end in ("from", "to")]
+    is_one_named = any(_mentioned(word, clause.terms) for end in ends for fact in end for word in fact.topic)
+    return [fact for (fact,) in ends] if all(len(end) == 1 for end in ends) and not is_one_named else []
+
+
+def _named_thing(clause: Clause, facts: Sequence[Fact]) -> list[Fact]:
+    """A question such as "Which course?" asks for the course's name, and not for its date."""
+    if clause.kinds:
+        return []
+    things = _WHICH_ONE.findall(clause.text)[:2]
+    named = [fact for fact in facts if fact.nouns == {"name"} and fact.topic]
+    found = [fact for fact in named if all(is_among(word, things) for word in fact.topic)]
+    others = [word for fact in facts for word in fact.topic if not is_among(word, things)]
+    return found if len(found) == 1 and not any(_mentioned(word, clause.terms) for word in others) else []
+
+
+def _receiver(clause: Clause, facts: Sequence[Fact]) -> list[Fact]:
+    found = [fact for fact in facts if fact.kinds <= {"name"} and _RECEIVERS.issuperset(fact.topic or [""])]
+    return found if len(found) == 1 and re.search(r"\bto whom?\b|\bwhom? .*\bto$", clause.text) else []
+
+
+def _head_count(clause: Clause, facts: Sequence[Fact]) -> list[Fact]:
+    """There are as many tickets as passengers."""
+    found = [fact for fact in facts if "count" in fact.kinds and _is_head_count(words(fact.name))]
+    return found if len(found) == 1 and clause.kinds == {"count"} and _is_head_count(clause.qualifiers) else []
+
+
+def _is_head_count(named: Iterable[str]) -> bool:
+    return any(is_among(word, _HEADS) for word in named)
 
 
 def _marks(fact: Fact) -> list[str]:
@@ -335,18 +451,30 @@ def _rephrased(request: str) -> str:
 
 def _widened(clause: Clause, facts: Sequence[Fact]) -> Clause:
     topics = {word for fact in facts for word in fact.topic}
+    plainer = [word if word in topics else _BROADER.get(word, word) for word in clause.text.split()]
+    if plainer != clause.text.split():
+        clause = Clause.of(" ".join(plainer))
     compounds = [
         compound
         for verb, particle in _PHRASAL_VERB.findall(clause.text)
         for compound in (verb + particle, stem(verb) + particle)
         if compound in topics
     ]
-    clause = replace(clause, terms=(*clause.terms, *compounds))
+    terms = [term for term in clause.terms if not term.startswith("particular")]  # it shares a root with too much
+    clause = replace(clause, terms=(*terms, *compounds))
+    if clause.kinds == {"place"} and not clause.direction and is_among("visit", terms):
+        clause = replace(clause, direction="to")
+    if clause.kinds & _MOMENTS and any("".join(_marks(fact)).endswith("out") and _ends_a_span(fact) for fact in facts):
+        # A stay begins with an arrival and ends with leaving, the other way round from a journey.
+        for verbs, end in ((r"\barriv", "from"), (r"\b(?:leav|depart)", "to")):
+            clause = replace(clause, direction=end) if re.search(verbs, clause.text) else clause
+    if not clause.kinds and clause.text.endswith(" from") and direction_of(clause.terms):
+        return replace(clause, kinds=frozenset({"place"}))
     fitting = [fact for fact in facts if fact.kinds & clause.kinds]
     if clause.kinds == {"duration"} and not fitting and any(_ends_a_span(fact) for fact in facts):
         return replace(clause, kinds=frozenset({"date"}), direction="to", qualifiers=())
     # A "start date" names no subject, so it is the date of whatever is being arranged.
-    is_about_the_matter = re.search(r"\b(?:date|day|time) of (?:the|your) ", clause.text) and not clause.is_personal
+    is_about_the_matter = _OF_THE_MATTER.search(clause.text) and not clause.is_personal
     if is_about_the_matter and all(direction_of([word]) for fact in fitting for word in fact.topic):
         return replace(clause, qualifiers=())
     return clause

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from simhuman.human.embeddings import chosen_likeness, closest_fact
 from simhuman.human.facts import Clause, Fact, asked_clauses, fewest_facts_for, known_facts
 from simhuman.human.persona import Persona, Trait, is_second_thought
 from simhuman.human.requests import is_go_ahead, is_sign_off, requests_in, says_go_on
@@ -51,6 +52,7 @@ class OfflinePersona:
         if "changes_mind" in persona.traits:
             facts = [fact for fact in facts if not is_second_thought(fact.name)]
         self._facts = known_facts(facts, persona.also_called)
+        self._likeness = chosen_likeness()
 
     def answer(self, question: Question) -> Answer:
         return self.recall(question)[0]
@@ -78,7 +80,8 @@ class OfflinePersona:
         """The names of the facts asked for, if each part of the question has one. A go-ahead may concern any fact."""
         if any(map(is_go_ahead, requests_in(question.text))):
             return []
-        each = [self._facts_for(part, ()) for part in self._clauses(question.text) if part.terms or part.kinds]
+        parts = [part for part in self._clauses(question.text) if part.terms or part.kinds]
+        each = [fewest_facts_for(part, self._facts, ()) for part in parts]
         offered = [fact for fact in self._facts if _picks(fact, question)]
         return list(dict.fromkeys(fact.name for found in (*each, offered) for fact in found)) if all(each) else []
 
@@ -111,7 +114,8 @@ class OfflinePersona:
         return asked_clauses(text, self._facts)
 
     def _facts_for(self, clause: Clause, taken: Sequence[Fact]) -> list[Fact]:
-        return fewest_facts_for(clause, self._facts, taken)
+        found = fewest_facts_for(clause, self._facts, taken)
+        return found if found or self._likeness is None else closest_fact(clause, self._facts, self._likeness)
 
     def _asked_facts(self, parts: Sequence[Clause]) -> tuple[list[Fact], bool]:
         """The facts in the order asked, and whether some part went unanswered."""

@@ -206,3 +206,46 @@ def test_a_fact_is_found_by_its_other_names():
 
 def test_background_is_never_told():
     assert answer("Which pet?", background="My pet is a cat.").source == "unknown"
+
+
+OUTING = {
+    "from station": "Leeds",
+    "where to": "York",
+    "departure date": "May 2",
+    "return date": "May 9",
+    "travellers": 3,
+    "tour name": "Old Walls",
+    "tour guide": "Bea",
+    "music genre": "folk",
+    "recipient": "Ian",
+}
+
+
+@pytest.mark.parametrize(
+    ("question", "expected"),
+    [
+        ("Where are you travelling?", "York"),
+        ("Which airport are you flying out of?", "Leeds"),
+        ("When are you coming back?", "May 9"),
+        ("When and where are you going?", "May 2, York"),
+        ("Which dates?", "May 2, May 9"),
+        ("What is your travel date?", "May 2"),
+        ("How many tickets?", "3"),
+        ("Do you have a particular tour in mind?", "Old Walls"),
+        ("How many colours?", "I don't know."),
+        ("What kind of music?", "folk"),
+        ("Who should it go to?", "Ian"),
+        ("Did you enjoy the tour last year?", "I don't know."),
+    ],
+)
+def test_it_knows_everyday_ways_to_ask(question, expected):
+    assert answer(question, facts=OUTING).text == expected
+
+
+def test_one_end_of_a_journey_is_not_told_for_the_other():
+    assert answer("When do you return?", facts={"departure date": "May 2"}).source == "unknown"
+
+
+@pytest.mark.parametrize(("verb", "expected"), [("arrive", "May 2"), ("leave", "May 9")])
+def test_a_stay_begins_with_arriving(verb, expected):
+    assert answer(f"When do you {verb}?", facts={"check-in date": "May 2", "check-out date": "May 9"}).text == expected
