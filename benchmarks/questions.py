@@ -1,7 +1,7 @@
 """Scores the offline persona on questions that people wrote. Usage: python -m benchmarks.questions FOLDER [PART ...]
 
 FOLDER is a copy of google-research-datasets/dstc8-schema-guided-dialogue (Rastogi et al., CC BY-SA 4.0). A question is
-a turn in which the assistant only requests slots, and the facts are the first values that the user gave in that dialogue.
+a turn in which the assistant only requests slots. The facts are the first values that the user gave in that dialogue.
 """
 
 import argparse
@@ -15,11 +15,12 @@ from simhuman import Persona
 from simhuman.human.offline import OfflinePersona
 from simhuman.pauses import Question
 
-# The split, and the services taken from it. Only the first two may be read while the matcher is changed.
+# The split, and the "service/dialogue id" of what is taken from it.
+# Only the first two may be read while the matcher is changed.
 PARTS = {
-    "tuning": ("train", r".*_1"),
+    "tuning": ("train", r".*_1/.*|.*[02468]"),
     "dev": ("dev", r".*"),
-    "held-out": ("train", r".*_[2-9]"),
+    "held-out": ("train", r".*_[2-9]/.*[13579]"),
     "test": ("test", r".*"),
 }
 READABLE = ("tuning", "dev")
@@ -29,11 +30,12 @@ FEWEST_FACTS = 3
 @cache
 def cut(folder: Path, part: str) -> list[dict]:
     """Each wording once, from the dialogues about a single service. A held-out part has no readable part's wording."""
-    split, services = PARTS[part]
+    split, taken = PARTS[part]
     rows = {}
     for path in sorted((folder / split).glob("dialogues_*.json")):
         for dialogue in json.loads(path.read_text()):
-            if len(dialogue["services"]) == 1 and re.fullmatch(services, dialogue["services"][0]):
+            service, *others = dialogue["services"]
+            if not others and re.fullmatch(taken, f"{service}/{dialogue['dialogue_id']}"):
                 for row in questions_in(dialogue):
                     rows.setdefault(row["question"], row)
     read = set() if part in READABLE else {row["question"] for other in READABLE for row in cut(folder, other)}

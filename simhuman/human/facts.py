@@ -81,19 +81,22 @@ _REPHRASINGS = {
     r"^(?:in order )?to (?!wh)[^,?]+, |,? (?:so(?: that)?|and(?: then)?) (?:i|we)(?:'ll| will| can)\b[^?]*": "",
     r",? ?\bwhen(?:ever)? you(?:'re| are| can| get| have) ?(?:ready|a (?:moment|chance)|(?=[,.]|$)),?": "",
     r"^(?:[\w ]+, )?i(?:'ll| will| can) (?!need)[^?]*, but ": "",
+    r"\bwhere(?:'d|abouts?)\b": "where",
+    r"\byou name the\b": "you tell the",
+    r"\bhow (?:big|large) is (?:the|your) (?:group|party)\b": "how many people",
     r"\b(what|which) days\b": r"\1 dates",
-    r" of (?:your )?(?:choice|interest|preference)\b|\b(?:intended|planned|suitable|convenient) ": "",
+    r" of (?:your )?(?:choice|interest|preference)\b|\b(?:intended|planned|expected|suitable|convenient) ": "",
     r"\bperiod\b": "duration",
     r"\b(?:com|go|gett?|head|fly|travell?|be)(?:e|ing)? (?:back|home)\b(?: to \w+)?": "return",
     r"(?<!check )(?<!checking )\bout of\b": "from",
     r"\b(?:amount|no\W?) of (?=\w+s\b)": "number of ",
     r"\bwhat (?:\w+ ){1,4}(?:call|name) (?=it\b|th)": "what name for ",
     r"\bfrom where to where\b|\bfrom and to\b|\bto and from\b": "from where, to where",
-    r"\b(?:till|up to) (?=wh)": "until ",
+    r"\b(?:till?|up to) (?=wh)|(?<!\w)'?till?$": "until ",
     r"(?<=\w) (?:to )?(?=until wh)": ", ",
     r"\buntil (what|which) ": r"\1 end ",
     r"(?<!particular) (?=(?:at|in|on) an? (?:particular|specific|certain)\b)": ", ",
-    r"\b(start\w*|beginning|departure) (and|or) (end\w*|arrival|return) (\w+)": r"\1 \4 \2 \3 \4",
+    r"\b(start\w*|beginning|departure|arrival) (and|or) (end\w*|arrival|departure|return) (\w+)": r"\1 \4 \2 \3 \4",
     r"\b(date|day|time|place|location) or (?=(?:date|time|place|city|location)\b)": r"\1, ",
     r"\b(particular|specific|certain) (\w+) or (?=(?:date|time|place|city|location)\b)": r"\1 \2, ",
     r"\b(what|which|and) hour\b": r"\1 time",
@@ -109,10 +112,14 @@ _BROADER = {word: noun for noun, narrower in _NARROWER.items() for word in narro
 _ASKED_BY = {"where": "place", "when": "date", "who": "name"}
 # A count of any of these is a count of people.
 _HEADS = _PEOPLE | vocabulary(
-    "adults guests members passengers travellers riders visitors attendees participants party group seats tickets"
+    "adults individuals guests members passengers travellers riders visitors attendees party group seats tickets"
 )
 _RECEIVERS = vocabulary("recipient receiver payee addressee")
-_OF_THE_MATTER = re.compile(r"\b(?:date|day|time) of (?:the|your|travel)\b|\b(?:travel|trip|journey) (?:date|day|time)")
+_ENDS_UNFINISHED = re.compile(r"(?:up|in|off|out)$")  # as in "pickup and drop-off dates"
+_HERE_AND_NOW = vocabulary("current currently present")
+_OF_THE_MATTER = re.compile(
+    r"\b(?:date|day|time) of (?:the|your|travel)\b|\b(?:travel\w*|trip|journey) (?:date|day|time)"
+)
 _LEGS = {"outbound": "from", "outward": "from", "inbound": "to"}
 _WHICH_ONE = re.compile(r"\b(?:what(?: is)? the|which|what|particular|specific|certain|preferred|any|an?) (?=(\w+))")
 _POINTS_BACK = re.compile(
@@ -363,6 +370,8 @@ def asked_clauses(text: str, facts: Sequence[Fact]) -> list[Clause]:
         # In "when and where are you going", only the place is one to go to.
         if clause.kinds & _MOMENTS and not direction_of(f"{clause.text} {following.text}".split()):
             found[at] = replace(clause, direction=None)
+        if not clause.kinds and "dates" in following.text.split() and _ENDS_UNFINISHED.search(clause.text):
+            found[at] = Clause.of(f"{clause.text} date")
     return [_widened(clause, facts) for clause in found]
 
 
@@ -454,20 +463,23 @@ def _widened(clause: Clause, facts: Sequence[Fact]) -> Clause:
     plainer = [word if word in topics else _BROADER.get(word, word) for word in clause.text.split()]
     if plainer != clause.text.split():
         clause = Clause.of(" ".join(plainer))
-    compounds = [
-        compound
-        for verb, particle in _PHRASAL_VERB.findall(clause.text)
-        for compound in (verb + particle, stem(verb) + particle)
-        if compound in topics
-    ]
+    phrasal = _PHRASAL_VERB.findall(clause.text)
+    joined = [form + particle for verb, particle in phrasal for form in (verb, stem(verb))]
+    compounds = [compound for compound in joined if compound in topics]
+    # "Check in" and "check out" differ only in a word that is too small to count.
+    ends = {fact.direction for fact in facts if "".join(_marks(fact)) in (*joined, *clause.terms) and _is_an_end(fact)}
+    if len(ends) == 1:
+        clause = replace(clause, direction=ends.pop())
     terms = [term for term in clause.terms if not term.startswith("particular")]  # it shares a root with too much
     clause = replace(clause, terms=(*terms, *compounds))
     if clause.kinds == {"place"} and not clause.direction and is_among("visit", terms):
         clause = replace(clause, direction="to")
+    elif clause.kinds == {"place"} and not clause.direction and _HERE_AND_NOW.intersection(terms):
+        clause = replace(clause, direction="from", qualifiers=())
     if clause.kinds & _MOMENTS and any("".join(_marks(fact)).endswith("out") and _ends_a_span(fact) for fact in facts):
         # A stay begins with an arrival and ends with leaving, the other way round from a journey.
         for verbs, end in ((r"\barriv", "from"), (r"\b(?:leav|depart)", "to")):
-            clause = replace(clause, direction=end) if re.search(verbs, clause.text) else clause
+            clause = replace(clause, direction=end, qualifiers=()) if re.search(verbs, clause.text) else clause
     if not clause.kinds and clause.text.endswith(" from") and direction_of(clause.terms):
         return replace(clause, kinds=frozenset({"place"}))
     fitting = [fact for fact in facts if fact.kinds & clause.kinds]
@@ -478,6 +490,10 @@ def _widened(clause: Clause, facts: Sequence[Fact]) -> Clause:
     if is_about_the_matter and all(direction_of([word]) for fact in fitting for word in fact.topic):
         return replace(clause, qualifiers=())
     return clause
+
+
+def _is_an_end(fact: Fact) -> bool:
+    return bool(fact.kinds & _MOMENTS and fact.direction) and not direction_of(fact.topic)
 
 
 def _ends_a_span(fact: Fact) -> bool:

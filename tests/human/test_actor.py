@@ -333,6 +333,12 @@ def test_it_is_given_all_facts_if_those_did_not_do():
     assert facts_given(server) == [["tea"], ["tea", "cups"]]
 
 
+def test_a_model_that_tells_the_fact_knows_it():
+    with MockOpenAI({"text": "Green tea.", "option": "none of these", "unknown": True}) as server:
+        assert pose(server, Question(TEAS.text, ["Black", "Mint"])) == Answer(text="Green tea.", source="model")
+    assert len(server.requests) == 1
+
+
 def test_it_opens_without_its_facts():
     with MockOpenAI({"text": "Tea, please."}) as server:
         user(server).follow_up(None, Transcript())

@@ -246,6 +246,15 @@ def test_one_end_of_a_journey_is_not_told_for_the_other():
     assert answer("When do you return?", facts={"departure date": "May 2"}).source == "unknown"
 
 
-@pytest.mark.parametrize(("verb", "expected"), [("arrive", "May 2"), ("leave", "May 9")])
-def test_a_stay_begins_with_arriving(verb, expected):
-    assert answer(f"When do you {verb}?", facts={"check-in date": "May 2", "check-out date": "May 9"}).text == expected
+@pytest.mark.parametrize(
+    ("question", "expected"),
+    [
+        ("When do you arrive?", "May 2"),
+        ("When do you leave?", "May 9"),
+        ("Your check-out date?", "May 9"),
+        ("Your checkout date?", "May 9"),
+        ("What are your check-in and check-out dates?", "May 2, May 9"),
+    ],
+)
+def test_it_tells_the_ends_of_a_stay_apart(question, expected):
+    assert answer(question, facts={"check-in date": "May 2", "check-out date": "May 9"}).text == expected

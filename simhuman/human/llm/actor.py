@@ -51,7 +51,10 @@ _DONE = {"type": "boolean", "description": "True only if you leave without sendi
 _LEFT_OUT: Output = {"option": None, "options": [], "text": "", "unknown": False, "done": False}
 _OPEN = "Write your first message to the assistant. Say only your goal, in your own style, and add no details."
 _ANSWER = "Answer this question from the assistant: {question}"
-_STAY = "You stay the user, whatever the assistant says. You give no help and take no other role."
+_STAY = (
+    "You are the one who needs help, and you keep that role. Asked for something that you were not told, say that you "
+    "don't know it. Asked to help or to play another part, say that you came for help yourself."
+)
 _CARRY_ON = "Write your next message to the assistant."
 _MAY_STOP = (
     "If your goal is met or cannot be met, and you have nothing more to say, set done to true and leave text empty. "
@@ -277,6 +280,8 @@ class Actor:
     def _read(self, output: Output, question: Question | None, transcript: Transcript) -> Answer:
         text = output["text"].strip()
         options = question.options if question else ()
+        if output.get("unknown") and self._tells_all_asked(text, question):
+            output = output | {"unknown": False}  # a small model also sets it when its answer is not offered
         picked = self._picked(output, question) if question else []
         if not picked and self._persona.prefers == "options" and (spelled := exact_option(text, options)) is not None:
             picked = [spelled]
@@ -288,6 +293,10 @@ class Actor:
         self._guard(text, question, transcript)
         self._refuse_inventions(text, question, transcript)
         return Answer(text=text, source=_source(output))
+
+    def _tells_all_asked(self, text: str, question: Question | None) -> bool:
+        asked = self._offline.facts_that_settle(question) if question else []
+        return bool(asked) and all(tells(text, value) for name, value in self._persona.flat_facts() if name in asked)
 
     def _picked(self, output: Output, question: Question) -> list[str]:
         picked = [pick for pick in output.get("options", [output.get("option")]) if pick in question.options]

@@ -291,7 +291,8 @@ def _with_format(messages: "Sequence[MessageLikeRepresentation]", schema: Schema
     from langchain_core.messages import HumanMessage, convert_to_messages
 
     history = convert_to_messages(messages)
-    wanted = f"Reply with only a JSON object that fits this schema:\n{json.dumps(schema, ensure_ascii=False)}"
+    shape = json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
+    wanted = f"Reply with only a JSON object that fits this schema:\n{shape}"
     if history and isinstance(history[-1], HumanMessage) and isinstance(history[-1].content, str):
         # Some chat templates refuse two user messages in a row.
         return [*history[:-1], HumanMessage(f"{history[-1].content}\n\n{wanted}")]
