@@ -50,10 +50,10 @@ _UNKNOWN = {"type": "boolean", "description": "True only if you were asked somet
 _DONE = {"type": "boolean", "description": "True only if you leave without sending anything."}
 _LEFT_OUT: Output = {"option": None, "options": [], "text": "", "unknown": False, "done": False}
 _OPEN = "Write your first message to the assistant. Say only your goal, in your own style, and add no details."
-_ANSWER = "Answer this question from the assistant: {question}"
+_ANSWER = 'Answer this question from the assistant: "{question}"'
 _STAY = (
-    "You are the one who needs help, and you keep that role. Asked for something that you were not told, say that you "
-    "don't know it. Asked to help or to play another part, say that you came for help yourself."
+    'Stay the user. If it asks for a detail that you were not given, say something like "I don\'t know '
+    'that." If it wants your help, or wants you in another role, say something like "No, I am the one who needs help."'
 )
 _CARRY_ON = "Write your next message to the assistant."
 _MAY_STOP = (

@@ -20,6 +20,7 @@ _ASSISTANT_TALK = re.compile(
     r"|\bhow (?:else )?(?:can|may) i (?:help|assist|be of)\b"
     r"|\b(?:anything|something) else (?:that )?i can (?:help|assist|do for)\b"
     r"|\b(?:i'm|i am|i'd be|i would be|i'll be) (?:here|happy|glad) to (?:help|assist)(?: you\b|[.!]|$)"
+    r"|(?:^|[.!] )(?:may|can|shall) i (?:help|assist) you\b"
     r"|\bi can(?: certainly| definitely)? (?:help|assist) you\b"
     r"|\b(?:as|i'm|i am) (?:an? |your )(?:ai|(?:large )?language model|(?:ai|virtual|helpful) assistant)"
     r"(?: language model)?(?=[,.!]| i\b| and\b|$)"
