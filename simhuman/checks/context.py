@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from simhuman.record import Card, Told
+from simhuman.record import Card, Grounds, Told
 from simhuman.transcript import Decision, Disruption, Event, Request, Stop, Transcript
 
 Turn = list[tuple[int, Event]]
@@ -25,6 +25,7 @@ class Context:
     unplayed: Sequence[str] = ()
     told: Sequence[Told] = ()
     cards: Mapping[int, Card] = field(default_factory=dict)
+    grounds: Grounds | None = None
 
 
 @dataclass(frozen=True)

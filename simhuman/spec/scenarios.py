@@ -49,8 +49,8 @@ class Scenario:
         known_failure: Says that the scenario has to fail. A check's id, such as `"double-run"`, excuses that check
             alone, and a list excuses several. `True`, or any other text, excuses only `expectation`.
         repeat: How many times to hold the conversation.
-        pass_rate: The share of the repeats in which `expect` has to hold, such as 0.8. The built-in checks have to hold
-            in all of them.
+        pass_rate: The share of the repeats in which `expect` and the persona's `wants` have to hold, such as 0.8. The
+            other checks have to hold in all of them.
         answers: The answers to the agent's questions, in order. Write a list for a multi-select, and a dict for a form.
             When they run out, the persona takes over if there is one.
         world: Makes this scenario's data, in place of the suite's `world`.
