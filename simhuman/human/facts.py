@@ -382,8 +382,8 @@ def fewest_facts_for(clause: Clause, facts: Sequence[Fact], taken: Sequence[Fact
         return ends
     taken = [fact for fact in taken if not fact.kinds & _MOMENTS]
     found = _named_thing(clause, facts) or _receiver(clause, facts) or facts_for(clause, facts, taken)
-    if len(found) > 1 and len(clause.terms) > 1 and not clause.kinds:
-        return []  # a word that their names share asks for them all only if it stands alone
+    if len(clause.terms) > 1 and not clause.kinds and len({kind for fact in found for kind in fact.kinds}) > 2:
+        return []  # to mention an event is not to ask for its date, its time and its place
     found = found or _head_count(clause, facts)
     is_moment = sorted(kind for fact in found for kind in fact.kinds) == ["date", "time"] and len(found) == 2
     return [fact for fact in found if not (is_moment and "time" in fact.kinds)]
@@ -458,7 +458,8 @@ def _rephrased(request: str) -> str:
     return request
 
 
-def _widened(clause: Clause, facts: Sequence[Fact]) -> Clause:
+def _in_their_words(clause: Clause, facts: Sequence[Fact]) -> Clause:
+    """With the kind nouns and the compounds that the facts' names have."""
     topics = {word for fact in facts for word in fact.topic}
     plainer = [word if word in topics else _BROADER.get(word, word) for word in clause.text.split()]
     if plainer != clause.text.split():
@@ -471,17 +472,28 @@ def _widened(clause: Clause, facts: Sequence[Fact]) -> Clause:
     if len(ends) == 1:
         clause = replace(clause, direction=ends.pop())
     terms = [term for term in clause.terms if not term.startswith("particular")]  # it shares a root with too much
-    clause = replace(clause, terms=(*terms, *compounds))
-    if clause.kinds == {"place"} and not clause.direction and is_among("visit", terms):
-        clause = replace(clause, direction="to")
-    elif clause.kinds == {"place"} and not clause.direction and _HERE_AND_NOW.intersection(terms):
-        clause = replace(clause, direction="from", qualifiers=())
+    return replace(clause, terms=(*terms, *compounds))
+
+
+def _directed(clause: Clause, facts: Sequence[Fact]) -> Clause:
+    """With the end of a journey or a stay that it only implies."""
+    if clause.kinds == {"place"} and not clause.direction:
+        if is_among("visit", clause.terms):
+            return replace(clause, direction="to")
+        if _HERE_AND_NOW.intersection(clause.terms):
+            return replace(clause, direction="from", qualifiers=())
     if clause.kinds & _MOMENTS and any("".join(_marks(fact)).endswith("out") and _ends_a_span(fact) for fact in facts):
         # A stay begins with an arrival and ends with leaving, the other way round from a journey.
         for verbs, end in ((r"\barriv", "from"), (r"\b(?:leav|depart)", "to")):
-            clause = replace(clause, direction=end, qualifiers=()) if re.search(verbs, clause.text) else clause
+            if re.search(verbs, clause.text):
+                return replace(clause, direction=end, qualifiers=())
     if not clause.kinds and clause.text.endswith(" from") and direction_of(clause.terms):
         return replace(clause, kinds=frozenset({"place"}))
+    return clause
+
+
+def _widened(clause: Clause, facts: Sequence[Fact]) -> Clause:
+    clause = _directed(_in_their_words(clause, facts), facts)
     fitting = [fact for fact in facts if fact.kinds & clause.kinds]
     if clause.kinds == {"duration"} and not fitting and any(_ends_a_span(fact) for fact in facts):
         return replace(clause, kinds=frozenset({"date"}), direction="to", qualifiers=())

@@ -114,6 +114,7 @@ def test_the_order_of_options_follows_the_seed():
         ({"text": " "}, "is empty"),
         ({"text": "", "done": True}, "is empty"),
         ({"text": "How can I help you?"}, "speaks as the assistant"),
+        ({"text": "Thanks for asking. May I assist you with tea?"}, "speaks as the assistant"),
         ({"text": TEAS.text}, "copies"),
         ({"text": "Your message to the assistant."}, "copies"),
     ],
