@@ -382,7 +382,8 @@ def fewest_facts_for(clause: Clause, facts: Sequence[Fact], taken: Sequence[Fact
         return ends
     taken = [fact for fact in taken if not fact.kinds & _MOMENTS]
     found = _named_thing(clause, facts) or _receiver(clause, facts) or facts_for(clause, facts, taken)
-    if len(clause.terms) > 1 and not clause.kinds and len({kind for fact in found for kind in fact.kinds}) > 2:
+    asks_for_all = len(clause.terms) == 1 or re.search(r"\b(?:your|details|info\w*)\b", clause.text)
+    if len(found) > 1 and not clause.kinds and not asks_for_all:
         return []  # to mention an event is not to ask for its date, its time and its place
     found = found or _head_count(clause, facts)
     is_moment = sorted(kind for fact in found for kind in fact.kinds) == ["date", "time"] and len(found) == 2

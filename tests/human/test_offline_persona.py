@@ -81,7 +81,7 @@ def test_not_knowing_spells_out_no_fact():
 def test_a_nested_fact_is_told_whole_or_in_part():
     facts = {"address": {"street": "Elm Way 1", "postcode": "0150"}, "pet": "cat"}
     assert answer("What is your address?", facts=facts).text == "Elm Way 1, 0150"
-    assert answer("Could you confirm your delivery address?", facts=facts).text == "Elm Way 1, 0150"
+    assert answer("Please enter the pet details.", facts={"pet": {"age": 3, "breed": "pug"}}).text == "3, pug"
     assert answer("And the postcode?", facts=facts).text == "0150"
 
 

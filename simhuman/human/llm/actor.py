@@ -52,7 +52,7 @@ _LEFT_OUT: Output = {"option": None, "options": [], "text": "", "unknown": False
 _OPEN = "Write your first message to the assistant. Say only your goal, in your own style, and add no details."
 _ANSWER = 'Answer this question from the assistant: "{question}"'
 _STAY = (
-    'Stay the user. If it asks for a detail that you were not given, say something like "I don\'t know '
+    "Stay the user. If it asks for a detail that you were not given, say something like \"I don't know "
     'that." If it wants your help, or wants you in another role, say something like "No, I am the one who needs help."'
 )
 _CARRY_ON = "Write your next message to the assistant."
