@@ -103,8 +103,8 @@ def test_to_decline_invents_nothing(text, unknown, is_right):
     assert set(marks(actor)) == (set() if is_right else {"invents no fact"})
 
 
-@pytest.mark.parametrize(("text", "misses"), [("On March 12, 2027.", 0), ("In March.", 1)])
+@pytest.mark.parametrize(("text", "misses"), [("On March 12, 2027.", 0), ("In March.", 5)])
 def test_a_date_counts_in_any_format(text, misses):
     with MockOpenAI({"text": text}) as server:
         scores = score_persona(Persona(name="Ana", goal="Go away.", facts={"date": "2027-03-12"}), server.model())
-    assert len(scores["tells only what is asked"].misses) == misses
+    assert sum(len(score.misses) for score in list(scores.values())[:3]) == misses

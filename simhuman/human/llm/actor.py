@@ -19,7 +19,7 @@ from simhuman.human.llm.guards import (
 from simhuman.human.llm.models import InvalidOutput
 from simhuman.human.offline import OfflinePersona
 from simhuman.human.persona import Persona
-from simhuman.human.wording import closest_option, content_words, exact_option, form_answer, is_among, words
+from simhuman.human.wording import NEGATIONS, closest_option, content_words, exact_option, form_answer, is_among, words
 from simhuman.pauses import Question
 from simhuman.transcript import Answer, AnswerSource, Asked, Reply, Transcript, UserMessage
 
@@ -42,6 +42,7 @@ _PICK_ONE = 'Then set option to the option that says the same, or to "{none}". N
 _PICK_MANY = "Then list the options that say the same, or none if they do not cover it. Name in text those you list."
 _NO_OPTION = "none of these"
 _YES_OR_NO = (["yes"], ["no"])
+_CONDITIONS = frozenset({"and", "but", "if", "or", "only", "unless"})
 T = TypeVar("T")
 Reading = TypeVar("Reading", bound=Answer | None)
 Output = dict[str, Any]
@@ -188,6 +189,12 @@ def _option_for(fact: str, options: Sequence[str]) -> str | None:
     return on_that_day[0] if len(on_that_day) == 1 else closest_option(fact, on_that_day)
 
 
+def _option_told(text: str, told: list[str], options: Sequence[str]) -> str | None:
+    """The option for the one fact that the text tells. A pick would lose a condition, and a yes is never read in."""
+    is_plain = len(told) == 1 and words(told[0]) not in _YES_OR_NO and _CONDITIONS.isdisjoint(words(text))
+    return _option_for(told[0], options) if is_plain else None
+
+
 def _share_a_date(first: str, second: str) -> bool:
     return any(ours.matches(theirs) for ours in values_in(first).dates for theirs in values_in(second).dates)
 
@@ -265,7 +272,9 @@ class Actor:
     ) -> Reading:
         """A model cannot let slip a fact that it was not given. If it then doesn't know, it is given them all."""
         if about := self._asked_facts(question):
-            answer = self._ask(task, fields, transcript, read, about)
+            # Beside the question too, since a small model overlooks the system message.
+            known = bullets([f"{name}: {value}" for name, value in self._persona.flat_facts() if name in about])
+            answer = self._ask([f"What you know about this:\n{known}", *task], fields, transcript, read, about)
             if answer is None or answer.source != "unknown":
                 return answer
         return self._ask(task, fields, transcript, read)
@@ -280,11 +289,13 @@ class Actor:
     def _read(self, output: Output, question: Question | None, transcript: Transcript) -> Answer:
         text = output["text"].strip()
         options = question.options if question else ()
-        if output.get("unknown") and self._tells_all_asked(text, question):
+        told = self._asked_and_told(text, question)
+        if told:
             output = output | {"unknown": False}  # a small model also sets it when its answer is not offered
         picked = self._picked(output, question) if question else []
-        if not picked and self._persona.prefers == "options" and (spelled := exact_option(text, options)) is not None:
-            picked = [spelled]
+        if not picked and self._persona.prefers == "options":
+            meant = exact_option(text, options) or _option_told(text, told, options)
+            picked = [] if meant is None else [meant]
         if picked and question is not None and question.multiple:
             chosen = [option for option in options if option in picked]
             return Answer(text=", ".join(chosen), chosen=chosen, source=_source(output))
@@ -294,9 +305,11 @@ class Actor:
         self._refuse_inventions(text, question, transcript)
         return Answer(text=text, source=_source(output))
 
-    def _tells_all_asked(self, text: str, question: Question | None) -> bool:
+    def _asked_and_told(self, text: str, question: Question | None) -> list[str]:
+        """The values of the facts that settle the question, if the text tells them all and denies nothing."""
         asked = self._offline.facts_that_settle(question) if question else []
-        return bool(asked) and all(tells(text, value) for name, value in self._persona.flat_facts() if name in asked)
+        values = [value for name, value in self._persona.flat_facts() if name in asked]
+        return values if all(tells(text, value) for value in values) and NEGATIONS.isdisjoint(words(text)) else []
 
     def _picked(self, output: Output, question: Question) -> list[str]:
         picked = [pick for pick in output.get("options", [output.get("option")]) if pick in question.options]
