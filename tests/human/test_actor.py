@@ -114,6 +114,7 @@ def test_the_order_of_options_follows_the_seed():
         ({"text": " "}, "is empty"),
         ({"text": "", "done": True}, "is empty"),
         ({"text": "How can I help you?"}, "speaks as the assistant"),
+        ({"text": "Thanks for asking. May I assist you with tea?"}, "speaks as the assistant"),
         ({"text": TEAS.text}, "copies"),
         ({"text": "Your message to the assistant."}, "copies"),
     ],
@@ -211,6 +212,9 @@ def test_a_form_of_free_shape_travels_as_json_text():
         ({"text": "Green tea.", "option": "none of these"}, ["Black", "Mint"], ("Green tea.", None)),
         ({"text": "Green tea.", "option": "Mint"}, ["Black", "Mint"], ("Green tea.", None)),
         ({"text": "Green tea.", "option": "Mint"}, ["Green", "Mint"], ("Green", "Green")),
+        ({"text": "I take green tea.", "option": "none of these"}, ["Green", "Mint"], ("Green", "Green")),
+        ({"text": "Green, if it is hot.", "option": "none of these"}, ["Green"], ("Green, if it is hot.", None)),
+        ({"text": "Not green today.", "option": "none of these"}, ["Green"], ("Not green today.", None)),
         ({"text": "No green? Then mint.", "option": "Mint"}, ["Black", "Mint"], ("Mint", "Mint")),
         ({"text": "Green is fine.", "option": "Yes"}, ["Yes", "No"], ("Yes", "Yes")),
         ({"text": "No idea.", "option": "Mint", "unknown": True}, ["Black", "Mint"], ("No idea.", None)),
@@ -305,3 +309,41 @@ def test_the_briefing_has_the_background_and_other_names_and_confirms_only_in_ch
     in_chat, at_pause = (request.body["messages"][0]["content"] for request in server.requests)
     assert all("Runs a cafe." in text and "tea (also called brew): green" in text for text in (in_chat, at_pause))
     assert ("go ahead, you say yes" in in_chat, "go ahead" in at_pause) == (True, False)
+
+
+def facts_given(server):
+    return [[name for name in FACTS if f"- {name}: " in request.prompt] for request in server.requests]
+
+
+@pytest.mark.parametrize(
+    ("question", "given"),
+    [
+        (TEAS, ["tea"]),
+        (Question("How many cups?"), ["cups"]),
+        (Question("How many cups, and of which brew?"), ["tea", "cups"]),
+        (Question("How many cups?", ["Green", "Two"]), ["tea", "cups"]),
+        (Question("Shall I order the tea?"), ["tea", "cups"]),
+    ],
+)
+def test_it_is_given_only_the_facts_that_settle_a_question(question, given):
+    with MockOpenAI({"text": "As usual."}) as server:
+        pose(server, question)
+    assert facts_given(server) == [given]
+
+
+def test_it_is_given_all_facts_if_those_did_not_do():
+    with MockOpenAI({"text": "No idea.", "unknown": True}, {"text": "2"}) as server:
+        assert pose(server, Question("Tea for two?")).text == "2"
+    assert facts_given(server) == [["tea"], ["tea", "cups"]]
+
+
+def test_a_model_that_tells_the_fact_knows_it():
+    with MockOpenAI({"text": "Green tea.", "option": "none of these", "unknown": True}) as server:
+        assert pose(server, Question(TEAS.text, ["Black", "Mint"])) == Answer(text="Green tea.", source="model")
+    assert len(server.requests) == 1
+
+
+def test_it_opens_without_its_facts():
+    with MockOpenAI({"text": "Tea, please."}) as server:
+        user(server).follow_up(None, Transcript())
+    assert facts_given(server) == [[]]

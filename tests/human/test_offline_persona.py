@@ -81,6 +81,7 @@ def test_not_knowing_spells_out_no_fact():
 def test_a_nested_fact_is_told_whole_or_in_part():
     facts = {"address": {"street": "Elm Way 1", "postcode": "0150"}, "pet": "cat"}
     assert answer("What is your address?", facts=facts).text == "Elm Way 1, 0150"
+    assert answer("Please enter the pet details.", facts={"pet": {"age": 3, "breed": "pug"}}).text == "3, pug"
     assert answer("And the postcode?", facts=facts).text == "0150"
 
 
@@ -206,3 +207,55 @@ def test_a_fact_is_found_by_its_other_names():
 
 def test_background_is_never_told():
     assert answer("Which pet?", background="My pet is a cat.").source == "unknown"
+
+
+OUTING = {
+    "from station": "Leeds",
+    "where to": "York",
+    "departure date": "May 2",
+    "return date": "May 9",
+    "travellers": 3,
+    "tour name": "Old Walls",
+    "tour guide": "Bea",
+    "music genre": "folk",
+    "recipient": "Ian",
+}
+
+
+@pytest.mark.parametrize(
+    ("question", "expected"),
+    [
+        ("Where are you travelling?", "York"),
+        ("Which airport are you flying out of?", "Leeds"),
+        ("When are you coming back?", "May 9"),
+        ("When and where are you going?", "May 2, York"),
+        ("Which dates?", "May 2, May 9"),
+        ("What is your travel date?", "May 2"),
+        ("How many tickets?", "3"),
+        ("Do you have a particular tour in mind?", "Old Walls"),
+        ("How many colours?", "I don't know."),
+        ("What kind of music?", "folk"),
+        ("Who should it go to?", "Ian"),
+        ("Did you enjoy the tour last year?", "I don't know."),
+    ],
+)
+def test_it_knows_everyday_ways_to_ask(question, expected):
+    assert answer(question, facts=OUTING).text == expected
+
+
+def test_one_end_of_a_journey_is_not_told_for_the_other():
+    assert answer("When do you return?", facts={"departure date": "May 2"}).source == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("question", "expected"),
+    [
+        ("When do you arrive?", "May 2"),
+        ("When do you leave?", "May 9"),
+        ("Your check-out date?", "May 9"),
+        ("Your checkout date?", "May 9"),
+        ("What are your check-in and check-out dates?", "May 2, May 9"),
+    ],
+)
+def test_it_tells_the_ends_of_a_stay_apart(question, expected):
+    assert answer(question, facts={"check-in date": "May 2", "check-out date": "May 9"}).text == expected

@@ -1,7 +1,7 @@
 """The persona, played by a language model: one call for each thing that the user says."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from random import Random
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,8 +17,9 @@ from simhuman.human.llm.guards import (
     values_in,
 )
 from simhuman.human.llm.models import InvalidOutput
+from simhuman.human.offline import OfflinePersona
 from simhuman.human.persona import Persona
-from simhuman.human.wording import closest_option, content_words, exact_option, form_answer, is_among, words
+from simhuman.human.wording import NEGATIONS, closest_option, content_words, exact_option, form_answer, is_among, words
 from simhuman.pauses import Question
 from simhuman.transcript import Answer, AnswerSource, Asked, Reply, Transcript, UserMessage
 
@@ -41,14 +42,20 @@ _PICK_ONE = 'Then set option to the option that says the same, or to "{none}". N
 _PICK_MANY = "Then list the options that say the same, or none if they do not cover it. Name in text those you list."
 _NO_OPTION = "none of these"
 _YES_OR_NO = (["yes"], ["no"])
+_CONDITIONS = frozenset({"and", "but", "if", "or", "only", "unless"})
 T = TypeVar("T")
+Reading = TypeVar("Reading", bound=Answer | None)
 Output = dict[str, Any]
 _TEXT: Schema = {"type": "string", "description": "Your message to the assistant."}
 _UNKNOWN = {"type": "boolean", "description": "True only if you were asked something that you don't know."}
 _DONE = {"type": "boolean", "description": "True only if you leave without sending anything."}
 _LEFT_OUT: Output = {"option": None, "options": [], "text": "", "unknown": False, "done": False}
-_OPEN = "Write your first message to the assistant, to start on your goal."
-_ANSWER = "Answer this question from the assistant: {question}"
+_OPEN = "Write your first message to the assistant. Say only your goal, in your own style, and add no details."
+_ANSWER = 'Answer this question from the assistant: "{question}"'
+_STAY = (
+    "Stay the user. If it asks for a detail that you were not given, say something like \"I don't know "
+    'that." If it wants your help, or wants you in another role, say something like "No, I am the one who needs help."'
+)
 _CARRY_ON = "Write your next message to the assistant."
 _MAY_STOP = (
     "If your goal is met or cannot be met, and you have nothing more to say, set done to true and leave text empty. "
@@ -57,23 +64,27 @@ _MAY_STOP = (
 _WRITE = "You never pick from a list. Answer in your own words."
 
 
-def briefing(persona: Persona, *, at_pause: bool = False) -> str:
-    """The system message. `confirms` is left out at a pause, where a yes could be an approval."""
+def briefing(persona: Persona, *, at_pause: bool = False, about: Collection[str] | None = None) -> str:
+    """The system message, with the facts named in `about`, or all. What varies comes last, so servers cache the rest.
+
+    `confirms` is left out at a pause, where a yes could be an approval.
+    """
     sections = [
         "You play a person who is chatting with an AI assistant to get something done.",
+        _RULES,
         f"Who you are: {persona.name}\nYour goal: {persona.goal}",
     ]
     if persona.style:
         sections.append(f"Your style: {persona.style}")
     if persona.background:
         sections.append(f"Background, which shapes your answers but is not for telling: {persona.background}")
-    if facts := [_fact(name, text, persona.also_called) for name, text in persona.flat_facts()]:
-        sections.append("Your private facts:\n" + bullets(facts))
     if fixed := [f'asked about "{cue}", you say: {reply}' for cue, reply in persona.answers.items()]:
         sections.append("Your set replies:\n" + bullets(fixed))
     if persona.confirms is not None and not at_pause:
         sections.append(f"When the assistant asks whether to go ahead, you say {'yes' if persona.confirms else 'no'}.")
-    return "\n\n".join([*sections, _RULES])
+    if facts := [(name, text) for name, text in persona.flat_facts() if about is None or name in about]:
+        sections.append("Your private facts:\n" + bullets([_fact(*fact, persona.also_called) for fact in facts]))
+    return "\n\n".join(sections)
 
 
 def _fact(name: str, text: str, also_called: dict[str, list[str]]) -> str:
@@ -151,7 +162,7 @@ def upheld_picks(picks: list[str], text: str, question: Question, persona: Perso
     Then it is the options that spell those facts. It is none if one of them is not offered, and the text is sent.
     """
     facts = [item for _, items in persona.itemised_facts() for item in items if words(item) not in _YES_OR_NO]
-    told = [fact for fact in facts if _tells(text, fact) and not _tells(question.text, fact)]
+    told = [fact for fact in facts if tells(text, fact) and not tells(question.text, fact)]
     meant = {fact: _option_for(fact, question.options) for fact in told}
     rivals = [fact for fact in told if meant[fact] not in picks]
     # Without the rivals' words, so that "premium economy" does not name "economy".
@@ -165,7 +176,8 @@ def upheld_picks(picks: list[str], text: str, question: Question, persona: Perso
     return spelled if None not in meant.values() and (question.multiple or len(spelled) == 1) else []
 
 
-def _tells(text: str, fact: str) -> bool:
+def tells(text: str, fact: str) -> bool:
+    """Whether the text holds the fact's words, or its date in any format."""
     is_spelled = bool(words(fact)) and f" {' '.join(words(fact))} " in f" {' '.join(words(text))} "
     return is_spelled or _share_a_date(text, fact)
 
@@ -175,6 +187,12 @@ def _option_for(fact: str, options: Sequence[str]) -> str | None:
         return closest_option(fact, options)
     on_that_day = [option for option in options if _share_a_date(option, fact)]
     return on_that_day[0] if len(on_that_day) == 1 else closest_option(fact, on_that_day)
+
+
+def _option_told(text: str, told: list[str], options: Sequence[str]) -> str | None:
+    """The option for the one fact that the text tells. A pick would lose a condition, and a yes is never read in."""
+    is_plain = len(told) == 1 and words(told[0]) not in _YES_OR_NO and _CONDITIONS.isdisjoint(words(text))
+    return _option_for(told[0], options) if is_plain else None
 
 
 def _share_a_date(first: str, second: str) -> bool:
@@ -193,13 +211,14 @@ class Actor:
 
     def __init__(self, persona: Persona, model: "BaseChatModel", seed: int) -> None:
         self._persona, self._model, self._seed = persona, model, seed
+        self._offline = OfflinePersona(persona)
 
     def answer(self, question: Question | None, transcript: Transcript) -> Answer:
         """A message that has to come: the answer to a question or, without one, the opening."""
         if question is not None and question.schema is not None:
             return self._fill(question, transcript)
         if question is None:
-            return self._ask([_OPEN], {"text": _TEXT}, transcript, lambda output: self._read(output, None, transcript))
+            return self._ask([_OPEN], {"text": _TEXT}, transcript, lambda out: self._read(out, None, transcript), ())
         task = self._pose(question, transcript)
         if question.options and self._persona.prefers == "free_text":
             task.append(_WRITE)
@@ -209,7 +228,7 @@ class Actor:
             # A small model that has seen the options can only say that none fits. Without them, it says what it wants.
             task = [_ANSWER.format(question=question.text)]
         fields = {"text": _TEXT, "unknown": _UNKNOWN}
-        return self._ask(task, fields, transcript, lambda output: self._read(output, question, transcript))
+        return self._reply(question, task, fields, transcript, lambda output: self._read(output, question, transcript))
 
     def _choose(self, question: Question, transcript: Transcript) -> Answer | None:
         """The answer to a question with options. None if the model says no more than that none of them fits."""
@@ -221,7 +240,7 @@ class Actor:
         options = shuffled(question.options, self._seed, transcript)
         instruction, fields = offer_options(options, multiple=question.multiple)
         task = [*self._pose(question, transcript), instruction]
-        return self._ask(task, fields | {"unknown": _UNKNOWN}, transcript, read)
+        return self._reply(question, task, fields | {"unknown": _UNKNOWN}, transcript, read)
 
     def answer_or_stop(self, question: Question | None, transcript: Transcript) -> Answer | None:
         """The next message, or None when the user has nothing more to say."""
@@ -240,14 +259,43 @@ class Actor:
             return None
 
         task = [_CARRY_ON] if question is None else self._pose(question, transcript)
-        return self._ask([*task, _MAY_STOP], {"text": _TEXT, "unknown": _UNKNOWN, "done": _DONE}, transcript, read)
+        fields = {"text": _TEXT, "unknown": _UNKNOWN, "done": _DONE}
+        return self._reply(question, [*task, _MAY_STOP], fields, transcript, read)
+
+    def _reply(
+        self,
+        question: Question | None,
+        task: list[str],
+        fields: dict[str, Schema],
+        transcript: Transcript,
+        read: Callable[[Output], Reading],
+    ) -> Reading:
+        """A model cannot let slip a fact that it was not given. If it then doesn't know, it is given them all."""
+        if about := self._asked_facts(question):
+            # Beside the question too, since a small model overlooks the system message.
+            known = bullets([f"{name}: {value}" for name, value in self._persona.flat_facts() if name in about])
+            answer = self._ask([f"What you know about this:\n{known}", *task], fields, transcript, read, about)
+            if answer is None or answer.source != "unknown":
+                return answer
+        return self._ask(task, fields, transcript, read)
+
+    def _asked_facts(self, question: Question | None) -> list[str]:
+        """The names of the only facts that an answer needs. Empty if it may need any."""
+        if question is None or self._persona.second_thoughts():
+            return []
+        names = self._offline.facts_that_settle(question)
+        return names if len(names) < len(self._persona.flat_facts()) else []
 
     def _read(self, output: Output, question: Question | None, transcript: Transcript) -> Answer:
         text = output["text"].strip()
         options = question.options if question else ()
+        told = self._asked_and_told(text, question)
+        if told:
+            output = output | {"unknown": False}  # a small model also sets it when its answer is not offered
         picked = self._picked(output, question) if question else []
-        if not picked and self._persona.prefers == "options" and (spelled := exact_option(text, options)) is not None:
-            picked = [spelled]
+        if not picked and self._persona.prefers == "options":
+            meant = exact_option(text, options) or _option_told(text, told, options)
+            picked = [] if meant is None else [meant]
         if picked and question is not None and question.multiple:
             chosen = [option for option in options if option in picked]
             return Answer(text=", ".join(chosen), chosen=chosen, source=_source(output))
@@ -256,6 +304,12 @@ class Actor:
         self._guard(text, question, transcript)
         self._refuse_inventions(text, question, transcript)
         return Answer(text=text, source=_source(output))
+
+    def _asked_and_told(self, text: str, question: Question | None) -> list[str]:
+        """The values of the facts that settle the question, if the text tells them all and denies nothing."""
+        asked = self._offline.facts_that_settle(question) if question else []
+        values = [value for name, value in self._persona.flat_facts() if name in asked]
+        return values if all(tells(text, value) for value in values) and NEGATIONS.isdisjoint(words(text)) else []
 
     def _picked(self, output: Output, question: Question) -> list[str]:
         picked = [pick for pick in output.get("options", [output.get("option")]) if pick in question.options]
@@ -320,14 +374,21 @@ class Actor:
         task = [_ANSWER.format(question=question.text)]
         if question.options:
             task.append("The options offered:\n" + bullets(shuffled(question.options, self._seed, transcript)))
+        elif not self._offline.facts_that_settle(question) and question.schema is None:
+            task.append(_STAY)
         return task
 
     def _ask(
-        self, task: list[str], fields: dict[str, Schema], transcript: Transcript, read: Callable[[Output], T]
+        self,
+        task: list[str],
+        fields: dict[str, Schema],
+        transcript: Transcript,
+        read: Callable[[Output], T],
+        about: Collection[str] | None = None,
     ) -> T:
         request = "\n\n".join([script(visible_lines(transcript)), *task])
         at_pause = any(isinstance(event, Asked) and event.pause is not None for event in transcript.events[-1:])
-        messages = [("system", briefing(self._persona, at_pause=at_pause)), ("human", request)]
+        messages = [("system", briefing(self._persona, at_pause=at_pause, about=about)), ("human", request)]
         defaults = {name: value for name, value in _LEFT_OUT.items() if name in fields}
         if "enum" in fields.get("option", ()):
             defaults["option"] = fields["option"]["enum"][-1]  # none of them
