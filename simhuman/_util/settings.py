@@ -266,9 +266,11 @@ def _may_explain(miss: Miss, error: BaseException) -> bool:
 
 def _required_fields(error: BaseException | None) -> Iterator[tuple[str, str]]:
     """The variables that a class of pydantic-settings lacks. It reads a copy of the environment, so it is not seen."""
-    while error is not None and not isinstance(error, ValidationError):
+    seen = set()  # an error that is raised again from its own handler is its own cause
+    while error is not None and not isinstance(error, ValidationError) and id(error) not in seen:
+        seen.add(id(error))
         error = error.__cause__ or error.__context__
-    if error is None:
+    if not isinstance(error, ValidationError):
         return
     places = [item["loc"] for item in error.errors() if item["type"] == "missing"]
     kinds: list[Any] = [type(value) for frame, _ in _frames(error) for value in frame.f_locals.values()]

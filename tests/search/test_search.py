@@ -377,3 +377,13 @@ def test_a_run_before_the_pause_is_told_once_whatever_the_reviewer_then_says():
 
     result = only(search(by_hand(provider, act, [refund]), examples=0))
     assert broken(result) == {"unapproved-run"} and any("also shows as rejected-run" in note for note in result.notes)
+
+
+def test_an_error_that_is_its_own_cause_ends_the_conversation():
+    def fails(state):
+        error = KeyError("inner")
+        error.__cause__ = RuntimeError("outer")
+        error.__cause__.__cause__ = error
+        raise error
+
+    assert broken(Suite(one_node(fails), scenarios=[Fuzz(examples=0)]).run(exit_first=True)) == {"agent-crash"}
