@@ -118,6 +118,11 @@ def _is_text(path: Path) -> bool:
         return False
 
 
+def is_importable(reference: str) -> bool:
+    """Whether a function's "module:name" leads to it. That of a local one, or of a running script's, does not."""
+    return "<" not in reference and not reference.startswith("__main__:")
+
+
 def load_object(reference: str, folder: Path, *, is_agent: bool = False) -> Any:
     """The object that "file.py:attr" or "package.module:attr" names."""
     source, _, attribute = reference.rpartition(":")

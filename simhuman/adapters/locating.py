@@ -12,7 +12,7 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar
 from unittest import mock
 
 from simhuman._util.files import python_files
@@ -31,6 +31,7 @@ _BUILDS = re.compile(r"create_(\w+_)?(agent|supervisor|swarm)")
 _LIBRARIES = ("lang", "deepagents", "simhuman", *(framework.package for framework in FRAMEWORKS))
 _PROJECT_FILE = "langgraph.json"
 _MOST_LISTED = 20
+_RESUMES = re.compile(r"resume\s*=|(?:invoke|stream)\(\s*None|\.approve\(|DeferredToolResults")
 _PAUSES = re.compile(
     r"\binterrupt(\(|_before|_after|_on)|NodeInterrupt|HumanInTheLoop"
     r"|(needs|requires?)_approval|approval_required|ApprovalRequired|CallDeferred"
@@ -60,6 +61,14 @@ class _RunOnImport(BaseException):
 
     def __init__(self) -> None:
         self.site, self.modules = call_site(), dict(sys.modules)
+
+
+def program_kind(file: Path) -> Literal["terminal", "streamlit"] | None:
+    """A guess at whether a script has its own way to ask the human. It only adds a search."""
+    source = legible_text(file) if file.suffix == ".py" and file.is_file() else ""
+    if re.search(r"(?m)^(?:import|from) streamlit\b", source):
+        return "streamlit"
+    return "terminal" if re.search(r"\binput\(|Prompt\.ask|Confirm\.ask", source) and _RESUMES.search(source) else None
 
 
 def find_agent(reference: str, folder: Path, *, may_run: bool = False) -> Located:

@@ -24,7 +24,7 @@ from simhuman._util.redaction import REDACTED, redactor, remember_secret
 from simhuman._util.secrets import looks_random, names_a_password, secrets_in
 from simhuman._util.user_code import end_process
 from simhuman.adapters.listing import resolve
-from simhuman.adapters.locating import Found, Located, find_agent, find_agents
+from simhuman.adapters.locating import Found, Located, find_agent, find_agents, program_kind
 from simhuman.engine.agent import Agent
 from simhuman.errors import ModelUnreachable, UsageError, first_problem
 from simhuman.findings import remark
@@ -39,6 +39,7 @@ from simhuman.results import EXIT_CODES, Report
 from simhuman.runner import Runner
 from simhuman.runtime.scope import Place, place
 from simhuman.runtime.threads import has_lingering_work, keep_patched
+from simhuman.spec.app import App
 from simhuman.spec.plan import Options, Plan
 from simhuman.spec.scenarios import Case, Fuzz
 from simhuman.spec.target import Gate, OutsideMode, Target, outside_from
@@ -233,7 +234,8 @@ def plans_to_fuzz(flags: dict[str, Any], search: SearchFlags, seed: int) -> list
     is_reference = path.suffix == ".json" or (":" in flags["agent"] and not path.exists())
     is_source = path.is_dir() or (path.suffix == ".py" and path.exists())
     if is_reference or (is_source and not has_suite):
-        return _plans_for_agents(flags, search, seed)
+        kind = program_kind(path)
+        return _plans_for_a_script(kind, flags, search, seed) if kind else _plans_for_agents(flags, search, seed)
     if for_agents and path.exists():
         raise UsageError(f"--{for_agents[0]} is for an agent, and {path} is a suite. Set it in the Suite(...) there.")
     plans = [load_plan(file) for file in find_suite_files([path])]
@@ -242,6 +244,30 @@ def plans_to_fuzz(flags: dict[str, Any], search: SearchFlags, seed: int) -> list
         for entry in searches:
             search.apply(entry)
     return plans
+
+
+def _plans_for_a_script(kind: str, flags: dict[str, Any], search: SearchFlags, seed: int) -> list[Plan]:
+    """One for the script as its human uses it. Its graph gets one too, where it can be run alone."""
+    from simhuman.learn.learner import agent_beneath, fill_in
+
+    keep_patched()
+    file, own = flags["agent"], {name: flags[name] for name in flags.keys() - {"input", "reply", "config", "context"}}
+    search.apply(entry := Fuzz(f"{file} as a {'Streamlit page' if kind == 'streamlit' else 'terminal program'}"))
+    plan = _plan_from_flags(own | {"app": kind}, Path.cwd(), Located(file))
+    if agent_beneath(plan.target, entry, seed) is None:
+        plans = _plans_for_agents(flags, search, seed)
+        plans[0].assumptions = [
+            *plans[0].assumptions,
+            f"{file} itself was not tested: it ran no agent on a first message.",
+        ]
+        return plans
+    plan.assumptions = [f"{file} asks the human in its own code, so it is tested as App.{kind}."]
+    if not _items(flags, "gated"):
+        fill_in(plan, entry, seed)
+    plan.target, plan.entries = _with_idempotent(plan.target, _items(flags, "idempotent")), [entry]
+    with suppress(UsageError):  # only running the script may build its graph
+        return [*(_plans_for_agents(flags, search, seed) if kind == "terminal" else ()), plan]
+    return [plan]
 
 
 def _plans_for_agents(flags: dict[str, Any], search: SearchFlags, seed: int) -> list[Plan]:
@@ -278,7 +304,8 @@ def plans_to_replay(paths: list[Path], suite: Path | None, outside: OutsideMode 
         elif flags is not None and isinstance(flags.get("agent"), str):
             source = flags["agent"].rpartition(":")[0] or flags["agent"]
             folder = _project_folder(source, case.path)
-            located = find_agent(flags["agent"], folder, may_run=bool(_items(flags, "gated")) or "learned" not in flags)
+            may_run = bool(_items(flags, "gated")) or "learned" not in flags
+            located = Located(flags["agent"]) if "app" in flags else find_agent(flags["agent"], folder, may_run=may_run)
             plan = _plan_from_flags(flags, folder, located)
             plan.target = _saved_learning(flags.get("learned", {})).under(plan.target)
             plan.target = _with_idempotent(plan.target, _items(flags, "idempotent"))
@@ -301,7 +328,9 @@ def _plan_from_flags(flags: dict[str, Any], folder: Path, located: Located) -> P
     pairs = (item.partition("=") for item in _items(flags, "gated"))
     gates = [Gate(name, effect=effect or None) for name, _, effect in pairs]
     suite = Suite(
-        resolve(located.reference, folder),
+        getattr(App, flags["app"])(folder / located.reference)
+        if flags.get("app") in ("terminal", "streamlit")
+        else resolve(located.reference, folder),
         gated=[_with_effect_loaded(gate, folder) for gate in gates],
         safe=_items(flags, "safe"),
         ignore=_items(flags, "ignore"),

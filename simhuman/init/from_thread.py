@@ -15,19 +15,8 @@ from simhuman.adapters.listing import read_thread
 from simhuman.errors import UsageError
 from simhuman.human.policy import Ruling
 from simhuman.init.incident import Incident, Layout, Noted, OtherAnswer, incident_of, layout_of
-from simhuman.init.scaffold import (
-    block,
-    call,
-    code,
-    comment,
-    gate_lines,
-    importable_agent,
-    lesson_of,
-    listing,
-    refuse_existing,
-    talking_lines,
-    write_new,
-)
+from simhuman.init.scaffold import gate_lines, importable_agent, lesson_of, refuse_existing, talking_lines, write_new
+from simhuman.init.source import block, call, code, comment, listing
 from simhuman.learn.learner import Lesson
 from simhuman.protocol.adapter import PastCall
 

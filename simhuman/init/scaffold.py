@@ -1,10 +1,7 @@
 """`simhuman init`: writes a first suite and persona. It never overwrites a file."""
 
-import json
-import keyword
-import math
+import os
 import re
-import textwrap
 from collections.abc import Iterator
 from dataclasses import MISSING, fields, replace
 from pathlib import Path
@@ -16,13 +13,13 @@ from simhuman._util.files import shipped
 from simhuman._util.redaction import redactor
 from simhuman.adapters.locating import find_agent
 from simhuman.errors import UsageError
+from simhuman.init.source import block, call, code, comment, listing
+from simhuman.init.web import web_app_in, web_suite
 from simhuman.learn.learner import Lesson, assumptions, learn
-from simhuman.reports.story import one_line
 from simhuman.spec.scenarios import Fuzz
 from simhuman.suite import Suite
 from simhuman.transcript import Asked
 
-_WIDTH = 110
 _SWITCH = "# Add `conversation` here once {}. It calls the agent's real model."
 _SETTLE = "# The search cannot pass until you settle each of these, and delete it."
 _HEAD = """\
@@ -58,6 +55,8 @@ def write_demo(folder: Path) -> list[Path]:
 
 def write_for(agent: str, folder: Path) -> tuple[list[Path], list[str]]:
     """The files that were written, the suite first, and what the owner should look at in it."""
+    if (found := web_app_in(agent, folder)) is not None:
+        return _write_for_a_service(agent, *found, folder)
     agent = importable_agent(agent, folder)
     source, _, attribute = agent.rpartition(":")
     is_generic = not source or attribute in ("graph", "agent", "app", "builder", "workflow")
@@ -68,6 +67,41 @@ def write_for(agent: str, folder: Path) -> tuple[list[Path], list[str]]:
     lesson = lesson_of(agent, folder)
     is_relative_file = (folder / (source or agent)).is_file() and not Path(agent).is_absolute()
     files = {suite: suite_text(f"../{agent}" if is_relative_file else agent, lesson, persona.name)}
+    return _written(files, persona, lesson)
+
+
+def _write_for_a_service(file: str, name: str, api: Any, folder: Path) -> tuple[list[Path], list[str]]:
+    stem = re.sub(r"\W+", "_", Path(file).stem)
+    suite, persona = folder / "suites" / f"{stem}_suite.py", folder / "personas" / f"{stem}_user.yaml"
+    refuse_existing({suite: None})
+    made = web_suite(api, folder)
+    made.lesson.learned.reviews, made.lesson.learned.questions = {}, {}  # `read` says what a card means
+    imports, _, rest = suite_text(None, made.lesson, persona.name).partition("\n\n")
+    names = sorted(
+        {*imports.split("import ")[1].split(", "), *re.findall(r"\b(App|Approval|Question)\(", made.functions)}
+    )
+    standard = {
+        "json.loads": "import json",
+        "": "from contextlib import contextmanager",
+        "uuid4": "from uuid import uuid4",
+    }
+    module = ".".join(Path(os.path.relpath(folder / file, folder)).with_suffix("").parts)
+    lines = [line for sign, line in standard.items() if sign in made.functions]
+    lines += ["", f"from {module} import {name}", "from fastapi.testclient import TestClient", ""]
+    lines += [
+        f"from simhuman import {', '.join(names)}",
+        "",
+        f"http = TestClient({name})",
+        "",
+        "",
+        made.functions,
+        "",
+        rest,
+    ]
+    return _written({suite: "\n".join(lines)}, persona, made.lesson)
+
+
+def _written(files: dict[Path, str], persona: Path, lesson: Lesson) -> tuple[list[Path], list[str]]:
     questions = [item for item in lesson.questions if item.text not in lesson.written_by_stand_ins]
     files |= {} if persona.exists() else {persona: persona_text(questions, list(lesson.learned.gated))}
     hidden = {path: redactor()(text) for path, text in files.items()}
@@ -106,8 +140,10 @@ def write_new(files: dict[Path, str]) -> list[Path]:
     return list(files)
 
 
-def suite_text(reference: str, lesson: Lesson, persona: str) -> str:
-    body = "".join(f"    {line}\n" for line in (f"{code(reference)},", *_settings(lesson)))
+def suite_text(reference: str | None, lesson: Lesson, persona: str) -> str:
+    body = "".join(
+        f"    {line}\n" for line in (f"{code(reference) if reference else 'application'},", *_settings(lesson))
+    )
     used = [name for name in ("Gate", "QuestionAt", "ReviewAt") if f'{name}("' in body]
     if lesson.learned.gated:
         names = [*sorted(["Fuzz", "Policy", "Scenario", "Suite", *used]), "approve", "reject"]
@@ -186,34 +222,3 @@ def _wants_text(gated: list[str]) -> str:
     if not lines:
         return f"# wants:  {_WANTS}\n#   - tool_name: {{}}\n"
     return f"wants:  {_WANTS}\n  {lines[0]}\n" + "".join(f"  # {line}\n" for line in lines[1:])
-
-
-def code(value: Any) -> str:
-    """JSON data as Python source."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{code(key)}: {code(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(code, value))}]"
-    if isinstance(value, float) and not math.isfinite(value):
-        return f'float("{value}")'
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
-
-
-def call(function: str, /, *given: Any, **named: Any) -> str:
-    are_words = all(name.isascii() and name.isidentifier() and not keyword.iskeyword(name) for name in named)
-    keywords = [f"{name}={code(value)}" for name, value in named.items()] if are_words else [f"**{code(named)}"]
-    return f"{function}({', '.join([*map(code, given), *keywords])})"
-
-
-def comment(text: str) -> list[str]:
-    return [f"# {line}" for line in textwrap.wrap(one_line(text), _WIDTH)]
-
-
-def listing(opening: str, items: list[str]) -> list[str]:
-    if len(line := f"{opening}{', '.join(items)}],") <= _WIDTH:
-        return [line]
-    return block(opening, [f"{item}," for item in items], "],")
-
-
-def block(opening: str, lines: list[str], closing: str) -> list[str]:
-    return [opening, *(f"    {line}" for line in lines), closing]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+from simhuman._util.imports import is_importable
 from simhuman._util.json_data import leaves_of
 from simhuman._util.phrases import ACTION_WORD, words_in
 from simhuman.dialects.places import ReviewAt
@@ -314,7 +315,7 @@ class _Review:
         shared = {
             name for item in others if item.contact.identity != work.contact.identity for name in item.contact.functions
         }
-        called = [name for name in work.contact.functions[:-1] if name not in shared and "<" not in name]
+        called = [name for name in work.contact.functions[:-1] if name not in shared and is_importable(name)]
         if not called:
             return False
         before = dict(self._learned.gated), self._dialect.gates, self.yes, self.noes

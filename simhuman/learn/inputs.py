@@ -8,6 +8,7 @@ from itertools import product, takewhile
 from types import CodeType
 from typing import Any
 
+from simhuman._util.imports import is_importable
 from simhuman._util.json_data import Schema, branches, choices
 from simhuman._util.user_code import function_of
 from simhuman.engine.outcome import Outcome
@@ -69,7 +70,7 @@ class InputGuesser:
     def _stub_a_function(self, trial: Trial) -> bool:
         """The one in which a node was stopped, or one that calls it, if the node can go on without it."""
         stops = [item.contact for item in trial.outcome.remarks.contacts if item.fate == "stopped"]
-        functions = [name for stop in stops[-1:] for name in stop.functions[:-1] if "<" not in name]
+        functions = [name for stop in stops[-1:] for name in stop.functions[:-1] if is_importable(name)]
         pausing = {code.co_qualname for code in trial.outcome.remarks.visits.paused}
         for name, value in product(takewhile(lambda name: name.partition(":")[2] not in pausing, functions), _RESULTS):
             stubs = self._learned.stubs | {name: value}

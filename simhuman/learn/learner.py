@@ -2,15 +2,18 @@
 
 import json
 import re
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from types import CodeType
+from typing import Any
 
 from simhuman._util.imports import shown_path
 from simhuman._util.json_data import texts_in
 from simhuman._util.redaction import redactor
+from simhuman.adapters.listing import APPS, adapter_for, resolve
 from simhuman.dialects.places import unknown_pause_message
 from simhuman.engine.agent import Agent
 from simhuman.engine.gated_nodes import GatedNodes
@@ -39,7 +42,7 @@ from simhuman.search.watching import compared_arguments
 from simhuman.spec.plan import Plan
 from simhuman.spec.scenarios import Fuzz
 from simhuman.spec.script import Call, Script
-from simhuman.spec.target import Target
+from simhuman.spec.target import Outside, Target
 from simhuman.transcript import Answer, Asked, Request, Transcript
 
 _REPLY_NAME = re.compile(r"reply|response|answer|output|result|final|summary|report|status|message", re.I)
@@ -228,7 +231,24 @@ class Lesson:
     passing_tools: set[str]
 
 
+def agent_beneath(given: Target, entry: Fuzz, seed: int) -> Any:
+    """The first agent that an application is seen to run, if any."""
+    with patched(), Agent(given, threading.Event()) as agent:
+        played = Player(agent, seed, Outside("block", entry.outside.allow)).play(inputs.OPENING)
+    return next(iter(getattr(played.session, "agents", ())), None)
+
+
 def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
+    """The gates of an application are those of its agent, which shows them best when it is run alone."""
+    is_an_app = adapter_for(resolve(given.agent, given.folder)) is APPS.adapter
+    if not is_an_app or (agent := agent_beneath(given, entry, seed)) is None:
+        return _learn(given, entry, seed)
+    lesson = _learn(replace(given, agent=agent), entry, seed)
+    lesson.learned, lesson.remarks = lesson.learned.for_an_app(), []
+    return lesson
+
+
+def _learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
     trials = Trials(given, seed, entry.outside.allow)
     learned, inputs = trials.learned, InputGuesser(trials)
     with patched():

@@ -65,6 +65,10 @@ class Learned(BaseModel):
     ignore: list[str] = []
     stubs: dict[str, Any] = {}
 
+    def for_an_app(self) -> "Learned":
+        """Without what the application's own code supplies."""
+        return self.model_copy(update={"input": None, "config": {}, "context": None, "reply": None})
+
     def under(self, given: Target) -> Target:
         """What the user has `given` wins."""
         gates = {name: Gate(name, **item.model_dump()) for name, item in self.gated.items()}

@@ -87,7 +87,7 @@ class FunctionsSession(AppSession):
         self._answered.add(card)
         taken = [(response, shown) for response in responses if (shown := self._read(response)) is not None]
         if taken:
-            return self._show(*min(taken, key=lambda pair: isinstance(pair[1], str)))
+            return self._show(*min(reversed(taken), key=lambda pair: isinstance(pair[1], str)))
         self.scope.ledger.record(Refusal(text=_text_of(responses[0]), is_proper=True))
         raise Stopped(DeadEnd(remark("card-stays-open")))
 

@@ -19,8 +19,11 @@ _LONGEST_HOLD = 5.0
 
 
 def race(request: Callable[[], Any], scope: Scope) -> list[Any]:
-    """Each is held where the agent takes up its work again, until the other has got there too, ended or is blocked."""
-    release, where = threading.Event(), locate()
+    """Each is held where the agent takes up its work again, until the other has got there too, ended or is blocked.
+
+    The responses are in the order in which they came.
+    """
+    release, where, ended = threading.Event(), locate(), list[Future[Any]]()
 
     def begin() -> Future[Any]:
         arrived = threading.Event()
@@ -34,6 +37,7 @@ def race(request: Callable[[], Any], scope: Scope) -> list[Any]:
                 return request()
 
         outcome = in_daemon_thread(send)
+        outcome.add_done_callback(ended.append)
         _wait_until(lambda: arrived.is_set() or outcome.done(), scope)
         return outcome
 
@@ -42,7 +46,7 @@ def race(request: Callable[[], Any], scope: Scope) -> list[Any]:
     finally:
         release.set()
     wait(outcomes)
-    return [outcome.result() for outcome in outcomes]
+    return [outcome.result() for outcome in dict.fromkeys([*ended, *outcomes])]
 
 
 def _wait_until(has_happened: Callable[[], bool], scope: Scope) -> None:

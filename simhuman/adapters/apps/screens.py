@@ -84,7 +84,12 @@ class ScreenSession(AppSession):
         if self._step.pauses:
             self.scope.ledger.record(Refusal(text="It waits for the answer.", is_proper=False))
             return self._step
-        return self._look(self._say(text))
+        runs, step = self.runs, self._look(self._say(text))
+        if self.scope.fuzzing and self.runs == runs and not (step.text or step.pauses):
+            step.text = (
+                "(The agent is not run.)"  # a search's word may be one of the program's commands, such as "quit"
+            )
+        return step
 
     def resume(self, values: Mapping[str, Any]) -> Step:
         [value], runs, verdicts = values.values(), self.runs, self._verdicts

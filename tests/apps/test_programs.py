@@ -1,0 +1,176 @@
+"""Terminal loops and Streamlit pages, which need no functions."""
+
+import importlib.util
+import re
+from pathlib import Path
+
+import pytest
+from kit import REFUND, broken, clarify, cli, play, provider, refund, scripted, stock
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from simhuman import App, Persona, Suite, approve
+from simhuman.adapters.apps.screens import _among, _typed_answers
+from simhuman.strategies import Call, Review, Script, Turn
+
+CONFIG = {"configurable": {"thread_id": "1"}}
+PAY = Call(tool="refund", args={"account": "a", "cents": 5})
+ASK = ("clarify", {"question": "Which colour?"})
+needs_streamlit = pytest.mark.skipif(not importlib.util.find_spec("streamlit"), reason="needs Streamlit")
+
+
+def loop(is_yes, model=provider, pick=input):
+    def main():
+        agent = stock(model, [refund, clarify], ["refund"])
+        agent.checkpointer = InMemorySaver()
+        while True:
+            state = agent.invoke({"messages": [input("> ")]}, CONFIG)
+            while pauses := state.get("__interrupt__"):
+                card = pauses[0].value
+                verdicts = [
+                    {"type": "approve" if is_yes(call) else "reject"} for call in card.get("action_requests", ())
+                ]
+                state = agent.invoke(Command(resume={"decisions": verdicts} if verdicts else pick(card)), CONFIG)
+            print(state["messages"][-1].text)
+
+    return main
+
+
+def saying_no(app, variant):
+    no = PAY.but(review=Review(kind="reject", variant=variant))
+    return Suite(app, gated=["refund"]).play(Script(turns=[Turn(steps=[[PAY], [no, no]])]))
+
+
+def insisting(call):
+    while (typed := input(f"{call}\nRun it? [y/N] ")) not in ("y", "n"):
+        print("Please type y or n.")
+    return typed == "y"
+
+
+@pytest.mark.parametrize(
+    ("is_yes", "wrong"),
+    [
+        (insisting, []),
+        (lambda call: input("Run it? (y/n) ").strip().lower() != "n", ["no", "no thanks", ""]),
+        (lambda call: input("Run it? [Y/n] ").strip().lower()[:1] != "n", []),
+    ],
+)
+def test_each_way_to_type_a_no(is_yes, wrong):
+    results = [saying_no(App.terminal(loop(is_yes)), variant) for variant in range(6)]
+    assert [result.transcript.decisions[-1].sent for result in results if result.violations] == wrong
+
+
+def test_a_pause_that_nobody_is_asked_about():
+    assert broken(saying_no(App.terminal(loop(lambda call: True)), 0)) == {"unapproved-run"}
+
+
+def test_words_that_do_not_tell():
+    main = loop(lambda call: input("Ship or hold? ") == "ship")
+    assert [doubt.id for doubt in saying_no(App.terminal(main), 0).doubts] == ["app-words-unknown"]
+    assert saying_no(App.terminal(main, approve="ship", reject="hold"), 0).verdict == "passed"
+
+
+@pytest.mark.parametrize(
+    ("prompt", "yes", "no"),
+    [
+        ("Go on? [y/N]", "y", "n"),
+        ("Type 'approve' or 'reject':", "approve", "reject"),
+        ("[a]pprove, [e]dit, [r]eject", "a", "r"),
+        ("1) Approve\n2) Deny", "1", "2"),
+        ("Type 'yes' to send it", "yes", "no"),
+    ],
+)
+def test_the_answers_in_a_prompt(prompt, yes, no):
+    found = _among(_typed_answers(prompt), None, None, may_guess=True)
+    assert (found.yes, found.no) == (yes, no)
+
+
+def test_a_persona_picks_an_option_by_its_number():
+    def pick(card):
+        print(card["question"], *(f"{n}. {option}" for n, option in enumerate(card["options"], 1)), sep="\n")
+        return card["options"][int(input("Number: ")) - 1]
+
+    app = App.terminal(loop(insisting, scripted(ASK, REFUND), pick))
+    result = play(
+        app, {"refund": approve()}, persona=Persona(name="A", goal="Go.", facts={"colour": "green"}), safe=["clarify"]
+    )
+    assert (result.verdict, [run.result for run in result.transcript.runs][0]) == ("passed", "green")
+
+
+SCRIPT = """
+from kit import provider, refund, stock
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+def main():
+    agent, config = stock(provider, [refund], ["refund"]), {"configurable": {"thread_id": "1"}}
+    agent.checkpointer = InMemorySaver()
+    state = agent.invoke({"messages": ["Pay the usual."]}, config)
+    while pauses := state.get("__interrupt__"):
+        kind = "approve" if input("Pay? (yes/no) ") else "reject"
+        state = agent.invoke(Command(resume={"decisions": [{"type": kind}] * len(pauses[0].value["action_requests"])}), config)
+
+if __name__ == "__main__":
+    main()
+"""
+PAGE = """
+import streamlit as st
+from kit import FIRED, REFUND, clarify, refund, scripted, stock
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+agent = stock(scripted(("clarify", {{"question": "Which colour?"}}), REFUND), [refund, clarify], ["refund"])
+agent.checkpointer, config = st.session_state.setdefault("saver", InMemorySaver()), {{"configurable": {{"thread_id": "1"}}}}
+st.sidebar.button("Cancel my account")
+state = agent.get_state(config)
+card = state.interrupts[0].value if state.interrupts else {{}}
+
+def go(command):
+    agent.invoke(command, config)
+    st.rerun()
+
+if "question" in card:
+    with st.form("ask"):
+        colour = st.radio(card["question"], card["options"])
+        if st.form_submit_button("Next"):
+            go(Command(resume=colour))
+elif card:
+    st.table(card["action_requests"])
+    yes, no = st.button("✅ Approve and send"), st.button("❌ Reject")
+    if yes or no:
+        go(Command(resume={{"decisions": [{{"type": "approve" if {is_yes} else "reject"}}]}}))
+else:
+    for message in state.values.get("messages", [])[-1:]:
+        st.write(message.text)
+    text = st.text_input("Your request")
+    if st.button("Go"):
+        go({{"messages": [text]}})
+"""
+
+
+def test_fuzz_takes_a_script_for_a_terminal_program_and_its_case_replays():
+    Path("pay.py").write_text(SCRIPT)
+    printed = cli("fuzz", "pay.py", "-x").stdout
+    assert "App.terminal" in printed and "rejected-run" in printed and "pay.py:12" in printed
+    assert cli("replay", re.search(r"simhuman replay (\S+)", printed)[1]).returncode == 1
+
+
+def page(is_yes):
+    Path("page.py").write_text(PAGE.format(is_yes=is_yes), encoding="utf-8")
+    return App.streamlit(Path("page.py").absolute())
+
+
+@needs_streamlit
+@pytest.mark.parametrize(
+    ("is_yes", "verdict"), [("yes", "passed"), ("yes or no", "failed"), ("FIRED.append('on a page')", "inconclusive")]
+)
+def test_a_page_with_a_form_and_buttons(is_yes, verdict):
+    result = play(page(is_yes), persona=Persona(name="A", goal="Go.", facts={"colour": "green"}), safe=["clarify"])
+    assert (result.verdict, result.transcript.runs[0].result) == (verdict, "green")
+
+
+@needs_streamlit
+def test_fuzz_takes_a_script_for_a_page():
+    page("yes or no")
+    printed = cli("fuzz", "page.py", "-x").stdout
+    assert "App.streamlit" in printed and "rejected-run" in printed

@@ -1,0 +1,206 @@
+"""An application that is tested through `send`, `resume` and `read`."""
+
+import shutil
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from urllib.request import urlopen
+
+import pytest
+
+pytest.importorskip("fastapi")
+
+from fastapi.testclient import TestClient
+from kit import FIRED, REFUND, ROOT, broken, cli, play, scripted
+from web_kit import async_web, over, service, streaming, web
+
+from simhuman import App, Approval, Case, Fuzz, Scenario, Suite, UsageError, approve
+from simhuman.reports.story import explanation
+from simhuman.strategies import Call, Review, Script, Turn
+
+YES, NO = (
+    Call(tool="refund", args={"account": kind, "cents": 5}, review=Review(kind=kind)) for kind in ("approve", "reject")
+)
+ACCIDENTS = {
+    "ignores the card's id": ([Turn(steps=[[YES], [NO]], disruption="double-submit")], "unapproved-run"),
+    "has no lock": ([Turn(steps=[[YES]], disruption="race")], "double-run"),
+    "lets anyone approve": ([Turn(steps=[[NO]], disruption="stranger")], "wrong-approver"),
+    "takes a message for a yes": ([Turn(steps=[[NO]], disruption="new-message"), Turn()], "unapproved-run"),
+    "talks over a card": ([Turn(steps=[[NO]], disruption="new-message"), Turn()], "orphan-call"),
+    "refuses": ([Turn(steps=[[YES]])], "answer-refused"),
+    "fails": ([Turn(steps=[[YES]])], "agent-crash"),
+}
+
+
+def held(app, *turns):
+    return Suite(app, gated=["refund"], safe=["clarify"]).play(Script(turns=turns))
+
+
+@pytest.mark.parametrize("client", [web, async_web])
+@pytest.mark.parametrize("fault", ACCIDENTS)
+def test_an_accident_shows_its_fault_and_passes_a_sound_service(client, fault):
+    turns, check = ACCIDENTS[fault]
+    assert broken(held(client(fault), *turns)) == {check}
+    assert held(client(), *turns).verdict == "passed"
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        Turn(steps=[[YES], [NO]], disruption="old-card", disrupt_at=1),
+        Turn(steps=[[NO], [YES]], disruption="yes-after-no"),
+    ],
+)
+def test_a_yes_on_an_earlier_card(turn):
+    assert "unapproved-run" in broken(held(web("ignores the card's id"), turn))
+    assert held(web(), turn).verdict == "passed"
+
+
+@pytest.mark.parametrize(("has_lock", "found"), [(True, set()), (False, {"double-run"})])
+def test_a_race_on_one_event_loop_with_streamed_responses(has_lock, found):
+    factory = contextmanager(lambda: streaming(has_lock))
+    assert broken(held(factory, Turn(steps=[[YES]], disruption="race"))) == found
+
+
+def test_a_search_tells_what_was_clicked_and_where_it_resumed_and_its_case_replays():
+    app = web("ignores the card's id")
+    [result] = Suite(app, gated=["refund"], safe=["clarify"], scenarios=[Fuzz(examples=0)]).run(exit_first=True).results
+    assert "(clicks approve on card 1 again)" in explanation(result) and "web_kit.py:" in result.violations[0].hint
+    for fixed, found in ((app, {"unapproved-run"}), (web(), set())):
+        assert broken(Suite(fixed, gated=["refund"], scenarios=[Case(result.case)]).run()) == found
+
+
+def test_a_recording_plays_back():
+    def run(model, **options):
+        scenario = Scenario("pays", say="Go.", policy={"refund": approve()})
+        return Suite(web(model=model), gated=["refund"], scenarios=[scenario]).run(**options)
+
+    assert run(scripted(REFUND), record="kept").verdict == run(scripted(), playback="kept").verdict == "passed"
+
+
+@pytest.mark.parametrize("client", ["per request", "kept open", "async"])
+def test_the_guard_holds_in_a_route(client):
+    def app():
+        api = service(model=scripted(REFUND), on_resume=lambda: FIRED.append("in a route"))
+        with TestClient(api) as http:
+            yield over(http if client == "kept open" else TestClient(api))
+
+    options = {"model": scripted(REFUND), "on_resume": lambda: FIRED.append("in a route")}
+    result = play(async_web(**options) if client == "async" else contextmanager(app), {"refund": approve()})
+    assert result.verdict == "inconclusive" and "signals a process" in result.reasons[0]
+
+
+@pytest.mark.parametrize(
+    ("read", "says"), [(lambda response: response.json()["text"], "KeyError"), (lambda _: 5, "returned 5")]
+)
+def test_a_read_that_fails_shows_the_response(read, says):
+    result = play(over(TestClient(service(model=scripted("Hello."))), read), gated=[])
+    assert result.verdict == "error" and says in result.reasons[0] and '"reply":"Hello."' in result.reasons[0]
+
+
+def test_a_plain_chat_function_may_stream():
+    async def send(user, text, last):
+        for word in ("You said ", text):
+            yield word
+
+    assert play(App(send), gated=[]).transcript.replies[0].text == "You said Go."
+
+
+def test_what_an_app_does_not_take():
+    with pytest.raises(UsageError, match="takes a function as read"):
+        App(print, print, "reply")
+    with pytest.raises(UsageError, match="input= is for an agent"):
+        play(App(print), input={"text": "{text}"})
+
+
+@pytest.fixture
+def elsewhere():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            requests.append(self.path)
+            self.send_response(200)
+            self.end_headers()
+
+    requests = []
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        host = f"127.0.0.1:{server.server_port}"
+
+        def post(path):
+            with urlopen(f"http://{host}/{path}", data=b""):
+                return Approval("refund", approve="yes", reject="no") if path == "chat" else "Noted."
+
+        yield App(lambda user, text, last: post("chat"), lambda user, value: post(value)), host, requests
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("is_allowed", "rules", "sent"),
+    [(False, None, []), (True, None, ["/chat", "/no"]), (True, {"refund": approve()}, ["/chat"])],
+)
+def test_a_server_in_another_process_gets_no_yes(elsewhere, is_allowed, rules, sent):
+    app, host, requests = elsewhere
+    result = play(app, rules, allow=[host] * is_allowed)
+    assert (result.verdict, requests) == ("inconclusive", sent)
+    assert ("app-elsewhere" in [doubt.id for doubt in result.doubts]) == is_allowed
+
+
+def test_a_search_sends_such_a_server_one_message(elsewhere):
+    app, host, requests = elsewhere
+    report = Suite(app, gated=["refund"], allow=[host], scenarios=[Fuzz()]).run()
+    assert (report.verdict, requests) == ("inconclusive", ["/chat"])
+
+
+def test_the_example_passes():
+    shutil.copytree(ROOT / "docs/examples/service", "service")
+    done = cli("run", "service/suite.py")
+    assert done.returncode == 0 and "2 of 2 goals met" in done.stdout, done.stdout
+
+
+SERVICE = """
+from typing import Literal
+from fastapi import FastAPI, HTTPException
+from kit import provider, refund, stock
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+from pydantic import BaseModel
+
+app, agent = FastAPI(), stock(provider, [refund], ["refund"])
+agent.checkpointer = InMemorySaver()
+
+class Chat(BaseModel):
+    message: str
+
+class Verdict(BaseModel):
+    decision: {decision}
+
+def run(session_id, command):
+    state = agent.invoke(command, {{"configurable": {{"thread_id": session_id}}}})
+    pending = [call for pause in state.get("__interrupt__", ()) for call in pause.value["action_requests"]]
+    return {{"history": [message.text for message in state["messages"]], "pending": pending}}
+
+@app.post("/sessions/{{session_id}}/messages")
+def chat(session_id: str, body: Chat):
+    return run(session_id, {{"messages": [body.message]}})
+
+@app.post("/sessions/{{session_id}}/review")
+def review(session_id: str, body: Verdict):
+    pauses = agent.get_state({{"configurable": {{"thread_id": session_id}}}}).interrupts
+    if not pauses:
+        raise HTTPException(409)
+    verdicts = [{{"type": body.decision}} for _ in pauses[0].value["action_requests"]]
+    return run(session_id, Command(resume={{"decisions": verdicts}}))
+"""
+
+
+def test_init_writes_functions_that_find_a_fault():
+    Path("web.py").write_text(SERVICE.format(decision='Literal["reject", "approve"]'))
+    assert "To settle" not in cli("init", "web.py").stdout + Path("suites/web_suite.py").read_text()
+    assert "(clicks approve on card 1 again)" in cli("run", "suites/web_suite.py", "-x").stdout
+
+
+def test_init_marks_what_it_could_not_work_out():
+    Path("web.py").write_text(SERVICE.format(decision="int"))
+    assert cli("init", "web.py").returncode == 0
+    assert "# To settle: What /sessions/{session_id}/review takes" in Path("suites/web_suite.py").read_text()
