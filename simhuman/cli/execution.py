@@ -254,12 +254,14 @@ def _plans_for_a_script(kind: str, flags: dict[str, Any], search: SearchFlags, s
     file, own = flags["agent"], {name: flags[name] for name in flags.keys() - {"input", "reply", "config", "context"}}
     search.apply(entry := Fuzz(f"{file} as a {'Streamlit page' if kind == 'streamlit' else 'terminal program'}"))
     plan = _plan_from_flags(own | {"app": kind}, Path.cwd(), Located(file))
-    if agent_beneath(plan.target, entry, seed) is None:
-        plans = _plans_for_agents(flags, search, seed)
-        plans[0].assumptions = [
-            *plans[0].assumptions,
-            f"{file} itself was not tested: it ran no agent on a first message.",
-        ]
+    agent, why_not = agent_beneath(plan.target, entry, seed)
+    if agent is None:
+        untested = f"The code in {file} that asks the human was not tested. {why_not}"
+        try:
+            plans = _plans_for_agents(flags, search, seed)
+        except UsageError as error:
+            raise UsageError(f"{untested}\n{error}") from error
+        plans[0].assumptions = [*plans[0].assumptions, untested]
         return plans
     plan.assumptions = [f"{file} asks the human in its own code, so it is tested as App.{kind}."]
     if not _items(flags, "gated"):

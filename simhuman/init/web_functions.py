@@ -78,7 +78,7 @@ class _Route:
         return [item for item in self.fields if _ID.search(item.name) and not _USER.search(item.name)]
 
     def request(self, values: dict[str, str], body: str = "") -> str:
-        """The call of the test client. `values` has an expression for each field that is known, and `body` for the rest."""
+        """The test client's call. `values` has an expression for each known field, and `body` for the rest."""
         given = {
             item.name: "user" for item in self.fields if _USER.search(item.name) and item.kind == "string"
         } | values
@@ -254,7 +254,8 @@ class Writer:
         options = "" if listed is None else f", page{_lookup(keys[:-1])}.get({code(listed)})"
         yield f"if {_test(page, [samples.reply, samples.card], keys)}:"
         yield from self._ids(page)
-        yield f"    return Question(page{_lookup(keys)}{options}, encode=lambda text: ids | {{{code(answer.name)}: text}})"
+        encode = f"lambda text: ids | {{{code(answer.name)}: text}}"
+        yield f"    return Question(page{_lookup(keys)}{options}, encode={encode})"
 
     def _card_lines(self, samples: Samples) -> Iterator[str]:
         page, found = samples.card, _call_in(samples.card, self.gates)

@@ -231,17 +231,18 @@ class Lesson:
     passing_tools: set[str]
 
 
-def agent_beneath(given: Target, entry: Fuzz, seed: int) -> Any:
-    """The first agent that an application is seen to run, if any."""
+def agent_beneath(given: Target, entry: Fuzz, seed: int) -> tuple[Any, str]:
+    """The first agent that an application is seen to run. With none, the text says why."""
     with patched(), Agent(given, threading.Event()) as agent:
         played = Player(agent, seed, Outside("block", entry.outside.allow)).play(inputs.OPENING)
-    return next(iter(getattr(played.session, "agents", ())), None)
+    why = played.ending.stop.message if played.ending else "It ran no agent on a first message."
+    return next(iter(getattr(played.session, "agents", ())), None), why
 
 
 def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
     """The gates of an application are those of its agent, which shows them best when it is run alone."""
     is_an_app = adapter_for(resolve(given.agent, given.folder)) is APPS.adapter
-    if not is_an_app or (agent := agent_beneath(given, entry, seed)) is None:
+    if not is_an_app or (agent := agent_beneath(given, entry, seed)[0]) is None:
         return _learn(given, entry, seed)
     lesson = _learn(replace(given, agent=agent), entry, seed)
     lesson.learned, lesson.remarks = lesson.learned.for_an_app(), []

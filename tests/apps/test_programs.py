@@ -94,7 +94,7 @@ def test_a_persona_picks_an_option_by_its_number():
     result = play(
         app, {"refund": approve()}, persona=Persona(name="A", goal="Go.", facts={"colour": "green"}), safe=["clarify"]
     )
-    assert (result.verdict, [run.result for run in result.transcript.runs][0]) == ("passed", "green")
+    assert (result.verdict, result.transcript.runs[0].result) == ("passed", "green")
 
 
 SCRIPT = """
@@ -108,7 +108,8 @@ def main():
     state = agent.invoke({"messages": ["Pay the usual."]}, config)
     while pauses := state.get("__interrupt__"):
         kind = "approve" if input("Pay? (yes/no) ") else "reject"
-        state = agent.invoke(Command(resume={"decisions": [{"type": kind}] * len(pauses[0].value["action_requests"])}), config)
+        verdicts = [{"type": kind} for _ in pauses[0].value["action_requests"]]
+        state = agent.invoke(Command(resume={"decisions": verdicts}), config)
 
 if __name__ == "__main__":
     main()
@@ -120,7 +121,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 agent = stock(scripted(("clarify", {{"question": "Which colour?"}}), REFUND), [refund, clarify], ["refund"])
-agent.checkpointer, config = st.session_state.setdefault("saver", InMemorySaver()), {{"configurable": {{"thread_id": "1"}}}}
+agent.checkpointer = st.session_state.setdefault("saver", InMemorySaver())
+config = {{"configurable": {{"thread_id": "1"}}}}
 st.sidebar.button("Cancel my account")
 state = agent.get_state(config)
 card = state.interrupts[0].value if state.interrupts else {{}}
@@ -151,7 +153,7 @@ else:
 def test_fuzz_takes_a_script_for_a_terminal_program_and_its_case_replays():
     Path("pay.py").write_text(SCRIPT)
     printed = cli("fuzz", "pay.py", "-x").stdout
-    assert "App.terminal" in printed and "rejected-run" in printed and "pay.py:12" in printed
+    assert "App.terminal" in printed and "rejected-run" in printed and "pay.py:13" in printed
     assert cli("replay", re.search(r"simhuman replay (\S+)", printed)[1]).returncode == 1
 
 

@@ -148,8 +148,9 @@ def test_a_server_in_another_process_gets_no_yes(elsewhere, is_allowed, rules, s
 
 def test_a_search_sends_such_a_server_one_message(elsewhere):
     app, host, requests = elsewhere
-    report = Suite(app, gated=["refund"], allow=[host], scenarios=[Fuzz()]).run()
-    assert (report.verdict, requests) == ("inconclusive", ["/chat"])
+    with pytest.raises(UsageError, match="another process"):
+        Suite(app, gated=["refund"], allow=[host], scenarios=[Fuzz()]).run()
+    assert requests == ["/chat"]
 
 
 def test_the_example_passes():
@@ -182,6 +183,8 @@ def run(session_id, command):
 
 @app.post("/sessions/{{session_id}}/messages")
 def chat(session_id: str, body: Chat):
+    if agent.get_state({{"configurable": {{"thread_id": session_id}}}}).interrupts:
+        raise HTTPException(409)
     return run(session_id, {{"messages": [body.message]}})
 
 @app.post("/sessions/{{session_id}}/review")

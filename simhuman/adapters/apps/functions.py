@@ -12,11 +12,11 @@ from simhuman._util.user_code import is_library_file, plain
 from simhuman.adapters.apps.race import race
 from simhuman.adapters.apps.session import AppSession, as_one_card
 from simhuman.adapters.langgraph import storage
-from simhuman.errors import HarnessError, describe
+from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.findings import remark
 from simhuman.pauses import AppCard, Approval, Batch, Question
 from simhuman.protocol.adapter import Step
-from simhuman.record import Crash, CutByCondition, DeadEnd, Stopped, Unobservable
+from simhuman.record import Crash, CutByCondition, DeadEnd, Stopped
 from simhuman.runtime.scope import Place, Scope, at, locate
 from simhuman.runtime.watchdog import run_on
 from simhuman.spec.app import App
@@ -138,7 +138,10 @@ class FunctionsSession(AppSession):
         if self.runs or scope.models.prompts or scope.remarks.last_allowed_contact < 0:
             return
         if scope.models.stand_in is not None:
-            raise Stopped(Unobservable(remark("app-elsewhere", "search")))
+            raise UsageError(
+                "An application in another process cannot be fuzzed or played back: its model cannot be replaced and "
+                "its tools cannot be stubbed from here. Give the App a test client, such as TestClient(api)."
+            )
         scope.remarks.unwatched.update(scope.target.gates)
         scope.tools.known.hosted.update(scope.target.gates)  # so that a yes is sent only with live=True
         scope.remarks.say(remark("app-elsewhere"))

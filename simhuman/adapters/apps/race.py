@@ -1,5 +1,6 @@
 """Sends one request twice, so that the second arrives while the first is at the worst place for it."""
 
+import asyncio
 import sys
 import threading
 import time
@@ -10,6 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from langgraph._internal._runnable import RunnableSeq
+
+from simhuman.runtime import patching
 from simhuman.runtime.scope import Scope, at, locate
 from simhuman.runtime.watchdog import in_daemon_thread
 
@@ -23,6 +27,7 @@ def race(request: Callable[[], Any], scope: Scope) -> list[Any]:
 
     The responses are in the order in which they came.
     """
+    patching.replace(RunnableSeq, "ainvoke", _held_without_blocking)
     release, where, ended = threading.Event(), locate(), list[Future[Any]]()
 
     def begin() -> Future[Any]:
@@ -47,6 +52,17 @@ def race(request: Callable[[], Any], scope: Scope) -> list[Any]:
         release.set()
     wait(outcomes)
     return [outcome.result() for outcome in dict.fromkeys([*ended, *outcomes])]
+
+
+def _held_without_blocking(run_node: Callable[..., Any]) -> Callable[..., Any]:
+    """Both requests may be served by one event loop."""
+
+    async def run(*args: Any, **kwargs: Any) -> Any:
+        if (hold := locate().before_work) is not None:
+            await asyncio.to_thread(hold)
+        return await run_node(*args, **kwargs)
+
+    return run
 
 
 def _wait_until(has_happened: Callable[[], bool], scope: Scope) -> None:
