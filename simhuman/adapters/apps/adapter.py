@@ -1,5 +1,6 @@
 """Loads an application. The adapters of its frameworks see what runs beneath it."""
 
+import importlib
 import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -84,6 +85,7 @@ class AppSource(Source[Scope]):
         self._latest = app
         if app.program is not None and isinstance(app.program.main, Path):
             adopt("__main__")
+            importlib.import_module(f"{__package__}.{'page' if app.program.kind == 'streamlit' else 'terminal'}")
             with databases.replaced():
                 import_needs_of(app.program.main)
         for framework in FRAMEWORKS:

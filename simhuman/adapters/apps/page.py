@@ -1,5 +1,7 @@
 """Runs a Streamlit page in Streamlit's own `AppTest`, and works its fields and buttons."""
 
+from simhuman.runtime import patching
+from functools import cache
 import logging
 import runpy
 import sys
@@ -41,12 +43,16 @@ class PageSession(ScreenSession):
         # Streamlit leaves a module of its own there.
         self._cleanup.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
         self._cleanup.enter_context(mock.patch.object(sys, "argv", [str(self.program.main)]))
+        # Each new AppTest would read the metadata of every installed package again.
+        if scanner := sys.modules.get("streamlit.components.v2.manifest_scanner"):
+            patching.replace(scanner, "scan_component_manifests", cache)
         self._test: Any = AppTest.from_string(_SHELL, default_timeout=self.scope.target.limits.seconds)
         self._test.session_state["simhuman page"] = self._draw
         return self._run()
 
     def _draw(self) -> None:
         """Streamlit's own loop runs without the guard, and would take our ways of ending a run for a hang."""
+        self.scope.life.note_progress()
         try:
             with at(Place(self.scope)), self._guarded():
                 runpy.run_path(str(self.program.main), run_name="__main__")
