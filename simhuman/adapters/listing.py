@@ -20,6 +20,7 @@ from simhuman.adapters.langgraph import databases
 from simhuman.errors import UsageError
 from simhuman.inspection.walker import ask
 from simhuman.protocol.adapter import Adapter, PastThread
+from simhuman.runtime import nodes, patching
 from simhuman.runtime.scope import Scope
 from simhuman.runtime.watchdog import entered, run_on
 from simhuman.spec.app import App
@@ -178,6 +179,9 @@ class Factory:
             is_the_agent = ask(lambda adapter: adapter.as_agent(made))  # which may be a context manager itself
             return made if is_the_agent else entered(made, cleanup, self._loop)
 
+        if routing := sys.modules.get("starlette.routing"):
+            # A test client starts a web application, whose lifespan may well migrate its real database.
+            patching.intercept(routing.Router.lifespan, lambda args, kwargs: nodes.on_hook())
         is_in_a_world = offered["world"] is not NO_WORLD and "world" in factories.offers_taken(self._function)
         try:
             with nullcontext() if is_in_a_world else databases.replaced(cleanup):  # a world's database is the test's

@@ -2,7 +2,7 @@
 
 import shutil
 import threading
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from urllib.request import urlopen
@@ -11,6 +11,7 @@ import pytest
 
 pytest.importorskip("fastapi")
 
+from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from kit import FIRED, REFUND, ROOT, broken, cli, play, scripted
 from web_kit import async_web, over, service, streaming, web
@@ -88,6 +89,21 @@ def test_the_guard_holds_in_a_route(client):
 
     options = {"model": scripted(REFUND), "on_resume": lambda: FIRED.append("in a route")}
     result = play(async_web(**options) if client == "async" else contextmanager(app), {"refund": approve()})
+    assert result.verdict == "inconclusive" and "signals a process" in result.reasons[0]
+
+
+def test_the_guard_holds_in_a_lifespan():
+    @asynccontextmanager
+    async def lifespan(api):
+        FIRED.append("a migration")
+        yield
+
+    @contextmanager
+    def application():
+        with TestClient(FastAPI(lifespan=lifespan)) as http:
+            yield over(http)
+
+    result = play(application, gated=[])
     assert result.verdict == "inconclusive" and "signals a process" in result.reasons[0]
 
 

@@ -1,7 +1,7 @@
 """Loads an application. The adapters of its frameworks see what runs beneath it."""
 
-import importlib
 import asyncio
+import importlib
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path

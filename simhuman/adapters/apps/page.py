@@ -1,13 +1,12 @@
 """Runs a Streamlit page in Streamlit's own `AppTest`, and works its fields and buttons."""
 
-from simhuman.runtime import patching
-from functools import cache
 import logging
 import runpy
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import cache
 from typing import Any
 from unittest import mock
 
@@ -16,6 +15,7 @@ from simhuman.adapters.apps.screens import Screen, ScreenSession
 from simhuman.errors import UsageError
 from simhuman.findings import remark
 from simhuman.record import Stopped, Unobservable
+from simhuman.runtime import patching
 from simhuman.runtime.scope import Place, Scope, at
 from simhuman.spec.app import App
 
