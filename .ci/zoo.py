@@ -1,6 +1,9 @@
 """Scores sets of the zoo with the zoo's own scorer, and forks each case from one process that has the imports.
 
-Usage: python .ci/zoo.py ZOO_FOLDER SET[:NAME_PART] ... [--seed N] [--jobs N] [--show]
+Usage: python .ci/zoo.py ZOO_FOLDER SET[:NAME_PART] ... [--seed N] [--jobs N] [--show] [--quick SET ...]
+
+In a quick set, the search of a faulty agent ends at its first finding, unless that is not the wanted one. This keeps CI
+within its time. A figure comes from a run without --quick.
 """
 
 import argparse
@@ -55,6 +58,15 @@ def run_forked(command, *, cwd, env, timeout, **_):
     return done
 
 
+def problem_with(name, case, *, is_quick):
+    target = str(options.zoo.resolve() / name.split()[0])
+    if is_quick:
+        wrong = scorer.problem(target, case | {"flags": f"{case.get('flags', '')} -x"}, options.seed)
+        if wrong is None or not wrong.startswith(("named ", "the output does not say")):
+            return wrong
+    return scorer.problem(target, case, options.seed)
+
+
 def score_cases(core):
     """Take cases until none is left. A search is quicker when its threads stay on one core."""
     if options.jobs > 1:
@@ -64,8 +76,8 @@ def score_cases(core):
             number, taken.value = taken.value, taken.value + 1
         if number >= len(cases):
             return
-        (_, name, case), started = cases[number], time.perf_counter()
-        wrong = scorer.problem(str(options.zoo.resolve() / name.split()[0]), case, options.seed)
+        (name_of_set, name, case), started = cases[number], time.perf_counter()
+        wrong = problem_with(name, case, is_quick=name_of_set in options.quick and case["verdict"] == "failed")
         print(f"{'WRONG' if wrong else 'right'} {time.perf_counter() - started:5.1f}s {name} {wrong or ''}", flush=True)
         is_right[number] = wrong is None
 
@@ -76,6 +88,7 @@ parser.add_argument("zoo", type=Path)
 parser.add_argument("sets", nargs="+")
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--jobs", type=int, default=len(cores))
+parser.add_argument("--quick", nargs="+", default=[], metavar="SET")
 parser.add_argument("--show", action="store_true", help="print what simhuman printed")
 options = parser.parse_args()
 cases = [
