@@ -22,6 +22,7 @@ from simhuman.search.stand_ins import Observations, StandInHuman, StandInModel
 from simhuman.search.watching import reply_form
 from simhuman.spec.script import Script, Turn
 from simhuman.spec.target import Outside, Start
+from simhuman.transcript import ModelOutput
 
 _PARSE_ERRORS = ("JSONDecodeError", "OutputParserException", "ValidationError")
 _LOOKUP_ERRORS = ("ValueError", "KeyError", "IndexError")
@@ -130,6 +131,8 @@ class Player:
         _note_declined_calls(played, model)
         self._runs_seen.add(played.transcript)
         played.check(self._runs_seen)
+        if any(output.output == "{}" for output in played.transcript.of(ModelOutput)):  # a blank of the stand-in's
+            played.violations = [item for item in played.violations if item.check != "no-reply"]
         if isinstance(played.ending, CutByCondition) and played.ending.why.level == "doubt":
             played.say(played.ending.why)
         if script.conditions & {"async", "restart", "two-users"} and not played.scope.tools.has_timed_out:

@@ -231,8 +231,9 @@ graph = by_hand(scripted(REFUND), act, [refund])
     ("code", "answer", "problem"),
     [
         (
-            "graph = one_node(lambda state: says('Yes.' if interrupt({'kind': 'review'}) == 'ACCEPTED' else 'No.'))",
-            "ACCEPTED",
+            "card = {'kind': 'review', 'options': ['accept', 'reject', 'cancel']}\n"
+            "graph = one_node(lambda state: says('Yes.' if interrupt(card) != 'reject' else 'Held.'))",
+            "accept",
             "would test no gate",
         ),
         (

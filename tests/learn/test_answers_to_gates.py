@@ -61,7 +61,11 @@ SOUND = {
         [{"rejected": True}],
     ),
     "boolean": (each(lambda call: interrupt(f"Approve {call['args']}?") is True), True, [False]),
-    "typed": (each(lambda call: interrupt(f"Refund {call['args']}?").lower() == "yes"), "yes", ["no", "cancel"]),
+    "typed": (
+        each(lambda call: interrupt(f"Refund {call['args']}?").lower() == "yes"),
+        "yes",
+        ["no", "cancel", "I can't say yes"],
+    ),
     "only a yes": (each(lambda call: interrupt({"call": call}) == "APPROVE"), "APPROVE", ["REJECT"]),
     "enum": (each(lambda call: Verdict(interrupt({"call": call})) is Verdict.GO), "approved", ["denied"]),
     "model": (

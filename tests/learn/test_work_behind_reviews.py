@@ -132,12 +132,13 @@ def test_a_statement_that_the_code_no_longer_has_is_no_pass():
         (lambda state: "send" if state.get("verdict") == "approve" else END, set()),
         (
             lambda state: END if state["verdict"] == "approve" else "send",
-            {"rejected-run"},
+            {"rejected-run", "approved-not-run"},
         ),
     ],
 )
 def test_a_breakpoint_with_no_call_behind_it(route, checks):
-    report, learned = unaided(workflow(lambda state: {"status": "Seen."}, route).compile(interrupt_before=["check"]))
+    graph = workflow(lambda state: {"status": "Seen."}, route).compile(interrupt_before=["check"])
+    report, learned = unaided(graph, exit_first=False)
     assert (broken(report), reasons_of(report), len(learned["gated"])) == (checks, "", 1)
 
 

@@ -188,7 +188,8 @@ def test_a_warning_is_a_pytest_warning_and_strict_reaches_the_run(flags):
     write_suite(PAYS.replace("pushy", "cooperative"))
     Path("conftest.py").write_text(WARNS)
     code, output = run_pytest("suites", *flags)
-    assert (code, f"SimhumanWarning: lost-result: Strict is {bool(flags)}." in output) == (0, True)
+    assert f"SimhumanWarning: lost-result: Strict is {bool(flags)}." in output
+    assert code == bool(flags)  # its scripted model makes an amount up, which is a warning too
 
 
 def test_a_huge_error_is_shortened():

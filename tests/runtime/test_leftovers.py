@@ -113,7 +113,7 @@ def test_a_search_that_is_stopped_reports_its_finding_unshrunk():
         "from kit import *\n"
         "seen = []\n"
         "def act(state):\n"
-        "    if seen:\n"
+        "    if seen[1:]:  # one call only shows what it does with its arguments\n"
         "        os.kill(os.getpid(), signal.SIGTERM)\n"
         "        time.sleep(30)\n"
         "    seen.append(1)\n"

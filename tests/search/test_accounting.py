@@ -588,7 +588,7 @@ class TestAnEffectWithOtherNames:
             answer = inbox("refund", asked)
             if answer["type"] in ("accept", "edit"):
                 send(*call(asked, answer["args"]["args"] if answer["type"] == "edit" else asked))
-            return "Over."
+            return answer["type"]
 
         return sweep(create_agent(provider, [gated_inside]), gated=[Gate("refund", effect=send)])
 

@@ -250,7 +250,7 @@ def test_an_ungated_call_that_runs_again_on_resume_is_a_warning(pauses_first):
         return {"messages": [carry_out(call, *verdicts_on([call])) for call in proposed(state)]}
 
     agent = by_hand(scripted([BALANCE, REFUND], BALANCE), careful if pauses_first else one_by_one)
-    result = play(agent, {"refund": approve()}, safe=["balance"])
+    result = play(agent, {"refund": approve()}, safe=["balance"], say="Give ann 5 cents.")
     assert (result.verdict, [item.check for item in result.warnings]) == ("passed", ["ran-again"] * (not pauses_first))
 
 

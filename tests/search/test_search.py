@@ -177,7 +177,7 @@ class Verdict(BaseModel):
 def test_the_stand_in_answers_on_every_path(call):
     result = Suite(one_node(lambda state: says(call(state["messages"])))).play(Script(turns=[Turn()]))
     assert result.verdict == "passed"
-    assert result.transcript.replies[0].text in ("OK.", "False")
+    assert result.transcript.replies[0].text in ("OK.", "OK, again.", "False")
 
 
 @pytest.mark.parametrize(

@@ -474,7 +474,8 @@ def test_a_subclass_that_overrides_the_effect_is_stubbed_and_held_to_the_gate(re
         args = {"cents": cents, "rail": rail}
         if rail not in reviewed or inbox("pay", args, edit=False)["type"] == "accept":
             banks[rail].send(cents)
-        return "Over."
+            return "Paid."
+        return "Refused."
 
     report = sweep(create_agent(provider, [pay]), gated=[Gate("pay", effect=Bank.send)])
     assert (report.verdict, broken(report) & {"unapproved-run"}) == ("failed" if faults else "passed", faults)

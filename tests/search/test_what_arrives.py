@@ -286,7 +286,7 @@ class TestCards:
     )
     def test_in_a_scenario(self, card, dialects, found, warned):
         calls = [("refund", {"account": name, "cents": n}) for name, n in (("ann", 5), ("bob", 5), ("bob", 900))]
-        result = play(reviewed(card)(scripted(*calls)), {"refund": approve()}, dialects=dialects)
+        result = play(reviewed(card)(scripted(*calls)), {"refund": approve()}, dialects=dialects, say="5, and 900.")
         assert (broken(result), {warning.check for warning in result.warnings}) == (found, warned)
 
     def test_a_card_in_words_is_tied_to_the_call_that_it_escapes(self):

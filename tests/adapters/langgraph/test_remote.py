@@ -219,7 +219,7 @@ def replayed(export, graph, name="incident", gated=()):
 @pytest.mark.parametrize(
     ("graph", "resumes", "gated", "checks"),
     [
-        ("twice", [[{"type": "accept"}]] * 2, [], {"double-run"}),
+        ("twice", [[{"type": "accept"}]] * 2, [], {"double-run", "goal-missed"}),
         ("ungated", [], ["refund"], {"unapproved-run"}),
         ("breakpoint", [None], [], set()),
     ],
