@@ -16,7 +16,7 @@ from agents.run import AgentRunner
 from agents.run_internal import run_loop
 from agents.tracing.provider import DefaultTraceProvider
 
-from simhuman._util.user_code import signature_of
+from simhuman._util.user_code import plain, signature_of
 from simhuman.adapters.openai_agents import models, tools
 from simhuman.adapters.openai_agents.models import messages_of
 from simhuman.adapters.runs import calls
@@ -112,6 +112,10 @@ class SdkSession(RunSession):
             return self._tripped(error)
         except agents.UserError as error:
             raise error.__cause__ or error from None  # a tool's own exception, with the line that raised it
+        with hooks.aside():
+            return self._ended(result)
+
+    def _ended(self, result: Any) -> RunEnd:
         self._history, self._speaker = result.to_input_list(), result.last_agent
         self._paused = result.to_state() if result.interruptions else None
         self._record_handoffs(result.new_items)
@@ -169,6 +173,11 @@ class OpenAIAgents(RunAdapter):
 
     def install(self) -> None:
         super().install()
+        # These only compare and copy calls, and under the guard they took half of a search's time.
+        matchers = (getattr(RunState, name, None) for name in ("_find_nested_approval_owner", "get_interruptions"))
+        identity = getattr(sys.modules.get("agents._tool_invocation"), "tool_invocation_identity_and_scope", None)
+        for function in filter(None, map(plain, (*matchers, identity))):
+            patching.intercept(function, lambda args, kwargs: hooks.aside())
         models.install()
         tools.install()
         patching.replace(DefaultTraceProvider, "create_trace", _untraced)

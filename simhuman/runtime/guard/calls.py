@@ -61,7 +61,7 @@ _WITHOUT_AN_EVENT = {
     "fork_exec": "starts a process",
     "shm_open": "opens shared memory",
 }
-_NAMES = frozenset(
+TOUCHING_NAMES = frozenset(
     {*_WRITES, *_SENDS, *STATEMENTS, *_WRITE_TO_AN_ARGUMENT, *_WITHOUT_AN_EVENT}
     | {"backup", "blobopen", "put", "put_nowait", "register"}
 )
@@ -231,7 +231,7 @@ def _unseen_call(package: str | None, allowed: Allowed) -> Touch | None:
 def may_touch(function: Any) -> bool:
     """A quick test of a C function, since nearly all of them are harmless."""
     owner: Any = function.__module__ or type(function.__self__)
-    return function.__name__ in _NAMES or _origin(owner) is not None
+    return function.__name__ in TOUCHING_NAMES or origin_of(owner) is not None
 
 
 def on_c_call(frame: FrameType, function: Any, allowed: Allowed) -> Touch | None:
@@ -240,7 +240,7 @@ def on_c_call(frame: FrameType, function: Any, allowed: Allowed) -> Touch | None
     if allowed.is_of_the_world(subject):
         return None
     home: Any = function.__module__ or type(subject)
-    if (package := _origin(home)) is not None:
+    if (package := origin_of(home)) is not None:
         return _compiled_call(package, caller, allowed)
     if isinstance(subject, socket.SocketType) and name in _SENDS:
         wakes_a_loop = frame.f_code.co_name == "_write_to_self"
@@ -315,7 +315,7 @@ def _compiled_call(package: str, caller: str, allowed: Allowed) -> Touch | None:
 
 
 @lru_cache(maxsize=1024)
-def _origin(owner: Any) -> str | None:
+def origin_of(owner: Any) -> str | None:
     """The package of a C function that may do anything, by its module's name or its object's class."""
     if isinstance(owner, str):
         modules = [owner]

@@ -48,6 +48,8 @@ class Guard:
     """The agent's functions that were found to name no compiled code."""
 
 
+_kind_of, _TOUCHING = calls.kind_of, calls.TOUCHING_NAMES
+_origin: Callable[[Any], str | None] = calls.origin_of
 _current: ContextVar[Guard | None] = ContextVar("simhuman_guard", default=None)
 _read_only: dict[FrameType, tuple[Guard, Touch, Callable[[], None]]] = {}
 """Each frame that is running a statement on a real database, with the way to make that writable again."""
@@ -216,11 +218,13 @@ def _on_audit_event(event: str, args: tuple[Any, ...]) -> None:
 def _on_profile_event(frame: FrameType, event: str, function: Any) -> None:
     """This is called several times for each call that guarded code makes, so the usual cases leave early."""
     if event == "call":
-        kind = calls.kind_of(frame.f_globals.get("__name__"))
+        kind = _kind_of(frame.f_globals.get("__name__"))
         if kind != "followed" and (guard := current()) is not None and guard.is_full:
             _on_entry(guard, frame, kind)
     elif event == "c_call":
-        if calls.may_touch(function) and (guard := _current.get()) is not None and guard.is_full:
+        # This is `calls.may_touch`, without the cost of calling it.
+        may_touch = function.__name__ in _TOUCHING or _origin(function.__module__ or type(function.__self__))
+        if may_touch and (guard := _current.get()) is not None and guard.is_full:
             _on_c_call(guard, frame, function)
     elif _read_only and event != "return" and frame in _read_only:
         guard, touch, release = _read_only.pop(frame)
