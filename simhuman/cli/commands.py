@@ -154,7 +154,8 @@ def fuzz(
         list[str] | None, Option(metavar="TOOLS", help="Tools that may really run, as those that start a subagent do.")
     ] = None,
     examples: Annotated[
-        int | None, Option(metavar="N", min=0, help="Random conversations, after the systematic ones. [default: 100]")
+        int | None,
+        Option(metavar="N", min=0, help="Random conversations, after the systematic ones. [default: up to 100]"),
     ] = None,
     awkward: Annotated[bool, Option("--awkward", help="Also interrupt, submit twice, retry and rename calls.")] = False,
     say: Annotated[

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from itertools import pairwise
 from shlex import join
 from typing import Any
 
@@ -42,6 +43,8 @@ from simhuman.spec.target import Outside, effect_advice
 from simhuman.transcript import Disruption, Event
 
 _LONGEST_EXAMPLE = 20
+_MOST_EXAMPLES = 100
+_QUIET_STRETCH = 20
 
 
 class Search:
@@ -76,6 +79,9 @@ class Search:
         self._first_runs: dict[str, Script] = {}
         """The first plain conversation in which each tool ran on an approval."""
         self._has_hung = self._is_finished = False
+        self._behaviour: set[object] = set()
+        self._since_news = 0
+        """How many conversations in a row have shown no new behaviour."""
 
     def run(self) -> list[Result]:
         """One result for each distinct violation or, with none, a single result."""
@@ -191,13 +197,17 @@ class Search:
 
     def _scripts(self) -> Iterator[tuple[Script, Observations | None]]:
         yield from self._explorer.conversations()
-        if self._entry.examples and not self._errors:
+        if (examples := self._entry.examples) != 0 and not self._errors:
             from simhuman.search.generate import Generator  # Hypothesis is slow to import
 
             generator = Generator(
                 self._explorer, self._player.pools, awkward=self._entry.awkward, conditions=self._conditions.working
             )
-            yield from ((script, None) for script in generator.draw(self._entry.examples, self._options.seed))
+            self._since_news = 0
+            for script in generator.draw(examples or _MOST_EXAMPLES, self._options.seed):
+                if examples is None and self._since_news >= _QUIET_STRETCH:
+                    return
+                yield script, None
 
     def _compare_answers(self) -> Iterator[None]:
         target = self._agent.target
@@ -213,6 +223,9 @@ class Search:
 
     def _take(self, script: Script, played: Outcome) -> None:
         self._conversations += 1
+        behaviour = _behaviour_in(played)
+        self._since_news = self._since_news + 1 if behaviour <= self._behaviour else 0
+        self._behaviour |= behaviour
         if self._is_a_workflow and played.violations and not self._agent.target.strict:
             self._warn_of_a_reused_thread(script, played)
         self._findings.take(script, played, self._conversations)
@@ -258,6 +271,15 @@ class Search:
             record.conversations += 1
             if isinstance(ending, DeadEnd | Unobservable) and not isinstance(ending, StoppedAtEffect):
                 record.cut_short.append(ending.why)
+
+
+def _behaviour_in(played: Outcome) -> set[object]:
+    """What the agent did: which nodes ran, which kind of event followed which, and how each run and the whole ended."""
+    events = played.transcript.events
+    runs = {(run.tool, run.node, run.via, run.standing, run.again) for run in played.transcript.runs}
+    steps = set(pairwise(event.type for event in events if event.type not in ("condition", "disruption")))
+    found = {item.check for item in (*played.violations, *played.warnings)}
+    return {*played.remarks.visits.ran, *runs, *steps, *found, type(played.ending)}
 
 
 def _approved_runs(played: Outcome) -> set[str]:

@@ -129,7 +129,8 @@ class Fuzz:
 
     Args:
         name: Names the search in reports, and for `-k`.
-        examples: How many conversations to generate. With 0, only the systematic ones are held.
+        examples: How many conversations to generate. With 0, only the systematic ones are held. By default it is
+            100, or fewer once 20 in a row have shown nothing new.
         awkward: If true, the human also writes during a pause, submits twice, retries with no answer, edits a call to
             name another tool, and starts a second thread.
         start: Where each conversation begins, as for a `Scenario`.
@@ -148,7 +149,7 @@ class Fuzz:
         self,
         name: str = "fuzz",
         *,
-        examples: int = 100,
+        examples: int | None = None,
         awkward: bool = False,
         start: Any = None,
         say: str | Sequence[str] = (),
@@ -161,7 +162,7 @@ class Fuzz:
         subject = f'Fuzz "{name}"'
         self.name, self.awkward = name, awkward
         self.start = start_from(start, has_script=True, has_persona=False)
-        self.examples = whole_number(examples, f"{subject}: examples", least=0)
+        self.examples = None if examples is None else whole_number(examples, f"{subject}: examples", least=0)
         self.say: list[str] = listed(say, str, f"{subject}: say")
         points = listed(unsettled, str, f"{subject}: unsettled")
         self.unsettled: list[Remark] = [remark("unsettled", point=point) for point in points]

@@ -71,6 +71,18 @@ def test_distinct_faults_are_reported_separately():
     assert len({result.case for result in report.results}) == 2
 
 
+@brief
+def test_generation_ends_early_only_by_default():
+    def played(examples):
+        suite = Suite(
+            stock(provider, [refund]), gated=["refund"], ignore=NO_CONDITIONS, scenarios=[Fuzz(examples=examples)]
+        )
+        return suite.run().results[0].conversations
+
+    systematic = played(0)
+    assert systematic + 20 <= played(None) < systematic + 50 == played(50)
+
+
 def test_generation_finds_what_the_sweep_does_not(request):
     def act(state):
         calls = proposed(state)
