@@ -180,6 +180,17 @@ def test_a_dict_becomes_the_context_that_a_tool_declares():
     assert play(build([("who", {})], [who]), gated=[], context={"name": "Ana"}).transcript.runs[0].result == "Ana"
 
 
+def test_a_dict_becomes_the_context_that_only_a_handoff_declares():
+    names = []
+
+    def greet(context: RunContextWrapper[Customer]):
+        names.append(context.context.name)
+
+    billing = agents.handoff(build([], [], name="billing"), on_handoff=greet)
+    play(build([("transfer_to_billing", {})], [], handoffs=[billing]), gated=[], context={"name": "Ana"})
+    assert names == ["Ana"]
+
+
 def test_no_flags_learns_a_gate_and_its_condition():
     def is_large(context, args, call_id):
         return args["amount"] > 100

@@ -87,8 +87,9 @@ class SdkSession(RunSession):
         self._paused = await RunState.from_string(self._first, saved, context_override=self.context)
 
     def context_type(self) -> Any:
-        """As in Agent[Customer], or in a tool's RunContextWrapper[Customer]."""
-        bodies = (body for tool in self.scope.tools.inventory.tools.values() for body in tool.bodies)
+        """As in Agent[Customer], or in the RunContextWrapper[Customer] of a tool, a hook or a handoff."""
+        inventory = self.scope.tools.inventory
+        bodies = [*(body for tool in inventory.tools.values() for body in tool.bodies), *inventory.reach.functions]
         firsts = (item.annotation for body in bodies for item in list(signature_of(body).parameters.values())[:1])
         hints = [getattr(self.agent, "__orig_class__", None), *(hint for hint in firsts if "Context" in str(hint)[:60])]
         kinds = (kind for hint in hints for kind in get_args(hint)[:1] if kind not in (Any, object, type(None)))
