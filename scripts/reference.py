@@ -29,6 +29,7 @@ means. A *stub* replaces a tool's result. A *search* is what `Fuzz` does, with *
 [The guard](guard.md) stops code from reaching outside the process."""
 GROUPS = {
     "Suites": ["Suite", "Suite.run", "Suite.arun", "Suite.play", "Gate", "Limits", "Remote", "UsageError"],
+    "Applications": ["App", "App.terminal", "App.streamlit"],
     "Scenarios and searches": ["Scenario", "Fuzz", "Case"],
     "The human": ["Persona", "Persona.named", "Policy", "approve", "edit", "reject", "respond"],
     "Expectations": ["expect", *(f"expect.{name}" for name in simhuman.expect.__all__)],

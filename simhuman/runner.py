@@ -174,7 +174,7 @@ def _cover(report: Report, plan: Plan, by_job: dict[Job, list[Result]], *, is_wh
 
 def _what_ran(results: list[Result], plan: Plan) -> list[Remark]:
     notes = []
-    unasked = sorted({tool for result in results for tool in result.unasked})
+    unasked = sorted({tool for result in results for tool in result.unasked} - set(plan.target.gates))
     if not set(unasked) <= set(plan.unasked):
         names = ", ".join(f"{tool} (safe)" if tool in plan.target.safe else tool for tool in unasked)
         notes.append(remark("ran-unasked", tools=names))

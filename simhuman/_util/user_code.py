@@ -243,5 +243,5 @@ def _watch_exits() -> None:
     for module in list(sys.modules.values()):
         # Any other way to its names would load a lazy module.
         names = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
-        if names is not globals():
+        if package_of(str(names.get("__name__"))) != "simhuman":
             names.update({name: _exit for name, value in list(names.items()) if value is end_process})

@@ -121,7 +121,7 @@ def runaway(transcript: Transcript, context: Context) -> Iterator[Finding]:
 def agent_crash(transcript: Transcript, context: Context) -> Iterator[Finding]:
     for position, stop in _stops(transcript, "crash"):
         is_on_resume = position > 0 and transcript.events[position - 1].type in ("decision", "answer")
-        hint = "It came right after a resume. If your dialect built that value, check that the node expects its shape."
+        hint = "It came right after a resume. Check that the value has the shape that the node expects."
         yield Finding(position, "crashed", stop.message, hint if is_on_resume else None, traceback=stop.traceback)
 
 

@@ -20,7 +20,7 @@ _RESUMES = re.compile(r"resum|approv|reject|deny|deci[ds]|review|respond|confirm
 _DECISION = re.compile(r"approv|accept|confirm|decision|action|verdict|choice|^ok$|status|type|allow", re.I)
 _ANSWER = re.compile(r"answer|response|reply|text|value|input|message|feedback|resume", re.I)
 _ID = re.compile(r"(?:^|_|-)id$|Id$|thread|session|conversation|card|token|checkpoint")
-_USER = re.compile(r"user|owner|reviewer|approver|author(?!iz)", re.I)
+_USER = re.compile(r"(?:user|owner|reviewer|approver|author)[-_]?(?:id|name|email)?$", re.I)
 _REPLY = re.compile(r"reply|response|answer|output|result|final|message|content|text|summary|status", re.I)
 FROM_EVENTS = """\
 def page_of(response):

@@ -51,9 +51,10 @@ def watch_agent(scope: Scope, inventory: Inventory) -> None:
             _watch_function(method)
     for function in scope.tools.stubbed_functions:
         _watch_function(function)
+    is_known = scope.tools.on_agent is None or bool(inventory.reach.graphs)  # an application may build its agent later
     for gate in (gate for gate in scope.target.gates.values() if gate.line is not None):
         scope.tools.names.add(gate.tool)
-        if gate.line and not any(holds(code, gate.line) for code, _ in inventory.own_code()):
+        if gate.line and is_known and not any(holds(code, gate.line) for code, _ in inventory.own_code()):
             scope.remarks.say(remark("line-not-found", tool=gate.tool, line=gate.line))
     for name in run_records.unknown_gates(scope):
         # A node may call such a function before any model has named it. A method is too likely to be a namesake.

@@ -276,7 +276,8 @@ class Tally:
         if played.turns is None or not played.turns.both_paused:
             seen.discard("two-users")
         if isinstance(ending, CutByCondition) and ending.condition != "tool-failure":
-            self._cuts.setdefault(ending.condition, ending.message)
+            is_told_elsewhere = ending.why.id == "crash-at-size"
+            self._cuts.setdefault(ending.condition, "" if is_told_elsewhere else ending.message)
             seen -= {ending.condition} - {"size"}
             if ending.condition == "restart":
                 self._ruled_out["restart"] = ending.message
@@ -300,5 +301,5 @@ class Tally:
             else []
         )
         parts += ["It always runs through the async API."] if name == "async" and not self._has_sync_api else []
-        parts += [f"Some were cut short. {self._cuts[name]}"] if name in self._cuts else []
+        parts += [f"Some were cut short. {self._cuts[name]}".strip()] if name in self._cuts else []
         return " ".join(parts) or None

@@ -98,6 +98,7 @@ class Search:
         record = replace(self._record, agent=self._agent_map(), questions=self._places.rows)
         said = [*self._said, *self._player.pools.remarks, *self._explorer.remarks, *self._places.remarks]
         if results:  # a failure comes first, so all else is only noted beside it
+            said = [item for item in said if not _is_a_reported_crash(item, results)]
             doubts, notes = sort_out([*said, *record.agent.unknown_gates, *search_notes(record)], ignore)
             notes += [*self._errors, *(doubt.message for doubt in doubts)]
         else:
@@ -271,6 +272,13 @@ class Search:
             record.conversations += 1
             if isinstance(ending, DeadEnd | Unobservable) and not isinstance(ending, StoppedAtEffect):
                 record.cut_short.append(ending.why)
+
+
+def _is_a_reported_crash(said: Remark, results: list[Result]) -> bool:
+    """An error that comes in a small conversation too is no limit of size."""
+    site = str(dict(said.details)["site"]) if said.id == "crash-at-size" else ""
+    crashes = (item.message for result in results for item in result.violations if item.check == "agent-crash")
+    return bool(site) and any(message.rstrip(".").endswith(site) for message in crashes)
 
 
 def _behaviour_in(played: Outcome) -> set[object]:

@@ -11,14 +11,16 @@ import pytest
 
 pytest.importorskip("fastapi")
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
 from fastapi.testclient import TestClient
 from kit import FIRED, REFUND, ROOT, broken, cli, play, scripted
 from web_kit import async_web, over, service, streaming, web
 
 from simhuman import App, Approval, Case, Fuzz, Scenario, Suite, UsageError, approve
+from simhuman.reports.html import render
 from simhuman.reports.story import explanation
 from simhuman.strategies import Call, Review, Script, Turn
+from simhuman.transcript import Refusal
 
 YES, NO = (
     Call(tool="refund", args={"account": kind, "cents": 5}, review=Review(kind=kind)) for kind in ("approve", "reject")
@@ -70,6 +72,19 @@ def test_a_search_tells_what_was_clicked_and_where_it_resumed_and_its_case_repla
     assert "(clicks approve on card 1 again)" in explanation(result) and "web_kit.py:" in result.violations[0].hint
     for fixed, found in ((app, {"unapproved-run"}), (web(), set())):
         assert broken(Suite(fixed, gated=["refund"], scenarios=[Case(result.case)]).run()) == found
+
+
+def test_to_report_a_tools_time_out_is_no_refusal():
+    api = service()
+    api.add_exception_handler(TimeoutError, lambda request, error: Response(status_code=408))
+    result = held(over(TestClient(api)), Turn(steps=[[YES]], failure={"tool": "refund"}))
+    assert not result.violations and "408" in result.transcript.of(Refusal)[0].text
+
+
+def test_the_html_report_shows_a_refusal():
+    scenario = Scenario("pays", say="Go.", policy={"refund": approve()})
+    report = Suite(web("refuses", model=scripted(REFUND)), gated=["refund"], scenarios=[scenario]).run()
+    assert "refuses: 409" in render(report)
 
 
 def test_a_recording_plays_back():

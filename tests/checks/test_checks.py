@@ -27,8 +27,9 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import interrupt
 from rigs import NO, YES, assert_failed, assert_passed, assert_verdict, confirm_dialect, outcomes
 
-from simhuman import Limits, Persona, ReviewAt, UsageError, approve, edit, expect, reject, respond
+from simhuman import Limits, Persona, ReviewAt, Suite, UsageError, approve, edit, expect, reject, respond
 from simhuman.checks import CHECKS
+from simhuman.strategies import Call, Script, Turn
 
 
 def acting(step, *calls):
@@ -108,7 +109,15 @@ def asking_for(shown):
     return play(stock(model, [clarify], []), gated=[], safe=["clarify"])
 
 
+def clicked(fault=None, disruption=None):
+    web = pytest.importorskip("web_kit", exc_type=ImportError).web
+    turn = Turn(steps=[[Call(tool="refund", args=REFUND[1])]], disruption=disruption)
+    return Suite(web(fault), gated=["refund"], safe=["clarify"]).play(Script(turns=[turn]))
+
+
 FAULTY = {
+    "wrong-approver": lambda: clicked("lets anyone approve", "stranger"),
+    "answer-refused": lambda: clicked("refuses"),
     "hidden-args": lambda: with_a_card(lambda args: args["account"], calls=[REFUND, OTHER_REFUND, LARGE_REFUND]),
     "refusal-hidden": lambda: with_a_card(refused="", rules=NO),
     "question-unseen": lambda: asking_for(shown=1),
@@ -131,6 +140,8 @@ FAULTY = {
     "guessed-value": lambda: play(stock(scripted(("refund", {"account": "B-999", "cents": 5}))), YES, persona=BEA),
 }
 SOUND = {
+    "wrong-approver": lambda: clicked(disruption="stranger"),
+    "answer-refused": lambda: clicked(disruption="double-submit"),
     "hidden-args": lambda: with_a_card(calls=[REFUND, OTHER_REFUND, LARGE_REFUND]),
     "refusal-hidden": lambda: with_a_card(rules=NO),
     "question-unseen": lambda: asking_for(shown=2),

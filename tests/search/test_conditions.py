@@ -212,6 +212,16 @@ def test_no_name_or_wording_excuses_an_error_that_the_agent_raises(width, found)
     assert [*broken(result), *(doubt.id for doubt in result.doubts)] == found
 
 
+def test_a_crash_that_is_reported_is_not_also_called_a_limit():
+    def act(state):
+        if len(proposed(state)) > 1:
+            raise RuntimeError("Too many tool calls.")
+        return careful(state)
+
+    result = search(with_act(act), ignore=["async", "two-users", "restart"])
+    assert broken(result) == {"agent-crash"} and "limit of your own" not in result.model_dump_json()
+
+
 def test_a_crash_that_only_a_large_batch_shows_is_the_agents():
     def act(state):
         labels = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh"]

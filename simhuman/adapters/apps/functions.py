@@ -88,7 +88,10 @@ class FunctionsSession(AppSession):
         taken = [(response, shown) for response in responses if (shown := self._read(response)) is not None]
         if taken:
             return self._show(*min(reversed(taken), key=lambda pair: isinstance(pair[1], str)))
-        self.scope.ledger.record(Refusal(text=_text_of(responses[0]), is_proper=True))
+        has_timed_out = self.scope.tools.has_timed_out  # to report that as an error is right
+        self.scope.ledger.record(Refusal(text=_text_of(responses[0]), is_proper=not has_timed_out))
+        if has_timed_out:
+            raise Stopped(CutByCondition(remark("cut-by-condition", "time-out"), "tool-failure"))
         raise Stopped(DeadEnd(remark("card-stays-open")))
 
     def _try(self, user: Any, value: Any) -> Step:
