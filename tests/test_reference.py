@@ -17,7 +17,7 @@ NAMES = [
     *simhuman.__all__,
     *(f"expect.{name}" for name in simhuman.expect.__all__),
     *(f"strategies.{name}" for name in simhuman.strategies.__all__),
-    *("Suite.run", "Suite.arun", "Suite.play", "Persona.named"),
+    *("Suite.run", "Suite.arun", "Suite.play", "Persona.named", "App.terminal", "App.streamlit"),
 ]
 
 

@@ -63,6 +63,15 @@ class _RunOnImport(BaseException):
         self.site, self.modules = call_site(), dict(sys.modules)
 
 
+def web_app_in(file: str, folder: Path) -> tuple[str, Any] | None:
+    """The name and the object of the FastAPI application that a file holds."""
+    if not file.endswith(".py") or not (folder / file).is_file() or "FastAPI" not in legible_text(folder / file):
+        return None
+    with databases.replaced():
+        held = vars(import_file(find_file(file, folder))).items()
+    return next((pair for pair in held if type(pair[1]).__name__ == "FastAPI"), None)
+
+
 def program_kind(file: Path) -> Literal["terminal", "streamlit"] | None:
     """A guess at whether a script has its own way to ask the human. It only adds a search."""
     source = legible_text(file) if file.suffix == ".py" and file.is_file() else ""

@@ -11,10 +11,10 @@ import yaml
 
 from simhuman._util.files import shipped
 from simhuman._util.redaction import redactor
-from simhuman.adapters.locating import find_agent
+from simhuman.adapters.locating import find_agent, web_app_in
 from simhuman.errors import UsageError
 from simhuman.init.source import block, call, code, comment, listing
-from simhuman.init.web import web_app_in, web_suite
+from simhuman.init.web import web_suite
 from simhuman.learn.learner import Lesson, assumptions, learn
 from simhuman.spec.scenarios import Fuzz
 from simhuman.suite import Suite

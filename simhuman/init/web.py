@@ -6,9 +6,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from simhuman._util.imports import find_file, import_file, legible_text
 from simhuman._util.json_data import texts_in
-from simhuman.adapters.langgraph import databases
 from simhuman.dialects.payloads import as_data, walk
 from simhuman.dialects.questions import question_in
 from simhuman.engine.agent import Agent
@@ -35,15 +33,6 @@ class WebSuite:
     functions: str
     lesson: Lesson
     unknown: list[str] = field(default_factory=list)
-
-
-def web_app_in(file: str, folder: Path) -> tuple[str, Any] | None:
-    """The name and the object of the FastAPI application that a file holds."""
-    if not file.endswith(".py") or not (folder / file).is_file() or "FastAPI" not in legible_text(folder / file):
-        return None
-    with databases.replaced():
-        held = vars(import_file(find_file(file, folder))).items()
-    return next((pair for pair in held if type(pair[1]).__name__ == "FastAPI"), None)
 
 
 def web_suite(api: Any, folder: Path) -> WebSuite:
