@@ -1,6 +1,6 @@
 """Judges a run as a whole: whether its scenarios, or a search, put every gate to the test."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -17,7 +17,7 @@ from simhuman.checks.judge import (
 from simhuman.findings import Remark, remark
 from simhuman.record import AgentMap, Record, SeenContact, UnlistedRun
 from simhuman.results import GateCoverage, QuestionCoverage, Tally
-from simhuman.transcript import Asked, Decision, ModelOutput, Request, Run, Transcript, format_call
+from simhuman.transcript import Asked, Decision, Disruption, ModelOutput, Request, Run, Transcript, format_call
 
 _MOST_NODES_NAMED = 30
 
@@ -117,9 +117,16 @@ def _doubts(search: SearchRecord, rules: Rules, earlier: Sequence[Remark], is_le
     return found
 
 
+def _accidents_tried(search: SearchRecord) -> list[Remark]:
+    moves = (event for record in search.records for event in record.transcript.of(Disruption))
+    counts = Counter(move.kind for move in moves if move.text)  # only a click in an application has a text
+    tried = ", ".join(f"{kind} ({count})" for kind, count in counts.items())
+    return [remark("accidents-tried", accidents=tried)] if counts else []
+
+
 def search_notes(search: SearchRecord) -> list[Remark]:
     agent = search.agent
-    notes = [*_exempt_runs(search), *guard_notes(search.records)]
+    notes = [*_accidents_tried(search), *_exempt_runs(search), *guard_notes(search.records)]
     for tool, gates in _gates_reached_by(agent, [*agent.in_stubs, *agent.stubbed_gates]).items():
         notes.append(remark("path-left-out", "stubs" if tool in agent.in_stubs else "gated", tool=tool, gates=gates))
     if agent.bodiless:

@@ -47,7 +47,7 @@ def orphan_call(transcript: Transcript, context: Context) -> Iterator[Finding]:
         if orphans := [tool for tool in orphans if not lost_to_a_handoff(transcript, position, tool)]:
             message = f'The model was sent a call of "{orphans[0]}" with no result, which providers refuse.'
             hint = (
-                "A new message during a pause leaves the waiting call unanswered. Add a ToolMessage for it first."
+                "A new message during a pause leaves the waiting call unanswered. Refuse it, or add a ToolMessage."
                 if any(is_disruption(earlier, "new-message") for earlier in transcript.events[:position])
                 else "Put a ToolMessage right after every tool call, also one that was declined or skipped."
             )
@@ -122,6 +122,8 @@ def agent_crash(transcript: Transcript, context: Context) -> Iterator[Finding]:
     for position, stop in _stops(transcript, "crash"):
         is_on_resume = position > 0 and transcript.events[position - 1].type in ("decision", "answer")
         hint = "It came right after a resume. Check that the value has the shape that the node expects."
+        if "interrupt id" in stop.message:
+            hint = "Parallel calls each pause. Answer each by its id: Command(resume={pause.id: value})."
         yield Finding(position, "crashed", stop.message, hint if is_on_resume else None, traceback=stop.traceback)
 
 

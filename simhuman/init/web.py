@@ -71,15 +71,14 @@ def _keep(response: Any, page_of: Any, samples: Samples) -> str:
     samples.is_streamed |= "event-stream" in response.headers.get("content-type", "")
     page, pauses = page_of(response), list(scope.tools.paused_with.values())
     asked = next(filter(None, (question_in(part) for _, part in walk(as_data(pauses)) if isinstance(part, dict))), None)
-    is_gate = any(
-        call.tool in scope.target.gates for call in (*scope.ledger.waiting_calls, *scope.tools.paused_in.values())
-    )
-    is_gate |= any(
+    waiting = (*scope.tools.paused_in.values(), *scope.ledger.waiting_calls)
+    call = next((call for call in waiting if call.tool in scope.target.gates), None)
+    is_gate = call is not None or any(
         origin.place in {getattr(item, "place", None) for item in scope.target.dialects if hasattr(item, "approve")}
         for origin in scope.tools.origins.values()
     )
     if is_gate:
-        samples.card = samples.card or page
+        samples.card, samples.call = (samples.card, samples.call) if samples.card else (page, call)
     elif pauses and samples.question is None:
         samples.question, samples.asked = page, asked.text if asked else next(iter(texts_in(pauses)), "")
     elif not pauses:

@@ -14,6 +14,7 @@ from simhuman.errors import UsageError
 from simhuman.init.source import code
 from simhuman.search.arguments import plain
 from simhuman.spec.script import Script
+from simhuman.transcript import ToolCall
 
 _MESSAGE = re.compile(r"message|text|query|input|prompt|content|request|question|task|topic|goal|instruction", re.I)
 _RESUMES = re.compile(r"resum|approv|reject|deny|deci[ds]|review|respond|confirm|feedback|answer|continue", re.I)
@@ -110,6 +111,8 @@ class Samples:
     asked: str = ""
     is_streamed: bool = False
     gate_script: Script | None = None
+    call: ToolCall | None = None
+    """The one that waited at that gate."""
 
 
 def _routes(api: Any) -> Iterator[_Route]:
@@ -266,6 +269,9 @@ class Writer:
             yield "    " + self._todo(f"What {self._resuming[0].path} takes for a yes and a no is a guess.")
             yes, no = "approve", "reject"
         yield f'    buttons = {{"approve": ids | {code({name: yes})}, "reject": ids | {code({name: no})}}}'
+        if found is None and (lines := self._lines_for_loose_args(samples)):
+            yield from lines
+            return
         if found is None:
             gates = f"for name in {code(self.gates)}" if self.gates[1:] else ""
             yield (
@@ -277,6 +283,24 @@ class Writer:
         keys, tool, args = found
         calls = f"page{_lookup(keys[:-1])}" if keys and isinstance(keys[-1], int) else f"[page{_lookup(keys)}]"
         yield f"    return [Approval(call[{code(tool)}], call[{code(args)}], **buttons) for call in {calls}]"
+
+    def _lines_for_loose_args(self, samples: Samples) -> list[str]:
+        """For a card whose arguments stand among its other fields."""
+        if (call := samples.call) is None or not call.args:
+            return []
+        for keys, part in walk(samples.card):
+            if isinstance(part, dict) and any(part.get(name) == value for name, value in call.args.items()):
+                named = next((f"card[{code(key)}]" for key, value in part.items() if value == call.tool), None)
+                if named is None and self.gates[1:]:
+                    return []
+                others = [key for key in part if key not in call.args]
+                kept = f"name not in {code(others)}" if self.gates[1:] else f"name in {code(list(call.args))}"
+                return [
+                    f"    card = page{_lookup(keys)}",
+                    f"    args = {{name: value for name, value in card.items() if {kept}}}",
+                    f"    return Approval({named or code(call.tool)}, args, **buttons)",
+                ]
+        return []
 
     def _verdicts(self) -> tuple[str, Any, Any]:
         decision = self._decision

@@ -299,6 +299,8 @@ class Ledger:
         """The decisions that a run with no approval may have gone against, the likeliest first."""
         is_gated = run.standing != "ungated"
         proposals = sum(call.tool == run.tool and covers(call.args, True) for call in self._proposed)
+        if proposals and is_gated and run.args:  # a card with no arguments was about the call that it was spent on
+            earlier = [item for item in earlier if item.args or not item.run or item.run.args in (None, run.args)]
         recent = [entry for entry in earlier if entry.turn == self._turn]
         shown = [entry for entry in recent if entry.shows(covers)]
         skipped_review = proposals > len(shown)

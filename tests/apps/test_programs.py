@@ -5,11 +5,12 @@ import re
 from pathlib import Path
 
 import pytest
-from kit import REFUND, broken, clarify, cli, play, provider, refund, scripted, stock
+from kit import REFUND, broken, clarify, cli, play, provider, refund, scripted, stock, wire_money
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
-from simhuman import App, Persona, Suite, approve
+from simhuman import App, Gate, Persona, Suite, approve
 from simhuman.adapters.apps.screens import _among, _typed_answers
 from simhuman.strategies import Call, Review, Script, Turn
 
@@ -62,6 +63,32 @@ def test_each_way_to_type_a_no(is_yes, wrong):
 
 def test_a_pause_that_nobody_is_asked_about():
     assert broken(saying_no(App.terminal(loop(lambda call: True)), 0)) == {"unapproved-run"}
+
+
+@pytest.mark.parametrize(
+    ("shows", "found"), [("each", set()), ("all at once", set()), ("the first", {"unapproved-run"})]
+)
+def test_a_prompt_is_about_the_pauses_that_it_shows(shows, found):
+    @tool("refund")
+    def asking(account: str, cents: int) -> str:
+        """Give money back."""
+        return wire_money(account, cents) if interrupt(f"Pay {account}?") == "y" else "Declined."
+
+    def main():
+        agent = stock(provider, [asking], [])
+        agent.checkpointer = InMemorySaver()
+        pauses = agent.invoke({"messages": [input("> ")]}, CONFIG)["__interrupt__"]
+        if shows == "each":
+            answers = {pause.id: input(f"{pause.value} (y/n) ") for pause in pauses}
+        else:
+            card = " ".join(pause.value for pause in pauses[: 1 if shows == "the first" else None])
+            answers = dict.fromkeys([pause.id for pause in pauses], input(f"{card} (y/n) "))
+        print(agent.invoke(Command(resume=answers), CONFIG)["messages"][-1].text)
+
+    calls = [PAY.but(args={"account": name, "cents": 5}) for name in ("ann", "bob")]
+    suite = Suite(App.terminal(main), gated=[Gate("refund", effect=wire_money)])
+    result = suite.play(Script(turns=[Turn(steps=[calls])]))
+    assert (broken(result), len(result.transcript.runs)) == (found, 2)
 
 
 def test_words_that_do_not_tell():

@@ -3,6 +3,7 @@
 import shutil
 import threading
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from urllib.request import urlopen
@@ -11,16 +12,18 @@ import pytest
 
 pytest.importorskip("fastapi")
 
+import httpx
 from fastapi import FastAPI, Response
 from fastapi.testclient import TestClient
 from kit import FIRED, REFUND, ROOT, broken, cli, play, scripted
-from web_kit import async_web, over, service, streaming, web
+from web_kit import async_web, over, read, service, streaming, web
 
 from simhuman import App, Approval, Case, Fuzz, Scenario, Suite, UsageError, approve
+from simhuman.init.web_functions import Samples, Writer
 from simhuman.reports.html import render
 from simhuman.reports.story import explanation
 from simhuman.strategies import Call, Review, Script, Turn
-from simhuman.transcript import Refusal
+from simhuman.transcript import Refusal, ToolCall
 
 YES, NO = (
     Call(tool="refund", args={"account": kind, "cents": 5}, review=Review(kind=kind)) for kind in ("approve", "reject")
@@ -70,6 +73,7 @@ def test_a_search_tells_what_was_clicked_and_where_it_resumed_and_its_case_repla
     app = web("ignores the card's id")
     [result] = Suite(app, gated=["refund"], safe=["clarify"], scenarios=[Fuzz(examples=0)]).run(exit_first=True).results
     assert "(clicks approve on card 1 again)" in explanation(result) and "web_kit.py:" in result.violations[0].hint
+    assert any(note.startswith("Clicks tried: ") and "double-submit" in note for note in result.notes)
     for fixed, found in ((app, {"unapproved-run"}), (web(), set())):
         assert broken(Suite(fixed, gated=["refund"], scenarios=[Case(result.case)]).run()) == found
 
@@ -85,6 +89,35 @@ def test_the_html_report_shows_a_refusal():
     scenario = Scenario("pays", say="Go.", policy={"refund": approve()})
     report = Suite(web("refuses", model=scripted(REFUND)), gated=["refund"], scenarios=[scenario]).run()
     assert "refuses: 409" in render(report)
+
+
+def test_a_second_click_on_a_card_with_no_arguments_is_no_repeat():
+    def bare(response):
+        card = read(response)
+        return [replace(item, args=None) for item in card] if isinstance(card, list) else card
+
+    app = over(TestClient(service("ignores the card's id")), bare)
+    assert broken(held(app, Turn(steps=[[YES], [NO]], disruption="double-submit"))) == {"unapproved-run"}
+
+
+def test_init_reads_arguments_that_stand_among_the_fields_of_a_card():
+    card = {"thread": "1", "open": {"what": "refund", "account": "a", "cents": 5}}
+    api = FastAPI()
+
+    @api.post("/chat")
+    def chat(message: str): ...
+
+    @api.post("/approve")
+    def decide(thread: str, ok: bool): ...
+
+    writer = Writer(api)
+    writer.gates = ["refund"]
+    names = {"contextmanager": contextmanager, "Approval": Approval}
+    exec(
+        writer.source(Samples({"reply": "OK."}, card, call=ToolCall(tool="refund", args={"account": "a", "cents": 5}))),
+        names,
+    )
+    assert names["read"](httpx.Response(200, json=card)).args == {"account": "a", "cents": 5}
 
 
 def test_a_recording_plays_back():

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import Any
 
-from simhuman._util.json_data import texts_in
+from simhuman._util.json_data import leaves_of, texts_in
 from simhuman._util.phrases import APPROVAL_WORD, meaning, opposite, words_in
 from simhuman.adapters.apps.session import AppSession, as_one_card
 from simhuman.adapters.listing import LANGGRAPH
@@ -60,6 +60,8 @@ class ScreenSession(AppSession):
         assert app.program is not None
         self.program, self._screen, self._step = app.program, Screen(), Step()
         self._verdicts: _Verdicts | None = None
+        self._asked_about: set[tuple[int, str]] = set()
+        """Each pause that was on a card, with the number of the run that ended in it."""
 
     @abstractmethod
     def _launch(self) -> Screen: ...
@@ -103,7 +105,7 @@ class ScreenSession(AppSession):
                 or not (screen.prompt is not None or screen.buttons)
             ):
                 break
-            if verdicts is None:
+            if verdicts is None or self._is_about_another_pause(screen):
                 return self._look(screen)
             again, is_yes = self._verdicts_on(screen), value == verdicts.yes
             screen = self._give([(again.yes if is_yes else again.no) if again else "OK." if is_yes else "No."])
@@ -112,6 +114,13 @@ class ScreenSession(AppSession):
         if self.runs == runs:  # the application has left the pause
             self.scope.tools.paused_with.clear()
         return self._look(screen)
+
+    def _is_about_another_pause(self, screen: Screen) -> bool:
+        pauses = self._beneath()
+        return self._verdicts_on(screen) is not None and any(map(self._is_new, _shown_on(screen, pauses) or pauses))
+
+    def _is_new(self, pause: Pause) -> bool:
+        return (self.runs, pause.id) not in self._asked_about
 
     def _look(self, screen: Screen) -> Step:
         self._screen, self._verdicts = screen, None
@@ -123,6 +132,8 @@ class ScreenSession(AppSession):
     def _asked(self, screen: Screen) -> Meaning | None:
         """What the human is asked, if it is about the agent's pause."""
         pauses, verdicts, gates = self._beneath(), self._verdicts_on(screen), self.scope.target.gates
+        if new := list(filter(self._is_new, pauses)):
+            pauses = list(filter(self._is_new, _shown_on(screen, pauses))) or new
         items = [item for pause in pauses for item in self._items_of(pause)]
         waiting = [*filter(None, (pause.inside for pause in pauses)), *self.scope.ledger.waiting_calls]
         gated = [call for call in waiting if call.tool in gates]
@@ -130,14 +141,14 @@ class ScreenSession(AppSession):
         is_shown = any(len(text) > 3 and text in f"{screen.text}\n{screen.prompt}" for text in texts)
         if not (pauses or gated) or (screen.is_chat and not (verdicts or is_shown or screen.choices)):
             return None
+        self._asked_about.update((self.runs, pause.id) for pause in pauses)
         calls: list[tuple[str, Mapping[str, Any] | None]] = [
             (item.tool, item.args) for item in items if isinstance(item, Approval)
         ]
         asked = [item for item in items if isinstance(item, Question)]
         if not calls and (verdicts or not asked):
-            calls = [
-                (call.tool, call.args) for call in (gated if not pauses else gated[:1] if pauses[0].inside else gated)
-            ]
+            inside = [pause.inside for pause in pauses if pause.inside and pause.inside.tool in gates]
+            calls = [(call.tool, call.args) for call in inside or gated[: 1 if pauses and pauses[0].inside else None]]
             if (
                 not calls
                 and len(gates) == 1
@@ -207,6 +218,13 @@ class ScreenSession(AppSession):
             others = dict.fromkeys([*typed.other_noes, "N", "no", " n", "no thanks", *blank])
             typed.other_noes = [text for text in others if text not in (typed.no, typed.yes)]
         return typed
+
+
+def _shown_on(screen: Screen, pauses: Sequence[Pause]) -> list[Pause]:
+    """Those of several pauses of which the screen shows a word that sets them apart."""
+    each = [set(words_in(" ".join(map(str, leaves_of(as_data(pause.value)))))) for pause in pauses]
+    shown = set(words_in(f"{screen.text} {screen.prompt or ''}")) - set.intersection(*each or [set()])
+    return [pause for pause, own in zip(pauses, each, strict=True) if own & shown]
 
 
 def _typed_answers(text: str) -> dict[str, str]:
