@@ -27,6 +27,7 @@ _HEDGES = {
     "duration": "For a while, I suppose.",
 }
 _ANY_HEDGE = ("Whatever is usual, I suppose.", "Hard to say, really.")
+QUESTION_BACK = "Why do you need to know that?"
 _PRESSES = re.compile(
     r"\b(?:specific|exact|precise|clarif|narrow|elaborat|mean\b|more detail|which one|understand|again\b|choose|pick)"
 )
@@ -323,7 +324,7 @@ class TraitPlayer:
 
 
 def is_hedge(answer: Answer) -> bool:
-    return answer.source == "unknown" and answer.text in (*_HEDGES.values(), *_ANY_HEDGE)
+    return answer.source == "unknown" and answer.text in (*_HEDGES.values(), *_ANY_HEDGE, QUESTION_BACK)
 
 
 def taken_back(text: str) -> tuple[str, str] | None:

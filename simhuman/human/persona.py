@@ -21,8 +21,10 @@ from simhuman.human.persona_wants import Wants, checked_wants
 from simhuman.human.wording import words
 
 LIBRARY = shipped("personas")
-Trait = Literal["vague", "rambling", "changes_mind", "pushy", "other_language"]
-"""Each is also the name of the library persona that has it."""
+Habit = Literal["typos", "two_at_once", "asks_back", "corrects", "by_position"]
+"""The harness plays these itself, whoever words the answers."""
+Trait = Literal["vague", "rambling", "changes_mind", "pushy", "other_language", Habit]
+"""Each of the others is also the name of the library persona that has it."""
 _INHERITED = ("style", "traits", "prefers", "patience", "confirms")
 _SECOND_THOUGHT = re.compile(r"\bsecond (?:thought|choice)s?\b")
 _SWITCH = TRUTH | {"y": True, "n": False, "on": True, "off": False}  # as YAML has them
@@ -55,8 +57,8 @@ class Persona(BaseModel):
         confirms: Whether the user says yes to "Shall I go ahead?" in chat. It never answers a gate.
         also_called: Other names for a fact, such as `{"postcode": ["zip"]}`.
         background: Context for an LLM, which is never told as a fact.
-        traits: Any of `"vague"`, `"rambling"`, `"changes_mind"`, `"pushy"` and `"other_language"`. Only the last needs
-            an LLM.
+        traits: Any of `"vague"`, `"rambling"`, `"changes_mind"`, `"pushy"`, `"typos"`, `"two_at_once"`,
+            `"asks_back"`, `"corrects"`, `"by_position"` and `"other_language"`. Only the last needs an LLM.
         like: The name of a library persona. You inherit how it behaves, and keep your own name, goal and facts.
         wants: The calls that meet the goal, in any order, such as `[{"refund": {"order": "$order number"}}]`. `$name`
             stands for a fact. `[]` means that no gated call should run. Without it, the goal is not judged.
@@ -150,9 +152,17 @@ class Persona(BaseModel):
         texts = {name: value if isinstance(value, dict) else str(value) for name, value in own.items()}
         return [f"{name}: {', '.join(items)}" for name, items in _flatten("", texts)]
 
+    def as_yaml(self) -> str:
+        fields = self.model_dump(exclude_defaults=True)
+        return yaml.safe_dump(fields, allow_unicode=True, sort_keys=False, default_flow_style=False, width=110)
+
     def with_traits_in_style(self) -> Self:
         """For a language model, which reads only the style. Which other language it is, only the style can say."""
-        styles = [_library_fields(trait)["style"] for trait in self.traits if trait != "other_language"]
+        styles = [
+            _library_fields(trait)["style"]
+            for trait in self.traits
+            if trait not in ("other_language", *get_args(Habit))
+        ]
         missing = [style for style in styles if style not in self.style]
         return self.model_copy(update={"style": " ".join([self.style, *missing]).strip()})
 

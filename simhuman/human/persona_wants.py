@@ -87,6 +87,16 @@ def with_facts(args: Args, facts: Mapping[str, Any]) -> Args:
     return {name: _each_text(value, value_of) for name, value in args.items()}
 
 
+def spelled_out(wants: Wants | None, facts: Mapping[str, str]) -> Wants | None:
+    """`wants`, with the values of these facts in the place of their `$name`s."""
+
+    def value_of(text: str) -> Any:
+        name = fact_named(text, facts) if _is_a_reference(text) else None
+        return text if name is None else as_written(dict(facts))[name]
+
+    return wants and list(_each_text(wants, value_of))
+
+
 def as_written(args: Args) -> Args:
     """The arguments as `wants` has to spell them, so that no value is taken for a fact."""
 

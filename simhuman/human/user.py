@@ -5,14 +5,15 @@ A scenario's own `answers=` come before all of those.
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from simhuman._util.json_data import jsonable, problem
 from simhuman.errors import SimulatorError, UsageError
 from simhuman.findings import Remark, remark
+from simhuman.human.habits import Habits
 from simhuman.human.llm.actor import Actor
 from simhuman.human.offline import OfflinePersona, TraitPlayer, is_hedge, is_pressure
-from simhuman.human.persona import Persona, Trait
+from simhuman.human.persona import Habit, Persona, Trait
 from simhuman.human.wording import (
     NO_VALUE,
     contains,
@@ -38,6 +39,11 @@ _NO_CHANCE: dict[Trait, str] = {
     "changes_mind": f'no answer was taken back: add a "second thought" for an asked fact, and {_LET_IT_SPEAK}',
     "pushy": f"it never got to press the agent: {_LET_IT_SPEAK}",
     "other_language": "only a language model can play that: pass --model, or Suite(user_model=...)",
+    "typos": "its goal has no plain word to misspell, and it picked no option",
+    "two_at_once": "it never had a second fact to tell when it was asked for one",
+    "asks_back": "it was asked for none of its facts outside a form",
+    "corrects": "it was asked for no fact that is an option, or that has a digit",
+    "by_position": "none of its facts was among two to five options",
 }
 _TAKES_BACK = re.compile(r"\b(?:actually|instead|changed? my mind|second thoughts?|make (?:that|it)|scratch that)\b")
 GIVE_UP = "I give up"
@@ -58,18 +64,25 @@ class SimulatedUser:
         self._actor = None if model is None else Actor(persona.with_traits_in_style(), model, seed)
         self._may_ask_model = True
         self._player = TraitPlayer(OfflinePersona(persona))
+        self._habits = Habits(self._player.offline)
         self._questions = 0
         self._exchanges: set[tuple[str, str]] = set()
         self._fruitless = 0
 
-    def unplayed_traits(self, transcript: Transcript) -> list[str]:
-        """A sentence, with the fix, for each trait that this conversation did not show."""
+    def shown_traits(self, transcript: Transcript) -> list[str]:
+        if not self.persona.traits:
+            return []
         said = [event.text for event in transcript.events if isinstance(event, UserMessage | Answer)]
         shown = set(self._player.played)
         if self._actor is None and any(map(is_pressure, said)):
             shown.add("pushy")
         if self._actor is not None and not self._changes_mind_in("\n".join(said[1:])):
             shown.discard("changes_mind")  # a model is trusted with its manner, but a change of mind has to show
+        return [trait for trait in self.persona.traits if trait in shown]
+
+    def unplayed_traits(self, transcript: Transcript) -> list[str]:
+        """A sentence, with the fix, for each trait that this conversation did not show."""
+        shown = self.shown_traits(transcript)
         return [
             f'The persona "{self.persona.name}" did not play its trait {trait}, since {self._why_unplayed(trait)}.'
             for trait in self.persona.traits
@@ -93,9 +106,13 @@ class SimulatedUser:
         if scripted := self._scripted(question):
             return scripted
         if self._actor is None:
-            return self._answer_offline(question, in_chat=False)
-        self._before_asking_model()
-        return self._actor.answer(question, transcript)
+            said = self._answer_offline(question, in_chat=False)
+        else:
+            self._before_asking_model()
+            said = self._actor.answer(question, transcript)
+        said = self._habits.answer(question, said, transcript)
+        self._player.played.update(self._habits.shown)
+        return said
 
     def follow_up(self, question: Question | None, transcript: Transcript) -> Answer | None:
         """The user's next message, or None when they are done. `question` is what the last reply asked."""
@@ -104,6 +121,15 @@ class SimulatedUser:
         if question is not None and (scripted := self._scripted(question)):
             return scripted
         opening = question is None and not transcript.of(UserMessage)
+        if (owed := self._habits.owed(question)) is not None:
+            return owed
+        said = self._next_words(question, transcript, opening=opening)
+        if said is not None and (opening or question is not None):
+            said = self._habits.answer(question, said, transcript) if question else self._habits.opening(said)
+        self._player.played.update(self._habits.shown)
+        return said
+
+    def _next_words(self, question: Question | None, transcript: Transcript, *, opening: bool) -> Answer | None:
         if self._actor is None:
             return self._player.opening() if opening else self._follow_up_offline(question, transcript)
         if question is not None and self.persona.confirms is not None and (answer := self._go_ahead(question)):
@@ -116,7 +142,7 @@ class SimulatedUser:
     def _before_asking_model(self) -> None:
         if not self._may_ask_model:
             raise ModelNeeded
-        self._player.played.update(self.persona.traits)
+        self._player.played.update(set(self.persona.traits) - set(get_args(Habit)))
 
     def _scripted(self, question: Question) -> Answer | None:
         """Counts the question, and answers it if patience or a fixed answer settles it."""
