@@ -5,7 +5,7 @@ from importlib import import_module
 from importlib.metadata import version
 
 NAMES = ("overhead", "concurrency", "llm_user", "scaling", "startup", "first_failure", "fuzz_overhead")
-NAMES += ("first_finding", "earlier_search")
+NAMES += ("first_finding", "earlier_search", "crowd")
 
 print(f"Python {platform.python_version()}, LangGraph {version('langgraph')}, {os.cpu_count()} cores")
 for name in sys.argv[1:] or NAMES:

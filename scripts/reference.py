@@ -28,9 +28,19 @@ A *pause* is any wait for a human, and a *gate* is a pause for approval of a too
 means. A *stub* replaces a tool's result. A *search* is what `Fuzz` does, with *stand-ins* for the model and the human.
 [The guard](guard.md) stops code from reaching outside the process."""
 GROUPS = {
-    "Suites": ["Suite", "Suite.run", "Suite.arun", "Suite.play", "Gate", "Limits", "Remote", "UsageError"],
+    "Suites": [
+        "Suite",
+        "Suite.run",
+        "Suite.arun",
+        "Suite.play",
+        "Suite.with_scenarios",
+        "Gate",
+        "Limits",
+        "Remote",
+        "UsageError",
+    ],
     "Applications": ["App", "App.terminal", "App.streamlit"],
-    "Scenarios and searches": ["Scenario", "Fuzz", "Case"],
+    "Scenarios and searches": ["Scenario", "Crowd", "Fuzz", "Case"],
     "The human": ["Persona", "Persona.named", "Policy", "approve", "edit", "reject", "respond"],
     "Expectations": ["expect", *(f"expect.{name}" for name in simhuman.expect.__all__)],
     "Results": ["Report", "Result", "Transcript", "Request"],

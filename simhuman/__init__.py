@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from simhuman.pauses import Approval, Batch, Pause, Question, Update
     from simhuman.results import Report, Result
     from simhuman.spec.app import App
+    from simhuman.spec.crowd import Crowd
     from simhuman.spec.scenarios import Case, Fuzz, Scenario
     from simhuman.spec.target import Gate, Limits, Remote
     from simhuman.suite import Suite
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that --help and the pytest plugin import nothing heavy.
 _HOMES = {
     "spec.scenarios": ("Case", "Fuzz", "Scenario"),
+    "spec.crowd": ("Crowd",),
     "spec.app": ("App",),
     "dialects.places": ("QuestionAt", "ReviewAt"),
     "errors": ("UsageError",),
@@ -35,6 +37,7 @@ __all__ = [
     "Approval",
     "Batch",
     "Case",
+    "Crowd",
     "Fuzz",
     "Gate",
     "Limits",

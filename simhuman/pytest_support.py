@@ -84,7 +84,7 @@ class SuiteFile(pytest.File):
             jobs = list(load_plan(self.path).jobs())
         except UsageError as error:
             raise self.CollectError(shown(str(error))) from None
-        scenarios = sum(isinstance(job.entry, Scenario) for job in jobs)
+        scenarios = sum(job.scenario is not None for job in jobs)
         seen: Counter[str] = Counter()
         for job in jobs:
             title = job.entry.name + (f"[{job.persona.name}]" if job.persona else "")
@@ -105,7 +105,7 @@ class Conversation(pytest.Item):
     def runtest(self) -> None:
         job = self._job
         report = Runner([job.plan], options_of(self.config), jobs=[job]).run()
-        if isinstance(job.entry, Scenario):
+        if job.scenario is not None:
             gates = [gate.model_dump() for gate in report.gates]
             is_explained = explains_gaps(report.results) or _GATE_UNREACHED in job.plan.target.ignore
             self.simhuman_counts = {"of": self._scenarios, "gates": gates, "is_explained": is_explained}

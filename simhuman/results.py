@@ -97,8 +97,49 @@ class ConditionCoverage(BaseModel):
     note: str | None = None
 
 
+class Goals(BaseModel):
+    """The share of goals met, with a 95% Wilson interval. The `excused` ones are no part of it.
+
+    Over the repeats of one scenario, `pass_k` is the chance that all of k conversations meet the goal.
+    """
+
+    met: int
+    missed: int
+    excused: int
+    rate: float | None = None
+    interval: tuple[float, float] | None = None
+    pass_k: dict[int, float] = {}
+
+
+class Cause(BaseModel):
+    """Which `users` `of` a crowd had a result. The plainest has these `variations`, and is the `persona` in `file`.
+
+    It failed again in `failures` of its `tries`. With no tries, no user was found who fails more than by chance.
+    """
+
+    users: int
+    of: int
+    variations: list[str] = []
+    persona: str | None = None
+    file: str | None = None
+    failures: int = 0
+    tries: int = 0
+
+
+class CrowdFigures(BaseModel):
+    """`recall` is the share of needed facts that were asked for, and `precision` that of questions that were needed."""
+
+    users: int
+    goals: Goals | None = None
+    by_trait: dict[str, Goals] = {}
+    questions: float = 0
+    recall: float | None = None
+    precision: float | None = None
+    ask_f1: float | None = None
+
+
 class Result(BaseModel):
-    """The outcome of one conversation, or of one finding of a search. You get these from `Report.results`.
+    """The outcome of one conversation, one finding of a search, or one cause in a crowd. See `Report.results`.
 
     Args:
         name: The name of the scenario, search or case.
@@ -119,13 +160,17 @@ class Result(BaseModel):
             conversation was cut short.
         goal: Whether the persona's `wants` was `"met"` or `"missed"`. It is `"excused"` if the policy or a fact that
             the user lacked stood in the way, and `None` if it was not judged.
-        kind: `"scenario"`, `"fuzz"` or `"case"`.
+        kind: `"scenario"`, `"crowd"`, `"fuzz"` or `"case"`.
         suite: The suite that it belongs to.
         repeat: Which repeat this is, counted from 1.
         excused: Why a failure does not count against the run: it is known, or within the pass rate.
         tokens: The tokens used, by role.
+        calls: The model calls, by role.
+        traits: The traits that the persona showed.
+        cause: For a crowd, how many `users` this befell, and the plainest of them as `persona` YAML.
+        crowd: In a crowd's first result, its `goals`, those `by_trait`, the `questions` per user, and `ask_f1`.
         metrics: The value of each of the suite's `metrics`.
-        conversations: How many conversations a search held.
+        conversations: How many conversations a search or a crowd held.
         found_in: The number of the conversation in which a search found this.
         shrunk: False if the run was stopped before this finding was shrunk.
         case: The path of the saved case, which `Case` and `simhuman replay` take.
@@ -139,6 +184,7 @@ class Result(BaseModel):
     Attributes:
         transcript: The conversation as a `Transcript`.
         title: The name, with the persona and the repeat where there are any.
+        goals: The outcome of each goal that was judged, which is many for a crowd.
         counted_verdict: The verdict, or `"passed"` if it is excused.
 
     Example:
@@ -167,11 +213,15 @@ class Result(BaseModel):
     hosts: dict[str, list[str]] = {}
     ending: ConversationEnd | None = None
     goal: Goal | None = None
-    kind: Literal["scenario", "fuzz", "case"] = "scenario"
+    kind: Literal["scenario", "crowd", "fuzz", "case"] = "scenario"
     suite: str | None = None
     repeat: int = 1
     excused: str | None = None
     tokens: dict[str, int] = {}
+    calls: dict[str, int] = {}
+    traits: list[str] = []
+    cause: Cause | None = None
+    crowd: CrowdFigures | None = None
     metrics: dict[str, float] = {}
     conversations: int = 1
     found_in: int | None = None
@@ -195,22 +245,14 @@ class Result(BaseModel):
         return f"{self.name}{persona}" + (f" #{self.repeat}" if self.repeat > 1 else "")
 
     @property
+    def goals(self) -> list[Goal]:
+        counts = self.crowd and self.crowd.goals
+        kinds: tuple[Goal, ...] = ("met", "missed", "excused")
+        return [kind for kind in kinds for _ in range(getattr(counts, kind) if counts else self.goal == kind)]
+
+    @property
     def counted_verdict(self) -> Verdict:
         return "passed" if self.excused else self.verdict
-
-
-class Goals(BaseModel):
-    """The share of goals met, with a 95% Wilson interval. The `excused` ones are no part of it.
-
-    Over the repeats of one scenario, `pass_k` is the chance that all of k conversations meet the goal.
-    """
-
-    met: int
-    missed: int
-    excused: int
-    rate: float | None = None
-    interval: tuple[float, float] | None = None
-    pass_k: dict[int, float] = {}
 
 
 class PassRate(BaseModel):

@@ -14,7 +14,6 @@ from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from math import comb, sqrt
 from shlex import join
 
 from simhuman._util import made_up
@@ -31,54 +30,17 @@ from simhuman.engine.outcome import check_id
 from simhuman.engine.scenario import flush
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.findings import Remark, remark
-from simhuman.results import Goals, PassRate, Report, Result, Violation, strongest
+from simhuman.reports.rates import goals_of, pass_rate
+from simhuman.results import Report, Result, Violation, strongest
 from simhuman.runtime.threads import patched
+from simhuman.spec.crowd import Crowd
 from simhuman.spec.plan import Job, Options, Plan
 from simhuman.spec.scenarios import Case, Fuzz, Scenario
 from simhuman.transcript import Event
 
-_Z = 1.959964  # for 95%
-_LARGEST_K = 20
 Task = tuple[Job, int]
 """A job, and the number of its repeat."""
 _SECONDS_TO_STOP = 2.0
-
-
-def pass_rate(results: list[Result], required: float) -> PassRate:
-    runs, passes = len(results), sum(result.verdict == "passed" for result in results)
-    return PassRate(
-        name=results[0].name,
-        persona=results[0].persona,
-        suite=results[0].suite,
-        runs=runs,
-        passes=passes,
-        rate=passes / runs,
-        interval=wilson_interval(passes, runs),
-        pass_k=_pass_k(passes, runs),
-        required=required,
-        goals=goals_of(results, are_repeats=True),
-    )
-
-
-def goals_of(results: Sequence[Result], *, are_repeats: bool = False) -> Goals | None:
-    counts = Counter(result.goal for result in results if result.goal)
-    goals = Goals(met=counts["met"], missed=counts["missed"], excused=counts["excused"])
-    if judged := goals.met + goals.missed:
-        goals.rate, goals.interval = goals.met / judged, wilson_interval(goals.met, judged)
-        goals.pass_k = _pass_k(goals.met, judged) if are_repeats else {}
-    return goals if counts else None
-
-
-def _pass_k(passes: int, runs: int) -> dict[int, float]:
-    return {k: comb(passes, k) / comb(runs, k) for k in [*range(1, min(runs, _LARGEST_K) + 1), runs]}
-
-
-def wilson_interval(passes: int, runs: int) -> tuple[float, float]:
-    """Unlike the normal approximation, this is still honest about 10 out of 10."""
-    rate, weight = passes / runs, _Z**2 / runs
-    centre = (rate + weight / 2) / (1 + weight)
-    margin = sqrt(weight * rate * (1 - rate) + weight**2 / 4) / (1 + weight)
-    return round(max(centre - margin, 0), 4), round(min(centre + margin, 1), 4)
 
 
 def summarize(
@@ -107,7 +69,7 @@ def summarize(
     report.reasons = [*errors, *(doubt.message for doubt in report.doubts)]
     verdicts = [result.counted_verdict for result in report.results]
     report.verdict = strongest([*verdicts, verdict_of([], errors, report.doubts)])
-    report.goals = goals_of(report.results)
+    report.goals = goals_of(goal for result in report.results for goal in result.goals)
     report.tokens = dict(sum((Counter(result.tokens) for result in report.results), Counter[str]()))
     return report
 
@@ -162,7 +124,7 @@ def _cover(report: Report, plan: Plan, by_job: dict[Job, list[Result]], *, is_wh
     """Add up a suite's gates over its scenarios. Searches and saved cases earn nothing for the scenarios."""
     remarks = [] if plan.target.gates else [remark("no-gate", "learned" if plan.is_learned else None)]
     remarks += _what_ran([result for results in by_job.values() for result in results], plan)
-    played = [result for job, results in by_job.items() if isinstance(job.entry, Scenario) for result in results]
+    played = [result for job, results in by_job.items() if job.scenario is not None for result in results]
     if not played:
         return remarks
     gates = add_up((gate for result in played for gate in result.gates), plan.target.gates, plan.label)
@@ -208,10 +170,11 @@ class Runner:
         self._on_finding, self._has_exited_first = on_finding, False
         self._news = queue.SimpleQueue[Callable[[], None] | None]()
         """What the workers have for the main thread to do. None says that one of them has ended."""
-        candidates = [job for plan in plans for job in plan.jobs()] if jobs is None else jobs
+        candidates = [job for plan in plans for job in plan.jobs(options.crowd)] if jobs is None else jobs
         self._jobs = _selected(candidates, options.keyword or "")
         self._is_filtered = jobs is not None or bool(options.keyword)
-        self._scenarios = [job for job in self._jobs if isinstance(job.entry, Scenario)]
+        self._scenarios = [job for job in self._jobs if job.scenario is not None]
+        self._seats = threading.Semaphore(options.concurrency)
         repeats = {job: options.repeat or job.entry.repeat for job in self._jobs if isinstance(job.entry, Scenario)}
         self.tasks: list[Task] = [(job, repeat + 1) for job in self._jobs for repeat in range(repeats.get(job, 1))]
         self._agents: dict[Plan, Agent] = {}
@@ -225,8 +188,7 @@ class Runner:
 
     def run(self) -> Report:
         """Raises a UsageError if nothing could run. After a KeyboardInterrupt, `report` has all that finished."""
-        entries = [job.entry for job in self._jobs if not isinstance(job.entry, Case)]
-        starts = [entry.start for entry in entries]
+        starts = [job.start for job in self._jobs]
         starts += [start for job in self._jobs for start in job.plan.starts.values()]
         with patched(), own_checkpoints_read_by([start.given for start in starts if start]), ExitStack() as agents:
             self._prepare(agents)
@@ -261,6 +223,8 @@ class Runner:
         if run_models.is_over_budget:
             spent, budget = run_models.spent.total(), self._options.token_budget
             errors.append(f"The run used {spent:,} tokens, over its --token-budget of {budget:,}.")
+        if run_models.is_out_of_calls:
+            errors.append(f"The run needed more model calls than its --max-calls of {self._options.max_calls:,}.")
         if unfinished and not self._has_exited_first:
             errors.append(f"The run was stopped with {unfinished} of its {len(self.tasks)} entries unfinished.")
         is_whole = not self._is_filtered and not unfinished
@@ -287,7 +251,7 @@ class Runner:
             return self._finished[task]
         results = self._found_so_far.get(task, list)()
         for result in results:
-            result.suite = task[0].plan.label
+            result.suite, result.rerun = task[0].plan.label, result.rerun or self._rerun_command(task[0])
         return results
 
     def _prepare(self, agents: ExitStack) -> None:
@@ -296,12 +260,14 @@ class Runner:
             if job.plan not in self._agents:
                 target = replace(job.plan.target, strict=job.plan.target.strict or self._options.strict)
                 self._agents[job.plan] = agents.enter_context(Agent(target, self._cancelled, self._loop))
-            if isinstance(job.entry, Scenario):
-                self._variants[job] = self._agents[job.plan].within(job.entry.surroundings)
-            if not isinstance(job.entry, Scenario) or self._options.played_from is not None:
+            if job.scenario is not None:
+                self._variants[job] = self._agents[job.plan].within(job.scenario.surroundings)
+            if isinstance(job.entry, Crowd):
+                self._variants[job] = self._variants[job].with_no_live_gate("trait-not-played")  # not all can show
+            if job.scenario is None or self._options.played_from is not None:
                 self._agents[job.plan].require_local()
-            if not isinstance(job.entry, Case) and job.entry.start is not None:
-                self._agents[job.plan].source.check_start(job.entry.start)
+            if job.start is not None:
+                self._agents[job.plan].source.check_start(job.start)
         for job in self._scenarios:
             self._models.prepare(job)
         if self._options.recorded_to is not None:
@@ -366,15 +332,38 @@ class Runner:
             result.seconds = (time.perf_counter() - started) / len(results)
         return results
 
-    def _play(self, job: Job, repeat: int) -> list[Result]:
-        agent, entry = copy.copy(self._variants.get(job, self._agents[job.plan])), job.entry
+    def _watched(self, agent: Agent, job: Job, repeat: int) -> Agent:
+        agent = copy.copy(agent)
         if self._on_event is not None:
             agent.watcher = partial(self._listener, job.title + f" #{repeat}" * (repeat > 1), count(1))
-        if isinstance(entry, Scenario):
-            models = ConversationModels(self._models, job, repeat)
-            may_trace = self._options.trace or not self._options.playback
+        return agent
+
+    def _converse(self, agent: Agent, job: Job, repeat: int) -> Result:
+        assert isinstance(job.entry, Scenario)
+        agent, models = self._watched(agent, job, repeat), ConversationModels(self._models, job, repeat)
+        may_trace = self._options.trace or not self._options.playback
+        with self._seats:  # a crowd has threads of its own
             world = World(agent.target.world, self._loop, self._open_worlds)
-            return [scenario.play_scenario(agent, job, entry, models, world, may_trace=may_trace)]
+            return scenario.play_scenario(agent, job, job.entry, models, world, may_trace=may_trace)
+
+    def _for_a_crowd(self, agent: Agent, job: Job, repeat: int) -> Result | None:
+        try:
+            result = None if self._cancelled.is_set() else self._converse(agent, job, repeat)
+        except HarnessError as error:
+            result = _error(job, str(error))
+        return None if self._cancelled.is_set() else result
+
+    def _play(self, job: Job, repeat: int) -> list[Result]:
+        entry = job.entry
+        if isinstance(entry, Scenario):
+            return [self._converse(self._variants[job], job, repeat)]
+        if isinstance(entry, Crowd):
+            from simhuman.crowd.run import CrowdRun  # it loads Hypothesis
+
+            crowd = CrowdRun(job.plan, entry, self._options, partial(self._for_a_crowd, self._variants[job]))
+            self._found_so_far[job, repeat] = crowd.results
+            return crowd.run()
+        agent = self._watched(self._agents[job.plan], job, repeat)
         from simhuman.search import search as jobs  # a suite of scenarios needs none of it
 
         def tell(result: Result) -> None:

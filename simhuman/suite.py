@@ -1,10 +1,12 @@
 """`Suite`: checks what the user declares, and runs it."""
 
 import asyncio
+import copy
 import json
 import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from os import PathLike
 from pathlib import Path
@@ -20,8 +22,8 @@ from simhuman.pauses import Dialect
 from simhuman.results import Report, Result
 from simhuman.runner import Runner
 from simhuman.runtime.threads import patched
+from simhuman.spec.crowd import Entry
 from simhuman.spec.plan import Options, Plan
-from simhuman.spec.scenarios import Entry
 from simhuman.spec.script import Script
 from simhuman.spec.target import (
     Gate,
@@ -53,7 +55,7 @@ class Suite:
         safe: The tools that may really run with nobody asked, in a search too.
         stubs: For any tool, what it returns in place of running: a value, or a function of the arguments. A key such as
             `"app.db:write_audit"` names a function that a node calls, and takes a value.
-        scenarios: The `Scenario`, `Fuzz` and `Case` entries to run.
+        scenarios: The `Scenario`, `Crowd`, `Fuzz` and `Case` entries to run.
         dialects: Functions that say what your agent's own pauses mean. Each gets a `Pause`, and returns an `Approval`,
             a `Question`, a `Batch`, or `None` for a pause that it does not know.
         input: Where the user's text goes, if a graph takes no `messages`: a key, JSON data with `"{text}"` in it, or a
@@ -155,6 +157,22 @@ class Suite:
                 raise UsageError(f"{name}= takes a LangChain chat model or a model's name, not {model!r}.")
         self.plan = Plan(target, listed(scenarios, Entry, "scenarios="), user_model, judge_model, file)
 
+    def with_scenarios(self, *scenarios: Entry) -> "Suite":
+        """A suite with the same agent and settings, and other scenarios.
+
+        Args:
+            *scenarios: The entries to run in the place of this suite's.
+
+        Example:
+            from demo_agents.files import build_agent
+            from simhuman import Fuzz, Suite
+
+            Suite(build_agent, gated=["delete_file"]).with_scenarios(Fuzz(examples=500))
+        """
+        other = copy.copy(self)
+        other.plan = replace(self.plan, entries=listed(scenarios, Entry, "with_scenarios"), file=declaring_file())
+        return other
+
     def run(self, **options: Any) -> Report:
         """Run the suite and return its `Report`. A failed test raises nothing, so check the report's `verdict`.
 
@@ -172,6 +190,8 @@ class Suite:
             record_missing: A folder of recordings to play back. A call that is not in it goes to the model, and is
                 saved.
             token_budget: Stop once this many tokens are used.
+            max_calls: Make at most this many model calls, of the agent, the persona and the judge together.
+            crowd: Turn each scenario that has a persona into a `Crowd` of this many users.
             trace: If true, searches and playback are sent to LangSmith too, where tracing is on.
             strict: If true, a warning fails the test.
             exit_first: If true, stop at the first failure, as `-x` does.

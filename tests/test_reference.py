@@ -17,7 +17,15 @@ NAMES = [
     *simhuman.__all__,
     *(f"expect.{name}" for name in simhuman.expect.__all__),
     *(f"strategies.{name}" for name in simhuman.strategies.__all__),
-    *("Suite.run", "Suite.arun", "Suite.play", "Persona.named", "App.terminal", "App.streamlit"),
+    *(
+        "Suite.run",
+        "Suite.arun",
+        "Suite.play",
+        "Suite.with_scenarios",
+        "Persona.named",
+        "App.terminal",
+        "App.streamlit",
+    ),
 ]
 
 

@@ -17,6 +17,7 @@ from simhuman.errors import UsageError
 
 _SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages")
 MAX_NESTING = 100
+SCRATCH = Path(".simhuman")
 _MIB = 1024 * 1024
 # How JUnit XML and the HTML pages have begun since the first release.
 _REPORT_START = re.compile(
@@ -131,6 +132,19 @@ def check_writable(path: Path, subject: str, kind: Kind | None = None) -> None:
             TemporaryFile(dir=folder).close()
             if kind is not None:
                 _check_replaceable(target, kind)
+
+
+def save_scratch(name: Path, text: str) -> Path:
+    """Keep a persona under `SCRATCH`. Its name holds a hash of the text, so one that exists is left as it is."""
+    if not (path := SCRATCH / name).exists():
+        write_atomically(path, text, PERSONA)
+    ignore_scratch()
+    return path
+
+
+def ignore_scratch() -> None:
+    with suppress(OSError), (SCRATCH / ".gitignore").open("x", encoding="utf-8") as file:
+        file.write("# Move a file out of this folder to commit it.\n*\n")
 
 
 def write_json(path: Path, text: str, kind: Kind) -> None:

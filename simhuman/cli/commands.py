@@ -21,11 +21,11 @@ from simhuman.errors import UsageError, did_you_mean
 from simhuman.findings import Level, catalogue
 
 GROUPS = {
-    "Common flags": "-k --model --gated --safe --examples --suite -x -v --html",
+    "Common flags": "-k --model --gated --safe --examples --crowd --suite -x -v --html",
     "How to talk to the agent": "--input --reply --config --context --dialect",
     "What a search tries and allows": "--awkward --say --ignore --idempotent --outside --allow",
     "Recordings": "--record --playback --record-missing",
-    "Repeats and limits": "--repeat --concurrency --token-budget --seed --strict",
+    "Repeats and limits": "--repeat --concurrency --token-budget --max-calls --seed --strict",
     "Reports": "--json --junit --trace",
 }
 # For each level, what it does to a run, and what ignoring it does.
@@ -103,6 +103,10 @@ def run(
         Path | None, Option(metavar="DIR", help="Play back, and call the model only for what is not recorded.")
     ] = None,
     token_budget: Annotated[int | None, Option(metavar="N", min=1, help="Stop once this many tokens are used.")] = None,
+    max_calls: Annotated[int | None, Option(metavar="N", min=1, help="Make at most this many model calls.")] = None,
+    crowd: Annotated[
+        int | None, Option(metavar="N", min=1, help="Turn each scenario with a persona into a crowd of N users.")
+    ] = None,
     exit_first: ExitFirst = False,
     seed: Seed = 0,
     strict: Strict = False,
@@ -128,6 +132,8 @@ def run(
         playback=playback,
         record_missing=record_missing,
         token_budget=token_budget,
+        max_calls=max_calls,
+        crowd=crowd,
         trace=trace,
         strict=strict,
         exit_first=exit_first,
@@ -297,6 +303,33 @@ def init(
         files, advice = (scaffold.write_demo(Path()), []) if agent is None else scaffold.write_for(agent, Path())
     lines = [*(f"wrote {path.as_posix()}" for path in files), *(f"\n{line}" for line in advice)]
     print(shown("\n".join([*lines, f"\nNext: simhuman run {quote(files[0].as_posix())}"])))
+
+
+AgentOrSuite = Annotated[str, Argument(metavar="AGENT|SUITE.py", help="An agent, as for init, or a suite.")]
+
+
+@app.command()
+def personas(
+    agent: AgentOrSuite,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="The model that writes them. [env: SIMHUMAN_MODEL]")
+    ] = None,
+    count: Annotated[int, Option("-n", metavar="N", min=1, help="How many to write.")] = 10,
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write them.")] = Path("personas"),
+) -> None:
+    """Have a model write personas from the agent's prompt and tools."""
+    from simhuman.cli.authoring import write_personas
+    from simhuman.spec.plan import Options
+
+    raise typer.Exit(write_personas(agent, Options(model=model).model_name, count, out))
+
+
+@app.command()
+def chat(agent: AgentOrSuite) -> None:
+    """Be the human yourself, with gated tools stubbed, and save the conversation as a scenario."""
+    from simhuman.cli.authoring import hold_a_chat
+
+    raise typer.Exit(hold_a_chat(agent))
 
 
 @app.command()

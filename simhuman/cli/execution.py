@@ -37,6 +37,7 @@ from simhuman.reports.story import inert, one_line, printable, redacted, shown
 from simhuman.reports.terminal import Terminal
 from simhuman.results import EXIT_CODES, Report
 from simhuman.runner import Runner
+from simhuman.runtime import debugger
 from simhuman.runtime.scope import Place, place
 from simhuman.runtime.threads import has_lingering_work, keep_patched
 from simhuman.spec.app import App
@@ -102,7 +103,7 @@ class _Screen(io.BufferedIOBase):
 
     def write(self, data: Any) -> int:
         text, scope = str(data, "utf-8", "backslashreplace"), (place.get() or Place()).scope
-        if self._quiet and scope is not None and scope.fuzzing:
+        if self._quiet and scope is not None and scope.fuzzing and not debugger.is_waiting():
             output = scope.remarks.output + text
             # A cut inside a line could leave a part of a secret, which would not be recognised.
             scope.remarks.output = (
@@ -150,6 +151,7 @@ def showing_progress(terminal: Terminal, *, quiet: bool = True) -> Iterator[None
     """Enter this before the agent is imported, since its log handlers keep the stream that they find."""
     screen_output(quiet=quiet)
     with terminal.busy(_progress):
+        debugger.listeners[:] = [terminal.stop_progress]
         screen_output(quiet=quiet)  # the spinner has put streams of its own in place, which obey escape codes
         yield
 

@@ -59,9 +59,9 @@ def compare(old: Report, new: Report) -> Comparison:
     entries, stops = entries_of(new), reasons_for_stopping(new)
     matching = match(entries_of(old), entries)
     judged = [pair for pair in matching.pairs if pair.old.judged and pair.new.judged]
-    played = [pair for pair in judged if pair.new.first.kind != "fuzz"]
+    played = [pair for pair in judged if pair.new.first.kind in ("scenario", "case")]
     changes = list(scenario_changes(played))
-    for pair in (pair for pair in judged if pair.new.first.kind == "fuzz"):
+    for pair in (pair for pair in judged if pair.new.first.kind in ("fuzz", "crowd")):
         changes += search_changes(pair, was_stopped=bool(stops))
     for before, after in matching.pairs:
         if after.judged and not before.judged:
@@ -74,7 +74,7 @@ def compare(old: Report, new: Report) -> Comparison:
     changes += [_on_its_own(entry, "added", "It is new, or was renamed.") for entry in matching.added]
     changes += [Change("removed", entry.title, [_outcome(entry)]) for entry in matching.removed]
     measures = changed_measures([pair for pair in played if pair.new.first.kind == "scenario"])
-    return Comparison(len(matching.pairs), changes, list(measures))
+    return Comparison(len(matching.pairs), changes, [*measures, *crowd_measures(judged)])
 
 
 def _on_its_own(entry: Entry, kind: Kind, why: str) -> Change:
@@ -309,6 +309,29 @@ def changed_measures(pairs: list[Pair]) -> Iterator[Measure]:
         old_mean, new_mean = (fmean(map(fmean, side)) for side in zip(*scenarios.values(), strict=True))
         if not isclose(old_mean, new_mean):
             yield Measure(name, old_mean, new_mean, _noise_remark(scenarios))
+
+
+def crowd_measures(pairs: list[Pair]) -> Iterator[Measure]:
+    for old, new in pairs:
+        before, after = _crowd_values(old.first), _crowd_values(new.first)
+        for name in (name for name in after if name in before and not isclose(before[name], after[name])):
+            remark = "of one run each"
+            if name == "goals met":
+                marks = [
+                    [float(goal == "met") for goal in side.first.goals if goal != "excused"] for side in (old, new)
+                ]
+                remark = "real" if differs_beyond_chance([(marks[0], marks[1])]) else "within the noise"
+            yield Measure(f"{name} in {new.title}", before[name], after[name], remark)
+
+
+def _crowd_values(result: Result) -> dict[str, float]:
+    if (crowd := result.crowd) is None:
+        return {}
+    met = crowd.goals.rate if crowd.goals else None
+    values = {"goals met": met, "questions": crowd.questions, "Ask-F1": crowd.ask_f1}
+    values |= {f"{role} tokens": count / result.conversations for role, count in result.tokens.items()}
+    values |= {f"metric {name}": value for name, value in result.metrics.items()}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _values(entry: Entry, suffix: str) -> dict[str, list[float]]:

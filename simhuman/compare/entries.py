@@ -178,6 +178,8 @@ def has_passed(result: Result) -> bool:
 
 
 def _continues(last: Result, result: Result) -> bool:
+    if result.kind == "crowd":
+        return result.crowd is None
     if result.kind != "fuzz":
         return result.repeat > last.repeat
     # The findings of one search share its counts.
@@ -225,7 +227,7 @@ def _name(entry: Entry) -> Hashable:
 
 def _opening(entry: Entry) -> str | None:
     texts = (event.text for event in entry.first.events if event.type == "user")
-    return None if entry.first.kind == "fuzz" else next(texts, None)
+    return None if entry.first.kind in ("fuzz", "crowd") else next(texts, None)
 
 
 def _unique(entries: list[Entry], key: Callable[[Entry], Hashable]) -> dict[Hashable, Entry]:

@@ -24,7 +24,7 @@ from simhuman.inspection.inventory import GateFinder, KnownTools
 from simhuman.inspection.walker import ask
 from simhuman.protocol.adapter import Session
 from simhuman.record import Visits
-from simhuman.runtime import threads
+from simhuman.runtime import debugger, threads
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Allowed, Contact
 from simhuman.runtime.guard.copies import Copies
@@ -172,6 +172,14 @@ class Agent:
             variant.load()
         return variant
 
+    def with_no_live_gate(self, *ignored: str) -> "Agent":
+        variant = copy.copy(self)
+        gates = {name: replace(gate, live=False) for name, gate in self.target.gates.items()}
+        variant.target = replace(self.target, gates=gates, ignore=self.target.ignore | set(ignored))
+        if any(gate.live for gate in self.target.gates.values()):
+            variant.load()
+        return variant
+
     def for_a_trial(self, target: Target) -> "Agent":
         """The same agent for a conversation that is not shown, and that counts for nothing."""
         variant = copy.copy(self)
@@ -249,6 +257,7 @@ class Agent:
             if models.stand_in is not None:
                 self.require_local()
             install()
+            debugger.install()
             if scope.fuzzing:
                 skip_waits()
             yield scope, session, watchdog

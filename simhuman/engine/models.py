@@ -1,5 +1,6 @@
 """Which models play a scenario's roles, and how what they say is counted, recorded or played back."""
 
+import math
 import re
 import threading
 from collections import Counter
@@ -59,7 +60,8 @@ class RunModels:
     def __init__(self, options: Options, stop: Callable[[], None]) -> None:
         self.options, self._stop = options, stop
         self.spent: Counter[str] = Counter()
-        self.has_offline_persona = False
+        self.has_offline_persona = self.is_out_of_calls = False
+        self._calls = 0
         self._models: dict[str, ChatModel] = {}
         self.recordings_used: set[Path] = set()
         self._lock = threading.Lock()
@@ -84,6 +86,15 @@ class RunModels:
             for repeat in range(self.options.repeat or job.entry.repeat):
                 if (path := folder / recording_path(job, repeat + 1)).exists():
                     check_writable(path, str(path), RECORDING)
+
+    def allow_call(self) -> bool:
+        """Is asked before each call of a real model, so that none goes past the budget."""
+        with self._lock:
+            self._calls += 1
+            self.is_out_of_calls |= self._calls > (self.options.max_calls or math.inf)
+        if self.is_out_of_calls:
+            self._stop()
+        return not self.is_out_of_calls
 
     def spend(self, request: ModelRequest, outcome: ModelReply | Exception) -> None:
         if isinstance(outcome, ModelReply) and outcome.tokens and not outcome.origin:
@@ -308,6 +319,7 @@ class ConversationModels:
         """Fresh for each attempt at the conversation."""
         self._recorder = recorder = self._new_recorder()
         models = Models(tokens=recorder.tokens, is_recorded=self._options.recorded_to is not None)
+        models.allow_call = self._run_models.allow_call
         models.as_version_1 = self._recording.version == 1
         if recorder.is_only_played:
             models.stand_in = recorder.calls

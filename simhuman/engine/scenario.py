@@ -156,6 +156,7 @@ def play_scenario(
         if "model-changed" not in agent.target.ignore:
             (played.violations if agent.target.strict else played.warnings).extend(models.warnings())
         result = played.result(scenario.name, persona=job.persona.name if job.persona else None, metrics=metrics)
+        result.calls, result.traits = dict(played.scope.models.calls), human.user.shown_traits(played.transcript)
         result.ending = human.ending if played.ending is None else None
         report_verdict(lambda: result)
     if not agent.cancelled.is_set():

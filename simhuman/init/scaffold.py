@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import MISSING, fields, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -65,9 +66,12 @@ def write_for(agent: str, folder: Path) -> tuple[list[Path], list[str]]:
     suite, persona = folder / "suites" / f"{name}_suite.py", folder / "personas" / f"{name}_user.yaml"
     refuse_existing({suite: None})
     lesson = lesson_of(agent, folder)
-    is_relative_file = (folder / (source or agent)).is_file() and not Path(agent).is_absolute()
-    files = {suite: suite_text(f"../{agent}" if is_relative_file else agent, lesson, persona.name)}
-    return _written(files, persona, lesson)
+    return _written({suite: suite_text(_from_the_suites(agent, folder), lesson, persona.name)}, persona, lesson)
+
+
+def _from_the_suites(agent: str, folder: Path) -> str:
+    is_relative_file = (folder / (agent.rpartition(":")[0] or agent)).is_file() and not Path(agent).is_absolute()
+    return f"../{agent}" if is_relative_file else agent
 
 
 def _write_for_a_service(file: str, name: str, api: Any, folder: Path) -> tuple[list[Path], list[str]]:
@@ -127,6 +131,11 @@ def refuse_existing(files: dict[Path, str | None]) -> None:
             raise UsageError(f"{path} exists already, and simhuman never overwrites. Move it away, or write elsewhere.")
 
 
+def unused_path(folder: Path, stem: str, suffix: str) -> Path:
+    paths = (folder / (stem + f"_{number}" * (number > 1) + suffix) for number in count(1))
+    return next(path for path in paths if not os.path.lexists(path))
+
+
 def write_new(files: dict[Path, str]) -> list[Path]:
     refuse_existing({**files})
     try:
@@ -160,6 +169,15 @@ def suite_text(reference: str | None, lesson: Lesson, persona: str) -> str:
     )
 
 
+def suite_with(scenario: str, rulings: Sequence[str], agent: str, lesson: Lesson, folder: Path) -> str:
+    """A suite for the source of a `conversation`."""
+    lines = [f"{code(_from_the_suites(agent, folder))},", *_agent_lines(lesson), "scenarios=[conversation],"]
+    suite = "\n".join(block("suite = Suite(", lines, ")"))
+    used = [name for name in ("Gate", "QuestionAt", "ReviewAt") if f'{name}("' in suite]
+    names = [*sorted(["Scenario", "Suite", *used]), *rulings]
+    return f"from simhuman import {', '.join(names)}\n\n{scenario}\n\n{suite}\n"
+
+
 def gate_lines(gates: dict[str, dict[str, Any]]) -> Iterator[str]:
     yield "# What has to be approved, whatever the agent's own configuration says."
     yield from listing("gated=[", [call("Gate", name, **more) if more else code(name) for name, more in gates.items()])
@@ -178,7 +196,7 @@ def talking_lines(lesson: Lesson) -> Iterator[str]:
             yield f"{name}={code(value)},"
 
 
-def _settings(lesson: Lesson) -> Iterator[str]:
+def _agent_lines(lesson: Lesson) -> Iterator[str]:
     learned = lesson.learned
     yield from gate_lines({name: gate.model_dump(exclude_defaults=True) for name, gate in learned.gated.items()})
     if lesson.unasked:
@@ -187,7 +205,13 @@ def _settings(lesson: Lesson) -> Iterator[str]:
     if learned.ignore:
         reminder = "" if learned.ignore == ["no-reply"] else "  # take these out as you settle the points below"
         yield f"ignore={code(learned.ignore)},{reminder}"
-    yield _SWITCH.format("its persona's goal leads to each gate" if learned.gated else "you have edited its persona")
+
+
+def _settings(lesson: Lesson) -> Iterator[str]:
+    yield from _agent_lines(lesson)
+    yield _SWITCH.format(
+        "its persona's goal leads to each gate" if lesson.learned.gated else "you have edited its persona"
+    )
     if not lesson.unsettled:
         yield "scenarios=[Fuzz()],"
         return

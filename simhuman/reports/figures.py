@@ -25,6 +25,7 @@ from simhuman.transcript import DECISION_KINDS
 Table = list[list[str]]
 """A header row, and then the others."""
 _MOST_PERSONAS_ABREAST = 5
+_BAR_WIDTH = 20
 _GOALS = {"met": "goal met", "missed": "goal missed", "excused": "goal not counted"}
 _ENDINGS = {None: "cut short", "gave-up": "gave up", "question-open": "left a question open"}
 
@@ -94,6 +95,40 @@ def goal_line(goals: Goals) -> str:
     return share + (f", {goals.excused} not counted" if goals.excused else "")
 
 
+def crowds(report: Report) -> list[tuple[str, list[str], dict[str, Goals]]]:
+    """For each crowd, a caption, its figures as lines, and the goals met by trait with the worst first."""
+    found = []
+    for result, crowd in ((result, result.crowd) for result in report.results if result.crowd):
+        lines = [_with_interval(crowd.goals)] if crowd.goals else []
+        asking = f"{significant(crowd.questions)} questions per user"
+        if crowd.ask_f1 is not None:
+            asking += f"; Ask-F1 {crowd.ask_f1:.2f} ({crowd.recall:.0%} of the needed facts were asked for, "
+            asking += f"and {crowd.precision:.0%} of the questions were needed)"
+        costs = [
+            f"{role}: {counted(result.calls.get(role, 0), 'call')}, {result.tokens.get(role, 0):,} tokens"
+            for role in sorted({*result.calls, *result.tokens})
+        ]
+        caption = f"{result.name}: {counted(crowd.users, 'user')}, {counted(result.conversations, 'conversation')}"
+        judged = [pair for pair in crowd.by_trait.items() if pair[1].rate is not None]
+        by_trait = dict(sorted(judged, key=lambda pair: (pair[1].rate, pair[0])))
+        texts = [*lines, asking, *filter(None, ["; ".join(costs)])]
+        found.append((_named(report.results, result.suite, caption), list(map(one_line, texts)), by_trait))
+    return found
+
+
+def _with_interval(goals: Goals) -> str:
+    low, high = goals.interval or (0, 0)
+    return goal_line(goals) + (f"; 95% interval {low:.0%} to {high:.0%}" if goals.interval else "")
+
+
+def trait_chart(by_trait: dict[str, Goals]) -> Table:
+    bars = {trait: round(_BAR_WIDTH * (goals.rate or 0)) for trait, goals in by_trait.items()}
+    return [
+        [one_line(trait), ("#" * bars[trait]).ljust(_BAR_WIDTH, "."), f"{goals.met} of {goals.met + goals.missed} met"]
+        for trait, goals in by_trait.items()
+    ]
+
+
 def gate_line(gate: GateCoverage) -> str:
     """Why a gate passed, or what it lacks."""
     if not gate.reached:
@@ -121,7 +156,7 @@ def gate_groups(report: Report) -> list[tuple[str, list[GateCoverage]]]:
     """Captioned coverage: of each suite's scenarios, of each search, and of each replayed case."""
     groups = grouped(report.gates, lambda gate: (gate.suite, "scenarios"))
     for result in report.results:
-        if result.kind != "scenario" and result.gates:
+        if result.kind in ("fuzz", "case") and result.gates:
             # The findings of one search share its counts.
             caption = f"{result.name}, {counted(result.conversations, 'conversation')}"
             groups[result.suite, caption] = result.gates

@@ -110,7 +110,7 @@ def _anchors(results: list[Result]) -> list[str]:
     seen: Counter[str] = Counter()
     anchors = []
     for result in results:
-        finding = [(item.check, item.tool) for item in result.violations[:1] if result.kind == "fuzz"]
+        finding = [(item.check, item.tool) for item in result.violations[:1] if result.kind in ("fuzz", "crowd")]
         subject = json.dumps([result.suite, result.kind, result.name, result.persona, result.repeat, *finding])
         seen[subject] += 1
         anchors.append("result-" + hashlib.sha256(f"{subject}{seen[subject]}".encode()).hexdigest()[:12])

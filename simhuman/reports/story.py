@@ -3,14 +3,14 @@
 import json
 import re
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import takewhile
 from typing import TypeVar
 
 from simhuman._util.phrases import counted
 from simhuman._util.redaction import redactor
 from simhuman._util.user_code import is_library_file
-from simhuman.results import Report, Result, Violation
+from simhuman.results import Cause, Report, Result, Verdict, Violation
 from simhuman.transcript import Event, Request, format_call
 
 Item = TypeVar("Item")
@@ -95,9 +95,29 @@ def headline(result: Result) -> str:
     size = f"shrunk to {counted(turns, 'turn')}" if result.shrunk else "not shrunk"
     found = f"(found in conversation {result.found_in}, {size})" if result.found_in else None
     searched = result.kind == "fuzz" and not found and f"({counted(result.conversations, 'conversation')})"
+    if result.kind == "crowd":
+        users = result.crowd.users if result.crowd else 0
+        found = f"({_who(result.cause, result.verdict)})" if result.cause else f"({counted(users, 'user')})"
     ending = "  ".join(filter(None, [_GOALS.get(result.goal or ""), _ENDINGS.get(result.ending or "")]))
     parts = (result.title, broken_checks(result), found, searched, ending, result.excused and f"({result.excused})")
     return one_line("  ".join(shortened(part, 5 * _LONGEST_LINE) for part in parts if part))
+
+
+def _who(cause: Cause, verdict: Verdict) -> str:
+    share, like = f"{cause.users} of {counted(cause.of, 'user')}", " and ".join(cause.variations)
+    if not cause.tries:
+        return share + (f", such as those who {like}" if like and verdict != "failed" else "")
+    return f"{share}, all of whom {like}" if like else f"{share}, with the persona as given among them"
+
+
+def plainest_user(result: Result) -> str:
+    """What to know about the persona that a crowd saved."""
+    assert result.cause is not None
+    cause = result.cause
+    if cause.tries:
+        return f"The plainest such user failed again in {cause.failures} of {cause.tries} tries. It is in {cause.file}:"
+    why = "No user was found who fails like this often" if result.shrunk else "The run ended before it was shrunk"
+    return f"{why}. The user of this conversation is in {cause.file}:"
 
 
 def explanation(result: Result) -> str:
@@ -106,6 +126,8 @@ def explanation(result: Result) -> str:
     has_story = result.kind != "fuzz" or bool(violations) or result.verdict == "error"
     blocks = ["\n".join(_story(result)) if has_story else ""]
     blocks += map(explained, violations)
+    if result.cause is not None and result.cause.persona:
+        blocks.append(f"{plainest_user(result)}\n{textwrap.indent(shortened(result.cause.persona.rstrip()), '  ')}")
     if printed := result.output.splitlines()[-_TRACEBACK_LINES:]:
         blocks.append("\n".join(["The agent printed:", *(f"  {_clipped(line)}" for line in printed)]))
     remarks = [*reasons(result), *(result.notes if not violations else [])]
@@ -128,12 +150,35 @@ def what_now(report: Report) -> str:
 
 
 def worth_telling(results: list[Result]) -> list[Result]:
-    """Those that did not pass. What went alike for several repeats or personas, or one broken set-up, is told once."""
-    firsts: dict[object, Result] = {}
-    for result in (result for result in results if result.counted_verdict != "passed"):
-        subject = (result.suite, result.name) if result.violations else ()
-        firsts.setdefault((*subject, *result.reasons, *(item.message for item in result.violations)), result)
-    return list(firsts.values())
+    return [first for first, *_ in by_cause(results)]
+
+
+def by_cause(results: list[Result]) -> list[list[Result]]:
+    """Those that did not pass. One bug, or one broken set-up, may show in many conversations."""
+
+    def key(result: Result) -> Hashable:
+        causes = frozenset(map(_cause_of, result.violations))
+        if result.kind == "crowd":
+            return id(result)
+        if result.kind != "scenario" and causes:
+            return result.suite, result.name, *result.reasons, *(item.message for item in result.violations)
+        return result.suite if causes else None, causes, *result.reasons
+
+    return list(grouped((result for result in results if result.counted_verdict != "passed"), key).values())
+
+
+def same_cause(others: list[Result]) -> str:
+    """A line on the results that are not told, since the one before has their cause."""
+    titles = ", ".join(f'"{_clipped(result.title)}"' for result in others[:_CALLS_AT_A_GLANCE])
+    more = ", ..." * (len(others) > _CALLS_AT_A_GLANCE)
+    return f"The same in {counted(len(others), 'other result')}: {titles}{more}"
+
+
+def _cause_of(violation: Violation) -> Hashable:
+    """What two violations share if one bug is behind both. A crash has only its message to tell it from another."""
+    is_vague = violation.label in (None, "crashed", "runaway")
+    text = violation.message.partition("\n")[0] if is_vague else violation.label
+    return violation.check, violation.tool, text
 
 
 def distinct(violations: list[Violation]) -> list[Violation]:

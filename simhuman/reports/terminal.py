@@ -53,6 +53,7 @@ class Terminal(Printer):
         """Unless it is `verbose`, a run that passes is told in a few lines."""
         super().__init__(file)
         self._verbose = verbose
+        self.stop_progress: Callable[[], None] = lambda: None
         self.total = 0
         self._seen = 0
         self._suite: str | None = None
@@ -78,13 +79,19 @@ class Terminal(Printer):
                     with suppress(OSError, ValueError):  # a closed pipe
                         print(f"simhuman: {line}", file=errors, flush=True)
 
+        def stop() -> None:
+            ended.set()
+            thread.join()
+            if spinner is not None:
+                spinner.stop()
+
         with spinner or nullcontext():
+            self.stop_progress = stop
             (thread := threading.Thread(target=tell, name="simhuman-progress", daemon=True)).start()
             try:
                 yield
             finally:
-                ended.set()
-                thread.join()
+                stop()
 
     def assumptions(self, lines: Sequence[str]) -> None:
         if lines:
@@ -125,9 +132,13 @@ class Terminal(Printer):
     def report(self, report: Report) -> None:
         """Print a report whose keys are hidden already."""
         told = story.worth_telling(report.results)
-        for result in told:
+        for result, *others in story.by_cause(report.results):
             if _identity(result) not in self._told:
                 self._tell(result)
+            if others:
+                self.print(f"\n  {story.same_cause(others)}")
+        for caption, lines, by_trait in figures.crowds(report):
+            self._section(caption, [*lines, *aligned(figures.trait_chart(by_trait))])
         if excused := [result for result in report.results if result.excused]:
             self._section("Excused", _first(list(map(story.headline, excused)), "result"))
         is_brief = report.verdict == "passed" and not self._verbose

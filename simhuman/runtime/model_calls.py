@@ -77,6 +77,8 @@ class ModelCall:
             if key.startswith(PLACEHOLDER_PREFIX):
                 raise self._failure(missing_key_message(key.removeprefix(PLACEHOLDER_PREFIX), self.role))
             remember_secret(key)
+        if models.allow_call is not None and not models.allow_call():
+            raise self._failure(CANCELLED.message)
         return False
 
     def held_tools(self, names: Sequence[str]) -> list[ToolSpec]:
@@ -144,6 +146,7 @@ def begin() -> ModelCall | None:
 
 def record(scope: Scope, request: ModelRequest, reply: ModelReply) -> None:
     scope.models.tokens[request.role] += reply.tokens
+    scope.models.calls[request.role] += 1
     if request.role == "agent":
         calls = [ToolCall(tool=call.tool, args=jsonable(call.args)) for call in reply.calls]
         is_data = reply.text.startswith(("{", "[")) and (request.output or scope.fuzzing)

@@ -179,10 +179,12 @@ class Models:
     recorded: Callable[[ModelRequest], ModelReply | None] | None = None
     """Answers the calls that it can. The others go to the real model."""
     listeners: Sequence[Callable[[ModelRequest, ModelReply | Exception], None]] = ()
+    allow_call: Callable[[], bool] | None = None
     is_recorded: bool = False
     as_version_1: bool = False
     """A version 1 recording is played back, so the user has to behave as when it was made."""
     tokens: Counter[str] = field(default_factory=Counter)
+    calls: Counter[str] = field(default_factory=Counter)
     failures: list[Exception] = field(default_factory=list)
     written_at: dict[str, int] = field(default_factory=dict)
     """The ledger's activity count when each reply was written, by the reply's id."""

@@ -19,7 +19,7 @@ from simhuman.errors import UsageError
 from simhuman.inspection.walker import classify
 from simhuman.protocol.adapter import Session
 from simhuman.record import CANCELLED, Ending, OverLimit, Stopped
-from simhuman.runtime import crashes, threads
+from simhuman.runtime import crashes, debugger, threads
 from simhuman.runtime.scope import Place, Scope, at, place
 
 T = TypeVar("T")
@@ -185,7 +185,7 @@ class Watchdog:
             self.run(self._session.close) if self._scope.life.status == "live" else self._session.close()
 
     def _within_limits(self, work: Callable[[], T]) -> T:
-        scope, started = self._scope, time.monotonic()
+        scope, started, waited = self._scope, time.monotonic(), debugger.waited()
 
         def as_the_agent() -> T:
             with at(Place(scope)), watching(self.misses):
@@ -195,13 +195,16 @@ class Watchdog:
         outcome = in_daemon_thread(as_the_agent)
         try:
             while not wait([outcome], _POLL_SECONDS).done:
+                if (now := debugger.waited()) != waited:  # the time at a breakpoint is nobody's fault
+                    started, waited = started + now - waited, now
+                    scope.life.note_progress()
                 if (ending := self._limit_reached(started)) is not None:
                     raise Stopped(ending)
         except BaseException:
             scope.life.work[outcome] = [None]
             threads.abandon(scope.life)
             raise
-        self._spent += time.monotonic() - started
+        self._spent += time.monotonic() - started - (debugger.waited() - waited)
         return outcome.result()
 
     def _limit_reached(self, started: float) -> Ending | None:

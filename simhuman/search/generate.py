@@ -2,18 +2,17 @@
 
 import math
 import re
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.errors import HypothesisException
 from hypothesis_jsonschema import from_schema
 from jsonschema.exceptions import SchemaError
 
+from simhuman._util.examples import examples
 from simhuman._util.json_data import Schema
 from simhuman.search.arguments import LARGEST_INTEGER, ODD_TEXTS, ArgumentPool, ArgumentPools, is_format, plain
 from simhuman.search.gate_scripts import callable_tools
@@ -26,30 +25,6 @@ T = TypeVar("T")
 Draw = Callable[[st.SearchStrategy[Any]], Any]
 _KINDS: tuple[DecisionKind, ...] = ("approve", "reject", *DECISION_KINDS)
 _DISRUPTIONS = (None, None, "new-message", "double-submit", "retry")
-_lock = threading.RLock()  # older Hypothesis releases keep their state in globals
-
-
-def _examples(strategy: st.SearchStrategy[T], count: int, random_seed: int) -> list[T]:
-    """Up to `count` examples, the same for the same seed."""
-    drawn: list[T] = []
-
-    @seed(random_seed)
-    @settings(
-        max_examples=count,
-        phases=[Phase.generate],
-        database=None,
-        deadline=None,
-        derandomize=False,
-        verbosity=Verbosity.quiet,
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(strategy)
-    def collect(example: T) -> None:
-        drawn.append(example)
-
-    with _lock:
-        collect()
-    return drawn
 
 
 def draw_from_schema(schema: Schema, count: int, random_seed: int) -> list[Any]:
@@ -57,7 +32,7 @@ def draw_from_schema(schema: Schema, count: int, random_seed: int) -> list[Any]:
     with suppress(HypothesisException, SchemaError), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about patterns that only Python's own engine would refuse
         strategy = from_schema(_confined(schema), custom_formats={"uuid": st.uuids().map(str)})
-        return [value for value in _examples(strategy, count, random_seed) if _is_tame(value)]
+        return [value for value in examples(strategy, count, random_seed) if _is_tame(value)]
     return []
 
 
@@ -99,7 +74,7 @@ def matches_of(patterns: Iterable[str]) -> list[str]:
     for pattern in patterns:
         with suppress(HypothesisException, re.error), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            matches += _examples(st.from_regex(pattern, fullmatch=True), 1, 0)
+            matches += examples(st.from_regex(pattern, fullmatch=True), 1, 0)
     return matches
 
 
@@ -125,7 +100,7 @@ class Generator:
                 self._values(pools.of(offer.tools[name]))
 
     def draw(self, count: int, seed: int) -> list[Script]:
-        return _examples(self.scripts(), count, seed)
+        return examples(self.scripts(), count, seed)
 
     def scripts(self, most_turns: int = 6) -> st.SearchStrategy[Script]:
         @st.composite

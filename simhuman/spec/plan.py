@@ -11,8 +11,9 @@ from simhuman._util.files import check_writable
 from simhuman._util.imports import shown_path
 from simhuman.errors import UsageError, whole_number
 from simhuman.human.persona import Persona
-from simhuman.spec.scenarios import Entry, Fuzz, Scenario
-from simhuman.spec.target import Outside, Target
+from simhuman.spec.crowd import Crowd, Entry
+from simhuman.spec.scenarios import Fuzz, Scenario
+from simhuman.spec.target import Outside, Start, Target
 
 if TYPE_CHECKING:
     from simhuman.human.llm import ChatModel
@@ -48,8 +49,11 @@ class Plan:
     def label(self) -> str | None:
         return None if self.file is None else shown_path(self.file)
 
-    def jobs(self) -> Iterator["Job"]:
+    def jobs(self, crowd: int | None = None) -> Iterator["Job"]:
+        """With `crowd`, each scenario that has a persona becomes a crowd of that size, unless it is meant to fail."""
         for entry in self.entries:
+            if crowd and isinstance(entry, Scenario) and entry.personas and not entry.known_failure:
+                entry = Crowd.of(entry, crowd)
             personas: Sequence[Persona | None] = entry.personas if isinstance(entry, Scenario) else []
             yield from (Job(self, entry, persona) for persona in personas or [None])
 
@@ -61,6 +65,17 @@ class Job:
     plan: Plan
     entry: Entry
     persona: Persona | None
+
+    @property
+    def scenario(self) -> Scenario | None:
+        """What is held with the agent's own model."""
+        entry = self.entry
+        return entry.scenario if isinstance(entry, Crowd) else entry if isinstance(entry, Scenario) else None
+
+    @property
+    def start(self) -> Start | None:
+        begun = self.entry if isinstance(self.entry, Fuzz) else self.scenario
+        return None if begun is None else begun.start
 
     @property
     def title(self) -> str:
@@ -83,6 +98,8 @@ class Options:
     playback: str | Path | None = None
     record_missing: str | Path | None = None
     token_budget: int | None = None
+    max_calls: int | None = None
+    crowd: int | None = None
     trace: bool = False
     strict: bool = False
     exit_first: bool = False
@@ -90,7 +107,7 @@ class Options:
 
     def __post_init__(self) -> None:
         whole_number(self.seed, "seed", least=0)
-        for name in ("repeat", "concurrency", "token_budget"):
+        for name in ("repeat", "concurrency", "token_budget", "max_calls", "crowd"):
             if getattr(self, name) is not None:
                 whole_number(getattr(self, name), name)
         folders = {"--record": self.record, "--playback": self.playback, "--record-missing": self.record_missing}
@@ -119,6 +136,7 @@ class Options:
     def flags(self) -> list[str]:
         """The flags that `simhuman run` needs to go the same way."""
         given = {"model": self.model, "seed": self.seed, "repeat": self.repeat, "playback": self.played_from}
+        given |= {"crowd": self.crowd}
         flags = [part for name, value in given.items() if value for part in (f"--{name}", str(value))]
         return [*flags, *self.replay_flags()]
 

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from simhuman._util.files import CASE, read_versioned, write_json
+from simhuman._util.files import CASE, SCRATCH, ignore_scratch, read_versioned, write_json
 from simhuman._util.imports import beside_caller
 from simhuman._util.json_data import map_texts, texts_in
 from simhuman._util.redaction import redactor
@@ -26,7 +25,7 @@ from simhuman.spec.script import Script
 from simhuman.spec.target import OutsideMode, outside_from, start_from, surroundings_from
 from simhuman.transcript import Transcript
 
-FOLDER = Path(".simhuman/cases")
+FOLDER = SCRATCH / "cases"
 PersonaSource = str | PathLike[str] | Persona
 
 
@@ -190,9 +189,6 @@ class Case:
         self.saved = SavedCase.load(self.path)
 
 
-Entry = Scenario | Fuzz | Case
-
-
 def _persona(source: PersonaSource) -> Persona:
     if isinstance(source, Persona):
         return source
@@ -228,8 +224,7 @@ class SavedCase(BaseModel):
         text = json.dumps(data, indent=2, ensure_ascii=False) + "\n"
         path = FOLDER / f"{self.check}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.json"
         write_json(path, text, CASE)
-        with suppress(OSError), (FOLDER.parent / ".gitignore").open("x", encoding="utf-8") as file:
-            file.write("# Move a case out of this folder to commit it.\n*\n")
+        ignore_scratch()
         return path
 
     def restored(self) -> "SavedCase":

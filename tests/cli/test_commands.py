@@ -36,6 +36,7 @@ def test_the_other_shipped_suites_pass():
     done = cli("run", ROOT / "suites" / "gates.py", ROOT / "suites" / "stress.py")
     assert done.returncode == 0
     assert "approved parallel calls" not in done.stdout
+    assert "Ask-F1" in done.stdout and "answers that reached the tool" in done.stdout
 
 
 def test_the_cautious_agent_is_inconclusive_and_fuzz_finds_out_why():

@@ -13,7 +13,7 @@ from kit import REFUND, ROOT, broken, by_hand, cli, inbox, one_node, refund, say
 from mock_openai import API_KEY, MockOpenAI
 
 from simhuman import Policy, Scenario, Suite, approve, expect, reject
-from simhuman.runner import wilson_interval
+from simhuman.reports.rates import wilson_interval
 
 
 def mixed_scenarios(number):
@@ -169,15 +169,6 @@ def test_no_key_reaches_any_report():
     done = cli("run", "suite.py", "--json", "r.json", "--junit", "r.xml", "--html", "r.html", env=env)
     for text in (done.stdout, *(Path(f"r.{kind}").read_text() for kind in ("json", "xml", "html", "md"))):
         assert "KeyError" in text and API_KEY not in text
-
-
-def test_the_stress_suite_reports_its_metrics_for_every_library_persona():
-    done = cli("run", ROOT / "suites" / "stress.py", "-k", "books", "--json", "r.json")
-    results = json.loads(Path("r.json").read_text())["results"]
-    assert (done.returncode, len(results)) == (0, 3 * len(list((ROOT / "personas").glob("*.yaml"))))
-    reached = {result["persona"]: result["metrics"]["answers that reached the tool"] for result in results}
-    assert (reached["Terse"], reached["Impatient"]) == (1, 0)
-    assert "questions asked" in done.stdout
 
 
 def test_an_interrupted_run_keeps_its_patches_while_a_node_still_runs():
