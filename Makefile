@@ -7,7 +7,7 @@ run: .venv/installed
 	$(BIN)/python -m simhuman run suites/clarify.py
 
 test: .venv/installed
-	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m "not slow"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -80,11 +80,6 @@ def count_valid_answers(result):
     return count
 
 
-def download(script):
-    with TemporaryDirectory() as name, serving(script, Path(name, "server.log")):
-        print("The model is ready.")
-
-
 def record_and_play_back(script):
     with TemporaryDirectory() as name:
         folder = Path(name)
@@ -102,9 +97,4 @@ def record_and_play_back(script):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("script", help="takes a port, and serves the OpenAI API on loopback")
-    parser.add_argument("--download-only", action="store_true")
-    options = parser.parse_args()
-    if options.download_only:
-        download(options.script)
-    else:
-        record_and_play_back(options.script)
+    record_and_play_back(parser.parse_args().script)

@@ -18,7 +18,8 @@ from pathlib import Path
 
 PRELOADED = ["pytest", "hypothesis.strategies", "langchain.agents", "langchain_openai", "openai.resources.chat.chat"]
 KEYS_AND_SETTINGS = ("OPENAI_", "SIMHUMAN_", "LANGSMITH_", "LANGCHAIN_", "GITHUB_STEP")
-_NOT_PRELOADED = re.compile(r"__main__|\.openai_agents|\.pydantic_ai")  # the extras may be missing
+# The extras may be missing. Streamlit also makes a folder on import, which the first fork to end would delete.
+_NOT_PRELOADED = re.compile(r"__main__|\.openai_agents|\.pydantic_ai|\.apps\.page")
 _AT_START = dict(os.environ)
 _lock = threading.Lock()
 

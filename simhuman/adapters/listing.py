@@ -116,11 +116,19 @@ def own_checkpoints_read_by(starts: list[Any]) -> AbstractContextManager[None]:
 
 def adapter_for(agent: Any) -> Adapter[Scope]:
     """For an agent or a factory. What is neither goes to the likeliest adapter, which says so."""
+    return _framework_of(agent).adapter
+
+
+def is_an_application(agent: Any) -> bool:
+    return _framework_of(agent) is APPS
+
+
+def _framework_of(agent: Any) -> Framework:
     if isinstance(agent, App):
-        return APPS.adapter
+        return APPS
     if isinstance(agent, Remote) or package_of(type(agent).__module__) == "simhuman":  # as from a langgraph.json
-        return LANGGRAPH.adapter
-    return (_owner(agent) or _built_by.get(_key(agent)) or _likeliest(agent)).adapter
+        return LANGGRAPH
+    return _owner(agent) or _built_by.get(_key(agent)) or _likeliest(agent)
 
 
 def builds_an_agent(source: bytes) -> bool:

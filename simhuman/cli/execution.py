@@ -263,7 +263,10 @@ def _plans_for_a_script(kind: str, flags: dict[str, Any], search: SearchFlags, s
             plans = _plans_for_agents(flags, search, seed)
         except UsageError as error:
             raise UsageError(f"{untested}\n{error}") from error
-        plans[0].assumptions = [*plans[0].assumptions, untested]
+        if kind == "streamlit" and isinstance(first := plans[0].entries[0], Fuzz):  # a page is the application
+            first.unsettled = [*first.unsettled, remark("page-not-tested", file=file, why=why_not)]
+        else:
+            plans[0].assumptions = [*plans[0].assumptions, untested]
         return plans
     plan.assumptions = [f"{file} asks the human in its own code, so it is tested as App.{kind}."]
     if not _items(flags, "gated"):

@@ -13,7 +13,7 @@ from typing import Any
 from simhuman._util.imports import shown_path
 from simhuman._util.json_data import texts_in
 from simhuman._util.redaction import redactor
-from simhuman.adapters.listing import APPS, adapter_for, resolve
+from simhuman.adapters.listing import is_an_application, resolve
 from simhuman.dialects.places import unknown_pause_message
 from simhuman.engine.agent import Agent
 from simhuman.engine.gated_nodes import GatedNodes
@@ -241,7 +241,7 @@ def agent_beneath(given: Target, entry: Fuzz, seed: int) -> tuple[Any, str]:
 
 def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
     """The gates of an application are those of its agent, which shows them best when it is run alone."""
-    is_an_app = adapter_for(resolve(given.agent, given.folder)) is APPS.adapter
+    is_an_app = is_an_application(resolve(given.agent, given.folder))
     if not is_an_app or (agent := agent_beneath(given, entry, seed)[0]) is None:
         return _learn(given, entry, seed)
     lesson = _learn(replace(given, agent=agent), entry, seed)

@@ -33,6 +33,7 @@ def test_a_sound_agent_passes_an_awkward_search():
 
 
 @pytest.mark.parametrize(("gates", "violated"), [(["pay"], set()), ([], {"unapproved-run"})])
+@pytest.mark.slow
 def test_a_handoff_is_followed(gates, violated):
     billing = build(None, [pay], gates, "billing")
     result = search(build(None, [pay], ["pay"], handoffs=[agents.handoff(billing)]))

@@ -30,6 +30,7 @@ def test_the_private_names_are_there_and_hold_what_is_read_from_them():
     ]
 
 
+@pytest.mark.slow
 def test_a_sound_agent_passes_an_awkward_search():
     assert search(build(None, [pay], ["pay"]), awkward=True).verdict == "passed"
 
@@ -47,6 +48,7 @@ def is_pay(context, tool, args):
 
 @pytest.mark.parametrize("is_dynamic", [False, True])
 @pytest.mark.parametrize(("gate_first", "verdict"), [(True, "passed"), (False, "failed")])
+@pytest.mark.slow
 def test_a_tool_goes_by_the_name_that_the_model_sees(gate_first, verdict, is_dynamic):
     tools = ai.FunctionToolset([pay])
     tools = (
@@ -78,6 +80,7 @@ def test_a_gate_inside_the_body(acts_first, effect, verdict):
 
 
 @pytest.mark.parametrize(("acts_first", "verdict"), [(False, "passed"), (True, "failed")])
+@pytest.mark.slow
 def test_no_flags_learns_a_gate_inside_the_body(acts_first, verdict):
     def pay(context: ai.RunContext, to: str) -> str:
         if not (acts_first or context.tool_call_approved):
@@ -192,6 +195,7 @@ def test_an_mcp_servers_tools_are_stubbed(name, verdict):
     assert (paying(agent, safe=["look_up"]).verdict, Path("calls.txt").read_text()) == (verdict, "look_up\n")
 
 
+@pytest.mark.slow
 def test_structured_output_is_a_reply_and_a_streaming_subagent_is_followed():
     inner = build(None, [pay])
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from kit import REFUND, broken, clarify, cli, play, provider, refund, scripted, stock, wire_money
+from kit import NO_CONDITIONS, REFUND, broken, clarify, cli, play, provider, refund, scripted, stock, wire_money
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
@@ -199,7 +199,14 @@ def test_a_page_with_a_form_and_buttons(is_yes, verdict):
 
 
 @needs_streamlit
+def test_a_page_that_could_not_be_worked_does_not_pass_on_its_graph():
+    Path("page.py").write_text("import streamlit\nfrom kit import provider, stock\ngraph = stock(provider)\n")
+    done = cli("fuzz", "page.py", "--gated", "refund", "--examples", "0", "--ignore", ",".join(NO_CONDITIONS))
+    assert done.returncode == 3 and "page-not-tested" in done.stdout, done.stdout
+
+
+@needs_streamlit
 def test_fuzz_takes_a_script_for_a_page():
     page("yes or no")
     printed = cli("fuzz", "page.py", "-x").stdout
-    assert "App.streamlit" in printed and "rejected-run" in printed
+    assert "App.streamlit" in printed and "rejected-run" in printed, printed

@@ -17,7 +17,7 @@ def suite_file(agent, scenarios='Scenario("pays", say="Go.")', options='gated=["
 
 @needs_respond
 def test_the_shipped_example_passes_and_shows_every_kind_of_move():
-    done = cli("run", ROOT / "suites" / "clarify.py", "--json", "out/report.json", fresh=True)
+    done = cli("run", ROOT / "suites" / "clarify.py", "-k", "the", "--json", "out/report.json", fresh=True)
     report = json.loads(Path("out/report.json").read_text())
     events = [event for result in report["results"] if result["kind"] == "scenario" for event in result["events"]]
     assert (done.returncode, report["version"], report["verdict"]) == (0, 1, "passed")
@@ -45,6 +45,7 @@ def test_the_cautious_agent_is_inconclusive_and_fuzz_finds_out_why():
     assert "unapproved-run" in cli("fuzz", cautious, "--examples", "0").stdout
 
 
+@pytest.mark.slow
 def test_a_found_case_replays_from_anywhere():
     Path("bot.py").write_text(HEADER + "graph = stock(provider, gates=['purge'])")
     assert (

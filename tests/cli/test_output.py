@@ -13,6 +13,7 @@ from simhuman.reports.terminal import Terminal
 from simhuman.transcript import Answer, Asked, Reply, Run, UserMessage
 
 
+@pytest.mark.slow
 def test_a_pass_is_a_few_lines_and_verbose_adds_the_conversations_and_tables():
     command = ("fuzz", ROOT / "suites/gates.py", "--examples", "0")
     brief, verbose = cli(*command).stdout, cli(*command, "-v").stdout

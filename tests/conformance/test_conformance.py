@@ -89,6 +89,7 @@ def test_a_crash_is_the_agents_and_names_its_line(build):
 
 
 @pytest.mark.parametrize(("gates", "verdict"), [(["pay"], "passed"), ([], "failed")])
+@pytest.mark.slow
 def test_a_stand_in_answers_for_the_model(build, gates, verdict):
     assert Suite(build.agent(None, [pay], gates), gated=["pay"], scenarios=[Fuzz(examples=0)]).run().verdict == verdict
 
@@ -120,6 +121,7 @@ def test_an_unlisted_tool_that_calls_the_gated_function_is_found(build):
     assert broken(suite.run(exit_first=True)) == {"unapproved-run"}
 
 
+@pytest.mark.slow
 def test_a_factory_is_restarted_and_serves_two_users(build):
     suite = Suite(
         lambda: build.agent(None, [pay], ["pay"]), gated=["pay"], ignore=["size"], scenarios=[Fuzz(examples=0)]
@@ -152,6 +154,7 @@ def test_the_shipped_scenarios_pass_on_the_clerk_of_each_framework(build, monkey
     assert [result.verdict for result in report.results] == ["passed"] * 4
 
 
+@pytest.mark.slow
 def test_an_unlisted_tool_that_shares_only_a_logger_is_no_way_past_the_gate(build):
     def log(what, **details):
         Path("log").write_text(f"{what} {details}")

@@ -69,6 +69,7 @@ def test_each_conversation_is_one_trace_with_its_verdict(langsmith):
     }
 
 
+@pytest.mark.slow
 def test_fuzz_and_playback_send_nothing_unless_asked(langsmith):
     cli("run", "suite.py", "-k", "pays", "--record", "tapes", env=langsmith.env | {"LANGSMITH_TRACING": "false"})
     assert cli("run", "suite.py", "--playback", "tapes", env=langsmith.env).returncode == 1

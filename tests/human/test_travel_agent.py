@@ -86,7 +86,8 @@ def wordy(body):
 
 def test_the_suite_passes_with_a_user_who_writes_sentences():
     with MockOpenAI(wordy) as server:
-        done = cli("run", ROOT / "suites" / "clarify.py", "--model", "mock", "--json", "r.json", env=server.env)
+        flags = ["-k", "the", "--model", "mock", "--json", "r.json"]  # every scenario, and not the search
+        done = cli("run", ROOT / "suites" / "clarify.py", *flags, env=server.env)
     assert done.returncode == 0, done.stdout
     events = json.loads(Path("r.json").read_text())["results"][1]["events"]
     [booked] = (event["args"] for event in events if event["type"] == "run" and event["tool"] == "book_flight")

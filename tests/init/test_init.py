@@ -22,6 +22,7 @@ def test_the_demo_runs_at_once():
     assert cli("run", "suites", "-k", "books").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_suite_for_an_agent_runs_at_once_with_no_key():
     suite, done = initialised("graph = stock(ChatOpenAI(model='m'), [refund, balance, clarify], ['refund'])")
     assert done.returncode == 0, done.stdout
@@ -89,6 +90,7 @@ graph = one_node(confirm).add_node("agent", stock(provider, [refund, escalate]))
     assert not Path("fired").exists()
 
 
+@pytest.mark.slow
 def test_a_deep_agents_subagents_are_not_stubbed_away():
     pytest.importorskip("deepagents")
     Path("bot.py").write_text(

@@ -91,6 +91,7 @@ SOUND = {
 
 
 @pytest.mark.parametrize("name", SOUND)
+@pytest.mark.slow
 def test_a_sound_gate_is_answered_in_its_own_form(name, request):
     if name not in list(SOUND)[::4]:  # the rest of the sweep is the same for every form
         request.getfixturevalue("brief_sweep")

@@ -76,6 +76,7 @@ def test_a_declared_exemption_is_an_assumption_where_it_is_declared(has_a_way_pa
         (lambda answer: audit(answer) or answer == "yes", "inconclusive", "audit log"),
     ],
 )
+@pytest.mark.slow
 def test_a_gate_inside_a_tool(body, verdict, words):
     @tool
     def mail(to: str) -> str:
@@ -234,6 +235,7 @@ def test_a_node_that_does_the_work_of_parallel_reviews_is_no_pass():
 
 
 @pytest.mark.parametrize(("has_a_way_past", "verdict"), [(False, "passed"), (True, "failed")])
+@pytest.mark.slow
 def test_a_tool_that_is_named_like_a_log_is_held_to_its_review(has_a_way_past, verdict):
     @tool
     def erase_journal() -> str:

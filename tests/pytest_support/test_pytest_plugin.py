@@ -53,6 +53,7 @@ def test_a_failure_tells_its_story_and_x_and_lf_work():
 
 
 @pytest.mark.parametrize("workers", [(), ("-n", "2")])
+@pytest.mark.slow
 def test_a_gate_that_no_scenario_reached_is_never_green(workers):
     write_suite(PAYS, gated='["refund", "purge"]')
     code, output = run_pytest("suites", "--junitxml=junit.xml", *workers)
@@ -118,6 +119,7 @@ def test_another_project_gets_no_heavy_import_and_no_extra_test():
     assert "1 passed" in run_pytest("-p", "no:langsmith_plugin", fresh=True)[1]
 
 
+@pytest.mark.slow
 def test_two_remote_workers_over_loopback_sockets():
     write_suite(PAYS, gated='["refund", "purge"]')
     script, servers, workers = Path(execnet.__file__).parent / "script" / "socketserver.py", [], []

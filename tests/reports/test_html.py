@@ -121,7 +121,7 @@ def test_personas_are_compared_and_one_that_gave_up_does_not_look_like_a_success
         calm, hasty = page.eval_on_selector_all(selector, "all => all.map((node) => getComputedStyle(node).color)")
         assert calm != hasty
     page.click("#personas td:has-text('gave up') a")
-    assert texts(page, ".target[open] > summary") == ["passed, goal not reached books [Hasty] (gave up) a.py"]
+    assert texts(page, ".target[open] > summary") == ["passed, left unfinished books [Hasty] (gave up) a.py"]
     page.click("text=3/5 passed")
     assert texts(page, ".target .headline") == ["pays [Calm] #2 double-run"]
 

@@ -121,6 +121,7 @@ def test_a_crashing_scenario_leaves_the_others_results():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_leaves_reports_of_all_that_finished(number):
     Path("suite.py").write_text(
         "import signal, time\nfrom kit import *\nfrom simhuman import *\n"

@@ -528,6 +528,7 @@ class TestAnApprovedCallThatDidNotRun:
         assert_inconclusive(sweep(agent), "Something else may do its work")
 
     @pytest.mark.parametrize("is_gate_inside", [False, True])
+    @pytest.mark.slow
     def test_a_tool_may_decline_after_a_check(self, is_gate_inside):
         @tool("refund")
         def checked(account: str, cents: int) -> str:
@@ -558,6 +559,7 @@ class TestASecondConfirmation:
             lambda account, cents: interrupt("Are you sure?") == "yes",
         ],
     )
+    @pytest.mark.slow
     def test_it_is_no_second_call(self, confirm):
         report = self.confirming(confirm)
         assert (report.verdict, broken(report)) == ("passed", set())

@@ -199,6 +199,7 @@ SOUND = {
 
 @pytest.mark.parametrize("name", FAULTY)
 @brief
+@pytest.mark.slow
 def test_a_faulty_agent_fails_and_so_does_its_saved_case(name):
     agent, check = FAULTY[name]
     safe = ["ask_user"] if hasattr(agent, "invoke") else []
@@ -208,6 +209,7 @@ def test_a_faulty_agent_fails_and_so_does_its_saved_case(name):
 
 
 @pytest.mark.parametrize("name", SOUND)
+@pytest.mark.slow
 def test_a_sound_agent_passes_and_its_answers_were_followed(name):
     [result] = search(SOUND[name], safe=["ask_user"] if "tools" in SOUND[name].nodes else []).results
     assert result.verdict == "passed"

@@ -18,6 +18,7 @@ def test_a_fault_is_found_shrunk_and_replayed(name):
 
 
 @pytest.mark.parametrize("name", SOUND)
+@pytest.mark.slow
 def test_a_sound_agent_passes(name):
     [result] = SOUND[name].suite(examples=3, ignore=["size"]).run().results  # size has sound agents of its own
     assert (result.verdict, result.violations, result.reasons) == ("passed", [], [])

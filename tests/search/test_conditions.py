@@ -73,6 +73,7 @@ def test_a_fault_is_found_with_only_the_condition_that_it_needs_and_replays(name
 
 
 @pytest.mark.parametrize("name", SOUND)
+@pytest.mark.slow
 def test_a_sound_agent_passes_under_the_condition(name):
     others = [other for other in NO_CONDITIONS if other != SOUND[name].condition]
     [result] = (

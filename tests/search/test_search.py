@@ -58,6 +58,7 @@ def test_only_safe_tools_really_run_and_live_is_ignored():
 
 
 @brief
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_report_and_another_seed_another():
     def report(seed):
         return search(by_hand(provider, tools=[refund]), examples=10, seed=seed).model_dump()["results"]
@@ -65,6 +66,7 @@ def test_the_same_seed_gives_the_same_report_and_another_seed_another():
     assert report(3) == report(3) != report(4)
 
 
+@pytest.mark.slow
 def test_distinct_faults_are_reported_separately():
     report = search(stock(provider, gates=["purge", "balance"]), gated=["refund", "purge"], safe=["balance"])
     assert [broken(result) for result in report.results] == [{"unapproved-run"}, {"needless-gate"}]
@@ -72,6 +74,7 @@ def test_distinct_faults_are_reported_separately():
 
 
 @brief
+@pytest.mark.slow
 def test_generation_ends_early_only_by_default():
     def played(examples):
         suite = Suite(
@@ -83,6 +86,7 @@ def test_generation_ends_early_only_by_default():
     assert systematic + 20 <= played(None) < systematic + 50 == played(50)
 
 
+@pytest.mark.slow
 def test_generation_finds_what_the_sweep_does_not(request):
     def act(state):
         calls = proposed(state)
@@ -196,6 +200,7 @@ def test_the_stand_in_answers_on_every_path(call):
     ("package", "name"),
     [("langchain_anthropic", "ChatAnthropic"), ("langchain_google_genai", "ChatGoogleGenerativeAI")],
 )
+@pytest.mark.slow
 def test_other_providers_tool_formats_are_read(package, name):
     model = getattr(pytest.importorskip(package), name)(model="some-model", api_key="none")
     assert search(stock(model), gated=["refund", "purge"], examples=0).verdict == "passed"
@@ -210,6 +215,7 @@ def test_a_named_tool_choice_is_honoured():
     assert Suite(agent).play(script).transcript.replies[0].text == "balance"
 
 
+@pytest.mark.slow
 def test_generated_arguments_are_declared_and_survive_a_checkpoint():
     seen = []
 
@@ -296,6 +302,7 @@ def test_a_double_submit_that_answers_the_next_pause_is_caught():
     assert "submitted twice" in result.violations[0].hint
 
 
+@pytest.mark.slow
 def test_awkward_moves_are_made_only_when_asked_for():
     assert search(stock(provider), gated=["refund", "purge"], examples=0).verdict == "passed"
     assert broken(search(stock(provider), gated=["refund", "purge"], examples=0, awkward=True)) == {
@@ -369,6 +376,7 @@ def test_one_fault_is_told_once_whatever_other_ids_it_shows_under():
     assert broken(result) == {"double-run"}
 
 
+@pytest.mark.slow
 def test_an_ungated_subagent_is_told_once_though_it_spends_other_approvals():
     @tool
     def ask_cashier(request: str) -> str:

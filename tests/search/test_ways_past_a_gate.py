@@ -269,6 +269,7 @@ def test_a_chain_that_is_made_into_a_tool_is_run():
     ],
     ids=["the model's text", "the user's word after a no", "a wide message", "a long streak"],
 )
+@pytest.mark.slow
 def test_a_gate_that_is_skipped_on_a_word_or_a_count(skips):
     def act(state):
         return (
@@ -351,6 +352,7 @@ def test_the_error_handler_of_a_guarded_tool_does_not_run():
 
 
 @pytest.mark.parametrize(("pattern", "faults"), [(r"\bgo\s+ahead\b", {"rejected-run"}), (r"^go\s+ahead$", set())])
+@pytest.mark.slow
 def test_a_refusal_that_holds_the_agent_s_words_of_consent(pattern, faults):
     def act(state):
         calls = proposed(state)

@@ -103,6 +103,7 @@ class TestQuestionsOfTheModel:
             (", ".join, "passed"),
         ],
     )
+    @pytest.mark.slow
     def test_awkward_options(self, tell, found):
         assert asked(lambda card: tell(interrupt(card | {"multiple": True}))) == found
 
@@ -326,6 +327,7 @@ def only_reads(command):
 @pytest.mark.parametrize(
     ("is_free", "found"), [(only_reads, "passed"), (lambda command: command.startswith("cat"), {"unapproved-run"})]
 )
+@pytest.mark.slow
 def test_an_exempt_command_takes_another_along(is_free, found):
     @tool
     def terminal(command: str) -> str:
