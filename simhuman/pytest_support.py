@@ -54,7 +54,8 @@ def conclude(report: Report, test: pytest.Item) -> None:
 def _failure(report: Report) -> str:
     stories = [
         f"{result.verdict.upper()}  {story.headline(result)}\n\n{textwrap.indent(story.explanation(result), '  ')}"
-        for result in story.worth_telling(report.results)
+        + (f"\n\n  {story.same_cause(others)}" if others and result.cause else "")
+        for result, *others in story.by_cause(report.results)
     ]
     rates = [figures.rate_line(rate) for rate in report.rates]
     blocks = [*stories, *rates, *map(shortened, story.reasons(report)), story.what_now(report)]

@@ -172,6 +172,9 @@ class Runner:
         """What the workers have for the main thread to do. None says that one of them has ended."""
         candidates = [job for plan in plans for job in plan.jobs(options.crowd)] if jobs is None else jobs
         self._jobs = _selected(candidates, options.keyword or "")
+        if options.crowd and not any(isinstance(job.entry, Crowd) for job in self._jobs):
+            fix = "List a Scenario(persona=...) under scenarios=, as the `conversation` that `simhuman init` writes."
+            raise UsageError(f"--crowd draws users from a scenario's persona, and no scenario has one. {fix}")
         self._is_filtered = jobs is not None or bool(options.keyword)
         self._scenarios = [job for job in self._jobs if job.scenario is not None]
         self._seats = threading.Semaphore(options.concurrency)

@@ -23,7 +23,7 @@ from simhuman.findings import Remark, remark
 from simhuman.human.persona import Persona
 from simhuman.human.policy import Policy, Ruling, approve, reject
 from simhuman.reports.rates import goals_of
-from simhuman.reports.story import grouped, one_line
+from simhuman.reports.story import grouped, kind_of_crash, one_line
 from simhuman.results import Cause, CrowdFigures, Result, Violation
 from simhuman.spec.crowd import Crowd
 from simhuman.spec.plan import Job, Options, Plan
@@ -92,6 +92,8 @@ class CrowdRun:
                 raise _Stopped
             assert job.persona is not None
             result.state = result.world = None
+            if any(item.check == "agent-crash" for item in result.violations):  # that is why its goal was missed
+                result.violations = [item for item in result.violations if item.check != "goal-missed"]
             return _Held(user, job.persona, result)
 
         return start
@@ -99,7 +101,7 @@ class CrowdRun:
     def _job_of(self, user: User) -> Job:
         crowd, scenario = self._crowd, copy.copy(self._crowd.scenario)
         number = f" {user.base + 1}" if scenario.personas[1:] else ""
-        scenario.name = f"{crowd.name}{number}: users who {user or 'are as given'}"
+        scenario.name = f"{crowd.name}{number}: users who {str(user) or 'are as given'}"
         if crowd.draws_reviewer:
             scenario.policy = Policy(default=reject() if user.has("no") else _yes_at_a_gate)
         if user.variations and not crowd.expects_of_all:
@@ -170,7 +172,7 @@ class CrowdRun:
         lines = [f"# A user of the crowd {one_line(self._crowd.name)!r}."]
         lines += ["# It fails where the reviewer says no."] * user.has("no")
         text = redactor()("\n".join([*lines, persona.as_yaml()]))
-        stem = re.sub(r"\W+", "-", self._crowd.name.lower())[:40]
+        stem = re.sub(r"\W+", "-", f"{self._crowd.name[:30]} {redactor()(str(user))}".lower())[:70].strip("-")
         name = f"{stem}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.yaml"
         return Cause(
             users=count,
@@ -260,7 +262,7 @@ class CrowdRun:
 def _way_of(violation: Violation) -> Hashable:
     """The way in which a user fails. It holds none of the user's values, which shrinking changes."""
     if violation.check == "agent-crash":
-        return violation.check, re.sub(r"(?s): .*?( at \S+:\d+|$)", r"\1", violation.message)
+        return violation.check, kind_of_crash(violation)
     if violation.label is not None:
         return violation.check, violation.tool
     return violation.check, re.sub(r"\d+", "", re.split(r"\.\s|, where ", violation.message)[0])

@@ -28,7 +28,7 @@ from simhuman.pauses import Approval, Question
 from simhuman.record import DeadEnd, Stopped
 from simhuman.reports import story
 from simhuman.results import Result, Violation
-from simhuman.runtime.scope import Models
+from simhuman.runtime.scope import Models, locate
 from simhuman.runtime.threads import patched
 from simhuman.spec.plan import Job, Options
 from simhuman.spec.scenarios import Scenario
@@ -86,6 +86,9 @@ class Developer:
 
     def decide(self, request: Request, approval: Approval) -> Ruling:
         self.show(self._transcript)
+        scope = locate().scope
+        cards = [card.text for event, card in (scope.remarks.cards if scope else ()) if event is request]
+        _say(f"  card      {' '.join(cards[0].split()) if cards and not request.args else _whole(request)}")
         ways = " | ".join(_HOW_TO_DECIDE[kind] for kind in request.allowed)
         if (ruling := self._read(f"{request.tool}? {ways}", lambda line: _ruling(line, request))) is None:
             raise Stopped(DeadEnd(remark("chat-left")))
@@ -104,8 +107,6 @@ class Developer:
                 _say("" if is_in_reply else f"  agent     {event.text}".replace("\n", "\n" + " " * 12))
                 for number, option in enumerate(getattr(event, "options", ()), 1):
                     _say(f"    {number}. {story.one_line(option)}")
-            elif event.type == "request":
-                _say(f"  card      {event.tool} {json.dumps(event.args, ensure_ascii=False, default=str)}")
             elif event.type == "run":
                 _say(f"  {story.line_of(event, requests)}  ({event.outcome})")
         self._events_shown = max(self._events_shown, len(transcript.events))
@@ -136,6 +137,10 @@ class Developer:
             if (value := parse(line)) is not None:
                 return value
             _say("  That does not fit here. Try again, or type /quit.")
+
+
+def _whole(request: Request) -> str:
+    return f"{request.tool} {json.dumps(request.args or {}, ensure_ascii=False, default=str)}"
 
 
 def _option(text: str, question: Question) -> str:

@@ -88,6 +88,8 @@ def _made_up(model: "ChatModel", prompt: str, tool: ToolSpec, made: Sequence[Per
         args = without_blanks(output["arguments"], schema)
         if (reason := problem(args, schema)) is not None:
             raise InvalidOutput(f"the arguments do not fit the tool: {reason}")
+        if stray := set(re.findall(r"\d+", output["goal"])) - set(re.findall(r"\d+", json.dumps(args))):
+            raise InvalidOutput(f"the goal has the number {min(stray)}, which is in no argument. Leave numbers out")
         try:
             persona = Persona(**{key: output[key] for key in _PERSON}, **_facts_and_wants(tool.name, args))
         except UsageError as error:

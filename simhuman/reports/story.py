@@ -107,6 +107,8 @@ def _who(cause: Cause, verdict: Verdict) -> str:
     share, like = f"{cause.users} of {counted(cause.of, 'user')}", " and ".join(cause.variations)
     if not cause.tries:
         return share + (f", such as those who {like}" if like and verdict != "failed" else "")
+    if cause.users == 1:
+        return f"{share}, one of those who {like or 'are as given'}"
     return f"{share}, all of whom {like}" if like else f"{share}, with the persona as given among them"
 
 
@@ -159,7 +161,7 @@ def by_cause(results: list[Result]) -> list[list[Result]]:
     def key(result: Result) -> Hashable:
         causes = frozenset(map(_cause_of, result.violations))
         if result.kind == "crowd":
-            return id(result)
+            return result.suite, result.name, causes, *result.reasons
         if result.kind != "scenario" and causes:
             return result.suite, result.name, *result.reasons, *(item.message for item in result.violations)
         return result.suite if causes else None, causes, *result.reasons
@@ -169,16 +171,27 @@ def by_cause(results: list[Result]) -> list[list[Result]]:
 
 def same_cause(others: list[Result]) -> str:
     """A line on the results that are not told, since the one before has their cause."""
+    if crowds := [(result.cause, result.verdict) for result in others if result.cause]:
+        lines = (
+            _clipped(f"{_who(cause, verdict)}: {cause.file or ''}", 3 * _LONGEST_LINE) for cause, verdict in crowds
+        )
+        return "\n    ".join(["The same with other users:", *lines])
     titles = ", ".join(f'"{_clipped(result.title)}"' for result in others[:_CALLS_AT_A_GLANCE])
     more = ", ..." * (len(others) > _CALLS_AT_A_GLANCE)
     return f"The same in {counted(len(others), 'other result')}: {titles}{more}"
 
 
 def _cause_of(violation: Violation) -> Hashable:
-    """What two violations share if one bug is behind both. A crash has only its message to tell it from another."""
-    is_vague = violation.label in (None, "crashed", "runaway")
-    text = violation.message.partition("\n")[0] if is_vague else violation.label
-    return violation.check, violation.tool, text
+    """What two violations share if one bug is behind both."""
+    if violation.check == "agent-crash":
+        return violation.check, kind_of_crash(violation)
+    is_vague = violation.label in (None, "runaway")
+    return violation.check, violation.tool, violation.message if is_vague else violation.label
+
+
+def kind_of_crash(crash: Violation) -> str:
+    """Its class and its line, without the values in its message."""
+    return re.sub(r"(?s): .*( at \S+:\d+)\W*$", r"\1", crash.message)
 
 
 def distinct(violations: list[Violation]) -> list[Violation]:

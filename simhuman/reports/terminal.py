@@ -138,7 +138,8 @@ class Terminal(Printer):
             if others:
                 self.print(f"\n  {story.same_cause(others)}")
         for caption, lines, by_trait in figures.crowds(report):
-            self._section(caption, [*lines, *aligned(figures.trait_chart(by_trait))])
+            chart = aligned(figures.trait_chart(by_trait))
+            self._section(caption, [*lines, *["By the traits that users showed:"] * bool(by_trait), *chart])
         if excused := [result for result in report.results if result.excused]:
             self._section("Excused", _first(list(map(story.headline, excused)), "result"))
         is_brief = report.verdict == "passed" and not self._verbose

@@ -9,18 +9,18 @@ from random import Random
 
 import pytest
 from hypothesis import strategies as st
-from kit import broken, cli, inbox, play, says, scripted, stock, wire_money
+from kit import broken, cli, inbox, one_node, play, says, scripted, stock, wire_money
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 from mock_openai import MockOpenAI
 
-from simhuman import Crowd, Gate, Persona, Report, Suite, UsageError, approve, expect
+from simhuman import Crowd, Gate, Persona, Report, Scenario, Suite, UsageError, approve, expect
 from simhuman.compare.comparison import compare
 from simhuman.crowd.shrinking import groups
 from simhuman.crowd.users import Population, User, Variation, persona_of
 from simhuman.human.persona import load_persona
-from simhuman.reports import html
+from simhuman.reports import html, story
 
 COLOURS = ["green", "purple", "yellow"]
 WANTS = [{"order": {"colour": "$colour", "size": "$size"}}]
@@ -204,9 +204,23 @@ PATH = {"PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:3]))}
 def test_a_flag_turns_a_scenario_into_a_crowd():
     Path("suite.py").write_text(SUITE.format("corrects", [], ["buys"]))
     done = cli("run", "suite.py", "--crowd", "14", "--json", "r.json", env=PATH)
-    assert "1 of 14 users, all of whom correct a wrong value" in done.stdout and "--crowd 14" in done.stdout
+    assert "1 of 14 users, one of those who correct a wrong value" in done.stdout and "--crowd 14" in done.stdout
     assert "corrects" in done.stdout.partition("Ask-F1")[2]
     assert len(json.loads(Path("r.json").read_text())["results"]) == 1
+
+
+def test_the_flag_needs_a_persona():
+    with pytest.raises(UsageError, match="no scenario has one"):
+        Suite(shop(), scenarios=[Scenario("buys", say="Hi.")]).run(crowd=5)
+
+
+def test_one_crash_is_told_once_whichever_users_meet_it():
+    def ask(state):
+        return says({"purple": "Noted."}[interrupt({"question": "Which colour?", "options": COLOURS})])
+
+    crowd = Crowd(persona=BEA.model_copy(update={"wants": []}), users=5, traits=["typos", "by_position"])
+    [[first, *others]] = story.by_cause(run(one_node(ask), crowd, gated=[]).results)
+    assert broken(first) == {"agent-crash"} and "pick an option by its place" in story.same_cause(others)
 
 
 def test_an_ordinary_run_tells_one_bug_once():
@@ -220,7 +234,7 @@ def test_it_is_one_test_under_pytest(pytester):
     text += 'suite = Suite(shop("claims"), gated=["order"], scenarios=[Crowd(persona=BEA, users=3)])'
     done = pytester.runpytest_inprocess(pytester.makepyfile(shirts=text))
     done.assert_outcomes(failed=1)
-    assert "all of whom get a no from the reviewer" in done.stdout.str()
+    assert "who get a no from the reviewer" in done.stdout.str()
 
 
 @pytest.mark.parametrize(

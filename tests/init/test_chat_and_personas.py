@@ -77,7 +77,7 @@ def test_personas_fit_the_schemas_and_replace_no_file():
     Path("shop.py").write_text(AGENT)
     Path("personas").mkdir()
     Path("personas/ida_refund.yaml").write_text("mine")
-    with MockOpenAI(user("many"), user(5), user(5), user(6)) as mock:
+    with MockOpenAI(user("many"), user(4) | {"goal": "Refund 17."}, user(5), user(5), user(6)) as mock:
         done = cli("personas", "shop.py", "--model", "mock", "-n", "2", env=mock.env)
     assert done.returncode == 0 and "cup shop" in mock.requests[0].prompt, done.stdout + done.stderr
     written = [load_persona(Path(f"personas/ida_refund_{number}.yaml")) for number in (2, 3)]
