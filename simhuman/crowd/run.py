@@ -187,12 +187,9 @@ class CrowdRun:
     def _unsettled(self) -> Iterator[Result]:
         """One result for each error and each doubt, from the plainest user who had it."""
         results = [held.result for held in self._drawn]
-        rare = {
-            doubt.message
-            for result in results
-            for doubt in result.doubts
-            if doubt.id in _OF_THE_WHOLE_CROWD and not all(doubt in other.doubts for other in results)
-        }
+        doubted = (doubt for result in results for doubt in result.doubts if doubt.id in _OF_THE_WHOLE_CROWD)
+        raised = Counter(doubt.message for doubt in doubted)
+        rare = {message for message, count in raised.items() if count < len(results)}
         alike: dict[Hashable, list[_Held]] = defaultdict(list)
         for held in self._drawn:
             ids = {doubt.message: doubt.id for doubt in held.result.doubts}

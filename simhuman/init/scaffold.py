@@ -153,7 +153,7 @@ def suite_text(reference: str | None, lesson: Lesson, persona: str) -> str:
     body = "".join(
         f"    {line}\n" for line in (f"{code(reference) if reference else 'application'},", *_settings(lesson))
     )
-    used = [name for name in ("Gate", "QuestionAt", "ReviewAt") if f'{name}("' in body]
+    used = _names_used_in(body)
     if lesson.learned.gated:
         names = [*sorted(["Fuzz", "Policy", "Scenario", "Suite", *used]), "approve", "reject"]
         last = "policy=Policy(default=[reject(), approve()]),"
@@ -173,9 +173,13 @@ def suite_with(scenario: str, rulings: Sequence[str], agent: str, lesson: Lesson
     """A suite for the source of a `conversation`."""
     lines = [f"{code(_from_the_suites(agent, folder))},", *_agent_lines(lesson), "scenarios=[conversation],"]
     suite = "\n".join(block("suite = Suite(", lines, ")"))
-    used = [name for name in ("Gate", "QuestionAt", "ReviewAt") if f'{name}("' in suite]
+    used = _names_used_in(suite)
     names = [*sorted(["Scenario", "Suite", *used]), *rulings]
     return f"from simhuman import {', '.join(names)}\n\n{scenario}\n\n{suite}\n"
+
+
+def _names_used_in(settings: str) -> list[str]:
+    return [name for name in ("Gate", "QuestionAt", "ReviewAt") if f'{name}("' in settings]
 
 
 def gate_lines(gates: dict[str, dict[str, Any]]) -> Iterator[str]:

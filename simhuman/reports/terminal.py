@@ -131,8 +131,9 @@ class Terminal(Printer):
 
     def report(self, report: Report) -> None:
         """Print a report whose keys are hidden already."""
-        told = story.worth_telling(report.results)
-        for result, *others in story.by_cause(report.results):
+        causes = story.by_cause(report.results)
+        told = [first for first, *_ in causes]
+        for result, *others in causes:
             if _identity(result) not in self._told:
                 self._tell(result)
             if others:
