@@ -72,14 +72,14 @@ FRAMEWORKS = (
         "agents",
         ("agents.run_context.RunContextWrapper",),
         r"(?s)\b(?:from|import) agents\b.*\bAgent[(\[]",
-        "openai-agents>=0.28,<0.29",
+        "openai-agents>=0.28",
     ),
     Framework(
         "pydantic_ai",
         "pydantic_ai",
         ("pydantic_ai.agent.Agent",),
         r"(?s)\b(?:from|import) pydantic_ai\b.*\bAgent[(\[]",
-        "pydantic-ai-slim>=2.82,<3",
+        "pydantic-ai-slim>=2.82",
     ),
 )
 APPS = Framework("apps", "simhuman", (), "", "")

@@ -35,7 +35,7 @@ from simhuman.transcript import Args, ToolCall
 
 # AnyIO's own workers outlive a run, and would look like work that the agent left behind.
 _POOL = ThreadPoolExecutor(512)
-NEWEST_TESTED = (2, 84)
+NEWEST_TESTED = (2, 85)
 PRIVATE_NAMES = {
     Agent: "_output_schema _resolve_instrumentation_settings",
     OutputSchema: "allows_deferred_tools",
