@@ -108,6 +108,7 @@ def _doubts(search: SearchRecord, rules: Rules, earlier: Sequence[Remark], is_le
         search.agent.untried_nodes,
         [] if search.agent.untried_nodes else _reaching(search.agent, search.agent.never_offered, "not-offered"),
         _mostly_cut_short(search),
+        _reaching(search.agent, search.agent.refused, "refused"),
         _never_asked(search),
         _not_learned(search, rules) if is_learned else [],
     ]

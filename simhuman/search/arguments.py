@@ -373,7 +373,9 @@ class ArgumentPool:
     def with_word(self, word: str, *, only: Callable[[str], Any] = lambda name: True) -> Any | None:
         """The plainest object with some of its free text fields set to a word, if that is valid."""
         chosen = list(filter(only, self.free_texts)) or self.free_texts
-        value = self.plain and chosen and self.plain[0] | dict.fromkeys(chosen, word)
+        lists = (name for name, field in self.fields.items() if field.get("items") == {"type": "string"})
+        changes = dict.fromkeys(chosen, word) or {name: [word] for name in lists}
+        value = self.plain and changes and self.plain[0] | changes
         return value if value and self.is_valid(value) else None
 
     def with_each(self, words: Iterable[str], *, only: Callable[[str], Any] = lambda name: True) -> list[Any]:

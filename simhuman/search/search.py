@@ -138,7 +138,10 @@ class Search:
         bodiless, in_stubs = self._explorer.unobservable, sorted(agent.target.stubs.keys() - gates.keys())
         known = {*offered, *(name for _, name in self._seen.visits.called), *gates, *in_stubs}
         never_offered = sorted(name for name in tools.latest.tools.keys() - known if not tools.is_from_a_library(name))
-        never_ran = {*never_offered, *in_stubs, *gates, *self._seen.stubbed} & tools.latest.tools.keys()
+        ran = {run.tool for record in self._record.records for run in record.transcript.runs}
+        held = (tool for name, tool in tools.latest.tools.items() if name in offered and not tool.is_a_handoff)
+        refused = sorted({tool.name for tool in held} - {*ran, *gates, *in_stubs, *self._seen.stubbed})
+        never_ran = {*never_offered, *refused, *in_stubs, *gates, *self._seen.stubbed} & tools.latest.tools.keys()
         finder = agent.gate_finder  # each new one walks the agent again
         stops = {item.contact.site: item.nodes for item in self._seen.contacts if item.fate == "stopped"}
         # A gated name that a model was offered is no typo, though no tool of that name was found.
@@ -154,6 +157,7 @@ class Search:
             tools=sorted({*tools.names, *agent.effects}),
             offered=sorted(offered),
             never_offered=never_offered,
+            refused=refused,
             unused=[name for name in never_offered if not tools.is_bodiless(name)],
             bodiless=sorted(bodiless - gates.keys()),
             in_stubs=in_stubs,

@@ -240,6 +240,8 @@ class StandInModel:
             offer.handling = self.observations.handling[offer.kind]
             offer.risks = tool_calls.risks_of(name for name in tools if offer.handling[name] in ("safe", "guarded"))
             self.observations.offers.append(offer)
+            if request.output is not None and in_text is None:  # one of its forms may run a function
+                self.observations.choice_points.append(ChoicePoint(route, request.output.name, request.output))
         elif in_text is not None:
             return
         elif (output := offered[0] if offered else request.output) is not None:

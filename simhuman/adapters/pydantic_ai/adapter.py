@@ -13,6 +13,9 @@ import pydantic_ai as ai
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, ModelMessagesTypeAdapter
 from pydantic_ai._function_schema import FunctionSchema
 from pydantic_ai._output import OutputSchema
+from opentelemetry.metrics import NoOpMeterProvider
+from opentelemetry.trace import NoOpTracerProvider
+from pydantic_ai.capabilities import Instrumentation
 from pydantic_ai.models import Model
 from pydantic_ai.models.test import TestModel
 from pydantic_ai.tool_manager import ToolManager
@@ -37,8 +40,8 @@ from simhuman.transcript import Args, ToolCall
 _POOL = ThreadPoolExecutor(512)
 NEWEST_TESTED = (2, 85)
 PRIVATE_NAMES = {
-    Agent: "_output_schema _resolve_instrumentation_settings",
-    OutputSchema: "allows_deferred_tools",
+    Agent: "_output_schema",
+    OutputSchema: "allows_deferred_tools allows_none",
     FunctionSchema: "call function validator single_arg_name",
     ToolManager: "for_run_step execute_tool_call resolve_deferred_tool_calls",
     _CombinedToolsetTool: "source_tool",
@@ -48,7 +51,7 @@ require(PRIVATE_NAMES)
 
 class PydanticSession(RunSession):
     framework, agent_class, run_function = "pydantic_ai", Agent, Agent.run
-    sets = frozenset({"self", "user_prompt", "message_history", "conversation", "deferred_tool_results", "deps"})
+    sets = frozenset({"self", "user_prompt", "message_history", "conversation", "deferred_tool_results", "deps", "run_id"})
 
     def new_thread(self) -> None:
         self._history: list[Any] = []
@@ -107,6 +110,11 @@ class PydanticSession(RunSession):
             prompt, decisions = None, {}
         raise ai.UsageLimitExceeded("request_limit")
 
+    def _reply(self, output: Any) -> str:
+        """Where the agent allows None for an output, it was the stand-in that chose to say nothing."""
+        is_chosen = output is None and self.scope.fuzzing and self.agent._output_schema.allows_none
+        return "null" if is_chosen else super()._reply(output)
+
     def _description(self, name: str) -> str:
         tool = self.scope.tools.inventory.tools.get(name)
         return tool.spec.description if isinstance(tool, calls.DescribedTool) else ""
@@ -134,7 +142,11 @@ class PydanticSession(RunSession):
     async def _once(self, prompt: Any, results: DeferredToolResults | None) -> Any:
         defaults = {"usage_limits": ai.UsageLimits(request_limit=self.steps), "infer_name": False}
         options = {**defaults, **self.scope.target.config}
-        if self.agent.model is None and "model" not in options:
+        if options.get("output_type") is not None:
+            options["output_type"] = [options["output_type"], DeferredToolRequests]
+        held = [self.agent.root_capability, *options.get("capabilities", ())]
+        has_one = any(callable(item) or item.get_model() is not None for item in held)
+        if self.agent.model is None and "model" not in options and not has_one:
             if self.scope.models.stand_in is None:
                 raise UsageError('The agent has no model of its own. Give it one with config={"model": ...}.')
             options["model"] = TestModel()
@@ -147,6 +159,11 @@ class PydanticSession(RunSession):
         except ai.UnexpectedModelBehavior as error:
             if self.scope.fuzzing and "retries" in str(error):
                 raise Stopped(DeadEnd(remark("no-output-accepted", error=error.message))) from error
+            raise
+        except ai.UsageLimitExceeded as error:
+            if self.scope.fuzzing and "request_limit" not in str(error):
+                why = str(error).partition(". ")[0]
+                raise Stopped(DeadEnd(remark("option-not-searched", "usage", error=why))) from error
             raise
         self._history = result.all_messages()
         return result.output
@@ -197,7 +214,7 @@ class PydanticAI(RunAdapter):
         self.before_import()
         models.install()
         tools.install()
-        patching.replace(Agent, "_resolve_instrumentation_settings", _untraced)
+        patching.replace(Instrumentation, "for_run", _untraced)
 
     def before_import(self) -> Sequence[tuple[object, str]]:
         os.environ.update(PYDANTIC_AI_NO_BANNER="1", PYDANTIC_AI_NO_VERSION_CHECK="1")
@@ -228,12 +245,19 @@ class PydanticAI(RunAdapter):
         return "step limit" if is_over else None
 
 
-def _untraced(resolve: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(resolve)
-    def settings(agent: Any) -> Any:
-        return None if calls.is_model_replaced() else resolve(agent)
+def _untraced(for_run: Callable[..., Any]) -> Callable[..., Any]:
+    """Each way to instrument an agent ends in this capability."""
 
-    return settings
+    @wraps(for_run)
+    async def silenced(capability: Any, context: Any) -> Any:
+        if calls.is_model_replaced():
+            capability = copy.copy(capability)
+            capability.settings = ai.InstrumentationSettings(
+                tracer_provider=NoOpTracerProvider(), meter_provider=NoOpMeterProvider()
+            )
+        return await for_run(capability, context)
+
+    return silenced
 
 
 ADAPTER = PydanticAI()

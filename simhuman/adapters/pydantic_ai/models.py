@@ -2,19 +2,22 @@
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, nullcontext
-from functools import wraps
+from dataclasses import replace
+from functools import partial, wraps
 from typing import Any
 
-from pydantic_ai import ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart
+from pydantic_ai import ModelMessagesTypeAdapter, ModelResponse, RequestUsage, TextPart, ToolCallPart
 from pydantic_ai.models import CompletedStreamedResponse, Model
 
 from simhuman._util.json_data import jsonable
-from simhuman.adapters.pydantic_ai import tools
+from simhuman.adapters.pydantic_ai import offers, tools
 from simhuman.adapters.runs import calls
+from simhuman.findings import remark
+from simhuman.record import Unobservable
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, ProposedCall, ToolSpec, model_described
 from simhuman.runtime import model_calls, patching
 from simhuman.runtime.guard import hooks
-from simhuman.runtime.scope import agent_place
+from simhuman.runtime.scope import agent_place, at
 
 _KEPT = ("kind", "parts", "usage", "model_name", "provider_name", "finish_reason")
 
@@ -24,7 +27,8 @@ def install() -> None:
 
 
 def _watch(kind: type) -> None:
-    for name, wrapper in {"request": _request, "request_stream": _request_stream}.items():
+    wrappers = {"request": _request, "request_stream": _request_stream}
+    for name, wrapper in (wrappers | dict.fromkeys(("count_tokens", "compact_messages"), _service)).items():
         if name in vars(kind):
             patching.replace(kind, name, wrapper)
 
@@ -35,11 +39,13 @@ class _Call:
     def __init__(self, core: model_calls.ModelCall, model: Model, messages: Any, settings: Any, given: Any) -> None:
         self._core, self.response = core, None
         with hooks.aside():
-            settings, self.parameters = model.prepare_request(settings, given)
-            request = self._request = _request_of(core, model, messages, settings or {}, self.parameters)
+            settings, prepared = model.prepare_request(settings, given)
+            # A model that picks among others leaves the output mode to them.
+            self.parameters, hidden = prepared.with_default_output_mode("tool"), offers.searchable(given)
+            request = self._request = _request_of(core, model, messages, settings or {}, self.parameters, hidden)
             if core.is_answered_here(lambda: [request], _keys(model)):
                 with self.running():
-                    self.response = core.answer(request, _response_of)
+                    self.response = core.answer(request, partial(_response_of, hidden))
 
     def running(self) -> AbstractContextManager[None]:
         return self._core.running(lambda: self._request)
@@ -100,13 +106,34 @@ def _request_stream(original: Callable[..., Any]) -> Callable[..., Any]:
     return request_stream
 
 
+def _service(original: Callable[..., Any]) -> Callable[..., Any]:
+    """A provider also counts tokens and compacts a history."""
+
+    @wraps(original)
+    async def serve(model: Model, *args: Any, **kwargs: Any) -> Any:
+        if (found := agent_place()) is None or found[0].in_model:
+            return await original(model, *args, **kwargs)
+        if not calls.is_model_replaced():
+            with at(replace(found[0], in_model=True, guard=None)):
+                return await original(model, *args, **kwargs)
+        if original.__name__ == "count_tokens":
+            return RequestUsage()
+        raise found[1].life.abort(Unobservable(remark("option-not-searched", "compaction")))
+
+    return serve
+
+
 def _keys(model: Any) -> Iterator[str]:
     for part in getattr(model, "models", None) or [model]:
         if isinstance(key := getattr(getattr(part, "client", None), "api_key", None), str):
             yield key
 
 
-def _request_of(core: model_calls.ModelCall, model: Model, messages: Any, settings: Any, given: Any) -> ModelRequest:
+def _request_of(
+    core: model_calls.ModelCall, model: Model, messages: Any, settings: Any, given: Any, hidden: set[str]
+) -> ModelRequest:
+    in_force = {**(next(iter(getattr(model, "models", ())), model).settings or {}), **settings}
+    offered, is_forced = offers.callable_now(given, in_force.get("tool_choice"), hidden)
     specs = list(map(tools.spec_of, [*given.function_tools, *given.output_tools]))
     shape = None if given.output_tools else given.output_object
     instructions = next((message.instructions for message in reversed(messages) if message.kind == "request"), None)
@@ -115,10 +142,10 @@ def _request_of(core: model_calls.ModelCall, model: Model, messages: Any, settin
         [*([Message("system", instructions)] if instructions else []), *messages_of(messages)],
         specs,
         output=shape and ToolSpec(shape.name or "output", "", shape.json_schema),
-        offered=specs,
-        is_forced=bool(given.output_tools) and not given.allow_text_output,
-        hosted=[tool.kind for tool in given.native_tools],
-        parallel=settings.get("parallel_tool_calls") is not False,
+        offered=offered,
+        is_forced=is_forced,
+        hosted=[tool.kind for tool in given.native_tools if tool.kind != offers.NATIVE_SEARCH],
+        parallel=in_force.get("parallel_tool_calls") is not False,
         inside=core.inside,
         node=(core.path, core.where.nodes),
         model=model_described(model.model_name, settings),
@@ -147,8 +174,9 @@ def _message_of(part: Any) -> Message:
     return Message("system" if part.part_kind == "system-prompt" else "human", content)
 
 
-def _response_of(reply: ModelReply, request: ModelRequest) -> Any:
+def _response_of(hidden: set[str], reply: ModelReply, request: ModelRequest) -> Any:
     if reply.native is not None:
         return ModelMessagesTypeAdapter.validate_python([reply.native])[0]
     made = [ToolCallPart(call.tool, call.args, str(call.id)) for call in reply.calls]
-    return ModelResponse([*([TextPart(reply.text)] if reply.text or not made else []), *made], model_name="stand-in")
+    said = [TextPart(reply.text)] if reply.text or not made else []
+    return ModelResponse([*offers.search_for(made, hidden), *said, *made], model_name="stand-in")

@@ -29,6 +29,7 @@ from simhuman.runtime.scope import agent_place
 from simhuman.transcript import Args, ToolCall
 
 IDS, ORIGINAL = "simhuman_call_ids", "simhuman_original"
+SEARCHES, LOADS = "tool-search", "capability-load"
 running: ContextVar[Any] = ContextVar("simhuman_running_agent", default=None)
 
 
@@ -128,6 +129,9 @@ def _tool_of(held: Any, root: Any) -> DescribedTool | None:
         inner = inner.source_tool
     if isinstance(schema := getattr(getattr(inner, "call_func", None), "__self__", None), FunctionSchema):
         return FunctionTool(NamedFunction(spec, schema))
+    if held.tool_def.tool_kind in (SEARCHES, LOADS) and is_framework(type(held.toolset).__module__):
+        # Having a library's code, a search is not missed where the provider does it.
+        return DescribedTool(None, spec, [type(held.toolset).call_tool] if held.tool_def.unless_native else [])
     own = [part for part in _parts_of(root) if not is_framework(type(part).get_tools.__module__)]
     has_own_wrapper = any(isinstance(part, toolsets.WrapperToolset) for part in own)
     if has_own_wrapper and held.tool_def.kind in ("function", "unapproved"):
@@ -167,6 +171,8 @@ def _on_step(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[patching
     with hooks.aside():
         manager.toolset.apply(watch_toolset)
         for name, held in manager.tools.items():
+            if found[1].fuzzing and type(held.toolset).__module__.endswith("._definition_gate"):
+                found[1].remarks.say(remark("option-not-searched", "authority", tool=name))
             if (tool := _tool_of(held, manager.toolset)) is None:
                 found[1].tools.known.unwatchable[name] = "a wrapper toolset of your own may carry out"
             elif held.tool_def.kind == "external" and name in found[1].target.gates:
