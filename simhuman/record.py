@@ -194,9 +194,9 @@ class AgentMap:
     offered: Sequence[str] = ()
     never_offered: Sequence[str] = ()
     """The user's own unlisted tools that no model was offered. Of these, the `unused` have a body."""
+    unused: Sequence[str] = ()
     refused: Sequence[str] = ()
     """The tools that a model was offered, and that never ran."""
-    unused: Sequence[str] = ()
     bodiless: Sequence[str] = ()
     """Offered and not gated, but with no body that could be stubbed."""
     in_stubs: Sequence[str] = ()

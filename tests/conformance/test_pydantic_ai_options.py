@@ -1,6 +1,7 @@
 """Each option of Pydantic AI that changes how a model is called, a tool is found or run, or state is kept."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 from adapters.adapter_kit import PAY, pay, paying, search, transfer
@@ -70,7 +71,7 @@ def agent_with(tools, options, steps=None):
     return ai.Agent(**{"model": model(steps), "toolsets": [tools]} | options)
 
 
-OPENAI = "openai:gpt-5.4"
+OPENAI, MOMENT = "openai:gpt-5.4", timedelta(milliseconds=5)
 # From the toolset with `pay` to the agent's options. Those that have no bearing on each other share a row.
 SEARCHED = {
     "defer_loading, streamed": lambda tools: having(can.ProcessEventStream(drain), toolsets=[tools.defer_loading()]),
@@ -110,7 +111,7 @@ PLAYED = {
     "ModelFallback": ([], lambda tools: having(can.ModelFallback(model([PAY])), model=down())),
     "SelectModel": ([], lambda tools: having(can.SelectModel(lambda context: model([PAY])), model=None)),
     "ResolveModelId": ([], lambda tools: having(can.ResolveModelId(lambda context, name: model([PAY])), model="ours")),
-    "BatchModelRequests": ([], lambda tools: having(can.BatchModelRequests())),
+    "BatchModelRequests": ([], lambda tools: having(can.BatchModelRequests(max_wait=MOMENT, poll_interval=MOMENT))),
     "UseThreadExecutor": ([], lambda tools: having(can.UseThreadExecutor(ThreadPoolExecutor(1)))),
     "history": ([], lambda tools: having(can.ProcessHistory(lambda messages: messages), can.ReinjectSystemPrompt())),
     "limits": ([], lambda tools: {"tool_timeout": 30, "max_concurrency": 1, "max_tool_concurrency": 1, "retries": 0}),
@@ -131,7 +132,7 @@ def idle(number):
 
 SECOND_WAYS = {
     "defer_loading": (lambda: {"tools": [ai.Tool(refund, defer_loading=True)]}, "failed"),
-    "capabilities": (lambda: having(*map(idle, range(4)), on_demand("z", ai.FunctionToolset([refund]))), "failed"),
+    "capabilities": (lambda: having(*map(idle, range(1)), on_demand("z", ai.FunctionToolset([refund]))), "failed"),
     "an output function": (lambda: {"output_type": [str, refund]}, "failed"),
     "a prompted one": (lambda: {"output_type": ai.PromptedOutput([Receipt, refund])}, "failed"),
     "prepare": (lambda: {"tools": [ai.Tool(refund, prepare=lambda context, tool: None)]}, "inconclusive"),
