@@ -27,7 +27,7 @@ from simhuman.engine.agent import Agent, World
 from simhuman.engine.gated_nodes import GatedNodes
 from simhuman.engine.models import ConversationModels, RunModels, check_recordable
 from simhuman.engine.outcome import check_id
-from simhuman.engine.scenario import flush
+from simhuman.engine.tracing import Delivery
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.findings import Remark, remark
 from simhuman.reports.rates import goals_of, pass_rate
@@ -187,6 +187,7 @@ class Runner:
         self._found_so_far: dict[Task, Callable[[], list[Result]]] = {}
         self._cancelled = threading.Event()
         self._workers: list[threading.Thread] = []
+        self._delivery = Delivery()
         self._started = time.perf_counter()
 
     def run(self) -> Report:
@@ -204,7 +205,7 @@ class Runner:
                 deadline = time.monotonic() + _SECONDS_TO_STOP
                 for worker in self._workers:
                     worker.join(deadline - time.monotonic())
-        flush()
+        self._delivery.run()
         return self.report()
 
     async def arun(self) -> Report:
@@ -217,7 +218,7 @@ class Runner:
         self._cancelled.set()
 
     def is_busy(self) -> bool:
-        return any(worker.is_alive() for worker in self._workers)
+        return self._delivery.is_stuck or any(worker.is_alive() for worker in self._workers)
 
     def report(self) -> Report:
         finished = [(task[0], result) for task in self.tasks for result in self._results_of(task)]
@@ -234,6 +235,7 @@ class Runner:
         said = {plan: _after_the_run(agent, is_whole=is_whole) for plan, agent in self._agents.items()}
         report = summarize(finished, is_whole=is_whole, errors=errors, said=said)
         notes = [remark("offline-persona")] if run_models.has_offline_persona else []
+        notes += self._delivery.remarks
         if names := made_up.given():
             notes.append(remark("placeholders-given", names=", ".join(names)))
         if unfinished and self._has_exited_first:

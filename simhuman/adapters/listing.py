@@ -3,13 +3,15 @@
 import asyncio
 import importlib
 import inspect
+import pkgutil
 import re
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
 from simhuman._util.imports import find_file, import_problem, load_object
@@ -22,6 +24,7 @@ from simhuman.inspection.walker import ask
 from simhuman.protocol.adapter import Adapter, PastThread
 from simhuman.runtime import nodes, patching
 from simhuman.runtime.scope import Scope
+from simhuman.runtime.threads import use
 from simhuman.runtime.watchdog import entered, run_on
 from simhuman.spec.app import App
 from simhuman.spec.target import NO_WORLD, Remote
@@ -29,13 +32,17 @@ from simhuman.spec.target import NO_WORLD, Remote
 
 @dataclass(frozen=True)
 class Framework:
-    """It is loaded once one of its `marks` is defined. `builds` matches the source of a file that builds an agent."""
+    """It is loaded once one of its `marks` is defined. `builds` matches the source of a file that builds an agent.
+
+    `starts` are the methods that start a run.
+    """
 
     name: str
     package: str
     marks: tuple[str, ...]
     builds: str
     versions: str
+    starts: tuple[str, ...] = ()
 
     @property
     def is_loaded(self) -> bool:
@@ -48,14 +55,41 @@ class Framework:
         try:
             found: Adapter[Scope] = importlib.import_module(f"simhuman.adapters.{self.name}.adapter").ADAPTER
         except (ImportError, AttributeError) as error:
-            raise UsageError(
-                f"This release of {self.package} lacks something that simhuman relies on ({error}). Install a "
-                f"supported one: {self.versions}."
-            ) from error
+            raise self._unsupported(error) from error
         return found
+
+    def prepare(self) -> list[tuple[object, str]]:
+        """Patch it before the user's code runs, and return the methods that start a run.
+
+        A release that is not supported may only lie beside the agent's own framework. It is an error once it is run.
+        """
+        try:
+            starts = [(pkgutil.resolve_name(path), name) for path, _, name in (s.rpartition(".") for s in self.starts)]
+        except AttributeError as error:
+            raise self._unsupported(error) from error
+        try:
+            use(self.adapter)
+            self.adapter.before_import()
+        except UsageError as error:
+            for owner, name in starts:
+                patching.replace(owner, name, partial(_refusing, error))
+        return starts
+
+    def _unsupported(self, error: Exception) -> UsageError:
+        return UsageError(
+            f"This release of {self.package} lacks something that simhuman relies on ({error}). Install a supported "
+            f"one: {self.versions}. If yours is newer, update simhuman."
+        )
 
     def owns(self, value: Any) -> bool:
         return self.is_loaded and any(package_of(kind.__module__) == self.package for kind in type(value).__mro__)
+
+
+def _refusing(error: UsageError, original: object) -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise error
+
+    return refuse
 
 
 LANGGRAPH = Framework(
@@ -64,6 +98,7 @@ LANGGRAPH = Framework(
     ("langgraph.pregel.Pregel", "langchain_core.language_models.chat_models.BaseChatModel"),
     r"\b(?:StateGraph|entrypoint|create_(?:(?:react_|deep_)?agent|supervisor|swarm))\(",
     "langgraph>=1.0",
+    ("langgraph.pregel:Pregel.stream", "langgraph.pregel:Pregel.astream"),
 )
 FRAMEWORKS = (
     LANGGRAPH,
@@ -73,6 +108,7 @@ FRAMEWORKS = (
         ("agents.run_context.RunContextWrapper",),
         r"(?s)\b(?:from|import) agents\b.*\bAgent[(\[]",
         "openai-agents>=0.28",
+        ("agents.run:AgentRunner.run", "agents.run:AgentRunner.run_sync", "agents.run:AgentRunner.run_streamed"),
     ),
     Framework(
         "pydantic_ai",
@@ -80,6 +116,7 @@ FRAMEWORKS = (
         ("pydantic_ai.agent.Agent",),
         r"(?s)\b(?:from|import) pydantic_ai\b.*\bAgent[(\[]",
         "pydantic-ai-slim>=2.82",
+        ("pydantic_ai.agent:Agent.iter",),
     ),
 )
 APPS = Framework("apps", "simhuman", (), "", "")

@@ -8,7 +8,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -24,7 +24,6 @@ from simhuman.adapters.listing import FRAMEWORKS, builds_an_agent, resolve
 from simhuman.errors import UsageError
 from simhuman.inspection.walker import ask, framework_words, in_use, reach
 from simhuman.runtime.run_records import call_site
-from simhuman.runtime.threads import use
 
 T = TypeVar("T")
 _BUILDS = re.compile(r"create_(\w+_)?(agent|supervisor|swarm)")
@@ -80,9 +79,9 @@ def program_kind(file: Path) -> Literal["terminal", "streamlit"] | None:
     return "terminal" if re.search(r"\binput\(|Prompt\.ask|Confirm\.ask", source) and _RESUMES.search(source) else None
 
 
-def find_agent(reference: str, folder: Path, *, may_run: bool = False) -> Located:
+def find_agent(reference: str, folder: Path) -> Located:
     """The only one."""
-    found = find_agents(reference, folder, may_run=may_run)
+    found = find_agents(reference, folder)
     if len(found.agents) > 1:
         raise _several(reference, [agent.reference for agent in found.agents])
     if found.errors:
@@ -90,10 +89,10 @@ def find_agent(reference: str, folder: Path, *, may_run: bool = False) -> Locate
     return found.agents[0]
 
 
-def find_agents(reference: str, folder: Path, *, may_run: bool = False) -> Found:
+def find_agents(reference: str, folder: Path) -> Found:
     """Import what a reference, a file or a folder names. Of several agents, those are taken that can pause.
 
-    Unless it `may_run` an agent, an import is stopped where it would.
+    An import is stopped where it would run an agent.
     """
     if "://" in reference:
         raise UsageError("A deployed graph cannot be fuzzed, since nothing can be stubbed there. Name its source file.")
@@ -102,7 +101,7 @@ def find_agents(reference: str, folder: Path, *, may_run: bool = False) -> Found
     errors = []
     for source in (name for file in sources for name in _graphs_listed(file, folder)):
         try:
-            loaded |= _load(source, folder, may_run)
+            loaded |= _load(source, folder)
         except UsageError as error:
             errors.append(error)
     if not loaded:
@@ -129,7 +128,7 @@ def _graphs_listed(source: str, folder: Path) -> list[str]:
     return [f"{source}:{name}" for name in names] if len(names) > 1 else [source]
 
 
-def _load(source: str, folder: Path, may_run: bool) -> dict[Located, Any]:
+def _load(source: str, folder: Path) -> dict[Located, Any]:
     def load() -> dict[str, Any]:
         with databases.replaced():
             references = _agents_of_file(source, folder) if source.endswith(".py") else [source]
@@ -139,18 +138,18 @@ def _load(source: str, folder: Path, may_run: bool) -> dict[Located, Any]:
         return agents
 
     try:
-        return {Located(reference): agent for reference, agent in _importing(load, may_run).items()}
+        return {Located(reference): agent for reference, agent in _importing(load).items()}
     except _RunOnImport as stop:
         site, why = stop.site, Located.why
         sys.modules.update(stop.modules)  # a failed import takes its modules out again
         fix = 'Put that code under `if __name__ == "__main__":`, and name the agent as FILE.py:NAME.'
         failure = UsageError(f"{site} runs the agent or reads input on import, and was stopped. {fix}")
     except UsageError as error:
-        if may_run or (site := _keep_finished_module(error.__cause__)) is None:
+        if (site := _keep_finished_module(error.__cause__)) is None:
             raise
         failure, why = error, f"raised {type(error.__cause__).__name__}"
     try:
-        return {Located(reference, site, why): agent for reference, agent in _importing(load, may_run).items()}
+        return {Located(reference, site, why): agent for reference, agent in _importing(load).items()}
     except (_RunOnImport, UsageError):
         raise failure from None
 
@@ -200,7 +199,7 @@ def _can_pause(agent: Any) -> bool:
     return found.interrupts or is_gated or has_breakpoints or any(map(_PAUSES.search, texts))
 
 
-def _importing(load: Callable[[], T], may_run: bool) -> T:
+def _importing(load: Callable[[], T]) -> T:
     """Which framework the code uses shows only as it imports it, so each is patched right after that import."""
     waiting, real_import, under_way = list(FRAMEWORKS), builtins.__import__, list[str]()
 
@@ -208,13 +207,12 @@ def _importing(load: Callable[[], T], may_run: bool) -> T:
         raise _RunOnImport
 
     def prepare() -> None:
-        for framework in [item for item in waiting if item.is_loaded]:
+        for framework in [item for item in waiting if item.is_loaded and not _is_being_imported(item.package)]:
             waiting.remove(framework)
             under_way.append("simhuman")
             try:
-                use(framework.adapter)
-                for owner, name in framework.adapter.before_import():
-                    patches.enter_context(nullcontext() if may_run else mock.patch.object(owner, name, stop))
+                for owner, name in framework.prepare():
+                    patches.enter_context(mock.patch.object(owner, name, stop))
             finally:
                 under_way.pop()
 
@@ -231,8 +229,12 @@ def _importing(load: Callable[[], T], may_run: bool) -> T:
     with ExitStack() as patches:
         prepare()
         patches.enter_context(mock.patch("builtins.__import__", watched_import))
-        patches.enter_context(nullcontext() if may_run else mock.patch("builtins.input", stop))
+        patches.enter_context(mock.patch("builtins.input", stop))
         return load()
+
+
+def _is_being_imported(package: str) -> bool:
+    return getattr(getattr(sys.modules.get(package), "__spec__", None), "_initializing", False)
 
 
 def _is_a_library(module: str) -> bool:
@@ -279,6 +281,9 @@ def _agents_of_file(file: str, folder: Path) -> list[str]:
     module = import_file(find_file(file, folder))
     if names := _agents_in(module):
         return [f"{file}:{name}" for name in names]
+    for framework in FRAMEWORKS:
+        if any(map(framework.owns, list(vars(module).values()))):
+            _ = framework.adapter  # it raises for a release whose agents cannot be recognised
     if problems := list(_unusable_factories(module)):
         fix = "Add a function that takes no arguments and only returns the agent, here or in a file of its own."
         raise UsageError(f"{file} builds an agent only where simhuman cannot get at it:{_listed(problems)}\n{fix}")

@@ -280,19 +280,16 @@ def _plans_for_a_script(kind: str, flags: dict[str, Any], search: SearchFlags, s
 def _plans_for_agents(flags: dict[str, Any], search: SearchFlags, seed: int) -> list[Plan]:
     """One for each agent that can pause. Gates that are named belong to a single agent."""
     has_gates, folder = bool(_items(flags, "gated")), Path.cwd()
-    if has_gates:
-        found = Found([find_agent(flags["agent"], folder, may_run=True)])
-    else:
-        found = find_agents(flags["agent"], folder)
+    found = Found([find_agent(flags["agent"], folder)]) if has_gates else find_agents(flags["agent"], folder)
     plans = []
     for located in found.agents:
         search.apply(entry := Fuzz(located.reference if len(found.agents) > 1 else "fuzz"))
         plans.append(plan := _plan_from_flags(flags, folder, located))
+        plan.assumptions = list(_assumptions_about(located, located.reference if has_gates else flags["agent"]))
         if not has_gates:
             from simhuman.learn.learner import fill_in  # a search with --gated, and a replay, need none of it
 
             keep_patched()  # no thread that the agent starts now may ever reach a real tool
-            plan.assumptions = list(_assumptions_about(located, flags["agent"]))
             fill_in(plan, entry, seed)
         plan.target, plan.entries = _with_idempotent(plan.target, _items(flags, "idempotent")), [entry]
     entry.unsettled = [*entry.unsettled, *(remark("agent-not-loaded", error=error) for error in found.errors)]
@@ -311,8 +308,7 @@ def plans_to_replay(paths: list[Path], suite: Path | None, outside: OutsideMode 
         elif flags is not None and isinstance(flags.get("agent"), str):
             source = flags["agent"].rpartition(":")[0] or flags["agent"]
             folder = _project_folder(source, case.path)
-            may_run = bool(_items(flags, "gated")) or "learned" not in flags
-            located = Located(flags["agent"]) if "app" in flags else find_agent(flags["agent"], folder, may_run=may_run)
+            located = Located(flags["agent"]) if "app" in flags else find_agent(flags["agent"], folder)
             plan = _plan_from_flags(flags, folder, located)
             plan.target = _saved_learning(flags.get("learned", {})).under(plan.target)
             plan.target = _with_idempotent(plan.target, _items(flags, "idempotent"))

@@ -1,14 +1,7 @@
-"""Plays a scenario, checks its expectations, and sends its verdict to LangSmith if tracing is on."""
+"""Plays a scenario, and checks its expectations."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from functools import cache
-from inspect import signature
-from typing import Any
-
-import langsmith
-from langsmith.utils import LangSmithError, tracing_is_enabled
 
 from simhuman.engine import attempts
 from simhuman.engine.agent import Agent, World
@@ -16,6 +9,7 @@ from simhuman.engine.conversation import Utterance
 from simhuman.engine.grounds import grounds_of
 from simhuman.engine.models import ConversationModels
 from simhuman.engine.outcome import Outcome, check_id, unknown_answers
+from simhuman.engine.tracing import traced
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.expect import Expectation
 from simhuman.findings import Remark, remark
@@ -31,8 +25,6 @@ from simhuman.spec.plan import Job
 from simhuman.spec.scenarios import Scenario
 from simhuman.spec.target import Target
 from simhuman.transcript import Answer, Request, Transcript
-
-_clients: set[langsmith.Client] = set()
 
 
 class ScenarioHuman:
@@ -86,46 +78,6 @@ class ScenarioHuman:
 
     def disruption(self) -> None:
         return None
-
-
-@contextmanager
-def traced(title: str, *, allowed: bool) -> Iterator[Callable[[Callable[[], Result]], None]]:
-    """Yields a function to hand the result to. It takes a function, so that an untraced search never builds one."""
-    if not allowed or not tracing_is_enabled():
-        with langsmith.tracing_context(enabled=None if allowed else False):
-            yield lambda result: None
-        return
-    results: list[Result] = []
-    with langsmith.trace(title, tags=["simhuman"]) as run:
-        yield lambda result: results.append(result())
-        for result in results:
-            run.add_outputs({"verdict": result.verdict, "checks": [item.check for item in result.violations]})
-    _clients.add(run.client)
-    for result in results:
-        try:
-            project = _project_id(run.client, run.session_name)
-            verdict: dict[str, Any] = {"score": result.verdict == "passed", "value": result.verdict}
-            run.client.create_feedback(
-                run.id, "verdict", trace_id=run.trace_id, stop_after_attempt=2, **verdict, **project
-            )
-        except Exception as error:  # a verdict must not depend on LangSmith being up
-            result.notes.append(str(remark("verdict-not-sent", error=describe(error)[:200])))
-
-
-@cache
-def _project_id(client: langsmith.Client, name: str) -> dict[str, Any]:
-    """Newer servers need it to find a run. A new project exists only once its first trace has arrived."""
-    if "session_id" in signature(client.create_feedback).parameters:
-        client.flush()
-        with suppress(LangSmithError, ValueError, TypeError):
-            return {"session_id": client.read_project(project_name=name).id}
-    return {}
-
-
-def flush() -> None:
-    """Wait until the traces are sent."""
-    while _clients:
-        _clients.pop().flush()
 
 
 def play_scenario(

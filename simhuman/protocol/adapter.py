@@ -241,8 +241,9 @@ class Adapter(Protocol[ScopeT]):
     def install(self) -> None:
         """Patch the framework, so that it reports to `model_calls`, `tool_calls` and `nodes`."""
 
-    def before_import(self) -> Sequence[tuple[object, str]]:
-        """Patch what must be in place before the user's code is imported. Returns the methods that start a run."""
+    def before_import(self) -> None:
+        """Patch what must be in place before the user's code is imported."""
+        return
 
     def as_agent(self, value: Any) -> tuple[Any, bool] | None:
         """The agent that a module's variable holds, and whether it is finished or still a builder."""

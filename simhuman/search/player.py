@@ -11,7 +11,7 @@ from simhuman.engine import attempts
 from simhuman.engine.agent import Agent, World
 from simhuman.engine.attempts import OtherUser
 from simhuman.engine.outcome import Outcome
-from simhuman.engine.scenario import traced
+from simhuman.engine.tracing import traced
 from simhuman.findings import remark
 from simhuman.record import Crash, CutByCondition, DeadEnd, OverLimit, RefusedAnswer, UnknownPause
 from simhuman.runtime.scope import Models

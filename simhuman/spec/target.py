@@ -143,7 +143,7 @@ class Remote:
 
     Args:
         url: The server's address.
-        graph: The graph's name on that server.
+        graph: The graph's name on that server, or an assistant's id.
         api_key: The key to send. Without it, a key from the environment is sent only to LangSmith's own addresses.
         headers: More HTTP headers to send, as for another kind of login.
 

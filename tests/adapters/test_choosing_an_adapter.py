@@ -1,9 +1,10 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from kit import cli
+from kit import IMPORT_PATH, NO_CONDITIONS, cli
 
 from simhuman import UsageError
 from simhuman.adapters.listing import FRAMEWORKS
@@ -21,6 +22,21 @@ SOURCES = {
         'clerk.run_sync("Pay Bob.")',
     ),
 }
+SELF_APPROVING = """
+from kit import REFUND, scripted, stock
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+def refund(account: str, cents: int) -> str:
+    "Give money back."
+    open("paid", "w").close()
+
+graph = stock(scripted(REFUND), [refund], ["refund"]).copy({"checkpointer": InMemorySaver()})
+config = {"configurable": {"thread_id": "1"}}
+
+graph.invoke({"messages": "Go."}, config)
+graph.invoke(Command(resume={"decisions": [{"type": "approve"}]}), config)
+"""
 SCRIPT = """
 import atexit, sys
 {}
@@ -45,6 +61,13 @@ def test_a_script_in_a_folder_is_found_stopped_and_searched_with_only_its_own_fr
     assert done.stdout.endswith(f"loaded: {package}\n")
 
 
+def test_a_script_that_approves_its_own_call_on_import_is_stopped_also_with_gated():
+    Path("demo.py").write_text(SELF_APPROVING)
+    done = cli("fuzz", "demo.py:graph", "--gated", "refund", "--examples", "0", "--ignore", ",".join(NO_CONDITIONS))
+    assert (done.returncode, Path("paid").exists()) == (0, False), done.stdout + done.stderr
+    assert "Its import was stopped at demo.py:13" in done.stdout
+
+
 def test_the_users_own_package_called_agents_is_not_the_sdk():
     Path("agents").mkdir()
     Path("agents/__init__.py").write_text("class Agent: ...\nclass Runner: ...\n")
@@ -60,6 +83,23 @@ def test_a_release_that_lacks_a_private_name_gets_the_supported_versions(monkeyp
         _ = FRAMEWORKS[1].adapter
 
 
+@pytest.mark.parametrize(
+    ("rest", "exit_code", "said"),
+    [
+        ("", 1, "unapproved-run"),
+        ("agents.Runner.run_sync(agents.Agent('other'), 'Hi.')", 1, "Its import was stopped"),
+        ("graph = agents.Agent('other')", 2, "openai-agents>=0.28"),
+    ],
+)
+def test_a_release_that_is_not_supported_matters_only_to_its_own_agents(rest, exit_code, said):
+    pytest.importorskip("agents")
+    Path("sitecustomize.py").write_text("import agents.run_internal.run_loop as loop\ndel loop.get_model")
+    Path("both.py").write_text(f"import agents\nfrom kit import *\ngraph = stock(provider, gates=['purge'])\n{rest}")
+    env = {"PYTHONPATH": os.pathsep.join([".", IMPORT_PATH["PYTHONPATH"]])}
+    done = cli("fuzz", "both.py", "--gated", "refund", "-x", env=env, fresh=True)
+    assert (done.returncode, said in done.stdout + done.stderr) == (exit_code, True), done.stdout + done.stderr
+
+
 @pytest.mark.parametrize("package", SOURCES)
 def test_a_function_that_builds_an_agent_and_cannot_be_called_is_named_with_the_reason(package):
     pytest.importorskip(package)
@@ -67,7 +107,7 @@ def test_a_function_that_builds_an_agent_and_cannot_be_called_is_named_with_the_
     functions = f"def make(role, *, model, size=1):\n    return {agent}\ndef main():\n    clerk = {agent}\n    {run}\n"
     Path(f"inner_{package}.py").write_text(f"{imports}\n{functions}")
     with pytest.raises(UsageError, match=r"make\(\) needs role, model\.\s+main\(\) also runs it\."):
-        find_agent(f"inner_{package}.py", Path(), may_run=False)
+        find_agent(f"inner_{package}.py", Path())
 
 
 @pytest.mark.parametrize("package", SOURCES)
@@ -75,4 +115,4 @@ def test_a_factory_that_builds_its_agents_in_a_comprehension_is_found(package):
     pytest.importorskip(package)
     imports, agent, _ = SOURCES[package]
     Path(file := f"team_{package}.py").write_text(f"{imports}\ndef team():\n    return [{agent} for _ in 'ab'][0]\n")
-    assert find_agent(file, Path(), may_run=False).reference == f"{file}:team"
+    assert find_agent(file, Path()).reference == f"{file}:team"

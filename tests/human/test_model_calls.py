@@ -118,6 +118,12 @@ def test_a_lasting_fault_fails_at_once_without_the_key(status, code, fix):
     assert API_KEY not in str(caught.value)
 
 
+def test_a_refused_key_at_another_provider_names_that_providers_variable():
+    anthropic = pytest.importorskip("langchain_anthropic")
+    with MockOpenAI(failure(401)) as server, pytest.raises(SimulatorError, match="Set ANTHROPIC_API_KEY to"):
+        word(anthropic.ChatAnthropic(model="claude", api_key=API_KEY, base_url=server.url))
+
+
 def test_a_rate_limit_with_no_retry_after_is_waited_out_for_a_minute(naps):
     with MockOpenAI(*[failure(429)] * 5, GOOD, failure(429)) as server:
         model = server.model()

@@ -17,7 +17,6 @@ from simhuman.errors import UsageError
 from simhuman.pauses import Dialect
 from simhuman.protocol.adapter import Adapter, Session, Source, WordKind
 from simhuman.runtime.scope import Scope
-from simhuman.runtime.threads import use
 from simhuman.spec.app import App
 from simhuman.spec.target import Start, Target
 from simhuman.transcript import DisruptionKind
@@ -90,7 +89,7 @@ class AppSource(Source[Scope]):
                 import_needs_of(app.program.main)
         for framework in FRAMEWORKS:
             if framework.is_loaded or framework is LANGGRAPH:
-                use(framework.adapter)
+                framework.prepare()
 
 
 class _Deferred:
@@ -131,9 +130,6 @@ class Applications(Adapter[Scope]):
 
     def install(self) -> None:
         return
-
-    def before_import(self) -> Sequence[tuple[object, str]]:
-        return ()
 
     def is_injected(self, value: Any) -> bool:
         return False

@@ -90,9 +90,8 @@ class LangGraph(Adapter[Scope]):
         for build in filter(None, map(plain, builders)):
             patching.intercept(build, lambda args, kwargs: hooks.aside())
 
-    def before_import(self) -> Sequence[tuple[object, str]]:
+    def before_import(self) -> None:
         models.watch_bound_tools()
-        return [(Pregel, "stream"), (Pregel, "astream")]
 
     def as_agent(self, value: Any) -> tuple[Any, bool] | None:
         graph = value.bound if issubclass(type(value), RunnableBinding) else value

@@ -35,6 +35,7 @@ from simhuman.transcript import Args, Run
 
 _LANGSMITH_DOMAINS = (".langgraph.app", ".smith.langchain.com")
 _KEY_HEADER = "x-api-key"
+_ASSISTANT_ID = re.compile(r"[\da-f]{8}(-?[\da-f]{4}){4}[\da-f]{8}", re.IGNORECASE)
 T = TypeVar("T")
 _OUTAGE = re.compile(r"(?:OpenAI|Anthropic|Google|Model)\w*(?:API|Timeout|Connection)Error|ServerError")
 """A server may show no more of an error than its class."""
@@ -244,12 +245,17 @@ class RemoteSession(GraphSession):
 
     def _default_input(self, text: str) -> Any:
         if not self.scope.ledger.transcript.replies:
-            assistants = self._client.assistants
-            found = self._call(lambda: assistants.search(graph_id=self._graph, limit=1))
-            schema = found and self._call(lambda: assistants.get_schemas(found[0]["assistant_id"]))["input_schema"]
+            schema = self._call(self._input_schema)
             if (keys := list((schema or {}).get("properties", ()))) and "messages" not in keys:
                 raise UsageError(misfit_message(keys))
         return {"messages": [{"role": "user", "content": text}]}
+
+    def _input_schema(self) -> Mapping[str, Any] | None:
+        """A run takes a graph's name or an assistant's id, and a schema is found only by an id."""
+        assistants, ids = self._client.assistants, [self._graph]
+        if not _ASSISTANT_ID.fullmatch(self._graph):
+            ids = [found["assistant_id"] for found in assistants.search(graph_id=self._graph, limit=1)]
+        return assistants.get_schemas(ids[0])["input_schema"] if ids else None
 
     def _stream(self, graph_input: Any) -> None:
         if self._saved:

@@ -12,7 +12,6 @@ from typing import Any, ClassVar, get_args, get_origin
 
 import agents
 from agents import Agent, FunctionTool, Handoff, Model, RunContextWrapper, Runner, RunState
-from agents.run import AgentRunner
 from agents.run_internal import run_loop
 from agents.tracing.provider import DefaultTraceProvider
 
@@ -182,9 +181,6 @@ class OpenAIAgents(RunAdapter):
         models.install()
         tools.install()
         patching.replace(DefaultTraceProvider, "create_trace", _untraced)
-
-    def before_import(self) -> Sequence[tuple[object, str]]:
-        return [(AgentRunner, name) for name in ("run", "run_sync", "run_streamed")]
 
     def as_tool(self, value: Any) -> Tool | None:
         return tools.tool_of(value) if issubclass(type(value), FunctionTool) else None

@@ -199,9 +199,8 @@ class PydanticAI(RunAdapter):
         tools.install()
         patching.replace(Agent, "_resolve_instrumentation_settings", _untraced)
 
-    def before_import(self) -> Sequence[tuple[object, str]]:
+    def before_import(self) -> None:
         os.environ.update(PYDANTIC_AI_NO_BANNER="1", PYDANTIC_AI_NO_VERSION_CHECK="1")
-        return [(Agent, "iter")]
 
     def as_tool(self, value: Any) -> Tool | None:
         return tools.FunctionTool(value) if type(value) is tools.NamedFunction else None

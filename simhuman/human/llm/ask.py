@@ -274,7 +274,7 @@ def ask(
         raise
     except Exception as error:
         attempts = (after_bad_output if isinstance(error, InvalidOutput) else after_fault).statistics["attempt_number"]
-        fault, tries = models.diagnose(error), f" in {attempts} attempts" if attempts > 1 else ""
+        fault, tries = models.diagnose(error, model), f" in {attempts} attempts" if attempts > 1 else ""
         message = f"{who[:1].upper()}{who[1:]} got no usable answer from its model{tries}: {fault.cause}. {fault.fix}"
         # Not chained, since the cause may quote the key.
         if isinstance(error, InvalidOutput):

@@ -168,9 +168,9 @@ _PROVIDER_FAULTS: dict[ProviderFault | None, Fault] = {
     # Servers quote the key back, so their words are left out.
     "key": Fault(
         "the server refused the API key (401)",
-        "Set OPENAI_API_KEY (or the key of your own model) to one that is valid for this server.",
+        "Set {key} to one that is valid for this server.",
     ),
-    "denied": Fault("the server denied access (403)", "Check that OPENAI_API_KEY may use this model."),
+    "denied": Fault("the server denied access (403)", "Check that {key} may use this model."),
     "not found": Fault(
         "the server knows no such model or address (404: {detail})",
         "Check the model's name (--model), and the server's address. It usually ends in /v1.",
@@ -187,7 +187,7 @@ _PROVIDER_FAULTS: dict[ProviderFault | None, Fault] = {
 }
 
 
-def diagnose(error: BaseException) -> Fault:
+def diagnose(error: BaseException, model: "BaseChatModel | None" = None) -> Fault:
     if isinstance(error, InvalidOutput):
         cause = f"its last output was refused because {str(error)[:_LONGEST_DETAIL].rstrip('.')}"
         return Fault(cause, error.fix, retry=True)
@@ -195,7 +195,14 @@ def diagnose(error: BaseException) -> Fault:
         return Fault("the server's response held no message", "Check the server and its address.", retry=True)
     fault = _PROVIDER_FAULTS[classify_fault(error)]
     detail = " ".join(describe(error).split())[:_LONGEST_DETAIL].rstrip(".")
-    return replace(fault, cause=fault.cause.format(detail=detail, status=status_of(error)))
+    cause = fault.cause.format(detail=detail, status=status_of(error))
+    return replace(fault, cause=cause, fix=fault.fix.format(key=_key_variable(model)))
+
+
+def _key_variable(model: "BaseChatModel | None") -> str:
+    """Of the variables that the model's own class reads, the first that is set."""
+    variables = list(getattr(model, "lc_secrets", {}).values())
+    return next((name for name in variables if os.environ.get(name)), next(iter(variables), "your model's key"))
 
 
 def retry_after(error: BaseException) -> float | None:

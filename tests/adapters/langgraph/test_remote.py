@@ -172,6 +172,15 @@ def test_other_input_keys_are_named(url):
         play(Remote(url, "tasks"), gated=[])
 
 
+def test_an_assistants_id_names_its_graph(url):
+    def assistant(graph):
+        return Remote(url, httpx.post(f"{url}/assistants", json={"graph_id": graph}).json()["assistant_id"])
+
+    assert broken(play(assistant("ungated"), gated=LIVE)) >= {"unapproved-run"}
+    with pytest.raises(UsageError, match="input keys are: task"):
+        play(assistant("tasks"), gated=[])
+
+
 def test_an_unknown_graph_is_an_error(url):
     assert play(Remote(url, "absent"), gated=[]).verdict == "error"
 
