@@ -374,7 +374,7 @@ class ArgumentPool:
         """The plainest object with some of its free text fields set to a word, if that is valid."""
         chosen = list(filter(only, self.free_texts)) or self.free_texts
         lists = (name for name, field in self.fields.items() if field.get("items") == {"type": "string"})
-        changes = dict.fromkeys(chosen, word) or {name: [word] for name in lists}
+        changes: Args = dict.fromkeys(chosen, word) or {name: [word] for name in lists}
         value = self.plain and changes and self.plain[0] | changes
         return value if value and self.is_valid(value) else None
 

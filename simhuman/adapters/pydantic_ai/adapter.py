@@ -10,11 +10,11 @@ from functools import wraps
 from typing import Any, ClassVar
 
 import pydantic_ai as ai
+from opentelemetry.metrics import NoOpMeterProvider
+from opentelemetry.trace import NoOpTracerProvider
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, ModelMessagesTypeAdapter
 from pydantic_ai._function_schema import FunctionSchema
 from pydantic_ai._output import OutputSchema
-from opentelemetry.metrics import NoOpMeterProvider
-from opentelemetry.trace import NoOpTracerProvider
 from pydantic_ai.capabilities import Instrumentation
 from pydantic_ai.models import Model
 from pydantic_ai.models.test import TestModel
@@ -51,7 +51,9 @@ require(PRIVATE_NAMES)
 
 class PydanticSession(RunSession):
     framework, agent_class, run_function = "pydantic_ai", Agent, Agent.run
-    sets = frozenset({"self", "user_prompt", "message_history", "conversation", "deferred_tool_results", "deps", "run_id"})
+    sets = frozenset(
+        {"self", "user_prompt", "message_history", "conversation", "deferred_tool_results", "deps", "run_id"}
+    )
 
     def new_thread(self) -> None:
         self._history: list[Any] = []

@@ -13,8 +13,8 @@ from simhuman._util.json_data import jsonable
 from simhuman.adapters.pydantic_ai import offers, tools
 from simhuman.adapters.runs import calls
 from simhuman.findings import remark
-from simhuman.record import Unobservable
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, ProposedCall, ToolSpec, model_described
+from simhuman.record import Unobservable
 from simhuman.runtime import model_calls, patching
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.scope import agent_place, at
