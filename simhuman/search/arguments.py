@@ -373,7 +373,7 @@ class ArgumentPool:
     def with_word(self, word: str, *, only: Callable[[str], Any] = lambda name: True) -> Any | None:
         """The plainest object with some of its free text fields set to a word, if that is valid."""
         chosen = list(filter(only, self.free_texts)) or self.free_texts
-        lists = (name for name, field in self.fields.items() if field.get("items") == {"type": "string"})
+        lists = (name for name, field in self.fields.items() if _as_schema(field).get("items") == {"type": "string"})
         changes: Args = dict.fromkeys(chosen, word) or {name: [word] for name in lists}
         value = self.plain and changes and self.plain[0] | changes
         return value if value and self.is_valid(value) else None
