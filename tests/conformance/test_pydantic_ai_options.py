@@ -162,6 +162,8 @@ UNSEARCHED = {
 @brief
 @pytest.mark.parametrize("option", UNSEARCHED)
 def test_an_option_that_a_search_cannot_follow_is_named(option):
+    if option == "with_authority":
+        pytest.importorskip("pydantic_ai.toolsets._definition_gate")  # 2.82 has no such gate
     result = search(agent_with(paying_tools(), UNSEARCHED[option]()))
     assert (result.verdict, option in result.reasons[0]) == ("inconclusive", True)
 
