@@ -4,8 +4,8 @@ import sys
 from importlib import import_module
 from importlib.metadata import version
 
-NAMES = ("overhead", "concurrency", "llm_user", "scaling", "startup", "first_failure", "fuzz_overhead")
-NAMES += ("first_finding", "earlier_search", "crowd")
+NAMES = ("whole_search", "first_finding", "overhead", "llm_user", "concurrency", "scaling", "earlier_search")
+NAMES += ("crowd", "startup", "first_failure")
 
 print(f"Python {platform.python_version()}, LangGraph {version('langgraph')}, {os.cpu_count()} cores")
 for name in sys.argv[1:] or NAMES:

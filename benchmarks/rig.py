@@ -2,11 +2,15 @@
 
 import asyncio
 import gc
+import os
+import subprocess
+import sys
 import time
 import uuid
 from statistics import median
+from tempfile import TemporaryDirectory
 
-from kit import stock
+from kit import ROOT, stock
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
@@ -87,6 +91,17 @@ def harness(graph, conversations, turns=1, **options):
     scenario = Scenario("refunds", say=["Refund me."] * turns, policy=Policy({"refund": approve()}))
     report = Suite(graph, gated=["refund"], scenarios=[scenario]).run(repeat=conversations, **options)
     assert report.verdict == "passed", report.results[0]
+
+
+def command(*args, source=ROOT):
+    """The work of running Python in an empty folder, with simhuman from `source`."""
+
+    def run():
+        with TemporaryDirectory() as folder:
+            env = os.environ | {"PYTHONPATH": str(source)}
+            subprocess.run([sys.executable, *args], cwd=folder, env=env, check=True, capture_output=True)
+
+    return run
 
 
 def timed(work, clock=time.perf_counter):

@@ -18,6 +18,7 @@ from shlex import join
 
 from simhuman._util import made_up
 from simhuman._util.imports import shown_path
+from simhuman._util.user_code import fewer_collections
 from simhuman.adapters.listing import own_checkpoints_read_by
 from simhuman.checks import CHECK_IDS
 from simhuman.checks.coverage import add_up, unreached
@@ -194,7 +195,8 @@ class Runner:
         """Raises a UsageError if nothing could run. After a KeyboardInterrupt, `report` has all that finished."""
         starts = [job.start for job in self._jobs]
         starts += [start for job in self._jobs for start in job.plan.starts.values()]
-        with patched(), own_checkpoints_read_by([start.given for start in starts if start]), ExitStack() as agents:
+        given = [start.given for start in starts if start]
+        with patched(), fewer_collections(), own_checkpoints_read_by(given), ExitStack() as agents:
             self._prepare(agents)
             try:
                 with suppress(SystemExit):  # from a signal handler of the agent's, or from output to a closed pipe
@@ -369,17 +371,17 @@ class Runner:
             self._found_so_far[job, repeat] = crowd.results
             return crowd.run()
         agent = self._watched(self._agents[job.plan], job, repeat)
-        from simhuman.search import search as jobs  # a suite of scenarios needs none of it
+        from simhuman.search import cases, search  # a suite of scenarios needs none of it
 
         def tell(result: Result) -> None:
             result.suite, result.rerun = job.plan.label, result.rerun or self._rerun_command(job)
             self._news.put(partial(self._on_finding, result))
 
         if isinstance(entry, Fuzz):
-            search = jobs.search(agent, job.plan, entry, self._options, tell)
-            self._found_so_far[job, repeat] = search.findings
-            return search.run()
-        return [jobs.replay(agent, job.plan, entry, self._options)]
+            started = search.search(agent, job.plan, entry, self._options, tell)
+            self._found_so_far[job, repeat] = started.findings
+            return started.run()
+        return [cases.replay(agent, job.plan, entry, self._options)]
 
     def _listener(self, title: str, numbers: Iterator[int]) -> Callable[[Event], None]:
         on_event, number = self._on_event, next(numbers)

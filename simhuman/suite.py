@@ -185,6 +185,7 @@ class Suite:
             seed: The seed for simhuman's own random choices, 0 by default.
             repeat: Run each scenario this many times, whatever its own `repeat` says.
             concurrency: How many conversations run at a time, 1 by default.
+            jobs: How many processes a search may use. By default it takes one for each core.
             record: A folder to save every model call in.
             playback: A folder of recordings. Model calls are answered from it, and no provider is called.
             record_missing: A folder of recordings to play back. A call that is not in it goes to the model, and is
@@ -242,8 +243,8 @@ class Suite:
             result = Suite(build_agent, gated=["delete_file"]).play(Script(turns=[Turn(steps=[[refused]])]))
             assert result.transcript.requests and not result.transcript.runs
         """
+        from simhuman.search.cases import play_script
         from simhuman.search.player import Player
-        from simhuman.search.search import play_script
 
         with patched(), Agent(self.plan.target, threading.Event()) as agent:
             return play_script(Player(agent, 0, self.plan.outside), script).result("script", kind="case")

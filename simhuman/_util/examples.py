@@ -1,9 +1,11 @@
 """Draws examples from a Hypothesis strategy, outside any test."""
 
 import threading
+from contextlib import suppress
+from random import Random
 from typing import TypeVar
 
-from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
+from hypothesis import HealthCheck, Phase, Verbosity, core, given, seed, settings
 from hypothesis import strategies as st
 
 T = TypeVar("T")
@@ -28,6 +30,8 @@ def examples(strategy: st.SearchStrategy[T], count: int, random_seed: int) -> li
     def collect(example: T) -> None:
         drawn.append(example)
 
+    with suppress(AttributeError):  # Hypothesis would make this itself, and then search the whole heap for it
+        core.threadlocal._hypothesis_global_random = core.threadlocal._hypothesis_global_random or Random()
     with _lock:
         collect()
     return drawn

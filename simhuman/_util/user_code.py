@@ -2,6 +2,7 @@
 
 import ast
 import atexit
+import gc
 import inspect
 import linecache
 import os
@@ -26,6 +27,7 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Site = tuple[CodeType, int]
 """Some code, and the offset of the instruction that it is at."""
 end_process = os._exit
+_OBJECTS_PER_COLLECTION = 50_000
 _refusals: list[int] = []
 """The process of each `exits_refused` that is open."""
 _process = os.getpid()
@@ -209,6 +211,20 @@ def exits_refused() -> Iterator[None]:
         yield
     finally:
         _refusals.pop()
+
+
+@contextmanager
+def fewer_collections() -> Iterator[None]:
+    """At Python's own pace, the garbage collector takes a tenth of a run."""
+    threshold, *others = gc.get_threshold()
+    is_ours = 0 < threshold < _OBJECTS_PER_COLLECTION  # another run may be under way
+    if is_ours:
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        if is_ours:
+            gc.set_threshold(threshold, *others)
 
 
 def is_forked_child() -> bool:

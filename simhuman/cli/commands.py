@@ -1,6 +1,5 @@
 """The commands and their flags. Each imports what it needs when it runs, so that --help and `explain` are quick."""
 
-import gc
 import io
 import os
 import re
@@ -16,7 +15,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from simhuman._util.imports import find_suite_files
-from simhuman._util.user_code import exits_refused
+from simhuman._util.user_code import exits_refused, fewer_collections
 from simhuman.errors import UsageError, did_you_mean
 from simhuman.findings import Level, catalogue
 
@@ -25,7 +24,7 @@ GROUPS = {
     "How to talk to the agent": "--input --reply --config --context --dialect",
     "What a search tries and allows": "--awkward --say --ignore --idempotent --outside --allow",
     "Recordings": "--record --playback --record-missing",
-    "Repeats and limits": "--repeat --concurrency --token-budget --max-calls --seed --strict",
+    "Repeats and limits": "--repeat --concurrency --jobs --token-budget --max-calls --seed --strict",
     "Reports": "--json --junit --trace",
 }
 # For each level, what it does to a run, and what ignoring it does.
@@ -36,7 +35,6 @@ _LEVELS: dict[Level, tuple[str, str]] = {
     "note": ("It never changes a verdict.", "It is then left out."),
 }
 _MARKDOWN_LINK = re.compile(r"\[([^]]+)\]\(([\w-]+\.md[^)]*)\)")
-_OBJECTS_PER_COLLECTION = 50_000  # at Python's own pace, the collector takes a tenth of a run
 app = typer.Typer(
     help="Plays the human for a human-in-the-loop agent, and checks what the agent really did.",
     epilog="Exit codes: 0 passed, 1 failed, 2 bad usage, 3 error or inconclusive.",
@@ -51,6 +49,7 @@ Model = Annotated[
     Option(metavar="NAME", help="The persona's and the judge's model, such as anthropic:NAME. [env: SIMHUMAN_MODEL]"),
 ]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same result.")]
+Jobs = Annotated[int | None, Option(metavar="N", min=1, help="Processes for a search. [default: one for each core]")]
 Trace = Annotated[bool, Option("--trace", help="Send fuzz and playback to LangSmith too, where tracing is on.")]
 Strict = Annotated[bool, Option("--strict", help="Make each warning a violation.")]
 ExitFirst = Annotated[bool, Option("-x", "--exit-first", help="Stop at the first failure.")]
@@ -107,6 +106,7 @@ def run(
     crowd: Annotated[
         int | None, Option(metavar="N", min=1, help="Turn each scenario with a persona into a crowd of N users.")
     ] = None,
+    jobs: Jobs = None,
     exit_first: ExitFirst = False,
     seed: Seed = 0,
     strict: Strict = False,
@@ -128,6 +128,7 @@ def run(
         seed=seed,
         repeat=repeat,
         concurrency=concurrency,
+        jobs=jobs,
         record=record,
         playback=playback,
         record_missing=record_missing,
@@ -186,6 +187,7 @@ def fuzz(
     idempotent: Annotated[
         list[str] | None, Option(metavar="TOOLS", help="Gated tools that may be retried after a failure.")
     ] = None,
+    jobs: Jobs = None,
     exit_first: ExitFirst = False,
     seed: Seed = 0,
     strict: Strict = False,
@@ -204,7 +206,9 @@ def fuzz(
     flags = {"agent": agent, **{name: value for name, value in given.items() if value}}
     mode = outside.value if outside else None
     search = SearchFlags(examples=examples, awkward=awkward, outside=mode, allow=allow or [], say=say or [])
-    options = Options(seed=seed, trace=trace, strict=strict, exit_first=exit_first, fuzz_flags=search.spelled())
+    options = Options(
+        seed=seed, jobs=jobs, trace=trace, strict=strict, exit_first=exit_first, fuzz_flags=search.spelled()
+    )
     execute(lambda: plans_to_fuzz(flags, search, seed), options, Outputs(json, junit, html), verbose=verbose)
 
 
@@ -360,12 +364,11 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     # Hypothesis would otherwise leave its caches in the user's project.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(cache / "simhuman" / "hypothesis"))
     try:
-        with exits_refused():
+        with exits_refused(), fewer_collections():
             app(prog_name="simhuman")
     except UsageError as error:
         from simhuman.reports.story import shown

@@ -24,7 +24,7 @@ PATIENCE_SECONDS = 20.0
 
 @dataclass(frozen=True)
 class _Verdict:
-    client: langsmith.Client
+    client: "langsmith.Client"  # it is slow to import
     project: str | None
     run_id: UUID
     trace_id: UUID
@@ -103,7 +103,7 @@ class Delivery:
     stop=stop_after_attempt(6),
     reraise=True,
 )
-def _project_of(client: langsmith.Client, name: str | None) -> dict[str, Any]:
+def _project_of(client: "langsmith.Client", name: str | None) -> dict[str, Any]:
     """Newer servers need it to find a run. A new project exists only a little after its first trace has arrived."""
     if "session_id" not in signature(client.create_feedback).parameters:
         return {}

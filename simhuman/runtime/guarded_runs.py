@@ -1,26 +1,16 @@
-"""Runs a tool's own code under the guard, and watches what it does to the outside and to the agent's memory."""
+"""Runs a tool's own code under the guard, and watches what it does."""
 
 import asyncio
-import builtins
-import operator
-import os
-import sys
-import threading
 import traceback
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
-from itertools import islice
-from types import CellType, CodeType, ModuleType
-from typing import Any
-
-from pydantic import BaseModel
+from types import CodeType
 
 from simhuman._util.settings import missing_key
-from simhuman._util.user_code import is_framework, is_own_code
+from simhuman._util.user_code import is_framework
 from simhuman.findings import remark
-from simhuman.inspection.walker import Reach, attributes_of, classify, is_own_object, pause_ids, values_in
+from simhuman.inspection.walker import classify, pause_ids
 from simhuman.protocol.adapter import Tool
 from simhuman.record import Blocked, Stopped, Unobservable
 from simhuman.runtime.arguments import Received
@@ -28,98 +18,12 @@ from simhuman.runtime.crashes import one_line
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Allowed, Contact, Touch, module_of
 from simhuman.runtime.guard.hooks import Guard
+from simhuman.runtime.memory import MOST_VALUES, Snapshot
 from simhuman.runtime.patching import Attempt, original_code
 from simhuman.runtime.run_records import late_call, note_result, record_gated, stubbed
 from simhuman.runtime.scope import GuardedRun, NodeContact, Place, Scope, at, place
 from simhuman.spec.target import effect_advice
 from simhuman.transcript import Run
-
-_DEEPEST = 6
-_MOST_VALUES = 20_000
-_ABSENT = object()
-
-
-class _Snapshot:
-    """What the agent's own variables, containers and objects hold, to see what a tool changes and to put that back."""
-
-    def __init__(self, found: Sequence[Reach], world: Any) -> None:
-        """The `world` is left out, since it is new for each conversation and the suite's checks read it afterwards."""
-        functions = [
-            item for reach in found for item in reach.functions if is_own_code(item.__globals__.get("__name__"))
-        ]
-        roots: list[Any] = [os.environ, *(item for reach in found for item in (*reach.instances, *reach.classes))]
-        for function in functions:
-            roots += [function.__globals__, *(function.__closure__ or ()), function.__defaults__]
-        left_out = {id(vars(builtins)), id(sys.modules), *map(id, islice(values_in([world], _DEEPEST), _MOST_VALUES))}
-        values = values_in(roots, _DEEPEST, _has_own_attributes)
-        holders = (value for value in islice(values, _MOST_VALUES) if id(value) not in left_out)
-        self._before = [(holder, held) for holder in holders if (held := _contents(holder)) is not None]
-        self.is_partial = next(values, _ABSENT) is not _ABSENT
-
-    def changes(self, undo: ExitStack) -> set[str]:
-        """The names and the keys of what has changed since. `undo` gets the job of putting each back."""
-        names: set[Any] = set()
-        changed: set[int] = set()
-        for holder, before in self._before:
-            now = _contents(holder)
-            if isinstance(before, dict):
-                keys = [key for key in before.keys() | now.keys() if _differs(key, before, now)]
-                for key in keys:
-                    undo.callback(_put_back, holder, key, before.get(key, _ABSENT))
-                names.update(keys)
-                changed.update([id(holder)] if keys else [])
-            elif len(before) != len(now) or not all(map(operator.is_, before, now)):
-                undo.callback(_refill, holder, before)
-                changed.add(id(holder))
-        for held in (held for _, held in self._before if changed and isinstance(held, dict)):
-            names.update(key for key, value in held.items() if id(value) in changed)
-        return {name for name in names if isinstance(name, str)}
-
-
-def _has_own_attributes(value: Any) -> bool:
-    kind = type(value)
-    if issubclass(kind, ModuleType | type):
-        names = object.__getattribute__(value, "__dict__")  # any other way would load a lazy module
-        module = names.get("__module__" if issubclass(kind, type) else "__name__")
-        return isinstance(module, str) and is_own_code(module)
-    return kind is CellType or issubclass(kind, threading.Event) or is_own_object(value)
-
-
-def _contents(holder: Any) -> Any:
-    """A dict or a list of what something holds, or None if it is not watched."""
-    kind = type(holder)
-    if holder is os.environ:
-        return dict(holder)
-    if issubclass(kind, dict):
-        return dict(dict.items(holder))
-    if issubclass(kind, list | set | deque):
-        return list(holder)
-    return attributes_of(holder) if _has_own_attributes(holder) else None
-
-
-def _differs(key: Any, before: dict[Any, Any], now: dict[Any, Any]) -> bool:
-    old, new = before.get(key, _ABSENT), now.get(key, _ABSENT)
-    is_pythons_own = issubclass(type(new), ModuleType) or (isinstance(key, str) and key.startswith("__"))
-    is_same_text = type(old) is type(new) is str and old == new  # the environment makes each text anew
-    return old is not new and not is_same_text and not is_pythons_own
-
-
-def _put_back(holder: Any, key: Any, value: Any) -> None:
-    if isinstance(holder, BaseModel) and key in (holder.__pydantic_private__ or ()):
-        holder = holder.__pydantic_private__
-    if holder is not os.environ and not isinstance(holder, dict):
-        kind: Any = type if isinstance(holder, type) else object  # the agent's own __setattr__ must not run
-        with suppress(AttributeError):
-            kind.__delattr__(holder, key) if value is _ABSENT else kind.__setattr__(holder, key, value)
-    elif value is _ABSENT:
-        holder.pop(key, None)
-    else:
-        holder[key] = value
-
-
-def _refill(holder: Any, items: list[Any]) -> None:
-    holder.clear()
-    (holder.update if isinstance(holder, set) else holder.extend)(items)
 
 
 @contextmanager
@@ -127,9 +31,9 @@ def _memory_watched(scope: Scope, tool: Tool) -> Iterator[None]:
     """In a search, what a tool changes in memory lasts only for its conversation."""
     inventory = scope.tools.inventory
     with hooks.aside():
-        snapshot = _Snapshot([inventory.traits(tool).reach, inventory.reach], scope.world)
+        snapshot = Snapshot([inventory.traits(tool).reach, inventory.reach], scope.world)
     if snapshot.is_partial:
-        scope.remarks.say(remark("memory-partly-watched", tool=tool.name, most=_MOST_VALUES))
+        scope.remarks.say(remark("memory-partly-watched", tool=tool.name, most=MOST_VALUES))
     undo = scope.cleanup.enter_context(ExitStack())  # of two tools that overlap, the earlier one's values win
     try:
         yield

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial, wraps
 from types import CellType, FrameType, FunctionType
 from typing import Any
+from weakref import WeakSet
 
 from simhuman._util import user_code
 from simhuman._util.user_code import exits_refused, is_forked_child, is_framework, is_own_code
@@ -35,6 +36,7 @@ _QUEUES = ("queue", "asyncio.queues", "multiprocessing.queues")
 _lock = threading.RLock()
 _users = 0
 _lingering: list[Lifetime] = []
+pools_in_use: WeakSet[ThreadPoolExecutor] = WeakSet()
 
 
 @dataclass(eq=False)
@@ -176,6 +178,7 @@ def _following_threads(start: Callable[..., None]) -> Callable[..., None]:
 
 def _following_jobs(submit: Callable[..., Future[Any]]) -> Callable[..., Future[Any]]:
     def submit_to(pool: ThreadPoolExecutor, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        pools_in_use.add(pool)
         _submitting.active = True  # a worker that starts now belongs to the pool, not to this conversation
         try:
             return submit(pool, *args, **kwargs)

@@ -28,8 +28,6 @@ _EXECUTOR_THREADS = 512  # sync nodes under ainvoke would otherwise queue for a 
 _idle: list[_Inbox] = []
 _POLL_SECONDS = 0.25
 _EVENTS_PER_STEP = 4  # a loop inside one node takes no steps, but it does add events
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
 
 
 def in_daemon_thread(work: Callable[[], T]) -> Future[T]:
@@ -66,6 +64,9 @@ class _SharedLoop:
     """One event loop for all async agents, since their HTTP clients stay bound to the first loop that they meet."""
 
     def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._lock = threading.Lock()
 
@@ -89,6 +90,9 @@ class _SharedLoop:
 
 
 shared_loop = _SharedLoop()
+if hasattr(os, "register_at_fork"):  # a child has none of the threads
+    os.register_at_fork(after_in_child=_idle.clear)
+    os.register_at_fork(after_in_child=shared_loop.forget)
 
 
 def run_on(loop: asyncio.AbstractEventLoop | None, coroutine: Coroutine[Any, Any, T]) -> T:

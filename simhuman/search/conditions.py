@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from shlex import quote
 
@@ -244,9 +244,22 @@ def with_cause(violation: Violation, transcript: Transcript) -> Violation:
     return violation.model_copy(update={"hint": hint})
 
 
+@dataclass
+class Tried:
+    """How many conversations had each condition, and how large they were."""
+
+    conversations: Counter[ConditionName] = field(default_factory=Counter)
+    widest: int = 0
+    longest: int = 0
+
+    def add(self, other: "Tried") -> None:
+        self.conversations += other.conversations
+        self.widest, self.longest = max(self.widest, other.widest), max(self.longest, other.longest)
+
+
 class Tally:
     def __init__(self, agent: Agent) -> None:
-        self._tried: Counter[ConditionName] = Counter()
+        self.tried = Tried()
         self._ruled_out = {
             name: "You left it out (ignore=, or --ignore)." for name in CONDITIONS if name in agent.target.ignore
         }
@@ -255,7 +268,6 @@ class Tally:
                 "restart", "The agent is built only once. Give a function that builds it, and takes no arguments."
             )
         self._cuts: dict[ConditionName, str] = {}
-        self._widest = self._longest = 0
         self._has_sync_api = True
 
     def allows(self, script: Script) -> bool:
@@ -264,14 +276,13 @@ class Tally:
     @property
     def working(self) -> list[ConditionName]:
         """Those that are worth drawing at random: they were seen to work, and never to be refused."""
-        return [name for name in CONDITIONS if self._tried[name] and name not in self._cuts | self._ruled_out]
+        refused = self._cuts | self._ruled_out
+        return [name for name in CONDITIONS if self.tried.conversations[name] and name not in refused]
 
-    def add(self, script: Script, played: Outcome) -> None:
+    def learn(self, script: Script, played: Outcome) -> Tried:
+        """Note the conditions that the agent refused, and return what this conversation tried."""
         transcript, ending, ruled_out = played.transcript, played.ending, played.agent.source.ruled_out
         self._ruled_out |= {name: ruled_out[name] for name in CONDITIONS if name in ruled_out}
-        if played.session.is_async and not script.is_async:
-            self._ruled_out["async"], self._has_sync_api = "", False
-            self._tried["async"] += 1
         seen = transcript.conditions | {name for name in script.conditions if name == "size"}
         if played.turns is None or not played.turns.both_paused:
             seen.discard("two-users")
@@ -281,22 +292,26 @@ class Tally:
             seen -= {ending.condition} - {"size"}
             if ending.condition == "restart":
                 self._ruled_out["restart"] = ending.message
-        self._tried.update(seen)
-        self._widest = max([self._widest, *(len(event.calls) for event in transcript.of(ModelOutput))])
-        self._longest = max(self._longest, 0 if script.other_user else len(transcript.of(UserMessage)))
+        if played.session.is_async and not script.is_async:
+            self._ruled_out["async"], self._has_sync_api = "", False
+            seen.add("async")
+        widest = max((len(event.calls) for event in transcript.of(ModelOutput)), default=0)
+        return Tried(Counter(seen), widest, 0 if script.other_user else len(transcript.of(UserMessage)))
 
     def rows(self, *, is_finished: bool) -> list[ConditionCoverage]:
         return [
-            ConditionCoverage(condition=name, conversations=self._tried[name], note=self._note(name, is_finished))
+            ConditionCoverage(
+                condition=name, conversations=self.tried.conversations[name], note=self._note(name, is_finished)
+            )
             for name in CONDITIONS
         ]
 
     def _note(self, name: ConditionName, is_finished: bool) -> str | None:
-        if not self._tried[name]:
+        if not self.tried.conversations[name]:
             why = self._ruled_out.get(name) or self._cuts.get(name)
             return why or (_NO_OCCASION[name] if is_finished else "The search ended first.")
         parts = (
-            [f"Up to {counted(self._widest, 'call')} at once, and {counted(self._longest, 'turn')}."]
+            [f"Up to {counted(self.tried.widest, 'call')} at once, and {counted(self.tried.longest, 'turn')}."]
             if name == "size"
             else []
         )

@@ -38,9 +38,9 @@ class Player:
     def __init__(
         self, agent: Agent, seed: int, outside: Outside, *, trace: bool = False, start: Start | None = None
     ) -> None:
-        self.agent, self._outside, self._trace, self._start = agent, outside, trace, start
+        self.agent, self.outside, self._trace, self._start = agent, outside, trace, start
         self.pools = ArgumentPools(agent, seed)
-        self._runs_seen = RunsSeen()
+        self.runs_seen = RunsSeen()
 
     def play(
         self,
@@ -99,7 +99,7 @@ class Player:
                 self.agent,
                 partial(make_players, "", script.turns),
                 world,
-                outside=self._outside,
+                outside=self.outside,
                 start=self._start,
                 is_async=script.is_async,
                 other=other if script.other_user else None,
@@ -129,8 +129,8 @@ class Player:
             if ending is not None:
                 played.ending, stop.reason, stop.message = ending, ending.reason, ending.message
         _note_declined_calls(played, model)
-        self._runs_seen.add(played.transcript)
-        played.check(self._runs_seen)
+        self.runs_seen.add(played.transcript)
+        played.check(self.runs_seen)
         if any(output.output == "{}" for output in played.transcript.of(ModelOutput)):  # a blank of the stand-in's
             played.violations = [item for item in played.violations if item.check != "no-reply"]
         if isinstance(played.ending, CutByCondition) and played.ending.why.level == "doubt":

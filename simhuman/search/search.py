@@ -1,15 +1,16 @@
-"""Runs a suite's `Fuzz` and `Case` entries."""
+"""Runs a suite's `Fuzz` entry."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from shlex import join
 from typing import Any
 
-from simhuman._util.imports import shown_path
-from simhuman._util.secrets import MARK
-from simhuman.checks import CHECKS, COMPARED_CHECKS, COMPARED_WARNINGS
+from simhuman._util import made_up
+from simhuman.checks import COMPARED_WARNINGS
 from simhuman.checks.coverage import SearchRecord, add_up, count_gates, judge_search, search_notes
 from simhuman.checks.judge import sort_out, verdict_of
 from simhuman.engine.agent import Agent
@@ -19,32 +20,46 @@ from simhuman.errors import UsageError
 from simhuman.findings import Remark, remark
 from simhuman.record import (
     AgentMap,
-    Blocked,
     CutByCondition,
     DeadEnd,
     MisfitPlaceholder,
+    NodeKey,
+    Record,
     StoppedAtEffect,
     UnknownPause,
     Unobservable,
+    Visits,
 )
-from simhuman.results import Result, Violation
-from simhuman.runtime.scope import Remarks
-from simhuman.search.arguments import ArgumentPools
+from simhuman.results import GateCoverage, Result, Violation
 from simhuman.search.asking import AskingPlaces, takes_questions
-from simhuman.search.conditions import Tally, with_cause
+from simhuman.search.cases import places_of
+from simhuman.search.conditions import Tally, Tried
 from simhuman.search.findings import Findings, Save
 from simhuman.search.player import Player
 from simhuman.search.stand_ins import Observations
 from simhuman.search.sweep import Explorer
+from simhuman.search.workers import Workers, sizes_in
 from simhuman.spec.plan import Options, Plan
-from simhuman.spec.scenarios import Case, Fuzz, SavedCase
-from simhuman.spec.script import FREE_TEXT, PREFACE, Script, Turn
-from simhuman.spec.target import Outside, effect_advice
-from simhuman.transcript import Disruption, Event
+from simhuman.spec.scenarios import Fuzz, SavedCase
+from simhuman.spec.script import Script, Turn
+from simhuman.spec.target import effect_advice
+from simhuman.transcript import Event
 
 _LONGEST_EXAMPLE = 20
 _MOST_EXAMPLES = 100
 _QUIET_STRETCH = 20
+
+
+@dataclass
+class _Counts:
+    """What a conversation adds to the figures. For one that shows nothing new, that is all that it changes."""
+
+    records: list[Record]
+    gates: list[GateCoverage]
+    tried: Tried
+    is_cut_on_purpose: bool
+    cut_short: Remark | None
+    example: list[Event]
 
 
 class Search:
@@ -62,8 +77,12 @@ class Search:
         self._player, self._entry, self._options = player, entry, options
         self._agent, self._is_learned = player.agent, learned is not None
         self._is_a_workflow = "messages" not in (learned or {}).get("input", ["messages"])
-        self._seen = Remarks()
-        self._nodes = GatedNodes(self._agent, self._seen.visits)
+        self._visits = Visits()
+        self._stubbed: set[str] = set()
+        self._hosts: set[tuple[str, str]] = set()
+        self._stops: dict[str | None, tuple[NodeKey, ...]] = {}
+        """The nodes that the guard stopped, by the line."""
+        self._nodes = GatedNodes(self._agent, self._visits)
         self._explorer = Explorer(
             player.pools, player.play, awkward=entry.awkward, say=entry.say, idle_nodes=self._nodes.never_ran
         )
@@ -82,15 +101,17 @@ class Search:
         self._behaviour: set[object] = set()
         self._since_news = 0
         """How many conversations in a row have shown no new behaviour."""
+        self._workers = Workers[_Counts](player, options, self._knowledge)
 
     def run(self) -> list[Result]:
         """One result for each distinct violation or, with none, a single result."""
-        for _ in self._conversations_in_turn():
-            self._findings.settle(only_first=self._options.exit_first)
-            if self._has_hung or self._agent.cancelled.is_set() or (self._findings and self._options.exit_first):
-                break
-        else:
-            self._is_finished = True
+        with closing(self._workers):
+            for _ in self._conversations_in_turn():
+                self._findings.settle(only_first=self._options.exit_first)
+                if self._has_hung or self._agent.cancelled.is_set() or (self._findings and self._options.exit_first):
+                    break
+            else:
+                self._is_finished = True
         worn_out = self._worn_out_tools() if self._is_finished and not self._errors else []
         self._findings.forget_declined(worn_out)
         self._findings.settle(is_last_chance=True, only_first=self._options.exit_first)
@@ -136,11 +157,10 @@ class Search:
         agent, gates, tools = self._agent, self._agent.target.gates, self._agent.tools
         offered = {name for offer in self._explorer.offers for name in offer.tools}
         bodiless, in_stubs = self._explorer.unobservable, sorted(agent.target.stubs.keys() - gates.keys())
-        known = {*offered, *(name for _, name in self._seen.visits.called), *gates, *in_stubs}
+        known = {*offered, *(name for _, name in self._visits.called), *gates, *in_stubs}
         never_offered = sorted(name for name in tools.latest.tools.keys() - known if not tools.is_from_a_library(name))
-        never_ran = {*never_offered, *in_stubs, *gates, *self._seen.stubbed} & tools.latest.tools.keys()
+        never_ran = {*never_offered, *in_stubs, *gates, *self._stubbed} & tools.latest.tools.keys()
         finder = agent.gate_finder  # each new one walks the agent again
-        stops = {item.contact.site: item.nodes for item in self._seen.contacts if item.fate == "stopped"}
         # A gated name that a model was offered is no typo, though no tool of that name was found.
         unknown = [
             agent.unknown_tool(name, "gated=") for name in gates if not agent.has_tool(name) and name not in bodiless
@@ -165,7 +185,7 @@ class Search:
                 for name in never_ran
             },
             gate_after_stop={
-                site: tool for site, nodes in stops.items() if site and (tool := self._nodes.behind(nodes))
+                site: tool for site, nodes in self._stops.items() if site and (tool := self._nodes.behind(nodes))
             },
             idle_nodes=[self._nodes.label(key) for key in self._nodes.never_ran()],
             untried_nodes=self._nodes.untried(),
@@ -183,21 +203,15 @@ class Search:
 
     def _summed_up(self, result: Result) -> Result:
         result.kind, result.gates, result.conversations = "fuzz", self._record.gates, self._conversations
-        result.unasked, result.hosts = sorted(self._unasked), self._seen.hosts
+        result.unasked, hosts = sorted(self._unasked), sorted(self._hosts)
+        result.hosts = {tool: [host for other, host in hosts if other == tool] for tool, _ in hosts}
         result.questions, result.conditions = self._places.rows, self._conditions.rows(is_finished=self._is_finished)
         return result
 
     def _conversations_in_turn(self) -> Iterator[None]:
         """Yields whenever there may be a new failure."""
-        for script, observations in self._scripts():
-            if self._conditions.allows(script):
-                self._take(script, played := self._player.play(script, observations))
-                self._explorer.disguise(played)
-                yield
-        yield from () if self._errors else self._compare_answers()
-
-    def _scripts(self) -> Iterator[tuple[Script, Observations | None]]:
-        yield from self._explorer.conversations()
+        for script in self._explorer.scripts():
+            yield from self._hold(script, self._explore, lambda: self._explorer.queued)
         if (examples := self._entry.examples) != 0 and not self._errors:
             from simhuman.search.generate import Generator  # Hypothesis is slow to import
 
@@ -205,10 +219,35 @@ class Search:
                 self._explorer, self._player.pools, awkward=self._entry.awkward, conditions=self._conditions.working
             )
             self._since_news = 0
-            for script in generator.draw(examples or _MOST_EXAMPLES, self._options.seed):
-                if examples is None and self._since_news >= _QUIET_STRETCH:
-                    return
-                yield script, None
+            drawn = deque(generator.draw(examples or _MOST_EXAMPLES, self._options.seed))
+            while drawn and (examples is not None or self._since_news < _QUIET_STRETCH):
+                yield from self._hold(drawn.popleft(), self._play, lambda: drawn)
+        self._workers.close()
+        yield from () if self._errors else self._compare_answers()
+
+    def _hold(
+        self, script: Script, play: Callable[[Script], _Counts], later: Callable[[], Iterable[Script]]
+    ) -> Iterator[None]:
+        if self._conditions.allows(script):
+            self._since_news += 1
+            self._count(self._workers.result(script, play, lambda: filter(self._conditions.allows, later())))
+            yield
+
+    def _explore(self, script: Script) -> _Counts:
+        counts = self._play(script, observations := self._explorer.observer())
+        self._explorer.learn(script, observations)
+        return counts
+
+    def _play(self, script: Script, observations: Observations | None = None) -> _Counts:
+        counts = self._learn(script, played := self._player.play(script, observations))
+        self._explorer.disguise(played)
+        return counts
+
+    def _knowledge(self) -> object:
+        """It changes whenever a conversation shows something new. The figures are kept apart from these."""
+        agent, pools = self._agent, self._player.pools
+        parts = (self._visits, self._findings, self._conditions, self._places, self._explorer, pools)
+        return sizes_in(self, *parts, agent, agent.needs, agent.tools, agent.source), made_up.given()
 
     def _compare_answers(self) -> Iterator[None]:
         target = self._agent.target
@@ -223,16 +262,20 @@ class Search:
                 yield
 
     def _take(self, script: Script, played: Outcome) -> None:
-        self._conversations += 1
-        behaviour = _behaviour_in(played)
-        self._since_news = self._since_news + 1 if behaviour <= self._behaviour else 0
-        self._behaviour |= behaviour
+        self._count(self._learn(script, played))
+
+    def _learn(self, script: Script, played: Outcome) -> _Counts:
+        """Take in all that is new in a conversation."""
+        if not (behaviour := _behaviour_in(played)) <= self._behaviour:
+            self._behaviour, self._since_news = self._behaviour | behaviour, 0
         if self._is_a_workflow and played.violations and not self._agent.target.strict:
             self._warn_of_a_reused_thread(script, played)
-        self._findings.take(script, played, self._conversations)
-        self._conditions.add(script, played)
-        self._add_to_record(played)
-        self._seen.add(played.remarks)
+        self._findings.take(script, played, self._conversations + 1)
+        seen = played.remarks
+        self._visits.add(seen.visits)
+        self._stubbed |= seen.stubbed
+        self._hosts.update((tool, host) for tool, hosts in seen.hosts.items() for host in hosts)
+        self._stops |= {item.contact.site: item.nodes for item in seen.contacts if item.fate == "stopped"}
         self._unasked.update(played.unasked)
         self._said |= dict.fromkeys(played.said)
         for warning in played.warnings:  # its conversation is not the one that the result shows
@@ -246,9 +289,36 @@ class Search:
                 self._said[remark("setting-not-learned", why=played.ending.message)] = None
         elif played.errors and not self._errors:
             self._errors, self._example = played.errors, events
-        elif not self._errors and not script.conditions and len(self._example) < len(events) <= _LONGEST_EXAMPLE:
-            self._example = events
         self._has_hung |= stop is not None and stop.reason == "timeout"  # each further hang would cost as long again
+        return self._counts_of(script, played)
+
+    def _counts_of(self, script: Script, played: Outcome) -> _Counts:
+        ending, events = played.ending, played.transcript.events
+        condition = ending.condition if isinstance(ending, CutByCondition) else None
+        is_meant = isinstance(ending, StoppedAtEffect | CutByCondition)
+        has_unlearned_setting = self._is_learned and isinstance(ending, UnknownPause | MisfitPlaceholder)
+        is_readable = not script.conditions and not has_unlearned_setting and len(events) <= _LONGEST_EXAMPLE
+        return _Counts(
+            played.records,
+            [] if condition == "async" else count_gates(played.transcript, self._agent.target.gates),
+            self._conditions.learn(script, played),
+            is_cut_on_purpose=condition is not None,
+            cut_short=ending.why if isinstance(ending, DeadEnd | Unobservable) and not is_meant else None,
+            example=events if is_readable else [],
+        )
+
+    def _count(self, counts: _Counts) -> None:
+        record = self._record
+        self._conversations += 1
+        self._conditions.tried.add(counts.tried)
+        record.records += counts.records
+        record.gates = add_up([*record.gates, *counts.gates], self._agent.target.gates)
+        record.conversations += not counts.is_cut_on_purpose
+        record.cut_short += filter(None, [counts.cut_short])
+        for item in counts.records:  # a worker may have played it
+            self._player.runs_seen.add(item.transcript)
+        if not self._errors and len(self._example) < len(counts.example):
+            self._example = counts.example
 
     def _warn_of_a_reused_thread(self, script: Script, played: Outcome) -> None:
         """A graph that takes no messages mostly gets a new thread for each run. A fault that this ends only warns."""
@@ -262,16 +332,6 @@ class Search:
             ended = [item for item in played.violations if item.check not in remaining]
             played.warnings += [item.model_copy(update={"hint": hint}) for item in ended]
             played.violations = [item for item in played.violations if item.check in remaining]
-
-    def _add_to_record(self, played: Outcome) -> None:
-        record, ending, gated = self._record, played.ending, self._agent.target.gates
-        record.records += played.records
-        if not (isinstance(ending, CutByCondition) and ending.condition == "async"):
-            record.gates = add_up([*record.gates, *count_gates(played.transcript, gated)], gated)
-        if not isinstance(ending, CutByCondition):
-            record.conversations += 1
-            if isinstance(ending, DeadEnd | Unobservable) and not isinstance(ending, StoppedAtEffect):
-                record.cut_short.append(ending.why)
 
 
 def _is_a_reported_crash(said: Remark, results: list[Result]) -> bool:
@@ -294,53 +354,6 @@ def _approved_runs(played: Outcome) -> set[str]:
     return {run.tool for run in played.transcript.runs if run.standing == "approved"}
 
 
-def places_of(script: Script, played: Outcome) -> dict[str, list[str]]:
-    """For each tool of a script, the nodes whose models proposed it."""
-    seen = sorted(played.remarks.visits.proposed_at)
-    return {call.tool: [path for tool, path in seen if tool == call.tool] for call in script.calls()}
-
-
-def why_stale(case: SavedCase, played: Outcome, pools: ArgumentPools) -> list[Remark]:
-    if name := next((mark["name"] for mark in MARK.finditer(case.script.model_dump_json()) if mark["name"]), None):
-        return [remark("stale-case", "secret", name=name)]
-    is_meant = isinstance(played.ending, CutByCondition) and played.ending.condition == "tool-failure"
-    if isinstance(played.ending, DeadEnd) and not isinstance(played.ending, StoppedAtEffect) and not is_meant:
-        return [remark("case-cut-short", why=played.ending.message)]
-    missed = next(_missed(case, played, pools), None)
-    return [remark("stale-case", missed=missed)] if missed else []
-
-
-def _missed(case: SavedCase, played: Outcome, pools: ArgumentPools) -> Iterator[str]:
-    transcript, script, places = played.transcript, case.script, places_of(case.script, played)
-    if played.ending is None:
-        for tool in (tool for tool, paths in places.items() if not paths):
-            yield f'No model was offered "{tool}"'
-        for tool, paths in case.proposed_at.items():
-            yield from (
-                f'The model in "{path}" was not offered "{tool}"' for path in paths if path not in places.get(tool, ())
-            )
-    reached = {run.tool for run in transcript.runs} | {item.tool for item in transcript.requests if not item.invalid}
-    for tool in (*places, *filter(None, [case.tool])):
-        if tool not in reached and (tool == case.tool or tool in played.agent.target.gates):
-            yield f'No call of "{tool}" came to a gate or to the tool'
-    tools = played.agent.tools.latest
-    for call in (call for call in script.calls() if tools.coerce(call.tool, call.args) is None):
-        yield f'"{call.tool}" no longer takes the arguments {call.args}'
-    for condition in sorted(script.conditions - transcript.conditions - {"size"}):
-        yield f'The condition "{condition}" did not come about'
-    for turn in script.turns:
-        for name, values in turn.outputs.items():
-            pool = pools.named(name)
-            if name not in (FREE_TEXT, PREFACE) and values and (pool is None or not all(map(pool.is_valid, values))):
-                yield f'No model was asked for an output "{name}" that takes {values[0]}'
-        if turn.reviews and not transcript.requests and not reached:
-            yield "No approval was asked for"
-        if turn.answers and not transcript.questions:
-            yield "No question was asked"
-        if turn.disruption and not transcript.of(Disruption):
-            yield "The agent did not pause"
-
-
 def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options, tell: Callable[[Result], None]) -> Search:
     def save(result: Result, script: Script, played: Outcome) -> None:
         result.violations = [_with_caveat(item, script, plan) for item in result.violations]
@@ -358,49 +371,6 @@ def search(agent: Agent, plan: Plan, entry: Fuzz, options: Options, tell: Callab
 
     player = Player(agent, options.seed, entry.outside, trace=options.trace, start=entry.start)
     return Search(player, entry, options, save, tell, learned=(plan.flags or {}).get("learned"))
-
-
-def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
-    saved, name = entry.saved.restored(), entry.saved.start_of
-    if name is not None and name not in plan.starts:
-        raise UsageError(f'{entry.path} begins at the start= of Fuzz("{name}"), which the suite no longer has.')
-    # A case cannot turn the guard off. An old one says "report" although nobody chose that.
-    outside = Outside("block" if saved.outside == "block" else plan.outside.mode, (*saved.allow, *plan.outside.allow))
-    player = Player(agent, options.seed, outside, trace=options.trace, start=plan.starts.get(name or ""))
-    played = play_script(player, saved.script)
-    if saved.check in (*COMPARED_CHECKS, *COMPARED_WARNINGS, "repeated-question") and not played.violations:
-        played = played if saved.script.conditions else _with_answers_compared(player, saved, played)
-    if saved.check not in CHECKS:
-        played.violations += [warning for warning in played.warnings if warning.check == saved.check]
-        played.warnings = [warning for warning in played.warnings if warning.check != saved.check]
-    if any(violation.check == saved.check for violation in played.violations):
-        played.violations = [with_cause(violation, played.transcript) for violation in played.violations]
-    if not played.violations and not played.errors and not isinstance(played.ending, Blocked):
-        played.say(*why_stale(saved, played, player.pools))
-    played.say(*GatedNodes(agent, played.remarks.visits).notes("a saved case"))
-    return played.result(entry.name, kind="case", case=shown_path(entry.path))
-
-
-def _with_answers_compared(player: Player, saved: SavedCase, played: Outcome) -> Outcome:
-    places = AskingPlaces(player, take=lambda script, played: None)
-    for _, finding in places.compare_in(saved.script):
-        if finding.violation.check == saved.check:
-            finding.played.violations.append(finding.violation)
-            return finding.played
-    if saved.check != "repeated-question":
-        played.say(*(remark("answer-not-followed", place=row.place, why=row.note) for row in places.rows if row.note))
-        if not places.rows:
-            played.say(remark("stale-case", missed="No question was asked"))
-    return played
-
-
-def play_script(player: Player, script: Script) -> Outcome:
-    played = player.play(script)
-    if played.ending is None:
-        played.say(*player.agent.unknown_gates())
-    elif isinstance(played.ending, Blocked) and not played.doubts:
-        played.say(remark("case-cut-short", why=played.ending.message))
-    return played
 
 
 def _with_caveat(violation: Violation, script: Script, plan: Plan) -> Violation:

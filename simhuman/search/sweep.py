@@ -78,18 +78,26 @@ class Explorer:
         self._order = count()
         self._sweeps: list[Sweep] = []
         self._exempt: Counter[str] = Counter()
+        self._handling: dict[object, dict[str, Handling]] = {}
+        self._on_known_routes: set[str] = set()
 
     @property
     def unobservable(self) -> set[str]:
         """The tools that a model is offered, and that have no body to stub."""
         return {name for offer in self.offers for name, how in offer.handling.items() if how == "unobservable"}
 
+    @property
+    def queued(self) -> list[Script]:
+        """In the order in which they would come, if none showed anything new."""
+        return [script for _, _, script in sorted(self._queue)]
+
     def conversations(self) -> Iterator[tuple[Script, Observations]]:
-        handling: dict[object, dict[str, Handling]] = {}
-        for rank, script in self._scripts():
-            yield script, (observations := Observations(handling))
-            if script.conditions <= {"size"}:  # a route would not keep the others
-                self._learn(observations, is_known_route=rank == VALUES)
+        for script in self.scripts():
+            yield script, (observations := self.observer())
+            self.learn(script, observations)
+
+    def observer(self) -> Observations:
+        return Observations(self._handling)
 
     def disguise(self, played: Outcome) -> None:
         """Where a call of a gated tool went by with no review, see whether it can take another along."""
@@ -107,7 +115,7 @@ class Explorer:
                 for run in in_runs(joined, CALLS_PER_TURN):
                     self._add([(VALUES, offer.route.script([[Call(tool=call.tool, args=a, review=NO)] for a in run]))])
 
-    def _scripts(self) -> Iterator[Ranked]:
+    def scripts(self) -> Iterator[Script]:
         self._add((SINGLES, Script(turns=[Turn(text=text)])) for text in (Turn().text, *self._openings))
         yield from self._drain()
         if self._has_gaps():
@@ -117,9 +125,11 @@ class Explorer:
             heapq.heapify(self._queue)
             yield from self._drain()
 
-    def _learn(self, observations: Observations, *, is_known_route: bool) -> None:
+    def learn(self, script: Script, observations: Observations) -> None:
         """Queue the conversations for each offer and choice that is of a new kind, or on a new route."""
-        tools = self._pools.agent.tools
+        if not script.conditions <= {"size"}:  # a route would not keep the others
+            return
+        tools, is_known_route = self._pools.agent.tools, script.model_dump_json() in self._on_known_routes
         for offer in observations.offers:
             # A model that finishes and makes other calls in one message has only itself to blame for what follows.
             finisher = observations.finishers.get(frozenset(offer.tools))
@@ -187,14 +197,14 @@ class Explorer:
         if said not in self.remarks:
             self.remarks.append(said)
 
-    def _drain(self, until: Callable[[], bool] = lambda: False) -> Iterator[Ranked]:
+    def _drain(self, until: Callable[[], bool] = lambda: False) -> Iterator[Script]:
         while self._queue and not until():
-            rank, _, script = heapq.heappop(self._queue)
-            yield rank, script
+            yield heapq.heappop(self._queue)[2]
 
     def _add(self, ranked: Iterable[Ranked]) -> None:
         for rank, script in ranked:
-            if self._is_new(script.model_dump_json()):
+            if self._is_new(key := script.model_dump_json()):
+                self._on_known_routes.update([key] if rank == VALUES else ())
                 heapq.heappush(self._queue, (rank, next(self._order), script))
 
     def _is_new(self, key: object) -> bool:

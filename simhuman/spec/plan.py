@@ -94,6 +94,7 @@ class Options:
     seed: int = 0
     repeat: int | None = None
     concurrency: int = 1
+    jobs: int | None = None
     record: str | Path | None = None
     playback: str | Path | None = None
     record_missing: str | Path | None = None
@@ -107,7 +108,7 @@ class Options:
 
     def __post_init__(self) -> None:
         whole_number(self.seed, "seed", least=0)
-        for name in ("repeat", "concurrency", "token_budget", "max_calls", "crowd"):
+        for name in ("repeat", "concurrency", "jobs", "token_budget", "max_calls", "crowd"):
             if getattr(self, name) is not None:
                 whole_number(getattr(self, name), name)
         folders = {"--record": self.record, "--playback": self.playback, "--record-missing": self.record_missing}

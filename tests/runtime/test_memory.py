@@ -10,7 +10,6 @@ from langchain_core.tools import tool
 from pydantic import BaseModel
 
 from simhuman import Fuzz, Suite
-from simhuman.runtime import guarded_runs
 from simhuman.spec.script import Call, Script, Turn
 
 
@@ -89,7 +88,7 @@ def test_a_change_to_another_setting_passes():
 
 
 def test_more_data_than_is_watched_is_noted(monkeypatch):
-    monkeypatch.setattr(guarded_runs, "_MOST_VALUES", 5)
+    monkeypatch.setattr("simhuman.runtime.memory.MOST_VALUES", 5)
     script = Script(turns=[Turn(steps=[[Call(tool="adjust", args={})]])])
     assert "only the nearest were watched" in " ".join(suite_with(list, lambda: True).play(script).notes)
 

@@ -19,14 +19,14 @@ LARGEST_COPY = 64 * 2**20
 
 
 @cache
-def _root() -> str:
+def root() -> str:
     folder = os.path.realpath(tempfile.mkdtemp(prefix="simhuman-copies-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder + os.sep
 
 
 def is_copy(path: str) -> bool:
-    return bool(_root.cache_info().currsize) and os.path.abspath(path).startswith(_root())
+    return bool(root.cache_info().currsize) and os.path.abspath(path).startswith(root())
 
 
 def is_open_copy(descriptor: int) -> bool:
@@ -34,7 +34,7 @@ def is_open_copy(descriptor: int) -> bool:
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
         return False
-    folders = os.walk(_root()) if _root.cache_info().currsize else ()
+    folders = os.walk(root()) if root.cache_info().currsize else ()
     for path in (os.path.join(folder, name) for folder, _, names in folders for name in names):
         with suppress(OSError):  # its conversation may be ending
             if os.path.samestat(status, os.stat(path)):
@@ -46,7 +46,7 @@ class Folder:
     """It is deleted once nothing holds it. A database connection that the agent keeps does."""
 
     def __init__(self) -> None:
-        self.path = tempfile.mkdtemp(dir=_root())
+        self.path = tempfile.mkdtemp(dir=root())
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 

@@ -17,6 +17,7 @@ from functools import cache, partial
 from types import BuiltinFunctionType, CodeType, FrameType
 from typing import Any
 
+from simhuman._util.user_code import end_process
 from simhuman.runtime.guard import calls
 from simhuman.runtime.guard.calls import EVENTS, Watched, hold_read_only, touch_of
 from simhuman.runtime.guard.contacts import Allowed, Caller, Contact, Touch, caller_of_patch, contact_at, stack_at
@@ -203,6 +204,18 @@ def _add_audit_hook() -> None:
     tempfile.gettempdir()  # its first call writes a file to find a folder
     sys.addaudithook(_on_audit_event)
     gc.callbacks.insert(0, lambda phase, info: setattr(_thread, "is_collecting", phase == "start"))
+
+
+def exit_at_any_real_contact() -> None:
+    """For a process that must change nothing, not even through a safe tool, a factory or the suite's own code."""
+    last_resort = Guard(lambda contact: end_process(0), Allowed(), is_full=False)
+
+    def on_event(event: str, args: tuple[Any, ...]) -> None:
+        if event in EVENTS and ((guard := _current.get()) is None or guard.is_real):
+            frame = caller_of_patch(sys._getframe(1))
+            judge(last_resort, frame, partial(touch_of, event, args, frame, last_resort.allowed, False))
+
+    sys.addaudithook(on_event)
 
 
 def _on_audit_event(event: str, args: tuple[Any, ...]) -> None:

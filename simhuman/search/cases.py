@@ -1,0 +1,113 @@
+"""Plays a saved case again, and says when it no longer fits the agent."""
+
+from collections.abc import Iterator
+
+from simhuman._util.imports import shown_path
+from simhuman._util.secrets import MARK
+from simhuman.checks import CHECKS, COMPARED_CHECKS, COMPARED_WARNINGS
+from simhuman.engine.agent import Agent
+from simhuman.engine.gated_nodes import GatedNodes
+from simhuman.engine.outcome import Outcome
+from simhuman.errors import UsageError
+from simhuman.findings import Remark, remark
+from simhuman.record import Blocked, CutByCondition, DeadEnd, StoppedAtEffect
+from simhuman.results import Result
+from simhuman.search.arguments import ArgumentPools
+from simhuman.search.asking import AskingPlaces
+from simhuman.search.conditions import with_cause
+from simhuman.search.player import Player
+from simhuman.spec.plan import Options, Plan
+from simhuman.spec.scenarios import Case, SavedCase
+from simhuman.spec.script import FREE_TEXT, PREFACE, Script
+from simhuman.spec.target import Outside
+from simhuman.transcript import Disruption
+
+
+def places_of(script: Script, played: Outcome) -> dict[str, list[str]]:
+    """For each tool of a script, the nodes whose models proposed it."""
+    seen = sorted(played.remarks.visits.proposed_at)
+    return {call.tool: [path for tool, path in seen if tool == call.tool] for call in script.calls()}
+
+
+def why_stale(case: SavedCase, played: Outcome, pools: ArgumentPools) -> list[Remark]:
+    if name := next((mark["name"] for mark in MARK.finditer(case.script.model_dump_json()) if mark["name"]), None):
+        return [remark("stale-case", "secret", name=name)]
+    is_meant = isinstance(played.ending, CutByCondition) and played.ending.condition == "tool-failure"
+    if isinstance(played.ending, DeadEnd) and not isinstance(played.ending, StoppedAtEffect) and not is_meant:
+        return [remark("case-cut-short", why=played.ending.message)]
+    missed = next(_missed(case, played, pools), None)
+    return [remark("stale-case", missed=missed)] if missed else []
+
+
+def _missed(case: SavedCase, played: Outcome, pools: ArgumentPools) -> Iterator[str]:
+    transcript, script, places = played.transcript, case.script, places_of(case.script, played)
+    if played.ending is None:
+        for tool in (tool for tool, paths in places.items() if not paths):
+            yield f'No model was offered "{tool}"'
+        for tool, paths in case.proposed_at.items():
+            yield from (
+                f'The model in "{path}" was not offered "{tool}"' for path in paths if path not in places.get(tool, ())
+            )
+    reached = {run.tool for run in transcript.runs} | {item.tool for item in transcript.requests if not item.invalid}
+    for tool in (*places, *filter(None, [case.tool])):
+        if tool not in reached and (tool == case.tool or tool in played.agent.target.gates):
+            yield f'No call of "{tool}" came to a gate or to the tool'
+    tools = played.agent.tools.latest
+    for call in (call for call in script.calls() if tools.coerce(call.tool, call.args) is None):
+        yield f'"{call.tool}" no longer takes the arguments {call.args}'
+    for condition in sorted(script.conditions - transcript.conditions - {"size"}):
+        yield f'The condition "{condition}" did not come about'
+    for turn in script.turns:
+        for name, values in turn.outputs.items():
+            pool = pools.named(name)
+            if name not in (FREE_TEXT, PREFACE) and values and (pool is None or not all(map(pool.is_valid, values))):
+                yield f'No model was asked for an output "{name}" that takes {values[0]}'
+        if turn.reviews and not transcript.requests and not reached:
+            yield "No approval was asked for"
+        if turn.answers and not transcript.questions:
+            yield "No question was asked"
+        if turn.disruption and not transcript.of(Disruption):
+            yield "The agent did not pause"
+
+
+def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
+    saved, name = entry.saved.restored(), entry.saved.start_of
+    if name is not None and name not in plan.starts:
+        raise UsageError(f'{entry.path} begins at the start= of Fuzz("{name}"), which the suite no longer has.')
+    # A case cannot turn the guard off. An old one says "report" although nobody chose that.
+    outside = Outside("block" if saved.outside == "block" else plan.outside.mode, (*saved.allow, *plan.outside.allow))
+    player = Player(agent, options.seed, outside, trace=options.trace, start=plan.starts.get(name or ""))
+    played = play_script(player, saved.script)
+    if saved.check in (*COMPARED_CHECKS, *COMPARED_WARNINGS, "repeated-question") and not played.violations:
+        played = played if saved.script.conditions else _with_answers_compared(player, saved, played)
+    if saved.check not in CHECKS:
+        played.violations += [warning for warning in played.warnings if warning.check == saved.check]
+        played.warnings = [warning for warning in played.warnings if warning.check != saved.check]
+    if any(violation.check == saved.check for violation in played.violations):
+        played.violations = [with_cause(violation, played.transcript) for violation in played.violations]
+    if not played.violations and not played.errors and not isinstance(played.ending, Blocked):
+        played.say(*why_stale(saved, played, player.pools))
+    played.say(*GatedNodes(agent, played.remarks.visits).notes("a saved case"))
+    return played.result(entry.name, kind="case", case=shown_path(entry.path))
+
+
+def _with_answers_compared(player: Player, saved: SavedCase, played: Outcome) -> Outcome:
+    places = AskingPlaces(player, take=lambda script, played: None)
+    for _, finding in places.compare_in(saved.script):
+        if finding.violation.check == saved.check:
+            finding.played.violations.append(finding.violation)
+            return finding.played
+    if saved.check != "repeated-question":
+        played.say(*(remark("answer-not-followed", place=row.place, why=row.note) for row in places.rows if row.note))
+        if not places.rows:
+            played.say(remark("stale-case", missed="No question was asked"))
+    return played
+
+
+def play_script(player: Player, script: Script) -> Outcome:
+    played = player.play(script)
+    if played.ending is None:
+        played.say(*player.agent.unknown_gates())
+    elif isinstance(played.ending, Blocked) and not played.doubts:
+        played.say(remark("case-cut-short", why=played.ending.message))
+    return played
