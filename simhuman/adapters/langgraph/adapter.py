@@ -253,7 +253,7 @@ def _on_exception(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
 def _lacks_a_sync_path(error: BaseException) -> bool:
     """Any other NotImplementedError is a part of the agent that is still to be written."""
     if not isinstance(error, NotImplementedError):
-        return "No synchronous function provided" in str(error)
+        return bool(re.search("No synchronous function provided|timeouts are only supported for async", str(error)))
     raisers = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
     return "sync" in str(error).lower() or any(name in _SYNC_HALVES for name in raisers[-1:])
 

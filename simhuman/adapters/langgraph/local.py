@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -127,7 +126,7 @@ class LocalSession(GraphSession):
             storage.redirect(scope, offered["store"], store)
             storage.redirect(scope, own_store, store)
         self._saver, self._store = saver, store
-        vars(self._graph).update(checkpointer=saver, store=store, cache=graph.cache and InMemoryCache())
+        vars(self._graph).update(checkpointer=saver, store=store)
         self._paused = PausedThread(self._graph, lambda: self._config, scope.tools.inventory.reach.graphs)
         self.is_async = self.is_async or _is_async_only(scope.tools.inventory)
         own_limit = min((graph.config or {}).get("recursion_limit", self.steps), self.steps)
@@ -261,7 +260,9 @@ def node_functions(value: Any) -> list[Any] | None:
 def _is_async_only(inventory: Inventory) -> bool:
     halves = [found for item in inventory.reach.instances if (found := node_functions(item))]
     halves += [[vars(tool.native).get(name) for name in ("func", "coroutine")] for tool in inventory.reach.tools]
-    return any(sync is None and coroutine is not None for sync, coroutine in halves)
+    graph_nodes = (node for graph in inventory.reach.graphs for node in getattr(graph, "nodes", {}).values())
+    has_timeout = any(getattr(node, "timeout", None) is not None for node in graph_nodes)  # the sync runner refuses one
+    return has_timeout or any(sync is None and coroutine is not None for sync, coroutine in halves)
 
 
 class GraphSource(Source[Scope]):

@@ -1,6 +1,6 @@
-"""Gives every graph in a conversation a checkpointer and a store in memory, set up as the agent's own are.
+"""Gives every graph in a conversation a checkpointer, a store and a cache in memory, set up as the agent's own are.
 
-A subgraph usually inherits both from its parent, but one that is invoked with a thread id of its own does not.
+A subgraph never inherits its parent's cache. One that is invoked with a thread id of its own inherits nothing.
 """
 
 import hashlib
@@ -18,6 +18,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from langchain_core.embeddings import Embeddings
+from langgraph.cache.base import BaseCache
+from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.pregel import Pregel
@@ -165,7 +167,7 @@ def _indexed(
 @dataclass
 class _Substitutes:
     by_id: dict[int, tuple[Any, Any]] = field(default_factory=dict)
-    """Each saver or store is kept beside its substitute, so that no other object gets its id."""
+    """Each saver, store or cache is kept beside its substitute, so that no other object gets its id."""
     by_graph: dict[object, Any] = field(default_factory=dict)
     before_restart: dict[object, Any] = field(default_factory=dict)
 
@@ -176,6 +178,7 @@ _substitutes: WeakKeyDictionary[Scope, _Substitutes] = WeakKeyDictionary()
 def install() -> None:
     patching.replace(Pregel, "checkpointer", lambda _: _redirected("checkpointer", BaseCheckpointSaver))
     patching.replace(Pregel, "store", lambda _: _redirected("store", BaseStore))
+    patching.replace(Pregel, "cache", lambda _: _redirected("cache", BaseCache))
 
 
 def redirect(scope: Scope, own: Any, substitute: Any) -> None:
@@ -198,7 +201,9 @@ def _of(scope: Scope) -> _Substitutes:
 
 
 def _substitute_for(own: Any, models: Models) -> Any:
-    return indexed_like(own, InMemoryStore(), models) if isinstance(own, BaseStore) else InMemorySaver(serde=own.serde)
+    if isinstance(own, BaseStore):
+        return indexed_like(own, InMemoryStore(), models)
+    return InMemoryCache(serde=own.serde) if isinstance(own, BaseCache) else InMemorySaver(serde=own.serde)
 
 
 def _redirected(name: str, kind: type) -> property:
