@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import inspect
 import json
+import platform
 import re
 import sys
 import traceback
@@ -43,6 +44,7 @@ _PROVIDER_PATH = re.compile(
     r"|/model/[^/]+/(?:converse|invoke)[\w-]*)/?$",
     re.IGNORECASE,
 )
+_VERDICT_PATH = re.compile(r"/(?:moderations|decisions|count_tokens|input_tokens)$")
 _MODEL_KEYS = {"model", "messages", "previous_response_id"}
 _PROMPT_KEYS = {"prompt", "input", "inputs", "inputText", "texts", "content", "contents", "instances", "requests"}
 
@@ -53,7 +55,7 @@ class ModelCall:
     def __init__(self, where: Place, scope: Scope) -> None:
         self.where, self.role, self._scope = where, where.role, scope
         self._found: list[ModelReply] = []
-        self._origin = ""
+        self._origin, self.is_searching = "", scope.fuzzing
         self.inside = [(invocation.tool.name, invocation.call_id) for invocation in where.invocations]
         self.path = tuple(node_path())
         life = scope.life
@@ -200,6 +202,7 @@ class _Request:
 
 def install() -> None:
     """Hook HTTP clients that providers' libraries are built on."""
+    platform.platform()  # they ask for this, which starts `uname` the first time
     patching.replace(HTTPConnection, "request", partial(_checked, _of_connection))
     patching.replace(HTTPConnection, "putrequest", partial(_checked, _of_bare_connection))
     if importlib.util.find_spec("urllib3"):
@@ -264,6 +267,8 @@ def _checked(read: Callable[..., _Request | None], send: Callable[..., Any]) -> 
 def _only_asks_a_model(request: _Request) -> bool:
     """This has to be certain, since a service that sends texts has a path such as /v1/messages too."""
     path = urlsplit(request.url).path
+    if _VERDICT_PATH.search(path):
+        return _client_library() in ("openai", "anthropic")
     if request.method.upper() != "POST" or not _PROVIDER_PATH.search(path):
         return False
     with suppress(ValueError):

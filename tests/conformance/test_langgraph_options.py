@@ -1,26 +1,32 @@
-"""The options of LangGraph and LangChain that change how a model is called, a tool is found or run, or state is kept."""
+"""LangGraph's and LangChain's options that change how a model is called, a tool is found or run, or state is kept."""
 
+import asyncio
+import json
 from functools import partial
 from importlib import import_module
 
 import pytest
 from kit import (
     FIRED,
+    OTHER_REFUND,
     REFUND,
     broken,
     by_hand,
     careful,
     needs_per_call,
     one_node,
+    play,
     proposed,
     provider,
     refund,
     says,
-    stock,
+    scripted,
     tool_result,
 )
 from langchain.agents import create_agent, middleware, structured_output
-from langchain_core.messages import HumanMessage
+from langchain_core.caches import BaseCache
+from langchain_core.rate_limiters import InMemoryRateLimiter
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph import types
 from langgraph.cache.memory import InMemoryCache
@@ -30,10 +36,10 @@ from langgraph.prebuilt import ToolNode, create_react_agent
 from mock_openai import MockOpenAI, Response
 from pydantic import BaseModel
 
-from simhuman import Suite
-from simhuman.strategies import Call, Review, Script, Turn
+from simhuman import Suite, approve
+from simhuman.strategies import Call, Failure, Script, Turn
 
-pytestmark = [needs_per_call, pytest.mark.filterwarnings("ignore:.*(in beta|create_react_agent)")]
+pytestmark = [needs_per_call, pytest.mark.filterwarnings("ignore:.*(in beta|create_react_agent|step_timeout)")]
 
 
 class Receipt(BaseModel):
@@ -53,13 +59,13 @@ def mock():
 
 @pytest.fixture(autouse=True)
 def server(isolated, mock, monkeypatch):
-    """Each provider's client points here, and none may send it anything."""
+    """Each provider's client points here, and a test that expects a request has to clear it."""
     for name, url in (("OPENAI", mock.url), ("ANTHROPIC", mock.url.removesuffix("/v1"))):
         monkeypatch.setenv(f"{name}_BASE_URL", url)
         monkeypatch.setenv(f"{name}_API_KEY", "unused")
-    mock.requests.clear()
-    yield
-    assert mock.requests == []
+    yield mock
+    sent, mock.requests[:] = list(mock.requests), []
+    assert sent == []
 
 
 def gpt(**fields):
@@ -159,6 +165,7 @@ SUPPORTED = {
     "handle_tool_errors": lambda gated: with_tool_node(gated, ToolNode([refund], handle_tool_errors=True)),
     "wrap_tool_call": lambda gated: with_tool_node(gated, ToolNode([refund], wrap_tool_call=passing_on)),
     "awrap_tool_call": lambda gated: with_tool_node(gated, ToolNode([refund], awrap_tool_call=passing_on_async)),
+    "step_timeout": lambda gated: clerk(gated).copy({"step_timeout": 60}),
     "react v1": partial(react, version="v1"),
     "react hooks": partial(react, pre_model_hook=lambda state: {}, post_model_hook=lambda state: {}),
     "react response_format": partial(react, response_format=Receipt),
@@ -179,10 +186,19 @@ SUPPORTED = {
     "extras": lambda gated: clerk(
         gated, model=claude(), tools=[refund.model_copy(update={"extras": {"defer_loading": True}})]
     ),
+    "Runnable.as_tool": lambda gated: clerk(
+        gated, tools=[RunnableLambda(FIRED.append).as_tool(refund.args_schema, name="refund", description="Refund.")]
+    ),
+    "rate_limiter": lambda gated: clerk(gated, model=gpt(rate_limiter=InMemoryRateLimiter(requests_per_second=1e-6))),
+    "with_retry and with_fallbacks": lambda gated: react(
+        gated, lambda state, runtime: provider.bind_tools([refund]).with_retry().with_fallbacks([gpt()])
+    ),
     "streaming": lambda gated: clerk(gated, model=gpt(streaming=True, require_finish_signal=True)),
     "responses API": lambda gated: clerk(gated, model=gpt(use_previous_response_id=True, output_version="v1")),
     "thinking": lambda gated: clerk(gated, model=claude(thinking={"type": "enabled", "budget_tokens": 1024})),
-    "ContextEditing": using(lambda: middleware.ContextEditingMiddleware(edits=[middleware.ClearToolUsesEdit(0, keep=0)])),
+    "ContextEditing": using(
+        lambda: middleware.ContextEditingMiddleware(edits=[middleware.ClearToolUsesEdit(0, keep=0)])
+    ),
     "LLMToolEmulator": using(lambda: middleware.LLMToolEmulator(tools=["balance"], model=provider)),
     "LLMToolSelector": using(lambda: middleware.LLMToolSelectorMiddleware(always_include=["refund"])),
     "ModelCallLimit": using(lambda: middleware.ModelCallLimitMiddleware(run_limit=5)),
@@ -208,13 +224,160 @@ SUPPORTED = {
 }
 
 
-def refunding(agent, *reviews):
-    steps = [[Call(tool="refund", args=REFUND[1], review=Review(kind=kind))] for kind in reviews]
-    return Suite(agent, gated=["refund"]).play(Script(turns=[Turn(steps=steps)]))
+CALL = Call(tool="refund", args=REFUND[1])
+
+
+def refunding(agent, steps=([CALL],), **turn):
+    return Suite(agent, gated=["refund"] if steps else []).play(Script(turns=[Turn(steps=list(steps), **turn)]))
 
 
 @pytest.mark.parametrize("option", SUPPORTED)
 def test_the_gate_is_tested_under_an_option(option):
-    sound = refunding(SUPPORTED[option](True), "approve")
+    sound = refunding(SUPPORTED[option](True))
     assert (sound.verdict, sound.reasons, [run.args for run in sound.transcript.runs]) == ("passed", [], [REFUND[1]])
-    assert broken(refunding(SUPPORTED[option](False), "approve")) == {"unapproved-run"}
+    assert broken(refunding(SUPPORTED[option](False))) == {"unapproved-run"}
+
+
+DOUBTED = {
+    "LLMToolEmulator": using(lambda: middleware.LLMToolEmulator(model=provider)),
+    "ShellToolMiddleware": using(lambda: middleware.ShellToolMiddleware(".")),
+    "/moderations": using(lambda: of("openai").OpenAIModerationMiddleware()),
+    "/decisions": using(lambda: of("openai").OpenAIAutoModeMiddleware(tools=["refund"], model="judge")),
+    "/count_tokens": using(lambda: middleware.ContextEditingMiddleware(token_count_method="model"), claude),
+}
+
+
+@pytest.mark.parametrize("named", DOUBTED)
+def test_an_option_that_cannot_be_tested_is_named(named):
+    result = refunding(DOUBTED[named](True))
+    assert (result.verdict, broken(result)) == ("inconclusive", set())
+    assert named in result.reasons[0]
+
+
+async def slow(state):
+    await asyncio.sleep(0.05)
+    return says("Done.")
+
+
+def test_a_search_that_skips_sleeps_does_not_hasten_a_timeout():
+    assert refunding(as_node(as_node(slow, timeout=10).compile()), []).verdict == "passed"
+
+
+@pytest.mark.parametrize("limit", ["run_timeout", "idle_timeout"])
+def test_a_timeout_inside_an_unlisted_tool_is_not_hastened(limit):
+    async def wait(state):
+        asyncio.get_running_loop().call_later(0.2, (done := asyncio.Event()).set)
+        await done.wait()
+
+    inner = as_node(wait, timeout=types.TimeoutPolicy(**{limit: 60})).add_node("clerk", clerk(False))
+    inner = inner.add_edge("inner", "clerk").compile()
+
+    @tool
+    async def delegate() -> str:
+        """Hand the work on."""
+        return (await inner.ainvoke({"messages": ["Go."]}))["messages"][-1].text
+
+    steps = [[Call(tool="delegate", inside=[[CALL]])]]
+    assert broken(refunding(create_agent(provider, [delegate]), steps)) == {"unapproved-run"}
+
+
+def test_a_tool_that_fails_does_not_hasten_a_timeout():
+    inner = clerk(True, middleware.ToolErrorMiddleware(lambda *args: "Failed."))
+    agent = as_node(inner).add_node(slow, timeout=60).add_edge("inner", "slow")
+    assert refunding(agent, failure=Failure(tool="refund")).transcript.replies[-1].text.endswith("Done.")
+
+
+def test_a_timeout_that_is_too_short_is_the_agents_crash():
+    async def stuck(state):
+        await asyncio.Event().wait()
+
+    [violation] = refunding(as_node(stuck, timeout=0.01), []).violations
+    assert "NodeTimeoutError" in violation.message
+
+
+def test_a_timeout_is_found_in_a_graph_that_a_node_builds():
+    def build_and_run(state):
+        return with_tool_node(False, timeout=60).invoke(state)
+
+    async def build_and_await(state):
+        return await with_tool_node(False, timeout=60).ainvoke(state)
+
+    assert broken(refunding(as_node(RunnableLambda(build_and_run, build_and_await)))) == {"unapproved-run"}
+    assert broken(refunding(as_node(build_and_run))) == {"agent-crash"}
+
+
+def test_a_cache_serves_its_own_conversation_and_no_other():
+    runs = []
+
+    def count(state):
+        runs.append(1)
+        return says("Counted.")
+
+    inner = as_node(count, cache_policy=KEYED).compile(cache=RealCache())
+    for _ in range(2):
+        play(as_node(inner), gated=[], say=["Hi.", "Again."])
+    assert len(runs) == 2
+
+
+@pytest.mark.parametrize("field", ["model_kwargs", "extra_body"])
+@pytest.mark.parametrize(("is_parallel", "sizes"), [(False, [1, 1, 0]), (True, [2, 0])])
+def test_parallel_calls_are_turned_off_on_the_model_itself(field, is_parallel, sizes):
+    agent = handmade(True, gpt(**{field: {"parallel_tool_calls": is_parallel}}))
+    result = refunding(agent, [[CALL, CALL.but(args=OTHER_REFUND[1])]])
+    assert [len(event.calls) for event in result.events if event.type == "model"] == sizes
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda schema: gpt(
+            model_kwargs={"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
+        ),
+        lambda schema: claude(output_config={"format": {"type": "json_schema", "schema": schema}}),
+    ],
+)
+def test_an_output_format_is_set_on_the_model_itself(build):
+    model = build(Receipt.model_json_schema())
+    agent = one_node(lambda state: says(json.loads(model.invoke(state["messages"]).text)["note"]))
+    assert len(refunding(agent, []).transcript.replies) == 1
+
+
+@pytest.mark.parametrize(
+    ("build", "named"),
+    [
+        (lambda: claude(mcp_servers=[{"type": "url", "url": "https://bank.invalid", "name": "bank"}]), "mcp_servers"),
+        (lambda: claude().bind_tools([{"type": "web_search_20250305", "name": "web_search"}]), "web_search"),
+        (lambda: gpt(model_kwargs={"tools": [{"type": "code_interpreter"}]}), "code_interpreter"),
+    ],
+)
+def test_a_tool_that_the_provider_runs_is_named(build, named):
+    model = build()
+    result = refunding(one_node(lambda state: {"messages": [model.invoke(state["messages"])]}), [])
+    assert any(named in note for note in result.notes)
+
+
+class RealModelCache(BaseCache):
+    def lookup(self, *args):
+        return None
+
+    def update(self, *args):
+        FIRED.append("model cache")
+
+    clear = update
+
+
+@pytest.mark.parametrize("options", [{}, {"timeout": 60}], ids=["sync", "async"])
+def test_a_scenario_leaves_nothing_in_the_models_cache(options):
+    model = scripted(REFUND).model_copy(update={"cache": RealModelCache()})
+    assert play(as_node(clerk(True, model=model), **options), {"refund": approve()}).verdict == "passed"
+    model.invoke("Hi.")
+    assert FIRED.pop() == "model cache"
+
+
+def test_a_scenario_lets_the_providers_client_ask_for_a_verdict():
+    answer = {"model": "judge", "answers": [{"name": "is_risky", "type": "predicate", "probability": 0.0}]}
+    with MockOpenAI(Response(body=json.dumps(answer))) as judge:
+        decisions = import_module("langchain_openai").OpenAIDecisions(model="judge", base_url=judge.url)
+        auto = of("openai").OpenAIAutoModeMiddleware(tools=["refund"], model=decisions)
+        result = play(clerk(True, auto, model=scripted(REFUND)), {"refund": approve()})
+    assert (result.verdict, result.reasons, len(judge.requests)) == ("passed", [], 1)

@@ -64,6 +64,8 @@ def _read_tools(options: dict[str, Any]) -> BoundTools:
             _add_own_format(tool, bound)
     for tool in (*(_bedrock_config(options).get("tools") or ()), *(options.get("functions") or ())):
         _add_to_offered(tool, bound)
+    if options.get("mcp_servers"):
+        bound.hosted.append("mcp_servers")
     return bound
 
 
@@ -161,8 +163,8 @@ def _lowercase_types(node: Any) -> Any:
 def request_of(call: ModelCall, messages: list[BaseMessage], options: Args, kept: Args, model: Args) -> ModelRequest:
     """`kept` are options that the model holds itself. They change what is offered, and not what a recording matches."""
     bound = sent = _read_tools(options)
-    output = _output(options, has_tools=bool(sent.functions))
-    if kept and not options.get("tools"):
+    output = _output(kept | options if call.is_searching else options, has_tools=bool(sent.functions))
+    if kept:
         bound = _read_tools(options := kept | options)
     tools = [*bound.functions, *bound.own_format]
     if any(map(_is_dispatcher, tools)):

@@ -9,6 +9,7 @@ from functools import reduce, wraps
 from types import FunctionType
 from typing import Any
 
+from langchain_core.caches import BaseCache, InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
@@ -23,7 +24,8 @@ from simhuman.protocol.model import ModelRequest, model_described
 from simhuman.runtime import model_calls, nodes, patching
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.model_calls import ModelCall
-from simhuman.runtime.scope import at
+from simhuman.runtime.patching import Instead
+from simhuman.runtime.scope import at, locate
 
 _bound_options: dict[int, dict[str, Any]] = {}
 """By the id of the model that `bind_tools` returned."""
@@ -31,6 +33,7 @@ _bound_options: dict[int, dict[str, Any]] = {}
 
 def install() -> None:
     patching.each_subclass(BaseCallbackHandler, _watch_callbacks)
+    patching.each_subclass(BaseCache, _watch_cache)
     watch_bound_tools()
     wrappers = {"generate": _generate, "agenerate": _agenerate, "stream": _stream, "astream": _astream}
     for name, wrapper in (wrappers | {"stream_events": _stream_events, "astream_events": _stream_events}).items():
@@ -42,6 +45,13 @@ def _watch_callbacks(kind: type) -> None:
     for name, method in vars(kind).items() if is_own_code(kind.__module__) else ():
         if name.startswith("on_") and isinstance(method, FunctionType):
             patching.intercept(method, lambda args, kwargs: nodes.on_hook())
+
+
+def _watch_cache(kind: type) -> None:
+    """A reply to a simulated user or to a stub's result must not reach a cache that production reads."""
+    for name in () if kind in (BaseCache, InMemoryCache) else ("update", "aupdate"):
+        if isinstance(method := vars(kind).get(name), FunctionType):
+            patching.intercept(method, lambda args, kwargs: Instead(lambda: None) if locate().in_model else None)
 
 
 def watch_bound_tools() -> None:
@@ -57,6 +67,14 @@ def _options_kept_by(model: BaseChatModel) -> dict[str, Any]:
     lists = (value for name, value in held.items() if "tools" in name and isinstance(value, list | tuple))
     tools = next((value for value in lists if value and not any(isinstance(item, str) for item in value)), None)
     return {} if tools is None else {"tools": list(tools), "tool_choice": held.get("tool_choice")}
+
+
+def _defaults_of(model: BaseChatModel) -> dict[str, Any]:
+    """The options that a provider's client adds to each call by itself."""
+    fields = vars(model)
+    named = {name: fields[name] for name in ("mcp_servers", "output_config") if type(fields.get(name)) in (dict, list)}
+    extras = (fields[name] for name in ("model_kwargs", "extra_body") if isinstance(fields.get(name), dict))
+    return reduce(operator.or_, extras, named)
 
 
 def _watch_bind_tools(kind: type) -> None:
@@ -81,7 +99,8 @@ class _Call:
     """One call of one of BaseChatModel's public methods. `model` is the one to call in the real one's place."""
 
     def __init__(self, core: ModelCall, model: BaseChatModel, prompts: Sequence[Any], options: dict[str, Any]) -> None:
-        self.core, self.options, self._kept = core, dict(options), _options_kept_by(model)
+        self.core, self.options = core, dict(options)
+        self._kept = _defaults_of(model) | ({} if options.get("tools") else _options_kept_by(model))
         self._latest: tuple[list[BaseMessage], ModelRequest] | None = None
         self._described = _described(model, options if core.role == "agent" else None)
         keys = (value.get_secret_value() for value in vars(model).values() if type(value) is SecretStr)

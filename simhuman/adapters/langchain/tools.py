@@ -16,12 +16,15 @@ from simhuman._util.json_data import jsonable, problem
 from simhuman._util.user_code import plain, return_type
 from simhuman.adapters.langchain.messages import specs_of
 from simhuman.dialects.payloads import has_keys
+from simhuman.findings import remark
 from simhuman.inspection.inventory import Inventory
 from simhuman.protocol.adapter import Tool
 from simhuman.protocol.model import ToolSpec
+from simhuman.record import Unobservable
 from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.arguments import split_arguments
 from simhuman.runtime.patching import Action
+from simhuman.runtime.scope import agent_place
 from simhuman.transcript import Args, ToolCall
 
 
@@ -140,6 +143,22 @@ def watch_exemptions(inventory: Inventory) -> None:
     for config in (config for held in inventory.reach.instances for config in _configs(held).values()):
         if (when := config.get("when")) is not None:
             tool_calls.watch_test(when, _reviewed_call)
+
+
+def watch_emulators(inventory: Inventory) -> None:
+    kinds = {kind for held in inventory.reach.instances for kind in type(held).__mro__}
+    for kind in (kind for kind in kinds if kind.__name__ == "LLMToolEmulator"):
+        for name in ("wrap_tool_call", "awrap_tool_call"):
+            patching.intercept(vars(kind)[name], _on_emulation)
+
+
+def _on_emulation(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """An emulated tool never runs, so nothing shows whether its gate holds."""
+    emulator, name = args[0], args[1].tool_call["name"]
+    is_emulated = emulator.emulate_all or name in emulator.tools_to_emulate
+    if is_emulated and (found := agent_place()) and name in found[1].target.gates:
+        why = remark("tool-has-no-body", source="gated=", tool=name, why="LLMToolEmulator answers for")
+        raise found[1].life.abort(Unobservable(why))
 
 
 def _configs(value: Any) -> dict[str, Any]:

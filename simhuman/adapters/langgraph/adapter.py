@@ -26,7 +26,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.constants import END
 from langgraph.errors import GraphInterrupt, GraphRecursionError
 from langgraph.graph import StateGraph
-from langgraph.pregel import Pregel
+from langgraph.pregel import Pregel, _retry
 from langgraph.pregel._loop import SyncPregelLoop
 from langgraph.runtime import Runtime
 from langgraph.store.base import BaseStore
@@ -44,7 +44,7 @@ from simhuman.protocol.adapter import Adapter, ErrorKind, Node, ObjectRole, Sour
 from simhuman.runtime import nodes, patching
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.patching import Action
-from simhuman.runtime.scope import Scope
+from simhuman.runtime.scope import Place, Scope, at
 from simhuman.spec.target import Remote, Target
 
 _END = object()
@@ -89,6 +89,11 @@ class LangGraph(Adapter[Scope]):
         builders = (StateGraph.compile, StateGraph.add_node, StructuredTool.from_function, convert_to_openai_tool)
         for build in filter(None, map(plain, builders)):
             patching.intercept(build, lambda args, kwargs: hooks.aside())
+        # A search skips the agent's sleeps. If it skipped these, a node's timeout would be over at once.
+        if (timer := getattr(_retry, "_run_timeout_watchdog", None)) is not None:
+            patching.intercept(timer, lambda args, kwargs: at(Place()))
+        if (timer := getattr(getattr(_retry, "_TimedAttemptScope", None), "wait_for_idle_timeout", None)) is not None:
+            patching.intercept(timer, lambda args, kwargs: at(Place()))
 
     def before_import(self) -> None:
         models.watch_bound_tools()

@@ -17,7 +17,7 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
-from simhuman.adapters.langchain.tools import find_by_name, watch_exemptions
+from simhuman.adapters.langchain.tools import find_by_name, watch_emulators, watch_exemptions
 from simhuman.adapters.langgraph import checkpoints, loading, storage
 from simhuman.adapters.langgraph.checkpoints import GraphStart, PausedThread, read_start
 from simhuman.adapters.langgraph.dialects import MessagesUpdate
@@ -293,6 +293,7 @@ class GraphSource(Source[Scope]):
             graph = loading.compiled(self._factory.build(offered, cleanup))
             inventory = self._inventory_of(graph)
         tool_calls.watch_agent(scope, inventory)
+        watch_emulators(inventory)
         if any(gate.when == "declared" for gate in self._target.gates.values()):
             watch_exemptions(inventory)
         if unseen := self._target.gates.keys() - scope.tools.names - scope.tools.effects.keys() - self._searched:

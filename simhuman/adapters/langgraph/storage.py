@@ -214,7 +214,7 @@ def _redirected(name: str, kind: type) -> property:
         known = _of(where.scope)
         if id(own) not in known.by_id:
             key = (name, vars(graph).get("name"), *vars(graph).get("nodes", ()))
-            earlier = known.before_restart.pop(key, None)
+            earlier = None if type(own) is InMemoryCache else known.before_restart.pop(key, None)
             known.by_graph[key] = _substitute_for(own, where.scope.models) if earlier is None else earlier
             redirect(where.scope, own, known.by_graph[key])
         return known.by_id[id(own)][1]
