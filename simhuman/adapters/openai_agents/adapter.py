@@ -27,6 +27,7 @@ from simhuman.errors import HarnessError
 from simhuman.findings import remark
 from simhuman.protocol.adapter import ErrorKind, Node, ObjectRole, Tool
 from simhuman.protocol.model import Message
+from simhuman.record import Stopped, Unobservable
 from simhuman.runtime import patching
 from simhuman.runtime.guard import hooks
 from simhuman.transcript import Args, Run, ToolCall
@@ -37,7 +38,7 @@ _TRIPWIRES = tuple(
 PRIVATE_NAMES = {
     run_loop: "get_model",
     agents.tool: "_invoke_function_tool_with_metadata _FailureHandlingFunctionToolInvoker",
-    FunctionTool: "_agent_instance _mcp_server_ref",
+    FunctionTool: "_agent_instance _mcp_server_ref _tool_namespace",
     Handoff: "_agent_ref",
     Model: "_get_request_settings _cleanup_on_run_end",
 }
@@ -112,11 +113,15 @@ class SdkSession(RunSession):
         except _TRIPWIRES as error:
             return self._tripped(error)
         except agents.UserError as error:
+            if "RunConfig(sandbox=" in str(error):
+                raise Stopped(Unobservable(remark("sandbox-not-given"))) from error
             raise error.__cause__ or error from None  # a tool's own exception, with the line that raised it
         with hooks.aside():
             return self._ended(result)
 
     def _ended(self, result: Any) -> RunEnd:
+        if not result.interruptions and (reason := getattr(result, "checkpoint_reason", None)):
+            raise Stopped(Unobservable(remark("run-at-checkpoint", reason=reason)))
         self._history, self._speaker = result.to_input_list(), result.last_agent
         self._paused = result.to_state() if result.interruptions else None
         self._record_handoffs(result.new_items)

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 from uuid import uuid4
 
-from agents import Agent, FunctionTool, HostedMCPTool, Model, ModelResponse, RunConfig, Usage
+from agents import Agent, FunctionTool, Model, ModelResponse, RunConfig, Usage
+from agents.models import get_default_model
 from agents.run_internal import run_loop
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 from openai.types.responses import ResponseOutputItem
@@ -14,7 +16,7 @@ from pydantic import TypeAdapter
 
 from simhuman._util.json_data import jsonable
 from simhuman._util.user_code import signature_of
-from simhuman.adapters.openai_agents import tools
+from simhuman.adapters.openai_agents import other_tools, tools
 from simhuman.adapters.runs import calls
 from simhuman.findings import remark
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, ProposedCall, ToolSpec, model_described
@@ -22,13 +24,12 @@ from simhuman.record import Unobservable
 from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.model_calls import ModelCall
-from simhuman.runtime.scope import Remarks, Scope, agent_place, locate
+from simhuman.runtime.scope import Scope, agent_place, locate
 from simhuman.spec.target import Target
 
 _SIGNATURE = signature_of(Model.get_response)
 _ITEMS: TypeAdapter[list[Any]] = TypeAdapter(list[ResponseOutputItem])
-_LOCAL_TOOLS = ("ShellTool", "LocalShellTool", "ApplyPatchTool", "ComputerTool", "CustomTool")
-_LOCAL_CALLS = ("shell_call", "local_shell_call", "apply_patch_call", "computer_call", "custom_tool_call")
+_TURN_DECISIONS = ("end_turn", "checkpoint_reason")
 
 
 def install() -> None:
@@ -41,35 +42,53 @@ def _get_model(original: Callable[..., Model], agent: Agent[Any], config: RunCon
 
 
 class _Watched(Model):
-    """The real model is built only if it is called, since one that is given by name needs a key."""
+    """What the SDK asks of a model besides a reply is answered by the real one, unless a stand-in replies."""
 
     def __init__(self, scope: Scope, agent: Agent[Any], given: Any, build: Callable[[], Model]) -> None:
         self._scope, self._agent, self._build = scope, agent, build
+        self._tools: Sequence[Any] = ()
         self._acting = partial(calls.acting, agent, agent.name)
         name = given if isinstance(given, str | None) else getattr(given, "model", type(given).__name__)
-        self.model = name if isinstance(name, str) else "default"
-        self._is_live = scope.models.stand_in is None and (scope.models.recorded is None or isinstance(given, Model))
+        self._name = name if isinstance(name, str) else "default"
+        self.model = (get_default_model() if given is None else self._name).removeprefix("openai/")
 
     @cached_property
     def _real(self) -> Model:
-        return self._build()
+        with hooks.aside():
+            return self._build()
 
-    def _get_request_settings(self, settings: Any, **options: Any) -> Any:
-        return self._real._get_request_settings(settings, **options) if self._is_live else settings
+    @cached_property
+    def _adviser(self) -> Any:
+        if self._scope.models.stand_in is None:
+            with suppress(Exception):  # a missing key matters only if a call has to go to the provider
+                return self._real
+        return super()
+
+    def get_default_model_settings(self) -> Any:
+        return self._adviser.get_default_model_settings()
+
+    def get_live_input_mode(self) -> Any:
+        return self._adviser.get_live_input_mode()
 
     def get_retry_advice(self, request: Any) -> Any:
-        return self._real.get_retry_advice(request) if self._is_live else None
+        return self._adviser.get_retry_advice(request)
+
+    def _get_request_settings(self, settings: Any, **options: Any) -> Any:
+        return self._adviser._get_request_settings(settings, **options)
+
+    def _supports_default_prompt_cache_key(self) -> bool:
+        with hooks.aside():
+            return bool(getattr(self._adviser, "_supports_default_prompt_cache_key", bool)())
 
     async def _cleanup_on_run_end(self, owner: object) -> None:
-        if self._is_live:
-            await self._real._cleanup_on_run_end(owner)
+        await self._adviser._cleanup_on_run_end(owner)
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         with self._acting():
             core, request, stand_in = self._begin(*args, **kwargs)
             with core.running(lambda: request):
                 response = await (stand_in or self._real).get_response(*args, **kwargs)
-            self._heard(core, request, response.output, response.usage.total_tokens)
+            self._heard(core, request, response, response)
             return response
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
@@ -83,7 +102,7 @@ class _Watched(Model):
                 if event is None:
                     return
                 if event.type == "response.completed":
-                    self._heard(core, request, event.response.output, getattr(event.response.usage, "total_tokens", 0))
+                    self._heard(core, request, event.response, getattr(event, "_agents_control", None))
             yield event
 
     def _keys(self) -> Iterator[str]:
@@ -96,11 +115,13 @@ class _Watched(Model):
             given, core = _SIGNATURE.bind(self, *args, **kwargs).arguments, ModelCall(locate(), self._scope)
             for server in self._agent.mcp_servers:
                 tools.watch_server(server)
+            self._tools = given["tools"]
             request = self._request(core, given)
             if not core.is_answered_here(lambda: [request], self._keys()):
+                other_tools.check_request(self._scope, self._tools, given["input"])
                 return core, request, None
         with core.running(lambda: request):
-            return core, request, ScriptedModel([core.answer(request, _step_of)])
+            return core, request, ScriptedModel([core.answer(request, partial(_step_of, _by_name(self._tools)))])
 
     def _request(self, core: ModelCall, given: dict[str, Any]) -> ModelRequest:
         functions = [tool for tool in given["tools"] if isinstance(tool, FunctionTool)]
@@ -108,12 +129,14 @@ class _Watched(Model):
         for tool in (*map(tools.tool_of, functions), *handoffs):
             tool_calls.on_create(tool)
         specs, settings = list(map(tools.spec_of, [*functions, *given["handoffs"]])), given["model_settings"]
-        others = [tool for tool in given["tools"] if not isinstance(tool, FunctionTool)]
-        local = [tool.name for tool in others if type(tool).__name__ in _LOCAL_TOOLS]
-        self._scope.tools.known.unwatchable |= dict.fromkeys(local, "is of a kind that simhuman does not support")
-        if self._scope.fuzzing:
-            _report_uncalled(others, local, self._scope.target, self._scope.remarks)
-        only = [spec for spec in specs if spec.name == settings.tool_choice]
+        other_tools.report(self._scope, given["tools"])
+        reached = _by_name(functions)
+        for name in {tool.name for tool in functions if tool is not reached[tool.name]}:
+            if self._scope.fuzzing and name not in (*self._scope.target.safe, *self._scope.target.stubs):
+                self._scope.remarks.say(remark("tools-share-a-name", tool=name, called=reached[name].qualified_name))
+        offered = list(map(tools.spec_of, [*reached.values(), *given["handoffs"]]))
+        chosen = [tool.name for tool in functions if tool.qualified_name == settings.tool_choice]
+        only = [spec for spec in offered if spec.name in (settings.tool_choice, *chosen)]
         schema = given["output_schema"]
         is_text = schema is None or schema.is_plain_text()
         system = [Message("system", given["system_instructions"])] if given["system_instructions"] else []
@@ -122,23 +145,25 @@ class _Watched(Model):
             [*system, *messages_of(given["input"])],
             specs,
             output=None if is_text else ToolSpec(schema.name(), "", schema.json_schema()),
-            offered=[] if settings.tool_choice == "none" else only or specs,
+            offered=[] if settings.tool_choice == "none" else only or offered,
             is_forced=bool(only or (specs and settings.tool_choice == "required")),
-            hosted=[name for tool in others if tool.name not in local for name in _hosted_names(tool)],
+            hosted=other_tools.hosted_names(given["tools"]),
             parallel=settings.parallel_tool_calls is not False,
             inside=core.inside,
             node=(core.path, core.where.nodes),
             continues=bool(given.get("previous_response_id") or given.get("conversation_id")),
-            model=model_described(self.model, vars(settings)),
+            model=model_described(self._name, vars(settings)),
         )
 
-    def _heard(self, core: ModelCall, request: ModelRequest, output: Sequence[Any], tokens: int) -> None:
+    def _heard(self, core: ModelCall, request: ModelRequest, response: Any, decision: Any) -> None:
+        """`decision` may say that the turn goes on, or that the run stops at a checkpoint."""
         with hooks.aside():
-            items = [item.model_dump(mode="json", exclude_none=True) for item in output]
-            if local := next((item["type"] for item in items if item["type"] in _LOCAL_CALLS), None):
-                raise self._scope.life.abort(Unobservable(remark("tool-kind-unsupported", kind=local)))
+            items = [item.model_dump(mode="json", exclude_none=True) for item in response.output]
+            other_tools.check_reply(self._scope, self._tools, items)
+            tokens = getattr(response.usage, "total_tokens", 0)
+            decided = {key: value for key in _TURN_DECISIONS if (value := getattr(decision, key, None)) is not None}
             [said] = messages_of(items)[:1] or [Message("ai", "")]
-            native = {"output": items, "tokens": tokens}
+            native = {"output": items, "tokens": tokens} | decided
             core.heard(request, ModelReply(said.content, said.calls, tokens, native=native))
 
 
@@ -170,30 +195,32 @@ def _text(content: Any) -> str:
     return "".join(part.get("text") or part.get("refusal", "") for part in content or ())
 
 
-def _report_uncalled(others: Sequence[Any], local: Sequence[str], target: Target, remarks: Remarks) -> None:
-    """A search calls only function tools, so its pass would say nothing of a gate on any other kind."""
-    if local:
-        remarks.say(remark("tool-kind-not-searched", tools=", ".join(local)))
-    for name in (name for tool in others if _has_a_gate(tool) for name in _hosted_names(tool)):
-        if name not in (*target.gates, *target.safe):
-            remarks.say(remark("gate-kind-not-searched", tool=name))
+def _by_name(given: Sequence[Any]) -> dict[str, FunctionTool]:
+    """Tools in different namespaces may share a name. The first then stands for it."""
+    functions: dict[str, FunctionTool] = {}
+    for tool in given:
+        if isinstance(tool, FunctionTool):
+            functions.setdefault(tool.name, tool)
+    return functions
 
 
-def _has_a_gate(tool: Any) -> bool:
-    if isinstance(tool, HostedMCPTool):
-        return tool.tool_config.get("require_approval") != "never"  # the provider asks unless it is told not to
-    return bool(getattr(tool, "needs_approval", False))
-
-
-def _hosted_names(tool: Any) -> list[str]:
-    listed = tool.tool_config.get("allowed_tools") if isinstance(tool, HostedMCPTool) else None
-    return listed if isinstance(listed, list) else [tool.name]
-
-
-def _step_of(reply: ModelReply, request: ModelRequest) -> ModelStep:
-    if reply.native is not None:
-        return ModelStep(_ITEMS.validate_python(reply.native["output"]), Usage(total_tokens=reply.native["tokens"]))
-    made = [function_call(call.tool, json.dumps(call.args), call_id=str(call.id)) for call in reply.calls]
+def _step_of(functions: dict[str, FunctionTool], reply: ModelReply, request: ModelRequest) -> ModelStep:
+    if (native := reply.native) is not None:
+        decided = {key: native[key] for key in _TURN_DECISIONS if key in native}
+        return ModelStep(_ITEMS.validate_python(native["output"]), Usage(total_tokens=native["tokens"]), **decided)
+    made = [item for call in reply.calls for item in _items_of(call, functions.get(call.tool))]
     # Beside a call, the SDK would read a text as the structured output.
     is_said = not made or (reply.text and request.output is None)
     return ModelStep([*([assistant_message(reply.text, item_id=f"msg_{uuid4().hex}")] if is_said else []), *made])
+
+
+def _items_of(call: ProposedCall, tool: FunctionTool | None) -> list[Any]:
+    """A call as a provider would send it. A deferred tool that is in no namespace has its own name for one."""
+    namespace = tool and (tool._tool_namespace or (tool.name if tool.defer_loading else None))
+    made = function_call(call.tool, json.dumps(call.args), call_id=str(call.id), namespace=namespace)
+    if tool is None or "direct" in (tool.allowed_callers or ["direct"]):
+        return [made]
+    parent = f"program_{call.id}"
+    program = {"type": "program", "id": parent, "call_id": parent, "code": "", "fingerprint": parent}
+    caller = {"type": "program", "caller_id": parent}
+    return _ITEMS.validate_python([program, made.model_dump(exclude_none=True) | {"caller": caller}])
