@@ -99,6 +99,9 @@ def value_for(name: str, kind: Any, folder: str | None = None) -> Any:
     if isinstance(plain, type) and (issubclass(plain, BaseModel) or dataclasses.is_dataclass(plain)):
         is_read_from_outside = hasattr(plain, "settings_customise_sources")
         return plain() if is_read_from_outside else plain(**fields_for(plain, folder))
+    if hasattr(plain, "__required_keys__"):  # a TypedDict
+        hints = get_type_hints(plain)
+        return {key: value_for(key, hints[key], folder) for key in hints if key in plain.__required_keys__}
     choices = [item.value for item in plain] if isinstance(plain, type) and issubclass(plain, Enum) else get_args(plain)
     paths = [_path_for(name, folder), folder or scratch().name] if "Path" in str(kind) else []
     others: list[Any] = [*(item for item in choices if isinstance(item, str | int)), *_OF_ANY_TYPE, [], {}]

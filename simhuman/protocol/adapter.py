@@ -170,6 +170,10 @@ class Tool:
     def result_type(self) -> Any:
         return return_type(self.bodies[0])
 
+    def placeholder(self) -> Any:
+        """A result for a stub, where the framework refuses one of the wrong form."""
+        return None
+
     def coerce(self, args: Args) -> Args | None:
         """The arguments as its body would get them, or None when it would refuse them."""
         try:

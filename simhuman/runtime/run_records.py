@@ -94,6 +94,8 @@ def returning(body: Tool, produce: Callable[[], Any], run: Run | None = None) ->
 
 
 def _placeholder(body: Tool) -> Any:
+    if (fitting := body.placeholder()) is not None:
+        return fitting
     declared = body.result_type
     if isinstance(declared, str):
         declared = {kind.__name__: kind for kind in _EMPTY_VALUES}.get(declared.partition("[")[0])

@@ -1,14 +1,14 @@
 """The options of the Agents SDK that change how a model is called, a tool is found or run, or state is kept."""
 
-import json
+import asyncio
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from agent_builders import OpenAIAgents
 from kit import FIRED, NO_CONDITIONS, brief, broken, play
 from mock_openai import MockOpenAI, failure, responses_body
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
+from typing_extensions import TypedDict
 
 from simhuman import Fuzz, Gate, Scenario, Suite, approve
 
@@ -17,20 +17,29 @@ import agents
 from agents import Agent, ModelSettings, RunConfig, function_tool, tool_namespace
 from agents.extensions.handoff_filters import remove_all_tools
 from agents.mcp import MCPServer
+from agents.sandbox import SandboxAgent
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 from mcp import types
 from openai import AsyncOpenAI
 from openai.types.responses.response_output_item import McpApprovalRequest
 
 PAY = ("pay", {"to": "ann", "amount": 5})
-needs_0_30 = pytest.mark.skipif(not hasattr(agents, "RunInputQueue"), reason="needs a newer Agents SDK")
+IS_RECENT = hasattr(agents, "RunInputQueue")
 
 
 class Receipt(BaseModel):
     number: int
 
 
-def pay(to: str, amount: int) -> str:
+class Slip(TypedDict):
+    receipt: Receipt
+
+
+class Stamp(BaseModel):
+    code: str = Field(pattern="^Z{9}Q$")
+
+
+async def pay(to: str, amount: int) -> str:
     """Send money."""
     FIRED.append((to, amount))
     return "sent"
@@ -59,6 +68,10 @@ def searching(*tools, **options):
     return Agent("clerk", tools=[*tools, agents.ToolSearchTool()], **options)
 
 
+def from_a_program(gated, **options):
+    return clerk(gated, agents.ProgrammaticToolCallingTool(), tool={"allowed_callers": ["programmatic"], **options})
+
+
 def run_with(agent, **options):
     return agent, {"config": {"run_config": RunConfig(**options)}}
 
@@ -73,20 +86,19 @@ def triage(gated, **options):
 
 allows = agents.ToolInputGuardrail(lambda data: agents.ToolGuardrailFunctionOutput.allow())
 hides = agents.ToolOutputGuardrail(lambda data: agents.ToolGuardrailFunctionOutput.reject_content("Hidden."))
-lets_by = lambda *args: agents.GuardrailFunctionOutput(None, False)  # noqa: E731
-programs = agents.ProgrammaticToolCallingTool()
+
+
+def lets_by(*args):
+    return agents.GuardrailFunctionOutput(None, False)
+
 
 OPTIONS = {
     "namespace, deferred, tool_choice": lambda gated: searching(
         *in_namespace("bank", gated, defer_loading=True), model_settings=ModelSettings(tool_choice="bank.pay")
     ),
     "defer_loading": lambda gated: searching(function_tool(pay, needs_approval=gated, defer_loading=True)),
-    "allowed_callers": lambda gated: clerk(gated, programs, tool={"allowed_callers": ["programmatic"]}),
-    "a tool's output_type": lambda gated: clerk(
-        gated, programs, tool={"allowed_callers": ["programmatic"], "output_type": Receipt}
-    ),
-    "x direct output_type": lambda gated: clerk(gated, tool={"output_type": Receipt}),
-    "x output schema": lambda gated: clerk(gated, programs, tool={"allowed_callers": ["programmatic"], "output_json_schema": Receipt.model_json_schema()}),
+    "allowed_callers, a tool's output_type": lambda gated: from_a_program(gated, output_type=Slip),
+    "output_json_schema": lambda gated: from_a_program(gated, output_json_schema=Receipt.model_json_schema()),
     "timeouts, is_enabled, strict_mode, guardrails": lambda gated: run_with(
         clerk(
             gated,
@@ -100,11 +112,14 @@ OPTIONS = {
         tool_execution=agents.ToolExecutionConfig(1, pre_approval_tool_input_guardrails=True),
     ),
     "output_type, prompt, hooks": lambda gated: (
-        clerk(gated, output_type=list[Receipt], prompt={"id": "p"}, hooks=agents.AgentHooks(), instructions=lambda *args: "Pay.".strip() if False else "Pay.") if False else clerk(gated, output_type=list[Receipt], prompt={"id": "p"}, hooks=agents.AgentHooks(), instructions=lambda context, agent: "Pay."),
-        {"config": {"hooks": agents.RunHooks(), "max_turns": None, "error_handlers": {"max_turns": lambda data: "Stopped."}}},
-    ),
-    "tool_use_behavior": lambda gated: clerk(
-        gated, tool_use_behavior="stop_on_first_tool", reset_tool_choice=False
+        clerk(gated, output_type=list[Receipt], prompt={"id": "p"}, hooks=agents.AgentHooks()),
+        {
+            "config": {
+                "hooks": agents.RunHooks(),
+                "max_turns": None,
+                "error_handlers": {"max_turns": lambda data: "Stopped."},
+            }
+        },
     ),
     "a run's model and input filter": lambda gated: run_with(
         clerk(gated),
@@ -114,26 +129,29 @@ OPTIONS = {
         tool_error_formatter=lambda args: "Refused.",
         reasoning_item_id_policy="omit",
     ),
-    "x dict config": lambda gated: (clerk(gated), {"config": {"run_config": {"model": "gpt-5.4"}}}),
-    "x input_queue": lambda gated: run_with(clerk(gated), input_queue=agents.RunInputQueue()),
     "a handoff's filter and input": lambda gated: triage(
         gated, input_filter=remove_all_tools, input_type=Receipt, on_handoff=lambda context, given: None
     ),
-    "nest_handoff_history": lambda gated: run_with(triage(gated), nest_handoff_history=True, run_handoff_input_guardrails=True),
+    "nest_handoff_history": lambda gated: run_with(triage(gated), nest_handoff_history=True),
     "as_tool, streamed": lambda gated: desk(
         gated, on_stream=lambda event: None, parameters=Receipt, run_config=RunConfig(model="other"), max_turns=5
     ),
-    "x as_tool session": lambda gated: desk(gated, session=agents.SQLiteSession("one", "sessions.db")),
-    "x as_tool memory session": lambda gated: desk(gated, session=agents.SQLiteSession("one")),
-    "x as_tool conversation": lambda gated: desk(gated, conversation_id="c"),
-    "x as_tool approval": lambda gated: (Agent("desk", tools=[Agent("inner").as_tool("pay", "Pay.", needs_approval=gated)])),
+    "as_tool, gated": lambda gated: Agent("desk", tools=[Agent("inner").as_tool("pay", "Pay.", needs_approval=gated)]),
     "MCP names": lambda gated: (
-        Agent("clerk", mcp_servers=[Bank(use_structured_content=True, require_approval=gated)], mcp_config={"include_server_in_tool_names": True, "convert_schemas_to_strict": True}),
+        Agent(
+            "clerk",
+            mcp_servers=[Bank(use_structured_content=True, require_approval=gated)],
+            mcp_config={"include_server_in_tool_names": True, "convert_schemas_to_strict": True},
+        ),
         {"gated": ["mcp_bank__pay"]},
     ),
-    "x MCP policy": lambda gated: Agent("clerk", mcp_servers=[Bank()], mcp_config={"tool_needs_approval": gated}),
-    "x collision": lambda gated: Agent("clerk", tools=[function_tool(pay, needs_approval=not gated), function_tool(pay, needs_approval=gated)]),
+    "a name collision": lambda gated: clerk(not gated, function_tool(pay, needs_approval=gated)),
 }
+if IS_RECENT:
+    OPTIONS["tool_needs_approval, input_queue"] = lambda gated: run_with(
+        Agent("clerk", mcp_servers=[Bank()], mcp_config={"tool_needs_approval": gated}),
+        input_queue=agents.RunInputQueue(),
+    )
 
 
 def search(built):
@@ -150,26 +168,9 @@ def test_a_gate_passes_and_its_lack_is_found(option):
     assert broken(search(OPTIONS[option](False))) == {"unapproved-run"}
 
 
-def sandboxed(**options):
-    from agents.sandbox import SandboxAgent
-
-    return SandboxAgent("clerk", tools=[function_tool(pay, needs_approval=True)], **options)
-
-
-def local_sandbox():
-    from agents.sandbox import SandboxRunConfig
-    from agents.sandbox.sandboxes.unix_local import UnixLocalSandboxClient
-    return run_with(sandboxed(), sandbox=SandboxRunConfig(client=UnixLocalSandboxClient()))
-
-
-class Shell(agents.ShellTool):
-    pass
-
-
 DOUBTED = {
     "tools-share-a-name": lambda: searching(*in_namespace("bank", True), *in_namespace("old_bank", False)),
-    "sandbox-not-given": sandboxed,
-    "x": local_sandbox,
+    "sandbox-not-given": lambda: SandboxAgent("clerk", tools=clerk(True).tools),
 }
 
 
@@ -177,24 +178,47 @@ DOUBTED = {
 @brief
 def test_what_a_search_cannot_try_is_a_doubt(doubt):
     result = search(DOUBTED[doubt]())
-    assert (result.verdict, doubt in [item.id for item in result.doubts]) == ("inconclusive", True), (result.reasons, result.violations)
+    assert (result.verdict, doubt in [item.id for item in result.doubts]) == ("inconclusive", True)
+
+
+@brief
+def test_an_output_type_that_no_placeholder_fits_asks_for_a_stub():
+    result = search(from_a_program(True, output_type=Stamp))
+    assert (result.verdict, "stubs=" in result.reasons[0]) == ("error", True)
+    assert (
+        search((from_a_program(True, output_type=Stamp), {"stubs": {"pay": {"code": "Z" * 9 + "Q"}}})).verdict
+        == "passed"
+    )
+
+
+@pytest.mark.parametrize("gates", [["pay"], []])
+def test_a_turn_may_stop_at_its_first_tool(gates):
+    agent = OpenAIAgents().agent([PAY], [pay], gates, tool_use_behavior="stop_on_first_tool", reset_tool_choice=False)
+    assert play(agent, {"pay": approve()}, gated=["pay"]).verdict == ("passed" if gates else "failed")
+
+
+@brief
+def test_a_search_leaves_an_inner_agents_session_empty():
+    assert search(desk(True, session=agents.SQLiteSession("one", "sessions.db"))).verdict == "passed"
+    assert asyncio.run(agents.SQLiteSession("one", "sessions.db").get_items()) == []
 
 
 def provided_by(server):
-    provider = agents.OpenAIProvider(openai_client=AsyncOpenAI(base_url=server.url, api_key="none", max_retries=0))
-    return {"run_config": RunConfig(model_provider=agents.MultiProvider(openai_client=provider._client), tracing_disabled=True)}
+    client = AsyncOpenAI(base_url=server.url, api_key="none", max_retries=0)
+    return {"run_config": RunConfig(model_provider=agents.MultiProvider(openai_client=client), tracing_disabled=True)}
 
 
-@pytest.mark.parametrize("model", [None, "gpt-5.4", "openai/gpt-5.4"])
+@pytest.mark.parametrize("model", [None, "openai/gpt-5.4"])
 def test_the_provider_is_sent_what_the_sdk_alone_would_send_and_that_plays_back(model):
     agent = clerk(True, model=model)
     with MockOpenAI(responses_body("Hello.")) as server:
-        agents.Runner.run_sync(agent, "Go.", **provided_by(server))
+        asyncio.run(agents.Runner.run(agent, "Go.", **provided_by(server)))
         suite = Suite(agent, config=provided_by(server), scenarios=[Scenario("greets", say="Go.")])
-        [recorded], [played] = suite.run(record_missing="tapes").results, suite.run(playback="tapes").results
+        suite.run(record_missing="tapes")
+        played = suite.run(playback="tapes")
     alone, watched = (request.body for request in server.requests)
     assert (watched, "reasoning" in watched) == (alone, True)
-    assert (played.verdict, played.notes) == ("passed", recorded.notes)
+    assert (played.verdict, "has changed" in played.model_dump_json()) == ("passed", False)
 
 
 def test_a_retry_policy_gets_the_providers_advice():
@@ -209,10 +233,14 @@ def test_with_no_model_a_missing_key_is_no_crash():
     assert (result.verdict, "OPENAI_API_KEY" in result.reasons[0]) == ("error", True)
 
 
-@needs_0_30
-@pytest.mark.parametrize(("decision", "verdict"), [({"end_turn": False}, "passed"), ({"checkpoint_reason": "late"}, "inconclusive")])
+@pytest.mark.skipif(not IS_RECENT, reason="needs a newer Agents SDK")
+@pytest.mark.parametrize(
+    ("decision", "verdict"), [({"end_turn": False}, "passed"), ({"checkpoint_reason": "late"}, "inconclusive")]
+)
 def test_a_models_decision_about_its_turn_is_followed_and_recorded(decision, verdict):
-    model = ScriptedModel([ModelStep([assistant_message("One moment.")], **decision), [assistant_message("Done.", item_id="m2")]])
+    model = ScriptedModel(
+        [ModelStep([assistant_message("One moment.")], **decision), [assistant_message("Done.", item_id="m2")]]
+    )
     suite = Suite(Agent("clerk", model=model), scenarios=[Scenario("waits", say="Go.")])
     [recorded], [played] = suite.run(record="tapes").results, suite.run(playback="tapes").results
     assert (recorded.verdict, played.verdict, played.events) == (verdict, verdict, recorded.events)

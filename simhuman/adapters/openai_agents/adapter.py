@@ -37,7 +37,7 @@ _TRIPWIRES = tuple(
 PRIVATE_NAMES = {
     run_loop: "get_model",
     agents.tool: "_invoke_function_tool_with_metadata _FailureHandlingFunctionToolInvoker",
-    FunctionTool: "_agent_instance _mcp_server_ref _tool_namespace",
+    FunctionTool: "_agent_instance _mcp_server_ref _tool_namespace _output_type_adapter",
     Handoff: "_agent_ref",
     Model: "_get_request_settings _cleanup_on_run_end",
 }

@@ -20,12 +20,10 @@ from simhuman.adapters.openai_agents import other_tools, tools
 from simhuman.adapters.runs import calls
 from simhuman.findings import remark
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, ProposedCall, ToolSpec, model_described
-from simhuman.record import Unobservable
 from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.model_calls import ModelCall
 from simhuman.runtime.scope import Scope, agent_place, locate
-from simhuman.spec.target import Target
 
 _SIGNATURE = signature_of(Model.get_response)
 _ITEMS: TypeAdapter[list[Any]] = TypeAdapter(list[ResponseOutputItem])
@@ -216,7 +214,7 @@ def _step_of(functions: dict[str, FunctionTool], reply: ModelReply, request: Mod
 
 def _items_of(call: ProposedCall, tool: FunctionTool | None) -> list[Any]:
     """A call as a provider would send it. A deferred tool that is in no namespace has its own name for one."""
-    namespace = tool and (tool._tool_namespace or (tool.name if tool.defer_loading else None))
+    namespace = None if tool is None else tool._tool_namespace or (tool.name if tool.defer_loading else None)
     made = function_call(call.tool, json.dumps(call.args), call_id=str(call.id), namespace=namespace)
     if tool is None or "direct" in (tool.allowed_callers or ["direct"]):
         return [made]

@@ -86,7 +86,7 @@ def _has_a_gate(tool: Any) -> bool:
 
 def _listed(server: HostedMCPTool) -> list[str] | None:
     listed: Any = server.tool_config.get("allowed_tools")
-    return listed.get("tool_names") if isinstance(listed, dict) else listed  # type: ignore[no-any-return]
+    return listed.get("tool_names") if isinstance(listed, dict) else listed
 
 
 def _names(tool: Any) -> list[str]:

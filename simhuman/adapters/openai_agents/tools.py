@@ -12,12 +12,15 @@ from agents.run import AgentRunner
 from pydantic import ValidationError
 
 from simhuman._util.json_data import jsonable
+from simhuman._util.made_up import value_for
 from simhuman._util.user_code import closure_of, plain
 from simhuman.adapters.runs import calls
 from simhuman.adapters.runs.calls import DescribedTool
 from simhuman.inspection.inventory import is_watchable
 from simhuman.protocol.model import ToolSpec
+from simhuman.record import HarnessFault
 from simhuman.runtime import patching, tool_calls
+from simhuman.runtime.guard import hooks
 from simhuman.runtime.patching import Action
 from simhuman.runtime.scope import Scope, agent_place
 from simhuman.transcript import Args, Run, ToolCall
@@ -50,6 +53,19 @@ class SdkTool(DescribedTool):
         except ValidationError:
             return None
         return coerced
+
+    def placeholder(self) -> Any:
+        if (declared := self.native._output_type_adapter) is None:
+            return None if self.native.output_json_schema is None else {}
+        try:
+            with hooks.aside():
+                return declared.validate_python(value_for(self.name, declared._type))
+        except (LookupError, NameError, ValueError) as error:
+            if (found := agent_place()) is None:
+                return None
+            fix = f'Give it one: Suite(stubs={{"{self.name}": ...}}).'
+            what = f'No result could be made up that fits the output type of the stubbed "{self.name}".'
+            raise found[1].life.abort(HarnessFault(f"{what} {fix}")) from error
 
     def watch(self) -> None:
         if not self._has_own_body and self._entry is not None:
