@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from agent_builders import OpenAIAgents
 from kit import FIRED, NO_CONDITIONS, brief, broken, play
-from mock_openai import MockOpenAI, failure, responses_body
+from mock_openai import MockOpenAI, Response, failure, responses_body
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
@@ -76,8 +76,8 @@ def run_with(agent, **options):
     return agent, {"config": {"run_config": RunConfig(**options)}}
 
 
-def desk(gated, **options):
-    return Agent("desk", tools=[clerk(gated).as_tool("delegate", "Hand on.", **options)])
+def desk(inner, **options):
+    return Agent("desk", tools=[inner.as_tool("delegate", "Hand on.", **options)])
 
 
 def triage(gated, **options):
@@ -134,7 +134,7 @@ OPTIONS = {
     ),
     "nest_handoff_history": lambda gated: run_with(triage(gated), nest_handoff_history=True),
     "as_tool, streamed": lambda gated: desk(
-        gated, on_stream=lambda event: None, parameters=Receipt, run_config=RunConfig(model="other"), max_turns=5
+        from_a_program(gated), on_stream=lambda event: None, parameters=Receipt, run_config=RunConfig(model="other"), max_turns=5
     ),
     "as_tool, gated": lambda gated: Agent("desk", tools=[Agent("inner").as_tool("pay", "Pay.", needs_approval=gated)]),
     "MCP names": lambda gated: (
@@ -199,7 +199,7 @@ def test_a_turn_may_stop_at_its_first_tool(gates):
 
 @brief
 def test_a_search_leaves_an_inner_agents_session_empty():
-    assert search(desk(True, session=agents.SQLiteSession("one", "sessions.db"))).verdict == "passed"
+    assert search(desk(clerk(True), session=agents.SQLiteSession("one", "sessions.db"))).verdict == "passed"
     assert asyncio.run(agents.SQLiteSession("one", "sessions.db").get_items()) == []
 
 
@@ -226,6 +226,12 @@ def test_a_retry_policy_gets_the_providers_advice():
     with MockOpenAI(failure(429), responses_body("Hello.")) as server:
         result = play(clerk(True, model_settings=ModelSettings(retry=retry)), gated=[], config=provided_by(server))
     assert (result.verdict, len(server.requests)) == ("passed", 2)
+
+
+def test_a_provider_that_times_out_is_no_crash():
+    with MockOpenAI(Response(hang=True)) as server:
+        result = play(clerk(True, model_settings=ModelSettings(timeout=0.05)), gated=[], config=provided_by(server))
+    assert (result.verdict, "timed out" in result.reasons[0]) == ("error", True)
 
 
 def test_with_no_model_a_missing_key_is_no_crash():

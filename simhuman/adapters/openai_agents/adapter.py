@@ -111,6 +111,9 @@ class SdkSession(RunSession):
             result = await Runner.run(self._first, given, **options)
         except _TRIPWIRES as error:
             return self._tripped(error)
+        except agents.ModelTimeoutError as error:
+            self.scope.models.failures.append(error)  # the SDK raises it outside of the model's call
+            raise
         except agents.UserError as error:
             if "RunConfig(sandbox=" in str(error):
                 raise Stopped(Unobservable(remark("sandbox-not-given"))) from error

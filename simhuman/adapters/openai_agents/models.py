@@ -3,6 +3,7 @@
 import json
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 from uuid import uuid4
@@ -83,16 +84,16 @@ class _Watched(Model):
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         with self._acting():
-            core, request, stand_in = self._begin(*args, **kwargs)
+            core, request, step = self._begin(*args, **kwargs)
             with core.running(lambda: request):
-                response = await (stand_in or self._real).get_response(*args, **kwargs)
+                response = await (ScriptedModel([step]) if step else self._real).get_response(*args, **kwargs)
             self._heard(core, request, response, response)
             return response
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         with self._acting():
-            core, request, stand_in = self._begin(*args, **kwargs)
-        events = (stand_in or self._real).stream_response(*args, **kwargs)
+            core, request, step = self._begin(*args, **kwargs)
+        events = _events_of(step, *args, **kwargs) if step else self._real.stream_response(*args, **kwargs)
         while True:
             with self._acting():  # only while the model's code runs, not the code that reads the stream
                 with core.running(lambda: request):
@@ -107,8 +108,8 @@ class _Watched(Model):
         if isinstance(key := getattr(getattr(self._real, "_client", None), "api_key", None), str):
             yield key
 
-    def _begin(self, *args: Any, **kwargs: Any) -> tuple[ModelCall, ModelRequest, Model | None]:
-        """With the model to call in the real one's place, if there is one."""
+    def _begin(self, *args: Any, **kwargs: Any) -> tuple[ModelCall, ModelRequest, ModelStep | None]:
+        """With the reply to give in the real model's place, if there is one."""
         with hooks.aside():
             given, core = _SIGNATURE.bind(self, *args, **kwargs).arguments, ModelCall(locate(), self._scope)
             for server in self._agent.mcp_servers:
@@ -119,7 +120,7 @@ class _Watched(Model):
                 other_tools.check_request(self._scope, self._tools, given["input"])
                 return core, request, None
         with core.running(lambda: request):
-            return core, request, ScriptedModel([core.answer(request, partial(_step_of, _by_name(self._tools)))])
+            return core, request, core.answer(request, partial(_step_of, _by_name(self._tools)))
 
     def _request(self, core: ModelCall, given: dict[str, Any]) -> ModelRequest:
         functions = [tool for tool in given["tools"] if isinstance(tool, FunctionTool)]
@@ -210,6 +211,15 @@ def _step_of(functions: dict[str, FunctionTool], reply: ModelReply, request: Mod
     # Beside a call, the SDK would read a text as the structured output.
     is_said = not made or (reply.text and request.output is None)
     return ModelStep([*([assistant_message(reply.text, item_id=f"msg_{uuid4().hex}")] if is_said else []), *made])
+
+
+async def _events_of(step: ModelStep, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+    """The SDK can make up events for only some kinds of item. The others come with the last event."""
+    streamed = [item for item in step.output if item.type in ("message", "function_call", "reasoning")]
+    async for event in ScriptedModel([replace(step, output=streamed)]).stream_response(*args, **kwargs):
+        if event.type == "response.completed":
+            event.response.output = list(step.output)
+        yield event
 
 
 def _items_of(call: ProposedCall, tool: FunctionTool | None) -> list[Any]:
