@@ -134,7 +134,11 @@ OPTIONS = {
     ),
     "nest_handoff_history": lambda gated: run_with(triage(gated), nest_handoff_history=True),
     "as_tool, streamed": lambda gated: desk(
-        from_a_program(gated), on_stream=lambda event: None, parameters=Receipt, run_config=RunConfig(model="other"), max_turns=5
+        from_a_program(gated),
+        on_stream=lambda event: None,
+        parameters=Receipt,
+        run_config=RunConfig(model="other"),
+        max_turns=5,
     ),
     "as_tool, gated": lambda gated: Agent("desk", tools=[Agent("inner").as_tool("pay", "Pay.", needs_approval=gated)]),
     "MCP names": lambda gated: (
