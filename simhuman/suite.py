@@ -17,8 +17,9 @@ from simhuman._util.json_data import with_text
 from simhuman.engine.agent import Agent
 from simhuman.engine.outcome import check_id
 from simhuman.errors import UsageError, did_you_mean, listed
-from simhuman.findings import catalogue
+from simhuman.findings import catalogue, remark
 from simhuman.pauses import Dialect
+from simhuman.record import DeadEnd
 from simhuman.results import Report, Result
 from simhuman.runner import Runner
 from simhuman.runtime.threads import patched
@@ -247,7 +248,10 @@ class Suite:
         from simhuman.search.player import Player
 
         with patched(), Agent(self.plan.target, threading.Event()) as agent:
-            return play_script(Player(agent, 0, self.plan.outside), script).result("script", kind="case")
+            played = play_script(Player(agent, 0, self.plan.outside), script)
+            if isinstance(played.ending, DeadEnd) and not played.doubts:
+                played.say(remark("some-cut-short", count=1, conversations=1, why=played.ending.message))
+            return played.result("script", kind="case")
 
 
 def _several(value: Any) -> list[Any]:

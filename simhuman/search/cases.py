@@ -106,8 +106,8 @@ def _with_answers_compared(player: Player, saved: SavedCase, played: Outcome) ->
 
 def play_script(player: Player, script: Script) -> Outcome:
     played = player.play(script)
-    if played.ending is None:
-        played.say(*player.agent.unknown_gates())
-    elif isinstance(played.ending, Blocked) and not played.doubts:
+    if isinstance(played.ending, Blocked) and not played.doubts:
         played.say(remark("case-cut-short", why=played.ending.message))
+    elif not played.doubts or played.ending is None:
+        played.say(*player.agent.unknown_gates())
     return played

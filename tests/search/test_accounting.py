@@ -1,6 +1,7 @@
 """A search passes only when it has looked everywhere, and it says what it could not try."""
 
 import importlib
+import json
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -39,6 +40,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
 
 from simhuman import Approval, Case, Fuzz, Gate, Scenario, Suite, UsageError, approve, expect, reject
+from simhuman.strategies import Script, Turn
 
 
 def sweep(agent, fuzz=None, **options):
@@ -700,3 +702,10 @@ def test_a_runtime_or_config_is_no_argument():
 
     result = play(stock(scripted(REFUND), [with_runtime]), {"refund": approve()}, gated=[Gate("refund", effect=send)])
     assert [run.args for run in result.transcript.runs] == [{"account": "ann"}]
+
+
+@pytest.mark.parametrize(("gated", "verdict"), [([], "passed"), (["refnud"], "inconclusive")])
+def test_a_script_that_is_cut_short_says_so_and_hides_no_typo(gated, verdict):
+    agent = one_node(lambda state: json.loads(provider.invoke("Go.").content))
+    result = Suite(agent, gated=gated).play(Script(turns=[Turn()]))
+    assert (result.verdict, "cut short" in " ".join(result.notes)) == (verdict, not gated)
