@@ -17,8 +17,9 @@ from simhuman._util.json_data import with_text
 from simhuman.engine.agent import Agent
 from simhuman.engine.outcome import check_id
 from simhuman.errors import UsageError, did_you_mean, listed
-from simhuman.findings import catalogue
+from simhuman.findings import catalogue, remark
 from simhuman.pauses import Dialect
+from simhuman.record import DeadEnd
 from simhuman.results import Report, Result
 from simhuman.runner import Runner
 from simhuman.runtime.threads import patched
@@ -185,6 +186,7 @@ class Suite:
             seed: The seed for simhuman's own random choices, 0 by default.
             repeat: Run each scenario this many times, whatever its own `repeat` says.
             concurrency: How many conversations run at a time, 1 by default.
+            jobs: How many processes a search may use. By default it takes one for each core.
             record: A folder to save every model call in.
             playback: A folder of recordings. Model calls are answered from it, and no provider is called.
             record_missing: A folder of recordings to play back. A call that is not in it goes to the model, and is
@@ -242,11 +244,14 @@ class Suite:
             result = Suite(build_agent, gated=["delete_file"]).play(Script(turns=[Turn(steps=[[refused]])]))
             assert result.transcript.requests and not result.transcript.runs
         """
+        from simhuman.search.cases import play_script
         from simhuman.search.player import Player
-        from simhuman.search.search import play_script
 
         with patched(), Agent(self.plan.target, threading.Event()) as agent:
-            return play_script(Player(agent, 0, self.plan.outside), script).result("script", kind="case")
+            played = play_script(Player(agent, 0, self.plan.outside), script)
+            if isinstance(played.ending, DeadEnd) and not played.doubts:
+                played.say(remark("some-cut-short", count=1, conversations=1, why=played.ending.message))
+            return played.result("script", kind="case")
 
 
 def _several(value: Any) -> list[Any]:
