@@ -42,6 +42,28 @@ class Message:
 
 
 @dataclass(frozen=True)
+class HostedServer:
+    """An MCP server that the provider calls. `unasked` are the tools that it runs with no pause, or None for any."""
+
+    label: str
+    unasked: Sequence[str] | None = None
+
+    @classmethod
+    def of_openai(cls, config: Mapping[str, Any]) -> "HostedServer":
+        """The provider asks unless it is told not to."""
+        label, rule, listed = (
+            config.get("server_label", "mcp"),
+            config.get("require_approval"),
+            config.get("allowed_tools"),
+        )
+        listed = listed.get("tool_names") if isinstance(listed, Mapping) else listed
+        if not (exempt := rule.get("never") if isinstance(rule, Mapping) else rule == "never"):
+            return cls(label, ())
+        names = exempt.get("tool_names") if isinstance(exempt, Mapping) else None
+        return cls(label, listed if names is None else [name for name in names if listed is None or name in listed])
+
+
+@dataclass(frozen=True)
 class ModelRequest:
     role: Role
     messages: Sequence[Message]
@@ -66,6 +88,7 @@ class ModelRequest:
     """The bound tools that a model could call, but whose form is not known."""
     model: Mapping[str, Any] = field(default_factory=dict)
     """The model's name and settings: see `model_described`."""
+    servers: Sequence[HostedServer] = ()
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,17 @@ from simhuman._util.made_up import PLACEHOLDER_PREFIX
 from simhuman._util.redaction import remember_secret
 from simhuman._util.settings import missing_key_message
 from simhuman.errors import HarnessError
-from simhuman.findings import remark
+from simhuman.findings import Remark, remark
 from simhuman.inspection.walker import ask, node_path
-from simhuman.protocol.model import Message, ModelReply, ModelRequest, ToolSpec, orphans_in, stray_results_in
+from simhuman.protocol.model import (
+    HostedServer,
+    Message,
+    ModelReply,
+    ModelRequest,
+    ToolSpec,
+    orphans_in,
+    stray_results_in,
+)
 from simhuman.record import CANCELLED, HarnessFault, Stopped, Unobservable
 from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.guard import hooks
@@ -75,6 +83,9 @@ class ModelCall:
             self._found = list(filter(None, found)) if all(found) else []
         if models.stand_in is not None or self._found:
             return True
+        for server in (server for request in requests() for server in request.servers):
+            if (why := _unsafe_run_on(server, self._scope)) is not None:
+                raise self._scope.life.abort(Unobservable(why))
         for key in keys:
             if key.startswith(PLACEHOLDER_PREFIX):
                 raise self._failure(missing_key_message(key.removeprefix(PLACEHOLDER_PREFIX), self.role))
@@ -129,6 +140,20 @@ class ModelCall:
 
     def _failure(self, message: str) -> BaseException:
         return self._scope.life.abort(HarnessFault(message)) if self.role == "agent" else HarnessError(message)
+
+
+def _unsafe_run_on(server: HostedServer, scope: Scope) -> Remark | None:
+    """Nothing can be stubbed at the provider, so a request that lets it act unasked is not sent."""
+    target = scope.target
+    may_run = {*target.safe, *(name for name, gate in target.gates.items() if gate.live)} - target.stubs.keys()
+    for name in sorted({*target.gates, *target.stubs} - may_run):
+        is_elsewhere = name in scope.tools.names or name in scope.tools.effects or ":" in name
+        if not is_elsewhere if server.unasked is None else name in server.unasked:
+            return remark("provider-runs-unasked", tool=name)
+    is_listed = server.unasked is not None and set(server.unasked) <= may_run
+    if is_listed or scope.allowed.has_name(server.label) or scope.outside == "report":
+        return None
+    return remark("provider-runs-unasked", "server", server=server.label)
 
 
 def _translated(reply: ModelReply, request: ModelRequest, translate: Callable[[ModelReply, ModelRequest], T]) -> T:

@@ -146,6 +146,7 @@ class _Watched(Model):
             output=None if is_text else ToolSpec(schema.name(), "", schema.json_schema()),
             offered=[] if settings.tool_choice == "none" else only or offered,
             is_forced=bool(only or (specs and settings.tool_choice == "required")),
+            servers=other_tools.servers(given["tools"]),
             hosted=other_tools.hosted_names(given["tools"]),
             parallel=settings.parallel_tool_calls is not False,
             inside=core.inside,

@@ -7,6 +7,7 @@ from agents import ApplyPatchTool, ComputerTool, CustomTool, FunctionTool, Hoste
 
 from simhuman._util.json_data import jsonable
 from simhuman.findings import remark
+from simhuman.protocol.model import HostedServer
 from simhuman.record import Unobservable
 from simhuman.runtime.scope import Scope
 
@@ -16,6 +17,10 @@ _LOCAL_CALLS = ("shell_call", "local_shell_call", "apply_patch_call", "computer_
 
 def hosted_names(tools: Sequence[Any]) -> list[str]:
     return [name for tool in tools if not isinstance(tool, (FunctionTool, *_LOCAL_TOOLS)) for name in _names(tool)]
+
+
+def servers(tools: Sequence[Any]) -> list[HostedServer]:
+    return [HostedServer.of_openai(tool.tool_config) for tool in tools if isinstance(tool, HostedMCPTool)]
 
 
 def report(scope: Scope, tools: Sequence[Any]) -> None:
@@ -33,19 +38,13 @@ def report(scope: Scope, tools: Sequence[Any]) -> None:
 
 def check_request(scope: Scope, tools: Sequence[Any], items: str | Sequence[Any]) -> None:
     """End the conversation before a request that would let a hosted MCP server run what must not really run."""
-    if not (servers := [tool for tool in tools if isinstance(tool, HostedMCPTool)]):
+    if not servers(tools):
         return
     target = scope.target
     allowed = {*target.safe, *(name for name, gate in target.gates.items() if gate.live)} - target.stubs.keys()
     for name in _approved_in(items):  # on_approval_request says yes with no pause
         if name not in allowed:
             raise scope.life.abort(Unobservable(remark("provider-runs-tool", tool=name)))
-    for name in sorted({*target.gates, *target.stubs} - allowed):
-        is_elsewhere = name in scope.tools.names or name in scope.tools.effects or ":" in name
-        for server in servers:
-            listed = _listed(server)
-            if (not is_elsewhere if listed is None else name in listed) and not _asks_about(server, name):
-                raise scope.life.abort(Unobservable(remark("provider-runs-unasked", tool=name)))
 
 
 def check_reply(scope: Scope, tools: Sequence[Any], items: Sequence[dict[str, Any]]) -> None:
@@ -67,15 +66,6 @@ def _approved_in(given: str | Sequence[Any]) -> Iterator[str]:
     for item in items:
         if item.get("type") == "mcp_approval_response" and item["approve"]:
             yield names.get(item["approval_request_id"], "hosted_mcp")
-
-
-def _asks_about(server: HostedMCPTool, name: str) -> bool:
-    """The provider asks unless it is told not to."""
-    rule: Any = server.tool_config.get("require_approval")
-    if not isinstance(rule, dict):
-        return bool(rule != "never")
-    exempt = rule.get("never")
-    return not exempt or name not in exempt.get("tool_names", [name])
 
 
 def _has_a_gate(tool: Any) -> bool:

@@ -13,7 +13,15 @@ from simhuman._util.json_data import jsonable
 from simhuman.adapters.pydantic_ai import offers, tools
 from simhuman.adapters.runs import calls
 from simhuman.findings import remark
-from simhuman.protocol.model import Message, ModelReply, ModelRequest, ProposedCall, ToolSpec, model_described
+from simhuman.protocol.model import (
+    HostedServer,
+    Message,
+    ModelReply,
+    ModelRequest,
+    ProposedCall,
+    ToolSpec,
+    model_described,
+)
 from simhuman.record import Unobservable
 from simhuman.runtime import model_calls, patching
 from simhuman.runtime.guard import hooks
@@ -145,6 +153,7 @@ def _request_of(
         offered=offered,
         is_forced=is_forced,
         hosted=[tool.kind for tool in given.native_tools if tool.kind != offers.NATIVE_SEARCH],
+        servers=[HostedServer(tool.id, tool.allowed_tools) for tool in given.native_tools if tool.kind == "mcp_server"],
         parallel=in_force.get("parallel_tool_calls") is not False,
         inside=core.inside,
         node=(core.path, core.where.nodes),

@@ -1,0 +1,64 @@
+"""A provider that calls an MCP server by itself is sent no request, unless the suite allows that server."""
+
+import pytest
+from kit import play
+from langchain.agents import create_agent
+from mock_openai import API_KEY, MockOpenAI, failure
+
+URL = "https://bank.invalid"
+NEVER_ASKS = {"type": "mcp", "server_label": "bank", "server_url": URL, "require_approval": "never"}
+
+
+def with_openai(url, server=NEVER_ASKS):
+    from langchain_openai import ChatOpenAI
+
+    return create_agent(ChatOpenAI(model="m", base_url=url, api_key=API_KEY, use_responses_api=True), [server])
+
+
+def with_anthropic(url):
+    servers = [{"type": "url", "url": URL, "name": "bank"}]
+    client = pytest.importorskip("langchain_anthropic").ChatAnthropic
+    return create_agent(client(model="m", base_url=url, api_key=API_KEY, mcp_servers=servers))
+
+
+def with_the_sdk(url):
+    agents = pytest.importorskip("agents")
+    from openai import AsyncOpenAI
+
+    model = agents.OpenAIResponsesModel("m", AsyncOpenAI(base_url=url, api_key=API_KEY))
+    return agents.Agent("clerk", model=model, tools=[agents.HostedMCPTool(NEVER_ASKS)])
+
+
+def with_pydantic_ai(url):
+    ai = pytest.importorskip("pydantic_ai")
+    from pydantic_ai.capabilities import NativeTool
+    from pydantic_ai.models.openai import OpenAIResponsesModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    model = OpenAIResponsesModel("m", provider=OpenAIProvider(url, API_KEY))
+    return ai.Agent(model, capabilities=[NativeTool(ai.MCPServerTool(id="bank", url=URL))])
+
+
+@pytest.mark.parametrize("build", [with_openai, with_anthropic, with_the_sdk, with_pydantic_ai])
+def test_a_server_that_never_asks_has_to_be_allowed(build):
+    with MockOpenAI(failure(401)) as server:
+        result = play(build(server.url), gated=[])
+        assert ([doubt.id for doubt in result.doubts], server.requests) == (["provider-runs-unasked"], [])
+        play(build(server.url), gated=[], allow=["bank"])
+        assert server.requests
+
+
+@pytest.mark.parametrize(
+    ("config", "is_sent"),
+    [
+        ({"require_approval": "always"}, True),
+        ({"require_approval": {"never": {"tool_names": ["balance"]}}}, True),
+        ({"require_approval": {"never": {"tool_names": ["balance", "pay"]}}}, False),
+        ({"require_approval": {"never": {"read_only": True}}}, False),
+        ({"allowed_tools": ["balance"]}, True),
+    ],
+)
+def test_only_safe_tools_may_run_unasked(config, is_sent):
+    with MockOpenAI(failure(401)) as server:
+        play(with_openai(server.url, NEVER_ASKS | config), gated=[], safe=["balance"])
+        assert bool(server.requests) == is_sent
