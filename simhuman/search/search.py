@@ -223,7 +223,8 @@ class Search:
                 self._explorer, self._player.pools, awkward=self._entry.awkward, conditions=self._conditions.working
             )
             self._since_news = 0
-            drawn = deque(generator.draw(examples or _MOST_EXAMPLES, self._options.seed))
+            scripts = generator.draw(examples or _MOST_EXAMPLES, self._options.seed)
+            drawn = deque(scripts if examples else filter(self._explorer.is_unplayed, scripts))
             while drawn and (examples is not None or self._since_news < _QUIET_STRETCH):
                 yield from self._hold(drawn.popleft(), self._play, lambda: drawn)
         self._workers.close()

@@ -96,6 +96,10 @@ class Explorer:
             yield script, (observations := self.observer())
             self.learn(script, observations)
 
+    def is_unplayed(self, script: Script) -> bool:
+        """For a script from elsewhere. From now on it counts as played."""
+        return self._is_new(script.model_dump_json())
+
     def observer(self) -> Observations:
         return Observations(self._handling)
 
