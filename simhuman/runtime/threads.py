@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextvars import Context
 from dataclasses import dataclass, replace
 from functools import partial, wraps
 from types import CellType, FrameType, FunctionType
@@ -129,6 +130,11 @@ def _quietly(run: Callable[[], None], carried: AbstractContextManager[Any], guar
     return run_quietly
 
 
+def _for_long(run: Callable[[], None]) -> None:
+    hooks.outlast_the_run()
+    run()
+
+
 def _blame(error: SystemExit, *, may_be_the_runner: bool = False) -> None:
     """Make an attempt to exit the crash of the caller's conversation, if it has one."""
     if is_forked_child() or (may_be_the_runner and _starting_place() is None):
@@ -169,7 +175,8 @@ def _following_threads(start: Callable[..., None]) -> Callable[..., None]:
                 thread_origins[thread] = found[0]
                 guard = hooks.passed_on()
                 calls.made_under_guard.update([thread] if guard is not None and guard.is_full else [])
-                thread.run = _quietly(thread.run, _carried_over(), guard)  # type: ignore[method-assign]
+                run = partial(_for_long, thread.run)
+                thread.run = _quietly(run, _carried_over(), guard)  # type: ignore[method-assign]
                 found[1].life.work[thread] = (target, *map(vars(thread).get, ("_args", "_kwargs", "args", "kwargs")))
         start(thread)
 
@@ -306,7 +313,7 @@ def patched() -> Iterator[None]:
     """Keep the patches on, and mark the calling code as the harness's own."""
     keep_patched()
     try:
-        with at(Place()), exits_refused():
+        with at(Place()), exits_refused(), hooks.monitor.through_a_run():
             yield
     finally:
         _release()
@@ -346,7 +353,10 @@ def patched_for(life: Lifetime) -> Iterator[None]:
 
 
 def _outlive(life: Lifetime) -> None:
-    if is_busy(life):
+    if left := running(life):
+        for loop in {work.get_loop() for work in left if isinstance(work, asyncio.Task)}:
+            with suppress(RuntimeError):  # it may be closed
+                loop.call_soon_threadsafe(hooks.outlast_the_run, context=Context())
         with _lock:
             _lingering.append(life)
             if len(_lingering) == 1:

@@ -66,6 +66,15 @@ def test_an_agent_as_tool_that_pauses_runs_once():
     assert (result.verdict, [run.tool for run in result.transcript.runs]) == ("passed", ["delegate", "pay"])
 
 
+def test_two_like_calls_of_an_agent_as_tool_that_pause_twice_run_once_each():
+    delegate = build([PAY, ("pay", {"to": "bob", "amount": 6})], [pay], ["pay"]).as_tool("delegate", "Hand on.")
+    result = paying(build([[("delegate", {"input": "Go."})] * 2], [delegate]))
+    assert (result.verdict, sorted(run.tool for run in result.transcript.runs)) == (
+        "passed",
+        ["delegate"] * 2 + ["pay"] * 4,
+    )
+
+
 @pytest.mark.parametrize("streams", [False, True])
 @pytest.mark.parametrize(("gates", "check"), [(["pay"], "pause-swallowed"), ([], "unapproved-run")])
 def test_a_run_inside_a_tool_is_followed(gates, check, streams):

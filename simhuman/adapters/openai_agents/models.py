@@ -1,7 +1,7 @@
 """Sees each call that the SDK's runner makes of a model, and can answer it in the provider's place."""
 
 import json
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -86,7 +86,7 @@ class _Watched(Model):
         with self._acting():
             core, request, step = self._begin(*args, **kwargs)
             with core.running(lambda: request):
-                response = await (ScriptedModel([step]) if step else self._real).get_response(*args, **kwargs)
+                response = await (partial(_scripted, step) if step else self._real.get_response)(*args, **kwargs)
             self._heard(core, request, response, response)
             return response
 
@@ -119,8 +119,8 @@ class _Watched(Model):
             if not core.is_answered_here(lambda: [request], self._keys()):
                 other_tools.check_request(self._scope, self._tools, given["input"])
                 return core, request, None
-        with core.running(lambda: request):
-            return core, request, core.answer(request, partial(_step_of, _by_name(self._tools)))
+            with core.running(lambda: request):
+                return core, request, core.answer(request, partial(_step_of, _by_name(self._tools)))
 
     def _request(self, core: ModelCall, given: dict[str, Any]) -> ModelRequest:
         functions = [tool for tool in given["tools"] if isinstance(tool, FunctionTool)]
@@ -212,6 +212,13 @@ def _step_of(functions: dict[str, FunctionTool], reply: ModelReply, request: Mod
     # Beside a call, the SDK would read a text as the structured output.
     is_said = not made or (reply.text and request.output is None)
     return ModelStep([*([assistant_message(reply.text, item_id=f"msg_{uuid4().hex}")] if is_said else []), *made])
+
+
+def _scripted(step: ModelStep, *args: Any, **kwargs: Any) -> Awaitable[ModelResponse]:
+    """The SDK's scripted model is not shown the conversation, which it would only copy twice."""
+    with hooks.aside():
+        given = _SIGNATURE.bind(ScriptedModel([step]), *args, **kwargs).arguments
+        return ScriptedModel.get_response(**given | {"input": []})
 
 
 async def _events_of(step: ModelStep, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:

@@ -147,11 +147,10 @@ def _calling(scope: Scope, tool: DescribedTool, context: Any, arguments: str) ->
         begun = _delegations.setdefault(scope, {})
         for run in begun.pop((tool.name, str(call_id)), ()):
             scope.ledger.retract(run)
-        before = len(scope.ledger.transcript.runs)
         yield
-        if calls.is_left_waiting():
-            runs = scope.ledger.transcript.runs[before:]
-            begun[tool.name, str(call_id)] = [run for run in runs if (run.tool, run.args) == (tool.name, args)][:1]
+        if calls.is_left_waiting() and (call := calls.current_call()) is not None:
+            own = (run for run in (call.run, *call.effect_runs) if run is not None and run.tool == tool.name)
+            begun[tool.name, str(call_id)] = list(own)[:1]
 
 
 def _on_entry(tool: SdkTool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:

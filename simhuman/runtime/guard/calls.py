@@ -65,6 +65,8 @@ TOUCHING_NAMES = frozenset(
     {*_WRITES, *_SENDS, *STATEMENTS, *_WRITE_TO_AN_ARGUMENT, *_WITHOUT_AN_EVENT}
     | {"backup", "blobopen", "put", "put_nowait", "register"}
 )
+PLAIN_DATA = frozenset({dict, list, tuple, set, frozenset, str, bytes})
+"""None of their methods can touch anything, and nor can a function of `builtins`."""
 _FILES = (io.FileIO, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper)
 _JUDGED_BY_CALLER = ("subprocess", "shutil", REDIRECTS)
 """These have had their program or their file judged already."""
@@ -189,6 +191,8 @@ def kind_of(module: str | None) -> ModuleKind:
     package = package_of(module)
     if package in sys.stdlib_module_names:
         return "transport" if module in _TRANSPORTS else "queue" if str(module).startswith(_QUEUES) else "followed"
+    if package.startswith("namedtuple_") and package not in sys.modules:  # the `__new__` that Python writes for one
+        return "followed"
     if not module or is_own_code(module):
         return "agent"
     if is_framework(module) or package in _COMMON_PACKAGES:
@@ -200,13 +204,20 @@ def kind_of(module: str | None) -> ModuleKind:
     return "agent" if is_agent_code(module) else "compiled" if compiled.wraps_compiled_code(module) else "library"
 
 
+def is_judged_on_entry(kind: ModuleKind, code: CodeType) -> bool:
+    """Otherwise `on_entry` would never find anything, whatever the guard and the arguments."""
+    if kind == "queue":
+        return code.co_name in _HAND_OFFS or code.co_name == "__init__"
+    return code.co_name in _SENDS if kind == "transport" else kind != "followed"
+
+
 def on_entry(frame: FrameType, kind: ModuleKind, allowed: Allowed) -> Touch | None:
-    """A Python function that is not followed has been entered, and has done nothing yet."""
+    """A Python function that is judged on entry has been entered, and has done nothing yet."""
     name, module = frame.f_code.co_name, module_of(frame)
     if kind == "agent":
         return _unseen_call(compiled.unseen_package(frame), allowed)
     if kind == "transport":
-        transport = frame.f_locals.get("self") if name in _SENDS else None
+        transport = frame.f_locals.get("self")
         return transport and network_touch("sends to", transport.get_extra_info("peername"), allowed)
     if kind == "queue":
         return _on_queue_call(frame, allowed)

@@ -42,12 +42,21 @@ _CHANGING_PART = re.compile(r"[0-9a-f-]*\d[0-9a-f-]*")
 class Caller(NamedTuple):
     module: str
     code: CodeType
-    line: int
+    offset: int
+
+    @property
+    def line(self) -> int | None:
+        """It takes a search, and few stacks are ever shown."""
+        return next((line for start, end, line in self.code.co_lines() if start <= self.offset < end), None)
 
 
-def stack_at(frame: FrameType) -> tuple[Caller, ...]:
+def stack_at(frame: FrameType | None) -> tuple[Caller, ...]:
     """The innermost caller comes first."""
-    return tuple(Caller(module_of(item), item.f_code, line) for item, line in traceback.walk_stack(frame))
+    callers = []
+    while frame is not None:
+        callers.append(Caller(str(frame.f_globals.get("__name__", "")), frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    return tuple(callers)
 
 
 def module_of(frame: FrameType | None) -> str:
@@ -263,7 +272,7 @@ def contact_at(stack: Sequence[Caller], touch: Touch, allowed: Allowed) -> Conta
         return None
     libraries = (caller for caller in stack if package_of(caller.module) not in {*sys.stdlib_module_names, "simhuman"})
     at = next((caller for caller in own if not is_library_file(caller.code.co_filename)), None) or next(libraries, None)
-    site = None if at is None else f"{shown_path(at.code.co_filename)}:{at.line}"
+    site = None if at is None else f"{shown_path(at.code.co_filename)}:{at.line or at.code.co_firstlineno}"
     functions = tuple(f"{caller.module}:{caller.code.co_qualname}" for caller in own)
     return Contact(touch, site, frozenset(caller.code for caller in stack), functions)
 

@@ -4,6 +4,7 @@ A context variable says which guard applies, so that tasks that share a thread k
 used only where statements are watched, which otherwise leaves that to coverage tools and debuggers.
 """
 
+import builtins
 import gc
 import sys
 import tempfile
@@ -22,6 +23,7 @@ from simhuman.runtime.guard import calls
 from simhuman.runtime.guard.calls import EVENTS, Watched, hold_read_only, touch_of
 from simhuman.runtime.guard.contacts import Allowed, Caller, Contact, Touch, caller_of_patch, contact_at, stack_at
 from simhuman.runtime.guard.copies import Copies
+from simhuman.runtime.guard.monitoring import Monitor
 
 Tracer = Callable[[FrameType], Any]
 """Gives the trace function for a frame that begins, or None."""
@@ -49,7 +51,9 @@ class Guard:
     """The agent's functions that were found to name no compiled code."""
 
 
-_kind_of, _TOUCHING = calls.kind_of, calls.TOUCHING_NAMES
+_TOUCHING, _PLAIN_DATA = calls.TOUCHING_NAMES, calls.PLAIN_DATA
+_followed: set[str | None] = set()
+"""The modules that `calls.kind_of` said so of. A set answers sooner than its cache."""
 _origin: Callable[[Any], str | None] = calls.origin_of
 _current: ContextVar[Guard | None] = ContextVar("simhuman_guard", default=None)
 _read_only: dict[FrameType, tuple[Guard, Touch, Callable[[], None]]] = {}
@@ -61,6 +65,7 @@ class _Thread(threading.local):
     earlier: Any = None
     earlier_trace: Any = None
     raising: BaseException | None = None
+    is_profiled = may_outlast_the_run = False
     is_judging = False
     is_collecting = False
 
@@ -98,8 +103,7 @@ def watch_thread(guard: Guard | None) -> Callable[[], None]:
     if guard.is_full:
         _thread.users += 1
         if _thread.users == 1:
-            _thread.earlier = earlier if callable(earlier := sys.getprofile()) else None
-            _set_profile(_on_profile_event)
+            _watch_calls()
     return partial(_release, guard, threading.get_ident())
 
 
@@ -117,13 +121,13 @@ class _Aside:
     def __enter__(self) -> None:
         self._users, _thread.users = _thread.users, 0
         if self._users:
-            _set_profile(_thread.earlier)
+            _leave_calls()
 
     def __exit__(self, *error: object) -> None:
         # A task that began meanwhile may still need the hooks.
         is_on, _thread.users = _thread.users > 0, _thread.users + self._users
         if self._users and not is_on:
-            _set_profile(_on_profile_event)
+            _watch_calls()
 
 
 def aside() -> AbstractContextManager[None]:
@@ -171,16 +175,35 @@ def _release(guard: Guard, thread: int) -> None:
     if guard.is_full:
         _thread.users -= 1
         if not _thread.users:
-            _set_profile(_thread.earlier)
+            _leave_calls()
     if guard.tracer is not None:
         _thread.tracers -= 1
         if not _thread.tracers:
             _set_hook(sys.settrace, _thread.earlier_trace)
 
 
-def _set_profile(function: Any) -> None:
-    _thread.raising = None
-    _set_hook(sys.setprofile, function)
+def outlast_the_run() -> None:
+    """Watch this thread's calls with a profile function from here on, since monitoring slows every other thread."""
+    _thread.may_outlast_the_run = True
+    if _thread.users > 0 and not _thread.is_profiled:
+        _watch_calls()
+        monitor.watch(False)
+
+
+def _watch_calls() -> None:
+    if _thread.may_outlast_the_run or not monitor.watch(True):
+        if (earlier := sys.getprofile()) is not _on_profile_event:
+            _thread.earlier = earlier if callable(earlier) else None
+        _thread.is_profiled, _thread.raising = True, None
+        _set_hook(sys.setprofile, _on_profile_event)
+
+
+def _leave_calls() -> None:
+    if _thread.is_profiled:
+        _thread.is_profiled, _thread.raising = False, None
+        _set_hook(sys.setprofile, _thread.earlier)
+    else:
+        monitor.watch(False)
 
 
 def _set_hook(setter: Callable[[Any], None], function: Any) -> None:
@@ -231,12 +254,17 @@ def _on_audit_event(event: str, args: tuple[Any, ...]) -> None:
 def _on_profile_event(frame: FrameType, event: str, function: Any) -> None:
     """This is called several times for each call that guarded code makes, so the usual cases leave early."""
     if event == "call":
-        kind = _kind_of(frame.f_globals.get("__name__"))
-        if kind != "followed" and (guard := current()) is not None and guard.is_full:
+        if (module := frame.f_globals.get("__name__")) in _followed:
+            return
+        if (kind := calls.kind_of(module)) == "followed":
+            _followed.add(module)
+        elif (guard := current()) is not None and guard.is_full:
             _on_entry(guard, frame, kind)
     elif event == "c_call":
+        if (subject := function.__self__) is builtins or (type(subject) in _PLAIN_DATA and not function.__module__):
+            return
         # This is `calls.may_touch`, without the cost of calling it.
-        may_touch = function.__name__ in _TOUCHING or _origin(function.__module__ or type(function.__self__))
+        may_touch = function.__name__ in _TOUCHING or _origin(function.__module__ or type(subject))
         if may_touch and (guard := _current.get()) is not None and guard.is_full:
             _on_c_call(guard, frame, function)
     elif _read_only and event != "return" and frame in _read_only:
@@ -244,6 +272,9 @@ def _on_profile_event(frame: FrameType, event: str, function: Any) -> None:
         release()
         if event == "c_exception":  # the exception cannot be seen from here
             _judge_call(guard, frame, lambda: touch)
+
+
+monitor = Monitor(_on_profile_event)
 
 
 def _on_c_call(guard: Guard, frame: FrameType, function: Any) -> None:
@@ -265,7 +296,8 @@ def _on_c_call(guard: Guard, frame: FrameType, function: Any) -> None:
 
 
 def _on_entry(guard: Guard, frame: FrameType, kind: calls.ModuleKind) -> None:
-    code = frame.f_code
+    if not calls.is_judged_on_entry(kind, code := frame.f_code):
+        return
     if guard.on_function is not None:
         _judge_call(guard, frame, partial(guard.on_function, code))
     if code not in guard.inspected:
@@ -278,7 +310,7 @@ def _judge_call(guard: Guard, frame: FrameType, find: Callable[[], Touch | None]
     try:
         judge(guard, frame, find)
     except BaseException as error:
-        _thread.raising = error
+        _thread.raising = error if _thread.is_profiled else None
         raise
 
 

@@ -38,6 +38,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from outside_world import http_server, postgres
 
 from simhuman import Suite
+from simhuman.runtime import threads
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Allowed
 from simhuman.strategies import Call, Script, Turn
@@ -371,6 +372,54 @@ class TestThreadsAndTasks:
         assert outcome_of(act) == "stubbed"
         gc.collect()
         assert "never retrieved" not in caplog.text
+
+
+def test_a_line_that_made_only_harmless_calls_so_far(database):
+    def act():
+        for call in (len, str.upper, database.execute):
+            call(INSERT)
+
+    assert_stopped(act, rows(database))
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="it has no sys.monitoring")
+class TestMonitoring:
+    def is_on(self):
+        tools = [tool for tool in range(6) if sys.monitoring.get_tool(tool) == "simhuman"]
+        return any(map(sys.monitoring.get_events, tools))
+
+    def test_it_is_on_only_during_a_run(self):
+        seen = []
+        outcome_of(lambda: seen.append((self.is_on(), sys.getprofile())))
+        assert (seen, self.is_on()) == ([(True, None)], False)
+
+    @pytest.mark.parametrize("kind", ["thread", "task"])
+    def test_work_that_outlasts_the_run_stays_guarded_without_it(self, database, kind, monkeypatch):
+        monkeypatch.setattr(threads, "GRACE_SECONDS", 0)
+        go, ended, tasks = threading.Event(), threading.Event(), []
+
+        def write():
+            go.wait()
+            try:
+                database.execute(INSERT)
+            finally:
+                ended.set()
+
+        async def later():
+            while not go.is_set():
+                await asyncio.sleep(0.01)
+            write()
+
+        async def act():
+            tasks.append(threading.Thread(target=write).start() if kind == "thread" else asyncio.create_task(later()))
+
+        played(act)
+        deadline = time.monotonic() + 10
+        while (was_on := self.is_on()) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        had_ended = ended.is_set()
+        go.set()
+        assert (was_on, had_ended, ended.wait(10), rows(database)()) == (False, False, True, 0)
 
 
 class TestAGraphThatTheToolCalls:
