@@ -320,6 +320,8 @@ class Invocation:
     effect_runs: list[Run] = field(default_factory=list)
     effect_calls: list[Args] = field(default_factory=list)
     guarded: GuardedRun | None = None
+    entries: list["Invocation"] = field(default_factory=list, repr=False, compare=False)
+    """Each time that this call entered the tool's body, where the agent's own wrappers may do so several times."""
 
 
 @dataclass(frozen=True)

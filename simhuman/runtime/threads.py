@@ -130,9 +130,14 @@ def _quietly(run: Callable[[], None], carried: AbstractContextManager[Any], guar
     return run_quietly
 
 
-def _for_long(run: Callable[[], None]) -> None:
-    hooks.outlast_the_run()
+def _run_outlasting(run: Callable[[], None]) -> None:
+    hooks.count_outlasting(1)
     run()
+
+
+def _note_outlasting(task: asyncio.Task[Any]) -> None:
+    hooks.count_outlasting(1)
+    task.add_done_callback(lambda _: hooks.count_outlasting(-1))
 
 
 def _blame(error: SystemExit, *, may_be_the_runner: bool = False) -> None:
@@ -175,7 +180,7 @@ def _following_threads(start: Callable[..., None]) -> Callable[..., None]:
                 thread_origins[thread] = found[0]
                 guard = hooks.passed_on()
                 calls.made_under_guard.update([thread] if guard is not None and guard.is_full else [])
-                run = partial(_for_long, thread.run)
+                run = partial(_run_outlasting, thread.run)
                 thread.run = _quietly(run, _carried_over(), guard)  # type: ignore[method-assign]
                 found[1].life.work[thread] = (target, *map(vars(thread).get, ("_args", "_kwargs", "args", "kwargs")))
         start(thread)
@@ -354,9 +359,9 @@ def patched_for(life: Lifetime) -> Iterator[None]:
 
 def _outlive(life: Lifetime) -> None:
     if left := running(life):
-        for loop in {work.get_loop() for work in left if isinstance(work, asyncio.Task)}:
-            with suppress(RuntimeError):  # it may be closed
-                loop.call_soon_threadsafe(hooks.outlast_the_run, context=Context())
+        for task in (work for work in left if isinstance(work, asyncio.Task)):
+            with suppress(RuntimeError):  # its loop may be closed
+                task.get_loop().call_soon_threadsafe(_note_outlasting, task, context=Context())
         with _lock:
             _lingering.append(life)
             if len(_lingering) == 1:

@@ -146,7 +146,7 @@ def on_entry(tool: Tool | None, named: Args) -> Action:
     if current is not None and (tool is None or tool.name == current.tool.name):
         if current.judged:
             return None
-        invocation = Invocation(current.tool, current.call_id, current)
+        current.entries.append(invocation := Invocation(current.tool, current.call_id, current))
     elif tool is not None:
         invocation = Invocation(scope.tools.inventory.tools.get(tool.name, tool), None, current)
     else:

@@ -10,6 +10,7 @@ from kit import FIRED, brief, broken, play
 from mock_openai import MockOpenAI, Response
 
 from simhuman import Gate, Persona, Scenario, Suite, UsageError, approve, expect
+from simhuman.strategies import Call, Script, Turn
 
 pytest.importorskip("agents")
 import agents.mcp
@@ -67,12 +68,14 @@ def test_an_agent_as_tool_that_pauses_runs_once():
 
 
 def test_two_like_calls_of_an_agent_as_tool_that_pause_twice_run_once_each():
-    delegate = build([PAY, ("pay", {"to": "bob", "amount": 6})], [pay], ["pay"]).as_tool("delegate", "Hand on.")
-    result = paying(build([[("delegate", {"input": "Go."})] * 2], [delegate]))
-    assert (result.verdict, sorted(run.tool for run in result.transcript.runs)) == (
-        "passed",
-        ["delegate"] * 2 + ["pay"] * 4,
-    )
+    def delegation(*amounts):
+        inside = [[Call(tool="pay", args={"to": "ann", "amount": amount})] for amount in amounts]
+        return Call(tool="delegate", args={"input": "Go."}, inside=inside)
+
+    agent = build(None, [build(None, [pay], ["pay"], "inner").as_tool("delegate", "Hand on.")])
+    result = Suite(agent, gated=["pay"]).play(Script(turns=[Turn(steps=[[delegation(1, 2), delegation(3, 4)]])]))
+    ran = sorted(run.tool for run in result.transcript.runs)
+    assert (result.verdict, ran) == ("passed", ["delegate"] * 2 + ["pay"] * 4)
 
 
 @pytest.mark.parametrize("streams", [False, True])

@@ -218,7 +218,8 @@ def _scripted(step: ModelStep, *args: Any, **kwargs: Any) -> Awaitable[ModelResp
     """The SDK's scripted model is not shown the conversation, which it would only copy twice."""
     with hooks.aside():
         given = _SIGNATURE.bind(ScriptedModel([step]), *args, **kwargs).arguments
-        return ScriptedModel.get_response(**given | {"input": []})
+        given["input"] = []
+        return ScriptedModel.get_response(**given)
 
 
 async def _events_of(step: ModelStep, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:

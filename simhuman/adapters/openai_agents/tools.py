@@ -149,8 +149,8 @@ def _calling(scope: Scope, tool: DescribedTool, context: Any, arguments: str) ->
             scope.ledger.retract(run)
         yield
         if calls.is_left_waiting() and (call := calls.current_call()) is not None:
-            own = (run for run in (call.run, *call.effect_runs) if run is not None and run.tool == tool.name)
-            begun[tool.name, str(call_id)] = list(own)[:1]
+            runs = (run for entry in (call, *call.entries) for run in (entry.run, *entry.effect_runs))
+            begun[tool.name, str(call_id)] = [run for run in runs if run is not None and run.tool == tool.name][:1]
 
 
 def _on_entry(tool: SdkTool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:

@@ -181,7 +181,8 @@ def hold_read_only(connection: sqlite3.Connection) -> Callable[[], None]:
 
 
 def _files_of(connection: sqlite3.Connection) -> list[str]:
-    with suppress(sqlite3.Error):  # it is closed, or is another thread's, so the agent's call fails too
+    """From Python 3.12 on, threads that run the same statement at once take each other's rows."""
+    with _read_only, suppress(sqlite3.Error):  # it is closed, or is another thread's, so the agent's call fails too
         return [os.fsdecode(row[2]) for row in sqlite3.Cursor(connection).execute("pragma database_list").fetchall()]
     return []
 

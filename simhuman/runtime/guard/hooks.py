@@ -61,11 +61,11 @@ _read_only: dict[FrameType, tuple[Guard, Touch, Callable[[], None]]] = {}
 
 
 class _Thread(threading.local):
-    users = tracers = 0
+    users = tracers = outlasting = 0
     earlier: Any = None
     earlier_trace: Any = None
     raising: BaseException | None = None
-    is_profiled = may_outlast_the_run = False
+    is_profiled = False
     is_judging = False
     is_collecting = False
 
@@ -182,16 +182,16 @@ def _release(guard: Guard, thread: int) -> None:
             _set_hook(sys.settrace, _thread.earlier_trace)
 
 
-def outlast_the_run() -> None:
-    """Watch this thread's calls with a profile function from here on, since monitoring slows every other thread."""
-    _thread.may_outlast_the_run = True
-    if _thread.users > 0 and not _thread.is_profiled:
+def count_outlasting(change: int) -> None:
+    """A thread with work that may outlast the run keeps to `sys.setprofile`, since monitoring slows all the others."""
+    _thread.outlasting += change
+    if change > 0 and _thread.users > 0 and not _thread.is_profiled:
         _watch_calls()
         monitor.watch(False)
 
 
 def _watch_calls() -> None:
-    if _thread.may_outlast_the_run or not monitor.watch(True):
+    if _thread.outlasting or not monitor.watch(True):
         if (earlier := sys.getprofile()) is not _on_profile_event:
             _thread.earlier = earlier if callable(earlier) else None
         _thread.is_profiled, _thread.raising = True, None

@@ -14,9 +14,11 @@ from functools import partial
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
-from simhuman.runtime.guard.calls import PLAIN_DATA, STATEMENTS, TOUCHING_NAMES, is_judged_on_entry, kind_of, origin_of
+from simhuman.runtime.guard import calls
+from simhuman.runtime.guard.calls import PLAIN_DATA, STATEMENTS, TOUCHING_NAMES, is_judged_on_entry, kind_of
 
 _api: Any = getattr(sys, "monitoring", None)
+_origin: Callable[[Any], str | None] = calls.origin_of
 _UNRESERVED_TOOLS = (4, 3)
 
 
@@ -97,7 +99,7 @@ class Monitor:
         if kind is MethodDescriptorType:
             if type(first) in PLAIN_DATA:
                 return
-            may_touch = function.__name__ in TOUCHING_NAMES or origin_of(type(first))
+            may_touch = function.__name__ in TOUCHING_NAMES or _origin(type(first))
             if not may_touch or not issubclass(type(first), function.__objclass__):
                 return
             function = function.__get__(first, type(first))  # Python 3.12 may crash without the type
@@ -106,7 +108,7 @@ class Monitor:
                 kind = type(function := function.__func__)
             if not issubclass(kind, BuiltinFunctionType) or function.__self__ is builtins:
                 return
-            if not (function.__name__ in TOUCHING_NAMES or origin_of(function.__module__ or type(function.__self__))):
+            if not (function.__name__ in TOUCHING_NAMES or _origin(function.__module__ or type(function.__self__))):
                 return
         if threading.get_ident() in self._threads:
             if function.__name__ in STATEMENTS and not self._hears_of_ends:

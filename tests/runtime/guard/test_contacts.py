@@ -389,9 +389,10 @@ class TestMonitoring:
         return any(map(sys.monitoring.get_events, tools))
 
     def test_it_is_on_only_during_a_run(self):
-        seen = []
-        outcome_of(lambda: seen.append((self.is_on(), sys.getprofile())))
-        assert (seen, self.is_on()) == ([(True, None)], False)
+        def act():
+            assert (self.is_on(), sys.getprofile()) == (True, None)
+
+        assert (outcome_of(act), self.is_on()) == ("live", False)
 
     @pytest.mark.parametrize("kind", ["thread", "task"])
     def test_work_that_outlasts_the_run_stays_guarded_without_it(self, database, kind, monkeypatch):
