@@ -13,7 +13,7 @@ from typing import Any, cast
 
 from simhuman.adapters.listing import OtherFramework
 from simhuman.engine.agent import Agent, World
-from simhuman.engine.conversation import Conversation, Human, play_alone, take_turns
+from simhuman.engine.conversation import Conversation, Human, take_turns
 from simhuman.engine.outcome import Outcome
 from simhuman.errors import HarnessError
 from simhuman.findings import remark
@@ -98,6 +98,7 @@ class _SetUp:
     start: Start | None
     second_resumes_first: bool
     is_async: bool
+    at_console: bool
     other_results: Mapping[str, Any] = field(default_factory=dict)
 
     def hold(self, players: Sequence[Players], world: World) -> list[_User]:
@@ -113,12 +114,11 @@ class _SetUp:
                 outcome = Outcome(agent, scope, scope.ledger.transcript, None, session, human)
                 users.append(_User(outcome, watchdog, moves))
                 conversations.append(Conversation(session, watchdog, noted_human, scope, agent.dialects))
-            rests = [
-                (user.outcome.scope, talk.rests(self.start)) for user, talk in zip(users, conversations, strict=True)
-            ]
             if len(users) == 1:
-                play_alone(*rests[0])
+                conversations[0].play_alone(self.start, at_console=self.at_console)
             else:
+                pairs = zip(users, conversations, strict=True)
+                rests = [(user.outcome.scope, talk.rests(self.start)) for user, talk in pairs]
                 users[0].outcome.other = users[1].outcome
                 users[0].outcome.turns = take_turns(*rests, second_resumes_first=self.second_resumes_first)
         for user, conversation in zip(users, conversations, strict=True):
@@ -135,6 +135,7 @@ def play(
     start: Start | None = None,
     is_async: bool = False,
     other: OtherUser | None = None,
+    at_console: bool = False,
 ) -> Outcome:
     """Play a conversation, and again if it turns out to need the async API or the process to itself.
 
@@ -142,9 +143,8 @@ def play(
     """
 
     def set_up() -> _SetUp:
-        return _SetUp(
-            agent, outside, start, other is not None and other.resumes_first, is_async or agent.needs.async_api
-        )
+        second_resumes_first = other is not None and other.resumes_first
+        return _SetUp(agent, outside, start, second_resumes_first, is_async or agent.needs.async_api, at_console)
 
     def attempt(how: _SetUp) -> list[_User]:
         earlier = agent.first_writers.copy()

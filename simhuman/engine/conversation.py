@@ -86,8 +86,24 @@ class Conversation:
         self._cards: dict[str, Card] = {}
         self._yeses: dict[str, Any] = {}
         """For each of an application's cards that was answered, the value that approves it."""
-        self._has_ended = False
+        self._has_ended = self._is_sealed = False
         self._opening = UserMessage(text="")
+
+    def play_alone(self, start: Start | None, *, at_console: bool) -> None:
+        """A human `at_console` stays on the calling thread, which gets their Ctrl-C."""
+
+        def play() -> None:
+            for _ in self.rests(start):
+                pass
+            self._watchdog.close()
+
+        with at(Place(self._scope, "persona")):
+            try:
+                play() if at_console else self._watchdog.host(play)
+            except Stopped as stopped:
+                if not self._is_sealed:
+                    self._cut_short(stopped.ending)
+                    self._seal()
 
     def rests(self, start: Start | None = None) -> Iterator[bool]:
         """Play it. This yields wherever the agent waits for the human, and says whether it waits at a pause."""
@@ -102,6 +118,10 @@ class Conversation:
             self._cut_short(stopped.ending)
         except HarnessError as error:
             self._cut_short((UnknownPause if isinstance(error, UnknownPauseError) else HarnessFault)(str(error)))
+        self._seal()
+
+    def _seal(self) -> None:
+        self._is_sealed = True
         self._ledger.seal()
         self._ledger.transcript.state = self._session.state
 
@@ -380,12 +400,6 @@ class TurnTaking:
     moves: list[tuple[int, int]] = field(default_factory=list)
     both_paused: bool = False
     obstacle: str | None = None
-
-
-def play_alone(scope: Scope, rests: Iterator[bool]) -> None:
-    with at(Place(scope, "persona")):
-        for _ in rests:
-            pass
 
 
 def take_turns(first: User, second: User, *, second_resumes_first: bool) -> TurnTaking:

@@ -51,13 +51,17 @@ def _do(inbox: _Inbox, work: Callable[[], Any], outcome: Future[Any]) -> None:
     try:
         result = work()
     except BaseException as error:
-        if isinstance(error, SystemExit) and is_forked_child():  # nobody there waits for the outcome
-            end_process(error.code if isinstance(error.code, int) else int(error.code is not None))
+        _exit_if_forked(error)
         _idle.append(inbox)
         outcome.set_exception(error)
     else:
         _idle.append(inbox)
         outcome.set_result(result)
+
+
+def _exit_if_forked(error: BaseException) -> None:
+    if isinstance(error, SystemExit) and is_forked_child():  # nobody there waits for the outcome
+        end_process(error.code if isinstance(error.code, int) else int(error.code is not None))
 
 
 class _SharedLoop:
@@ -143,6 +147,10 @@ def entered(made: Any, cleanup: ExitStack, loop: asyncio.AbstractEventLoop | Non
     return result
 
 
+class _LeftBehind(BaseException):
+    """Unwinds a thread whose conversation has gone on without it."""
+
+
 class Watchdog:
     """Holds one conversation to its limits. Only the agent's own time counts, never the simulated user's."""
 
@@ -152,6 +160,11 @@ class Watchdog:
         self.may_need_async = False
         self.misses: dict[Miss, None] = {}
         self.error: BaseException | None = None
+        self._host: int | None = None
+        self._lock = threading.Lock()
+        """The end of a step and the decision to abandon it exclude each other."""
+        self._step_began: float | None = None
+        self._is_closed = False
         self.start_turn()
 
     def start_turn(self) -> None:
@@ -175,8 +188,8 @@ class Watchdog:
     def run(self, work: Callable[[], T]) -> T:
         """Do some of the agent's work. A crash or a limit raises `Stopped`."""
         try:
-            return self._within_limits(work)
-        except (Stopped, UsageError, KeyboardInterrupt):
+            return self._step(work) if self._host == threading.get_ident() else self.host(partial(self._step, work))
+        except (Stopped, UsageError, KeyboardInterrupt, _LeftBehind):
             raise
         except BaseException as error:
             kind, self.error = classify(error), error
@@ -185,41 +198,79 @@ class Watchdog:
             raise Stopped(ending) from None
 
     def close(self) -> None:
-        with suppress(Stopped):
-            self.run(self._session.close) if self._scope.life.status == "live" else self._session.close()
+        if not self._is_closed:
+            self._is_closed = True
+            with suppress(Stopped):
+                self.run(self._session.close) if self._scope.life.status == "live" else self._session.close()
 
-    def _within_limits(self, work: Callable[[], T]) -> T:
-        scope, started, waited = self._scope, time.monotonic(), debugger.waited()
+    def host(self, play: Callable[[], T]) -> T:
+        """Call `play` on a thread that can be left behind. The steps that it runs then need no thread of their own.
 
-        def as_the_agent() -> T:
-            with at(Place(scope)), watching(self.misses):
-                return work()
+        If one of them passes a limit, this raises `Stopped`, and `play` never gets beyond that step.
+        """
 
-        scope.life.note_progress()
-        outcome = in_daemon_thread(as_the_agent)
+        def as_the_host() -> T:
+            self._host = threading.get_ident()
+            try:
+                return play()
+            finally:
+                self._host = None
+
+        life, waited, outcome = self._scope.life, debugger.waited(), in_daemon_thread(as_the_host)
         try:
             while not wait([outcome], _POLL_SECONDS).done:
-                if (now := debugger.waited()) != waited:  # the time at a breakpoint is nobody's fault
-                    started, waited = started + now - waited, now
-                    scope.life.note_progress()
-                if (ending := self._limit_reached(started)) is not None:
-                    raise Stopped(ending)
+                if waited != (waited := debugger.waited()):
+                    life.note_progress()
+                with self._lock:
+                    if (ending := self._limit_reached()) is not None:
+                        life.status = "abandoned"
+                        raise Stopped(ending)
         except BaseException:
-            scope.life.work[outcome] = [None]
-            threads.abandon(scope.life)
+            life.work[outcome] = [None]
+            threads.abandon(life)
             raise
-        self._spent += time.monotonic() - started - (debugger.waited() - waited)
         return outcome.result()
 
-    def _limit_reached(self, started: float) -> Ending | None:
+    def _step(self, work: Callable[[], T]) -> T:
+        def as_the_agent() -> T:
+            with at(Place(self._scope)), watching(self.misses):
+                return work()
+
+        self._unwind_if_left_behind()
+        self._scope.life.note_progress()
+        self._step_began = began = _clock()
+        try:
+            return copy_context().run(as_the_agent)
+        except SystemExit as error:
+            _exit_if_forked(error)
+            raise
+        finally:
+            if not is_forked_child():  # there, the lock may be held for ever
+                with self._lock:
+                    self._spent, self._step_began = self._spent + _clock() - began, None
+            self._unwind_if_left_behind()
+
+    def _unwind_if_left_behind(self) -> None:
+        if self._scope.life.status == "abandoned" or is_forked_child():
+            raise _LeftBehind
+
+    def _limit_reached(self) -> Ending | None:
+        """A quick step is never cut off, so that an ending does not depend on the moment of a poll."""
+        if (began := self._step_began) is None or (lasted := _clock() - began) < _POLL_SECONDS / 2:
+            return None
         scope, limits, now = self._scope, self._scope.target.limits, time.monotonic()
         silence = limits.silence or (15 if scope.fuzzing else 60)
         if scope.life.cancelled.is_set():
             return CANCELLED
-        if self._spent + now - started > limits.seconds:
+        if self._spent + lasted > limits.seconds:
             return OverLimit("seconds", limits.seconds)
         if now - scope.life.last_sign > silence:
             return OverLimit("silence", silence)
         if len(scope.ledger.transcript.events) - self._first_event > limits.steps * _EVENTS_PER_STEP:
             return OverLimit("calls", limits.steps * _EVENTS_PER_STEP)
         return None
+
+
+def _clock() -> float:
+    """It stands still at a breakpoint, where the time is nobody's fault."""
+    return time.monotonic() - debugger.waited()
