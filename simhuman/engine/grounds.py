@@ -113,12 +113,14 @@ def _given(played: Outcome) -> Iterator[Given]:
     yield Given(-1, "system", repr([target.config, target.context, *specs]))
     positions = {id(event): position for position, event in enumerate(played.transcript.events)}
     seen = {text for texts in models.texts.values() for text in texts}
+    read: set[int] = set()
     for number, (output, messages) in enumerate(models.prompts):
-        for message in messages:
+        for message in [item for item in messages if id(item) not in read] if id(output) in positions else ():
+            read.add(id(message))
             if message.role == "ai" and number > 0:
                 continue  # in the first prompt, it is from a saved start
             parts = leaves_of(jsonable([message.content, [call.args for call in message.calls]]))
-            if (text := "\n".join(map(str, parts))) not in seen and id(output) in positions:
+            if (text := "\n".join(map(str, parts))) not in seen:
                 seen.add(text)
                 yield Given(positions[id(output)], message.role, text)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from simhuman._util.json_data import Schema, jsonable
 from simhuman.transcript import Args, StrayResult
@@ -19,18 +19,17 @@ class ToolSpec:
     parameters: Schema
 
 
-@dataclass(frozen=True)
-class ProposedCall:
+class ProposedCall(NamedTuple):
     tool: str
     args: Args
     id: str | None
 
 
-@dataclass(frozen=True)
-class Message:
+class Message(NamedTuple):
     """`role` is "human", "ai", "tool" or the like. `answers` has the ids of the calls whose results it carries.
 
     `unparsed` has the ids of further calls that a provider is sent, such as those whose arguments are no JSON.
+    It is a tuple since each prompt makes and compares a whole history of these.
     """
 
     role: str
@@ -109,7 +108,7 @@ def stray_results_in(request: ModelRequest) -> list[StrayResult]:
     """The results in a prompt that have no call before them, and each second result of one call."""
     strays: list[StrayResult] = []
     tools: dict[str | None, str | None] = {}
-    answered: dict[str, bool] = {}
+    answered: dict[str | None, bool] = {}
     for message in request.messages:
         for call_id in filter(None, message.answers):
             if call_id in answered:
@@ -118,7 +117,8 @@ def stray_results_in(request: ModelRequest) -> list[StrayResult]:
                 answered[call_id] = message.is_error
             elif not request.continues:
                 strays.append(StrayResult())
-        if made := dict.fromkeys(message.unparsed) | {call.id: call.tool for call in message.calls}:
-            tools |= made
-            answered = {call_id: answered[call_id] for call_id in answered.keys() - made.keys()}  # ids may be reused
+        if message.calls or message.unparsed:
+            for call_id, tool in (dict.fromkeys(message.unparsed) | {c.id: c.tool for c in message.calls}).items():
+                tools[call_id] = tool
+                answered.pop(call_id, None)  # ids may be reused
     return strays

@@ -160,9 +160,19 @@ def record(scope: Scope, request: ModelRequest, reply: ModelReply) -> None:
         scope.ledger.record(event := ModelOutput(calls=calls, orphans=orphans, stray_results=strays, output=output))
         written = filter(str.strip, [reply.text, *texts_of_model(Transcript([event]))])
         scope.models.texts.setdefault(ask(lambda adapter: adapter.task_id()), []).extend(written)
-        scope.models.prompts.append((event, request.messages))
+        scope.models.prompts.append((event, _sharing(request.messages, scope.models.prompts)))
         scope.models.callers.append(next(reversed(node_path()), None))
         scope.models.written_at[reply.id or ""] = scope.ledger.activity
+
+
+def _sharing(messages: Sequence[Message], prompts: Sequence[tuple[ModelOutput, Sequence[Message]]]) -> list[Message]:
+    """A prompt that reuses the messages of the one before, so that a history is kept and read only once."""
+    shared = list(messages)
+    with suppress(ValueError):  # an array in a content block cannot be compared
+        for index, (old, new) in enumerate(zip(prompts[-1][1] if prompts else (), messages, strict=False)):
+            if old == new:
+                shared[index] = old
+    return shared
 
 
 def _note_uncalled(remarks: Remarks, request: ModelRequest) -> None:
@@ -174,7 +184,7 @@ def _note_uncalled(remarks: Remarks, request: ModelRequest) -> None:
 
 def note_errors(ledger: Ledger, messages: Sequence[Message]) -> None:
     failed = {call_id for message in messages if message.is_error for call_id in message.answers}
-    for call in (call for message in messages for call in message.calls if call.id in failed):
+    for call in (call for message in messages for call in message.calls if call.id in failed) if failed else ():
         ledger.saw_error(call.id, ToolCall(tool=call.tool, args=jsonable(call.args)))
 
 

@@ -207,7 +207,7 @@ def message_of(message: BaseMessage) -> Message:
         written: list[Any] = [*message.invalid_tool_calls, *raw_calls, *_blocks(message)]
         unparsed = [item.get("call_id") or item.get("id") for item in written if isinstance(item, dict)]
         return Message("ai", message.content, _calls(message), unparsed=unparsed)
-    role = getattr(message, "role", message.type)
+    role = (vars(message) | (message.model_extra or {})).get("role", message.type)  # a getattr that misses is slow
     if isinstance(message, ToolMessage):
         return Message(role, message.content, answers=[message.tool_call_id], is_error=message.status == "error")
     return Message(role, message.content, answers=[block.get("tool_use_id") for block in _blocks(message)])

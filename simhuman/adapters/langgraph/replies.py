@@ -102,7 +102,7 @@ class Replies:
         if all(map(is_narration, requests)):
             return False
         for old in filter(None, map(as_message, self._last_messages)):
-            if (old.id, old.text) == (message.id, message.text):
+            if old.id == message.id and old.text == message.text:
                 return False
         events = self._scope.ledger.transcript.events[self._first_event :]
         acts = [event for event in events if isinstance(event, Answer | Decision | Run)]

@@ -151,9 +151,10 @@ class GraphSession(Session):
 
     def _history(self) -> list[Message]:
         held = self.state.get("messages") if isinstance(self.state, Mapping) else None
-        messages = [item for item in held if isinstance(item, BaseMessage)] if isinstance(held, list) else []
-        has_error = any(getattr(message, "status", None) == "error" for message in messages)
-        return list(map(message_of, messages)) if has_error else []
+        items = held if isinstance(held, list) else []
+        if not any(getattr(item, "type", None) == "tool" and getattr(item, "status", None) == "error" for item in items):
+            return []
+        return [message_of(item) for item in items if isinstance(item, BaseMessage)]
 
     def _pause(self, interrupt: Interrupt) -> Pause:
         return Pause(

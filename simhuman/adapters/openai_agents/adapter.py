@@ -143,7 +143,7 @@ class SdkSession(RunSession):
         """The result of a call that a guardrail refused counts as an error."""
         refusals = [item.output.behavior.get("message") for item in result.tool_input_guardrail_results]
         messages = messages_of(self._history)
-        return [replace(item, is_error=item.role == "tool" and item.content in refusals) for item in messages]
+        return [item._replace(is_error=item.role == "tool" and item.content in refusals) for item in messages]
 
     def _record_handoffs(self, items: Sequence[Any]) -> None:
         """A resumed run lists the items from before its pause again."""

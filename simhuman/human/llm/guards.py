@@ -283,8 +283,11 @@ def _spelled(text: str) -> Value:
 
 def invented(text: str, sources: Iterable[str], counts: Iterable[int] = ()) -> str | None:
     """The first value in the text that no source holds in any format. `counts` are further numbers that are known."""
+    said = values_in(_LIST_MARKER.sub("", text))
+    if not (said.dates or said.ids or said.others):
+        return None
     source = plain_digits(fold(" | ".join(sources)))
-    known, said = values_in(source), values_in(_LIST_MARKER.sub("", text))
+    known = values_in(source)
     # "A ticket" is 1 and "no bags" is 0.
     loose: set[object] = {0, 1, *counts, *(part for value in known.others for way in value.readings for part in way)}
     loose.update(int(digits) for code in known.ids for digits in re.findall(r"\d{1,99}", code))
