@@ -113,15 +113,12 @@ def _look_alikes(calls: list[tuple[_Call, Card]]) -> Iterator[tuple[_Call, _Call
     """Two calls with the same card, and an argument in which they differ."""
     for (first, ours), (second, theirs) in combinations(calls, 2):
         assert first.run is not None and second.run is not None
-        for name in first.call.args | second.call.args if ours.text == theirs.text else ():
+        # A run that does not show the argument, as a gated node's, gives no reason to doubt the call.
+        if ours.text != theirs.text or first.run.args == second.run.args:
+            continue
+        for name in first.call.args | second.call.args:
             is_left_out_on_purpose = ours.is_read_by_the_suite and name not in (first.request.args or {})
-            # A run that does not show the argument, as a gated node's, gives no reason to doubt the call.
-            has_effect = first.run.args != second.run.args
-            if (
-                has_effect
-                and not is_left_out_on_purpose
-                and _differ(first.call.args.get(name), second.call.args.get(name))
-            ):
+            if not is_left_out_on_purpose and _differ(first.call.args.get(name), second.call.args.get(name)):
                 yield first, second, name
 
 

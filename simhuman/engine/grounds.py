@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import zip_longest
 
 from simhuman._util.json_data import jsonable, leaves_of
 from simhuman._util.phrases import has_phrase
@@ -16,6 +17,7 @@ from simhuman.human.offline import taken_back
 from simhuman.human.persona import Persona, is_second_thought
 from simhuman.human.persona_wants import fact_named, with_facts
 from simhuman.human.wording import content_words, is_among
+from simhuman.protocol.model import Message
 from simhuman.record import Given, Grounds, WantedCall
 from simhuman.runtime.scope import Place, at
 from simhuman.transcript import Answer, Args, Event, Request, Run, Transcript, UserMessage
@@ -113,16 +115,18 @@ def _given(played: Outcome) -> Iterator[Given]:
     yield Given(-1, "system", repr([target.config, target.context, *specs]))
     positions = {id(event): position for position, event in enumerate(played.transcript.events)}
     seen = {text for texts in models.texts.values() for text in texts}
-    read: set[int] = set()
+    before: Sequence[Message] = ()
     for number, (output, messages) in enumerate(models.prompts):
-        for message in [item for item in messages if id(item) not in read] if id(output) in positions else ():
-            read.add(id(message))
+        if id(output) not in positions:
+            continue
+        for message in [new for old, new in zip_longest(before, messages) if new and new is not old]:
             if message.role == "ai" and number > 0:
                 continue  # in the first prompt, it is from a saved start
             parts = leaves_of(jsonable([message.content, [call.args for call in message.calls]]))
             if (text := "\n".join(map(str, parts))) not in seen:
                 seen.add(text)
                 yield Given(positions[id(output)], message.role, text)
+        before = messages
 
 
 def _rulings(played: Outcome, grounds: Grounds, models: ConversationModels) -> Iterator[tuple[int, str | None]]:

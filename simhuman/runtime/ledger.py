@@ -45,7 +45,7 @@ class _Entry:
 
     @property
     def is_open(self) -> bool:
-        return self.is_yes and self.run is None and not self.withdrawn
+        return self.run is None and not self.withdrawn and self.is_yes
 
     @property
     def args(self) -> Args | None:

@@ -148,8 +148,8 @@ def _enter_gated(where: Place, scope: Scope, received: Received, traits: Traits)
     if traits.wrapper:
         scope.remarks.say(remark("pausing-wrapper", tool=name))
         return guarded_runs.wrapper(where, scope, name)
-    is_gated_outside = any(item.tool == name and not item.in_tool for item in scope.ledger.transcript.requests)
-    if traits.pauses and name not in scope.target.stubs and not is_gated_outside:
+    may_gate_itself = traits.pauses and name not in scope.target.stubs
+    if may_gate_itself and not any(item.tool == name and not item.in_tool for item in scope.ledger.transcript.requests):
         return _unobserved(scope, tool, received, effect)
     run = record_gated(scope, name, received)
     return _running(where, scope, run) if run.outcome == "live" else stubbed(scope, name, tool, received, run)
@@ -284,8 +284,12 @@ def _successor(life: Lifetime, names: list[str], received: Received) -> Scope | 
 
 
 def _approved_args(transcript: Transcript, run: Run) -> Args:
-    edits = (item.args for item in transcript.decisions if item.request_id == run.request_id and item.kind == "edit")
-    return next(edits, None) or next(item.args for item in transcript.requests if item.id == run.request_id) or {}
+    for event in reversed(transcript.events):
+        if event.type == "decision" and event.request_id == run.request_id and event.kind == "edit" and event.args:
+            return event.args
+        if event.type == "request" and event.id == run.request_id:
+            return event.args or {}
+    return {}
 
 
 def _blocked(life: Lifetime, name: str, body: Tool, received: Received) -> Instead:
