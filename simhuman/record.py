@@ -195,6 +195,8 @@ class AgentMap:
     never_offered: Sequence[str] = ()
     """The user's own unlisted tools that no model was offered. Of these, the `unused` have a body."""
     unused: Sequence[str] = ()
+    refused: Sequence[str] = ()
+    """The tools that a model was offered, and that never ran."""
     bodiless: Sequence[str] = ()
     """Offered and not gated, but with no body that could be stubbed."""
     in_stubs: Sequence[str] = ()

@@ -159,7 +159,10 @@ class Search:
         bodiless, in_stubs = self._explorer.unobservable, sorted(agent.target.stubs.keys() - gates.keys())
         known = {*offered, *(name for _, name in self._visits.called), *gates, *in_stubs}
         never_offered = sorted(name for name in tools.latest.tools.keys() - known if not tools.is_from_a_library(name))
-        never_ran = {*never_offered, *in_stubs, *gates, *self._stubbed} & tools.latest.tools.keys()
+        ran = {run.tool for record in self._record.records for run in record.transcript.runs}
+        held = (tool for name, tool in tools.latest.tools.items() if name in offered and not tool.is_a_handoff)
+        refused = sorted({tool.name for tool in held} - {*ran, *gates, *in_stubs, *self._stubbed})
+        never_ran = {*never_offered, *refused, *in_stubs, *gates, *self._stubbed} & tools.latest.tools.keys()
         finder = agent.gate_finder  # each new one walks the agent again
         # A gated name that a model was offered is no typo, though no tool of that name was found.
         unknown = [
@@ -174,6 +177,7 @@ class Search:
             tools=sorted({*tools.names, *agent.effects}),
             offered=sorted(offered),
             never_offered=never_offered,
+            refused=refused,
             unused=[name for name in never_offered if not tools.is_bodiless(name)],
             bodiless=sorted(bodiless - gates.keys()),
             in_stubs=in_stubs,
@@ -219,7 +223,8 @@ class Search:
                 self._explorer, self._player.pools, awkward=self._entry.awkward, conditions=self._conditions.working
             )
             self._since_news = 0
-            drawn = deque(generator.draw(examples or _MOST_EXAMPLES, self._options.seed))
+            scripts = generator.draw(examples or _MOST_EXAMPLES, self._options.seed)
+            drawn = deque(scripts if examples else filter(self._explorer.is_unplayed, scripts))
             while drawn and (examples is not None or self._since_news < _QUIET_STRETCH):
                 yield from self._hold(drawn.popleft(), self._play, lambda: drawn)
         self._workers.close()
