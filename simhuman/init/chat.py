@@ -180,7 +180,9 @@ def chat(subject: Subject, folder: Path) -> tuple[Result, Path | None]:
     developer = Developer(plan.target)
     job = Job(plan, Scenario("chat", say="hi"), None)
     with patched(), Agent(plan.target, cancelled) as loaded, World(plan.target.world, None) as world:
-        played = attempts.play(loaded.with_no_live_gate(), lambda: (developer.begin(), Models()), world, at_console=True)
+        played = attempts.play(
+            loaded.with_no_live_gate(), lambda: (developer.begin(), Models()), world, at_console=True
+        )
         models = ConversationModels(RunModels(Options(), cancelled.set), job, 1)
         played.grounds = grounds_of(played, Persona(name="Developer", goal="Chat."), models)
         played.check()

@@ -131,7 +131,7 @@ def stray_results_in(request: ModelRequest) -> list[StrayResult]:
     """The results in a prompt that have no call before them, and each second result of one call."""
     strays: list[StrayResult] = []
     tools: dict[str | None, str | None] = {}
-    answered: dict[str | None, bool] = {}
+    answered: dict[str, bool] = {}
     for message in request.messages:
         for call_id in filter(None, message.answers):
             if call_id in answered:
@@ -141,7 +141,7 @@ def stray_results_in(request: ModelRequest) -> list[StrayResult]:
             elif not request.continues:
                 strays.append(StrayResult())
         if message.calls or message.unparsed:
-            for call_id, tool in (dict.fromkeys(message.unparsed) | {c.id: c.tool for c in message.calls}).items():
-                tools[call_id] = tool
-                answered.pop(call_id, None)  # ids may be reused
+            tools |= (made := dict.fromkeys(message.unparsed) | {call.id: call.tool for call in message.calls})
+            for reused in answered.keys() & made.keys():
+                del answered[reused]
     return strays

@@ -223,7 +223,7 @@ def _done_at_once(work: Callable[[], Any]) -> Future[Any]:
 def _following_tasks(create_task: Callable[..., asyncio.Task[Any]]) -> Callable[..., asyncio.Task[Any]]:
     @wraps(create_task)
     def follow(loop: asyncio.AbstractEventLoop, coro: Any, **kwargs: Any) -> asyncio.Task[Any]:
-        if (found := _starting_place()) is None:
+        if (found := _starting_place()) is None or any(adapter.is_bookkeeping(coro) for adapter in in_use):
             return create_task(loop, coro, **kwargs)
         with hooks.under(guard := hooks.passed_on()):
             task = create_task(loop, coro, **kwargs)

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial, wraps
-from types import MethodType
+from types import CoroutineType, MethodType
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackManager
@@ -53,6 +53,7 @@ _DEAD_ENDS = (BaseLanguageModel, BaseMessage, BaseChannel, BaseCheckpointSaver, 
 _INJECTED = (Runtime, BaseStore, BaseCallbackManager, BaseRunManager)
 _RUNS = frozenset({"invoke", "ainvoke", "stream", "astream", "batch", "abatch", "astream_events"})
 _SYNC_HALVES = ("_run", "_generate", "_get_relevant_documents", "invoke", "wrap_model_call", "wrap_tool_call")
+_ASYNC_SAVES = ("InMemorySaver.aput_writes", "AsyncPregelLoop._checkpointer_put_after_previous")
 _PREBUILT = ("agent", "react_agent", "deep_agent", "supervisor", "swarm")
 
 
@@ -162,6 +163,8 @@ class LangGraph(Adapter[Scope]):
         return [(JsonPlusSerializer, "loads_typed"), (BaseTool, "_parse_input")]
 
     def is_bookkeeping(self, job: Any) -> bool:
+        if type(job) is CoroutineType:
+            return job.__qualname__ in _ASYNC_SAVES
         # It comes wrapped in two contexts: partial(context.run, context.run, method, ...).
         method = job.args[1] if type(job) is partial and len(job.args) > 1 else None
         owner = type(method.__self__) if type(method) is MethodType else None

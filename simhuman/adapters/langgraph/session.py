@@ -152,7 +152,9 @@ class GraphSession(Session):
     def _history(self) -> list[Message]:
         held = self.state.get("messages") if isinstance(self.state, Mapping) else None
         items = held if isinstance(held, list) else []
-        if not any(getattr(item, "type", None) == "tool" and getattr(item, "status", None) == "error" for item in items):
+        if not any(
+            getattr(item, "type", None) == "tool" and getattr(item, "status", None) == "error" for item in items
+        ):
             return []
         return [message_of(item) for item in items if isinstance(item, BaseMessage)]
 

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import replace
 from functools import partial, wraps
 from inspect import iscoroutine
 from typing import Any, ClassVar, get_args, get_origin
