@@ -301,7 +301,7 @@ class Adapter(Protocol[ScopeT]):
         return ()
 
     def is_bookkeeping(self, job: Any) -> bool:
-        """Whether the function that a pool is given, or the coroutine of a task, only saves the framework's own state."""
+        """Whether a pool's function or a task's coroutine only saves the framework's own state."""
         return False
 
     def thread_context(self, pool: object) -> AbstractContextManager[Any]:
