@@ -44,10 +44,11 @@ class RunsSeen:
 
     def add(self, transcript: Transcript) -> None:
         served = {run.request_id for run in transcript.runs}
+        shown = {request.id: request.args for request in transcript.requests}
         for decision in transcript.decisions:
             if decision.is_yes and decision.request_id in served:
                 self.kinds.add((decision.tool, decision.kind))
-                self.calls.add((decision.tool, repr(_approved_args(transcript, decision))))
+                self.calls.add((decision.tool, repr(decision.args or shown[decision.request_id])))
 
     def show_a_refusal(self, decision: Decision, args: Args | None) -> bool:
         """Whether they show that this call was turned down for itself, and not for a yes that went unrecognised."""

@@ -5,6 +5,7 @@ import inspect
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from kit import (
@@ -28,7 +29,7 @@ from langgraph.types import interrupt
 from pydantic import create_model
 from rigs import NO, YES, assert_failed, assert_passed, fired, outcomes, reviewed, runs, unreviewed
 
-from simhuman import Gate, Limits, Scenario, Suite
+from simhuman import Gate, Limits, Policy, Scenario, Suite, approve
 from simhuman.record import Stopped
 
 IMPATIENT = Limits(silence=0.3)
@@ -132,6 +133,36 @@ def test_a_node_that_wakes_later_is_blocked(wake, late):
     assert "blocked" in heard[0]
     assert_failed(result, "runaway")
     assert runs(result) == []
+
+
+def test_a_node_that_returns_later_does_not_carry_the_conversation_on(wake):
+    heard = []
+
+    def node(state):
+        heard.append(state["messages"][-1].text)
+        wake.wait()
+        return says("Done.")
+
+    scenario = Scenario("two turns", say=["one", "two"])
+    [result] = Suite(one_node(node), scenarios=[scenario], limits=IMPATIENT).run().results
+    wake.set()
+    assert wait_until_unpatched()
+    assert heard == ["one"]
+    assert [event.type for event in result.events] == ["user", "stop"]
+
+
+def test_a_slow_reviewer_is_not_a_silent_agent():
+    policy = Policy({"refund": lambda request: time.sleep(0.6) or approve()})
+    assert_passed(play(stock(scripted(REFUND, "Done.")), policy, limits=IMPATIENT))
+
+
+def test_a_factory_that_hangs_as_it_closes_changes_no_verdict(wake):
+    @contextmanager
+    def factory():
+        yield stock(scripted(REFUND, "Done."))
+        wake.wait()
+
+    assert_passed(play(factory, YES, limits=Limits(silence=1)))
 
 
 def test_a_late_call_is_reported_and_not_charged_to_the_next_conversation(wake):
