@@ -1,7 +1,6 @@
 """The pytest plugin. It loads in every project that has simhuman installed, so it imports nothing heavy."""
 
 import re
-from collections import defaultdict
 from collections.abc import Generator
 from contextlib import nullcontext
 from pathlib import Path
@@ -12,6 +11,8 @@ import pytest
 from simhuman._util.imports import holds_suite, legible_text
 from simhuman._util.secrets import watch_dotenv
 from simhuman._util.user_code import exits_refused
+from simhuman.pytest_results import FORMATS, FOUND, POSITION, Results, nothing_found
+from simhuman.pytest_shards import CHANNEL, PIECES, Board, Pieces
 
 if TYPE_CHECKING:
     from simhuman.pytest_support import Simulator
@@ -29,11 +30,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--simhuman-playback", metavar="DIR", help="answer model calls from a recording")
     group.addoption("--simhuman-record-missing", metavar="DIR", help="play back, and record what is missing")
     group.addoption("--simhuman-strict", action="store_true", help="make each of simhuman's warnings a violation")
+    group.addoption("--simhuman-jobs", metavar="N", type=int, help="processes for each search")
+    for name in FORMATS:
+        group.addoption(f"--simhuman-{name}", metavar="FILE", type=Path, help=f"write simhuman's {name} report")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(SuiteCoverage(), "simhuman-coverage")
+        config.pluginmanager.register(Results(config), "simhuman-results")
+        config.pluginmanager.register(Board(), "simhuman-shards")
+    elif (channel := config.workerinput.pop(CHANNEL, None)) is not None:
+        config.stash[PIECES] = Pieces(channel)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -57,11 +65,25 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, A
         return (yield)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """Shards are added once the tests have been selected, so they run if and only if their crowd does."""
+    if PIECES in session.config.stash:
+        crowds = [item for item in session.items if hasattr(item, "simhuman_shard")]
+        workers = session.config.workerinput["workercount"]  # type: ignore[attr-defined]
+        # They come last, for the workers that have nothing else to do. One is spare: it may fall to the crowd's own.
+        shards = (item.simhuman_shard(number + 1) for number in range(workers if workers > 1 else 0) for item in crowds)
+        session.items += filter(None, shards)
+    for position, item in enumerate(session.items):
+        item.stash[POSITION] = position
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
     report = yield
-    if call.when == "call" and (counts := getattr(item, "simhuman_counts", None)) is not None:
-        report.simhuman_counts = counts  # pytest-xdist carries a report's attributes to the controller
+    if FOUND in item.stash:
+        report.simhuman_found = item.stash[FOUND]  # pytest-xdist carries a report's attributes to the controller
+        item.stash[FOUND] = nothing_found(item)
     return report
 
 
@@ -71,39 +93,3 @@ def simulate(request: pytest.FixtureRequest) -> "Simulator":
     from simhuman.pytest_support import Simulator
 
     return Simulator(request)
-
-
-class SuiteCoverage:
-    """Adds up what each suite's tests reached, also across workers, to find the gates that none of them did."""
-
-    def __init__(self) -> None:
-        self._suites: dict[str, dict[str, Any]] = defaultdict(dict)
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if (counts := getattr(report, "simhuman_counts", None)) is not None:
-            self._suites[report.nodeid.partition("::")[0]][report.nodeid] = counts
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, Any]:
-        outcome = yield
-        for file, tests in list(self._suites.items()):
-            counts = list(tests.values())
-            if len(counts) == counts[0]["of"] and not any(count["is_explained"] for count in counts):
-                from simhuman.pytest_support import coverage_failure
-
-                _report(session, file, coverage_failure([gate for count in counts for gate in count["gates"]]))
-        return outcome
-
-
-def _report(session: pytest.Session, file: str, message: str | None) -> None:
-    """An unreached gate is a failed test of its own, so that the exit code and JUnit XML both show it."""
-    nodeid, location = f"{file}::gate coverage", (file, 0, "gate coverage")
-    if message is None:
-        last_failed = getattr(session.config.pluginmanager.get_plugin("lfplugin"), "lastfailed", {})
-        for stale in [key for key in last_failed if str(key) == nodeid]:
-            del last_failed[stale]
-        return
-    session.testscollected += 1
-    hook = session.config.hook
-    hook.pytest_runtest_logreport(report=pytest.TestReport(nodeid, location, {}, "failed", message, "call"))
-    hook.pytest_runtest_logreport(report=pytest.TestReport(nodeid, location, {}, "passed", None, "teardown"))

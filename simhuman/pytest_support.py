@@ -1,28 +1,35 @@
 """The parts of the pytest plugin that need the rest of simhuman: a suite's tests, and the `simulate` fixture."""
 
 import asyncio
+import hashlib
 import inspect
 import textwrap
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from simhuman.checks.coverage import add_up, unreached
+from simhuman.checks.coverage import unreached
 from simhuman.errors import UsageError, listed
+from simhuman.pytest_results import FOUND, nothing_found, wants_files
+from simhuman.pytest_shards import PIECES
 from simhuman.reports import figures, story
 from simhuman.reports.story import inert, printable, redacted, shortened, shown
-from simhuman.results import Doubt, GateCoverage, Report
-from simhuman.runner import Runner, explains_gaps
+from simhuman.results import Doubt, GateCoverage, Report, Result
+from simhuman.runner import Runner
+from simhuman.spec.crowd import Crowd
 from simhuman.spec.plan import Job, Options
-from simhuman.spec.scenarios import Scenario
+from simhuman.spec.scenarios import Fuzz, Scenario
 from simhuman.suite import Suite, load_plan
 from simhuman.transcript import Transcript
+
+if TYPE_CHECKING:
+    from simhuman.crowd.run import Hold
 
 _GATE_UNREACHED = "gate-unreached-by-scenarios"
 
@@ -32,8 +39,23 @@ class SimhumanWarning(UserWarning):
 
 
 def options_of(config: pytest.Config) -> Options:
-    names = ("model", "seed", "repeat", "record", "playback", "record_missing", "strict")
+    names = ("model", "seed", "repeat", "jobs", "record", "playback", "record_missing", "strict")
     return Options(**{name: config.getoption(f"simhuman_{name}") for name in names})
+
+
+def _hand_in(runner: Runner, report: Report, test: pytest.Item, *, scenarios: int = 0, is_own: bool = False) -> None:
+    """Keep a run's part of the whole report. A run that `is_own` has a suite of its own, and is not the file's."""
+    found, is_wanted = test.stash[FOUND], wants_files(test.config)
+    found["scenarios"] = scenarios
+    found["has_failed"] |= report.verdict != "passed"
+    if is_wanted or scenarios:
+        part = runner.part(with_gaps=is_wanted and not is_own)
+        [suite] = part.suites
+        suite.settings.ignore += ["coverage-not-judged"] * is_own  # its test has judged that
+        suite.settings.key = f"::{suite.settings!r}" if is_own else ""
+        if not is_wanted:  # the counts are enough to judge coverage
+            suite.results, suite.seconds = [], []
+        found["parts"].append(part.to_json())
 
 
 def conclude(report: Report, test: pytest.Item) -> None:
@@ -62,10 +84,9 @@ def _failure(report: Report) -> str:
     return inert(printable("\n\n".join(filter(None, blocks))))
 
 
-def coverage_failure(counts: list[dict[str, Any]]) -> str | None:
-    """What to say if a suite's tests, which gave these counts for their gates, left some gate unreached."""
-    gates = list(map(GateCoverage.model_validate, counts))
-    if not (doubts := _unreached_gates(add_up(gates, (gate.tool for gate in gates)))):
+def coverage_failure(joined: Report) -> str | None:
+    """What to say if a suite's scenarios left some gate unreached. Each test has told the other doubts itself."""
+    if not (doubts := [doubt for doubt in joined.doubts if doubt.id == _GATE_UNREACHED]):
         return None
     report = Report(verdict="inconclusive", results=[], reasons=[doubt.message for doubt in doubts], doubts=doubts)
     return f"INCONCLUSIVE  {_failure(redacted(report))}"
@@ -98,22 +119,62 @@ class SuiteFile(pytest.File):
 
 
 class Conversation(pytest.Item):
-    def __init__(self, *, job: Job, scenarios: int, **kwargs: Any) -> None:
+    """One job of a suite. Under pytest-xdist a crowd also gets shards, which hold some of its conversations for it."""
+
+    def __init__(self, *, job: Job, scenarios: int, shard_of: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._job, self._scenarios = job, scenarios
-        self.simhuman_counts: dict[str, Any] | None = None
+        self._job, self._scenarios, self._shard_of = job, scenarios, shard_of
+
+    def simhuman_shard(self, number: int) -> "Conversation | None":
+        if not isinstance(self._job.entry, Crowd) or self.get_closest_marker("xdist_group"):
+            return None
+        suffix = f"[shard {number}]"
+        names = {"name": self.name + suffix, "nodeid": self.nodeid + suffix, "shard_of": self.nodeid}
+        assert self.parent is not None
+        shard = Conversation.from_parent(self.parent, job=self._job, scenarios=0, **names)
+        shard.own_markers += [mark for mark in self.own_markers if mark.name != "xfail"]
+        return shard
 
     def runtest(self) -> None:
-        job = self._job
-        report = Runner([job.plan], options_of(self.config), jobs=[job]).run()
-        if job.scenario is not None:
-            gates = [gate.model_dump() for gate in report.gates]
-            is_explained = explains_gaps(report.results) or _GATE_UNREACHED in job.plan.target.ignore
-            self.simhuman_counts = {"of": self._scenarios, "gates": gates, "is_explained": is_explained}
+        job, self.stash[FOUND] = self._job, nothing_found(self)
+        options, share = options_of(self.config), self._share if PIECES in self.config.stash else None
+        if isinstance(job.entry, Fuzz) and options.jobs is None:
+            from simhuman.search.workers import share_of_cores  # a suite of scenarios needs none of it
+
+            jobs = (item._job for item in self.session.items if isinstance(item, Conversation))
+            options = replace(options, jobs=share_of_cores(sum(isinstance(other.entry, Fuzz) for other in jobs)))
+        report = (runner := Runner([job.plan], options, jobs=[job], share=share)).run()
+        _hand_in(runner, report, self, scenarios=0 if job.scenario is None else self._scenarios)
         conclude(report, self)
         if isinstance(job.entry, Scenario) and job.entry.known_failure:
             checks = sorted({violation.check for result in report.results for violation in result.violations})
             pytest.xfail(shown(f"{', '.join(job.entry.known_failure)} ({', '.join(checks)})"))
+
+    def _share(self, hold: "Hold", conversations: Sequence[tuple[Job, int]]) -> "Hold | None":
+        """Hold each conversation that no other worker has begun. Only the crowd's own test goes on to judge them."""
+        pieces = self.config.stash[PIECES]
+
+        def key_of(job: Job, repeat: int) -> str:
+            return hashlib.sha256(ascii((self._shard_of or self.nodeid, job.title, repeat)).encode()).hexdigest()
+
+        def hold_redacted(job: Job, repeat: int) -> Result | None:
+            """All are, so that a failure has the same words wherever it was held."""
+            result = hold(job, repeat)
+            return result and redacted(result)
+
+        def take(job: Job, repeat: int) -> Result | None:
+            text = pieces.take(key_of(job, repeat))
+            return Result.model_validate_json(text) if text else hold_redacted(job, repeat)
+
+        for conversation in conversations:
+            if pieces.claim(key := key_of(*conversation)):
+                text = None
+                try:
+                    result = hold_redacted(*conversation)
+                    text = result and result.model_dump_json()
+                finally:
+                    pieces.give(key, text)
+        return None if self._shard_of else take
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         return shown(str(excinfo.value)) if excinfo.errisinstance(UsageError) else super().repr_failure(excinfo, style)
@@ -131,18 +192,20 @@ class Simulator:
     def __init__(self, request: pytest.FixtureRequest) -> None:
         self._request = request
         self._conversations = 0
+        request.node.stash[FOUND] = nothing_found(request.node)
         self._worlds = ExitStack()  # the test's own assertions need them open
         request.addfinalizer(self._worlds.close)
 
     def __call__(self, agent: Any, **arguments: Any) -> Transcript:
         __tracebackhide__ = True
-        return self._transcript(self._runner(agent, arguments, None).run(), agent, arguments)
+        runner = self._runner(agent, arguments, None)
+        return self._transcript(runner, runner.run(), agent, arguments)
 
     async def arun(self, agent: Any, **arguments: Any) -> Transcript:
         """The same without blocking. An async agent runs on the test's own event loop."""
         __tracebackhide__ = True
-        report = await self._runner(agent, arguments, asyncio.get_running_loop()).arun()
-        return self._transcript(report, agent, arguments)
+        runner = self._runner(agent, arguments, asyncio.get_running_loop())
+        return self._transcript(runner, await runner.arun(), agent, arguments)
 
     def _runner(self, agent: Any, arguments: dict[str, Any], loop: asyncio.AbstractEventLoop | None) -> Runner:
         self._conversations += 1
@@ -159,7 +222,7 @@ class Simulator:
             [plan], replace(options_of(self._request.config), repeat=1), jobs=jobs, loop=loop, open_worlds=self._worlds
         )
 
-    def _transcript(self, report: Report, agent: Any, arguments: dict[str, Any]) -> Transcript:
+    def _transcript(self, runner: Runner, report: Report, agent: Any, arguments: dict[str, Any]) -> Transcript:
         __tracebackhide__ = True
         [result] = report.results
         result.rerun = None
@@ -170,5 +233,6 @@ class Simulator:
             report.verdict = result.verdict = "inconclusive"
             result.reasons += [doubt.message for doubt in doubts]
             result.doubts += doubts
+        _hand_in(runner, report, self._request.node, is_own=True)
         conclude(report, self._request.node)
         return result.transcript

@@ -2,149 +2,45 @@
 
 import asyncio
 import copy
-import json
 import queue
 import threading
 import time
 import traceback
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from shlex import join
+from typing import TYPE_CHECKING
 
 from simhuman._util import made_up
 from simhuman._util.imports import shown_path
 from simhuman._util.user_code import fewer_collections
 from simhuman.adapters.listing import own_checkpoints_read_by
-from simhuman.checks import CHECK_IDS
-from simhuman.checks.coverage import add_up, unreached
-from simhuman.checks.judge import sort_out, verdict_of
 from simhuman.engine import scenario
 from simhuman.engine.agent import Agent, World
 from simhuman.engine.gated_nodes import GatedNodes
 from simhuman.engine.models import ConversationModels, RunModels, check_recordable
-from simhuman.engine.outcome import check_id
 from simhuman.engine.tracing import Delivery
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
-from simhuman.findings import Remark, remark
-from simhuman.reports.rates import goals_of, pass_rate
-from simhuman.results import Report, Result, Violation, strongest
+from simhuman.findings import remark
+from simhuman.results import Report, Result
 from simhuman.runtime.threads import patched
 from simhuman.spec.crowd import Crowd
 from simhuman.spec.plan import Job, Options, Plan
 from simhuman.spec.scenarios import Case, Fuzz, Scenario
+from simhuman.summary import Part, SuitePart, suite_part, summarize
 from simhuman.transcript import Event
+
+if TYPE_CHECKING:
+    from simhuman.crowd.run import Share
 
 Task = tuple[Job, int]
 """A job, and the number of its repeat."""
 _SECONDS_TO_STOP = 2.0
-
-
-def summarize(
-    finished: Sequence[tuple[Job, Result]], *, is_whole: bool, errors: Sequence[str], said: Mapping[Plan, list[Remark]]
-) -> Report:
-    """Suite-wide coverage is judged only for a run that `is_whole`: neither filtered nor stopped.
-
-    `said` has the doubts and notes about each suite that belong to none of its results.
-    """
-    by_job: dict[Job, list[Result]] = defaultdict(list)
-    for job, result in finished:
-        by_job[job].append(result)
-    report = Report(verdict="passed", results=[result for _, result in finished])
-    for job, results in by_job.items():
-        if isinstance(job.entry, Scenario):
-            _weigh(report, job.plan, job.entry, results)
-    plans = dict.fromkeys([*(job.plan for job in by_job), *said])
-    for plan in plans:
-        own = {job: results for job, results in by_job.items() if job.plan is plan}
-        remarks = _cover(report, plan, own, is_whole=is_whole) if own else []
-        doubts, notes = sort_out([*remarks, *said.get(plan, ())], plan.target.ignore)
-        label = plan.label or (plan.flags or {}).get("agent")
-        prefix = f"{label}: " if label and len(plans) > 1 else ""
-        report.doubts += [doubt.model_copy(update={"message": prefix + doubt.message}) for doubt in doubts]
-        report.notes += [prefix + note for note in notes]
-    report.reasons = [*errors, *(doubt.message for doubt in report.doubts)]
-    verdicts = [result.counted_verdict for result in report.results]
-    report.verdict = strongest([*verdicts, verdict_of([], errors, report.doubts)])
-    report.goals = goals_of(goal for result in report.results for goal in result.goals)
-    report.tokens = dict(sum((Counter(result.tokens) for result in report.results), Counter[str]()))
-    return report
-
-
-def explains_gaps(results: Sequence[Result]) -> bool:
-    """A scenario that broke off, or that could not watch a tool, already says why a gate was not reached."""
-    runs = (run for result in results if not result.excused for run in result.transcript.runs)
-    is_blind = any(run.standing == "unobserved" for run in runs)
-    return is_blind or any(result.verdict == "error" for result in results)
-
-
-def _weigh(report: Report, plan: Plan, scenario: Scenario, results: list[Result]) -> None:
-    rate = pass_rate(results, scenario.pass_rate)
-    report.rates += [rate] if rate.runs > 1 else []
-    if scenario.known_failure:
-        _expect_failure(scenario.known_failure, {*CHECK_IDS, *map(check_id, plan.target.checks)}, results)
-    elif rate.rate >= scenario.pass_rate:
-        _excuse(results, {"expectation", "goal-missed"}, f"within the accepted pass rate of {scenario.pass_rate:.0%}")
-
-
-def _expect_failure(marks: list[str], ids: set[str], results: list[Result]) -> None:
-    """A known failure is strict: once the scenario passes, the mark has to go."""
-    reason, checks = ", ".join(marks), {mark if mark in ids else "expectation" for mark in marks}
-    if all(result.verdict == "passed" for result in results):
-        message = f"It is marked as a known failure ({reason}), but it passed. Remove known_failure=."
-        results[0].verdict = "failed"
-        results[0].violations.append(Violation(check="known-failure", message=message))
-    elif not any(violation.check == "known-failure" for violation in results[0].violations):
-        _excuse(results, checks, f"known failure: {reason}")
-        _say_how_to_excuse([item for result in results for item in result.violations], checks)
-
-
-def _say_how_to_excuse(violations: list[Violation], excused: set[str]) -> None:
-    broken = sorted({item.check for item in violations})
-    advice = (
-        f"Its known_failure excuses only {', '.join(sorted(excused))}, and any other check needs its id. "
-        f"To excuse this too, write known_failure={json.dumps(broken if len(broken) > 1 else ''.join(broken))}."
-    )
-    for item in violations:
-        if item.check not in excused and advice not in (item.hint or ""):  # a run may be summed up twice
-            item.hint = f"{item.hint or ''} {advice}".lstrip()
-
-
-def _excuse(results: list[Result], checks: set[str], why: str) -> None:
-    for result in results:
-        is_covered = all(item.check in checks for item in result.violations)
-        if result.violations and is_covered and not result.has_error:
-            result.excused = why
-
-
-def _cover(report: Report, plan: Plan, by_job: dict[Job, list[Result]], *, is_whole: bool) -> list[Remark]:
-    """Add up a suite's gates over its scenarios. Searches and saved cases earn nothing for the scenarios."""
-    remarks = [] if plan.target.gates else [remark("no-gate", "learned" if plan.is_learned else None)]
-    remarks += _what_ran([result for results in by_job.values() for result in results], plan)
-    played = [result for job, results in by_job.items() if job.scenario is not None for result in results]
-    if not played:
-        return remarks
-    gates = add_up((gate for result in played for gate in result.gates), plan.target.gates, plan.label)
-    report.gates += gates
-    if (gaps := unreached(gates)) and not is_whole:
-        return [*remarks, remark("coverage-not-judged")]
-    return remarks if explains_gaps(played) else remarks + gaps
-
-
-def _what_ran(results: list[Result], plan: Plan) -> list[Remark]:
-    notes = []
-    unasked = sorted({tool for result in results for tool in result.unasked} - set(plan.target.gates))
-    if not set(unasked) <= set(plan.unasked):
-        names = ", ".join(f"{tool} (safe)" if tool in plan.target.safe else tool for tool in unasked)
-        notes.append(remark("ran-unasked", tools=names))
-    for tool in sorted({tool for result in results for tool in result.hosts}):
-        hosts = sorted({host for result in results for host in result.hosts.get(tool, ())})
-        notes.append(remark("hosts-reached", tool=tool, hosts=", ".join(hosts)))
-    return notes
 
 
 class Runner:
@@ -152,6 +48,7 @@ class Runner:
 
     `on_finding` hears of each finding of a search before that, as soon as it is shrunk. `on_event` hears of each
     event, with a name for its conversation. With `open_worlds`, the caller closes the scenarios' worlds.
+    With `share`, other processes hold some of a crowd's conversations.
     """
 
     def __init__(
@@ -165,8 +62,9 @@ class Runner:
         on_finding: Callable[[Result], None] = lambda result: None,
         on_event: Callable[[str, Event], None] | None = None,
         open_worlds: ExitStack | None = None,
+        share: "Share | None" = None,
     ) -> None:
-        self._on_event, self._open_worlds = on_event, open_worlds
+        self._on_event, self._open_worlds, self._share = on_event, open_worlds, share
         self._options, self._loop, self._on_result = options, loop, on_result
         self._on_finding, self._has_exited_first = on_finding, False
         self._news = queue.SimpleQueue[Callable[[], None] | None]()
@@ -223,7 +121,14 @@ class Runner:
         return self._delivery.is_stuck or any(worker.is_alive() for worker in self._workers)
 
     def report(self) -> Report:
-        finished = [(task[0], result) for task in self.tasks for result in self._results_of(task)]
+        is_whole = not self._is_filtered and len(self._finished) == len(self.tasks)
+        part = self.part(with_gaps=is_whole)
+        report = summarize([part], whole=[suite.settings.key for suite in part.suites if is_whole])
+        report.seed, report.seconds = self._options.seed, time.perf_counter() - self._started
+        return report
+
+    def part(self, *, with_gaps: bool) -> Part:
+        """What this run adds to a report. It takes time to look for the gaps: untried nodes and unused recordings."""
         run_models, unfinished = self._models, len(self.tasks) - len(self._finished)
         errors = []
         if run_models.is_over_budget:
@@ -233,24 +138,26 @@ class Runner:
             errors.append(f"The run needed more model calls than its --max-calls of {self._options.max_calls:,}.")
         if unfinished and not self._has_exited_first:
             errors.append(f"The run was stopped with {unfinished} of its {len(self.tasks)} entries unfinished.")
-        is_whole = not self._is_filtered and not unfinished
-        said = {plan: _after_the_run(agent, is_whole=is_whole) for plan, agent in self._agents.items()}
-        report = summarize(finished, is_whole=is_whole, errors=errors, said=said)
         notes = [remark("offline-persona")] if run_models.has_offline_persona else []
         notes += self._delivery.remarks
-        if names := made_up.given():
-            notes.append(remark("placeholders-given", names=", ".join(names)))
         if unfinished and self._has_exited_first:
             notes.append(remark("stopped-early", unfinished=unfinished, entries=len(self.tasks)))
-        if is_whole and all(result.verdict != "error" for _, result in finished):
-            notes += run_models.unused_recordings(self._scenarios)
-        report.notes[:0] = sort_out(notes, {name for plan in self._agents for name in plan.target.ignore})[1]
-        report.tokens = dict(Counter(report.tokens) | run_models.spent)  # unfinished conversations cost tokens too
-        report.assumptions = [
-            line for plan in dict.fromkeys(job.plan for job in self._jobs) for line in plan.assumptions
-        ]
-        report.seed, report.seconds = self._options.seed, time.perf_counter() - self._started
-        return report
+        plans = dict.fromkeys(job.plan for job in self._jobs)
+        suites = [self._suite_part(str(number), plan, with_gaps=with_gaps) for number, plan in enumerate(plans)]
+        if with_gaps and self._scenarios:
+            suites[0].unused = run_models.unused_recordings(self._scenarios)
+        return Part(suites=suites, errors=errors, notes=notes, placeholders=made_up.given(), spent=run_models.spent)
+
+    def _suite_part(self, key: str, plan: Plan, *, with_gaps: bool) -> SuitePart:
+        by_job: dict[Job, list[Result]] = defaultdict(list)
+        for task in (task for task in self.tasks if task[0].plan is plan):
+            by_job[task[0]] += self._results_of(task)
+        part = suite_part(key, plan, by_job)
+        if (agent := self._agents.get(plan)) is not None:
+            part.said = [*agent.late_calls, *agent.leftovers()]
+            if with_gaps and agent.scenario_visits.ran:
+                part.untried = GatedNodes(agent, agent.scenario_visits).notes("the scenarios")
+        return part
 
     def _results_of(self, task: Task) -> list[Result]:
         """A search that was stopped still tells what it had found."""
@@ -270,7 +177,8 @@ class Runner:
             if job.scenario is not None:
                 self._variants[job] = self._agents[job.plan].within(job.scenario.surroundings)
             if isinstance(job.entry, Crowd):
-                self._variants[job] = self._variants[job].with_no_live_gate("trait-not-played")  # not all can show
+                # Not all traits can show, and what excuses one user's goal says nothing of the crowd.
+                self._variants[job] = self._variants[job].with_no_live_gate("trait-not-played", "goal-excused")
             if job.scenario is None or self._options.played_from is not None:
                 self._agents[job.plan].require_local()
             if job.start is not None:
@@ -368,8 +276,8 @@ class Runner:
             from simhuman.crowd.run import CrowdRun  # it loads Hypothesis
 
             crowd = CrowdRun(job.plan, entry, self._options, partial(self._for_a_crowd, self._variants[job]))
-            self._found_so_far[job, repeat] = crowd.results
-            return crowd.run()
+            self._found_so_far[job, repeat] = crowd.summary.results
+            return crowd.run(self._share)
         agent = self._watched(self._agents[job.plan], job, repeat)
         from simhuman.search import cases, search  # a suite of scenarios needs none of it
 
@@ -397,13 +305,6 @@ class Runner:
         if isinstance(job.entry, Fuzz):
             return join(["simhuman", "fuzz", job.plan.label, *self._options.search_flags()])
         return join(["simhuman", "run", job.plan.label, "-k", job.title, *self._options.flags()])
-
-
-def _after_the_run(agent: Agent, *, is_whole: bool) -> list[Remark]:
-    remarks = [*agent.late_calls, *agent.leftovers()]
-    if agent.scenario_visits.ran and is_whole:
-        remarks += GatedNodes(agent, agent.scenario_visits).notes("the scenarios")
-    return remarks
 
 
 def _selected(jobs: Sequence[Job], keyword: str) -> list[Job]:

@@ -117,7 +117,8 @@ def run(
     html: Html = None,
 ) -> None:
     """Run suites."""
-    from simhuman.cli.execution import Outputs, execute
+    from simhuman.cli.execution import execute
+    from simhuman.reports.outputs import Outputs
     from simhuman.spec.plan import Options
     from simhuman.suite import load_plan
 
@@ -198,7 +199,8 @@ def fuzz(
     html: Html = None,
 ) -> None:
     """Search for a way past a gate, or a lost answer. Needs no API key."""
-    from simhuman.cli.execution import Outputs, SearchFlags, execute, plans_to_fuzz
+    from simhuman.cli.execution import SearchFlags, execute, plans_to_fuzz
+    from simhuman.reports.outputs import Outputs
     from simhuman.spec.plan import Options
 
     given = {"gated": gated, "safe": safe, "input": input, "reply": reply, "ignore": ignore}
@@ -226,7 +228,8 @@ def replay(
     html: Html = None,
 ) -> None:
     """Rerun a saved case."""
-    from simhuman.cli.execution import Outputs, execute, plans_to_replay
+    from simhuman.cli.execution import execute, plans_to_replay
+    from simhuman.reports.outputs import Outputs
     from simhuman.spec.plan import Options
 
     options = Options(seed=seed, trace=trace, strict=strict)

@@ -11,13 +11,12 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import combinations
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
 from pydantic import ValidationError
 
-from simhuman._util.files import REPORT, check_writable, python_files, write_atomically, write_json
+from simhuman._util.files import python_files
 from simhuman._util.imports import find_suite_files, holds_suite, load_object
 from simhuman._util.phrases import counted
 from simhuman._util.redaction import REDACTED, redactor, remember_secret
@@ -32,10 +31,10 @@ from simhuman.human.llm.models import chat_model
 from simhuman.human.persona import Persona, library_names, load_persona
 from simhuman.learn.trials import Learned
 from simhuman.record import Stopped
-from simhuman.reports import ci, html
+from simhuman.reports.outputs import Outputs
 from simhuman.reports.story import inert, one_line, printable, redacted, shown
 from simhuman.reports.terminal import Terminal
-from simhuman.results import EXIT_CODES, Report
+from simhuman.results import EXIT_CODES
 from simhuman.runner import Runner
 from simhuman.runtime import debugger
 from simhuman.runtime.scope import Place, place
@@ -46,48 +45,8 @@ from simhuman.spec.scenarios import Case, Fuzz
 from simhuman.spec.target import Gate, OutsideMode, Target, outside_from
 from simhuman.suite import Suite, load_plan
 
-_RENDERERS: dict[str, Callable[[Report], str]] = {
-    "--json": lambda report: report.model_dump_json(indent=2) + "\n",
-    "--junit": ci.junit_xml,
-    "--html": html.render,
-}
 _LONGEST_OUTPUT = 20_000
 _KEY_NAME = re.compile(r"(?i)(?:(?:api|access|secret|private)[-_]?key|[-_]token)$")
-
-
-class Outputs:
-    """Where the report files go. The paths are checked before the run, so that no result is lost to a typo."""
-
-    def __init__(self, json: Path | None, junit: Path | None, html: Path | None) -> None:
-        given = {flag: path for flag, path in zip(_RENDERERS, (json, junit, html), strict=True) if path is not None}
-        for flag, path in given.items():
-            check_writable(path, f"{flag} {path}", REPORT)
-        # Absolute, since the agent may change the working directory.
-        self._paths = {flag: path.absolute() for flag, path in given.items()}
-        if summary := os.environ.get(ci.JOB_SUMMARY):
-            given[ci.JOB_SUMMARY] = Path(summary)
-        for (flag, path), (other_flag, other) in combinations(given.items(), 2):
-            if clash := _clash(path, other):
-                raise UsageError(f"{flag} {path} and {other_flag} {other} {clash}. Give each report its own file.")
-
-    def write(self, report: Report) -> list[str]:
-        """Write every file that can be written, and return what went wrong with the others."""
-        failures = []
-        for flag, path in self._paths.items():
-            write = write_json if flag == "--json" else write_atomically
-            try:
-                write(path, _RENDERERS[flag](report), REPORT)
-            except UsageError as error:
-                failures.append(f"{flag} {error}")
-        ci.add_to_job_summary(lambda: ci.job_summary(report))
-        return failures
-
-
-def _clash(path: Path, other: Path) -> str | None:
-    first, second = Path(os.path.realpath(path)), Path(os.path.realpath(other))
-    if first == second or (os.path.exists(path) and os.path.exists(other) and path.samefile(other)):
-        return "are the same file"
-    return "need one path as a file and as a folder" if first in second.parents or second in first.parents else None
 
 
 class _Screen(io.BufferedIOBase):

@@ -22,6 +22,8 @@ class Group:
     plainest: User
     failures: int = 0
     tries: int = 0
+    is_shrunk: bool = True
+    """False if the run was stopped first."""
 
 
 def groups(failed: Sequence[User], everyone: Sequence[User], fails: Fails) -> Iterator[Group]:

@@ -37,10 +37,15 @@ class GatedNodes:
         """For a search: a doubt about each node that was not tried, or a note if the suite has left it out."""
         return [self._remark_on(key, self._describe(key, tool)) for key, tool in self._missed()]
 
-    def notes(self, where: str) -> list[Remark]:
-        """For scenarios and saved cases, which need not go everywhere."""
-        missed = (self._describe(key, tool) for key, tool in self._missed() if not self._saw_in_graph(key, tool))
-        return [remark("node-not-tried", where=where, what=what) for what in missed]
+    def notes(self, where: str) -> dict[str, Remark]:
+        """For scenarios and saved cases, which need not go everywhere. Each is under the names of its node and tool."""
+        return {
+            f"{self.label(key)} {tool}": remark(
+                "node-not-tried", where=where, what=self._describe(key, tool), has_run=key in self._visits.ran
+            )
+            for key, tool in self._missed()
+            if not self._saw_in_graph(key, tool)
+        }
 
     def _missed(self) -> list[tuple[NodeKey, str]]:
         """A graph that was never entered is told once, by its tool node."""

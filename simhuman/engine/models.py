@@ -17,7 +17,6 @@ from simhuman._util.files import RECORDING, check_writable, python_files
 from simhuman._util.imports import shown_path
 from simhuman._util.secrets import MARK
 from simhuman.errors import HarnessError, SimulatorError, UsageError
-from simhuman.findings import Remark, remark
 from simhuman.human.llm.ask import ADDRESS_NOTE, is_own_call
 from simhuman.human.llm.judge import Criterion
 from simhuman.human.llm.models import chat_model, name_of
@@ -103,8 +102,8 @@ class RunModels:
             if self.is_over_budget:
                 self._stop()
 
-    def unused_recordings(self, jobs: Sequence[Job]) -> list[Remark]:
-        """A note on the files that no scenario of these suites has, and on those whose suite is gone."""
+    def unused_recordings(self, jobs: Sequence[Job]) -> list[str]:
+        """The files that no scenario of these suites has, and those whose suite is gone."""
         if (folder := self.options.played_from) is None or not jobs:
             return []
         used = self.recordings_used | {folder / recording_path(job) for job in jobs}
@@ -116,8 +115,7 @@ class RunModels:
             is_ours = any(item.parent == path.parent for item in used)
             return first not in used and (is_ours or (others is not None and path.parent.name not in others))
 
-        unused = ", ".join(shown_path(path) for path in sorted(folder.glob("*/*.json")) if is_unused(path))
-        return [remark("recordings-unused", paths=unused)] if unused else []
+        return [shown_path(path) for path in folder.glob("*/*.json") if is_unused(path)]
 
 
 class _Move(BaseModel):

@@ -87,7 +87,7 @@ def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
         played.violations = [with_cause(violation, played.transcript) for violation in played.violations]
     if not played.violations and not played.errors and not isinstance(played.ending, Blocked):
         played.say(*why_stale(saved, played, player.pools))
-    played.say(*GatedNodes(agent, played.remarks.visits).notes("a saved case"))
+    played.say(*GatedNodes(agent, played.remarks.visits).notes("a saved case").values())
     return played.result(entry.name, kind="case", case=shown_path(entry.path))
 
 

@@ -44,7 +44,7 @@ class Workers(Generic[T]):
 
     def __init__(self, player: Player, options: Options, knowledge: Callable[[], object]) -> None:
         self._agent, self._knowledge = player.agent, knowledge
-        self._most = (options.jobs or _cores()) if _may_play_apart(player, options) else 1
+        self._most = (options.jobs or share_of_cores()) if _may_play_apart(player, options) else 1
         self._given: deque[tuple[Script, Fork]] = deque()
         """The scripts that the workers have, in the search's order."""
         self._results: dict[Fork, deque[T | None]] = {}
@@ -117,10 +117,11 @@ class Workers(Generic[T]):
         return self._seconds / max(self._played, 1)
 
 
-def _cores() -> int:
-    """Under pytest-xdist, this worker's share of them."""
+def share_of_cores(searches: int | None = None) -> int:
+    """Under pytest-xdist, each worker may be in a search of its own, unless the run has fewer `searches`."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
-    return max(cores // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT") or 1), 1)
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT") or 1)
+    return max(cores // min(workers, searches or workers), 1)
 
 
 def _may_play_apart(player: Player, options: Options) -> bool:

@@ -21,6 +21,8 @@ from simhuman.crowd.shrinking import groups
 from simhuman.crowd.users import Population, User, Variation, persona_of
 from simhuman.human.persona import load_persona
 from simhuman.reports import html, story
+from simhuman.runner import Runner
+from simhuman.spec.plan import Options
 
 COLOURS = ["green", "purple", "yellow"]
 WANTS = [{"order": {"colour": "$colour", "size": "$size"}}]
@@ -175,6 +177,26 @@ def test_a_model_words_the_answers_and_the_harness_plays_the_trait():
         mock.requests.clear()
         report = suite.run(max_calls=9, concurrency=3)
         assert len(mock.requests) <= 9 and report.verdict != "passed" and "--max-calls" in report.reasons[0]
+
+
+def test_a_stopped_crowd_does_not_read_as_passed():
+    asked = []
+
+    def stop_at_the_third(said):
+        asked.append(said)
+        if len(asked) == 3:
+            runner.cancel()
+
+    plan = Suite(shop(is_unlucky=stop_at_the_third), gated=["order"], scenarios=[Crowd(persona=BEA, users=9)]).plan
+    [result] = (runner := Runner([plan], Options())).run().results
+    assert result.verdict == "error" and re.fullmatch(
+        r"The crowd was stopped after \d of its 9 users.", *result.reasons
+    )
+
+
+def test_what_excuses_one_user_is_no_note_on_the_crowd():
+    [result] = run(shop(), Crowd(persona=BEA, users=2, traits=[])).results
+    assert result.crowd.goals.excused and not any("is not counted" in note for note in result.notes)
 
 
 def test_the_reports_and_their_comparison():

@@ -4,7 +4,7 @@ import pytest
 
 from simhuman import Fuzz, Scenario, Suite
 from simhuman.results import GateCoverage, Result, Violation
-from simhuman.runner import summarize
+from simhuman.summary import Part, suite_part, summarize
 from simhuman.transcript import Run
 
 REACHED = [GateCoverage(tool="pay", reached=1)]
@@ -23,9 +23,17 @@ def result(*checks, verdict=None, gates=REACHED, **fields):
     return Result(name="test", verdict=verdict, violations=violations, gates=gates, **fields)
 
 
+def joined(finished, is_whole=True, errors=()):
+    """Each job is a part of its own, as under pytest."""
+    by_job = {job: [item for other, item in finished if other is job] for job, _ in finished}
+    suites = [suite_part(str(id(job.plan)), job.plan, {job: results}) for job, results in by_job.items()]
+    parts = [Part(errors=errors), *(Part(suites=[suite]) for suite in suites)]
+    return summarize(parts, whole=[suite.settings.key for suite in suites if is_whole])
+
+
 def summary(*results, is_whole=True, errors=(), **scenario):
     [job] = plan(Scenario("test", say="Go.", **scenario)).jobs()
-    return summarize([(job, item) for item in results], is_whole=is_whole, errors=errors, said={})
+    return joined([(job, item) for item in results], is_whole=is_whole, errors=errors)
 
 
 def test_an_error_of_the_run_and_the_tokens_and_gates_of_all_results_count():
@@ -90,14 +98,14 @@ def test_neither_a_search_nor_another_suite_reaches_a_gate_for_a_scenario(tmp_pa
     scenario, search = plan(Scenario("test", say="Go."), Fuzz(), file=tmp_path / "a.py").jobs()
     [other] = plan().jobs()
     finished = [(scenario, result(gates=[])), (search, result()), (other, result())]
-    assert summarize(finished, is_whole=True, errors=[], said={}).reasons[0].startswith("a.py: No scenario reached")
-    assert summarize(finished[:2], is_whole=True, errors=[], said={}).reasons[0].startswith("No scenario reached")
-    assert summarize(finished[1:2], is_whole=True, errors=[], said={}).verdict == "passed"
+    assert joined(finished).reasons[0].startswith("a.py: No scenario reached")
+    assert joined(finished[:2]).reasons[0].startswith("No scenario reached")
+    assert joined(finished[1:2]).verdict == "passed"
 
 
 @pytest.mark.parametrize(("flags", "why"), [(None, "The suite lists no"), ({"learned": {}}, "No gate was learned")])
 def test_a_run_with_no_gate_says_so(flags, why):
     [job], [other] = plan(gated=[]).jobs(), plan().jobs()
     job.plan.flags = flags
-    report = summarize([(job, result(gates=[])), (other, result())], is_whole=True, errors=[], said={})
+    report = joined([(job, result(gates=[])), (other, result())])
     assert [note.startswith(why) for note in report.notes] == [True]

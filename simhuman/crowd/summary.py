@@ -1,0 +1,190 @@
+"""Sums a crowd's conversations up: one result for each cause of failure, and the figures of the whole."""
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from simhuman._util.files import save_scratch
+from simhuman._util.redaction import redactor
+from simhuman.checks.coverage import add_up
+from simhuman.checks.judge import sort_out
+from simhuman.crowd.asking import Asking
+from simhuman.crowd.shrinking import Group
+from simhuman.crowd.users import Population, User
+from simhuman.findings import Remark, remark
+from simhuman.human.persona import Persona
+from simhuman.reports.rates import goals_of
+from simhuman.reports.story import grouped, kind_of_crash, one_line
+from simhuman.results import Cause, CrowdFigures, Result, Violation
+from simhuman.spec.crowd import Crowd
+from simhuman.spec.plan import Plan
+
+_MOST_NAMED = 3
+_OF_THE_WHOLE_CROWD = ("policy-unused", "glob-unmatched", "answers-left-over")
+"""Doubts that count only if every user raises them, since some users rightly never come to a gate."""
+
+
+@dataclass(eq=False)
+class Held:
+    user: User
+    persona: Persona
+    result: Result
+
+
+class Summary:
+    """`drawn` has the conversations of the crowd's own users, and `again` those that shrinking held."""
+
+    def __init__(self, plan: Plan, crowd: Crowd, population: Population) -> None:
+        self._plan, self._crowd, self._population = plan, crowd, population
+        self.drawn: list[Held] = []
+        self.again: list[Held] = []
+        self.groups: dict[Hashable, list[Group]] = defaultdict(list)
+
+    def failures(self) -> dict[Hashable, list[Held]]:
+        failures: dict[Hashable, list[Held]] = defaultdict(list)
+        for held in self.drawn:
+            for cause in dict.fromkeys(map(way_of, held.result.violations)):
+                failures[cause].append(held)
+        return failures
+
+    def results(self) -> list[Result]:
+        """What is known by now. The first of them has the figures of the whole crowd."""
+        if not self.drawn:
+            return []
+        results = [*self._failed(), *self._unsettled()]
+        if not results:
+            held, of = len(self.drawn), len(self._population.users)
+            reasons = [f"The crowd was stopped after {held} of its {of} users."] if held < of else []
+            outcome = {"verdict": "error" if reasons else "passed", "reasons": reasons, "doubts": []}
+            results = [self.drawn[0].result.model_copy(update=outcome)]
+        drawn = [held.result for held in self.drawn]
+        for result in results:
+            result.name, result.persona, result.kind, result.goal = self._crowd.name, None, "crowd", None
+            result.conversations, result.ending = len(drawn) + len(self.again), None
+            result.gates, result.tokens, result.calls, result.metrics, result.notes = [], {}, {}, {}, []
+            result.warnings = []
+        self._add_totals(results[0], drawn)
+        return results
+
+    def _failed(self) -> Iterator[Result]:
+        """Causes that shrink to the same user are told together."""
+        found: list[tuple[Hashable, Group]] = []
+        for cause, failed in self.failures().items():
+            done = self.groups.get(cause, [])
+            rest = [held.user for held in failed if not any(held.user in group.users for group in done)]
+            stopped = [Group(rest, min(rest, key=lambda user: len(user.variations)), is_shrunk=False)] if rest else []
+            found += [(cause, group) for group in (*done, *stopped)]
+        for alike in grouped(found, lambda pair: (pair[1].plainest, pair[1].tries, pair[1].is_shrunk)).values():
+            while alike:
+                cause, group = alike[0]
+                held = next(
+                    held
+                    for held in (*self.drawn, *self.again)
+                    if held.user == group.plainest and cause in map(way_of, held.result.violations)
+                )
+                shown = set(map(way_of, held.result.violations))
+                users = {user for other, item in alike if other in shown for user in item.users}
+                count = sum(
+                    item.user in users and not shown.isdisjoint(map(way_of, item.result.violations))
+                    for item in self.drawn
+                )
+                alike = [pair for pair in alike if pair[0] not in shown]
+                yield held.result.model_copy(
+                    update={"cause": self._cause(group, held.persona, count), "shrunk": group.is_shrunk}
+                )
+
+    def _cause(self, group: Group, persona: Persona, count: int) -> Cause:
+        user = group.plainest
+        lines = [f"# A user of the crowd {one_line(self._crowd.name)!r}."]
+        lines += ["# It fails where the reviewer says no."] * user.has("no")
+        text = redactor()("\n".join([*lines, persona.as_yaml()]))
+        stem = re.sub(r"\W+", "-", f"{self._crowd.name[:30]} {redactor()(str(user))}".lower())[:70].strip("-")
+        name = f"{stem}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.yaml"
+        return Cause(
+            users=count,
+            of=len(self.drawn),
+            variations=list(map(str, user.variations)),
+            persona=text,
+            file=save_scratch(Path("personas", name), text).as_posix(),
+            failures=group.failures,
+            tries=group.tries,
+        )
+
+    def _unsettled(self) -> Iterator[Result]:
+        """One result for each error and each doubt, from the plainest user who had it."""
+        results = [held.result for held in self.drawn]
+        doubted = (doubt for result in results for doubt in result.doubts if doubt.id in _OF_THE_WHOLE_CROWD)
+        raised = Counter(doubt.message for doubt in doubted)
+        rare = {message for message, count in raised.items() if count < len(results)}
+        alike: dict[Hashable, list[Held]] = defaultdict(list)
+        for held in self.drawn:
+            ids = {doubt.message: doubt.id for doubt in held.result.doubts}
+            reasons = [ids.get(reason, "error") for reason in held.result.reasons if reason not in rare]
+            if reasons and not held.result.violations:
+                alike[tuple(dict.fromkeys(reasons))].append(held)
+        for group in alike.values():
+            held = min(group, key=lambda held: len(held.user.variations))
+            cause = Cause(users=len(group), of=len(results), variations=list(map(str, held.user.variations)))
+            reasons = [reason for reason in held.result.reasons if reason not in rare]
+            doubts = [doubt for doubt in held.result.doubts if doubt.message not in rare]
+            yield held.result.model_copy(update={"cause": cause, "reasons": reasons, "doubts": doubts})
+
+    def _add_totals(self, first: Result, drawn: Sequence[Result]) -> None:
+        everything, target = [*drawn, *(held.result for held in self.again)], self._plan.target
+        first.gates = add_up((gate for result in drawn for gate in result.gates), target.gates)
+        first.tokens = dict(sum((Counter(result.tokens) for result in everything), Counter[str]()))
+        first.calls = dict(sum((Counter(result.calls) for result in everything), Counter[str]()))
+        first.unasked = sorted({tool for result in everything for tool in result.unasked})
+        hosts = grouped((pair for result in everything for pair in result.hosts.items()), lambda pair: pair[0])
+        first.hosts = {tool: sorted({host for _, some in pairs for host in some}) for tool, pairs in hosts.items()}
+        metrics = grouped((pair for result in drawn for pair in result.metrics.items()), lambda pair: pair[0])
+        first.metrics = {name: sum(value for _, value in pairs) / len(pairs) for name, pairs in metrics.items()}
+        warnings = (item for result in drawn for item in result.warnings)
+        first.warnings = [alike[0].model_copy(update={"event": None}) for alike in grouped(warnings, way_of).values()]
+        first.crowd = self._figures()
+        first.notes = sort_out(list(self._notes(first.crowd)), target.ignore)[1]
+        first.notes += dict.fromkeys(note for result in everything for note in result.notes)
+
+    def _notes(self, figures: CrowdFigures) -> Iterator[Remark]:
+        if left_out := self._population.left_out:
+            named = "; ".join(str(user) or "are another persona" for user in left_out[:_MOST_NAMED])
+            yield remark("crowd-too-small", count=len(left_out), named=named, users=self._crowd.users + len(left_out))
+        drawn = {trait for held in self.drawn for trait in held.persona.traits}
+        if unshown := sorted(drawn - {trait for held in self.drawn for trait in held.result.traits}):
+            yield remark("crowd-traits-not-shown", traits=", ".join(unshown))
+        if figures.goals is None:
+            yield remark("crowd-wants-nothing")
+
+    def _figures(self) -> CrowdFigures:
+        by_trait: dict[str, list[Result]] = defaultdict(list)
+        askings, counts = list(map(Asking, self._crowd.scenario.personas)), Counter[str]()
+        for held in self.drawn:
+            typed = ["free_text"] * (held.persona.prefers == "free_text")
+            for trait in [*held.result.traits, *typed] or ["no trait"]:
+                by_trait[trait].append(held.result)
+            counts.update(askings[held.user.base].count(held.persona, held.result.transcript))
+        return CrowdFigures(
+            users=len(self.drawn),
+            goals=goals_of([held.result.goal for held in self.drawn]),
+            by_trait={
+                trait: goals
+                for trait, results in by_trait.items()
+                if (goals := goals_of([result.goal for result in results]))
+            },
+            questions=counts["questions"] / len(self.drawn),
+            recall=(recall := counts["asked"] / counts["needed"] if counts["needed"] else None),
+            precision=(precision := counts["useful"] / (counts["questions"] or 1) if counts["needed"] else None),
+            ask_f1=None if recall is None or precision is None else 2 * recall * precision / (recall + precision or 1),
+        )
+
+
+def way_of(violation: Violation) -> Hashable:
+    """The way in which a user fails. It holds none of the user's values, which shrinking changes."""
+    if violation.check == "agent-crash":
+        return violation.check, kind_of_crash(violation)
+    if violation.label is not None:
+        return violation.check, violation.tool
+    return violation.check, re.sub(r"\d+", "", re.split(r"\.\s|, where ", violation.message)[0])
