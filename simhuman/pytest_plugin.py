@@ -32,7 +32,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--simhuman-strict", action="store_true", help="make each of simhuman's warnings a violation")
     group.addoption("--simhuman-jobs", metavar="N", type=int, help="processes for each search")
     for name in FORMATS:
-        group.addoption(f"--simhuman-{name}", metavar="FILE", type=Path, help=f"write simhuman's {name} report")
+        group.addoption(f"--simhuman-{name}", metavar="FILE", help=f"write simhuman's {name} report")
 
 
 @pytest.hookimpl(tryfirst=True)

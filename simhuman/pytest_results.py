@@ -1,8 +1,13 @@
-"""Joins what pytest's tests found, also across workers: for each suite's gate coverage, and for the report files."""
+"""Joins what pytest's tests found, also across workers: for each suite's gate coverage, and for the report files.
 
+The plugin always loads this, so the rest of simhuman is imported only where it is needed.
+"""
+
+import textwrap
 import time
 from collections import Counter
 from collections.abc import Generator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import pytest
@@ -11,12 +16,13 @@ if TYPE_CHECKING:
     from simhuman.results import Report
 
 FORMATS = ("json", "junit", "html")
+GATE_UNREACHED = "gate-unreached-by-scenarios"
 
 
 class Found(TypedDict):
-    """What one phase of a test adds, as data that pytest-xdist can carry. Each of its `parts` is a redacted `Part` as JSON.
+    """What one phase of a test adds, as pytest-xdist can carry it. Each of its `parts` is a redacted `Part` as JSON.
 
-    `scenarios` is set for a suite's scenario: it is how many the suite has.
+    For a suite's scenario, `scenarios` is how many the suite has. `has_failed` says that the parts hold no pass.
     """
 
     parts: list[str]
@@ -53,7 +59,8 @@ class Results:
             from simhuman.reports.outputs import Outputs
             from simhuman.reports.story import shown
 
-            paths = (config.getoption(f"simhuman_{name}") for name in FORMATS)
+            given = (config.getoption(f"simhuman_{name}") for name in FORMATS)
+            paths = (None if path is None else Path(path) for path in given)
             own = config.getoption("xmlpath", None)
             try:
                 self._outputs = Outputs(
@@ -80,9 +87,7 @@ class Results:
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, Any]:
         outcome = yield
         for file in self._whole():
-            from simhuman.pytest_support import coverage_failure
-
-            _report_coverage(session, file, coverage_failure(self._joined(file)))
+            _report_coverage(session, file, _coverage_failure(self._joined(file)))
         return outcome
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -122,6 +127,27 @@ class Results:
         report = summarize(parts, whole=self._whole())
         report.seed, report.seconds = self._config.getoption("simhuman_seed"), time.perf_counter() - self._started
         return report
+
+
+def failure_text(report: "Report") -> str:
+    from simhuman.reports import figures, story
+
+    stories = [
+        f"{result.verdict.upper()}  {story.headline(result)}\n\n{textwrap.indent(story.explanation(result), '  ')}"
+        + (f"\n\n  {story.same_cause(others)}" if others and result.cause else "")
+        for result, *others in story.by_cause(report.results)
+    ]
+    rates = [figures.rate_line(rate) for rate in report.rates]
+    blocks = [*stories, *rates, *map(story.shortened, story.reasons(report)), story.what_now(report)]
+    return story.inert(story.printable("\n\n".join(filter(None, blocks))))
+
+
+def _coverage_failure(joined: "Report") -> str | None:
+    """What to say if a suite's scenarios left some gate unreached. Each test has told the other doubts itself."""
+    if not (doubts := [doubt for doubt in joined.doubts if doubt.id == GATE_UNREACHED]):
+        return None
+    only_those = {"results": [], "rates": [], "reasons": [doubt.message for doubt in doubts], "doubts": doubts}
+    return f"INCONCLUSIVE  {failure_text(joined.model_copy(update=only_those))}"
 
 
 def _file_of(nodeid: str) -> str:

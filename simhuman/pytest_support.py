@@ -16,7 +16,7 @@ import pytest
 
 from simhuman.checks.coverage import unreached
 from simhuman.errors import UsageError, listed
-from simhuman.pytest_results import FOUND, nothing_found, wants_files
+from simhuman.pytest_results import FOUND, GATE_UNREACHED, failure_text, nothing_found, wants_files
 from simhuman.pytest_shards import PIECES
 from simhuman.reports import figures, story
 from simhuman.reports.story import inert, printable, redacted, shortened, shown
@@ -31,7 +31,6 @@ from simhuman.transcript import Transcript
 if TYPE_CHECKING:
     from simhuman.crowd.run import Hold
 
-_GATE_UNREACHED = "gate-unreached-by-scenarios"
 
 
 class SimhumanWarning(UserWarning):
@@ -70,30 +69,11 @@ def conclude(report: Report, test: pytest.Item) -> None:
             warnings.warn_explicit(inert(story.explained(warning)), SimhumanWarning, str(test.path), line)
     finally:  # under -W error, a warning must not stand in for a failure
         if report.verdict != "passed":
-            pytest.fail(_failure(report), pytrace=False)
-
-
-def _failure(report: Report) -> str:
-    stories = [
-        f"{result.verdict.upper()}  {story.headline(result)}\n\n{textwrap.indent(story.explanation(result), '  ')}"
-        + (f"\n\n  {story.same_cause(others)}" if others and result.cause else "")
-        for result, *others in story.by_cause(report.results)
-    ]
-    rates = [figures.rate_line(rate) for rate in report.rates]
-    blocks = [*stories, *rates, *map(shortened, story.reasons(report)), story.what_now(report)]
-    return inert(printable("\n\n".join(filter(None, blocks))))
-
-
-def coverage_failure(joined: Report) -> str | None:
-    """What to say if a suite's scenarios left some gate unreached. Each test has told the other doubts itself."""
-    if not (doubts := [doubt for doubt in joined.doubts if doubt.id == _GATE_UNREACHED]):
-        return None
-    report = Report(verdict="inconclusive", results=[], reasons=[doubt.message for doubt in doubts], doubts=doubts)
-    return f"INCONCLUSIVE  {_failure(redacted(report))}"
+            pytest.fail(failure_text(report), pytrace=False)
 
 
 def _unreached_gates(gates: list[GateCoverage]) -> list[Doubt]:
-    return [Doubt(id=_GATE_UNREACHED, message=str(gap)) for gap in unreached(gates)]
+    return [Doubt(id=GATE_UNREACHED, message=str(gap)) for gap in unreached(gates)]
 
 
 def _numbered(name: str, number: int) -> str:
@@ -171,7 +151,7 @@ class Conversation(pytest.Item):
                 text = None
                 try:
                     result = hold_redacted(*conversation)
-                    text = result and result.model_dump_json()
+                    text = result.model_dump_json() if result else None
                 finally:
                     pieces.give(key, text)
         return None if self._shard_of else take
@@ -227,7 +207,7 @@ class Simulator:
         [result] = report.results
         result.rerun = None
         # A Suite's gates are covered by its own scenarios. Gates that were listed just for this test are not.
-        is_ignored = _GATE_UNREACHED in listed(arguments.get("ignore"), str, "ignore=")
+        is_ignored = GATE_UNREACHED in listed(arguments.get("ignore"), str, "ignore=")
         doubts = [] if isinstance(agent, Suite) or is_ignored else _unreached_gates(report.gates)
         if report.verdict == "passed" and doubts and len(doubts) == len(report.gates):
             report.verdict = result.verdict = "inconclusive"

@@ -20,7 +20,7 @@ from simhuman.transcript import Request
 Hold = Callable[[Job, int], Result | None]
 """Holds a scenario for the nth time. It gives None once the run has been stopped."""
 Share = Callable[[Hold, Sequence[tuple[Job, int]]], Hold | None]
-"""Divides these conversations among processes. The one that has to judge them gets a way to each, and the others None."""
+"""Divides these conversations among processes. The one that judges them gets a way to each, the others None."""
 
 
 class _Stopped(Exception):

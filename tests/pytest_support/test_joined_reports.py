@@ -22,13 +22,13 @@ from test_crowds import BEA, shop
 hold = Runner._for_a_crowd
 
 def hold_and_log(*args):
-    if test := os.environ.get("PYTEST_CURRENT_TEST"):
+    if (test := os.environ.get("PYTEST_CURRENT_TEST", "")).startswith("shirts"):
         with open("held.log", "a") as log:
             print(test, file=log)
         while len(set(Path("held.log").read_text().splitlines())) < 2:
             time.sleep(0.01)
         if {crashes} and "shard" in test:
-            os._exit(1)
+            os.kill(os.getpid(), 9)
     return hold(*args)
 
 Runner._for_a_crowd = hold_and_log
