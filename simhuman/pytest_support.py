@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import inspect
-import textwrap
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,8 +17,8 @@ from simhuman.checks.coverage import unreached
 from simhuman.errors import UsageError, listed
 from simhuman.pytest_results import FOUND, GATE_UNREACHED, failure_text, nothing_found, wants_files
 from simhuman.pytest_shards import PIECES
-from simhuman.reports import figures, story
-from simhuman.reports.story import inert, printable, redacted, shortened, shown
+from simhuman.reports import story
+from simhuman.reports.story import inert, redacted, shown
 from simhuman.results import Doubt, GateCoverage, Report, Result
 from simhuman.runner import Runner
 from simhuman.spec.crowd import Crowd
@@ -30,7 +29,6 @@ from simhuman.transcript import Transcript
 
 if TYPE_CHECKING:
     from simhuman.crowd.run import Hold
-
 
 
 class SimhumanWarning(UserWarning):

@@ -142,6 +142,20 @@ def save_scratch(name: Path, text: str) -> Path:
     return path
 
 
+def is_output(status: os.stat_result) -> bool:
+    """Whether this process prints to that file, or did when it began. pytest puts its own files in their place."""
+    return any(os.path.samestat(status, other) for other in (*_FIRST_OUTPUTS, *_outputs()))
+
+
+def _outputs() -> Iterator[os.stat_result]:
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            yield os.fstat(descriptor)
+
+
+_FIRST_OUTPUTS = list(_outputs())
+
+
 def ignore_scratch() -> None:
     with suppress(OSError), (SCRATCH / ".gitignore").open("x", encoding="utf-8") as file:
         file.write("# Move a file out of this folder to commit it.\n*\n")

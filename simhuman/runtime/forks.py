@@ -14,6 +14,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
+from simhuman._util.files import is_output
 from simhuman._util.user_code import end_process, is_own_code
 from simhuman.runtime import threads
 from simhuman.runtime.guard import copies, hooks
@@ -42,8 +43,7 @@ def _writes_a_file(descriptor: int) -> bool:
     with suppress(OSError):  # it was closed meanwhile
         is_writable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_WRONLY | os.O_RDWR)
         if is_writable and stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
-            is_output = any(os.path.samestat(status, os.fstat(stream)) for stream in (1, 2))
-            return status.st_nlink > 0 and not is_output
+            return status.st_nlink > 0 and not is_output(status)
     return False
 
 

@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -165,3 +167,12 @@ def test_a_lone_search_gets_all_cores_unless_jobs_are_given():
     assert "3 processes" in run_pytest("suites", "--simhuman-jobs=3")[1]
     write_suite("Fuzz('a'), Fuzz('b')")
     assert "4 processes" in run_pytest("suites", PYTEST_XDIST_WORKER_COUNT="4")[1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_a_search_may_fork_though_pytest_prints_to_a_file():
+    Path("test_it.py").write_text("from simhuman.runtime.forks import can_fork\ndef test_it(): assert can_fork()")
+    with open("printed.log", "w") as log:
+        command = [sys.executable, "-m", "pytest", "--assert=plain", "-p", "simhuman.pytest_plugin"]
+        env = os.environ | PATH | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        assert subprocess.run(command, stdout=log, stderr=log, env=env, check=False).returncode == 0
