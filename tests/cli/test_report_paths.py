@@ -9,7 +9,7 @@ from kit import cli
 
 from simhuman import UsageError
 from simhuman._util.files import REPORT, write_atomically
-from simhuman.cli.execution import Outputs
+from simhuman.reports.outputs import Outputs
 from simhuman.spec.plan import Options
 
 SUITE = """from kit import *
