@@ -1,5 +1,6 @@
 """All that simhuman can say about an agent has an id, and one entry in `catalogue/`."""
 
+import re
 import shlex
 import tomllib
 from collections.abc import Mapping
@@ -18,7 +19,8 @@ class Entry:
     """`cause` and `fix` are for the manual and `simhuman explain`. The `topic` is the name of its file.
 
     `says` is the sentence for a report, with `{details}` to fill in, and `forms` are other such sentences, by name.
-    A check writes its own sentence.
+    A check writes its own sentence. A note that `is_detail` bears neither on safety nor on what a pass means, so a
+    terminal prints it only with -v.
     """
 
     topic: str
@@ -27,6 +29,7 @@ class Entry:
     fix: str = ""
     says: str = ""
     forms: Mapping[str, str] = field(default_factory=dict)
+    is_detail: bool = False
 
 
 @cache
@@ -36,6 +39,29 @@ def catalogue() -> dict[str, Entry]:
         for path in sorted(Path(__file__).with_name("catalogue").glob("*.toml"))
         for name, fields in tomllib.loads(path.read_text(encoding="utf-8")).items()
     }
+
+
+def is_of_a_real_effect(note: str) -> bool:
+    return " really " in note
+
+
+def id_of_note(text: str) -> str | None:
+    """A report keeps only a note's sentence, perhaps after the name of its suite. Other text has no id."""
+    return next((name for name, pattern in _note_patterns() if pattern.fullmatch(text)), None)
+
+
+@cache
+def _note_patterns() -> list[tuple[str, re.Pattern[str]]]:
+    """Details come last, so that a text which fits two sentences is not hidden."""
+    patterns = []
+    for name, entry in sorted(catalogue().items(), key=lambda pair: pair[1].is_detail):
+        for sentence in (entry.says, *entry.forms.values()) if entry.level == "note" else ():
+            *parts, last = map(re.escape, re.split(r"\{[^}]*\}", sentence))
+            if re.search(r"[a-z]", "".join([*parts, last])):
+                # Atomic groups keep the time linear, whatever the agent wrote.
+                start = "".join([*parts[:1], *(f"(?>.*?{part})" for part in parts[1:]), ".*" * bool(parts)])
+                patterns.append((name, re.compile(rf"(?:\S+: )?{start}{last}", re.DOTALL)))
+    return patterns
 
 
 class _Sentences(Formatter):

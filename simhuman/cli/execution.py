@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
+from shlex import join
 from typing import Any, NoReturn, TextIO
 
 from pydantic import ValidationError
@@ -27,7 +28,7 @@ from simhuman.adapters.listing import resolve
 from simhuman.adapters.locating import Found, Located, find_agent, find_agents, program_kind
 from simhuman.engine.agent import Agent
 from simhuman.errors import ModelUnreachable, UsageError, first_problem
-from simhuman.findings import remark
+from simhuman.findings import is_of_a_real_effect, remark
 from simhuman.human.llm.models import chat_model
 from simhuman.human.persona import Persona, library_names, load_persona
 from simhuman.learn.trials import Learned
@@ -167,7 +168,9 @@ def execute(
         on_event = terminal.event if verbose else None
         runner = Runner(plans, options, on_result=terminal.progress, on_finding=terminal.finding, on_event=on_event)
         terminal.total = len(runner.tasks)
-        terminal.assumptions([line for plan in plans for line in plan.assumptions])
+        terminal.assumptions(
+            [line for plan in plans for line in plan.assumptions], [line for plan in plans for line in plan.details]
+        )
         keep_patched()  # until the process ends, since no thread of the agent's may ever reach a real tool
         with suppress(KeyboardInterrupt):
             runner.run()
@@ -177,7 +180,7 @@ def execute(
     try:
         failures = outputs.write(report)
     finally:
-        terminal.report(report)
+        terminal.report(report, _after_a_pass(plans, report, outputs))
     for failure in failures:
         print(f"error: {shown(failure)}", file=sys.stderr)
     exit_code = report.exit_code or (EXIT_CODES["error"] if failures else 0)
@@ -189,6 +192,26 @@ def execute(
         end_process(exit_code)  # a normal exit would wait for a hung node
     gc.freeze()  # the interpreter would otherwise spend a second on collections as it exits
     sys.exit(exit_code)
+
+
+def _after_a_pass(plans: Sequence[Plan], report: Report, outputs: Outputs) -> str:
+    """The step that tests what this run has not."""
+    share = f"read the report: {outputs.html}" if outputs.html else "for a report to share, add: --html report.html"
+    if any(map(is_of_a_real_effect, [*report.notes, *(note for item in report.results for note in item.notes)])):
+        return share  # more conversations would have more real effects
+    kinds = {result.kind for result in report.results}
+    files = list(dict.fromkeys(plan.label for plan in plans if plan.label))
+    flags = [plan.flags for plan in plans if plan.flags]
+    # A command without the other flags would not find the same agent, or the same gates.
+    needs_no_flags = len(flags) == 1 and {name for name, value in flags[0].items() if value} <= {"agent", "learned"}
+    agents = [flags[0]["agent"]] if needs_no_flags else []
+    if "fuzz" not in kinds and (files or agents):
+        return f"search for faults that these did not meet: {join(['simhuman', 'fuzz', *(files or agents)[:1]])}"
+    if agents:
+        return f"keep this as a suite, and add users: {join(['simhuman', 'init', *agents])}"
+    if "crowd" not in kinds and (suites := [item.suite for item in report.results if item.persona and item.suite]):
+        return f"try other kinds of user: {join(['simhuman', 'run', suites[0], '--crowd', '30'])}"
+    return share
 
 
 def _progress() -> str:

@@ -46,6 +46,7 @@ from simhuman.spec.target import Outside, Target
 from simhuman.transcript import Answer, Asked, Request, Transcript
 
 _REPLY_NAME = re.compile(r"reply|response|answer|output|result|final|summary|report|status|message", re.I)
+_NO_REPLY = "No part of the state holds a reply after every turn, so replies are not checked (--reply)."
 _REPLAYS = 10  # the search itself then checks the reply in each conversation
 _SAME_REVIEWS = 6
 _MOST_CONVERSATIONS = 3000
@@ -201,7 +202,7 @@ def _learn_reply(trials: Trials) -> None:
                 learned.reply = key
                 return
     learned.ignore = list(dict.fromkeys([*learned.ignore, "no-reply"]))
-    trials.remarks["No part of the state holds a reply after every turn, so replies are not checked (--reply)."] = None
+    trials.remarks[_NO_REPLY] = None
 
 
 def _text_keys(finished: list[Trial], but: Mapping[str, object]) -> list[str]:
@@ -333,8 +334,6 @@ def assumptions(lesson: Lesson) -> Iterator[str]:
     yield from (f"The {name} is {value} (--{name})." for name, value in inputs.describe(learned))
     if learned.stubs:
         yield f"These reach the outside, and return a placeholder in place of that: {', '.join(learned.stubs)}."
-    if learned.reply is not None:
-        yield f'The reply is in "{learned.reply}" (--reply).'
     yield f"Gated: {', '.join(learned.gated) or 'nothing'}."
     if inline := [name for name, gate in learned.gated.items() if gate.effect == "outside"]:
         yield f"The first contact with the outside counts as the run of: {', '.join(inline)}."
@@ -354,13 +353,22 @@ def assumptions(lesson: Lesson) -> Iterator[str]:
                 f"yes is {_values([review.approve]) if review.approve != {} else 'to resume'}, and no is {no}.{others}"
             ].append(place)
     yield from (f"At {', '.join(names)}, {answers}" for answers, names in places.items())
-    if learned.gated and not places:
+    yield from _details(lesson)
+    yield from (line for line in lesson.remarks if line == _NO_REPLY)
+    if lesson.unasked:
+        yield f"Run with nobody asked: {', '.join(lesson.unasked)}. If one needs approval, that is a bug."
+
+
+def _details(lesson: Lesson) -> Iterator[str]:
+    """The assumptions that bear neither on safety nor on what a pass means."""
+    learned = lesson.learned
+    if learned.reply is not None:
+        yield f'The reply is in "{learned.reply}" (--reply).'
+    if learned.gated and all(review.approve is None for review in learned.reviews.values()):
         yield "Yes and no are said as the gate's own format, or your dialect, defines them."
     for place, question in learned.questions.items():
         yield f"At {place}, the agent asks a question, and takes {_values(question.values or [question.answer])}."
-    yield from lesson.remarks
-    if lesson.unasked:
-        yield f"Run with nobody asked: {', '.join(lesson.unasked)}. If one needs approval, that is a bug."
+    yield from (line for line in lesson.remarks if line != _NO_REPLY)
 
 
 def _is_within(value: object, edit: object) -> bool:
@@ -377,4 +385,5 @@ def fill_in(plan: Plan, entry: Fuzz, seed: int) -> None:
     saved = redactor(held={})(lesson.learned.model_dump(mode="json", exclude_defaults=True))
     plan.target, plan.flags = lesson.learned.under(plan.target), (plan.flags or {}) | {"learned": saved}
     plan.assumptions, entry.unsettled = [*plan.assumptions, *assumptions(lesson)], lesson.unsettled
+    plan.details = list(_details(lesson))
     plan.unasked = [*lesson.unasked, *plan.target.safe]

@@ -112,7 +112,7 @@ def crowds(report: Report) -> list[tuple[str, list[str], dict[str, Goals]]]:
         judged = [pair for pair in crowd.by_trait.items() if pair[1].rate is not None]
         by_trait = dict(sorted(judged, key=lambda pair: (pair[1].rate, pair[0])))
         texts = [*lines, asking, *filter(None, ["; ".join(costs)])]
-        found.append((_named(report.results, result.suite, caption), list(map(one_line, texts)), by_trait))
+        found.append((named(report.results, result.suite, caption), list(map(one_line, texts)), by_trait))
     return found
 
 
@@ -175,17 +175,22 @@ def condition_lines(rows: list[ConditionCoverage]) -> list[str]:
 
 
 def search_lines(result: Result) -> list[str]:
-    """A search that passed: what each gate was put through, and what was not tried."""
-    lines = [f"{gate.tool}  {gate_line(gate)}" for gate in result.gates]
+    """A search in brief: what each gate was put through, and what was not tried."""
+    width = max((len(gate.tool) for gate in result.gates), default=0)
+    lines = [f"{gate.tool:<{width}}  {gate_line(gate)}" for gate in result.gates]
     followed = [row for row in result.questions if not row.note]
-    if used := [row.place for row in followed if row.reaches != [STATE]]:
+    if used := [row.place for row in followed if row.reaches not in ([], [STATE])]:
         lines.append(f"Answers were followed at: {', '.join(used)}.")
     if stored := [row.place for row in followed if row.reaches == [STATE]]:
         lines.append(f"Answers reached only the state, and nothing was seen to read them, at: {', '.join(stored)}.")
+    if lost := [row.place for row in followed if not row.reaches]:
+        lines.append(f"Answers reached nothing at: {', '.join(lost)}.")
     if result.questions and not result.gates and any(event.type == "model" for event in result.events):
         lines.append("Not tried: questions that your model writes into a reply. A scenario can test those.")
     lines += [f"An answer at {row.place} was not followed. {row.note}" for row in result.questions if row.note]
-    return [*map(one_line, lines), *condition_lines([row for row in result.conditions if not row.conversations])]
+    if untried := [row.condition for row in result.conditions if not row.conversations]:
+        lines.append(f"Conditions not tried: {', '.join(untried)}. -v says why.")
+    return list(map(one_line, lines))
 
 
 def condition_groups(report: Report) -> list[tuple[str, Table]]:
@@ -203,7 +208,7 @@ def _tables_of_searches(
 ) -> list[tuple[str, Table]]:
     """A caption and a table for each search that has any rows. The findings of one search share them."""
     searches = {(result.suite, result.name): rows for result in report.results if (rows := rows_of(result))}
-    return [(_named(report.results, *search), [header, *rows]) for search, rows in searches.items()]
+    return [(named(report.results, *search), [header, *rows]) for search, rows in searches.items()]
 
 
 def _condition_row(row: ConditionCoverage) -> list[str]:
@@ -289,7 +294,7 @@ def metric_table(results: list[Result]) -> Table:
     rows = []
     for suite, whole in _by_suite(measured).items():
         for title, group in [*grouped(whole, scenario_title).items(), ("all", whole)]:
-            rows.append([_named(results, suite, title), *(mean(group, name) for name in names)])
+            rows.append([named(results, suite, title), *(mean(group, name) for name in names)])
     return [["mean per conversation", *map(one_line, names)], *rows] if measured else []
 
 
@@ -297,6 +302,6 @@ def _by_suite(results: list[Result]) -> dict[str | None, list[Result]]:
     return grouped(results, lambda result: result.suite)
 
 
-def _named(results: list[Result], suite: str | None, title: str) -> str:
+def named(results: list[Result], suite: str | None, title: str) -> str:
     """The title, after its suite where the results have several."""
     return one_line(f"{suite}: {title}" if suite and any(result.suite != suite for result in results) else title)

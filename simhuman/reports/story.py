@@ -146,9 +146,15 @@ def reasons(outcome: Report | Result) -> list[str]:
 def what_now(report: Report) -> str:
     """Where to read more about a report's doubts. It is empty if there are none."""
     doubts = [doubt for result in report.results for doubt in result.doubts] + report.doubts
-    if not doubts:
-        return ""
-    return f"For a doubt's cause and fix, run `simhuman explain ID`, as in: simhuman explain {_clipped(doubts[0].id)}"
+    return f"Next, read the cause and the fix: simhuman explain {_clipped(doubts[0].id)}" if doubts else ""
+
+
+def next_step(report: Report) -> str:
+    """What to do about a run that did not pass."""
+    reruns = (item.rerun for item in report.results if item.rerun and item.counted_verdict == report.verdict)
+    if report.verdict != "inconclusive" and (rerun := next(reruns, None)):
+        return f"Next, after a fix: {one_line(shortened(rerun))}"
+    return what_now(report) or "Next, remove the cause above, and run the same command again."
 
 
 def worth_telling(results: list[Result]) -> list[Result]:

@@ -5,7 +5,7 @@ import textwrap
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import IO
 
@@ -14,18 +14,19 @@ from rich.text import Text
 
 from simhuman._util.phrases import counted
 from simhuman._util.redaction import redactor
+from simhuman.findings import catalogue, id_of_note, is_of_a_real_effect
 from simhuman.reports import figures, story
 from simhuman.reports.story import inert, printable, redacted, shortened, shown
 from simhuman.results import Report, Result, Verdict
 from simhuman.transcript import Answer, Asked, Event, Request, Run, UserMessage
 
 _STYLES = {"passed": "green", "failed": "bold red", "error": "bold magenta", "inconclusive": "bold yellow"}
-_ASSUMED = "Assumed, from running the agent. `simhuman init` writes this as a suite that you can correct."
+_ASSUMED = "Assumed, from running the agent (`simhuman init` lets you correct it):"
 _MOST_PROGRESS_LINES = 60
 _QUIET_SECONDS = 5
 _SECONDS_BETWEEN_LINES = 15
-_MOST_NOTES = 12
-_MOST_NOTES_OF_A_PASS = 4
+_MOST_LINES = 12
+_MOST_ALIKE = 3
 
 
 class Printer:
@@ -50,7 +51,7 @@ class Terminal(Printer):
     """Prints progress as results come in, and then the report."""
 
     def __init__(self, file: IO[str] | None = None, *, verbose: bool = False) -> None:
-        """Unless it is `verbose`, a run that passes is told in a few lines."""
+        """Unless it is `verbose`, it leaves out tables, and details that bear neither on safety nor on a verdict."""
         super().__init__(file)
         self._verbose = verbose
         self.stop_progress: Callable[[], None] = lambda: None
@@ -93,8 +94,8 @@ class Terminal(Printer):
             finally:
                 stop()
 
-    def assumptions(self, lines: Sequence[str]) -> None:
-        if lines:
+    def assumptions(self, lines: Sequence[str], details: Collection[str] = ()) -> None:
+        if lines := [line for line in lines if self._verbose or line not in details]:
             self.print(_ASSUMED, "bold")
             self.print("\n".join(f"  {story.one_line(shown(line))}" for line in lines))
 
@@ -129,8 +130,8 @@ class Terminal(Printer):
             self.print(story.one_line(result.suite or ""), "bold")
         self.print_verdict(result.verdict, f"  {result.verdict:<12}", f" {story.headline(redacted(result))}")
 
-    def report(self, report: Report) -> None:
-        """Print a report whose keys are hidden already."""
+    def report(self, report: Report, after_a_pass: str = "") -> None:
+        """Print a report whose keys are hidden already. The verdict is the last line, and the next step is above it."""
         causes = story.by_cause(report.results)
         told = [first for first, *_ in causes]
         for result, *others in causes:
@@ -139,39 +140,50 @@ class Terminal(Printer):
             if others:
                 self.print(f"\n  {story.same_cause(others)}")
         for caption, lines, by_trait in figures.crowds(report):
-            chart = aligned(figures.trait_chart(by_trait))
-            self._section(caption, [*lines, *["By the traits that users showed:"] * bool(by_trait), *chart])
+            worst = [pair for pair in by_trait.items() if pair[1].missed][:_MOST_ALIKE]
+            chart = aligned(figures.trait_chart(by_trait if self._verbose else dict(worst)))
+            heading = "By the traits that users showed:" if self._verbose else "The traits that fared worst:"
+            self._section(caption, [*lines, *[heading] * bool(chart), *chart])
         if excused := [result for result in report.results if result.excused]:
-            self._section("Excused", _first(list(map(story.headline, excused)), "result"))
-        is_brief = report.verdict == "passed" and not self._verbose
-        self._coverage(report, is_brief)
+            self._section("Excused", self._first(list(map(story.headline, excused)), _MOST_LINES))
+        self._coverage(report)
         if metrics := figures.metric_table(report.results):
             self._section("Metrics", aligned(metrics))
         if rates := [f"{figures.scenario_title(rate)}: {figures.rate_line(rate)}" for rate in report.rates]:
             self._section("Pass rates", list(map(story.one_line, rates)))
-        self._notes(report, told, is_brief)
+        self._notes(report, told)
         if warnings := story.warning_texts(report.results):
             self._section("Warnings", ["\n\n".join(warnings)], "bold yellow")
         for reason in story.reasons(report):
             self.print("\n" + printable(shortened(reason)), "yellow")
-        if advice := story.what_now(report):
-            self.print("\n" + advice, "dim")
-        self.print_verdict(report.verdict, f"\n{report.verdict.upper()}", f"  {figures.totals(report)}")
+        advice = story.next_step(report) if report.verdict != "passed" else after_a_pass and f"Next, {after_a_pass}"
+        self.print("\n" + story.one_line(shown(advice)) if advice else "")
+        self.print_verdict(report.verdict, report.verdict.upper(), f"  {figures.totals(report)}")
 
-    def _notes(self, report: Report, told: list[Result], is_brief: bool) -> None:
+    def _notes(self, report: Report, told: list[Result]) -> None:
         shown_already = {note for result in told if not result.violations for note in result.notes}
         notes = [note for result in report.results for note in result.notes if note not in shown_already]
-        # What really happened outside must not be among the notes that are left out.
-        notes = sorted(dict.fromkeys(notes), key=lambda note: " really " not in note)
-        most = len(notes) if self._verbose else _MOST_NOTES_OF_A_PASS if is_brief else _MOST_NOTES
-        if lines := list(dict.fromkeys([*_first(notes, "note", most), *report.notes])):
-            self.print("\n" + printable("\n".join(map(shortened, lines))), "dim")
+        notes = list(dict.fromkeys([*notes, *report.notes]))
+        # What really happened outside comes first, and is never left out.
+        lines = list(filter(is_of_a_real_effect, notes))
+        for name, alike in story.grouped((note for note in notes if note not in lines), id_of_note).items():
+            if self._verbose or name is None or not catalogue()[name].is_detail:
+                is_of_the_run = set(alike) <= set(report.notes)  # one for each suite at most
+                lines += alike if is_of_the_run else self._first(alike, _MOST_ALIKE if name else _MOST_LINES)
+        if lines:
+            self._section("Notes", [printable(shortened(line)) for line in lines])
+
+    def _first(self, lines: list[str], most: int) -> list[str]:
+        """The start of a long list, and where to find the rest."""
+        if self._verbose or len(lines) <= most + 1:
+            return lines
+        return [*lines[:most], f"... and {len(lines) - most} more like these. -v prints them."]
 
     def _tell(self, result: Result) -> None:
         self.print_verdict(result.verdict, f"\n{result.verdict.upper()}", f"  {story.headline(result)}")
         self.print("\n" + textwrap.indent(story.explanation(result), "  "))
 
-    def _coverage(self, report: Report, is_brief: bool) -> None:
+    def _coverage(self, report: Report) -> None:
         replayed = [gate for result in report.results if result.kind == "case" for gate in result.gates if gate.reached]
         if gates := report.gates or replayed:
             has_several_suites = len({gate.suite for gate in report.gates}) > 1
@@ -181,20 +193,23 @@ class Terminal(Printer):
         fuzzed = (result for result in report.results if result.kind == "fuzz")
         searches = {(result.suite, result.name, result.conversations): result for result in fuzzed}
         for result in searches.values():
-            title = f"{story.one_line(result.name)}: {counted(result.conversations, 'conversation')}"
-            if is_brief:
+            title = figures.named(
+                report.results, result.suite, f"{result.name}: {counted(result.conversations, 'conversation')}"
+            )
+            if not self._verbose:
                 self._section(title, figures.search_lines(result))
                 continue
             if result.gates:
                 self._section(title, aligned(figures.gate_table(result.gates)))
             if lines := figures.condition_lines(result.conditions):
                 self.print(("" if result.gates else "\n") + textwrap.indent("\n".join(lines), "  "))
-        for caption, rows in () if is_brief else figures.question_groups(report):
+        for caption, rows in figures.question_groups(report) if self._verbose else ():
             self._section(f"{caption}: questions", aligned(rows))
 
     def _section(self, title: str, lines: list[str], style: str = "bold") -> None:
         self.print(f"\n{title}", style)
-        self.print(textwrap.indent("\n".join(lines), "  "))
+        if lines:
+            self.print(textwrap.indent("\n".join(lines), "  "))
 
 
 def _is_told_already(events: list[Event]) -> bool:
@@ -209,11 +224,3 @@ def _is_told_already(events: list[Event]) -> bool:
 
 def _identity(result: Result) -> object:
     return result.suite, result.name, result.found_in, *(item.message for item in result.violations)
-
-
-def _first(lines: list[str], noun: str, most: int = _MOST_NOTES) -> list[str]:
-    """The start of a long list, and where to find the rest."""
-    if len(lines) <= most:
-        return lines
-    rest = counted(len(lines) - most, f"more {noun}")
-    return [*lines[:most], f"... and {rest}. The reports of --html FILE and --json FILE have them all."]

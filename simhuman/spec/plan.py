@@ -33,8 +33,10 @@ class Plan:
     file: Path | None = None
     flags: dict[str, Any] | None = None
     assumptions: Sequence[str] = ()
+    details: Sequence[str] = ()
+    """Those of them that a terminal prints only with -v."""
     unasked: Sequence[str] = ()
-    """The tools that those say run with nobody asked."""
+    """The tools that the assumptions say run with nobody asked."""
 
     def __post_init__(self) -> None:
         self.starts = {entry.name: entry.start for entry in self.entries if isinstance(entry, Fuzz) and entry.start}

@@ -1,10 +1,12 @@
 import json
+import re
 from io import StringIO
 from xml.etree import ElementTree
 
 import pytest
 from sample_reports import NASTY, RAW_CONTROLS, SCRIPT, report, result
 
+from simhuman.findings import catalogue, id_of_note, remark
 from simhuman.reports import ci, html, story
 from simhuman.reports.story import redacted, shown
 from simhuman.reports.terminal import Terminal
@@ -58,7 +60,31 @@ def test_a_finding_that_was_not_shrunk_says_so():
 
 def test_a_cut_list_of_notes_says_where_the_rest_is():
     text = on_screen(report(result(notes=[f"Note {number}." for number in range(15)])))
-    assert "and 11 more notes. The reports of --html FILE and --json FILE" in text
+    assert "and 3 more like these. -v prints them." in text
+
+
+def test_every_note_is_known_by_its_sentence():
+    for name, entry in catalogue().items():
+        for sentence in filter(None, [entry.says, *entry.forms.values()] * (entry.level == "note")):
+            text = re.sub(r"\{.*?\}", "x", sentence)
+            assert text == "x" or id_of_note(text) == id_of_note(f"suites/a.py: {text}") == name
+
+
+def test_only_details_and_repeats_wait_for_verbose():
+    detail, cap = str(remark("pausing-wrapper", tool="pay")), str(remark("choices-not-varied", most=9))
+    real = [str(remark("live-run", tool=f"tool{number}")) for number in range(20)]
+    stopped = [str(remark("outside-reached", "stopped", subject="It", what=f"writes {name}")) for name in "abcdef"]
+    passed = report(result(notes=[detail, *stopped, cap, *real]))
+    text = on_screen(passed)
+    assert [note for note in passed.results[0].notes if note not in text] == [detail, *stopped[3:]]
+    Terminal(screen := StringIO(), verbose=True).report(passed)
+    assert all(note in screen.getvalue() for note in passed.results[0].notes)
+
+
+def test_a_failed_run_ends_with_its_command_and_its_verdict():
+    failed = result(verdict="failed", violations=[LOST], rerun="simhuman replay a.json")
+    *_, step, verdict = on_screen(report(failed).model_copy(update={"verdict": "failed"})).splitlines()
+    assert step == "Next, after a fix: simhuman replay a.json" and verdict.startswith("FAILED")
 
 
 def test_the_notes_of_a_result_that_is_not_told_again_still_show():

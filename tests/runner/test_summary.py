@@ -95,7 +95,7 @@ def test_neither_a_search_nor_another_suite_reaches_a_gate_for_a_scenario(tmp_pa
     assert summarize(finished[1:2], is_whole=True, errors=[], said={}).verdict == "passed"
 
 
-@pytest.mark.parametrize(("flags", "why"), [(None, "The suite lists no"), ({"learned": {}}, "No gate was learned")])
+@pytest.mark.parametrize(("flags", "why"), [(None, "The suite lists no"), ({"learned": {}}, "No gate was found")])
 def test_a_run_with_no_gate_says_so(flags, why):
     [job], [other] = plan(gated=[]).jobs(), plan().jobs()
     job.plan.flags = flags
