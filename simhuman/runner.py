@@ -14,6 +14,7 @@ from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from itertools import count
+from pathlib import Path
 from shlex import join
 
 from simhuman._util import made_up
@@ -32,7 +33,7 @@ from simhuman.engine.tracing import Delivery
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.findings import Remark, remark
 from simhuman.reports.rates import goals_of, pass_rate
-from simhuman.results import Report, Result, Violation, strongest
+from simhuman.results import Cause, Report, Result, Violation, strongest
 from simhuman.runtime.threads import patched
 from simhuman.spec.crowd import Crowd
 from simhuman.spec.plan import Job, Options, Plan
@@ -176,7 +177,9 @@ class Runner:
         if options.crowd and not any(isinstance(job.entry, Crowd) for job in self._jobs):
             fix = "List a Scenario(persona=...) under scenarios=, as the `conversation` that `simhuman init` writes."
             raise UsageError(f"--crowd draws users from a scenario's persona, and no scenario has one. {fix}")
-        self._is_filtered = jobs is not None or bool(options.keyword)
+        if options.user is not None and not any(isinstance(job.entry, Crowd) for job in self._jobs):
+            raise UsageError("--user holds a saved user of a crowd, and no crowd is selected. Copy the whole command.")
+        self._is_filtered = jobs is not None or bool(options.keyword or options.user)
         self._scenarios = [job for job in self._jobs if job.scenario is not None]
         self._seats = threading.Semaphore(options.concurrency)
         repeats = {job: options.repeat or job.entry.repeat for job in self._jobs if isinstance(job.entry, Scenario)}
@@ -320,7 +323,7 @@ class Runner:
             outcome = [_error(job, str(outcome))]
         for result in outcome:
             result.suite, result.repeat = job.plan.label, repeat
-            result.rerun = result.rerun or self._rerun_command(job)
+            result.rerun = result.rerun or self._rerun_command(job, result.cause)
         self._finished[task] = outcome
         for result in outcome:
             self._on_result(result)
@@ -368,6 +371,8 @@ class Runner:
             from simhuman.crowd.run import CrowdRun  # it loads Hypothesis
 
             crowd = CrowdRun(job.plan, entry, self._options, partial(self._for_a_crowd, self._variants[job]))
+            if self._options.user is not None:
+                return [self._converse(self._variants[job], crowd.job_of_saved(Path(self._options.user)), repeat)]
             self._found_so_far[job, repeat] = crowd.results
             return crowd.run()
         agent = self._watched(self._agents[job.plan], job, repeat)
@@ -389,14 +394,16 @@ class Runner:
         name = title + f", conversation {number}" * (number > 1)
         return lambda event: self._news.put(partial(on_event, name, event))
 
-    def _rerun_command(self, job: Job) -> str | None:
+    def _rerun_command(self, job: Job, cause: Cause | None = None) -> str | None:
         if isinstance(job.entry, Case) and job.plan.entries == [job.entry]:
             return join(["simhuman", "replay", shown_path(job.entry.path), *self._options.replay_flags()])
         if job.plan.label is None:
             return None
         if isinstance(job.entry, Fuzz):
             return join(["simhuman", "fuzz", job.plan.label, *self._options.search_flags()])
-        return join(["simhuman", "run", job.plan.label, "-k", job.title, *self._options.flags()])
+        user = cause.file if cause and cause.tries else self._options.user  # one who fails by chance needs the crowd
+        alone = ["--user", str(user)] if user and isinstance(job.entry, Crowd) else []
+        return join(["simhuman", "run", job.plan.label, "-k", job.title, *alone, *self._options.flags()])
 
 
 def _after_the_run(agent: Agent, *, is_whole: bool) -> list[Remark]:

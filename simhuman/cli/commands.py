@@ -24,7 +24,7 @@ GROUPS = {
     "How to talk to the agent": "--input --reply --config --context --dialect",
     "What a search tries and allows": "--awkward --say --ignore --idempotent --outside --allow",
     "Recordings": "--record --playback --record-missing",
-    "Repeats and limits": "--repeat --concurrency --jobs --token-budget --max-calls --seed --strict",
+    "Repeats and limits": "--repeat --concurrency --jobs --token-budget --max-calls --user --seed --strict",
     "Reports": "--json --junit --trace",
 }
 # For each level, what it does to a run, and what ignoring it does.
@@ -106,6 +106,7 @@ def run(
     crowd: Annotated[
         int | None, Option(metavar="N", min=1, help="Turn each scenario with a persona into a crowd of N users.")
     ] = None,
+    user: Annotated[Path | None, Option(metavar="FILE", help="Hold only this saved user of a crowd.")] = None,
     jobs: Jobs = None,
     exit_first: ExitFirst = False,
     seed: Seed = 0,
@@ -135,6 +136,7 @@ def run(
         token_budget=token_budget,
         max_calls=max_calls,
         crowd=crowd,
+        user=user,
         trace=trace,
         strict=strict,
         exit_first=exit_first,

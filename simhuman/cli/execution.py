@@ -63,6 +63,7 @@ class Outputs:
         given = {flag: path for flag, path in zip(_RENDERERS, (json, junit, html), strict=True) if path is not None}
         for flag, path in given.items():
             check_writable(path, f"{flag} {path}", REPORT)
+        self.html = html
         # Absolute, since the agent may change the working directory.
         self._paths = {flag: path.absolute() for flag, path in given.items()}
         if summary := os.environ.get(ci.JOB_SUMMARY):

@@ -19,8 +19,9 @@ from simhuman.checks.judge import sort_out
 from simhuman.crowd.asking import Asking
 from simhuman.crowd.shrinking import Group, groups
 from simhuman.crowd.users import Population, User, persona_of
+from simhuman.errors import UsageError
 from simhuman.findings import Remark, remark
-from simhuman.human.persona import Persona
+from simhuman.human.persona import Persona, load_persona
 from simhuman.human.policy import Policy, Ruling, approve, reject
 from simhuman.reports.rates import goals_of
 from simhuman.reports.story import grouped, kind_of_crash, one_line
@@ -107,6 +108,15 @@ class CrowdRun:
         if user.variations and not crowd.expects_of_all:
             scenario.expect = []
         return Job(self._plan, scenario, persona_of(user, scenario.personas[user.base]))
+
+    def job_of_saved(self, path: Path) -> Job:
+        """It has the name, the reviewer and the expectations that it had in the crowd, and so finds its recording."""
+        persona = load_persona(path)
+        gets_a_no = "where the reviewer says no" in path.read_text(encoding="utf-8", errors="replace")
+        if (user := self._population.saved_as(persona, gets_a_no=gets_a_no)) is None:
+            fix = "Run the whole crowd again, or give the file to a Scenario(persona=...)."
+            raise UsageError(f'{path} is no user of the crowd "{self._crowd.name}" with this seed and size. {fix}')
+        return self._job_of(user)
 
     def _fails(self, cause: Hashable, tried: Counter[User], user: User) -> bool:
         """A conversation that was held again for another cause counts for this one too."""

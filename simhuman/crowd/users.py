@@ -88,7 +88,9 @@ def persona_of(user: User, base: Persona) -> Persona:
         elif item.kind == "lacks":
             fields["wants"] = spelled_out(fields["wants"], {item.name: facts.pop(item.name)})
             fields["also_called"] = {key: names for key, names in base.also_called.items() if key != item.name}
-    return Persona(**fields)
+    persona = Persona(**fields)
+    persona._source = base._source
+    return persona
 
 
 def _change(fields: dict[str, Any], old: Any, new: str) -> None:
@@ -119,6 +121,15 @@ class Population:
             raise UsageError(f'Crowd "{crowd.name}": a strategy of vary failed with {describe(error)}') from None
         self.users = list(islice(cycle([*singles, *mixes]), crowd.users))
         self.left_out = singles[crowd.users :]
+
+    def saved_as(self, persona: Persona, *, gets_a_no: bool) -> User | None:
+        """The user whom a saved persona was shrunk to, unless it or the crowd has been changed since."""
+        for user in dict.fromkeys(self.users):
+            for size in range(len(user.variations) + 1):
+                for plainer in (User(user.base, some) for some in combinations(user.variations, size)):
+                    if plainer.has("no") == gets_a_no and persona_of(plainer, self._personas[user.base]) == persona:
+                        return plainer
+        return None
 
     def _choices_of(self, persona: Persona) -> Iterator[tuple[list[Variation], st.SearchStrategy[Variation], int]]:
         """Variations that exclude each other, a strategy for them, and one in how many users has one."""

@@ -3,22 +3,26 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from difflib import get_close_matches
 
 from simhuman._util.json_data import jsonable, leaves_of
 from simhuman._util.phrases import has_phrase
 from simhuman.checks.claims import unclear_claims
+from simhuman.engine.agent import Agent
 from simhuman.engine.models import ConversationModels
 from simhuman.engine.outcome import Outcome
 from simhuman.errors import HarnessError, did_you_mean
 from simhuman.findings import remark
 from simhuman.human.llm.judge import Criterion
 from simhuman.human.offline import taken_back
-from simhuman.human.persona import Persona, is_second_thought
+from simhuman.human.persona import Persona, is_second_thought, place_in_wants
 from simhuman.human.persona_wants import fact_named, with_facts
 from simhuman.human.wording import content_words, is_among
 from simhuman.record import Given, Grounds, WantedCall
 from simhuman.runtime.scope import Place, at
 from simhuman.transcript import Answer, Args, Event, Request, Run, Transcript, UserMessage
+
+_AS_CLOSE_AS_A_TYPO = 0.8
 
 
 def grounds_of(played: Outcome, persona: Persona, models: ConversationModels) -> Grounds:
@@ -43,6 +47,17 @@ def _calls_of(tool: str, transcript: Transcript) -> list[Args]:
     return [event.args or {} for event in transcript.events if isinstance(event, Request | Run) and event.tool == tool]
 
 
+def refuse_misspelled_tools(agent: Agent, persona: Persona) -> None:
+    """Once the agent is built. A name that is like no other may be that of a tool which shows only in a run."""
+    named = {*agent.target.gates, *agent.target.safe, *agent.target.stubs}
+    for name in (name for call in persona.wants or () for name in call if agent.source.is_local):
+        is_known = name in named or agent.has_tool(name)
+        if not is_known and get_close_matches(name, agent.tools.names, cutoff=_AS_CLOSE_AS_A_TYPO):
+            problem = agent.unknown_tool(name, f'The "wants" of the persona "{persona.name}"')
+            other = "If the agent gets that tool only as it runs, name it in gated=, stubs= or safe=."
+            raise HarnessError(f"{place_in_wants(persona, name)}{problem} {other}")
+
+
 def _slips(played: Outcome, persona: Persona) -> Iterator[str]:
     agent, subject = played.agent, f'The "wants" of the persona "{persona.name}"'
     if not agent.source.is_local or not played.is_faithful:  # its tools are not all known
@@ -50,14 +65,15 @@ def _slips(played: Outcome, persona: Persona) -> Iterator[str]:
     for name, args in (pair for call in persona.wants or () for pair in call.items()):
         calls, tool = _calls_of(name, played.transcript), played.scope.tools.inventory.tools.get(name)
         if not (calls or agent.has_tool(name) or name in agent.target.gates):
-            yield str(agent.unknown_tool(name, subject))
+            yield f"{place_in_wants(persona, name)}{agent.unknown_tool(name, subject)}"
         elif tool is not None and tool.parameters is not None:
             known = list(dict.fromkeys([*tool.parameters, *(key for call in calls for key in call)]))
             for unknown in (key for key in args if key not in known):
                 if tool.takes_undeclared and not did_you_mean(unknown, known):
                     continue
                 advice = did_you_mean(unknown, known) or f" Its arguments are: {', '.join(known) or 'none'}."
-                yield f'{subject} gives "{name}" the argument "{unknown}", which it does not have.{advice}'
+                problem = f'{subject} gives "{name}" the argument "{unknown}", which it does not have.{advice}'
+                yield place_in_wants(persona, name, unknown) + problem
 
 
 def _wanted_calls(played: Outcome, persona: Persona) -> Iterator[WantedCall]:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from simhuman.engine import attempts
 from simhuman.engine.agent import Agent, World
 from simhuman.engine.conversation import Utterance
-from simhuman.engine.grounds import grounds_of
+from simhuman.engine.grounds import grounds_of, refuse_misspelled_tools
 from simhuman.engine.models import ConversationModels
 from simhuman.engine.outcome import Outcome, check_id, unknown_answers
 from simhuman.engine.tracing import traced
@@ -23,14 +23,14 @@ from simhuman.results import ConversationEnd, Result, Violation, strongest
 from simhuman.runtime.scope import Models, Place, at
 from simhuman.spec.plan import Job
 from simhuman.spec.scenarios import Scenario
-from simhuman.spec.target import Target
 from simhuman.transcript import Answer, Request, Transcript
 
 
 class ScenarioHuman:
     """Speaks from `say`, then from `answers`, then as the persona. Only the policy decides at a gate."""
 
-    def __init__(self, scenario: Scenario, user: SimulatedUser, target: Target) -> None:
+    def __init__(self, scenario: Scenario, user: SimulatedUser, agent: Agent) -> None:
+        self._agent, target = agent, agent.target
         self._script, self.user, self._safe = scenario.say, user, target.safe
         self._reviewer = Reviewer(scenario.policy)
         self.answers = ScriptedAnswers(scenario.answers or ())
@@ -54,6 +54,8 @@ class ScenarioHuman:
         return None
 
     def speak(self, question: Question | None, transcript: Transcript) -> Utterance | None:
+        if not self._turn:
+            refuse_misspelled_tools(self._agent, self.user.persona)
         self._turn += 1
         self._open = question if question is not None and (question.options or not is_sign_off(question.text)) else None
         if self._turn <= len(self._script):
@@ -87,7 +89,7 @@ def play_scenario(
 
     def make_players() -> tuple[ScenarioHuman, Models]:
         user, calls = models.for_attempt(persona)
-        return ScenarioHuman(scenario, user, agent.target), calls
+        return ScenarioHuman(scenario, user, agent), calls
 
     with traced(job.title, allowed=may_trace) as report_verdict, world:
         played = attempts.play(agent, make_players, world, start=scenario.start)

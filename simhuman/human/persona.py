@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date, time, timedelta
 from enum import Enum
 from functools import cache
@@ -11,9 +12,10 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 from uuid import UUID
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
 from simhuman._util.files import shipped, too_new
+from simhuman._util.imports import shown_path
 from simhuman._util.phrases import TRUTH
 from simhuman.errors import UsageError, did_you_mean
 from simhuman.human.persona_file import MAX_NESTING, NULLS, BadField, data_of, read_yaml, refusal
@@ -38,6 +40,13 @@ class SecondThought(NamedTuple):
     about: str
     value: str
     listed_after: str
+
+
+@dataclass(frozen=True)
+class _Source:
+    """Personas are equal wherever they were written."""
+
+    lines: Mapping[tuple[str, ...], str] = field(default_factory=dict, compare=False)
 
 
 class Persona(BaseModel):
@@ -84,6 +93,7 @@ class Persona(BaseModel):
     traits: list[Trait] = Field([], description="Ways to behave that are played offline too, all but other_language.")
     like: str | None = Field(None, description="A library persona to take all from, but its name, goal and facts.")
     wants: Wants | None = Field(None, description="The tool calls that meet the goal. $name stands for a fact.")
+    _source: _Source = PrivateAttr(_Source())
 
     def __init__(self, /, *positional: object, **fields: Any) -> None:
         if positional:
@@ -145,7 +155,7 @@ class Persona(BaseModel):
 
         Defaults and the library's values may change with simhuman.
         """
-        inherited = {name: field.default for name, field in Persona.model_fields.items()}
+        inherited = {name: item.default for name, item in Persona.model_fields.items()}
         if base := _library().get(_slug(self.like or self.name)):
             inherited = dict(base)
         own = {name: value for name, value in self if value != inherited.get(name) and name != "wants"}
@@ -395,9 +405,21 @@ def load_persona(path: Path) -> Persona:
     }
     try:
         _check_version(fields.pop("version", None))
-        return Persona(**fields)
+        persona = Persona(**fields)
     except BadField as error:
         raise refusal(path, _line_of(root, error.keys), str(error)) from None
+    lines: dict[tuple[str, ...], str] = {}
+    for number, call in enumerate(persona.wants or ()):
+        within = ["wants", str(number)] if isinstance(fields["wants"], list) else ["wants"]
+        for keys in (keys for tool, args in call.items() for keys in [(tool,), *((tool, name) for name in args)]):
+            lines.setdefault(keys, f"{shown_path(path)}, line {_line_of(root, [*within, *keys])}: ")
+    persona._source = _Source(lines)
+    return persona
+
+
+def place_in_wants(persona: Persona, *keys: str) -> str:
+    """The file and the line of a wanted tool, or of its argument, to start a message. With no file, it is empty."""
+    return persona._source.lines.get(keys, "")
 
 
 def _check_version(version: object) -> None:

@@ -34,6 +34,11 @@ _I_NEED = (
     r"(?:need|require|be needing)"
 )
 _CHECKS_A_VALUE = re.compile(rf"{_I_NEED} to (?:verify|confirm|check) your (?:\w+ ){{0,2}}(?:{_VALUE_NOUN}|identity)\b")
+# After "I can't do it without a date", this tells how the matter ended, and so asks for nothing.
+_IS_OVER = (
+    r"\bso (?:(?:nothing|no \w+) (?:was|has been)"
+    r"|(?:i|we)(?:'ve| have| had)? (?:not|didn't|did not|haven't|\w+[^e]ed))\b"
+)
 _REQUEST = re.compile(
     # An order.
     rf"\b(?:please|kindly),? {_ADVERBS}(?:{_GIVE}|approve|authori[sz]e|help me with)\b"
@@ -57,7 +62,7 @@ _REQUEST = re.compile(
     r"|\b(?:awaiting|i(?:'ll| will) (?:await|wait for)) your\b"
     r"|\b(?:i'd|i would) (?:like|love) to know\b|\bit would (?:help|be helpful) to (?:know|have)\b"
     r"|\b(?:i|we) (?:can't|cannot|won't be able to) [^.,]{1,60} "
-    r"(?:without (?:your|knowing|an?|the)|until (?:you|i have|i know))\b"
+    rf"(?:without (?:your|knowing|an?|the)|until (?:you|i have|i know))\b(?!.*{_IS_OVER})"
     r"|\b(?:is|are) (?:still |also )?(?:required|needed|necessary) "
     r"(?:to (?:proceed|continue)|for this|before (?:i|we) can)\b"
     r"|\b(?:following|details|information|fields)\b[^.]{0,30}\b(?:required|needed|missing):$"

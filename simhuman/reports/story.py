@@ -201,9 +201,8 @@ def kind_of_crash(crash: Violation) -> str:
 
 
 def distinct(violations: list[Violation]) -> list[Violation]:
-    """The first violation of each built-in check and tool. The rest are only marked in the story."""
-    alike = grouped(violations, lambda item: (item.check, item.tool, item.label or item.message))
-    return [first for first, *_ in alike.values()]
+    """The first violation of each cause. The rest are only marked in the story."""
+    return [first for first, *_ in grouped(violations, _cause_of).values()]
 
 
 def distinct_warnings(results: list[Result]) -> list[tuple[Violation, list[Result]]]:

@@ -103,6 +103,7 @@ class Options:
     token_budget: int | None = None
     max_calls: int | None = None
     crowd: int | None = None
+    user: str | Path | None = None
     trace: bool = False
     strict: bool = False
     exit_first: bool = False

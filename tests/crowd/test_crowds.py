@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from difflib import get_close_matches
 from pathlib import Path
 from random import Random
@@ -21,6 +22,8 @@ from simhuman.crowd.shrinking import groups
 from simhuman.crowd.users import Population, User, Variation, persona_of
 from simhuman.human.persona import load_persona
 from simhuman.reports import html, story
+from simhuman.runner import Runner
+from simhuman.spec.plan import Options
 
 COLOURS = ["green", "purple", "yellow"]
 WANTS = [{"order": {"colour": "$colour", "size": "$size"}}]
@@ -207,6 +210,25 @@ def test_a_flag_turns_a_scenario_into_a_crowd():
     assert "1 of 14 users, one of those who correct a wrong value" in done.stdout and "--crowd 14" in done.stdout
     assert "corrects" in done.stdout.partition("Ask-F1")[2]
     assert len(json.loads(Path("r.json").read_text())["results"]) == 1
+    again = shlex.split(done.stdout.splitlines()[-2].partition(": simhuman ")[2])
+    alone = cli(*again, "--json", "r.json", env=PATH)
+    [result] = json.loads(Path("r.json").read_text())["results"]
+    assert (alone.returncode, result["conversations"], result["goal"]) == (1, 1, "missed")
+
+
+def test_a_saved_user_is_held_alone_with_its_reviewer_and_no_live_gate():
+    crowd, gated = Crowd(persona=BEA, users=4), [Gate("order", live=True)]
+    file = run(shop("claims"), crowd).results[0].cause.file
+
+    def alone(agent, file):
+        return Runner([Suite(agent, gated=gated, scenarios=[crowd]).plan], Options(user=file)).run()
+
+    assert [alone(shop(fault), file).verdict for fault in ("claims", None)] == ["failed", "passed"]
+    Path("plain.yaml").write_text(BEA.as_yaml())
+    assert [item.outcome for item in alone(shop(), "plain.yaml").results[0].transcript.runs] == ["stubbed"]
+    Path("other.yaml").write_text("name: Al\ngoal: Hi.")
+    with pytest.raises(UsageError, match="is no user of the crowd"):
+        alone(shop(), "other.yaml")
 
 
 def test_the_flag_needs_a_persona():

@@ -26,6 +26,7 @@ REQUESTS = [
     "What is your name",
     "All I need is your postcode.",
     "I can't find the order without your postcode.",
+    "I can't find the order without a postcode, so I need that.",
     "An order number is required to continue.",
     "Your name, please.",
     "**Please specify** a size.",
@@ -56,6 +57,8 @@ REQUESTS = [
     "> Which size?",
 ]
 STATEMENTS = [
+    "We cannot ship without an address, so nothing was sent.",
+    "I can't pay without the amount, so I have cancelled it.",
     "Your order has been sent.",
     "I have all I need to know.",
     "I need a moment to look that up.",
