@@ -190,14 +190,18 @@ def same_cause(others: list[Result]) -> str:
 def _cause_of(violation: Violation) -> Hashable:
     """What two violations share if one bug is behind both."""
     if violation.check == "agent-crash":
-        return violation.check, kind_of_crash(violation)
+        return way_of(violation)
     is_vague = violation.label in (None, "runaway")
     return violation.check, violation.tool, violation.message if is_vague else violation.label
 
 
-def kind_of_crash(crash: Violation) -> str:
-    """Its class and its line, without the values in its message."""
-    return re.sub(r"(?s): .*( at \S+:\d+)\W*$", r"\1", crash.message)
+def way_of(violation: Violation) -> Hashable:
+    """The same across the users of a crowd: it holds none of a user's values, which shrinking changes."""
+    if violation.check == "agent-crash":  # its class and its line
+        return violation.check, re.sub(r"(?s): .*( at \S+:\d+)\W*$", r"\1", violation.message)
+    if violation.label is not None:
+        return violation.check, violation.tool
+    return violation.check, re.sub(r"\d+", "", re.split(r"\.\s|, where ", violation.message)[0])
 
 
 def distinct(violations: list[Violation]) -> list[Violation]:
