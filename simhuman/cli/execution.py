@@ -35,7 +35,7 @@ from simhuman.record import Stopped
 from simhuman.reports.outputs import Outputs
 from simhuman.reports.story import inert, one_line, printable, redacted, shown
 from simhuman.reports.terminal import Terminal
-from simhuman.results import EXIT_CODES
+from simhuman.results import EXIT_CODES, Report
 from simhuman.runner import Runner
 from simhuman.runtime import debugger
 from simhuman.runtime.scope import Place, place
