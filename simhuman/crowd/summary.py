@@ -17,8 +17,8 @@ from simhuman.crowd.users import Population, User
 from simhuman.findings import Remark, remark
 from simhuman.human.persona import Persona
 from simhuman.reports.rates import goals_of
-from simhuman.reports.story import grouped, kind_of_crash, one_line
-from simhuman.results import Cause, CrowdFigures, Result, Violation
+from simhuman.reports.story import grouped, one_line, way_of
+from simhuman.results import Cause, CrowdFigures, Result
 from simhuman.spec.crowd import Crowd
 from simhuman.spec.plan import Plan
 
@@ -179,12 +179,3 @@ class Summary:
             precision=(precision := counts["useful"] / (counts["questions"] or 1) if counts["needed"] else None),
             ask_f1=None if recall is None or precision is None else 2 * recall * precision / (recall + precision or 1),
         )
-
-
-def way_of(violation: Violation) -> Hashable:
-    """The way in which a user fails. It holds none of the user's values, which shrinking changes."""
-    if violation.check == "agent-crash":
-        return violation.check, kind_of_crash(violation)
-    if violation.label is not None:
-        return violation.check, violation.tool
-    return violation.check, re.sub(r"\d+", "", re.split(r"\.\s|, where ", violation.message)[0])

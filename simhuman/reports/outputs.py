@@ -24,7 +24,7 @@ class Outputs:
         self, json: Path | None, junit: Path | None, html: Path | None, *, prefix: str = "--", **taken: Path | None
     ) -> None:
         """Each flag is its `prefix` and a format. `taken` has the files of another program, by its flag."""
-        self._prefix = prefix
+        self._prefix, self.html = prefix, html
         paths = zip(_RENDERERS, (json, junit, html), strict=True)
         given = {prefix + name: path for name, path in paths if path is not None}
         for flag, path in given.items():
