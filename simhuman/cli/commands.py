@@ -24,7 +24,7 @@ GROUPS = {
     "How to talk to the agent": "--input --reply --config --context --dialect",
     "What a search tries and allows": "--awkward --say --ignore --idempotent --outside --allow",
     "Recordings": "--record --playback --record-missing",
-    "Repeats and limits": "--repeat --concurrency --jobs --token-budget --max-calls --seed --strict",
+    "Repeats and limits": "--repeat --concurrency --jobs --token-budget --max-calls --user --seed --strict",
     "Reports": "--json --junit --trace",
 }
 # For each level, what it does to a run, and what ignoring it does.
@@ -106,6 +106,7 @@ def run(
     crowd: Annotated[
         int | None, Option(metavar="N", min=1, help="Turn each scenario with a persona into a crowd of N users.")
     ] = None,
+    user: Annotated[Path | None, Option(metavar="FILE", help="Hold only this saved user of a crowd.")] = None,
     jobs: Jobs = None,
     exit_first: ExitFirst = False,
     seed: Seed = 0,
@@ -117,7 +118,8 @@ def run(
     html: Html = None,
 ) -> None:
     """Run suites."""
-    from simhuman.cli.execution import Outputs, execute
+    from simhuman.cli.execution import execute
+    from simhuman.reports.outputs import Outputs
     from simhuman.spec.plan import Options
     from simhuman.suite import load_plan
 
@@ -135,6 +137,7 @@ def run(
         token_budget=token_budget,
         max_calls=max_calls,
         crowd=crowd,
+        user=user,
         trace=trace,
         strict=strict,
         exit_first=exit_first,
@@ -198,7 +201,8 @@ def fuzz(
     html: Html = None,
 ) -> None:
     """Search for a way past a gate, or a lost answer. Needs no API key."""
-    from simhuman.cli.execution import Outputs, SearchFlags, execute, plans_to_fuzz
+    from simhuman.cli.execution import SearchFlags, execute, plans_to_fuzz
+    from simhuman.reports.outputs import Outputs
     from simhuman.spec.plan import Options
 
     given = {"gated": gated, "safe": safe, "input": input, "reply": reply, "ignore": ignore}
@@ -226,7 +230,8 @@ def replay(
     html: Html = None,
 ) -> None:
     """Rerun a saved case."""
-    from simhuman.cli.execution import Outputs, execute, plans_to_replay
+    from simhuman.cli.execution import execute, plans_to_replay
+    from simhuman.reports.outputs import Outputs
     from simhuman.spec.plan import Options
 
     options = Options(seed=seed, trace=trace, strict=strict)

@@ -11,13 +11,13 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import combinations
 from pathlib import Path
+from shlex import join
 from typing import Any, NoReturn, TextIO
 
 from pydantic import ValidationError
 
-from simhuman._util.files import REPORT, check_writable, python_files, write_atomically, write_json
+from simhuman._util.files import python_files
 from simhuman._util.imports import find_suite_files, holds_suite, load_object
 from simhuman._util.phrases import counted
 from simhuman._util.redaction import REDACTED, redactor, remember_secret
@@ -27,12 +27,12 @@ from simhuman.adapters.listing import resolve
 from simhuman.adapters.locating import Found, Located, find_agent, find_agents, program_kind
 from simhuman.engine.agent import Agent
 from simhuman.errors import ModelUnreachable, UsageError, first_problem
-from simhuman.findings import remark
+from simhuman.findings import is_of_a_real_effect, remark
 from simhuman.human.llm.models import chat_model
 from simhuman.human.persona import Persona, library_names, load_persona
 from simhuman.learn.trials import Learned
 from simhuman.record import Stopped
-from simhuman.reports import ci, html
+from simhuman.reports.outputs import Outputs
 from simhuman.reports.story import inert, one_line, printable, redacted, shown
 from simhuman.reports.terminal import Terminal
 from simhuman.results import EXIT_CODES, Report
@@ -46,48 +46,8 @@ from simhuman.spec.scenarios import Case, Fuzz
 from simhuman.spec.target import Gate, OutsideMode, Target, outside_from
 from simhuman.suite import Suite, load_plan
 
-_RENDERERS: dict[str, Callable[[Report], str]] = {
-    "--json": lambda report: report.model_dump_json(indent=2) + "\n",
-    "--junit": ci.junit_xml,
-    "--html": html.render,
-}
 _LONGEST_OUTPUT = 20_000
 _KEY_NAME = re.compile(r"(?i)(?:(?:api|access|secret|private)[-_]?key|[-_]token)$")
-
-
-class Outputs:
-    """Where the report files go. The paths are checked before the run, so that no result is lost to a typo."""
-
-    def __init__(self, json: Path | None, junit: Path | None, html: Path | None) -> None:
-        given = {flag: path for flag, path in zip(_RENDERERS, (json, junit, html), strict=True) if path is not None}
-        for flag, path in given.items():
-            check_writable(path, f"{flag} {path}", REPORT)
-        # Absolute, since the agent may change the working directory.
-        self._paths = {flag: path.absolute() for flag, path in given.items()}
-        if summary := os.environ.get(ci.JOB_SUMMARY):
-            given[ci.JOB_SUMMARY] = Path(summary)
-        for (flag, path), (other_flag, other) in combinations(given.items(), 2):
-            if clash := _clash(path, other):
-                raise UsageError(f"{flag} {path} and {other_flag} {other} {clash}. Give each report its own file.")
-
-    def write(self, report: Report) -> list[str]:
-        """Write every file that can be written, and return what went wrong with the others."""
-        failures = []
-        for flag, path in self._paths.items():
-            write = write_json if flag == "--json" else write_atomically
-            try:
-                write(path, _RENDERERS[flag](report), REPORT)
-            except UsageError as error:
-                failures.append(f"{flag} {error}")
-        ci.add_to_job_summary(lambda: ci.job_summary(report))
-        return failures
-
-
-def _clash(path: Path, other: Path) -> str | None:
-    first, second = Path(os.path.realpath(path)), Path(os.path.realpath(other))
-    if first == second or (os.path.exists(path) and os.path.exists(other) and path.samefile(other)):
-        return "are the same file"
-    return "need one path as a file and as a folder" if first in second.parents or second in first.parents else None
 
 
 class _Screen(io.BufferedIOBase):
@@ -167,7 +127,9 @@ def execute(
         on_event = terminal.event if verbose else None
         runner = Runner(plans, options, on_result=terminal.progress, on_finding=terminal.finding, on_event=on_event)
         terminal.total = len(runner.tasks)
-        terminal.assumptions([line for plan in plans for line in plan.assumptions])
+        terminal.assumptions(
+            [line for plan in plans for line in plan.assumptions], [line for plan in plans for line in plan.details]
+        )
         keep_patched()  # until the process ends, since no thread of the agent's may ever reach a real tool
         with suppress(KeyboardInterrupt):
             runner.run()
@@ -177,7 +139,7 @@ def execute(
     try:
         failures = outputs.write(report)
     finally:
-        terminal.report(report)
+        terminal.report(report, _after_a_pass(plans, report, outputs))
     for failure in failures:
         print(f"error: {shown(failure)}", file=sys.stderr)
     exit_code = report.exit_code or (EXIT_CODES["error"] if failures else 0)
@@ -189,6 +151,26 @@ def execute(
         end_process(exit_code)  # a normal exit would wait for a hung node
     gc.freeze()  # the interpreter would otherwise spend a second on collections as it exits
     sys.exit(exit_code)
+
+
+def _after_a_pass(plans: Sequence[Plan], report: Report, outputs: Outputs) -> str:
+    """The step that tests what this run has not."""
+    share = f"read the report: {outputs.html}" if outputs.html else "for a report to share, add: --html report.html"
+    if any(map(is_of_a_real_effect, [*report.notes, *(note for item in report.results for note in item.notes)])):
+        return share  # more conversations would have more real effects
+    kinds = {result.kind for result in report.results}
+    files = list(dict.fromkeys(plan.label for plan in plans if plan.label))
+    flags = [plan.flags for plan in plans if plan.flags]
+    # A command without the other flags would not find the same agent, or the same gates.
+    needs_no_flags = len(flags) == 1 and {name for name, value in flags[0].items() if value} <= {"agent", "learned"}
+    agents = [flags[0]["agent"]] if needs_no_flags else []
+    if "fuzz" not in kinds and (files or agents):
+        return f"search for faults that these did not meet: {join(['simhuman', 'fuzz', *(files or agents)[:1]])}"
+    if agents:
+        return f"keep this as a suite, and add users: {join(['simhuman', 'init', *agents])}"
+    if "crowd" not in kinds and (suites := [item.suite for item in report.results if item.persona and item.suite]):
+        return f"try other kinds of user: {join(['simhuman', 'run', suites[0], '--crowd', '30'])}"
+    return share
 
 
 def _progress() -> str:

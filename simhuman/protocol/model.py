@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from simhuman._util.json_data import Schema, jsonable
 from simhuman.transcript import Args, StrayResult
@@ -19,18 +19,17 @@ class ToolSpec:
     parameters: Schema
 
 
-@dataclass(frozen=True)
-class ProposedCall:
+class ProposedCall(NamedTuple):
     tool: str
     args: Args
     id: str | None
 
 
-@dataclass(frozen=True)
-class Message:
+class Message(NamedTuple):
     """`role` is "human", "ai", "tool" or the like. `answers` has the ids of the calls whose results it carries.
 
     `unparsed` has the ids of further calls that a provider is sent, such as those whose arguments are no JSON.
+    It is a tuple since each prompt makes and compares a whole history of these.
     """
 
     role: str
@@ -141,7 +140,8 @@ def stray_results_in(request: ModelRequest) -> list[StrayResult]:
                 answered[call_id] = message.is_error
             elif not request.continues:
                 strays.append(StrayResult())
-        if made := dict.fromkeys(message.unparsed) | {call.id: call.tool for call in message.calls}:
-            tools |= made
-            answered = {call_id: answered[call_id] for call_id in answered.keys() - made.keys()}  # ids may be reused
+        if message.calls or message.unparsed:
+            tools |= (made := dict.fromkeys(message.unparsed) | {call.id: call.tool for call in message.calls})
+            for reused in answered.keys() & made.keys():
+                del answered[reused]
     return strays
