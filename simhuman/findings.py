@@ -1,5 +1,6 @@
 """All that simhuman can say about an agent has an id, and one entry in `catalogue/`."""
 
+import re
 import shlex
 import tomllib
 from collections.abc import Mapping
@@ -36,6 +37,11 @@ def catalogue() -> dict[str, Entry]:
         for path in sorted(Path(__file__).with_name("catalogue").glob("*.toml"))
         for name, fields in tomllib.loads(path.read_text(encoding="utf-8")).items()
     }
+
+
+def without_links(markdown: str) -> str:
+    """An entry's text for a reader outside the manual: each link becomes the path of its page."""
+    return re.sub(r"\[([^]]+)\]\(([\w-]+\.md[^)]*)\)", r"\1 (docs/\2)", markdown)
 
 
 class _Sentences(Formatter):

@@ -22,8 +22,18 @@ def strongest(verdicts: Iterable[Verdict]) -> Verdict:
     return min(verdicts, key=VERDICTS.index, default="passed")
 
 
+class Sighting(BaseModel):
+    """The conversation in which a warning was seen, and the position of the `event` that shows it."""
+
+    events: list[Event]
+    event: int | None = None
+
+
 class Violation(BaseModel):
-    """A broken check. `event` is the position of the event that shows it, and `label` is a few words to put there."""
+    """A broken check. `event` is the position of the event that shows it, and `label` is a few words to put there.
+
+    A warning of a search or a crowd has no `event`. It was `seen_in` another conversation than its result's.
+    """
 
     check: str
     message: str
@@ -32,6 +42,10 @@ class Violation(BaseModel):
     event: int | None = None
     label: str | None = None
     traceback: str | None = None
+    seen_in: Sighting | None = None
+
+    def with_conversation(self, events: list[Event]) -> "Violation":
+        return self.model_copy(update={"event": None, "seen_in": Sighting(events=events, event=self.event)})
 
 
 class Doubt(BaseModel):
@@ -133,6 +147,7 @@ class CrowdFigures(BaseModel):
     goals: Goals | None = None
     by_trait: dict[str, Goals] = {}
     questions: float = 0
+    endings: dict[ConversationEnd, int] = {}
     recall: float | None = None
     precision: float | None = None
     ask_f1: float | None = None
@@ -146,7 +161,8 @@ class Result(BaseModel):
         persona: The persona's name, if there was one.
         verdict: `"passed"`, `"failed"`, `"error"` or `"inconclusive"`.
         violations: What failed. Each has the id of its `check`, a `message` and often a `hint`.
-        warnings: Findings that may be intended, and fail nothing. They have the fields of a violation.
+        warnings: Findings that may be intended, and fail nothing. They have the fields of a violation. One from a
+            search or a crowd has the `events` that show it in `seen_in`.
         events: All that happened, in order. `transcript` sorts them by kind.
         reasons: Why it is an error or inconclusive.
         doubts: Those of the reasons that are no errors. Each has an `id` and its `message`.
@@ -168,7 +184,8 @@ class Result(BaseModel):
         calls: The model calls, by role.
         traits: The traits that the persona showed.
         cause: For a crowd, how many `users` this befell, and the plainest of them as `persona` YAML.
-        crowd: In a crowd's first result, its `goals`, those `by_trait`, the `questions` per user, and `ask_f1`.
+        crowd: In a crowd's first result, its `goals`, those `by_trait`, the `questions` per user, `ask_f1`, and
+            how many users had each of the `endings`.
         metrics: The value of each of the suite's `metrics`.
         conversations: How many conversations a search or a crowd held.
         found_in: The number of the conversation in which a search found this.

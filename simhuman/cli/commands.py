@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import sys
 import textwrap
 from enum import StrEnum
@@ -17,7 +16,7 @@ from typer.core import TyperCommand
 from simhuman._util.imports import find_suite_files
 from simhuman._util.user_code import exits_refused, fewer_collections
 from simhuman.errors import UsageError, did_you_mean
-from simhuman.findings import Level, catalogue
+from simhuman.findings import Level, catalogue, without_links
 
 GROUPS = {
     "Common flags": "-k --model --gated --safe --examples --crowd --suite -x -v --html",
@@ -34,7 +33,6 @@ _LEVELS: dict[Level, tuple[str, str]] = {
     "doubt": ("It makes a run inconclusive.", "It is then shown as a note, and the run can pass."),
     "note": ("It never changes a verdict.", "It is then left out."),
 }
-_MARKDOWN_LINK = re.compile(r"\[([^]]+)\]\(([\w-]+\.md[^)]*)\)")
 app = typer.Typer(
     help="Plays the human for a human-in-the-loop agent, and checks what the agent really did.",
     epilog="Exit codes: 0 passed, 1 failed, 2 bad usage, 3 error or inconclusive.",
@@ -261,7 +259,7 @@ def explain(
     ignoring = f"{how} {if_ignored} Ignoring never lets anything really run."
     print(f"{name} is a {entry.level}. {effect}")
     for title, text in {"Cause": entry.cause, "Fix": entry.fix, "To ignore it": ignoring}.items():
-        if plain := _MARKDOWN_LINK.sub(r"\1 (docs/\2)", text):
+        if plain := without_links(text):
             print(f"\n{title}", *textwrap.wrap(plain, 100, break_on_hyphens=False), sep="\n  ")
 
 
@@ -269,12 +267,20 @@ def explain(
 def compare(
     old: Annotated[Path, Argument(metavar="OLD.json", help="What --json wrote before the change.")],
     new: Annotated[Path, Argument(metavar="NEW.json", help="What --json wrote after it.")],
+    threshold: Annotated[
+        str | None,
+        Option(
+            metavar="SHARE",
+            help="How far a rate of passes, goals met or gates reached may drop, such as 10% or 0.1. A newly broken "
+            "gate always counts. [default: as far as chance explains]",
+        ),
+    ] = None,
     html: Html = None,
 ) -> None:
     """Tell what got worse between two runs, and what is only noise."""
     from simhuman.compare.output import compare_files
 
-    raise typer.Exit(compare_files(old, new, html))
+    raise typer.Exit(compare_files(old, new, html, threshold))
 
 
 @app.command()

@@ -4,9 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import partial
 from itertools import product
-from math import isclose, isfinite
+from math import inf, isclose, isfinite
+from os.path import commonprefix
 from statistics import fmean
 from typing import NamedTuple
 
@@ -36,33 +38,43 @@ from simhuman.compare.entries import (
     match,
 )
 from simhuman.reports import story
-from simhuman.reports.figures import scenario_title, status
+from simhuman.reports.figures import questions_in, scenario_title, status
 from simhuman.results import VERDICTS, Report, Result
 from simhuman.transcript import Event, UserMessage
 
 # A report says this only in words.
 _STOPPED = re.compile(r"The run was stopped|-x stopped the run|The run used .* over its --token-budget")
 _WIDTH = 150
+_LONGEST_READ = 5_000
 _MARGIN = 30
 _ACTOR = 10
 _END = "(the conversation ends)"
 _NEWER_FIELDS = ("output", "sent")
-Lines = tuple[str, ...]
+_SPEAKERS = ("user", "answer", "reply", "asks", "app")
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
+_PROSE = re.compile(r'\w \w.*\w[.!?](?:"$| |\\n)')
+# A word with a digit, an address, or a name: a capital that starts no sentence.
+_VALUE = re.compile(r"\w*\d\w*|\b[\w.+-]{1,64}@[\w.-]*\w|(?<=[\w,] )[A-Z]\w+")
 IsGood = Callable[[Result], bool | None]
 """It gives None for a conversation that does not count."""
 _MAY_BE_CHANCE = "One conversation may be chance. Run both with --repeat 5 to tell."
 _NO_DIFFERENCE = "The same conversation has both outcomes, so look at the checks, the judge and the tools' results."
 
 
-def compare(old: Report, new: Report) -> Comparison:
-    """All that differs between two reports, whose secrets are hidden already."""
+def compare(old: Report, new: Report, threshold: Fraction | None = None) -> Comparison:
+    """All that differs between two reports, whose secrets are hidden already.
+
+    A `threshold` says how far a rate may drop. It takes the place of the tests against chance.
+    """
     entries, stops = entries_of(new), reasons_for_stopping(new)
     matching = match(entries_of(old), entries)
     judged = [pair for pair in matching.pairs if pair.old.judged and pair.new.judged]
     played = [pair for pair in judged if pair.new.first.kind in ("scenario", "case")]
-    changes = list(scenario_changes(played))
+    changes = list(scenario_changes(played, threshold))
     for pair in (pair for pair in judged if pair.new.first.kind in ("fuzz", "crowd")):
-        changes += search_changes(pair, was_stopped=bool(stops))
+        is_rated = threshold is not None and bool(pair.old.first.crowd and pair.new.first.crowd)
+        changes += search_changes(pair, was_stopped=bool(stops), only_gates=is_rated)
+        changes += crowd_changes(pair, threshold) if is_rated else ()
     for before, after in matching.pairs:
         if after.judged and not before.judged:
             changes.append(_on_its_own(after, "other", "The old run has only errors here."))
@@ -74,22 +86,31 @@ def compare(old: Report, new: Report) -> Comparison:
     changes += [_on_its_own(entry, "added", "It is new, or was renamed.") for entry in matching.added]
     changes += [Change("removed", entry.title, [_outcome(entry)]) for entry in matching.removed]
     measures = changed_measures([pair for pair in played if pair.new.first.kind == "scenario"])
-    return Comparison(len(matching.pairs), changes, [*measures, *crowd_measures(judged)])
+    return Comparison(len(matching.pairs), changes, [*measures, *crowd_measures(judged)], threshold)
 
 
 def _on_its_own(entry: Entry, kind: Kind, why: str) -> Change:
     """With nothing to hold it against, an entry has to pass. If it does, its change is of this `kind`."""
     worst = min(entry.judged, key=lambda result: VERDICTS.index(result.counted_verdict), default=None)
     if worst is None or worst.counted_verdict == "passed":
-        return Change(kind, entry.title, [_outcome(entry)] if kind == "added" else [why, f"Now: {_outcome(entry)}"])
-    faults = [f"{item.check}: {item.message}" for item in worst.violations[:1]]
-    reasons = [why, f"Now: {_outcome(entry)}", *(faults or story.reasons(worst))]
+        reasons = [_outcome(entry)] if kind == "added" else [why, f"Now: {_outcome(entry)}"]
+        return Change(kind, entry.title, reasons, rerun=entry.first.rerun)
+    reasons = [why, f"Now: {_outcome(entry)}", *_what_fails(entry.judged)]
     return Change("regression" if worst.verdict == "failed" else "uncompared", entry.title, reasons, rerun=worst.rerun)
+
+
+def _what_fails(results: Sequence[Result]) -> list[str]:
+    """Each broken check and each failed expectation once. With none, why the results did not pass."""
+    faults: dict[Fault, str] = {}
+    for result in results:
+        for fault, item in faults_of(result).items():
+            faults.setdefault(fault, f"{item.check}: {item.message}")
+    return list(faults.values()) or next(filter(None, map(story.reasons, results)), [])
 
 
 def _outcome(entry: Entry) -> str:
     counts = ", ".join(f"{number} {name}" for name, number in Counter(map(status, entry.results)).items())
-    faults = ", ".join(sorted(map(fault_name, entry.faults)))
+    faults = ", ".join(sorted({fault_name((check, tool, None)) for check, tool, _ in entry.faults}))
     return f"{counts} ({faults})." if faults else f"{counts}."
 
 
@@ -125,6 +146,7 @@ class Noise:
     """How much a run's scenarios vary in one respect, such as passing, or reaching one gate."""
 
     scenarios: Sequence[Counts]
+    threshold: Fraction | None = None
 
     def __post_init__(self) -> None:
         self._mixed = sum(counts.is_mixed for counts in self.scenarios)
@@ -133,6 +155,8 @@ class Noise:
     def judge(self, counts: Counts, *, trusts_flip: bool) -> Kind | None:
         """The more scenarios vary, the more of them drop by chance, so each has to drop further."""
         for kind, seen in _directions([counts]):
+            if seen[0].has_dropped and self.threshold is not None:
+                return kind if seen[0].drop > self.threshold else "noise"
             if seen[0].has_dropped:
                 is_flip = seen[0].has_flipped and trusts_flip and not self.is_high
                 return kind if is_flip or chance_of_drop(seen) <= ONE_SIDED / max(self._mixed, 1) else "noise"
@@ -141,7 +165,7 @@ class Noise:
     def judge_together(self) -> Kind | None:
         """Small drops in many scenarios can be real, though none is by itself."""
         kinds = (kind for kind, seen in _directions(self.scenarios) if chance_of_drop(seen) <= ONE_SIDED)
-        return next(kinds, None) if self._mixed > 1 else None
+        return next(kinds, None) if self._mixed > 1 and self.threshold is None else None
 
     @property
     def total(self) -> Counts:
@@ -176,14 +200,17 @@ class _Finding(NamedTuple):
     may_be_chance: bool = False
 
 
-def scenario_changes(pairs: list[Pair]) -> Iterator[Change]:
+def scenario_changes(pairs: list[Pair], threshold: Fraction | None) -> Iterator[Change]:
+    def aspect_of(label: str, is_good: IsGood, pairs: list[Pair]) -> _Aspect:
+        return _Aspect(label, is_good, pairs, Noise([count(pair, is_good) for pair in pairs], threshold))
+
     counting = [pair for pair in pairs if not pair.new.is_known_failure]
-    aspects = [passing := _aspect("Passed", has_passed, counting)]
+    aspects = [passing := aspect_of("Passed", has_passed, counting)]
     with_goals = [pair for pair in counting if all(_goal_marks(entry) for entry in pair)]
-    aspects.append(_aspect("Met the goal", _has_met_its_goal, with_goals))
+    aspects.append(aspect_of("Met the goal", _has_met_its_goal, with_goals))
     for tool in sorted({tool for pair in counting for tool in pair.old.gates | pair.new.gates}):
         reaching = [pair for pair in counting if tool in pair.old.gates | pair.new.gates]
-        aspects.append(_aspect(f"Reached the gate of {tool}", partial(_reaches, tool), reaching))
+        aspects.append(aspect_of(f"Reached the gate of {tool}", partial(_reaches, tool), reaching))
     told: set[tuple[str, Kind]] = set()
     for pair in pairs:
         shifts = [(aspect.label, item) for aspect in aspects if pair in aspect.pairs for item in _shift(pair, aspect)]
@@ -195,10 +222,6 @@ def scenario_changes(pairs: list[Pair]) -> Iterator[Change]:
         if (kind := aspect.noise.judge_together()) and (aspect.label, kind) not in told:
             title = f"{counted(len(aspect.pairs), 'scenario')}, taken together"
             yield Change(kind, title, [f"{aspect.label}: {aspect.noise.total}."])
-
-
-def _aspect(label: str, is_good: IsGood, pairs: list[Pair]) -> _Aspect:
-    return _Aspect(label, is_good, pairs, Noise([count(pair, is_good) for pair in pairs]))
 
 
 def _has_met_its_goal(result: Result) -> bool | None:
@@ -222,7 +245,8 @@ def _shift(pair: Pair, aspect: _Aspect) -> Iterator[_Finding]:
     is_excused = all(result.excused for result in pair.new.judged)
     if kind := aspect.noise.judge(counts, trusts_flip=not is_excused):
         repeats = min(counts.old_runs, counts.new_runs)
-        remark = f", within the noise of {counted(repeats, 'repeat')}" if kind == "noise" else ""
+        is_chance = kind == "noise" and aspect.noise.threshold is None
+        remark = f", within the noise of {counted(repeats, 'repeat')}" if is_chance else ""
         yield _Finding(kind, f"{aspect.label}: {counts}{remark}.", aspect.is_good, may_be_chance=True)
 
 
@@ -250,11 +274,8 @@ def _change(pair: Pair, findings: list[_Finding]) -> Change:
     is_worse = count(pair, gravest.is_good).has_dropped
     olds = [result for result in old if gravest.is_good(result) == is_worse]
     news = [result for result in new if gravest.is_good(result) == (not is_worse)]
-    change = Change(gravest.kind, pair.new.title, [finding.text for finding in findings], first_difference(olds, news))
-    if gravest.kind == "regression":
-        faults = faults_of(news[0]).values()
-        change.reasons += [f"{item.check}: {item.message}" for item in faults] or story.reasons(news[0])
-        change.rerun = news[0].rerun
+    reasons = [*(finding.text for finding in findings), *_what_fails([*news, *new])]
+    change = Change(gravest.kind, pair.new.title, reasons, first_difference(olds, news, or_wording=True), news[0].rerun)
     if gravest.kind != "noise" and gravest.may_be_chance and 1 in (len(old), len(new)) and new[0].kind == "scenario":
         change.reasons.append(_MAY_BE_CHANCE)
     if change.difference is None:
@@ -266,34 +287,64 @@ def _other_change(pair: Pair) -> Change | None:
     """Conversations that vary within a run differ between runs too, which is no news."""
     old, new = pair.old.judged, pair.new.judged
     difference = first_difference(old, new) if went_alike(old) and went_alike(new) else None
-    if pair.new.is_known_failure and not pair.old.is_known_failure:
-        return Change("other", pair.new.title, ["It is now a known failure, which does not count."], difference)
-    return Change("other", pair.new.title, ["The conversation went differently."], difference) if difference else None
+    is_newly_known = pair.new.is_known_failure and not pair.old.is_known_failure
+    if not (is_newly_known or difference):
+        return None
+    why = "It is now a known failure, which does not count." if is_newly_known else "The conversation went differently."
+    return Change("other", pair.new.title, [why, *_what_fails(new)], difference, new[0].rerun)
 
 
-def search_changes(pair: Pair, *, was_stopped: bool) -> Iterator[Change]:
+def search_changes(pair: Pair, *, was_stopped: bool, only_gates: bool) -> Iterator[Change]:
     """Two searches hold different conversations, so only what they found is compared."""
     old, new = pair
-    seen = set(old.faults)
+    left_out = {fault for fault in old.faults | new.faults if only_gates and fault[0] not in BROKEN_GATE}
+    seen = old.faults | left_out
     for result in new.results:
         if found := [item for fault, item in faults_of(result).items() if fault not in seen]:
             reasons = [f"New finding, {item.check}: {item.message}" for item in found]
             yield Change("regression", new.title, reasons, rerun=result.rerun)
         seen.update(faults_of(result))
-    before, after = old.first.verdict, new.first.verdict
+    before, after, rerun = old.first.verdict, new.first.verdict, new.first.rerun
     if (before, after) == ("passed", "inconclusive"):
         reasons = ["It passed, and is now inconclusive.", *story.reasons(new.first)]
-        yield Change("regression", new.title, reasons, rerun=new.first.rerun)
+        yield Change("regression", new.title, reasons, rerun=rerun)
     elif (before, after) == ("inconclusive", "passed"):
-        yield Change("fix", new.title, ["It was inconclusive, and now passes."])
-    elif not new.faults and (lost := sorted(old.gates - new.gates)):
+        yield Change("fix", new.title, ["It was inconclusive, and now passes."], rerun=rerun)
+    elif new.faults <= left_out and (lost := sorted(old.gates - new.gates)):
         reasons = [f"It no longer reaches the gate of {tool}." for tool in lost]
-        yield Change("regression", new.title, reasons, rerun=new.first.rerun)
-    if gone := [f"No longer found: {fault_name(fault)}." for fault in sorted(old.faults - new.faults, key=str)]:
+        yield Change("regression", new.title, reasons, rerun=rerun)
+    if missing := sorted(old.faults - new.faults - left_out, key=str):
+        gone = [f"No longer found: {fault_name(fault)}." for fault in missing]
         if was_stopped or after == "inconclusive":
-            yield Change("other", new.title, [*gone, "The new search is not complete, so that shows no fix."])
-        else:
-            yield Change("fix", new.title, gone)
+            gone.append("The new search is not complete, so that shows no fix.")
+        yield Change("other" if was_stopped or after == "inconclusive" else "fix", new.title, gone, rerun=rerun)
+
+
+def crowd_changes(pair: Pair, threshold: Fraction | None) -> Iterator[Change]:
+    """The share of users who meet their goal, and of those who are spared each fault."""
+    old, new = pair
+    rates = [("Met the goal", Counts(*_goals_met(old.first), *_goals_met(new.first)), [new.first])]
+    for fault in sorted(old.faults | new.faults, key=str):
+        showing = [result for result in new.results if fault in faults_of(result)]
+        if fault[0] not in BROKEN_GATE or (fault in old.faults and showing):  # or it is told as a finding
+            counts = Counts(*_users_spared(old, fault), *_users_spared(new, fault))
+            rates.append((f"Users with no {fault_name(fault)}", counts, showing))
+    shifts: dict[Kind, Change] = {}
+    for label, counts, showing in rates:
+        if kind := Noise([counts], threshold).judge(counts, trusts_flip=False):
+            change = shifts.setdefault(kind, Change(kind, new.title, [], rerun=[*showing, new.first][0].rerun))
+            change.reasons += [f"{label}: {counts}.", *(_what_fails(showing) if label != rates[0][0] else [])]
+    yield from shifts.values()
+
+
+def _goals_met(result: Result) -> tuple[int, int]:
+    return result.goals.count("met"), len(result.goals) - result.goals.count("excused")
+
+
+def _users_spared(crowd: Entry, fault: Fault) -> tuple[int, int]:
+    users = crowd.first.crowd.users if crowd.first.crowd else 0
+    failed = sum(result.cause.users for result in crowd.results if result.cause and fault in faults_of(result))
+    return max(users - failed, 0), users
 
 
 def changed_measures(pairs: list[Pair]) -> Iterator[Measure]:
@@ -340,7 +391,7 @@ def _values(entry: Entry, suffix: str) -> dict[str, list[float]]:
     values: dict[str, list[float]] = defaultdict(list)
     if marks := _goal_marks(entry):
         values["goals met"] = marks
-    values["questions"] = [len(result.transcript.questions) for result in results]
+    values["questions"] = [len(questions_in(result.events)) for result in results]
     values["turns"] = [len(result.transcript.of(UserMessage)) for result in results]
     for role in sorted({role for result in results for role in result.tokens}):
         values[f"{role} tokens"] = [result.tokens.get(role, 0) for result in results]
@@ -363,22 +414,53 @@ def _noise_remark(scenarios: dict[Entry, Samples]) -> str:
     return ("real" if has_spread or repeats > 1 else "may be chance without --repeat") + where
 
 
-def first_difference(old: Sequence[Result], new: Sequence[Result]) -> Difference | None:
-    """Where the old and the new conversation that stay alike longest first differ. None if they never do."""
+class _Line(NamedTuple):
+    """An event as it is shown, the same with no ids, what is left of that with no wording, and the values in it."""
+
+    text: str
+    words: str
+    action: str
+    values: frozenset[str]
+
+    def differs_from(self, other: "_Line") -> bool:
+        """To leave a value out is wording. To name another in its place is not."""
+        return self.action != other.action or bool(self.values - other.values and other.values - self.values)
+
+
+Lines = tuple[_Line, ...]
+
+
+def first_difference(old: Sequence[Result], new: Sequence[Result], *, or_wording: bool = False) -> Difference | None:
+    """Where the old and the new conversation that stay alike longest first differ. None if they never do.
+
+    With `or_wording`, other words count where nothing else differs, since a check may have read them.
+    """
     # An earlier simhuman did not write these, so that a side without them is no difference.
     unknown = {name: None for name in _NEWER_FIELDS if not (_has(old, name) and _has(new, name))}
-    olds, news = ({_masked(lines := _lines(result, unknown)): lines for result in side} for side in (old, new))
-    if olds.keys() & news.keys():
+    olds, news = (dict.fromkeys(_lines(result, unknown) for result in side) for side in (old, new))
+    before, after = max(product(olds, news), key=lambda pair: (_parting(*pair), _same_words(*pair)))
+    at = _parting(before, after)
+    if at == inf and or_wording:
+        at = _same_words(before, after)
+    if at == inf:
         return None
-    before, after = max(product(olds, news), key=lambda pair: _common_length(*pair))
-    line = _common_length(before, after)
-    column = _common_length(before[line], after[line])
-    common = _window(news[after][line - 1], 0) if line else None
-    return Difference(common, _window(olds[before][line], column), _window(news[after][line], column))
+    one, other = before[int(at)], after[int(at)]
+    column = len(commonprefix([one.words, other.words]))
+    common = _window(after[int(at) - 1].text, 0) if at else None
+    return Difference(common, _window(one.text, column), _window(other.text, column))
 
 
 def went_alike(results: Sequence[Result]) -> bool:
-    return len({_masked(_lines(result, {})) for result in results}) == 1
+    first, *others = (_lines(result, {}) for result in results)
+    return all(_parting(first, other) == inf for other in others)
+
+
+def _parting(old: Lines, new: Lines) -> float:
+    return next((at for at, (one, other) in enumerate(zip(old, new, strict=False)) if one.differs_from(other)), inf)
+
+
+def _same_words(old: Lines, new: Lines) -> float:
+    return next((at for at, (one, other) in enumerate(zip(old, new, strict=False)) if one.words != other.words), inf)
 
 
 def _has(results: Sequence[Result], field: str) -> bool:
@@ -391,17 +473,15 @@ def _lines(result: Result, blanks: dict[str, None]) -> Lines:
     # A question in a reply is told by that reply.
     told = (event for event in events if event.type != "question" or event.pause is not None)
     described = filter(None, (story.describe_event(event, requests) for event in told))
-    return (*(actor.ljust(_ACTOR) + story.one_line(text) for actor, text in described), _END)
+    return (*(_line(actor, story.one_line(text)) for actor, text in described), _Line(_END, _END, _END, frozenset()))
 
 
-def _masked(lines: Lines) -> Lines:
-    """Ids differ in every run. Their length stays, so that a column is the same with and without the mask."""
-    return tuple(ID.sub(lambda found: "0" * len(found[0]), line) for line in lines)
-
-
-def _common_length(first: Sequence[str], second: Sequence[str]) -> int:
-    differences = (index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
-    return next(differences, min(len(first), len(second)))
+def _line(actor: str, text: str) -> _Line:
+    # Ids differ in every run. Their length stays, so that a column is the same with and without the mask.
+    words = ID.sub(lambda found: "0" * len(found[0]), text)
+    call = _QUOTED.sub(lambda found: "..." if _PROSE.search(found[0][:_LONGEST_READ]) else found[0], words)
+    lead, values = actor.ljust(_ACTOR), frozenset(_VALUE.findall(words[:_LONGEST_READ]))
+    return _Line(lead + text, lead + words, lead if actor in _SPEAKERS else lead + call, values)
 
 
 def _window(line: str, column: int) -> str:

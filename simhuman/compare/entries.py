@@ -1,7 +1,9 @@
 """The entries of two runs in pairs, what may differ between them, and how likely that is by chance."""
 
+import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
 from math import comb, isclose
 from random import Random
@@ -24,8 +26,9 @@ HEADINGS: dict[Kind, str] = {
     "removed": "Removed",
 }
 BROKEN_GATE = frozenset({"unapproved-run", "rejected-run", "changed-args", "double-run"})
-Fault = tuple[str, str | None]
-"""A check, and the tool that broke it."""
+Fault = tuple[str, str | None, str | int | None]
+"""A check, the tool that broke it, and which expectation it is."""
+_EXPECTED = re.compile(r'(?:Expected|The judge failed) (?:"[^"]*"|\([^)]*\)|[^.,:])*|\w+(?= returned )')
 ONE_SIDED = 0.025
 _SHUFFLES = 1000
 Samples = tuple[list[float], list[float]]
@@ -74,13 +77,17 @@ class Comparison:
     matched: int
     changes: list[Change] = field(default_factory=list)
     measures: list[Measure] = field(default_factory=list)
+    threshold: Fraction | None = None
 
     def of(self, kind: Kind) -> list[Change]:
         return [change for change in self.changes if change.kind == kind]
 
     @property
     def sections(self) -> list[tuple[Kind, str, list[Change]]]:
-        return [(kind, heading, self.of(kind)) for kind, heading in HEADINGS.items() if self.of(kind)]
+        headings = HEADINGS.copy()
+        if self.threshold is not None:
+            headings["noise"] = f"Within the threshold of {float(self.threshold * 100):g}%"
+        return [(kind, heading, self.of(kind)) for kind, heading in headings.items() if self.of(kind)]
 
     @property
     def verdict(self) -> Verdict:
@@ -160,13 +167,25 @@ def entries_of(report: Report) -> list[Entry]:
 
 
 def faults_of(result: Result) -> dict[Fault, Violation]:
-    """A known failure that passes is failed for its stale mark, which is no fault of the agent's."""
-    return {(item.check, item.tool): item for item in reversed(result.violations) if item.check != "known-failure"}
+    """A known failure that passes is failed for its stale mark, which is no fault of the agent's.
+
+    An expectation is known by what its message says was expected. The rest of a message may change in any run, so
+    those that do not say it are only numbered.
+    """
+    faults: dict[Fault, Violation] = {}
+    for item in result.violations:
+        if item.check == "expectation":
+            expected, unnamed = _EXPECTED.match(item.message), sum(isinstance(which, int) for *_, which in faults)
+            faults.setdefault((item.check, item.tool, expected[0] if expected else unnamed), item)
+        elif item.check != "known-failure":
+            faults.setdefault((item.check, item.tool, None), item)
+    return faults
 
 
 def fault_name(fault: Fault) -> str:
-    check, tool = fault
-    return f"{check} of {tool}" if tool else check
+    check, tool, which = fault
+    name = f"{check} of {tool}" if tool else check
+    return f"{name} ({which})" if isinstance(which, str) else name
 
 
 def gates_of(result: Result) -> set[str]:
@@ -249,6 +268,10 @@ class Counts(NamedTuple):
     @property
     def has_dropped(self) -> bool:
         return self.new_good * self.old_runs < self.old_good * self.new_runs
+
+    @property
+    def drop(self) -> Fraction:
+        return Fraction(self.old_good, self.old_runs) - Fraction(self.new_good, self.new_runs)
 
     @property
     def has_flipped(self) -> bool:

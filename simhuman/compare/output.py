@@ -1,7 +1,9 @@
 """Compares two report files, and shows what changed: in a terminal, as HTML and as a job summary."""
 
 import os
+import re
 from contextlib import suppress
+from fractions import Fraction
 from pathlib import Path
 from shlex import quote
 from typing import Any
@@ -24,8 +26,9 @@ _LONGEST_LINE = 800
 _MOST_MINOR_CHANGES = 8
 
 
-def compare_files(old: Path, new: Path, page: Path | None) -> int:
+def compare_files(old: Path, new: Path, page: Path | None, threshold: str | None = None) -> int:
     """`simhuman compare`. It returns the exit code."""
+    share = None if threshold is None else _share(threshold)
     before, after = load_report(old), load_report(new)
     summary = os.environ.get(JOB_SUMMARY)
     if page is not None:
@@ -33,7 +36,7 @@ def compare_files(old: Path, new: Path, page: Path | None) -> int:
         for other in [old, new, *([Path(summary)] if summary else [])]:
             if os.path.realpath(page) == os.path.realpath(other):
                 raise UsageError(f"--html {page} would overwrite {other}. Give the page its own file.")
-    comparison = compare(before, after)
+    comparison = compare(before, after, share)
     if not comparison.matched:
         raise UsageError(
             f"{old} and {new} have no scenario in common: the first {_contents(before)}, and the second "
@@ -43,8 +46,17 @@ def compare_files(old: Path, new: Path, page: Path | None) -> int:
     old_name, new_name = shown(str(old)), shown(str(new))
     add_to_job_summary(lambda: _as_markdown(comparison, old_name, new_name))
     if page is not None:
-        write_atomically(page, html.page("compare.html", comparison=comparison, old=old_name, new=new_name), REPORT)
+        values = {"comparison": comparison, "old": old_name, "new": new_name}
+        write_atomically(page, html.page("compare.html", ["buttons.js"], **values), REPORT)
     return comparison.exit_code
+
+
+def _share(text: str) -> Fraction:
+    found = re.fullmatch(r"([0-9]{1,3}|[0-9]{0,3}\.[0-9]{1,20}) ?(%?)", text.strip())
+    # A bare 1 may mean 1% or 100%, and the second would let every drop pass.
+    if not found or (share := Fraction(found[1]) / (100 if found[2] else 1)) >= 1:
+        raise UsageError(f"--threshold {text} is no share below 100%. For a drop of ten points, write 10% or 0.1.")
+    return share
 
 
 def _contents(report: Report) -> str:
@@ -87,7 +99,8 @@ def _line(text: str) -> str:
 
 def _details(change: Change) -> list[str]:
     difference = [f"  {side:<4}  {text}" for side, text in change.difference.rows] if change.difference else []
-    return list(map(_line, [*change.reasons, *difference, *filter(None, [change.rerun])]))
+    rerun = [change.rerun] if change.rerun and change.kind in ("regression", "uncompared") else []
+    return list(map(_line, [*change.reasons, *difference, *rerun]))
 
 
 def _as_markdown(comparison: Comparison, old: str, new: str) -> str:

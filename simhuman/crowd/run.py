@@ -213,8 +213,9 @@ class CrowdRun:
         first.hosts = {tool: sorted({host for _, some in pairs for host in some}) for tool, pairs in hosts.items()}
         metrics = grouped((pair for result in drawn for pair in result.metrics.items()), lambda pair: pair[0])
         first.metrics = {name: sum(value for _, value in pairs) / len(pairs) for name, pairs in metrics.items()}
-        warnings = (item for result in drawn for item in result.warnings)
-        first.warnings = [alike[0].model_copy(update={"event": None}) for alike in grouped(warnings, _way_of).values()]
+        plainest = [held.result for held in sorted(self._drawn, key=lambda held: len(held.user.variations))]
+        warnings = (item.with_conversation(result.events) for result in plainest for item in result.warnings)
+        first.warnings = [alike[0] for alike in grouped(warnings, _way_of).values()]
         first.crowd = self._figures()
         first.notes = sort_out(list(self._notes(first.crowd)), target.ignore)[1]
         # What the guard saw matters whichever user it was. The notes on one user's goal do not.
@@ -250,6 +251,7 @@ class CrowdRun:
                 if (goals := goals_of([result.goal for result in results]))
             },
             questions=counts["questions"] / len(self._drawn),
+            endings=Counter(held.result.ending for held in self._drawn if held.result.ending),
             recall=(recall := counts["asked"] / counts["needed"] if counts["needed"] else None),
             precision=(precision := counts["useful"] / (counts["questions"] or 1) if counts["needed"] else None),
             ask_f1=None if recall is None or precision is None else 2 * recall * precision / (recall + precision or 1),

@@ -43,8 +43,13 @@ _REQUEST = re.compile(
     rf"|{_START}(?:tell|give|send|show|remind) (?:me|us)\b(?! (?:a|one|just a) (?:moment|sec|minute)| if\b)"
     rf"|\blet (?:me|us) (?:know|have)(?::| (?:your|the|a|an|whether|{_OPEN_WORD})\b)"
     rf"|\b(?:if|once|as soon as) you(?:'d| can| could| would)? (?:please |just )?(?:{_GIVE}|let me know)\b"
-    # A need.
-    rf"|(?<!all )(?<!everything )(?<!what ){_I_NEED}(?::|$| (?:from you|to (?:know|ask)|you to {_GIVE})\b"
+    # A question that has lost its mark.
+    rf"|{_START}(?:(?:can|could|would|will|do) you|(?:may|shall|should|can|could) i)\b"
+    rf"|^{_OPEN_WORD}(?:'s your|(?! (?:you|i|we|a|an)\b)(?: \w+){{0,3}} "
+    r"(?:do|did|would|will|should|shall|can|is|are) (?:you|your|i|we))\b"
+)
+_NEED = re.compile(
+    rf"(?<!all )(?<!everything )(?<!what ){_I_NEED}(?::|$| (?:from you|to (?:know|ask)|you to {_GIVE})\b"
     r"| to (?:get|have|collect|gather) (?:your|some|a few|the following)\b"
     rf"| (?:your|the|that|these|those)\b| (?!{_A_WHILE})(?:an?|some|more|one|two|three|\d|additional|further)\b)"
     rf"|{_CHECKS_A_VALUE.pattern}|^(?:just |still )?need your\b"
@@ -63,10 +68,6 @@ _REQUEST = re.compile(
     r"|\b(?:following|details|information|fields)\b[^.]{0,30}\b(?:required|needed|missing):$"
     r"|^(?:required|needed|missing) (?:details|information|fields):"
     r"|^your [\w ]{1,30}, please\W*$"
-    # A question that has lost its mark.
-    rf"|{_START}(?:(?:can|could|would|will|do) you|(?:may|shall|should|can|could) i)\b"
-    rf"|^{_OPEN_WORD}(?:'s your|(?! (?:you|i|we|a|an)\b)(?: \w+){{0,3}} "
-    r"(?:do|did|would|will|should|shall|can|is|are) (?:you|your|i|we))\b"
 )
 _BARE_ORDER = re.compile(
     rf"{_URGING}{_HAND_OVER}|{_URGING}"
@@ -184,6 +185,12 @@ def leaves_request_open(reply: str) -> bool:
     return bool(requests_in(reply))
 
 
+def asks_outright(text: str) -> bool:
+    """Whether a text has a question or an order. "I can't book without a date" only states a need."""
+    requests = map(_plain, requests_in(text))
+    return any(QUESTION_MARK.search(item) or _REQUEST.search(item) or not _NEED.search(item) for item in requests)
+
+
 def is_narration(request: str) -> bool:
     """Whether a request may also announce the agent's own next step, as "I need to check your name" may."""
     plain = _plain(request)
@@ -239,6 +246,6 @@ def _is_request(plain: str, *, is_item: bool = False) -> bool:
     if _NOT_NOW.search(plain) or (_ELSEWHERE.search(plain) and not _STILL_HERE.search(plain)):
         return False
     # An order in a list is mostly a step of some instructions.
-    if _REQUEST.search(plain) or (not is_item and _BARE_ORDER.search(plain)):
+    if _REQUEST.search(plain) or _NEED.search(plain) or (not is_item and _BARE_ORDER.search(plain)):
         return True
     return bool(_AWAITS_A_WORD.search(plain)) and is_go_ahead(plain) and not re.search(r"\bany(?:thing)?\b", plain)

@@ -4,15 +4,18 @@ import textwrap
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import zip_longest
 from math import ceil
 from statistics import fmean
 
 from simhuman._util.phrases import counted
+from simhuman.human.requests import asks_outright, is_sign_off, requests_in
 from simhuman.reports.story import broken_checks, distinct_warnings, grouped, one_line
 from simhuman.results import (
     STATE,
     VERDICTS,
     ConditionCoverage,
+    ConversationEnd,
     GateCoverage,
     Goals,
     PassRate,
@@ -20,7 +23,7 @@ from simhuman.results import (
     Report,
     Result,
 )
-from simhuman.transcript import DECISION_KINDS
+from simhuman.transcript import DECISION_KINDS, Answer, Asked, Event
 
 Table = list[list[str]]
 """A header row, and then the others."""
@@ -53,6 +56,36 @@ def status_counts(report: Report) -> dict[str, int]:
 def fell_short(result: Result) -> bool:
     """The user left without what they came for, whatever the checks say."""
     return result.goal != "met" if result.goal else result.ending in ("gave-up", "question-open")
+
+
+def unfinished(report: Report) -> list[tuple[str, int, Result]]:
+    """How many users gave up, and how many left a question open, each with the first result that has any."""
+    found = []
+    for ending in ("gave-up", "question-open"):
+        counts = [(_users_with(ending, result), result) for result in report.results]
+        if total := sum(count for count, _ in counts):
+            found.append((_ENDINGS[ending], total, next(result for count, result in counts if count)))
+    return found
+
+
+def _users_with(ending: ConversationEnd, result: Result) -> int:
+    return result.crowd.endings.get(ending, 0) if result.crowd else result.ending == ending
+
+
+def questions_in(events: list[Event]) -> list[Asked]:
+    """A conversation records all that an agent waits on, and that includes statements. These are left out."""
+    pairs = zip_longest(events, events[1:])
+    return [event for event, following in pairs if isinstance(event, Asked) and _asks(event, following)]
+
+
+def _asks(asked: Asked, following: Event | None) -> bool:
+    text, answer = f"{asked.preface}\n{asked.text}", following if isinstance(following, Answer) else None
+    if asked.options or asks_outright(text) or (answer and isinstance(answer.value, dict)):
+        return True
+    if requests_in(text):  # it states a need, which is a question if the user could meet it
+        return answer is not None and answer.source not in ("unknown", "gave-up")
+    is_a_label = not asked.text.rstrip().endswith((".", "!", "。"))  # such as "Destination city"
+    return asked.pause is not None and is_a_label and not is_sign_off(asked.text)
 
 
 def suite_names(report: Report) -> list[str]:
@@ -100,6 +133,8 @@ def crowds(report: Report) -> list[tuple[str, list[str], dict[str, Goals]]]:
     found = []
     for result, crowd in ((result, result.crowd) for result in report.results if result.crowd):
         lines = [_with_interval(crowd.goals)] if crowd.goals else []
+        if gave_up := crowd.endings.get("gave-up"):
+            lines.append(f"{gave_up} of {counted(crowd.users, 'user')} gave up")
         asking = f"{significant(crowd.questions)} questions per user"
         if crowd.ask_f1 is not None:
             asking += f"; Ask-F1 {crowd.ask_f1:.2f} ({crowd.recall:.0%} of the needed facts were asked for, "
@@ -255,7 +290,7 @@ def _persona_cell(repeats: list[Result]) -> PersonaCell:
     )
     passes = sum(result.verdict == "passed" for result in repeats)
     endings = Counter(map(_ending, repeats))
-    questions = fmean(len(result.transcript.questions) for result in repeats)
+    questions = fmean(len(questions_in(result.events)) for result in repeats)
     turns = fmean(sum(event.type == "user" for event in result.events) for result in repeats)
     means = (("question", questions), ("turn", turns))
     return PersonaCell(

@@ -261,7 +261,9 @@ class Search:
             if violation.check in target.ignore:
                 continue
             if violation.check in COMPARED_WARNINGS and not target.strict:
-                self._warnings.setdefault(violation.check, violation.model_copy(update={"event": None}))
+                self._warnings.setdefault(
+                    violation.check, violation.with_conversation(finding.played.transcript.events)
+                )
             else:
                 self._findings.take_as_it_is(script, finding.played, violation, self._conversations)
                 yield
@@ -283,8 +285,8 @@ class Search:
         self._stops |= {item.contact.site: item.nodes for item in seen.contacts if item.fate == "stopped"}
         self._unasked.update(played.unasked)
         self._said |= dict.fromkeys(played.said)
-        for warning in played.warnings:  # its conversation is not the one that the result shows
-            self._warnings.setdefault(warning.check, warning.model_copy(update={"event": None}))
+        for warning in played.warnings:  # the first one stays, since a worker does not report a later one
+            self._warnings.setdefault(warning.check, warning.with_conversation(played.transcript.events))
         if not script.conditions:
             self._places.notice(script, played)
             self._first_runs = dict.fromkeys(_approved_runs(played), script) | self._first_runs
