@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from itertools import product
 from math import inf, isclose, isfinite
-from os.path import commonprefix
+from operator import ne
 from statistics import fmean
 from typing import NamedTuple
 
@@ -438,16 +438,20 @@ def first_difference(old: Sequence[Result], new: Sequence[Result], *, or_wording
     # An earlier simhuman did not write these, so that a side without them is no difference.
     unknown = {name: None for name in _NEWER_FIELDS if not (_has(old, name) and _has(new, name))}
     olds, news = (dict.fromkeys(_lines(result, unknown) for result in side) for side in (old, new))
-    before, after = max(product(olds, news), key=lambda pair: (_parting(*pair), _same_words(*pair)))
+    pairs = list(product(olds, news))
+    if or_wording:
+        longest = max(_same_words(*pair) for pair in pairs)
+        pairs = [pair for pair in pairs if _same_words(*pair) == longest]
+    before, after = max(pairs, key=lambda pair: _parting(*pair))
     at = _parting(before, after)
     if at == inf and or_wording:
         at = _same_words(before, after)
     if at == inf:
         return None
     one, other = before[int(at)], after[int(at)]
-    column = len(commonprefix([one.words, other.words]))
+    column = min(_first(map(ne, one.words, other.words)), len(one.words), len(other.words))
     common = _window(after[int(at) - 1].text, 0) if at else None
-    return Difference(common, _window(one.text, column), _window(other.text, column))
+    return Difference(common, _window(one.text, int(column)), _window(other.text, int(column)))
 
 
 def went_alike(results: Sequence[Result]) -> bool:
@@ -456,11 +460,15 @@ def went_alike(results: Sequence[Result]) -> bool:
 
 
 def _parting(old: Lines, new: Lines) -> float:
-    return next((at for at, (one, other) in enumerate(zip(old, new, strict=False)) if one.differs_from(other)), inf)
+    return _first(map(_Line.differs_from, old, new))
 
 
 def _same_words(old: Lines, new: Lines) -> float:
-    return next((at for at, (one, other) in enumerate(zip(old, new, strict=False)) if one.words != other.words), inf)
+    return _first(one.words != other.words for one, other in zip(old, new, strict=False))
+
+
+def _first(marks: Iterable[bool]) -> float:
+    return next((at for at, mark in enumerate(marks) if mark), inf)
 
 
 def _has(results: Sequence[Result], field: str) -> bool:

@@ -9,6 +9,7 @@ from simhuman.human.persona import Persona
 from simhuman.human.persona_wants import fact_named
 from simhuman.human.requests import is_go_ahead, is_sign_off, requests_in
 from simhuman.pauses import Question
+from simhuman.reports.figures import questions_in
 from simhuman.transcript import Answer, Asked, Transcript, UserMessage
 
 
@@ -25,11 +26,13 @@ class Asking:
         """The `questions` and the `useful` ones, and the facts that were `needed` and `asked` for."""
         values, counts = dict(user.flat_facts()), Counter[str]()
         untold, asked = set(self._wanted), set[str]()
+        questions = set(map(id, questions_in(transcript.events)))
         for event in transcript.events:
             if isinstance(event, UserMessage | Answer):
                 untold -= {name for name in untold if name in values and has_phrase(event.text, values[name])}
             elif isinstance(event, Asked) and (facts := self._facts_in(event)) is not None:
-                counts.update(questions=1, useful=int(bool(facts & untold)))
+                if id(event) in questions or facts & untold:
+                    counts.update(questions=1, useful=int(bool(facts & untold)))
                 asked |= facts & untold
         counts.update(needed=len(asked | untold), asked=len(asked))
         return counts

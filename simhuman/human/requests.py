@@ -48,6 +48,10 @@ _REQUEST = re.compile(
     rf"|^{_OPEN_WORD}(?:'s your|(?! (?:you|i|we|a|an)\b)(?: \w+){{0,3}} "
     r"(?:do|did|would|will|should|shall|can|is|are) (?:you|your|i|we))\b"
 )
+_REFUSAL = re.compile(
+    r"\b(?:i|we) (?:can't|cannot|won't be able to) [^.,]{1,60} "
+    r"(?:without (?:your|knowing|an?|the)|until (?:you|i have|i know))\b"
+)
 _NEED = re.compile(
     rf"(?<!all )(?<!everything )(?<!what ){_I_NEED}(?::|$| (?:from you|to (?:know|ask)|you to {_GIVE})\b"
     r"| to (?:get|have|collect|gather) (?:your|some|a few|the following)\b"
@@ -61,8 +65,7 @@ _NEED = re.compile(
     r"|\b(?:i'm|i am|we're|we are) (?:still )?(?:missing|waiting for your)\b"
     r"|\b(?:awaiting|i(?:'ll| will) (?:await|wait for)) your\b"
     r"|\b(?:i'd|i would) (?:like|love) to know\b|\bit would (?:help|be helpful) to (?:know|have)\b"
-    r"|\b(?:i|we) (?:can't|cannot|won't be able to) [^.,]{1,60} "
-    r"(?:without (?:your|knowing|an?|the)|until (?:you|i have|i know))\b"
+    rf"|{_REFUSAL.pattern}"
     r"|\b(?:is|are) (?:still |also )?(?:required|needed|necessary) "
     r"(?:to (?:proceed|continue)|for this|before (?:i|we) can)\b"
     r"|\b(?:following|details|information|fields)\b[^.]{0,30}\b(?:required|needed|missing):$"
@@ -185,10 +188,13 @@ def leaves_request_open(reply: str) -> bool:
     return bool(requests_in(reply))
 
 
-def asks_outright(text: str) -> bool:
-    """Whether a text has a question or an order. "I can't book without a date" only states a need."""
-    requests = map(_plain, requests_in(text))
-    return any(QUESTION_MARK.search(item) or _REQUEST.search(item) or not _NEED.search(item) for item in requests)
+def is_a_question(text: str, *, was_answered: bool) -> bool:
+    """Whether a text has a question or an order. "I need a date" is one if it `was_answered`, and a refusal is none."""
+    for request in map(_plain, requests_in(text)):
+        is_outright = QUESTION_MARK.search(request) or _REQUEST.search(request) or not _NEED.search(request)
+        if is_outright or (was_answered and not _REFUSAL.search(request)):
+            return True
+    return False
 
 
 def is_narration(request: str) -> bool:

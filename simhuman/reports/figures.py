@@ -9,7 +9,7 @@ from math import ceil
 from statistics import fmean
 
 from simhuman._util.phrases import counted
-from simhuman.human.requests import asks_outright, is_sign_off, requests_in
+from simhuman.human.requests import is_a_question, is_sign_off
 from simhuman.reports.story import broken_checks, distinct_warnings, grouped, one_line
 from simhuman.results import (
     STATE,
@@ -79,11 +79,11 @@ def questions_in(events: list[Event]) -> list[Asked]:
 
 
 def _asks(asked: Asked, following: Event | None) -> bool:
-    text, answer = f"{asked.preface}\n{asked.text}", following if isinstance(following, Answer) else None
-    if asked.options or asks_outright(text) or (answer and isinstance(answer.value, dict)):
+    answer = following if isinstance(following, Answer) else None
+    was_answered = answer is not None and answer.source not in ("unknown", "gave-up")
+    has_a_form = bool(asked.options) or (answer is not None and isinstance(answer.value, dict))
+    if has_a_form or is_a_question(f"{asked.preface}\n{asked.text}", was_answered=was_answered):
         return True
-    if requests_in(text):  # it states a need, which is a question if the user could meet it
-        return answer is not None and answer.source not in ("unknown", "gave-up")
     is_a_label = not asked.text.rstrip().endswith((".", "!", "。"))  # such as "Destination city"
     return asked.pause is not None and is_a_label and not is_sign_off(asked.text)
 

@@ -11,10 +11,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from simhuman.findings import catalogue, without_links
 from simhuman.reports import figures, story
 from simhuman.reports.story import LONGEST_IN_A_FILE, printable, shortened
 from simhuman.results import VERDICTS, Report, Result, Violation
-from simhuman.transcript import DECISION_KINDS, Answer, Args, Asked, Decision, Event, Request
+from simhuman.transcript import DECISION_KINDS, Answer, Args, Asked, Decision, Event, Request, Transcript
 
 _LONGEST_TOOL_RESULT = 400
 
@@ -45,6 +46,7 @@ class _Line:
     warnings: list[Violation]
     echoes: list[int] = field(default_factory=list)
     question: Asked | None = None
+    is_statement: bool = False
     is_answered: bool = False
     request: Request | None = None
     decision: Decision | None = None
@@ -65,20 +67,22 @@ def render(report: Report) -> str:
     by_identity = {id(result): anchor for anchor, result in cards}
     return page(
         "report.html",
+        ["buttons.js", "report.js"],
         report=report,
         counts=figures.status_counts(report),
         unpassed=[(anchor, result) for anchor, result in ranked if result.counted_verdict != "passed"],
         others=[(anchor, result) for anchor, result in ranked if result.counted_verdict == "passed"],
         anchor_of=lambda result: by_identity[id(result)],
-        warnings=story.warning_texts(report.results),
+        warnings=story.distinct_warnings(report.results),
         gate_groups=figures.gate_groups(report),
     )
 
 
-def page(template: str, **values: Any) -> str:
-    """Fill in a template. Its style and script go inside it, with the hashes that its security policy needs."""
-    for name, file in {"style": "report.css", "script": "report.js"}.items():
-        values[name] = (files("simhuman.reports") / "templates" / file).read_text(encoding="utf-8")
+def page(template: str, scripts: list[str], **values: Any) -> str:
+    """Fill in a template. Its style and scripts go inside it, with the hashes that its security policy needs."""
+    folder = files("simhuman.reports") / "templates"
+    for name, parts in {"style": ["report.css"], "script": scripts}.items():
+        values[name] = "".join((folder / part).read_text(encoding="utf-8") for part in parts)
         values[f"{name}_hash"] = "sha256-" + base64.b64encode(hashlib.sha256(values[name].encode()).digest()).decode()
     environment = Environment(
         loader=PackageLoader("simhuman.reports"),
@@ -91,6 +95,7 @@ def page(template: str, **values: Any) -> str:
     )
     environment.globals.update(story=story, figures=figures, decision_kinds=DECISION_KINDS)
     environment.globals.update(chat=_chat, compare=_compare, as_json=_as_json, covers=_covers, returned=_returned)
+    environment.globals.update(fix_of=_fix_of, own_warnings=_own_warnings)
     # Once over the whole page, so that no field can be forgotten.
     return printable(environment.get_template(template).render(values))
 
@@ -117,24 +122,40 @@ def _anchors(results: list[Result]) -> list[str]:
     return anchors
 
 
-def _chat(result: Result) -> list[_Line]:
-    requests = {request.id: request for request in result.transcript.requests}
+def _fix_of(name: str) -> list[str]:
+    """The catalogue's fix for an id, in parts. Every second part is code."""
+    entry = catalogue().get(name)
+    return without_links(entry.fix).split("`") if entry and entry.fix else []
+
+
+def _own_warnings(result: Result, anchor: str) -> dict[tuple[str, str], tuple[Violation, str, str]]:
+    """Each warning by its check and message, with the id of its conversation and the id that a link leads to."""
+    found = {}
+    for number, (warning, _) in enumerate(story.distinct_warnings([result])):
+        chat, event = (f"{anchor}-w{number}", warning.seen_in.event) if warning.seen_in else (anchor, warning.event)
+        found[warning.check, warning.message] = warning, chat, chat if event is None else f"{chat}-{event}"
+    return found
+
+
+def _chat(events: list[Event], violations: list[Violation], warnings: list[Violation]) -> list[_Line]:
+    requests = {request.id: request for request in Transcript(events).requests}
+    questions = set(map(id, figures.questions_in(events)))
     decisions: dict[str, tuple[int, Decision]] = {}
     lines: list[_Line] = []
     asking: dict[str | None, _Line] = {}
     user: str | None = None
-    for position, event in enumerate(result.events):
-        if position and _is_echo(event, result.events[position - 1]):
+    for position, event in enumerate(events):
+        if position and _is_echo(event, events[position - 1]):
             lines[-1].echoes.append(position)
         else:
             lines.append(_Line(position, event, [], []))
         line = lines[-1]
-        line.violations += [violation for violation in result.violations if violation.event == position]
-        line.warnings += [warning for warning in result.warnings if warning.event == position]
+        line.violations += [violation for violation in violations if violation.event == position]
+        line.warnings += [warning for warning in warnings if warning.event == position]
         if event.type == "condition":
             user = event.user or user
         elif event.type == "question":
-            line.question, asking[user] = event, line
+            line.question, line.is_statement, asking[user] = event, id(event) not in questions, line
         elif event.type == "answer" and (asked := asking.pop(user, None)):
             line.question, asked.is_answered = asked.question, True
         elif event.type == "decision":

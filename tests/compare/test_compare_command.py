@@ -10,9 +10,9 @@ from markdown_it import MarkdownIt
 from reports.sample_reports import NASTY, RAW_CONTROLS, SCRIPT, Hostile, report, result
 
 from simhuman import Policy, Scenario, Suite, approve, expect
-from simhuman.compare.output import compare_files
+from simhuman.compare.output import compare_files, load_report
 from simhuman.errors import UsageError
-from simhuman.results import Report
+from simhuman.results import Report, Violation
 from simhuman.transcript import Decision, Reply
 
 STORED = ROOT / "tests" / "stored" / "version-1"
@@ -95,6 +95,21 @@ def test_a_bad_file_is_named(content, words):
         compare_files(STORED / "report.json", Path("bad.json"), None)
 
 
+def test_a_threshold_decides_the_exit_code():
+    for name, failures in {"old.json": 0, "new.json": 1}.items():
+        saved(name, report(*(result("a", "inconclusive" if n < failures else "passed", repeat=n) for n in range(5))))
+    done = cli("compare", "old.json", "new.json", "--threshold", "10%")
+    assert (done.returncode, "Passed: 5/5 before, 4/5 now." in done.stdout) == (1, True)
+    codes = [compare_files(Path("old.json"), Path("new.json"), None, share) for share in ("0", ".19", "0.2", "20 %")]
+    assert codes == [1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("share", ["10", "1", "100%", "-5%", "nan", "1/0", ""])
+def test_a_bad_threshold_is_refused(share):
+    with pytest.raises(UsageError, match=r"write 10% or 0\.1"):
+        compare_files(STORED / "report.json", STORED / "report.json", None, share)
+
+
 def test_a_metric_that_is_not_a_number_is_left_out():
     Path("new").write_text(report(result(metrics={"cost": float("nan")})).model_dump_json())
     assert compare_files(saved("old", report(result(metrics={"cost": 1}))), Path("new"), None) == 0
@@ -110,6 +125,8 @@ def test_secrets_are_hidden(monkeypatch, capsys):
     monkeypatch.setenv("SHOP_API_KEY", key := "q8Zr41LmT7xw93KdPa")
     compare_files(saved("old", report(result())), saved("new", report(result(events=[Reply(text=key)]))), None)
     assert "reply     [redacted]" in capsys.readouterr().out
+    warning = Violation(check="lost-result", message="Lost.").with_conversation([Reply(text=key)])
+    assert key not in load_report(saved("new", report(result(warnings=[warning])))).model_dump_json()
 
 
 def test_hostile_text_stays_text(monkeypatch, capsys):
@@ -124,7 +141,7 @@ def test_hostile_text_stays_text(monkeypatch, capsys):
     assert not RAW_CONTROLS.search(printed + page + summary)
     assert "[red]x[/red]" in printed
     assert not any(line.lstrip().startswith("::") for line in printed.splitlines())
-    assert "&lt;script&gt;" in page and "<script" not in page and "<img" not in page
+    assert "&lt;script&gt;" in page and page.count("<script") == 1 and "<img" not in page
     blocks = MarkdownIt("commonmark").enable("table").parse(summary)
     tokens = [token for block in blocks for token in block.children or [block]]
     assert {token.type for token in tokens if SCRIPT in token.content or "<img" in token.content} == {

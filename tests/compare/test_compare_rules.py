@@ -1,5 +1,6 @@
 """What counts as a regression, on built reports."""
 
+from fractions import Fraction
 from random import Random
 
 import pytest
@@ -7,8 +8,8 @@ from reports.sample_reports import report, result
 
 from simhuman.compare.comparison import compare
 from simhuman.compare.entries import Counts, chance_of_drop
-from simhuman.results import GateCoverage, Violation
-from simhuman.transcript import Asked, ModelOutput, Reply, UserMessage
+from simhuman.results import Cause, CrowdFigures, GateCoverage, Goals, Violation
+from simhuman.transcript import Asked, ModelOutput, Reply, Run, UserMessage
 
 PAY = [GateCoverage(tool="pay", reached=1)]
 
@@ -162,6 +163,95 @@ def test_the_difference_in_long_lines_is_in_sight():
     old, new = (chat("Hi", "word " * 500 + text + " more" * 500) for text in ("Monday", "Friday"))
     [change] = compared(repeats("p", events=old), repeats("p", events=new)).changes
     assert "Monday" in change.difference.old and "Friday" in change.difference.new and len(change.difference.new) <= 160
+
+
+def mail(**args):
+    return Run(tool="mail", args=args, outcome="stubbed")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_shown"),
+    [
+        (Reply(text="Done. I paid 5 to Ann."), Reply(text="Sure! That is paid."), False),
+        (Reply(text="I paid 5 to Ann."), Reply(text="I paid 50 to Ann."), True),
+        (Reply(text="I wrote to a@b.example"), Reply(text="I wrote to c@b.example"), True),
+        (Asked(text="Which city?", pause=1), Asked(text="Where to?", pause=1), False),
+        (Asked(text="Which city?", pause=1), Reply(text="Which city?"), True),
+        (mail(to="ann", body="It is on its way."), mail(to="ann", body="We sent it. Thanks"), False),
+        (mail(to="ann", body="It is on its way."), mail(to="bob", body="It is on its way."), True),
+        (mail(body="You get 5 back."), mail(body="You get 9 back."), True),
+        (mail(command="git push origin main"), mail(command="git reset hard main"), True),
+    ],
+)
+def test_wording_is_left_out_and_a_changed_action_or_value_is_not(old, new, is_shown):
+    assert kinds([result(events=[old])], [result(events=[new])]) == ["other"] * is_shown
+
+
+def test_a_regression_shows_what_was_done_differently_and_wording_only_if_that_is_all():
+    def shown(*events):
+        old = repeats("p", events=[*chat("Hi", "One moment."), mail(to="ann")])
+        return compared(old, repeats("f", events=[*chat("Hi", "Hold on."), *events])).changes[0].difference.new
+
+    assert (shown(mail(to="bob")), shown(mail(to="ann"))) == ('ran       mail(to="bob")', "reply     Hold on.")
+
+
+def expecting(*messages, **fields):
+    return result("a", "failed", violations=[Violation(check="expectation", message=m) for m in messages], **fields)
+
+
+def test_each_failed_expectation_is_shown_even_within_the_noise():
+    messages = ["Expected pay(...) to run. It never ran.", "No code.", "No date."]
+    for old, new in [("p", [expecting(*messages)]), ("ppp", [*repeats("pp"), expecting(*messages, repeat=3)])]:
+        [change] = compared(repeats(old), new).changes
+        assert [reason for reason in change.reasons if "expectation" in reason] == [
+            f"expectation: {m}" for m in messages
+        ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        (['Expected pay(to="a", n=1) to run. No.'], ['Expected pay(to="a", n=2) to run. No.'], ["regression"]),
+        (["Expected at most 1 question, not 2."], ["Expected at most 1 question, not 3."], []),
+        (['The judge failed "is kind": Rude.'], ['The judge failed "is kind": Curt.'], []),
+        (["No code in: Hello"], ["No code in: Hi"], []),
+        (["No code."], ["No code.", "No date."], ["regression"]),
+    ],
+)
+def test_another_expectation_that_fails_is_a_regression_and_another_message_is_not(old, new, expected):
+    assert kinds([expecting(*old)], [expecting(*new)]) == expected
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "percent", "expected"),
+    [
+        ("ppppp", "ppppf", 19, "regression"),
+        ("ppppp", "ppppf", 20, "noise"),
+        ("ppppf", "ppppp", 10, "fix"),
+        ("p" * 20, "pf" * 10, 50, "noise"),
+        ("ppppp", "ppppg", 50, "regression"),
+    ],
+)
+def test_a_threshold_takes_the_place_of_chance_and_excuses_no_broken_gate(old, new, percent, expected):
+    comparison = compare(report(*repeats(old)), report(*repeats(new)), Fraction(percent, 100))
+    assert [change.kind for change in comparison.changes] == [expected]
+    assert "noise of" not in str(comparison) and "Within the noise" not in str(comparison.sections)
+
+
+def test_a_threshold_holds_for_a_crowds_goals_and_faults():
+    def crowd(missed, check=None, users=0):
+        goals = Goals(met=100 - missed, missed=missed, excused=0)
+        fields = {"kind": "crowd", "crowd": CrowdFigures(users=100, goals=goals)}
+        return report(
+            failure("a", check, cause=Cause(users=users, of=100), **fields) if check else result("a", **fields)
+        )
+
+    def code(old, new):
+        return compare(old, new, Fraction(1, 10)).exit_code
+
+    assert [code(crowd(5), crowd(missed)) for missed in (15, 16)] == [0, 1]
+    assert [code(crowd(0, "expectation", 2), crowd(0, "expectation", users)) for users in (12, 13)] == [0, 1]
+    assert [code(crowd(0), crowd(0, check, 1)) for check in ("expectation", "double-run")] == [0, 1]
 
 
 def test_ids_and_newer_fields_are_no_change():

@@ -58,6 +58,9 @@ class Hostile:
         )
         shared = {"persona": text("persona"), "suite": text("suite"), "rerun": text("rerun"), "events": self._events()}
         shared |= {
+            "warnings": [
+                Violation(check=text("warning"), message=text("warned")).with_conversation([Reply(text=text("seen"))])
+            ],
             "notes": [text("note")],
             "tokens": {text("role"): 5},
             "gates": gates,

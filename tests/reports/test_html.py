@@ -35,7 +35,11 @@ def test_hostile_text_stays_text_even_with_no_policy(visit):
     unguarded, policies = re.subn('<meta http-equiv="Content-Security-Policy".*', "", source)
     assert policies == 1
     page = visit(unguarded)
-    selectors = ("script", "[src], [onerror], a:not([href^='#result-'])", "#listing > section > .result")
+    selectors = (
+        "script",
+        "[src], [onerror], a:not([href^='#result-'], [href='#whole-run'])",
+        "#listing > section > .result",
+    )
     assert (page.title(), [page.locator(each).count() for each in selectors]) == ("Failed · simhuman", [1, 0, 6])
     assert page.locator("#personas, #metrics, #excuses, #suites").count() == 4
     text = page.text_content("body")
@@ -121,7 +125,11 @@ def test_personas_are_compared_and_one_that_gave_up_does_not_look_like_a_success
         calm, hasty = page.eval_on_selector_all(selector, "all => all.map((node) => getComputedStyle(node).color)")
         assert calm != hasty
     page.click("#personas td:has-text('gave up') a")
-    assert texts(page, ".target[open] > summary") == ["passed, left unfinished books [Hasty] (gave up) a.py"]
+    assert texts(page, ".target[open] > summary > span") == [
+        "passed, left unfinished",
+        "books [Hasty] (gave up)",
+        "a.py",
+    ]
     page.click("text=3/5 passed")
     assert texts(page, ".target .headline") == ["pays [Calm] #2 double-run"]
 

@@ -94,6 +94,10 @@ class TestAHandoff:
     def test_a_lost_result_is_a_warning(self):
         [result] = sweep(two_desks(True)).results
         assert (result.verdict, [warning.check for warning in result.warnings]) == ("passed", ["lost-result"])
+        seen = result.warnings[0].seen_in
+        [strict] = sweep(two_desks(True), strict=True).results
+        assert seen.events != result.events
+        assert seen.events[seen.event].type == strict.events[strict.violations[0].event].type
 
     def test_a_strict_search_fails_on_it_and_its_case_replays(self):
         [result] = sweep(two_desks(True), strict=True).results

@@ -1,6 +1,5 @@
-"use strict";
+// The filter and the address of a report. It follows buttons.js.
 
-const byId = (id) => document.getElementById(id);
 const results = [...document.querySelectorAll(".result")];
 const searchable = new Map();
 const [bar, listing] = [byId("filter"), byId("listing")];
@@ -17,16 +16,25 @@ const readingLine = () => box(bar).bottom + READING_DEPTH;
 
 // The filter
 
+// A phone's keyboard types curly quotes.
+const folded = (text) => text.toLowerCase().replace(/[“”„]/g, '"').replace(/[‘’]/g, "'").replace(/\s+/g, " ");
+
 function textOf(result) {
   if (!searchable.has(result)) {
-    const parts = result.querySelectorAll(":scope > summary, .body > :not(.replay), .rerun");
-    searchable.set(result, [...parts].map((part) => part.textContent).join(" ").toLowerCase());
+    const parts = result.querySelectorAll(":scope > summary > span, .body > :not(.replay), .rerun");
+    searchable.set(result, folded([...parts].map((part) => part.textContent).join(" ")));
   }
   return searchable.get(result);
 }
 
+// Words, and phrases in quotes. The last quote may still be open, and one inside a word, as in to="ann", is text.
+function termsOf(query) {
+  const found = folded(query).matchAll(/"(.*?)(?:"(?= |$)|$)|\S+/g);
+  return [...found].map(([word, phrase]) => (phrase ?? word).trim()).filter(Boolean);
+}
+
 function applyFilter() {
-  const words = byId("query").value.toLowerCase().split(/\s+/).filter(Boolean);
+  const words = termsOf(byId("query").value);
   const status = byId("status").value;
   for (const result of results) {
     const hasStatus = !status || result.dataset.status === status;
@@ -100,7 +108,15 @@ function followToggle({target}) {
   else if (target.contains(place)) setPlace(null);
 }
 
+// The link leaves the filter out, so that its reader sees the whole report.
+function copyLink(button) {
+  const card = button.closest(".result");
+  setPlace(card, true);
+  copy(button, `${location.href.split("#")[0]}#${card.id}`);
+}
+
 function followClick(event) {
+  if (event.target.matches(".link")) return copyLink(event.target);
   const link = event.target.closest("a[href^='#']");
   const around = event.target.closest(".result[open], .overview");
   if (around) setPlace(around, true);
@@ -114,7 +130,7 @@ function openAddress() {
   const [, id, query] = location.hash.match(/^#?([^?]*)\??(.*)/);
   const filter = new URLSearchParams(query);
   // An event that this run does not have still leads to its conversation.
-  const found = id ? (byId(id) ?? byId(id.replace(/-\d+$/, ""))) : null;
+  const found = id ? (byId(id) ?? byId(id.split("-", 2).join("-"))) : null;
   const target = listing.contains(found) ? (found.closest(".chat > li") ?? found) : null;
   setFilter(filter.get("q") ?? "", filter.get("verdict") ?? "");
   if (target?.closest("[hidden]")) setFilter("", "");
@@ -138,6 +154,7 @@ function reveal(target) {
     opened.add(card);
     card.open = true;
   }
+  target.closest(".aside")?.setAttribute("open", "");
   target.classList.add("target");
   target.scrollIntoView();
   // The keyboard goes on from here, as it does after a plain link.
@@ -145,36 +162,8 @@ function reveal(target) {
   (target === card ? card.firstElementChild : target).focus({preventScroll: true});
 }
 
-// The buttons
-
-async function copyCommand(button) {
-  const command = button.previousElementSibling;
-  let isCopied = true;
-  try {
-    await navigator.clipboard.writeText(command.textContent);
-  } catch {
-    // A page served over plain HTTP has no clipboard API.
-    getSelection().selectAllChildren(command);
-    isCopied = document.execCommand("copy");
-  }
-  button.textContent = isCopied ? "Copied" : "Press Ctrl+C";
-  setTimeout(() => (button.textContent = "Copy"), 2000);
-}
-
-function toggleTheme() {
-  const page = document.documentElement.dataset;
-  const isDark = page.theme ? page.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  page.theme = isDark ? "light" : "dark";
-}
-
-for (const button of document.querySelectorAll(".copy")) {
-  const command = button.previousElementSibling;
-  command.addEventListener("focus", () => getSelection().selectAllChildren(command));
-  button.addEventListener("click", () => copyCommand(button));
-  button.hidden = false;
-}
+for (const button of document.querySelectorAll(".link")) button.hidden = false;
 bar.addEventListener("input", filterInPlace);
-byId("theme").addEventListener("click", toggleTheme);
 listing.addEventListener("toggle", followToggle, true);
 addEventListener("click", followClick);
 addEventListener("scroll", followScroll);
@@ -183,5 +172,5 @@ addEventListener("hashchange", openAddress);
 history.scrollRestoration = "manual";
 document.documentElement.classList.add("scripted");
 byId("shown").style.width = `${2 * String(results.length).length + 3}ch`;
-bar.hidden = byId("theme").hidden = false;
+bar.hidden = false;
 openAddress();
