@@ -480,16 +480,18 @@ def _lines(result: Result, blanks: dict[str, None]) -> Lines:
     events: list[Event] = [event.model_copy(update=blanks) for event in result.events]
     # A question in a reply is told by that reply.
     told = (event for event in events if event.type != "question" or event.pause is not None)
-    described = filter(None, (story.describe_event(event, requests) for event in told))
-    return (*(_line(actor, story.one_line(text)) for actor, text in described), _Line(_END, _END, _END, frozenset()))
+    lines = (_line(event, *parts) for event in told if (parts := story.describe_event(event, requests)))
+    return (*lines, _Line(_END, _END, _END, frozenset()))
 
 
-def _line(actor: str, text: str) -> _Line:
+def _line(event: Event, actor: str, text: str) -> _Line:
+    text = story.one_line(text)
     # Ids differ in every run. Their length stays, so that a column is the same with and without the mask.
     words = ID.sub(lambda found: "0" * len(found[0]), text)
     call = _QUOTED.sub(lambda found: "..." if _PROSE.search(found[0][:_LONGEST_READ]) else found[0], words)
     lead, values = actor.ljust(_ACTOR), frozenset(_VALUE.findall(words[:_LONGEST_READ]))
-    return _Line(lead + text, lead + words, lead if actor in _SPEAKERS else lead + call, values)
+    no_answer = event.source if event.type == "answer" and event.source in ("unknown", "gave-up") else ""
+    return _Line(lead + text, lead + words, lead + (no_answer if actor in _SPEAKERS else call), values)
 
 
 def _window(line: str, column: int) -> str:

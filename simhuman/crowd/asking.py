@@ -31,7 +31,7 @@ class Asking:
             if isinstance(event, UserMessage | Answer):
                 untold -= {name for name in untold if name in values and has_phrase(event.text, values[name])}
             elif isinstance(event, Asked) and (facts := self._facts_in(event)) is not None:
-                if id(event) in questions or facts & untold:
+                if id(event) in questions:
                     counts.update(questions=1, useful=int(bool(facts & untold)))
                 asked |= facts & untold
         counts.update(needed=len(asked | untold), asked=len(asked))

@@ -85,7 +85,8 @@ def _asks(asked: Asked, following: Event | None) -> bool:
     if has_a_form or is_a_question(f"{asked.preface}\n{asked.text}", was_answered=was_answered):
         return True
     is_a_label = not asked.text.rstrip().endswith((".", "!", "。"))  # such as "Destination city"
-    return asked.pause is not None and is_a_label and not is_sign_off(asked.text)
+    drew_a_fact = answer is not None and answer.source == "fact"  # such as an order in another language
+    return asked.pause is not None and (is_a_label or drew_a_fact) and not is_sign_off(asked.text)
 
 
 def suite_names(report: Report) -> list[str]:

@@ -9,7 +9,7 @@ from reports.sample_reports import report, result
 from simhuman.compare.comparison import compare
 from simhuman.compare.entries import Counts, chance_of_drop
 from simhuman.results import Cause, CrowdFigures, GateCoverage, Goals, Violation
-from simhuman.transcript import Asked, ModelOutput, Reply, Run, UserMessage
+from simhuman.transcript import Answer, Asked, ModelOutput, Reply, Run, UserMessage
 
 PAY = [GateCoverage(tool="pay", reached=1)]
 
@@ -179,6 +179,7 @@ def mail(**args):
         (Asked(text="Which city?", pause=1), Reply(text="Which city?"), True),
         (mail(to="ann", body="It is on its way."), mail(to="ann", body="We sent it. Thanks"), False),
         (mail(to="ann", body="It is on its way."), mail(to="bob", body="It is on its way."), True),
+        (Answer(text="Friday", source="fact"), Answer(text="I give up", source="gave-up"), True),
         (mail(body="You get 5 back."), mail(body="You get 9 back."), True),
         (mail(command="git push origin main"), mail(command="git reset hard main"), True),
     ],

@@ -196,7 +196,7 @@ def test_a_doubt_has_its_fix_and_so_has_a_violation_with_no_hint(visit):
     broken = [Violation(check="agent-crash", message="No."), Violation(check="double-run", message="No.", hint="Own.")]
     page = visit(report(result("a", "inconclusive", **unsure), result("b", "failed", violations=broken), **unsure))
     assert catalogue()["too-many-options"].fix and "traceback" in catalogue()["agent-crash"].fix
-    fixes = {name: "Fix. " + entry.fix.replace("`", "") for name, entry in catalogue().items()}
+    fixes = {name: "How to fix it: " + entry.fix.replace("`", "") for name, entry in catalogue().items()}
     for place in (page.locator(".result.inconclusive"), page.locator("#whole-run")):
         assert place.locator(".fix").all_inner_texts() == [fixes["too-many-options"]]
         assert place.locator(".reason:has(.fix) .text").inner_text() == "too-many-options: Many."
@@ -261,6 +261,7 @@ def test_statements_are_not_counted_or_shown_as_questions(visit):
         [Asked(text="Booked. Which seat?")],
         [Asked(text="Please give me your name."), unknown],
         [Asked(text="I need your order number."), told],
+        [Asked(text="Indique la ciudad.", pause=1), told],
         [Asked(text="Destination city", pause=1)],
         [Asked(text="Two are left.", options=["a", "b"], pause=1)],
         [Asked(text="Ready for input.", preface="Which city?", pause=1)],
@@ -268,7 +269,7 @@ def test_statements_are_not_counted_or_shown_as_questions(visit):
     statements = [
         [Asked(text="I can't book without a date, so nothing was booked."), told],
         [Asked(text="I need a date for that, so I stopped.")],
-        [Asked(text="Your flight is booked.", pause=1), told],
+        [Asked(text="Your flight is booked.", pause=1), Answer(text="Thanks.", source="model")],
         [Asked(text="Done. Anything else?", pause=1)],
     ]
     talks = [*questions, *statements]
