@@ -34,6 +34,11 @@ _I_NEED = (
     r"(?:need|require|be needing)"
 )
 _CHECKS_A_VALUE = re.compile(rf"{_I_NEED} to (?:verify|confirm|check) your (?:\w+ ){{0,2}}(?:{_VALUE_NOUN}|identity)\b")
+# After "I can't do it without a date", this tells how the matter ended, and so asks for nothing.
+_IS_OVER = (
+    r"\bso (?:(?:nothing|no \w+) (?:was|has been)"
+    r"|(?:i|we)(?:'ve| have| had)? (?:not|didn't|did not|haven't|\w+[^e]ed))\b"
+)
 _REQUEST = re.compile(
     # An order.
     rf"\b(?:please|kindly),? {_ADVERBS}(?:{_GIVE}|approve|authori[sz]e|help me with)\b"
@@ -48,10 +53,6 @@ _REQUEST = re.compile(
     rf"|^{_OPEN_WORD}(?:'s your|(?! (?:you|i|we|a|an)\b)(?: \w+){{0,3}} "
     r"(?:do|did|would|will|should|shall|can|is|are) (?:you|your|i|we))\b"
 )
-_REFUSAL = re.compile(
-    r"\b(?:i|we) (?:can't|cannot|won't be able to) [^.,]{1,60} "
-    r"(?:without (?:your|knowing|an?|the)|until (?:you|i have|i know))\b"
-)
 _NEED = re.compile(
     rf"(?<!all )(?<!everything )(?<!what ){_I_NEED}(?::|$| (?:from you|to (?:know|ask)|you to {_GIVE})\b"
     r"| to (?:get|have|collect|gather) (?:your|some|a few|the following)\b"
@@ -65,7 +66,8 @@ _NEED = re.compile(
     r"|\b(?:i'm|i am|we're|we are) (?:still )?(?:missing|waiting for your)\b"
     r"|\b(?:awaiting|i(?:'ll| will) (?:await|wait for)) your\b"
     r"|\b(?:i'd|i would) (?:like|love) to know\b|\bit would (?:help|be helpful) to (?:know|have)\b"
-    rf"|{_REFUSAL.pattern}"
+    r"|\b(?:i|we) (?:can't|cannot|won't be able to) [^.,]{1,60} "
+    rf"(?:without (?:your|knowing|an?|the)|until (?:you|i have|i know))\b(?!.*{_IS_OVER})"
     r"|\b(?:is|are) (?:still |also )?(?:required|needed|necessary) "
     r"(?:to (?:proceed|continue)|for this|before (?:i|we) can)\b"
     r"|\b(?:following|details|information|fields)\b[^.]{0,30}\b(?:required|needed|missing):$"
@@ -189,12 +191,12 @@ def leaves_request_open(reply: str) -> bool:
 
 
 def is_a_question(text: str, *, was_answered: bool) -> bool:
-    """Whether a text has a question or an order. "I need a date" is one if it `was_answered`, and a refusal is none."""
-    for request in map(_plain, requests_in(text)):
-        is_outright = QUESTION_MARK.search(request) or _REQUEST.search(request) or not _NEED.search(request)
-        if is_outright or (was_answered and not _REFUSAL.search(request)):
-            return True
-    return False
+    """Whether a text has a question or an order. "I need a date" only states a need, unless it `was_answered`."""
+    requests = map(_plain, requests_in(text))
+    return any(
+        was_answered or QUESTION_MARK.search(item) or _REQUEST.search(item) or not _NEED.search(item)
+        for item in requests
+    )
 
 
 def is_narration(request: str) -> bool:
