@@ -254,6 +254,8 @@ def test_a_saved_case_passes_once_fixed_and_not_once_the_question_is_gone():
 def test_what_may_be_intended_is_a_warning(ask, warning):
     report = search(interview(ask))
     assert (report.verdict, warned(report)) == ("passed", {warning})
+    seen = report.results[0].warnings[0].seen_in
+    assert seen.events[seen.event].type in ("question", "answer")
     assert broken(search(interview(ask), strict=True)) == {warning}
     assert not warned(search(interview(ask), ignore=[warning]))
 
