@@ -241,9 +241,8 @@ def exit_at_any_real_contact() -> None:
     sys.addaudithook(on_event)
 
 
-def _on_audit_event(event: str, args: tuple[Any, ...], events: frozenset[str] = EVENTS) -> None:
-    """It holds `events` itself, since it is still called once an exiting Python has emptied this module."""
-    if event in events and (guard := _current.get()) is not None:
+def _on_audit_event(event: str, args: tuple[Any, ...]) -> None:
+    if event in EVENTS and (guard := _current.get()) is not None:
         frame = caller_of_patch(sys._getframe(1))
         judge(guard, frame, partial(touch_of, event, args, frame, guard.allowed, guard.is_full))
     elif event == "sys.setprofile" and (error := _thread.raising) is not None:

@@ -5,6 +5,7 @@ through a run, and only the callbacks come and go. No call site is ever disabled
 """
 
 import builtins
+import gc
 import os
 import sys
 import threading
@@ -64,8 +65,14 @@ class Monitor:
             with suppress(ValueError):
                 _api.use_tool_id(tool, "simhuman")
                 self._tool = tool
+                gc.callbacks.append(self._stop_at_exit)
                 return True
         return False
+
+    def _stop_at_exit(self, phase: str, info: object) -> None:
+        """Python collects once after it has stopped the other threads, and before it empties the modules."""
+        if sys.is_finalizing():
+            _api.set_events(self._tool, 0)
 
     def _update(self) -> None:
         if self._is_listening != bool(self._threads):
