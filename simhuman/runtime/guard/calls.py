@@ -156,18 +156,25 @@ def statement_touch(connection: Watched, sql: str, allowed: Allowed) -> Touch | 
 
 def real_use(verb: str, connection: sqlite3.Connection, allowed: Allowed) -> Touch | None:
     """For a connection that was open already. None if it has no real file, or if its main one is allowed."""
-    files = _files_of(connection)
+    try:
+        files = _files_of(connection)
+    except sqlite3.Error:  # as when its authorizer refuses the question
+        return _unless_allowed(f"{verb} a database", "sqlite3", allowed)
     if allowed.has_name("sqlite3") or (files and files[0] and allowed.has_path(files[0])):
         return None
     return next(filter(None, (file_touch(verb, path, allowed) for path in files if path and not is_copy(path))), None)
 
 
-def hold_read_only(connection: sqlite3.Connection) -> Callable[[], None]:
+def hold_read_only(connection: sqlite3.Connection) -> Callable[[], None] | None:
     """Make SQLite refuse each write and each further file, until the function that this returns is called."""
     _read_only.acquire()
-    cursor = sqlite3.Cursor(connection)
-    was_read_only = cursor.execute("pragma query_only").fetchone()[0]
-    cursor.execute("pragma query_only = 1")
+    try:
+        cursor = sqlite3.Cursor(connection)
+        was_read_only = cursor.execute("pragma query_only").fetchone()[0]
+        cursor.execute("pragma query_only = 1")
+    except sqlite3.Error:
+        _read_only.release()
+        return None
     most_attached = connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
 
     def release() -> None:
@@ -182,7 +189,7 @@ def hold_read_only(connection: sqlite3.Connection) -> Callable[[], None]:
 
 def _files_of(connection: sqlite3.Connection) -> list[str]:
     """From Python 3.12 on, threads that run the same statement at once take each other's rows."""
-    with _read_only, suppress(sqlite3.Error):  # it is closed, or is another thread's, so the agent's call fails too
+    with _read_only, suppress(sqlite3.ProgrammingError):  # closed, or another thread's, so the agent's call fails too
         return [os.fsdecode(row[2]) for row in sqlite3.Cursor(connection).execute("pragma database_list").fetchall()]
     return []
 

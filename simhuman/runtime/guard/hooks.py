@@ -286,9 +286,9 @@ def _on_c_call(guard: Guard, frame: FrameType, function: Any) -> None:
         if touch is None or connection is None:
             return touch
         if contact_for(guard, touch, frame) is not None:
-            if guard.is_real:
+            if guard.is_real or (release := hold_read_only(connection)) is None:
                 return touch
-            _read_only[frame] = guard, touch, hold_read_only(connection)
+            _read_only[frame] = guard, touch, release
         return None
 
     if not isinstance(connection, Watched):

@@ -6,7 +6,9 @@ A call that gets past these, as through `from os import remove`, meets the audit
 import atexit
 import builtins
 import errno
+import glob
 import importlib
+import inspect
 import io
 import logging
 import marshal
@@ -47,6 +49,10 @@ def install() -> None:
     on_paths += [(sqlite3, "connect", _connect), (sqlite3.dbapi2, "connect", _connect)]
     for owner, name, redirect in on_paths:
         patching.replace(owner, name, partial(_Patched, partial(_with_path, redirect)))
+    globber = getattr(glob, "_StringGlobber", object)  # Python 3.13's pathlib globs through references of its own
+    for name, original in list(vars(globber).items()):
+        if name in ("scandir", "lstat") and inspect.isbuiltin(getattr(original, "__func__", None)):
+            patching.replace(globber, name, partial(_Patched, partial(_with_path, of_os[name])))
     # These call a file's method from C, where the profile function does not see it.
     for owner, name, place in ((builtins, "print", None), (pickle, "dump", 1), (marshal, "dump", 1), (os, "write", 0)):
         patching.replace(owner, name, partial(_Patched, partial(_with_open_file, place)))

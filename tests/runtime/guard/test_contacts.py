@@ -374,6 +374,11 @@ class TestThreadsAndTasks:
         assert "never retrieved" not in caplog.text
 
 
+def test_a_connection_that_refuses_the_guards_own_questions(database):
+    database.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY * (action == sqlite3.SQLITE_PRAGMA))
+    assert_stopped(lambda: database.execute(INSERT), rows(database))
+
+
 def test_a_line_that_made_only_harmless_calls_so_far(database):
     def act():
         for call in (len, str.upper, database.execute):
