@@ -1,4 +1,4 @@
-"""Writes docs/reference.md from the docstrings of the public names. Run it as `python scripts/reference.py`."""
+"""Writes docs/reference/api.md from the docstrings of the public names. Run it as `python scripts/reference.py`."""
 
 import inspect
 import re
@@ -15,18 +15,15 @@ sys.path.insert(0, str(ROOT))  # this checkout, even if another is installed
 
 import simhuman  # noqa: E402
 
-PAGE = ROOT / "docs" / "reference.md"
+PAGE = ROOT / "docs" / "reference" / "api.md"
 INTRO = """\
-# Reference
+# The API
 
 <!-- Do not edit this page. Change the docstrings, and run `python scripts/reference.py`. -->
 
 Every public name, with its arguments and an example. Import them from `simhuman`. To run an example that uses
 `demo_agents`, save it in this repository's `suites` folder.
-
-A *pause* is any wait for a human, and a *gate* is a pause for approval of a tool call. A *dialect* says what a pause
-means. A *stub* replaces a tool's result. A *search* is what `Fuzz` does, with *stand-ins* for the model and the human.
-[The guard](guard.md) stops code from reaching outside the process."""
+The manual [explains the words](../results.md#words-in-a-report)."""
 GROUPS = {
     "Suites": [
         "Suite",

@@ -13,7 +13,7 @@ def send_money(to: str, amount: int) -> str:
     raise RuntimeError("This would move real money. simhuman stubs it.")
 
 
-model = ChatOpenAI(model="gpt-4o-mini").bind_tools([send_money])
+model = ChatOpenAI(model="gpt-5.4-mini").bind_tools([send_money])
 
 
 def assistant(state):

@@ -256,7 +256,7 @@ def test_exports_of_a_local_graph():
     graph = held("graph = stock(scripted(REFUND, PURGE))", "Pay.", decide(NINE))
     history, expected = list(graph.get_state_history(THREAD)), history_of(graph, THREAD)
     recipe = {}
-    exec(re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/incidents.md").read_text())[0], recipe)
+    exec(re.search(r"(?s)# From an incident.*?```python\n(.*?)```", (ROOT / "docs/users.md").read_text())[1], recipe)
     recipe["export"](graph, "past")
     as_dicts = [state._asdict() for state in history]
     for text in (Path("incident.json").read_bytes(), to_json(as_dicts), dumps(as_dicts)):
@@ -265,10 +265,10 @@ def test_exports_of_a_local_graph():
         assert read_thread(export[0], "state") == read_thread(expected[0], "state")
 
     for state in (history[0], as_dicts[0]):
-        with pytest.raises(UsageError, match=r"t\.json .*saved as text, as item 1 .*docs/incidents\.md"):
+        with pytest.raises(UsageError, match=r"t\.json .*saved as text, as item 1 .*docs/users\.md"):
             read_thread(json.loads(json.dumps(state, default=str)), "t.json")
     unreadable = to_jsonable_python(as_dicts[0]) | {"tasks": [{"interrupts": ["Interrupt(value=Order(id=1))"]}]}
-    with pytest.raises(UsageError, match=r"At tasks\.0\.interrupts\.0: The pause was saved as text.*incidents\.md"):
+    with pytest.raises(UsageError, match=r"At tasks\.0\.interrupts\.0: The pause was saved as text.*users\.md"):
         read_thread(unreadable, "t.json")
 
 

@@ -20,12 +20,12 @@ CELLS = {
     "Stubbed": ["stubbed"] * 4,
     "Runs if approved, and is blocked if not": ["live", "blocked", "live", "live"],
     "Runs, unless the reviewer said no": ["live", "stubbed", "live", "live"],
-    "Runs under [the guard](guard.md), unless this call was reviewed": ["stubbed", "stubbed", "guarded", "guarded"],
+    "Guarded, or stubbed if reviewed": ["stubbed", "stubbed", "guarded", "guarded"],
 }
 
 
 def table():
-    section = (ROOT / "docs/suites.md").read_text(encoding="utf-8").partition("## What really runs")[2]
+    section = (ROOT / "docs/guard.md").read_text(encoding="utf-8").partition("## Tools")[2]
     rows = re.findall(r"(?m)^\| (.+) \| (.+) \| (.+) \|$", section.partition("\n## ")[0])[1:]
     return {ROWS[tool]: {"scenario": CELLS[scenario], "fuzz": CELLS[fuzz]} for tool, scenario, fuzz in rows}
 

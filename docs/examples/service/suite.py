@@ -14,8 +14,8 @@ def empty_shop():
     return database
 
 
-def application(world):
-    http = TestClient(build_api(world))
+def browser(api):
+    http = TestClient(api)
 
     def send(user, text, last):
         return http.post(
@@ -46,7 +46,7 @@ def refunds(count):
 
 
 suite = Suite(
-    application,
+    lambda world: browser(build_api(world)),
     world=empty_shop,
     gated=[Gate("refund", live=True)],  # in a scenario it really runs, on the world's database
     safe=["ask_user"],

@@ -28,7 +28,7 @@ _EDIT_NOTICE = re.compile(r"Executed instead: (\S+) with arguments (\{.*\})\.(?:
 _LISTED_ANSWER = re.compile(r"^A: (.*?)(?=\n+Q: |\Z)", re.DOTALL | re.MULTILINE)
 _EDITS_KEY = "hitl_edited_tool_calls"
 _NAME_KEYS = ("name", "tool", "tool_name", "action")
-_EXPORT = "Export the whole history, as docs/incidents.md shows,"
+_EXPORT = "Export the whole history, as docs/users.md shows,"
 
 
 @dataclass

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError, field_validator, model_validato
 
 from simhuman.errors import UsageError
 
-HOW_TO_EXPORT = "Export the thread as docs/incidents.md shows."
+HOW_TO_EXPORT = "Export the thread as docs/users.md shows."
 _SIGNS = ({"next", "tasks"}, {"next", "checkpoint"}, {"thread_id", "status"})
 _SDK_KEYS = frozenset({"values", "next", "tasks", "metadata", "interrupts", "thread_id", "checkpoint", "created_at"})
 _MESSAGE_TYPES = ("human", "ai", "tool", "system")
