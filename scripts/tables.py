@@ -20,7 +20,7 @@ sys.path.insert(0, str(ROOT))  # this checkout, even if another is installed
 
 from simhuman import Persona, Report, pytest_plugin  # noqa: E402
 from simhuman._util import files  # noqa: E402
-from simhuman.cli.commands import app  # noqa: E402
+from simhuman.cli.commands import Outside, app  # noqa: E402
 from simhuman.findings import catalogue  # noqa: E402
 from simhuman.learn.trials import Learned  # noqa: E402
 from simhuman.recordings.file import Recording  # noqa: E402
@@ -67,7 +67,7 @@ def ids() -> list[str]:
 def argument(parameter: Any) -> tuple[str, str]:
     """Its usage and its meaning. Typer's own wording differs between releases."""
     flags = ", ".join(flag for flag in parameter.opts if flag.startswith("-"))
-    value = parameter.metavar or "|".join(getattr(parameter.type, "choices", []))
+    value = parameter.metavar or ("|".join(Outside) if flags == "--outside" else "")
     has_default = isinstance(parameter.default, int | str | Path) and not isinstance(parameter.default, bool)
     return "`" + f"{flags} {value}".strip() + "`", parameter.help + f" [default: {parameter.default}]" * has_default
 

@@ -133,7 +133,8 @@ class Exchange(BaseModel):
 class Recording(BaseModel):
     """`calls` are those of the agent's models, and `words` are what the user said and what the judge decided.
 
-    `models` names the persona's and the judge's, so that playback needs no --model.
+    `models` names the persona's and the judge's, so that playback needs no --model. Among the `words`, a persona's
+    reply has `said`, `gave_up` and `traits_shown`, and a judge's has `passed` and `reason`.
     """
 
     version: Literal[1, 2, 3] = 3
