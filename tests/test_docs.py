@@ -51,6 +51,8 @@ def test_python_examples(examples, checkout, simulate):
 def test_shown_output_is_true(sessions, checkout):
     for session in re.split(r"(?m)^\$ ", "".join(text for _, text in sessions))[1:]:
         command, *shown = session.splitlines()
+        if "examples/service" in command:
+            pytest.importorskip("fastapi")
         output = cli(*shlex.split(command)[1:]).stdout
         printed = iter(output.splitlines())
         for line in filter(None, shown):
