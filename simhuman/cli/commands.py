@@ -34,7 +34,7 @@ _LEVELS: dict[Level, tuple[str, str]] = {
     "doubt": ("It makes a run inconclusive.", "It is then shown as a note, and the run can pass."),
     "note": ("It never changes a verdict.", "It is then left out."),
 }
-_MARKDOWN_LINK = re.compile(r"\[([^]]+)\]\(([\w/-]+\.md[^)]*)\)")
+_MARKDOWN_LINK = re.compile(r"\[([^]]+)\]\(([\w-]+\.md[^)]*)\)")
 app = typer.Typer(
     help="Plays the human for a human-in-the-loop agent, and checks what the agent really did.",
     epilog="Exit codes: 0 passed, 1 failed, 2 bad usage, 3 error or inconclusive.",
