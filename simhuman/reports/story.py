@@ -146,9 +146,15 @@ def reasons(outcome: Report | Result) -> list[str]:
 def what_now(report: Report) -> str:
     """Where to read more about a report's doubts. It is empty if there are none."""
     doubts = [doubt for result in report.results for doubt in result.doubts] + report.doubts
-    if not doubts:
-        return ""
-    return f"For a doubt's cause and fix, run `simhuman explain ID`, as in: simhuman explain {_clipped(doubts[0].id)}"
+    return f"Next, read the cause and the fix: simhuman explain {_clipped(doubts[0].id)}" if doubts else ""
+
+
+def next_step(report: Report) -> str:
+    """What to do about a run that did not pass."""
+    reruns = (item.rerun for item in report.results if item.rerun and item.counted_verdict == report.verdict)
+    if report.verdict != "inconclusive" and (rerun := next(reruns, None)):
+        return f"Next, after a fix: {one_line(shortened(rerun))}"
+    return what_now(report) or "Next, remove the cause above, and run the same command again."
 
 
 def worth_telling(results: list[Result]) -> list[Result]:
@@ -184,20 +190,23 @@ def same_cause(others: list[Result]) -> str:
 def _cause_of(violation: Violation) -> Hashable:
     """What two violations share if one bug is behind both."""
     if violation.check == "agent-crash":
-        return violation.check, kind_of_crash(violation)
+        return way_of(violation)
     is_vague = violation.label in (None, "runaway")
     return violation.check, violation.tool, violation.message if is_vague else violation.label
 
 
-def kind_of_crash(crash: Violation) -> str:
-    """Its class and its line, without the values in its message."""
-    return re.sub(r"(?s): .*( at \S+:\d+)\W*$", r"\1", crash.message)
+def way_of(violation: Violation) -> Hashable:
+    """The same across the users of a crowd: it holds none of a user's values, which shrinking changes."""
+    if violation.check == "agent-crash":  # its class and its line
+        return violation.check, re.sub(r"(?s): .*( at \S+:\d+)\W*$", r"\1", violation.message)
+    if violation.label is not None:
+        return violation.check, violation.tool
+    return violation.check, re.sub(r"\d+", "", re.split(r"\.\s|, where ", violation.message)[0])
 
 
 def distinct(violations: list[Violation]) -> list[Violation]:
-    """The first violation of each built-in check and tool. The rest are only marked in the story."""
-    alike = grouped(violations, lambda item: (item.check, item.tool, item.label or item.message))
-    return [first for first, *_ in alike.values()]
+    """The first violation of each cause. The rest are only marked in the story."""
+    return [first for first, *_ in grouped(violations, _cause_of).values()]
 
 
 def distinct_warnings(results: list[Result]) -> list[tuple[Violation, list[Result]]]:
