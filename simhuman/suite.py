@@ -194,6 +194,7 @@ class Suite:
             token_budget: Stop once this many tokens are used.
             max_calls: Make at most this many model calls, of the agent, the persona and the judge together.
             crowd: Turn each scenario that has a persona into a `Crowd` of this many users.
+            user: The file of a user whom a crowd saved. Only that user's conversation is held.
             trace: If true, searches and playback are sent to LangSmith too, where tracing is on.
             strict: If true, a warning fails the test.
             exit_first: If true, stop at the first failure, as `-x` does.
