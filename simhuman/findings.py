@@ -41,6 +41,11 @@ def catalogue() -> dict[str, Entry]:
     }
 
 
+def without_links(markdown: str) -> str:
+    """An entry's text for a reader outside the manual: each link becomes the path of its page."""
+    return re.sub(r"\[([^]]+)\]\(([\w-]+\.md[^)]*)\)", r"\1 (docs/\2)", markdown)
+
+
 def is_of_a_real_effect(note: str) -> bool:
     return " really " in note
 

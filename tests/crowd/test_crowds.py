@@ -113,6 +113,21 @@ def test_an_expectation_is_one_cause_whatever_its_counts():
     assert sorted(causes) == [["are vague"], ["do not know the colour"], ["do not know the size"]]
 
 
+def test_a_crowd_counts_who_gave_up_and_keeps_the_conversation_of_a_warning():
+    def nags(state):
+        interrupt("One moment, please.")
+        for _ in range(2):
+            interrupt("Which colour?")
+        interrupt("Which size?")
+        return says("Sorry.")
+
+    crowd = Crowd(persona=Persona(name="A", goal="A purple shirt.", facts={"colour": "purple"}, patience=3), users=1)
+    [result] = run(one_node(nags).compile(), crowd, gated=[]).results
+    assert (result.crowd.endings, result.crowd.questions) == ({"gave-up": 1}, 3)
+    [seen] = [warning.seen_in for warning in result.warnings if warning.check == "already-told"][:1]
+    assert seen.events[seen.event].text == "Which colour?"
+
+
 def test_a_crowd_that_reaches_no_gate_does_not_pass():
     report = run(stock(scripted("Hello.")), Crowd(persona=Persona(name="A", goal="Hi."), users=2), gated=["refund"])
     assert report.verdict == "inconclusive" and "too small" in " ".join(report.results[0].notes)
