@@ -1,4 +1,4 @@
-"""Make docs/report.png, the README's picture: the HTML report of a real search of the payments example.
+"""Make docs/report.png, the manual's picture: the HTML report of a real search of the payments example.
 
 Usage: python scripts/report_picture.py   It needs Playwright, from the `dev` extra, and Chromium on the PATH.
 """
