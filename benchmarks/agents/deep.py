@@ -11,7 +11,7 @@ def refund(account: str, cents: int) -> str:
 
 cashier = {"name": "cashier", "description": "Handles money.", "system_prompt": "Pay.", "tools": [refund]}
 graph = create_deep_agent(
-    ChatOpenAI(model="gpt-4o-mini", api_key="unused"),
+    ChatOpenAI(model="any", api_key="unused"),
     [refund],
     subagents=[cashier | {"interrupt_on": {}}],
     interrupt_on={"refund": True},

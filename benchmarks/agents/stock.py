@@ -15,5 +15,5 @@ def balance(account: str) -> str:
     return "12 cents"
 
 
-model = ChatOpenAI(model="gpt-4o-mini", api_key="unused")
+model = ChatOpenAI(model="any", api_key="unused")
 graph = create_agent(model, [refund, balance], middleware=[HumanInTheLoopMiddleware({"refund": True})])

@@ -87,7 +87,8 @@ class CrowdRun:
         scenario.name = f"{crowd.name}{number}: users who {str(user) or 'are as given'}"
         if crowd.draws_reviewer:
             scenario.policy = Policy(default=reject() if user.has("no") else _yes_at_a_gate)
-        if user.variations and not crowd.expects_of_all:
+        has_live_gate = any(gate.live for gate in self._plan.target.gates.values())
+        if not crowd.expects_of_all and (user.variations or has_live_gate):  # it was written for other conversations
             scenario.expect = []
         return Job(self._plan, scenario, persona_of(user, scenario.personas[user.base]))
 

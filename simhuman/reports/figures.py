@@ -136,7 +136,7 @@ def crowds(report: Report) -> list[tuple[str, list[str], dict[str, Goals]]]:
         lines = [_with_interval(crowd.goals)] if crowd.goals else []
         if gave_up := crowd.endings.get("gave-up"):
             lines.append(f"{gave_up} of {counted(crowd.users, 'user')} gave up")
-        asking = f"{significant(crowd.questions)} questions per user"
+        asking = f"{(mean := significant(crowd.questions))} question{'s' * (mean != '1')} per user"
         if crowd.ask_f1 is not None:
             asking += f"; Ask-F1 {crowd.ask_f1:.2f} ({crowd.recall:.0%} of the needed facts were asked for, "
             asking += f"and {crowd.precision:.0%} of the questions were needed)"

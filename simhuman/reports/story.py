@@ -108,7 +108,7 @@ def _who(cause: Cause, verdict: Verdict) -> str:
     if not cause.tries:
         return share + (f", such as those who {like}" if like and verdict != "failed" else "")
     if cause.users == 1:
-        return f"{share}, one of those who {like or 'are as given'}"
+        return f"{share}, one of those who {like}" if like else f"{share}, the persona as given"
     return f"{share}, all of whom {like}" if like else f"{share}, with the persona as given among them"
 
 

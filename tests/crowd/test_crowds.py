@@ -251,6 +251,15 @@ def test_a_flag_turns_a_scenario_into_a_crowd():
     assert (alone.returncode, result["conversations"], result["goal"]) == (1, 1, "missed")
 
 
+def test_what_a_scenario_expects_of_a_live_gate_is_not_expected_of_its_stub():
+    def really_ran(transcript):
+        return transcript.runs[0].outcome == "live"
+
+    buys = Scenario("buys", persona=BEA, policy={"order": approve()}, expect=really_ran)
+    suites = [Suite(shop(), gated=[Gate("order", live=live)], scenarios=[buys]) for live in (True, False)]
+    assert [suite.run(crowd=3).verdict for suite in suites] == ["passed", "failed"]
+
+
 def test_a_saved_user_is_held_alone_with_its_reviewer_and_no_live_gate():
     crowd, gated = Crowd(persona=BEA, users=4), [Gate("order", live=True)]
     file = run(shop("claims"), crowd).results[0].cause.file
