@@ -28,7 +28,7 @@ from simhuman.engine.models import ConversationModels, RunModels, check_recordab
 from simhuman.engine.tracing import Delivery
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.findings import remark
-from simhuman.results import Cause, Report, Result
+from simhuman.results import Cause, Doubt, Report, Result
 from simhuman.runtime.threads import patched
 from simhuman.spec.crowd import Crowd
 from simhuman.spec.plan import Job, Options, Plan
@@ -273,6 +273,8 @@ class Runner:
 
     def _play(self, job: Job, repeat: int) -> list[Result]:
         entry = job.entry
+        if job.plan.unsettled and "app-not-worked-out" not in job.plan.target.ignore:
+            return [_not_held(job)]
         if isinstance(entry, Scenario):
             return [self._converse(self._variants[job], job, repeat)]
         if isinstance(entry, Crowd):
@@ -329,6 +331,13 @@ def _has_failed(job: Job, outcome: list[Result] | UsageError) -> bool:
     """A failure that the summary may yet excuse does not count."""
     may_fail = isinstance(job.entry, Scenario) and (job.entry.known_failure or job.entry.pass_rate < 1)
     return not may_fail and isinstance(outcome, list) and any(result.verdict == "failed" for result in outcome)
+
+
+def _not_held(job: Job) -> Result:
+    points = [remark("app-not-worked-out", what=point) for point in job.plan.unsettled]
+    doubts = [Doubt(id=point.id, message=str(point)) for point in points]
+    persona, reasons = job.persona.name if job.persona else None, list(map(str, points))
+    return Result(name=job.entry.name, persona=persona, verdict="inconclusive", reasons=reasons, doubts=doubts)
 
 
 def _error(job: Job, reason: str) -> Result:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from simhuman._util.imports import declaring_file, import_file, make_importable
 from simhuman._util.json_data import with_text
+from simhuman.adapters.listing import before_imports
 from simhuman.engine.agent import Agent
 from simhuman.engine.outcome import check_id
 from simhuman.errors import UsageError, did_you_mean, listed
@@ -87,6 +88,8 @@ class Suite:
             `"times"`, `"uuids"` or your own regular expressions.
         outside: `"block"` keeps the agent's code under the guard. With `"report"`, its nodes really reach the outside,
             and so do the tools that you list nowhere, in a scenario.
+        unsettled: Open points in an `App`'s functions, as `simhuman init` writes them. Until you delete them, no
+            conversation is held, and each entry is inconclusive.
 
     Example:
         from demo_agents.files import build_agent
@@ -127,6 +130,7 @@ class Suite:
         world: Any = None,
         scrub: Sequence[str | re.Pattern[str]] = (),
         outside: OutsideMode = "block",
+        unsettled: Sequence[str] = (),
     ) -> None:
         file = declaring_file()
         gates = [item if isinstance(item, Gate) else Gate(item) for item in _several(gated)]
@@ -157,6 +161,7 @@ class Suite:
             if not isinstance(model, str | None) and not hasattr(model, "invoke"):
                 raise UsageError(f"{name}= takes a LangChain chat model or a model's name, not {model!r}.")
         self.plan = Plan(target, listed(scenarios, Entry, "scenarios="), user_model, judge_model, file)
+        self.plan.unsettled = listed(unsettled, str, "unsettled=")
 
     def with_scenarios(self, *scenarios: Entry) -> "Suite":
         """A suite with the same agent and settings, and other scenarios.
@@ -299,7 +304,8 @@ def load_plan(path: Path) -> Plan:
     if path.suffix != ".py":
         raise UsageError(f"{path} is not a suite. A suite is a Python file with `suite = Suite(...)`.")
     make_importable(path.parent, Path.cwd())
-    suite = getattr(import_file(path), "suite", None)
+    with before_imports():
+        suite = getattr(import_file(path), "suite", None)
     if not isinstance(suite, Suite):
         fix = "Add `suite = Suite(agent, gated=[...], scenarios=[...])`."
         raise UsageError(f"{path} has no module-level `suite`. {fix}")

@@ -1,13 +1,14 @@
 """The adapters, which of them runs an agent, and how its factory is called."""
 
 import asyncio
+import builtins
 import importlib
 import inspect
 import pkgutil
 import re
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from weakref import WeakKeyDictionary
 
 from simhuman._util.imports import find_file, import_problem, load_object
 from simhuman._util.settings import Placeholders
-from simhuman._util.user_code import package_of, plain
+from simhuman._util.user_code import is_library_file, package_of, plain
 from simhuman.adapters import factories
 from simhuman.adapters.langgraph import databases
 from simhuman.errors import UsageError
@@ -121,6 +122,7 @@ FRAMEWORKS = (
 )
 APPS = Framework("apps", "simhuman", (), "", "")
 """An application runs agents of any of those."""
+_LIBRARIES = ("lang", "deepagents", "simhuman", *(framework.package for framework in FRAMEWORKS))
 _built_by: WeakKeyDictionary[object, Framework] = WeakKeyDictionary()
 
 
@@ -128,11 +130,60 @@ class OtherFramework(UsageError):
     """A factory has built an agent of another framework than was guessed. `adapter_for` knows better from now on."""
 
 
+def _before_import(framework: Framework) -> None:
+    with suppress(UsageError):  # a release that is not supported is an error once it is run
+        framework.adapter.before_import()
+
+
+@contextmanager
+def before_imports(prepare: Callable[[Framework], None] = _before_import) -> Iterator[None]:
+    """Import the user's code in here. Its framework shows only as it imports that, and is prepared right then."""
+    waiting, real_import, under_way = list(FRAMEWORKS), builtins.__import__, list[str]()
+
+    def prepare_loaded() -> None:
+        for framework in [item for item in waiting if item.is_loaded and not _is_being_imported(item.package)]:
+            waiting.remove(framework)
+            under_way.append("simhuman")
+            try:
+                prepare(framework)
+            finally:
+                under_way.pop()
+
+    def watched_import(name: str, globals: Any = None, *args: Any, **kwargs: Any) -> Any:
+        under_way.append(name)
+        try:
+            module = real_import(name, globals, *args, **kwargs)
+        finally:
+            under_way.pop()
+        if waiting and not any(map(_is_a_library, [*under_way, str((globals or {}).get("__name__"))])):
+            prepare_loaded()
+        return module
+
+    prepare_loaded()
+    vars(builtins)["__import__"] = watched_import
+    try:
+        yield
+    finally:
+        waiting.clear()
+        if builtins.__import__ is watched_import:  # the user's code may have put its own hook over this one
+            builtins.__import__ = real_import
+
+
+def _is_being_imported(package: str) -> bool:
+    return getattr(getattr(sys.modules.get(package), "__spec__", None), "_initializing", False)
+
+
+def _is_a_library(module: str) -> bool:
+    """One that may be only half imported as yet."""
+    filename = getattr(sys.modules.get(package_of(module)), "__dict__", {}).get("__file__")
+    return module.startswith(_LIBRARIES) and (filename is None or "-packages" in filename or is_library_file(filename))
+
+
 def resolve(agent: Any, folder: Path) -> Any:
     """The object that a reference such as "agent.py:graph" or "langgraph.json:name" names."""
     if not isinstance(agent, str | Path):
         return agent
-    with databases.replaced():
+    with databases.replaced(), before_imports():
         if project := re.fullmatch(r"(.*?\.json)(?::(.*))?", str(agent)):
             from simhuman.adapters.langgraph import loading
 

@@ -1,7 +1,6 @@
 """Finds the agents in a folder or a file, and keeps a script from running one while it is imported."""
 
 import ast
-import builtins
 import inspect
 import linecache
 import re
@@ -20,14 +19,13 @@ from simhuman._util.imports import find_file, import_file, legible_text, shown_p
 from simhuman._util.user_code import function_of, is_library_file, package_of, plain
 from simhuman.adapters.factories import class_of, lacking_arguments
 from simhuman.adapters.langgraph import databases
-from simhuman.adapters.listing import FRAMEWORKS, builds_an_agent, resolve
+from simhuman.adapters.listing import FRAMEWORKS, Framework, before_imports, builds_an_agent, resolve
 from simhuman.errors import UsageError
 from simhuman.inspection.walker import ask, framework_words, in_use, reach
 from simhuman.runtime.run_records import call_site
 
 T = TypeVar("T")
 _BUILDS = re.compile(r"create_(\w+_)?(agent|supervisor|swarm)")
-_LIBRARIES = ("lang", "deepagents", "simhuman", *(framework.package for framework in FRAMEWORKS))
 _PROJECT_FILE = "langgraph.json"
 _MOST_LISTED = 20
 _RESUMES = re.compile(r"resume\s*=|(?:invoke|stream)\(\s*None|\.approve\(|DeferredToolResults")
@@ -66,7 +64,7 @@ def web_app_in(file: str, folder: Path) -> tuple[str, Any] | None:
     """The name and the object of the FastAPI application that a file holds."""
     if not file.endswith(".py") or not (folder / file).is_file() or "FastAPI" not in legible_text(folder / file):
         return None
-    with databases.replaced():
+    with databases.replaced(), before_imports():
         held = vars(import_file(find_file(file, folder))).items()
     return next((pair for pair in held if type(pair[1]).__name__ == "FastAPI"), None)
 
@@ -200,47 +198,15 @@ def _can_pause(agent: Any) -> bool:
 
 
 def _importing(load: Callable[[], T]) -> T:
-    """Which framework the code uses shows only as it imports it, so each is patched right after that import."""
-    waiting, real_import, under_way = list(FRAMEWORKS), builtins.__import__, list[str]()
-
     def stop(*args: Any, **kwargs: Any) -> NoReturn:
         raise _RunOnImport
 
-    def prepare() -> None:
-        for framework in [item for item in waiting if item.is_loaded and not _is_being_imported(item.package)]:
-            waiting.remove(framework)
-            under_way.append("simhuman")
-            try:
-                for owner, name in framework.prepare():
-                    patches.enter_context(mock.patch.object(owner, name, stop))
-            finally:
-                under_way.pop()
+    def prepare(framework: Framework) -> None:
+        for owner, name in framework.prepare():
+            patches.enter_context(mock.patch.object(owner, name, stop))
 
-    def watched_import(name: str, globals: Any = None, *args: Any, **kwargs: Any) -> Any:
-        under_way.append(name)
-        try:
-            module = real_import(name, globals, *args, **kwargs)
-        finally:
-            under_way.pop()
-        if waiting and not any(map(_is_a_library, [*under_way, str((globals or {}).get("__name__"))])):
-            prepare()
-        return module
-
-    with ExitStack() as patches:
-        prepare()
-        patches.enter_context(mock.patch("builtins.__import__", watched_import))
-        patches.enter_context(mock.patch("builtins.input", stop))
+    with ExitStack() as patches, before_imports(prepare), mock.patch("builtins.input", stop):
         return load()
-
-
-def _is_being_imported(package: str) -> bool:
-    return getattr(getattr(sys.modules.get(package), "__spec__", None), "_initializing", False)
-
-
-def _is_a_library(module: str) -> bool:
-    """One that may be only half imported as yet."""
-    filename = getattr(sys.modules.get(package_of(module)), "__dict__", {}).get("__file__")
-    return module.startswith(_LIBRARIES) and (filename is None or "-packages" in filename or is_library_file(filename))
 
 
 def _files_in(given: Path, folder: Path) -> tuple[list[str], list[str]]:

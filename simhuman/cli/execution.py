@@ -24,7 +24,7 @@ from simhuman._util.redaction import REDACTED, redactor, remember_secret
 from simhuman._util.secrets import looks_random, names_a_password, secrets_in
 from simhuman._util.user_code import end_process
 from simhuman.adapters.listing import resolve
-from simhuman.adapters.locating import Found, Located, find_agent, find_agents, program_kind
+from simhuman.adapters.locating import Found, Located, find_agent, find_agents, program_kind, web_app_in
 from simhuman.engine.agent import Agent
 from simhuman.errors import ModelUnreachable, UsageError, first_problem
 from simhuman.findings import is_of_a_real_effect, remark
@@ -340,6 +340,8 @@ def _assumptions_about(located: Located, given: str) -> Iterator[str]:
         yield f"The agent is {located.reference}."
     if located.stopped_at is not None:
         yield f"Its import was stopped at {located.stopped_at}, which {located.why}. No later line was read."
+    elif web_app_in(file := located.reference.rpartition(":")[0], Path.cwd()):
+        yield f"The FastAPI routes in {file} were not tested. `simhuman init {file}` writes a suite for them."
 
 
 def _with_idempotent(target: Target, names: list[str]) -> Target:

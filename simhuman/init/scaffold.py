@@ -14,6 +14,7 @@ from simhuman._util.files import shipped
 from simhuman._util.redaction import redactor
 from simhuman.adapters.locating import find_agent, web_app_in
 from simhuman.errors import UsageError
+from simhuman.findings import remark
 from simhuman.init.source import block, call, code, comment, listing
 from simhuman.init.web import web_suite
 from simhuman.learn.learner import Lesson, assumptions, learn
@@ -23,6 +24,7 @@ from simhuman.transcript import Asked
 
 _SWITCH = "# Add `conversation` here once {}. It calls the agent's real model."
 _SETTLE = "# The search cannot pass until you settle each of these, and delete it."
+_SETTLE_FUNCTIONS = "# Nothing is tested until you settle each of these in the functions above, and delete it."
 _HEAD = """\
 name: First user
 goal: Ask for the main thing that this agent does.  # Replace this: it opens the conversation.
@@ -80,7 +82,7 @@ def _write_for_a_service(file: str, name: str, api: Any, folder: Path) -> tuple[
     refuse_existing({suite: None})
     made = web_suite(api, folder)
     made.lesson.learned.reviews, made.lesson.learned.questions = {}, {}  # `read` says what a card means
-    imports, _, rest = suite_text(None, made.lesson, persona.name).partition("\n\n")
+    imports, _, rest = suite_text(None, made.lesson, persona.name, made.unknown).partition("\n\n")
     names = sorted(
         {*imports.split("import ")[1].split(", "), *re.findall(r"\b(App|Approval|Question)\(", made.functions)}
     )
@@ -102,7 +104,8 @@ def _write_for_a_service(file: str, name: str, api: Any, folder: Path) -> tuple[
         "",
         rest,
     ]
-    return _written({suite: "\n".join(lines)}, persona, made.lesson)
+    written, points = _written({suite: "\n".join(lines)}, persona, made.lesson)
+    return written, [*points, *(str(remark("app-not-worked-out", what=point)) for point in made.unknown)]
 
 
 def _written(files: dict[Path, str], persona: Path, lesson: Lesson) -> tuple[list[Path], list[str]]:
@@ -149,10 +152,11 @@ def write_new(files: dict[Path, str]) -> list[Path]:
     return list(files)
 
 
-def suite_text(reference: str | None, lesson: Lesson, persona: str) -> str:
-    body = "".join(
-        f"    {line}\n" for line in (f"{code(reference) if reference else 'application'},", *_settings(lesson))
-    )
+def suite_text(reference: str | None, lesson: Lesson, persona: str, unknown: Sequence[str] = ()) -> str:
+    lines = [f"{code(reference) if reference else 'application'},", *_settings(lesson)]
+    if unknown:
+        lines += [_SETTLE_FUNCTIONS, *block("unsettled=[", [f"{code(point)}," for point in unknown], "],")]
+    body = "".join(f"    {line}\n" for line in lines)
     used = _names_used_in(body)
     if lesson.learned.gated:
         names = [*sorted(["Fuzz", "Policy", "Scenario", "Suite", *used]), "approve", "reject"]

@@ -1,5 +1,6 @@
 """Runs a FastAPI application to see what it answers, and tries the functions that are written for it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -10,20 +11,21 @@ from simhuman._util.json_data import texts_in
 from simhuman.dialects.payloads import as_data, walk
 from simhuman.dialects.questions import question_in
 from simhuman.engine.agent import Agent
-from simhuman.errors import UsageError
-from simhuman.findings import remark
+from simhuman.errors import UsageError, describe
 from simhuman.init.web_functions import FROM_EVENTS, Samples, Writer
 from simhuman.learn.learner import Lesson, learn
+from simhuman.pauses import Approval, Question
 from simhuman.runtime.scope import locate
 from simhuman.runtime.threads import patched
 from simhuman.search.player import Player
 from simhuman.search.sweep import Explorer
 from simhuman.spec.scenarios import Fuzz
-from simhuman.spec.script import Script, Turn
+from simhuman.spec.script import Review, Script, Turn
 from simhuman.spec.target import Outside, Target
 from simhuman.suite import Suite
 
 _MOST_CONVERSATIONS = 40
+_NOT_TAKEN = ("answer-refused", "agent-crash")
 
 
 @dataclass
@@ -37,22 +39,22 @@ class WebSuite:
 
 def web_suite(api: Any, folder: Path) -> WebSuite:
     writer, samples = Writer(api), Samples()
-    target = replace(Suite(_loaded(writer.source(samples), api)).plan.target, folder=folder)
-    probe = replace(target, agent=_loaded(writer.source(samples), api, samples))
+    target = replace(Suite(_loaded(writer.source(samples), api)["application"]).plan.target, folder=folder)
+    probe = replace(target, agent=_loaded(writer.source(samples), api, samples)["application"])
     lesson = learn(probe, Fuzz(outside="block"), seed=0)
     samples.reply = samples.card = samples.question = None
+    samples.responses.clear()  # no gate was known yet
     _explore(lesson.learned.under(probe), samples)
     writer.gates = list(lesson.learned.gated)
     source = writer.source(samples)
-    unknown = list(writer.unknown)
-    if not unknown and (problem := _trial(lesson.learned.under(replace(target, agent=_loaded(source, api))), samples)):
-        unknown.append(f"A first run of these functions did not go well. {problem}")
-    lesson.unsettled += [remark("app-not-worked-out", what=text) for text in unknown]
+    names = _loaded(source, api)
+    written = lesson.learned.under(replace(target, agent=names["application"]))
+    unknown = writer.unknown or [*islice(_misread(names["read"], samples), 1)] or [*islice(_trial(written, samples), 1)]
     return WebSuite(source, lesson, unknown)
 
 
-def _loaded(source: str, api: Any, samples: Samples | None = None) -> Any:
-    """The factory that some source defines. With `samples`, its `read` only keeps what it is shown."""
+def _loaded(source: str, api: Any, samples: Samples | None = None) -> dict[str, Any]:
+    """All that some source defines. With `samples`, its `read` only keeps what it is shown."""
     from fastapi.testclient import TestClient
 
     names: dict[str, Any] = {"http": TestClient(api), "__name__": __name__}
@@ -60,7 +62,7 @@ def _loaded(source: str, api: Any, samples: Samples | None = None) -> Any:
     exec(f"{imports}from simhuman import App, Approval, Question\n{FROM_EVENTS}{source}", names)
     if samples is not None:
         names["read"] = lambda response: _keep(response, names["page_of"], samples)
-    return names["application"]
+    return names
 
 
 def _keep(response: Any, page_of: Any, samples: Samples) -> str:
@@ -77,6 +79,9 @@ def _keep(response: Any, page_of: Any, samples: Samples) -> str:
         origin.place in {getattr(item, "place", None) for item in scope.target.dialects if hasattr(item, "approve")}
         for origin in scope.tools.origins.values()
     )
+    samples.pause_ids |= scope.tools.paused_with.keys()
+    if len(pauses) < 2:  # of several, any may be shown first
+        samples.responses.append((Approval if is_gate else Question if pauses else str, response))
     if is_gate:
         samples.card, samples.call = (samples.card, samples.call) if samples.card else (page, call)
     elif pauses and samples.question is None:
@@ -94,12 +99,37 @@ def _explore(target: Target, samples: Samples) -> None:
             if len(script.turns) == 1:
                 player.play(script, observations)
                 samples.gate_script = samples.gate_script or (script if samples.card else None)
+                samples.question_script = samples.question_script or (script if samples.question else None)
 
 
-def _trial(target: Target, samples: Samples) -> str | None:
-    """A yes has to lead to a run, and a no to none. That can also fail through a bug of the application's."""
-    script = samples.gate_script or Script(turns=[Turn()])
+def _misread(read: Any, samples: Samples) -> Iterator[str]:
+    """`read` has to show each response as what the agent beneath was seen to do."""
+    for kind, response in samples.responses:
+        try:
+            shown = read(response)
+        except Exception as error:
+            outcome = f"raised {describe(error)}"
+        else:
+            if isinstance(first := shown[0] if isinstance(shown, list) and shown else shown, kind):
+                continue
+            outcome = f"returned {type(first).__name__}"
+        yield f"read has to return {kind.__name__}, but {outcome}, for the response {response.text[:300]}"
+
+
+def _trial(target: Target, samples: Samples) -> Iterator[str]:
+    """A yes, an answer and a no each have to be taken. What the application then does with a no is for the search."""
+    yes = samples.gate_script or Script(turns=[Turn()])
+    trials = {"a yes" if samples.gate_script else "a message": yes, "an answer": samples.question_script}
+    trials["a no"] = samples.gate_script and yes.but(turns=list(map(_refusing, yes.turns)))
     with patched(), Agent(target, Event()) as agent:
-        played = Player(agent, 0, Outside("block")).play(script)
-    problems = [*played.errors, *(violation.message for violation in played.violations), *map(str, played.doubts)]
-    return next(iter(problems), None)
+        player = Player(agent, 0, Outside("block"))
+        for what, played in ((what, player.play(script)) for what, script in trials.items() if script):
+            broken = (item for item in played.violations if what != "a no" or item.check in _NOT_TAKEN)
+            doubts = played.doubts if trials[what] is yes else ()
+            for problem in (*played.errors, *(item.message for item in broken), *doubts):
+                yield f"A trial of {what} went wrong, in these functions or in the service. {problem}"
+
+
+def _refusing(turn: Turn) -> Turn:
+    no = Review(kind="reject")
+    return turn.but(steps=[[call.but(review=no) for call in step] for step in turn.steps], reviews=[no])

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from simhuman._util.json_data import Schema, branches, choices, inline, texts_in
 from simhuman._util.phrases import meaning, opposite
-from simhuman.dialects.payloads import ARGS_KEYS, walk
+from simhuman.dialects.payloads import ARGS_KEYS, find_tool, walk
 from simhuman.dialects.payloads import Path as Keys
 from simhuman.dialects.questions import options_in
 from simhuman.errors import UsageError
@@ -21,6 +22,8 @@ _RESUMES = re.compile(r"resum|approv|reject|deny|deci[ds]|review|respond|confirm
 _DECISION = re.compile(r"approv|accept|confirm|decision|action|verdict|choice|^ok$|status|type|allow", re.I)
 _ANSWER = re.compile(r"answer|response|reply|text|value|input|message|feedback|resume", re.I)
 _ID = re.compile(r"(?:^|_|-)id$|Id$|thread|session|conversation|card|token|checkpoint")
+_PAUSE = re.compile(r"interrupt|pause|card|approval|action|call|pending|review|question|task", re.I)
+_THREAD = re.compile(r"thread|session|conversation", re.I)
 _USER = re.compile(r"(?:user|owner|reviewer|approver|author)[-_]?(?:id|name|email)?$", re.I)
 _REPLY = re.compile(r"reply|response|answer|output|result|final|message|content|text|summary|status", re.I)
 FROM_EVENTS = """\
@@ -50,7 +53,7 @@ def application():
 """
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Field:
     name: str
     place: str
@@ -113,6 +116,10 @@ class Samples:
     gate_script: Script | None = None
     call: ToolCall | None = None
     """The one that waited at that gate."""
+    question_script: Script | None = None
+    pause_ids: set[str] = field(default_factory=set)
+    responses: list[tuple[type, Any]] = field(default_factory=list)
+    """Each one, after the type that `read` has to give for it."""
 
 
 def _routes(api: Any) -> Iterator[_Route]:
@@ -157,7 +164,7 @@ class Writer:
         return FROM_EVENTS * samples.is_streamed + text
 
     def _todo(self, sentence: str) -> str:
-        self.unknown.append(sentence)
+        self.unknown += [sentence] * (sentence not in self.unknown)
         return f"# To settle: {sentence}"
 
     def _send_lines(self, samples: Samples) -> Iterator[str]:
@@ -233,10 +240,27 @@ class Writer:
         else:
             yield from (self._todo("The reply was not found in the response. Return its text."), "return response.text")
 
-    def _ids(self, page: Any) -> Iterator[str]:
+    def _id_keys(self, page: Any, card: Keys, pause_ids: set[str]) -> dict[_Field, Keys]:
+        """Where a response has each id of a resume: under its name, or else as the pause's id or the card's "id"."""
+        wanted = [item for item in self._resuming[0].ids if not (self._own_ids and item.name == self._thread_field)]
+        found = {item: _find(page, item.name) for item in wanted}
+        lacking = [item for item in wanted if not found[item] and not _THREAD.search(item.name)]
+        takers = [item for item in lacking if _PAUSE.search(item.name)] or [
+            item for item in lacking if item.is_required
+        ]
+        values = {keys: part for keys, part in walk(page) if isinstance(part, str | int) and keys not in found.values()}
+        places = [keys for keys, part in values.items() if part in pause_ids]
+        places += [keys for length in range(len(card), -1, -1) if (keys := (*card[:length], "id")) in values]
+        return found | dict(zip(takers[:1], places, strict=False))
+
+    def _branch(self, page: Any, others: list[Any], card: Keys, ids: dict[_Field, Keys]) -> Iterator[str]:
+        """The start of the branch for a response that has a card at those keys."""
+        if (test := _test(page, others, card)) is None:
+            yield self._todo("Nothing was found that tells a question, a card and a reply apart. Correct the `if`.")
+        yield f"if {test or False}:"
         pairs = {self._thread_field: "response.thread"} if self._own_ids else {}
-        for item in (item for item in self._resuming[0].ids if item.name not in pairs):
-            if keys := _find(page, item.name):
+        for item, keys in ids.items():
+            if keys:
                 pairs[item.name] = f"page{_lookup(keys)}"
             elif item.is_required:
                 yield "    " + self._todo(f'The response has no "{item.name}", which {self._resuming[0].path} needs.')
@@ -255,15 +279,15 @@ class Writer:
             else None
         )
         options = "" if listed is None else f", page{_lookup(keys[:-1])}.get({code(listed)})"
-        yield f"if {_test(page, [samples.reply, samples.card], keys)}:"
-        yield from self._ids(page)
+        yield from self._branch(page, [samples.reply, samples.card], keys, self._id_keys(page, keys, samples.pause_ids))
         encode = f"lambda text: ids | {{{code(answer.name)}: text}}"
         yield f"    return Question(page{_lookup(keys)}{options}, encode={encode})"
 
     def _card_lines(self, samples: Samples) -> Iterator[str]:
         page, found = samples.card, _call_in(samples.card, self.gates)
-        yield f"if {_test(page, [samples.reply], found[0] if found else ())}:"
-        yield from self._ids(page)
+        named = found or find_tool(page, self.gates)
+        ids = self._id_keys(page, place := named[0] if named else (), samples.pause_ids)
+        yield from self._branch(page, [samples.reply], place if found else (), ids)
         name, yes, no = self._verdicts()
         if yes is None:
             yield "    " + self._todo(f"What {self._resuming[0].path} takes for a yes and a no is a guess.")
@@ -281,8 +305,12 @@ class Writer:
             )
             return
         keys, tool, args = found
-        calls = f"page{_lookup(keys[:-1])}" if keys and isinstance(keys[-1], int) else f"[page{_lookup(keys)}]"
-        yield f"    return [Approval(call[{code(tool)}], call[{code(args)}], **buttons) for call in {calls}]"
+        approval = f"Approval(call[{code(tool)}], call[{code(args)}], **buttons)"
+        has_its_own_id = any(at[: len(keys)] == keys for at in ids.values())  # then the buttons answer no other call
+        if keys and isinstance(keys[-1], int) and not has_its_own_id:
+            yield f"    return [{approval} for call in page{_lookup(keys[:-1])}]"
+        else:
+            yield from (f"    call = page{_lookup(keys)}", f"    return {approval}")
 
     def _lines_for_loose_args(self, samples: Samples) -> list[str]:
         """For a card whose arguments stand among its other fields."""
@@ -337,15 +365,31 @@ def _call_in(page: Any, gates: list[str]) -> tuple[Keys, str, str] | None:
     return None
 
 
-def _test(page: Any, others: list[Any], towards: Keys) -> str:
-    """An expression that is true of this response, and of none of the `others`."""
-    elsewhere = [dict(walk(other)) for other in others if other is not None]
-    on_the_way = [towards[:length] for length in range(1, len(towards) + 1)]
-    for keys in (*on_the_way, *(keys for keys, part in walk(page) if len(keys) == 1 and part)):
-        if not any(other.get(keys) for other in elsewhere) and all(isinstance(key, str) for key in keys):
-            return "(" * len(keys[1:]) + "page" + " or {})".join(f".get({code(key)})" for key in keys)
-    statuses = (pair for pair in walk(page) if len(pair[0]) == 1 and re.search("status|state|type", str(pair[0][0])))
-    return next((f"page.get({code(keys[0])}) == {code(part)}" for keys, part in statuses), "page")
+def _test(page: Any, others: list[Any], towards: Keys) -> str | None:
+    """An expression that was tried, and is true of this response and of none of the `others`."""
+    parts = [(keys, part) for keys, part in walk(page) if keys and isinstance(keys[-1], str)]
+    on_the_way = [keys for keys, _ in parts if keys == towards[: len(keys)]]
+    tests = [_lenient_lookup(keys) for keys in (*on_the_way, *(keys for keys, _ in parts if len(keys) == 1))]
+    near = [(keys, part) for keys, part in parts if keys[:-1] == towards[: len(keys) - 1]]
+    labels = (
+        pair for pair in near if isinstance(pair[1], str) and re.search("status|state|type|kind", str(pair[0][-1]))
+    )
+    tests += [f"{_lenient_lookup(keys)} == {code(part)}" for keys, part in labels]
+    for test in tests:
+        with suppress(LookupError, AttributeError, TypeError):
+            if eval(test, {"page": page}) and not any(eval(test, {"page": other}) for other in others if other):
+                return test
+    return None
+
+
+def _lenient_lookup(keys: Keys) -> str:
+    """It gives None where a response lacks one of the keys."""
+    text = "page"
+    for key in keys:
+        holder = text if text == "page" else f"({text} or {'[{}]' if isinstance(key, int) else '{}'})"
+        holder = text if text.endswith("]") and isinstance(key, str) else holder
+        text = f"{holder}[{key}]" if isinstance(key, int) else f"{holder}.get({code(key)})"
+    return text
 
 
 def _lookup(keys: Keys, *, from_the_end: bool = False) -> str:

@@ -37,6 +37,8 @@ class Plan:
     """Those of them that a terminal prints only with -v."""
     unasked: Sequence[str] = ()
     """The tools that the assumptions say run with nobody asked."""
+    unsettled: Sequence[str] = ()
+    """Open points in the suite's own functions, whose faults would look like the application's."""
 
     def __post_init__(self) -> None:
         self.starts = {entry.name: entry.start for entry in self.entries if isinstance(entry, Fuzz) and entry.start}

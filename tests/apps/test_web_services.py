@@ -19,6 +19,7 @@ from kit import FIRED, REFUND, ROOT, broken, cli, play, scripted
 from web_kit import async_web, over, read, service, streaming, web
 
 from simhuman import App, Approval, Case, Fuzz, Scenario, Suite, UsageError, approve
+from simhuman.init.web import _misread
 from simhuman.init.web_functions import Samples, Writer
 from simhuman.reports.html import render
 from simhuman.reports.story import explanation
@@ -271,3 +272,108 @@ def test_init_marks_what_it_could_not_work_out():
     Path("web.py").write_text(SERVICE.format(decision="int"))
     assert cli("init", "web.py").returncode == 0
     assert "# To settle: What /sessions/{session_id}/review takes" in Path("suites/web_suite.py").read_text()
+
+
+ONE_LIST = """
+from typing import Literal
+from fastapi import FastAPI, HTTPException
+from langchain_core.language_models import BaseChatModel
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.types import Command, interrupt
+from langchain_core.tools import tool
+from pydantic import BaseModel
+
+@tool
+def ask_user(question: str):
+    "Ask."
+    return interrupt(dict(kind="question", question=question))
+
+@tool
+def book(room: str):
+    "Book."
+    if interrupt(dict(kind="approval", tool="book", args=dict(room=room)))["approved"]:
+        open("booked", "w")
+    return "Handled."
+
+class Forgetful(BaseChatModel):
+    _llm_type = "forgetful"
+    def bind_tools(self, tools, **options): return self
+    def _generate(self, *args, **options): raise NotImplementedError
+
+model = Forgetful().bind_tools([ask_user, book])
+builder = StateGraph(MessagesState).add_node("model", lambda state: dict(messages=[model.invoke(state["messages"])]))
+builder.add_node("tools", ToolNode([ask_user, book])).add_edge("__start__", "model").add_edge("tools", "model")
+app, graph = FastAPI(), builder.add_conditional_edges("model", tools_condition).compile(InMemorySaver())
+
+class Chat(BaseModel):
+    text: str
+
+class Resume(BaseModel):
+    interrupt_id: str
+    answer: str | None = None
+    decision: Literal["approve", "reject"] | None = None
+
+def run(thread_id, command):
+    state = graph.invoke(command, dict(configurable=dict(thread_id=thread_id)))
+    pending = [dict(ref=pause.id, **pause.value) for pause in state.get("__interrupt__", ())]
+    return dict(pending=pending, reply=None if pending else state["messages"][-1].text)
+
+@app.post("/threads/{thread_id}/messages")
+def chat(thread_id: str, body: Chat):
+    return run(thread_id, dict(messages=[body.text]))
+
+@app.post("/threads/{thread_id}/resume")
+def resume(thread_id: str, body: Resume):
+    value = dict(approved=bool(body.decision)) if body.decision else body.answer
+    return run(thread_id, Command(resume={body.interrupt_id: value}))
+"""
+
+
+def test_init_tells_questions_from_cards_in_one_list_with_a_model_that_drops_its_tools():
+    Path("web.py").write_text(ONE_LIST)
+    cli("init", "web.py")
+    suite = Path("suites/web_suite.py").read_text()
+    assert "settle" not in suite and '"interrupt_id": page["pending"][0]["ref"]' in suite and "Question(" in suite
+    done = cli("run", "suites", "-x")
+    assert done.returncode == 1 and "rejected-run" in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "point"),
+    [
+        ("ref=pause.id, ", "", 'has no \\"interrupt_id\\"'),
+        ("    value = ", "    if body.decision == 'reject': raise HTTPException(422)\n    value = ", "trial of a no"),
+        ("    value = ", "    if body.answer: raise HTTPException(422)\n    value = ", "trial of an answer"),
+    ],
+)
+def test_a_suite_whose_functions_do_not_work_blames_nobody(old, new, point):
+    Path("web.py").write_text(ONE_LIST.replace(old, new))
+    cli("init", "web.py")
+    suite = Path("suites/web_suite.py")
+    assert suite.read_text().count(point) == 1
+    suite.write_text(suite.read_text().replace("scenarios=[", "scenarios=[conversation, "))
+    done = cli("run", "suites")
+    assert done.returncode == 3 and "Nothing is tested" in done.stdout and "FAILED" not in done.stdout, done.stdout
+
+
+def test_init_tries_read_on_each_response_that_it_saw():
+    samples = Samples(responses=[(str, httpx.Response(200, json={"reply": "Hi."}))])
+    assert not list(_misread(lambda response: response.json()["reply"], samples))
+    assert "raised KeyError" in next(_misread(lambda response: response.json()["text"], samples))
+    assert "returned Approval" in next(_misread(lambda _: [Approval("pay", approve=1, reject=0)], samples))
+
+
+def test_a_search_of_a_service_s_graph_says_that_the_routes_were_left_out():
+    Path("web.py").write_text(ONE_LIST)
+    line = "routes in web.py were not tested. `simhuman init web.py` writes"
+    assert " ".join(cli("fuzz", "web.py", "--examples", "0", "-x").stdout.split()).count(line) == 1
+
+
+def test_a_suite_that_names_its_agent_sees_the_tools_that_a_model_drops():
+    Path("web.py").write_text(ONE_LIST)
+    Path("suite.py").write_text(
+        "from simhuman import Fuzz, Suite\nsuite = Suite('web.py:graph', gated=['book'], scenarios=[Fuzz(examples=0)])"
+    )
+    assert "No model was offered" not in (out := cli("run", "suite.py", "-x", fresh=True).stdout) and "book" in out
