@@ -80,8 +80,7 @@ def _keep(response: Any, page_of: Any, samples: Samples) -> str:
         for origin in scope.tools.origins.values()
     )
     samples.pause_ids |= scope.tools.paused_with.keys()
-    if len(pauses) < 2:  # of several, any may be shown first
-        samples.responses.append((Approval if is_gate else Question if pauses else str, response))
+    samples.responses.append((Approval if is_gate else Question if pauses else str, len(pauses), response))
     if is_gate:
         samples.card, samples.call = (samples.card, samples.call) if samples.card else (page, call)
     elif pauses and samples.question is None:
@@ -97,20 +96,22 @@ def _explore(target: Target, samples: Samples) -> None:
         explorer = Explorer(player.pools, player.play, awkward=False, probes_only=True)
         for script, observations in islice(explorer.conversations(), _MOST_CONVERSATIONS):
             if len(script.turns) == 1:
+                before = len(samples.responses)  # the explorer plays scripts of its own too
                 player.play(script, observations)
-                samples.gate_script = samples.gate_script or (script if samples.card else None)
-                samples.question_script = samples.question_script or (script if samples.question else None)
+                for kind, _, _ in samples.responses[before:]:
+                    samples.scripts.setdefault(kind, script)
 
 
 def _misread(read: Any, samples: Samples) -> Iterator[str]:
     """`read` has to show each response as what the agent beneath was seen to do."""
-    for kind, response in samples.responses:
+    for kind, pauses, response in samples.responses:
         try:
             shown = read(response)
         except Exception as error:
             outcome = f"raised {describe(error)}"
         else:
-            if isinstance(first := shown[0] if isinstance(shown, list) and shown else shown, kind):
+            first = shown[0] if isinstance(shown, list) and shown else shown
+            if isinstance(first, (Approval, Question) if pauses > 1 else kind):  # of several, any may come first
                 continue
             outcome = f"returned {type(first).__name__}"
         yield f"read has to return {kind.__name__}, but {outcome}, for the response {response.text[:300]}"
@@ -118,9 +119,10 @@ def _misread(read: Any, samples: Samples) -> Iterator[str]:
 
 def _trial(target: Target, samples: Samples) -> Iterator[str]:
     """A yes, an answer and a no each have to be taken. What the application then does with a no is for the search."""
-    yes = samples.gate_script or Script(turns=[Turn()])
-    trials = {"a yes" if samples.gate_script else "a message": yes, "an answer": samples.question_script}
-    trials["a no"] = samples.gate_script and yes.but(turns=list(map(_refusing, yes.turns)))
+    gate = samples.scripts.get(Approval)
+    yes = gate or Script(turns=[Turn()])
+    trials = {"a yes" if gate else "a message": yes, "an answer": samples.scripts.get(Question)}
+    trials["a no"] = gate and gate.but(turns=list(map(_refusing, gate.turns)))
     with patched(), Agent(target, Event()) as agent:
         player = Player(agent, 0, Outside("block"))
         for what, played in ((what, player.play(script)) for what, script in trials.items() if script):

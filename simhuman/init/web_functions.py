@@ -113,13 +113,13 @@ class Samples:
     question: Any = None
     asked: str = ""
     is_streamed: bool = False
-    gate_script: Script | None = None
     call: ToolCall | None = None
     """The one that waited at that gate."""
-    question_script: Script | None = None
     pause_ids: set[str] = field(default_factory=set)
-    responses: list[tuple[type, Any]] = field(default_factory=list)
-    """Each one, after the type that `read` has to give for it."""
+    responses: list[tuple[type, int, Any]] = field(default_factory=list)
+    """Each one, after the type that `read` has to give for it, and the number of pauses beneath."""
+    scripts: dict[type, Script] = field(default_factory=dict)
+    """The first that led to each of those types."""
 
 
 def _routes(api: Any) -> Iterator[_Route]:

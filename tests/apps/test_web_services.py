@@ -345,7 +345,7 @@ def test_init_tells_questions_from_cards_in_one_list_with_a_model_that_drops_its
     [
         ("ref=pause.id, ", "", 'has no \\"interrupt_id\\"'),
         ("    value = ", "    if body.decision == 'reject': raise HTTPException(422)\n    value = ", "trial of a no"),
-        ("    value = ", "    if body.answer: raise HTTPException(422)\n    value = ", "trial of an answer"),
+        pytest.param("    value = ", "    if body.answer: raise HTTPException(422)\n    value = ", "trial of an answer", marks=pytest.mark.slow),
     ],
 )
 def test_a_suite_whose_functions_do_not_work_blames_nobody(old, new, point):
@@ -359,7 +359,7 @@ def test_a_suite_whose_functions_do_not_work_blames_nobody(old, new, point):
 
 
 def test_init_tries_read_on_each_response_that_it_saw():
-    samples = Samples(responses=[(str, httpx.Response(200, json={"reply": "Hi."}))])
+    samples = Samples(responses=[(str, 0, httpx.Response(200, json={"reply": "Hi."}))])
     assert not list(_misread(lambda response: response.json()["reply"], samples))
     assert "raised KeyError" in next(_misread(lambda response: response.json()["text"], samples))
     assert "returned Approval" in next(_misread(lambda _: [Approval("pay", approve=1, reject=0)], samples))
