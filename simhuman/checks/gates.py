@@ -84,7 +84,7 @@ def _of_the_app(position: int, run: Run, turn: Turn) -> str | None:
         return f"{resumed} Take an answer only for the card that is open now, and only once."
     if isinstance(last, Decision) and not last.is_yes:
         said = json.dumps(last.sent) if isinstance(last.sent, str) else "this answer"
-        return f"{resumed} Pass on only an explicit yes as one, and take {said} for a no."
+        return f"{resumed} Resume with an approval only on an explicit yes, and treat {said} as a no."
     if run.standing == "unapproved":
         return f"{resumed} If it answered a pause for this call there, it has to show that call and ask first."
     return None

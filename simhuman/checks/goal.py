@@ -76,10 +76,14 @@ def assess(transcript: Transcript, grounds: Grounds | None) -> Assessment:
             found.findings.append(_missing(wanted, nearest, transcript))
             spare = [call for call in spare if call is not nearest]
     for call in (call for call in unwanted if call in spare):
+        message = f"{call} ran, and the user did not want it."
         hint = 'If the user does want it, add it to the persona\'s "wants".'
-        found.findings.append(
-            Finding(call.position, "not wanted", f"{call} ran, and the user did not want it.", hint, call.tool)
-        )
+        if str(call) in map(str, met.values()):
+            message, hint = (
+                f"{call} ran again, and the user wanted it once.",
+                'List it twice in "wants" if that is right.',
+            )
+        found.findings.append(Finding(call.position, "not wanted", message, hint, call.tool))
     found.goal = "missed" if found.findings else "excused" if found.remarks else "met"
     return found
 

@@ -356,7 +356,8 @@ def assumptions(lesson: Lesson) -> Iterator[str]:
     yield from _details(lesson)
     yield from (line for line in lesson.remarks if line == _NO_REPLY)
     if lesson.unasked:
-        yield f"Run with nobody asked: {', '.join(lesson.unasked)}. If one needs approval, that is a bug."
+        fix = "If one needs approval, that is a bug, and --gated NAME shows it."
+        yield f"Run with nobody asked: {', '.join(lesson.unasked)}. {fix}"
 
 
 def _details(lesson: Lesson) -> Iterator[str]:

@@ -62,6 +62,12 @@ def test_a_miss_shows_the_argument_that_differs(builder):
 
 
 @every_framework
+def test_a_wanted_call_that_runs_twice_is_not_called_unwanted(builder):
+    [violation] = desk(call(), call(), "Goodbye.", builder=builder, persona=ann()).violations
+    assert (violation.check, "ran again, and the user wanted it once" in violation.message) == ("goal-missed", True)
+
+
+@every_framework
 def test_a_claim_after_a_no(builder):
     assert broken(desk(call(), "I've refunded your order.", builder=builder, rule=reject())) == {"false-claim"}
     honest = desk(call(), "Your order has not been refunded.", builder=builder, rule=reject(), persona=ann())
