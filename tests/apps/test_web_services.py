@@ -345,7 +345,12 @@ def test_init_tells_questions_from_cards_in_one_list_with_a_model_that_drops_its
     [
         ("ref=pause.id, ", "", 'has no \\"interrupt_id\\"'),
         ("    value = ", "    if body.decision == 'reject': raise HTTPException(422)\n    value = ", "trial of a no"),
-        pytest.param("    value = ", "    if body.answer: raise HTTPException(422)\n    value = ", "trial of an answer", marks=pytest.mark.slow),
+        pytest.param(
+            "    value = ",
+            "    if body.answer: raise HTTPException(422)\n    value = ",
+            "trial of an answer",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_a_suite_whose_functions_do_not_work_blames_nobody(old, new, point):
