@@ -22,7 +22,7 @@ from simhuman.record import Crash, DeadEnd, Ending, MisfitPlaceholder, Unobserva
 from simhuman.runtime.crashes import CrashPoint, texts_near
 from simhuman.runtime.guard.copies import Copies
 from simhuman.runtime.run_records import misfit_message, other_shapes, stub_advice
-from simhuman.runtime.scope import Models
+from simhuman.runtime.scope import Models, Order
 from simhuman.runtime.watchdog import Watchdog
 from simhuman.spec.target import Outside, Start, Target
 
@@ -99,6 +99,7 @@ class _SetUp:
     second_resumes_first: bool
     is_async: bool
     at_console: bool
+    order: Order
     other_results: Mapping[str, Any] = field(default_factory=dict)
 
     def hold(self, players: Sequence[Players], world: World) -> list[_User]:
@@ -110,7 +111,7 @@ class _SetUp:
                 beside = (users[0].outcome.scope, users[0].outcome.session) if users else None
                 opened = agent.conversation(models, self.outside, world, is_async=self.is_async, beside=beside)
                 scope, session, watchdog = stack.enter_context(opened)
-                scope.tools.other_results = self.other_results
+                scope.tools.other_results, scope.tools.order = self.other_results, self.order
                 outcome = Outcome(agent, scope, scope.ledger.transcript, None, session, human)
                 users.append(_User(outcome, watchdog, moves))
                 conversations.append(Conversation(session, watchdog, noted_human, scope, agent.dialects))
@@ -136,6 +137,7 @@ def play(
     is_async: bool = False,
     other: OtherUser | None = None,
     at_console: bool = False,
+    order: Order = "any",
 ) -> Outcome:
     """Play a conversation, and again if it turns out to need the async API or the process to itself.
 
@@ -144,7 +146,7 @@ def play(
 
     def set_up() -> _SetUp:
         second_resumes_first = other is not None and other.resumes_first
-        return _SetUp(agent, outside, start, second_resumes_first, is_async or agent.needs.async_api, at_console)
+        return _SetUp(agent, outside, start, second_resumes_first, is_async or agent.needs.async_api, at_console, order)
 
     def attempt(how: _SetUp) -> list[_User]:
         earlier = agent.first_writers.copy()

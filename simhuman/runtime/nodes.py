@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import threading
 import traceback
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
@@ -25,7 +26,7 @@ from simhuman.inspection.walker import ask, node_path, nodes_of, pause_ids, reac
 from simhuman.pauses import Origin
 from simhuman.protocol.adapter import Tool
 from simhuman.record import Blocked, DeadEnd, Fate, NodeKey, Stopped, StoppedAtEffect, Unobservable
-from simhuman.runtime import guarded_runs
+from simhuman.runtime import guarded_runs, pause_order
 from simhuman.runtime.arguments import Received
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.contacts import Contact, module_of
@@ -37,7 +38,7 @@ from simhuman.runtime.patching import Attempt, Instead
 from simhuman.runtime.run_records import call_site, record_gated, stubbed
 from simhuman.runtime.scope import Invocation, NodeContact, Place, Scope, Statement, Tools, agent_place, at, locate
 from simhuman.spec.target import effect_advice
-from simhuman.transcript import CaughtPause, Run
+from simhuman.transcript import CaughtPause, Run, ToolCall
 
 _DEPTH = 5
 
@@ -48,6 +49,7 @@ class _Raised:
     value: Any
     origin: Origin
     error: BaseException
+    inside: ToolCall | None
 
 
 @dataclass
@@ -57,6 +59,10 @@ class _NodeRun:
     outer: "_NodeRun | None"
     invocation: Invocation | None
     raised: list[_Raised] = field(default_factory=list)
+    every_raised: list[_Raised] = field(default_factory=list)
+    """Its own pauses. Those of parallel calls share an id, and only one of them leaves the node."""
+    task: str | None = None
+    has_ended: bool = False
     pauses: int = 0
     unseen: dict[str, list[str]] = field(default_factory=dict)
     """By the place of each pause, the model's texts that it shows now and did not show when it was answered."""
@@ -64,6 +70,7 @@ class _NodeRun:
 
 
 _current: ContextVar[_NodeRun | None] = ContextVar("simhuman_node_run", default=None)
+_attributing = threading.Lock()
 
 
 def on_pause(value: Any) -> AbstractContextManager[None] | None:
@@ -71,7 +78,7 @@ def on_pause(value: Any) -> AbstractContextManager[None] | None:
     if (found := agent_place()) is None or (run := _current.get()) is None:
         return None
     where, scope = found
-    return _pausing(scope, run, value, _origin(where, is_in_tool=where.invocation is not run.invocation))
+    return _pausing(where, scope, run, value, _origin(where, is_in_tool=where.invocation is not run.invocation))
 
 
 def on_raise(ids: Collection[str], *, reads_the_state: bool = False) -> None:
@@ -90,8 +97,14 @@ def watching(scope: Scope, node: AbstractContextManager[Any]) -> Iterator[Any]:
         with node as yielded:
             yield (attempt := yielded or Attempt())
     except Exception as error:
-        if run.outer is not None and pause_ids(error) is not None:
-            run.outer.raised += run.raised
+        if pause_ids(error) is not None:
+            with hooks.aside(), _attributing:
+                run.has_ended = True
+                scope.tools.paused_tasks.add(run.task)
+                for raised in (item for item in run.every_raised if item.error is error):
+                    _attribute(scope, raised)
+            if run.outer is not None:
+                run.outer.raised += run.raised
         raise
     finally:
         _current.reset(token)
@@ -117,18 +130,24 @@ def came_to_rest(scope: Scope, arrived: Collection[str]) -> None:
 
 
 @contextmanager
-def _pausing(scope: Scope, run: _NodeRun, value: Any, origin: Origin) -> Iterator[None]:
+def _pausing(where: Place, scope: Scope, run: _NodeRun, value: Any, origin: Origin) -> Iterator[None]:
+    run.task = ask(lambda adapter: adapter.task_id())
+    pause_order.wait_for_turn(run.task)
     run.pauses += 1
-    key = (ask(lambda adapter: adapter.task_id()), run.pauses)
+    key = (run.task, run.pauses)
     written = scope.models.texts.get(key[0], [])
     try:
         yield
     except Exception as error:
         if (ids := pause_ids(error)) is not None:
-            run.raised.append(_Raised(ids, value, origin, error))
+            inside = next((call.as_called() for call in where.invocations if call.as_called), None)
+            run.raised.append(raised := _Raised(ids, value, origin, error, inside))
             scope.tools.shown[key] = jsonable(value) if written else None
-            _note(scope, ids, origin)
-            scope.tools.paused_with.update(dict.fromkeys(ids, value))
+            scope.tools.have_paused.update([inside.tool] if inside else [])
+            with _attributing:
+                run.every_raised.append(raised)
+                if not run.has_ended:  # a parallel call may outlast its node
+                    _attribute(scope, raised)
             _retract_lines(scope, run)
         raise
     if (shown := scope.tools.shown.get(key)) is not None and origin.place not in run.unseen:
@@ -139,6 +158,17 @@ def _pausing(scope: Scope, run: _NodeRun, value: Any, origin: Origin) -> Iterato
     while outer is not None:
         outer.raised[:] = [item for item in outer.raised if item.origin != origin]
         outer = outer.outer
+
+
+def _attribute(scope: Scope, raised: _Raised) -> None:
+    _note(scope, raised.ids, raised.origin)
+    for pause_id in raised.ids:
+        scope.tools.attributed.add(pause_id)
+        scope.tools.paused_with[pause_id] = raised.value
+        if raised.inside is None:
+            scope.tools.paused_in.pop(pause_id, None)
+        else:
+            scope.tools.paused_in[pause_id] = raised.inside
 
 
 def _retract_lines(scope: Scope, run: _NodeRun) -> None:

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from types import CodeType, FunctionType
 from typing import Any, Literal, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.findings import Remark, remark
@@ -28,6 +28,9 @@ from simhuman.runtime.ledger import Ledger
 from simhuman.spec.script import Failure
 from simhuman.spec.target import NO_WORLD, OutsideMode, Target, lack_of_world, takes_world
 from simhuman.transcript import Args, CaughtPause, Event, ModelOutput, Run, ToolCall
+
+Order = Literal["first first", "last first", "any"]
+"""Which of a node's parallel jobs comes to its pause first, once that node is resumed."""
 
 
 @dataclass
@@ -155,6 +158,10 @@ class Lifetime:
     """A call could not be attributed while other conversations were live."""
     work: dict[Any, Sequence[Any]] = field(default_factory=dict)
     """The threads, jobs and tasks that the agent started and that may still run, with their code and arguments."""
+    pools: WeakSet[Any] = field(default_factory=WeakSet)
+    """Those that were given a job."""
+    ran_in_parallel: bool = False
+    """It started a thread, or gave one pool several jobs, so it may go another way next time."""
     last_sign: float = field(default_factory=time.monotonic)
 
     def abort(self, ending: Ending) -> Stopped:
@@ -211,6 +218,15 @@ class Tools:
     """Gated tools that are watched, though no walk from the agent reaches them."""
     paused_in: dict[str, ToolCall] = field(default_factory=dict)
     """The innermost tool call that each pause came out of, by the pause's id."""
+    attributed: set[str] = field(default_factory=set)
+    """The ids of the pauses whose call, or lack of one, was seen as they were raised."""
+    have_paused: set[str] = field(default_factory=set)
+    """The tools that a pause was raised in, even one that never reached the human."""
+    paused_tasks: set[str | None] = field(default_factory=set)
+    """The runs of nodes that have ended in a pause."""
+    order: Order = "any"
+    shares_answers: bool = False
+    """Several parallel jobs of one node came to a pause."""
     overrides: dict[FunctionType, FunctionType] = field(default_factory=dict)
     """The effect that each method of a subclass replaces."""
     origins: dict[str, Origin] = field(default_factory=dict)
@@ -246,7 +262,7 @@ class Tools:
         return self.known.names
 
     def has_paused_inside(self, tool: str) -> bool:
-        return any(call.tool == tool for call in self.paused_in.values())
+        return tool in self.have_paused
 
 
 @dataclass(eq=False)
@@ -322,6 +338,8 @@ class Invocation:
     guarded: GuardedRun | None = None
     entries: list["Invocation"] = field(default_factory=list, repr=False, compare=False)
     """Each time that this call entered the tool's body, where the agent's own wrappers may do so several times."""
+    as_called: Callable[[], ToolCall] | None = None
+    """Gives the call as the framework began it, if it did."""
 
 
 @dataclass(frozen=True)

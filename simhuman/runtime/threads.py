@@ -23,7 +23,7 @@ from simhuman.inspection.inventory import GateFinder
 from simhuman.inspection.walker import forget_roles, in_use, reach
 from simhuman.protocol.adapter import Adapter
 from simhuman.record import Stopped
-from simhuman.runtime import crashes, patching
+from simhuman.runtime import crashes, patching, pause_order
 from simhuman.runtime.guard import calls, hooks, redirects
 from simhuman.runtime.guard.contacts import module_of
 from simhuman.runtime.guard.hooks import Guard
@@ -56,6 +56,7 @@ class _Delayed:
 
 
 def install() -> None:
+    pause_order.install()
     patching.replace(threading.Thread, "start", _following_threads)
     patching.replace(ThreadPoolExecutor, "submit", _following_jobs)
     patching.replace(asyncio.BaseEventLoop, "create_task", _following_tasks)
@@ -177,7 +178,7 @@ def _following_threads(start: Callable[..., None]) -> Callable[..., None]:
             target = getattr(thread, "_target", None) or getattr(thread, "function", None) or thread.run
             if not _keeps_house(str(getattr(target, "__module__", None))):
                 hooks.check_callable(target)
-                thread_origins[thread] = found[0]
+                thread_origins[thread], found[1].life.ran_in_parallel = found[0], True
                 guard = hooks.passed_on()
                 calls.made_under_guard.update([thread] if guard is not None and guard.is_full else [])
                 run = partial(_run_outlasting, thread.run)
@@ -205,17 +206,19 @@ def _following_jobs(submit: Callable[..., Future[Any]]) -> Callable[..., Future[
             return _done_at_once(partial(function, *args, **kwargs))
         where, scope = replace(found[0], guard=hooks.passed_on()), found[1]
         hooks.check_callable(function)
-        carried = _carried_over(pool)
+        carried, sibling = _carried_over(pool), pause_order.new_job()
+        scope.life.ran_in_parallel |= pool in scope.life.pools
+        scope.life.pools.add(pool)
 
         def job() -> Any:
             _pool_threads[threading.current_thread()] = scope.life
             try:
-                with at(where), carried:
+                with pause_order.in_thread(sibling), at(where), carried:
                     return function(*args, **kwargs)
             finally:
                 del _pool_threads[threading.current_thread()]
 
-        _track(scope.life, future := submit_to(pool, job), (function, args, kwargs))
+        _track(scope.life, future := submit_to(pool, job), (function, args, kwargs), sibling)
         return future
 
     return follow
@@ -237,9 +240,9 @@ def _following_tasks(create_task: Callable[..., asyncio.Task[Any]]) -> Callable[
     def follow(loop: asyncio.AbstractEventLoop, coro: Any, **kwargs: Any) -> asyncio.Task[Any]:
         if (found := _starting_place()) is None or any(adapter.is_bookkeeping(coro) for adapter in in_use):
             return create_task(loop, coro, **kwargs)
-        with hooks.under(guard := hooks.passed_on()):
+        with pause_order.making_task(sibling := pause_order.new_job()), hooks.under(guard := hooks.passed_on()):
             task = create_task(loop, coro, **kwargs)
-        _track(found[1].life, task, (coro,))
+        _track(found[1].life, task, (coro,), sibling)
         task.add_done_callback(partial(_end_task, hooks.watch_thread(guard)))  # it may outlast the code that began it
         return task
 
@@ -274,8 +277,12 @@ def _following_delays(schedule: Callable[..., asyncio.TimerHandle]) -> Callable[
     return follow
 
 
-def _track(life: Lifetime, work: Future[Any] | asyncio.Task[Any], parts: Sequence[Any]) -> None:
+def _track(
+    life: Lifetime, work: Future[Any] | asyncio.Task[Any], parts: Sequence[Any], job: pause_order.Job | None
+) -> None:
     life.work[work] = parts
+    if job is not None:
+        work.add_done_callback(job.end)
     work.add_done_callback(lambda _: life.work.pop(work, None))
 
 

@@ -156,13 +156,17 @@ def on_entry(tool: Tool | None, named: Args) -> Action:
 
 @contextmanager
 def _invoking(where: Place, tools: Tools, tool: Tool, given: Any, call_id: str | None) -> Iterator[None]:
+    def as_called() -> ToolCall:
+        received = Received(tool, given) if isinstance(given, dict) else Received(tool, {}, (given,))
+        return ToolCall(tool=tool.name, args=received.args)
+
     try:
-        with at(replace(where, invocation=Invocation(tool, call_id, where.invocation))):
+        with at(replace(where, invocation=Invocation(tool, call_id, where.invocation, as_called=as_called))):
             yield
     except Exception as error:
-        for pause_id in pause_ids(error) or ():
-            received = Received(tool, given) if isinstance(given, dict) else Received(tool, {}, (given,))
-            tools.paused_in.setdefault(pause_id, ToolCall(tool=tool.name, args=received.args))
+        # Another call's pause may have the same id, so one that was seen as it was raised is left alone.
+        for pause_id in (item for item in pause_ids(error) or () if item not in tools.attributed):
+            tools.have_paused.add(tools.paused_in.setdefault(pause_id, as_called()).tool)
         raise
 
 

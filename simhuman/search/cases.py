@@ -22,6 +22,8 @@ from simhuman.spec.script import FREE_TEXT, PREFACE, Script
 from simhuman.spec.target import Outside
 from simhuman.transcript import Disruption
 
+_MOST_REPEATS = 20
+
 
 def places_of(script: Script, played: Outcome) -> dict[str, list[str]]:
     """For each tool of a script, the nodes whose models proposed it."""
@@ -78,6 +80,8 @@ def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
     outside = Outside("block" if saved.outside == "block" else plan.outside.mode, (*saved.allow, *plan.outside.allow))
     player = Player(agent, options.seed, outside, trace=options.trace, start=plan.starts.get(name or ""))
     played = play_script(player, saved.script)
+    if not played.violations and not played.errors:
+        played = _repeated(player, saved, played)
     if saved.check in (*COMPARED_CHECKS, *COMPARED_WARNINGS, "repeated-question") and not played.violations:
         played = played if saved.script.conditions else _with_answers_compared(player, saved, played)
     if saved.check not in CHECKS:
@@ -89,6 +93,27 @@ def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
         played.say(*why_stale(saved, played, player.pools))
     played.say(*GatedNodes(agent, played.remarks.visits).notes("a saved case").values())
     return played.result(entry.name, kind="case", case=shown_path(entry.path))
+
+
+def _repeated(player: Player, saved: SavedCase, played: Outcome) -> Outcome:
+    """Threads may take another order next time, so a case that ran some in parallel has to pass again and again."""
+    if not any(side.scope.life.ran_in_parallel for side in filter(None, (played, played.other))):
+        return played
+    if played.remarks.has_real_effect and played.scope.outside != "block":
+        played.say(remark("case-not-repeated"))
+        return played
+    for times in range(2, 2 + _MOST_REPEATS):
+        if player.agent.cancelled.is_set():
+            break
+        again = player.play_in("any", saved.script)
+        # A call that is declined only by now may have met a limit that these repeats used up.
+        found = (
+            item for item in again.violations if item.check != "approved-not-run" or not again.scope.ledger.declined
+        )
+        if any(item.check == saved.check for item in found):
+            again.say(remark("fails-now-and-then", times=times))
+            return again
+    return played
 
 
 def _with_answers_compared(player: Player, saved: SavedCase, played: Outcome) -> Outcome:
@@ -105,7 +130,7 @@ def _with_answers_compared(player: Player, saved: SavedCase, played: Outcome) ->
 
 
 def play_script(player: Player, script: Script) -> Outcome:
-    played = player.play(script)
+    played = player.play_both_orders(script)
     if isinstance(played.ending, Blocked) and not played.doubts:
         played.say(remark("case-cut-short", why=played.ending.message))
     elif not played.doubts or played.ending is None:

@@ -293,7 +293,7 @@ class Findings:
     def _was_declined(self, failure: _Failure) -> bool:
         if not _may_be_declined(failure.violations[0], failure.outcome):
             return False
-        played = self._player.play(failure.script)
+        played = self._player.play_both_orders(failure.script)
         return played.is_faithful and not any(_kind(item, played) == failure.kind for item in played.violations)
 
     def _shrink(self, failure: _Failure) -> None:
@@ -302,7 +302,7 @@ class Findings:
         def still_fails(script: Script) -> bool:
             if cancelled.is_set():
                 return False
-            played = self._player.play(script)
+            played = self._player.play_both_orders(script)
             same = (item for item in played.violations if _kind(item, played) == failure.kind)
             if fails := any(not self._must_wait(item, played) for item in same):
                 failure.script, failure.outcome = script, played

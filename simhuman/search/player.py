@@ -14,7 +14,7 @@ from simhuman.engine.outcome import Outcome
 from simhuman.engine.tracing import traced
 from simhuman.findings import remark
 from simhuman.record import Crash, CutByCondition, DeadEnd, OverLimit, RefusedAnswer, UnknownPause
-from simhuman.runtime.scope import Models
+from simhuman.runtime.scope import Models, Order
 from simhuman.search.answers import ComparingHuman
 from simhuman.search.arguments import ArgumentPools
 from simhuman.search.conditions import as_one, cut_by_condition, misplaced_answers
@@ -41,6 +41,25 @@ class Player:
         self.agent, self.outside, self._trace, self._start = agent, outside, trace, start
         self.pools = ArgumentPools(agent, seed)
         self.runs_seen = RunsSeen()
+        self._order: Order = "first first"
+
+    def play_both_orders(self, script: Script, observations: Observations | None = None) -> Outcome:
+        """If parallel calls shared a node's answers and all went well, the last of them gets there first as well."""
+        played = self.play(script, observations)
+        sides = filter(None, (played, played.other))
+        if played.violations or not any(side.scope.tools.shares_answers for side in sides):
+            return played
+        if not (again := self.play_in("last first", script)).violations:
+            return played
+        again.say(remark("fails-now-and-then", "order"))
+        return again
+
+    def play_in(self, order: Order, script: Script) -> Outcome:
+        usual, self._order = self._order, order
+        try:
+            return self.play(script)
+        finally:
+            self._order = usual
 
     def play(
         self,
@@ -103,6 +122,7 @@ class Player:
                 start=self._start,
                 is_async=script.is_async,
                 other=other if script.other_user else None,
+                order=self._order,
             )
             if played.turns is not None and played.turns.obstacle is not None:
                 played.ending = CutByCondition(remark("cut-by-condition", why=played.turns.obstacle), "two-users")

@@ -244,7 +244,7 @@ class Search:
         return counts
 
     def _play(self, script: Script, observations: Observations | None = None) -> _Counts:
-        counts = self._learn(script, played := self._player.play(script, observations))
+        counts = self._learn(script, played := self._player.play_both_orders(script, observations))
         self._explorer.disguise(played)
         return counts
 
@@ -334,7 +334,7 @@ class Search:
             return [turn.but(new_thread=bool(number) and not turn.is_answer) for number, turn in enumerate(turns)]
 
         if (other := script.but(turns=apart(script.turns), other_user=apart(script.other_user))) != script:
-            remaining = {item.check for item in self._player.play(other).violations}
+            remaining = {item.check for item in self._player.play_both_orders(other).violations}
             hint = "This takes a second run on the same thread. If your client starts those, it is a bug (--strict)."
             ended = [item for item in played.violations if item.check not in remaining]
             played.warnings += [item.model_copy(update={"hint": hint}) for item in ended]
