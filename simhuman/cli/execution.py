@@ -63,7 +63,8 @@ class _Screen(io.BufferedIOBase):
 
     def write(self, data: Any) -> int:
         text, scope = str(data, "utf-8", "backslashreplace"), (place.get() or Place()).scope
-        if self._quiet and scope is not None and scope.fuzzing and not debugger.is_waiting():
+        is_kept = scope is not None and scope.fuzzing and (self._quiet or scope.remarks.is_a_repeat)
+        if scope is not None and is_kept and not debugger.is_waiting():
             output = scope.remarks.output + text
             # A cut inside a line could leave a part of a secret, which would not be recognised.
             scope.remarks.output = (

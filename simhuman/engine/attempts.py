@@ -112,6 +112,7 @@ class _SetUp:
                 opened = agent.conversation(models, self.outside, world, is_async=self.is_async, beside=beside)
                 scope, session, watchdog = stack.enter_context(opened)
                 scope.tools.other_results, scope.tools.order = self.other_results, self.order
+                scope.remarks.is_a_repeat = scope.fuzzing and self.order != "first first"
                 outcome = Outcome(agent, scope, scope.ledger.transcript, None, session, human)
                 users.append(_User(outcome, watchdog, moves))
                 conversations.append(Conversation(session, watchdog, noted_human, scope, agent.dialects))

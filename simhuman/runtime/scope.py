@@ -109,6 +109,8 @@ class Remarks:
     statements: list[Statement] = field(default_factory=list)
     output: str = ""
     """The end of what the agent printed and logged."""
+    is_a_repeat: bool = False
+    """It was played already in another order, so what it prints is kept and not shown once more."""
     sent_reasons: set[str] = field(default_factory=set)
     """The requests whose resume value carried the reviewer's message. Some gates have no room for one."""
     cards: list[tuple[Event, Card]] = field(default_factory=list)
