@@ -16,7 +16,9 @@ def measure():
     with TemporaryDirectory() as earlier:
         archive = subprocess.run(["git", "archive", COMMIT, "simhuman"], cwd=ROOT, check=True, capture_output=True)
         subprocess.run(["tar", "-x"], cwd=earlier, input=archive.stdout, check=True)
-        works = command(*search), command(*search, "--jobs", "1"), command(*search, source=earlier)
+        # That commit charges a crash of its own to this agent, which would cut its search short.
+        then = command(*search, "--ignore", "agent-crash", source=earlier)
+        works = command(*search), command(*search, "--jobs", "1"), then
         *ours, theirs = side_by_side(*works, rounds=1)
     for name, seconds in zip(("on all cores", "with --jobs 1"), ours, strict=True):
         yield f"{name}: {seconds / theirs:.2f} times its time ({seconds:.1f} s against {theirs:.1f} s)"
