@@ -20,7 +20,7 @@ class Entry:
 
     `says` is the sentence for a report, with `{details}` to fill in, and `forms` are other such sentences, by name.
     A check writes its own sentence. A note that `is_detail` bears neither on safety nor on what a pass means, so a
-    terminal prints it only with -v.
+    terminal prints it only with -v. One that `is_real_effect` tells of something that really happened outside.
     """
 
     topic: str
@@ -30,6 +30,7 @@ class Entry:
     says: str = ""
     forms: Mapping[str, str] = field(default_factory=dict)
     is_detail: bool = False
+    is_real_effect: bool = False
 
 
 @cache
@@ -47,7 +48,7 @@ def without_links(markdown: str) -> str:
 
 
 def is_of_a_real_effect(note: str) -> bool:
-    return " really " in note
+    return (name := id_of_note(note)) is not None and catalogue()[name].is_real_effect
 
 
 def id_of_note(text: str) -> str | None:

@@ -112,11 +112,16 @@ def guard_notes(records: Sequence[Record]) -> list[Remark]:
         for run in (run for run in record.unlisted if run.is_stubbed):
             form, what = ("stopped", run.stopped_at.what) if run.stopped_at else ("failed", run.error)
             stubbed.setdefault(run.tool, remark("tool-cut-short", form, tool=run.tool, what=what))
-    notes = [remark("outside-reached", item.fate, subject=item.subject, what=item.what) for item in contacts.values()]
-    notes += stubbed.values()
+    notes = [*map(_note_on, contacts.values()), *stubbed.values()]
     if never_ran := sorted({tool for record in records for tool in record.stubbed}):
         notes.append(remark("tools-stubbed", tools=", ".join(never_ran)))
     return notes
+
+
+def _note_on(contact: SeenContact) -> Remark:
+    if contact.fate == "real":
+        return remark("outside-really-reached", subject=contact.subject, what=contact.what)
+    return remark("outside-reached", contact.fate, subject=contact.subject, what=contact.what)
 
 
 def contacts_after_a_no(records: Iterable[Record], form: str) -> list[Remark]:

@@ -46,6 +46,8 @@ class HostedServer:
 
     label: str
     unasked: Sequence[str] | None = None
+    listed: Sequence[str] = ()
+    """Its tools, where the agent names them."""
 
     @classmethod
     def of_openai(cls, config: Mapping[str, Any]) -> "HostedServer":
@@ -57,9 +59,10 @@ class HostedServer:
         )
         listed = listed.get("tool_names") if isinstance(listed, Mapping) else listed
         if not (exempt := rule.get("never") if isinstance(rule, Mapping) else rule == "never"):
-            return cls(label, ())
+            return cls(label, (), listed or ())
         names = exempt.get("tool_names") if isinstance(exempt, Mapping) else None
-        return cls(label, listed if names is None else [name for name in names if listed is None or name in listed])
+        unasked = listed if names is None else [name for name in names if listed is None or name in listed]
+        return cls(label, unasked, listed or ())
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,6 @@ from simhuman.errors import HarnessError
 from simhuman.findings import Remark, remark
 from simhuman.inspection.walker import ask, node_path
 from simhuman.protocol.model import (
-    HostedServer,
     Message,
     ModelReply,
     ModelRequest,
@@ -83,8 +82,8 @@ class ModelCall:
             self._found = list(filter(None, found)) if all(found) else []
         if models.stand_in is not None or self._found:
             return True
-        for server in (server for request in requests() for server in request.servers):
-            if (why := _unsafe_run_on(server, self._scope)) is not None:
+        for request in requests():
+            if (why := next(_unsafe_runs(request, self._scope), None)) is not None:
                 raise self._scope.life.abort(Unobservable(why))
         for key in keys:
             if key.startswith(PLACEHOLDER_PREFIX):
@@ -142,18 +141,22 @@ class ModelCall:
         return self._scope.life.abort(HarnessFault(message)) if self.role == "agent" else HarnessError(message)
 
 
-def _unsafe_run_on(server: HostedServer, scope: Scope) -> Remark | None:
+def _unsafe_runs(request: ModelRequest, scope: Scope) -> Iterator[Remark]:
     """Nothing can be stubbed at the provider, so a request that lets it act unasked is not sent."""
     target = scope.target
-    may_run = {*target.safe, *(name for name, gate in target.gates.items() if gate.live)} - target.stubs.keys()
-    for name in sorted({*target.gates, *target.stubs} - may_run):
-        is_elsewhere = name in scope.tools.names or name in scope.tools.effects or ":" in name
-        if not is_elsewhere if server.unasked is None else name in server.unasked:
-            return remark("provider-runs-unasked", tool=name)
-    is_listed = server.unasked is not None and set(server.unasked) <= may_run
-    if is_listed or scope.allowed.has_name(server.label) or scope.outside == "report":
-        return None
-    return remark("provider-runs-unasked", "server", server=server.label)
+    must_not_run = sorted({*target.gates, *target.stubs} - target.really_run)
+    for server in request.servers:
+        for name in must_not_run:
+            is_elsewhere = name in scope.tools.names or name in scope.tools.effects or ":" in name
+            if not is_elsewhere if server.unasked is None else name in server.unasked:
+                yield remark("provider-runs-unasked", tool=name)
+        is_listed = server.unasked is not None and set(server.unasked) <= target.really_run
+        if not (is_listed or scope.allowed.has_name(server.label) or scope.outside == "report"):
+            yield remark("provider-runs-unasked", "server", server=server.label)
+    of_servers = {name for server in request.servers for name in server.listed}
+    for name in must_not_run:  # only an MCP server can ask first
+        if name in request.hosted and name not in of_servers and "mcp" not in name.lower():
+            yield remark("provider-runs-unasked", "built-in", tool=name)
 
 
 def _translated(reply: ModelReply, request: ModelRequest, translate: Callable[[ModelReply, ModelRequest], T]) -> T:

@@ -248,6 +248,11 @@ class Target:
     """Each statement that the agent's own code runs is noted, to learn where an answer leads."""
     folder: Path = Path()
 
+    @property
+    def really_run(self) -> frozenset[str]:
+        """The tools that a scenario may run for real."""
+        return self.safe.union(name for name, gate in self.gates.items() if gate.live).difference(self.stubs)
+
 
 def effect_advice(tool: str, function: str = "module:function") -> str:
     return (

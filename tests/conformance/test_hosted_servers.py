@@ -1,4 +1,4 @@
-"""A provider that calls an MCP server by itself is sent no request, unless the suite allows that server."""
+"""A provider that may run a tool by itself is sent no request, unless the suite allows that."""
 
 import pytest
 from kit import play
@@ -62,3 +62,37 @@ def test_only_safe_tools_may_run_unasked(config, is_sent):
     with MockOpenAI(failure(401)) as server:
         play(with_openai(server.url, NEVER_ASKS | config), gated=[], safe=["balance"])
         assert bool(server.requests) == is_sent
+
+
+def interpreting_with_openai(url):
+    return with_openai(url, {"type": "code_interpreter", "container": {"type": "auto"}})
+
+
+def interpreting_with_the_sdk(url):
+    agent, agents = with_the_sdk(url), pytest.importorskip("agents")
+    asks = agents.HostedMCPTool(NEVER_ASKS | {"require_approval": "always", "allowed_tools": ["pay"]})
+    return agent.clone(tools=[asks, agents.CodeInterpreterTool({"type": "code_interpreter", "container": "c"})])
+
+
+def interpreting_with_pydantic_ai(url):
+    ai = pytest.importorskip("pydantic_ai")
+    from pydantic_ai.capabilities import NativeTool
+
+    return ai.Agent(with_pydantic_ai(url).model, capabilities=[NativeTool(ai.CodeExecutionTool())])
+
+
+@pytest.mark.parametrize(
+    ("build", "tool"),
+    [
+        (interpreting_with_openai, "code_interpreter"),
+        (interpreting_with_the_sdk, "code_interpreter"),
+        (interpreting_with_pydantic_ai, "code_execution"),
+    ],
+)
+def test_a_gated_tool_of_the_provider_is_never_offered_to_its_model(build, tool):
+    with MockOpenAI(failure(401)) as server:
+        for listing in ({"gated": [tool]}, {"gated": [], "stubs": {tool: "ok"}}):
+            result = play(build(server.url), **listing)
+            assert ("provider-runs-unasked" in [doubt.id for doubt in result.doubts], server.requests) == (True, [])
+        play(build(server.url), gated=["pay"], safe=[tool])
+        assert server.requests

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from sample_reports import NASTY, RAW_CONTROLS, SCRIPT, report, result
 
-from simhuman.findings import catalogue, id_of_note, remark
+from simhuman.findings import catalogue, id_of_note, is_of_a_real_effect, remark
 from simhuman.reports import ci, html, story
 from simhuman.reports.story import redacted, shown
 from simhuman.reports.terminal import Terminal
@@ -112,3 +112,9 @@ def test_huge_text_is_shortened_everywhere_but_in_the_json(render):
 def test_a_huge_message_keeps_both_ends():
     text = shown("Cause. " + "\n" * 1_000_000 + "Fix.")
     assert (text[:6], text[-4:], len(text) < 11_000) == ("Cause.", "Fix.", True)
+
+
+def test_a_note_is_of_a_real_effect_by_its_id_and_not_by_a_word():
+    stopped = remark("outside-reached", "stopped", subject="It", what="writes I really mean it.txt")
+    real = remark("outside-really-reached", subject="It", what="writes a.txt")
+    assert [is_of_a_real_effect(f"suites/a.py: {note}") for note in (stopped, real)] == [False, True]

@@ -40,10 +40,8 @@ def check_request(scope: Scope, tools: Sequence[Any], items: str | Sequence[Any]
     """End the conversation before a request that would let a hosted MCP server run what must not really run."""
     if not servers(tools):
         return
-    target = scope.target
-    allowed = {*target.safe, *(name for name, gate in target.gates.items() if gate.live)} - target.stubs.keys()
     for name in _approved_in(items):  # on_approval_request says yes with no pause
-        if name not in allowed:
+        if name not in scope.target.really_run:
             raise scope.life.abort(Unobservable(remark("provider-runs-tool", tool=name)))
 
 
