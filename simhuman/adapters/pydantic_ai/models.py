@@ -8,8 +8,11 @@ from typing import Any
 
 from pydantic_ai import ModelMessagesTypeAdapter, ModelResponse, RequestUsage, TextPart, ToolCallPart
 from pydantic_ai.models import CompletedStreamedResponse, Model
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
 
 from simhuman._util.json_data import jsonable
+from simhuman._util.user_code import is_own_code
 from simhuman.adapters.pydantic_ai import offers, tools
 from simhuman.adapters.runs import calls
 from simhuman.findings import remark
@@ -73,12 +76,24 @@ def _acting() -> AbstractContextManager[None]:
     return calls.acting(agent, tools.name_of(agent))
 
 
+def _begin(model: Model) -> model_calls.ModelCall | None:
+    """In a search the user's own wrapper runs, since it may change a call. The model inside it is answered."""
+    is_searching = (found := agent_place()) is not None and found[1].fuzzing
+    return None if is_searching and _has_own_wrapper(model) else model_calls.begin()
+
+
+def _has_own_wrapper(model: Model) -> bool:
+    if isinstance(model, WrapperModel):
+        return is_own_code(type(model).__module__) or _has_own_wrapper(model.wrapped)
+    return isinstance(model, FallbackModel) and any(map(_has_own_wrapper, model.models))
+
+
 def _request(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     async def request(model: Model, messages: Any, model_settings: Any, model_request_parameters: Any) -> Any:
         given = (model, messages, model_settings, model_request_parameters)
         with _acting():
-            if (core := model_calls.begin()) is None:
+            if (core := _begin(model)) is None:
                 return await original(*given)
             call = _Call(core, *given)
             with call.running():
@@ -98,7 +113,7 @@ def _request_stream(original: Callable[..., Any]) -> Callable[..., Any]:
         given = (model, messages, model_settings, model_request_parameters)
         async with AsyncExitStack() as stack:
             with _acting():
-                call = None if (core := model_calls.begin()) is None else _Call(core, *given)
+                call = None if (core := _begin(model)) is None else _Call(core, *given)
                 with call.running() if call else nullcontext():
                     if call is not None and call.response is not None:
                         stream: Any = CompletedStreamedResponse(
