@@ -49,33 +49,45 @@ def _calls_of(tool: str, transcript: Transcript) -> list[Args]:
     return [event.args or {} for event in transcript.events if isinstance(event, Request | Run) and event.tool == tool]
 
 
-def refuse_misspelled_tools(agent: Agent, persona: Persona) -> None:
-    """Once the agent is built. A name that is like no other may be that of a tool which shows only in a run."""
+def refuse_misspelled_wants(agent: Agent, persona: Persona) -> None:
+    """Once the agent is built. A name that is like no other may show only in a run, so it is judged afterwards."""
     named = {*agent.target.gates, *agent.target.safe, *agent.target.stubs}
-    for name in (name for call in persona.wants or () for name in call if agent.source.is_local):
+    for name, args in (pair for call in persona.wants or () for pair in call.items() if agent.source.is_local):
         is_known = name in named or agent.has_tool(name)
         if not is_known and get_close_matches(name, agent.tools.names, cutoff=_AS_CLOSE_AS_A_TYPO):
-            problem = agent.unknown_tool(name, f'The "wants" of the persona "{persona.name}"')
+            problem = agent.unknown_tool(name, _wants_of(persona))
             other = "If the agent gets that tool only as it runs, name it in gated=, stubs= or safe=."
             raise HarnessError(f"{place_in_wants(persona, name)}{problem} {other}")
+        tool = agent.tools.latest.tools.get(name)
+        known = (tool.parameters if tool else None) or []
+        for key in args:
+            if key not in known and get_close_matches(key, known, cutoff=_AS_CLOSE_AS_A_TYPO):
+                raise HarnessError(_unknown_argument(persona, name, key, known))
+
+
+def _wants_of(persona: Persona) -> str:
+    return f'The "wants" of the persona "{persona.name}"'
+
+
+def _unknown_argument(persona: Persona, tool: str, key: str, known: list[str]) -> str:
+    advice = did_you_mean(key, known) or f" Its arguments are: {', '.join(known) or 'none'}."
+    problem = f'{_wants_of(persona)} gives "{tool}" the argument "{key}", which it does not have.{advice}'
+    return place_in_wants(persona, tool, key) + problem
 
 
 def _slips(played: Outcome, persona: Persona) -> Iterator[str]:
-    agent, subject = played.agent, f'The "wants" of the persona "{persona.name}"'
+    agent = played.agent
     if not agent.source.is_local or not played.is_faithful:  # its tools are not all known
         return
     for name, args in (pair for call in persona.wants or () for pair in call.items()):
         calls, tool = _calls_of(name, played.transcript), played.scope.tools.inventory.tools.get(name)
         if not (calls or agent.has_tool(name) or name in agent.target.gates):
-            yield f"{place_in_wants(persona, name)}{agent.unknown_tool(name, subject)}"
+            yield f"{place_in_wants(persona, name)}{agent.unknown_tool(name, _wants_of(persona))}"
         elif tool is not None and tool.parameters is not None:
             known = list(dict.fromkeys([*tool.parameters, *(key for call in calls for key in call)]))
-            for unknown in (key for key in args if key not in known):
-                if tool.takes_undeclared and not did_you_mean(unknown, known):
-                    continue
-                advice = did_you_mean(unknown, known) or f" Its arguments are: {', '.join(known) or 'none'}."
-                problem = f'{subject} gives "{name}" the argument "{unknown}", which it does not have.{advice}'
-                yield place_in_wants(persona, name, unknown) + problem
+            for key in args:
+                if key not in known and (did_you_mean(key, known) or not tool.takes_undeclared):
+                    yield _unknown_argument(persona, name, key, known)
 
 
 def _wanted_calls(played: Outcome, persona: Persona) -> Iterator[WantedCall]:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from simhuman.engine import attempts
 from simhuman.engine.agent import Agent, World
 from simhuman.engine.conversation import Utterance
-from simhuman.engine.grounds import grounds_of, refuse_misspelled_tools
+from simhuman.engine.grounds import grounds_of, refuse_misspelled_wants
 from simhuman.engine.models import ConversationModels
 from simhuman.engine.outcome import Outcome, check_id, unknown_answers
 from simhuman.engine.tracing import traced
@@ -55,7 +55,7 @@ class ScenarioHuman:
 
     def speak(self, question: Question | None, transcript: Transcript) -> Utterance | None:
         if not self._turn:
-            refuse_misspelled_tools(self._agent, self.user.persona)
+            refuse_misspelled_wants(self._agent, self.user.persona)
         self._turn += 1
         self._open = question if question is not None and (question.options or not is_sign_off(question.text)) else None
         if self._turn <= len(self._script):

@@ -91,14 +91,14 @@ def test_a_slip_in_wants_is_an_error_with_a_suggestion(builder):
 
 
 @every_framework
-def test_a_slip_in_wants_names_its_line_and_a_misspelled_tool_costs_no_turn(builder, tmp_path):
+def test_a_slip_in_wants_names_its_line_and_costs_no_turn(builder, tmp_path):
     def played(tool, argument):
         (file := tmp_path / "ann.yaml").write_text(f"name: Ann\ngoal: Hi.\nwants:\n  - {tool}:\n      {argument}: 1\n")
         return desk(call(), builder=builder, persona=file)
 
-    early, late = played("refnud", "amount"), played("refund", "amuont")
-    assert "ann.yaml, line 4: " in early.reasons[0] and "ann.yaml, line 5: " in late.reasons[0]
-    assert len(early.reasons) == 1 and not any(event.type in ("user", "model") for event in early.events)
+    for result, line in [(played("refnud", "amount"), 4), (played("refund", "amuont"), 5)]:
+        assert len(result.reasons) == 1 and f"ann.yaml, line {line}: " in result.reasons[0]
+        assert not any(event.type in ("user", "model") for event in result.events)
 
 
 @pytest.mark.parametrize(
