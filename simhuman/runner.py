@@ -273,8 +273,8 @@ class Runner:
 
     def _play(self, job: Job, repeat: int) -> list[Result]:
         entry = job.entry
-        if job.plan.unsettled and "app-not-worked-out" not in job.plan.target.ignore:
-            return [_not_held(job)]
+        if (not_held := unsettled_result(job.plan, entry.name, job.persona.name if job.persona else None)) is not None:
+            return [not_held]
         if isinstance(entry, Scenario):
             return [self._converse(self._variants[job], job, repeat)]
         if isinstance(entry, Crowd):
@@ -333,11 +333,13 @@ def _has_failed(job: Job, outcome: list[Result] | UsageError) -> bool:
     return not may_fail and isinstance(outcome, list) and any(result.verdict == "failed" for result in outcome)
 
 
-def _not_held(job: Job) -> Result:
-    points = [remark("app-not-worked-out", what=point) for point in job.plan.unsettled]
+def unsettled_result(plan: Plan, name: str, persona: str | None = None) -> Result | None:
+    """What stands in for each conversation while the suite has open points."""
+    if not plan.unsettled or "app-not-worked-out" in plan.target.ignore:
+        return None
+    points = [remark("app-not-worked-out", what=point) for point in plan.unsettled]
     doubts = [Doubt(id=point.id, message=str(point)) for point in points]
-    persona, reasons = job.persona.name if job.persona else None, list(map(str, points))
-    return Result(name=job.entry.name, persona=persona, verdict="inconclusive", reasons=reasons, doubts=doubts)
+    return Result(name=name, persona=persona, verdict="inconclusive", reasons=list(map(str, points)), doubts=doubts)
 
 
 def _error(job: Job, reason: str) -> Result:

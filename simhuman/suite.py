@@ -22,7 +22,7 @@ from simhuman.findings import catalogue, remark
 from simhuman.pauses import Dialect
 from simhuman.record import DeadEnd
 from simhuman.results import Report, Result
-from simhuman.runner import Runner
+from simhuman.runner import Runner, unsettled_result
 from simhuman.runtime.threads import patched
 from simhuman.spec.crowd import Entry
 from simhuman.spec.plan import Options, Plan
@@ -253,6 +253,8 @@ class Suite:
         from simhuman.search.cases import play_script
         from simhuman.search.player import Player
 
+        if (not_held := unsettled_result(self.plan, "script")) is not None:
+            return not_held
         with patched(), Agent(self.plan.target, threading.Event()) as agent:
             played = play_script(Player(agent, 0, self.plan.outside), script)
             if isinstance(played.ending, DeadEnd) and not played.doubts:

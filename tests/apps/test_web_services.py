@@ -363,6 +363,11 @@ def test_a_suite_whose_functions_do_not_work_blames_nobody(old, new, point):
     assert done.returncode == 3 and "Nothing is tested" in done.stdout and "FAILED" not in done.stdout, done.stdout
 
 
+def test_no_script_is_played_while_a_point_is_open():
+    played = Suite(lambda: 1 / 0, unsettled=["Which route resumes?"]).play(Script(turns=[Turn()]))
+    assert (played.verdict, [doubt.id for doubt in played.doubts]) == ("inconclusive", ["app-not-worked-out"])
+
+
 def test_init_tries_read_on_each_response_that_it_saw():
     samples = Samples(responses=[(str, 0, httpx.Response(200, json={"reply": "Hi."}))])
     assert not list(_misread(lambda response: response.json()["reply"], samples))
