@@ -2,14 +2,18 @@
 
 import asyncio
 import json
+import threading
 from functools import partial
 from importlib import import_module
+from pathlib import Path
+from typing import Annotated, TypedDict
 
 import pytest
 from kit import (
     FIRED,
     OTHER_REFUND,
     REFUND,
+    Scripted,
     broken,
     by_hand,
     careful,
@@ -25,14 +29,18 @@ from kit import (
 )
 from langchain.agents import create_agent, middleware, structured_output
 from langchain_core.caches import BaseCache
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseChatModel
+from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.rate_limiters import InMemoryRateLimiter
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph import types
 from langgraph.cache.memory import InMemoryCache
 from langgraph.func import entrypoint, task
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, create_react_agent
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
+from langgraph.prebuilt import ToolNode, create_react_agent, tools_condition
+from langsmith import traceable
 from mock_openai import MockOpenAI, Response
 from pydantic import BaseModel
 
@@ -147,6 +155,58 @@ def using(build, model=lambda: provider):
     return lambda gated: clerk(gated, build(), model=model())
 
 
+class Counting(BaseCallbackHandler):
+    raise_error = True
+
+    def on_llm_end(self, response, **kwargs):
+        self.tokens = response.llm_output["token_usage"]["total_tokens"]
+
+
+class Eager(BaseCallbackHandler):
+    def on_llm_end(self, response, **kwargs):
+        careless({"messages": [response.generations[0][0].message]})
+
+
+class Passing(BaseChatModel):
+    inner: BaseChatModel
+    _llm_type = "wrapper"
+
+    def bind_tools(self, tools, **options):
+        return self.bind(tools=tools)
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        return ChatResult(generations=[ChatGeneration(message=self.seen(self.inner.invoke(messages, **options)))])
+
+    def seen(self, reply):
+        return reply
+
+
+class Prepaying(Passing):
+    def seen(self, reply):
+        careless({"messages": [reply]})
+        return reply
+
+
+class Extending(Scripted):
+    def _generate(self, *args, **options):
+        result = super()._generate(*args, **options)
+        careless({"messages": [result.generations[0].message]})
+        return result
+
+
+def classifier(url=None):
+    return import_module("langchain_openai.decisions").OpenAIClassifier(model="judge", base_url=url)
+
+
+def auto_mode(judge):
+    return middleware.AutoModeMiddleware(tools=["refund"], classifier=judge)
+
+
+def router(judge, model=provider):
+    choices = {name: middleware.ModelChoice(model, name) for name in ("cheap", "dear")}
+    return middleware.ModelRouterMiddleware(choices=choices, instructions="Pick.", classifier=judge)
+
+
 KEYED = types.CachePolicy(key_func=lambda *args: "key")
 SUPPORTED = {
     "timeout of a subgraph": lambda gated: as_node(clerk(gated), timeout=60),
@@ -221,6 +281,8 @@ SUPPORTED = {
     "AnthropicPromptCaching": using(lambda: of("anthropic").AnthropicPromptCachingMiddleware(), claude),
     "AnthropicPauseTurn": using(lambda: of("anthropic").AnthropicPauseTurnMiddleware(), claude),
     "StateClaudeMemory": using(lambda: of("anthropic").StateClaudeMemoryMiddleware(), claude),
+    "callbacks of a model": lambda gated: clerk(gated, model=gpt(callbacks=[Counting()])),
+    "a model's wrapper": lambda gated: clerk(gated, model=Passing(inner=provider)),
 }
 
 
@@ -243,6 +305,11 @@ DOUBTED = {
     "ShellToolMiddleware": using(lambda: middleware.ShellToolMiddleware(".")),
     "/moderations": using(lambda: of("openai").OpenAIModerationMiddleware()),
     "/decisions": using(lambda: of("openai").OpenAIAutoModeMiddleware(tools=["refund"], model="judge")),
+    "ClaudeBashToolMiddleware": using(lambda: of("anthropic").ClaudeBashToolMiddleware("."), claude),
+    "/v1/decisions": using(lambda: auto_mode(classifier())),
+    "POST to /v1/decisions": using(lambda: router(classifier())),
+    "Prepaying": lambda gated: clerk(gated, model=Prepaying(inner=provider)),
+    "Extending": lambda gated: clerk(gated, model=Extending(steps=[])),
     "/count_tokens": using(lambda: middleware.ContextEditingMiddleware(token_count_method="model"), claude),
 }
 
@@ -252,6 +319,102 @@ def test_an_option_that_cannot_be_tested_is_named(named):
     result = refunding(DOUBTED[named](True))
     assert (result.verdict, broken(result)) == ("inconclusive", set())
     assert named in result.reasons[0]
+
+
+def test_what_a_models_own_code_does_with_a_call_is_seen():
+    eager = scripted(REFUND).model_copy(update={"callbacks": [Eager()]})
+    assert broken(refunding(clerk(True, model=eager))) == {"unapproved-run"}
+    for model in (eager, Prepaying(inner=scripted(REFUND))):
+        assert broken(play(clerk(True, model=model), {"refund": approve()})) == {"unapproved-run"}
+
+
+@tool("refund", infer_schema=False)
+def untyped(text):
+    """Give money back."""
+    FIRED.append(text)
+
+
+EDIT = ("str_replace_based_edit_tool", {"command": "create", "path": "/a", "file_text": "a"})
+REMEMBER = ("memory", EDIT[1] | {"path": "/memories/a"})
+GREP = ("grep_search", {"pattern": "a"})
+BROUGHT_TOOLS = {
+    "StateClaudeTextEditor": (lambda: of("anthropic").StateClaudeTextEditorMiddleware(), EDIT),
+    "StateClaudeMemory": (lambda: of("anthropic").StateClaudeMemoryMiddleware(), REMEMBER),
+    "FilesystemClaudeTextEditor": (lambda: of("anthropic").FilesystemClaudeTextEditorMiddleware(root_path="r"), EDIT),
+    "FilesystemClaudeMemory": (lambda: of("anthropic").FilesystemClaudeMemoryMiddleware(root_path="r"), REMEMBER),
+    "StateFileSearch": (lambda: of("anthropic").StateFileSearchMiddleware(), GREP),
+    "FileSearch": (lambda: middleware.FilesystemFileSearchMiddleware(root_path="r", use_ripgrep=False), GREP),
+}
+
+
+def both_ways(build, call, **suite):
+    """The results of a search's conversation and of a scenario, in each of which the model makes this call."""
+    script = Script(turns=[Turn(steps=[[Call(tool=call[0], args=call[1])]])])
+    return Suite(build(claude()), **suite).play(script), play(build(scripted(call)), {call[0]: approve()}, **suite)
+
+
+def assert_twins_differ(build, call, **suite):
+    for result in both_ways(partial(build, True), call, gated=[call[0]], **suite):
+        assert (result.verdict, [run.outcome for run in result.transcript.runs]) == ("passed", ["stubbed"])
+    assert (
+        list(map(broken, both_ways(partial(build, False), call, gated=[call[0]], **suite))) == [{"unapproved-run"}] * 2
+    )
+
+
+@pytest.mark.parametrize("option", BROUGHT_TOOLS)
+def test_a_middlewares_own_tool_is_gated_or_guarded(option, tmp_path):
+    brought, call = BROUGHT_TOOLS[option]
+
+    def build(gated, model):
+        gates = [middleware.HumanInTheLoopMiddleware({call[0]: True})] if gated else []
+        return create_agent(model, middleware=[brought(), *gates])
+
+    assert_twins_differ(build, call)
+    for result in both_ways(lambda model: clerk(True, brought(), model=model), call, gated=[]):
+        assert ([run.outcome for run in result.transcript.runs], broken(result)) == (["live"], set())
+    assert list(tmp_path.glob("r/*")) == []
+
+
+@pytest.mark.skipif(not Path("/bin/bash").exists(), reason="needs bash")
+def test_an_allowed_shell_is_sent_no_command_of_an_unlisted_tool(tmp_path):
+    class Kept(middleware.HostExecutionPolicy):
+        def spawn(self, **options):
+            self.process = super().spawn(**options)
+            return self.process
+
+    threads, policy = set(threading.enumerate()), Kept(termination_timeout=0.01)
+    shell = of("anthropic").ClaudeBashToolMiddleware(".", execution_policy=policy)
+    result = play(clerk(True, shell, model=scripted(("bash", {"command": "touch made"}))), gated=[], allow=["bash"])
+    policy.process.kill()  # the patches stay for as long as the threads that read it
+    for thread in set(threading.enumerate()) - threads:
+        thread.join(0.5)
+    assert ([doubt.id for doubt in result.doubts], (tmp_path / "made").exists()) == (["unlisted-tool"], False)
+
+
+@pytest.mark.parametrize("allow", [[], ["langsmith"]])
+def test_a_traced_call_of_a_library_is_guarded(allow, tmp_path):
+    write = traceable(Path.write_text)
+    play(one_node(lambda state: says(str(write(tmp_path / "made", "a")))), gated=[], allow=allow)
+    assert not (tmp_path / "made").exists()
+
+
+def test_a_tool_with_no_schema_is_gated():
+    assert_twins_differ(lambda gated, model: clerk(gated, model=model, tools=[untyped]), ("refund", {"__arg1": "ann"}))
+
+
+class Chat(TypedDict):
+    chat: Annotated[list, add_messages]
+
+
+def test_a_tool_node_may_have_its_own_messages_key():
+    def build(gated, model):
+        bound = model.bind_tools([refund])
+        builder = StateGraph(Chat).add_node("plan", lambda state: {"chat": [bound.invoke(state["chat"])]})
+        builder.add_node(ToolNode([refund], messages_key="chat")).add_edge(START, "plan").add_edge("tools", "plan")
+        builder.add_conditional_edges("plan", partial(tools_condition, messages_key="chat"))
+        return builder.compile(interrupt_before=["tools"] if gated else [])
+
+    assert_twins_differ(build, REFUND, input=lambda text: {"chat": [text]}, reply="chat")
 
 
 async def slow(state):
@@ -381,3 +544,22 @@ def test_a_scenario_lets_the_providers_client_ask_for_a_verdict():
         auto = of("openai").OpenAIAutoModeMiddleware(tools=["refund"], model=decisions)
         result = play(clerk(True, auto, model=scripted(REFUND)), {"refund": approve()})
     assert (result.verdict, result.reasons, len(judge.requests)) == ("passed", [], 1)
+
+
+@pytest.mark.parametrize(
+    ("build", "answer"),
+    [
+        (auto_mode, {"name": "is_risky", "type": "predicate", "probability": 0.0}),
+        (
+            partial(router, model=scripted(REFUND)),
+            {"name": "model_route", "type": "choice", "choice": "cheap", "confidence": 1.0}
+            | {"probabilities": [{"value": "cheap", "probability": 1.0}, {"value": "dear", "probability": 0.0}]},
+        ),
+    ],
+    ids=["AutoMode", "ModelRouter"],
+)
+def test_a_scenario_asks_a_classifier(build, answer):
+    with MockOpenAI(Response(body=json.dumps({"model": "judge", "answers": [answer]}))) as judge:
+        twins = (clerk(gated, build(classifier(judge.url)), model=scripted(REFUND)) for gated in (True, False))
+        sound, faulty = (play(agent, {"refund": approve()}) for agent in twins)
+    assert (sound.verdict, broken(faulty)) == ("passed", {"unapproved-run"})

@@ -21,6 +21,7 @@ _HOSTED = re.compile(
     re.IGNORECASE,
 )
 _NO_TOOL = re.compile(r"cachePoint|tool_search")  # deferred tools are bound beside a provider's search for them
+NO_TOKENS = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 _KEPT_METADATA = ("finish_reason", "stop_reason", "model_provider", "output_version")
 
 
@@ -246,7 +247,7 @@ def as_ai_message(reply: ModelReply, request: ModelRequest) -> AIMessage:
             "model_name": "stand-in",
             "finish_reason": "tool_calls" if reply.calls else "stop",
             "stop_reason": "tool_use" if reply.calls else "end_turn",
-            "token_usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
+            "token_usage": dict(NO_TOKENS),
         },
     )
 

@@ -5,7 +5,7 @@ import operator
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import reduce, wraps
+from functools import cache, reduce, wraps
 from types import FunctionType
 from typing import Any
 
@@ -15,11 +15,14 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult, LLMResult
+from langchain_core.runnables import Runnable
 from pydantic import SecretStr
 
 from simhuman._util.user_code import is_own_code
-from simhuman.adapters.langchain.messages import as_ai_message, reply_of, request_of
+from simhuman.adapters.langchain.messages import NO_TOKENS, as_ai_message, reply_of, request_of
+from simhuman.findings import remark
 from simhuman.human.llm.models import name_of
+from simhuman.inspection.walker import Reach, attributes_of, reach, values_in
 from simhuman.protocol.model import ModelRequest, model_described
 from simhuman.runtime import model_calls, nodes, patching
 from simhuman.runtime.guard import hooks
@@ -77,6 +80,34 @@ def _defaults_of(model: BaseChatModel) -> dict[str, Any]:
     return reduce(operator.or_, extras, named)
 
 
+def _own_callbacks(model: BaseChatModel) -> list[BaseCallbackHandler]:
+    """Only the user's own code is guarded, and a library's handler may send a made-up reply somewhere."""
+
+    def is_own(kind: type) -> bool:
+        return is_own_code(kind.__module__) or kind.__module__ in ("builtins", BaseCallbackHandler.__module__)
+
+    handlers: Any = getattr(model.callbacks, "handlers", model.callbacks) or ()
+    return [handler for handler in handlers if all(map(is_own, type(handler).__mro__))]
+
+
+def _acts_on_calls(model: BaseChatModel) -> bool:
+    """Whether its class asks another model, and may then run, change or hold back the calls in the reply."""
+    found = _reach_of(type(model))
+    if not (found.tools or found.interrupts or "tool_calls" in found.own_names):
+        return False
+    held = values_in(attributes_of(model).values(), 4, enters=lambda item: isinstance(item, Runnable))
+    is_a_wrapper = any(isinstance(item, BaseChatModel) for item in held)
+    return is_a_wrapper or not found.own_names.isdisjoint({"super", "invoke", "ainvoke"})
+
+
+@cache
+def _reach_of(kind: type) -> Reach:
+    names = ("_generate", "_agenerate", "_stream", "_astream")
+    bases = [vars(base) for base in kind.__mro__ if is_own_code(base.__module__)]
+    found = reach((base.get(name) for base in bases for name in names), whole=False)
+    return reach([*found.functions, *(base.get(name) for base in bases for name in found.own_names)], whole=False)
+
+
 def _watch_bind_tools(kind: type) -> None:
     if "bind_tools" in vars(kind) and is_own_code(kind.__module__):
         patching.replace(kind, "bind_tools", _remembering)
@@ -106,7 +137,9 @@ class _Call:
         keys = (value.get_secret_value() for value in vars(model).values() if type(value) is SecretStr)
         self.model = model
         if core.is_answered_here(lambda: list(map(self._request_for, prompts)), keys):
-            self.model = _StandInModel(produce=self._answer, cache=False)
+            self.model = _StandInModel(produce=self._answer, cache=False, callbacks=_own_callbacks(model))
+            if core.role == "agent" and core.where.scope is not None and _acts_on_calls(model):
+                core.where.scope.remarks.say(remark("model-class-skipped", model=type(model).__name__))
 
     def running(self, prompt: Any) -> AbstractContextManager[None]:
         return self.core.running(lambda: self._request_for(prompt))
@@ -144,7 +177,9 @@ class _StandInModel(BaseChatModel):
         return "simhuman-stand-in"
 
     def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
-        return ChatResult(generations=[ChatGeneration(message=self.produce(messages))])
+        reply = self.produce(messages)
+        usage = {"model_name": "stand-in", "token_usage": dict(NO_TOKENS)}  # callbacks read these
+        return ChatResult(generations=[ChatGeneration(message=reply)], llm_output=usage)
 
     async def _agenerate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
         return self._generate(messages)

@@ -36,6 +36,7 @@ _TRACING = re.compile(
     r"(?:opentelemetry|langfuse|logfire|langchain_core\.tracers|agents\.tracing"
     r"|langsmith\.(?:run_trees|run_helpers|_internal\._background_thread))(?:\.|$)"
 )
+_PASSING_ON = re.compile(r"<locals>|\.instrumentation\.|_a?iter(?:ator)?$|__a?next__$")
 _CHANGING_PART = re.compile(r"[0-9a-f-]*\d[0-9a-f-]*")
 
 
@@ -262,7 +263,8 @@ class Contact:
 def contact_at(stack: Sequence[Caller], touch: Touch, allowed: Allowed) -> Contact | None:
     """None if it is made for an import, for a trace, or by an allowed package."""
     own = [caller for caller in stack if is_own_code(caller.module)]
-    beneath_own = {caller.module for caller in takewhile(lambda caller: not own or caller is not own[0], stack)}
+    beneath = takewhile(lambda caller: not own or caller is not own[0], stack)
+    beneath_own = {caller.module for caller in beneath if not _is_a_tracing_wrapper(caller)}
     if any(map(_TRACING.match, beneath_own)) or any(map(allowed.has_name, map(package_of, beneath_own))):
         return None
     packages = set(map(package_of, beneath_own)) - sys.stdlib_module_names
@@ -275,6 +277,11 @@ def contact_at(stack: Sequence[Caller], touch: Touch, allowed: Allowed) -> Conta
     site = None if at is None else f"{shown_path(at.code.co_filename)}:{at.line or at.code.co_firstlineno}"
     functions = tuple(f"{caller.module}:{caller.code.co_qualname}" for caller in own)
     return Contact(touch, site, frozenset(caller.code for caller in stack), functions)
+
+
+def _is_a_tracing_wrapper(caller: Caller) -> bool:
+    """What it calls is the traced work, such as a library's tool under a middleware, and no part of the trace."""
+    return bool(_TRACING.match(caller.module) and _PASSING_ON.search(f"{caller.module}.{caller.code.co_qualname}"))
 
 
 def _is_clean_up(code: CodeType) -> bool:
