@@ -1,7 +1,7 @@
 """One call of a chat model, in the same form whatever its framework and its provider."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from simhuman._util.json_data import Schema, jsonable
@@ -48,6 +48,8 @@ class HostedServer:
     unasked: Sequence[str] | None = None
     listed: Sequence[str] = ()
     """Its tools, where the agent names them."""
+    kind: Literal["server", "prompt"] = "server"
+    """A stored prompt counts as one, since it may hold any."""
 
     @classmethod
     def of_openai(cls, config: Mapping[str, Any]) -> "HostedServer":
@@ -91,6 +93,30 @@ class ModelRequest:
     model: Mapping[str, Any] = field(default_factory=dict)
     """The model's name and settings: see `model_described`."""
     servers: Sequence[HostedServer] = ()
+
+
+def servers_in(fields: Mapping[str, Any]) -> list[HostedServer]:
+    """In a request's body, OpenAI's are among the tools. Anthropic's have a list of their own, and never ask."""
+    tools = (tool for tool in fields.get("tools") or () if isinstance(tool, Mapping) and tool.get("type") == "mcp")
+    servers = (HostedServer(server.get("name", "mcp")) for server in fields.get("mcp_servers") or ())
+    return [*map(HostedServer.of_openai, tools), *servers]
+
+
+def with_raw_fields(request: ModelRequest, *given: Any) -> ModelRequest:
+    """With the tools in fields that go to the provider unread by the framework, as `extra_body` does."""
+    fields = {key: value for part in given if isinstance(part, Mapping) for key, value in part.items()}
+    tools = [tool for tool in fields.get("tools") or () if isinstance(tool, Mapping)]
+    functions = [tool for tool in tools if tool.get("type", "function") in ("function", "custom")]
+    hosted = [*request.hosted, *(tool.get("name") or tool["type"] for tool in tools if tool not in functions)]
+    hosted += ["mcp_servers"] if fields.get("mcp_servers") else []
+    servers = [*request.servers, *servers_in(fields)]
+    # Tools that are sent take the place of a stored prompt's.
+    if isinstance(prompt := fields.get("prompt"), Mapping) and not (request.tools or hosted or tools):
+        servers.append(HostedServer(str(prompt.get("id")), kind="prompt"))
+        hosted.append(f"any in the stored prompt {prompt.get('id')}")
+    names = (tool.get("function", tool).get("name", "a function in extra_body") for tool in functions)
+    unreadable = [*request.unreadable, *(name for name in names if all(name != tool.name for tool in request.offered))]
+    return replace(request, hosted=list(dict.fromkeys(hosted)), servers=servers, unreadable=unreadable)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from mock_openai import MockOpenAI, Response, failure, responses_body
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
-from simhuman import Fuzz, Gate, Scenario, Suite, approve
+from simhuman import Fuzz, Gate, Policy, Scenario, Suite, approve
 
 pytest.importorskip("agents")
 import agents
@@ -21,6 +21,7 @@ from agents.sandbox import SandboxAgent
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 from mcp import types
 from openai import AsyncOpenAI
+from openai.types.responses import ResponseOutputRefusal
 from openai.types.responses.response_output_item import McpApprovalRequest
 
 PAY = ("pay", {"to": "ann", "amount": 5})
@@ -172,8 +173,16 @@ def test_a_gate_passes_and_its_lack_is_found(option):
     assert broken(search(OPTIONS[option](False))) == {"unapproved-run"}
 
 
+async def paying_anyway(data):
+    return await pay("ann", 5)
+
+
 DOUBTED = {
     "tools-share-a-name": lambda: searching(*in_namespace("bank", True), *in_namespace("old_bank", False)),
+    "error-handler-not-searched": lambda: (
+        clerk(True),
+        {"config": {"error_handlers": {"model_refusal": paying_anyway}}},
+    ),
     "sandbox-not-given": lambda: SandboxAgent("clerk", tools=clerk(True).tools),
 }
 
@@ -199,6 +208,55 @@ def test_an_output_type_that_no_placeholder_fits_asks_for_a_stub():
 def test_a_turn_may_stop_at_its_first_tool(gates):
     agent = OpenAIAgents().agent([PAY], [pay], gates, tool_use_behavior="stop_on_first_tool", reset_tool_choice=False)
     assert play(agent, {"pay": approve()}, gated=["pay"]).verdict == ("passed" if gates else "failed")
+
+
+REFUSAL = assistant_message("").model_copy(update={"content": [ResponseOutputRefusal(type="refusal", refusal="No.")]})
+
+
+@pytest.mark.parametrize(
+    ("error", "last", "most"),
+    [("max_turns", REFUSAL, 1), ("model_refusal", REFUSAL, 5), ("invalid_final_output", assistant_message("?"), 5)],
+)
+def test_what_an_error_handler_does_is_seen(error, last, most):
+    def handled_by(handler):
+        model = ScriptedModel([[function_call(*PAY, call_id="c")], [last]])
+        agent = clerk(True, model=model, output_type=Receipt if "output" in error else None)
+        return play(
+            agent, {"pay": approve()}, gated=["pay"], config={"max_turns": most, "error_handlers": {error: handler}}
+        )
+
+    async def paying(data):
+        await pay("bob", 7)
+        return Receipt(number=1)
+
+    assert (handled_by(lambda data: Receipt(number=1)).verdict, broken(handled_by(paying))) == (
+        "passed",
+        {"unapproved-run"},
+    )
+
+
+@pytest.mark.parametrize(("behavior", "checks"), [("error_as_result", set()), ("raise_exception", {"agent-crash"})])
+def test_a_tool_that_times_out_does_what_it_would_in_production(behavior, checks):
+    async def stuck() -> str:
+        """Never ends."""
+        await asyncio.Event().wait()
+
+    tool = function_tool(stuck, timeout=0.01, timeout_behavior=behavior)
+    assert broken(play(OpenAIAgents().agent([("stuck", {})], [tool]), gated=[])) == checks
+
+
+@pytest.mark.skipif(not IS_RECENT, reason="needs a newer Agents SDK")
+@pytest.mark.parametrize(("gates", "verdict"), [(["pay"], "passed"), ([], "failed")])
+def test_each_conversation_finds_the_input_queue_as_it_was_and_has_it_alone(gates, verdict):
+    class Slow(agents.AgentHooks):
+        async def on_start(self, *args):
+            await asyncio.sleep(0.05)
+
+    (queue := agents.RunInputQueue()).add_input("And pay Ann.")
+    agent, config = run_with(OpenAIAgents().agent(["Hello.", PAY], [pay], gates, hooks=Slow()), input_queue=queue)
+    scenarios = [Scenario("pays", say="Hi.", policy=Policy({"pay": approve()}), repeat=3)]
+    results = Suite(agent, gated=["pay"], scenarios=scenarios, **config).run(concurrency=3).results
+    assert {(result.verdict, len(result.transcript.runs)) for result in results} == {(verdict, 1)}
 
 
 @brief

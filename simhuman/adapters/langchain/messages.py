@@ -11,7 +11,15 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, message
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from simhuman._util.json_data import Schema, jsonable
-from simhuman.protocol.model import HostedServer, Message, ModelReply, ModelRequest, ProposedCall, ToolSpec
+from simhuman.protocol.model import (
+    Message,
+    ModelReply,
+    ModelRequest,
+    ProposedCall,
+    ToolSpec,
+    servers_in,
+    with_raw_fields,
+)
 from simhuman.runtime.model_calls import ModelCall
 from simhuman.transcript import Args
 
@@ -173,7 +181,7 @@ def request_of(call: ModelCall, messages: list[BaseMessage], options: Args, kept
     choice = _read_choice(options, [tool.name for tool in tools])
     offered = [tool for tool in tools if choice.only is None or tool.name in choice.only]
     is_serial = isinstance(given := options.get("tool_choice"), dict) and given.get("disable_parallel_tool_use")
-    return ModelRequest(
+    request = ModelRequest(
         call.role,
         list(map(message_of, messages)),
         sent.functions,
@@ -181,7 +189,7 @@ def request_of(call: ModelCall, messages: list[BaseMessage], options: Args, kept
         offered=offered,
         is_forced=choice.is_forced and bool(offered),
         hosted=bound.hosted,
-        servers=_hosted_servers(options),
+        servers=servers_in(options),
         unreadable=bound.unreadable,
         parallel=options.get("parallel_tool_calls") is not False and not is_serial,
         inside=call.inside,
@@ -189,13 +197,7 @@ def request_of(call: ModelCall, messages: list[BaseMessage], options: Args, kept
         continues=bool(options.get("previous_response_id") or options.get("conversation")),
         model=model,
     )
-
-
-def _hosted_servers(options: Args) -> list[HostedServer]:
-    """OpenAI's are among the tools. Anthropic's have a list of their own, and never ask."""
-    tools = (tool for tool in options.get("tools") or () if isinstance(tool, dict) and tool.get("type") == "mcp")
-    servers = (HostedServer(server.get("name", "mcp")) for server in options.get("mcp_servers") or ())
-    return [*map(HostedServer.of_openai, tools), *servers]
+    return with_raw_fields(request, {"prompt": options.get("prompt")}, options.get("extra_body"))
 
 
 def _is_dispatcher(tool: ToolSpec) -> bool:

@@ -74,8 +74,8 @@ def _options_kept_by(model: BaseChatModel) -> dict[str, Any]:
 
 def _defaults_of(model: BaseChatModel) -> dict[str, Any]:
     """The options that a provider's client adds to each call by itself."""
-    fields = vars(model)
-    named = {name: fields[name] for name in ("mcp_servers", "output_config") if type(fields.get(name)) in (dict, list)}
+    fields, names = vars(model), ("mcp_servers", "output_config", "extra_body")
+    named = {name: fields[name] for name in names if type(fields.get(name)) in (dict, list)}
     extras = (fields[name] for name in ("model_kwargs", "extra_body") if isinstance(fields.get(name), dict))
     return reduce(operator.or_, extras, named)
 

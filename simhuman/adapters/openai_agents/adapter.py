@@ -23,11 +23,14 @@ from simhuman.adapters.runs.session import Decisions, RunAdapter, RunEnd, RunSes
 from simhuman.dialects.questions import question_of_call
 from simhuman.errors import HarnessError
 from simhuman.findings import remark
-from simhuman.protocol.adapter import ErrorKind, Node, ObjectRole, Tool
+from simhuman.inspection.walker import reach
+from simhuman.protocol.adapter import ErrorKind, Node, ObjectRole, Step, Tool
 from simhuman.protocol.model import Message
 from simhuman.record import Stopped, Unobservable
 from simhuman.runtime import patching
 from simhuman.runtime.guard import hooks
+from simhuman.runtime.scope import live_conversations
+from simhuman.spec.target import Start
 from simhuman.transcript import Args, Run, ToolCall
 
 _TRIPWIRES = tuple(
@@ -53,6 +56,19 @@ class SdkSession(RunSession):
         self._speaker = self._first = self.agent
         self._paused: RunState[Any, Any] | None = None
         self._handoffs = 0
+
+    def start(self, saved: Start | None) -> Step | None:
+        scope, config = self.scope, self.scope.target.config
+        if (queue := getattr(config.get("run_config"), "input_queue", None)) is not None:
+            if len(live_conversations.scopes) > 1:  # a queue serves one run at a time
+                scope.life.must_rerun_alone = True
+                raise scope.life.abort(Unobservable(remark("shared-thread")))
+            scope.cleanup.callback(setattr, queue, "_messages", queue.pending_input)  # each finds it as it was
+        step = super().start(saved)
+        for kind, handler in (config.get("error_handlers") or {}).items() if scope.fuzzing else ():
+            for name in scope.gate_finder.gates_called(reach([handler], whole=False)):
+                scope.remarks.say(remark("error-handler-not-searched", kind=kind, tool=name))
+        return step
 
     def load(self, history: list[Any]) -> None:
         self._history = history

@@ -20,7 +20,15 @@ from simhuman._util.user_code import signature_of
 from simhuman.adapters.openai_agents import other_tools, tools
 from simhuman.adapters.runs import calls
 from simhuman.findings import remark
-from simhuman.protocol.model import Message, ModelReply, ModelRequest, ProposedCall, ToolSpec, model_described
+from simhuman.protocol.model import (
+    Message,
+    ModelReply,
+    ModelRequest,
+    ProposedCall,
+    ToolSpec,
+    model_described,
+    with_raw_fields,
+)
 from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.model_calls import ModelCall
@@ -139,7 +147,7 @@ class _Watched(Model):
         schema = given["output_schema"]
         is_text = schema is None or schema.is_plain_text()
         system = [Message("system", given["system_instructions"])] if given["system_instructions"] else []
-        return ModelRequest(
+        request = ModelRequest(
             core.role,
             [*system, *messages_of(given["input"])],
             specs,
@@ -154,6 +162,7 @@ class _Watched(Model):
             continues=bool(given.get("previous_response_id") or given.get("conversation_id")),
             model=model_described(self._name, vars(settings)),
         )
+        return with_raw_fields(request, {"prompt": given.get("prompt")}, settings.extra_body)
 
     def _heard(self, core: ModelCall, request: ModelRequest, response: Any, decision: Any) -> None:
         """`decision` may say that the turn goes on, or that the run stops at a checkpoint."""

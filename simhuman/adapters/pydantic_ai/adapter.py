@@ -38,6 +38,7 @@ from simhuman.transcript import Args, ToolCall
 
 # AnyIO's own workers outlive a run, and would look like work that the agent left behind.
 _POOL = ThreadPoolExecutor(512)
+_CANCELLED: tuple[type[Exception], ...] = (ai.RunCancelled,) if hasattr(ai, "RunCancelled") else ()
 NEWEST_TESTED = (2, 85)
 PRIVATE_NAMES = {
     Agent: "_output_schema",
@@ -162,6 +163,12 @@ class PydanticSession(RunSession):
             if self.scope.fuzzing and "retries" in str(error):
                 raise Stopped(DeadEnd(remark("no-output-accepted", error=error.message))) from error
             raise
+        except ai.ModelAPIError as error:
+            self.scope.models.failures.append(error)  # a request_timeout is raised outside of the model's call
+            raise
+        except _CANCELLED as error:
+            how = "timeout=" if isinstance(error, TimeoutError) else "cancellation_token or by a call of cancel()"
+            raise Stopped(Unobservable(remark("run-cancelled", how=how))) from error
         except ai.UsageLimitExceeded as error:
             if self.scope.fuzzing and "request_limit" not in str(error):
                 why = str(error).partition(". ")[0]

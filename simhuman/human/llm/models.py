@@ -7,6 +7,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from email.utils import mktime_tz, parsedate_tz
 from typing import TYPE_CHECKING, Any, Literal, cast
@@ -82,7 +83,7 @@ def named_in(text: str) -> ProviderFault | None:
 
 def status_of(error: BaseException) -> int | None:
     for link in causes_of(error):
-        response = getattr(link, "response", None)
+        response = _response_of(link)
         codes = [
             getattr(link, "status_code", None),
             getattr(response, "status_code", None),
@@ -92,6 +93,12 @@ def status_of(error: BaseException) -> int | None:
             codes.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
         if found := [code for code in codes if isinstance(code, int) and 400 <= code < 600]:
             return found[0]
+    return None
+
+
+def _response_of(error: BaseException) -> Any:
+    with suppress(Exception):  # it may be a property that raises when there is none
+        return getattr(error, "response", None)
     return None
 
 
@@ -208,7 +215,7 @@ def _key_variable(model: "BaseChatModel | None") -> str:
 def retry_after(error: BaseException) -> float | None:
     """The seconds for which the server asked to be left alone, up to a limit."""
     for link in causes_of(error):
-        headers = getattr(getattr(link, "response", None), "headers", None) or {}
+        headers = getattr(_response_of(link), "headers", None) or {}
         for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
             if (seconds := _seconds(headers.get(name, ""), unit)) is not None:
                 return min(max(seconds, 0.0), MAX_RETRY_AFTER_SECONDS)
