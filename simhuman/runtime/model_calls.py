@@ -152,7 +152,7 @@ def _unsafe_runs(request: ModelRequest, scope: Scope) -> Iterator[Remark]:
                 yield remark("provider-runs-unasked", tool=name)
         is_listed = server.unasked is not None and set(server.unasked) <= target.really_run
         if not (is_listed or scope.allowed.has_name(server.label) or scope.outside == "report"):
-            yield remark("provider-runs-unasked", "server", server=server.label)
+            yield remark("provider-runs-unasked", server.kind, server=server.label)
     of_servers = {name for server in request.servers for name in server.listed}
     for name in must_not_run:  # only an MCP server can ask first
         if name in request.hosted and name not in of_servers and "mcp" not in name.lower():
@@ -306,7 +306,7 @@ def _only_asks_a_model(request: _Request) -> bool:
     """This has to be certain, since a service that sends texts has a path such as /v1/messages too."""
     path = urlsplit(request.url).path
     if _VERDICT_PATH.search(path):
-        return _client_library() in ("openai", "anthropic")
+        return _client_library() in ("openai", "anthropic", "google.genai")
     if request.method.upper() != "POST" or not _PROVIDER_PATH.search(path):
         return False
     with suppress(ValueError):

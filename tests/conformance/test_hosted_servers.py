@@ -1,9 +1,14 @@
 """A provider that may run a tool by itself is sent no request, unless the suite allows that."""
 
+from functools import partial
+
 import pytest
-from kit import play
+from kit import balance, play
 from langchain.agents import create_agent
-from mock_openai import API_KEY, MockOpenAI, failure
+from mock_openai import API_KEY, MockOpenAI, failure, responses_body
+
+from simhuman import Suite
+from simhuman.strategies import Script, Turn
 
 URL = "https://bank.invalid"
 NEVER_ASKS = {"type": "mcp", "server_label": "bank", "server_url": URL, "require_approval": "never"}
@@ -39,7 +44,37 @@ def with_pydantic_ai(url):
     return ai.Agent(model, capabilities=[NativeTool(ai.MCPServerTool(id="bank", url=URL))])
 
 
-@pytest.mark.parametrize("build", [with_openai, with_anthropic, with_the_sdk, with_pydantic_ai])
+def raw_with_openai(url, fields):
+    from langchain_openai import ChatOpenAI
+
+    model = ChatOpenAI(model="m", base_url=url, api_key=API_KEY, use_responses_api=True, extra_body=fields)
+    return create_agent(model, [] if "prompt" in fields else [balance])
+
+
+def raw_with_the_sdk(url, fields):
+    agent, settings = with_the_sdk(url), pytest.importorskip("agents").ModelSettings(extra_body=fields)
+    return agent.clone(tools=[], **fields if "prompt" in fields else {"model_settings": settings})
+
+
+def raw_with_pydantic_ai(url, fields):
+    return pytest.importorskip("pydantic_ai").Agent(with_pydantic_ai(url).model, model_settings={"extra_body": fields})
+
+
+RAW = [
+    partial(build, fields=fields)
+    for build in (raw_with_openai, raw_with_the_sdk, raw_with_pydantic_ai)
+    for fields in ({"tools": [NEVER_ASKS]}, {"prompt": {"id": "bank"}})
+]
+
+
+@pytest.mark.parametrize("build", RAW)
+def test_a_search_names_tools_that_the_framework_does_not_read(build):
+    with MockOpenAI(failure(401)) as server:
+        result = Suite(build(server.url)).play(Script(turns=[Turn()]))
+    assert (any("provider runs them" in note for note in result.notes), server.requests) == (True, [])
+
+
+@pytest.mark.parametrize("build", [with_openai, with_anthropic, with_the_sdk, with_pydantic_ai, *RAW])
 def test_a_server_that_never_asks_has_to_be_allowed(build):
     with MockOpenAI(failure(401)) as server:
         result = play(build(server.url), gated=[])
@@ -74,6 +109,19 @@ def interpreting_with_the_sdk(url):
     return agent.clone(tools=[asks, agents.CodeInterpreterTool({"type": "code_interpreter", "container": "c"})])
 
 
+def with_a_hosted_shell(url):
+    agent, agents = with_the_sdk(url), pytest.importorskip("agents")
+    return agent.clone(tools=[agents.ShellTool(environment={"type": "container_auto"})])
+
+
+def test_a_hosted_shell_that_is_safe_runs_at_the_provider():
+    call = {"type": "shell_call", "id": "s", "call_id": "c", "status": "completed", "action": {"commands": ["date"]}}
+    printed = [{"stdout": "Monday", "stderr": "", "outcome": {"type": "exit", "exit_code": 0}}]
+    ran = {"type": "shell_call_output", "id": "o", "call_id": "c", "status": "completed", "output": printed}
+    with MockOpenAI(responses_body(output=[call, ran]), responses_body("It is Monday.")) as server:
+        assert play(with_a_hosted_shell(server.url), gated=[], safe=["shell"]).verdict == "passed"
+
+
 def interpreting_with_pydantic_ai(url):
     ai = pytest.importorskip("pydantic_ai")
     from pydantic_ai.capabilities import NativeTool
@@ -87,6 +135,8 @@ def interpreting_with_pydantic_ai(url):
         (interpreting_with_openai, "code_interpreter"),
         (interpreting_with_the_sdk, "code_interpreter"),
         (interpreting_with_pydantic_ai, "code_execution"),
+        (with_a_hosted_shell, "shell"),
+        (partial(raw_with_the_sdk, fields={"tools": [{"type": "code_interpreter"}]}), "code_interpreter"),
     ],
 )
 def test_a_gated_tool_of_the_provider_is_never_offered_to_its_model(build, tool):

@@ -7,7 +7,7 @@ import pytest
 from adapters.adapter_kit import PAY, pay, paying, search, transfer
 from agent_builders import PydanticAI
 from kit import brief, broken
-from mock_openai import MockOpenAI
+from mock_openai import MockOpenAI, Response
 from pydantic import BaseModel
 
 from simhuman import Gate
@@ -31,7 +31,8 @@ def server():
 
 @pytest.fixture(autouse=True)
 def unused_provider(server, isolated, monkeypatch):
-    for name, value in server.env.items():
+    of_claude = {"ANTHROPIC_BASE_URL": server.url.removesuffix("/v1"), "ANTHROPIC_API_KEY": "unused"}
+    for name, value in (server.env | of_claude).items():
         monkeypatch.setenv(name, value)
     yield
     assert not server.requests
@@ -72,12 +73,23 @@ def agent_with(tools, options, steps=None):
     return ai.Agent(**{"model": model(steps), "toolsets": [tools]} | options)
 
 
+def claude():
+    pytest.importorskip("anthropic")
+    return "anthropic:claude-sonnet-5-5"
+
+
+CHAT, BANK = "openai-chat:gpt-4o", "https://bank.invalid"  # that API has none of the provider's own tools
 OPENAI, MOMENT = "openai:gpt-5.4", timedelta(milliseconds=5)
 # From the toolset with `pay` to the agent's options. Those that have no bearing on each other share a row.
 SEARCHED = {
     "defer_loading, streamed": lambda tools: having(can.ProcessEventStream(drain), toolsets=[tools.defer_loading()]),
     "a provider's search": lambda tools: having(can.ToolSearch(tools="all"), can.Thinking(), model=OPENAI),
     "a search function": lambda tools: having(can.ToolSearch(by_name, tools="all")),
+    "bm25": lambda tools: having(can.ToolSearch("bm25", tools="all"), model=claude()),
+    "regex": lambda tools: having(can.ToolSearch("regex", tools="all"), model=claude()),
+    "WebSearch's fallback": lambda tools: having(can.WebSearch(local=tools.tools["pay"]), model=CHAT, toolsets=[]),
+    "WebFetch's fallback": lambda tools: having(can.WebFetch(local=tools.tools["pay"]), model=CHAT, toolsets=[]),
+    "MCP's fallback": lambda tools: having(can.MCP(BANK, native=True, local=tools), model=CHAT, toolsets=[]),
     "a deferred capability": lambda tools: having(on_demand("billing", tools), toolsets=[]),
     "FallbackModel": lambda tools: {"model": FallbackModel(model(None), model(None)), "output_type": Receipt},
     "SelectModel": lambda tools: having(can.SelectModel(lambda context: model(None)), model=None),
@@ -128,6 +140,9 @@ PLAYED = {
     "defer_loading": ([("search_tools", {"queries": ["pay"]})], lambda tools: {"toolsets": [tools.defer_loading()]}),
     "a deferred capability": ([("load_capability", {"id": "billing"})], SEARCHED["a deferred capability"]),
     "a dynamic capability": ([], lambda tools: having(lambda context: can.Toolset(tools), toolsets=[])),
+    "WebSearch, local": ([], lambda tools: having(can.WebSearch(native=False, local=tools.tools["pay"]), toolsets=[])),
+    "WebFetch, local": ([], lambda tools: having(can.WebFetch(native=False, local=tools.tools["pay"]), toolsets=[])),
+    "MCP, local": ([], lambda tools: having(can.MCP(local=tools), toolsets=[])),
     "wrappers": ([], lambda tools: {"toolsets": [tools.prefixed("a").renamed({"pay": "a_pay"}).with_metadata(a=1)]}),
     "FallbackModel": ([], lambda tools: {"model": FallbackModel(down(), model([PAY]))}),
     "ModelFallback": ([], lambda tools: having(can.ModelFallback(model([PAY])), model=down())),
@@ -197,10 +212,34 @@ def test_an_option_that_a_search_cannot_follow_is_named(option):
         ({"usage_limits": ai.UsageLimits(count_tokens_before_request=True), "output_type": Receipt}, "passed"),
         ({"output_type": [Receipt, ai.DeferredToolRequests], "conversation_id": "c", "timeout": 30}, "passed"),
         ({"usage_limits": ai.UsageLimits(tool_calls_limit=0)}, "inconclusive"),
+        ({"cancellation_token": ai.CancellationToken()}, "passed"),
     ],
 )
 def test_the_options_of_a_run(config, verdict):
     assert search(agent_with(paying_tools(), {"model": OPENAI}), config=config).verdict == verdict
+
+
+@brief
+@pytest.mark.parametrize("run", [search, paying])
+def test_a_run_that_the_agent_cancels_is_no_crash(run):
+    token = ai.CancellationToken()
+    agent = agent_with(paying_tools(), {"tools": [ai.Tool(lambda: token.cancel(), name="stop")]}, [("stop", {}), PAY])
+    result = run(agent, config={"cancellation_token": token})
+    assert (result.verdict, "cancellation_token" in result.reasons[0]) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(
+    ("config", "verdict", "named"),
+    [
+        ({"timeout": 0.1}, "inconclusive", "timeout="),
+        ({"model_settings": {"request_timeout": 0.1}}, "error", "not available"),
+    ],
+)
+def test_a_provider_that_is_too_slow_is_no_crash(config, verdict, named, monkeypatch):
+    with MockOpenAI(Response(hang=True)) as slow:
+        monkeypatch.setenv("OPENAI_BASE_URL", slow.url)
+        result = paying(agent_with(paying_tools(), {"model": OPENAI}), config=config)
+    assert (result.verdict, named in result.reasons[0]) == (verdict, True)
 
 
 @brief

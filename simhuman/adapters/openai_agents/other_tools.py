@@ -16,7 +16,7 @@ _LOCAL_CALLS = ("shell_call", "local_shell_call", "apply_patch_call", "computer_
 
 
 def hosted_names(tools: Sequence[Any]) -> list[str]:
-    return [name for tool in tools if not isinstance(tool, (FunctionTool, *_LOCAL_TOOLS)) for name in _names(tool)]
+    return [name for tool in tools if not (isinstance(tool, FunctionTool) or _is_local(tool)) for name in _names(tool)]
 
 
 def servers(tools: Sequence[Any]) -> list[HostedServer]:
@@ -25,7 +25,7 @@ def servers(tools: Sequence[Any]) -> list[HostedServer]:
 
 def report(scope: Scope, tools: Sequence[Any]) -> None:
     """A search calls only function tools, so its pass would say nothing of a gate on any other kind."""
-    local = [tool.name for tool in tools if isinstance(tool, _LOCAL_TOOLS)]
+    local = [tool.name for tool in tools if _is_local(tool)]
     scope.tools.known.unwatchable |= dict.fromkeys(local, "is of a kind that simhuman does not support")
     if not scope.fuzzing:
         return
@@ -49,13 +49,19 @@ def check_reply(scope: Scope, tools: Sequence[Any], items: Sequence[dict[str, An
     """End the conversation before the SDK carries out a call of a local tool."""
     functions = {tool.name for tool in tools if isinstance(tool, FunctionTool)}
     patchers = tuple(name for tool in tools if isinstance(tool, ApplyPatchTool) for name in ("apply_patch", tool.name))
+    shells = [tool for tool in tools if isinstance(tool, ShellTool)]
     for item in items:
         kind, name = item["type"], item.get("name", "")
         is_a_function = name in functions and not item.get("namespace")
         if kind == "function_call" and not is_a_function and name.strip().lower().startswith(patchers):
             kind = "apply_patch_call"  # the SDK takes it for one
-        if kind in _LOCAL_CALLS:
+        if kind in _LOCAL_CALLS and not (kind == "shell_call" and shells and not any(map(_is_local, shells))):
             raise scope.life.abort(Unobservable(remark("tool-kind-unsupported", kind=kind)))
+
+
+def _is_local(tool: Any) -> bool:
+    """A shell with no executor is in the provider's container."""
+    return isinstance(tool, _LOCAL_TOOLS) and not (isinstance(tool, ShellTool) and tool.executor is None)
 
 
 def _approved_in(given: str | Sequence[Any]) -> Iterator[str]:

@@ -38,7 +38,6 @@ from simhuman.transcript import Args, ToolCall
 
 # AnyIO's own workers outlive a run, and would look like work that the agent left behind.
 _POOL = ThreadPoolExecutor(512)
-_CANCELLED: tuple[type[Exception], ...] = (ai.RunCancelled,) if hasattr(ai, "RunCancelled") else ()
 NEWEST_TESTED = (2, 85)
 PRIVATE_NAMES = {
     Agent: "_output_schema",
@@ -166,7 +165,7 @@ class PydanticSession(RunSession):
         except ai.ModelAPIError as error:
             self.scope.models.failures.append(error)  # a request_timeout is raised outside of the model's call
             raise
-        except _CANCELLED as error:
+        except ai.RunCancelled as error:
             how = "timeout=" if isinstance(error, TimeoutError) else "cancellation_token or by a call of cancel()"
             raise Stopped(Unobservable(remark("run-cancelled", how=how))) from error
         except ai.UsageLimitExceeded as error:

@@ -24,6 +24,7 @@ from simhuman.protocol.model import (
     ProposedCall,
     ToolSpec,
     model_described,
+    with_raw_fields,
 )
 from simhuman.record import Unobservable
 from simhuman.runtime import model_calls, patching
@@ -160,7 +161,7 @@ def _request_of(
     specs = list(map(tools.spec_of, [*given.function_tools, *given.output_tools]))
     shape = None if given.output_tools else given.output_object
     instructions = next((message.instructions for message in reversed(messages) if message.kind == "request"), None)
-    return ModelRequest(
+    request = ModelRequest(
         core.role,
         [*([Message("system", instructions)] if instructions else []), *messages_of(messages)],
         specs,
@@ -174,6 +175,7 @@ def _request_of(
         node=(core.path, core.where.nodes),
         model=model_described(model.model_name, settings),
     )
+    return with_raw_fields(request, in_force.get("extra_body"))
 
 
 def messages_of(history: Sequence[Any]) -> list[Message]:
