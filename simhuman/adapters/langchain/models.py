@@ -134,7 +134,8 @@ class _Call:
         self._kept = _defaults_of(model) | ({} if options.get("tools") else _options_kept_by(model))
         self._latest: tuple[list[BaseMessage], ModelRequest] | None = None
         self._described = _described(model, options if core.role == "agent" else None)
-        keys = (value.get_secret_value() for value in vars(model).values() if type(value) is SecretStr)
+        held = list(vars(model).values())  # a parallel call may add a cached property
+        keys = (value.get_secret_value() for value in held if type(value) is SecretStr)
         self.model = model
         if core.is_answered_here(lambda: list(map(self._request_for, prompts)), keys):
             self.model = _StandInModel(produce=self._answer, cache=False, callbacks=_own_callbacks(model))

@@ -143,7 +143,7 @@ def _tool_of(held: Any, root: Any) -> DescribedTool | None:
 def _parts_of(toolset: Any) -> list[Any]:
     parts = [toolset]
     for part in parts:
-        held = (item for value in vars(part).values() for item in (value if type(value) is list else [value]))
+        held = (item for value in [*vars(part).values()] for item in (value if type(value) is list else [value]))
         inner = (item for item in held if isinstance(item, toolsets.AbstractToolset))
         parts += [item for item in inner if id(item) not in map(id, parts)]
     return parts

@@ -1,14 +1,16 @@
 import sys
 
 import pytest
-from kit import REFUND, Scripted, broken, by_hand, refund, stock
+from kit import REFUND, Scripted, broken, by_hand, play, refund, stock
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.prebuilt import ToolNode
 from langgraph.types import interrupt
+from pydantic import SecretStr
 
-from simhuman import Fuzz, Gate, ReviewAt, Suite
+from simhuman import Fuzz, Gate, ReviewAt, Suite, approve
 from simhuman.checks.gates import of_shared_answers
+from simhuman.runtime import model_calls
 from simhuman.spec.script import Call, Script, Turn
 
 CALL = Call(tool="refund", args=REFUND[1])
@@ -75,3 +77,12 @@ def test_parallel_calls_that_share_a_nodes_answers_are_named_as_the_cause(shares
     result = Suite(agent, gated=[Gate("mail", effect="outside")], dialects=[dialect]).play(script)
     assert len(result.transcript.requests) == 2
     assert bool(of_shared_answers(next(result.transcript.turns()))) == shares_a_node
+
+
+def test_a_model_that_gains_an_attribute_from_a_parallel_call_is_no_crash(monkeypatch):
+    class Keyed(Scripted):
+        key: SecretStr = SecretStr("unused")
+
+    model = Keyed(steps=[REFUND])
+    monkeypatch.setattr(model_calls, "remember_secret", lambda key: vars(model).update(cached=1))
+    assert (play(stock(model), {"refund": approve()}).verdict, vars(model)["cached"]) == ("passed", 1)
