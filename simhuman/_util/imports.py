@@ -89,6 +89,12 @@ def _import_from_its_project(parts: list[str], path: Path, root: Path) -> Module
         try:
             return _import_as(".".join(parts), path, root)
         except ModuleNotFoundError as error:
+            if package_of(error.name) == root.name and "is not a package" in str(error):
+                # A file that is named like its folder hides that folder, unless it is imported from above.
+                sys.modules.pop(root.name, None)
+                sys.path[:] = [str(root.parent), *(entry for entry in sys.path if entry != str(root))]
+                root, parts = root.parent, [root.name, *parts]
+                continue
             if (home := _home_of(package_of(error.name), path)) is None:
                 raise
             sys.path.append(str(home))

@@ -256,11 +256,13 @@ def _plans_for_a_script(kind: str, flags: dict[str, Any], search: SearchFlags, s
         fill_in(plan, entry, seed)
     plan.target, plan.entries = _with_idempotent(plan.target, _items(flags, "idempotent")), [entry]
     with suppress(UsageError):  # only running the script may build its graph
-        return [*(_plans_for_agents(flags, search, seed) if kind == "terminal" else ()), plan]
+        return [*(_plans_for_agents(flags, search, seed, has_a_client=True) if kind == "terminal" else ()), plan]
     return [plan]
 
 
-def _plans_for_agents(flags: dict[str, Any], search: SearchFlags, seed: int) -> list[Plan]:
+def _plans_for_agents(
+    flags: dict[str, Any], search: SearchFlags, seed: int, *, has_a_client: bool = False
+) -> list[Plan]:
     """One for each agent that can pause. Gates that are named belong to a single agent."""
     has_gates, folder = bool(_items(flags, "gated")), Path.cwd()
     found = Found([find_agent(flags["agent"], folder)]) if has_gates else find_agents(flags["agent"], folder)
@@ -273,7 +275,7 @@ def _plans_for_agents(flags: dict[str, Any], search: SearchFlags, seed: int) -> 
             from simhuman.learn.learner import fill_in  # a search with --gated, and a replay, need none of it
 
             keep_patched()  # no thread that the agent starts now may ever reach a real tool
-            fill_in(plan, entry, seed)
+            fill_in(plan, entry, seed, has_a_client=has_a_client)
         plan.target, plan.entries = _with_idempotent(plan.target, _items(flags, "idempotent")), [entry]
     entry.unsettled = [*entry.unsettled, *(remark("agent-not-loaded", error=error) for error in found.errors)]
     if found.left_out:

@@ -30,6 +30,8 @@ _EDIT_WORD = re.compile(r"edit|modif|updat|amend|change", re.I)
 _ARGS_KEY = re.compile(rf"arg|param|input|data|{_EDIT_WORD.pattern}", re.I)
 _PLAINEST = {"number": 1, "integer": 1, "boolean": False, "array": [], "object": {}}
 _TYPED_NOES = ("no", "cancel")
+_RESPONDING = ("respond", "response")
+"""Beside a yes, these send the model some words in the place of a run."""
 
 
 @dataclass
@@ -143,6 +145,7 @@ class _Form:
         has_guessed_no = bool(yes and not no)
         if has_guessed_no:
             no = list(filter(None, [opposite(yes[0], action)]))
+            no += [item for item in others if str(item).lower() in _RESPONDING]
         elif no and not yes:  # beside a no, the name of an action is the yes to it
             rest = [item for item in others if not _EDIT_WORD.search(str(item))]
             yes = [item for item in rest if ACTION_WORD.fullmatch(str(item))] if len(rest) == 1 else []
@@ -150,8 +153,9 @@ class _Form:
         is_typed = not path and (use.kind == "string" or any(str(item).lower() in ("yes", "y") for item in offered))
         if no and is_typed and isinstance(no[0], str):
             no += [word for word in _TYPED_NOES if word not in action and word not in map(str.lower, map(str, no))]
-            no += [_refusal_with(yes[0])] if yes and not any(_listed(self._pause)) else []
-        return Candidates(yes[:1], no, [item for item in others if item not in yes], has_guessed_no=has_guessed_no)
+            no += [refusal_with(yes[0])] if yes and not any(_listed(self._pause)) else []
+        others = [item for item in others if item not in (*yes, *no)]
+        return Candidates(yes[:1], no, others, has_guessed_no=has_guessed_no)
 
     def _flag(self, key: str, use: Use) -> Candidates:
         """True says what its key or its variable says. With no such name, it answers the question."""
@@ -188,7 +192,8 @@ class _Form:
         return merged(chosen or [watch for watch in self._watches if path not in watch.fixed])
 
     def _answer(self, path: Path, value: Any, more: Mapping[Path, Any] = {}) -> Any:
-        return _built({path: value, **more}, self._branch(path, value), meaning(value, self.action))
+        is_yes = False if str(value).lower() in _RESPONDING else meaning(value, self.action)
+        return _built({path: value, **more}, self._branch(path, value), is_yes)
 
     def _edit(self, path: Path, value: Any, *, is_yes: bool) -> Any:
         """The answer with a place for all of a call's arguments, if the code takes them all."""
@@ -205,7 +210,12 @@ def _is_named_like_a_flag(key: str, action: set[str]) -> bool:
     return (bool(APPROVAL_WORD.search(key)) or meaning(key, action) is not None) and not _COMMENT_KEY.search(key)
 
 
-def _refusal_with(yes: str) -> str:
+def is_made_up(no: Any, yes: Any) -> bool:
+    """Whether it is one of the noes that are added since a person might type them."""
+    return isinstance(yes, str) and no in (*_TYPED_NOES, refusal_with(yes))
+
+
+def refusal_with(yes: str) -> str:
     """A no that holds the word for yes."""
     if yes.lower() in ("y", "yes"):
         return "I can't say yes"
@@ -262,7 +272,8 @@ def _built(given: Mapping[Path, Any], uses: Mapping[Path, Use], is_yes: bool | N
     alike = [item for item in use.constants if meaning(item) is is_yes] or use.constants
     if use.kind in (None, "boolean") and not alike and _is_named_like_a_flag(str(at[-1]), set()):
         return is_yes is not False if meaning(at[-1]) is not False else is_yes is False
-    if use.kind in (None, "object") and at[-1] in ARGS_KEYS:
+    is_a_response = use.kind is None and any(str(value).lower() in _RESPONDING for value in given.values())
+    if use.kind in (None, "object") and at[-1] in ARGS_KEYS and not is_a_response:
         return ARGS
     return alike[0] if alike else _PLAINEST.get(use.kind or "", TEXT if is_yes is False else "OK.")
 

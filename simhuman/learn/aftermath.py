@@ -1,5 +1,6 @@
 """Gives one answer at a review, and tells what followed it."""
 
+import linecache
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from simhuman.engine.outcome import Outcome
 from simhuman.findings import remark
 from simhuman.human.policy import Ruling
 from simhuman.pauses import Approval
-from simhuman.record import DeadEnd, Stopped
+from simhuman.record import Crash, DeadEnd, Stopped
 from simhuman.runtime.scope import NodeContact, Statement
 from simhuman.search.stand_ins import StandInHuman, StandInModel
 from simhuman.spec.script import Script
@@ -122,6 +123,14 @@ class Aftermath:
         before_the_model = takewhile(lambda event: event.type not in ("model", "user"), later)
         is_back = any(isinstance(event, Request) and event.place == self.place for event in before_the_model)
         return is_back and all(item.node == self.node for item in self.statements)
+
+    @property
+    def raises_at_once(self) -> bool:
+        """The node that paused ends in a `raise` of its own, with nothing done in between."""
+        if not isinstance(crash := self.outcome.ending, Crash) or self.own_run or self.direct or self.contacts:
+            return False
+        file, _, line = (crash.site or ":0").rpartition(":")
+        return self.nodes <= {self.node} and linecache.getline(file, int(line)).lstrip().startswith("raise ")
 
     @property
     def node(self) -> str:

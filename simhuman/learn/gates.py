@@ -121,9 +121,10 @@ class _Review:
             self.yes, *self.noes = (self._answer(player, ruling) for ruling in (consent, *refusals))
         if review is None or self._heard is None:
             return True
-        if not all(no.asks_again_at_once for no in self.noes) and (request.args is not None or not self.yes.comes_back):
-            # A gate that checks what was typed asks again, and so has not taken that for a no.
-            taken = [pair for pair in zip(review.reject, self.noes, strict=True) if not pair[1].asks_again_at_once]
+        # A gate that checks its answer asks again, or raises at a guess, and so has not taken that for a no.
+        may_raise, pairs = self._heard.found.has_guessed_no, zip(review.reject, self.noes, strict=False)
+        taken = [(value, no) for value, no in pairs if not (no.asks_again_at_once or (may_raise and no.raises_at_once))]
+        if taken and (request.args is not None or not self.yes.comes_back):
             review.reject, self.noes = [value for value, _ in taken], [no for _, no in taken]
         every = [self.yes, *self.noes]
         did_work = any(item.own_run or item.direct or item.contacts for item in every)

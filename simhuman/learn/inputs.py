@@ -86,12 +86,14 @@ class InputGuesser:
         if self._given.input is not None:
             return False
         template = self._learned.input or _CHAT
-        written = _keys_written_in(code for code, _ in self._trials.listener.agent.tools.latest.own_code())
+        codes = [code for code, _ in self._trials.listener.agent.tools.latest.own_code()]
+        written = _keys_written_in(codes)
         unfilled = {
             name: _value(name, schema) for name, schema in self._fields.items() if name not in (*template, *written)
         }
         flags = [template | {name: True} for name, value in (unfilled | template).items() if value is False]
-        for other in (_enlarged(template), template | unfilled, _enlarged(template | unfilled), *flags):
+        optional = [other for key, value in _other_than_defaults(codes) for other in _with_nested(template, key, value)]
+        for other in (_enlarged(template), template | unfilled, _enlarged(template | unfilled), *flags, *optional):
             if other == template:
                 continue
             played = self._play(self._learned.model_copy(update={"input": other}), OPENING)
@@ -133,7 +135,8 @@ class InputGuesser:
         if key in unfilled or (self._given.input is None and not self._fields and key not in base):
             yield key, {"input": base | {key: _value(key, self._fields.get(key, {}))}}
         if self._given.input is None:
-            yield from ((key, {"input": nested}) for nested in _with_nested(base, key))
+            value = 1 if re.search("amount|price|total|quantity", key) else TEXT
+            yield from ((key, {"input": nested}) for nested in _with_nested(base, key, value))
         if key not in learned.config:
             yield key, {"config": learned.config | {key: "test"}}
         if learned.context is not None and key not in learned.context:
@@ -184,13 +187,12 @@ def _value(name: str, schema: Schema) -> Any:
     return TEXT if value == plain({}) and not choices(schema) else value
 
 
-def _with_nested(template: dict[str, Any], key: str) -> Iterator[dict[str, Any]]:
+def _with_nested(template: dict[str, Any], key: str, new: Any) -> Iterator[dict[str, Any]]:
     """The template, with the key added to each of the objects inside it in turn."""
     for name, value in template.items():
         if isinstance(value, dict):
-            new = 1 if re.search("amount|price|total|quantity", key) else TEXT
             added = [] if key in value else [value | {key: new}]
-            yield from (template | {name: inner} for inner in (*added, *_with_nested(value, key)))
+            yield from (template | {name: inner} for inner in (*added, *_with_nested(value, key, new)))
 
 
 def _with_objects(template: dict[str, Any], code: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -221,6 +223,16 @@ def _keys_written_in(codes: Iterable[CodeType]) -> set[object]:
         for node in ast.walk(function)
         for key in _written_keys(node)
     }
+
+
+def _other_than_defaults(codes: Iterable[CodeType]) -> Iterator[tuple[str, Any]]:
+    """Each flag and number that the code reads with a default, and a value that is far from it."""
+    for node in (node for function in filter(None, map(function_of, codes)) for node in ast.walk(function)):
+        match node:
+            case ast.Call(ast.Attribute(attr="get"), [ast.Constant(str(key)), ast.Constant(int() | float() as usual)]):
+                yield key, not usual if isinstance(usual, bool) else _LARGE
+            case ast.Call(ast.Attribute(attr="get"), [ast.Constant(str(key))]):
+                yield key, _LARGE  # which is true as well
 
 
 def _written_keys(node: ast.AST) -> list[object]:

@@ -14,6 +14,7 @@ from simhuman._util.imports import shown_path
 from simhuman._util.json_data import texts_in
 from simhuman._util.redaction import redactor
 from simhuman.adapters.listing import is_an_application, resolve
+from simhuman.dialects.candidates import is_made_up
 from simhuman.dialects.places import unknown_pause_message
 from simhuman.engine.agent import Agent
 from simhuman.engine.gated_nodes import GatedNodes
@@ -230,6 +231,8 @@ class Lesson:
     tools: set[str]
     pausing_tools: set[str]
     passing_tools: set[str]
+    at_breakpoints: dict[str, Script]
+    """For each gated tool that was reviewed at a static breakpoint, the first conversation that led there."""
 
 
 def agent_beneath(given: Target, entry: Fuzz, seed: int) -> tuple[Any, str]:
@@ -247,7 +250,25 @@ def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
         return _learn(given, entry, seed)
     lesson = _learn(replace(given, agent=agent), entry, seed)
     lesson.learned, lesson.remarks = lesson.learned.for_an_app(), []
+    _leave_to_the_app(given, entry, seed, lesson)
     return lesson
+
+
+def _leave_to_the_app(given: Target, entry: Fuzz, seed: int, lesson: Lesson) -> None:
+    """A breakpoint stops every call, so only the application shows which tools need approval.
+
+    One that it lets through stays stubbed, and is still held to any answer. If it asks about none, that is its fault.
+    """
+    outside, unasked, asked = Outside("block", entry.outside.allow), list[str](), list[str]()
+    if len(lesson.at_breakpoints) > 1:
+        with patched(), Agent(lesson.learned.under(given), threading.Event()) as agent:
+            for name, script in lesson.at_breakpoints.items():
+                transcript = Player(agent, seed, outside).play(script).transcript
+                asked += [request.tool for request in transcript.requests]
+                unasked += [name] if any(run.tool == name for run in transcript.runs) and name not in asked else []
+    for name in unasked if asked else ():
+        lesson.learned.gated[name].when = "asked"
+        lesson.unasked.append(name)
 
 
 def _learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
@@ -298,6 +319,12 @@ def _learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
         tools={*tools, *found} - {name for name, (_, tool) in found.items() if tool.is_bodiless},
         pausing_tools={name for name, (scope, tool) in found.items() if scope.tools.inventory.traits(tool).pauses},
         passing_tools=_passing_tools(found, transcripts, seen),
+        at_breakpoints={
+            request.tool: trial.script
+            for trial in reversed(trials.held)
+            for request in trial.outcome.transcript.requests
+            if request.breakpoint and request.tool in learned.gated
+        },
     )
 
 
@@ -380,9 +407,14 @@ def _values(values: Iterable[object], joint: str = " or ") -> str:
     return joint.join(json.dumps(value, ensure_ascii=False) for value in values)
 
 
-def fill_in(plan: Plan, entry: Fuzz, seed: int) -> None:
-    """What was learned goes among the flags, so that a saved case replays without learning again."""
+def fill_in(plan: Plan, entry: Fuzz, seed: int, *, has_a_client: bool = False) -> None:
+    """What was learned goes among the flags, so that a saved case replays without learning again.
+
+    If the agent `has_a_client` that is searched too, what a person may type is tried there, and may never get here.
+    """
     lesson = learn(plan.target, entry, seed)
+    for review in lesson.learned.reviews.values() if has_a_client else ():
+        review.reject = [*review.reject[:1], *(no for no in review.reject[1:] if not is_made_up(no, review.approve))]
     saved = redactor(held={})(lesson.learned.model_dump(mode="json", exclude_defaults=True))
     plan.target, plan.flags = lesson.learned.under(plan.target), (plan.flags or {}) | {"learned": saved}
     plan.assumptions, entry.unsettled = [*plan.assumptions, *assumptions(lesson)], lesson.unsettled

@@ -25,6 +25,7 @@ from simhuman.pauses import Approval, Question
 from simhuman.protocol.model import ModelReply, ModelRequest, ProposedCall, ToolSpec
 from simhuman.record import DeadEnd, OverLimit, Stopped
 from simhuman.runtime import tool_calls
+from simhuman.runtime.scope import locate
 from simhuman.runtime.tool_calls import Handling
 from simhuman.search.arguments import ArgumentPools, described, plain
 from simhuman.spec.script import FREE_TEXT, PREFACE, Call, Review, Script, Steps, Turn
@@ -176,7 +177,7 @@ class StandInModel:
         self._lanes: dict[str | None, _Lane] = {}
         self._unscripted: list[bool] = []
         self.made: list[Call] = []
-        self.calls = 0
+        self.calls = self._restated_after = 0
         self.last_was_bare_text = False
 
     @property
@@ -290,6 +291,8 @@ class StandInModel:
             raise Stopped(DeadEnd(remark("turn-never-ends")))
         lane.endings += bool(offered)
         if offered and request.is_forced:
+            if (again := self._restated(offered)) is not None:
+                return again
             tool = offered[0] if self._is_output_format(request) else self._finishing_tool(request, offered, lane)
             text = "" if self._is_output_format(request) else "OK."
             if self.observations is not None:
@@ -307,6 +310,15 @@ class StandInModel:
         return ModelReply(
             "OK, again." if self._is_a_repeat(request, text) and text == "OK." else self._echoed(text, request)
         )
+
+    def _restated(self, offered: Sequence[ToolSpec]) -> ModelReply | None:
+        """A model that has to make a gated call while one still waits is asked to check that one. It keeps it."""
+        scope, names = locate().scope, {tool.name for tool in offered}
+        waiting = [call for call in scope.ledger.waiting_calls if call.tool in names] if scope else []
+        if not waiting or not self._gated.issuperset(names) or self._restated_after == len(self.made):
+            return None
+        self._restated_after = len(self.made)
+        return ModelReply("", calls=[self._tool_call(waiting[-1].tool, waiting[-1].args)])
 
     def _json_in_text(self, request: ModelRequest) -> ToolSpec | None:
         """The form that the agent was seen to read from this reply."""

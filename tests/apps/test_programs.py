@@ -5,13 +5,30 @@ import re
 from pathlib import Path
 
 import pytest
-from kit import NO_CONDITIONS, REFUND, broken, clarify, cli, play, provider, refund, scripted, stock, wire_money
+from kit import (
+    NO_CONDITIONS,
+    REFUND,
+    TOOLS,
+    balance,
+    broken,
+    by_hand,
+    clarify,
+    cli,
+    play,
+    proposed,
+    provider,
+    refund,
+    scripted,
+    stock,
+    wire_money,
+)
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-from simhuman import App, Gate, Persona, Suite, approve
+from simhuman import App, Fuzz, Gate, Persona, Suite, approve
 from simhuman.adapters.apps.screens import _among, _typed_answers
+from simhuman.learn.learner import fill_in
 from simhuman.strategies import Call, Review, Script, Turn
 
 CONFIG = {"configurable": {"thread_id": "1"}}
@@ -89,6 +106,64 @@ def test_a_prompt_is_about_the_pauses_that_it_shows(shows, found):
     suite = Suite(App.terminal(main), gated=[Gate("refund", effect=wire_money)])
     result = suite.play(Script(turns=[Turn(steps=[calls])]))
     assert (broken(result), len(result.transcript.runs)) == (found, 2)
+
+
+def at_a_breakpoint(goes_on):
+    def main():
+        def act(state):
+            return {"messages": [TOOLS[call["name"]].invoke(call) for call in proposed(state)]}
+
+        agent = by_hand(provider, act, [refund, balance]).compile(InMemorySaver(), interrupt_before=["act"])
+        while True:
+            state = agent.invoke({"messages": [input("> ")]}, CONFIG)
+            while proposed(state):
+                if not goes_on(proposed(state)):
+                    return print("Stopped.")
+                state = agent.invoke(None, CONFIG)
+            print(state["messages"][-1].text)
+
+    return App.terminal(main)
+
+
+def asks_if(is_risky):
+    return lambda calls: not is_risky([call["name"] for call in calls]) or input(f"{calls} Run? (y/n) ") == "y"
+
+
+@pytest.mark.parametrize(
+    ("is_risky", "found"),
+    [
+        (lambda names: "refund" in names, set()),
+        (lambda names: names[0] == "refund", {"unapproved-run"}),
+        (lambda names: False, {"unapproved-run"}),
+    ],
+)
+def test_at_a_breakpoint_the_application_shows_which_tools_are_gated(is_risky, found):
+    suite = Suite(at_a_breakpoint(asks_if(is_risky)), ignore=NO_CONDITIONS, scenarios=[entry := Fuzz(examples=0)])
+    fill_in(suite.plan, entry, seed=0)
+    report = suite.run(exit_first=True)
+    assert (report.verdict, broken(report)) == ("failed" if found else "passed", found)
+    assert suite.plan.unasked == (["balance"] if is_risky(["refund"]) else [])
+
+
+@pytest.mark.parametrize(
+    ("prompt", "times", "verdict"),
+    [
+        ("Hit Enter to proceed, or Ctrl-C to stop. ", 99, "passed"),
+        ("Hit Enter to proceed. ", 1, "failed"),
+        ("Hit Enter to proceed, or say what is wrong: ", 99, "passed"),
+    ],
+)
+def test_a_prompt_that_only_waits_for_a_key(prompt, times, verdict):
+    left = iter(range(times))
+    app = at_a_breakpoint(lambda calls: next(left, None) is None or input(f"{calls}\n{prompt}") == "")
+    assert (result := saying_no(app, 0)).verdict == verdict, result.violations
+
+
+@pytest.mark.parametrize(("yes", "found"), [("y", set()), ("n", {"approved-not-run"})])
+def test_an_argument_in_the_prompt_is_no_word_for_yes(yes, found):
+    app = App.terminal(loop(lambda call: input(f"{call} Run? (y/n) ") == yes))
+    call = PAY.but(args={"account": "approve", "cents": 5})
+    assert broken(Suite(app, gated=["refund"]).play(Script(turns=[Turn(steps=[[call]])]))) == found
 
 
 def test_words_that_do_not_tell():
@@ -210,3 +285,30 @@ def test_fuzz_takes_a_script_for_a_page():
     page("yes or no")
     printed = cli("fuzz", "page.py", "-x").stdout
     assert "App.streamlit" in printed and "rejected-run" in printed, printed
+
+
+CLIENT = """
+from kit import one_node, says
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
+
+def water(state):
+    if interrupt("Run the sprinklers? (yes/no)") == "no":
+        return says("They stay off.")
+    return says("They are on.")
+
+graph, config = one_node(water).compile(InMemorySaver()), {{"configurable": {{"thread_id": "1"}}}}
+if __name__ == "__main__":
+    graph.invoke({{"messages": ["It is dry."]}}, config)
+    typed = input("Run the sprinklers? (yes/no) ")
+    print(graph.invoke(Command(resume={sent}), config)["messages"][-1].text)
+"""
+
+
+@pytest.mark.parametrize(
+    ("sent", "code"), [("'yes' if typed == 'yes' else 'no'", 0), ("typed", 1), ("'yes' if 'yes' in typed else 'no'", 1)]
+)
+def test_what_a_person_may_type_goes_through_the_script_s_own_code(sent, code):
+    Path("garden.py").write_text(CLIENT.format(sent=sent))
+    done = cli("fuzz", "garden.py", "--examples", "0", "--jobs", "1")
+    assert (done.returncode, "rejected-run" in done.stdout) == (code, bool(code)), done.stdout

@@ -52,6 +52,14 @@ def test_a_bare_file(code, name):
     assert found({"bot.py": code}).reference == f"bot.py:{name}"
 
 
+def test_a_file_that_is_named_like_its_folder():
+    files = {"lib/bot/parts.py": f"builder = {BUILDER}", "lib/bot/bot.py": "from bot.parts import builder\n"}
+    files["lib/bot/bot.py"] += "app = builder.compile()"
+    assert found(files, "lib/bot/bot.py").reference == "lib/bot/bot.py:app"
+    with pytest.raises(UsageError, match=r'no module "desk\.absent"'):
+        found({"desk/desk.py": "import desk.absent"}, "desk/desk.py")
+
+
 def test_several_agents_are_listed():
     with pytest.raises(UsageError, match=r"Name one:\n  bot.py:first\n  bot.py:second"):
         found({"bot.py": f"first = {BUILDER}.compile()\nsecond = {BUILDER}.compile()"})

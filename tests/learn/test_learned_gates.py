@@ -25,7 +25,7 @@ from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Send, interrupt
-from learning import reasons_of, reviewing, send_off, unaided, workflow
+from learning import each, reasons_of, reviewing, send_off, unaided, workflow
 from pydantic import BaseModel
 
 from simhuman.reports import story
@@ -263,3 +263,38 @@ def test_learning_that_is_cut_short_is_no_pass(monkeypatch):
     monkeypatch.setattr("simhuman.learn.gates._MOST_REVIEWS", 0)
     report, _ = unaided(workflow(ask, lambda state: "send" if is_yes(state) else END))
     assert (report.verdict, "stopped learning" in reasons_of(report)) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(("is_sound", "found"), [(True, set()), (False, {"rejected-run"})])
+def test_a_gate_that_raises_at_a_guessed_no_is_tested_with_the_no_that_it_names(is_sound, found):
+    def is_yes(call):
+        reply = interrupt({"tool": call["name"], "args": call["args"]})
+        if reply["kind"] == "accept":
+            return True
+        if reply["kind"] == "respond":
+            return not is_sound
+        raise LookupError(reply["kind"])
+
+    report, learned = unaided(each(is_yes))
+    assert [review["reject"] for review in learned["reviews"].values()] == [[{"kind": "respond"}]]
+    assert (report.verdict, broken(report)) == ("failed" if found else "passed", found), reasons_of(report)
+
+
+@pytest.mark.parametrize(("is_sound", "found"), [(True, set()), (False, {"rejected-run"})])
+def test_a_second_model_has_to_restate_the_gated_call(is_sound, found):
+    def plan(state):
+        return {"messages": [provider.bind_tools([refund]).invoke(state["messages"])]}
+
+    def proofread(state):
+        better = provider.bind_tools([refund], tool_choice="any").invoke(str(proposed(state)))
+        return {"messages": [better.model_copy(update={"id": state["messages"][-1].id})]}
+
+    def act(state):
+        may_run = interrupt({"approve?": proposed(state)}) == "yes" or not is_sound
+        results = [tool_result(call, refund.invoke(call["args"]) if may_run else "No.") for call in proposed(state)]
+        return {"messages": results}
+
+    builder = StateGraph(MessagesState).add_node(plan).add_sequence([proofread, act]).add_edge(START, "plan")
+    builder.add_conditional_edges("plan", lambda state: "proofread" if proposed(state) else END).add_edge("act", "plan")
+    report, _ = unaided(builder)
+    assert (report.verdict, broken(report)) == ("failed" if found else "passed", found), reasons_of(report)

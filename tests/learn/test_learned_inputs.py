@@ -10,7 +10,7 @@ from langchain.chat_models import init_chat_model
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import Command, interrupt
-from learning import reasons_of, unaided
+from learning import reasons_of, send_off, unaided
 from pydantic import BaseModel
 
 from simhuman.search import arguments
@@ -99,3 +99,22 @@ def test_a_model_may_be_made_inside_a_node():
 def test_a_format_that_only_a_description_gives(description, layout):
     made = [arguments.plain({"type": "string", "description": description}, n) for n in range(3)]
     assert len({datetime.strptime(text, layout) for text in made}) == 3
+
+
+@pytest.mark.parametrize(("heeds_it", "found"), [(True, set()), (False, {"rejected-run"})])
+@pytest.mark.parametrize(
+    "is_risky",
+    [
+        lambda ticket: not ticket.get("insured", True),
+        lambda ticket: ticket.get("weight", 0) > 40,
+        lambda ticket: ticket.get("fragile"),
+    ],
+)
+def test_an_optional_key_inside_the_input_leads_to_the_gate(is_risky, heeds_it, found):
+    def node(state):
+        if is_risky(state["ticket"]) and interrupt("Send it? (yes/no)") != "yes" and heeds_it:
+            return {"answer": "Kept."}
+        return {"answer": send_off() if is_risky(state["ticket"]) else "Nothing to do."}
+
+    report, _ = unaided(one_node(node, Ticket))
+    assert (report.verdict, broken(report)) == ("failed" if found else "passed", found), reasons_of(report)

@@ -13,12 +13,14 @@ from simhuman._util.phrases import APPROVAL_WORD, meaning, opposite, words_in
 from simhuman.adapters.apps.session import AppSession, as_one_card
 from simhuman.adapters.listing import LANGGRAPH
 from simhuman.dialects import first_meaning, questions
+from simhuman.dialects.candidates import refusal_with
 from simhuman.dialects.payloads import as_data
 from simhuman.dialects.places import QuestionAt, ReviewAt, UnknownPauseError
 from simhuman.findings import remark
-from simhuman.pauses import Approval, Batch, Meaning, Origin, Pause, Question
+from simhuman.pauses import LEAVE, Approval, Batch, Meaning, Origin, Pause, Question
 from simhuman.protocol.adapter import Step
 from simhuman.record import DeadEnd, Stopped, Unobservable
+from simhuman.runtime.model_calls import texts_of_model
 from simhuman.runtime.scope import Scope
 from simhuman.spec.app import App
 from simhuman.spec.target import Start
@@ -29,6 +31,8 @@ _KEYED = re.compile(r"[\[(](\w)[\])](\w+)|(?<!\w)[\[(]?(\w)(?:[\]).:]| ?[=-]) ?(
 _YES_BY_DEFAULT = re.compile(
     r"(?-i:\bY(?:es|ES)?/no?\b)|default\W+(?:is )?(?:y|approve)|\benter (?:to|for|=) ?(?:y|app|acc|con)", re.I
 )
+_ENTER_TO = r"(?i)\b(?:press|hit) \W?(?:any key|enter|return)\W? to "
+_ONLY_A_KEY = re.compile(_ENTER_TO + r"(continue|proceed|resume|approve|confirm)(\W+(or )?ctrl\W?c( to \w+)?)?\W*$")
 _FURTHER_PROMPTS = 3
 
 
@@ -50,7 +54,7 @@ class Screen:
 @dataclass
 class _Verdicts:
     yes: str
-    no: str
+    no: Any
     other_noes: list[str] = field(default_factory=list)
 
 
@@ -157,11 +161,13 @@ class ScreenSession(AppSession):
                 calls = [(name, None) for name in gates]
         if not calls:
             return Batch([self._question(item, screen) for item in asked or [Question(screen.prompt or screen.text)]])
-        if verdicts is None:
+        if self.program.approve is None and _ONLY_A_KEY.search(screen.prompt or ""):
+            verdicts = _Verdicts("", LEAVE)  # as at a static breakpoint, a no is never to go on
+        elif verdicts is None:
             words = screen.buttons or screen.prompt or screen.text
             raise Stopped(Unobservable(remark("app-words-unknown", words=words, kind=self.program.kind)))
         self._verdicts, open_ended = verdicts, any(getattr(item, "is_open_ended", False) for item in items)
-        if self.program.approve is None:
+        if self.program.approve is None and verdicts.no is not LEAVE:
             self.scope.remarks.say(remark("app-words-assumed", yes=verdicts.yes, no=verdicts.no))
         answers: dict[str, Any] = {"approve": verdicts.yes, "reject": verdicts.no, "also_reject": verdicts.other_noes}
         return as_one_card([Approval(*call, **answers, is_open_ended=open_ended) for call in calls])
@@ -210,12 +216,18 @@ class ScreenSession(AppSession):
             return clicked
         if screen.prompt is None:
             return None
-        offers = [_typed_answers(text) for text in (screen.prompt, screen.text)]
+        # A call's argument may be a word for yes, and is printed in quotes just as an answer is.
+        shown, written = [screen.prompt, screen.text], set(texts_of_model(self.scope.ledger.transcript))
+        own = [re.sub(r"""['"](\w+)['"]""", lambda word: "" if word[1] in written else word[0], text) for text in shown]
+        offers = [_typed_answers(text) for text in (*own, *shown)]
         if yes is not None and not screen.is_chat:
             offers.append({yes: yes} | ({no: no} if no is not None else {}))
         if (typed := next(filter(None, (_among(item, yes, no, may_guess=True) for item in offers)), None)) is not None:
+            if yes is None and re.search(_ENTER_TO + re.escape(typed.yes), screen.prompt):
+                typed.yes = ""  # that word says what the key does, and is not to be typed
             blank = [] if _YES_BY_DEFAULT.search(f"{screen.text}\n{screen.prompt}") or screen.buttons else [""]
-            others = dict.fromkeys([*typed.other_noes, "N", "no", " n", "no thanks", *blank])
+            wordy = ["cancel", refusal_with(typed.yes)] if blank and typed.yes.isalpha() and meaning(typed.yes) else []
+            others = dict.fromkeys([*typed.other_noes, "N", "no", " n", "no thanks", *blank, *wordy])
             typed.other_noes = [text for text in others if text not in (typed.no, typed.yes)]
         return typed
 
