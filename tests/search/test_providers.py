@@ -310,3 +310,15 @@ def test_an_outage_is_an_error_and_a_bad_request_is_the_agents(make, response, s
         result = play(one_node(node), gated=[])
     assert mock.requests
     assert result.verdict == verdict, (result.reasons, result.violations)
+
+
+@pytest.mark.filterwarnings("ignore:You are attempting to use structured output")
+def test_structured_output_is_given_where_the_provider_cannot_force_its_tool():
+    class Plan(BaseModel):
+        summary: str
+
+    client = pytest.importorskip("langchain_anthropic").ChatAnthropic
+    thinking = client(model="m", api_key="unused", thinking={"type": "enabled", "budget_tokens": 1024})
+    planner = thinking.with_structured_output(Plan)
+    graph = one_node(lambda state: says(planner.invoke(state["messages"]).summary))
+    assert Suite(graph).play(Script(turns=[Turn()])).transcript.replies[0].text == "a"

@@ -180,6 +180,8 @@ def request_of(call: ModelCall, messages: list[BaseMessage], options: Args, kept
         tools = [*(tool for tool in tools if not _is_dispatcher(tool)), *call.held_tools(_found_by_search(messages))]
     choice = _read_choice(options, [tool.name for tool in tools])
     offered = [tool for tool in tools if choice.only is None or tool.name in choice.only]
+    # Some models cannot be forced to call the tool of `with_structured_output`, and are only asked to.
+    is_structured = output is None and len(tools) == 1 and bool(options.get("ls_structured_output_format"))
     is_serial = isinstance(given := options.get("tool_choice"), dict) and given.get("disable_parallel_tool_use")
     request = ModelRequest(
         call.role,
@@ -187,7 +189,7 @@ def request_of(call: ModelCall, messages: list[BaseMessage], options: Args, kept
         sent.functions,
         output=output,
         offered=offered,
-        is_forced=choice.is_forced and bool(offered),
+        is_forced=(choice.is_forced or is_structured) and bool(offered),
         hosted=bound.hosted,
         servers=servers_in(options),
         unreadable=bound.unreadable,
