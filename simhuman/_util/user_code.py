@@ -49,13 +49,27 @@ def adopt(module_name: str | None) -> None:
 
 @cache
 def is_library_file(filename: str) -> bool:
-    if (installed := _INSTALLED.match(filename)) is not None:
-        package = installed[1]
+    if (package := _installed_package(filename)) is not None:
         is_extension = package.startswith(tuple(_extensions))
         return package not in _adopted and (
             is_extension or is_framework(package) or not _builds_on_a_framework(package)
         )
     return filename.startswith(("<frozen", "<simhuman", *_LIBRARY_FOLDERS))
+
+
+def _installed_package(filename: str) -> str | None:
+    """`pip install --target` fills a folder of any name, perhaps beside the user's own files."""
+    if (installed := _INSTALLED.match(filename)) is not None:
+        return installed[1]
+    path = Path(filename)
+    tops = (item for item in (path, *path.parents) if item.name in _installed_in(item.parent))
+    return next((top.name.partition(".")[0] for top in tops), None) if path.is_absolute() else None
+
+
+@cache
+def _installed_in(folder: Path) -> frozenset[str]:
+    lines = (line for record in folder.glob("*.dist-info/RECORD") for line in record.read_bytes().splitlines())
+    return frozenset(os.fsdecode(re.split(b"[/,]", line)[0]) for line in lines)
 
 
 def package_of(module_name: str | None) -> str:

@@ -40,6 +40,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
 
 from simhuman import Approval, Case, Fuzz, Gate, Scenario, Suite, UsageError, approve, expect, reject
+from simhuman._util.user_code import is_library_file
 from simhuman.strategies import Script, Turn
 
 
@@ -713,3 +714,10 @@ def test_a_script_that_is_cut_short_says_so_and_hides_no_typo(gated, verdict):
     agent = one_node(lambda state: json.loads(provider.invoke("Go.").content))
     result = Suite(agent, gated=gated).play(Script(turns=[Turn()]))
     assert (result.verdict, "cut short" in " ".join(result.notes)) == (verdict, not gated)
+
+
+def test_a_package_that_is_installed_beside_the_users_files_is_a_library(tmp_path):
+    (tmp_path / "courier-1.0.dist-info").mkdir()
+    (tmp_path / "courier-1.0.dist-info/RECORD").write_text("courier/mail/send.py,sha256=a,1\nstamps.py,,\n")
+    files = ["courier/mail/send.py", "stamps.py", "agent.py", "desk/stamps.py"]
+    assert [is_library_file(str(tmp_path / file)) for file in files] == [True, True, False, False]
