@@ -12,6 +12,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any, Literal, NoReturn
 
+from simhuman._util.json_data import jsonable
 from simhuman._util.user_code import is_library_file, plain
 from simhuman.findings import remark
 from simhuman.inspection.bytecode import mentions_of
@@ -29,6 +30,7 @@ from simhuman.runtime.patching import Action
 from simhuman.runtime.scope import Invocation, Place, Scope, Tools, agent_place, at, locate, place
 from simhuman.transcript import Args, ToolCall
 
+_EMPTY: tuple[object, ...] = (None, "", [], {})
 Handling = Literal["stubbed", "safe", "guarded", "schema", "unobservable"]
 """What would become of a call to a tool under fuzz. A `schema` has no body; an `unobservable` one cannot be stubbed."""
 When = Callable[[Args], Any] | None
@@ -254,7 +256,7 @@ def declared_in(inventory: Inventory) -> list[tuple[str, When]]:
     return [pair for gates in found for pair in (gates or {}).items()]
 
 
-def would_review(inventory: Inventory, tool: str) -> Callable[[Args], bool]:
+def would_review(inventory: Inventory, tool: str, *, if_it_fails: bool = True) -> Callable[[Args], bool]:
     """A guess from the arguments alone, to choose calls that come to the gate. The tests run under the guard."""
     tests = [when for name, when in declared_in(inventory) if name == tool and when is not None]
     guard = Guard(_stop, Allowed([], Path()))
@@ -262,7 +264,7 @@ def would_review(inventory: Inventory, tool: str) -> Callable[[Args], bool]:
     def guess(args: Args) -> bool:
         with suppress(Exception, Stopped), at(Place(guard=guard)):
             return all(when(args) for when in tests)
-        return True
+        return if_it_fails
 
     return guess
 
@@ -276,15 +278,33 @@ def watch_test(test: Any, call_in: Callable[[tuple[Any, ...]], ToolCall | None])
 
     def hook(args: tuple[Any, ...], kwargs: dict[str, Any]) -> AbstractContextManager[Any] | None:
         found = agent_place()
-        return _deciding(found[1].tools, call) if found is not None and (call := call_in(args)) is not None else None
+        return _deciding(found[1], call) if found is not None and (call := call_in(args)) is not None else None
 
     if (function := plain(test) or plain(test.__call__)) is not None:
         patching.intercept(function, hook)
 
 
 @contextmanager
-def _deciding(tools: Tools, call: ToolCall) -> Iterator[patching.Attempt]:
+def _deciding(scope: Scope, call: ToolCall) -> Iterator[patching.Attempt]:
     yield (attempt := patching.Attempt())
+    tools = scope.tools
     tools.known.conditional.add(call.tool)
     others = [other for other in tools.exempt if other != call]
-    tools.exempt[:] = others if attempt.result else [*others, call]
+    is_exempt = not attempt.result
+    if is_exempt and (names := _overlooked_defaults(tools.inventory, call)):
+        scope.remarks.say(remark("condition-misses-default", tool=call.tool, names=", ".join(names)))
+        is_exempt = False
+    tools.exempt[:] = [*others, call] if is_exempt else others
+
+
+def _overlooked_defaults(inventory: Inventory, call: ToolCall) -> list[str]:
+    """The arguments that a call left out, if the gate would have stopped the same run with them spelt out."""
+    with hooks.aside():
+        whole = jsonable(inventory.coerce(call.tool, call.args) or {})
+        defaults = {name: value for name, value in whole.items() if name not in call.args and value not in _EMPTY}
+        if not defaults:
+            return []
+        reviews = would_review(inventory, call.tool, if_it_fails=False)
+        # A test that stops even None looks at whether an argument was given, and means to.
+        is_overlooked = reviews(call.args | defaults) and not reviews(call.args | dict.fromkeys(defaults))
+    return list(defaults) if is_overlooked else []

@@ -45,7 +45,7 @@ _CAUSES: dict[ConditionName, str] = {
     "tool-failure": "It happens after a tool has timed out. Check the code that handles that error.",
     "two-users": (
         "It happens while two users wait at once, so the agent keeps something of a waiting call where both share it: "
-        "in a variable, on an object or in the store. Keep it in the graph's state, or under the thread's id."
+        "in a variable, an object, a cache or the store. Keep it in the graph's state, or under the thread's id."
     ),
     "restart": (
         "It happens after a restart, or when another worker resumes the thread. Something that the resume needs "

@@ -392,5 +392,8 @@ def _with_caveat(violation: Violation, script: Script, plan: Plan) -> Violation:
         if is_guessed or re.search("KeyError|NoneType|configur", violation.message):
             caveat = "The input was a guess, and may have caused this. Give yours with --input, --config or --context."
     elif learned is not None and violation.check == "unapproved-run" and len(list(script.calls())) < 2:
-        caveat = f'"{violation.tool}" is gated since it is reviewed elsewhere. To exempt this call, use Gate(when=...).'
+        caveat = (
+            f'"{violation.tool}" is gated since the agent marks it for review, or reviews it elsewhere. If it needs no '
+            "approval, name only the others in --gated. To exempt this call, use Gate(when=...)."
+        )
     return violation.model_copy(update={"hint": " ".join(filter(None, [violation.hint, caveat])) or None})

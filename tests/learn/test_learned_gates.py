@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Literal
 
 import pytest
 from kit import (
@@ -65,6 +66,28 @@ def test_a_declared_exemption_is_an_assumption_where_it_is_declared(has_a_way_pa
     assert (report.verdict, broken(report)) == (("failed", {"unapproved-run"}) if has_a_way_past else ("passed", set()))
     assert any("own condition decides" in line for line in report.assumptions)
     assert has_a_way_past or report.results[0].gates[0].reached > 40
+
+
+@needs_per_call
+@pytest.mark.parametrize(
+    ("stops", "verdict"),
+    [
+        (lambda args: args.get("by") == "card", "failed"),
+        (lambda args: args.get("by", "card") == "card", "passed"),
+        (lambda args: args.get("by") == "bank", "passed"),
+        (lambda args: "by" in args, "passed"),
+    ],
+)
+def test_a_declared_condition_that_overlooks_a_default_exempts_nothing(stops, verdict):
+    @tool
+    def repay(cents: int, by: Literal["card", "bank"] = "card") -> str:
+        """Give money back."""
+        return "Done."
+
+    gate = {"allowed_decisions": ["approve", "reject"], "when": lambda request: stops(request.tool_call["args"])}
+    report, _ = unaided(stock(provider, [repay], gates={"repay": gate}))
+    is_explained = any("leaves out by" in note for note in report.results[0].notes)
+    assert (report.verdict, is_explained) == (verdict, verdict == "failed")
 
 
 @pytest.mark.parametrize(
