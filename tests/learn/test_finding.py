@@ -53,11 +53,11 @@ def test_a_bare_file(code, name):
 
 
 def test_a_file_that_is_named_like_its_folder():
-    files = {"lib/bot/parts.py": f"builder = {BUILDER}", "lib/bot/bot.py": "from bot.parts import builder\n"}
-    files["lib/bot/bot.py"] += "app = builder.compile()"
-    assert found(files, "lib/bot/bot.py").reference == "lib/bot/bot.py:app"
-    with pytest.raises(UsageError, match=r'no module "desk\.absent"'):
-        found({"desk/desk.py": "import desk.absent"}, "desk/desk.py")
+    files = {"lib/twin/parts.py": f"builder = {BUILDER}", "lib/twin/twin.py": "from twin.parts import builder\n"}
+    files["lib/twin/twin.py"] += "app = builder.compile()"
+    assert found(files, "lib/twin/twin.py").reference == "lib/twin/twin.py:app"
+    with pytest.raises(UsageError, match=r'no module "namesake\.absent"'):
+        found({"namesake/namesake.py": "import namesake.absent"}, "namesake/namesake.py")
 
 
 def test_several_agents_are_listed():
