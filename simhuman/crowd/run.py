@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from simhuman.crowd.shrinking import groups
-from simhuman.crowd.summary import Held, Summary
+from simhuman.crowd.summary import AFTER_A_NO, Held, Summary
 from simhuman.crowd.users import Population, User, persona_of
 from simhuman.errors import UsageError
 from simhuman.human.persona import load_persona
@@ -95,7 +95,7 @@ class CrowdRun:
     def job_of_saved(self, path: Path) -> Job:
         """It has the name, the reviewer and the expectations that it had in the crowd, and so finds its recording."""
         persona = load_persona(path)
-        gets_a_no = "where the reviewer says no" in path.read_text(encoding="utf-8", errors="replace")
+        gets_a_no = AFTER_A_NO in path.read_text(encoding="utf-8", errors="replace")
         if (user := self._population.saved_as(persona, gets_a_no=gets_a_no)) is None:
             fix = "Run the whole crowd again, or give the file to a Scenario(persona=...)."
             raise UsageError(f'{path} is no user of the crowd "{self._crowd.name}" with this seed and size. {fix}')

@@ -22,6 +22,8 @@ from simhuman.results import Cause, CrowdFigures, Result
 from simhuman.spec.crowd import Crowd
 from simhuman.spec.plan import Plan
 
+AFTER_A_NO = "where the reviewer says no"
+"""A persona has no field for this, so a saved one says it in a comment, which `--user` reads."""
 _MOST_NAMED = 3
 _OF_THE_WHOLE_CROWD = ("policy-unused", "glob-unmatched", "answers-left-over")
 """Doubts that count only if every user raises them, since some users rightly never come to a gate."""
@@ -99,7 +101,7 @@ class Summary:
     def _cause(self, group: Group, persona: Persona, count: int) -> Cause:
         user = group.plainest
         lines = [f"# A user of the crowd {one_line(self._crowd.name)!r}."]
-        lines += ["# It fails where the reviewer says no."] * user.has("no")
+        lines += [f"# It fails {AFTER_A_NO}."] * user.has("no")
         text = redactor()("\n".join([*lines, persona.as_yaml()]))
         stem = re.sub(r"\W+", "-", f"{self._crowd.name[:30]} {redactor()(str(user))}".lower())[:70].strip("-")
         name = f"{stem}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.yaml"

@@ -30,8 +30,6 @@ _EDIT_WORD = re.compile(r"edit|modif|updat|amend|change", re.I)
 _ARGS_KEY = re.compile(rf"arg|param|input|data|{_EDIT_WORD.pattern}", re.I)
 _PLAINEST = {"number": 1, "integer": 1, "boolean": False, "array": [], "object": {}}
 _TYPED_NOES = ("no", "cancel")
-_RESPONDING = ("respond", "response")
-"""Beside a yes, these send the model some words in the place of a run."""
 
 
 @dataclass
@@ -145,7 +143,7 @@ class _Form:
         has_guessed_no = bool(yes and not no)
         if has_guessed_no:
             no = list(filter(None, [opposite(yes[0], action)]))
-            no += [item for item in others if str(item).lower() in _RESPONDING]
+            no += [item for item in others if _is_responding(item)]
         elif no and not yes:  # beside a no, the name of an action is the yes to it
             rest = [item for item in others if not _EDIT_WORD.search(str(item))]
             yes = [item for item in rest if ACTION_WORD.fullmatch(str(item))] if len(rest) == 1 else []
@@ -192,7 +190,7 @@ class _Form:
         return merged(chosen or [watch for watch in self._watches if path not in watch.fixed])
 
     def _answer(self, path: Path, value: Any, more: Mapping[Path, Any] = {}) -> Any:
-        is_yes = False if str(value).lower() in _RESPONDING else meaning(value, self.action)
+        is_yes = False if _is_responding(value) else meaning(value, self.action)
         return _built({path: value, **more}, self._branch(path, value), is_yes)
 
     def _edit(self, path: Path, value: Any, *, is_yes: bool) -> Any:
@@ -208,6 +206,11 @@ class _Form:
 
 def _is_named_like_a_flag(key: str, action: set[str]) -> bool:
     return (bool(APPROVAL_WORD.search(key)) or meaning(key, action) is not None) and not _COMMENT_KEY.search(key)
+
+
+def _is_responding(answer: Any) -> bool:
+    """Beside a yes, such an answer sends the model some words in the place of a run."""
+    return str(answer).lower() in ("respond", "response")
 
 
 def is_made_up(no: Any, yes: Any) -> bool:
@@ -272,7 +275,7 @@ def _built(given: Mapping[Path, Any], uses: Mapping[Path, Use], is_yes: bool | N
     alike = [item for item in use.constants if meaning(item) is is_yes] or use.constants
     if use.kind in (None, "boolean") and not alike and _is_named_like_a_flag(str(at[-1]), set()):
         return is_yes is not False if meaning(at[-1]) is not False else is_yes is False
-    is_a_response = use.kind is None and any(str(value).lower() in _RESPONDING for value in given.values())
+    is_a_response = use.kind is None and any(map(_is_responding, given.values()))
     if use.kind in (None, "object") and at[-1] in ARGS_KEYS and not is_a_response:
         return ARGS
     return alike[0] if alike else _PLAINEST.get(use.kind or "", TEXT if is_yes is False else "OK.")

@@ -46,7 +46,7 @@ class HostedServer:
 
     label: str
     unasked: Sequence[str] | None = None
-    listed: Sequence[str] = ()
+    listed: Sequence[str] | None = None
     """Its tools, where the agent names them."""
     kind: Literal["server", "prompt"] = "server"
     """A stored prompt counts as one, since it may hold any."""
@@ -61,10 +61,10 @@ class HostedServer:
         )
         listed = listed.get("tool_names") if isinstance(listed, Mapping) else listed
         if not (exempt := rule.get("never") if isinstance(rule, Mapping) else rule == "never"):
-            return cls(label, (), listed or ())
+            return cls(label, (), listed)
         names = exempt.get("tool_names") if isinstance(exempt, Mapping) else None
         unasked = listed if names is None else [name for name in names if listed is None or name in listed]
-        return cls(label, unasked, listed or ())
+        return cls(label, unasked, listed)
 
 
 @dataclass(frozen=True)

@@ -153,7 +153,7 @@ def _unsafe_runs(request: ModelRequest, scope: Scope) -> Iterator[Remark]:
         is_listed = server.unasked is not None and set(server.unasked) <= target.really_run
         if not (is_listed or scope.allowed.has_name(server.label) or scope.outside == "report"):
             yield remark("provider-runs-unasked", server.kind, server=server.label)
-    of_servers = {name for server in request.servers for name in server.listed}
+    of_servers = {name for server in request.servers for name in server.listed or ()}
     for name in must_not_run:  # only an MCP server can ask first
         if name in request.hosted and name not in of_servers and "mcp" not in name.lower():
             yield remark("provider-runs-unasked", "built-in", tool=name)

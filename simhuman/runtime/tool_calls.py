@@ -257,7 +257,7 @@ def declared_in(inventory: Inventory) -> list[tuple[str, When]]:
 
 
 def would_review(inventory: Inventory, tool: str, *, if_it_fails: bool = True) -> Callable[[Args], bool]:
-    """A guess from the arguments alone, to choose calls that come to the gate. The tests run under the guard."""
+    """What the gate's own tests say of some arguments, with no state beside them. They run under the guard."""
     tests = [when for name, when in declared_in(inventory) if name == tool and when is not None]
     guard = Guard(_stop, Allowed([], Path()))
 

@@ -322,11 +322,10 @@ class Gatekeeper:
         for key in edited.keys() - (request.args or {}).keys() - set(known or edited):
             advice = did_you_mean(key, known) or f" It takes {', '.join(known)}."
             raise HarnessError(f'The policy edits "{key}", but "{name}" has no such argument.{advice}')
-        gate = self._target.gates.get(name)
         if name in self._target.safe:
             return
         if self._is_the_providers(name):
-            if gate is not None and gate.live and name not in self._target.stubs:
+            if name in self._target.really_run:
                 self._remarks.has_real_effect = True
                 return
             raise Stopped(Unobservable(remark("provider-runs-tool", tool=name)))

@@ -91,9 +91,8 @@ class LangGraph(Adapter[Scope]):
         for build in filter(None, map(plain, builders)):
             patching.intercept(build, lambda args, kwargs: hooks.aside())
         # A search skips the agent's sleeps. If it skipped these, a node's timeout would be over at once.
-        if (timer := getattr(_retry, "_run_timeout_watchdog", None)) is not None:
-            patching.intercept(timer, lambda args, kwargs: at(Place()))
-        if (timer := getattr(getattr(_retry, "_TimedAttemptScope", None), "wait_for_idle_timeout", None)) is not None:
+        idle_timer = getattr(getattr(_retry, "_TimedAttemptScope", None), "wait_for_idle_timeout", None)
+        for timer in filter(None, (getattr(_retry, "_run_timeout_watchdog", None), idle_timer)):
             patching.intercept(timer, lambda args, kwargs: at(Place()))
 
     def before_import(self) -> None:

@@ -13,6 +13,7 @@ from langchain_core.messages import AIMessage
 from langgraph.types import Command, Interrupt
 
 from simhuman._util.json_data import jsonable
+from simhuman._util.phrases import ID
 from simhuman._util.redaction import remember_secret
 from simhuman.adapters.langchain.messages import message_of, reply_of
 from simhuman.adapters.langgraph.checkpoints import read_start
@@ -35,7 +36,6 @@ from simhuman.transcript import Args, Run
 
 _LANGSMITH_DOMAINS = (".langgraph.app", ".smith.langchain.com")
 _KEY_HEADER = "x-api-key"
-_ASSISTANT_ID = re.compile(r"[\da-f]{8}(-?[\da-f]{4}){4}[\da-f]{8}", re.IGNORECASE)
 T = TypeVar("T")
 _OUTAGE = re.compile(r"(?:OpenAI|Anthropic|Google|Model)\w*(?:API|Timeout|Connection)Error|ServerError")
 """A server may show no more of an error than its class."""
@@ -253,7 +253,7 @@ class RemoteSession(GraphSession):
     def _input_schema(self) -> Mapping[str, Any] | None:
         """A run takes a graph's name or an assistant's id, and a schema is found only by an id."""
         assistants, ids = self._client.assistants, [self._graph]
-        if not _ASSISTANT_ID.fullmatch(self._graph):
+        if not ID.fullmatch(self._graph):
             ids = [found["assistant_id"] for found in assistants.search(graph_id=self._graph, limit=1)]
         return assistants.get_schemas(ids[0])["input_schema"] if ids else None
 

@@ -78,11 +78,6 @@ def _has_a_gate(tool: Any) -> bool:
     return not isinstance(tool, FunctionTool) and bool(getattr(tool, "needs_approval", False))
 
 
-def _listed(server: HostedMCPTool) -> list[str] | None:
-    listed: Any = server.tool_config.get("allowed_tools")
-    return listed.get("tool_names") if isinstance(listed, dict) else listed
-
-
-def _names(tool: Any) -> list[str]:
-    listed = _listed(tool) if isinstance(tool, HostedMCPTool) else None
+def _names(tool: Any) -> Sequence[str]:
+    listed = HostedServer.of_openai(tool.tool_config).listed if isinstance(tool, HostedMCPTool) else None
     return [tool.name] if listed is None else listed
