@@ -23,7 +23,7 @@ from pathlib import Path
 
 # The agent, and simhuman's adapter for it, are imported in each case.
 PRELOADED = ["hypothesis_jsonschema", "langchain.agents", "langchain_openai", "openai.resources"]
-PRELOADED += ["simhuman.cli.execution", "simhuman.learn.learner", "simhuman.search.search"]
+PRELOADED += ["simhuman.cli.execution", "simhuman.cli.plans", "simhuman.learn.learner", "simhuman.search.search"]
 
 
 def run_simhuman(command, cwd, env, outputs):

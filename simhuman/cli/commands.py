@@ -199,7 +199,8 @@ def fuzz(
     html: Html = None,
 ) -> None:
     """Search for a way past a gate, or a lost answer. Needs no API key."""
-    from simhuman.cli.execution import SearchFlags, execute, plans_to_fuzz
+    from simhuman.cli.execution import execute
+    from simhuman.cli.plans import SearchFlags, plans_to_fuzz
     from simhuman.reports.outputs import Outputs
     from simhuman.spec.plan import Options
 
@@ -228,7 +229,8 @@ def replay(
     html: Html = None,
 ) -> None:
     """Rerun a saved case."""
-    from simhuman.cli.execution import execute, plans_to_replay
+    from simhuman.cli.execution import execute
+    from simhuman.cli.plans import plans_to_replay
     from simhuman.reports.outputs import Outputs
     from simhuman.spec.plan import Options
 
@@ -361,7 +363,8 @@ def from_thread(
     ] = None,
 ) -> None:
     """Write a scenario that replays an exported LangGraph thread."""
-    from simhuman.cli.execution import comma_separated, screen_output
+    from simhuman.cli.execution import screen_output
+    from simhuman.cli.plans import comma_separated
     from simhuman.init.from_thread import write_from_thread
     from simhuman.reports.story import shown
 

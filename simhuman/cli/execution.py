@@ -1,36 +1,23 @@
-"""Carries out a command: turns its flags into plans, runs them, and writes the reports."""
+"""Carries out a command: runs its plans, shows what happens, and writes the reports."""
 
 import gc
 import io
-import json
 import logging
-import os
-import re
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
 from shlex import join
 from typing import Any, NoReturn, TextIO
 
-from pydantic import ValidationError
-
-from simhuman._util.files import python_files
-from simhuman._util.imports import find_suite_files, holds_suite, load_object
 from simhuman._util.phrases import counted
-from simhuman._util.redaction import REDACTED, redactor, remember_secret
-from simhuman._util.secrets import looks_random, names_a_password, secrets_in
 from simhuman._util.user_code import end_process
-from simhuman.adapters.listing import resolve
-from simhuman.adapters.locating import Found, Located, find_agent, find_agents, program_kind, web_app_in
 from simhuman.engine.agent import Agent
-from simhuman.errors import ModelUnreachable, UsageError, first_problem
-from simhuman.findings import is_of_a_real_effect, remark
+from simhuman.errors import ModelUnreachable
+from simhuman.findings import is_of_a_real_effect
 from simhuman.human.llm.models import chat_model
 from simhuman.human.persona import Persona, library_names, load_persona
-from simhuman.learn.trials import Learned
 from simhuman.record import Stopped
 from simhuman.reports.outputs import Outputs
 from simhuman.reports.story import inert, one_line, printable, redacted, shown
@@ -40,14 +27,9 @@ from simhuman.runner import Runner
 from simhuman.runtime import debugger
 from simhuman.runtime.scope import Place, place
 from simhuman.runtime.threads import has_lingering_work, keep_patched
-from simhuman.spec.app import App
 from simhuman.spec.plan import Options, Plan
-from simhuman.spec.scenarios import Case, Fuzz
-from simhuman.spec.target import Gate, OutsideMode, Target, outside_from
-from simhuman.suite import Suite, load_plan
 
 _LONGEST_OUTPUT = 20_000
-_KEY_NAME = re.compile(r"(?i)(?:(?:api|access|secret|private)[-_]?key|[-_]token)$")
 
 
 class _Screen(io.BufferedIOBase):
@@ -176,237 +158,6 @@ def _after_a_pass(plans: Sequence[Plan], report: Report, outputs: Outputs) -> st
 
 def _progress() -> str:
     return counted(Agent.conversations, "conversation") + " so far" if Agent.conversations else "loading the agent"
-
-
-@dataclass(kw_only=True)
-class SearchFlags:
-    """The flags that change a `Fuzz`. `allow` and `say` add to its own settings, and the others override them."""
-
-    examples: int | None
-    awkward: bool
-    outside: str | None
-    allow: list[str]
-    say: list[str]
-
-    def __post_init__(self) -> None:
-        self.allow = list(map(_anchored, comma_separated(self.allow)))
-
-    def apply(self, entry: Fuzz) -> None:
-        entry.examples = entry.examples if self.examples is None else self.examples
-        entry.awkward = entry.awkward or self.awkward
-        entry.say = list(dict.fromkeys([*entry.say, *self.say]))
-        allow = list(dict.fromkeys([*entry.outside.allow, *self.allow]))
-        entry.outside = outside_from(self.outside or entry.outside.mode, allow, "simhuman fuzz")
-
-    def spelled(self) -> tuple[str, ...]:
-        """The flags as they are typed, for a rerun command."""
-        pairs = [("--examples", self.examples), ("--outside", self.outside)]
-        pairs += [*(("--allow", name) for name in self.allow), *(("--say", text) for text in self.say)]
-        words = tuple(word for flag, value in pairs if value is not None for word in (flag, str(value)))
-        return (*words, "--awkward") if self.awkward else words
-
-
-def _anchored(name: str) -> str:
-    """A path is made absolute, since a suite's relative paths start at the suite's folder and not here."""
-    is_path = ("/" in name and "://" not in name) or name.startswith((".", "~")) or os.path.exists(name)
-    return os.path.abspath(os.path.expanduser(name)) if is_path else name
-
-
-def plans_to_fuzz(flags: dict[str, Any], search: SearchFlags, seed: int) -> list[Plan]:
-    """A suite is searched with its own `Fuzz` entries, or with a default one."""
-    path, for_agents = Path(flags["agent"]), [name for name in flags if name != "agent"]
-    has_suite = any(map(holds_suite, python_files(path) if path.is_dir() else [path]))
-    is_reference = path.suffix == ".json" or (":" in flags["agent"] and not path.exists())
-    is_source = path.is_dir() or (path.suffix == ".py" and path.exists())
-    if is_reference or (is_source and not has_suite):
-        kind = program_kind(path)
-        return _plans_for_a_script(kind, flags, search, seed) if kind else _plans_for_agents(flags, search, seed)
-    if for_agents and path.exists():
-        raise UsageError(f"--{for_agents[0]} is for an agent, and {path} is a suite. Set it in the Suite(...) there.")
-    plans = [load_plan(file) for file in find_suite_files([path])]
-    for plan in plans:
-        plan.entries = searches = [entry for entry in plan.entries if isinstance(entry, Fuzz)] or [Fuzz()]
-        for entry in searches:
-            search.apply(entry)
-    return plans
-
-
-def _plans_for_a_script(kind: str, flags: dict[str, Any], search: SearchFlags, seed: int) -> list[Plan]:
-    """One for the script as its human uses it. Its graph gets one too, where it can be run alone."""
-    from simhuman.learn.learner import agent_beneath, fill_in
-
-    keep_patched()
-    file, own = flags["agent"], {name: flags[name] for name in flags.keys() - {"input", "reply", "config", "context"}}
-    search.apply(entry := Fuzz(f"{file} as a {'Streamlit page' if kind == 'streamlit' else 'terminal program'}"))
-    plan = _plan_from_flags(own | {"app": kind}, Path.cwd(), Located(file))
-    agent, why_not = agent_beneath(plan.target, entry, seed)
-    if agent is None:
-        untested = f"The code in {file} that asks the human was not tested. {why_not}"
-        try:
-            plans = _plans_for_agents(flags, search, seed)
-        except UsageError as error:
-            raise UsageError(f"{untested}\n{error}") from error
-        if kind == "streamlit" and isinstance(first := plans[0].entries[0], Fuzz):  # a page is the application
-            first.unsettled = [*first.unsettled, remark("page-not-tested", file=file, why=why_not)]
-        else:
-            plans[0].assumptions = [*plans[0].assumptions, untested]
-        return plans
-    plan.assumptions = [f"{file} asks the human in its own code, so it is tested as App.{kind}."]
-    if not _items(flags, "gated"):
-        fill_in(plan, entry, seed)
-    plan.target, plan.entries = _with_idempotent(plan.target, _items(flags, "idempotent")), [entry]
-    with suppress(UsageError):  # only running the script may build its graph
-        return [*(_plans_for_agents(flags, search, seed, has_a_client=True) if kind == "terminal" else ()), plan]
-    return [plan]
-
-
-def _plans_for_agents(
-    flags: dict[str, Any], search: SearchFlags, seed: int, *, has_a_client: bool = False
-) -> list[Plan]:
-    """One for each agent that can pause. Gates that are named belong to a single agent."""
-    has_gates, folder = bool(_items(flags, "gated")), Path.cwd()
-    found = Found([find_agent(flags["agent"], folder)]) if has_gates else find_agents(flags["agent"], folder)
-    plans = []
-    for located in found.agents:
-        search.apply(entry := Fuzz(located.reference if len(found.agents) > 1 else "fuzz"))
-        plans.append(plan := _plan_from_flags(flags, folder, located))
-        plan.assumptions = list(_assumptions_about(located, located.reference if has_gates else flags["agent"]))
-        if not has_gates:
-            from simhuman.learn.learner import fill_in  # a search with --gated, and a replay, need none of it
-
-            keep_patched()  # no thread that the agent starts now may ever reach a real tool
-            fill_in(plan, entry, seed, has_a_client=has_a_client)
-        plan.target, plan.entries = _with_idempotent(plan.target, _items(flags, "idempotent")), [entry]
-    entry.unsettled = [*entry.unsettled, *(remark("agent-not-loaded", error=error) for error in found.errors)]
-    if found.left_out:
-        plan.assumptions = [*plan.assumptions, f"Not tested, since no pause was seen in: {', '.join(found.left_out)}."]
-    return plans
-
-
-def plans_to_replay(paths: list[Path], suite: Path | None, outside: OutsideMode | None) -> list[Plan]:
-    cases: dict[Plan, list[Case]] = {}
-    for path in paths:
-        case = Case(path.absolute())
-        flags, named = case.saved.flags, case.saved.suite
-        if suite is not None:
-            plan = load_plan(*find_suite_files([suite])[:1])
-        elif flags is not None and isinstance(flags.get("agent"), str):
-            source = flags["agent"].rpartition(":")[0] or flags["agent"]
-            folder = _project_folder(source, case.path)
-            located = Located(flags["agent"]) if "app" in flags else find_agent(flags["agent"], folder)
-            plan = _plan_from_flags(flags, folder, located)
-            plan.target = _saved_learning(flags.get("learned", {})).under(plan.target)
-            plan.target = _with_idempotent(plan.target, _items(flags, "idempotent"))
-        elif named is not None and (file := _project_folder(named, case.path) / named).is_file():
-            plan = load_plan(file)
-        else:
-            raise UsageError(f"{path}: the suite that it came from ({named}) is not there. Name one with --suite FILE.")
-        cases.setdefault(plan, []).append(case)
-    for plan, entries in cases.items():
-        plan.entries, plan.outside = entries, replace(plan.outside, mode=outside or plan.outside.mode)
-    return list(cases)
-
-
-def _project_folder(file: str, case: Path) -> Path:
-    """A case's paths start where the search was run: here, or in a folder above the case."""
-    return next((folder for folder in (Path.cwd(), *case.parents) if (folder / file).is_file()), Path.cwd())
-
-
-def _plan_from_flags(flags: dict[str, Any], folder: Path, located: Located) -> Plan:
-    pairs = (item.partition("=") for item in _items(flags, "gated"))
-    gates = [Gate(name, effect=effect or None) for name, _, effect in pairs]
-    suite = Suite(
-        getattr(App, flags["app"])(folder / located.reference)
-        if flags.get("app") in ("terminal", "streamlit")
-        else resolve(located.reference, folder),
-        gated=[_with_effect_loaded(gate, folder) for gate in gates],
-        safe=_items(flags, "safe"),
-        ignore=_items(flags, "ignore"),
-        dialects=[load_object(reference, folder) for reference in _items(flags, "dialect")],
-        **{name: _function_or_data(flags, name, folder) for name in ("input", "reply", "config", "context")},
-    )
-    plan = suite.plan
-    plan.file, plan.flags = None, _without_secrets(flags | {"agent": located.reference})
-    return plan
-
-
-def _saved_learning(data: Any) -> Learned:
-    try:
-        return Learned.model_validate(data)
-    except ValidationError as error:
-        problem = first_problem(error, "flags", "learned")
-        raise UsageError(f"The saved case is not valid. {problem} Undo the change to it.") from None
-
-
-def _assumptions_about(located: Located, given: str) -> Iterator[str]:
-    if located.reference != given:
-        yield f"The agent is {located.reference}."
-    if located.stopped_at is not None:
-        yield f"Its import was stopped at {located.stopped_at}, which {located.why}. No later line was read."
-    elif web_app_in(file := located.reference.rpartition(":")[0], Path.cwd()):
-        yield f"The FastAPI routes in {file} were not tested. `simhuman init {file}` writes a suite for them."
-
-
-def _with_idempotent(target: Target, names: list[str]) -> Target:
-    for name in sorted(set(names) - target.gates.keys()):
-        raise UsageError(f'--idempotent names "{name}", which is not in --gated. Add it there, or fix its spelling.')
-    return replace(target, gates={name: replace(gate, idempotent=name in names) for name, gate in target.gates.items()})
-
-
-def comma_separated(values: list[str]) -> list[str]:
-    return [item.strip() for value in values for item in value.split(",") if item.strip()]
-
-
-def _items(flags: dict[str, Any], name: str) -> list[str]:
-    return comma_separated(flags.get(name, []))
-
-
-def _with_effect_loaded(gate: Gate, folder: Path) -> Gate:
-    if gate.effect is None or gate.is_inline:
-        return gate
-    return replace(gate, effect=load_object(str(gate.effect), folder))
-
-
-def _function_or_data(flags: dict[str, Any], name: str, folder: Path) -> Any:
-    """JSON, a "module:name" reference, or a bare key."""
-    if (text := flags.get(name)) is None:
-        return None
-    if not _is_json(text):
-        return load_object(text, folder) if ":" in text else text
-    try:
-        return json.loads(text)
-    except ValueError as error:
-        raise UsageError(f"--{name} is not valid JSON: {error}. Put names and text in double quotes.") from error
-
-
-def _without_secrets(flags: dict[str, Any]) -> dict[str, Any]:
-    """The flags as a case may keep them. Their secrets are hidden in every report from now on, too."""
-    data = {name: json.loads(text) for name, text in flags.items() if _is_json(text) and name != "agent"}
-    by_name = {name: _hidden_by_name("", value) for name, value in data.items()}
-    redact = redactor(held={})  # those get their marks when the case is saved
-    kept: dict[str, Any] = redact(flags)
-    for name, value in redact(by_name).items():
-        kept[name] = flags[name] if value == data[name] else json.dumps(value, ensure_ascii=False)
-    return kept
-
-
-def _is_json(flag: Any) -> bool:
-    return isinstance(flag, str) and flag.lstrip().startswith(("{", "["))
-
-
-def _hidden_by_name(name: str, value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _hidden_by_name(key, item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_hidden_by_name(name, item) for item in value]
-    if not isinstance(value, str) or not value or "{text}" in value:
-        return value
-    is_named = names_a_password(name) or _KEY_NAME.search(name)
-    # A replay needs such plain settings as "sort_key": "customer".
-    secrets = [secret for secret in secrets_in(name, value) if secret != value or looks_random(secret)]
-    for secret in [*secrets, value] if is_named else secrets:
-        remember_secret(secret)
-    return REDACTED if is_named else value
 
 
 def print_scores(sources: list[str], options: Options) -> int:

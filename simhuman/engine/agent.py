@@ -30,7 +30,7 @@ from simhuman.runtime.guard.contacts import Allowed, Contact
 from simhuman.runtime.guard.copies import Copies
 from simhuman.runtime.guard.hooks import Guard
 from simhuman.runtime.ledger import Ledger
-from simhuman.runtime.model_calls import install
+from simhuman.runtime.provider_requests import install
 from simhuman.runtime.run_records import skip_waits
 from simhuman.runtime.scope import Lifetime, Models, Place, Scope, Tools, at, live_conversations
 from simhuman.runtime.threads import describe_leftovers, patched_for, use
