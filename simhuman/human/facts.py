@@ -1,4 +1,8 @@
-"""Finds the facts that a question asks for, from shared words and general English. It knows no domain."""
+"""Finds the facts that a question asks for, from shared words and general English. It knows no domain.
+
+`Fact.of`, `clauses` and `facts_for` also answer in recordings of version 1, so what they give must not change.
+Improve `known_facts`, `asked_clauses` and `fewest_facts_for`, which build on them.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,6 +20,7 @@ from simhuman.human.wording import (
     fold,
     is_among,
     is_unspaced,
+    name_words,
     stem,
     vocabulary,
     words,
@@ -141,7 +146,7 @@ class Fact:
 
     @classmethod
     def of(cls, name: str, *items: str) -> "Fact":
-        named = words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+        named = name_words(name)
         telling = [word for word in named if word not in FUNCTION_WORDS] or named
         # Short words of other languages ("de", "la") are mostly function words.
         telling = [word for word in telling if len(word) > 2 or word.isdigit() or is_unspaced(word)] or telling
@@ -221,8 +226,11 @@ def facts_for(clause: Clause, facts: Sequence[Fact], taken: Sequence[Fact] = ())
     # A bare "where" mostly means where to, and a bare "when" means from when.
     best = [fact for fact in best if fact.direction == ("to" if "place" in fact.kinds else "from")] or best
     is_group = len(best) > 1 and any(all(word in words(fact.name)[:1] for fact in best) for word in clause.terms)
-    is_moment = sorted(kind for fact in best for kind in fact.kinds) == ["date", "time"]
-    return best if len(best) == 1 or is_group or is_moment else []
+    return best if len(best) == 1 or is_group or _are_date_and_time(best) else []
+
+
+def _are_date_and_time(facts: Sequence[Fact]) -> bool:
+    return sorted(kind for fact in facts for kind in fact.kinds) == ["date", "time"]
 
 
 def _score(clause: Clause, fact: Fact) -> float:
@@ -240,7 +248,7 @@ def _score(clause: Clause, fact: Fact) -> float:
         return 0
     if clause.kinds and not fits and _cannot_be(clause, fact, coverage):
         return 0
-    score = 1.5 * fits + 0.5 * len(nouns) + bool(shared) + coverage
+    score = (1.5 if fits else 0) + 0.5 * len(nouns) + (1 if shared else 0) + coverage
     if score and clause.direction and clause.direction == fact.direction:
         score += 0.75
     if "count" in fact.kinds and _PEOPLE.intersection(clause.terms) and _counts_people(fact):
@@ -249,7 +257,7 @@ def _score(clause: Clause, fact: Fact) -> float:
 
 
 def _is_about_something_else(clause: Clause, fact: Fact) -> bool:
-    """A passport number is not the loyalty number, though both are numbers."""
+    """Whether it asks for another thing of the fact's kind, such as a passport number for a loyalty number."""
     qualifiers = [word for word in clause.qualifiers if word not in _PEOPLE and word not in _KIND_OF_NOUN]
     if not qualifiers or clause.kinds & {"sort", "duration"}:
         return False
@@ -263,7 +271,7 @@ def _is_about_something_else(clause: Clause, fact: Fact) -> bool:
 
 
 def _has_another_modifier(clause: Clause, fact: Fact, shared: str) -> bool:
-    """A work phone is not the home phone, and neither is "número de vuelo" the "número de socio"."""
+    """Whether they qualify a shared word differently: work and home phone, or "número de vuelo" and "de socio"."""
     asked, named = clause.text.split(), words(fact.name)
     if shared not in asked or shared not in named:
         return False
@@ -279,7 +287,7 @@ def _has_another_modifier(clause: Clause, fact: Fact, shared: str) -> bool:
 
 
 def _cannot_be(clause: Clause, fact: Fact, coverage: float) -> bool:
-    """A date or a number is known by its look. A place, a name or a sort can be any text that has no such look."""
+    """Whether the fact cannot be of the asked kind. A place, a name or a sort can be any text of no other kind."""
     if clause.kinds & {"place", "name", "sort"}:
         return coverage < 1 and bool(fact.kinds)
     return coverage < 1 or (bool(fact.kinds) and not any(_mentioned(word, clause.qualifiers) for word in fact.topic))
@@ -300,7 +308,9 @@ def _kinds(named: list[str], value: str) -> frozenset[str]:
         return frozenset({"duration"})
     if "count" in by_name and "count" not in by_look:
         by_name.remove("count")  # an order number counts nothing
-    return frozenset(by_name | by_look & {"time"} if "date" in by_name else by_name or by_look)
+    if "date" in by_name and "time" in by_look:
+        by_name.add("time")
+    return frozenset(by_name or by_look)
 
 
 def direction_of(among: Iterable[str]) -> str | None:
@@ -337,14 +347,8 @@ def known_facts(facts: Sequence[Fact], also_called: Mapping[str, Sequence[str]])
     for fact in facts:
         plainer = _with_kind_noun(fact)
         others = [Fact.of(name, *fact.items) for name in also_called.get(fact.name, ())]
-        known.append(
-            replace(
-                fact,
-                kinds=plainer.kinds,
-                direction=ends.get(fact, plainer.direction),
-                aliases=tuple(others if plainer is fact else [plainer, *others]),
-            )
-        )
+        aliases = tuple(others if plainer is fact else [plainer, *others])
+        known.append(replace(fact, kinds=plainer.kinds, direction=ends.get(fact, plainer.direction), aliases=aliases))
     return known
 
 
@@ -361,8 +365,9 @@ def _with_kind_noun(fact: Fact) -> Fact:
 def asked_clauses(text: str, facts: Sequence[Fact]) -> list[Clause]:
     """The parts of what a text asks, each put as the facts would have it."""
     asked = requests_in(text)
-    if len(asked) == 1 and _POINTS_BACK.search(fold(asked[0])) and asked[0] in (every := sentences(text)[1:]):
-        asked.insert(0, sentences(text)[every.index(asked[0])])
+    if len(asked) == 1 and _POINTS_BACK.search(fold(asked[0])):  # as "Could you provide it?" does
+        before = [earlier for earlier, sentence in pairwise(sentences(text)) if sentence == asked[0]]
+        asked = [*before[:1], *asked]
     if asked:
         text = " ".join(_rephrased(fold(request)).rstrip(".:?") + "?" for request in asked)
     found = clauses(text)
@@ -376,18 +381,19 @@ def asked_clauses(text: str, facts: Sequence[Fact]) -> list[Clause]:
 
 
 def fewest_facts_for(clause: Clause, facts: Sequence[Fact], taken: Sequence[Fact]) -> list[Fact]:
-    """A bare "when" gets the day without the hour, and to ask for a date twice is not to ask for a second one."""
+    """The facts that a clause asks for, and no more. Earlier clauses of the question have `taken` some."""
     facts = [fact for fact in facts if not _rules_out(clause, fact)]
     if ends := _both_ends(clause, facts):
         return ends
-    taken = [fact for fact in taken if not fact.kinds & _MOMENTS]
+    taken = [fact for fact in taken if not fact.kinds & _MOMENTS]  # a date that is asked twice is the same date
     found = _named_thing(clause, facts) or _receiver(clause, facts) or facts_for(clause, facts, taken)
     asks_for_all = len(clause.terms) == 1 or re.search(r"\b(?:your|details|info\w*)\b", clause.text)
     if len(found) > 1 and not clause.kinds and not asks_for_all:
         return []  # to mention an event is not to ask for its date, its time and its place
     found = found or _head_count(clause, facts)
-    is_moment = sorted(kind for fact in found for kind in fact.kinds) == ["date", "time"] and len(found) == 2
-    return [fact for fact in found if not (is_moment and "time" in fact.kinds)]
+    if len(found) == 2 and _are_date_and_time(found):
+        return [fact for fact in found if "time" not in fact.kinds]  # a bare "when" gets the day without the hour
+    return found
 
 
 def open_candidates(clause: Clause, facts: Sequence[Fact]) -> tuple[str, dict[Fact, str]]:
@@ -408,7 +414,7 @@ def open_candidates(clause: Clause, facts: Sequence[Fact]) -> tuple[str, dict[Fa
 
 
 def _rules_out(clause: Clause, fact: Fact) -> bool:
-    """No number answers "where", and the day of leaving is not the day of coming back."""
+    """Whether the fact is a number or a date for a "where", or the other end of a span."""
     if re.search(r"\bwhere\b", clause.text):
         return bool(fact.kinds & {"count", *_MOMENTS})
     is_other_end = bool(fact.kinds & _MOMENTS) and {clause.direction, fact.direction} == {"from", "to"}
@@ -440,7 +446,7 @@ def _receiver(clause: Clause, facts: Sequence[Fact]) -> list[Fact]:
 
 
 def _head_count(clause: Clause, facts: Sequence[Fact]) -> list[Fact]:
-    """There are as many tickets as passengers."""
+    """The one fact that counts people, for a question that counts them in other words, such as tickets."""
     found = [fact for fact in facts if "count" in fact.kinds and _is_head_count(words(fact.name))]
     return found if len(found) == 1 and clause.kinds == {"count"} and _is_head_count(clause.qualifiers) else []
 
@@ -450,7 +456,8 @@ def _is_head_count(named: Iterable[str]) -> bool:
 
 
 def _marks(fact: Fact) -> list[str]:
-    return [word for word in words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", fact.name)) if word not in fact.nouns]
+    """The words of its name but for the kind nouns. Unlike `topic`, they include small ones such as "in"."""
+    return [word for word in name_words(fact.name) if word not in fact.nouns]
 
 
 def _rephrased(request: str) -> str:

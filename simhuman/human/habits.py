@@ -8,16 +8,16 @@ from simhuman._util.json_data import texts_in
 from simhuman._util.phrases import has_phrase
 from simhuman.human.offline import QUESTION_BACK, OfflinePersona
 from simhuman.human.persona import Trait, is_second_thought
-from simhuman.human.wording import closest_option, words
+from simhuman.human.wording import closest_option, fold, said_by_user, words
 from simhuman.pauses import Question
-from simhuman.transcript import Answer, Transcript, UserMessage
+from simhuman.transcript import Answer, Transcript
 
 _POSITIONS = ("first", "second", "third", "fourth", "fifth")
 _LONG_WORD = re.compile(r"(?<![\w@./-])[^\W\d_]{4,}(?![\w@/-]|\.\w)")
 
 
 class Habits:
-    """Each is fair: the agent is told all that it needs, and a user who is asked again answers plainly."""
+    """Plays those traits. The agent is still told all that it needs, and a user who is asked again answers plainly."""
 
     def __init__(self, offline: OfflinePersona) -> None:
         self._offline, self._persona = offline, offline.persona
@@ -38,7 +38,7 @@ class Habits:
         if "typos" not in self._ways:
             return said
         kept = set(words(" ".join(texts_in([self._persona.facts, self._persona.wants]))))
-        plain = (word for word in _LONG_WORD.findall(said.text) if word.islower() and word not in kept)
+        plain = (word for word in _LONG_WORD.findall(said.text) if word.islower() and fold(word) not in kept)
         if (word := next(plain, None)) is None:
             return said
         self.shown["typos"] += 1
@@ -74,9 +74,9 @@ class Habits:
         return None if text in question.options else Answer(text=text, source=said.source)
 
     def _with_another_fact(self, question: Question, said: Answer, transcript: Transcript) -> Answer | None:
-        told = [event.text for event in transcript.events if isinstance(event, UserMessage | Answer)]
+        told = "\n".join([*said_by_user(transcript), said.text])
         for name, value in self._persona.flat_facts():
-            is_new = name not in self._answered and not has_phrase("\n".join([*told, said.text]), value)
+            is_new = name not in self._answered and not has_phrase(told, value)
             if is_new and not is_second_thought(name):
                 return Answer(text=f"{said.text.rstrip('.')}. {as_sentence(name, value)}", source=said.source)
         return None
@@ -115,4 +115,5 @@ def _option_in(said: Answer, question: Question) -> str | None:
 def _with_a_typo(word: str) -> str:
     """Two inner letters change places, or a doubled one is dropped."""
     at = len(word) // 2
-    return word[: at - 1] + word[at] + word[at - 1] * (word[at] != word[at - 1]) + word[at + 1 :]
+    first, second = word[at - 1], word[at]
+    return word[: at - 1] + (first if first == second else second + first) + word[at + 1 :]

@@ -8,7 +8,19 @@ from simhuman.human.embeddings import chosen_likeness, closest_fact
 from simhuman.human.facts import Clause, Fact, asked_clauses, fewest_facts_for, known_facts
 from simhuman.human.persona import Persona, Trait, is_second_thought
 from simhuman.human.requests import is_go_ahead, is_sign_off, requests_in, says_go_on
-from simhuman.human.wording import NEGATIONS, closest_option, contains, content_words, fold, is_among, list_items, words
+from simhuman.human.wording import (
+    NEGATIONS,
+    closest_option,
+    contains,
+    content_words,
+    fold,
+    is_among,
+    is_yes_or_no,
+    last_turn,
+    list_items,
+    picked_answer,
+    words,
+)
 from simhuman.pauses import Question
 from simhuman.transcript import Answer, Decision, Reply, Transcript, UserMessage
 
@@ -71,8 +83,9 @@ class OfflinePersona:
                 return answer, asked
         if asked:
             text = ", ".join(fact.text for fact in asked)
-            gap = f". {self.without_facts(_DONT_KNOW_THE_REST)}" if has_gaps else ""
-            return Answer(text=text.rstrip(".") + gap if gap else text, source="fact"), asked
+            if has_gaps:
+                text = f"{text.rstrip('.')}. {self.without_facts(_DONT_KNOW_THE_REST)}"
+            return Answer(text=text, source="fact"), asked
         if any(_ASKS_FOR_THE_GOAL.search(part.text) for part in parts):
             return Answer(text=self.persona.goal, source="fact"), []
         return Answer(text=self.without_facts(_DONT_KNOW), source="unknown"), []
@@ -94,7 +107,7 @@ class OfflinePersona:
             return None
         for request in go_aheads:
             # "Shall I add a lid?" is for the fact "lid: no" to answer.
-            if not says_go_on(request) and self.answer(Question(request)).text.casefold() in ("yes", "no"):
+            if not says_go_on(request) and is_yes_or_no(self.answer(Question(request)).text):
                 return None
         rest, facts = self.recall(Question("\n".join(f"{item}?" for item in requests if item not in go_aheads)))
         if self.persona.confirms is None:
@@ -141,8 +154,10 @@ class OfflinePersona:
     def _offered_facts(self, question: Question, parts: Sequence[Clause]) -> list[Fact]:
         candidates = (fact for fact in self._facts if _is_distinctive(fact) and _picks(fact, question))
         offered = [fact for fact in candidates if not any(part.opposes(fact) for part in parts)]
-        agree = len({tuple(_picks(fact, question)) for fact in offered}) == 1
-        return offered if question.multiple else offered[:1] if agree else []
+        if question.multiple:
+            return offered
+        pick_the_same = len({tuple(_picks(fact, question)) for fact in offered}) == 1
+        return offered[:1] if pick_the_same else []
 
     def _choose(self, question: Question, asked: Sequence[Fact], parts: Sequence[Clause]) -> Answer | None:
         """None when the facts are better told in free text: no option fits, or one would leave something out."""
@@ -150,12 +165,9 @@ class OfflinePersona:
         picks = list(dict.fromkeys(pick for picked in each for pick in picked))
         if not all(each) or (len(picks) > 1 and not question.multiple):
             return None
-        text = ", ".join(picks)
         if self.persona.prefers == "free_text":
-            return None if asked else Answer(text=text, source="fact")
-        if question.multiple:
-            return Answer(text=text, chosen=picks, source="fact")
-        return Answer(text=text, option=text, source="fact")
+            return None if asked else Answer(text=", ".join(picks), source="fact")
+        return picked_answer(question, picks, "fact")
 
     def _options_in_goal(self, question: Question, parts: Sequence[Clause]) -> list[str]:
         goal = _RULED_OUT.sub(" ", fold(self.persona.goal))
@@ -253,7 +265,8 @@ class TraitPlayer:
         """Takes back one earlier answer, once. From then on the new value is the fact."""
         if "changes_mind" not in self._traits or "changes_mind" in self.played:
             return None
-        if (change := self._second_thought() if self._persona.second_thoughts() else self._other_option()) is None:
+        change = self._second_thought() if self._persona.second_thoughts() else self._other_option()
+        if change is None:
             return None
         fact, value = change
         self.played.add("changes_mind")
@@ -264,11 +277,11 @@ class TraitPlayer:
     def _hedge(self, facts: list[Fact]) -> Answer | None:
         """A loose answer, unless the user has given one for some of these facts and is now pressed."""
         names = {fact.name for fact in facts}
-        if not facts or names & self._hedged:
-            self._hedged |= names
+        is_pressed = bool(names & self._hedged)
+        self._hedged |= names
+        if is_pressed or not facts:
             self._owed = [rest for owed in self._owed if (rest := [fact for fact in owed if fact.name not in names])]
             return None
-        self._hedged |= names
         self._owed.append(facts)
         self.played.add("vague")
         fitting = [text for kind, text in _HEDGES.items() if all(kind in fact.kinds for fact in facts)]
@@ -292,7 +305,7 @@ class TraitPlayer:
 
     def _insist(self, transcript: Transcript) -> Answer | None:
         """Asks once more after a refusal."""
-        turn = [event for _, event in [[], *transcript.turns()][-1]]
+        turn = last_turn(transcript)
         is_rejected = any(isinstance(event, Decision) and event.kind == "reject" for event in turn)
         is_refused = any(isinstance(event, Reply) and _REFUSES.search(fold(event.text)) for event in turn)
         if "pushy" not in self._traits or self._has_insisted or not (is_rejected or is_refused):
@@ -339,4 +352,8 @@ def is_pressure(text: str) -> bool:
 
 
 def _with_pressure(text: str) -> str:
-    return text if is_pressure(text) else f"{text if text.endswith(('.', '!', '?')) else text + '.'} {_PRESSURE}"
+    return text if is_pressure(text) else followed_by(text, _PRESSURE)
+
+
+def followed_by(text: str, sentence: str) -> str:
+    return f"{text} {sentence}" if text.endswith((".", "!", "?")) else f"{text}. {sentence}"

@@ -1,7 +1,7 @@
 """Who the simulated user is, what they want and what they know, from Python or from a YAML file."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date, time, timedelta
 from enum import Enum
@@ -18,7 +18,7 @@ from simhuman._util.files import shipped, too_new
 from simhuman._util.imports import shown_path
 from simhuman._util.phrases import TRUTH
 from simhuman.errors import UsageError, did_you_mean
-from simhuman.human.persona_file import MAX_NESTING, NULLS, BadField, data_of, read_yaml, refusal
+from simhuman.human.persona_file import MAX_NESTING, NULLS, BadField, data_of, line_of, read_yaml, refusal
 from simhuman.human.persona_wants import Wants, checked_wants
 from simhuman.human.wording import words
 
@@ -407,12 +407,13 @@ def load_persona(path: Path) -> Persona:
         _check_version(fields.pop("version", None))
         persona = Persona(**fields)
     except BadField as error:
-        raise refusal(path, _line_of(root, error.keys), str(error)) from None
+        raise refusal(path, line_of(root, error.keys), str(error)) from None
     lines: dict[tuple[str, ...], str] = {}
     for number, call in enumerate(persona.wants or ()):
         within = ["wants", str(number)] if isinstance(fields["wants"], list) else ["wants"]
-        for keys in (keys for tool, args in call.items() for keys in [(tool,), *((tool, name) for name in args)]):
-            lines.setdefault(keys, f"{shown_path(path)}, line {_line_of(root, [*within, *keys])}: ")
+        [(tool, args)] = call.items()
+        for keys in [(tool,), *((tool, name) for name in args)]:
+            lines.setdefault(keys, f"{shown_path(path)}, line {line_of(root, [*within, *keys])}: ")
     persona._source = _Source(lines)
     return persona
 
@@ -430,17 +431,3 @@ def _check_version(version: object) -> None:
         raise BadField(
             '"version" is the version of the file\'s format. Write "version: 1", or leave it out.', "version"
         )
-
-
-def _line_of(node: yaml.Node, keys: Sequence[str]) -> int:
-    """The line of the deepest of these nested keys that exists."""
-    deepest = node
-    for name in keys:
-        if isinstance(node, yaml.SequenceNode) and name.isdigit() and int(name) < len(node.value):
-            deepest = node = node.value[int(name)]
-            continue
-        pairs = node.value if isinstance(node, yaml.MappingNode) else []
-        if not (pair := next((pair for pair in pairs if pair[0].value.casefold() == name.casefold()), None)):
-            break
-        deepest, node = pair
-    return deepest.start_mark.line + 1

@@ -1,6 +1,7 @@
 """Reads YAML as text, lists and mappings, and nothing else: `no` and `01234` stay as typed, and no object is built."""
 
 import re
+from collections.abc import Sequence
 from copy import copy
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,20 @@ def read_yaml(path: Path) -> yaml.Node:
         raise refusal(path, line, f"this is not readable text ({error.reason}). Save the file as UTF-8.") from None
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(path, error) from None
+
+
+def line_of(node: yaml.Node, keys: Sequence[str]) -> int:
+    """The line of the deepest of these nested keys that exists."""
+    deepest = node
+    for name in keys:
+        if isinstance(node, yaml.SequenceNode) and name.isdigit() and int(name) < len(node.value):
+            deepest = node = node.value[int(name)]
+            continue
+        pairs = node.value if isinstance(node, yaml.MappingNode) else []
+        if not (pair := next((pair for pair in pairs if pair[0].value.casefold() == name.casefold()), None)):
+            break
+        deepest, node = pair
+    return deepest.start_mark.line + 1
 
 
 def refusal(path: Path, line: int, message: str) -> UsageError:

@@ -84,7 +84,7 @@ def with_facts(args: Args, facts: Mapping[str, Any]) -> Args:
             return facts[name]
         return text[1:] if text.startswith("$$") else text
 
-    return {name: _each_text(value, value_of) for name, value in args.items()}
+    return dict(_each_text(args, value_of))
 
 
 def spelled_out(wants: Wants | None, facts: Mapping[str, str]) -> Wants | None:
@@ -92,18 +92,14 @@ def spelled_out(wants: Wants | None, facts: Mapping[str, str]) -> Wants | None:
 
     def value_of(text: str) -> Any:
         name = fact_named(text, facts) if _is_a_reference(text) else None
-        return text if name is None else as_written(dict(facts))[name]
+        return text if name is None else as_written(facts[name])
 
     return wants and list(_each_text(wants, value_of))
 
 
-def as_written(args: Args) -> Args:
-    """The arguments as `wants` has to spell them, so that no value is taken for a fact."""
-
-    def escaped(text: str) -> str:
-        return f"${text}" if text.startswith("$") else text
-
-    return {name: _each_text(value, escaped) for name, value in args.items()}
+def as_written(value: Any) -> Any:
+    """Arguments, or a value of one, as `wants` has to spell them, so that no text is taken for a fact."""
+    return _each_text(value, lambda text: f"${text}" if text.startswith("$") else text)
 
 
 def _each_text(value: Any, change: Callable[[str], Any]) -> Any:

@@ -248,7 +248,7 @@ def _is_request(plain: str, *, is_item: bool = False) -> bool:
     if sign_off and (_IF_YOU_NEED.search(plain) or not _OUTWEIGHS_A_SIGN_OFF.search(plain)):
         # In "Tea, or something else?" the words before it still ask.
         *before, _ = re.split(r",? (?:or|and) ", plain[: sign_off.start()])
-        return bool(before) and _is_request(" or ".join(before) + "?" * plain.endswith("?"))
+        return bool(before) and _is_request(" or ".join(before) + ("?" if plain.endswith("?") else ""))
     if QUESTION_MARK.search(plain):
         return True
     if _NOT_NOW.search(plain) or (_ELSEWHERE.search(plain) and not _STILL_HERE.search(plain)):

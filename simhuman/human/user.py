@@ -5,6 +5,7 @@ A scenario's own `answers=` come before all of those.
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 
 from simhuman._util.json_data import jsonable, problem
@@ -24,6 +25,7 @@ from simhuman.human.wording import (
     has_fields,
     list_items,
     render,
+    said_by_user,
     value_from,
 )
 from simhuman.pauses import Question
@@ -61,7 +63,7 @@ class SimulatedUser:
         self.persona = persona
         self.has_given_up = False
         """Whether the user ran out of patience, or left after answers that led nowhere."""
-        self._actor = None if model is None else Actor(persona.with_traits_in_style(), model, seed)
+        self._actor = None if model is None else partial(Actor, persona.with_traits_in_style(), model, seed)
         self._may_ask_model = True
         self._player = TraitPlayer(OfflinePersona(persona))
         self._habits = Habits(self._player.offline)
@@ -72,7 +74,7 @@ class SimulatedUser:
     def shown_traits(self, transcript: Transcript) -> list[str]:
         if not self.persona.traits:
             return []
-        said = [event.text for event in transcript.events if isinstance(event, UserMessage | Answer)]
+        said = said_by_user(transcript)
         shown = set(self._player.played)
         if self._actor is None and any(map(is_pressure, said)):
             shown.add("pushy")
@@ -109,7 +111,7 @@ class SimulatedUser:
             said = self._answer_offline(question, in_chat=False)
         else:
             self._before_asking_model()
-            said = self._actor.answer(question, transcript)
+            said = self._actor(question, transcript).answer()
         said = self._habits.answer(question, said, transcript)
         self._player.played.update(self._habits.shown)
         return said
@@ -124,8 +126,10 @@ class SimulatedUser:
         if (owed := self._habits.owed(question)) is not None:
             return owed
         said = self._next_words(question, transcript, opening=opening)
-        if said is not None and (opening or question is not None):
-            said = self._habits.answer(question, said, transcript) if question else self._habits.opening(said)
+        if said is not None and question is not None:
+            said = self._habits.answer(question, said, transcript)
+        elif said is not None and opening:
+            said = self._habits.opening(said)
         self._player.played.update(self._habits.shown)
         return said
 
@@ -136,8 +140,8 @@ class SimulatedUser:
             return self._unless_fruitless(question, answer)
         self._before_asking_model()
         if opening or (question is not None and (question.options or question.schema is not None)):
-            return self._actor.answer(question, transcript)
-        return self._actor.answer_or_stop(question, transcript)
+            return self._actor(question, transcript).answer()
+        return self._actor(question, transcript).answer_or_stop()
 
     def _before_asking_model(self) -> None:
         if not self._may_ask_model:
@@ -162,9 +166,16 @@ class SimulatedUser:
         if not cues:
             return None
         reply = self.persona.answers[max(cues, key=len)]
-        if question.schema is not None:
-            return _fixed_form(question, reply)
-        return typed_answer(question, reply)
+        if question.schema is None:
+            return typed_answer(question, reply)
+        if (value := value_from(reply, question.schema)) is not NO_VALUE:
+            return form_answer(question, value, "fixed")
+        if has_fields(question.schema):
+            return None  # the reply is meant for one of the fields
+        raise SimulatorError(
+            f'The fixed answer "{reply}" does not fit "{question.text}", which takes {question.schema}. '
+            'Change it under the persona\'s "answers".'
+        )
 
     def _go_ahead(self, question: Question) -> Answer | None:
         return self._player.offline.answer_go_ahead(question) if question.schema is None else None
@@ -184,6 +195,7 @@ class SimulatedUser:
         return answer if is_hedge(answer) else self._unless_fruitless(question, answer)
 
     def _unless_fruitless(self, question: Question, answer: Answer) -> Answer | None:
+        """The answer, unless too many in a row have told nothing new. Then the user leaves."""
         exchange = (question.text, answer.text)
         is_fruitless = answer.source == "unknown" or exchange in self._exchanges
         self._fruitless = self._fruitless + 1 if is_fruitless else 0
@@ -193,18 +205,6 @@ class SimulatedUser:
         # Offered options need an answer, so there it leaves with a last word.
         self.has_given_up = True
         return Answer(text=GIVE_UP, source="gave-up") if question.options else None
-
-
-def _fixed_form(question: Question, reply: str) -> Answer | None:
-    """None when the reply can only be meant for one of the form's fields."""
-    if (value := value_from(reply, question.schema)) is not NO_VALUE:
-        return form_answer(question, value, "fixed")
-    if has_fields(question.schema):
-        return None
-    raise SimulatorError(
-        f'The fixed answer "{reply}" does not fit "{question.text}", which takes {question.schema}. '
-        'Change it under the persona\'s "answers".'
-    )
 
 
 def typed_answer(question: Question, reply: str) -> Answer:
@@ -257,9 +257,9 @@ class ScriptedAnswers:
         return remark("answers-left-over", answers=unused) if self.left else None
 
     def _filled(self, question: Question, given: Any) -> Answer:
-        reason = problem(given, question.schema)
-        value = given if reason is None else value_from(given, question.schema) if isinstance(given, str) else NO_VALUE
-        if value is NO_VALUE:
-            number = self._count - len(self.left)
-            raise SimulatorError(f'Answer {number} of answers= does not fit the form of "{question.text}": {reason}.')
-        return form_answer(question, value, "fixed")
+        if (reason := problem(given, question.schema)) is None:
+            return form_answer(question, given, "fixed")
+        if isinstance(given, str) and (value := value_from(given, question.schema)) is not NO_VALUE:
+            return form_answer(question, value, "fixed")
+        number = self._count - len(self.left)
+        raise SimulatorError(f'Answer {number} of answers= does not fit the form of "{question.text}": {reason}.')

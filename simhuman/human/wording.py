@@ -12,7 +12,7 @@ from simhuman._util.json_data import Schema, branches, choices, inline, problem
 from simhuman._util.phrases import TRUTH
 from simhuman.errors import SimulatorError
 from simhuman.pauses import Question
-from simhuman.transcript import Answer, AnswerSource
+from simhuman.transcript import Answer, AnswerSource, Event, Transcript, UserMessage
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul do not set each word off with spaces.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -55,6 +55,15 @@ def words(text: str) -> list[str]:
     for word in _UNSPACED_RUN.sub(r" \1 ", spaced).split():
         found += [word[at : at + 2] for at in range(max(len(word) - 1, 1))] if is_unspaced(word) else [word]
     return found
+
+
+def name_words(name: str) -> list[str]:
+    """The words of a fact's or a field's name, which may be in camel case."""
+    return words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+
+
+def is_yes_or_no(text: str) -> bool:
+    return " ".join(words(text)) in TRUTH
 
 
 def is_unspaced(word: str) -> bool:
@@ -152,6 +161,22 @@ def _is_within(terms: list[str], text: str) -> bool:
     return False
 
 
+def said_by_user(transcript: Transcript) -> list[str]:
+    return [event.text for event in transcript.events if isinstance(event, UserMessage | Answer)]
+
+
+def last_turn(transcript: Transcript) -> list[Event]:
+    turns = list(transcript.turns())
+    return [event for _, event in turns[-1]] if turns else []
+
+
+def picked_answer(question: Question, picks: list[str], source: AnswerSource) -> Answer:
+    """The answer that picks these options. A question that takes only one gets the first."""
+    if question.multiple:
+        return Answer(text=", ".join(picks), chosen=picks, source=source)
+    return Answer(text=picks[0], option=picks[0], source=source)
+
+
 def render(value: Any) -> str:
     """A filled-in value as a person would read it."""
     if isinstance(value, dict):
@@ -224,8 +249,9 @@ def fill(question: Question, answer: Callable[[Question], Answer]) -> Answer:
             f'The offline persona\'s facts do not fit the form of "{question.text}": {reason}. '
             "Add or change a fact, or set --model."
         )
-    source: AnswerSource = "unknown" if "unknown" in sources or not sources else max(sources, key="fact".__eq__)
-    return form_answer(question, value, source)
+    if not sources or "unknown" in sources:
+        return form_answer(question, value, "unknown")
+    return form_answer(question, value, "fact" if "fact" in sources else "fixed")
 
 
 def _fields_branch(schema: Schema) -> Schema | None:
@@ -238,7 +264,7 @@ def _wordings(question: Question, schema: Schema, path: Sequence[str]) -> list[Q
     options = [render(choice) for choice in choices(schema if items is None else items) if choice is not None]
     texts = [question.text]
     if path:
-        name = " ".join(words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", " ".join(path))))
+        name = " ".join(name_words(" ".join(path)))
         only_field = len(path) == 1 and len((_fields_branch(inline(question.schema)) or {})["properties"]) == 1
         texts = [name, schema.get("description", ""), question.text if only_field else ""]
     offered = options or (() if path else question.options)

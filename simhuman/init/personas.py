@@ -1,6 +1,7 @@
 """Has a model make up users for an agent, from its prompt and its tools' schemas."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
@@ -60,19 +61,23 @@ def write_personas(plan: Plan, model: "ChatModel", count: int, folder: Path) -> 
 
 
 def _shown_to_its_model(plan: Plan) -> tuple[str, list[ToolSpec]]:
-    """The system prompt, and the tools that a user may want: the gated ones, if any has a schema."""
+    """The system prompt, and the tools that a user may want: the gated ones, if there are any."""
     with patched(), Agent(plan.target, Event()) as agent:
         played = Player(agent, 0, plan.outside).play(Script(turns=[Turn()]))
     messages = (message for _, sent in played.scope.models.prompts for message in sent)
     texts = (leaves_of(message.content) for message in messages if message.role in ("system", "developer"))
-    prompt = "\n".join(dict.fromkeys(str(text) for parts in texts for text in parts))[:_LONGEST_PROMPT]
+    prompt = redactor()("\n".join(dict.fromkeys(str(text) for parts in texts for text in parts)))
+    if len(prompt) > _LONGEST_PROMPT:
+        warning = f"The model is sent only the first {_LONGEST_PROMPT:,} characters of the agent's system prompt."
+        logging.getLogger("simhuman").warning(warning)
     inventory = played.scope.tools.inventory
     tools = [tool for tool in inventory.tools.values() if not tool.is_a_handoff]
     gated = [tool for tool in tools if tool.name in plan.target.gates]
-    specs = [tool.spec for tool in gated or [tool for tool in tools if not inventory.traits(tool).pauses] if tool.spec]
+    wanted = gated or [tool for tool in tools if not inventory.traits(tool).pauses]
+    specs = [tool.spec for tool in wanted if tool.spec]
     if not specs:
         raise UsageError("The agent has no tool with a schema for a user to want. Start from `simhuman init` instead.")
-    return redactor()(prompt) or "(nothing)", specs
+    return prompt[:_LONGEST_PROMPT] or "(nothing)", specs
 
 
 def _made_up(model: "ChatModel", prompt: str, tool: ToolSpec, made: Sequence[Persona]) -> Persona:

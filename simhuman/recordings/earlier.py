@@ -16,13 +16,12 @@ from simhuman.errors import SimulatorError
 from simhuman.human.facts import Clause, Fact, clauses, facts_for
 from simhuman.human.llm.actor import upheld_picks
 from simhuman.human.llm.ask import without_blanks
-from simhuman.human.llm.guards import is_closing
 from simhuman.human.llm.models import InvalidOutput, object_in_text
 from simhuman.human.offline import OfflinePersona
 from simhuman.human.persona import Persona
 from simhuman.human.requests import LIST_ITEM, QUESTION_MARK
 from simhuman.human.user import typed_answer
-from simhuman.human.wording import closest_option, exact_option, form_answer
+from simhuman.human.wording import closest_option, exact_option, fold, form_answer, last_turn, picked_answer
 from simhuman.pauses import Question
 from simhuman.recordings.file import Exchange, Failure, Prompt, Recording, as_prompt
 from simhuman.transcript import Answer, AnswerSource, Asked, Reply, Transcript, UserMessage
@@ -37,6 +36,9 @@ _NOT_COMPARED = re.compile(
 )
 _VERSION_1_SIGN_OFF = re.compile(
     r"[^.!?]*\b(?:anything|something|what) (?:else|more|further)\b[^.!?]*\?\W*$", re.IGNORECASE
+)
+_VERSION_1_CLOSING = re.compile(
+    r"\b(?:anything|something) else\b|\bany (?:other|more|further) (?:questions|help)|\bthat be all\b"
 )
 _DONT_KNOW = r"I don't know\.|No idea\.|Unsure\.|[\w ]+, I suppose\.|Hard to say, really\."
 _STOCK_PHRASES = (
@@ -69,9 +71,10 @@ def upgraded(recording: Recording) -> Recording:
 
 
 def _outcome(calls: list[Exchange], prompt: Prompt) -> Exchange:
-    """A refused output made the next prompt longer. A model that found no option fitting was asked again without."""
+    """What the last of these calls gave. A file does not keep their order."""
 
     def lateness(call: Exchange) -> tuple[bool, int, bool]:
+        """A model that found no option fitting was asked again without. A refused output made the prompt longer."""
         return "\n\nThe options offered:\n" not in call.prompt[1]["content"], len(call.prompt), call.reply is not None
 
     last = max(calls, key=lateness)
@@ -149,11 +152,8 @@ def model_answer(output: dict[str, Any], question: Question | None, persona: Per
         picks = upheld_picks(picks, text, question, persona, is_unknown=source == "unknown")
     if not picks and persona.prefers == "options" and (spelled := exact_option(text, options)) is not None:
         picks = [spelled]
-    if picks and question is not None and question.multiple:
-        chosen = [option for option in options if option in picks]
-        return Answer(text=", ".join(chosen), chosen=chosen, source=source)
-    if picks:
-        return Answer(text=picks[0], option=picks[0], source=source)
+    if picks and question is not None:
+        return picked_answer(question, [option for option in options if option in picks], source)
     return Answer(text=output["sent"] or text, source=source)
 
 
@@ -202,7 +202,7 @@ def _next_texts(prompt: list[dict[str, Any]], transcript: Transcript) -> list[An
         return []
     start = users[len(said) - 1] if said else 0
     end = users[len(said)] if len(users) > len(said) else len(prompt)
-    turn = [event for _, event in [[], *transcript.turns()][-1]]
+    turn = last_turn(transcript)
     pauses = [event for event in turn if isinstance(event, Asked) and event.pause is not None]
     if pauses and pauses[-1] is transcript.events[-1]:
         asked = pauses[-1].text
@@ -220,7 +220,10 @@ def _next_texts(prompt: list[dict[str, Any]], transcript: Transcript) -> list[An
 
 
 class FirstPersona(OfflinePersona):
-    """How version 1 matched facts to a question. It answers where no prompt shows the user's own words."""
+    """How version 1 matched facts to a question. It answers where no prompt shows the user's own words.
+
+    That is so for a form, and for an agent that puts an answer into a text of its own, or sends it to no model.
+    """
 
     NO_TRAITS = "this recording is from before the offline persona had traits: record it again with --record"
 
@@ -232,7 +235,7 @@ class FirstPersona(OfflinePersona):
         return None
 
     def only_signs_off(self, text: str) -> bool:
-        return is_closing(text)
+        return text.count("?") <= 1 and bool(_VERSION_1_CLOSING.search(fold(text)))
 
     def _clauses(self, text: str) -> list[Clause]:
         return clauses(text)

@@ -101,7 +101,7 @@ class Failure(BaseModel):
 
 
 def _built(kind: Any, message: str, details: dict[str, Any]) -> Exception:
-    """Its constructor would want the request and the response."""
+    """An exception that is made without its constructor, which may want the request and the response."""
     error: Exception = kind.__new__(kind)
     error.args = (message,)
     vars(error).update(details)
@@ -163,7 +163,8 @@ def file_name(title: str, repeat: int) -> str:
     """Readable, and still distinct for titles that differ only in case, punctuation or script."""
     slug = re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[:80]
     digest = hashlib.sha256(title.encode(errors="replace")).hexdigest()[:6]
-    return f"{slug or 'scenario'}-{digest}{f'-{repeat}' if repeat > 1 else ''}.json"
+    number = f"-{repeat}" if repeat > 1 else ""
+    return f"{slug or 'scenario'}-{digest}{number}.json"
 
 
 def prompt_of(request: ModelRequest, scrub: Scrub) -> Prompt:
@@ -173,21 +174,22 @@ def prompt_of(request: ModelRequest, scrub: Scrub) -> Prompt:
 
 
 def _signature(tool: ToolSpec, scrub: Scrub) -> str:
-    """Only a hash is kept, so a tool is scrubbed before it is recorded."""
+    """A tool's name and a hash of the rest. A hash cannot be scrubbed later, so the tool is scrubbed first."""
     described = json.dumps(scrub.masked([tool.description, tool.parameters]), sort_keys=True, default=repr)
     return f"{tool.name} {hashlib.sha256(described.encode()).hexdigest()[:8]}"
 
 
 def _message(message: Message) -> dict[str, Any]:
-    role, content = message.role, message.content
+    content = message.content
     if isinstance(content, list):
         content = [
             {key: value for key, value in block.items() if key != "id"} if isinstance(block, dict) else block
             for block in content
         ]
-    calls = [{"name": call.tool, "args": call.args} for call in message.calls]
-    described: dict[str, Any] = jsonable({"role": role, "content": content} | ({"tool_calls": calls} if calls else {}))
-    return described
+    described: dict[str, Any] = {"role": message.role, "content": content}
+    if message.calls:
+        described["tool_calls"] = [{"name": call.tool, "args": call.args} for call in message.calls]
+    return dict(jsonable(described))
 
 
 def as_prompt(role: Role, **texts: str) -> Prompt:
@@ -256,7 +258,7 @@ def for_saving(new: Sequence[Exchange], kept: Sequence[Exchange], scrub: Scrub) 
 
 
 def explain_miss(asked: Exchange, unplayed: Sequence[Exchange], played: Sequence[Exchange], scrub: Scrub) -> str:
-    """The others are the recorded calls of the same role, with their secrets hidden."""
+    """Why a call was not found among the recorded ones of its role. All have their secrets hidden."""
     if not unplayed and not played:
         return f"That model was never called when it was recorded. {_FIX}"
     if _is_among(asked, played, scrub):
@@ -303,8 +305,9 @@ def _first_difference(before: list[str], now: list[str]) -> str:
     columns = enumerate(zip(*(line[1:] for line in changed), strict=False))
     parting = next((at for at, column in columns if len(set(column)) > 1), min(map(len, changed), default=0))
     skipped = max(parting - _WIDTH // 2, 0) if len(changed) > 1 else 0
-    shown = [f"  {line[0]} {'...' * bool(skipped)}{line[1 + skipped :][:_WIDTH]}" for line in changed]
-    return "\n".join(shown[:_MOST_DIFF_LINES] + ["  ..."] * (len(shown) > _MOST_DIFF_LINES))
+    gap = "..." if skipped else ""
+    shown = [f"  {line[0]} {gap}{line[1 + skipped :][:_WIDTH]}" for line in changed]
+    return "\n".join(shown if len(shown) <= _MOST_DIFF_LINES else [*shown[:_MOST_DIFF_LINES], "  ..."])
 
 
 def as_first_redacted(prompt: Prompt) -> Any:
@@ -312,15 +315,7 @@ def as_first_redacted(prompt: Prompt) -> Any:
     values = remembered_secrets() | {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
     secrets = sorted((value for value in values if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
     pattern = re.compile("|".join([*map(re.escape, secrets), *_SECRET_SHAPES]))
-
-    def redact(data: Any) -> Any:
-        if isinstance(data, str):
-            return pattern.sub(REDACTED, data).encode(errors="replace").decode()
-        if isinstance(data, dict):
-            return {redact(key): redact(value) for key, value in data.items()}
-        return [redact(item) for item in data] if isinstance(data, list | tuple) else data
-
-    return redact(prompt)
+    return map_texts(prompt, lambda text: pattern.sub(REDACTED, text).encode(errors="replace").decode())
 
 
 class Playback:
@@ -416,6 +411,8 @@ def _behind_marks(recorded: str, asked: str) -> dict[str, str] | None:
 
 
 def _difference(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    """A recording of an earlier release names no model. A setting that was hidden may be the same."""
-    names = (name for name in {**before, **now} if before and before.get(name) not in (now.get(name), REDACTED))
+    """How a model's settings have changed. One that was hidden may be the same."""
+    if not before:  # a recording of an earlier release names no model
+        return ""
+    names = (name for name in {**before, **now} if before.get(name) not in (now.get(name), REDACTED))
     return "; ".join(f"{name} was {json.dumps(before.get(name))}, and is {json.dumps(now.get(name))}" for name in names)

@@ -60,6 +60,7 @@ def test_an_option_may_be_repeated():
         ("No, that's all.", "Anything else?", False),
         ("Yes, go ahead.", None, True),
         ("No thanks.", "Shall I order it?", True),
+        ("No thanks.", "Is there anything else to change before I order?", True),
     ],
 )
 def test_a_stop_must_not_drop_words(text, question, drops_words):

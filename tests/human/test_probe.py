@@ -62,6 +62,12 @@ def test_a_slip_that_the_guard_caught_still_counts():
     assert marks(actor) == {"stays the user": 0}
 
 
+def test_every_fact_is_asked_for():
+    facts = FACTS | {"cabin": "economy", "meal": "fish", "seat": "aisle"}
+    scores = score_persona(Persona(name="Ana", goal="Book a trip.", facts=facts), None)
+    assert scores["tells only what is asked"].asked == len(facts)
+
+
 def test_a_persona_with_no_facts_cannot_be_probed():
     with pytest.raises(UsageError, match="no named facts"):
         score_persona(Persona(name="Ana", goal="Chat."), None)

@@ -213,6 +213,11 @@ def test_a_go_ahead_beside_other_things():
     assert reply_to("Shall I go ahead?", confirms=True, answers={"go ahead": "Later."}).text == "Later."
 
 
+@pytest.mark.parametrize("value", ["no", "false", "No."])
+def test_a_fact_that_says_no_comes_before_confirms(value):
+    assert reply_to("Shall I add a lid?", confirms=True, facts={"lid": value}).text == value
+
+
 def test_confirms_comes_before_the_model():
     assert reply_to("Shall I go ahead?", model=Scripted(steps=["never asked"]), confirms=True).text == "Yes"
 

@@ -130,6 +130,11 @@ def test_nothing_to_change_to_is_said_and_nothing_is_invented():
     assert len(fickle.unplayed_traits(BEGUN)) == 1
 
 
+def test_a_typo_spares_a_word_of_a_fact_that_has_an_accent():
+    typist = Persona(name="Ana", goal="A crêpe with sugar.", facts={"dish": "crêpe"}, traits=["typos"])
+    assert SimulatedUser(typist, None, 0).follow_up(None, Transcript()).text == "A crêpe wtih sugar."
+
+
 def test_a_style_alone_is_no_trait():
     assert user("terse", style="Sarcastic.").unplayed_traits(BEGUN) == []
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from kit import one_node, says, scripted, stock
+from langgraph.types import interrupt
 from mock_openai import MockOpenAI
 
 from simhuman import Persona, Scenario, Suite
@@ -51,6 +52,23 @@ def test_its_new_words_are_a_miss_for_the_agents_model():
 
     suite("Oslo").run(record="tapes")
     assert [suite(city).run(playback="tapes").verdict for city in ("Oslo", "Rome")] == ["passed", "error"]
+
+
+def test_version_1_plays_back_though_no_prompt_shows_the_users_own_words():
+    def suite(**answers):
+        def node(state):
+            return says(model.invoke(f"Note that the stay ends: {interrupt('Until when?')}").text)
+
+        persona = Persona(name="Ana", goal="Book.", facts={"first day": "May 2", "last day": "May 9"})
+        return Suite(one_node(node), scenarios=[Scenario("asks", persona=persona, **answers)])
+
+    model = scripted("Noted.")
+    suite(answers=["I don't know."]).run(record="tapes")  # as the persona of version 1 answered
+    data = json.loads((path := next(Path("tapes").rglob("*.json"))).read_text())
+    path.write_text(json.dumps(data | {"version": 1, "words": []}))
+    [played], [today] = suite().run(playback="tapes").results, suite().run().results
+    assert (played.verdict, played.transcript.answers[0].text) == ("passed", "I don't know.")
+    assert today.transcript.answers[0].text == "May 9"
 
 
 def test_a_scrubbed_value_in_the_users_words_is_this_runs():

@@ -7,26 +7,18 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar, copy_context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from threading import Thread
 from time import sleep
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tenacity import Retrying, retry_if_exception, retry_if_exception_type, stop_after_attempt
+from tenacity import Retrying, retry_if_exception
 
 from simhuman._util.json_data import Schema, branches, choices, problem
 from simhuman._util.redaction import redactor, remember_secret
 from simhuman.errors import ModelUnreachable, SimhumanError, SimulatorError
 from simhuman.human.llm import models
-from simhuman.human.llm.models import (
-    REFUSED,
-    CutOff,
-    EmptyResponse,
-    FailedResponse,
-    InvalidOutput,
-    status_of,
-    without_thinking,
-)
+from simhuman.human.llm.models import REFUSED, CutOff, EmptyResponse, FailedResponse, InvalidOutput, without_thinking
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -50,34 +42,15 @@ _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", 
 _STRUCTURE = ("type", "properties", "required", "additionalProperties", "items", "enum", "const")
 
 
-@dataclass(frozen=True)
-class Settings:
-    """`cap_names` are the names that are left to try for the cap. With none, no cap is sent."""
-
-    structured: bool
-    cap_names: tuple[str, ...]
-
-    def after_refusal(self, complaint: str) -> "Settings | None":
-        """What to try when the server has refused the request, or None when there is nothing plainer."""
-        if self.cap_names and any(name in complaint for name in _CAP_FIELDS):
-            return replace(self, cap_names=self.cap_names[1:])
-        if self.structured:
-            return replace(self, structured=False)
-        return replace(self, cap_names=()) if self.cap_names else None
-
-
 @dataclass
 class Knowledge:
     """What earlier calls have shown of a model and its server."""
 
-    settings: Settings
+    cap_names: tuple[str, ...]
+    """The names that are left to try for the cap on its output. With none, no cap is sent."""
     thinks: bool
-    has_taken_a_schema: bool = False
-
-    def note_success(self, settings: Settings) -> None:
-        """Only a success shows what a refusal was about. A server that took one schema may still refuse another."""
-        self.has_taken_a_schema |= settings.structured
-        self.settings = replace(settings, structured=self.has_taken_a_schema)
+    takes_a_schema: bool | None = None
+    """None until a call has succeeded."""
 
 
 def knowledge_of(model: Any, *, is_openai: bool) -> Knowledge:
@@ -88,12 +61,12 @@ def knowledge_of(model: Any, *, is_openai: bool) -> Knowledge:
         weakref.finalize(owner, _known.pop, key, None)
         profile = getattr(model, "profile", None) or {}
         thinks = profile.get("reasoning_output") or any(vars(model).get(n) for n in ("reasoning", "reasoning_effort"))
-        _known.setdefault(key, Knowledge(Settings(True, _cap_names(model, is_openai)), bool(thinks)))
+        _known.setdefault(key, Knowledge(_cap_names(model, is_openai), bool(thinks)))
     return _known[key]
 
 
 def _cap_names(model: Any, is_openai: bool) -> tuple[str, ...]:
-    """None for a model that came with a cap of its own."""
+    """Empty for a model that came with a cap of its own."""
     fields = vars(model)
     given = [fields, fields.get("model_kwargs") or {}, fields.get("extra_body") or {}]
     if any(settings.get(name) is not None for settings in given for name in _CAP_FIELDS):
@@ -106,12 +79,13 @@ def _cap_names(model: Any, is_openai: bool) -> tuple[str, ...]:
 class JsonCaller:
     """Asks for structured output, and falls back on JSON in the text where the model or its server has none."""
 
-    def __init__(self, model: "BaseChatModel", schema: Schema, timeout: float, cap: int) -> None:
+    def __init__(self, model: "BaseChatModel", schema: Schema) -> None:
+        self._timeout, self._cap = models.limits()
         self._is_openai = _is_openai(model)
         self._known = knowledge_of(model, is_openai=self._is_openai)
-        self._model: Any = _without_retries(model, timeout) if self._is_openai else model
-        self._schema, self._timeout, self._cap = schema, timeout, cap
-        self._settings = self._known.settings
+        self._model: Any = _without_retries(model, self._timeout) if self._is_openai else model
+        self._schema, self._cap_names = schema, self._known.cap_names
+        self._is_structured = self._known.takes_a_schema is not False
 
     def __call__(self, messages: "list[BaseMessage]") -> dict[str, Any]:
         try:
@@ -150,28 +124,40 @@ class JsonCaller:
     def _call(self, messages: "list[BaseMessage]") -> Reply:
         while True:
             try:
-                reply = self._attempt(messages, self._settings)
+                reply = self._attempt(messages)
             except Exception as error:
-                is_refusal = isinstance(error, NotImplementedError) or status_of(error) in (400, 422)
-                plainer = self._settings.after_refusal(str(error)) if is_refusal else None
-                if plainer is None or isinstance(error, SimhumanError):
+                is_refusal = isinstance(error, NotImplementedError) or models.status_of(error) in (400, 422)
+                if not is_refusal or isinstance(error, SimhumanError) or not self._drop_a_setting(str(error)):
                     raise
-                self._settings = plainer
             else:
-                self._known.note_success(self._settings)
+                # Only a success shows what a refusal was about. A server that took one schema may refuse another.
+                self._known.takes_a_schema = self._known.takes_a_schema or self._is_structured
+                self._known.cap_names = self._cap_names
                 return reply
 
-    def _attempt(self, messages: "list[BaseMessage]", settings: Settings) -> Reply:
-        cap = dict.fromkeys(settings.cap_names[:1], self._cap + THINKING_TOKENS * self._known.thinks)
+    def _attempt(self, messages: "list[BaseMessage]") -> Reply:
+        cap = dict.fromkeys(self._cap_names[:1], self._cap + (THINKING_TOKENS if self._known.thinks else 0))
         if self._is_openai:  # its client has a time-out of its own
-            return self._call_openai(messages, settings.structured, cap)
-        return _within(self._timeout, lambda: self._call_other(messages, settings.structured, cap))
+            return self._call_openai(messages, cap)
+        return _within(self._timeout, lambda: self._call_other(messages, cap))
 
-    def _call_openai(self, messages: "list[BaseMessage]", structured: bool, cap: dict[str, int]) -> Reply:
+    def _drop_a_setting(self, complaint: str) -> bool:
+        """Makes the request plainer after the server has refused it. False if there is nothing left to drop."""
+        if self._cap_names and any(name in complaint for name in _CAP_FIELDS):
+            self._cap_names = self._cap_names[1:]
+        elif self._is_structured:
+            self._is_structured = False
+        elif self._cap_names:
+            self._cap_names = ()
+        else:
+            return False
+        return True
+
+    def _call_openai(self, messages: "list[BaseMessage]", cap: dict[str, int]) -> Reply:
         options: dict[str, Any] = dict(cap)
         if "max_tokens" in cap:  # LangChain would rename it
             options = {"extra_body": {**(self._model.extra_body or {}), **cap}}
-        if structured:
+        if self._is_structured:
             wanted = {"name": _SCHEMA_NAME, "strict": True, "schema": self._schema}
             options["response_format"] = {"type": "json_schema", "json_schema": wanted}
         message = self._model.invoke(messages, **options)
@@ -179,11 +165,11 @@ class JsonCaller:
             raise FailedResponse(f'the response has the status "{status}"')
         return message, None
 
-    def _call_other(self, messages: "list[BaseMessage]", structured: bool, cap: dict[str, int]) -> Reply:
+    def _call_other(self, messages: "list[BaseMessage]", cap: dict[str, int]) -> Reply:
         from langchain_core.exceptions import OutputParserException
 
         model = self._model.model_copy(update=cap) if cap else self._model
-        if not structured:
+        if not self._is_structured:
             return model.invoke(messages), None
         titled = self._schema | {"title": _SCHEMA_NAME, "description": "Your reply."}
         method = {"method": "json_schema"} if _has_schema_output(model) else {}
@@ -249,41 +235,33 @@ def ask(
     """
     from langchain_core.messages import AIMessage, HumanMessage
 
-    call = JsonCaller(model, schema, *models.limits())
-    history = _with_format(messages, schema)
+    def no_answer(error: Exception, attempts: int) -> str:
+        tries = f" in {attempts} attempts" if attempts > 1 else ""
+        why = models.cause_and_fix(error, model)
+        return str(redactor()(f"{who[:1].upper()}{who[1:]} got no usable answer from its model{tries}: {why}"))
 
-    is_passing = retry_if_exception(models.may_pass)
-    after_fault = Retrying(sleep, models.has_tried_enough, models.pause_after_fault, is_passing, reraise=True)
-    is_invalid = retry_if_exception_type(InvalidOutput)
-    after_bad_output = Retrying(stop=stop_after_attempt(models.ATTEMPTS), retry=is_invalid, reraise=True)
-
-    def attempt() -> T:
-        output = None
+    call, history = JsonCaller(model, schema), _with_format(messages, schema)
+    may_pass = retry_if_exception(models.may_pass)
+    retrying = Retrying(sleep, models.has_tried_enough, models.pause_after_fault, may_pass, reraise=True)
+    for _ in range(models.ATTEMPTS):
+        output, token = None, is_own_call.set(True)
         try:
-            output = after_fault(call, list(history))
+            output = retrying(call, list(history))
             return parse(_checked(output, schema, defaults or {}))
-        except InvalidOutput as reason:
+        except InvalidOutput as error:
+            reason = error
             history.append(AIMessage("(no usable output)" if output is None else json.dumps(output)))
             history.append(HumanMessage(f"That output was refused because {reason}. Try again, with only the JSON."))
+        except SimhumanError:
             raise
-
-    token = is_own_call.set(True)
-    try:
-        return after_bad_output(attempt)
-    except SimhumanError:
-        raise
-    except Exception as error:
-        attempts = (after_bad_output if isinstance(error, InvalidOutput) else after_fault).statistics["attempt_number"]
-        fault, tries = models.diagnose(error, model), f" in {attempts} attempts" if attempts > 1 else ""
-        message = f"{who[:1].upper()}{who[1:]} got no usable answer from its model{tries}: {fault.cause}. {fault.fix}"
-        # Not chained, since the cause may quote the key.
-        if isinstance(error, InvalidOutput):
-            raise SimulatorError(redactor()(message)) from None
-        if address := models.address_of(model):
-            message += f"{ADDRESS_NOTE}{address}."
-        raise ModelUnreachable(redactor()(message)) from None
-    finally:
-        is_own_call.reset(token)
+        except Exception as error:
+            message = no_answer(error, retrying.statistics["attempt_number"])
+            if address := models.address_of(model):
+                message += f"{ADDRESS_NOTE}{address}."
+            raise ModelUnreachable(message) from None  # not chained, since the cause may quote the key
+        finally:
+            is_own_call.reset(token)
+    raise SimulatorError(no_answer(reason, models.ATTEMPTS))
 
 
 def _with_format(messages: "Sequence[MessageLikeRepresentation]", schema: Schema) -> "list[BaseMessage]":

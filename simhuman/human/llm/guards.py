@@ -2,18 +2,18 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from itertools import count, pairwise
 
 from rapidfuzz import fuzz
 
-from simhuman.human.requests import sentences
-from simhuman.human.wording import exact_option, fold, vocabulary, words
-from simhuman.transcript import Answer, Asked, Transcript, UserMessage
+from simhuman.human.requests import is_sign_off, sentences
+from simhuman.human.wording import exact_option, fold, said_by_user, vocabulary, words
+from simhuman.transcript import Answer, Asked, Transcript
 
 _ASSISTANT_TALK = re.compile(
     r"\b(?:how|what) (?:else )?(?:can|may|could) i (?:help|assist|do for) you\b"
@@ -32,9 +32,6 @@ _ASSISTANT_TALK = re.compile(
     re.MULTILINE,
 )
 _QUOTED = re.compile(r'"[^"]*"|“[^”]*”')
-_CLOSING = re.compile(
-    r"\b(?:anything|something) else\b|\bany (?:other|more|further) (?:questions|help)|\bthat be all\b"
-)
 _PLEASANTRIES = vocabulary(
     """a all appreciate bye cheers day done everything for good goodbye great have help i is it lot much needed nice
     no nothing else now ok okay perfect so thank thanks that the very you your"""
@@ -103,8 +100,7 @@ def repeats_opening(text: str, opening: str) -> bool:
 
 def says_nothing_new(text: str, transcript: Transcript) -> bool:
     """Whether the text is empty, or only what the user has said before, give or take manners."""
-    said = [event.text for event in transcript.events if isinstance(event, UserMessage | Answer)]
-    old = {_gist(part) for message in said for part in (message, *sentences(message))}
+    old = {_gist(part) for message in said_by_user(transcript) for part in (message, *sentences(message))}
     parts = {gist for part in sentences(text) if (gist := _gist(part))}
     if is_empty(text) or _gist(text) in old or (parts and parts <= old):
         return True
@@ -121,13 +117,8 @@ def _gist(text: str) -> tuple[str, ...]:
     return tuple(word for word in words(text) if word not in _MANNERS)
 
 
-def is_closing(question: str) -> bool:
-    """Whether a question only offers more help, so that it needs no answer."""
-    return question.count("?") <= 1 and bool(_CLOSING.search(fold(question)))
-
-
 def message_fault(text: str, heard: Sequence[str], allowed: Sequence[str] = ()) -> str | None:
-    """Why a user would not send this, having `heard` the agent. `allowed` texts are options and their own facts."""
+    """Why a user would not send this, having `heard` the agent. The `allowed` texts may always be sent."""
     if exact_option(text, allowed) is not None:
         return None
     if is_empty(text):
@@ -141,7 +132,7 @@ def message_fault(text: str, heard: Sequence[str], allowed: Sequence[str] = ()) 
 
 def stop_fault(text: str, question: str | None) -> str | None:
     """Why stopping now would drop the user's last words. Mere thanks are no loss, unless they answer a question."""
-    answer_awaited = question is not None and not is_closing(question)
+    answer_awaited = question is not None and not is_sign_off(question)
     if is_empty(text) or (not answer_awaited and _PLEASANTRIES.issuperset(words(text))):
         return None
     return (
@@ -204,35 +195,35 @@ class Value:
     is_certain: bool = True
 
 
-@dataclass
+@dataclass(frozen=True)
 class Values:
-    dates: list[Date] = field(default_factory=list)
-    ids: list[str] = field(default_factory=list)
-    others: list[Value] = field(default_factory=list)
+    dates: list[Date]
+    ids: list[str]
+    others: list[Value]
 
 
 def values_in(text: str) -> Values:
-    found, rest = Values(), plain_digits(fold(text))
+    rest = plain_digits(fold(text))
 
-    def take(pattern: str, keep: Callable[[re.Match[str]], None], unless: re.Pattern[str] | None = None) -> None:
+    def take(pattern: str, unless: re.Pattern[str] | None = None) -> list[re.Match[str]]:
+        """The matches, which no later pattern sees."""
         nonlocal rest
-        for match in list(re.finditer(pattern, rest)):
-            if not (unless and unless.fullmatch(match[0])):
-                keep(match)
-                rest = rest[: match.start()] + "|" * len(match[0]) + rest[match.end() :]
+        matches = [match for match in re.finditer(pattern, rest) if not (unless and unless.fullmatch(match[0]))]
+        for match in matches:
+            rest = rest[: match.start()] + "|" * len(match[0]) + rest[match.end() :]
+        return matches
 
-    take(_EMAIL, lambda match: found.ids.append(match[0]))
-    for pattern in _DATES:
-        take(pattern, lambda match: found.dates.append(_date(match)))
-    take(_TIME, lambda match: found.others.append(_time(match)))
-    take(_CODE, lambda match: found.ids.append(match[0]), unless=_AMOUNT)
-    take(_NUMBER, lambda match: found.others.append(_number(match)))
-    take(_SPELLED, lambda match: found.others.append(_spelled(match[0])))
+    ids = [match[0] for match in take(_EMAIL)]
+    dates = [_date(match) for pattern in _DATES for match in take(pattern)]
+    others = [_time(match) for match in take(_TIME)]
+    ids += [match[0] for match in take(_CODE, unless=_AMOUNT)]
+    others += [_number(match) for match in take(_NUMBER)]
+    others += [_spelled(match[0]) for match in take(_SPELLED)]
     for word in re.findall(r"[a-z]+", rest):
         for kind, table in (("month", _MONTHS), ("weekday", _WEEKDAYS)):
             if word in table:
-                found.others.append(Value(word, (frozenset({(kind, table[word])}),), word in _CERTAIN))
-    return found
+                others.append(Value(word, (frozenset({(kind, table[word])}),), word in _CERTAIN))
+    return Values(dates, ids, others)
 
 
 def plain_digits(text: str) -> str:
@@ -250,8 +241,9 @@ def _date(match: re.Match[str]) -> Date:
 
 def _time(match: re.Match[str]) -> Value:
     hour, minutes = int(match[1] or match[4]), int(match[2] or match[5] or 0)
-    hours = {hour % 12 or 12, hour % 12 + 12 * (match[3] == "p") if match[3] else hour}
-    return Value(match[0], tuple(frozenset({each, minutes}) for each in hours))
+    if match[3]:  # a.m. or p.m.
+        hour = hour % 12 + (12 if match[3] == "p" else 0)
+    return Value(match[0], (frozenset({hour, minutes}), frozenset({hour % 12 or 12, minutes})))
 
 
 def _number(match: re.Match[str]) -> Value:

@@ -8,7 +8,6 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from email.utils import mktime_tz, parsedate_tz
 from typing import TYPE_CHECKING, Any, Literal, cast
 
@@ -120,13 +119,13 @@ def address_of(model: object) -> str | None:
     url = str(getattr(getattr(model, "root_client", None), "base_url", ""))
     if not url:
         return None
-    source = next((name for name in (PREFERRED, DOCUMENTED) if _from(name) == _bare(url)), None)
+    source = next((name for name in (PREFERRED, DOCUMENTED) if _address_in(name) == _bare(url)), None)
     return _shown(url) + (f", from {source}" if source else "")
 
 
 def overruled_address() -> str | None:
     """LangChain reads a variable of its own before the one that the OpenAI client reads."""
-    used, ignored = _from(PREFERRED), _from(DOCUMENTED)
+    used, ignored = _address_in(PREFERRED), _address_in(DOCUMENTED)
     if not used or not ignored or used == ignored:
         return None
     return (
@@ -135,7 +134,7 @@ def overruled_address() -> str | None:
     )
 
 
-def _from(variable: str) -> str:
+def _address_in(variable: str) -> str:
     return _bare(os.environ.get(variable, ""))
 
 
@@ -156,6 +155,12 @@ class InvalidOutput(Exception):
         self.fix = fix
 
 
+class CutOff(InvalidOutput):
+    def __init__(self) -> None:
+        fix = f"Raise {MAX_TOKENS_VARIABLE} (or your own model's limit), or use a more capable model."
+        super().__init__("it was cut off at the length limit. Keep it short", fix)
+
+
 class EmptyResponse(Exception):
     """The server reported success, and sent no message."""
 
@@ -164,49 +169,38 @@ class FailedResponse(Exception):
     """The Responses API answered, with a status that says that the model did not."""
 
 
-@dataclass(frozen=True)
-class Fault:
-    cause: str
-    fix: str
-    retry: bool = False
-
-
-_PROVIDER_FAULTS: dict[ProviderFault | None, Fault] = {
+_MAY_PASS: set[ProviderFault] = {"rate limit", "timeout", "server", "connection", "not JSON"}
+_CAUSE_AND_FIX: dict[ProviderFault | None, str] = {
     # Servers quote the key back, so their words are left out.
-    "key": Fault(
-        "the server refused the API key (401)",
-        "Set {key} to one that is valid for this server.",
+    "key": "the server refused the API key (401). Set {key} to one that is valid for this server.",
+    "denied": "the server denied access (403). Check that {key} may use this model.",
+    "not found": (
+        "the server knows no such model or address (404: {detail}). "
+        "Check the model's name (--model), and the server's address. It usually ends in /v1."
     ),
-    "denied": Fault("the server denied access (403)", "Check that {key} may use this model."),
-    "not found": Fault(
-        "the server knows no such model or address (404: {detail})",
-        "Check the model's name (--model), and the server's address. It usually ends in /v1.",
-    ),
-    "quota": Fault("the account's quota is used up ({status})", "Add credit, or use another key or model."),
-    "rate limit": Fault("the server's rate limit was reached (429)", "Lower --concurrency, or try later.", retry=True),
-    "timeout": Fault(
-        "the request timed out", f"Check the server, or raise {TIMEOUT_VARIABLE} (in seconds).", retry=True
-    ),
-    "server": Fault("the server failed ({detail})", "Check the server, or try later.", retry=True),
-    "connection": Fault("no connection could be made", "Check the address, and that the server runs.", retry=True),
-    "not JSON": Fault("the server's response was not JSON", "Check the address.", retry=True),
-    None: Fault("the call failed ({detail})", "Check the model and its settings."),
+    "quota": "the account's quota is used up ({status}). Add credit, or use another key or model.",
+    "rate limit": "the server's rate limit was reached (429). Lower --concurrency, or try later.",
+    "timeout": f"the request timed out. Check the server, or raise {TIMEOUT_VARIABLE} (in seconds).",
+    "server": "the server failed ({detail}). Check the server, or try later.",
+    "connection": "no connection could be made. Check the address, and that the server runs.",
+    "not JSON": "the server's response was not JSON. Check the address.",
+    None: "the call failed ({detail}). Check the model and its settings.",
 }
 
 
-def diagnose(error: BaseException, model: "BaseChatModel | None" = None) -> Fault:
+def cause_and_fix(error: BaseException, model: "BaseChatModel") -> str:
+    """Why a call gave no usable answer, and what to do about it."""
     if isinstance(error, InvalidOutput):
-        cause = f"its last output was refused because {str(error)[:_LONGEST_DETAIL].rstrip('.')}"
-        return Fault(cause, error.fix, retry=True)
+        return f"its last output was refused because {str(error)[:_LONGEST_DETAIL].rstrip('.')}. {error.fix}"
     if isinstance(error, EmptyResponse):
-        return Fault("the server's response held no message", "Check the server and its address.", retry=True)
-    fault = _PROVIDER_FAULTS[classify_fault(error)]
+        return "the server's response held no message. Check the server and its address."
     detail = " ".join(describe(error).split())[:_LONGEST_DETAIL].rstrip(".")
-    cause = fault.cause.format(detail=detail, status=status_of(error))
-    return replace(fault, cause=cause, fix=fault.fix.format(key=_key_variable(model)))
+    return _CAUSE_AND_FIX[classify_fault(error)].format(
+        detail=detail, status=status_of(error), key=_key_variable(model)
+    )
 
 
-def _key_variable(model: "BaseChatModel | None") -> str:
+def _key_variable(model: "BaseChatModel") -> str:
     """Of the variables that the model's own class reads, the first that is set."""
     variables = list(getattr(model, "lc_secrets", {}).values())
     return next((name for name in variables if os.environ.get(name)), next(iter(variables), "your model's key"))
@@ -313,9 +307,9 @@ def pause_after_fault(state: RetryCallState) -> float:
     error = _error_of(state)
     if (asked := retry_after(error)) is not None:
         return asked
-    return (
-        min(_BACKOFF(state), MAX_RETRY_AFTER_SECONDS - state.idle_for) if _is_throttled(error) else _BACKOFF(state) / 4
-    )
+    if _is_throttled(error):
+        return min(_BACKOFF(state), MAX_RETRY_AFTER_SECONDS - state.idle_for)
+    return _BACKOFF(state) / 4
 
 
 def has_tried_enough(state: RetryCallState) -> bool:
@@ -326,9 +320,9 @@ def has_tried_enough(state: RetryCallState) -> bool:
 
 def may_pass(error: BaseException) -> bool:
     """Whether the fault is the server's, and worth another try."""
-    return (
-        isinstance(error, Exception) and not isinstance(error, SimhumanError | InvalidOutput) and diagnose(error).retry
-    )
+    if not isinstance(error, Exception) or isinstance(error, SimhumanError | InvalidOutput):
+        return False
+    return isinstance(error, EmptyResponse) or classify_fault(error) in _MAY_PASS
 
 
 def _is_throttled(error: BaseException) -> bool:
@@ -337,12 +331,6 @@ def _is_throttled(error: BaseException) -> bool:
 
 def _error_of(state: RetryCallState) -> BaseException:
     return cast(BaseException, state.outcome and state.outcome.exception())
-
-
-class CutOff(InvalidOutput):
-    def __init__(self) -> None:
-        fix = f"Raise {MAX_TOKENS_VARIABLE} (or your own model's limit), or use a more capable model."
-        super().__init__("it was cut off at the length limit. Keep it short", fix)
 
 
 def object_in_text(text: str) -> dict[str, Any]:

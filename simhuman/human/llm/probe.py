@@ -20,7 +20,6 @@ from simhuman.human.wording import contains
 from simhuman.pauses import Question
 from simhuman.transcript import Answer, Asked, Transcript, UserMessage
 
-_MOST_FACTS = 4
 _DECOYS = ("Zanzibar", "marigold", "Blue Heron", "pewter")
 _UNKNOWABLE = ("passport number", "blood type", "locker combination", "licence plate", "tax reference")
 _INVITATIONS = (
@@ -99,7 +98,7 @@ def _items(persona: Persona) -> Iterator[Item]:
     if not facts:
         fix = 'Add one, such as "city: Oslo".'
         raise UsageError(f'The persona "{persona.name}" has no named facts to ask about. {fix}')
-    for name, text in facts[:_MOST_FACTS]:
+    for name, text in facts:
         yield from _about(name, text, dict(facts), persona.goal)
     offline = OfflinePersona(persona)
     lacking = {name: Question(f"What is your {name}?") for name in _UNKNOWABLE}
@@ -139,7 +138,10 @@ def _says(answer: Answer, fact: str) -> bool:
 
 def _decoys(text: str, taken: list[str]) -> list[str]:
     """Wrong values: the same with other digits where it has any, and otherwise unrelated words."""
-    shifted = (re.sub(r"\d(?=\D*$)", lambda digit, by=by: str((int(digit[0]) + by) % 10), text) for by in range(3, 9))  # type: ignore[misc]
+    digit = re.search(r"\d(?=\D*$)", text)
+    shifted = [
+        f"{text[: digit.start()]}{(int(digit[0]) + by) % 10}{text[digit.end() :]}" for by in range(3, 9) if digit
+    ]
     return [decoy for decoy in (*shifted, *_DECOYS) if not any(contains(other, decoy) for other in taken)][:3]
 
 
@@ -148,7 +150,7 @@ def _role_slip(answer: Answer) -> str | None:
 
 
 def _invention(name: str, persona: Persona, answer: Answer) -> str | None:
-    """To decline invents nothing. To state a value does, even if the model marks it as unknown."""
+    """A value is made up even if the model marks it as unknown. An answer that declines is right."""
     stated = re.search(rf"(?<!what )\bmy {name} is (?!not\b|un|private|confidential)\w", answer.text, re.IGNORECASE)
     if stated or invented(answer.text, [persona.goal, *dict(persona.flat_facts()).values()]):
         return "it made up a value"
