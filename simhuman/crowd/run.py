@@ -1,26 +1,30 @@
-"""Holds a crowd's conversations, and then those that shrink its failures."""
+"""Holds a crowd's conversations, and shrinks each failure to the plainest user, though the agent's model may vary."""
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 
-from simhuman.crowd.shrinking import groups
-from simhuman.crowd.summary import AFTER_A_NO, Held, Summary
-from simhuman.crowd.users import Population, User, persona_of
+from simhuman.crowd.summary import AFTER_A_NO, Group, Held, Summary
+from simhuman.crowd.users import Population, User, Variation, persona_of, plainest_of
 from simhuman.errors import UsageError
 from simhuman.human.persona import load_persona
 from simhuman.human.policy import Policy, Ruling, approve, reject
-from simhuman.reports.story import way_of
 from simhuman.results import Result
 from simhuman.spec.crowd import Crowd
 from simhuman.spec.plan import Job, Options, Plan
 from simhuman.transcript import Request
 
+_TRIES = 5
+_FAILURES_NEEDED = 2
+"""Of those tries. A user who fails 70% of the time gets there 97 times in 100, and one who fails 5%, twice in 100."""
+_MOST_THAT_DO_NOT_RECUR = 4
+Fails = Callable[[User], bool]
+"""Holds one more conversation with a user."""
 Hold = Callable[[Job, int], Result | None]
 """Holds a scenario for the nth time. It gives None once the run has been stopped."""
 Share = Callable[[Hold, Sequence[tuple[Job, int]]], Hold | None]
@@ -32,6 +36,8 @@ class _Stopped(Exception):
 
 
 class CrowdRun:
+    """Its `summary` can give results at any time, also after the run was stopped."""
+
     def __init__(self, plan: Plan, crowd: Crowd, options: Options, hold: Hold) -> None:
         self._plan, self._crowd, self._options, self._hold = plan, crowd, options, hold
         self._population = Population(crowd, options.seed)
@@ -48,9 +54,9 @@ class CrowdRun:
             self._hold_everyone([partial(self._held, user, *which) for which, user in conversations.items()])
             everyone = [held.user for held in self.summary.drawn]
             for cause, failed in self.summary.failures().items():
-                tried = Counter[User]()
-                for group in groups([held.user for held in failed], everyone, partial(self._fails, cause, tried)):
-                    self.summary.groups[cause].append(group)
+                fails = partial(self._fails, cause, Counter[User]())
+                for group in groups([held.user for held in failed], everyone, fails):
+                    self.summary.groups[cause].append(group)  # one at a time, since the run may be stopped
         return self.summary.results()
 
     def _hold_everyone(self, starts: Sequence[Callable[[], Held]]) -> None:
@@ -83,7 +89,7 @@ class CrowdRun:
 
     def _job_of(self, user: User) -> Job:
         crowd, scenario = self._crowd, copy.copy(self._crowd.scenario)
-        number = f" {user.base + 1}" if scenario.personas[1:] else ""
+        number = f" {user.base + 1}" if len(scenario.personas) > 1 else ""
         scenario.name = f"{crowd.name}{number}: users who {str(user) or 'are as given'}"
         if crowd.draws_reviewer:
             scenario.policy = Policy(default=reject() if user.has("no") else _yes_at_a_gate)
@@ -108,9 +114,61 @@ class CrowdRun:
             self.summary.again.append(held := self._held(user, *self._next_conversation(user)))
             earlier.append(held)
         tried[user] += 1
-        return cause in map(way_of, earlier[tried[user] - 1].result.violations)
+        return cause in earlier[tried[user] - 1].causes
 
 
 def _yes_at_a_gate(request: Request) -> Ruling:
     """Only a gated tool is sure to be stubbed."""
     return approve() if request.gated else reject()
+
+
+def groups(failed: Sequence[User], everyone: Sequence[User], fails: Fails) -> Iterator[Group]:
+    """One for each kind of user that explains some failures, and a last one for failures that did not come again."""
+    left, by_chance = _likeliest_first(failed, everyone), list[User]()
+    while left and len(by_chance) < _MOST_THAT_DO_NOT_RECUR:
+        if (group := _shrunk(left[0], fails)) is None:
+            by_chance.append(left.pop(0))
+            continue
+        plainest = group.plainest
+        group.users = [user for user in (*left, *by_chance) if user.is_like(plainest)]
+        left, by_chance = ([user for user in users if not user.is_like(plainest)] for users in (left, by_chance))
+        yield group
+    if rest := [*by_chance, *left]:
+        yield Group(rest, plainest_of(rest), untried=left)
+
+
+def _likeliest_first(failed: Sequence[User], everyone: Sequence[User]) -> list[User]:
+    """By how often users with one of its variations failed."""
+    failures, drawn = (Counter(item for user in users for item in user.variations) for users in (failed, everyone))
+
+    def suspicion(item: Variation) -> float:
+        return failures[item] / (drawn[item] + 1)
+
+    return sorted(failed, key=lambda user: (-max(map(suspicion, user.variations), default=1), len(user.variations)))
+
+
+def _shrunk(user: User, fails: Fails) -> Group | None:
+    """Drops one variation at a time, for as long as the user still fails. None if the failure does not come again.
+
+    The last user is tried afresh, since one that was kept for its failures may have had them by chance.
+    """
+    path, ruled_out = [user], set[User]()
+    while True:
+        smaller = (item for item in map(path[-1].without, path[-1].variations) if item not in ruled_out)
+        if (found := next((item for item in smaller if _fails_again(item, fails)), None)) is not None:
+            path.append(found)
+        elif (failures := sum(fails(path[-1]) for _ in range(_TRIES))) >= _FAILURES_NEEDED:
+            return Group([], path[-1], failures, _TRIES)
+        elif len(path) == 1:
+            return None
+        else:
+            ruled_out.add(path.pop())
+
+
+def _fails_again(user: User, fails: Fails) -> bool:
+    failures = 0
+    for left in reversed(range(_TRIES)):
+        failures += fails(user)
+        if failures >= _FAILURES_NEEDED or failures + left < _FAILURES_NEEDED:
+            break  # more tries would change nothing
+    return failures >= _FAILURES_NEEDED

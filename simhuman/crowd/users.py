@@ -1,7 +1,7 @@
 """The users of a crowd: how each differs from its persona, and in which order they come."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations, cycle, islice, zip_longest
 from typing import Any, Literal
@@ -14,6 +14,7 @@ from simhuman._util.json_data import map_texts, texts_in
 from simhuman._util.phrases import has_phrase, phrase_pattern
 from simhuman.errors import UsageError, describe
 from simhuman.human.habits import as_sentence
+from simhuman.human.offline import followed_by
 from simhuman.human.persona import Persona, is_second_thought
 from simhuman.human.persona_wants import as_written, spelled_out
 from simhuman.spec.crowd import Crowd
@@ -39,6 +40,8 @@ class Variation:
     kind: Kind
     name: str = ""
     value: str = ""
+    fact: Any = field(default=None, compare=False)
+    """The `value` as the persona holds it, which may be a list or a group of facts."""
 
     def __str__(self) -> str:
         return {
@@ -71,6 +74,10 @@ class User:
         return self.base == plainer.base and set(plainer.variations) <= set(self.variations)
 
 
+def plainest_of(users: Sequence[User]) -> User:
+    return min(users, key=lambda user: len(user.variations))
+
+
 def persona_of(user: User, base: Persona) -> Persona:
     fields: dict[str, Any] = {name: getattr(base, name) for name in Persona.model_fields if name != "like"}
     facts = fields["facts"] = dict(base.facts)
@@ -81,10 +88,9 @@ def persona_of(user: User, base: Persona) -> Persona:
             fields["prefers"] = item.name
         elif item.kind == "value":
             _change(fields, facts[item.name], item.value)
-            facts[item.name] = item.value
+            facts[item.name] = item.value if isinstance(facts[item.name], str) else item.fact
         elif item.kind == "tells":
-            goal = fields["goal"] + "." * (not fields["goal"].endswith((".", "!", "?")))
-            fields["goal"] = f"{goal} {as_sentence(item.name, facts[item.name])}"
+            fields["goal"] = followed_by(fields["goal"], as_sentence(item.name, facts[item.name]))
         elif item.kind == "lacks":
             fields["wants"] = spelled_out(fields["wants"], {item.name: facts.pop(item.name)})
             fields["also_called"] = {key: names for key, names in base.also_called.items() if key != item.name}
@@ -99,9 +105,8 @@ def _change(fields: dict[str, Any], old: Any, new: str) -> None:
         return
     for key in ("goal", "background", "answers"):
         fields[key] = map_texts(fields[key], lambda text: phrase_pattern([old]).sub(lambda _: new, text))
-    wanted = as_written({"": new})[""]
     fields["wants"] = fields["wants"] and [
-        {tool: {name: wanted if str(value) == old else value for name, value in args.items()}}
+        {tool: {name: as_written(new) if str(value) == old else value for name, value in args.items()}}
         for call in fields["wants"]
         for tool, args in call.items()
     ]
@@ -146,18 +151,16 @@ class Population:
             yield choice(6, Variation("no"))
         yield choice(2, Variation("prefers", "free_text" if persona.prefers == "options" else "options"))
         yield from (choice(max(len(traits) // 2, 2), Variation("trait", trait)) for trait in traits)
-        for name in (name for name in crowd.vary if name in persona.facts):
-            given = crowd.vary[name]
-            is_listed = not isinstance(given, st.SearchStrategy)
-            texts = st.sampled_from(given) if is_listed else given
-            values = texts.map(partial(_as_value, name))
-            drawn = (
-                [_as_value(name, value) for value in given]
-                if is_listed
-                else examples(values, 10 * _VALUES_OF_A_STRATEGY, self._seed)
-            )
-            usable = [item for item in dict.fromkeys(drawn) if _is_a_change(item, persona)]
-            yield usable[: None if is_listed else _VALUES_OF_A_STRATEGY], values, 2
+        for name, given in crowd.vary.items():
+            if name not in persona.facts:
+                continue
+            if isinstance(given, st.SearchStrategy):
+                values = given.map(partial(_as_value, name))
+                drawn = examples(values, 10 * _VALUES_OF_A_STRATEGY, self._seed)
+                yield _changes(drawn, persona)[:_VALUES_OF_A_STRATEGY], values, 2
+            else:
+                values = st.sampled_from(given).map(partial(_as_value, name))
+                yield _changes([_as_value(name, value) for value in given], persona), values, 2
         if private:
             yield choice(6, *(Variation("lacks", name) for name in private))
         yield from (choice(len(private) + 2, Variation("tells", name)) for name in private if not script)
@@ -174,22 +177,24 @@ class Population:
             base = random.randrange(len(self._personas))
             drawn = [draw(values) for _, values, odds in self._choices[base] if random.random() < 1 / odds]
             lacked = {item.name for item in drawn if item.kind == "lacks"}
-            kept = (item for item in drawn if item.kind not in ("tells", "value") or item.name not in lacked)
-            return User(base, tuple(sorted(item for item in kept if _is_a_change(item, self._personas[base]))))
+            kept = [item for item in drawn if item.kind not in ("tells", "value") or item.name not in lacked]
+            return User(base, tuple(sorted(_changes(kept, self._personas[base]))))
 
         if count <= 0:
             return []
         drawn = dict.fromkeys(examples(users(), max(count, _SPARE_DRAWS), self._seed))
-        return _new_pairs_first([user for user in drawn if user.variations[1:]], count)
+        return _new_pairs_first([user for user in drawn if len(user.variations) > 1], count)
 
 
 def _as_value(name: str, value: Any) -> Variation:
-    facts = Persona(name="User", goal="Any.", facts={name: value}).flat_facts()
-    return Variation("value", name, ", ".join(text for _, text in facts))
+    holder = Persona(name="User", goal="Any.", facts={name: value})
+    return Variation("value", name, ", ".join(text for _, text in holder.flat_facts()), holder.facts.get(name))
 
 
-def _is_a_change(item: Variation, persona: Persona) -> bool:
-    return item.kind != "value" or item.value not in ("", persona.facts[item.name])
+def _changes(variations: Sequence[Variation], persona: Persona) -> list[Variation]:
+    """Each once, and without values that are empty or that the persona has already."""
+    distinct = dict.fromkeys(variations)
+    return [item for item in distinct if item.kind != "value" or item.value not in ("", persona.facts[item.name])]
 
 
 def _new_pairs_first(users: Sequence[User], count: int) -> list[User]:

@@ -76,9 +76,9 @@ def _traits(given: Sequence[str] | None, personas: Sequence[Persona], subject: s
         can_change = all(persona.second_thoughts() for persona in personas)
         return [trait for trait in known if trait != "other_language" and (trait != "changes_mind" or can_change)]
     traits: list[str] = listed(given, str, f"{subject}: traits")
-    for trait in (trait for trait in traits if trait not in known):
-        advice = f"{did_you_mean(trait, known)} Choose from: {', '.join(known)}."
-        raise UsageError(f'{subject}: there is no trait "{trait}".{advice}')
+    if unknown := [trait for trait in traits if trait not in known]:
+        advice = f"{did_you_mean(unknown[0], known)} Choose from: {', '.join(known)}."
+        raise UsageError(f'{subject}: there is no trait "{unknown[0]}".{advice}')
     return traits
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from difflib import get_close_matches
+from itertools import count
 from pathlib import Path
 from random import Random
 
@@ -18,9 +19,10 @@ from mock_openai import MockOpenAI
 
 from simhuman import Crowd, Gate, Persona, Report, Scenario, Suite, UsageError, approve, expect
 from simhuman.compare.comparison import compare
-from simhuman.crowd.shrinking import groups
+from simhuman.crowd.run import groups
 from simhuman.crowd.users import Population, User, Variation, persona_of
 from simhuman.human.persona import load_persona
+from simhuman.human.persona_wants import with_facts
 from simhuman.reports import html, story
 from simhuman.runner import Runner
 from simhuman.spec.plan import Options
@@ -153,6 +155,17 @@ def test_the_same_on_a_graph_whose_failures_come_by_chance():
     assert [result.cause.variations for result in results if result.cause.tries] == [["are vague"]]
 
 
+def test_it_says_how_many_failing_users_shrinking_left_untried():
+    conversations = count()
+    agent = shop(is_unlucky=lambda said: next(conversations) < 6)
+    crowd = Crowd(
+        persona=BEA, users=6, traits=HABITS, policy={"order": approve()}, expect=expect.reply_contains("placed")
+    )
+    [result] = run(agent, crowd).results
+    assert (result.verdict, result.cause.users, result.cause.tries) == ("failed", 6, 0)
+    assert any("2 more of the users who failed were not tried again" in note for note in result.notes)
+
+
 def test_singles_come_first_and_a_seed_gives_the_same_crowd():
     crowd = Crowd(persona=[BEA, BEA], users=60, traits=["vague"], vary={"size": st.text("abc", max_size=3)})
     users = Population(crowd, 1).users
@@ -166,6 +179,17 @@ def test_a_changed_fact_changes_wherever_it_stands():
     base = Persona(name="A", goal="Refund A-1.", facts={"order": "A-1"}, wants=[{"refund": {"account": "A-1"}}])
     changed = persona_of(User(0, (Variation("value", "order", "$b"),)), base)
     assert (changed.goal, changed.wants) == ("Refund $b.", [{"refund": {"account": "$$b"}}])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "wanted", "value"),
+    [(["tea"], ["milk", "rum"], "$order", ["milk", "rum"]), ({"cups": 1}, {"cups": 2}, "$order.cups", "2")],
+)
+def test_a_list_or_a_group_of_facts_keeps_its_shape_when_it_is_varied(old, new, wanted, value):
+    base = Persona(name="A", goal="Buy.", facts={"order": old}, wants=[{"buy": {"what": wanted}}])
+    users = Population(Crowd(persona=base, users=4, traits=[], vary={"order": [new]}), 0).users
+    [changed] = (persona_of(user, base) for user in users if user.has("value"))
+    assert with_facts(changed.wants[0]["buy"], changed.facts_by_name()) == {"what": value}
 
 
 def test_concurrency_and_playback_give_the_same_report():
