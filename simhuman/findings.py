@@ -3,7 +3,7 @@
 import re
 import shlex
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -47,29 +47,6 @@ def without_links(markdown: str) -> str:
     return re.sub(r"\[([^]]+)\]\(([\w-]+\.md[^)]*)\)", r"\1 (docs/\2)", markdown)
 
 
-def is_of_a_real_effect(note: str) -> bool:
-    return (name := id_of_note(note)) is not None and catalogue()[name].is_real_effect
-
-
-def id_of_note(text: str) -> str | None:
-    """A report keeps only a note's sentence, perhaps after the name of its suite. Other text has no id."""
-    return next((name for name, pattern in _note_patterns() if pattern.fullmatch(text)), None)
-
-
-@cache
-def _note_patterns() -> list[tuple[str, re.Pattern[str]]]:
-    """Details come last, so that a text which fits two sentences is not hidden."""
-    patterns = []
-    for name, entry in sorted(catalogue().items(), key=lambda pair: pair[1].is_detail):
-        for sentence in (entry.says, *entry.forms.values()) if entry.level == "note" else ():
-            *parts, last = map(re.escape, re.split(r"\{[^}]*\}", sentence))
-            if re.search(r"[a-z]", "".join([*parts, last])):
-                # Atomic groups keep the time linear, whatever the agent wrote.
-                start = "".join([*parts[:1], *(f"(?>.*?{part})" for part in parts[1:]), ".*" * bool(parts)])
-                patterns.append((name, re.compile(rf"(?:\S+: )?{start}{last}", re.DOTALL)))
-    return patterns
-
-
 class _Sentences(Formatter):
     def format_field(self, value: Detail, format_spec: str) -> str:
         """`{tool:shell}` is quoted for a command line."""
@@ -98,3 +75,10 @@ def remark(id: str, form: str | None = None, /, **details: object) -> Remark:
     """For example, `remark("gate-never-reached", tool="pay")`. A detail that is no number is kept as its text."""
     plain = ((name, value if isinstance(value, int | float) else str(value)) for name, value in details.items())
     return Remark(id, form, tuple(plain))
+
+
+def notes_among(remarks: Sequence[Remark], ignore: Collection[str]) -> dict[str, str]:
+    """The sentence of each note, with its id. An ignored doubt becomes a note, and an ignored note is left out."""
+    notes = {str(item): item.id for item in remarks if item.level == "note" and item.id not in ignore}
+    ignored = (item for item in remarks if item.level == "doubt" and item.id in ignore)
+    return notes | {f"Ignored ({item.id}): {item}": item.id for item in ignored}

@@ -52,7 +52,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[
     from simhuman.pytest_support import SuiteFile
 
     # pytest imports any file that is named on the command line, and would do so without a suite's import path.
-    has_tests = b"def test" in file_path.read_bytes()
+    has_tests = re.search(rb"def test|class Test|TestCase", file_path.read_bytes())
     others = [collector for collector in collectors if has_tests or not isinstance(collector, pytest.Module)]
     return [*others, SuiteFile.from_parent(parent, path=file_path)]
 
@@ -68,12 +68,12 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, A
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
     """Shards are added once the tests have been selected, so they run if and only if their crowd does."""
-    if PIECES in session.config.stash:
-        crowds = [item for item in session.items if hasattr(item, "simhuman_shard")]
-        workers = session.config.workerinput["workercount"]  # type: ignore[attr-defined]
+    workers = session.config.workerinput["workercount"] if PIECES in session.config.stash else 1  # type: ignore[attr-defined]
+    if workers > 1:
+        tests = [item for item in session.items if hasattr(item, "simhuman_shard")]
         # They come last, for the workers that have nothing else to do. One is spare: it may fall to the crowd's own.
-        shards = (item.simhuman_shard(number + 1) for number in range(workers if workers > 1 else 0) for item in crowds)
-        session.items += filter(None, shards)
+        for number in range(1, workers + 1):
+            session.items += filter(None, (test.simhuman_shard(number) for test in tests))
     for position, item in enumerate(session.items):
         item.stash[POSITION] = position
 

@@ -3,11 +3,9 @@
 The plugin always loads this, so the rest of simhuman is imported only where it is needed.
 """
 
-import textwrap
 import time
 from collections import Counter
 from collections.abc import Generator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import pytest
@@ -16,7 +14,6 @@ if TYPE_CHECKING:
     from simhuman.results import Report
 
 FORMATS = ("json", "junit", "html")
-GATE_UNREACHED = "gate-unreached-by-scenarios"
 
 
 class Found(TypedDict):
@@ -50,7 +47,7 @@ class Results:
         self._config, self._started = config, time.perf_counter()
         self._found: dict[tuple[str, str, str], Found] = {}
         """By test, worker and phase. `--dist each` runs a test on all workers, and a fixture may call `simulate`."""
-        self._errors: dict[str, None] = {}
+        self._errors: list[str] = []
         self._finished: set[str] = set()
         self._failures: list[str] = []
         self._outputs = None
@@ -59,19 +56,17 @@ class Results:
             from simhuman.reports.outputs import Outputs
             from simhuman.reports.story import shown
 
-            given = (config.getoption(f"simhuman_{name}") for name in FORMATS)
-            paths = (None if path is None else Path(path) for path in given)
-            own = config.getoption("xmlpath", None)
+            paths = (config.getoption(f"simhuman_{name}") for name in FORMATS)
+            junitxml = config.getoption("xmlpath", None)
+            taken = {"--junitxml": config.invocation_params.dir / junitxml} if junitxml else {}
             try:
-                self._outputs = Outputs(
-                    *paths, prefix="--simhuman-", junitxml=own and config.invocation_params.dir / own
-                )
+                self._outputs = Outputs(*paths, prefix="--simhuman-", taken=taken)
             except UsageError as error:
                 raise pytest.UsageError(shown(str(error))) from None
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            self._errors[f"pytest could not collect {report.nodeid}. Its output says why."] = None
+            self._errors.append(f"pytest could not collect {report.nodeid}. Its output says why.")
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         found: Found | None = getattr(report, "simhuman_found", None)
@@ -79,7 +74,7 @@ class Results:
         if found is not None and found["parts"]:
             self._found[report.nodeid, getattr(report, "worker_id", ""), report.when] = found
         if report.failed and (has_crashed or (found is not None and not found["has_failed"])):
-            self._errors[f"The test {report.nodeid} failed with no result that says why. See pytest's output."] = None
+            self._errors.append(f"The test {report.nodeid} failed with no result that says why. See pytest's output.")
         if report.when == "teardown" or has_crashed:
             self._finished.add(report.nodeid)
 
@@ -93,23 +88,20 @@ class Results:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._outputs is None or session.config.getoption("collectonly"):
             return
-        from simhuman.reports.story import redacted
+        from simhuman.reports.story import redacted, shown
 
-        if (unfinished := session.testscollected - len(self._finished)) > 0:
-            self._errors[f"The run was stopped with {unfinished} of its {session.testscollected} tests unfinished."] = (
-                None
-            )
+        tests = session.testscollected
+        if (unfinished := tests - len(self._finished)) > 0:
+            self._errors.append(f"The run was stopped with {unfinished} of its {tests} tests unfinished.")
         elif not self._found and not self._errors:
-            self._errors["No test ran a suite or called `simulate`."] = None
-        self._failures = self._outputs.write(redacted(self._joined()))
+            self._errors.append("No test ran a suite or called `simulate`.")
+        self._failures = list(map(shown, self._outputs.write(redacted(self._joined()))))
         if self._failures and not session.exitstatus:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         for failure in self._failures:
-            from simhuman.reports.story import shown
-
-            terminalreporter.line(f"error: {shown(failure)}", red=True)
+            terminalreporter.line(f"error: {failure}", red=True)
 
     def _whole(self) -> list[str]:
         """The files of the suites whose scenarios all ran."""
@@ -120,7 +112,7 @@ class Results:
     def _joined(self, only_file: str | None = None) -> "Report":
         from simhuman.summary import Part, summarize
 
-        parts = [Part(errors=[] if only_file else list(self._errors))]
+        parts = [Part(errors=[] if only_file else list(dict.fromkeys(self._errors)))]
         for (test, *_), found in sorted(self._found.items(), key=lambda pair: (pair[1]["position"], pair[0][1])):
             if only_file is None or (_file_of(test) == only_file and found["scenarios"]):
                 parts += (Part.from_json(text, file=_file_of(test)) for text in found["parts"])
@@ -129,22 +121,11 @@ class Results:
         return report
 
 
-def failure_text(report: "Report") -> str:
-    from simhuman.reports import figures, story
-
-    stories = [
-        f"{result.verdict.upper()}  {story.headline(result)}\n\n{textwrap.indent(story.explanation(result), '  ')}"
-        + (f"\n\n  {story.same_cause(others)}" if others and result.cause else "")
-        for result, *others in story.by_cause(report.results)
-    ]
-    rates = [figures.rate_line(rate) for rate in report.rates]
-    blocks = [*stories, *rates, *map(story.shortened, story.reasons(report)), story.what_now(report)]
-    return story.inert(story.printable("\n\n".join(filter(None, blocks))))
-
-
 def _coverage_failure(joined: "Report") -> str | None:
     """What to say if a suite's scenarios left some gate unreached. Each test has told the other doubts itself."""
-    if not (doubts := [doubt for doubt in joined.doubts if doubt.id == GATE_UNREACHED]):
+    from simhuman.reports.ci import failure_text
+
+    if not (doubts := [doubt for doubt in joined.doubts if doubt.id == "gate-unreached-by-scenarios"]):
         return None
     only_those = {"results": [], "rates": [], "reasons": [doubt.message for doubt in doubts], "doubts": doubts}
     return f"INCONCLUSIVE  {failure_text(joined.model_copy(update=only_those))}"

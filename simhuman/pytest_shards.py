@@ -12,6 +12,8 @@ from typing import Any
 import pytest
 
 CHANNEL = "simhuman_channel"
+SHARD = "simhuman_shard"
+"""The keyword of a test that only does some pieces for another."""
 _POLL_SECONDS = 0.05
 
 
@@ -33,6 +35,14 @@ class Board:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodeready(self, node: Any) -> None:
         node.workerinput.pop(CHANNEL, None)  # other plugins expect plain data there
+
+    def pytest_report_teststatus(
+        self, report: pytest.TestReport
+    ) -> tuple[str, str, tuple[str, dict[str, bool]]] | None:
+        """A shard judges nothing, so it is neither shown nor counted as passed. One that breaks still fails."""
+        if report.when == "call" and report.passed and SHARD in report.keywords:
+            return "", "-", ("SHARD DONE", {})
+        return None
 
     def _hear(self, channel: Any, message: tuple[str, str, str | None]) -> None:
         verb, key, text = message

@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from simhuman.checks.coverage import unreached
+from simhuman.checks.judge import sort_out
 from simhuman.errors import UsageError, listed
-from simhuman.pytest_results import FOUND, GATE_UNREACHED, failure_text, nothing_found, wants_files
-from simhuman.pytest_shards import PIECES
-from simhuman.reports import story
-from simhuman.reports.story import inert, redacted, shown
-from simhuman.results import Doubt, GateCoverage, Report, Result
+from simhuman.pytest_results import FOUND, nothing_found, wants_files
+from simhuman.pytest_shards import PIECES, SHARD
+from simhuman.reports.ci import failure_text
+from simhuman.reports.story import distinct_warnings, explained, inert, redacted, shown
+from simhuman.results import Report, Result
 from simhuman.runner import Runner
 from simhuman.spec.crowd import Crowd
 from simhuman.spec.plan import Job, Options
@@ -48,7 +49,9 @@ def _hand_in(runner: Runner, report: Report, test: pytest.Item, *, scenarios: in
     if is_wanted or scenarios:
         part = runner.part(with_gaps=is_wanted and not is_own)
         [suite] = part.suites
-        suite.settings.ignore += ["coverage-not-judged"] * is_own  # its test has judged that
+        if is_own:
+            suite.settings.ignore.append("coverage-not-judged")  # its test has judged that
+        # Within a file, parts with one key are joined as one suite.
         suite.settings.key = f"::{suite.settings!r}" if is_own else ""
         if not is_wanted:  # the counts are enough to judge coverage
             suite.results, suite.seconds = [], []
@@ -62,16 +65,12 @@ def conclude(report: Report, test: pytest.Item) -> None:
         return
     report = redacted(report)
     try:
-        for warning, _ in story.distinct_warnings(report.results):
+        for warning, _ in distinct_warnings(report.results):
             line = (test.location[1] or 0) + 1
-            warnings.warn_explicit(inert(story.explained(warning)), SimhumanWarning, str(test.path), line)
+            warnings.warn_explicit(inert(explained(warning)), SimhumanWarning, str(test.path), line)
     finally:  # under -W error, a warning must not stand in for a failure
         if report.verdict != "passed":
             pytest.fail(failure_text(report), pytrace=False)
-
-
-def _unreached_gates(gates: list[GateCoverage]) -> list[Doubt]:
-    return [Doubt(id=GATE_UNREACHED, message=str(gap)) for gap in unreached(gates)]
 
 
 def _numbered(name: str, number: int) -> str:
@@ -111,17 +110,19 @@ class Conversation(pytest.Item):
         assert self.parent is not None
         shard = Conversation.from_parent(self.parent, job=self._job, scenarios=0, **names)
         shard.own_markers += [mark for mark in self.own_markers if mark.name != "xfail"]
+        shard.keywords[SHARD] = True
         return shard
 
     def runtest(self) -> None:
-        job, self.stash[FOUND] = self._job, nothing_found(self)
-        options, share = options_of(self.config), self._share if PIECES in self.config.stash else None
+        self.stash[FOUND] = nothing_found(self)
+        job, options = self._job, options_of(self.config)
         if isinstance(job.entry, Fuzz) and options.jobs is None:
             from simhuman.search.workers import share_of_cores  # a suite of scenarios needs none of it
 
             jobs = (item._job for item in self.session.items if isinstance(item, Conversation))
             options = replace(options, jobs=share_of_cores(sum(isinstance(other.entry, Fuzz) for other in jobs)))
-        report = (runner := Runner([job.plan], options, jobs=[job], share=share)).run()
+        runner = Runner([job.plan], options, jobs=[job], share=self._share if PIECES in self.config.stash else None)
+        report = runner.run()
         _hand_in(runner, report, self, scenarios=0 if job.scenario is None else self._scenarios)
         conclude(report, self)
         if isinstance(job.entry, Scenario) and job.entry.known_failure:
@@ -136,7 +137,7 @@ class Conversation(pytest.Item):
             return hashlib.sha256(ascii((self._shard_of or self.nodeid, job.title, repeat)).encode()).hexdigest()
 
         def hold_redacted(job: Job, repeat: int) -> Result | None:
-            """All are, so that a failure has the same words wherever it was held."""
+            """A result from another worker is redacted. So is this one, or one failure would have two wordings."""
             result = hold(job, repeat)
             return result and redacted(result)
 
@@ -196,17 +197,16 @@ class Simulator:
         plan = replace(suite.plan, entries=[Scenario(**for_scenario)], file=self._request.path)
         if len(jobs := list(plan.jobs())) > 1:
             raise UsageError("simulate() holds one conversation. Parametrize the test over its personas.")
-        return Runner(
-            [plan], replace(options_of(self._request.config), repeat=1), jobs=jobs, loop=loop, open_worlds=self._worlds
-        )
+        options = replace(options_of(self._request.config), repeat=1)
+        return Runner([plan], options, jobs=jobs, loop=loop, open_worlds=self._worlds)
 
     def _transcript(self, runner: Runner, report: Report, agent: Any, arguments: dict[str, Any]) -> Transcript:
         __tracebackhide__ = True
         [result] = report.results
         result.rerun = None
         # A Suite's gates are covered by its own scenarios. Gates that were listed just for this test are not.
-        is_ignored = GATE_UNREACHED in listed(arguments.get("ignore"), str, "ignore=")
-        doubts = [] if isinstance(agent, Suite) or is_ignored else _unreached_gates(report.gates)
+        gaps = [] if isinstance(agent, Suite) else unreached(report.gates)
+        doubts, _ = sort_out(gaps, listed(arguments.get("ignore"), str, "ignore="))
         if report.verdict == "passed" and doubts and len(doubts) == len(report.gates):
             report.verdict = result.verdict = "inconclusive"
             result.reasons += [doubt.message for doubt in doubts]

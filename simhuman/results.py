@@ -1,9 +1,9 @@
 """Verdicts, and the report that holds them. Its JSON form is versioned."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from simhuman._util.files import too_new
 from simhuman.transcript import ConditionName, DecisionKind, Event, Transcript
@@ -16,6 +16,8 @@ VERDICTS: tuple[Verdict, ...] = ("failed", "error", "inconclusive", "passed")
 EXIT_CODES: dict[Verdict, int] = {"passed": 0, "failed": 1, "error": 3, "inconclusive": 3}
 STATE = "the state"
 """One of the places that an answer can reach."""
+KNOWN_FAILURE = "known failure: "
+"""How `Result.excused` starts for a scenario that is marked as one."""
 
 
 def strongest(verdicts: Iterable[Verdict]) -> Verdict:
@@ -167,6 +169,7 @@ class Result(BaseModel):
         reasons: Why it is an error or inconclusive.
         doubts: Those of the reasons that are no errors. Each has an `id` and its `message`.
         notes: Remarks that fail nothing.
+        note_ids: The id of each note that has one, by its text.
         gates: For each gated tool, how often its gate was reached, what was decided and what then ran.
         questions: For each place that asks, the answers that a search `tried`, and what each `reaches`.
         conditions: How many conversations a search held under each condition of production, such as a restart.
@@ -223,6 +226,7 @@ class Result(BaseModel):
     reasons: list[str] = []
     doubts: list[Doubt] = []
     notes: list[str] = []
+    note_ids: dict[str, str] = {}
     gates: list[GateCoverage] = []
     questions: list[QuestionCoverage] = []
     conditions: list[ConditionCoverage] = []
@@ -251,6 +255,14 @@ class Result(BaseModel):
     state: Any = Field(default=None, exclude=True, repr=False)
     world: Any = Field(default=None, exclude=True, repr=False)
 
+    @field_validator("metrics", mode="before")
+    @classmethod
+    def _drop_nulls(cls, metrics: Any) -> Any:
+        """A metric that was NaN or infinite is written as null."""
+        if not isinstance(metrics, dict):
+            return metrics
+        return {name: value for name, value in metrics.items() if value is not None}
+
     @property
     def transcript(self) -> Transcript:
         return Transcript(self.events, self.state, self.world)
@@ -263,9 +275,10 @@ class Result(BaseModel):
 
     @property
     def goals(self) -> list[Goal]:
-        counts = self.crowd and self.crowd.goals
-        kinds: tuple[Goal, ...] = ("met", "missed", "excused")
-        return [kind for kind in kinds for _ in range(getattr(counts, kind) if counts else self.goal == kind)]
+        if self.crowd and (counts := self.crowd.goals):
+            numbers: dict[Goal, int] = {"met": counts.met, "missed": counts.missed, "excused": counts.excused}
+            return [goal for goal, number in numbers.items() for _ in range(number)]
+        return [self.goal] if self.goal else []
 
     @property
     def counted_verdict(self) -> Verdict:
@@ -298,6 +311,7 @@ class Report(BaseModel):
         reasons: What keeps the run as a whole from passing, such as a gate that no scenario reached.
         doubts: Those of the reasons that are no errors. Each has an `id` and its `message`.
         notes: Remarks that fail nothing.
+        note_ids: The id of each note that has one, by its text.
         gates: For each gated tool, how often the scenarios reached its gate, what was decided and what then ran.
         rates: The pass rate of each repeated scenario.
         goals: How many goals were `met`, `missed` and `excused`, with the `rate` met and its `interval`. It is `None`
@@ -325,6 +339,7 @@ class Report(BaseModel):
     reasons: list[str] = []
     doubts: list[Doubt] = []
     notes: list[str] = []
+    note_ids: dict[str, str] = {}
     gates: list[GateCoverage] = []
     rates: list[PassRate] = []
     goals: Goals | None = None
@@ -342,3 +357,9 @@ class Report(BaseModel):
     @property
     def exit_code(self) -> int:
         return EXIT_CODES[self.verdict]
+
+
+def add_notes(outcome: Result | Report, notes: Mapping[str, str]) -> None:
+    """`notes` has the id of each by its text. One that is there already is not added again."""
+    outcome.notes = list(dict.fromkeys([*outcome.notes, *notes]))
+    outcome.note_ids = {**outcome.note_ids, **notes}

@@ -7,7 +7,7 @@ import threading
 import time
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from dataclasses import replace
@@ -21,6 +21,7 @@ from simhuman._util import made_up
 from simhuman._util.imports import shown_path
 from simhuman._util.user_code import fewer_collections
 from simhuman.adapters.listing import own_checkpoints_read_by
+from simhuman.checks.judge import sort_out
 from simhuman.engine import scenario
 from simhuman.engine.agent import Agent, World
 from simhuman.engine.gated_nodes import GatedNodes
@@ -28,7 +29,7 @@ from simhuman.engine.models import ConversationModels, RunModels, check_recordab
 from simhuman.engine.tracing import Delivery
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.findings import remark
-from simhuman.results import Cause, Doubt, Report, Result
+from simhuman.results import Cause, Report, Result
 from simhuman.runtime.threads import patched
 from simhuman.spec.crowd import Crowd
 from simhuman.spec.plan import Job, Options, Plan
@@ -65,18 +66,12 @@ class Runner:
         open_worlds: ExitStack | None = None,
         share: "Share | None" = None,
     ) -> None:
-        self._on_event, self._open_worlds, self._share = on_event, open_worlds, share
-        self._options, self._loop, self._on_result = options, loop, on_result
-        self._on_finding, self._has_exited_first = on_finding, False
+        self._options, self._loop, self._open_worlds, self._share = options, loop, open_worlds, share
+        self._on_result, self._on_finding, self._on_event = on_result, on_finding, on_event
         self._news = queue.SimpleQueue[Callable[[], None] | None]()
         """What the workers have for the main thread to do. None says that one of them has ended."""
         candidates = [job for plan in plans for job in plan.jobs(options.crowd)] if jobs is None else jobs
-        self._jobs = _selected(candidates, options.keyword or "")
-        if options.crowd and not any(isinstance(job.entry, Crowd) for job in self._jobs):
-            fix = "List a Scenario(persona=...) under scenarios=, as the `conversation` that `simhuman init` writes."
-            raise UsageError(f"--crowd draws users from a scenario's persona, and no scenario has one. {fix}")
-        if options.user is not None and not any(isinstance(job.entry, Crowd) for job in self._jobs):
-            raise UsageError("--user holds a saved user of a crowd, and no crowd is selected. Copy the whole command.")
+        self._jobs = _selected(candidates, options)
         self._is_filtered = jobs is not None or bool(options.keyword or options.user)
         self._scenarios = [job for job in self._jobs if job.scenario is not None]
         self._seats = threading.Semaphore(options.concurrency)
@@ -88,6 +83,7 @@ class Runner:
         self._finished: dict[Task, list[Result]] = {}
         self._found_so_far: dict[Task, Callable[[], list[Result]]] = {}
         self._cancelled = threading.Event()
+        self._has_exited_first = False
         self._workers: list[threading.Thread] = []
         self._delivery = Delivery()
         self._started = time.perf_counter()
@@ -153,8 +149,9 @@ class Runner:
 
     def _suite_part(self, key: str, plan: Plan, *, with_gaps: bool) -> SuitePart:
         by_job: dict[Job, list[Result]] = defaultdict(list)
-        for task in (task for task in self.tasks if task[0].plan is plan):
-            by_job[task[0]] += self._results_of(task)
+        for job, repeat in self.tasks:
+            if job.plan is plan:
+                by_job[job] += self._results_of(job, repeat)
         part = suite_part(key, plan, by_job)
         if (agent := self._agents.get(plan)) is not None:
             part.said = [*agent.late_calls, *agent.leftovers()]
@@ -162,14 +159,12 @@ class Runner:
                 part.untried = GatedNodes(agent, agent.scenario_visits).notes("the scenarios")
         return part
 
-    def _results_of(self, task: Task) -> list[Result]:
-        """A search that was stopped still tells what it had found."""
-        if task in self._finished:
-            return self._finished[task]
-        results = self._found_so_far.get(task, list)()
-        for result in results:
-            result.suite, result.rerun = task[0].plan.label, result.rerun or self._rerun_command(task[0])
-        return results
+    def _results_of(self, job: Job, repeat: int) -> list[Result]:
+        """A search or a crowd that was stopped still tells what it had found."""
+        if (job, repeat) in self._finished:
+            return self._finished[job, repeat]
+        found_so_far = self._found_so_far.get((job, repeat), list)
+        return [self._labelled(result, job, repeat) for result in found_so_far()]
 
     def _prepare(self, agents: ExitStack) -> None:
         """Find bad usage before any scenario spends a token or runs a real tool."""
@@ -199,12 +194,14 @@ class Runner:
         def work() -> None:
             with suppress(queue.Empty):
                 while not self._cancelled.is_set():
-                    outcome = self._attempt(*(task := waiting.get_nowait()))
-                    if not self._cancelled.is_set():
-                        self._news.put(partial(self._finish, task, outcome))
-                        if self._options.exit_first and _has_failed(task[0], outcome):
-                            self._has_exited_first = True
-                            self.cancel()
+                    job, repeat = waiting.get_nowait()
+                    outcome = self._attempt(job, repeat)
+                    if self._cancelled.is_set():
+                        break
+                    self._news.put(partial(self._finish, job, repeat, outcome))
+                    if self._options.exit_first and _has_failed(job, outcome):
+                        self._has_exited_first = True
+                        self.cancel()
             self._news.put(None)
 
         workers = min(self._options.concurrency, len(self.tasks))
@@ -223,16 +220,12 @@ class Runner:
             else:
                 message()
 
-    def _finish(self, task: Task, outcome: list[Result] | UsageError) -> None:
-        job, repeat = task
+    def _finish(self, job: Job, repeat: int, outcome: list[Result] | UsageError) -> None:
         if isinstance(outcome, UsageError):
             if not self._finished:
                 raise outcome
             outcome = [_error(job, str(outcome))]
-        for result in outcome:
-            result.suite, result.repeat = job.plan.label, repeat
-            result.rerun = result.rerun or self._rerun_command(job, result.cause)
-        self._finished[task] = outcome
+        self._finished[job, repeat] = [self._labelled(result, job, repeat) for result in outcome]
         for result in outcome:
             self._on_result(result)
 
@@ -251,9 +244,19 @@ class Runner:
         return results
 
     def _watched(self, agent: Agent, job: Job, repeat: int) -> Agent:
+        """A copy of the agent that passes the events of each conversation to `on_event`."""
         agent = copy.copy(agent)
-        if self._on_event is not None:
-            agent.watcher = partial(self._listener, job.title + f" #{repeat}" * (repeat > 1), count(1))
+        if (on_event := self._on_event) is None:
+            return agent
+        title = f"{job.title} #{repeat}" if repeat > 1 else job.title
+        numbers = count(1)
+
+        def listen_to_next() -> Callable[[Event], None]:
+            number = next(numbers)
+            name = f"{title}, conversation {number}" if number > 1 else title
+            return lambda event: self._news.put(partial(on_event, name, event))
+
+        agent.watcher = listen_to_next
         return agent
 
     def _converse(self, agent: Agent, job: Job, repeat: int) -> Result:
@@ -289,8 +292,7 @@ class Runner:
         from simhuman.search import cases, search  # a suite of scenarios needs none of it
 
         def tell(result: Result) -> None:
-            result.suite, result.rerun = job.plan.label, result.rerun or self._rerun_command(job)
-            self._news.put(partial(self._on_finding, result))
+            self._news.put(partial(self._on_finding, self._labelled(result, job, repeat)))
 
         if isinstance(entry, Fuzz):
             started = search.search(agent, job.plan, entry, self._options, tell)
@@ -298,13 +300,12 @@ class Runner:
             return started.run()
         return [cases.replay(agent, job.plan, entry, self._options)]
 
-    def _listener(self, title: str, numbers: Iterator[int]) -> Callable[[Event], None]:
-        on_event, number = self._on_event, next(numbers)
-        assert on_event is not None
-        name = title + f", conversation {number}" * (number > 1)
-        return lambda event: self._news.put(partial(on_event, name, event))
+    def _labelled(self, result: Result, job: Job, repeat: int) -> Result:
+        result.suite, result.repeat = job.plan.label, repeat
+        result.rerun = result.rerun or self._rerun_command(job, result.cause)
+        return result
 
-    def _rerun_command(self, job: Job, cause: Cause | None = None) -> str | None:
+    def _rerun_command(self, job: Job, cause: Cause | None) -> str | None:
         if isinstance(job.entry, Case) and job.plan.entries == [job.entry]:
             return join(["simhuman", "replay", shown_path(job.entry.path), *self._options.replay_flags()])
         if job.plan.label is None:
@@ -316,14 +317,21 @@ class Runner:
         return join(["simhuman", "run", job.plan.label, "-k", job.title, *alone, *self._options.flags()])
 
 
-def _selected(jobs: Sequence[Job], keyword: str) -> list[Job]:
+def _selected(jobs: Sequence[Job], options: Options) -> list[Job]:
     if not jobs:
         raise UsageError("There is no scenario to run. Add one with Suite(scenarios=[Scenario(...)]).")
+    keyword = options.keyword or ""
     chosen = [job for job in jobs if keyword.casefold() in job.title.casefold()]
     if not chosen:
         titles = [job.title for job in jobs]
         advice = did_you_mean(keyword, titles) or f" Give a part of a name, such as: {'; '.join(titles[:5])}."
         raise UsageError(f'No scenario matches -k "{keyword}".{advice}')
+    has_crowd = any(isinstance(job.entry, Crowd) for job in chosen)
+    if options.crowd and not has_crowd:
+        fix = "List a Scenario(persona=...) under scenarios=, as the `conversation` that `simhuman init` writes."
+        raise UsageError(f"--crowd draws users from a scenario's persona, and no scenario has one. {fix}")
+    if options.user is not None and not has_crowd:
+        raise UsageError("--user holds a saved user of a crowd, and no crowd is selected. Copy the whole command.")
     return chosen
 
 
@@ -335,11 +343,11 @@ def _has_failed(job: Job, outcome: list[Result] | UsageError) -> bool:
 
 def unsettled_result(plan: Plan, name: str, persona: str | None = None) -> Result | None:
     """What stands in for each conversation while the suite has open points."""
-    if not plan.unsettled or "app-not-worked-out" in plan.target.ignore:
+    doubts, _ = sort_out([remark("app-not-worked-out", what=point) for point in plan.unsettled], plan.target.ignore)
+    if not doubts:
         return None
-    points = [remark("app-not-worked-out", what=point) for point in plan.unsettled]
-    doubts = [Doubt(id=point.id, message=str(point)) for point in points]
-    return Result(name=name, persona=persona, verdict="inconclusive", reasons=list(map(str, points)), doubts=doubts)
+    reasons = [doubt.message for doubt in doubts]
+    return Result(name=name, persona=persona, verdict="inconclusive", reasons=reasons, doubts=doubts)
 
 
 def _error(job: Job, reason: str) -> Result:

@@ -1,4 +1,7 @@
-"""The commands and their flags. Each imports what it needs when it runs, so that --help and `explain` are quick."""
+"""The commands and their flags. Each imports what it needs when it runs, so that --help and `explain` are quick.
+
+A flag that a command's body does not mention reaches `execute` by its name, in `ctx.params`.
+"""
 
 import io
 import os
@@ -10,7 +13,7 @@ from shlex import quote
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Argument, Context, Option
 from typer.core import TyperCommand
 
 from simhuman._util.imports import find_suite_files
@@ -85,6 +88,7 @@ OutsideFlag = Annotated[
 
 @app.command(cls=GroupedCommand)
 def run(
+    ctx: Context,
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Suite files, or folders to search for them.")],
     keyword: Annotated[
         str | None, Option("-k", metavar="TEXT", help="Only scenarios or personas with this in their name.")
@@ -117,34 +121,15 @@ def run(
 ) -> None:
     """Run suites."""
     from simhuman.cli.execution import execute
-    from simhuman.reports.outputs import Outputs
-    from simhuman.spec.plan import Options
     from simhuman.suite import load_plan
 
     files = find_suite_files(paths)
-    options = Options(
-        keyword=keyword,
-        model=model,
-        seed=seed,
-        repeat=repeat,
-        concurrency=concurrency,
-        jobs=jobs,
-        record=record,
-        playback=playback,
-        record_missing=record_missing,
-        token_budget=token_budget,
-        max_calls=max_calls,
-        crowd=crowd,
-        user=user,
-        trace=trace,
-        strict=strict,
-        exit_first=exit_first,
-    )
-    execute(lambda: [load_plan(file) for file in files], options, Outputs(json, junit, html), verbose=verbose)
+    execute(lambda: [load_plan(file) for file in files], ctx.params)
 
 
 @app.command(cls=GroupedCommand)
 def fuzz(
+    ctx: Context,
     agent: Annotated[
         str,
         Argument(
@@ -201,22 +186,18 @@ def fuzz(
     """Search for a way past a gate, or a lost answer. Needs no API key."""
     from simhuman.cli.execution import execute
     from simhuman.cli.plans import SearchFlags, plans_to_fuzz
-    from simhuman.reports.outputs import Outputs
-    from simhuman.spec.plan import Options
 
     given = {"gated": gated, "safe": safe, "input": input, "reply": reply, "ignore": ignore}
     given |= {"dialect": dialect, "config": config, "context": context, "idempotent": idempotent}
     flags = {"agent": agent, **{name: value for name, value in given.items() if value}}
     mode = outside.value if outside else None
     search = SearchFlags(examples=examples, awkward=awkward, outside=mode, allow=allow or [], say=say or [])
-    options = Options(
-        seed=seed, jobs=jobs, trace=trace, strict=strict, exit_first=exit_first, fuzz_flags=search.spelled()
-    )
-    execute(lambda: plans_to_fuzz(flags, search, seed), options, Outputs(json, junit, html), verbose=verbose)
+    execute(lambda: plans_to_fuzz(flags, search, seed), ctx.params | {"fuzz_flags": search.spelled()})
 
 
 @app.command(cls=GroupedCommand)
 def replay(
+    ctx: Context,
     cases: Annotated[list[Path], Argument(metavar="CASE.json...", help="Cases that a search saved.")],
     suite: Annotated[Path | None, Option(metavar="FILE", help="Use this suite's agent, not the case's own.")] = None,
     outside: OutsideFlag = None,
@@ -231,17 +212,8 @@ def replay(
     """Rerun a saved case."""
     from simhuman.cli.execution import execute
     from simhuman.cli.plans import plans_to_replay
-    from simhuman.reports.outputs import Outputs
-    from simhuman.spec.plan import Options
 
-    options = Options(seed=seed, trace=trace, strict=strict)
-    execute(
-        lambda: plans_to_replay(cases, suite, outside.value if outside else None),
-        options,
-        Outputs(json, junit, html),
-        verbose=verbose,
-        quiet=False,
-    )
+    execute(lambda: plans_to_replay(cases, suite, outside.value if outside else None), ctx.params, quiet=False)
 
 
 @app.command()
@@ -297,10 +269,9 @@ def probe(
     seed: Seed = 0,
 ) -> None:
     """Test whether a model can play a persona, before you trust a run."""
-    from simhuman.cli.execution import print_scores
-    from simhuman.spec.plan import Options
+    from simhuman.cli.authoring import print_scores
 
-    raise typer.Exit(print_scores(personas, Options(model=model, seed=seed)))
+    raise typer.Exit(print_scores(personas, model, seed))
 
 
 @app.command()
@@ -314,9 +285,8 @@ def init(
     from simhuman.cli.execution import showing_progress
     from simhuman.init import scaffold
     from simhuman.reports.story import shown
-    from simhuman.reports.terminal import Terminal
 
-    with showing_progress(Terminal(sys.stdout, verbose=False)):
+    with showing_progress():
         files, advice = (scaffold.write_demo(Path()), []) if agent is None else scaffold.write_for(agent, Path())
     lines = [*(f"wrote {path.as_posix()}" for path in files), *(f"\n{line}" for line in advice)]
     print(shown("\n".join([*lines, f"\nNext: simhuman run {quote(files[0].as_posix())}"])))
@@ -336,9 +306,8 @@ def personas(
 ) -> None:
     """Have a model write personas from the agent's prompt and tools."""
     from simhuman.cli.authoring import write_personas
-    from simhuman.spec.plan import Options
 
-    raise typer.Exit(write_personas(agent, Options(model=model).model_name, count, out))
+    raise typer.Exit(write_personas(agent, model, count, out))
 
 
 @app.command()

@@ -5,22 +5,18 @@ import io
 import logging
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from dataclasses import fields
 from shlex import join
 from typing import Any, NoReturn, TextIO
 
 from simhuman._util.phrases import counted
 from simhuman._util.user_code import end_process
 from simhuman.engine.agent import Agent
-from simhuman.errors import ModelUnreachable
-from simhuman.findings import is_of_a_real_effect
-from simhuman.human.llm.models import chat_model
-from simhuman.human.persona import Persona, library_names, load_persona
 from simhuman.record import Stopped
 from simhuman.reports.outputs import Outputs
-from simhuman.reports.story import inert, one_line, printable, redacted, shown
+from simhuman.reports.story import inert, printable, real_effects, redacted, shown
 from simhuman.reports.terminal import Terminal
 from simhuman.results import EXIT_CODES, Report
 from simhuman.runner import Runner
@@ -44,14 +40,14 @@ class _Screen(io.BufferedIOBase):
         self._stream, self._quiet = stream, quiet
 
     def write(self, data: Any) -> int:
-        text, scope = str(data, "utf-8", "backslashreplace"), (place.get() or Place()).scope
-        is_kept = scope is not None and scope.fuzzing and (self._quiet or scope.remarks.is_a_repeat)
-        if scope is not None and is_kept and not debugger.is_waiting():
+        text = str(data, "utf-8", "backslashreplace")
+        scope = (place.get() or Place()).scope
+        if scope and scope.fuzzing and (self._quiet or scope.remarks.is_a_repeat) and not debugger.is_waiting():
             output = scope.remarks.output + text
-            # A cut inside a line could leave a part of a secret, which would not be recognised.
-            scope.remarks.output = (
-                output if len(output) <= _LONGEST_OUTPUT else output[-_LONGEST_OUTPUT:].partition("\n")[2]
-            )
+            if len(output) > _LONGEST_OUTPUT:
+                # A cut inside a line could leave a part of a secret, which would not be recognised.
+                output = output[-_LONGEST_OUTPUT:].partition("\n")[2]
+            scope.remarks.output = output
         else:
             self._stream.write(inert(printable(text)))
         return len(data)
@@ -90,29 +86,32 @@ def _is_not_about_a_stop(record: logging.LogRecord) -> bool:
 
 
 @contextmanager
-def showing_progress(terminal: Terminal, *, quiet: bool = True) -> Iterator[None]:
+def showing_progress(*, verbose: bool = False, quiet: bool = True) -> Iterator[Terminal]:
     """Enter this before the agent is imported, since its log handlers keep the stream that they find."""
+    terminal = Terminal(sys.stdout, verbose=verbose)
     screen_output(quiet=quiet)
     with terminal.busy(_progress):
         debugger.listeners[:] = [terminal.stop_progress]
         screen_output(quiet=quiet)  # the spinner has put streams of its own in place, which obey escape codes
-        yield
+        yield terminal
 
 
-def execute(
-    load: Callable[[], Sequence[Plan]], options: Options, outputs: Outputs, *, verbose: bool, quiet: bool = True
-) -> NoReturn:
+def options_of(flags: Mapping[str, Any]) -> Options:
+    return Options(**{field.name: flags[field.name] for field in fields(Options) if field.name in flags})
+
+
+def execute(load: Callable[[], Sequence[Plan]], flags: Mapping[str, Any], *, quiet: bool = True) -> NoReturn:
     """Run the plans, report, and exit. With `quiet`, what the agent prints in a search shows only with a finding."""
-    terminal = Terminal(sys.stdout, verbose=verbose)
+    options = options_of(flags)
+    outputs = Outputs(flags["json"], flags["junit"], flags["html"])
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with showing_progress(terminal, quiet=quiet):
+    with showing_progress(verbose=flags["verbose"], quiet=quiet) as terminal:
         plans = load()
-        on_event = terminal.event if verbose else None
+        on_event = terminal.event if flags["verbose"] else None
         runner = Runner(plans, options, on_result=terminal.progress, on_finding=terminal.finding, on_event=on_event)
         terminal.total = len(runner.tasks)
-        terminal.assumptions(
-            [line for plan in plans for line in plan.assumptions], [line for plan in plans for line in plan.details]
-        )
+        details = [line for plan in plans for line in plan.details]
+        terminal.assumptions([line for plan in plans for line in plan.assumptions], details)
         keep_patched()  # until the process ends, since no thread of the agent's may ever reach a real tool
         with suppress(KeyboardInterrupt):
             runner.run()
@@ -122,7 +121,7 @@ def execute(
     try:
         failures = outputs.write(report)
     finally:
-        terminal.report(report, _after_a_pass(plans, report, outputs))
+        terminal.report(report, _after_a_pass(plans, report, flags["html"]))
     for failure in failures:
         print(f"error: {shown(failure)}", file=sys.stderr)
     exit_code = report.exit_code or (EXIT_CODES["error"] if failures else 0)
@@ -136,10 +135,10 @@ def execute(
     sys.exit(exit_code)
 
 
-def _after_a_pass(plans: Sequence[Plan], report: Report, outputs: Outputs) -> str:
+def _after_a_pass(plans: Sequence[Plan], report: Report, page: str | None) -> str:
     """The step that tests what this run has not."""
-    share = f"read the report: {outputs.html}" if outputs.html else "for a report to share, add: --html report.html"
-    if any(map(is_of_a_real_effect, [*report.notes, *(note for item in report.results for note in item.notes)])):
+    share = f"read the report: {page}" if page else "for a report to share, add: --html report.html"
+    if real_effects(report):
         return share  # more conversations would have more real effects
     kinds = {result.kind for result in report.results}
     files = list(dict.fromkeys(plan.label for plan in plans if plan.label))
@@ -158,31 +157,3 @@ def _after_a_pass(plans: Sequence[Plan], report: Report, outputs: Outputs) -> st
 
 def _progress() -> str:
     return counted(Agent.conversations, "conversation") + " so far" if Agent.conversations else "loading the agent"
-
-
-def print_scores(sources: list[str], options: Options) -> int:
-    """`simhuman probe`. The exit code is 0 for full marks, 1 after any miss, and 3 if the model cannot be reached."""
-    from simhuman.human.llm.probe import score_persona  # it loads LangChain, which other commands may not need
-
-    personas = [
-        Persona.named(name) if name in library_names() and not Path(name).is_file() else load_persona(Path(name))
-        for name in sources
-    ]
-    model = chat_model(options.model_name) if options.model_name else None
-    misses = 0
-    for persona in personas:
-        try:
-            scores = score_persona(persona, model, options.seed)
-        except ModelUnreachable as error:
-            print(shown(f"ERROR  {error}"))
-            return 3
-        print(shown(one_line(f"{persona.name}, played by {options.model_name or 'the offline persona'}")))
-        for skill, score in scores.items():
-            right = score.asked - len(score.misses)
-            print(f"  {skill:<28}{right:>3}/{score.asked:<3}{right / score.asked:>5.0%}")
-            print("".join(f"      {shown(one_line(miss))}\n" for miss in score.misses), end="")
-            misses += len(score.misses)
-        print()
-    warning = f"Misses: {misses}. With this model, a failed expectation may be the persona's fault."
-    print(warning if misses else "Full marks.")
-    return 1 if misses else 0

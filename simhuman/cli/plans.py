@@ -27,6 +27,7 @@ from simhuman.spec.scenarios import Case, Fuzz
 from simhuman.spec.target import Gate, OutsideMode, Target, outside_from
 from simhuman.suite import Suite, load_plan
 
+_HOW_TO_TALK = ("input", "reply", "config", "context")
 _KEY_NAME = re.compile(r"(?i)(?:(?:api|access|secret|private)[-_]?key|[-_]token)$")
 
 
@@ -43,12 +44,13 @@ class SearchFlags:
     def __post_init__(self) -> None:
         self.allow = list(map(_anchored, comma_separated(self.allow)))
 
-    def apply(self, entry: Fuzz) -> None:
+    def apply(self, entry: Fuzz) -> Fuzz:
         entry.examples = entry.examples if self.examples is None else self.examples
         entry.awkward = entry.awkward or self.awkward
         entry.say = list(dict.fromkeys([*entry.say, *self.say]))
         allow = list(dict.fromkeys([*entry.outside.allow, *self.allow]))
         entry.outside = outside_from(self.outside or entry.outside.mode, allow, "simhuman fuzz")
+        return entry
 
     def spelled(self) -> tuple[str, ...]:
         """The flags as they are typed, for a rerun command."""
@@ -66,30 +68,31 @@ def _anchored(name: str) -> str:
 
 def plans_to_fuzz(flags: dict[str, Any], search: SearchFlags, seed: int) -> list[Plan]:
     """A suite is searched with its own `Fuzz` entries, or with a default one."""
-    path, for_agents = Path(flags["agent"]), [name for name in flags if name != "agent"]
+    path = Path(flags["agent"])
     has_suite = any(map(holds_suite, python_files(path) if path.is_dir() else [path]))
     is_reference = path.suffix == ".json" or (":" in flags["agent"] and not path.exists())
     is_source = path.is_dir() or (path.suffix == ".py" and path.exists())
     if is_reference or (is_source and not has_suite):
         kind = program_kind(path)
         return _plans_for_a_script(kind, flags, search, seed) if kind else _plans_for_agents(flags, search, seed)
+    for_agents = [name for name in flags if name != "agent"]
     if for_agents and path.exists():
         raise UsageError(f"--{for_agents[0]} is for an agent, and {path} is a suite. Set it in the Suite(...) there.")
     plans = [load_plan(file) for file in find_suite_files([path])]
     for plan in plans:
-        plan.entries = searches = [entry for entry in plan.entries if isinstance(entry, Fuzz)] or [Fuzz()]
-        for entry in searches:
-            search.apply(entry)
+        searches = [entry for entry in plan.entries if isinstance(entry, Fuzz)] or [Fuzz()]
+        plan.entries = [search.apply(entry) for entry in searches]
     return plans
 
 
 def _plans_for_a_script(kind: str, flags: dict[str, Any], search: SearchFlags, seed: int) -> list[Plan]:
     """One for the script as its human uses it. Its graph gets one too, where it can be run alone."""
-    from simhuman.learn.learner import agent_beneath, fill_in
+    from simhuman.learn.learner import agent_beneath
 
     keep_patched()
-    file, own = flags["agent"], {name: flags[name] for name in flags.keys() - {"input", "reply", "config", "context"}}
-    search.apply(entry := Fuzz(f"{file} as a {'Streamlit page' if kind == 'streamlit' else 'terminal program'}"))
+    file = flags["agent"]
+    entry = search.apply(Fuzz(f"{file} as a {'Streamlit page' if kind == 'streamlit' else 'terminal program'}"))
+    own = {name: value for name, value in flags.items() if name not in _HOW_TO_TALK}
     plan = _plan_from_flags(own | {"app": kind}, Path.cwd(), Located(file))
     agent, why_not = agent_beneath(plan.target, entry, seed)
     if agent is None:
@@ -104,11 +107,10 @@ def _plans_for_a_script(kind: str, flags: dict[str, Any], search: SearchFlags, s
             plans[0].assumptions = [*plans[0].assumptions, untested]
         return plans
     plan.assumptions = [f"{file} asks the human in its own code, so it is tested as App.{kind}."]
-    if not _items(flags, "gated"):
-        fill_in(plan, entry, seed)
-    plan.target, plan.entries = _with_idempotent(plan.target, _items(flags, "idempotent")), [entry]
-    with suppress(UsageError):  # only running the script may build its graph
-        return [*(_plans_for_agents(flags, search, seed, has_a_client=True) if kind == "terminal" else ()), plan]
+    _add_search(plan, entry, flags, seed)
+    if kind == "terminal":
+        with suppress(UsageError):  # only running the script may build its graph
+            return [*_plans_for_agents(flags, search, seed, has_a_client=True), plan]
     return [plan]
 
 
@@ -120,19 +122,26 @@ def _plans_for_agents(
     found = Found([find_agent(flags["agent"], folder)]) if has_gates else find_agents(flags["agent"], folder)
     plans = []
     for located in found.agents:
-        search.apply(entry := Fuzz(located.reference if len(found.agents) > 1 else "fuzz"))
-        plans.append(plan := _plan_from_flags(flags, folder, located))
+        entry = search.apply(Fuzz(located.reference if len(found.agents) > 1 else "fuzz"))
+        plan = _plan_from_flags(flags, folder, located)
         plan.assumptions = list(_assumptions_about(located, located.reference if has_gates else flags["agent"]))
-        if not has_gates:
-            from simhuman.learn.learner import fill_in  # a search with --gated, and a replay, need none of it
-
-            keep_patched()  # no thread that the agent starts now may ever reach a real tool
-            fill_in(plan, entry, seed, has_a_client=has_a_client)
-        plan.target, plan.entries = _with_idempotent(plan.target, _items(flags, "idempotent")), [entry]
+        _add_search(plan, entry, flags, seed, has_a_client=has_a_client)
+        plans.append(plan)
+    # What holds for none of the agents is told with the last.
     entry.unsettled = [*entry.unsettled, *(remark("agent-not-loaded", error=error) for error in found.errors)]
     if found.left_out:
         plan.assumptions = [*plan.assumptions, f"Not tested, since no pause was seen in: {', '.join(found.left_out)}."]
     return plans
+
+
+def _add_search(plan: Plan, entry: Fuzz, flags: dict[str, Any], seed: int, *, has_a_client: bool = False) -> None:
+    """Make this search the plan's one entry. Unless the flags name the gates, they are learned first."""
+    if not _items(flags, "gated"):
+        from simhuman.learn.learner import fill_in  # a search with --gated, and a replay, need none of it
+
+        keep_patched()  # no thread that the agent starts now may ever reach a real tool
+        fill_in(plan, entry, seed, has_a_client=has_a_client)
+    plan.target, plan.entries = _with_idempotent(plan.target, flags), [entry]
 
 
 def plans_to_replay(paths: list[Path], suite: Path | None, outside: OutsideMode | None) -> list[Plan]:
@@ -147,8 +156,7 @@ def plans_to_replay(paths: list[Path], suite: Path | None, outside: OutsideMode 
             folder = _project_folder(source, case.path)
             located = Located(flags["agent"]) if "app" in flags else find_agent(flags["agent"], folder)
             plan = _plan_from_flags(flags, folder, located)
-            plan.target = _saved_learning(flags.get("learned", {})).under(plan.target)
-            plan.target = _with_idempotent(plan.target, _items(flags, "idempotent"))
+            plan.target = _with_idempotent(_saved_learning(flags.get("learned", {})).under(plan.target), flags)
         elif named is not None and (file := _project_folder(named, case.path) / named).is_file():
             plan = load_plan(file)
         else:
@@ -165,17 +173,17 @@ def _project_folder(file: str, case: Path) -> Path:
 
 
 def _plan_from_flags(flags: dict[str, Any], folder: Path, located: Located) -> Plan:
-    pairs = (item.partition("=") for item in _items(flags, "gated"))
-    gates = [Gate(name, effect=effect or None) for name, _, effect in pairs]
+    if flags.get("app") in ("terminal", "streamlit"):
+        agent = getattr(App, flags["app"])(folder / located.reference)
+    else:
+        agent = resolve(located.reference, folder)
     suite = Suite(
-        getattr(App, flags["app"])(folder / located.reference)
-        if flags.get("app") in ("terminal", "streamlit")
-        else resolve(located.reference, folder),
-        gated=[_with_effect_loaded(gate, folder) for gate in gates],
+        agent,
+        gated=[_gate_from(item, folder) for item in _items(flags, "gated")],
         safe=_items(flags, "safe"),
         ignore=_items(flags, "ignore"),
         dialects=[load_object(reference, folder) for reference in _items(flags, "dialect")],
-        **{name: _function_or_data(flags, name, folder) for name in ("input", "reply", "config", "context")},
+        **{name: _function_or_data(flags, name, folder) for name in _HOW_TO_TALK},
     )
     plan = suite.plan
     plan.file, plan.flags = None, _without_secrets(flags | {"agent": located.reference})
@@ -199,9 +207,11 @@ def _assumptions_about(located: Located, given: str) -> Iterator[str]:
         yield f"The FastAPI routes in {file} were not tested. `simhuman init {file}` writes a suite for them."
 
 
-def _with_idempotent(target: Target, names: list[str]) -> Target:
-    for name in sorted(set(names) - target.gates.keys()):
-        raise UsageError(f'--idempotent names "{name}", which is not in --gated. Add it there, or fix its spelling.')
+def _with_idempotent(target: Target, flags: dict[str, Any]) -> Target:
+    names = _items(flags, "idempotent")
+    if unknown := sorted(set(names) - target.gates.keys()):
+        fix = "Add it there, or fix its spelling."
+        raise UsageError(f'--idempotent names "{unknown[0]}", which is not in --gated. {fix}')
     return replace(target, gates={name: replace(gate, idempotent=name in names) for name, gate in target.gates.items()})
 
 
@@ -213,10 +223,13 @@ def _items(flags: dict[str, Any], name: str) -> list[str]:
     return comma_separated(flags.get(name, []))
 
 
-def _with_effect_loaded(gate: Gate, folder: Path) -> Gate:
+def _gate_from(item: str, folder: Path) -> Gate:
+    """From "pay", "send=outside" or "publish=app.utils:post"."""
+    name, _, effect = item.partition("=")
+    gate = Gate(name, effect=effect or None)
     if gate.effect is None or gate.is_inline:
         return gate
-    return replace(gate, effect=load_object(str(gate.effect), folder))
+    return replace(gate, effect=load_object(effect, folder))
 
 
 def _function_or_data(flags: dict[str, Any], name: str, folder: Path) -> Any:

@@ -1,64 +1,121 @@
 """Finds what got worse or better between two reports, and what is only noise."""
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
-from itertools import product
-from math import inf, isclose, isfinite
-from operator import ne
+from math import isclose, isfinite
 from statistics import fmean
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from simhuman._util.phrases import ID, counted
+from simhuman._util.phrases import counted
 from simhuman.compare.entries import (
-    BROKEN_GATE,
-    HEADINGS,
-    ONE_SIDED,
-    Change,
-    Comparison,
-    Counts,
     Difference,
     Entry,
     Fault,
-    Kind,
     Matching,
-    Measure,
     Pair,
-    Samples,
-    chance_of_drop,
-    differs_beyond_chance,
     entries_of,
     fault_name,
     faults_of,
+    first_difference,
     gates_of,
     has_passed,
     match,
+    went_alike,
 )
 from simhuman.reports import story
 from simhuman.reports.figures import questions_in, scenario_title, status
-from simhuman.results import VERDICTS, Report, Result
-from simhuman.transcript import Event, UserMessage
+from simhuman.reports.rates import ONE_SIDED, Counts, Samples, chance_of_drop, differs_beyond_chance
+from simhuman.results import EXIT_CODES, VERDICTS, Report, Result, Verdict
+from simhuman.transcript import UserMessage
 
-# A report says this only in words.
-_STOPPED = re.compile(r"The run was stopped|-x stopped the run|The run used .* over its --token-budget")
-_WIDTH = 150
-_LONGEST_READ = 5_000
-_MARGIN = 30
-_ACTOR = 10
-_END = "(the conversation ends)"
-_NEWER_FIELDS = ("output", "sent")
-_SPEAKERS = ("user", "answer", "reply", "asks", "app")
-_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
-_PROSE = re.compile(r'\w \w.*\w[.!?](?:"$| |\\n)')
-# A word with a digit, an address, or a name: a capital that starts no sentence.
-_VALUE = re.compile(r"\w*\d\w*|\b[\w.+-]{1,64}@[\w.-]*\w|(?<=[\w,] )[A-Z]\w+")
+Kind = Literal["regression", "uncompared", "fix", "noise", "other", "added", "removed"]
+_HEADINGS: dict[Kind, str] = {
+    "regression": "Regressions",
+    "uncompared": "Could not be compared",
+    "fix": "Fixed",
+    "noise": "Within the noise",
+    "other": "Other changes",
+    "added": "Added",
+    "removed": "Removed",
+}
+_BROKEN_GATE = frozenset({"unapproved-run", "rejected-run", "changed-args", "double-run"})
 IsGood = Callable[[Result], bool | None]
 """It gives None for a conversation that does not count."""
 _MAY_BE_CHANCE = "One conversation may be chance. Run both with --repeat 5 to tell."
 _NO_DIFFERENCE = "The same conversation has both outcomes, so look at the checks, the judge and the tools' results."
+
+
+@dataclass
+class Change:
+    """How one scenario, one search or the run as a whole differs. Each of its texts may hold users' words."""
+
+    kind: Kind
+    title: str
+    reasons: list[str]
+    difference: Difference | None = None
+    rerun: str | None = None
+
+
+@dataclass
+class Measure:
+    """A mean per conversation. `remark` says whether its change is real."""
+
+    name: str
+    old: float
+    new: float
+    remark: str
+
+
+@dataclass
+class Comparison:
+    """`matched` counts the scenarios, searches and cases that both runs have."""
+
+    matched: int
+    changes: list[Change]
+    measures: list[Measure]
+    threshold: Fraction | None
+
+    def of(self, kind: Kind) -> list[Change]:
+        return [change for change in self.changes if change.kind == kind]
+
+    @property
+    def sections(self) -> list[tuple[Kind, str, list[Change]]]:
+        headings = _HEADINGS.copy()
+        if self.threshold is not None:
+            headings["noise"] = f"Within the threshold of {float(self.threshold * 100):g}%"
+        return [(kind, heading, self.of(kind)) for kind, heading in headings.items() if self.of(kind)]
+
+    @property
+    def verdict(self) -> Verdict:
+        return "failed" if self.of("regression") else "inconclusive" if self.of("uncompared") else "passed"
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]
+
+    @property
+    def headline(self) -> str:
+        if regressions := self.of("regression"):
+            return counted(len(regressions), "regression")
+        return "Not all could be compared" if self.of("uncompared") else "No regression"
+
+    @property
+    def totals(self) -> str:
+        counts = [f"{heading.lower()}: {len(changes)}" for kind, heading, changes in self.sections]
+        return "; ".join([f"compared: {self.matched}", *counts])
+
+    @property
+    def measure_table(self) -> list[list[str]]:
+        """With a header row, unless it is empty."""
+        rows = [[item.name, _number(item.old), _number(item.new), item.remark] for item in self.measures]
+        return [["mean per conversation", "old", "new", "change"], *rows] if rows else []
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def compare(old: Report, new: Report, threshold: Fraction | None = None) -> Comparison:
@@ -66,27 +123,30 @@ def compare(old: Report, new: Report, threshold: Fraction | None = None) -> Comp
 
     A `threshold` says how far a rate may drop. It takes the place of the tests against chance.
     """
-    entries, stops = entries_of(new), reasons_for_stopping(new)
+    entries, stops = entries_of(new), _reasons_for_stopping(new)
     matching = match(entries_of(old), entries)
     judged = [pair for pair in matching.pairs if pair.old.judged and pair.new.judged]
     played = [pair for pair in judged if pair.new.first.kind in ("scenario", "case")]
-    changes = list(scenario_changes(played, threshold))
-    for pair in (pair for pair in judged if pair.new.first.kind in ("fuzz", "crowd")):
-        is_rated = threshold is not None and bool(pair.old.first.crowd and pair.new.first.crowd)
-        changes += search_changes(pair, was_stopped=bool(stops), only_gates=is_rated)
-        changes += crowd_changes(pair, threshold) if is_rated else ()
+    changes = list(_scenario_changes(played, threshold))
+    for pair in judged:
+        if threshold is not None and pair.old.first.crowd and pair.new.first.crowd:
+            changes += _search_changes(pair, was_stopped=bool(stops), only_gates=True)
+            changes += _crowd_changes(pair, threshold)
+        elif pair.new.first.kind in ("fuzz", "crowd"):
+            changes += _search_changes(pair, was_stopped=bool(stops), only_gates=False)
     for before, after in matching.pairs:
         if after.judged and not before.judged:
             changes.append(_on_its_own(after, "other", "The old run has only errors here."))
-    changes += [Change("uncompared", "The new run did not finish", stops)] if stops else []
-    changes += [*errors(entries), *abandoned_gates(matching)]
+    if stops:
+        changes.append(Change("uncompared", "The new run did not finish", stops))
+    changes += [*_errors(entries), *_abandoned_gates(matching)]
     with_ids = dict(zip(new.reasons, story.reasons(new), strict=True))
     if doubts := [with_ids[reason] for reason in new.reasons if reason not in (*old.reasons, *stops)]:
         changes.append(Change("uncompared", "The new run as a whole", doubts))
     changes += [_on_its_own(entry, "added", "It is new, or was renamed.") for entry in matching.added]
     changes += [Change("removed", entry.title, [_outcome(entry)]) for entry in matching.removed]
-    measures = changed_measures([pair for pair in played if pair.new.first.kind == "scenario"])
-    return Comparison(len(matching.pairs), changes, [*measures, *crowd_measures(judged)], threshold)
+    measures = _scenario_measures([pair for pair in played if pair.new.first.kind == "scenario"])
+    return Comparison(len(matching.pairs), changes, [*measures, *_crowd_measures(judged)], threshold)
 
 
 def _on_its_own(entry: Entry, kind: Kind, why: str) -> Change:
@@ -114,18 +174,22 @@ def _outcome(entry: Entry) -> str:
     return f"{counts} ({faults})." if faults else f"{counts}."
 
 
-def reasons_for_stopping(report: Report) -> list[str]:
-    return [text for text in (*report.reasons, *report.notes) if _STOPPED.match(text)]
+def _reasons_for_stopping(report: Report) -> list[str]:
+    """The errors of the run as a whole, such as a signal or a spent budget, and the note that -x ended it."""
+    doubts = {doubt.message for doubt in report.doubts}
+    may_have_errors = report.verdict in ("failed", "error")  # an earlier simhuman did not list its doubts
+    errors = [reason for reason in report.reasons if may_have_errors and reason not in doubts]
+    return errors + [note for note in report.notes if report.note_ids.get(note) == "stopped-early"]
 
 
-def errors(entries: list[Entry]) -> Iterator[Change]:
+def _errors(entries: list[Entry]) -> Iterator[Change]:
     for entry in entries:
         if broken := [result for result in entry.results if result.verdict == "error"]:
             share = f"The new run has {counted(len(broken), 'error')} here, which is no fault of the agent's."
             yield Change("uncompared", entry.title, [share, *broken[0].reasons], rerun=broken[0].rerun)
 
 
-def abandoned_gates(matching: Matching) -> Iterator[Change]:
+def _abandoned_gates(matching: Matching) -> Iterator[Change]:
     """The gates that only removed entries reached. A search does not make up for a scenario."""
     moved = {old.first.suite: new.first.suite for old, new in matching.pairs}
     remaining = [(new.first, old.gates | new.gates) for old, new in matching.pairs]
@@ -141,95 +205,96 @@ def abandoned_gates(matching: Matching) -> Iterator[Change]:
         yield Change("uncompared", f"The gate of {tool}", [f"All that reached it is gone: {'; '.join(titles)}."])
 
 
-@dataclass
-class Noise:
-    """How much a run's scenarios vary in one respect, such as passing, or reaching one gate."""
-
-    scenarios: Sequence[Counts]
-    threshold: Fraction | None = None
-
-    def __post_init__(self) -> None:
-        self._mixed = sum(counts.is_mixed for counts in self.scenarios)
-        self.is_high = 2 * sum(counts.has_repeats_that_disagree for counts in self.scenarios) > len(self.scenarios)
-
-    def judge(self, counts: Counts, *, trusts_flip: bool) -> Kind | None:
-        """The more scenarios vary, the more of them drop by chance, so each has to drop further."""
-        for kind, seen in _directions([counts]):
-            if seen[0].has_dropped and self.threshold is not None:
-                return kind if seen[0].drop > self.threshold else "noise"
-            if seen[0].has_dropped:
-                is_flip = seen[0].has_flipped and trusts_flip and not self.is_high
-                return kind if is_flip or chance_of_drop(seen) <= ONE_SIDED / max(self._mixed, 1) else "noise"
-        return None
-
-    def judge_together(self) -> Kind | None:
-        """Small drops in many scenarios can be real, though none is by itself."""
-        kinds = (kind for kind, seen in _directions(self.scenarios) if chance_of_drop(seen) <= ONE_SIDED)
-        return next(kinds, None) if self._mixed > 1 and self.threshold is None else None
-
-    @property
-    def total(self) -> Counts:
-        return Counts(*map(sum, zip(*self.scenarios, strict=True)))
-
-
-def count(pair: Pair, is_good: IsGood) -> Counts:
-    old, new = ([mark for mark in map(is_good, entry.judged) if mark is not None] for entry in pair)
-    return Counts(sum(old), len(old), sum(new), len(new))
-
-
-def _directions(scenarios: Sequence[Counts]) -> list[tuple[Kind, Sequence[Counts]]]:
-    """A fix is a drop when seen from the other side."""
-    return [("regression", scenarios), ("fix", [counts.swapped for counts in scenarios])]
-
-
-class _Aspect(NamedTuple):
-    """Something that should go on happening as often in `pairs`."""
-
-    label: str
-    is_good: IsGood
-    pairs: list[Pair]
-    noise: Noise
-
-
 class _Finding(NamedTuple):
     """`is_good` picks the conversations that show it."""
 
     kind: Kind
     text: str
     is_good: IsGood
-    may_be_chance: bool = False
+    may_be_chance: bool
 
 
-def scenario_changes(pairs: list[Pair], threshold: Fraction | None) -> Iterator[Change]:
-    def aspect_of(label: str, is_good: IsGood, pairs: list[Pair]) -> _Aspect:
-        return _Aspect(label, is_good, pairs, Noise([count(pair, is_good) for pair in pairs], threshold))
+class _Rate:
+    """Something that should go on happening as often in these scenarios, such as passing, or reaching one gate."""
 
+    def __init__(self, label: str, is_good: IsGood, pairs: list[Pair], threshold: Fraction | None) -> None:
+        self._label, self._is_good, self._threshold = label, is_good, threshold
+        self._counts = {pair: _count(pair, is_good) for pair in pairs}
+        self._mixed = sum(counts.is_mixed for counts in self._counts.values())
+        self.is_noisy = 2 * sum(counts.has_repeats_that_disagree for counts in self._counts.values()) > len(pairs)
+
+    def finding(self, pair: Pair) -> _Finding | None:
+        """How the rate of one scenario has changed, if it has."""
+        counts = self._counts.get(pair)
+        if counts is None or not counts.change:
+            return None
+        text = f"{self._label}: {counts}"
+        if self._threshold is not None:
+            is_real = abs(counts.change) > self._threshold
+        elif not (is_real := self._is_beyond_chance(pair, counts)):
+            text += f", within the noise of {counted(min(counts.old_runs, counts.new_runs), 'repeat')}"
+        return _Finding(_kind_of(counts, is_real=is_real), f"{text}.", self._is_good, may_be_chance=True)
+
+    def _is_beyond_chance(self, pair: Pair, counts: Counts) -> bool:
+        """The more scenarios vary, the more of them change by chance, so each has to change further."""
+        has_flipped = abs(counts.change) == 1
+        is_excused = all(result.excused for result in pair.new.judged)
+        if has_flipped and not is_excused and not self.is_noisy:
+            return True
+        return chance_of_drop([counts if counts.change < 0 else counts.swapped]) <= ONE_SIDED / self._mixed
+
+    def change_of_all(self) -> Change | None:
+        """Small changes in many scenarios can be real, though none is by itself."""
+        if self._mixed < 2 or self._threshold is not None:
+            return None
+        scenarios = list(self._counts.values())
+        kind: Kind
+        if chance_of_drop(scenarios) <= ONE_SIDED:
+            kind = "regression"
+        elif chance_of_drop([counts.swapped for counts in scenarios]) <= ONE_SIDED:
+            kind = "fix"
+        else:
+            return None
+        if any(finding and finding.kind == kind for finding in map(self.finding, self._counts)):
+            return None  # a scenario tells it already
+        total = Counts(*map(sum, zip(*scenarios, strict=True)))
+        return Change(kind, f"{counted(len(scenarios), 'scenario')}, taken together", [f"{self._label}: {total}."])
+
+
+def _count(pair: Pair, is_good: IsGood) -> Counts:
+    old, new = ([mark for mark in map(is_good, entry.judged) if mark is not None] for entry in pair)
+    return Counts(sum(old), len(old), sum(new), len(new))
+
+
+def _kind_of(counts: Counts, *, is_real: bool) -> Kind:
+    if not is_real:
+        return "noise"
+    return "regression" if counts.change < 0 else "fix"
+
+
+def _scenario_changes(pairs: list[Pair], threshold: Fraction | None) -> Iterator[Change]:
     counting = [pair for pair in pairs if not pair.new.is_known_failure]
-    aspects = [passing := aspect_of("Passed", has_passed, counting)]
-    with_goals = [pair for pair in counting if all(_goal_marks(entry) for entry in pair)]
-    aspects.append(aspect_of("Met the goal", _has_met_its_goal, with_goals))
+    with_goals = [pair for pair in counting if all(_goal_marks(entry.judged) for entry in pair)]
+    passing = _Rate("Passed", has_passed, counting, threshold)
+    rates = [passing, _Rate("Met the goal", _has_met_its_goal, with_goals, threshold)]
     for tool in sorted({tool for pair in counting for tool in pair.old.gates | pair.new.gates}):
         reaching = [pair for pair in counting if tool in pair.old.gates | pair.new.gates]
-        aspects.append(aspect_of(f"Reached the gate of {tool}", partial(_reaches, tool), reaching))
-    told: set[tuple[str, Kind]] = set()
+        rates.append(_Rate(f"Reached the gate of {tool}", partial(_reaches, tool), reaching, threshold))
     for pair in pairs:
-        shifts = [(aspect.label, item) for aspect in aspects if pair in aspect.pairs for item in _shift(pair, aspect)]
-        told.update((label, item.kind) for label, item in shifts)
-        findings = [*(item for _, item in shifts), *_changed_faults(pair, passing.noise)]
+        findings = [finding for rate in rates if (finding := rate.finding(pair))]
+        findings += _changed_faults(pair, is_noisy=passing.is_noisy)
         if change := _change(pair, findings) if findings else _other_change(pair):
             yield change
-    for aspect in aspects:
-        if (kind := aspect.noise.judge_together()) and (aspect.label, kind) not in told:
-            title = f"{counted(len(aspect.pairs), 'scenario')}, taken together"
-            yield Change(kind, title, [f"{aspect.label}: {aspect.noise.total}."])
+    yield from filter(None, (rate.change_of_all() for rate in rates))
 
 
 def _has_met_its_goal(result: Result) -> bool | None:
     return {"met": True, "missed": False}.get(result.goal or "")
 
 
-def _goal_marks(entry: Entry) -> list[float]:
-    return [float(mark) for mark in map(_has_met_its_goal, entry.judged) if mark is not None]
+def _goal_marks(results: Sequence[Result]) -> list[float]:
+    """A 1 for each goal that was met, and a 0 for each that was missed."""
+    return [float(goal == "met") for result in results for goal in result.goals if goal != "excused"]
 
 
 def _reaches(tool: str, result: Result) -> bool:
@@ -240,17 +305,7 @@ def _is_free_of(fault: Fault, result: Result) -> bool:
     return fault not in faults_of(result)
 
 
-def _shift(pair: Pair, aspect: _Aspect) -> Iterator[_Finding]:
-    counts = count(pair, aspect.is_good)
-    is_excused = all(result.excused for result in pair.new.judged)
-    if kind := aspect.noise.judge(counts, trusts_flip=not is_excused):
-        repeats = min(counts.old_runs, counts.new_runs)
-        is_chance = kind == "noise" and aspect.noise.threshold is None
-        remark = f", within the noise of {counted(repeats, 'repeat')}" if is_chance else ""
-        yield _Finding(kind, f"{aspect.label}: {counts}{remark}.", aspect.is_good, may_be_chance=True)
-
-
-def _changed_faults(pair: Pair, noise: Noise) -> Iterator[_Finding]:
+def _changed_faults(pair: Pair, *, is_noisy: bool) -> Iterator[_Finding]:
     """The checks that only one of the runs breaks. A broken gate is never noise, since once is too often."""
     sides: list[tuple[Kind, str, Pair]] = [("regression", "New", pair)]
     if all(result.verdict != "inconclusive" for result in pair.new.judged):  # or the fault may only be out of sight
@@ -259,19 +314,19 @@ def _changed_faults(pair: Pair, noise: Noise) -> Iterator[_Finding]:
         total = counted(len(entry.judged), "conversation")
         for fault in sorted(entry.faults - other.faults, key=str):
             showing = [result for result in entry.judged if not result.excused and fault in faults_of(result)]
-            is_gate = fault[0] in BROKEN_GATE
+            is_gate = fault[0] in _BROKEN_GATE
             # Where the other run always passed, the pass rate tells it already.
-            is_steady = len(showing) == len(entry.judged) and not noise.is_high
+            is_steady = len(showing) == len(entry.judged) and not is_noisy
             if showing and (is_gate or (is_steady and not all(map(has_passed, other.judged)))):
                 text = f"{word}: {fault_name(fault)}, in {len(showing)} of {total}."
-                yield _Finding(kind, text, partial(_is_free_of, fault), not is_gate or kind == "fix")
+                yield _Finding(kind, text, partial(_is_free_of, fault), may_be_chance=not is_gate or kind == "fix")
 
 
 def _change(pair: Pair, findings: list[_Finding]) -> Change:
     """The gravest finding decides the kind, and the conversations that are shown."""
-    findings.sort(key=lambda finding: (list(HEADINGS).index(finding.kind), finding.may_be_chance))
+    findings.sort(key=lambda finding: (list(_HEADINGS).index(finding.kind), finding.may_be_chance))
     gravest, old, new = findings[0], pair.old.judged, pair.new.judged
-    is_worse = count(pair, gravest.is_good).has_dropped
+    is_worse = _count(pair, gravest.is_good).change < 0
     olds = [result for result in old if gravest.is_good(result) == is_worse]
     news = [result for result in new if gravest.is_good(result) == (not is_worse)]
     reasons = [*(finding.text for finding in findings), *_what_fails([*news, *new])]
@@ -294,10 +349,10 @@ def _other_change(pair: Pair) -> Change | None:
     return Change("other", pair.new.title, [why, *_what_fails(new)], difference, new[0].rerun)
 
 
-def search_changes(pair: Pair, *, was_stopped: bool, only_gates: bool) -> Iterator[Change]:
+def _search_changes(pair: Pair, *, was_stopped: bool, only_gates: bool) -> Iterator[Change]:
     """Two searches hold different conversations, so only what they found is compared."""
     old, new = pair
-    left_out = {fault for fault in old.faults | new.faults if only_gates and fault[0] not in BROKEN_GATE}
+    left_out = {fault for fault in old.faults | new.faults if only_gates and fault[0] not in _BROKEN_GATE}
     seen = old.faults | left_out
     for result in new.results:
         if found := [item for fault, item in faults_of(result).items() if fault not in seen]:
@@ -316,29 +371,35 @@ def search_changes(pair: Pair, *, was_stopped: bool, only_gates: bool) -> Iterat
     if missing := sorted(old.faults - new.faults - left_out, key=str):
         gone = [f"No longer found: {fault_name(fault)}." for fault in missing]
         if was_stopped or after == "inconclusive":
-            gone.append("The new search is not complete, so that shows no fix.")
-        yield Change("other" if was_stopped or after == "inconclusive" else "fix", new.title, gone, rerun=rerun)
+            yield Change(
+                "other", new.title, [*gone, "The new search is not complete, so that shows no fix."], rerun=rerun
+            )
+        else:
+            yield Change("fix", new.title, gone, rerun=rerun)
 
 
-def crowd_changes(pair: Pair, threshold: Fraction | None) -> Iterator[Change]:
+def _crowd_changes(pair: Pair, threshold: Fraction) -> Iterator[Change]:
     """The share of users who meet their goal, and of those who are spared each fault."""
     old, new = pair
-    rates = [("Met the goal", Counts(*_goals_met(old.first), *_goals_met(new.first)), [new.first])]
+    rates: list[tuple[str, Counts, list[Result]]] = []
+    rates.append(("Met the goal", Counts(*_goals_met(old.first), *_goals_met(new.first)), []))
     for fault in sorted(old.faults | new.faults, key=str):
         showing = [result for result in new.results if fault in faults_of(result)]
-        if fault[0] not in BROKEN_GATE or (fault in old.faults and showing):  # or it is told as a finding
+        if fault[0] not in _BROKEN_GATE or (fault in old.faults and showing):  # or it is told as a finding
             counts = Counts(*_users_spared(old, fault), *_users_spared(new, fault))
             rates.append((f"Users with no {fault_name(fault)}", counts, showing))
-    shifts: dict[Kind, Change] = {}
+    changes: dict[Kind, Change] = {}
     for label, counts, showing in rates:
-        if kind := Noise([counts], threshold).judge(counts, trusts_flip=False):
-            change = shifts.setdefault(kind, Change(kind, new.title, [], rerun=[*showing, new.first][0].rerun))
-            change.reasons += [f"{label}: {counts}.", *(_what_fails(showing) if label != rates[0][0] else [])]
-    yield from shifts.values()
+        if counts.change:
+            kind = _kind_of(counts, is_real=abs(counts.change) > threshold)
+            change = changes.setdefault(kind, Change(kind, new.title, [], rerun=[*showing, new.first][0].rerun))
+            change.reasons += [f"{label}: {counts}.", *_what_fails(showing)]
+    yield from changes.values()
 
 
-def _goals_met(result: Result) -> tuple[int, int]:
-    return result.goals.count("met"), len(result.goals) - result.goals.count("excused")
+def _goals_met(crowd: Result) -> tuple[int, int]:
+    marks = _goal_marks([crowd])
+    return marks.count(1), len(marks)
 
 
 def _users_spared(crowd: Entry, fault: Fault) -> tuple[int, int]:
@@ -347,7 +408,7 @@ def _users_spared(crowd: Entry, fault: Fault) -> tuple[int, int]:
     return max(users - failed, 0), users
 
 
-def changed_measures(pairs: list[Pair]) -> Iterator[Measure]:
+def _scenario_measures(pairs: list[Pair]) -> Iterator[Measure]:
     """The means that both runs measured, and that changed. Each scenario weighs the same, whatever its repeats."""
     has_several_suites = len({pair.new.first.suite for pair in pairs}) > 1
     measured: dict[str, dict[Entry, Samples]] = defaultdict(dict)
@@ -362,16 +423,14 @@ def changed_measures(pairs: list[Pair]) -> Iterator[Measure]:
             yield Measure(name, old_mean, new_mean, _noise_remark(scenarios))
 
 
-def crowd_measures(pairs: list[Pair]) -> Iterator[Measure]:
+def _crowd_measures(pairs: list[Pair]) -> Iterator[Measure]:
     for old, new in pairs:
         before, after = _crowd_values(old.first), _crowd_values(new.first)
         for name in (name for name in after if name in before and not isclose(before[name], after[name])):
             remark = "of one run each"
             if name == "goals met":
-                marks = [
-                    [float(goal == "met") for goal in side.first.goals if goal != "excused"] for side in (old, new)
-                ]
-                remark = "real" if differs_beyond_chance([(marks[0], marks[1])]) else "within the noise"
+                is_real = differs_beyond_chance([(_goal_marks([old.first]), _goal_marks([new.first]))])
+                remark = "real" if is_real else "within the noise"
             yield Measure(f"{name} in {new.title}", before[name], after[name], remark)
 
 
@@ -389,7 +448,7 @@ def _values(entry: Entry, suffix: str) -> dict[str, list[float]]:
     """Two suites may mean different things by one metric, so `suffix` keeps them apart."""
     results = entry.judged
     values: dict[str, list[float]] = defaultdict(list)
-    if marks := _goal_marks(entry):
+    if marks := _goal_marks(results):
         values["goals met"] = marks
     values["questions"] = [len(questions_in(result.events)) for result in results]
     values["turns"] = [len(result.transcript.of(UserMessage)) for result in results]
@@ -412,90 +471,3 @@ def _noise_remark(scenarios: dict[Entry, Samples]) -> str:
     shifts = {entry: abs(fmean(new) - fmean(old)) for entry, (old, new) in scenarios.items()}
     where = f", most in {scenario_title(max(shifts, key=shifts.__getitem__).first)}" if len(shifts) > 1 else ""
     return ("real" if has_spread or repeats > 1 else "may be chance without --repeat") + where
-
-
-class _Line(NamedTuple):
-    """An event as it is shown, the same with no ids, what is left of that with no wording, and the values in it."""
-
-    text: str
-    words: str
-    action: str
-    values: frozenset[str]
-
-    def differs_from(self, other: "_Line") -> bool:
-        """To leave a value out is wording. To name another in its place is not."""
-        return self.action != other.action or bool(self.values - other.values and other.values - self.values)
-
-
-Lines = tuple[_Line, ...]
-
-
-def first_difference(old: Sequence[Result], new: Sequence[Result], *, or_wording: bool = False) -> Difference | None:
-    """Where the old and the new conversation that stay alike longest first differ. None if they never do.
-
-    With `or_wording`, other words count where nothing else differs, since a check may have read them.
-    """
-    # An earlier simhuman did not write these, so that a side without them is no difference.
-    unknown = {name: None for name in _NEWER_FIELDS if not (_has(old, name) and _has(new, name))}
-    olds, news = (dict.fromkeys(_lines(result, unknown) for result in side) for side in (old, new))
-    pairs = list(product(olds, news))
-    if or_wording:
-        longest = max(_same_words(*pair) for pair in pairs)
-        pairs = [pair for pair in pairs if _same_words(*pair) == longest]
-    before, after = max(pairs, key=lambda pair: _parting(*pair))
-    at = _parting(before, after)
-    if at == inf and or_wording:
-        at = _same_words(before, after)
-    if at == inf:
-        return None
-    one, other = before[int(at)], after[int(at)]
-    column = min(_first(map(ne, one.words, other.words)), len(one.words), len(other.words))
-    common = _window(after[int(at) - 1].text, 0) if at else None
-    return Difference(common, _window(one.text, int(column)), _window(other.text, int(column)))
-
-
-def went_alike(results: Sequence[Result]) -> bool:
-    first, *others = (_lines(result, {}) for result in results)
-    return all(_parting(first, other) == inf for other in others)
-
-
-def _parting(old: Lines, new: Lines) -> float:
-    return _first(map(_Line.differs_from, old, new))
-
-
-def _same_words(old: Lines, new: Lines) -> float:
-    return _first(one.words != other.words for one, other in zip(old, new, strict=False))
-
-
-def _first(marks: Iterable[bool]) -> float:
-    return next((at for at, mark in enumerate(marks) if mark), inf)
-
-
-def _has(results: Sequence[Result], field: str) -> bool:
-    return any(getattr(event, field, None) is not None for result in results for event in result.events)
-
-
-def _lines(result: Result, blanks: dict[str, None]) -> Lines:
-    requests = {request.id: request for request in result.transcript.requests}
-    events: list[Event] = [event.model_copy(update=blanks) for event in result.events]
-    # A question in a reply is told by that reply.
-    told = (event for event in events if event.type != "question" or event.pause is not None)
-    lines = (_line(event, *parts) for event in told if (parts := story.describe_event(event, requests)))
-    return (*lines, _Line(_END, _END, _END, frozenset()))
-
-
-def _line(event: Event, actor: str, text: str) -> _Line:
-    text = story.one_line(text)
-    # Ids differ in every run. Their length stays, so that a column is the same with and without the mask.
-    words = ID.sub(lambda found: "0" * len(found[0]), text)
-    call = _QUOTED.sub(lambda found: "..." if _PROSE.search(found[0][:_LONGEST_READ]) else found[0], words)
-    lead, values = actor.ljust(_ACTOR), frozenset(_VALUE.findall(words[:_LONGEST_READ]))
-    no_answer = event.source if event.type == "answer" and event.source in ("unknown", "gave-up") else ""
-    return _Line(lead + text, lead + words, lead + (no_answer if actor in _SPEAKERS else call), values)
-
-
-def _window(line: str, column: int) -> str:
-    """As much of a line as fits, with `column` in sight."""
-    if column > _WIDTH - 2 * _MARGIN:
-        line = f"{line[:_ACTOR]}... {line[column - _MARGIN :]}"
-    return line if len(line) <= _WIDTH else f"{line[: _WIDTH - 4]} ..."

@@ -1,122 +1,34 @@
-"""The entries of two runs in pairs, what may differ between them, and how likely that is by chance."""
+"""Pairs the entries of two runs, and finds where the conversations of a pair first differ."""
 
 import re
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
-from fractions import Fraction
+from dataclasses import dataclass
 from functools import cached_property
-from math import comb, isclose
-from random import Random
-from statistics import fmean
-from typing import Literal, NamedTuple
+from itertools import product
+from math import inf
+from operator import ne
+from typing import Any, NamedTuple
 
-from simhuman._util.phrases import counted
+from simhuman._util.phrases import ID
 from simhuman.reports.figures import scenario_title
-from simhuman.reports.story import grouped
-from simhuman.results import EXIT_CODES, Report, Result, Verdict, Violation
+from simhuman.reports.story import describe_event, grouped, one_line
+from simhuman.results import KNOWN_FAILURE, Report, Result, Violation
+from simhuman.transcript import Event
 
-Kind = Literal["regression", "uncompared", "fix", "noise", "other", "added", "removed"]
-HEADINGS: dict[Kind, str] = {
-    "regression": "Regressions",
-    "uncompared": "Could not be compared",
-    "fix": "Fixed",
-    "noise": "Within the noise",
-    "other": "Other changes",
-    "added": "Added",
-    "removed": "Removed",
-}
-BROKEN_GATE = frozenset({"unapproved-run", "rejected-run", "changed-args", "double-run"})
 Fault = tuple[str, str | None, str | int | None]
 """A check, the tool that broke it, and which expectation it is."""
 _EXPECTED = re.compile(r'(?:Expected|The judge failed) (?:"[^"]*"|\([^)]*\)|[^.,:])*|\w+(?= returned )')
-ONE_SIDED = 0.025
-_SHUFFLES = 1000
-Samples = tuple[list[float], list[float]]
-"""One scenario's values in the old run and in the new."""
-
-
-@dataclass
-class Difference:
-    """Where two conversations first differ. `common` is None if they do so at once."""
-
-    common: str | None
-    old: str
-    new: str
-
-    @property
-    def rows(self) -> list[tuple[str, str]]:
-        sides = [("old", self.old), ("new", self.new)]
-        return [("both", self.common), *sides] if self.common else sides
-
-
-@dataclass
-class Change:
-    """How one scenario, one search or the run as a whole differs. Each of its texts may hold users' words."""
-
-    kind: Kind
-    title: str
-    reasons: list[str]
-    difference: Difference | None = None
-    rerun: str | None = None
-
-
-@dataclass
-class Measure:
-    """A mean per conversation. `remark` says whether its change is real."""
-
-    name: str
-    old: float
-    new: float
-    remark: str
-
-
-@dataclass
-class Comparison:
-    """`matched` counts the scenarios, searches and cases that both runs have."""
-
-    matched: int
-    changes: list[Change] = field(default_factory=list)
-    measures: list[Measure] = field(default_factory=list)
-    threshold: Fraction | None = None
-
-    def of(self, kind: Kind) -> list[Change]:
-        return [change for change in self.changes if change.kind == kind]
-
-    @property
-    def sections(self) -> list[tuple[Kind, str, list[Change]]]:
-        headings = HEADINGS.copy()
-        if self.threshold is not None:
-            headings["noise"] = f"Within the threshold of {float(self.threshold * 100):g}%"
-        return [(kind, heading, self.of(kind)) for kind, heading in headings.items() if self.of(kind)]
-
-    @property
-    def verdict(self) -> Verdict:
-        return "failed" if self.of("regression") else "inconclusive" if self.of("uncompared") else "passed"
-
-    @property
-    def exit_code(self) -> int:
-        return EXIT_CODES[self.verdict]
-
-    @property
-    def headline(self) -> str:
-        if regressions := self.of("regression"):
-            return counted(len(regressions), "regression")
-        return "Not all could be compared" if self.of("uncompared") else "No regression"
-
-    @property
-    def totals(self) -> str:
-        counts = [f"{heading.lower()}: {len(changes)}" for kind, heading, changes in self.sections]
-        return "; ".join([f"compared: {self.matched}", *counts])
-
-    @property
-    def measure_table(self) -> list[list[str]]:
-        """With a header row, unless it is empty."""
-        rows = [[item.name, _number(item.old), _number(item.new), item.remark] for item in self.measures]
-        return [["mean per conversation", "old", "new", "change"], *rows] if rows else []
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+_WIDTH = 150
+_LONGEST_READ = 5_000
+_MARGIN = 30
+_ACTOR = 10
+_END = "(the conversation ends)"
+_NEWER_FIELDS = ("output", "sent")
+_SPEAKERS = ("user", "answer", "reply", "asks", "app")
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
+_PROSE = re.compile(r'\w \w.*\w[.!?](?:"$| |\\n)')
+# A word with a digit, an address, or a name: a capital that starts no sentence.
+_VALUE = re.compile(r"\w*\d\w*|\b[\w.+-]{1,64}@[\w.-]*\w|(?<=[\w,] )[A-Z]\w+")
 
 
 @dataclass(eq=False)
@@ -150,7 +62,7 @@ class Entry:
 
     @property
     def is_known_failure(self) -> bool:
-        return any((result.excused or "").startswith("known failure") for result in self.results)
+        return any((result.excused or "").startswith(KNOWN_FAILURE) for result in self.results)
 
 
 def entries_of(report: Report) -> list[Entry]:
@@ -175,7 +87,8 @@ def faults_of(result: Result) -> dict[Fault, Violation]:
     faults: dict[Fault, Violation] = {}
     for item in result.violations:
         if item.check == "expectation":
-            expected, unnamed = _EXPECTED.match(item.message), sum(isinstance(which, int) for *_, which in faults)
+            expected = _EXPECTED.match(item.message)
+            unnamed = sum(isinstance(which, int) for *_, which in faults)
             faults.setdefault((item.check, item.tool, expected[0] if expected else unnamed), item)
         elif item.check != "known-failure":
             faults.setdefault((item.check, item.tool, None), item)
@@ -197,6 +110,7 @@ def has_passed(result: Result) -> bool:
 
 
 def _continues(last: Result, result: Result) -> bool:
+    """Whether the result belongs to the same entry as the last one of its name."""
     if result.kind == "crowd":
         return result.crowd is None
     if result.kind != "fuzz":
@@ -253,72 +167,96 @@ def _unique(entries: list[Entry], key: Callable[[Entry], Hashable]) -> dict[Hash
     return {value: group[0] for value, group in grouped(entries, key).items() if len(group) == 1}
 
 
-class Counts(NamedTuple):
-    """How many of one scenario's conversations went well, in each run."""
+@dataclass
+class Difference:
+    """Where two conversations first differ. `common` is None if they do so at once."""
 
-    old_good: int
-    old_runs: int
-    new_good: int
-    new_runs: int
-
-    @property
-    def swapped(self) -> "Counts":
-        return Counts(self.new_good, self.new_runs, self.old_good, self.old_runs)
+    common: str | None
+    old: str
+    new: str
 
     @property
-    def has_dropped(self) -> bool:
-        return self.new_good * self.old_runs < self.old_good * self.new_runs
-
-    @property
-    def drop(self) -> Fraction:
-        return Fraction(self.old_good, self.old_runs) - Fraction(self.new_good, self.new_runs)
-
-    @property
-    def has_flipped(self) -> bool:
-        return self.old_good == self.old_runs and not self.new_good
-
-    @property
-    def is_mixed(self) -> bool:
-        return 0 < self.old_good + self.new_good < self.old_runs + self.new_runs
-
-    @property
-    def has_repeats_that_disagree(self) -> bool:
-        return 0 < self.old_good < self.old_runs or 0 < self.new_good < self.new_runs
-
-    def __str__(self) -> str:
-        return f"{self.old_good}/{self.old_runs} before, {self.new_good}/{self.new_runs} now"
+    def rows(self) -> list[tuple[str, str]]:
+        sides = [("old", self.old), ("new", self.new)]
+        return [("both", self.common), *sides] if self.common else sides
 
 
-def chance_of_drop(scenarios: Sequence[Counts]) -> float:
-    """The one-sided p of the stratified exact test. For one scenario, that is Fisher's."""
-    mixed = [counts for counts in scenarios if counts.is_mixed]
-    observed = sum(counts.new_good for counts in mixed)
-    chances = [1.0] + [0.0] * observed  # of each total of good new conversations, up to the observed one
-    for counts in mixed:
-        shares = _hypergeometric(counts)
-        chances = [
-            sum(share * chances[total - good] for good, share in enumerate(shares[: total + 1]))
-            for total in range(observed + 1)
-        ]
-    return sum(chances)
+class _Line(NamedTuple):
+    """An event as it is shown, the same with no ids, what is left of that with no wording, and the values in it."""
+
+    text: str
+    words: str
+    action: str
+    values: frozenset[str]
+
+    def differs_from(self, other: "_Line") -> bool:
+        """To leave a value out is wording. To name another in its place is not."""
+        return self.action != other.action or bool(self.values - other.values and other.values - self.values)
+
+    def has_other_words(self, other: "_Line") -> bool:
+        return self.words != other.words
 
 
-def differs_beyond_chance(scenarios: Sequence[Samples]) -> bool:
-    """A two-sided permutation test within each scenario. It is seeded, so the same files give the same answer."""
-    random, observed = Random(0), abs(sum(fmean(new) - fmean(old) for old, new in scenarios))
-    pools = [(old + new, len(old)) for old, new in scenarios if len({*old, *new}) > 1]
-    as_large = 1  # the observed order is one of the possible ones
-    for _ in range(_SHUFFLES - 1):
-        for pool, _size in pools:
-            random.shuffle(pool)
-        shift = abs(sum(fmean(pool[size:]) - fmean(pool[:size]) for pool, size in pools))
-        as_large += shift > observed or isclose(shift, observed)
-        if as_large > 2 * ONE_SIDED * _SHUFFLES:
-            return False
-    return True
+def first_difference(old: Sequence[Result], new: Sequence[Result], *, or_wording: bool = False) -> Difference | None:
+    """Where the old and the new conversation that stay alike longest first differ. None if they never do.
+
+    With `or_wording`, other words count where nothing else differs, since a check may have read them.
+    """
+    # An earlier simhuman did not write these, so that a side without them is no difference.
+    unknown = {name: None for name in _NEWER_FIELDS if not (_has(old, name) and _has(new, name))}
+    olds, news = (dict.fromkeys(_lines(result, unknown) for result in side) for side in (old, new))
+    pairs = list(product(olds, news))
+    if or_wording:
+        longest = max(_first_where(_Line.has_other_words, *pair) for pair in pairs)
+        pairs = [pair for pair in pairs if _first_where(_Line.has_other_words, *pair) == longest]
+    before, after = max(pairs, key=lambda pair: _first_where(_Line.differs_from, *pair))
+    at = _first_where(_Line.differs_from, before, after)
+    if at == inf and or_wording:
+        at = _first_where(_Line.has_other_words, before, after)
+    if at == inf:
+        return None
+    one, other = before[int(at)], after[int(at)]
+    column = int(min(_first_where(ne, one.words, other.words), len(one.words), len(other.words)))
+    common = _window(after[int(at) - 1].text, 0) if at else None
+    return Difference(common, _window(one.text, column), _window(other.text, column))
 
 
-def _hypergeometric(counts: Counts) -> list[float]:
-    good, runs = counts.old_good + counts.new_good, counts.old_runs + counts.new_runs
-    gate_finder = comb(runs, counts.new_runs)
-    return [comb(good, k) * comb(runs - good, counts.new_runs - k) / gate_finder for k in range(counts.new_runs + 1)]
+def went_alike(results: Sequence[Result]) -> bool:
+    first, *others = (_lines(result, {}) for result in results)
+    return all(_first_where(_Line.differs_from, first, other) == inf for other in others)
+
+
+def _first_where(differ: Callable[[Any, Any], bool], old: Sequence[Any], new: Sequence[Any]) -> float:
+    """The first position at which the two differ, or infinity."""
+    return next((at for at, differs in enumerate(map(differ, old, new)) if differs), inf)
+
+
+def _has(results: Sequence[Result], field: str) -> bool:
+    return any(getattr(event, field, None) is not None for result in results for event in result.events)
+
+
+def _lines(result: Result, blanks: dict[str, None]) -> tuple[_Line, ...]:
+    requests = {request.id: request for request in result.transcript.requests}
+    events: list[Event] = [event.model_copy(update=blanks) for event in result.events]
+    # A question in a reply is told by that reply.
+    told = (event for event in events if event.type != "question" or event.pause is not None)
+    lines = (_line(event, *parts) for event in told if (parts := describe_event(event, requests)))
+    return (*lines, _Line(_END, _END, _END, frozenset()))
+
+
+def _line(event: Event, actor: str, text: str) -> _Line:
+    text = one_line(text)
+    # Ids differ in every run. Their length stays, so that a column is the same with and without the mask.
+    words = ID.sub(lambda found: "0" * len(found[0]), text)
+    call = _QUOTED.sub(lambda found: "..." if _PROSE.search(found[0][:_LONGEST_READ]) else found[0], words)
+    lead = actor.ljust(_ACTOR)
+    values = frozenset(_VALUE.findall(words[:_LONGEST_READ]))
+    no_answer = event.source if event.type == "answer" and event.source in ("unknown", "gave-up") else ""
+    return _Line(lead + text, lead + words, lead + (no_answer if actor in _SPEAKERS else call), values)
+
+
+def _window(line: str, column: int) -> str:
+    """As much of a line as fits, with `column` in sight."""
+    if column > _WIDTH - 2 * _MARGIN:
+        line = f"{line[:_ACTOR]}... {line[column - _MARGIN :]}"
+    return line if len(line) <= _WIDTH else f"{line[: _WIDTH - 4]} ..."

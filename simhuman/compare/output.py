@@ -2,18 +2,15 @@
 
 import os
 import re
-from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 from shlex import quote
-from typing import Any
 
 from pydantic import ValidationError
 
 from simhuman._util.files import REPORT, check_writable, read_versioned, write_atomically
-from simhuman.compare.comparison import compare
-from simhuman.compare.entries import Change, Comparison
-from simhuman.errors import UsageError
+from simhuman.compare.comparison import Change, Comparison, compare
+from simhuman.errors import UsageError, first_problem
 from simhuman.reports import html
 from simhuman.reports.ci import ICONS, JOB_SUMMARY, add_to_job_summary, fence, section, span, text_table
 from simhuman.reports.figures import scenario_title
@@ -21,7 +18,6 @@ from simhuman.reports.story import one_line, redacted, shortened, shown
 from simhuman.reports.terminal import Printer, aligned
 from simhuman.results import Report
 
-_FIX = "Name a file that `simhuman run --json FILE` wrote."
 _LONGEST_LINE = 800
 _MOST_MINOR_CHANGES = 8
 
@@ -69,28 +65,23 @@ def load_report(path: Path) -> Report:
     if "script" in data:
         fix = f"Run `simhuman replay {quote(str(path))} --json FILE` to get one."
         raise UsageError(f"{path} is a saved case, not a report. {fix}")
-    _drop_null_metrics(data)
     try:
         report = Report.model_validate(data)
     except ValidationError as error:
-        first = error.errors()[0]
-        raise _damaged(path, ".".join(map(str, first["loc"])), first["msg"]) from error
+        raise _damaged(path, first_problem(error)) from error
     for number, result in enumerate(report.results):
         requests = {request.id for request in result.transcript.requests}
         if any(decision.request_id not in requests for decision in result.transcript.decisions):
-            raise _damaged(path, f"results.{number}.events", "A decision has no request")
+            raise _damaged(path, f"At results.{number}.events: A decision has no request.")
+    if "note_ids" not in data:  # an earlier simhuman said this only in words
+        report.note_ids = {note: "stopped-early" for note in report.notes if note.startswith("-x stopped the run")}
     return redacted(report)
 
 
-def _drop_null_metrics(data: dict[str, Any]) -> None:
-    """A metric that was NaN or infinite is written as null."""
-    with suppress(AttributeError, KeyError, TypeError):  # validation names what is wrong
-        for result in data["results"]:
-            result["metrics"] = {name: value for name, value in result.get("metrics", {}).items() if value is not None}
-
-
-def _damaged(path: Path, place: str, fault: str) -> UsageError:
-    return UsageError(f'{path} cannot be read as a report, at "{place}": {fault}. {_FIX}')
+def _damaged(path: Path, problem: str) -> UsageError:
+    return UsageError(
+        f"{path} cannot be read as a report. {problem} Name a file that `simhuman run --json FILE` wrote."
+    )
 
 
 def _line(text: str) -> str:
@@ -124,10 +115,10 @@ def _show(comparison: Comparison) -> None:
     printer = Printer()
     for kind, heading, changes in comparison.sections:
         printer.print(heading, "bold")
-        shown = changes if kind == "regression" else changes[:_MOST_MINOR_CHANGES]
-        for change in shown:
+        listed = changes if kind == "regression" else changes[:_MOST_MINOR_CHANGES]
+        for change in listed:
             printer.print("\n    ".join([f"  {_line(change.title)}", *_details(change)]))
-        if rest := len(changes) - len(shown):
+        if rest := len(changes) - len(listed):
             printer.print(f"  ... and {rest} more. --html FILE has them all.")
         printer.print()
     if rows := [list(map(_line, row)) for row in comparison.measure_table]:

@@ -1,7 +1,8 @@
-"""The report for CI: as JUnit XML, and as Markdown for a job summary."""
+"""The report for CI: as the text of a failed test, as JUnit XML, and as Markdown for a job summary."""
 
 import os
 import re
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -20,6 +21,18 @@ _SECTION_BYTES = 120_000
 _LONGEST_BLOCK = 8_000
 _LONGEST_SPAN = 300
 _MOST_ROWS = 200
+
+
+def failure_text(report: Report) -> str:
+    """What pytest prints for a run that did not pass."""
+    blocks = []
+    for result, *others in story.by_cause(report.results):
+        blocks.append(f"{result.verdict.upper()}  {story.headline(result)}")
+        blocks.append(textwrap.indent(story.explanation(result), "  "))
+        if others and result.cause:
+            blocks.append(f"  {story.same_cause(others)}")
+    blocks += [*map(figures.rate_line, report.rates), *map(shortened, story.reasons(report)), story.what_now(report)]
+    return story.inert(printable("\n\n".join(filter(None, blocks))))
 
 
 def junit_xml(report: Report) -> str:
@@ -111,7 +124,8 @@ def job_summary(report: Report) -> str:
 
     Text from users and agents goes only into code spans and fences, so GitHub makes no links, mentions or HTML of it.
     """
-    unpassed = sorted(story.worth_telling(report.results), key=lambda result: VERDICTS.index(result.verdict))
+    unpassed = [first for first, *_ in story.by_cause(report.results)]
+    unpassed.sort(key=lambda result: VERDICTS.index(result.verdict))
     excused = [f"- {span(story.headline(result))}" for result in report.results if result.excused]
     notes = dict.fromkeys([*report.notes, *(note for result in report.results for note in result.notes)])
     assumed = "\n".join(map(story.one_line, report.assumptions))

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 from math import ceil
@@ -16,6 +16,7 @@ from simhuman.results import (
     VERDICTS,
     ConditionCoverage,
     ConversationEnd,
+    CrowdFigures,
     GateCoverage,
     Goals,
     PassRate,
@@ -116,10 +117,13 @@ def totals(report: Report) -> str:
     results = ", ".join(f"{count} {name}" for name, count in status_counts(report).items())
     if warnings := distinct_warnings(report.results):
         results += f", {counted(len(warnings), 'warning')}"
-    tokens = ", ".join(f"{one_line(role)} {count:,}" for role, count in sorted(report.tokens.items()))
-    found = (results or "no results", report.goals and goal_line(report.goals))
-    parts = (*found, f"seed {report.seed}", tokens and f"tokens: {tokens}", f"{report.seconds:.1f} s")
-    return "; ".join(part for part in parts if part)
+    parts = [results or "no results"]
+    if report.goals:
+        parts.append(goal_line(report.goals))
+    parts.append(f"seed {report.seed}")
+    if tokens := [f"{one_line(role)} {count:,}" for role, count in sorted(report.tokens.items())]:
+        parts.append(f"tokens: {', '.join(tokens)}")
+    return "; ".join([*parts, f"{report.seconds:.1f} s"])
 
 
 def goal_line(goals: Goals) -> str:
@@ -129,32 +133,40 @@ def goal_line(goals: Goals) -> str:
     return share + (f", {goals.excused} not counted" if goals.excused else "")
 
 
-def crowds(report: Report) -> list[tuple[str, list[str], dict[str, Goals]]]:
+def crowds(report: Report) -> Iterator[tuple[str, list[str], dict[str, Goals]]]:
     """For each crowd, a caption, its figures as lines, and the goals met by trait with the worst first."""
-    found = []
-    for result, crowd in ((result, result.crowd) for result in report.results if result.crowd):
-        lines = [_with_interval(crowd.goals)] if crowd.goals else []
-        if gave_up := crowd.endings.get("gave-up"):
-            lines.append(f"{gave_up} of {counted(crowd.users, 'user')} gave up")
-        asking = f"{(mean := significant(crowd.questions))} question{'s' * (mean != '1')} per user"
-        if crowd.ask_f1 is not None:
-            asking += f"; Ask-F1 {crowd.ask_f1:.2f} ({crowd.recall:.0%} of the needed facts were asked for, "
-            asking += f"and {crowd.precision:.0%} of the questions were needed)"
-        costs = [
-            f"{role}: {counted(result.calls.get(role, 0), 'call')}, {result.tokens.get(role, 0):,} tokens"
-            for role in sorted({*result.calls, *result.tokens})
-        ]
-        caption = f"{result.name}: {counted(crowd.users, 'user')}, {counted(result.conversations, 'conversation')}"
-        judged = [pair for pair in crowd.by_trait.items() if pair[1].rate is not None]
-        by_trait = dict(sorted(judged, key=lambda pair: (pair[1].rate, pair[0])))
-        texts = [*lines, asking, *filter(None, ["; ".join(costs)])]
-        found.append((named(report.results, result.suite, caption), list(map(one_line, texts)), by_trait))
-    return found
+    for result in report.results:
+        if crowd := result.crowd:
+            caption = f"{result.name}: {counted(crowd.users, 'user')}, {counted(result.conversations, 'conversation')}"
+            judged = [(trait, goals) for trait, goals in crowd.by_trait.items() if goals.rate is not None]
+            by_trait = dict(sorted(judged, key=lambda pair: (pair[1].rate, pair[0])))
+            yield named(report.results, result.suite, caption), list(_crowd_lines(result, crowd)), by_trait
 
 
-def _with_interval(goals: Goals) -> str:
-    low, high = goals.interval or (0, 0)
-    return goal_line(goals) + (f"; 95% interval {low:.0%} to {high:.0%}" if goals.interval else "")
+def _crowd_lines(result: Result, crowd: CrowdFigures) -> Iterator[str]:
+    if goals := crowd.goals:
+        yield goal_line(goals) + (f"; {_interval(*goals.interval)}" if goals.interval else "")
+    if gave_up := crowd.endings.get("gave-up"):
+        yield f"{gave_up} of {counted(crowd.users, 'user')} gave up"
+    asking = f"{_mean_of(crowd.questions, 'question')} per user"
+    if crowd.ask_f1 is not None:
+        asking += f"; Ask-F1 {crowd.ask_f1:.2f} ({crowd.recall:.0%} of the needed facts were asked for, "
+        asking += f"and {crowd.precision:.0%} of the questions were needed)"
+    yield asking
+    costs = [
+        f"{role}: {counted(result.calls.get(role, 0), 'call')}, {result.tokens.get(role, 0):,} tokens"
+        for role in sorted({*result.calls, *result.tokens})
+    ]
+    if costs:
+        yield one_line("; ".join(costs))
+
+
+def _interval(low: float, high: float) -> str:
+    return f"95% interval {low:.0%} to {high:.0%}"
+
+
+def _mean_of(mean: float, noun: str) -> str:
+    return f"1 {noun}" if significant(mean) == "1" else f"{significant(mean)} {noun}s"
 
 
 def trait_chart(by_trait: dict[str, Goals]) -> Table:
@@ -194,9 +206,18 @@ def gate_groups(report: Report) -> list[tuple[str, list[GateCoverage]]]:
     for result in report.results:
         if result.kind in ("fuzz", "case") and result.gates:
             # The findings of one search share its counts.
-            caption = f"{result.name}, {counted(result.conversations, 'conversation')}"
-            groups[result.suite, caption] = result.gates
+            groups[result.suite, f"{result.name}, {extent(result)}"] = result.gates
     return [(f"{suite}: {caption}" if suite else caption, gates) for (suite, caption), gates in groups.items()]
+
+
+def extent(search: Result) -> str:
+    """How many conversations a search or a saved case held. A reader must not take its counts of runs for real."""
+    conversations = counted(search.conversations, "conversation")
+    gated = {gate.tool for gate in search.gates}
+    has_live_run = any(run.tool in gated and run.outcome == "live" for run in search.transcript.runs)  # by Gate(line=)
+    return (
+        f"{conversations}, with the real work of gated tools skipped" if gated and not has_live_run else conversations
+    )
 
 
 def condition_lines(rows: list[ConditionCoverage]) -> list[str]:
@@ -258,8 +279,7 @@ def _question_row(row: QuestionCoverage) -> list[str]:
 
 
 def rate_line(rate: PassRate) -> str:
-    low, high = rate.interval
-    passes = f"{rate.passes}/{rate.runs} passed, {rate.rate:.0%} (95% interval {low:.0%} to {high:.0%})"
+    passes = f"{rate.passes}/{rate.runs} passed, {rate.rate:.0%} ({_interval(*rate.interval)})"
     line = ", ".join([passes, *_pass_k(rate.pass_k)])
     return f"{line}; {', '.join([goal_line(rate.goals), *_pass_k(rate.goals.pass_k)])}" if rate.goals else line
 
@@ -298,12 +318,11 @@ def _persona_cell(repeats: list[Result]) -> PersonaCell:
     endings = Counter(map(_ending, repeats))
     questions = fmean(len(questions_in(result.events)) for result in repeats)
     turns = fmean(sum(event.type == "user" for event in result.events) for result in repeats)
-    means = (("question", questions), ("turn", turns))
     return PersonaCell(
         worst=worst,
         verdict=f"{passes}/{len(repeats)} passed" if len(repeats) > 1 else status(worst),
         endings=", ".join(f"{count} {name}" if len(endings) > 1 else name for name, count in endings.items()),
-        effort=", ".join(f"{significant(mean)} {noun}{'s' * (mean != 1)}" for noun, mean in means),
+        effort=f"{_mean_of(questions, 'question')}, {_mean_of(turns, 'turn')}",
         has_fallen_short=any(map(fell_short, repeats)),
     )
 

@@ -1,7 +1,7 @@
 """Writes a run's report to the files that were asked for."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import combinations
 from pathlib import Path
 
@@ -20,18 +20,15 @@ _RENDERERS: dict[str, Callable[[Report], str]] = {
 class Outputs:
     """Where the report files go. The paths are checked before the run, so that no result is lost to a typo."""
 
-    def __init__(
-        self, json: Path | None, junit: Path | None, html: Path | None, *, prefix: str = "--", **taken: Path | None
-    ) -> None:
-        """Each flag is its `prefix` and a format. `taken` has the files of another program, by its flag."""
-        self._prefix, self.html = prefix, html
-        paths = zip(_RENDERERS, (json, junit, html), strict=True)
-        given = {prefix + name: path for name, path in paths if path is not None}
+    def __init__(self, *paths: str | Path | None, prefix: str = "--", taken: Mapping[str, Path] | None = None) -> None:
+        """The `paths` are for JSON, JUnit and HTML. `taken` has the files of another program, by their flags."""
+        self._prefix = prefix
+        given = {prefix + name: Path(path) for name, path in zip(_RENDERERS, paths, strict=True) if path is not None}
         for flag, path in given.items():
             check_writable(path, f"{flag} {path}", REPORT)
         # Absolute, since the agent may change the working directory.
         self._paths = {flag: path.absolute() for flag, path in given.items()}
-        given |= {f"--{flag}": path for flag, path in taken.items() if path is not None}
+        given |= taken or {}
         if summary := os.environ.get(ci.JOB_SUMMARY):
             given[ci.JOB_SUMMARY] = Path(summary)
         for (flag, path), (other_flag, other) in combinations(given.items(), 2):

@@ -10,6 +10,7 @@ from typing import TypeVar
 from simhuman._util.phrases import counted
 from simhuman._util.redaction import redactor
 from simhuman._util.user_code import is_library_file
+from simhuman.findings import catalogue
 from simhuman.results import Cause, Report, Result, Verdict, Violation
 from simhuman.transcript import Event, Request, format_call
 
@@ -24,7 +25,7 @@ _UNPRINTABLE = re.compile(
 )
 _LONGEST_LINE = 160
 _LINES_BEFORE = 14
-_CALLS_AT_A_GLANCE = 3
+_AT_A_GLANCE = 3
 _TRACEBACK_LINES = 8
 _GOALS = {"met": "(goal met)", "excused": "(goal not counted)"}  # a missed one shows as its check
 _ENDINGS = {"gave-up": "(gave up)", "question-open": "(left with a question open)"}
@@ -91,16 +92,24 @@ def broken_checks(result: Result) -> str:
 
 def headline(result: Result) -> str:
     """One line: the name, what broke, and how the conversation was found or ended."""
-    turns = sum(event.type == "user" for event in result.events)
-    size = f"shrunk to {counted(turns, 'turn')}" if result.shrunk else "not shrunk"
-    found = f"(found in conversation {result.found_in}, {size})" if result.found_in else None
-    searched = result.kind == "fuzz" and not found and f"({counted(result.conversations, 'conversation')})"
-    if result.kind == "crowd":
-        users = result.crowd.users if result.crowd else 0
-        found = f"({_who(result.cause, result.verdict)})" if result.cause else f"({counted(users, 'user')})"
-    ending = "  ".join(filter(None, [_GOALS.get(result.goal or ""), _ENDINGS.get(result.ending or "")]))
-    parts = (result.title, broken_checks(result), found, searched, ending, result.excused and f"({result.excused})")
+    parts = [result.title, broken_checks(result), _origin(result)]
+    parts += [_GOALS.get(result.goal or "", ""), _ENDINGS.get(result.ending or "", "")]
+    if result.excused:
+        parts.append(f"({result.excused})")
     return one_line("  ".join(shortened(part, 5 * _LONGEST_LINE) for part in parts if part))
+
+
+def _origin(result: Result) -> str:
+    """Which of a crowd's users, or of a search's conversations, the result stands for."""
+    if result.cause:
+        return f"({_who(result.cause, result.verdict)})"
+    if result.kind == "crowd":
+        return f"({counted(result.crowd.users if result.crowd else 0, 'user')})"
+    if result.found_in:
+        turns = sum(event.type == "user" for event in result.events)
+        size = f"shrunk to {counted(turns, 'turn')}" if result.shrunk else "not shrunk"
+        return f"(found in conversation {result.found_in}, {size})"
+    return f"({counted(result.conversations, 'conversation')})" if result.kind == "fuzz" else ""
 
 
 def _who(cause: Cause, verdict: Verdict) -> str:
@@ -143,6 +152,18 @@ def reasons(outcome: Report | Result) -> list[str]:
     return [with_ids.get(reason, reason) for reason in outcome.reasons]
 
 
+def note_ids(report: Report) -> dict[str, str | None]:
+    """Each note of the results, and then of the run as a whole, with its id if it has one."""
+    outcomes: list[Report | Result] = [*report.results, report]
+    return {note: outcome.note_ids.get(note) for outcome in outcomes for note in outcome.notes}
+
+
+def real_effects(report: Report) -> list[str]:
+    """The notes that tell of something which really happened outside."""
+    ids = {name for name, entry in catalogue().items() if entry.is_real_effect}
+    return [note for note, name in note_ids(report).items() if name in ids]
+
+
 def what_now(report: Report) -> str:
     """Where to read more about a report's doubts. It is empty if there are none."""
     doubts = [doubt for result in report.results for doubt in result.doubts] + report.doubts
@@ -157,12 +178,8 @@ def next_step(report: Report) -> str:
     return what_now(report) or "Next, remove the cause above, and run the same command again."
 
 
-def worth_telling(results: list[Result]) -> list[Result]:
-    return [first for first, *_ in by_cause(results)]
-
-
 def by_cause(results: list[Result]) -> list[list[Result]]:
-    """Those that did not pass. One bug, or one broken set-up, may show in many conversations."""
+    """The results that did not pass, by cause. One bug, or one broken set-up, may show in many conversations."""
 
     def key(result: Result) -> Hashable:
         causes = frozenset(map(_cause_of, result.violations))
@@ -177,14 +194,12 @@ def by_cause(results: list[Result]) -> list[list[Result]]:
 
 def same_cause(others: list[Result]) -> str:
     """A line on the results that are not told, since the one before has their cause."""
-    if crowds := [(result.cause, result.verdict) for result in others if result.cause]:
-        lines = (
-            _clipped(f"{_who(cause, verdict)}: {cause.file or ''}", 3 * _LONGEST_LINE) for cause, verdict in crowds
-        )
-        return "\n    ".join(["The same with other users:", *lines])
-    titles = ", ".join(f'"{_clipped(result.title)}"' for result in others[:_CALLS_AT_A_GLANCE])
-    more = ", ..." * (len(others) > _CALLS_AT_A_GLANCE)
-    return f"The same in {counted(len(others), 'other result')}: {titles}{more}"
+    if users := [f"{_who(item.cause, item.verdict)}: {item.cause.file or ''}" for item in others if item.cause]:
+        return "\n    ".join(["The same with other users:", *(_clipped(line, 3 * _LONGEST_LINE) for line in users)])
+    titles = [f'"{_clipped(result.title)}"' for result in others[:_AT_A_GLANCE]]
+    if len(others) > _AT_A_GLANCE:
+        titles.append("...")
+    return f"The same in {counted(len(others), 'other result')}: {', '.join(titles)}"
 
 
 def _cause_of(violation: Violation) -> Hashable:
@@ -196,7 +211,7 @@ def _cause_of(violation: Violation) -> Hashable:
 
 
 def way_of(violation: Violation) -> Hashable:
-    """The same across the users of a crowd: it holds none of a user's values, which shrinking changes."""
+    """What tells one cause of failure from another in a crowd. It has none of a user's values, as those shrink."""
     if violation.check == "agent-crash":  # its class and its line
         return violation.check, re.sub(r"(?s): .*( at \S+:\d+)\W*$", r"\1", violation.message)
     if violation.label is not None:
@@ -251,7 +266,7 @@ def describe_event(event: Event, requests: dict[str, Request]) -> tuple[str, str
             return "pauses", event.text
         case "model":
             said = ", ".join(filter(None, [event.output, *(format_call(call.tool, call.args) for call in event.calls)]))
-            count = f"{len(event.calls)} calls: " if len(event.calls) > _CALLS_AT_A_GLANCE else ""
+            count = f"{len(event.calls)} calls: " if len(event.calls) > _AT_A_GLANCE else ""
             return ("model", count + said) if said else None
         case "request":
             return "pauses", format_call(event.tool, event.args)
@@ -279,10 +294,11 @@ def line_of(event: Event, requests: dict[str, Request]) -> str | None:
 
 
 def _story(result: Result) -> Iterator[str]:
+    """The lines of the conversation that matter, with a mark on each that shows a violation."""
     transcript = result.transcript
     requests = {request.id: request for request in transcript.requests}
     decided = {decision.request_id for decision in transcript.decisions}
-    labels = {violation.event: violation.label for violation in reversed(result.violations)}
+    labels = {violation.event: violation.label or violation.check for violation in reversed(result.violations)}
     lines: list[str] = []
     marked: list[int] = []
     for position, event in enumerate(result.events):
@@ -290,13 +306,12 @@ def _story(result: Result) -> Iterator[str]:
         is_decided = event.type == "request" and event.id in decided
         is_in_reply = event.type == "question" and event.pause is None and not event.options
         is_answer_again = event.type == "answer" and following == ["user"]
-        described = describe_event(event, requests)
+        line = line_of(event, requests)
         if position in labels:
             marked.append(len(lines))
-            actor, text = described or ("model", "(is called)")
-            lines.append(f"{actor:<9} {_clipped(text)}   <- {_clipped(str(labels[position]))}")
-        elif described and not (is_decided or is_in_reply or is_answer_again):
-            lines.append(str(line_of(event, requests)))
+            lines.append(f"{line or 'model     (is called)'}   <- {_clipped(labels[position])}")
+        elif line and not (is_decided or is_in_reply or is_answer_again):
+            lines.append(line)
     wanted = _lines_to_show(lines, marked, with_end=not marked or None in labels)
     for index, line in enumerate(lines):
         if index in wanted:
@@ -325,7 +340,8 @@ def _own_frames(traceback: str) -> str:
         if line.startswith("  File ") or not line.startswith("    "):
             skipping = line.startswith("  File ") and is_library_file(line.partition('"')[2].partition('"')[0])
         is_filler = not line.strip(" ^~") or line.startswith(("Traceback (", "The above exception", "During handling"))
-        kept += [] if skipping or is_filler else [_clipped(line)]
+        if not skipping and not is_filler:
+            kept.append(_clipped(line))
     return "\n".join(kept[-_TRACEBACK_LINES:])
 
 

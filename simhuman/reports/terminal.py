@@ -12,9 +12,8 @@ from typing import IO
 from rich.console import Console
 from rich.text import Text
 
-from simhuman._util.phrases import counted
 from simhuman._util.redaction import redactor
-from simhuman.findings import catalogue, id_of_note, is_of_a_real_effect
+from simhuman.findings import catalogue
 from simhuman.reports import figures, story
 from simhuman.reports.story import inert, printable, redacted, shortened, shown
 from simhuman.results import Report, Result, Verdict
@@ -72,7 +71,8 @@ class Terminal(Printer):
         def tell() -> None:
             due = _QUIET_SECONDS
             while not ended.wait(0.5):
-                line = f"{doing()} ({(seconds := int(time.monotonic() - started))} s)"
+                seconds = int(time.monotonic() - started)
+                line = f"{doing()} ({seconds} s)"
                 if spinner is not None:
                     spinner.update(line)
                 elif seconds >= due:
@@ -133,17 +133,17 @@ class Terminal(Printer):
     def report(self, report: Report, after_a_pass: str = "") -> None:
         """Print a report whose keys are hidden already. The verdict is the last line, and the next step is above it."""
         causes = story.by_cause(report.results)
-        told = [first for first, *_ in causes]
         for result, *others in causes:
             if _identity(result) not in self._told:
                 self._tell(result)
             if others:
                 self.print(f"\n  {story.same_cause(others)}")
         for caption, lines, by_trait in figures.crowds(report):
-            worst = [pair for pair in by_trait.items() if pair[1].missed][:_MOST_ALIKE]
-            chart = aligned(figures.trait_chart(by_trait if self._verbose else dict(worst)))
-            heading = "By the traits that users showed:" if self._verbose else "The traits that fared worst:"
-            self._section(caption, [*lines, *[heading] * bool(chart), *chart])
+            if not self._verbose:
+                by_trait = dict([(trait, goals) for trait, goals in by_trait.items() if goals.missed][:_MOST_ALIKE])
+            if by_trait:
+                lines.append("By the traits that users showed:" if self._verbose else "The traits that fared worst:")
+            self._section(caption, lines + aligned(figures.trait_chart(by_trait)))
         if excused := [result for result in report.results if result.excused]:
             self._section("Excused", self._first(list(map(story.headline, excused)), _MOST_LINES))
         self._coverage(report)
@@ -151,7 +151,7 @@ class Terminal(Printer):
             self._section("Metrics", aligned(metrics))
         if rates := [f"{figures.scenario_title(rate)}: {figures.rate_line(rate)}" for rate in report.rates]:
             self._section("Pass rates", list(map(story.one_line, rates)))
-        self._notes(report, told)
+        self._notes(report, told=[first for first, *_ in causes])
         if warnings := story.warning_texts(report.results):
             self._section("Warnings", ["\n\n".join(warnings)], "bold yellow")
         for reason in story.reasons(report):
@@ -162,12 +162,13 @@ class Terminal(Printer):
 
     def _notes(self, report: Report, told: list[Result]) -> None:
         shown_already = {note for result in told if not result.violations for note in result.notes}
-        notes = [note for result in report.results for note in result.notes if note not in shown_already]
-        notes = list(dict.fromkeys([*notes, *report.notes]))
+        ids = story.note_ids(report)
         # What really happened outside comes first, and is never left out.
-        lines = list(filter(is_of_a_real_effect, notes))
-        for name, alike in story.grouped((note for note in notes if note not in lines), id_of_note).items():
-            if self._verbose or name is None or not catalogue()[name].is_detail:
+        lines = [note for note in story.real_effects(report) if note not in shown_already]
+        others = [note for note in ids if note not in shown_already and note not in lines]
+        for name, alike in story.grouped(others, ids.get).items():
+            is_detail = name in catalogue() and catalogue()[name].is_detail
+            if self._verbose or not is_detail:
                 is_of_the_run = set(alike) <= set(report.notes)  # one for each suite at most
                 lines += alike if is_of_the_run else self._first(alike, _MOST_ALIKE if name else _MOST_LINES)
         if lines:
@@ -193,9 +194,7 @@ class Terminal(Printer):
         fuzzed = (result for result in report.results if result.kind == "fuzz")
         searches = {(result.suite, result.name, result.conversations): result for result in fuzzed}
         for result in searches.values():
-            title = figures.named(
-                report.results, result.suite, f"{result.name}: {counted(result.conversations, 'conversation')}"
-            )
+            title = figures.named(report.results, result.suite, f"{result.name}: {figures.extent(result)}")
             if not self._verbose:
                 self._section(title, figures.search_lines(result))
                 continue
@@ -203,8 +202,9 @@ class Terminal(Printer):
                 self._section(title, aligned(figures.gate_table(result.gates)))
             if lines := figures.condition_lines(result.conditions):
                 self.print(("" if result.gates else "\n") + textwrap.indent("\n".join(lines), "  "))
-        for caption, rows in figures.question_groups(report) if self._verbose else ():
-            self._section(f"{caption}: questions", aligned(rows))
+        if self._verbose:
+            for caption, rows in figures.question_groups(report):
+                self._section(f"{caption}: questions", aligned(rows))
 
     def _section(self, title: str, lines: list[str], style: str = "bold") -> None:
         self.print(f"\n{title}", style)

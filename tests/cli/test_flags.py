@@ -1,12 +1,15 @@
 import json
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
+import typer
 from kit import cli
 from typer.testing import CliRunner
 
 from simhuman import Gate
 from simhuman.cli import commands, execution
+from simhuman.spec.plan import Options
 from simhuman.spec.target import Outside
 
 HEADER = "from kit import *\nfrom simhuman import *\n"
@@ -18,12 +21,20 @@ def parse(monkeypatch):
 
     def parse(*args):
         seen = []
-        monkeypatch.setattr(execution, "execute", lambda load, options, *_, **__: seen.extend([*load(), options]))
+        monkeypatch.setattr(
+            execution, "execute", lambda load, flags, **_: seen.extend([*load(), execution.options_of(flags)])
+        )
         done = CliRunner().invoke(commands.app, args, catch_exceptions=False)
         assert done.exit_code == 0, done.output
         return seen
 
     return parse
+
+
+def test_each_flag_of_run_has_the_name_of_its_option():
+    flags = {item.name for item in typer.main.get_command(commands.app).commands["run"].params}
+    options = {field.name for field in fields(Options)} - {"fuzz_flags"}
+    assert flags == options | {"paths", "verbose", "json", "junit", "html"}
 
 
 def test_search_flags_reach_an_agents_entry_but_not_its_saved_flags(parse):

@@ -63,6 +63,9 @@ def test_a_run_that_was_stopped_cannot_be_compared(capsys):
     suite = Suite(stock(scripted("Hello.", REFUND)), gated=["refund"], scenarios=scenarios)
     assert compare_files(saved("old", suite.run()), saved("new", suite.run(exit_first=True)), None) == 3
     assert "did not finish" in capsys.readouterr().out
+    Path("earlier").write_text(load_report(Path("new")).model_dump_json(exclude={"note_ids"}))
+    assert compare_files(Path("old"), Path("earlier"), None) == 3
+    assert "did not finish" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

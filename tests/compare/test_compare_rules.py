@@ -7,8 +7,8 @@ import pytest
 from reports.sample_reports import report, result
 
 from simhuman.compare.comparison import compare
-from simhuman.compare.entries import Counts, chance_of_drop
-from simhuman.results import Cause, CrowdFigures, GateCoverage, Goals, Violation
+from simhuman.reports.rates import Counts, chance_of_drop
+from simhuman.results import Cause, CrowdFigures, Doubt, GateCoverage, Goals, Violation
 from simhuman.transcript import Answer, Asked, ModelOutput, Reply, Run, UserMessage
 
 PAY = [GateCoverage(tool="pay", reached=1)]
@@ -128,6 +128,13 @@ def test_an_added_failure_is_told_with_its_cause_unless_it_is_excused():
 def test_a_new_doubt_about_the_whole_run_is_not_green():
     sure, unsure = report(result()), report(result(), verdict="inconclusive", reasons=["A call came late."])
     assert [compare(old, unsure).exit_code for old in (sure, unsure)] == [3, 0]
+
+
+@pytest.mark.parametrize(("is_a_doubt", "exit_code"), [(False, 3), (True, 0)])
+def test_an_error_of_the_whole_run_is_not_green_even_if_the_old_run_had_it(is_a_doubt, exit_code):
+    reason = "pytest could not collect test_pay.py."
+    both = report(failure(), reasons=[reason], doubts=[Doubt(id="late", message=reason)] if is_a_doubt else [])
+    assert compare(both, both).exit_code == exit_code
 
 
 def test_searches_are_compared_by_their_findings():

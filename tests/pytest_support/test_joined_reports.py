@@ -87,8 +87,9 @@ suite = Suite(graph.compile(), gated=["refund"], scenarios=[Scenario("a", say="H
 
 def test_the_shards_of_a_crowd_join_into_the_report_of_one_process():
     Path("shirts.py").write_text(SHIRTS.format(fault="corrects", crashes=False))
-    code, output = run_pytest("shirts.py", "-n", "2")
-    assert (code, "FAILED shirts.py::crowd -" in output, "1 failed, 2 passed" in output) == (1, True, True), output
+    code, output = run_pytest("shirts.py", "-n", "2", "-v")
+    assert (code, "FAILED shirts.py::crowd -" in output, "= 1 failed" in output) == (1, True, True), output
+    assert (output.count("SHARD DONE shirts.py::crowd[shard"), "passed" in output.lower()) == (2, False), output
     cli("run", "shirts.py", "--json", "cli.json", env=PATH)
     assert read() == read("cli.json") and read()["results"][0]["cause"]["variations"] == ["correct a wrong value"]
     assert len(Path("held.log").read_text().splitlines()) == read()["results"][0]["conversations"]

@@ -98,6 +98,14 @@ def test_an_inconclusive_scenario_fails_and_a_known_failure_is_a_strict_xfail():
     assert "vague FAILED" in output and 'write known_failure="unapproved-run".' in output
 
 
+def test_inherited_tests_beside_a_suite_still_run():
+    write_suite(PAYS, name="test_billing")
+    Path("suites/base.py").write_text("class Checks:\n    def test_it(self):\n        assert False")
+    with open("suites/test_billing.py", "a") as file:
+        file.write("\nfrom base import Checks\nclass TestBilling(Checks): ...")
+    assert "1 failed, 2 passed" in run_pytest("suites")[1]
+
+
 def test_a_suite_that_does_not_import_is_a_collection_error():
     write_suite("1 / 0")
     code, output = run_pytest("suites")

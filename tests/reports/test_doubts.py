@@ -5,7 +5,6 @@ from io import StringIO
 import pytest
 from sample_reports import report, result
 
-from simhuman.pytest_results import failure_text
 from simhuman.reports import ci, html
 from simhuman.reports.terminal import Terminal
 from simhuman.results import Doubt, Report
@@ -16,7 +15,7 @@ def on_screen(report):
     return screen.getvalue()
 
 
-RENDERERS = [on_screen, html.render, ci.junit_xml, ci.job_summary, failure_text]
+RENDERERS = [on_screen, html.render, ci.junit_xml, ci.job_summary, ci.failure_text]
 SHY = result(
     "shy", "inconclusive", reasons=["It was shy.", "An error."], doubts=[Doubt(id="too-shy", message="It was shy.")]
 )

@@ -1,16 +1,15 @@
 import json
-import re
 from io import StringIO
 from xml.etree import ElementTree
 
 import pytest
 from sample_reports import NASTY, RAW_CONTROLS, SCRIPT, report, result
 
-from simhuman.findings import catalogue, id_of_note, is_of_a_real_effect, remark
+from simhuman.findings import notes_among, remark
 from simhuman.reports import ci, html, story
 from simhuman.reports.story import redacted, shown
 from simhuman.reports.terminal import Terminal
-from simhuman.results import Violation
+from simhuman.results import GateCoverage, Report, Violation, add_notes
 from simhuman.transcript import Asked, Reply, Run, Stop
 
 LOST = Violation(check="lost-result", message="A result was lost.", hint="Hand off alone.", event=0, label="lost")
@@ -23,6 +22,11 @@ def on_screen(report):
         terminal.progress(item)
     terminal.report(report)
     return screen.getvalue()
+
+
+def noted(*remarks):
+    add_notes(made := result(), notes_among(remarks, ignore=[]))
+    return made
 
 
 FORMATS = [on_screen, html.render, ci.junit_xml, ci.job_summary]
@@ -63,20 +67,19 @@ def test_a_cut_list_of_notes_says_where_the_rest_is():
     assert "and 3 more like these. -v prints them." in text
 
 
-def test_every_note_is_known_by_its_sentence():
-    for name, entry in catalogue().items():
-        for sentence in filter(None, [entry.says, *entry.forms.values()] * (entry.level == "note")):
-            text = re.sub(r"\{.*?\}", "x", sentence)
-            assert text == "x" or id_of_note(text) == id_of_note(f"suites/a.py: {text}") == name
+def test_a_note_keeps_its_id_when_its_secrets_are_hidden_and_in_the_json(monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", key := "q8Zr41LmT7xw93KdPa")
+    text = redacted(report(noted(remark("live-run", tool=key)))).model_dump_json()
+    assert (key in text, list(story.note_ids(Report.model_validate_json(text)).values())) == (False, ["live-run"])
 
 
 def test_only_details_and_repeats_wait_for_verbose():
-    detail, cap = str(remark("pausing-wrapper", tool="pay")), str(remark("choices-not-varied", most=9))
-    real = [str(remark("live-run", tool=f"tool{number}")) for number in range(20)]
-    stopped = [str(remark("outside-reached", "stopped", subject="It", what=f"writes {name}")) for name in "abcdef"]
-    passed = report(result(notes=[detail, *stopped, cap, *real]))
+    detail, cap = remark("pausing-wrapper", tool="pay"), remark("choices-not-varied", most=9)
+    real = [remark("live-run", tool=f"tool{number}") for number in range(20)]
+    stopped = [remark("outside-reached", "stopped", subject="It", what=f"writes {name}") for name in "abcdef"]
+    passed = report(noted(detail, *stopped, cap, *real))
     text = on_screen(passed)
-    assert [note for note in passed.results[0].notes if note not in text] == [detail, *stopped[3:]]
+    assert [note for note in passed.results[0].notes if note not in text] == list(map(str, [detail, *stopped[3:]]))
     Terminal(screen := StringIO(), verbose=True).report(passed)
     assert all(note in screen.getvalue() for note in passed.results[0].notes)
 
@@ -117,4 +120,12 @@ def test_a_huge_message_keeps_both_ends():
 def test_a_note_is_of_a_real_effect_by_its_id_and_not_by_a_word():
     stopped = remark("outside-reached", "stopped", subject="It", what="writes I really mean it.txt")
     real = remark("outside-really-reached", subject="It", what="writes a.txt")
-    assert [is_of_a_real_effect(f"suites/a.py: {note}") for note in (stopped, real)] == [False, True]
+    assert story.real_effects(report(noted(stopped, real))) == [str(real)]
+
+
+@pytest.mark.parametrize("render", [on_screen, html.render, ci.job_summary])
+@pytest.mark.parametrize("outcome", ["stubbed", "live"])
+def test_a_search_says_that_its_runs_were_not_real_unless_one_was(render, outcome):
+    run = Run(tool="pay", args={}, outcome=outcome)
+    text = render(report(result(kind="fuzz", gates=[GateCoverage(tool="pay", reached=1)], events=[run])))
+    assert ("real work of gated tools skipped" in text) == (outcome == "stubbed")

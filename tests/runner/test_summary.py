@@ -88,10 +88,23 @@ def test_an_unreached_gate_is_told_unless_a_result_explains_it(results, is_told)
     assert (len(report.reasons), report.notes, report.verdict != "passed") == (is_told, [], True)
 
 
+def test_a_tool_that_could_not_be_watched_excuses_no_other_gate():
+    [job] = plan(gated=["pay", "wipe"]).jobs()
+    report = joined([(job, result(gates=[], events=BLIND))])  # it passed, since its doubt is ignored
+    assert (report.verdict, ['"wipe"' in reason for reason in report.reasons]) == ("inconclusive", [True])
+
+
+def test_a_metric_that_is_not_a_number_can_travel_between_workers():
+    [job] = plan().jobs()
+    part = Part(suites=[suite_part("", job.plan, {job: [result(metrics={"cost": float("nan"), "size": 2})]})])
+    assert Part.from_json(part.to_json(), file="a.py").suites[0].results[0].metrics == {"size": 2}
+
+
 @pytest.mark.parametrize(("gates", "notes"), [([], ["Only part"]), (REACHED, [])])
 def test_part_of_a_suite_is_not_held_to_its_gates(gates, notes):
     report = summary(result(gates=gates), is_whole=False)
     assert (report.verdict, [note[:9] for note in report.notes]) == ("passed", notes)
+    assert report.note_ids == dict.fromkeys(report.notes, "coverage-not-judged")
 
 
 def test_neither_a_search_nor_another_suite_reaches_a_gate_for_a_scenario(tmp_path):
