@@ -11,6 +11,7 @@ from typing import Any
 
 from langchain_core.caches import BaseCache, InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks.manager import ahandle_event, handle_event
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
@@ -35,19 +36,15 @@ _bound_options: dict[int, dict[str, Any]] = {}
 
 
 def install() -> None:
-    patching.each_subclass(BaseCallbackHandler, _watch_callbacks)
+    # Every callback handler is called by one of these, also inside a model's call, where the guard is off.
+    for dispatch in (handle_event, ahandle_event):
+        patching.intercept(dispatch, lambda args, kwargs: nodes.on_hook() if args[0] else None)
     patching.each_subclass(BaseCache, _watch_cache)
     watch_bound_tools()
     wrappers = {"generate": _generate, "agenerate": _agenerate, "stream": _stream, "astream": _astream}
     for name, wrapper in (wrappers | {"stream_events": _stream_events, "astream_events": _stream_events}).items():
         if name in vars(BaseChatModel):
             patching.replace(BaseChatModel, name, wrapper)
-
-
-def _watch_callbacks(kind: type) -> None:
-    for name, method in vars(kind).items() if is_own_code(kind.__module__) else ():
-        if name.startswith("on_") and isinstance(method, FunctionType):
-            patching.intercept(method, lambda args, kwargs: nodes.on_hook())
 
 
 def _watch_cache(kind: type) -> None:
@@ -81,7 +78,7 @@ def _defaults_of(model: BaseChatModel) -> dict[str, Any]:
 
 
 def _own_callbacks(model: BaseChatModel) -> list[BaseCallbackHandler]:
-    """Only the user's own code is guarded, and a library's handler may send a made-up reply somewhere."""
+    """The handlers that get a stand-in's reply. A library's may be a tracer, which the guard lets send it on."""
 
     def is_own(kind: type) -> bool:
         return is_own_code(kind.__module__) or kind.__module__ in ("builtins", BaseCallbackHandler.__module__)
