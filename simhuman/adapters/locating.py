@@ -6,8 +6,8 @@ import linecache
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -64,8 +64,11 @@ def web_app_in(file: str, folder: Path) -> tuple[str, Any] | None:
     """The name and the object of the FastAPI application that a file holds."""
     if not file.endswith(".py") or not (folder / file).is_file() or "FastAPI" not in legible_text(folder / file):
         return None
-    with databases.replaced(), before_imports():
-        held = vars(import_file(find_file(file, folder))).items()
+    try:
+        with _runs_stopped(), databases.replaced():
+            held = vars(import_file(find_file(file, folder))).items()
+    except _RunOnImport:
+        return None  # `find_agents` names the line
     return next((pair for pair in held if type(pair[1]).__name__ == "FastAPI"), None)
 
 
@@ -127,16 +130,9 @@ def _graphs_listed(source: str, folder: Path) -> list[str]:
 
 
 def _load(source: str, folder: Path) -> dict[Located, Any]:
-    def load() -> dict[str, Any]:
-        with databases.replaced():
-            references = _agents_of_file(source, folder) if source.endswith(".py") else [source]
-        agents = {reference: resolve(reference, folder) for reference in references}
-        for reference in (reference for reference, agent in agents.items() if _is_web_app(agent)):
-            raise UsageError(f"{reference} is a web app. {_agents_elsewhere()}")
-        return agents
-
+    """If an import stops halfway, the agents that it has built by then are taken."""
     try:
-        return {Located(reference): agent for reference, agent in _importing(load).items()}
+        return {Located(reference): agent for reference, agent in _import_agents(source, folder).items()}
     except _RunOnImport as stop:
         site, why = stop.site, Located.why
         sys.modules.update(stop.modules)  # a failed import takes its modules out again
@@ -147,9 +143,18 @@ def _load(source: str, folder: Path) -> dict[Located, Any]:
             raise
         failure, why = error, f"raised {type(error.__cause__).__name__}"
     try:
-        return {Located(reference, site, why): agent for reference, agent in _importing(load).items()}
+        return {Located(reference, site, why): agent for reference, agent in _import_agents(source, folder).items()}
     except (_RunOnImport, UsageError):
         raise failure from None
+
+
+def _import_agents(source: str, folder: Path) -> dict[str, Any]:
+    with _runs_stopped(), databases.replaced():
+        references = _agents_of_file(source, folder) if source.endswith(".py") else [source]
+        agents = {reference: resolve(reference, folder) for reference in references}
+        if web_apps := [reference for reference, agent in agents.items() if _is_web_app(agent)]:
+            raise UsageError(f"{web_apps[0]} is a web app. {_agents_elsewhere()}")
+    return agents
 
 
 def _keep_finished_module(error: BaseException | None) -> str | None:
@@ -197,7 +202,10 @@ def _can_pause(agent: Any) -> bool:
     return found.interrupts or is_gated or has_breakpoints or any(map(_PAUSES.search, texts))
 
 
-def _importing(load: Callable[[], T]) -> T:
+@contextmanager
+def _runs_stopped() -> Iterator[None]:
+    """In here, running an agent or reading from the console raises `_RunOnImport`."""
+
     def stop(*args: Any, **kwargs: Any) -> NoReturn:
         raise _RunOnImport
 
@@ -206,7 +214,7 @@ def _importing(load: Callable[[], T]) -> T:
             patches.enter_context(mock.patch.object(owner, name, stop))
 
     with ExitStack() as patches, before_imports(prepare), mock.patch("builtins.input", stop):
-        return load()
+        yield
 
 
 def _files_in(given: Path, folder: Path) -> tuple[list[str], list[str]]:

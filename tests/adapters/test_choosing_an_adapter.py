@@ -68,6 +68,13 @@ def test_a_script_that_approves_its_own_call_on_import_is_stopped_also_with_gate
     assert "Its import was stopped at demo.py:13" in done.stdout
 
 
+def test_init_stops_such_a_script_also_if_it_may_be_a_web_service():
+    Path("demo.py").write_text(f"# To be served with FastAPI.{SELF_APPROVING}")
+    done = cli("init", "demo.py")
+    assert (done.returncode, Path("paid").exists()) == (2, False), done.stdout + done.stderr
+    assert "import was stopped at demo.py:13" in done.stderr
+
+
 def test_the_users_own_package_called_agents_is_not_the_sdk():
     Path("agents").mkdir()
     Path("agents/__init__.py").write_text("class Agent: ...\nclass Runner: ...\n")
