@@ -321,6 +321,14 @@ def test_an_option_that_cannot_be_tested_is_named(named):
     assert named in result.reasons[0]
 
 
+def test_a_tool_config_that_sets_no_mode_leaves_the_tools_on_offer():
+    class Located(Scripted):
+        def bind_tools(self, tools, **options):
+            return self.bind(tools=tools, tool_config={"retrieval_config": {"language_code": "en"}})
+
+    assert broken(refunding(clerk(False, model=Located(steps=[])))) == {"unapproved-run"}
+
+
 def test_what_a_models_own_code_does_with_a_call_is_seen():
     eager = scripted(REFUND).model_copy(update={"callbacks": [Eager()]})
     assert broken(refunding(clerk(True, model=eager))) == {"unapproved-run"}

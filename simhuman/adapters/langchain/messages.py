@@ -2,12 +2,14 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, message_chunk_to_message
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages.utils import convert_to_messages, message_chunk_to_message, messages_from_dict
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from simhuman._util.json_data import Schema, jsonable
@@ -30,10 +32,13 @@ _HOSTED = re.compile(
 )
 _NO_TOOL = re.compile(r"cachePoint|tool_search")  # deferred tools are bound beside a provider's search for them
 NO_TOKENS = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+_MESSAGE_TYPES = ("human", "ai", "tool", "system")
+_UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, NotImplementedError)
 _KEPT_METADATA = ("finish_reason", "stop_reason", "model_provider", "output_version")
 
 
 def _texts(*names: str, **choices: list[str]) -> Schema:
+    """The schema of a tool that requires these texts."""
     fields = {name: {"enum": listed} for name, listed in choices.items()} | {name: {"type": "string"} for name in names}
     return {"type": "object", "properties": fields, "required": list(fields)}
 
@@ -57,14 +62,6 @@ class BoundTools:
     unreadable: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Choice:
-    """What a model may call: `only` these tools, or any if that is None. It has to if it `is_forced`."""
-
-    only: tuple[str, ...] | None = None
-    is_forced: bool = False
-
-
 def _read_tools(options: dict[str, Any]) -> BoundTools:
     bound = BoundTools()
     for tool in options.get("tools") or ():
@@ -78,20 +75,21 @@ def _read_tools(options: dict[str, Any]) -> BoundTools:
     return bound
 
 
-def _read_choice(options: dict[str, Any], names: list[str]) -> Choice:
+def _read_choice(options: dict[str, Any], names: list[str]) -> tuple[list[str], bool]:
+    """Which of these tools the model may call, and whether it has to call one."""
     choice = options.get("tool_choice") or _bedrock_config(options).get("toolChoice") or options.get("function_call")
     if not choice and isinstance(config := jsonable(options.get("tool_config")), dict):  # Gemini's
         calling = config.get("function_calling_config") or {}
-        choice = {"mode": str(calling.get("mode")).lower(), "tools": calling.get("allowed_function_names")}
+        choice = {"mode": str(calling.get("mode") or "auto").lower(), "tools": calling.get("allowed_function_names")}
     if isinstance(choice, dict):
         choice = choice.get("allowed_tools", choice)
         if "mode" in choice:
-            only = () if choice["mode"] == "none" else tuple(map(_name_in, choice.get("tools") or ())) or None
-            return Choice(only, choice["mode"] in ("any", "required"))
+            listed = list(map(_name_in, choice.get("tools") or names))
+            return [] if choice["mode"] == "none" else listed, choice["mode"] in ("any", "required")
         choice = _name_in(choice)
     if isinstance(choice, list) or choice in names:
-        return Choice(tuple(choice) if isinstance(choice, list) else (choice,), True)
-    return Choice(() if choice == "none" else None, choice in (True, "any", "required"))
+        return choice if isinstance(choice, list) else [choice], True
+    return [] if choice == "none" else names, choice in (True, "any", "required")
 
 
 def _bedrock_config(options: dict[str, Any]) -> dict[str, Any]:
@@ -178,8 +176,8 @@ def request_of(call: ModelCall, messages: list[BaseMessage], options: Args, kept
     tools = [*bound.functions, *bound.own_format]
     if any(map(_is_dispatcher, tools)):
         tools = [*(tool for tool in tools if not _is_dispatcher(tool)), *call.held_tools(_found_by_search(messages))]
-    choice = _read_choice(options, [tool.name for tool in tools])
-    offered = [tool for tool in tools if choice.only is None or tool.name in choice.only]
+    allowed, is_forced = _read_choice(options, [tool.name for tool in tools])
+    offered = [tool for tool in tools if tool.name in allowed]
     # Some models cannot be forced to call the tool of `with_structured_output`, and are only asked to.
     is_structured = output is None and len(tools) == 1 and bool(options.get("ls_structured_output_format"))
     is_serial = isinstance(given := options.get("tool_choice"), dict) and given.get("disable_parallel_tool_use")
@@ -189,7 +187,7 @@ def request_of(call: ModelCall, messages: list[BaseMessage], options: Args, kept
         sent.functions,
         output=output,
         offered=offered,
-        is_forced=(choice.is_forced or is_structured) and bool(offered),
+        is_forced=(is_forced or is_structured) and bool(offered),
         hosted=bound.hosted,
         servers=servers_in(options),
         unreadable=bound.unreadable,
@@ -211,6 +209,23 @@ def _found_by_search(messages: Sequence[BaseMessage]) -> list[str]:
     artifacts = (getattr(message, "artifact", None) for message in messages)
     found = (name for artifact in artifacts if isinstance(artifact, list) for name in artifact)
     return list(dict.fromkeys(name for name in found if isinstance(name, str)))
+
+
+def as_message(saved: Any) -> BaseMessage | None:
+    """A message in any form that a state, a server or an export holds one in, or None for anything else."""
+    if isinstance(saved, BaseMessage):
+        return saved
+    with suppress(*_UNREADABLE):
+        if isinstance(saved, Mapping) and saved.get("type") == "constructor":  # `dumpd`, read with nothing imported
+            saved = {**saved["kwargs"], "type": saved["id"][-1]}
+        if isinstance(saved, Mapping) and "data" in saved and "content" not in saved:
+            return messages_from_dict([dict(saved)])[0]
+        kind = str(saved.get("type")) if isinstance(saved, Mapping) else ""
+        if (kind := kind.removesuffix("Chunk").removesuffix("Message").lower()) in _MESSAGE_TYPES:
+            return messages_from_dict([{"type": kind, "data": {**saved, "type": kind}}])[0]
+    with suppress(*_UNREADABLE):
+        return convert_to_messages([saved])[0]
+    return None
 
 
 def message_of(message: BaseMessage) -> Message:

@@ -49,7 +49,9 @@ def install() -> None:
 
 def _watch_cache(kind: type) -> None:
     """A reply to a simulated user or to a stub's result must not reach a cache that production reads."""
-    for name in () if kind in (BaseCache, InMemoryCache) else ("update", "aupdate"):
+    if kind in (BaseCache, InMemoryCache):
+        return
+    for name in ("update", "aupdate"):
         if isinstance(method := vars(kind).get(name), FunctionType):
             patching.intercept(method, lambda args, kwargs: Instead(lambda: None) if locate().in_model else None)
 

@@ -1,12 +1,11 @@
 """Works on checkpoints: reads start= and writes it to a new thread, and finds where a thread is paused."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import langgraph.types
-from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
@@ -35,27 +34,26 @@ _CHECKPOINTER_KEY = "__pregel_checkpointer"
 class GraphStart:
     """Saved `values`, or a `checkpoint`'s config with the `saver` that holds it, by default the agent's own.
 
-    A `snapshot` is used if the checkpoint's saver is gone. With `is_input`, the graph runs on the values.
-    An export that is paused has the nodes that are `next`, and unless it `is_interrupted`, it waits at a breakpoint.
+    A snapshot gives both, since its saver may be gone. With `is_input`, the graph runs on the values. Values that are
+    paused have the nodes that are `next`, and unless one `is_interrupted`, they wait at a breakpoint.
     """
 
     values: Mapping[str, Any] | None = None
     checkpoint: Mapping[str, Any] | None = None
     saver: Any = None
-    snapshot: Any = None
     is_input: bool = False
     next: tuple[str, ...] = ()
     is_interrupted: bool = False
 
     @property
-    def messages(self) -> list[BaseMessage]:
-        return list((self.values or {}).get("messages", ()))
+    def may_be_paused(self) -> bool:
+        return self.checkpoint is not None or bool(self.next)
 
 
 def read_start(start: Start) -> GraphStart:
     given = start.given
     if hasattr(given, "tasks") and hasattr(given, "config"):
-        return GraphStart(checkpoint=given.config, snapshot=given)
+        return GraphStart(given.values, given.config, next=given.next, is_interrupted=bool(given.interrupts))
     if isinstance(given, tuple) and len(given) == 2 and _is_config(given[1]):
         return GraphStart(checkpoint=given[1], saver=getattr(given[0], "checkpointer", given[0]))
     if _is_config(given):
@@ -102,7 +100,7 @@ def _values(given: Any) -> dict[str, Any]:
 
 
 def fork(source: Saver, saved: RunnableConfig, destination: Saver, thread: str) -> bool:
-    """Returns whether the source holds that checkpoint. It is only read."""
+    """Copy a checkpoint to a new thread, without its answers. Returns whether the source holds it."""
     coordinates = saved["configurable"]
     history: dict[str, list[CheckpointTuple]] = defaultdict(list)  # by namespace, the newest first
     for item in source.list({"configurable": {"thread_id": coordinates["thread_id"]}}):
@@ -173,88 +171,55 @@ class Frame:
     owner: Graph
     config: RunnableConfig
 
+    @property
+    def namespace(self) -> str:
+        return str(self.snapshot.config.get("configurable", {}).get("checkpoint_ns", ""))
+
+    def is_at_breakpoint(self, others: Iterable["Frame"] = ()) -> bool:
+        """It is not if it only waits for one of the `others`, which runs inside it."""
+        inner = (other for other in others if other.namespace != self.namespace)
+        if any(other.namespace.startswith(self.namespace) for other in inner) or self.snapshot.interrupts:
+            return False
+        before, waiting = self.graph.interrupt_before_nodes, self.snapshot.next
+        stops_here = before == "*" or not set(before).isdisjoint(waiting) or bool(self.graph.interrupt_after_nodes)
+        return bool(waiting) and stops_here
+
+    def breakpoint(self, pause_id: str) -> Pause:
+        calls = pending_calls(self.snapshot.values)
+        runners = [node for node in self.snapshot.next if calls and self._runs_tools(node)]
+        node = (runners or self.snapshot.next)[0]
+        origin = Origin() if runners else Origin(node=node, reads_the_state=True)
+        return Pause(None, id=pause_id, breakpoint=True, calls=calls, origin=origin, locate=lambda: (node, self.state))
+
     def reach_of(self, node: str) -> Reach:
         return reach([getattr(self.graph.nodes.get(node), "bound", None)], whole=False)
 
-    def runs_tools(self, node: str) -> bool:
+    def _runs_tools(self, node: str) -> bool:
         """A node that reaches no tool, in a graph that has a ToolNode elsewhere, is there for something else."""
         tool_nodes = [name for name, other in self.graph.nodes.items() if hasattr(other.bound, "tools_by_name")]
         return not tool_nodes or node in tool_nodes or bool(self.reach_of(node).tools)
 
     def fitted(self, update: MessagesUpdate) -> Mapping[str, Any]:
-        """The update in the form that the state's reducer needs: `add_messages`, an appending one, or none."""
+        """The update in a form that works under the state's reducer, which may merge, append or be missing."""
         [(key, changed)] = update.values.items()
         channel = self.graph.channels[key]
         reducer = getattr(channel, "operator", None) or getattr(channel, "reducer", None)
         if reducer is None:
             return {key: update.whole}
-        if update.as_node is not None or getattr(reducer, "__name__", "") not in _APPENDING_REDUCERS:
+        if update.as_node is not None:  # it only adds messages
             return {key: changed}
-        if not hasattr(langgraph.types, "Overwrite"):
+        if hasattr(langgraph.types, "Overwrite"):
+            return {key: langgraph.types.Overwrite(update.whole)}
+        if getattr(reducer, "__name__", "") in _APPENDING_REDUCERS:
             raise HarnessError(f'"{key}" only appends, so a pending call cannot be edited. Upgrade LangGraph.')
-        return {key: langgraph.types.Overwrite(update.whole)}
+        return {key: changed}
 
 
-class PausedThread:
-    """Reads where a conversation's thread waits. `known` are the graphs that a tool might be running."""
-
-    def __init__(self, root: Graph, config: Callable[[], RunnableConfig], known: list[Graph]) -> None:
-        self._root, self._config, self._known = root, config, known
-        self._at_breakpoints: dict[str, Frame] = {}
-
-    def breakpoints(self, *, expected: bool) -> list[Pause]:
-        """One is `expected` when the graph has paused and no interrupt says why."""
-        frames = self._frames()
-        waiting = [frame for frame in frames if _is_at_breakpoint(frame, frames)]
-        if expected and not waiting and frames[-1].snapshot.next:
-            raise HarnessError(
-                f'The agent waits at a static breakpoint somewhere inside "{frames[-1].snapshot.next[0]}", in a graph '
-                "that is built on the fly and cannot be inspected. Compile that graph once, outside the node or tool."
-            )
-        self._at_breakpoints = {f"breakpoint-{number}": frame for number, frame in enumerate(waiting)}
-        return [_breakpoint(pause_id, frame) for pause_id, frame in self._at_breakpoints.items()]
-
-    def find(self, pause_id: str) -> tuple[Frame, str]:
-        """The innermost graph that holds a pause, and the node there."""
-        if (frame := self._at_breakpoints.get(pause_id)) is not None:
-            return frame, frame.snapshot.next[0]
-        frames = self._frames()
-        for frame in frames:
-            for task in frame.snapshot.tasks:
-                if any(interrupt.id == pause_id for interrupt in task.interrupts):
-                    return frame, task.name
-        return frames[-1], next(iter(frames[-1].snapshot.next), "")
-
-    def _frames(self) -> list[Frame]:
-        """Every paused graph, the innermost first."""
-        root, config = self._root, self._config()
-        snapshot = root.get_state(config, subgraphs=True)
-        assert isinstance(root.checkpointer, InMemorySaver)
-        return list(_descend(Frame(root, snapshot, snapshot.values, root, config), root.checkpointer, self._known))
-
-
-def _breakpoint(pause_id: str, frame: Frame) -> Pause:
-    calls = pending_calls(frame.snapshot.values)
-    runners = [node for node in frame.snapshot.next if calls and frame.runs_tools(node)]
-    place = ([*runners, *frame.snapshot.next][0], frame.state)
-    origin = Origin() if runners else Origin(node=place[0], reads_the_state=True)
-    return Pause(None, id=pause_id, breakpoint=True, calls=calls, origin=origin, locate=lambda: place)
-
-
-def _is_at_breakpoint(frame: Frame, frames: list[Frame]) -> bool:
-    graph, namespace = frame.graph, _namespace(frame.snapshot)
-    has_inner = any(_namespace(other.snapshot).startswith(namespace) for other in frames if _is_deeper(other, frame))
-    before = graph.interrupt_before_nodes
-    stops_here = before == "*" or not set(before).isdisjoint(frame.snapshot.next) or bool(graph.interrupt_after_nodes)
-    return bool(frame.snapshot.next) and stops_here and not has_inner and not frame.snapshot.interrupts
-
-
-def _is_deeper(inner: Frame, outer: Frame) -> bool:
-    return len(_namespace(inner.snapshot)) > len(_namespace(outer.snapshot))
-
-
-def _namespace(snapshot: StateSnapshot) -> str:
-    return str(snapshot.config.get("configurable", {}).get("checkpoint_ns", ""))
+def paused_frames(root: Graph, config: RunnableConfig, known: list[Graph]) -> list[Frame]:
+    """Every paused graph of a thread, the innermost first. `known` are the graphs that a tool might be running."""
+    snapshot = root.get_state(config, subgraphs=True)
+    assert isinstance(root.checkpointer, InMemorySaver)
+    return list(_descend(Frame(root, snapshot, snapshot.values, root, config), root.checkpointer, known))
 
 
 def _descend(frame: Frame, saver: InMemorySaver, known: list[Graph]) -> Iterator[Frame]:
@@ -268,8 +233,9 @@ def _descend(frame: Frame, saver: InMemorySaver, known: list[Graph]) -> Iterator
 
 
 def _children(frame: Frame, task: PregelTask, saver: InMemorySaver, known: list[Graph]) -> Iterator[Frame]:
+    """The graphs that a task runs."""
     thread = frame.snapshot.config["configurable"]["thread_id"]
-    prefix = "|".join(filter(None, [_namespace(frame.snapshot), f"{task.name}:{task.id}"]))
+    prefix = "|".join(filter(None, [frame.namespace, f"{task.name}:{task.id}"]))
     declared = [graph for graph in getattr(frame.graph.nodes.get(task.name), "subgraphs", ()) if graph in known]
     # LangGraph does not know of a graph that a tool runs, but its checkpoints are there, under the task's name.
     saved = [name for name in list(saver.storage[thread]) if name.startswith(prefix) and ":" not in name[len(prefix) :]]
@@ -285,6 +251,6 @@ def _children(frame: Frame, task: PregelTask, saver: InMemorySaver, known: list[
         for graph in fitting:
             snapshot = graph.get_state(config, subgraphs=True)
             inner = Frame(graph, snapshot, snapshot.values, graph, config)
-            if snapshot.interrupts or _is_at_breakpoint(inner, []) or graph in declared:
+            if snapshot.interrupts or inner.is_at_breakpoint() or graph in declared:
                 yield inner
                 break

@@ -11,6 +11,7 @@ import re
 import shutil
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -30,6 +31,8 @@ _MARK = "__simhuman_database__"
 _cleanup: ContextVar[ExitStack | None] = ContextVar("cleanup", default=None)
 """It is set while an agent is being loaded."""
 _is_read = ContextVar("is_read", default=False)
+"""Whether a start needs the threads in the agent's own checkpointer."""
+_for_good = ExitStack()
 
 
 @contextmanager
@@ -57,9 +60,6 @@ def read_by(starts: list[Any]) -> Iterator[None]:
         yield
     finally:
         _is_read.reset(token)
-
-
-_for_good = ExitStack()
 
 
 class _AfterImport:
@@ -101,27 +101,28 @@ def _wrap(owner: Any, name: str, instead: Callable[..., Any]) -> None:
     original: Any = getattr(owner, name, None)
     if owner is None or original is None or hasattr(original, _MARK):
         return
+    function = _allocate if name == "__new__" else getattr(original, "__func__", original)
     is_method = isinstance(owner, type)
 
-    def real(*args: Any, **options: Any) -> Any:
-        if name == "__new__":
-            return object.__new__(args[0])
-        return getattr(original, "__func__", original)(*args, **options)
-
-    @wraps(real if name == "__new__" else getattr(original, "__func__", original))
+    @wraps(function)
     def patched(*args: Any, **options: Any) -> Any:
         kind, given = (args[0], args[1:]) if is_method else (owner, args)
-        call = kind if name == "__new__" else partial(real, kind) if is_method else real
+        call = kind if name == "__new__" else partial(function, kind) if is_method else function
         swapped = instead(call, kind, *given, **options) if _cleanup.get() else None
-        return real(*args, **options) if swapped is None else swapped
+        return function(*args, **options) if swapped is None else swapped
 
     setattr(patched, _MARK, True)
     setattr(owner, name, staticmethod(patched) if name == "__new__" else classmethod(patched) if is_method else patched)
 
 
+def _allocate(kind: type, /, *args: Any, **options: Any) -> Any:
+    return object.__new__(kind)
+
+
 def _on_a_copy(connect: Callable[..., Any], owner: Any, /, database: Any = "", *args: Any, **options: Any) -> Any:
-    caller = next(frame for frame in _stack() if not frame.f_globals.get("__name__", "").startswith("simhuman."))
-    is_the_savers_own = caller.f_globals.get("__name__", "").startswith(("langgraph.checkpoint", "langgraph.store"))
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    caller = next(module for module in modules if not module.startswith("simhuman."))
+    is_the_savers_own = caller.startswith(("langgraph.checkpoint", "langgraph.store"))
     path = os.fsdecode(database)
     if not path or re.search(r":memory:|mode=memory", path) or not (is_the_savers_own or _is_for_a_saver()):
         return None
@@ -219,15 +220,9 @@ def _idle(kind: type) -> type:
     return type(kind.__name__, (_Idle, kind), {"__module__": kind.__module__})
 
 
-def _stack() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
 def _own_stack() -> Iterator[FrameType]:
-    return (frame for frame in _stack() if not is_library_file(frame.f_code.co_filename))
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return (frame for frame in frames if not is_library_file(frame.f_code.co_filename))
 
 
 def _is_for_a_saver() -> bool:

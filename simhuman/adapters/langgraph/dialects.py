@@ -4,12 +4,13 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages
+from langchain_core.messages import AIMessage, ToolMessage
 
 from simhuman._util.json_data import branches, choices, inline, jsonable
 from simhuman._util.phrases import APPROVAL_WORD
+from simhuman.adapters.langchain.messages import as_message
 from simhuman.dialects.payloads import has_keys
 from simhuman.dialects.questions import YesNo, form_question, options_in, question_of_call, yes_no
 from simhuman.pauses import DISMISSED, NOT_ALLOWED, Approval, Batch, Dismissible, Pause, Question, Update
@@ -126,14 +127,14 @@ class MessagesUpdate(Update):
 def pending_calls(state: Any) -> list[ToolCall]:
     """The calls of the last model message that have no result yet."""
     found = _pending(state)
-    return [ToolCall(tool=call["name"], args=jsonable(call["args"])) for call in found[2]] if found else []
+    return [ToolCall(tool=call["name"], args=jsonable(call["args"])) for call in found.calls] if found else []
 
 
 def before_tools(pause: Pause) -> Batch | None:
     found = _pending(pause.state) if pause.breakpoint and not pause.origin.reads_the_state else None
     if found is None:
         return None
-    key, message, calls = found
+    key, place, message, calls = found
     history = pause.state[key]
 
     def encode(answers: list[tuple[str, Any]]) -> Update | None:
@@ -147,7 +148,7 @@ def before_tools(pause: Pause) -> Batch | None:
             return None
         rewritten = [call | {"args": edits.get(id(call), call["args"])} for call in message.tool_calls]
         edited = message.model_copy(update={"tool_calls": rewritten})
-        return MessagesUpdate({key: [edited]}, None, [edited if item is message else item for item in history])
+        return MessagesUpdate({key: [edited]}, None, [*history[:place], edited, *history[place + 1 :]])
 
     items = [
         Approval(
@@ -168,20 +169,30 @@ def _result(call: Any, kind: str, text: str | None) -> ToolMessage:
     return ToolMessage(text or _REJECTED, name=call["name"], tool_call_id=call["id"], status=status)
 
 
-def _pending(state: Any) -> tuple[str, AIMessage, list[Any]] | None:
+class _Pending(NamedTuple):
+    """The model's last `message`, which is `state[key][place]`, and its `calls` that have no result yet."""
+
+    key: str
+    place: int
+    message: AIMessage
+    calls: list[Any]
+
+
+def _pending(state: Any) -> _Pending | None:
     if not isinstance(state, Mapping):
         return None
     for key in sorted(state, key=lambda name: name != "messages"):
         answered = set()
-        for item in reversed(state[key]) if isinstance(state[key], list) else ():
+        for place in reversed(range(len(state[key]))) if isinstance(state[key], list) else ():
+            item = state[key][place]
             is_serialized = isinstance(item, dict) and item.get("type") in ("ai", "tool") and "content" in item
-            message = convert_to_messages([item])[0] if is_serialized else item
+            message = as_message(item) if is_serialized else item
             if isinstance(message, ToolMessage):
                 answered.add(message.tool_call_id)
                 continue
             calls = [call for call in getattr(message, "tool_calls", ()) if call["id"] not in answered]
             if calls and isinstance(message, AIMessage):
-                return key, message, calls
+                return _Pending(key, place, message, calls)
             break
     return None
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from simhuman.adapters.langchain.messages import as_message
 from simhuman.adapters.langgraph import exports
 from simhuman.adapters.langgraph.dialects import agent_inbox, ask_user, batched, per_call
 from simhuman.adapters.langgraph.exports import HOW_TO_EXPORT, ExportedInterrupt, ExportedState, ExportedTask
@@ -154,14 +155,15 @@ class _Timeline:
             call.was_reviewed = True
             if is_middleware and call.result is not None and call.ruling is None:
                 call.ruling = approve()  # its other decisions all leave a trace
-        for call in unmatched if _is_batched(interrupt) and task.name != "tools" else ():
-            call.was_reviewed = bool(call.was_reviewed)
+        if _is_batched(interrupt) and task.name != "tools":
+            for call in unmatched:  # such a pause shows every call that needs a review
+                call.was_reviewed = bool(call.was_reviewed)
         if asked := [item for item in items if isinstance(item, Question)]:
             self._read_questions(asked, task, is_waiting=is_waiting)
 
     def _calls_in(self, task: ExportedTask) -> list[PastCall]:
         """A pause in a tool's task is not about the calls beside it, even if a subagent has a tool of that name."""
-        written = map(exports.read_message, _listed(task.result) if task.name == "tools" else ())
+        written = _messages_of(task) if task.name == "tools" else []
         keys = {message.tool_call_id for message in written if isinstance(message, ToolMessage)}
         return [call for key, call in self._batch.items() if key in keys or not keys]
 
@@ -179,7 +181,7 @@ class _Timeline:
     def _read_questions(self, asked: list[Question], task: ExportedTask, *, is_waiting: bool) -> None:
         past = [PastQuestion(item.text, task.name, list(item.options)) for item in asked]
         self._thread.events += past
-        written = [message for message in map(exports.read_message, _listed(task.result)) if message is not None]
+        written = _messages_of(task)
         typed = [str(message.text) for message in written if message.type == "human"]
         results = [item for item in written if isinstance(item, ToolMessage) and item.tool_call_id in self._batch]
         if is_waiting:
@@ -213,7 +215,7 @@ class _Timeline:
     def _gaps(self) -> Iterator[str]:
         if len(self._states) == 1:
             yield f"This is one state, which does not show the pauses that were answered. {_EXPORT} for those."
-        elif self._states[0].parent_checkpoint.checkpoint_id is not None:
+        elif self._states[0].parent_id is not None:
             yield f"The history is cut off, so its earlier pauses are not shown. {_EXPORT} for all of it."
 
 
@@ -256,9 +258,9 @@ def _tools_shown(payload: Any) -> list[str]:
     return [name for call in calls if isinstance(name := first_of(call, _NAME_KEYS), str)]
 
 
-def _listed(update: Any) -> list[Any]:
-    held = update.get("messages", []) if isinstance(update, dict) else []
-    return held if isinstance(held, list) else [held]
+def _messages_of(task: ExportedTask) -> list[BaseMessage]:
+    held = task.result.get("messages", []) if isinstance(task.result, dict) else []
+    return list(filter(None, map(as_message, held if isinstance(held, list) else [held])))
 
 
 def _texts(update: Any) -> list[str]:

@@ -5,15 +5,15 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from langchain_core.messages import BaseMessage, convert_to_messages, messages_from_dict
-from pydantic import BaseModel, ValidationError, field_validator, model_validator
+from langchain_core.messages import BaseMessage
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError, field_validator, model_validator
 
+from simhuman.adapters.langchain.messages import as_message
 from simhuman.errors import UsageError
 
 HOW_TO_EXPORT = "Export the thread as docs/users.md shows."
 _SIGNS = ({"next", "tasks"}, {"next", "checkpoint"}, {"thread_id", "status"})
 _SDK_KEYS = frozenset({"values", "next", "tasks", "metadata", "interrupts", "thread_id", "checkpoint", "created_at"})
-_MESSAGE_TYPES = ("human", "ai", "tool", "system")
 # JSON turns a named tuple into a list. These are the fields of `StateSnapshot` and `PregelTask`, in order.
 _SNAPSHOT_FIELDS = ("values", "next", "config", "metadata", "created_at", "parent_config", "tasks", "interrupts")
 _TASK_FIELDS = ("id", "name", "path", "error", "interrupts", "state", "result")
@@ -21,6 +21,8 @@ _PRINTED_MESSAGE = re.compile(r"""(?:\w+Message(?:Chunk)?\()?content=['"\[].*\w=
 
 
 class _Part(BaseModel):
+    """A null counts as left out. `_as_object` reads the forms of a part that are no JSON object."""
+
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, data: Any) -> Any:
@@ -69,8 +71,9 @@ class ExportedTask(_Part):
         return dict(zip(_TASK_FIELDS, data, strict=True)) if is_listed else data
 
 
-class _Checkpoint(_Part):
-    checkpoint_id: str | None = None
+def _id_under(sdk_key: str, local_key: str) -> Any:
+    paths = AliasPath(sdk_key, "checkpoint_id"), AliasPath(local_key, "configurable", "checkpoint_id")
+    return Field(None, validation_alias=AliasChoices(*paths))
 
 
 class ExportedState(_Part):
@@ -80,19 +83,14 @@ class ExportedState(_Part):
     next: list[str] = []
     tasks: list[ExportedTask] = []
     metadata: dict[str, Any] = {}
-    checkpoint: _Checkpoint = _Checkpoint()
-    parent_checkpoint: _Checkpoint = _Checkpoint()
+    checkpoint_id: str | None = _id_under("checkpoint", "config")
+    parent_id: str | None = _id_under("parent_checkpoint", "parent_config")
     status: str = ""
     interrupts: dict[str, list[ExportedInterrupt]] | list[ExportedInterrupt] = []
 
     @classmethod
     def _as_object(cls, data: Any) -> Any:
-        if _is_listed_snapshot(data):
-            data = dict(zip(_SNAPSHOT_FIELDS, data, strict=True))
-        if not isinstance(data, Mapping):
-            return data
-        configs = {"checkpoint": data.get("config"), "parent_checkpoint": data.get("parent_config")}
-        return {**{key: item.get("configurable") for key, item in configs.items() if isinstance(item, Mapping)}, **data}
+        return dict(zip(_SNAPSHOT_FIELDS, data, strict=True)) if _is_listed_snapshot(data) else data
 
     @property
     def all_tasks(self) -> list[ExportedTask]:
@@ -116,11 +114,11 @@ def states_in(export: Any, subject: str) -> list[ExportedState]:
     is_history = isinstance(export, list) and not _is_listed_snapshot(export)
     listed = export if is_history else [export]
     states = [_state(item, subject, [number] if is_history else []) for number, item in enumerate(listed)]
-    by_id = {state.checkpoint.checkpoint_id or "": state for state in states}
+    by_id = {state.checkpoint_id or "": state for state in states}
     if "" in by_id:
         return states[::-1]
     line = [by_id.pop(max(by_id))]  # the ids rise with time
-    while (parent := line[-1].parent_checkpoint.checkpoint_id) in by_id:
+    while (parent := line[-1].parent_id) in by_id:
         line.append(by_id.pop(parent))
     return line[::-1]
 
@@ -134,24 +132,10 @@ def read_messages(saved: Any, subject: str) -> list[BaseMessage]:
         if isinstance(item, str) and _PRINTED_MESSAGE.match(item):
             what = f"holds a message that was saved as text, as item {number} of its messages. `default=str` does that"
             raise UsageError(f"{subject} {what}. {HOW_TO_EXPORT}")
-        if (message := read_message(item)) is None:
+        if (message := as_message(item)) is None:
             raise UsageError(f"{subject} holds something that is not a message, as item {number} of its list. {fix}")
         messages.append(message)
     return messages
-
-
-def read_message(item: Any) -> BaseMessage | None:
-    try:
-        if isinstance(item, Mapping) and item.get("type") == "constructor":  # `dumpd`, read with nothing imported
-            item = {**item["kwargs"], "type": item["id"][-1]}
-        if isinstance(item, Mapping) and "data" in item:
-            return messages_from_dict([dict(item)])[0]
-        kind = str(item.get("type")) if isinstance(item, Mapping) else ""
-        if (kind := kind.removesuffix("Chunk").removesuffix("Message").lower()) in _MESSAGE_TYPES:
-            return messages_from_dict([{"type": kind, "data": {**item, "type": kind}}])[0]
-        return convert_to_messages([item])[0]
-    except (ValueError, TypeError, LookupError, AttributeError, NotImplementedError):
-        return None
 
 
 def _is_listed_snapshot(data: Any) -> bool:

@@ -92,16 +92,14 @@ def compiled(agent: Any) -> Graph:
 
 
 def graphs_listed(path: Path) -> list[str]:
-    project = read_json(path, PROJECT)
-    graphs = project.get("graphs") if isinstance(project, dict) else None
+    graphs = _setting(read_json(path, PROJECT), "graphs")
     return list(graphs) if isinstance(graphs, dict) else []
 
 
 def from_project(path: Path, name: str | None) -> Served:
     """The graph that a langgraph.json lists under this name, or its only one."""
     project = read_json(path, PROJECT)
-    graphs = project.get("graphs") if isinstance(project, dict) else None
-    if not isinstance(graphs, dict) or not graphs:
+    if not isinstance(graphs := _setting(project, "graphs"), dict) or not graphs:
         raise UsageError(f'{path} lists no graphs. Add "graphs": {{"agent": "./agent.py:graph"}}.')
     name = name or (next(iter(graphs)) if len(graphs) == 1 else "")
     if name not in graphs:
@@ -112,18 +110,16 @@ def from_project(path: Path, name: str | None) -> Served:
     make_importable(*(folder for root in [*local, path.parent] for folder in (root, root / "src") if folder.is_dir()))
     entry = graphs[name]
     agent = load_object(str(entry.get("path") if isinstance(entry, dict) else entry), path.parent, is_agent=True)
-    return _served(graph_or_factory(agent), project, path)
-
-
-def _served(agent: Any, project: Any, path: Path) -> Served:
-    def setting(*keys: str) -> Any:
-        return reduce(lambda value, key: value.get(key) if isinstance(value, dict) else None, keys, project)
-
-    index, dims = setting("store", "index"), setting("store", "index", "dims")
-    if index and not (setting("store", "index", "embed") and (dims is None or (type(dims) is int and dims > 0))):
+    index, dims = _setting(project, "store", "index"), _setting(project, "store", "index", "dims")
+    if index and not (_setting(index, "embed") and (dims is None or (type(dims) is int and dims > 0))):
         example = '{"embed": "openai:text-embedding-3-small", "dims": 1536}'
         raise UsageError(f"{path} has {json.dumps(index)} as its store.index. Write one such as {example}.")
-    return Served(agent, path.parent.resolve(), index, setting("checkpointer", "serde", "pickle_fallback") is not False)
+    pickles = _setting(project, "checkpointer", "serde", "pickle_fallback") is not False
+    return Served(graph_or_factory(agent), path.parent.resolve(), index, pickles)
+
+
+def _setting(project: Any, *keys: str) -> Any:
+    return reduce(lambda value, key: value.get(key) if isinstance(value, dict) else None, keys, project)
 
 
 def _load_environment(env: Any, folder: Path) -> None:

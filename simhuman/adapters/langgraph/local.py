@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from typing import Any, cast
@@ -19,7 +19,7 @@ from langgraph.store.memory import InMemoryStore
 
 from simhuman.adapters.langchain.tools import find_by_name, watch_emulators, watch_exemptions
 from simhuman.adapters.langgraph import checkpoints, loading, storage
-from simhuman.adapters.langgraph.checkpoints import GraphStart, PausedThread, read_start
+from simhuman.adapters.langgraph.checkpoints import Frame, GraphStart, read_start
 from simhuman.adapters.langgraph.dialects import MessagesUpdate
 from simhuman.adapters.langgraph.loading import Graph, input_keys
 from simhuman.adapters.langgraph.replies import ReplyKey
@@ -34,9 +34,7 @@ from simhuman.record import CutByCondition, MissingInput, Stopped
 from simhuman.runtime import nodes, tool_calls
 from simhuman.runtime.scope import Scope
 from simhuman.runtime.watchdog import run_on, shared_loop
-from simhuman.spec.target import Start, Target
-
-_MOST_STORED = 1000
+from simhuman.spec.target import Target
 
 
 class LocalSession(GraphSession):
@@ -46,15 +44,13 @@ class LocalSession(GraphSession):
         self._source, self._beside, self._cleanup = source, beside, ExitStack()
         self.built: Graph
         """The graph as the agent gave it."""
-        self._paused: PausedThread
         self._graph: Graph
         self._config: RunnableConfig
         self._reply_key: ReplyKey | None = None
-        self._has_run = self._has_nothing_to_do = False
+        self._at_breakpoints: dict[str, Frame] = {}
         self._context: Any = None
 
-    def start(self, saved: Start | None) -> Step | None:
-        start = None if saved is None else read_start(saved)
+    def _open(self, start: GraphStart | None) -> None:
         self.new_thread()
         if self._beside is None:
             self._build(*self._make_storage())
@@ -65,29 +61,20 @@ class LocalSession(GraphSession):
         if path := self.scope.target.reply_key:
             self._reply_key = ReplyKey(path, self._graph, self.scope.tools.inventory.reach)
             self._reply_key.check_declared()
-        if start is None:
-            return None
-        if start.checkpoint is not None:
-            step = self._begin_at_checkpoint(start)
-        else:
-            step = self._begin_at_exported_pause(start) if start.next else self._begin_from(start)
-        self._has_nothing_to_do = not (step and step.pauses) and not self._has_run
-        return step
-
-    def send(self, text: str) -> Step:
-        self._has_nothing_to_do = False
-        return super().send(text)
 
     def close(self) -> None:
-        if self._has_nothing_to_do:  # only now is it certain that the user will say nothing
-            self.scope.remarks.say(remark("no-turn-played"))
+        super().close()
         if self.scope.life.status == "live":
             self._cleanup.close()
         elif self.is_async:
             shared_loop.replace_if_blocked()
 
     def stored(self) -> list[Any]:
-        items = self._store.search((), limit=_MOST_STORED) if self._has_run else ()
+        if not self._has_run:
+            return []
+        limit = 1000  # some databases refuse a limit that is far above what they hold
+        while len(items := self._store.search((), limit=limit)) == limit:
+            limit *= 10
         return [[item.namespace, item.key, item.value] for item in items]
 
     def declared(self) -> Declared:
@@ -127,7 +114,6 @@ class LocalSession(GraphSession):
             storage.redirect(scope, own_store, store)
         self._saver, self._store = saver, store
         vars(self._graph).update(checkpointer=saver, store=store)
-        self._paused = PausedThread(self._graph, lambda: self._config, scope.tools.inventory.reach.graphs)
         self.is_async = self.is_async or _is_async_only(scope.tools.inventory)
         own_limit = min((graph.config or {}).get("recursion_limit", self.steps), self.steps)
         self.steps = self._config["recursion_limit"] = scope.target.config.get("recursion_limit", own_limit)
@@ -138,50 +124,52 @@ class LocalSession(GraphSession):
             self._reply_key.check_written(self.state)
         return step
 
-    def _begin_at_checkpoint(self, start: GraphStart) -> Step | None:
-        saved, holder = cast(RunnableConfig, start.checkpoint), start.saver or self._own_saver
-        saver, thread = self._saver, self._thread
-        has_own_saver = isinstance(self._own_saver, BaseCheckpointSaver) and self._own_saver is not saver
-        if isinstance(holder, BaseCheckpointSaver) and not has_own_saver:
-            saver.serde = holder.serde  # the only sign of how this agent is stored in production
-        try:
-            is_forked = isinstance(holder, BaseCheckpointSaver) and checkpoints.fork(holder, saved, saver, thread)
-        except Exception as error:
-            raise HarnessError(f"The checkpointer of start= could not be read: {describe(error)}") from error
-        if not is_forked and start.snapshot is None:
-            raise UsageError(
-                f'start= names the thread "{saved["configurable"]["thread_id"]}", which the agent\'s checkpointer '
-                "does not hold. Say where it is: start=(checkpointer, config)."
-            )
-        if not is_forked:  # a snapshot still has the root graph's values and the nodes that were next
-            checkpoints.seed(saver, thread, start.snapshot.values, start.snapshot.next)
-        return self._continue_thread(was_interrupted=start.snapshot is not None and bool(start.snapshot.interrupts))
-
-    def _begin_at_exported_pause(self, start: GraphStart) -> Step | None:
-        if unknown := [node for node in start.next if node not in self._graph.nodes]:
-            raise UsageError(
-                f'start= waits at the node "{unknown[0]}", which this graph does not have. Export a thread of this '
-                "graph, or start from the messages before the pause."
-            )
-        self._load(copy.deepcopy(start.values or {}), start.next)
-        return self._continue_thread(was_interrupted=start.is_interrupted)
-
-    def _continue_thread(self, *, was_interrupted: bool) -> Step | None:
+    def _begin_at_pause(self, start: GraphStart) -> Step | None:
+        if start.checkpoint is None:
+            self._check_saved(start.values or {}, start.next)
+        if start.checkpoint is None or not self._fork(start):
+            checkpoints.seed(self._saver, self._thread, start.values or {}, start.next)
         snapshot = self._graph.get_state(self._config)
         self._take_state(snapshot.values)
-        if snapshot.interrupts or was_interrupted:
+        if snapshot.interrupts or start.is_interrupted:
             return self._advance(None)  # the paused nodes start again and ask afresh, since their answers are gone
-        if snapshot.next and not self._paused.breakpoints(expected=False):
+        if snapshot.next and not self._breakpoints(is_expected=False):
             raise UsageError(
                 f'start= is a checkpoint in mid-turn, before "{snapshot.next[0]}". Use one that is paused.'
             )
         return self._rest_at([]) if snapshot.next else None
 
-    def _load(self, values: Mapping[str, Any], next_nodes: Sequence[str] = ()) -> None:
+    def _fork(self, start: GraphStart) -> bool:
+        """Copy the start's checkpoint to this thread. Returns False if only its values are left."""
+        saved, holder, saver = cast(RunnableConfig, start.checkpoint), start.saver or self._own_saver, self._saver
+        if isinstance(holder, BaseCheckpointSaver):
+            if not isinstance(self._own_saver, BaseCheckpointSaver) or self._own_saver is saver:
+                saver.serde = holder.serde  # the only sign of how this agent is stored in production
+            try:
+                if checkpoints.fork(holder, saved, saver, self._thread):
+                    return True
+            except Exception as error:
+                raise HarnessError(f"The checkpointer of start= could not be read: {describe(error)}") from error
+        if start.values is None:
+            raise UsageError(
+                f'start= names the thread "{saved["configurable"]["thread_id"]}", which the agent\'s checkpointer '
+                "does not hold. Say where it is: start=(checkpointer, config)."
+            )
+        return False
+
+    def _load(self, values: Mapping[str, Any]) -> None:
+        self._check_saved(values, ())
+        checkpoints.seed(self._saver, self._thread, values)
+
+    def _check_saved(self, values: Mapping[str, Any], next_nodes: tuple[str, ...]) -> None:
+        if unknown := [node for node in next_nodes if node not in self._graph.nodes]:
+            raise UsageError(
+                f'start= waits at the node "{unknown[0]}", which this graph does not have. Export a thread of this '
+                "graph, or start from the messages before the pause."
+            )
         if unknown := sorted(values.keys() - self._graph.channels.keys()):
             advice = f"Give a dict with its own keys: {', '.join(loading.state_keys(self._graph))}."
             raise UsageError(f'start= fills the key "{unknown[0]}", which the graph\'s state does not have. {advice}')
-        checkpoints.seed(self._saver, self._thread, values, next_nodes)
 
     def _make_storage(self) -> tuple[InMemorySaver, BaseStore]:
         scope, served = self.scope, self._source.served
@@ -200,7 +188,6 @@ class LocalSession(GraphSession):
         return loading.default_input(self._graph, text)
 
     def _stream(self, graph_input: Any) -> None:
-        self._has_run = True
         options: dict[str, Any] = {"stream_mode": ["updates", "values"], "context": self._context}
 
         async def stream_async() -> None:
@@ -230,21 +217,43 @@ class LocalSession(GraphSession):
             absent = list(error.args) if isinstance(error, KeyError) else []
         return next((key for key in input_keys(self._graph) if key in absent and key != "messages"), None)
 
-    def _breakpoints(self) -> list[Pause]:
-        return self._paused.breakpoints(expected=not self._interrupts)
+    def _frames(self) -> list[Frame]:
+        return checkpoints.paused_frames(self._graph, self._config, self.scope.tools.inventory.reach.graphs)
+
+    def _breakpoints(self, *, is_expected: bool = True) -> list[Pause]:
+        frames = self._frames()
+        waiting = [frame for frame in frames if frame.is_at_breakpoint(frames)]
+        if is_expected and not self._interrupts and not waiting and frames[-1].snapshot.next:
+            raise HarnessError(
+                f'The agent waits at a static breakpoint somewhere inside "{frames[-1].snapshot.next[0]}", in a graph '
+                "that is built on the fly and cannot be inspected. Compile that graph once, outside the node or tool."
+            )
+        self._at_breakpoints = {f"breakpoint-{number}": frame for number, frame in enumerate(waiting)}
+        return [frame.breakpoint(pause_id) for pause_id, frame in self._at_breakpoints.items()]
+
+    def _find(self, pause_id: str) -> tuple[Frame, str]:
+        """The innermost graph that holds a pause, and the node there."""
+        if (frame := self._at_breakpoints.get(pause_id)) is not None:
+            return frame, frame.snapshot.next[0]
+        frames = self._frames()
+        for frame in frames:
+            for task in frame.snapshot.tasks:
+                if any(interrupt.id == pause_id for interrupt in task.interrupts):
+                    return frame, task.name
+        return frames[-1], next(iter(frames[-1].snapshot.next), "")
 
     def _locate(self, interrupt_id: str) -> tuple[str, Any]:
-        frame, node = self._paused.find(interrupt_id)
+        frame, node = self._find(interrupt_id)
         return node, frame.state
 
     def gates_near(self, pause: Pause) -> list[str]:
-        frame, node = self._paused.find(pause.id)
+        frame, node = self._find(pause.id)
         found, effects = frame.reach_of(node), self.scope.tools.effects
         names = {tool.name for tool in found.tools}
         return [name for name in self.scope.target.gates if name in names or effects.get(name) in found.functions]
 
     def _update(self, pause: Pause, update: Update) -> None:
-        frame, _ = self._paused.find(pause.id)
+        frame, _ = self._find(pause.id)
         values = frame.fitted(update) if isinstance(update, MessagesUpdate) else update.values
         if self.is_async:
             run_on(self._source.loop, frame.owner.aupdate_state(frame.config, values, as_node=update.as_node))

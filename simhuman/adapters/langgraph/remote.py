@@ -15,15 +15,14 @@ from langgraph.types import Command, Interrupt
 from simhuman._util.json_data import jsonable
 from simhuman._util.phrases import ID
 from simhuman._util.redaction import remember_secret
-from simhuman.adapters.langchain.messages import message_of, reply_of
-from simhuman.adapters.langgraph.checkpoints import read_start
+from simhuman.adapters.langchain.messages import as_message, message_of, reply_of
+from simhuman.adapters.langgraph.checkpoints import GraphStart, read_start
 from simhuman.adapters.langgraph.dialects import pending_calls
 from simhuman.adapters.langgraph.loading import misfit_message
-from simhuman.adapters.langgraph.replies import as_message
 from simhuman.adapters.langgraph.session import INTERRUPT, GraphSession
 from simhuman.dialects.payloads import has_keys
 from simhuman.errors import HarnessError, UsageError
-from simhuman.findings import remark
+from simhuman.findings import Remark, remark
 from simhuman.human.llm.models import named_in
 from simhuman.pauses import Pause, Update
 from simhuman.protocol.adapter import Session, Source, Step
@@ -31,7 +30,7 @@ from simhuman.protocol.model import ModelRequest
 from simhuman.runtime import model_calls
 from simhuman.runtime.arguments import is_injected
 from simhuman.runtime.scope import Scope
-from simhuman.spec.target import Remote, Start, Target
+from simhuman.spec.target import Remote, Target
 from simhuman.transcript import Args, Run
 
 _LANGSMITH_DOMAINS = (".langgraph.app", ".smith.langchain.com")
@@ -93,17 +92,22 @@ class EventReader:
                 is_a_message = has_keys(output, "tool_call_id", "content")
                 self._running.pop(run_id).result = output["content"] if is_a_message else output
             case "on_tool_error" if "validation error" in str(data.get("error")) and run_id in self._running:
-                self._scope.ledger.retract(self._running.pop(run_id))
+                run = self._running.pop(run_id)
+                self._retract(run, remark("deployed-call-invalid", tool=run.tool))
 
     def end(self, is_paused: bool) -> None:
         """A tool that started and never ended, in a run that paused, is one that the pause came out of."""
         for run in self._running.values() if is_paused else ():
-            self._scope.ledger.retract(run)
+            self._retract(run, remark("deployed-gate-inside-tool", tool=run.tool))
             self._pausing.add(run.tool)
-            if run.tool in self._scope.target.gates:
-                self._scope.remarks.say(remark("deployed-gate-inside-tool", tool=run.tool))
-                self._scope.remarks.unwatched.add(run.tool)
         self._running.clear()
+
+    def _retract(self, run: Run, doubt: Remark) -> None:
+        """Take back a run that seems to have done nothing. That is a guess, so a gated tool gets the doubt."""
+        self._scope.ledger.retract(run)
+        if run.tool in self._scope.target.gates:
+            self._scope.remarks.say(doubt)
+            self._scope.remarks.unwatched.add(run.tool)
 
     def _model_replied(self, prompt: list[Any], reply: Any) -> None:
         if isinstance(reply, AIMessage):
@@ -193,31 +197,30 @@ class RemoteSession(GraphSession):
         self._saved: Mapping[str, Any] = {}
         self._checkpoints: dict[str, Any] = {}
 
-    def start(self, saved: Start | None) -> Step | None:
-        start = None if saved is None else read_start(saved)
-        if start is not None and start.next:
+    def _open(self, start: GraphStart | None) -> None:
+        self.scope.remarks.say(remark("deployed-graph"))
+        self.scope.tools.names.update(self.scope.target.gates, self.scope.target.safe)  # a server lists no tools
+        if start is None or not start.may_be_paused:
+            self.new_thread()
+
+    def _begin_at_pause(self, start: GraphStart) -> Step | None:
+        if start.checkpoint is None:
             raise UsageError(
                 "A deployed graph cannot start at the pause of an export. Name the thread on that server: "
                 'start={"configurable": {"thread_id": ...}}.'
             )
-        self.scope.remarks.say(remark("deployed-graph"))
-        self.scope.tools.names.update(self.scope.target.gates, self.scope.target.safe)  # a server lists no tools
-        if start is not None and start.checkpoint is not None:
-            coordinates = start.checkpoint["configurable"]
-            copy: Any = self._call(lambda: self._client.threads.copy(coordinates["thread_id"]))
-            self._threads.append(copy["thread_id"])
-            root = next(self._states())
-            if coordinates.get("checkpoint_id") not in (None, root["checkpoint"]["checkpoint_id"]):
-                raise UsageError(
-                    "A deployed thread can be forked only at its latest checkpoint. Leave out checkpoint_id."
-                )
-            self._take_state(root["values"])
-            waiting = [item for task in root["tasks"] for item in task["interrupts"]]
-            return self._rest_at(list(map(_interrupt, waiting))) if root["next"] else None
-        self.new_thread()
-        return None if start is None else self._begin_from(start)
+        coordinates = start.checkpoint["configurable"]
+        copy: Any = self._call(lambda: self._client.threads.copy(coordinates["thread_id"]))
+        self._threads.append(copy["thread_id"])
+        root = next(self._states())
+        if coordinates.get("checkpoint_id") not in (None, root["checkpoint"]["checkpoint_id"]):
+            raise UsageError("A deployed thread can be forked only at its latest checkpoint. Leave out checkpoint_id.")
+        self._take_state(root["values"])
+        waiting = [item for task in root["tasks"] for item in task["interrupts"]]
+        return self._rest_at(list(map(_interrupt, waiting))) if root["next"] else None
 
     def close(self) -> None:
+        super().close()
         for thread in self._threads:
             with suppress(httpx.HTTPError, HarnessError):
                 self._client.threads.delete(thread)
@@ -233,9 +236,8 @@ class RemoteSession(GraphSession):
         step = super()._rest()
         transcript, remarks = self.scope.ledger.transcript, self.scope.remarks
         served = {run.request_id for run in transcript.runs}
-        unserved = (item.tool for item in transcript.decisions if item.is_yes and item.request_id not in served)
-        for tool in () if step.pauses else unserved:
-            if tool in self.scope.target.gates and tool not in remarks.unwatched:
+        for tool in (item.tool for item in transcript.decisions if item.is_yes and item.request_id not in served):
+            if not step.pauses and tool in self.scope.target.gates and tool not in remarks.unwatched:
                 remarks.say(remark("deployed-run-not-seen", tool=tool))
                 remarks.unwatched.add(tool)
         return step

@@ -5,14 +5,16 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
+from itertools import takewhile
 from types import CodeType, NoneType, UnionType
 from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin, get_type_hints
 
-from langchain_core.messages import BaseMessage, ToolMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, ToolMessage
 from pydantic import BaseModel
 
 from simhuman._util.json_data import jsonable
 from simhuman._util.user_code import is_agent_code
+from simhuman.adapters.langchain.messages import as_message
 from simhuman.adapters.langgraph.loading import Graph, state_keys
 from simhuman.dialects.questions import question_in, question_in_messages
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
@@ -101,9 +103,8 @@ class Replies:
         requests = requests_in(str(message.text)) if message.type == "ai" else []
         if all(map(is_narration, requests)):
             return False
-        for old in filter(None, map(as_message, self._last_messages)):
-            if old.id == message.id and old.text == message.text:
-                return False
+        if any(old.id == message.id and old.text == message.text for old in _newest_first(self._last_messages)):
+            return False
         events = self._scope.ledger.transcript.events[self._first_event :]
         acts = [event for event in events if isinstance(event, Answer | Decision | Run)]
         since = acts[max(self._scope.models.written_at.get(message.id or "?", 0) - self._first_activity, 0) :]
@@ -124,12 +125,8 @@ class Replies:
             self._forget_new_text()
 
     def _turn_messages(self) -> list[BaseMessage]:
-        turn: list[BaseMessage] = []
-        for message in map(as_message, reversed(_raw_messages(self.state))):
-            if message is not None and message.type == "human":
-                break
-            turn += [message] if message is not None else []
-        return turn[::-1]
+        """Those since the user's last."""
+        return list(takewhile(lambda message: message.type != "human", _newest_first(self.state)))[::-1]
 
     def _new_messages(self) -> list[BaseMessage]:
         now, before = _raw_messages(self.state), _raw_messages(self._before)[: self._count_before]
@@ -139,7 +136,8 @@ class Replies:
             if (message := as_message(now[index])) is None:
                 continue
             if last_before is not None and message.id is not None and message.id == last_before.id:
-                new += [message] if message.text != last_before.text else []
+                if message.text != last_before.text:
+                    new.append(message)
                 break
             is_unnamed_repeat = message.id is None and index == len(before) - 1 and message == last_before
             if message.type == "human" and not new and message != last_before:
@@ -151,7 +149,7 @@ class Replies:
 
     def _is_old_history(self) -> bool:
         """Whether an entrypoint returned an earlier turn's messages, with no trace of this turn."""
-        opening = _last_human_message(self.state)
+        opening = next((message for message in _newest_first(self.state) if message.type == "human"), None)
         if opening is None or _raw_messages(self.state) != self._last_messages:
             return False
         said = self._scope.ledger.transcript.of(UserMessage)[-1:]
@@ -212,29 +210,21 @@ def text_of(value: Any) -> str:
     return json.dumps(jsonable(value), ensure_ascii=False) if value else ""
 
 
-def as_message(raw: Any) -> BaseMessage | None:
-    if isinstance(raw, BaseMessage):
-        return raw
-    try:
-        return convert_to_messages([raw])[0]
-    except (ValueError, TypeError, KeyError, NotImplementedError):
-        return None
-
-
 def _is_message(value: Any) -> bool:
     return isinstance(value, Mapping) and {"role", "content"} <= value.keys() and "messages" not in value
 
 
-def _last_human_message(state: Any) -> BaseMessage | None:
-    messages = filter(None, map(as_message, reversed(_raw_messages(state))))
-    return next((message for message in messages if message.type == "human"), None)
+def _newest_first(state: Any) -> Iterator[BaseMessage]:
+    return filter(None, map(as_message, reversed(_raw_messages(state))))
 
 
 def _raw_messages(state: Any) -> list[Any]:
     if _is_message(state):
         return [state]
     found = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
-    return list(found) if isinstance(found, list | tuple) else [found] if isinstance(found, BaseMessage) else []
+    if isinstance(found, BaseMessage):
+        return [found]
+    return list(found) if isinstance(found, list | tuple) else []
 
 
 def _join(messages: Any) -> str:

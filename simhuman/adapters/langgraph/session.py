@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Interrupt
 
 from simhuman.adapters.langchain.messages import message_of
-from simhuman.adapters.langgraph.checkpoints import GraphStart
+from simhuman.adapters.langgraph.checkpoints import GraphStart, read_start
 from simhuman.adapters.langgraph.dialects import pending_calls
 from simhuman.adapters.langgraph.replies import Replies
 from simhuman.errors import HarnessError
@@ -23,6 +23,7 @@ from simhuman.record import HarnessFault
 from simhuman.runtime.model_calls import texts_of_model
 from simhuman.runtime.nodes import came_to_rest
 from simhuman.runtime.scope import Place, Scope, at
+from simhuman.spec.target import Start
 from simhuman.transcript import ModelOutput, UserMessage
 
 INTERRUPT = "__interrupt__"
@@ -37,12 +38,26 @@ class GraphSession(Session):
         self._replies = Replies(scope)
         self._pauses: dict[str, Pause] = {}
         self._interrupts: dict[str, Interrupt] = {}
-        self._is_paused = False
+        self._is_paused = self._has_run = self._began_at_rest = False
         self._last_node: str | None = None
 
     @property
     def state(self) -> Any:
         return self._replies.state
+
+    def start(self, saved: Start | None) -> Step | None:
+        start = None if saved is None else read_start(saved)
+        self._open(start)
+        if start is None:
+            return None
+        step = self._begin_at_pause(start) if start.may_be_paused else self._begin_from(start)
+        self._began_at_rest = not self._has_run and not (step and step.pauses)
+        return step
+
+    def close(self) -> None:
+        # Only now is it certain that the user will say nothing.
+        if self._began_at_rest and not self.scope.ledger.transcript.of(UserMessage):
+            self.scope.remarks.say(remark("no-turn-played"))
 
     def send(self, text: str) -> Step:
         self._replies.start_turn()
@@ -60,6 +75,14 @@ class GraphSession(Session):
             elif pause is None or not pause.breakpoint:
                 answers[pause_id] = value
         return self._advance(Command(resume=answers) if answers else None)
+
+    @abstractmethod
+    def _open(self, start: GraphStart | None) -> None:
+        """Get the agent and a thread ready."""
+
+    @abstractmethod
+    def _begin_at_pause(self, start: GraphStart) -> Step | None:
+        """Go on from a checkpoint, or from saved values that are paused."""
 
     @abstractmethod
     def _load(self, values: Mapping[str, Any]) -> None:
@@ -94,13 +117,14 @@ class GraphSession(Session):
     def _begin_from(self, start: GraphStart) -> Step | None:
         """Load saved values, and run on them if it is the agent's turn."""
         values = copy.deepcopy(dict(start.values or {}))
+        messages = values.get("messages", [])
         if start.is_input:
-            said = [message.text for message in start.messages if message.type == "human"]
+            said = [message.text for message in messages if message.type == "human"]
             self.scope.ledger.record(UserMessage(text=said[-1] if said else "(the saved state)"))
             return self._advance(values)
         self._load(values)
         self._take_state(values)
-        question = self._replies.question(start.messages[-1].text) if start.messages else None
+        question = self._replies.question(messages[-1].text) if messages else None
         return None if question is None else Step(question=question)
 
     def _take_state(self, state: Any) -> None:
@@ -127,7 +151,7 @@ class GraphSession(Session):
                 self._last_node = next((name for name in chunk if not name.startswith("__")), self._last_node)
 
     def _advance(self, graph_input: Any) -> Step:
-        self._interrupts, self._is_paused = {}, False
+        self._interrupts, self._is_paused, self._has_run = {}, False, True
         self._stream(graph_input)
         return self._rest()
 
@@ -152,11 +176,8 @@ class GraphSession(Session):
     def _history(self) -> list[Message]:
         held = self.state.get("messages") if isinstance(self.state, Mapping) else None
         items = held if isinstance(held, list) else []
-        if not any(
-            getattr(item, "type", None) == "tool" and getattr(item, "status", None) == "error" for item in items
-        ):
-            return []
-        return [message_of(item) for item in items if isinstance(item, BaseMessage)]
+        has_an_error = any(isinstance(item, ToolMessage) and item.status == "error" for item in items)
+        return [message_of(item) for item in items if isinstance(item, BaseMessage)] if has_an_error else []
 
     def _pause(self, interrupt: Interrupt) -> Pause:
         return Pause(

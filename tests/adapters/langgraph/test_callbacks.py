@@ -105,3 +105,21 @@ def test_the_provider_is_still_called_and_a_handler_that_only_counts_still_does(
 
 def test_a_gate_is_still_tested_beside_a_handler():
     assert_passed(play(stock(scripted(REFUND)), YES, config={"callbacks": [UsageMetadataCallbackHandler()]}))
+
+
+def test_the_frameworks_own_handlers_still_stream():
+    inner = invoking(scripted("Hello.")).compile()
+
+    def tokens(state):
+        return {"messages": [token.text for token, _ in inner.stream(state, stream_mode="messages")]}
+
+    async def async_tokens(state):
+        return {"messages": [token.text async for token, _ in inner.astream(state, stream_mode="messages")]}
+
+    async def events(state):
+        seen = [event async for event in inner.astream_events(state)]
+        return {"messages": [event["data"]["output"].text for event in seen if event["event"] == "on_chat_model_end"]}
+
+    for node in (tokens, async_tokens, events):
+        result = play(one_node(node), gated=[], ignore=["no-reply"])
+        assert (result.verdict, result.state["messages"][-1].text) == ("passed", "Hello.")

@@ -2,7 +2,8 @@
 
 import textwrap
 from dataclasses import dataclass
-from typing import TypedDict
+from functools import reduce
+from typing import Annotated, TypedDict
 
 import langgraph.types
 import pytest
@@ -26,7 +27,7 @@ from kit import (
     stock,
 )
 from langchain.agents import create_agent
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode
 from langgraph.types import interrupt
 from mock_openai import MockOpenAI
@@ -141,6 +142,26 @@ class TestABatchAtABreakpoint:
         result = play(build(scripted(REFUND, OTHER_REFUND, third)), {"refund": [reject(), approve(), reject()]})
         assert_passed(result)
         assert (gated_runs(result), len(result.transcript.requests)) == ([OTHER_REFUND], 3)
+
+
+def keep_all(old, new):
+    return old + new
+
+
+def by_changes():
+    channel = pytest.importorskip("langgraph.channels.delta").DeltaChannel
+    return channel(lambda old, writes: reduce(add_messages, writes, old))
+
+
+@pytest.mark.skipif(not hasattr(langgraph.types, "Overwrite"), reason="needs a newer LangGraph")
+@pytest.mark.parametrize("reducer", [lambda: keep_all, by_changes], ids=["appending", "delta"])
+def test_an_edit_under_a_reducer_of_the_agents_own(reducer):
+    class State(TypedDict):
+        messages: Annotated[list, reducer()]
+
+    result = play(stops_before_act(scripted(REFUND), state=State), {"refund": edit(cents=1)})
+    assert_passed(result)
+    assert gated_runs(result) == [EDITED]
 
 
 def test_two_subagents_at_their_breakpoints():

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from kit import play
 
-from simhuman import Remote
+from simhuman import Gate, Remote
 from simhuman.adapters.langgraph.remote import is_langsmith
 
 KEY = "lsv2-key-from-the-environment"
@@ -53,6 +53,31 @@ def server(monkeypatch):
 
 def talk(server, **options):
     return play(Remote(server.url, "agent", **options), gated=[])
+
+
+def streamed(*events):
+    middle = "".join(f"event: events\ndata: {json.dumps({'run_id': '2'} | event)}\n\n" for event in events)
+    return 200, EVENTS, STARTED + middle + REPLIED + ENDED
+
+
+def test_a_validation_error_does_not_excuse_an_unapproved_run(server):
+    server.answer = streamed(
+        {"event": "on_tool_start", "name": "refund", "data": {"input": {"cents": 5}}},
+        {"event": "on_tool_error", "data": {"error": "1 validation error for BankReceipt"}},
+    )
+    result = play(Remote(server.url, "agent"), gated=[Gate("refund", live=True)])
+    assert (result.verdict, [doubt.id for doubt in result.doubts]) == ("inconclusive", ["deployed-call-invalid"])
+
+
+def test_a_models_reply_that_was_streamed_is_seen(server):
+    chunk = {"type": "AIMessageChunk", "content": "", "tool_calls": [{"name": "look", "args": {}, "id": "c1"}]}
+    server.answer = streamed({"event": "on_chat_model_end", "data": {"output": chunk}})
+    assert [event.calls[0].tool for event in talk(server).events if event.type == "model"] == ["look"]
+
+
+def test_a_start_that_leaves_nothing_to_do_does_not_pass(server):
+    result = play(Remote(server.url, "agent"), gated=[], say=(), start=[("user", "Hello."), ("ai", "Hello.")])
+    assert (result.verdict, [doubt.id for doubt in result.doubts]) == ("inconclusive", ["no-turn-played"])
 
 
 def test_the_environments_key_is_not_sent(server):

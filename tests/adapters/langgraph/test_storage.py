@@ -9,13 +9,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from kit import FIRED, REFUND, ROOT, broken, by_hand, cli, one_node, play, says, scripted
+from kit import FIRED, NO_CONDITIONS, REFUND, ROOT, broken, by_hand, cli, one_node, play, says, scripted
 from langchain_core.embeddings import Embeddings
 from langchain_openai import OpenAIEmbeddings
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
+from langgraph.types import interrupt
 from mock_openai import MockOpenAI, failure
 from rigs import YES, assert_failed, assert_passed, assert_verdict
 
@@ -120,6 +121,20 @@ def searched(agent, **suite):
 def assert_called_the_provider():
     assert FIRED
     FIRED.clear()
+
+
+def test_an_answer_is_followed_into_a_full_store(brief_sweep):
+    def seeded():
+        store = InMemoryStore()
+        for number in range(1001):
+            store.put(("ann",), str(number), {})
+        return store
+
+    def remember(state, *, store):
+        store.put(("ann",), "flavour", {"value": interrupt("Which flavour?")})
+        return says("Noted.")
+
+    assert searched(one_node(remember), store=seeded, ignore=NO_CONDITIONS).verdict == "passed"
 
 
 class TestTheIndex:
