@@ -70,6 +70,7 @@ def _named_parameters(factory: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def _offer_for(factory: Callable[..., Any], parameter: inspect.Parameter) -> str | None:
+    """Which of the things that simhuman offers a parameter asks for."""
     is_required, annotation = parameter.default is parameter.empty, str(parameter.annotation)
     is_config = "RunnableConfig" in annotation or parameter.name in ("config", "cfg", "_config", "_")
     if is_config and _is_own_settings(_type_of(factory, parameter)):
@@ -123,7 +124,9 @@ def _placeholder(
             if scope is not None and _are_tools(parameter):
                 scope.remarks.say(remark("tools-not-given", factory=name, parameter=parameter.name))
             return value
-    offers = ", ".join(key for key in offered if key != "context") + " and a ServerRuntime" * ("store" in offered)
+    offers = ", ".join(key for key in offered if key != "context")
+    if "store" in offered:
+        offers += " and a ServerRuntime"
     raise UsageError(
         f'The factory {name}() needs "{parameter.name}", and simhuman can only pass {offers}. '
         f"Wrap it in a function that supplies it: lambda: {name}({parameter.name}=...)."
@@ -138,7 +141,7 @@ def _are_tools(parameter: inspect.Parameter) -> bool:
 def _maker(
     factory: Callable[..., Any], parameter: inspect.Parameter, *, is_search: bool, has_langchain: bool = True
 ) -> Maker | None:
-    """A scenario needs the real model and the real tools."""
+    """What makes a parameter's placeholder, if it can have one. A scenario needs the real model and the real tools."""
     name, kind = parameter.name, _type_of(factory, parameter)
     if name == "self" and (owner := class_of(factory)):
         return None if lacking_arguments(owner) else lambda cleanup: owner

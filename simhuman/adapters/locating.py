@@ -81,19 +81,13 @@ def program_kind(file: Path) -> Literal["terminal", "streamlit"] | None:
 
 
 def find_agent(reference: str, folder: Path) -> Located:
-    """The only one."""
-    found = find_agents(reference, folder)
-    if len(found.agents) > 1:
-        raise _several(reference, [agent.reference for agent in found.agents])
-    if found.errors:
-        raise UsageError(found.errors[0])
-    return found.agents[0]
+    return find_agents(reference, folder, only_one=True).agents[0]
 
 
-def find_agents(reference: str, folder: Path) -> Found:
+def find_agents(reference: str, folder: Path, *, only_one: bool = False) -> Found:
     """Import what a reference, a file or a folder names. Of several agents, those are taken that can pause.
 
-    An import is stopped where it would run an agent.
+    An import is stopped where it would run an agent. With `only_one`, a second agent or a failed import is an error.
     """
     if "://" in reference:
         raise UsageError("A deployed graph cannot be fuzzed, since nothing can be stubbed there. Name its source file.")
@@ -109,8 +103,10 @@ def find_agents(reference: str, folder: Path) -> Found:
         raise errors[0]
     agents = _outermost(loaded)
     chosen = agents if len(agents) == 1 else [agent for agent in agents if _can_pause(loaded[agent])]
-    if not chosen:
-        raise _several(reference, [agent.reference for agent in agents])
+    if not chosen or (only_one and len(chosen) > 1):
+        raise _several(reference, [agent.reference for agent in chosen or agents])
+    if only_one and errors:
+        raise errors[0]
     left_out += [agent.reference for agent in agents if agent not in chosen]
     return Found(chosen, left_out, list(map(str, errors)))
 
@@ -179,8 +175,10 @@ def _own_form(agent: Any) -> Any:
 def _outermost(agents: dict[T, Any]) -> list[T]:
     """Each once, and none that is a part of another."""
     distinct = {id(_own_form(agent)): key for key, agent in reversed(agents.items())}
+    if len(distinct) < 2:
+        return list(distinct.values())
     inner: set[int] = set()
-    for own, key in distinct.items() if len(distinct) > 1 else ():
+    for own, key in distinct.items():
         found = reach([_own_form(agents[key])], whole=True)
         inner |= {id(part) for part in (*found.graphs, *found.functions)} - {own}
     keys = [key for own, key in distinct.items() if own not in inner] or list(distinct.values())
@@ -283,7 +281,7 @@ def _is_web_app(value: Any) -> bool:
 def _agents_in(module: ModuleType) -> list[str]:
     """Its graphs that are no part of another, or else the functions that build one, or else its builders.
 
-    A kind of which none can pause gives way to a later one that can. A factory that nothing calls counts as a graph.
+    If none of a kind can pause, a later kind that can is added. A factory that nothing calls counts as a graph.
     """
     graphs, defined = dict(_graphs(vars(module))), _defined_in(module)
     builders = {name: value for name, value in vars(module).items() if (found := _as_agent(value)) and not found[1]}
@@ -294,8 +292,10 @@ def _agents_in(module: ModuleType) -> list[str]:
     first = {name: graphs[name] for name in _outermost(graphs)}
     first |= {name: factories[name] for name in uncalled if _can_pause(factories[name])}
     kinds = [kind for kind in (first, factories, builders) if kind]
-    pausing = (kind for kind in kinds if len(kinds) == 1 or any(map(_can_pause, kind.values())))
-    return list(next(pausing, kinds[0] if kinds else {}))
+    if len(kinds) > 1:
+        pausing = next((kind for kind in kinds if any(map(_can_pause, kind.values()))), kinds[0])
+        return list(first | pausing)  # so that the graphs that are left out get named
+    return list(kinds[0]) if kinds else []
 
 
 def _graphs(names: dict[str, Any]) -> Iterator[tuple[str, Any]]:

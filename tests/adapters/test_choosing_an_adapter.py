@@ -8,7 +8,7 @@ from kit import IMPORT_PATH, NO_CONDITIONS, cli
 
 from simhuman import UsageError
 from simhuman.adapters.listing import FRAMEWORKS
-from simhuman.adapters.locating import find_agent
+from simhuman.adapters.locating import find_agent, find_agents
 
 SOURCES = {
     "agents": (
@@ -73,6 +73,16 @@ def test_init_stops_such_a_script_also_if_it_may_be_a_web_service():
     done = cli("init", "demo.py")
     assert (done.returncode, Path("paid").exists()) == (2, False), done.stdout + done.stderr
     assert "import was stopped at demo.py:13" in done.stderr
+
+
+def test_a_graph_that_gives_way_to_a_factory_is_named():
+    factory = "def make():\n    return StateGraph(dict).add_node('a', print).compile(interrupt_before=['a'])"
+    Path("two_kinds.py").write_text(f"from kit import *\nserved = one_node(print).compile()\n{factory}\n# or make()")
+    found = find_agents("two_kinds.py", Path(), only_one=True)
+    assert ([agent.reference for agent in found.agents], found.left_out) == (
+        ["two_kinds.py:make"],
+        ["two_kinds.py:served"],
+    )
 
 
 def test_the_users_own_package_called_agents_is_not_the_sdk():
