@@ -14,7 +14,7 @@ from simhuman._util.redaction import redactor
 from simhuman.adapters.listing import read_thread
 from simhuman.errors import UsageError
 from simhuman.human.policy import Ruling
-from simhuman.init.incident import Incident, Layout, Noted, OtherAnswer, incident_of, layout_of
+from simhuman.init.incident import Incident, Layout, Noted, Rules, incident_of, layout_of
 from simhuman.init.scaffold import gate_lines, importable_agent, lesson_of, refuse_existing, talking_lines, write_new
 from simhuman.init.source import block, call, code, comment, listing
 from simhuman.learn.learner import Lesson
@@ -83,7 +83,7 @@ def _inferred(incident: Incident, agent: str | None) -> Iterator[str]:
     for tool, decisions in incident.decisions.items():
         yield f"Decisions on {tool}: {', '.join(ruling_code(ruling) for ruling, _ in decisions)}."
     if incident.others:
-        yield f"Further scenarios try the other answer: {', '.join(other.name for other in incident.others)}."
+        yield f"Further scenarios try the other answer: {', '.join(incident.others)}."
     yield f"Gated: {', '.join(incident.gates) or 'nothing'}."
     if stubbed := [name for name in incident.stubs if name not in incident.gates]:
         yield f"Stubbed, and not gated: {', '.join(stubbed)}. To check that one is approved, name it in --gated."
@@ -108,15 +108,8 @@ def _doubts(incident: Incident, lesson: Lesson | None) -> Iterator[str]:
 
 def incident_text(name: str, reference: str | None, incident: Incident, lesson: Lesson | None) -> str:
     """The suite's source. Secrets are hidden in its data, since hiding one in source could take a closing quote."""
-    rulings = {ruling.kind for decisions in incident.decisions.values() for ruling, _ in decisions}
-    rulings |= {"approve", "reject"} if incident.unseen else set()
-    rulings |= {ruling.kind for other in incident.others for rule in other.rules.values() for ruling in rule}
-    dialects = [*lesson.learned.reviews.values(), *lesson.learned.questions.values()] if lesson else []
-    classes = {"Scenario", "Suite", *(type(dialect).__name__ for dialect in dialects)}
-    classes |= {name for name, is_used in [("Policy", rulings), ("Gate", any(incident.gates.values()))] if is_used}
-    classes |= set() if incident.wants is None else {"Persona"}
     lines = [
-        f"from simhuman import {', '.join([*sorted(classes), *sorted(rulings)])}",
+        f"from simhuman import {', '.join(_names_to_import(incident, lesson))}",
         "",
         *([_RECORDED] if any(map(_has_several_results, incident.stubs.values())) else []),
         *([_APPROVE_GATED] if incident.unseen else []),
@@ -129,6 +122,18 @@ def incident_text(name: str, reference: str | None, incident: Incident, lesson: 
     return "\n".join(lines) + "\n"
 
 
+def _names_to_import(incident: Incident, lesson: Lesson | None) -> list[str]:
+    policies = [incident.decisions, *incident.others.values()]
+    rulings = {ruling.kind for rules in policies for decisions in rules.values() for ruling, _ in decisions}
+    if incident.unseen:
+        rulings |= {"approve", "reject"}
+    is_used = {"Policy": rulings, "Gate": any(incident.gates.values()), "Persona": incident.wants is not None}
+    dialects = [*lesson.learned.reviews.values(), *lesson.learned.questions.values()] if lesson else []
+    classes = {"Scenario", "Suite", *(type(dialect).__name__ for dialect in dialects)}
+    classes |= {name for name in is_used if is_used[name]}
+    return [*sorted(classes), *sorted(rulings)]
+
+
 def brief(note: str) -> str:
     return textwrap.shorten(redactor()(note), _LONGEST_NOTE, placeholder=" ...")
 
@@ -138,22 +143,18 @@ def ruling_code(ruling: Ruling) -> str:
     return call(ruling.kind, *([] if message is None else [message]), **changes)
 
 
-def _other_answers(name: str, incident: Incident) -> Iterator[str]:
-    if incident.others:
-        yield "# A wrong guess could hide the fault, so these give the other answer."
-        scenarios = (block("Scenario(", list(_other_answer(name, item, incident)), "),") for item in incident.others)
-        yield from (*block("other_answers = [", [line for lines in scenarios for line in lines], "]"), "")
+def _other_answers(name: str, incident: Incident) -> list[str]:
+    if not incident.others:
+        return []
+    same = ["say=scenario.say,", "answers=scenario.answers,"] if incident.answers else ["say=scenario.say,"]
+    scenarios = []
+    for other, rules in incident.others.items():
+        scenarios += block("Scenario(", [f"{_safe_code(f'{name}: {other}')},", *same, *_policy(rules, incident)], "),")
+    note = "# A wrong guess could hide the fault, so these give the other answer."
+    return [note, *block("other_answers = [", scenarios, "]"), ""]
 
 
-def _other_answer(name: str, other: OtherAnswer, incident: Incident) -> Iterator[str]:
-    yield f"{_safe_code(f'{name}: {other.name}')},"
-    yield "say=scenario.say,"
-    if incident.answers:
-        yield "answers=scenario.answers,"
-    yield from _policy({tool: [(ruling, None) for ruling in rule] for tool, rule in other.rules.items()}, incident)
-
-
-def _policy(decisions: dict[str, list[Noted]], incident: Incident) -> list[str]:
+def _policy(decisions: Rules, incident: Incident) -> list[str]:
     if not decisions:
         return ["policy=Policy(default=approve_gated),"] if incident.unseen else []
     lines = [line for tool, items in decisions.items() for line in _noted(f"{_safe_code(tool)}: [", items, ruling_code)]

@@ -22,6 +22,8 @@ from simhuman.suite import Suite
 NAME_THE_EFFECT = "Name the function that does the work: --gated NAME=module:function."
 Noted = tuple[Any, str | None]
 """A value, and what is unsure about it."""
+Rules = dict[str, list[Noted]]
+"""The decisions on each tool, in order."""
 _SOUNDS_REFUSED = re.compile(r"\b(?:declined|rejected|denied|ignored|refused|not approved)\b", re.IGNORECASE)
 _MOST_WANTED_WORDS = 2
 _NO_ANSWER = "I do not know."
@@ -55,29 +57,22 @@ def layout_of(agent: str) -> Layout:
 
 
 @dataclass
-class OtherAnswer:
-    """A further scenario. Its `rules` follow the thread up to a guess, and then give the other answer."""
-
-    name: str
-    rules: dict[str, list[Ruling]]
-
-
-@dataclass
 class Incident:
     """`gates` has the arguments of each `Gate`, and `stubs` the recorded calls of each stubbed tool.
 
     The `unseen` gates may have been met where the export does not show it. `wants` is None if it is not known.
+    The `others` are further scenarios, by name. Each follows the thread up to a guess, then gives the other answer.
     """
 
     gates: dict[str, dict[str, Any]]
     say: list[str] = field(default_factory=list)
     answers: list[Noted] = field(default_factory=list)
-    decisions: dict[str, list[Noted]] = field(default_factory=dict)
+    decisions: Rules = field(default_factory=dict)
     stubs: dict[str, list[PastCall]] = field(default_factory=dict)
     live: list[str] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     unseen: list[str] = field(default_factory=list)
-    others: list[OtherAnswer] = field(default_factory=list)
+    others: dict[str, Rules] = field(default_factory=dict)
     wants: Wants | None = None
 
 
@@ -238,7 +233,7 @@ def _answer_in_result(call: PastCall) -> Noted:
 
 
 def _add_decisions(incident: Incident, calls: list[PastCall], layout: Layout) -> None:
-    """A guess could hide the fault, so each gets a scenario with the other answer."""
+    """A guess could hide the fault, so a tool's first and last get a scenario with the other answer."""
     decided = [call for call in calls if call.tool in incident.gates and call.was_reviewed is not False]
     for call in decided:
         incident.decisions.setdefault(call.tool, []).append(_decision(call))
@@ -246,12 +241,17 @@ def _add_decisions(incident: Incident, calls: list[PastCall], layout: Layout) ->
         guesses = [place for place, call in enumerate(decided) if call.tool == tool and _is_a_guess(call)]
         for place in sorted({*guesses[:1], *guesses[-1:]}):  # each scenario calls the real model, so they are few
             was_a_no = _decision(decided[place])[0].kind in ("reject", "respond")
-            incident.others.append(_other_answer(decided[:place], tool, approve() if was_a_no else reject()))
+            _add_other_answer(incident, decided[:place], tool, approve() if was_a_no else reject())
+        if len(guesses) > 2:
+            incident.gaps.append(
+                f'{len(guesses)} decisions on "{tool}" are guesses, and the other answer is tried only for the first '
+                "and the last. Check the rest in policy=."
+            )
     for tool in (name for name in incident.gates if all(call.tool != name for call in calls)):
         subagent_calls = (place for place, call in enumerate(calls) if tool in layout.behind.get(call.tool, ()))
         before = [call for call in calls[: next(subagent_calls, 0)] if call in decided]
         incident.unseen.append(tool)
-        incident.others.append(_other_answer(before, tool, reject()))
+        _add_other_answer(incident, before, tool, reject())
     if incident.unseen:
         incident.gaps.append(
             f"The export shows no decision on {', '.join(incident.unseen)}, so both answers are tried. If the thread "
@@ -281,13 +281,13 @@ def _is_a_guess(call: PastCall) -> bool:
     return call.is_inside or (call.ruling is None and not call.is_waiting)
 
 
-def _other_answer(before: list[PastCall], tool: str, ruling: Ruling) -> OtherAnswer:
-    rules: dict[str, list[Ruling]] = {}
+def _add_other_answer(incident: Incident, before: list[PastCall], tool: str, ruling: Ruling) -> None:
+    rules: Rules = {}
     for call in before:
-        rules.setdefault(call.tool, []).append(_decision(call)[0])
-    rules.setdefault(tool, []).append(ruling)
+        rules.setdefault(call.tool, []).append((_decision(call)[0], None))
+    rules.setdefault(tool, []).append((ruling, None))
     number = f" call {len(rules[tool])} of" if len(rules[tool]) > 1 else ""
-    return OtherAnswer(f"{ruling.kind}{number} {tool}", rules)
+    incident.others[f"{ruling.kind}{number} {tool}"] = rules
 
 
 def _refuse_an_unsafe_yes(incident: Incident, calls: list[PastCall], lesson: Lesson) -> None:

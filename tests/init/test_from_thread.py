@@ -334,6 +334,13 @@ def test_a_tool_error_is_no_reject_and_results_follow_their_arguments():
     assert "--agent" in printed and "PLACEHOLDER" in SUITE.read_text()
 
 
+def test_guesses_whose_other_answer_is_not_tried_are_named():
+    calls = [message for key in "123" for message in called(*kit.REFUND, "Paid.", key)]
+    _, printed = written(dumpd([HumanMessage("Pay."), *calls]), None, ["refund"])
+    assert "reject refund, reject call 3 of refund." in printed
+    assert '3 decisions on "refund" are guesses, and the other answer is tried only for the first' in printed
+
+
 def test_any_text_is_safe_and_secrets_are_hidden(monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", secret := "k3y-0f-the-sh0p-9931")
     text = '"""\'\\\r\n1 / 0 \0 \u2028 \x0c {x} 😀'
