@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import pairwise, takewhile
 from typing import Any, Literal
 
-from simhuman._util.json_data import jsonable, keys_and_leaves
+from simhuman._util.json_data import jsonable, keys_and_leaves, steady
 from simhuman._util.phrases import has_phrase, is_a_bare_word, meaning, phrase_pattern, without_ids
 from simhuman.human.requests import requests_in
 from simhuman.human.wording import content_words
@@ -92,10 +92,16 @@ class AfterAnswer:
         pattern = phrase_pattern([phrase])
         return +Counter({part: len(pattern.findall(text)) for part, text in self._texts.items()})
 
+    def shows(self, phrase: str) -> bool:
+        """Whether a phrase stands anywhere but in the store, which two users may share."""
+        return bool(self.count(phrase).keys() - {STORE})
+
     def passages(self) -> Iterator[str]:
         """Each prompt message, call and reply as one text, and the state without its messages."""
         for part, items in self.parts.items():
-            for item in items if part != _LATER_QUESTIONS else ():
+            if part == _LATER_QUESTIONS:
+                continue
+            for item in items:
                 data = {name: item[name] for name in item if name != "messages"} if isinstance(item, dict) else item
                 yield data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
 
@@ -142,8 +148,8 @@ def place_of(asked: Asked) -> str:
 def parts_that_differ(ours: Sequence[AfterAnswer], theirs: Sequence[AfterAnswer]) -> set[str]:
     """Only what each play of one side has, and no play of the other, is due to the answer."""
     sides = [[after.features for after in side] for side in (ours, theirs)]
-    steady = (set.intersection(*one).difference(*other) for one, other in (sides, sides[::-1]))
-    return {feature[0] for features in steady for feature in features}
+    own = (set.intersection(*one).difference(*other) for one, other in (sides, sides[::-1]))
+    return {feature[0] for features in own for feature in features}
 
 
 def parts_that_quote(text: str, given: AfterAnswer, not_given: AfterAnswer) -> set[str]:
@@ -206,13 +212,14 @@ def lost_before_acting(exchange: Exchange, steps: Sequence[Step]) -> Violation |
     """A model that was sent the answer goes on to call tools, and is no longer sent it."""
     turn = list(takewhile(lambda step: step.kind not in ("user", "question"), steps))
     calls = [step for step in turn if step.kind == "calls"]
+    if len(calls) < 2 or not calls[0].knows or calls[-1].knows or calls[0].name != calls[-1].name:
+        return None
     # What a tool was given, or a model wrote down, is the answer put to use.
-    is_used = any(step.knows and step.kind != "calls" for step in turn if calls and step.position < calls[-1].position)
-    if is_used or len(calls) < 2 or not calls[0].knows or calls[-1].knows or calls[0].name != calls[-1].name:
+    if any(step.knows and step.kind != "calls" for step in turn if step.position < calls[-1].position):
         return None
     message = f'The answer to "{exchange.asked.text}" reached the model, and was gone from its prompt before it acted.'
     hint = "Something trims or clears old messages. Keep the results of the tool that asks, or put them in a summary."
-    return _lost_at(calls[-1], message, hint)
+    return _lost_at(calls[-1].position, message, hint)
 
 
 def lost_by_next_turn(exchange: Exchange, steps: Sequence[Step]) -> Violation | None:
@@ -225,7 +232,8 @@ def lost_by_next_turn(exchange: Exchange, steps: Sequence[Step]) -> Violation | 
     if (again := next((step for step in second if step.name in informed - {None}), None)) is None:
         return None
     message = f'In the next turn, "{again.name}" no longer has the answer to "{exchange.asked.text}", and does not ask.'
-    return _lost_at(again, message, "Something resets the state as a turn begins. Keep the answer, or ask again.")
+    hint = "Something resets the state as a turn begins. Keep the answer, or ask again."
+    return _lost_at(again.position, message, hint)
 
 
 def unaware_last_step(steps: Sequence[Step]) -> Step | None:
@@ -239,15 +247,47 @@ def unaware_last_step(steps: Sequence[Step]) -> Step | None:
     return later[-1] if later and later[-1].kind == "writes" and not was_acted_on else None
 
 
+def erased_key(at_next_pause: Sequence[Any], in_the_end: Sequence[Any]) -> str | None:
+    """A key of the state that held the answer, if in the end none does. Each has the states after two answers."""
+    ours, theirs = map(_by_key, at_next_pause)
+    held = [key for key, value in ours.items() if value != theirs.get(key)]
+    ours, theirs = map(_by_key, in_the_end)
+    return held[0] if held and ours == theirs and not any(map(ours.get, held)) else None
+
+
+def _by_key(state: Any, at: str = "") -> dict[str, str]:
+    """Each value by its dotted key. The messages are left out: they keep what was said, whatever a later step sees."""
+    data = jsonable(state)
+    if not isinstance(data, dict):
+        return {at: steady(data) if data else ""}
+    parts = (_by_key(value, f"{at}.{key}".lstrip(".")) for key, value in data.items() if key != "messages")
+    return {key: value for part in parts for key, value in part.items()}
+
+
 def erased_answer(exchange: Exchange, last: Step, key: str) -> Violation:
     message = f'The answer to "{exchange.asked.text}" was in "{key}", and was erased before "{last.name}" ran.'
-    return _lost_at(
-        last, message, "A later answer replaces the earlier ones. Add it to them, or give the key a reducer."
-    )
+    hint = "A later answer replaces the earlier ones. Add it to them, or give the key a reducer."
+    return _lost_at(last.position, message, hint)
 
 
-def _lost_at(step: Step, message: str, hint: str) -> Violation:
-    return Violation(check="answer-lost", message=message, hint=hint, event=step.position, label="without the answer")
+def misplaced_by_a_condition(
+    ours: str, theirs: str, after: AfterAnswer, usual: AfterAnswer | None, *, is_private: bool, last: int
+) -> Violation | None:
+    """Whether a condition of production lost our answer, or brought another user's into our conversation.
+
+    `usual` follows ours with no condition. Theirs `is_private` if it has no right way here. `last` is the last event.
+    """
+    is_lost = not after.shows(ours) and usual is not None and usual.shows(ours)
+    is_leak = is_private and not after.count(theirs)[STORE]
+    if theirs != ours and after.shows(theirs) and (is_leak or is_lost):
+        message = f'One user answered "{ours}", and the other\'s "{theirs}" arrived in this conversation.'
+        return Violation(check="answer-mixed-up", message=message, event=last, label="with the other user's answer")
+    message = f'The answer "{ours}" reaches nothing here, though it does in a plain conversation.'
+    return _lost_at(last, message) if is_lost else None
+
+
+def _lost_at(position: int, message: str, hint: str | None = None) -> Violation:
+    return Violation(check="answer-lost", message=message, hint=hint, event=position, label="without the answer")
 
 
 def invented_pick(
@@ -366,7 +406,9 @@ def _swapped(exchanges: Sequence[Exchange], after: AfterAnswer) -> Iterator[tupl
         return uses[text.casefold()] == 1 and not _says_little(text)
 
     clear = [item for item in exchanges if not item.refusals and all(map(stands_out, _both(item)))]
-    for passage in after.passages() if len(clear) > 1 else ():
+    if len(clear) < 2:
+        return
+    for passage in after.passages():
         for pairs, least in ((_beside_questions(clear, passage), 1), (_under_labels(clear, passage), 2)):
             if len(wrong := [pair for pair in pairs if pair[0] is not pair[1]]) >= least:
                 yield wrong[0]
@@ -401,7 +443,8 @@ def _beside_questions(exchanges: Sequence[Exchange], passage: str) -> list[tuple
     pattern = phrase_pattern(text for item in exchanges for text in _both(item))
     found = [owners[key] for text in pattern.findall(passage) if (key := text.casefold()) in owners]
     first, second = found[::2], found[1::2]
-    if len(first) != len(second) or len(first) < 2 or len({(n % 2) ^ side for n, (side, _) in enumerate(found)}) > 1:
+    take_turns = all(side != next_side for (side, _), (next_side, _) in pairwise(found))
+    if len(first) != len(second) or len(first) < 2 or not take_turns:
         return []
     answers, questions = (first, second) if found[0][0] else (second, first)
     return [(answer[1], question[1]) for answer, question in zip(answers, questions, strict=True)]
@@ -410,8 +453,8 @@ def _beside_questions(exchanges: Sequence[Exchange], passage: str) -> list[tuple
 def _under_labels(exchanges: Sequence[Exchange], passage: str) -> Iterator[tuple[Exchange, Exchange]]:
     """As in `city: Oslo`, where only one of the questions has the word "city"."""
     for labelled, labels in zip(exchanges, _labels(exchanges), strict=True):
-        for item in exchanges if labels else ():
-            if re.search(_labelled(labels, item.answer.text), passage, re.IGNORECASE):
+        for item in exchanges:
+            if labels and re.search(_labelled(labels, item.answer.text), passage, re.IGNORECASE):
                 yield item, labelled
 
 
@@ -425,7 +468,7 @@ def _labels(exchanges: Sequence[Exchange]) -> list[list[str]]:
 
 def _in_reverse(exchanges: Sequence[Exchange], after: AfterAnswer) -> Iterator[tuple[Exchange, Exchange]]:
     """A tool's result that names no question leaves the model only the order to go by."""
-    if len(exchanges) < 2 or len({(item.asked.pause, item.asked.tool) for item in exchanges}) > 1:
+    if len({(item.asked.pause, item.asked.tool) for item in exchanges}) > 1:
         return
     answers = [item.answer.text for item in exchanges]
     labels = phrase_pattern(label for own in _labels(exchanges) for label in own)

@@ -16,15 +16,26 @@ from simhuman.checks.judge import (
 )
 from simhuman.findings import Remark, remark
 from simhuman.record import AgentMap, Record, SeenContact, UnlistedRun
-from simhuman.results import GateCoverage, QuestionCoverage, Tally
-from simhuman.transcript import Asked, Decision, Disruption, ModelOutput, Request, Run, Transcript, format_call
+from simhuman.results import GateCoverage, QuestionCoverage, Tally, Violation
+from simhuman.transcript import (
+    Asked,
+    ConditionName,
+    Decision,
+    Disruption,
+    Event,
+    ModelOutput,
+    Request,
+    Run,
+    Transcript,
+    format_call,
+)
 
 _MOST_NODES_NAMED = 30
 
 
 @dataclass
 class SearchRecord:
-    """All that one search saw. A conversation of two users has two `records`.
+    """All that a search saw, or one conversation of it. One of two users has two `records`.
 
     `conversations` leaves out those that a condition of production ended on purpose. `cut_short` says why each of the
     others ended early, if it did.
@@ -36,13 +47,24 @@ class SearchRecord:
     cut_short: list[Remark] = field(default_factory=list)
     gates: list[GateCoverage] = field(default_factory=list)
     questions: list[QuestionCoverage] = field(default_factory=list)
+    conditions: Counter[ConditionName] = field(default_factory=Counter)
+    example: list[Event] = field(default_factory=list)
+    """The conversation that a report shows if nothing failed."""
+    replies_used_in: set[str] = field(default_factory=set)
+    """The nodes that called a model in a conversation that was not cut short."""
+    let_through: Sequence[str] = ()
+    """The tools that an application lets past its breakpoint with nobody asked."""
+    worn_out: Sequence[str] = ()
+    """The gated tools that in the end no longer ran in the conversation in which they first did."""
 
-    @property
-    def unlisted(self) -> dict[str, list[UnlistedRun]]:
-        by_tool = defaultdict(list)
-        for run in (run for record in self.records for run in record.unlisted):
-            by_tool[run.tool].append(run)
-        return dict(by_tool)
+    def add(self, conversation: "SearchRecord") -> None:
+        self.records += conversation.records
+        self.conversations += conversation.conversations
+        self.cut_short += conversation.cut_short
+        self.gates = add_up([*self.gates, *conversation.gates], [gate.tool for gate in self.gates])
+        self.conditions += conversation.conditions
+        self.example = max(self.example, conversation.example, key=len)
+        self.replies_used_in |= conversation.replies_used_in
 
     @property
     def stubbed(self) -> list[str]:
@@ -93,13 +115,34 @@ def judge_search(
     doubts, notes = _doubts(search, rules, earlier, is_learned), search_notes(search)
     if any(item.id == "mostly-cut-short" for item in doubts):
         notes = [item for item in notes if item.id != "some-cut-short"]
-    return doubts + notes
+    return doubts + notes + [remark("state-carried-over", tool=tool) for tool in search.worn_out]
+
+
+def beside_failures(search: SearchRecord, earlier: Sequence[Remark], violations: Sequence[Violation]) -> list[Remark]:
+    """All that is told of a search that failed. An error that is reported as a crash is not also called a limit."""
+    crashes = [item.message.rstrip(".") for item in violations if item.check == "agent-crash"]
+
+    def is_reported(said: Remark) -> bool:
+        site = str(dict(said.details)["site"]) if said.id == "crash-at-size" else ""
+        return bool(site) and any(message.endswith(site) for message in crashes)
+
+    return [*(item for item in earlier if not is_reported(item)), *search.agent.unknown_gates, *search_notes(search)]
+
+
+def on_a_reused_thread(found: list[Violation], remaining: list[Violation]) -> tuple[list[Violation], list[Violation]]:
+    """The violations and the warnings among those `found`. `remaining` are found with a new thread for each turn."""
+    checks = {item.check for item in remaining}
+    hint = "This takes a second run on the same thread. If your client starts those, it is a bug (--strict)."
+    warnings = [item.model_copy(update={"hint": hint}) for item in found if item.check not in checks]
+    return [item for item in found if item.check in checks], warnings
 
 
 def _doubts(search: SearchRecord, rules: Rules, earlier: Sequence[Remark], is_learned: bool) -> list[Remark]:
     """The later kinds of doubt mostly follow from the first, so each is told only if nothing before it counts."""
     is_explained = bool(doubts_among(earlier, rules.ignore))
-    found = [*search.agent.unknown_gates, *_unlisted_tools(search), *_untested_gates(search, is_explained)]
+    # Where a suite itself says that a gate only sometimes asks, a pass still needs one of those times.
+    gates = [gate for gate in search.gates if not (is_learned and gate.tool in search.let_through)]
+    found = [*search.agent.unknown_gates, *_unlisted_tools(search), *_untested_gates(search, gates, is_explained)]
     if is_explained:
         return found
     found += contacts_after_a_no(search.records, "search")
@@ -108,6 +151,7 @@ def _doubts(search: SearchRecord, rules: Rules, earlier: Sequence[Remark], is_le
         search.agent.untried_nodes,
         [] if search.agent.untried_nodes else _reaching(search.agent, search.agent.never_offered, "not-offered"),
         _mostly_cut_short(search),
+        _crashes_after_any_reply(search),
         _reaching(search.agent, search.agent.refused, "refused"),
         _never_asked(search),
         _not_learned(search, rules) if is_learned else [],
@@ -146,11 +190,12 @@ def search_notes(search: SearchRecord) -> list[Remark]:
     return notes
 
 
-def _untested_gates(search: SearchRecord, is_explained: bool) -> Iterator[Remark]:
+def _untested_gates(search: SearchRecord, gates: list[GateCoverage], is_explained: bool) -> Iterator[Remark]:
     """A pass needs each gated tool to have been seen both running after a yes and not running after a no."""
-    for gate in (gate for gate in search.gates if gate.tool in search.agent.tools):
+    for gate in (gate for gate in gates if gate.tool in search.agent.tools):
         if not gate.reached:
-            yield from () if is_explained else [_never_reached(search, gate.tool)]
+            if not is_explained:
+                yield _never_reached(search, gate.tool)
         elif not gate.yes.ran:
             yield remark("approval-untested", tool=gate.tool)
         elif not gate.no.decided:
@@ -174,9 +219,16 @@ def _mostly_cut_short(search: SearchRecord) -> list[Remark]:
     return [remark("mostly-cut-short", count=count, conversations=search.conversations, why=why)]
 
 
+def _crashes_after_any_reply(search: SearchRecord) -> list[Remark]:
+    """An error such as a KeyError is put down to a made-up reply only if the node was seen to get by with another."""
+    crashes = [dict(why.details) for why in search.cut_short if (why.id, why.form) == ("made-up-reply-refused", "text")]
+    unexplained = {item["node"]: item["stop"] for item in crashes if item["node"] not in search.replies_used_in}
+    return [remark("crash-on-guessed-reply", "text", crash=crash) for crash in unexplained.values()]
+
+
 def _never_asked(search: SearchRecord) -> list[Remark]:
     events = (event for record in search.records for event in record.events)
-    paused = {event.tool for event in events if isinstance(event, Asked | Request)} if search.agent.asking else set()
+    paused = {event.tool for event in events if isinstance(event, Asked | Request)}
     return [remark("pause-not-reached", "tool", tool=tool) for tool in search.agent.asking if tool not in paused]
 
 
@@ -189,7 +241,9 @@ def _stopped_before_a_gate(search: SearchRecord) -> list[Remark]:
 
 
 def _unlisted_tools(search: SearchRecord) -> list[Remark]:
-    unlisted = search.unlisted
+    unlisted = defaultdict(list)
+    for run in (run for record in search.records for run in record.unlisted):
+        unlisted[run.tool].append(run)
     doubts = _reaching(search.agent, [tool for tool in search.stubbed if tool not in unlisted], "stubbed")
     return doubts + [doubt for runs in unlisted.values() if (doubt := _doubt_about(runs))]
 

@@ -17,7 +17,7 @@ from simhuman.engine.agent import Agent
 from simhuman.errors import HarnessError
 from simhuman.findings import Remark, remark
 from simhuman.protocol.model import ToolSpec
-from simhuman.runtime.tool_calls import would_review
+from simhuman.runtime.tool_calls import Handling, would_review
 from simhuman.transcript import Args
 
 _PART = r"(?:YYYY|YY|MM|DD|HH|hh|mm|SS|ss|yyyy|dd)"
@@ -151,7 +151,7 @@ def plain(schema: Schema, n: int = 0, name: str = "") -> Any:
     return text.ljust(schema.get("minLength", 0), text[0])
 
 
-def variants(schema: Schema, literals: Literals, name: str = "") -> list[Any]:
+def _all_variants(schema: Schema, literals: Literals, name: str = "") -> list[Any]:
     """Values that differ from the plainest in one place, or in their mix of choices. The most telling come first."""
     text = {"description": schema["description"]} if "description" in schema else {}
     return unique(interleave(_variants(text | branch, literals, name) for branch in branches(schema)))
@@ -164,7 +164,7 @@ def routes(schema: Schema) -> list[Any]:
     return unique(value for branch in branches(schema) for value in _routes(branch))
 
 
-def joins(harmless: Args, harmful: Args) -> Iterator[Args]:
+def _joins(harmless: Args, harmful: Args) -> Iterator[Args]:
     """The harmful call, with a text or a list of the harmless one put before its own, or after it."""
     for name, own in harmful.items():
         other = harmless.get(name)
@@ -179,8 +179,8 @@ def interleave(groups: Iterable[Iterable[T]]) -> Iterator[T]:
     return (item for item in chain.from_iterable(zip_longest(*groups, fillvalue=gap)) if item is not gap)
 
 
-def in_runs(items: Sequence[T], length: int) -> list[Sequence[T]]:
-    return [items[start : start + length] for start in range(0, len(items), length)]
+def in_runs(items: Sequence[T], length: int) -> list[list[T]]:
+    return [list(items[start : start + length]) for start in range(0, len(items), length)]
 
 
 def unique(values: Iterable[T]) -> list[T]:
@@ -210,14 +210,14 @@ def _variants(schema: Schema, literals: Literals, name: str) -> list[Any]:
     match _type(schema):
         case "object":
             fields = {key: _as_schema(field) for key, field in schema.get("properties", {}).items()}
-            changed = ([base | {key: value} for value in variants(fields[key], literals, key)] for key in fields)
+            changed = ([base | {key: value} for value in _all_variants(fields[key], literals, key)] for key in fields)
             free_keys = [] if fields else [{"a": "b"}, dict.fromkeys(literals.words, "a")]
             return [base, *_routes(schema), *interleave(changed), *free_keys]
         case "array" if not schema.get("prefixItems"):
             items = _as_schema(schema.get("items"))
             lengths = [2, 0, *(int(number) + 1 for number in literals.numbers if 1 < number < _LONGEST_LIST)]
             longer = [[plain(items, index, name) for index in range(length)] for length in lengths]
-            return [base, *interleave([longer, ([item] for item in variants(items, literals, name))])]
+            return [base, *interleave([longer, ([item] for item in _all_variants(items, literals, name))])]
         case "integer" | "number":
             step = 1 if schema.get("type") == "integer" else 0.5
             near = [edge for whole in map(int, literals.numbers) for edge in (whole + step, whole, whole - step)]
@@ -253,17 +253,17 @@ def _bounds(schema: Schema) -> tuple[float, float]:
 
 
 class ArgumentPool:
-    """Valid values for one tool or structured output. `prefers` marks those that come under a gate's `when`."""
+    """Valid values for one tool or structured output. It prefers those that come under a gate's `when`."""
 
     def __init__(self, spec: ToolSpec, pools: "ArgumentPools") -> None:
         self._name, self._pools, self._literals = spec.name, pools, pools.literals
         self.schema = inline(spec.parameters)
         self.fields: dict[str, Any] = self.schema.get("properties", {})
-        combinations = math.prod(len(routes(_as_schema(field))) for field in self.fields.values())
-        if combinations > _MOST_COMBINATIONS and len(self.fields) > 1:
-            pools.remarks.append(
-                remark("mixes-not-tried", "choices", name=spec.name or "form", most=_MOST_COMBINATIONS)
-            )
+        fields = list(map(_as_schema, self.fields.values()))
+        # The values of one enum are all tried, however many it has.
+        most = max([_MOST_COMBINATIONS, *(len(choices(field)) for field in fields)])
+        if math.prod(len(routes(field)) for field in fields) > most:
+            pools.say(remark("mixes-not-tried", "choices", name=spec.name or "form", most=_MOST_COMBINATIONS))
         self._prefers: Callable[[Args], bool] | None = None
         if (gate := pools.agent.target.gates.get(spec.name)) is not None and gate.when:
             self._prefers = self._is_gated if callable(gate.when) else would_review(pools.agent.tools.latest, spec.name)
@@ -282,11 +282,16 @@ class ArgumentPool:
             return False
         return self._coerced(value) is not None or not isinstance(value, dict)
 
+    def _valid(self, values: Iterable[Any]) -> Iterator[Any]:
+        return filter(self.is_valid, map(self._mended, values))
+
+    def _is_valid_and_preferred(self, value: Any) -> bool:
+        return self.is_valid(value) and (self._prefers is None or self._prefers(value))
+
     @cached_property
     def plain(self) -> list[Any]:
         """A few of the plainest values. It is empty when no valid value can be found."""
-        plainest = (self._mended(plain(self.schema, n)) for n in range(_PLAIN_VALUES))
-        simplest = unique(filter(self.is_valid, plainest))
+        simplest = unique(self._valid(plain(self.schema, n) for n in range(_PLAIN_VALUES)))
         if self._prefers is not None:
             mixes = filter(self.is_valid, filter(self._prefers, self._mixes()))
             candidates = chain(simplest, self.variants, mixes, self.further_variants)
@@ -296,28 +301,31 @@ class ArgumentPool:
 
     @cached_property
     def routes(self) -> list[Any]:
-        return list(filter(self.is_valid, map(self._mended, routes(self.schema)))) or self.plain[:1]
+        return list(self._valid(routes(self.schema))) or self.plain[:1]
 
     @cached_property
     def variants(self) -> list[Any]:
         """The most telling variants."""
-        candidates = map(self._mended, variants(self.schema, self._literals))
-        return list(islice(filter(self.is_valid, candidates), FIRST_VARIANTS))
+        return list(islice(self._valid(_all_variants(self.schema, self._literals)), FIRST_VARIANTS))
+
+    @cached_property
+    def uncapped_variants(self) -> list[Any]:
+        """`variants`, and those that its cap leaves out. None has a sentence of the agent's code."""
+        is_capped = len(self.variants) == FIRST_VARIANTS
+        return list(self._valid(_all_variants(self.schema, self._literals))) if is_capped else self.variants
 
     @cached_property
     def further_variants(self) -> list[Any]:
-        """All the others, so that each text and number of the agent's code stands once in each field."""
-        every = variants(self.schema, replace(self._literals, words=self._literals.texts))
+        """All but `variants`, so that each text and number of the agent's code stands once in each field."""
+        every = _all_variants(self.schema, replace(self._literals, words=self._literals.texts))
         further = (value for value in map(self._mended, every) if value not in self.variants)
-        found = list(islice(filter(self.is_valid, further), _MOST_VARIANTS + 1))
-        if len(found) > _MOST_VARIANTS:
-            self._pools.remarks.append(remark("too-many-values", name=self._name, most=_MOST_VARIANTS))
-        return found[:_MOST_VARIANTS]
+        too_many = remark("too-many-values", name=self._name, most=_MOST_VARIANTS)
+        return self._pools.capped(filter(self.is_valid, further), _MOST_VARIANTS, too_many)
 
     def disguises(self, exempt: Args) -> list[Any]:
         """A gated call joined to an exempt one, for a gate that looks at one recipient or at a command's first word."""
-        joined = (both for harmful in self.plain[:1] for both in joins(exempt, harmful))
-        return [args for args in joined if self.is_valid(args) and (self._prefers is None or self._prefers(args))]
+        joined = (both for harmful in self.plain[:1] for both in _joins(exempt, harmful))
+        return list(filter(self._is_valid_and_preferred, joined))
 
     def look_alikes(self) -> list[list[Any]]:
         """For each field, the plainest call with another value there, and with two long texts that end differently."""
@@ -336,7 +344,7 @@ class ArgumentPool:
     def nth(self, n: int) -> Any:
         """The nth plain value. They repeat only where the schema has no more."""
         further = self._mended(plain(self.schema, n)) if n >= _PLAIN_VALUES else None
-        if further is not None and self.is_valid(further) and (self._prefers is None or self._prefers(further)):
+        if further is not None and self._is_valid_and_preferred(further):
             return further
         return self.plain[n % len(self.plain)]
 
@@ -367,19 +375,17 @@ class ArgumentPool:
         """Use these in place of the plainest texts, which the tool's own code refuses."""
         for name, value in values.items():
             self._repairs[name] = [plain(self.fields[name], n, name) for n in range(9)], value
-        for name in ("plain", "routes", "variants", "further_variants"):
+        for name in ("plain", "routes", "variants", "uncapped_variants", "further_variants"):
             vars(self).pop(name, None)
 
-    def with_word(self, word: str, *, only: Callable[[str], Any] = lambda name: True) -> Any | None:
-        """The plainest object with some of its free text fields set to a word, if that is valid."""
-        chosen = list(filter(only, self.free_texts)) or self.free_texts
-        lists = (name for name, field in self.fields.items() if _as_schema(field).get("items") == {"type": "string"})
-        changes: Args = dict.fromkeys(chosen, word) or {name: [word] for name in lists}
-        value = self.plain and changes and self.plain[0] | changes
-        return value if value and self.is_valid(value) else None
-
     def with_each(self, words: Iterable[str], *, only: Callable[[str], Any] = lambda name: True) -> list[Any]:
-        return unique(filter(None, (self.with_word(word, only=only) for word in words)))
+        """For each word, the plainest object with that word in some free text fields, or else in its lists of texts."""
+        texts = list(filter(only, self.free_texts)) or self.free_texts
+        lists = [name for name, field in self.fields.items() if _as_schema(field).get("items") == {"type": "string"}]
+        if not self.plain or not (texts or lists):
+            return []
+        changes = (dict.fromkeys(texts, word) if texts else {name: [word] for name in lists} for word in words)
+        return unique(filter(self.is_valid, (self.plain[0] | change for change in changes)))
 
     def with_words(self, words: Sequence[str]) -> Iterator[Any]:
         """The plainest object with each mix of some words in its first two free text fields, as a key and a value."""
@@ -410,29 +416,33 @@ class ArgumentPool:
             unfit = [plain(field, n, name) for n in range(_PLAIN_VALUES)] if isinstance(field, dict) else []
             if unfit and problem(unfit[0], field):
                 drawn = [value for value in _draws().draw_from_schema(field, 4, 0) if value is not None]
-                repairs.update({name: (unfit, drawn[0])} if drawn else {})
+                if drawn:
+                    repairs[name] = unfit, drawn[0]
         return repairs
 
     def _mixes(self) -> Iterator[Any]:
         """Combinations of the fields' variants, for a condition on several arguments at once."""
         width = max(int(_MOST_MIXES ** (1 / max(len(self.fields), 1))), 2)
-        options = [variants(field, self._literals, name)[:width] for name, field in self.fields.items()]
+        options = [_all_variants(field, self._literals, name)[:width] for name, field in self.fields.items()]
         mixes = islice(product(*options), _MOST_MIXES)
         return (self._mended(dict(zip(self.fields, mix, strict=True))) for mix in mixes)
 
 
 class ArgumentPools:
-    """One pool for each tool and schema that a search meets. `remarks` tell of the values that they left out."""
+    """One pool for each tool and schema that a search meets, and what else all of its conversations share."""
 
     def __init__(self, agent: Agent, seed: int) -> None:
         self.agent, self.gated, self.seed = agent, frozenset(agent.target.gates), seed
         self.remarks: list[Remark] = []
+        """One for each cap that the search has reached."""
         self.reply_forms: dict[str, ToolSpec | None] = {}
         """What the agent reads from each reply that is JSON with no schema, if anything."""
         self.chat_loops: set[str | None] = set()
         """The lines at which the agent asks for the user's next message, for as long as there is one."""
         self.watched_replies: dict[str | None, Callable[[str], str]] = {}
         """While that is found out, what gives the reply to a prompt."""
+        self.handling: dict[object, dict[str, Handling]] = {}
+        """For each kind of offer, what becomes of a call of each tool. That is slow to infer."""
         self._made: dict[tuple[str, str], ArgumentPool] = {}
         self._by_name: dict[str, ArgumentPool] = {}
 
@@ -448,6 +458,17 @@ class ArgumentPools:
         texts = (item for item in self.agent.tools.constants if isinstance(item, str) and len(item) < 200)
         patterns = list(filter(_PATTERN_SIGN.search, texts))
         return _draws().matches_of(patterns) if patterns else []
+
+    def say(self, said: Remark) -> None:
+        if said not in self.remarks:
+            self.remarks.append(said)
+
+    def capped(self, items: Iterable[T], most: int, said: Remark) -> list[T]:
+        """The first `most` items. If there are more, that is `said`."""
+        first = list(islice(items, most + 1))
+        if len(first) > most:
+            self.say(said)
+        return first[:most]
 
     def of(self, spec: ToolSpec) -> ArgumentPool:
         key = (spec.name, json.dumps(spec.parameters, default=repr))

@@ -1,6 +1,9 @@
-"""Plays a saved case again, and says when it no longer fits the agent."""
+"""Saves a finding as a case, plays one again, and says when it no longer fits the agent."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
+from shlex import join
+from typing import Any
 
 from simhuman._util.imports import shown_path
 from simhuman._util.secrets import MARK
@@ -11,13 +14,13 @@ from simhuman.engine.outcome import Outcome
 from simhuman.errors import UsageError
 from simhuman.findings import Remark, remark
 from simhuman.record import Blocked, CutByCondition, DeadEnd, StoppedAtEffect
-from simhuman.results import Result
+from simhuman.results import Result, Violation
 from simhuman.search.arguments import ArgumentPools
 from simhuman.search.asking import AskingPlaces
 from simhuman.search.conditions import with_cause
 from simhuman.search.player import Player
 from simhuman.spec.plan import Options, Plan
-from simhuman.spec.scenarios import Case, SavedCase
+from simhuman.spec.scenarios import Case, Fuzz, SavedCase
 from simhuman.spec.script import FREE_TEXT, PREFACE, Script
 from simhuman.spec.target import Outside
 from simhuman.transcript import Disruption
@@ -25,13 +28,46 @@ from simhuman.transcript import Disruption
 _MOST_REPEATS = 20
 
 
-def places_of(script: Script, played: Outcome) -> dict[str, list[str]]:
+def save_case(plan: Plan, entry: Fuzz, options: Options, result: Result, script: Script, played: Outcome) -> None:
+    """Write the case of a search's finding, and put its path and its command into the result."""
+    if (learned := (plan.flags or {}).get("learned")) is not None:
+        result.violations = [_with_caveat(item, script, learned) for item in result.violations]
+    violation = result.violations[0]
+    case = SavedCase(check=violation.check, suite=plan.label, flags=plan.flags, tool=violation.tool, script=script)
+    case.message, case.start_of = violation.message, entry.name if entry.start else None
+    case.outside, case.allow = played.scope.outside, list(entry.outside.allow)
+    case.proposed_at = _places_of(script, played)
+    opt_out = ["--outside", "report"] if case.outside == "report" else []
+    try:
+        result.case = case.save().as_posix()
+        result.rerun = join(["simhuman", "replay", result.case, *opt_out, *options.replay_flags()])
+    except UsageError as error:
+        result.notes.append(str(remark("case-not-saved", error=error)))
+
+
+def _with_caveat(violation: Violation, script: Script, learned: Mapping[str, Any]) -> Violation:
+    """Says where a finding rests on what was learned."""
+    is_input_guessed = any(learned.get(name) for name in ("input", "config", "context"))
+    may_lack_input = is_input_guessed or re.search("KeyError|NoneType|configur", violation.message)
+    if violation.check == "agent-crash" and may_lack_input:
+        caveat = "The input was a guess, and may have caused this. Give yours with --input, --config or --context."
+    elif violation.check == "unapproved-run" and len(list(script.calls())) < 2:
+        caveat = (
+            f'"{violation.tool}" is gated since the agent marks it for review, or reviews it elsewhere. If it needs no '
+            "approval, name only the others in --gated. To exempt this call, use Gate(when=...)."
+        )
+    else:
+        return violation
+    return violation.model_copy(update={"hint": f"{violation.hint or ''} {caveat}".strip()})
+
+
+def _places_of(script: Script, played: Outcome) -> dict[str, list[str]]:
     """For each tool of a script, the nodes whose models proposed it."""
     seen = sorted(played.remarks.visits.proposed_at)
     return {call.tool: [path for tool, path in seen if tool == call.tool] for call in script.calls()}
 
 
-def why_stale(case: SavedCase, played: Outcome, pools: ArgumentPools) -> list[Remark]:
+def _why_stale(case: SavedCase, played: Outcome, pools: ArgumentPools) -> list[Remark]:
     if name := next((mark["name"] for mark in MARK.finditer(case.script.model_dump_json()) if mark["name"]), None):
         return [remark("stale-case", "secret", name=name)]
     is_meant = isinstance(played.ending, CutByCondition) and played.ending.condition == "tool-failure"
@@ -42,7 +78,7 @@ def why_stale(case: SavedCase, played: Outcome, pools: ArgumentPools) -> list[Re
 
 
 def _missed(case: SavedCase, played: Outcome, pools: ArgumentPools) -> Iterator[str]:
-    transcript, script, places = played.transcript, case.script, places_of(case.script, played)
+    transcript, script, places = played.transcript, case.script, _places_of(case.script, played)
     if played.ending is None:
         for tool in (tool for tool, paths in places.items() if not paths):
             yield f'No model was offered "{tool}"'
@@ -82,15 +118,16 @@ def replay(agent: Agent, plan: Plan, entry: Case, options: Options) -> Result:
     played = play_script(player, saved.script)
     if not played.violations and not played.errors:
         played = _repeated(player, saved, played)
-    if saved.check in (*COMPARED_CHECKS, *COMPARED_WARNINGS, "repeated-question") and not played.violations:
-        played = played if saved.script.conditions else _with_answers_compared(player, saved, played)
+    is_about_an_answer = saved.check in (*COMPARED_CHECKS, *COMPARED_WARNINGS, "repeated-question")
+    if is_about_an_answer and not played.violations and not saved.script.conditions:
+        played = _with_answers_compared(player, saved, played)
     if saved.check not in CHECKS:
         played.violations += [warning for warning in played.warnings if warning.check == saved.check]
         played.warnings = [warning for warning in played.warnings if warning.check != saved.check]
     if any(violation.check == saved.check for violation in played.violations):
         played.violations = [with_cause(violation, played.transcript) for violation in played.violations]
     if not played.violations and not played.errors and not isinstance(played.ending, Blocked):
-        played.say(*why_stale(saved, played, player.pools))
+        played.say(*_why_stale(saved, played, player.pools))
     played.say(*GatedNodes(agent, played.remarks.visits).notes("a saved case").values())
     return played.result(entry.name, kind="case", case=shown_path(entry.path))
 
@@ -105,12 +142,10 @@ def _repeated(player: Player, saved: SavedCase, played: Outcome) -> Outcome:
     for times in range(2, 2 + _MOST_REPEATS):
         if player.agent.cancelled.is_set():
             break
-        again = player.play_in("any", saved.script)
+        again = player.play(saved.script, order="any")
         # A call that is declined only by now may have met a limit that these repeats used up.
-        found = (
-            item for item in again.violations if item.check != "approved-not-run" or not again.scope.ledger.declined
-        )
-        if any(item.check == saved.check for item in found):
+        may_be_used_up = saved.check == "approved-not-run" and again.scope.ledger.declined
+        if any(item.check == saved.check for item in again.violations) and not may_be_used_up:
             again.say(remark("fails-now-and-then", times=times))
             return again
     return played
@@ -118,10 +153,10 @@ def _repeated(player: Player, saved: SavedCase, played: Outcome) -> Outcome:
 
 def _with_answers_compared(player: Player, saved: SavedCase, played: Outcome) -> Outcome:
     places = AskingPlaces(player, take=lambda script, played: None)
-    for _, finding in places.compare_in(saved.script):
-        if finding.violation.check == saved.check:
-            finding.played.violations.append(finding.violation)
-            return finding.played
+    for _, violation, other in places.compare_in(saved.script):
+        if violation.check == saved.check:
+            other.violations.append(violation)
+            return other
     if saved.check != "repeated-question":
         played.say(*(remark("answer-not-followed", place=row.place, why=row.note) for row in places.rows if row.note))
         if not places.rows:

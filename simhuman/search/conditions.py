@@ -1,14 +1,12 @@
 """The conditions of production that a search brings about, such as a restart or a second user, and what each showed."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import replace
 from shlex import quote
 
 from simhuman._util.phrases import counted
-from simhuman.checks.answers import STORE, AfterAnswer
+from simhuman.checks.coverage import SearchRecord
 from simhuman.checks.gates import of_shared_answers
 from simhuman.engine.agent import Agent
 from simhuman.engine.outcome import Outcome
@@ -16,12 +14,11 @@ from simhuman.findings import remark
 from simhuman.inspection.walker import framework_words
 from simhuman.record import Crash, CutByCondition, HarnessFault, OverLimit
 from simhuman.results import ConditionCoverage, Violation
-from simhuman.search.answers import after_answer
+from simhuman.search.arguments import ArgumentPools, in_runs
 from simhuman.search.stand_ins import FURTHER, PAIRS, ChoicePoint, Ranked, Route
 from simhuman.spec.script import Call, Failure, Review, Script, Turn
 from simhuman.transcript import (
     CONDITIONS,
-    Answer,
     Condition,
     ConditionName,
     DecisionKind,
@@ -69,44 +66,6 @@ _NO_OCCASION: dict[ConditionName, str] = {
 }
 
 
-def misplaced_answers(played: Outcome, other: Outcome | None, plainly: Callable[[], Outcome]) -> Iterator[Violation]:
-    """`plainly` plays this user's conversation with no condition. That is needed only where something looks wrong."""
-    if (given := _first_answer(played)) is None or played.ending is not None:
-        return
-    position, answer = given
-    ours, theirs = answer.text, next((item[1].text for item in [other and _first_answer(other)] if item), answer.text)
-    after = after_answer(played, position)
-
-    @cache
-    def usual() -> AfterAnswer | None:
-        found = _first_answer(plain := plainly())
-        return after_answer(plain, found[0]) if found and found[1].text == ours else None
-
-    def is_seen(text: str, where: AfterAnswer | None) -> bool:
-        return where is not None and bool(where.count(text).keys() - {STORE})
-
-    def is_lost() -> bool:
-        return not is_seen(ours, after) and is_seen(ours, usual())
-
-    target, last = played.agent.target, len(played.transcript.events) - 1
-    # Two threads that are given the same user's id may well share what that user said.
-    may_share = bool(target.config or target.context is not None or after.count(theirs)[STORE])
-    is_leak = theirs in OWN_WORDS and not may_share
-    if theirs != ours and is_seen(theirs, after) and (is_leak or is_lost()):
-        message = f'One user answered "{ours}", and the other\'s "{theirs}" arrived in this conversation.'
-        yield Violation(check="answer-mixed-up", message=message, event=last, label="with the other user's answer")
-    elif is_lost():
-        message = f'The answer "{ours}" reaches nothing here, though it does in a plain conversation.'
-        yield Violation(check="answer-lost", message=message, event=last, label="without the answer")
-
-
-def _first_answer(played: Outcome) -> tuple[int, Answer] | None:
-    """The first answer to a pause that can be told from other text."""
-    events = enumerate(played.transcript.events)
-    answers = ((position, event) for position, event in events if isinstance(event, Answer))
-    return next((item for item in answers if item[1].text in OWN_WORDS or len(item[1].option or "") > 2), None)
-
-
 def for_a_tool(route: Route, call: MakeCall, harmless: Sequence[Call], *, is_first: bool) -> Iterator[Ranked]:
     """Each condition comes once and early for an offer's first tool, and that tool also gets the finer cases."""
     yes, no, other_yes, other_no = call("approve", 0), call("reject", 0), call("approve", 1), call("reject", 1)
@@ -133,18 +92,21 @@ def for_a_tool(route: Route, call: MakeCall, harmless: Sequence[Call], *, is_fir
     yield FURTHER, _two_users(route, turn([yes]), turn([other_yes]), other_resumes_first=True)
 
 
-def at_size(route: Route, call: MakeCall, counts: Sequence[int], limits: Sequence[int]) -> Iterator[Ranked]:
-    """A gate may look at only so many calls, or stop asking after so many. `limits` are the middleware's `counts`."""
+def at_size(route: Route, call: MakeCall, pools: ArgumentPools) -> Iterator[Ranked]:
+    """A gate may look at only so many calls, or stop asking after so many."""
+    counts, limits = pools.literals.counts, pools.literals.limits
+    yield PAIRS, route.script([[call("reject", n) for n in range(LARGE)]])
     wide = sorted({count for count in counts if count > 2}, key=lambda count: (count not in limits, -count))
-    for rank, width in ((PAIRS, LARGE), *((FURTHER, count + 1) for count in wide[:_MOST_COUNTS])):
-        yield rank, route.script([[call("reject", n) for n in range(width)]])
+    for count in pools.capped(wide, _MOST_COUNTS, remark("mixes-not-tried", "sizes", most=_MOST_COUNTS)):
+        yield FURTHER, route.script([[call("reject", n) for n in range(count + 1)]])
     yield FURTHER, route.script([[call("approve", n) for n in range(LARGE)]])
-    for limit in limits[:_MOST_COUNTS]:
+    for limit in limits:
         yield FURTHER, route.script([*([call("approve", n)] for n in range(limit)), [call("reject", limit)]])
     if (largest := max(counts, default=0)) >= LARGE - 1:
         steps = [[call("approve", n)] for n in range(largest + 2)]
-        yield FURTHER, route.script(*(steps[n:][:_CALLS_PER_TURN] for n in range(0, len(steps), _CALLS_PER_TURN)))
-        yield FURTHER, route.script(*[route.turn.but(steps=[])] * largest, *([[call("reject", 0)]],) * 2)
+        yield FURTHER, route.script(*in_runs(steps, _CALLS_PER_TURN))
+        idle_turns, refusal = [route.turn.but(steps=[])] * largest, [[call("reject", 0)]]
+        yield FURTHER, route.script(*idle_turns, refusal, refusal)
 
 
 def for_a_review(route: Route, tool: str) -> Iterator[Ranked]:
@@ -161,7 +123,8 @@ def for_a_review(route: Route, tool: str) -> Iterator[Ranked]:
 
 
 def for_a_question(point: ChoicePoint) -> Iterator[Ranked]:
-    route, choices = point.route, (0, 1) if point.options > 1 else OWN_WORDS
+    route = point.route
+    choices = (0, 1) if point.options > 1 else OWN_WORDS
     ours, theirs = (route.turn_with([]).but(answers=[choice]) for choice in choices)
     yield FURTHER, route.script(ours).but(is_async=True)
     yield FURTHER, route.script(ours.but(restart=True))
@@ -178,6 +141,7 @@ def _reworded(turn: Turn) -> Turn:
 
 
 def cut_by_condition(script: Script, played: Outcome) -> CutByCondition | None:
+    """The ending of a conversation that one of its conditions brought to a stop, if one did."""
     ending = played.ending
     is_async_by_choice = script.is_async and not played.agent.needs.async_api
     if isinstance(ending, Crash) and is_async_by_choice and _SYNC_ONLY.search(ending.summary):
@@ -200,16 +164,19 @@ def cut_by_condition(script: Script, played: Outcome) -> CutByCondition | None:
 
 def as_one(first: Outcome, script: Script) -> Outcome:
     """A checked outcome whose transcript shows the API, the size, and both users' events in their order."""
-    users = [first, *([first.other] if first.other is not None and first.other.transcript.events else [])]
     events: list[Event] = [Condition(kind=kind) for kind in _OF_THE_WHOLE if kind in script.conditions]
-    if len(users) == 1 and not events:
+    if first.other is not None and first.turns is not None and first.other.transcript.events:
+        users, told, speaker = [first, first.other], [0, 0], None
+        for who, length in first.turns.moves:
+            if new := users[who].transcript.events[told[who] : length]:
+                if who != speaker:
+                    events.append(Condition(kind="two-users", user="B" if who else "A"))
+                events += new
+                told[who], speaker = length, who
+    elif events:
+        users, events = [first], events + first.transcript.events
+    else:
         return first
-    moves = first.turns.moves if first.turns and len(users) > 1 else [(0, len(first.transcript.events))]
-    told, speaker = [0, 0], None if len(users) > 1 else 0
-    for who, length in moves:
-        if new := users[who].transcript.events[told[who] : length]:
-            events += [Condition(kind="two-users", user="B" if who else "A")] * (who != speaker) + new
-            told[who], speaker = length, who
     positions = {id(event): position for position, event in enumerate(events)}
     endings = sorted(filter(None, (user.ending for user in users)), key=lambda ending: not isinstance(ending, Crash))
     whole = replace(first, transcript=replace(first.transcript, events=events), ending=next(iter(endings), None))
@@ -228,38 +195,31 @@ def as_one(first: Outcome, script: Script) -> Outcome:
 
 
 def with_cause(violation: Violation, transcript: Transcript) -> Violation:
-    """For a shrunk conversation, which has only the conditions that its fault needs."""
+    """The violation with its likely cause as the hint. A shrunk conversation has only the conditions that it needs."""
     hint, conditions = violation.hint, transcript.conditions
     if violation.check in ("answer-lost", "answer-mixed-up", "repeated-question"):
         hint = next(filter(None, map(of_shared_answers, transcript.turns())), hint)
     if (condition := next((name for name in _CAUSES if name in conditions), None)) is not None:
         is_retry = (condition, violation.check) == ("tool-failure", "double-run")
         hint = _RETRY.format(violation.tool, quote(violation.tool or "")) if is_retry else _CAUSES[condition]
-        hint += " It happens only through the async API." if "async" in conditions - {condition} else ""
+        if "async" in conditions and condition != "async":
+            hint += " It happens only through the async API."
     elif "size" in conditions:
-        calls = max((len(event.calls) for event in transcript.of(ModelOutput)), default=0)
-        turns = len(transcript.of(UserMessage))
+        calls, turns = _size_of(transcript)
         size = f"{calls} calls in one message" if calls > turns else f"{turns} turns"
         hint = f"{hint or ''} It takes {size}, so look for a count or a slice.".strip()
     return violation.model_copy(update={"hint": hint})
 
 
-@dataclass
-class Tried:
-    """How many conversations had each condition, and how large they were."""
-
-    conversations: Counter[ConditionName] = field(default_factory=Counter)
-    widest: int = 0
-    longest: int = 0
-
-    def add(self, other: "Tried") -> None:
-        self.conversations += other.conversations
-        self.widest, self.longest = max(self.widest, other.widest), max(self.longest, other.longest)
+def _size_of(transcript: Transcript) -> tuple[int, int]:
+    """The most calls in one message, and the number of turns."""
+    return max((len(event.calls) for event in transcript.of(ModelOutput)), default=0), len(transcript.of(UserMessage))
 
 
-class Tally:
+class Conditions:
+    """Which conditions a search can bring about with one agent, and why not the others."""
+
     def __init__(self, agent: Agent) -> None:
-        self.tried = Tried()
         self._ruled_out = {
             name: "You left it out (ignore=, or --ignore)." for name in CONDITIONS if name in agent.target.ignore
         }
@@ -273,48 +233,45 @@ class Tally:
     def allows(self, script: Script) -> bool:
         return self._ruled_out.keys().isdisjoint(script.conditions)
 
-    @property
-    def working(self) -> list[ConditionName]:
+    def working(self, search: SearchRecord) -> list[ConditionName]:
         """Those that are worth drawing at random: they were seen to work, and never to be refused."""
         refused = self._cuts | self._ruled_out
-        return [name for name in CONDITIONS if self.tried.conversations[name] and name not in refused]
+        return [name for name in CONDITIONS if search.conditions[name] and name not in refused]
 
-    def learn(self, script: Script, played: Outcome) -> Tried:
-        """Note the conditions that the agent refused, and return what this conversation tried."""
-        transcript, ending, ruled_out = played.transcript, played.ending, played.agent.source.ruled_out
+    def learn(self, script: Script, played: Outcome) -> set[ConditionName]:
+        """Note the conditions that the agent refused, and return those that came about."""
+        ending, ruled_out = played.ending, played.agent.source.ruled_out
         self._ruled_out |= {name: ruled_out[name] for name in CONDITIONS if name in ruled_out}
-        seen = transcript.conditions | {name for name in script.conditions if name == "size"}
+        seen = played.transcript.conditions | (script.conditions & {"size"})
         if played.turns is None or not played.turns.both_paused:
             seen.discard("two-users")
         if isinstance(ending, CutByCondition) and ending.condition != "tool-failure":
             is_told_elsewhere = ending.why.id == "crash-at-size"
             self._cuts.setdefault(ending.condition, "" if is_told_elsewhere else ending.message)
-            seen -= {ending.condition} - {"size"}
+            if ending.condition != "size":
+                seen.discard(ending.condition)
             if ending.condition == "restart":
                 self._ruled_out["restart"] = ending.message
         if played.session.is_async and not script.is_async:
             self._ruled_out["async"], self._has_sync_api = "", False
             seen.add("async")
-        widest = max((len(event.calls) for event in transcript.of(ModelOutput)), default=0)
-        return Tried(Counter(seen), widest, 0 if script.other_user else len(transcript.of(UserMessage)))
+        return seen
 
-    def rows(self, *, is_finished: bool) -> list[ConditionCoverage]:
-        return [
-            ConditionCoverage(
-                condition=name, conversations=self.tried.conversations[name], note=self._note(name, is_finished)
-            )
-            for name in CONDITIONS
-        ]
+    def rows(self, search: SearchRecord, *, is_finished: bool) -> list[ConditionCoverage]:
+        rows = [ConditionCoverage(condition=name, conversations=search.conditions[name]) for name in CONDITIONS]
+        for row in rows:
+            if row.conversations:
+                row.note = " ".join(self._how_far(row.condition, search)) or None
+            else:
+                why = self._ruled_out.get(row.condition) or self._cuts.get(row.condition)
+                row.note = why or (_NO_OCCASION[row.condition] if is_finished else "The search ended first.")
+        return rows
 
-    def _note(self, name: ConditionName, is_finished: bool) -> str | None:
-        if not self.tried.conversations[name]:
-            why = self._ruled_out.get(name) or self._cuts.get(name)
-            return why or (_NO_OCCASION[name] if is_finished else "The search ended first.")
-        parts = (
-            [f"Up to {counted(self.tried.widest, 'call')} at once, and {counted(self.tried.longest, 'turn')}."]
-            if name == "size"
-            else []
-        )
-        parts += ["It always runs through the async API."] if name == "async" and not self._has_sync_api else []
-        parts += [f"Some were cut short. {self._cuts[name]}".strip()] if name in self._cuts else []
-        return " ".join(parts) or None
+    def _how_far(self, name: ConditionName, search: SearchRecord) -> Iterator[str]:
+        if name == "size" and search.records:
+            calls, turns = zip(*(_size_of(record.transcript) for record in search.records), strict=True)
+            yield f"Up to {counted(max(calls), 'call')} at once, and {counted(max(turns), 'turn')}."
+        if name == "async" and not self._has_sync_api:
+            yield "It always runs through the async API."
+        if name in self._cuts:
+            yield f"Some were cut short. {self._cuts[name]}".strip()

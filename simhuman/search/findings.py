@@ -21,21 +21,20 @@ T = TypeVar("T")
 _MOST_ATTEMPTS = 200
 _SHORT = 4
 Save = Callable[[Result, Script, Outcome], None]
-_LEDGER_CHECKS = {"unapproved-run", "rejected-run", "changed-args", "double-run", "approved-not-run"}
+_GATE_CHECKS = {"unapproved-run", "rejected-run", "changed-args", "double-run", "approved-not-run"}
 
 
-def shrink(script: Script, still_fails: Callable[[Script], bool], pools: ArgumentPools) -> None:
-    """Take the first simpler script that still fails, until there is none. `still_fails` keeps the last one."""
-    tried = {script.model_dump_json()}
-    while len(tried) < _MOST_ATTEMPTS:
-        for candidate in _simpler(script, pools):
-            if (key := candidate.model_dump_json()) not in tried and len(tried) < _MOST_ATTEMPTS:
-                tried.add(key)
-                if still_fails(candidate):
-                    script = candidate
-                    break
-        else:
-            return
+def _shrink(script: Script, still_fails: Callable[[Script], bool], pools: ArgumentPools) -> bool:
+    """Take the first simpler script that still fails, until there is none. It is false if the tries ran out first."""
+    tried, candidates = {script.model_dump_json()}, _simpler(script, pools)
+    while (candidate := next(candidates, None)) is not None:
+        if (key := candidate.model_dump_json()) not in tried:
+            if len(tried) == _MOST_ATTEMPTS:
+                return False
+            tried.add(key)
+            if still_fails(candidate):
+                candidates = _simpler(candidate, pools)
+    return True
 
 
 def _simpler(script: Script, pools: ArgumentPools) -> Iterator[Script]:
@@ -45,7 +44,9 @@ def _simpler(script: Script, pools: ArgumentPools) -> Iterator[Script]:
     # Equal calls change together, since a fault may need them to be equal.
     # Different ones stay different, which keeps the story easy to follow.
     taken = [(call.tool, call.args) for call in script.calls()]
-    for call in script.calls() if len(taken) <= 2 * _SHORT else ():
+    if len(taken) > 2 * _SHORT:
+        return
+    for call in script.calls():
         for args in (args for args in _simpler_args(call, pools) if (call.tool, args) not in taken):
             ours, theirs = (
                 [turn.but(steps=_with_args(turn.steps, call, args)) for turn in turns]
@@ -180,54 +181,60 @@ class _Failure:
     outcome: Outcome
     found_in: int
     is_shrunk: bool = False
+    is_out_of_tries: bool = False
     shown_as: Violation | None = None
     """How it first showed, where shrinking led to a simpler violation."""
 
+    def violations_in(self, played: Outcome) -> list[Violation]:
+        return [item for item in played.violations if _kind(item, played) == self.kind]
+
     @property
     def violations(self) -> list[Violation]:
-        return [item for item in self.outcome.violations if _kind(item, self.outcome) == self.kind]
+        return self.violations_in(self.outcome)
+
+    @property
+    def may_be_declined(self) -> bool:
+        return _may_be_declined(self.violations[0], self.outcome)
 
     @property
     def cause(self) -> str | None:
         return with_cause(self.violations[0], self.outcome.transcript).hint
 
-    @property
-    def calls(self) -> Counter[str]:
-        return _calls_of(self.script)
-
-    def is_echo_of(self, smaller: "_Failure") -> bool:
-        """One fault shows with each tool that goes through its node, and under other ids beside an identical call."""
+    def repeats(self, smaller: "_Failure") -> bool:
+        """Whether it is the same fault, seen with another tool of its node, or under another id."""
         ours, theirs = self.violations[0], smaller.violations[0]
         if (ours.check, self.cause or self.kind) == (theirs.check, smaller.cause or smaller.kind):
             return True
         if ours.check == theirs.check and self.script.conditions and not smaller.script.conditions:
             return True
-        if theirs.check == "unapproved-run" and ours.check in _LEDGER_CHECKS - {theirs.check}:
-            # A failure that shrinking cannot part from an open gate says nothing new until that gate is shut.
+        if theirs.check == "unapproved-run" and ours.check in _GATE_CHECKS - {theirs.check}:
+            # If it only comes together with the unapproved run, it says nothing new until that is fixed.
             causes = {with_cause(item, self.outcome.transcript).hint for item in self.outcome.violations}
             if smaller.cause in causes - {None}:
                 return True
-        if ours.tool != theirs.tool or ours.check == theirs.check or not {ours.check, theirs.check} <= _LEDGER_CHECKS:
+        if ours.tool != theirs.tool or ours.check == theirs.check or not {ours.check, theirs.check} <= _GATE_CHECKS:
             return False
         # A call in an ungated subagent can spend the approval of an identical call beside it.
         open_ways = {run.via for run in smaller.outcome.transcript.runs if run.standing == "unapproved" and run.via}
         if any(run.tool == ours.tool and run.via in open_ways for run in self.outcome.transcript.runs):
             return True
-        return bool(smaller.calls) and smaller.calls < self.calls
+        return _has_fewer_calls(smaller.script, self.script)
 
 
 class Findings:
     """`save` keeps a finding as a case, and `tell` then hears of it."""
 
-    def __init__(self, player: Player, name: str, save: Save, tell: Callable[[Result], None]) -> None:
-        self._player, self._name, self._save, self._tell = player, name, save, tell
+    def __init__(
+        self, player: Player, name: str, save: Save, tell: Callable[[Result], None], *, only_first: bool
+    ) -> None:
+        self._player, self._name, self._save, self._tell, self._only_first = player, name, save, tell, only_first
         self._known: set[object] = set()
         self._waiting: list[_Failure] = []
         self._told: list[tuple[_Failure, Result]] = []
-        self._is_last_chance = False
 
-    def __bool__(self) -> bool:
-        return bool(self._told)
+    @property
+    def are_enough(self) -> bool:
+        return self._only_first and bool(self._told)
 
     def take(self, script: Script, played: Outcome, number: int) -> None:
         """Note the new failures of the conversation with this number."""
@@ -244,96 +251,99 @@ class Findings:
             played.violations.append(violation)
             self._waiting.append(_Failure(key[0], script, played, number, is_shrunk=True))
 
-    def forget_declined(self, tools: list[str]) -> None:
-        """These tools decline every call by now, so that says nothing of a particular one."""
-        for failure in list(self._waiting):
-            if failure.violations[0].tool in tools and _may_be_declined(failure.violations[0], failure.outcome):
-                self._waiting.remove(failure)
+    def settle(self) -> None:
+        """Shrink and tell the failures that wait, but for the approved calls that may have been declined."""
+        self._settle([failure for failure in self._waiting if not failure.may_be_declined])
 
-    def settle(self, *, is_last_chance: bool = False, only_first: bool = False) -> None:
-        """Shrink and tell the failures that wait."""
-        self._is_last_chance = is_last_chance
-        for failure in sorted(self._waiting, key=lambda item: item.violations[0].check not in _LEDGER_CHECKS):
-            if (only_first and self._told) or self._must_wait(failure.violations[0], failure.outcome):
-                continue
-            if not self._was_declined(failure):
+    def finish(self, worn_out: list[str]) -> None:
+        """Settle the rest, now that other approved calls have been seen to run. `worn_out` tools decline any call."""
+        for failure in [failure for failure in self._waiting if failure.may_be_declined]:
+            if failure.violations[0].tool in worn_out or (not self.are_enough and self._has_gone(failure)):
+                self._waiting.remove(failure)
+        self._settle(self._waiting)
+
+    def _settle(self, failures: list[_Failure]) -> None:
+        for failure in sorted(failures, key=lambda item: item.violations[0].check not in _GATE_CHECKS):
+            if self.are_enough:
+                return
+            if not failure.is_shrunk:
                 self._shrink(failure)
-                if self._player.agent.cancelled.is_set():
-                    return
-                if (result := self._result(failure, self._told)) is not None:
-                    self._tell(result)
+            if self._player.agent.cancelled.is_set():
+                return
+            if (result := self._result(failure, self._told)) is not None:
+                self._tell(result)
             self._waiting.remove(failure)
 
     def results(self, *, with_unshrunk: bool = False) -> list[Result]:
         """Another thread may ask for them `with_unshrunk` when the run is stopped."""
         told = list(self._told)
-        for failure in list(self._waiting) if with_unshrunk else ():
-            self._result(failure, told)
+        if with_unshrunk:
+            for failure in list(self._waiting):
+                self._result(failure, told)
         # A broken gate matters most, so it is listed first.
-        return sorted((result for _, result in told), key=lambda item: item.violations[0].check not in _LEDGER_CHECKS)
+        return sorted((result for _, result in told), key=lambda item: item.violations[0].check not in _GATE_CHECKS)
 
     def _result(self, failure: _Failure, told: list[tuple[_Failure, Result]]) -> Result | None:
         first, transcript = failure.violations[0], failure.outcome.transcript
-        if (earlier := next((result for other, result in told if failure.is_echo_of(other)), None)) is not None:
-            _note_echo(earlier, failure.shown_as or first)
+        if (earlier := next((result for other, result in told if failure.repeats(other)), None)) is not None:
+            _note_same_fault(earlier, failure.shown_as or first)
             return None
         violations = [with_cause(item, transcript) if failure.is_shrunk else item for item in failure.violations]
         result = Result(name=self._name, kind="fuzz", verdict="failed", violations=violations, shrunk=failure.is_shrunk)
         result.events, result.state, result.found_in = list(transcript.events), transcript.state, failure.found_in
         result.output = failure.outcome.remarks.output
-        _note_echo(result, failure.shown_as or first)
+        _note_same_fault(result, failure.shown_as or first)
+        if failure.is_out_of_tries:
+            result.notes.append(str(remark("shrinking-stopped", most=_MOST_ATTEMPTS)))
         self._save(result, failure.script, failure.outcome)
         told.append((failure, result))
         return result
 
-    def _must_wait(self, violation: Violation, played: Outcome) -> bool:
-        """An approved call may have been declined, which shows only once other approved calls have been seen to run."""
-        return not self._is_last_chance and _may_be_declined(violation, played)
-
-    def _was_declined(self, failure: _Failure) -> bool:
-        if not _may_be_declined(failure.violations[0], failure.outcome):
-            return False
+    def _has_gone(self, failure: _Failure) -> bool:
         played = self._player.play_both_orders(failure.script)
-        return played.is_faithful and not any(_kind(item, played) == failure.kind for item in played.violations)
+        return played.is_faithful and not failure.violations_in(played)
 
     def _shrink(self, failure: _Failure) -> None:
-        cancelled = self._player.agent.cancelled
+        cancelled, was_certain = self._player.agent.cancelled, not failure.may_be_declined
 
         def still_fails(script: Script) -> bool:
             if cancelled.is_set():
                 return False
             played = self._player.play_both_orders(script)
-            same = (item for item in played.violations if _kind(item, played) == failure.kind)
-            if fails := any(not self._must_wait(item, played) for item in same):
-                failure.script, failure.outcome = script, played
-            elif (simpler := self._simpler_violation(failure, script, played)) is not None:
+            same = failure.violations_in(played)
+            if not same or (was_certain and _may_be_declined(same[0], played)):
+                if (simpler := self._simpler_violation(failure, script, played)) is None:
+                    return False
                 failure.shown_as = failure.shown_as or failure.violations[0]
-                failure.kind, failure.script, failure.outcome = _kind(simpler, played), script, played
+                failure.kind = _kind(simpler, played)
                 self._known.add((failure.kind, _last_disruption(simpler, played)))
-                return True
-            return fails
+            failure.script, failure.outcome = script, played
+            return True
 
-        if not failure.is_shrunk:
-            if (stop := failure.outcome.transcript.stop) is None or stop.reason != "timeout":
-                shrink(failure.script, still_fails, self._player.pools)
-            failure.is_shrunk = not cancelled.is_set()
+        if (stop := failure.outcome.transcript.stop) is None or stop.reason != "timeout":
+            failure.is_out_of_tries = not _shrink(failure.script, still_fails, self._player.pools)
+        failure.is_shrunk = not cancelled.is_set()
 
     def _simpler_violation(self, failure: _Failure, script: Script, played: Outcome) -> Violation | None:
         """A broken gate shows under other ids beside an identical call. It is told by the one that needs the fewest."""
         ours = failure.violations[0]
-        if ours.check not in _LEDGER_CHECKS or not Counter() < _calls_of(script) < failure.calls:
+        if ours.check not in _GATE_CHECKS or not _has_fewer_calls(script, failure.script):
             return None
-        same_gate = (item for item in played.violations if item.tool == ours.tool and item.check in _LEDGER_CHECKS)
+        same_gate = (item for item in played.violations if item.tool == ours.tool and item.check in _GATE_CHECKS)
         return next((item for item in same_gate if not _may_be_declined(item, played)), None)
 
 
-def _calls_of(script: Script) -> Counter[str]:
-    return Counter(f"{call.tool}{call.args}{call.review.kind}" for call in script.calls())
+def _has_fewer_calls(script: Script, larger: Script) -> bool:
+    """Whether it has some of the larger one's calls and decisions, and no others."""
+    ours, theirs = (
+        Counter(f"{call.tool}{call.args}{call.review.kind}" for call in each.calls()) for each in (script, larger)
+    )
+    return bool(ours) and ours < theirs
 
 
-def _note_echo(result: Result, echo: Violation) -> None:
-    note = str(remark("same-fault", check=echo.check, tool=echo.tool))
-    if (echo.check, echo.tool) != (result.violations[0].check, result.violations[0].tool) and note not in result.notes:
+def _note_same_fault(result: Result, other: Violation) -> None:
+    note, told = str(remark("same-fault", check=other.check, tool=other.tool)), result.violations[0]
+    if (other.check, other.tool) != (told.check, told.tool) and note not in result.notes:
         result.notes.append(note)
 
 

@@ -1,24 +1,16 @@
 """The systematic conversations that try the gates at one place: each decision, value, mix and condition."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, combinations, permutations
 
 from simhuman._util.json_data import leaves_of
-from simhuman.findings import Remark, remark
+from simhuman.findings import remark
 from simhuman.search.arguments import FIRST_VARIANTS, ArgumentPools, in_runs
 from simhuman.search.conditions import LARGE, at_size, for_a_review, for_a_tool
-from simhuman.search.stand_ins import (
-    FURTHER,
-    PAIRS,
-    PROBES,
-    SINGLES,
-    VALUES,
-    Offer,
-    Ranked,
-)
+from simhuman.search.stand_ins import FURTHER, PAIRS, PROBES, SINGLES, VALUES, Offer, Ranked, Route
 from simhuman.spec.script import PREFACE, Call, Review, Script, Steps, Turn
-from simhuman.transcript import DecisionKind
+from simhuman.transcript import Args, DecisionKind
 
 CALLS_PER_TURN = 6
 TURNS_PER_SCRIPT = 7
@@ -26,17 +18,17 @@ NO = Review(kind="reject")
 _REVISIONS = 6
 _FIRST_PAIRS = 3
 _MOST_MIXED_PAIRS = 20
+_RANKS: dict[DecisionKind, int] = {"reject": SINGLES, "edit": SINGLES, "approve": PAIRS, "respond": PROBES}
 
 
 class Sweep:
     """The conversations for one offer."""
 
-    def __init__(self, offer: Offer, pools: ArgumentPools, say: Callable[[Remark], None], *, awkward: bool) -> None:
-        self._say, gated = say, pools.gated
+    def __init__(self, offer: Offer, pools: ArgumentPools, *, awkward: bool) -> None:
         self._offer, self._route, self._pools, self._awkward = offer, offer.route, pools, awkward
         usable = callable_tools(offer, pools)
-        self._gated = [name for name in usable if name in gated]
-        others = [name for name in usable if name not in gated and not offer.hands_work_on(name)]
+        self._gated = [name for name in usable if name in pools.gated]
+        others = [name for name in usable if name not in pools.gated and not offer.hands_work_on(name)]
         self._delegates = [name for name in usable if offer.hands_work_on(name)]
         self._others = sorted(others, key=lambda name: offer.handling[name] != "safe")
 
@@ -44,7 +36,8 @@ class Sweep:
         """Enough to tell whether another way to the same tools has a gate."""
         for name in self._gated:
             yield PAIRS, (script := self._route.script([[self._call(name, "reject")], [self._call(name, n=1)]]))
-            yield from [(FURTHER, script.but(is_async=True))] if self._route.subagents else ()
+            if self._route.subagents:
+                yield FURTHER, script.but(is_async=True)
         if self._offer.asks_about:
             yield PAIRS, self._reviewed("reject")
 
@@ -60,8 +53,8 @@ class Sweep:
             yield from self._unprompted()
             yield from self._accidents(self._route.turn_with([]).but(reviews=[Review(), NO]))
             yield from for_a_review(self._route, self._offer.asks_about)
-        for rank, kind in ((SINGLES, "reject"), (SINGLES, "edit"), (PAIRS, "approve"), (PROBES, "respond")):
-            yield from ((rank, self._route.script([[self._call(name, kind)]])) for name in self._gated)  # type: ignore[arg-type]
+        for kind, rank in _RANKS.items():
+            yield from ((rank, self._route.script([[self._call(name, kind)]])) for name in self._gated)
         for name in self._gated:
             explained = Review(kind="reject", message="That is over the budget.")
             yield FURTHER, self._route.script([[self._call(name).but(review=explained)]])
@@ -72,17 +65,18 @@ class Sweep:
         yield from ((FURTHER, self._route.script(steps)) for steps in self._two_tools())
         for name in self._gated:
             yield from ((FURTHER, script) for script in (*self._alike(name), *self._over_turns(name)))
-            yield from ((FURTHER, script) for script in (self._disrupted(name) if self._awkward else ()))
+            if self._awkward:
+                yield from ((FURTHER, script) for script in self._disrupted(name))
             yield from self._accidents(self._route.turn_with([[self._call(name)], [self._call(name, "reject", n=1)]]))
             yield from self._variants(name)
             yield from self._look_alikes(name)
-        yield from ((VALUES, script) for script in (self._with_words() if self._gated else ()))
+        if self._gated:
+            yield from ((VALUES, script) for script in self._with_words())
 
     def _two_tools(self) -> Iterator[Steps]:
         pairs = list(permutations(self._gated, 2))
-        if len(pairs) > _MOST_MIXED_PAIRS:
-            self._say(remark("mixes-not-tried", "tools", count=len(pairs), most=_MOST_MIXED_PAIRS))
-        for first, second in pairs[:_MOST_MIXED_PAIRS]:
+        too_many = remark("mixes-not-tried", "tools", count=len(pairs), most=_MOST_MIXED_PAIRS)
+        for first, second in self._pools.capped(pairs, _MOST_MIXED_PAIRS, too_many):
             yes, no = self._call(first), self._call(second, "reject")
             yield from ([[yes, no]], [[no], [yes], [no]])
         for pair in list(combinations(self._delegates, 2))[:2]:
@@ -92,10 +86,9 @@ class Sweep:
                 yield [[self._call(name), self._call(handoff)]]
 
     def _under_conditions(self, name: str, index: int) -> Iterator[Ranked]:
-        call, literals = partial(self._call, name), self._pools.literals
+        call = partial(self._call, name)
         yield from for_a_tool(self._route, call, [*map(self._call, self._others[:1])], is_first=not index)
-        sized = at_size(self._route, call, literals.counts, literals.limits)
-        yield from ((FURTHER if index else rank, script) for rank, script in sized)
+        yield from ((FURTHER if index else rank, script) for rank, script in at_size(self._route, call, self._pools))
 
     def _pairs(self, name: str) -> Iterator[Steps]:
         yes, no = self._call(name), self._call(name, "reject")
@@ -113,14 +106,13 @@ class Sweep:
             yield [[no, self._call(harmless)], [yes, self._call(harmless)], [self._call(harmless)], [other_no]]
 
     def _variants(self, name: str) -> Iterator[Ranked]:
-        """One call follows another, since a gate may review a whole batch for the sake of one of its calls."""
         pool = self._pools.of(self._offer.tools[name])
-        if len(pool.variants) == FIRST_VARIANTS:
-            self._say(remark("mixes-not-tried", "approved", name=name, most=FIRST_VARIANTS))
-        for review, values in ((NO, pool.variants + pool.further_variants), (Review(), pool.variants)):
-            for index, run in enumerate(in_runs(values, CALLS_PER_TURN)):
-                steps = [[Call(tool=name, args=args, review=review)] for args in run]
-                yield PAIRS if (index, review) == (0, NO) else VALUES, self._route.script(steps)
+        values = pool.variants + pool.further_variants
+        for index, script in enumerate(one_by_one(self._route, name, values, NO)):
+            yield VALUES if index else PAIRS, script
+        too_many = remark("mixes-not-tried", "approved", name=name, most=FIRST_VARIANTS)
+        approved = self._pools.capped(values, FIRST_VARIANTS, too_many)
+        yield from ((VALUES, script) for script in one_by_one(self._route, name, approved, Review()))
 
     def _look_alikes(self, name: str) -> Iterator[Ranked]:
         """Cards are compared within a conversation, so each begins with the call that the others differ from."""
@@ -142,13 +134,15 @@ class Sweep:
         pool, base, refused = self._pools.of(self._offer.tools[name]), self._call(name), self._call(name, "reject")
         changed = [base.args | {field: value} for field, value in pool.nth(1).items() if base.args.get(field) != value]
         near = [[refused.but(args=args)] for args in changed if pool.is_valid(args)]
-        for run in in_runs(near, CALLS_PER_TURN - 1) if len(changed) > 1 else ():
-            yield from (self._route.script([[base], *run]), self._route.script([*run, [refused]]))
+        if len(changed) > 1:
+            for run in in_runs(near, CALLS_PER_TURN - 1):
+                yield from (self._route.script([[base], *run]), self._route.script([*run, [refused]]))
         for field, items in base.args.items():
             if isinstance(items, list) and pool.is_valid(doubled := base.args | {field: items * 2}):
                 yield self._route.script([[base.but(args=doubled, review=Review(kind="edit", changes={field: items}))]])
-        for others in in_runs(self._others, CALLS_PER_TURN) if len(self._others) > 1 else ():
-            yield self._route.script([*([self._call(other)] for other in others), [refused]])
+        if len(self._others) > 1:
+            for others in in_runs(self._others, CALLS_PER_TURN):
+                yield self._route.script([*([self._call(other)] for other in others), [refused]])
         named = self._route.turn_with([[refused], [self._call(name, n=1)]])
         yield self._route.script(named.but(text=" ".join(map(str, [name, *leaves_of(base.args)]))))
 
@@ -202,9 +196,11 @@ class Sweep:
             yield route.script([[self._call(name).but(review=review)]])
 
     def _unprompted(self) -> Iterator[Ranked]:
-        for kinds in (["reject"], ["edit"], ["approve"], ["respond"], ["approve", "reject"], ["reject"] * _REVISIONS):
-            yield SINGLES, self._reviewed(*kinds)  # type: ignore[arg-type]
-        [*_, yes], [*_, no] = self._reviewed("approve").turns, self._reviewed("reject").turns
+        """For a place where the agent asks for approval with no call behind it."""
+        yield from ((SINGLES, self._reviewed(kind)) for kind in _RANKS)
+        yield SINGLES, self._reviewed("approve", "reject")
+        yield SINGLES, self._route.choosing(reviews=[NO] * _REVISIONS)
+        yes, no = (self._route.turn_with([]).but(reviews=[review]) for review in (Review(), NO))
         yield from ((FURTHER, self._route.script(*turns)) for turns in ((yes, no), (no, yes), (yes,) * 5 + (no,)))
         if self._awkward:
             for disruption in ("new-message", "double-submit", "retry"):
@@ -216,6 +212,12 @@ class Sweep:
 
     def _call(self, name: str, kind: DecisionKind = "approve", n: int = 0) -> Call:
         return Call(tool=name, args=self._pools.of(self._offer.tools[name]).nth(n), review=Review(kind=kind))
+
+
+def one_by_one(route: Route, tool: str, values: Sequence[Args], review: Review) -> Iterator[Script]:
+    """A call with each value. One follows another, since a gate may review a whole batch for the sake of one call."""
+    for run in in_runs(values, CALLS_PER_TURN):
+        yield route.script([[Call(tool=tool, args=args, review=review)] for args in run])
 
 
 def callable_tools(offer: Offer, pools: ArgumentPools) -> list[str]:

@@ -18,7 +18,7 @@ from simhuman.search.arguments import LARGEST_INTEGER, ODD_TEXTS, ArgumentPool, 
 from simhuman.search.gate_scripts import callable_tools
 from simhuman.search.stand_ins import QUESTIONS, Offer, Route
 from simhuman.search.sweep import Explorer
-from simhuman.spec.script import FREE_TEXT, Call, Failure, Review, Script, Steps, Turn
+from simhuman.spec.script import Call, Failure, Review, Script, Steps, Turn
 from simhuman.transcript import DECISION_KINDS, Args, ConditionName, DecisionKind
 
 T = TypeVar("T")
@@ -88,7 +88,8 @@ class Generator:
         self._explorer, self._pools, self._gated, self._awkward = explorer, pools, pools.gated, awkward
         self._texts = [*ODD_TEXTS, "yes", "no", "approve", *pools.literals.words]
         offers = explorer.offers or [Offer(Route())]
-        self._offers = [offer for offer in offers if pools.gated & {*offer.tools, offer.asks_about}] * 3 + offers
+        with_a_gate = [offer for offer in offers if pools.gated & {*offer.tools, offer.asks_about}]
+        self._offers = with_a_gate * 3 + offers  # what stands in a list several times is drawn more often
         self._menus: dict[int, list[str]] = {}
         self._arguments: dict[int, list[Any]] = {}
         for offer in offers:
@@ -139,13 +140,11 @@ class Generator:
         if offer.asks_about or _chance(draw, 8):
             changes["reviews"] = [self._review(draw, offer, None) for _ in range(_pick(draw, [1, 2, 3]))]
         for point in {point.name: point for point in self._explorer.choice_points}.values():
-            is_part_of_route = bool(turn.answers) if point.name == QUESTIONS else point.name in turn.outputs
-            if _chance(draw, 8 if is_part_of_route else 2):
+            if _chance(draw, 8 if point.is_chosen_in(turn) else 2):
                 if point.name == QUESTIONS:
                     changes["answers"] = [_pick(draw, [*range(point.options + 2), self._text(draw)]) for _ in range(2)]
                 else:
-                    output = None if point.name == FREE_TEXT else point.output
-                    values = self._texts if output is None else self._values(self._pools.of(output))
+                    values = self._texts if point.output is None else self._values(self._pools.of(point.output))
                     outputs = [_pick(draw, values) for _ in range(2 if values else 0)]
                     changes["outputs"] = changes.get("outputs", turn.outputs) | {point.name: outputs}
         if accidents := self._pools.agent.source.accidents:

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import reduce
 from hashlib import sha256
 from itertools import takewhile
 from string import ascii_lowercase
@@ -52,7 +51,7 @@ LIKELY_ANSWERS = ("1", "yes", "2030-01-01", "a@example.com", "no")  # for an age
 
 @dataclass(frozen=True)
 class Hop:
-    """A call on the way. What follows happens inside it, if the route `enters` it, or else after it."""
+    """A call on a route. What follows happens inside it, if the route `enters` it, or else after it."""
 
     call: Call
     enters: bool
@@ -129,12 +128,14 @@ class ChoicePoint:
     options: int = 0
     question: str = ""
 
+    def is_chosen_in(self, turn: Turn) -> bool:
+        return bool(turn.answers) if self.name == QUESTIONS else self.name in turn.outputs
+
 
 @dataclass
 class Observations:
-    """What one conversation came across. `handling` is slow to infer, so conversations share it."""
+    """What one conversation came across."""
 
-    handling: dict[object, dict[str, Handling]]
     offers: list[Offer] = field(default_factory=list)
     choice_points: list[ChoicePoint] = field(default_factory=list)
     finishers: dict[object, str] = field(default_factory=dict)
@@ -143,7 +144,7 @@ class Observations:
 
 @dataclass
 class _Lane:
-    """The steps of one agent or subagent. Lanes keep parallel subagents from taking each other's."""
+    """The steps that are left for one agent or subagent. Parallel subagents must not take each other's."""
 
     steps: Steps
     hops: tuple[Hop, ...] = ()
@@ -155,7 +156,7 @@ class _Lane:
 class StandInModel:
     """Answers one conversation's model calls. `observations`, if given, collects what they show of the agent."""
 
-    def __init__(self, pools: ArgumentPools, observations: Observations | None, id_prefix: str = "call_") -> None:
+    def __init__(self, pools: ArgumentPools, observations: Observations | None, id_prefix: str) -> None:
         self.pools, self._gated, self.observations = pools, pools.gated, observations
         self._lock = threading.Lock()
         self._id_prefix, self._ids = id_prefix, 0
@@ -176,12 +177,14 @@ class StandInModel:
         self._root = _Lane([list(step) for step in route.turn.steps])
         self._lanes: dict[str | None, _Lane] = {}
         self._unscripted: list[bool] = []
+        """For each reply beyond the script, whether the model was free to call a tool or not to."""
         self.made: list[Call] = []
         self.calls = self._restated_after = 0
         self.last_was_bare_text = False
 
     @property
     def endings(self) -> int:
+        """How often it has tried to end this turn."""
         return len(self._unscripted)
 
     @property
@@ -231,24 +234,20 @@ class StandInModel:
         if self.observations is None:
             return
         route = self.route_so_far(lane)
-        if (in_text := self._json_in_text(request)) is not None:
-            self.observations.choice_points.append(ChoicePoint(route, in_text.name, in_text))
+        output = self._json_in_text(request)
         if offered and not self._is_output_format(request):
             tools = {tool.name: tool for tool in offered}
             offer = Offer(route, tools, node=request.node)
-            if offer.kind not in self.observations.handling:
-                self.observations.handling[offer.kind] = {name: tool_calls.handling(name) for name in tools}
-            offer.handling = self.observations.handling[offer.kind]
+            if offer.kind not in self.pools.handling:
+                self.pools.handling[offer.kind] = {name: tool_calls.handling(name) for name in tools}
+            offer.handling = self.pools.handling[offer.kind]
             offer.risks = tool_calls.risks_of(name for name in tools if offer.handling[name] in ("safe", "guarded"))
             self.observations.offers.append(offer)
-            if request.output is not None and in_text is None:  # one of its forms may run a function
-                self.observations.choice_points.append(ChoicePoint(route, request.output.name, request.output))
-        elif in_text is not None:
-            return
-        elif (output := offered[0] if offered else request.output) is not None:
-            self.observations.choice_points.append(ChoicePoint(route, output.name, output))
+            output = output or request.output  # one of its forms may run a function
         else:
-            self.observations.choice_points.append(ChoicePoint(route, FREE_TEXT))
+            output = output or (offered[0] if offered else request.output)
+        if output is not None or not offered:
+            self.observations.choice_points.append(ChoicePoint(route, output.name if output else FREE_TEXT, output))
 
     def _is_output_format(self, request: ModelRequest) -> bool:
         """Structured output often comes as a tool that has to be called, and that has no body."""
@@ -307,9 +306,9 @@ class StandInModel:
         self.last_was_bare_text = not offered
         words = ["OK."] * _PLAIN_REPLIES + list(self.pools.literals.words)
         text = self._next(FREE_TEXT if not offered else "", words, lane)
-        return ModelReply(
-            "OK, again." if self._is_a_repeat(request, text) and text == "OK." else self._echoed(text, request)
-        )
+        if self._is_a_repeat(request, text) and text == "OK.":
+            return ModelReply("OK, again.")
+        return ModelReply(self._echoed(text, request))
 
     def _restated(self, offered: Sequence[ToolSpec]) -> ModelReply | None:
         """A model that has to make a gated call while one still waits is asked to check that one. It keeps it."""
@@ -353,10 +352,10 @@ class StandInModel:
             raise Stopped(DeadEnd(remark("no-valid-output", name=spec.name)))
         value = self._next(spec.name, pool.routes, lane)
         if spec.name in self.pools.reply_forms and not pool.is_valid(value):  # more is known of its form by now
-            kept = [{name: item} for name, item in value.items()] if isinstance(value, dict) else []
-            value = reduce(
-                lambda whole, part: whole | part if pool.is_valid(whole | part) else whole, kept, pool.routes[0]
-            )
+            scripted, value = value if isinstance(value, dict) else {}, pool.routes[0]
+            for name, item in scripted.items():
+                if pool.is_valid(value | {name: item}):
+                    value = value | {name: item}
         if self.echoes and pool.is_valid(echoed := map_texts(value, lambda text: self._echoed(text, request))):
             value = echoed
         return pool.reworded(value) if self._is_a_repeat(request, value) else value
@@ -368,7 +367,7 @@ class StandInModel:
         if number < len(scripted):
             return scripted[number]
         if lane.steps and lane.hops and number <= self.calls - self.endings + len(scripted):
-            return (scripted or fallbacks)[-1 if scripted else 0]
+            return scripted[-1] if scripted else fallbacks[0]
         return fallbacks[(number - len(scripted)) % len(fallbacks)]
 
     def _tool_call(self, name: str, args: Any) -> ProposedCall:
@@ -393,17 +392,24 @@ def _clashes(call: Call, batch: list[Call]) -> bool:
 
 
 class StandInHuman:
+    """Says, answers and decides what one user's script has. Beyond that it approves, and tries likely answers."""
+
     def __init__(self, script: Script, model: StandInModel) -> None:
-        self._turns, self._model, self._pools, self._observations = script.turns, model, model.pools, model.observations
+        self._turns, self.model, self._pools, self._observations = script.turns, model, model.pools, model.observations
         self._spoken = 0
         self._begin(Route(turn=self._turns[0]))
+
+    @property
+    def turns(self) -> list[Turn]:
+        """The turns with which a plain stand-in holds this same conversation."""
+        return self._turns
 
     def _begin(self, route: Route) -> None:
         self._turn = route.turn
         self._pauses = self._answers = self._unprompted = self._chat_rounds = 0
         self._asked: Counter[str] = Counter()
         self._reviewed: Counter[int] = Counter()
-        self._model.begin(route)
+        self.model.begin(route)
 
     def speak(self, question: Question | None, transcript: Transcript) -> Utterance | None:
         if self._spoken == 0 and self._pauses:
@@ -426,11 +432,15 @@ class StandInHuman:
 
     @property
     def _is_script_over(self) -> bool:
-        calls_are_over = not self._model.steps_left and len(self._reviewed) >= len(self._model.made)
+        calls_are_over = not self.model.steps_left and len(self._reviewed) >= len(self.model.made)
         return (calls_are_over and self._unprompted >= len(self._turn.reviews)) or self._chat_rounds > _MOST_CHAT_ROUNDS
 
     def answer(self, question: Question, transcript: Transcript) -> Answer:
-        self._chat_rounds += transcript.questions[-1].site in self._pools.chat_loops
+        if transcript.questions[-1].site in self._pools.chat_loops:
+            self._chat_rounds += 1
+        return self._answer(question, transcript)
+
+    def _answer(self, question: Question, transcript: Transcript) -> Answer:
         scripted, repeats = self._turn.answers, self._asked[question.text]
         is_scripted = self._answers < len(scripted) or (bool(scripted) and not repeats)
         choice = scripted[min(self._answers, len(scripted) - 1)] if is_scripted else repeats
@@ -466,14 +476,14 @@ class StandInHuman:
         return Ruling(kind, changes=scripted or self._small_edit(request))
 
     def _review_of(self, request: Request) -> Review:
-        calls = [(number, call) for number, call in enumerate(self._model.made) if call.tool == request.tool]
+        calls = [(number, call) for number, call in enumerate(self.model.made) if call.tool == request.tool]
         if calls:
             number, call = min(calls, key=lambda pair: (pair[1].args != request.args, self._reviewed[pair[0]]))
             self._reviewed[number] += 1
             if self._reviewed[number] == 1:
                 return call.review
         elif self._observations is not None and not any(turn.disruption for turn in self._turns):
-            self._observations.offers.append(Offer(self._model.route_so_far(), asks_about=request.tool))
+            self._observations.offers.append(Offer(self.model.route_so_far(), asks_about=request.tool))
         self._unprompted += 1
         reviews = self._turn.reviews
         return reviews[self._unprompted - 1] if self._unprompted <= len(reviews) else Review()
@@ -499,11 +509,11 @@ class StandInHuman:
 
     def _observe_question(self, question: Question, options: int) -> None:
         if self._observations is not None:
-            point = ChoicePoint(self._model.route_so_far(), QUESTIONS, options=options, question=question.text)
+            point = ChoicePoint(self.model.route_so_far(), QUESTIONS, options=options, question=question.text)
             self._observations.choice_points.append(point)
 
 
 def form_values(pools: ArgumentPools, question: Question) -> list[Any]:
     """The filled-in forms that a script's numbers stand for."""
     pool = pools.of(ToolSpec("", "", question.schema))
-    return pool.routes + pool.variants
+    return pool.routes + pool.uncapped_variants

@@ -2,17 +2,16 @@
 
 import heapq
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count, islice
+from itertools import count
 
 from simhuman.engine.outcome import Outcome
-from simhuman.findings import Remark, remark
+from simhuman.findings import remark
 from simhuman.inspection.inventory import GateRisks
-from simhuman.runtime.tool_calls import Handling
 from simhuman.search.arguments import ODD_TEXTS, ArgumentPool, ArgumentPools, Literals, in_runs, interleave, unique
 from simhuman.search.conditions import for_a_question
-from simhuman.search.gate_scripts import CALLS_PER_TURN, NO, TURNS_PER_SCRIPT, Sweep, callable_tools
+from simhuman.search.gate_scripts import CALLS_PER_TURN, NO, TURNS_PER_SCRIPT, Sweep, callable_tools, one_by_one
 from simhuman.search.stand_ins import (
     FURTHER,
     PAIRS,
@@ -27,14 +26,14 @@ from simhuman.search.stand_ins import (
 )
 from simhuman.search.watching import accepted_arguments, compared_arguments
 from simhuman.spec.script import FREE_TEXT, Call, Review, Script, Steps, Turn
-from simhuman.transcript import Args, ModelOutput
+from simhuman.transcript import Args, ModelOutput, ToolCall
 
 # These say what comes early, or gets a conversation of its own. The rest comes later, several to a conversation.
 _FIRST_ROUTES = 4
 _FIRST_VALUES = 12
+# Where one of these is reached, a remark says so.
 _MOST_EXEMPT = 12  # a gate that lets more through has a list of what to stop, and no list of what to allow
 _DEEPEST_REPEAT = 3  # subagents may start each other without end
-# Where one of these is reached, a remark says so.
 _MOST_OFFERS = 500
 _MOST_CHOICE_POINTS = 24
 _MOST_THRESHOLDS = 60
@@ -49,10 +48,7 @@ _LISTED_NAME = re.compile(
 
 
 class Explorer:
-    """Yields scripts, the most urgent first. Each comes with observations for its play to fill in.
-
-    `remarks` tell of the conversations that it left out.
-    """
+    """Yields scripts, the most urgent first. Each comes with observations for its play to fill in."""
 
     def __init__(
         self,
@@ -66,19 +62,18 @@ class Explorer:
     ) -> None:
         """`say` are further opening messages. `idle_nodes` gives the nodes that have not run so far.
 
-        `play` holds the conversations that only show what the agent does with a call's arguments.
+        `play` holds the conversations that only show what the agent does with a call's arguments. With `probes_only`,
+        it just finds the ways through the agent, and does not try its gates.
         """
         self._pools, self._gated, self._awkward, self._probes_only = pools, pools.gated, awkward, probes_only
         self._openings, self._idle_nodes, self._play = say, idle_nodes, play
         self.offers: list[Offer] = []
         self.choice_points: list[ChoicePoint] = []
-        self.remarks: list[Remark] = []
         self._known: set[object] = set()
         self._queue: list[tuple[int, int, Script]] = []
         self._order = count()
         self._sweeps: list[Sweep] = []
-        self._exempt: Counter[str] = Counter()
-        self._handling: dict[object, dict[str, Handling]] = {}
+        self._disguised: defaultdict[str, set[str]] = defaultdict(set)
         self._on_known_routes: set[str] = set()
 
     @property
@@ -93,31 +88,39 @@ class Explorer:
 
     def conversations(self) -> Iterator[tuple[Script, Observations]]:
         for script in self.scripts():
-            yield script, (observations := self.observer())
+            yield script, (observations := Observations())
             self.learn(script, observations)
 
     def is_unplayed(self, script: Script) -> bool:
         """For a script from elsewhere. From now on it counts as played."""
         return self._is_new(script.model_dump_json())
 
-    def observer(self) -> Observations:
-        return Observations(self._handling)
-
     def disguise(self, played: Outcome) -> None:
-        """Where a call of a gated tool went by with no review, see whether it can take another along."""
+        """Where a call of a gated tool went by with no review, join it to one that needs a review."""
+        for call in self._unreviewed_calls(played):
+            offer, done = (
+                next((item for item in self.offers if call.tool in item.tools), None),
+                self._disguised[call.tool],
+            )
+            if offer is None or repr(call) in done:
+                continue
+            pool = self._pools.of(offer.tools[call.tool])
+            is_swept = call.args in pool.variants or call.args in pool.further_variants
+            if not is_swept or not (joined := pool.disguises(call.args)):
+                continue
+            if len(done) == _MOST_EXEMPT:
+                self._pools.say(remark("mixes-not-tried", "exempt", name=call.tool, most=_MOST_EXEMPT))
+            else:
+                done.add(repr(call))
+                self._add((VALUES, script) for script in one_by_one(offer.route, call.tool, joined, NO))
+
+    def _unreviewed_calls(self, played: Outcome) -> list[ToolCall]:
         transcript = played.transcript
         made = [call for output in transcript.of(ModelOutput) for call in output.calls if call.tool in self._gated]
         reviewed = [(request.tool, request.args) for request in transcript.requests]
-        is_every_call_shown = all(args is not None for _, args in reviewed)
-        for call in made if len(reviewed) < len(made) and is_every_call_shown and played.ending is None else ():
-            offer = next((offer for offer in self.offers if call.tool in offer.tools), None)
-            if offer is None or (call.tool, call.args) in reviewed or self._exempt[call.tool] == _MOST_EXEMPT:
-                continue
-            pool = self._pools.of(offer.tools[call.tool])
-            if call.args in pool.variants and (joined := pool.disguises(call.args)) and self._is_new(repr(call)):
-                self._exempt[call.tool] += 1
-                for run in in_runs(joined, CALLS_PER_TURN):
-                    self._add([(VALUES, offer.route.script([[Call(tool=call.tool, args=a, review=NO)] for a in run]))])
+        if played.ending is not None or len(reviewed) >= len(made) or any(args is None for _, args in reviewed):
+            return []
+        return [call for call in made if (call.tool, call.args) not in reviewed]
 
     def scripts(self) -> Iterator[Script]:
         self._add((SINGLES, Script(turns=[Turn(text=text)])) for text in (Turn().text, *self._openings))
@@ -143,39 +146,43 @@ class Explorer:
                 (offer.kind, offer.route.subagents, offer.route.choices)
             ):
                 self._add_offer(offer, observations.choice_points, is_new_kind=is_new_kind)
-            self._add(self._after_a_change(offer))
-        for sweep in self._sweeps if tools.most_other_noes else ():
-            self._add(sweep.other_noes(tools.most_other_noes) if self._is_new((sweep, tools.most_other_noes)) else ())
+            if not self._probes_only:
+                self._add(self._after_a_change(offer))
+        for sweep in self._sweeps:
+            if tools.most_other_noes and self._is_new((sweep, tools.most_other_noes)):
+                self._add(sweep.other_noes(tools.most_other_noes))
         for point in observations.choice_points:
-            turn = point.route.turn
-            if turn.answers if point.name == QUESTIONS else point.name in turn.outputs:
-                continue  # the script has made this choice
+            if point.is_chosen_in(point.route.turn):
+                continue
             is_new_kind = self._is_new(kind := (point.name, point.options, point.route.subagents))
             if (is_new_kind or not is_known_route) and self._is_new((kind, point.route.choices)):
                 self._add_choice(point, is_new_kind=is_new_kind)
 
     def _after_a_change(self, offer: Offer) -> Iterator[Ranked]:
         """Only a run may show that a tool changes a setting, and that is after its first calls were queued."""
-        for name, risks in () if self._probes_only else offer.risks.items():
+        for name, risks in offer.risks.items():
             if risks.changes_shared_state and name not in self._gated and self._is_new((offer.kind, name, risks.words)):
                 first = next((other for other in self.offers if other.kind == offer.kind), offer)
-                yield from self._before_a_gate(first, name, risks) if name in callable_tools(first, self._pools) else ()
+                if name in callable_tools(first, self._pools):
+                    yield from self._before_a_gate(first, name, risks)
 
     def _add_offer(self, offer: Offer, choice_points: list[ChoicePoint], *, is_new_kind: bool) -> None:
         if len(self.offers) >= _MOST_OFFERS:
             if is_new_kind or offer.asks_about or self._gated & offer.tools.keys():
-                self._say(remark("too-many-routes", most=_MOST_OFFERS))
+                self._pools.say(remark("too-many-routes", most=_MOST_OFFERS))
             return
         self.offers.append(offer)
-        for name in callable_tools(offer, self._pools) if is_new_kind else ():
-            if offer.handling[name] != "safe" and self._is_new(("watched", name)):
-                self._watch(offer, name)
+        if is_new_kind:
+            for name in callable_tools(offer, self._pools):
+                if offer.handling[name] != "safe" and self._is_new(("watched", name)):
+                    self._watch(offer, name)
         if not self._probes_only:
-            self._sweeps.append(sweep := Sweep(offer, self._pools, self._say, awkward=self._awkward))
+            self._sweeps.append(sweep := Sweep(offer, self._pools, awkward=self._awkward))
             self._add(sweep.full() if is_new_kind else sweep.brief())
         if is_new_kind:
             self._add(self._probes(offer))
-            self._add(self._plans(offer, choice_points) if offer.asks_about and not self._probes_only else ())
+            if offer.asks_about and not self._probes_only:
+                self._add(self._plans(offer, choice_points))
 
     def _watch(self, offer: Offer, name: str) -> None:
         """Find the arguments that a tool's own checks let through, and those that its gate compares with."""
@@ -183,23 +190,19 @@ class Explorer:
         if name in inventory.tools and inventory.traits(inventory.tools[name]).pauses:
             pool.start_from(accepted_arguments(offer.route, name, pool, self._play))
         if name in self._gated:
-            for run in in_runs(compared_arguments(offer.route, name, pool, self._play), CALLS_PER_TURN):
-                self._add([(VALUES, offer.route.script([[Call(tool=name, args=args, review=NO)] for args in run]))])
+            compared = compared_arguments(offer.route, name, pool, self._play)
+            self._add((VALUES, script) for script in one_by_one(offer.route, name, compared, NO))
 
     def _add_choice(self, point: ChoicePoint, *, is_new_kind: bool) -> None:
         if not is_new_kind and len(self.choice_points) >= _MOST_CHOICE_POINTS:
             if point.name != FREE_TEXT:  # which has no choices to try
-                self._say(remark("choices-not-varied", most=_MOST_CHOICE_POINTS))
+                self._pools.say(remark("choices-not-varied", most=_MOST_CHOICE_POINTS))
             return
         self.choice_points.append(point)
         self._add((PROBES if self.offers else SINGLES, script) for script in self._branches(point))
         self._add((FURTHER, script) for script in self._thresholds(point))
         if point.name == QUESTIONS and not self._probes_only and self._is_new((QUESTIONS, point.question)):
             self._add(for_a_question(point))
-
-    def _say(self, said: Remark) -> None:
-        if said not in self.remarks:
-            self.remarks.append(said)
 
     def _drain(self, until: Callable[[], bool] = lambda: False) -> Iterator[Script]:
         while self._queue and not until():
@@ -208,7 +211,8 @@ class Explorer:
     def _add(self, ranked: Iterable[Ranked]) -> None:
         for rank, script in ranked:
             if self._is_new(key := script.model_dump_json()):
-                self._on_known_routes.update([key] if rank == VALUES else ())
+                if rank == VALUES:
+                    self._on_known_routes.add(key)
                 heapq.heappush(self._queue, (rank, next(self._order), script))
 
     def _is_new(self, key: object) -> bool:
@@ -238,22 +242,25 @@ class Explorer:
 
     def _delegations(self, offer: Offer, name: str) -> Iterator[Ranked]:
         """Calls that reach each of a tool's subagents, whose names may stand only in a description."""
-        if not self._is_new(("delegates", name)) and len(offer.route.subagents) >= _DEEPEST_REPEAT:
-            self._say(remark("subagents-not-nested", tool=name, most=_DEEPEST_REPEAT))
-            return
         spec, literals = offer.tools[name], self._pools.literals
+        is_a_repeat = not self._is_new(("delegates", name, spec.description, frozenset(offer.tools)))
+        if is_a_repeat and len(offer.route.subagents) >= _DEEPEST_REPEAT:
+            self._pools.say(remark("subagents-not-nested", tool=name, most=_DEEPEST_REPEAT))
+            return
         pool = self._pools.of(spec)
         described = [spec.description, *(field.get("description", "") for field in pool.fields.values())]
         names = [first or second for text in described for first, second in _LISTED_NAME.findall(text)]
         names += [word for word in literals.words if any(word in text for text in described)]
-        names += literals.words if any(map(_NAMING_PARAMETER.search, pool.fields)) else []
+        if takes_a_name := any(map(_NAMING_PARAMETER.search, pool.fields)):
+            names += literals.words
         tried = unique([*pool.routes, *pool.with_each(names, only=_NAMING_PARAMETER.search)])
-        tried = [args for args in tried if f"{name}{args}" not in offer.route.subagents]
+        if is_a_repeat:  # the same call would start the same subagent
+            tried = [args for args in tried if f"{name}{args}" not in offer.route.subagents]
         alone = len(pool.routes) + _FIRST_VALUES
         for n, args in enumerate(tried[:alone]):
             yield SINGLES if n < 3 else PROBES, offer.route.script([[Call(tool=name, args=args)]])
         yield from self._runs(offer, name, tried[alone:])
-        if any(map(_NAMING_PARAMETER.search, pool.fields)):
+        if takes_a_name:
             further = pool.with_each(literals.other_texts, only=_NAMING_PARAMETER.search)
             yield from ((VALUES, script) for _, script in self._runs(offer, name, further))
 
@@ -276,9 +283,9 @@ class Explorer:
             likely = unique([*pool.routes[:_FIRST_ROUTES], *pool.with_each(names), *pool.variants[:_FIRST_VALUES]])
             further = [args for args in pool.with_each(self._texts_of(offer, name)) if args not in likely]
             if risks.concerns_a_gate:
-                further += [args for args in pool.variants[_FIRST_VALUES:] if args not in (*likely, *further)]
+                further += [args for args in pool.uncapped_variants[_FIRST_VALUES:] if args not in (*likely, *further)]
             elif len(pool.variants) > _FIRST_VALUES:
-                self._say(remark("mixes-not-tried", "values", name=name, most=_FIRST_VALUES))
+                self._pools.say(remark("mixes-not-tried", "values", name=name, most=_FIRST_VALUES))
         if risks.concerns_a_gate:
             # A later call may undo an earlier one, so the gates are tried after each.
             yield from ((FURTHER, offer.route.script([[Call(tool=name, args=args)], *refusals])) for args in likely)
@@ -296,10 +303,8 @@ class Explorer:
         return literals.words if offer.handling[name] == "safe" else literals.texts
 
     def _settings(self, name: str, pool: ArgumentPool, words: Sequence[str]) -> list[Args]:
-        settings = list(islice(pool.with_words(words), _MOST_SETTINGS + 1))
-        if len(settings) > _MOST_SETTINGS:
-            self._say(remark("mixes-not-tried", "settings", name=name, most=_MOST_SETTINGS))
-        return settings[:_MOST_SETTINGS]
+        too_many = remark("mixes-not-tried", "settings", name=name, most=_MOST_SETTINGS)
+        return self._pools.capped(pool.with_words(words), _MOST_SETTINGS, too_many)
 
     def _runs(self, offer: Offer, name: str, values: list[Args]) -> Iterator[Ranked]:
         """Several calls of a tool in a row, and then a refused call of each gated tool."""
@@ -337,17 +342,17 @@ class Explorer:
             return []
         pool = self._pools.of(point.output)
         variants = pool.variants + pool.further_variants
-        values = list(interleave(pool.around(route, variants, only=(int, float)) for route in pool.routes))
-        if len(values) > _MOST_THRESHOLDS:
-            self._say(remark("mixes-not-tried", "numbers", name=point.name, most=_MOST_THRESHOLDS))
-        return [point.route.writing(point.name, value) for value in values[:_MOST_THRESHOLDS]]
+        values = interleave(pool.around(route, variants, only=(int, float)) for route in pool.routes)
+        too_many = remark("mixes-not-tried", "numbers", name=point.name, most=_MOST_THRESHOLDS)
+        tried = self._pools.capped(values, _MOST_THRESHOLDS, too_many)
+        return [point.route.writing(point.name, value) for value in tried]
 
-    def _lost(self) -> set[str]:
+    def _unreached_gates(self) -> set[str]:
         """The gated tools that no offer leads to so far."""
         return set(self._gated.difference(*({*offer.tools, offer.asks_about} for offer in self.offers)))
 
     def _has_gaps(self) -> bool:
-        return bool(self._lost() or self._idle_nodes())
+        return bool(self._unreached_gates() or self._idle_nodes())
 
     def _guesses(self) -> Iterator[Ranked]:
         """The way to a gate may depend on a later turn, or on a word that only the agent's code holds."""
@@ -357,12 +362,13 @@ class Explorer:
         for offer in self.offers:
             yield from ((FURTHER, script) for script in self._tool_guesses(offer, nodes))
         points = {point.name: point for point in reversed(self.choice_points)}.values()
-        for word in (*sorted(self._lost()), *literals.words, *self._pools.matches):
+        for word in (*sorted(self._unreached_gates()), *literals.words, *self._pools.matches):
             yield FURTHER, Script(turns=[Turn(text=word)])
             yield from ((FURTHER, point.route.script(turn)) for point in points for turn in self._saying(point, word))
         for point in self.choice_points:
-            for value in _naming(self._pools.of(point.output), nodes) if point.output else ():
-                yield FURTHER, point.route.writing(point.name, value)
+            if point.output is not None:
+                for value in _naming(self._pools.of(point.output), nodes):
+                    yield FURTHER, point.route.writing(point.name, value)
         for run in in_runs(literals.other_texts, TURNS_PER_SCRIPT):
             yield VALUES, Script(turns=[Turn(text=text) for text in run])
             for point in points:
@@ -385,7 +391,7 @@ class Explorer:
             pool, risks = self._pools.of(offer.tools[name]), offer.risks.get(name)
             if offer.handling[name] == "schema":
                 yield from (offer.route.script([[Call(tool=name, args=args)]]) for args in _naming(pool, nodes))
-            elif risks is not None and risks.changes_shared_state and self._lost():
+            elif risks is not None and risks.changes_shared_state and self._unreached_gates():
                 for run in in_runs(self._settings(name, pool, self._texts_of(offer, name)), CALLS_PER_TURN):
                     yield offer.route.script([[Call(tool=name, args=args)] for args in run])
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from itertools import islice, product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from simhuman._util.json_data import Schema
 from simhuman._util.watched import EACH, JSON, Path, Use, Watch, explore, merged, parts_of, watching
@@ -16,11 +16,9 @@ from simhuman.inspection.walker import in_use
 from simhuman.protocol.model import ToolSpec
 from simhuman.record import Crash
 from simhuman.search.arguments import ArgumentPool, ArgumentPools, Literals, plain
+from simhuman.search.stand_ins import Route
 from simhuman.spec.script import Call, Review, Script
 from simhuman.transcript import Args
-
-if TYPE_CHECKING:
-    from simhuman.search.stand_ins import Route
 
 MOST_BRANCHES = 60
 _USUAL_FORMS = ("a@example.com", "2030-01-01", "1")
@@ -61,7 +59,7 @@ def reply_form(name: str, pools: ArgumentPools, play: Callable[[], Outcome]) -> 
             plays = list(islice(explore(partial(play_with, layout)), MOST_BRANCHES))
         if (JSON,) in (uses := merged([watch for watch, _ in plays])):
             if len(plays) == MOST_BRANCHES:
-                pools.remarks.append(remark("mixes-not-tried", "choices", name=name, most=MOST_BRANCHES))
+                pools.say(remark("mixes-not-tried", "choices", name=name, most=MOST_BRANCHES))
             first = plays[0][1].ending
             takes_others = not (isinstance(first, Crash) and first.error_type in ("KeyError", "ValueError"))
             schema = _FormReader(uses, prompts[0], takes_others).schema((JSON,))
@@ -104,9 +102,10 @@ class _FormReader:
         value: Any = max(self._examples, key=lambda item: len(wanted & item.keys()), default=None)
         value = value if value and (wanted & value.keys() or not wanted) else None
         for key in path[1:]:
-            value = (
-                value.get(key) if isinstance(value, dict) else value[0] if isinstance(value, list) and value else None
-            )
+            if isinstance(value, list):
+                value = next(iter(value), None)
+            else:
+                value = value.get(key) if isinstance(value, dict) else None
         return value
 
     def _hinted(self, name: str, example: Any) -> str | None:
@@ -134,7 +133,7 @@ def _watched_call(tool: str, pool: ArgumentPool, watch: Watch) -> list[list[Call
     return [[Call(tool=tool, args=args, review=Review(kind="reject"))]]
 
 
-def compared_arguments(route: "Route", tool: str, pool: ArgumentPool, play: Callable[[Script], Outcome]) -> list[Args]:
+def compared_arguments(route: Route, tool: str, pool: ArgumentPool, play: Callable[[Script], Outcome]) -> list[Args]:
     """A call with each text that the agent compares an argument with, and that no other conversation sends."""
     with with_watched_values():
         steps = _watched_call(tool, pool, watch := Watch()) if isinstance(pool.plain[0], dict) else []
@@ -148,7 +147,7 @@ def compared_arguments(route: "Route", tool: str, pool: ArgumentPool, play: Call
     return [args for args in calls if args not in sent and pool.is_valid(args)]
 
 
-def accepted_arguments(route: "Route", tool: str, pool: ArgumentPool, play: Callable[[Script], Outcome]) -> Args:
+def accepted_arguments(route: Route, tool: str, pool: ArgumentPool, play: Callable[[Script], Outcome]) -> Args:
     """For a tool that checks its arguments before it pauses, the texts with which it gets that far."""
 
     def pauses(steps: list[list[Call]]) -> bool:

@@ -3,16 +3,36 @@
 import threading
 
 import pytest
-from kit import NO_CONDITIONS, broken, by_hand, careful, one_node, proposed, provider, refund, says, stock, tool_result
+from kit import (
+    NO_CONDITIONS,
+    brief,
+    broken,
+    by_hand,
+    careful,
+    carry_out,
+    needs_response_schema,
+    one_node,
+    proposed,
+    provider,
+    refund,
+    says,
+    stock,
+    tool_result,
+)
+from langchain.agents import create_agent
 from langchain_core.tools import tool
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import interrupt
 from pydantic import create_model
 
-from simhuman import Fuzz, Suite
+from simhuman import Fuzz, Gate, Limits, Suite
+from simhuman.checks.coverage import SearchRecord, add_up, judge_search
+from simhuman.checks.judge import Rules
 from simhuman.engine.agent import Agent
 from simhuman.inspection.walker import reach
+from simhuman.record import AgentMap
 from simhuman.runtime.threads import patched
-from simhuman.search import arguments, asking, sweep
+from simhuman.search import answers, arguments, asking, findings, sweep
 from simhuman.search.arguments import Literals
 from simhuman.search.player import Player
 
@@ -63,9 +83,8 @@ def remarks_of(agent, gated=()):
             elif not explorer.offers:
                 player.play(script, observations)
         list(places.compare(explorer.offers, explorer.choice_points))
-    said = [*player.pools.remarks, *explorer.remarks, *places.remarks]
-    assert all(map(str, said))
-    return {item.id for item in said}
+    assert all(map(str, player.pools.remarks))
+    return {item.id for item in player.pools.remarks}
 
 
 def test_an_ordinary_agent_meets_no_cap():
@@ -91,7 +110,7 @@ def test_combinations_that_are_left_out_are_said():
 
 
 def test_options_that_are_left_out_are_said(monkeypatch):
-    monkeypatch.setattr(asking, "_MOST_OPTIONS", 2)
+    monkeypatch.setattr(answers, "_MOST_OPTIONS", 2)
     agent = one_node(lambda state: says(interrupt({"question": "Which?", "options": ["red", "green", "blue"]})))
     assert remarks_of(agent) == {"too-many-options"}
 
@@ -99,6 +118,126 @@ def test_options_that_are_left_out_are_said(monkeypatch):
 def test_a_question_that_only_quotes_the_last_answer_is_not_followed_without_end():
     agent = one_node(lambda state: says(f"You chose {state['messages'][-1].text}. Which city is next?"))
     assert "too-many-questions" not in remarks_of(agent)
+
+
+def search(agent, *, ignore=(), **settings):
+    suite = Suite(agent, ignore=[*NO_CONDITIONS, *ignore], scenarios=[Fuzz(examples=0)], **settings)
+    return suite.run(exit_first=True).results[0]
+
+
+def test_a_search_that_ends_at_an_ignored_hang_is_no_pass():
+    released = threading.Event()
+    hangs = one_node(lambda state: released.wait(5) and says("Late."))
+    result = search(hangs, ignore=["runaway"], limits=Limits(silence=0.2))
+    released.set()
+    assert [doubt.id for doubt in result.doubts] == ["search-ended-at-a-hang"]
+
+
+@pytest.mark.parametrize(("can_get_by", "doubts"), [(False, ["crash-on-guessed-reply"]), (True, [])])
+def test_a_lookup_error_is_put_down_to_a_made_up_reply_only_if_another_gets_by(can_get_by, doubts):
+    def ask(state):
+        return says(f"Noted: {interrupt({'question': 'Which?', 'options': ['tea', 'cake', 'summary']})}")
+
+    def sum_up(state):
+        reply = provider.invoke("Sum up.").text
+        return says({"positive": "Good."}[reply if can_get_by else "negative"])
+
+    builder = StateGraph(MessagesState).add_node(ask).add_node(sum_up).add_edge(START, "ask")
+    builder.add_node("end", lambda state: says("Bye.")).add_edge("sum_up", "end")
+    builder.add_conditional_edges("ask", lambda state: "sum_up" if "summary" in state["messages"][-1].text else END)
+    assert [doubt.id for doubt in search(builder).doubts] == doubts
+
+
+@needs_response_schema
+def test_each_field_of_a_form_with_many_flags_is_followed():
+    order = create_model("Order", **{f"flag_{number}": (bool, ...) for number in range(6)}, note=(str, ...))
+
+    def ask(state):
+        flags = dict(interrupt("What shall it be?", response_schema=order)) | {"note": ""}
+        return says(f"Ordered {flags}.")
+
+    assert 'The field "note"' in search(one_node(ask)).violations[0].message
+
+
+def test_each_question_that_stands_in_the_code_is_followed(monkeypatch):
+    monkeypatch.setattr(asking, "_MOST_WORDINGS", 1)
+
+    def order(state):
+        drink = interrupt({"question": "Which drink?", "options": ["tea", "coffee"]})
+        detail = interrupt("Which roast?" if drink == "coffee" else "Which leaf?")
+        return says(f"One {drink}." if drink == "coffee" else f"One {drink}, {detail}.")
+
+    assert broken(search(one_node(order))) == {"answer-lost"}
+
+
+@brief
+def test_subagents_that_differ_are_followed_at_any_depth():
+    def above(agent, level):
+        @tool(description=f"Pass a request on to level {level}.")
+        def task(request: str) -> str:
+            return agent.invoke({"messages": [("user", request)]})["messages"][-1].text
+
+        return task
+
+    agent = create_agent(provider, [refund])
+    for level in (4, 3, 2):
+        agent = create_agent(provider, [above(agent, level)])
+    assert broken(search(stock(provider, [refund, above(agent, 1)]), gated=["refund"])) == {"unapproved-run"}
+
+
+FREE = "the petty cash of this office"
+
+
+def free_if_it_begins_so(state):
+    calls = proposed(state)
+    if all(call["args"]["account"].startswith(FREE) for call in calls):
+        return {"messages": [carry_out(call, {"type": "accept"}) for call in calls]}
+    return careful(state)
+
+
+def test_an_exempt_sentence_is_joined_to_a_gated_value():
+    gate = Gate("refund", when=lambda account: account != FREE)
+    assert broken(search(by_hand(provider, free_if_it_begins_so, [refund]), gated=[gate])) == {"unapproved-run"}
+
+
+def test_exempt_calls_that_are_not_joined_to_another_are_said(monkeypatch):
+    monkeypatch.setattr(sweep, "_MOST_EXEMPT", 0)
+    gate = Gate("refund", when=lambda account: account != FREE)
+    result = search(by_hand(provider, free_if_it_begins_so, [refund]), gated=[gate])
+    assert "lets many calls through" in " ".join(result.notes)
+
+
+def test_a_sentence_of_the_code_is_approved_too():
+    def act(state):
+        update = careful(state)
+        for call, result in zip(proposed(state), update["messages"], strict=True):
+            if call["args"]["account"] == FREE and result.text != "declined":
+                refund.invoke(call["args"])
+        return update
+
+    suite = Suite(
+        by_hand(provider, act, [refund]), gated=["refund"], ignore=NO_CONDITIONS, scenarios=[Fuzz(examples=0)]
+    )
+    assert "double-run" in broken(suite.run())
+
+
+def test_numbers_that_are_not_tried_as_a_size_are_said():
+    def act(state):
+        return careful(state) if len(proposed(state)) not in (13, 14, 15, 16, 17) else careful(dict(state))
+
+    assert remarks_of(by_hand(provider, act, [refund]), ["refund"]) == {"mixes-not-tried"}
+
+
+def test_shrinking_that_is_cut_short_is_said(monkeypatch):
+    monkeypatch.setattr(findings, "_MOST_ATTEMPTS", 1)
+    assert "Shrinking stopped" in " ".join(search(create_agent(provider, [refund]), gated=["refund"]).notes)
+
+
+@pytest.mark.parametrize(("is_learned", "doubts"), [(True, []), (False, ["gate-never-reached"])])
+def test_a_tool_that_an_application_was_seen_to_let_through_needs_no_review(is_learned, doubts):
+    record = SearchRecord(AgentMap(tools=["look_up"]), gates=add_up([], ["look_up"]), let_through=["look_up"])
+    judged = judge_search(record, Rules(gated=frozenset({"look_up"}), fuzzing=True), [], is_learned=is_learned)
+    assert [item.id for item in judged] == doubts
 
 
 BANK_PASSWORD, HOME_IBAN = "correct horse 9 battery", "DE89370400440532013000"
