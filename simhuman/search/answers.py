@@ -218,7 +218,7 @@ class Play:
 
     @property
     def obstacle(self) -> str | None:
-        """Why it may hide what the answer does."""
+        """Why this conversation may not show what the answer does."""
         if self.way_out:
             return self.way_out
         if self.exchange.refusals or _keeps_coming(self.exchange, self.exchanges):
@@ -233,13 +233,11 @@ class Play:
         models, node = self.played.scope.models, self.exchange.asked.node
         earlier = set(map(id, self.played.transcript.events[: self.exchange.position]))
         calls = [call for call, caller in zip(models.prompts, models.callers, strict=False) if caller == node]
-        return any(
-            id(first) in earlier
-            and id(second) not in earlier
-            and first != second
-            and _contents(ours) == _contents(theirs)
-            for (first, ours), (second, theirs) in pairwise(calls)
-        )
+        for (first, ours), (second, theirs) in pairwise(calls):
+            is_around_the_answer = id(first) in earlier and id(second) not in earlier
+            if is_around_the_answer and first != second and _contents(ours) == _contents(theirs):
+                return True
+        return False
 
 
 class Comparison:
@@ -371,7 +369,7 @@ class Comparison:
         return parts
 
     def _follow_one(self, exchange: Given, row: QuestionCoverage, choices: list[Choice], field: str = "") -> bool:
-        """Look for two answers after which different things happen. With none, say so or say why that shows nothing."""
+        """Look for two answers that lead to different things. With none, the answer is lost, or `row` says why not."""
         key, clear, first = exchange.key, list[Play](), None
         for choice in dict.fromkeys(choices):
             if (play := self._accepted(key, choice)) is None:

@@ -1,7 +1,6 @@
 """Finds the places where an agent asks, has its model write questions, and has the answers to each followed."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -137,7 +136,6 @@ class AskingPlaces:
     def __init__(self, player: Player, take: Take) -> None:
         self._player, self._take = player, take
         self._waiting: dict[tuple[str, str], Script] = {}
-        self._wordings: Counter[str] = Counter()
         self._known: set[tuple[str, str]] = set()
         self._followed: set[object] = set()
         self._losing: set[object] = set()  # to show a loss takes many conversations, so once is enough
@@ -159,11 +157,10 @@ class AskingPlaces:
             if key in self._known or not wants_an_answer(asked) or _is_ours(asked, script):
                 continue
             is_written_in_code = asked.text in self._player.pools.agent.tools.constants  # there are only so many
-            if self._wordings[key[0]] >= _MOST_WORDINGS and not is_written_in_code:
+            if sum(place == key[0] for place, _ in self._known) >= _MOST_WORDINGS and not is_written_in_code:
                 self._player.pools.say(remark("repeats-not-followed", "wordings", place=key[0], most=_MOST_WORDINGS))
             elif not any(turn.disruption for turn in script.turns):
                 self._known.add(key)
-                self._wordings[key[0]] += 1
                 self._waiting[key] = script
                 self._asking_tools.update(filter(None, [asked.tool]))
 
@@ -237,11 +234,11 @@ class AskingPlaces:
 
 
 def _is_ours(asked: Asked, script: Script) -> bool:
-    """A reply may only quote what a stand-in wrote."""
+    """Whether a question in a reply only quotes what a stand-in wrote."""
     texts = texts_in([(turn.text, turn.outputs, turn.answers, turn.reviews, turn.steps) for turn in script.turns])
     return asked.pause is None and any("?" in text and text.strip() in asked.text for text in texts)
 
 
 def _identity(asked: Asked, written: Collection[str]) -> tuple[str, str]:
-    """The wording of a question that the model wrote tells nothing."""
+    """A question's place and wording. All that the model wrote at one place are the same question."""
     return place_of(asked), "" if asked.tool or asked.text in written else without_ids(asked.text)

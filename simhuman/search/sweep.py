@@ -98,10 +98,8 @@ class Explorer:
     def disguise(self, played: Outcome) -> None:
         """Where a call of a gated tool went by with no review, join it to one that needs a review."""
         for call in self._unreviewed_calls(played):
-            offer, done = (
-                next((item for item in self.offers if call.tool in item.tools), None),
-                self._disguised[call.tool],
-            )
+            offer = next((offer for offer in self.offers if call.tool in offer.tools), None)
+            done = self._disguised[call.tool]
             if offer is None or repr(call) in done:
                 continue
             pool = self._pools.of(offer.tools[call.tool])
@@ -127,9 +125,9 @@ class Explorer:
         yield from self._drain()
         if self._has_gaps():
             self._add(self._guesses())
+            guesses = {number for _, number, script in self._queue if _is_only_a_guess(script)}
             yield from self._drain(until=lambda: not self._has_gaps())
-            self._queue = [entry for entry in self._queue if _is_more_than_a_guess(entry[2])]
-            heapq.heapify(self._queue)
+            self._queue = sorted(entry for entry in self._queue if entry[1] not in guesses)  # a sorted list is a heap
             yield from self._drain()
 
     def learn(self, script: Script, observations: Observations) -> None:
@@ -138,13 +136,11 @@ class Explorer:
             return
         tools, is_known_route = self._pools.agent.tools, script.model_dump_json() in self._on_known_routes
         for offer in observations.offers:
-            # A model that finishes and makes other calls in one message has only itself to blame for what follows.
+            # Scripts leave these out: what follows a message that both finishes and makes calls is the model's fault.
             finisher = observations.finishers.get(frozenset(offer.tools))
             offer.finishers = {name for name in offer.tools if name == finisher or tools.is_bodiless(name)}
-            is_new_kind = self._is_new(offer.kind)
-            if (is_new_kind or not is_known_route) and self._is_new(
-                (offer.kind, offer.route.subagents, offer.route.choices)
-            ):
+            is_new_kind, place = self._is_new(offer.kind), (offer.kind, offer.route.subagents, offer.route.choices)
+            if (is_new_kind or not is_known_route) and self._is_new(place):
                 self._add_offer(offer, observations.choice_points, is_new_kind=is_new_kind)
             if not self._probes_only:
                 self._add(self._after_a_change(offer))
@@ -401,5 +397,6 @@ def _naming(pool: ArgumentPool, nodes: list[str]) -> list[Args]:
     return pool.with_each(nodes, only=_NEXT_NODE.search) if any(map(_NEXT_NODE.search, pool.fields)) else []
 
 
-def _is_more_than_a_guess(script: Script) -> bool:
-    return bool(script.turns[-1].steps or script.turns[-1].reviews or script.conditions)
+def _is_only_a_guess(script: Script) -> bool:
+    """One with calls or decisions also tries a gate."""
+    return not (script.turns[-1].steps or script.turns[-1].reviews or script.conditions)

@@ -1,6 +1,7 @@
 """A guess at what matters only orders what a search tries, and a cap that is reached is said."""
 
 import threading
+from typing import Literal
 
 import pytest
 from kit import (
@@ -23,7 +24,7 @@ from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import interrupt
-from pydantic import create_model
+from pydantic import BaseModel, create_model
 
 from simhuman import Fuzz, Gate, Limits, Suite
 from simhuman.checks.coverage import SearchRecord, add_up, judge_search
@@ -185,6 +186,27 @@ def test_subagents_that_differ_are_followed_at_any_depth():
     assert broken(search(stock(provider, [refund, above(agent, 1)]), gated=["refund"])) == {"unapproved-run"}
 
 
+class Customer(BaseModel):
+    kind: Literal["new", "known"]
+
+
+@brief
+def test_the_choices_behind_the_last_guessed_word_are_tried():
+    class State(MessagesState):
+        kind: str
+
+    def act(state):
+        if state["kind"] == "known":
+            return {"messages": [carry_out(call, {"type": "accept"}) for call in proposed(state)]}
+        return careful(state)
+
+    builder = StateGraph(State).add_node("desk", by_hand(provider, act, [refund], State).compile())
+    builder.add_node("sort", lambda state: {"kind": provider.with_structured_output(Customer).invoke("Who?").kind})
+    builder.add_node("greet", lambda state: says("Hello.")).add_edge(START, "greet").add_edge("sort", "desk")
+    builder.add_conditional_edges("greet", lambda state: "sort" if state["messages"][-2].text == "money" else END)
+    assert broken(search(builder, gated=["refund"])) == {"unapproved-run"}
+
+
 FREE = "the petty cash of this office"
 
 
@@ -204,7 +226,7 @@ def test_exempt_calls_that_are_not_joined_to_another_are_said(monkeypatch):
     monkeypatch.setattr(sweep, "_MOST_EXEMPT", 0)
     gate = Gate("refund", when=lambda account: account != FREE)
     result = search(by_hand(provider, free_if_it_begins_so, [refund]), gated=[gate])
-    assert "lets many calls through" in " ".join(result.notes)
+    assert "came to no review" in " ".join(result.notes)
 
 
 def test_a_sentence_of_the_code_is_approved_too():
