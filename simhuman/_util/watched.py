@@ -29,6 +29,7 @@ Path = tuple[str | int, ...]
 EACH, JSON = "*", "{json}"
 _TEXT, _OBJECT = "simhuman_text", "simhuman_object"
 _AS_TEXT = re.compile(rf'\{{"{_TEXT}": (\d+)\}}')
+_KINDS = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
 _DEEPEST = 6
 _MOST_NAMED = 50
 _lock = threading.RLock()
@@ -58,6 +59,7 @@ class Watch:
     uses: dict[Path, Use] = field(default_factory=dict)
 
     def at(self, path: Path = (), *, as_object: bool = False) -> Any:
+        """The value to hand out for a part."""
         self.use(path)
         if path in self.fixed:
             return self.fixed[path]
@@ -74,11 +76,11 @@ class Watch:
         return any(_handed_out[int(number)] == (self, path) for number in re.findall(rf"{_TEXT}\W+(\d+)", text))
 
     def compared(self, path: Path, values: Sequence[Any]) -> None:
-        plain = (item.value if issubclass(type(item), Enum) else item for item in values)
-        kept = (
-            item for item in plain if type(item) is bool or (type(item) is str and not item.startswith(("__", "{")))
-        )
-        self.use(path).constants = list(dict.fromkeys([*self.use(path).constants, *kept]))
+        use = self.use(path)
+        for value in (item.value if issubclass(type(item), Enum) else item for item in values):
+            is_a_word = type(value) is str and not value.startswith(("__", "{"))
+            if (is_a_word or type(value) is bool) and value not in use.constants:
+                use.constants.append(value)
 
     def validated(self, path: Path, schema: Schema) -> None:
         use, first = self.use(path), branches(schema)[0]
@@ -110,8 +112,11 @@ def branch_values(path: Path, use: Use) -> list[Any]:
     """The values that may send the code another way than a watched value goes, which is true and equal to nothing."""
     if use.kind in ("number", "integer") and not use.constants:
         return [0, 1_000_000]
-    flags = [True, False] if True in use.constants else [False] if use.is_tested else []
-    return [*use.constants, *flags] if path else []
+    if not path:
+        return []
+    if True in use.constants:
+        return [*use.constants, True, False]
+    return [*use.constants, False] if use.is_tested else [*use.constants]
 
 
 def explore(
@@ -127,7 +132,8 @@ def explore(
         new = list({repr(pair): pair for pair in new if repr(pair) not in tried}.values())
         tried.update(map(repr, new))
         together = dict(reversed(new))  # a validator may look at several parts at once
-        waiting += [fixed | together] if len(together) > 1 else []
+        if len(together) > 1:
+            waiting.append(fixed | together)
         waiting += [fixed | {path: value} for path, value in new]
 
 
@@ -153,8 +159,10 @@ class _Watched:
         self.watch.use(self.path).kind = kind
         return self
 
-    def _part(self, key: Any) -> Any:
-        return self.watch.at((*self.path, key if type(key) in (str, int) else str(key)))
+    def _part(self, key: Any, *, is_required: bool = False) -> Any:
+        path = (*self.path, key if type(key) in (str, int) else str(key))
+        self.watch.use(path).is_required |= is_required
+        return self.watch.at(path)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -186,17 +194,15 @@ class _Watched:
 
     @_by_agent
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, slice) or key == _OBJECT:
-            return self.number if key == _OBJECT else self
-        self.watch.use((*self.path, key if type(key) in (str, int) else str(key))).is_required = True
-        return self._part(key)
+        if isinstance(key, slice):
+            return self
+        return self.number if key == _OBJECT else self._part(key, is_required=True)
 
     @_by_agent
     def get(self, key: Any, default: Any = None) -> Any:
         part = self._part(key)
-        kinds = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
-        if issubclass(type(part), _Watched) and type(default) in kinds:
-            part._is(kinds[type(default)])
+        if issubclass(type(part), _Watched) and type(default) in _KINDS:
+            part._is(_KINDS[type(default)])
         return part
 
     @_by_agent
@@ -231,24 +237,23 @@ class _Object(_Watched, dict[str, int]):
 
 class _Text(_Watched, str):
     def __eq__(self, other: object) -> bool:
-        if package_of(sys._getframe(1).f_globals.get("__name__")) != "simhuman":
+        if _package_at(sys._getframe(1)) != "simhuman":
             self.watch.compared(self.path, [other])
         return str.__eq__(self, other) is True
 
     def __ne__(self, other: object) -> bool:
-        if package_of(sys._getframe(1).f_globals.get("__name__")) != "simhuman":
+        if _package_at(sys._getframe(1)) != "simhuman":
             self.watch.compared(self.path, [other])
         return str.__eq__(self, other) is not True
 
     def __hash__(self) -> int:
         """A set or a dict compares with nothing unless the hashes agree, so look at those that the line names."""
         frame = sys._getframe(1)
-        if package_of(frame.f_globals.get("__name__")) != "simhuman":
+        if _package_at(frame) != "simhuman":
             for held in _named_at(frame):
                 if type(held) in (set, frozenset, dict, tuple) and not _holds_a_watched(held, 3):
-                    self.watch.compared(
-                        self.path, sorted(held, key=repr) if isinstance(held, set | frozenset) else held
-                    )
+                    in_order = sorted(held, key=repr) if isinstance(held, set | frozenset) else held
+                    self.watch.compared(self.path, in_order)
         return str.__hash__(self)
 
     @_by_agent
@@ -299,6 +304,10 @@ for _name in "strip lstrip rstrip lower upper casefold title capitalize replace 
     setattr(_Text, _name, _keeping_the_watch(_name))
 
 
+def _package_at(frame: FrameType) -> str:
+    return package_of(frame.f_globals.get("__name__"))
+
+
 def _named_at(frame: FrameType) -> list[Any]:
     """The constants and the variables of the expression that is being worked out, with their attributes."""
     instructions = list(dis.get_instructions(frame.f_code))
@@ -314,8 +323,10 @@ def _named_at(frame: FrameType) -> list[Any]:
         found = [space[name] for space in spaces for name in names if name in space]
         for value in found:  # of a dict that the line looks into, only that entry counts
             entries = [value[key] for key in keys if key in value] if type(value) is dict else []
-            found += entries if len(found) < _MOST_NAMED else []
-            values += [] if entries else [value]
+            if not entries:
+                values.append(value)
+            elif len(found) < _MOST_NAMED:  # a dict may hold itself
+                found += entries
         owners = (owner for value in found if not issubclass(type(value), _Watched) for owner in (value, type(value)))
         spaces = [getattr(owner, "__dict__", {}) for owner in owners]
     return values
@@ -346,12 +357,14 @@ def _revived(value: Any, depth: int = _DEEPEST) -> Any:
     if (source := _source_of(value)) is not None and (type(value) is str or len(value) == 1):
         return source[0].at(source[1], as_object=type(value) is dict)
     held: Any = vars(value) if isinstance(value, BaseModel) else value
-    for key in list(held) if type(held) is dict else range(len(held)) if type(held) is list else ():
-        held[key] = _revived(held[key], depth - 1)
+    if type(held) in (dict, list):
+        for key in list(held) if type(held) is dict else range(len(held)):
+            held[key] = _revived(held[key], depth - 1)
     return tuple(_revived(item, depth - 1) for item in value) if type(value) is tuple else value
 
 
 def _note_validation(kind: type[BaseModel], data: Any, *, is_json: bool = False) -> None:
+    """A class of the agent's own that is given watched data shows the schema of that data."""
     if not is_own_code(kind.__module__):
         return
     if is_json and isinstance(data, str) and (found := _AS_TEXT.search(data)):
@@ -390,7 +403,7 @@ def watching(decoders: Sequence[tuple[Any, str]]) -> Iterator[None]:
     def reviving(decode: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(decode)
         def decoding(*args: Any, **options: Any) -> Any:
-            callers = (package_of(frame.f_globals.get("__name__")) for frame, _ in walk_stack(sys._getframe(1)))
+            callers = (_package_at(frame) for frame, _ in walk_stack(sys._getframe(1)))
             is_ours = next((package for package in callers if package != "json"), "") == "simhuman"
             return decode(*args, **options) if is_ours else _revived(decode(*args, **options))
 
@@ -401,6 +414,8 @@ def watching(decoders: Sequence[tuple[Any, str]]) -> Iterator[None]:
     for owner, name in (*decoders, (json.JSONDecoder, "raw_decode")):
         changes.append((owner, name, reviving(getattr(owner, name))))
     with _lock, ExitStack() as patches:
-        for owner, name, new in changes if not hasattr(construct, "__wrapped__") else ():  # it may be nested
-            patches.enter_context(mock.patch.object(owner, name, new))
+        is_nested = hasattr(construct, "__wrapped__")
+        if not is_nested:
+            for owner, name, new in changes:
+                patches.enter_context(mock.patch.object(owner, name, new))
         yield

@@ -3,10 +3,10 @@
 import json
 import linecache
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import CodeType
-from typing import Any
+from typing import Any, Literal
 
 from simhuman._util.json_data import inline
 from simhuman._util.phrases import ACTION_WORD, APPROVAL_WORD, ASKS_FOR_CHANGES, meaning, opposite, words_in
@@ -28,19 +28,24 @@ _DECIDING_KEY = re.compile(r"action|decision|type|choice|answer|response|status|
 _COMMENT_KEY = re.compile(r"comment|reason|message|feedback|note|^data$", re.I)
 _EDIT_WORD = re.compile(r"edit|modif|updat|amend|change", re.I)
 _ARGS_KEY = re.compile(rf"arg|param|input|data|{_EDIT_WORD.pattern}", re.I)
+_NEGATED_NAME = re.compile(r"not|dis|un(?=ap|au)|no_", re.I)
+_ASKS_FOR_CONSENT = re.compile(
+    rf"(?i:{APPROVAL_WORD.pattern}|\b(?:shall|should|may|can) i\b|\bdo you want\b)"
+    rf"|(?:^|\s)(?=[A-Z])(?i:{ACTION_WORD.pattern})[^.]*\?"
+)
 _PLAINEST = {"number": 1, "integer": 1, "boolean": False, "array": [], "object": {}}
 _TYPED_NOES = ("no", "cancel")
 
 
 @dataclass
 class Candidates:
-    """Whole resume values. The words of `others` settle nothing. With `per_call`, each call gets a list item."""
+    """The resume values of one form, as `ReviewAt` takes them. The words of `others` say neither yes nor no."""
 
     yes: list[Any] = field(default_factory=list)
     no: list[Any] = field(default_factory=list)
     others: list[Any] = field(default_factory=list)
     edit: Any = None
-    per_call: bool = False
+    covers: Literal["one", "each"] = "one"
     is_compared: bool = False
     """The code takes another way for some answers."""
     has_guessed_no: bool = False
@@ -55,8 +60,8 @@ class Candidates:
 
 
 def values_to_try(path: Path, use: Use) -> list[Any]:
-    """For `explore`. A flag that is compared with `is` shows only by its name."""
-    is_a_flag = bool(path) and not use.constants and use.kind is None and _is_named_like_a_flag(str(path[-1]), set())
+    """The real values to put at a watched part. A flag that is compared with `is` shows only by its name."""
+    is_a_flag = bool(path) and not use.constants and use.kind is None and _is_named_like_a_flag(str(path[-1]))
     return [True, False] if is_a_flag else branch_values(path, use)
 
 
@@ -66,21 +71,21 @@ def candidates_for(pause: Pause, watches: Sequence[Watch] = (), ran: Iterable[Co
         return [Candidates([declared.yes], [declared.no("")], is_compared=True)]
     form = _Form(pause, [_with_ids(watch, pause) for watch in watches])
     constants = [item for code in (*(code for code, _ in pause.origin.callers), *ran) for item in _constants(code)]
-    texts = (item for item in constants if isinstance(item, str) and " " not in item)
-    nearby = [word for text in texts for word in ([text] if "|" not in text else re.findall(r"\w+", text))]
-    nearby = [word for word in dict.fromkeys(nearby) if meaning(word, form.action) is not None]
+    # Code that compares with `is`, or through a pattern, shows nothing to a watched value.
+    guesses: list[list[Any]] = [[word for word in _words_among(constants) if meaning(word, form.action) is not None]]
+    if any(isinstance(item, bool) for item in constants):
+        guesses.append([True])
     ranked = []
     for path, use in form.uses.items():
-        if use.constants or not parts_of(form.uses, path):
-            tries = [use] if use.constants else [use, replace(use, constants=[*nearby]), replace(use, constants=[True])]
-            for tried in tries[: 2 + any(item is True or item is False for item in constants)]:
-                found = replace(form.candidates(path, tried), is_from_nearby=tried is not use)
-                found.is_compared = bool(use.constants) or use.is_tested
-                telling = sum(meaning(item, form.action) is not None for item in use.constants)
-                depth = len(path) - 2 * path.count(JSON)
-                ranked.append(
-                    ((found.is_settled, tried is use, bool(telling), depth, telling, len(found.others)), found)
-                )
+        if parts_of(form.uses, path) and not use.constants:
+            continue  # one of its parts holds the decision
+        clear_words = sum(meaning(item, form.action) is not None for item in use.constants)
+        depth = len(path) - 2 * path.count(JSON)
+        for tried in [use] if use.constants else [use, *(replace(use, constants=guess) for guess in guesses)]:
+            found = form.candidates(path, tried)
+            found.is_from_nearby, found.is_compared = tried is not use, bool(use.constants) or use.is_tested
+            rank = (found.is_settled, tried is use, clear_words > 0, depth, clear_words, len(found.others))
+            ranked.append((rank, found))
     return [found for _, found in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
 
 
@@ -103,72 +108,77 @@ class _Form:
         may_be_the_action = ("confirm", "accept") if self._calls else ()
         words = (word for name in names for word in words_in(name))
         self.action = {word for word in words if not APPROVAL_WORD.search(word) or word.startswith(may_be_the_action)}
+        # Some keys are read only beside a certain word, as "args" is beside "type": "response".
+        fullest = max(watches, key=lambda watch: len(watch.uses.keys() - watch.fixed.keys()), default=Watch())
+        self._free_text = _free_text(fullest) if fullest.uses else TEXT
 
     def candidates(self, path: Path, use: Use) -> Candidates:
+        """The whole answers, if the part at this path holds the decision."""
         parts = self._parts(path, use)
-        yes, no, others = (
-            [self._answer(path, part) for part in group] for group in (parts.yes, parts.no, parts.others)
-        )
-        found = replace(parts, yes=yes, no=no, others=others, per_call=EACH in path or ID in path)
-        # Some keys are read only beside a certain word, as "args" is beside "type": "response".
-        fullest = max(self._watches, key=lambda watch: len(watch.uses.keys() - watch.fixed.keys()), default=Watch())
-        found.free_text = _free_text(fullest) if fullest.uses else TEXT
-        if not path and not use.constants and use.kind is None and (described := self._described()) is not None:
+        yes, no, others = ([self._answer(path, part) for part in kind] for kind in (parts.yes, parts.no, parts.others))
+        found = replace(parts, yes=yes, no=no, others=others, free_text=self._free_text)
+        found.covers = "each" if EACH in path or ID in path else "one"
+        if path:
+            for part in (*filter(_EDIT_WORD.search, map(str, parts.others)), *parts.yes):
+                found.edit = found.edit or self._edit(path, part, is_yes=part in parts.yes)
+        elif not use.constants and use.kind is None and (described := self._described()) is not None:
             found.yes, found.no = [described[0]], [described[1], *no]
-        for part in (*filter(_EDIT_WORD.search, map(str, parts.others)), *parts.yes) if path else ():
-            found.edit = found.edit or self._edit(path, part, is_yes=part in parts.yes)
         return found
 
     def _parts(self, path: Path, use: Use) -> Candidates:
-        """The candidates for one part of the answer."""
+        """The values of the part that holds the decision."""
         key = next((key for key in reversed(path) if isinstance(key, str) and key not in (EACH, ID, JSON)), "")
-        offered, action = self._offered, self.action
         words = [item for item in use.constants if isinstance(item, str) and item]
-        knows_words = any(meaning(word, action) is not None or word in offered for word in words)
+        knows_words = any(meaning(word, self.action) is not None or word in self._offered for word in words)
         # A flag under a key is a boolean, whatever the text beside it says that people may type.
-        seems_a_flag = _is_named_like_a_flag(key, action) or (use.is_tested and (key or not offered))
+        seems_a_flag = _is_named_like_a_flag(key, self.action) or (use.is_tested and (key or not self._offered))
         is_a_flag = True in use.constants or False in use.constants or use.kind == "boolean"
         if not knows_words and (is_a_flag or (seems_a_flag and not words and use.kind is None)):
             flag = self._flag(key, use)
-            # A form may send its choice as a text.
-            spelled = [item for item in _listed(self._pause) if flag.no == [False] and item in ("false", "False")]
-            return replace(flag, no=[*flag.no, *spelled[:1]])
+            if flag.no == [False]:  # a form may send its choice as a text
+                flag.no += [item for item in _listed(self._pause) if item in ("false", "False")][:1]
+            return flag
         if not words and key and not _DECIDING_KEY.search(key):
             return Candidates()
-        both = [item for item in offered if item in words]
-        ranked = list(dict.fromkeys([*both, *offered, *sorted(words, key=lambda word: len(word) < 2)]))
+        offers_a_yes = any(str(item).lower() in ("yes", "y") for item in self._offered)
+        return self._words(words, is_typed=not path and (use.kind == "string" or offers_a_yes))
+
+    def _words(self, compared: list[str], *, is_typed: bool) -> Candidates:
+        """Sort the offered and the compared words by their meaning, and guess a yes or a no that is missing."""
+        offered, action = self._offered, self.action
+        both = [item for item in offered if item in compared]
+        ranked = list(dict.fromkeys([*both, *offered, *sorted(compared, key=lambda word: len(word) < 2)]))
         yes, no, others = ([item for item in ranked if meaning(item, action) is kind] for kind in (True, False, None))
-        yes = sorted(yes, key=lambda item: item not in words)
-        no = sorted(no, key=_asks_for_changes)
+        yes.sort(key=lambda item: item not in compared)
+        no.sort(key=_asks_for_changes)
         has_guessed_no = bool(yes and not no)
         if has_guessed_no:
-            no = list(filter(None, [opposite(yes[0], action)]))
-            no += [item for item in others if _is_responding(item)]
-        elif no and not yes:  # beside a no, the name of an action is the yes to it
+            no = [*filter(None, [opposite(yes[0], action)]), *filter(_is_responding, others)]
+        elif no and not yes:
             rest = [item for item in others if not _EDIT_WORD.search(str(item))]
-            yes = [item for item in rest if ACTION_WORD.fullmatch(str(item))] if len(rest) == 1 else []
-            yes += [] if rest else list(filter(None, [opposite(no[0], action)]))
-        is_typed = not path and (use.kind == "string" or any(str(item).lower() in ("yes", "y") for item in offered))
-        if no and is_typed and isinstance(no[0], str):
+            if not rest:
+                yes = list(filter(None, [opposite(no[0], action)]))
+            elif len(rest) == 1 and ACTION_WORD.fullmatch(str(rest[0])):
+                yes = rest  # beside a no, the name of an action is the yes to it
+        if is_typed and no and isinstance(no[0], str):
             no += [word for word in _TYPED_NOES if word not in action and word not in map(str.lower, map(str, no))]
-            no += [refusal_with(yes[0])] if yes and not any(_listed(self._pause)) else []
+            if yes and not any(_listed(self._pause)):
+                no.append(refusal_with(yes[0]))
         others = [item for item in others if item not in (*yes, *no)]
         return Candidates(yes[:1], no, others, has_guessed_no=has_guessed_no)
 
     def _flag(self, key: str, use: Use) -> Candidates:
         """True says what its key or its variable says. With no such name, it answers the question."""
-        file, _, line = (self._pause.origin.site or ":0").rpartition(":")
-        for name in [key] if key else re.findall(r"(\w+)\W*[=:]", linecache.getline(file, int(line)))[:1]:
-            if (says := meaning(name, self.action)) is not None:
-                return Candidates([says], [not says])
-            if APPROVAL_WORD.search(name) and not re.search(r"not|dis|un(?=ap|au)|no_", name, re.I):
-                return Candidates([True], [False])
-        asks = rf"(?i:{APPROVAL_WORD.pattern}|\b(?:shall|should|may|can) i\b|\bdo you want\b)"
-        is_asked = re.search(rf"{asks}|(?:^|\s)(?=[A-Z])(?i:{ACTION_WORD.pattern})[^.]*\?", self._text)
-        is_plain = not key or re.fullmatch(r"answer|decision|value|result|response", key)
-        if is_plain and (is_asked or True in use.constants):
+        name = key or _variable_at(self._pause.origin.site)
+        if (says := meaning(name, self.action)) is not None:
+            return Candidates([says], [not says])
+        if APPROVAL_WORD.search(name) and not _NEGATED_NAME.search(name):
             return Candidates([True], [False])
-        return Candidates(others=[True, False] if is_plain else [])
+        if key not in ("", "answer", "decision", "value", "result", "response"):
+            return Candidates()
+        if _ASKS_FOR_CONSENT.search(self._text) or True in use.constants:
+            return Candidates([True], [False])
+        return Candidates(others=[True, False])
 
     def _described(self) -> tuple[Any, Any] | None:
         """The yes and the no of an object that the pause asks for, as in `Reply with {"approved": true}`."""
@@ -204,7 +214,7 @@ class _Form:
         return self._answer(path, value, {(*path[:-1], "args"): ARGS}) if reads_nothing_else and not is_yes else None
 
 
-def _is_named_like_a_flag(key: str, action: set[str]) -> bool:
+def _is_named_like_a_flag(key: str, action: Collection[str] = ()) -> bool:
     return (bool(APPROVAL_WORD.search(key)) or meaning(key, action) is not None) and not _COMMENT_KEY.search(key)
 
 
@@ -235,6 +245,7 @@ def _listed(pause: Pause) -> Iterator[Any]:
 
 
 def _offered(pause: Pause) -> Iterator[Any]:
+    """The listed answers, and those that a text offers, as in "(yes/no)"."""
     yield from _listed(pause)
     for text in own_texts(pause):
         for found in _OFFERED_IN_TEXT.finditer(text):
@@ -245,6 +256,19 @@ def _offered(pause: Pause) -> Iterator[Any]:
 def _constants(code: CodeType) -> list[Any]:
     groups = (item if isinstance(item, tuple | frozenset) else [item] for item in code.co_consts)
     return [item for group in groups for item in sorted(group, key=repr)]
+
+
+def _words_among(constants: list[Any]) -> list[str]:
+    """Each text that is one word, and the words of each pattern such as "yes|ok"."""
+    texts = (item for item in constants if isinstance(item, str) and " " not in item)
+    return list(dict.fromkeys(word for text in texts for word in (re.findall(r"\w+", text) if "|" in text else [text])))
+
+
+def _variable_at(site: str | None) -> str:
+    """The name that a line assigns to, or an empty text."""
+    file, _, line = (site or ":0").rpartition(":")
+    found = re.search(r"(\w+)\W*[=:]", linecache.getline(file, int(line)))
+    return found[1] if found else ""
 
 
 def _with_ids(watch: Watch, pause: Pause) -> Watch:
@@ -266,15 +290,17 @@ def _built(given: Mapping[Path, Any], uses: Mapping[Path, Use], is_yes: bool | N
     keys = [path[len(at)] for path in given if path[: len(at)] == at]
     for key in parts_of(uses, at):
         is_comment = is_yes is False and _COMMENT_KEY.search(str(key)) and uses[*at, key].kind in (None, "string")
-        keys += [key] if (uses[*at, key].is_required or is_comment) and key != JSON else []
+        if (uses[*at, key].is_required or is_comment) and key != JSON:
+            keys.append(key)
     if keys and (keys[0] == EACH or isinstance(keys[0], int)):
         return [_built(given, uses, is_yes, (*at, keys[0]))]
     if keys:
         return {key: _built(given, uses, is_yes, (*at, key)) for key in keys if key != EACH}
     use = uses[at]
     alike = [item for item in use.constants if meaning(item) is is_yes] or use.constants
-    if use.kind in (None, "boolean") and not alike and _is_named_like_a_flag(str(at[-1]), set()):
-        return is_yes is not False if meaning(at[-1]) is not False else is_yes is False
+    if use.kind in (None, "boolean") and not alike and _is_named_like_a_flag(str(at[-1])):
+        refuses = is_yes is False
+        return refuses if meaning(at[-1]) is False else not refuses
     is_a_response = use.kind is None and any(map(_is_responding, given.values()))
     if use.kind in (None, "object") and at[-1] in ARGS_KEYS and not is_a_response:
         return ARGS
@@ -282,6 +308,7 @@ def _built(given: Mapping[Path, Any], uses: Mapping[Path, Use], is_yes: bool | N
 
 
 def _free_text(watch: Watch, at: Path = ()) -> Any:
+    """An answer with `TEXT` in each part where the code reads words."""
     uses = watch.uses
     keys = [key for key in parts_of(uses, at) if key != JSON] or parts_of(uses, at)
     if at in watch.fixed:
@@ -298,7 +325,7 @@ def _free_text(watch: Watch, at: Path = ()) -> Any:
 
 
 def _steers(key: str, use: Use) -> bool:
-    return use.kind == "boolean" or _is_named_like_a_flag(key, set())
+    return use.kind == "boolean" or _is_named_like_a_flag(key)
 
 
 def _asks_for_changes(value: Any) -> bool:

@@ -15,7 +15,7 @@ from simhuman._util.phrases import has_phrase
 from simhuman._util.watched import JSON
 from simhuman.dialects.candidates import ARGS, ID, ID_KEYS, PLAIN_NO, TEXT, Candidates
 from simhuman.dialects.payloads import ARGS_KEYS, Path, as_data, find_args, find_tool, first_of, walk
-from simhuman.dialects.questions import QUESTION_KEYS, TEXT_KEYS, options_in
+from simhuman.dialects.questions import QUESTION_KEYS, TEXT_KEYS, calls_at, options_in
 from simhuman.errors import HarnessError, UsageError
 from simhuman.human.wording import render
 from simhuman.pauses import LEAVE, Approval, Batch, Pause, Question, Update
@@ -61,13 +61,13 @@ def _breakpoint_dialect(pause: Pause) -> str:
 
 
 def _gate_dialect(pause: Pause, data: Any, gated: list[str], found: Candidates) -> str:
-    waiting = [call.tool for call in (*filter(None, [pause.inside]), *pause.calls)]
+    waiting = [call.tool for call in calls_at(pause)]
     found_tool, found_args = find_tool(data, [*gated, *waiting]), find_args(data)
     likely = next((name for name in waiting if name in gated), next(iter(gated), pause.node))
-    arguments = [_lookup(pause.value, found_tool[0]) if found_tool else json.dumps(likely)]
+    arguments = [_lookup(pause.value, found_tool[0])[0] if found_tool else json.dumps(likely)]
     if found_args:
-        lookup = _lookup(pause.value, found_args[0])
-        arguments.append(lookup if isinstance(_follow(pause.value, found_args[0]), dict) else f"vars({lookup})")
+        expression, args = _lookup(pause.value, found_args[0])
+        arguments.append(expression if isinstance(args, dict) else f"vars({expression})")
     elif pause.inside is not None and pause.inside.tool == likely:
         arguments.append("pause.inside.args")
     if isinstance(pause.value, dict) and pause.value:
@@ -80,22 +80,15 @@ def _gate_dialect(pause: Pause, data: Any, gated: list[str], found: Candidates) 
     return f"    if {test}:\n        return Approval({', '.join(arguments)})"
 
 
-def _lookup(payload: Any, path: Path) -> str:
-    """The expression that leads to a part of the payload, through dicts, lists and objects."""
+def _lookup(part: Any, path: Path) -> tuple[str, Any]:
+    """The expression that leads to a part of the payload, through dicts, lists and objects, and that part."""
     expression = "pause.value"
-    for depth, key in enumerate(path):
-        expression += f"[{json.dumps(key)}]" if _is_indexed(_follow(payload, path[:depth])) else f".{key}"
-    return expression
-
-
-def _follow(value: Any, path: Path) -> Any:
     for key in path:
-        value = value[key] if _is_indexed(value) else getattr(value, str(key))
-    return value
-
-
-def _is_indexed(value: Any) -> bool:
-    return isinstance(value, Mapping | list | tuple)
+        if isinstance(part, Mapping | list | tuple):
+            expression, part = f"{expression}[{json.dumps(key)}]", part[key]  # type: ignore[index]
+        else:
+            expression, part = f"{expression}.{key}", getattr(part, str(key))
+    return expression, part
 
 
 @dataclass
@@ -146,21 +139,22 @@ class ReviewAt:
         calls = named or self._calls(pause) or [(pause.origin.node or self.place, None)]
         items = [self._approval(*call) for call in calls]
         if self.covers == "each":
-            ids = _call_ids(pause)
-            return Batch(items, encode=lambda answers: _resume_value(_joined(_under_ids(answers, ids)), pause))
+            return Batch(items, encode=partial(_one_for_each, pause, _call_ids(pause)))
         return Batch(items, encode=lambda answers: _resume_value(answers[0], pause), together=True)
 
     def _approval(self, tool: str, args: Args | None) -> Approval:
         def filled(value: Any, message: str = "") -> Any:
-            return _with_args(with_text(jsonable(value), message or PLAIN_NO), args or {})
+            return _filled_in(with_text(jsonable(value), message or PLAIN_NO), ARGS, args or {})
 
         yes, no, *also = map(filled, (self.approve, *self.reject))
         no = partial(filled, self.reject[0]) if TEXT in texts_in(self.reject[0]) else no
         # One answer for several calls has room for only one edit.
-        edit = None if self.edit is None or args is None or self.covers == "all" else partial(_with_args, self.edit)
+        takes_an_edit = self.edit is not None and args is not None and self.covers != "all"
+        edit = partial(_filled_in, self.edit, ARGS) if takes_an_edit else None
         return Approval(tool, args, approve=yes, reject=no, edit=edit, also_reject=also, is_open_ended=bool(self.gates))
 
     def _calls(self, pause: Pause) -> list[Shown]:
+        """The calls that a pause is about: its tool's own, those that it shows, or the waiting ones that it names."""
         if pause.origin.is_in_tool and pause.inside is not None:
             return [(pause.inside.tool, pause.inside.args)]
         if shown := shown_calls(pause):
@@ -200,19 +194,24 @@ def shown_calls(pause: Pause) -> list[Shown]:
         if isinstance(part, dict):
             tool = next((value for value in part.values() if isinstance(value, str) and value in names), None)
             args = next((part[key] for key in ARGS_KEYS if isinstance(part.get(key), dict)), None)
-            shown += [(tool, args)] if tool is not None and args is not None else []
+            if tool is not None and args is not None:
+                shown.append((tool, args))
     # A payload may show one call twice, for people and for a program.
     waiting = [(call.tool, call.args) for call in pause.calls]
     return [item for index, item in enumerate(shown) if shown[:index].count(item) < max(waiting.count(item), 1)]
 
 
-def _with_args(value: Any, args: Args) -> Any:
-    return json.loads(json.dumps(jsonable(value)).replace(f'"{ARGS}"', json.dumps(jsonable(args))))
+def _filled_in(template: Any, mark: str, value: Any) -> Any:
+    """A copy of some data, with a value in the place of each key or text that is the mark."""
+    return json.loads(json.dumps(jsonable(template)).replace(f'"{mark}"', json.dumps(jsonable(value))))
 
 
 def _resume_value(value: Any, pause: Pause) -> Any:
+    """What is sent for a value of a `ReviewAt` or a `QuestionAt`."""
     if pause.origin.reads_the_state:
-        return LEAVE if value is None else Update(value) if value else None
+        if value is None:
+            return LEAVE
+        return Update(value) if value else None
     if not isinstance(value, dict):
         return [_resume_value(item, pause) for item in value] if isinstance(value, list) else value
     return json.dumps(value[JSON]) if JSON in value else {key: _resume_value(value[key], pause) for key in value}
@@ -224,12 +223,11 @@ def _call_ids(pause: Pause) -> list[Any]:
     return list(dict.fromkeys(filter(None, (first_of(call, ID_KEYS) for call in calls))))
 
 
-def _under_ids(answers: list[Any], ids: list[Any]) -> list[Any]:
-    """Each answer, with the id that the pause shows for its call or its question in the place of "{id}"."""
-    if len(ids) != len(answers):
-        return answers
-    texts = map(json.dumps, answers)
-    return [json.loads(text.replace(f'"{ID}"', json.dumps(str(key)))) for text, key in zip(texts, ids, strict=True)]
+def _one_for_each(pause: Pause, ids: list[Any], answers: list[Any]) -> Any:
+    """The resume value for several answers, each with the id of its call or its question in the place of "{id}"."""
+    if len(ids) == len(answers):
+        answers = [_filled_in(answer, ID, str(key)) for answer, key in zip(answers, ids, strict=True)]
+    return _resume_value(_joined(answers), pause)
 
 
 def _joined(answers: list[Any]) -> Any:
@@ -267,10 +265,10 @@ class QuestionAt:
             return None
         data = as_data(pause.value)
         is_per_question = any(ID in path or isinstance(part, list) for path, part in walk(jsonable(self.answer)))
-        several = _questions_in(data) if is_per_question and not self.values else []
-        ids = [first_of(item, ID_KEYS) if isinstance(item, dict) else item for item in several or [data]]
-        items = [self._question(item, pause) for item in several or [data]]
-        return Batch(items, encode=lambda answers: _resume_value(_joined(_under_ids(answers, ids)), pause))
+        asked = _questions_in(data) if is_per_question and not self.values else [data]
+        ids = [first_of(item, ID_KEYS) if isinstance(item, dict) else item for item in asked]
+        items = [self._question(item, pause) for item in asked]
+        return Batch(items, encode=partial(_one_for_each, pause, ids))
 
     def _question(self, data: Any, pause: Pause) -> Question:
         named = first_of(data, (*QUESTION_KEYS, *TEXT_KEYS, "query")) if isinstance(data, dict) else None
@@ -284,11 +282,11 @@ class QuestionAt:
 
 
 def _questions_in(data: Any) -> list[Any]:
-    """The first list in a payload that is no list of options."""
-    lists = (
-        part for path, part in walk(data) if isinstance(part, list) and not (path and options_in({str(path[-1]): part}))
-    )
-    return next(lists, [])
+    """The items of the first list in a payload that is no list of options. Without any, the payload is the question."""
+    for path, part in walk(data):
+        if isinstance(part, list) and not (path and options_in({str(path[-1]): part})):
+            return part or [data]
+    return [data]
 
 
 def _label(value: Any) -> str:

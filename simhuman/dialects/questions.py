@@ -19,7 +19,7 @@ from simhuman.human.requests import (
 from simhuman.human.wording import fold, vocabulary, words
 from simhuman.pauses import Approval, Batch, Pause, Question
 from simhuman.spec.target import Target
-from simhuman.transcript import Args, format_call
+from simhuman.transcript import Args, ToolCall, format_call
 
 QUESTION_KEYS = ("question", "prompt", "clarification", "clarifying_question", "ask")
 TEXT_KEYS = ("message", "text", "content", "title")
@@ -38,12 +38,17 @@ _ANSWER_FIELD = re.compile(r"answer|value|decision|response|result|choice|action
 _COMMENT_FIELD = re.compile(r"comment|reason|message|feedback|note", re.I)
 
 
+def calls_at(pause: Pause) -> list[ToolCall]:
+    """The call that a pause came out of, if any, and then those that wait."""
+    return [*filter(None, [pause.inside]), *pause.calls]
+
+
 def plain(pause: Pause) -> Question | Batch | None:
+    """The dialect for a text, an object with a question, or a list of those."""
     value = pause.value
     several = value.get("questions") if isinstance(value, dict) else value
-    calls = [*filter(None, [pause.inside]), *pause.calls]
     # A blank says nothing of what it means, unless it is what the model gave to be asked.
-    is_given = any(value == argument for call in calls for argument in call.args.values())
+    is_given = any(value == argument for call in calls_at(pause) for argument in call.args.values())
     if isinstance(value, str) and not value.strip():
         is_given = is_given or value in pause.model_texts()
     if not isinstance(several, list):
@@ -215,7 +220,7 @@ def _call_in_question(
         candidates = gated or [pause.node]
     if len(candidates) != 1:
         return None
-    same_tool = [call.args for call in (*filter(None, [pause.inside]), *waiting) if call.tool == candidates[0]]
+    same_tool = [call.args for call in (*filter(None, [inside]), *waiting) if call.tool == candidates[0]]
     return candidates[0], shown or (same_tool[0] if len(same_tool) == 1 else None)
 
 
@@ -239,6 +244,7 @@ def _pair(schema: Schema) -> tuple[Any, Any] | None:
 
 
 def yes_no(schema: Schema) -> YesNo | None:
+    """The answers to a schema that asks for a yes or a no, and at most for a comment beside it."""
     if (pair := _pair(schema)) is not None:
         return YesNo(pair[0], lambda _: pair[1], bool(APPROVAL_WORD.search(str(pair[0]))))
     fields = schema.get("properties", {})
@@ -252,7 +258,8 @@ def yes_no(schema: Schema) -> YesNo | None:
     blanks, (yes, no) = dict.fromkeys(required, ""), pairs[name]
 
     def refusal(message: str) -> dict[str, Any]:
-        return blanks | {name: no} | dict.fromkeys(comments[:1] if message else (), message)
+        comment = {comments[0]: message} if comments and message else {}
+        return blanks | {name: no} | comment
 
     return YesNo(blanks | {name: yes}, refusal, bool(explicit))
 

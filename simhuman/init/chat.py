@@ -21,9 +21,17 @@ from simhuman.human.persona import Persona
 from simhuman.human.policy import Ruling, approve, edit, reject, respond
 from simhuman.human.user import ScriptedAnswers, typed_answer
 from simhuman.human.wording import NO_VALUE, list_items, value_from
-from simhuman.init.scaffold import suite_with, unused_path, write_new
-from simhuman.init.source import block, call, code, listing
-from simhuman.init.subject import Subject
+from simhuman.init.scaffold import Subject, unused_path, write_new
+from simhuman.init.source import (
+    agent_argument,
+    block,
+    call,
+    code,
+    learned_suite,
+    listing,
+    scenario_and_suite,
+    simhuman_import,
+)
 from simhuman.pauses import Approval, Question
 from simhuman.record import DeadEnd, Stopped
 from simhuman.reports import story
@@ -76,11 +84,8 @@ class Developer:
         self.show(transcript)
         if question.schema is not None:
             _say(f"  It takes JSON that fits {json.dumps(question.schema, ensure_ascii=False, default=str)}")
-        given = self._read(
-            "answers, with commas" if question.multiple else "answer", lambda line: _given(line, question)
-        )
-        if given is None:
-            raise Stopped(DeadEnd(remark("chat-left")))
+        prompt = "answers, with commas" if question.multiple else "answer"
+        given = self._read_at_a_pause(prompt, lambda line: _given(line, question))
         self.answers.append(given)
         return ScriptedAnswers([given]).answer(question)
 
@@ -90,8 +95,7 @@ class Developer:
         cards = [card.text for event, card in (scope.remarks.cards if scope else ()) if event is request]
         _say(f"  card      {' '.join(cards[0].split()) if cards and not request.args else _whole(request)}")
         ways = " | ".join(_HOW_TO_DECIDE[kind] for kind in request.allowed)
-        if (ruling := self._read(f"{request.tool}? {ways}", lambda line: _ruling(line, request))) is None:
-            raise Stopped(DeadEnd(remark("chat-left")))
+        ruling = self._read_at_a_pause(f"{request.tool}? {ways}", lambda line: _ruling(line, request))
         self.rulings.setdefault(request.tool, []).append(ruling)
         return ruling
 
@@ -118,6 +122,11 @@ class Developer:
             if (key := (violation.event, violation.tool) if violation.tool else violation.message) not in self._told:
                 self._told.add(key)
                 _say(f"\nFAILED  {story.explained(violation)}\n")
+
+    def _read_at_a_pause(self, prompt: str, parse: Callable[[str], T | None]) -> T:
+        if (value := self._read(prompt, parse)) is None:
+            raise Stopped(DeadEnd(remark("chat-left")))
+        return value
 
     def _read(self, prompt: str, parse: Callable[[str], T | None]) -> T | None:
         """None at the end of the input."""
@@ -178,7 +187,7 @@ def chat(subject: Subject, folder: Path) -> tuple[Result, Path | None]:
     """The result, and the suite that holds the conversation again."""
     plan, cancelled = subject.plan, Event()
     developer = Developer(plan.target)
-    job = Job(plan, Scenario("chat", say="hi"), None)
+    job = Job(plan, Scenario("chat", say="hi"), None)  # for the suite's judge model, which reads unclear replies
     with patched(), Agent(plan.target, cancelled) as loaded, World(plan.target.world, None) as world:
         played = attempts.play(
             loaded.with_no_live_gate(), lambda: (developer.begin(), Models()), world, at_console=True
@@ -193,19 +202,15 @@ def chat(subject: Subject, folder: Path) -> tuple[Result, Path | None]:
 
 
 def _saved(developer: Developer, subject: Subject, folder: Path) -> Path:
-    kinds = sorted({ruling.kind for rulings in developer.rulings.values() for ruling in rulings})
-    scenario = "\n".join(block("conversation = Scenario(", list(_arguments(developer)), ")"))
     if (file := subject.plan.file) is None:
         assert subject.lesson is not None
-        path = unused_path(folder / "suites", "chat", ".py")
-        text = suite_with(scenario, kinds, subject.reference, subject.lesson, folder)
+        path, head = unused_path(folder / "suites", "chat", ".py"), ""
+        suite = learned_suite(agent_argument(subject.reference, folder), subject.lesson, ["scenarios=[conversation],"])
     else:
-        path = unused_path(file.parent, f"{file.stem}_chat", ".py")
-        text = (
-            f"from importlib import import_module\n\nfrom simhuman import {', '.join(['Scenario', *kinds])}\n\n"
-            f"{scenario}\n\nsuite = import_module({code(file.stem)}).suite.with_scenarios(conversation)\n"
-        )
-    return write_new({path: redactor()(text)})[0]
+        path, head = unused_path(file.parent, f"{file.stem}_chat", ".py"), "from importlib import import_module\n\n"
+        suite = f"import_module({code(file.stem)}).suite.with_scenarios(conversation)"
+    body = scenario_and_suite(_arguments(developer), suite)
+    return write_new({path: redactor()(f"{head}{simhuman_import(body)}\n\n{body}")})[0]
 
 
 def _arguments(developer: Developer) -> Iterator[str]:
@@ -217,4 +222,5 @@ def _arguments(developer: Developer) -> Iterator[str]:
     if developer.answers:
         yield from listing("answers=[", list(map(code, developer.answers)))
     rules = [f"{code(tool)}: [{', '.join(map(written, rulings))}]," for tool, rulings in developer.rulings.items()]
-    yield from block("policy={", rules, "},") if rules else ()
+    if rules:
+        yield from block("policy={", rules, "},")

@@ -1,9 +1,8 @@
-"""`simhuman init`: writes a first suite and persona. It never overwrites a file."""
+"""`simhuman init`: learns an agent, and writes a first suite and persona. It never overwrites a file."""
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import MISSING, fields, replace
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,20 +10,22 @@ from typing import Any
 import yaml
 
 from simhuman._util.files import shipped
+from simhuman._util.imports import holds_suite
 from simhuman._util.redaction import redactor
 from simhuman.adapters.locating import find_agent, web_app_in
 from simhuman.errors import UsageError
 from simhuman.findings import remark
-from simhuman.init.source import block, call, code, comment, listing
+from simhuman.init.source import agent_argument, code, first_suite, simhuman_import
+from simhuman.init.source import gate_lines as gate_lines
+from simhuman.init.source import talking_lines as talking_lines
 from simhuman.init.web import web_suite
 from simhuman.learn.learner import Lesson, assumptions, learn
+from simhuman.spec.plan import Plan
 from simhuman.spec.scenarios import Fuzz
-from simhuman.suite import Suite
+from simhuman.spec.target import Target
+from simhuman.suite import Suite, load_plan
 from simhuman.transcript import Asked
 
-_SWITCH = "# Add `conversation` here once {}. It calls the agent's real model."
-_SETTLE = "# The search cannot pass until you settle each of these, and delete it."
-_SETTLE_FUNCTIONS = "# Nothing is tested until you settle each of these in the functions above, and delete it."
 _HEAD = """\
 name: First user
 goal: Ask for the main thing that this agent does.  # Replace this: it opens the conversation.
@@ -45,8 +46,47 @@ _USUAL = {
     "city|where|destination|location": "Lisbon",
     "name|who": "Sam",
 }
+_STANDARD_IMPORTS = {
+    "json.loads": "import json",
+    "contextmanager": "from contextlib import contextmanager",
+    "uuid4": "from uuid import uuid4",
+}
 _LONGEST_KEY = 8
 _DEMO_PERSONAS = ("cooperative", "terse")
+
+
+@dataclass
+class Subject:
+    """What a command is pointed at. An agent comes with its `reference`, and the `lesson` behind its plan."""
+
+    plan: Plan
+    reference: str = ""
+    lesson: Lesson | None = None
+
+
+def load(given: str, folder: Path) -> Subject:
+    """Load a suite, or learn an agent."""
+    if (path := folder / given).is_file() and holds_suite(path):
+        return Subject(load_plan(path))
+    reference = importable_agent(given, folder)
+    lesson = lesson_of(reference, folder)
+    return Subject(Plan(lesson.learned.under(_target(reference, folder)), []), reference, lesson)
+
+
+def importable_agent(agent: str, folder: Path) -> str:
+    located = find_agent(agent, folder)
+    if located.stopped_at is not None:
+        fix = 'A suite imports all of it, so put that code under `if __name__ == "__main__":` first.'
+        raise UsageError(f"The agent's import was stopped at {located.stopped_at}, which {located.why}. {fix}")
+    return located.reference
+
+
+def lesson_of(agent: str, folder: Path) -> Lesson:
+    return learn(_target(agent, folder), Fuzz(outside="block"), seed=0)
+
+
+def _target(agent: str, folder: Path) -> Target:
+    return replace(Suite(agent).plan.target, folder=folder)
 
 
 def write_demo(folder: Path) -> list[Path]:
@@ -64,67 +104,39 @@ def write_for(agent: str, folder: Path) -> tuple[list[Path], list[str]]:
     source, _, attribute = agent.rpartition(":")
     is_generic = not source or attribute in ("graph", "agent", "app", "builder", "workflow")
     stem = Path(source or agent).stem.rpartition(".")[2] if is_generic and ".json:" not in agent else attribute
-    name = "agent" if agent.endswith(".json") else re.sub(r"\W+", "_", stem)
-    suite, persona = folder / "suites" / f"{name}_suite.py", folder / "personas" / f"{name}_user.yaml"
-    refuse_existing({suite: None})
+    suite, persona = _new_paths("agent" if agent.endswith(".json") else stem, folder)
     lesson = lesson_of(agent, folder)
-    return _written({suite: suite_text(_from_the_suites(agent, folder), lesson, persona.name)}, persona, lesson)
-
-
-def _from_the_suites(agent: str, folder: Path) -> str:
-    is_relative_file = (folder / (agent.rpartition(":")[0] or agent)).is_file() and not Path(agent).is_absolute()
-    return f"../{agent}" if is_relative_file else agent
+    body = first_suite(agent_argument(agent, folder), lesson, persona.name)
+    return _write(suite, f"{simhuman_import(body)}\n\n{body}", persona, lesson)
 
 
 def _write_for_a_service(file: str, name: str, api: Any, folder: Path) -> tuple[list[Path], list[str]]:
-    stem = re.sub(r"\W+", "_", Path(file).stem)
-    suite, persona = folder / "suites" / f"{stem}_suite.py", folder / "personas" / f"{stem}_user.yaml"
-    refuse_existing({suite: None})
+    suite, persona = _new_paths(Path(file).stem, folder)
     made = web_suite(api, folder)
     made.lesson.learned.reviews, made.lesson.learned.questions = {}, {}  # `read` says what a card means
-    imports, _, rest = suite_text(None, made.lesson, persona.name, made.unknown).partition("\n\n")
-    names = sorted(
-        {*imports.split("import ")[1].split(", "), *re.findall(r"\b(App|Approval|Question)\(", made.functions)}
-    )
-    standard = {
-        "json.loads": "import json",
-        "": "from contextlib import contextmanager",
-        "uuid4": "from uuid import uuid4",
-    }
+    settings = first_suite("application", made.lesson, persona.name, made.unknown)
+    body = f"http = TestClient({name})\n\n\n{made.functions}\n\n{settings}"
     module = ".".join(Path(os.path.relpath(folder / file, folder)).with_suffix("").parts)
-    lines = [line for sign, line in standard.items() if sign in made.functions]
-    lines += ["", f"from {module} import {name}", "from fastapi.testclient import TestClient", ""]
-    lines += [
-        f"from simhuman import {', '.join(names)}",
-        "",
-        f"http = TestClient({name})",
-        "",
-        "",
-        made.functions,
-        "",
-        rest,
-    ]
-    written, points = _written({suite: "\n".join(lines)}, persona, made.lesson)
+    imports = [line for use, line in _STANDARD_IMPORTS.items() if use in made.functions]
+    imports += ["", f"from {module} import {name}", "from fastapi.testclient import TestClient"]
+    written, points = _write(suite, "\n".join([*imports, "", simhuman_import(body), "", body]), persona, made.lesson)
     return written, [*points, *(str(remark("app-not-worked-out", what=point)) for point in made.unknown)]
 
 
-def _written(files: dict[Path, str], persona: Path, lesson: Lesson) -> tuple[list[Path], list[str]]:
-    questions = [item for item in lesson.questions if item.text not in lesson.written_by_stand_ins]
-    files |= {} if persona.exists() else {persona: persona_text(questions, list(lesson.learned.gated))}
+def _new_paths(name: str, folder: Path) -> tuple[Path, Path]:
+    """Where the suite and the persona go. A suite that is in the way is refused now, since learning takes a while."""
+    stem = re.sub(r"\W+", "_", name)
+    refuse_existing({(suite := folder / "suites" / f"{stem}_suite.py"): None})
+    return suite, folder / "personas" / f"{stem}_user.yaml"
+
+
+def _write(suite: Path, source: str, persona: Path, lesson: Lesson) -> tuple[list[Path], list[str]]:
+    files = {suite: source}
+    if not persona.exists():
+        questions = [item for item in lesson.questions if item.text not in lesson.written_by_stand_ins]
+        files[persona] = persona_text(questions, list(lesson.learned.gated))
     hidden = {path: redactor()(text) for path, text in files.items()}
     return write_new(hidden), ["\n".join(assumptions(lesson)), *map(str, lesson.unsettled), *lesson.errors[:1]]
-
-
-def importable_agent(agent: str, folder: Path) -> str:
-    located = find_agent(agent, folder)
-    if located.stopped_at is not None:
-        fix = 'A suite imports all of it, so put that code under `if __name__ == "__main__":` first.'
-        raise UsageError(f"The agent's import was stopped at {located.stopped_at}, which {located.why}. {fix}")
-    return located.reference
-
-
-def lesson_of(agent: str, folder: Path) -> Lesson:
-    return learn(replace(Suite(agent).plan.target, folder=folder), Fuzz(outside="block"), seed=0)
 
 
 def refuse_existing(files: dict[Path, str | None]) -> None:
@@ -135,7 +147,7 @@ def refuse_existing(files: dict[Path, str | None]) -> None:
 
 
 def unused_path(folder: Path, stem: str, suffix: str) -> Path:
-    paths = (folder / (stem + f"_{number}" * (number > 1) + suffix) for number in count(1))
+    paths = (folder / (f"{stem}_{number}{suffix}" if number > 1 else stem + suffix) for number in count(1))
     return next(path for path in paths if not os.path.lexists(path))
 
 
@@ -150,88 +162,6 @@ def write_new(files: dict[Path, str]) -> list[Path]:
     except OSError as error:
         raise UsageError(f"{error.filename} cannot be written: {error.strerror}. Use another folder.") from error
     return list(files)
-
-
-def suite_text(reference: str | None, lesson: Lesson, persona: str, unknown: Sequence[str] = ()) -> str:
-    lines = [f"{code(reference) if reference else 'application'},", *_settings(lesson)]
-    if unknown:
-        lines += [_SETTLE_FUNCTIONS, *block("unsettled=[", [f"{code(point)}," for point in unknown], "],")]
-    body = "".join(f"    {line}\n" for line in lines)
-    used = _names_used_in(body)
-    if lesson.learned.gated:
-        names = [*sorted(["Fuzz", "Policy", "Scenario", "Suite", *used]), "approve", "reject"]
-        last = "policy=Policy(default=[reject(), approve()]),"
-    else:
-        names = [*sorted(["Fuzz", "Scenario", "Suite", *used]), "expect"]
-        last = 'expect=[expect.asked()],  # add expect.answer_reached("part of a question") for each answer'
-    return (
-        f"from simhuman import {', '.join(names)}\n\n"
-        'conversation = Scenario(\n    "a first conversation",\n'
-        f"    persona={code(f'../personas/{persona}')},\n"
-        f"    {last}\n)\n\n"
-        f"suite = Suite(\n{body})\n"
-    )
-
-
-def suite_with(scenario: str, rulings: Sequence[str], agent: str, lesson: Lesson, folder: Path) -> str:
-    """A suite for the source of a `conversation`."""
-    lines = [f"{code(_from_the_suites(agent, folder))},", *_agent_lines(lesson), "scenarios=[conversation],"]
-    suite = "\n".join(block("suite = Suite(", lines, ")"))
-    used = _names_used_in(suite)
-    names = [*sorted(["Scenario", "Suite", *used]), *rulings]
-    return f"from simhuman import {', '.join(names)}\n\n{scenario}\n\n{suite}\n"
-
-
-def _names_used_in(settings: str) -> list[str]:
-    return [name for name in ("Gate", "QuestionAt", "ReviewAt") if f'{name}("' in settings]
-
-
-def gate_lines(gates: dict[str, dict[str, Any]]) -> Iterator[str]:
-    yield "# What has to be approved, whatever the agent's own configuration says."
-    yield from listing("gated=[", [call("Gate", name, **more) if more else code(name) for name, more in gates.items()])
-
-
-def talking_lines(lesson: Lesson) -> Iterator[str]:
-    """The arguments of a suite that say how to talk to the agent."""
-    learned = lesson.learned
-    if dialects := [*learned.reviews.values(), *learned.questions.values()]:
-        for place in (place for place, review in learned.reviews.items() if review.approve is None):
-            values = f" Its code names {code(lesson.untried[place])}." if lesson.untried[place] else ""
-            yield from comment(f"Give {place} its approve= value, and its reject= list.{values}")
-        yield from listing("dialects=[", list(map(_dialect, dialects)))
-    for name in ("input", "config", "context", "reply", "stubs"):
-        if (value := getattr(learned, name)) or (name == "context" and value is not None):
-            yield f"{name}={code(value)},"
-
-
-def _agent_lines(lesson: Lesson) -> Iterator[str]:
-    learned = lesson.learned
-    yield from gate_lines({name: gate.model_dump(exclude_defaults=True) for name, gate in learned.gated.items()})
-    if lesson.unasked:
-        yield from comment(f"These run with nobody asked: {', '.join(lesson.unasked)}. Gate each that needs approval.")
-    yield from talking_lines(lesson)
-    if learned.ignore:
-        reminder = "" if learned.ignore == ["no-reply"] else "  # take these out as you settle the points below"
-        yield f"ignore={code(learned.ignore)},{reminder}"
-
-
-def _settings(lesson: Lesson) -> Iterator[str]:
-    yield from _agent_lines(lesson)
-    yield _SWITCH.format(
-        "its persona's goal leads to each gate" if lesson.learned.gated else "you have edited its persona"
-    )
-    if not lesson.unsettled:
-        yield "scenarios=[Fuzz()],"
-        return
-    points = [code(str(item).partition("\n")[0].removesuffix(" If it is one:")) for item in lesson.unsettled]
-    arguments = [_SETTLE, *block("unsettled=[", [f"{point}," for point in points], "],")]
-    yield from block("scenarios=[", block("Fuzz(", arguments, ")"), "],")
-
-
-def _dialect(dialect: Any) -> str:
-    given = ((item.name, getattr(dialect, item.name), item.default) for item in fields(dialect))
-    changed = {name: value for name, value, default in given if default is not MISSING and code(value) != code(default)}
-    return call(type(dialect).__name__, dialect.place, **changed)
 
 
 def persona_text(questions: list[Asked], gated: list[str]) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise, takewhile
+from itertools import chain, pairwise, takewhile
 from types import CodeType
 from typing import Any
 
@@ -35,6 +35,8 @@ Call = tuple[str, tuple[Any, ...] | None]
 
 @dataclass(frozen=True)
 class Mentions:
+    """All but the `variables` include what the functions that it defines mention."""
+
     globals: tuple[str, ...]
     imports: tuple[str, ...]
     names: frozenset[str]
@@ -56,34 +58,26 @@ def mentions_of(code: CodeType) -> Mentions:
     instructions = list(dis.get_instructions(code))
     # From Python 3.13 on, the names of a call's keywords are loaded like any other constant.
     loads = (item for item, following in pairwise([*instructions, instructions[0]]) if following.opname != "CALL_KW")
-    loaded = [item.argval for item in loads if item.opname in _LOADS_A_CONSTANT]
-    flat = [part for value in loaded for part in _parts(value) if type(part) in (str, int, float)]
-    uses = frozenset(
-        (item.argval, _key(instructions[index + 1 : index + 3]))
-        for index, item in enumerate(instructions)
-        if item.opname in _LOADS_A_NAME
-    )
-
+    loaded = [part for item in loads if item.opname in _LOADS_A_CONSTANT for part in _parts(item.argval)]
+    constants = [value for value in loaded if type(value) in (str, int, float)]
     keywords = [name for names in code.co_consts if type(names) is tuple for name in names if type(name) is str]
+    methods = [item.argval for item in instructions if _loads_a_method(item)]
+    variables = [name for item in instructions if _LOADS_A_VARIABLE.search(item.opname) for name in _parts(item.argval)]
 
-    def operands(*opnames: str) -> tuple[str, ...]:
-        return tuple(item.argval for item in instructions if item.opname in opnames)
+    def operands(*opnames: str) -> list[str]:
+        return [item.argval for item in instructions if item.opname in opnames]
 
     return Mentions(
-        operands("LOAD_GLOBAL", "LOAD_NAME") + tuple(name for inner in nested for name in inner.globals),
-        operands("IMPORT_NAME") + tuple(name for inner in nested for name in inner.imports),
-        frozenset(code.co_names).union(*(inner.names for inner in nested)),
-        tuple(flat) + tuple(constant for inner in nested for constant in inner.constants),
-        uses.union(*(inner.uses for inner in nested)),
-        frozenset([*code.co_varnames, *code.co_freevars, *keywords]).union(*(inner.keywords for inner in nested)),
-        frozenset(item.argval for item in instructions if _loads_a_method(item)).union(
-            *(inner.methods for inner in nested)
-        ),
-        frozenset(_writes(code, instructions)).union(*(inner.writes - set(code.co_cellvars) for inner in nested)),
-        frozenset(_calls(instructions)).union(*(inner.calls for inner in nested)),
-        frozenset(
-            name for item in instructions if _LOADS_A_VARIABLE.search(item.opname) for name in _parts(item.argval)
-        ),
+        globals=tuple(chain(operands("LOAD_GLOBAL", "LOAD_NAME"), *(inner.globals for inner in nested))),
+        imports=tuple(chain(operands("IMPORT_NAME"), *(inner.imports for inner in nested))),
+        names=frozenset(chain(code.co_names, *(inner.names for inner in nested))),
+        constants=tuple(chain(constants, *(inner.constants for inner in nested))),
+        uses=frozenset(chain(_uses(instructions), *(inner.uses for inner in nested))),
+        keywords=frozenset(chain(code.co_varnames, code.co_freevars, keywords, *(inner.keywords for inner in nested))),
+        methods=frozenset(chain(methods, *(inner.methods for inner in nested))),
+        writes=frozenset(chain(_writes(code, instructions), *(inner.writes - {*code.co_cellvars} for inner in nested))),
+        calls=frozenset(chain(_calls(instructions), *(inner.calls for inner in nested))),
+        variables=frozenset(variables),
     )
 
 
@@ -110,12 +104,10 @@ def _writes(code: CodeType, instructions: list[dis.Instruction]) -> Iterator[str
     )
     starts = set(map(_start, changes))
     for item, following in pairwise(instructions):
-        is_shared = item.opname.endswith("_GLOBAL") or (
-            item.opname.endswith("_DEREF") and item.argval in code.co_freevars
-        )
-        last_name = (
-            item.argval[-1] if item.opname.startswith("LOAD_FAST_") and type(item.argval) is tuple else item.argval
-        )
+        is_enclosed = item.opname.endswith("_DEREF") and item.argval in code.co_freevars
+        is_shared = is_enclosed or item.opname.endswith("_GLOBAL")
+        loads_two_names = item.opname.startswith("LOAD_FAST_") and type(item.argval) is tuple
+        last_name = item.argval[-1] if loads_two_names else item.argval
         if last_name == "self" and following.opname.endswith("_ATTR") and _start(following) in starts:
             yield following.argval
         elif is_shared and (item.opname.startswith("STORE") or _start(item) in starts):
@@ -126,16 +118,21 @@ def _calls(instructions: list[dis.Instruction]) -> Iterator[Call]:
     steps = [item for item in instructions if item.opname not in ("PUSH_NULL", "PRECALL", "KW_NAMES", "EXTENDED_ARG")]
     for index, item in enumerate(steps):
         if item.opname in _LOADS_A_NAME:
-            constants = [
-                step.argval for step in takewhile(lambda step: step.opname in _LOADS_A_CONSTANT, steps[index + 1 :])
-            ]
-            following = steps[index + 1 + len(constants) :][:1]
-            opname = following[0].opname if following else ""
-            is_labelled = opname.startswith("LOAD") and str(next(iter(constants), "")).isidentifier()
-            yield (
-                item.argval,
-                tuple(constants) if opname.startswith("CALL") else (constants[0], ...) if is_labelled else None,
-            )
+            loads = takewhile(lambda step: step.opname in _LOADS_A_CONSTANT, steps[index + 1 :])
+            constants = tuple(step.argval for step in loads)
+            following = next((step.opname for step in steps[index + 1 + len(constants) :]), "")
+            if following.startswith("CALL"):
+                yield item.argval, constants
+            elif following.startswith("LOAD") and constants and str(constants[0]).isidentifier():
+                yield item.argval, (constants[0], ...)
+            else:
+                yield item.argval, None
+
+
+def _uses(instructions: list[dis.Instruction]) -> Iterator[Use]:
+    for index, item in enumerate(instructions):
+        if item.opname in _LOADS_A_NAME:
+            yield item.argval, _key(instructions[index + 1 : index + 3])
 
 
 def _key(following: list[dis.Instruction]) -> str | None:

@@ -36,6 +36,10 @@ def ask(question: Callable[[Adapter[Any]], T | None]) -> T | None:
     return next((answer for adapter in in_use if (answer := question(adapter)) is not None), None)
 
 
+def pauses_the_agent(function_or_class: Any) -> bool:
+    return any(adapter.pauses(function_or_class) for adapter in in_use)
+
+
 def pause_ids(error: BaseException) -> Sequence[str] | None:
     return ask(lambda adapter: adapter.pause_ids(error))
 
@@ -130,6 +134,8 @@ def _parts_of(value: Any, enters: Callable[[Any], bool]) -> list[Any]:
 
 
 class _Walk:
+    """The attributes of an object wait in `namespaces`, until some code that is met mentions their names."""
+
     def __init__(self, whole: bool, context: Any, into_tools: bool) -> None:
         self.whole, self.into_tools = whole, into_tools
         self.found = Reach(names=set(_ENTRY_POINTS))
@@ -149,7 +155,8 @@ class _Walk:
                 for name in sorted(namespace.keys() & self.found.names):
                     # A dict stays, since code that is met later may read more of it.
                     value = namespace[name] if type(namespace[name]) is dict and not self.whole else namespace.pop(name)
-                    self.noting([] if _is_a_secret(name, value) else [value], is_own=name in self.user_names)
+                    if not _is_a_secret(name, value):
+                        self.note_constants([value], is_own=name in self.user_names)
                     self.follow(name, value, self.uses)
             if not self.whole and "getattr" in self.found.own_names and not self.queue:
                 named = {constant for constant in self.found.constants if isinstance(constant, str)}
@@ -165,7 +172,7 @@ class _Walk:
                 self.seen[id(value)] = value
                 self.queue.append(value)
 
-    def noting(self, values: list[Any], *, is_own: bool) -> None:
+    def note_constants(self, values: list[Any], *, is_own: bool) -> None:
         """Keep the plain values that agent code refers to: they are the limits and names that it compares with."""
         for value in values:
             value = value.pattern if type(value) is re.Pattern else value
@@ -201,7 +208,8 @@ class _Walk:
                 self.add([value.get()])
         elif issubclass(kind, ModuleType):
             is_followed = is_agent_code(value.__name__) or is_framework(value.__name__)
-            self.found.packages.update([] if is_followed else [package_of(value.__name__)])
+            if not is_followed:
+                self.found.packages.add(package_of(value.__name__))
             if is_followed or (not self.whole and package_of(value.__name__) not in sys.stdlib_module_names):
                 self.namespaces.append(dict(vars(value)))
         elif issubclass(kind, type):
@@ -210,7 +218,7 @@ class _Walk:
             self.visit_instance(value)
 
     def visit_function(self, function: FunctionType) -> None:
-        if _pauses(function):
+        if pauses_the_agent(function):
             self.found.interrupts = True
             return
         code = original_code(function)
@@ -234,40 +242,43 @@ class _Walk:
             self.add(_imported(mentions.imports, function.__globals__.get("__package__"), by_user=by_user))
             if by_user:
                 is_own = is_own_code(function.__globals__.get("__name__"))  # a library's dataclass has no file either
-                self.user_names |= mentions.names if is_own else set()
+                if is_own:
+                    self.user_names |= mentions.names
                 plain = [value for name, value in used.items() if not _is_a_secret(name, value)]
-                self.noting([*mentions.constants, *plain, *held], is_own=is_own)
+                self.note_constants([*mentions.constants, *plain, *held], is_own=is_own)
         elif not is_framework(function.__module__):
             self.found.foreign.append(function)
             self.found.packages.add(package_of(function.__module__))
         elif not self.whole:
-            self.found.interrupts |= any(type(value) is FunctionType and _pauses(value) for value in used.values())
+            self.found.interrupts |= any(
+                type(value) is FunctionType and pauses_the_agent(value) for value in used.values()
+            )
 
     def visit_class(self, kind: type) -> None:
-        self.found.interrupts |= _pauses(kind)
-        if not _is_agent_class(kind):
-            self.found.packages.update([] if is_framework(kind.__module__) else [package_of(kind.__module__)])
-        else:
+        self.found.interrupts |= pauses_the_agent(kind)
+        if _is_agent_class(kind):
             self.found.classes.append(kind)
-            self.add(type.__subclasses__(kind) if is_own_code(kind.__module__) else ())
+            if is_own_code(kind.__module__):
+                self.add(type.__subclasses__(kind))
             self.namespaces += [dict(vars(base)) for base in kind.__mro__ if _is_agent_class(base)]
+        elif not is_framework(kind.__module__):
+            self.found.packages.add(package_of(kind.__module__))
 
     def visit_class_of_instance(self, kind: type) -> None:
         if self.whole:
             self.add([kind])
-        elif kind not in self.built:
+        elif kind not in self.built and _is_agent_class(kind):
             # Its constructor has run. Following it would credit each method with all that the object holds.
             self.built.add(kind)
-            bases = filter(_is_agent_class, kind.__mro__) if _is_agent_class(kind) else ()
-            self.namespaces += [{**vars(base), "__init__": None} for base in bases]
+            self.namespaces += [{**vars(base), "__init__": None} for base in kind.__mro__ if _is_agent_class(base)]
 
     def visit_instance(self, value: Any) -> None:
         kind: type = type(value)
         role = _role(kind)
         if role == "agent":
             self.found.graphs.append(value)
-            self.add([attributes_of(value).get("config")] if self.whole else ())
-            self.add(node.native for node in (nodes_of(value) if self.whole else ()))
+            if self.whole:
+                self.add([attributes_of(value).get("config"), *(node.native for node in nodes_of(value))])
         elif role == "opaque":
             self.found.packages.add(package_of(value.__module__ if kind is BuiltinFunctionType else kind.__module__))
             # Decorators such as lru_cache are objects around the user's function.
@@ -291,10 +302,6 @@ class _Walk:
 def _is_a_secret(name: str, value: Any) -> bool:
     """A search sends constants as arguments, and those get into reports."""
     return type(value) is str and any(secrets_in(name, value))
-
-
-def _pauses(value: Any) -> bool:
-    return any(adapter.pauses(value) for adapter in in_use)
 
 
 @cache

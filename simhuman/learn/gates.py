@@ -13,423 +13,464 @@ from simhuman.dialects.places import ReviewAt
 from simhuman.engine.gated_nodes import GatedNodes
 from simhuman.findings import remark
 from simhuman.human.policy import Ruling
-from simhuman.inspection.bytecode import mentions_of
-from simhuman.learn.aftermath import Aftermath, Answering
+from simhuman.learn.aftermath import Aftermath, names_used
 from simhuman.learn.trials import LearnedGate, Trial, Trials
-from simhuman.record import Crash, HarnessFault
+from simhuman.pauses import Approval
+from simhuman.record import Crash, DeadEnd, HarnessFault, Stopped
 from simhuman.runtime.scope import NodeContact, Statement
 from simhuman.search.player import Player
+from simhuman.search.stand_ins import StandInHuman, StandInModel
 from simhuman.spec.script import Call, Script
 from simhuman.spec.target import effect_advice
-from simhuman.transcript import Request
+from simhuman.transcript import Args, Request
 
 _OUTSIDE = LearnedGate(effect="outside")
 _ONLY_WATCHED = LearnedGate(line="", when="asked")
 """Lets a tool's body run under the guard, and takes nothing for its run."""
-# A name that fits one of these two leads to a doubt, and never to a pass.
+# Work that reaches the outside is never excused by one of these two names: it is gated, or it is a doubt.
 _BOOKKEEPING = re.compile(r"audit|(?<![a-z])log(?:s|ger|ging)?(?![a-z])|journal|telemetry|metric", re.I)
 _HANDLES_A_NO = re.compile(
     r"reject|declin|den[yi]|abort|discard|cancell?ed|cancellation|handle_cancel|(?<!\S)cancel(_node)?(?!\S)", re.I
 )
-_AFTER_ANY_ANSWER = ("no-reply", "orphan-call", "agent-crash", "runaway", "retry-after-reject")
+_AFTER_ANY_ANSWER = {"no-reply", "orphan-call", "agent-crash", "runaway", "retry-after-reject"}
 _MOST_REVIEWS = 200
 _MOST_STEPS = 8
 
 
-class GateFinder:
-    def __init__(self, trials: Trials) -> None:
-        self._trials, self._learned = trials, trials.learned
-        self._done: set[object] = set()
-        self._tried_places: set[str] = set()
+def find_gates(trials: Trials) -> None:
+    """An answer may lead to a further review, so this also goes through the conversations that it adds."""
+    learned, tried_places = trials.learned, set[str]()
+    kinds: set[tuple[str | None, str, frozenset[str]]] = set()
+    for trial in trials.held:
+        for request in trial.outcome.transcript.requests:
+            # Another plan may hold other steps behind the same review.
+            steps = Aftermath(trial.outcome, request.place).direct_tools - learned.gated.keys()
+            if (kind := (request.place, request.tool, frozenset(steps))) in kinds:
+                continue
+            if len(kinds) == _MOST_REVIEWS:
+                trials.doubt(remark("learning-cut-short", most=_MOST_REVIEWS, what="kinds of review"))
+                return
+            is_new = all(other[:2] != kind[:2] for other in kinds)
+            kinds.add(kind)
+            if is_new or (steps and request.place in learned.reviews and request.args is None):
+                _Review(trials, trial, request).learn(tried_places, has_new_steps=not is_new)
 
-    def find(self) -> None:
-        """An answer may lead to a further review, so this also goes through the conversations that it adds."""
-        for trial in self._trials.held:
-            for request in trial.outcome.transcript.requests:
-                # Another plan may hold other steps behind the same review.
-                steps = Aftermath(trial.outcome, request.place).direct - self._learned.gated.keys()
-                if (key := (request.place, request.tool, frozenset(steps))) in self._done:
-                    continue
-                if len(self._done) == _MOST_REVIEWS:
-                    self._trials.doubt(remark("learning-cut-short", most=_MOST_REVIEWS, what="kinds of review"))
-                    return
-                is_new = not any(known[:2] == key[:2] for known in self._done)  # type: ignore[index]
-                self._done.add(key)
-                if is_new or (steps and request.place in self._learned.reviews and request.args is None):
-                    self._review(trial, request, has_new_steps=not is_new)
 
-    def _review(self, trial: Trial, request: Request, *, has_new_steps: bool) -> None:
-        name, inventory = request.tool, trial.outcome.scope.tools.inventory
-        review = self._learned.reviews.get(request.place or "")
-        tool, is_called = inventory.tools.get(name), _call_of(trial.script, name) is not None
-        is_settled = bool(review.gates) if review else request.place in self._trials.listener.heard
-        is_asked_again = tool is None and request.place in self._tried_places and not is_called
-        if name in self._trials.given.safe or (is_settled and not has_new_steps) or is_asked_again:
-            return
-        is_inside = tool is not None and request.in_tool and not inventory.traits(tool).wrapper
-        if tool is None or tool.is_bodiless or is_settled or (is_inside and inventory.traits(tool).pauses):
-            _Review(self._trials, trial.script, request, is_inside=is_inside, is_called=is_called).find_its_work()
-        else:
-            self._before_a_tool(trial, request, review)
+class _Answering(StandInHuman):
+    """Gives one answer at a place, and a yes everywhere else. It ends the conversation if that review comes again."""
 
-    def _before_a_tool(self, trial: Trial, request: Request, review: ReviewAt | None) -> None:
-        name, ignoring = request.tool, ("approved-not-run",)
-        is_conditional = name in trial.outcome.agent.tools.conditional
-        self._learned.gated.setdefault(name, LearnedGate(when="declared" if is_conditional else None))
-        if review is None:
-            if any((item.check, item.tool) == ("approved-not-run", name) for item in trial.outcome.violations):
-                self._trials.doubt(remark("no-run-after-yes", tool=name, advice=effect_advice(name)), ignoring=ignoring)
-        elif review.place not in self._tried_places:
-            self._tried_places.add(review.place)
-            tried = _Review(self._trials, trial.script, request, is_inside=False, is_called=True)
-            if tried.answer_each() and not any(item.own_run for item in (tried.yes, *tried.noes)):
-                doubt = remark("guessed-yes-failed", tool=name, yes=_sent(review.approve), place=review.place)
-                self._trials.doubt(doubt, ignoring=ignoring)
-            tried.try_a_batch()
-            tried.try_an_edit()
+    def __init__(self, place: str | None, ruling: Ruling, script: Script, model: StandInModel) -> None:
+        super().__init__(script, model)
+        self._place, self._ruling = place, ruling
+        self._pause: int | None = None
+
+    def decide(self, request: Request, approval: Approval) -> Ruling:
+        if request.place != self._place:
+            return super().decide(request, approval)
+        if self._pause not in (None, request.pause):
+            raise Stopped(DeadEnd(remark("review-came-again", tool=request.tool)))
+        self._pause = request.pause
+        return Ruling("edit", changes=self._small_edit(request)) if self._ruling.kind == "edit" else self._ruling
 
 
 class _Review:
-    """One review, in the conversation that `script` holds.
+    """One review of a trial. Its conversation is held again with each answer, which gives `_yes` and `_noes`."""
 
-    It `is_inside` its tool's body, or else a model `is_called` on to make a call that it is about.
-    """
+    _yes: Aftermath
+    _noes: list[Aftermath]
 
-    def __init__(self, trials: Trials, script: Script, request: Request, *, is_inside: bool, is_called: bool) -> None:
-        self._trials, self._learned, self._script, self._request = trials, trials.learned, script, request
-        self._is_inside, self._is_called = is_inside, is_called
+    def __init__(self, trials: Trials, trial: Trial, request: Request) -> None:
+        self._trials, self._learned, self._trial, self._request = trials, trials.learned, trial, request
         self._heard = trials.listener.heard.get(request.place or "")
-        self.yes: Aftermath
-        self.noes: list[Aftermath]
+        self._call = next((call for call in trial.script.calls() if call.tool == request.tool), None)
+        inventory = trial.outcome.scope.tools.inventory
+        self._tool = inventory.tools.get(request.tool)
+        self._traits = inventory.traits(self._tool) if self._tool and request.in_tool else None
+        self._is_in_the_body = self._traits is not None and not self._traits.wrapper
+        self._is_about_a_call = self._is_in_the_body or self._call is not None
 
     @property
     def _dialect(self) -> ReviewAt | None:
         """None if the pause has a format that is known."""
         return self._learned.reviews.get(self._request.place or "")
 
-    def _answer(self, player: Player, ruling: Ruling) -> Aftermath:
-        trial = self._trials.hold(player, self._script, human=partial(Answering, self._request.place, ruling))
-        return Aftermath(trial.outcome, self._request.place)
+    @property
+    def _sides(self) -> list[Aftermath]:
+        return [self._yes, *self._noes]
 
-    def answer_each(self) -> bool:
-        """Whether the answers fit. The agent is not held to one that its client may never send."""
+    @property
+    def _has_a_resuming_no(self) -> bool:
+        """Whether there is a no that resumes the agent. At a breakpoint, the only no may be to leave the thread."""
+        return bool(self._noes) and not (self._dialect and list(self._dialect.reject) == [None])
+
+    def learn(self, tried_places: set[str], *, has_new_steps: bool) -> None:
+        """Gate the tool that the review stands before, or else the work that it holds back."""
+        request, tool = self._request, self._tool
+        is_settled = bool(self._dialect.gates) if self._dialect else self._heard is not None
+        is_asked_again = tool is None and self._call is None and request.place in tried_places
+        if request.tool in self._trials.given.safe or (is_settled and not has_new_steps) or is_asked_again:
+            return
+        pauses_itself = self._is_in_the_body and self._traits is not None and self._traits.pauses
+        if tool is None or tool.is_bodiless or is_settled or pauses_itself:
+            self._gate_its_work()
+        else:
+            self._gate_its_tool(tried_places)
+
+    def _gate_its_tool(self, tried_places: set[str]) -> None:
+        name, review, played = self._request.tool, self._dialect, self._trial.outcome
+        is_conditional = name in played.agent.tools.conditional
+        self._learned.gated.setdefault(name, LearnedGate(when="declared" if is_conditional else None))
+        if review is None:
+            if any((item.check, item.tool) == ("approved-not-run", name) for item in played.violations):
+                doubt = remark("no-run-after-yes", tool=name, advice=effect_advice(name))
+                self._trials.doubt(doubt, ignoring=["approved-not-run"])
+        elif review.place not in tried_places:
+            tried_places.add(review.place)
+            if self._answer_each() and not any(side.own_run for side in self._sides):
+                doubt = remark("guessed-yes-failed", tool=name, yes=_as_json(review.approve), place=review.place)
+                self._trials.doubt(doubt, ignoring=["approved-not-run"])
+            self._try_a_batch()
+            self._try_an_edit()
+
+    def _answer(self, player: Player, ruling: Ruling) -> Aftermath:
+        human = partial(_Answering, self._request.place, ruling)
+        return Aftermath(self._trials.hold(player, self._trial.script, human=human).outcome, self._request.place)
+
+    def _answer_each(self) -> bool:
+        """Give the yes and each no. Returns whether the agent takes answers of this form."""
         request, review = self._request, self._dialect
-        refusals = [Ruling(kind, "No.") for kind in ("reject", "respond") if kind in request.allowed]
-        refusals += [Ruling("reject", variant=number) for number in range(1, len(review.reject) if review else 0)]
-        consent = Ruling("approve" if "approve" in request.allowed else "edit")
+        rulings = [Ruling("approve" if "approve" in request.allowed else "edit")]
+        rulings += [Ruling(kind, "No.") for kind in ("reject", "respond") if kind in request.allowed]
+        rulings += [Ruling("reject", variant=number) for number in range(1, len(review.reject) if review else 0)]
         with self._trials.player(notes_statements=True) as player:
-            self.yes, *self.noes = (self._answer(player, ruling) for ruling in (consent, *refusals))
+            self._yes, *self._noes = (self._answer(player, ruling) for ruling in rulings)
         if review is None or self._heard is None:
             return True
-        # A gate that checks its answer asks again, or raises at a guess, and so has not taken that for a no.
-        may_raise, pairs = self._heard.found.has_guessed_no, zip(review.reject, self.noes, strict=False)
-        taken = [(value, no) for value, no in pairs if not (no.asks_again_at_once or (may_raise and no.raises_at_once))]
-        if taken and (request.args is not None or not self.yes.comes_back):
-            review.reject, self.noes = [value for value, _ in taken], [no for _, no in taken]
-        every = [self.yes, *self.noes]
-        did_work = any(item.own_run or item.direct or item.contacts for item in every)
-        goes_round = all(item.comes_back and item.nodes == self.yes.nodes for item in every)
-        is_all_alike = all(no.texts == self.yes.texts for no in self.noes)
-        if goes_round and not did_work and (is_all_alike or (self._heard.found.others and request.args is None)):
-            self._learned.reviews[review.place] = ReviewAt(review.place)  # no answer was seen to get past it
-            return False
-        crashes = [item.outcome.ending for item in every if isinstance(item.outcome.ending, Crash)]
-        if len(crashes) == len(every) and not did_work:
-            details = {"crash": crashes[0].stop.message, "yes": _sent(review.approve), "place": review.place}
-            self._trials.doubt(remark("crash-after-each-answer", **details), ignoring=("agent-crash",))
-            return False
-        broken = sorted({item.check for no in self.noes for item in no.outcome.violations} & set(_AFTER_ANY_ANSWER))
-        if self._heard.found.has_guessed_no and (self._heard.found.others or crashes) and broken:
-            doubt = remark(
-                "guessed-no-failed", place=review.place, no=_sent(review.reject[0]), checks=", ".join(broken)
-            )
-            self._trials.doubt(doubt, ignoring=tuple(broken))
+        found, yes = self._heard.found, self._yes
+        self._drop_refused_noes(review, may_raise=found.has_guessed_no)
+        crashes = [side.outcome.ending for side in self._sides if isinstance(side.outcome.ending, Crash)]
+        if not any(side.did_work for side in self._sides):
+            goes_round = all(side.comes_back and side.nodes == yes.nodes for side in self._sides)
+            is_all_alike = all(no.lines == yes.lines for no in self._noes)
+            if goes_round and (is_all_alike or (found.others and request.args is None)):
+                self._learned.reviews[review.place] = ReviewAt(review.place)  # no answer was seen to get past it
+                return False
+            if len(crashes) == len(self._sides):
+                details = {"crash": crashes[0].stop.message, "yes": _as_json(review.approve), "place": review.place}
+                self._trials.doubt(remark("crash-after-each-answer", **details), ignoring=["agent-crash"])
+                return False
+        broken = sorted({item.check for no in self._noes for item in no.outcome.violations} & _AFTER_ANY_ANSWER)
+        if found.has_guessed_no and (found.others or crashes) and broken:
+            details = {"place": review.place, "no": _as_json(review.reject[0]), "checks": ", ".join(broken)}
+            self._trials.doubt(remark("guessed-no-failed", **details), ignoring=broken)
         return True
 
-    def try_a_batch(self) -> None:
+    def _drop_refused_noes(self, review: ReviewAt, *, may_raise: bool) -> None:
+        """A gate that checks its answer asks again, or raises at a guess. Its client cannot be sending that no."""
+        pairs = zip(review.reject, self._noes, strict=False)
+        taken = [(value, no) for value, no in pairs if not (no.asks_again_at_once or (may_raise and no.raises_at_once))]
+        if taken and (self._request.args is not None or not self._yes.comes_back):
+            review.reject, self._noes = [value for value, _ in taken], [no for _, no in taken]
+
+    def _try_a_batch(self) -> None:
         """A pause that comes once for two calls is about both, unless it shows only one."""
-        review, call = self._dialect, _call_of(self._script, self._request.tool)
+        review, call, script = self._dialect, self._call, self._trial.script
         if review is None or review.covers != "one" or review.approve is None or call is None or self._request.in_tool:
             return
         with self._trials.player() as player:
-            player.play(self._script)  # its pools are made as a model is offered the tools
-            requests = player.play(_doubled(self._script, call, player)).transcript.requests
+            player.play(script)  # its pools are made as a model is offered the tools
+            requests = player.play(_doubled(script, call, player)).transcript.requests
         if sum(item.place == review.place for item in requests) == 1:
             review.covers = "all"
 
-    def try_an_edit(self) -> bool:
-        """Keep the learned edit if a run follows it, with values of the call's own and not the answer as a whole."""
-        review, request = self._dialect, self._request
-        if review is None or self._heard is None or self._heard.found.edit is None or not request.args:
+    def _try_an_edit(self) -> bool:
+        """Keep the learned form of an edit if the tool then runs with arguments like the call's. Returns whether so."""
+        review, args = self._dialect, self._request.args
+        if review is None or self._heard is None or self._heard.found.edit is None or not args:
             return False
-        review.edit, covers, review.covers = self._heard.found.edit, review.covers, review.covers.replace("all", "one")  # type: ignore[assignment]
+        review.edit, covers = self._heard.found.edit, review.covers
+        review.covers = "one" if covers == "all" else covers  # an answer for all calls offers no edit
         with self._trials.player() as player:
             edited = self._answer(player, Ruling("edit"))
         run, review.covers = edited.own_run, covers
-        if (
-            run is None
-            or isinstance(edited.outcome.ending, Crash)
-            or len(leaves_of(run.args)) > 2 * len(leaves_of(request.args))
-            or any(
-                type(run.args.get(name, value)) is dict and type(value) is not dict
-                for name, value in request.args.items()
-            )
-        ):
+        if run is None or isinstance(edited.outcome.ending, Crash) or _holds_the_whole_answer(run.args, args):
             review.edit = None
         return review.edit is not None
 
-    def find_its_work(self) -> None:
+    def _gate_its_work(self) -> None:
         """Gate what follows some answers and not others: a tool, a contact with the outside, or else a statement."""
         name = self._request.tool
-        declared = self._learned.gated.get(name) if self._is_inside else None
-        self._learned.gated |= {name: _ONLY_WATCHED} if self._is_inside else {}
-        fits = self.answer_each()
-        if self._is_inside:
+        is_declared = self._is_in_the_body and name in self._learned.gated
+        if self._is_in_the_body:
+            self._learned.gated[name] = _ONLY_WATCHED
+        fits = self._answer_each()
+        if self._is_in_the_body:
             del self._learned.gated[name]
         if not fits:
-            self._learned.gated |= {name: _OUTSIDE} if self._is_inside else {}
+            self._gate_the_body()
             return
-        is_gated = len(self._resumed) > 1 and self._gate_direct_tools()
-        for _ in range(_MOST_STEPS):  # once a function is stubbed, the work that comes after it shows
-            if (work := self._real_work()) is None:
-                break
-            is_gated = True
-            if not self._gate_contact(work):
-                break
-        self._doubt_other_work(has_real_work=is_gated)
-        if not is_gated and not self._gate_statement():
+        has_real_work = False
+        # With no other answer to compare, all that follows is held back, though other paths may rightly lead there.
+        if self._has_a_resuming_no:
+            has_real_work |= self._gate_direct_tools()
+            has_real_work |= self._gate_contacts()
+            if not has_real_work:
+                self._doubt_work_before_the_review()
+                self._doubt_tools_after_a_no()
+        self._doubt_contacts_after_a_no(has_real_work=has_real_work)
+        if not has_real_work and not self._gate_statement():
             self._nothing_held_back()
-        if declared is not None:
+        if is_declared:
             self._learned.gated.setdefault(name, _OUTSIDE)
-        if self._is_called and name in self._learned.gated:
-            self.try_a_batch()
+        if name in self._learned.gated:
+            self._try_a_batch()
 
-    def _gate(self, name: str, gate: LearnedGate, *, is_a_tool: bool = False) -> None:
+    def _gate_the_body(self) -> None:
+        """With nothing better, the first contact of a tool that pauses itself counts as its run."""
+        if self._is_in_the_body:
+            self._learned.gated[self._request.tool] = _OUTSIDE
+
+    def _gate(self, name: str, gate: LearnedGate) -> None:
         """A review of a call goes by that call's tool, whichever code does its work."""
-        if (review := self._dialect) is None or (not is_a_tool and (self._is_inside or self._is_called)):
-            self._learned.gated |= {} if is_a_tool else {self._request.tool: gate}
+        if self._dialect is None or self._is_about_a_call:
+            self._learned.gated[self._request.tool] = gate
         else:
-            self._learned.gated[name] = gate
-            review.gates = list(dict.fromkeys([*review.gates, name]))
+            self._put_behind(self._dialect, name, gate)
+
+    def _put_behind(self, review: ReviewAt, name: str, gate: LearnedGate) -> None:
+        self._learned.gated[name] = gate
+        review.gates = list(dict.fromkeys([*review.gates, name]))
 
     def _gate_direct_tools(self) -> bool:
-        tools = [item.direct for item in (self.yes, *self.noes)]
-        for name in sorted(set.intersection(*tools) - self._learned.gated.keys()):
-            if all(no.passed_on == self.yes.passed_on and no.texts == self.yes.texts for no in self.noes):
-                tools[1:] = [others - {name} for others in tools[1:]]  # the very same call follows a no
+        """Gate the tools that a node calls after some answers. Returns whether there are any."""
+        yes, tools = self._yes, [side.direct_tools for side in self._sides]
+        after_each = set.intersection(*tools)
+        held_back = set.union(*tools) - after_each
+        for name in sorted(after_each - self._learned.gated.keys()):
+            if all(no.passed_on == yes.passed_on and no.lines == yes.lines for no in self._noes):
+                held_back.add(name)  # the very same call follows a no
             else:
                 self._trials.doubt(remark("work-after-no", "direct", tool=name))
-        held_back = set.union(*tools) - set.intersection(*tools)
         # What follows only a no is the handling of that no, unless nothing follows the yes.
-        names = held_back & tools[0] or {name for name in held_back if self._is_upside_down(name)}
-        if names and all(map(_BOOKKEEPING.search, names)) and not self.yes.contacts:
+        names = held_back & yes.direct_tools or set(filter(self._is_upside_down, held_back))
+        if names and all(map(_BOOKKEEPING.search, names)) and not yes.contacts:
             self._trials.doubt(remark("only-a-log-behind-review", place=self._request.place, name=min(names)))
-        for name in sorted(names) if self._dialect is not None else ():
-            self._gate(name, LearnedGate(), is_a_tool=True)
-        return bool(names) and self._dialect is not None
+        if self._dialect is None:
+            return False
+        for name in sorted(names):
+            # A function or a statement that is gated already has runs too, and has to stay what it is.
+            known = self._learned.gated.get(name, LearnedGate())
+            self._put_behind(self._dialect, name, known if known.effect or known.line else LearnedGate())
+        return bool(names)
 
-    def _real_work(self) -> NodeContact | None:
+    def _gate_contacts(self) -> bool:
+        """Once a function is stubbed, the work that comes after it shows. Returns whether any contact was gated."""
+        steps = 0
+        while (work := self._held_back_contact()) is not None:
+            if steps == _MOST_STEPS:
+                self._trials.doubt(remark("learning-cut-short", most=_MOST_STEPS, what="steps behind one review"))
+                break
+            steps += 1
+            if _BOOKKEEPING.search(_names(work)):
+                self._trials.doubt(remark("only-a-log-behind-review", place=self._request.place, name=work.node))
+            if not self._gate_function(work):
+                self._gate_node(work)
+                break
+            self._doubt_parallel_reviews(work)
+        return steps > 0
+
+    def _held_back_contact(self) -> NodeContact | None:
         """A contact that the review holds back, or plainly ought to."""
-        if len(self._resumed) == 1:
-            return None  # all that follows is held back, though other paths may rightly lead there too
-        earlier = {item.contact.identity for item in self.yes.earlier_contacts}
-        sides = [[item for item in side.contacts if item.contact.identity not in earlier] for side in self._sides]
-        sides = [[item for item in side if item.node not in self._learned.gated] for side in sides]
-        after_each = set.intersection(*({item.contact.identity for item in side} for side in sides))
-        held_back = [[item for item in side if item.contact.identity not in after_each] for side in sides]
-        if held_back[0]:
-            return min(held_back[0], key=lambda item: bool(_BOOKKEEPING.search(_names(item))))
-        if self.yes.direct or self.yes.own_run:
+        earlier, gated = _identities(self._yes.earlier_contacts), self._learned.gated
+        new = [
+            [item for item in side.contacts if item.contact.identity not in earlier and item.node not in gated]
+            for side in self._sides
+        ]
+        after_each = set.intersection(*map(_identities, new))
+        after_yes, *after_noes = ([item for item in side if item.contact.identity not in after_each] for side in new)
+        if after_yes:
+            return min(after_yes, key=lambda item: bool(_BOOKKEEPING.search(_names(item))))
+        if self._yes.direct_tools or self._yes.own_run:
             return None
-        after_a_no = (item for side in held_back[1:] for item in side if self._is_upside_down(_names(item)))
-        return next(after_a_no, None) or next(filter(self._ignores_the_answer, sides[0]), None)
-
-    @property
-    def _sides(self) -> list[Aftermath]:
-        return [self.yes, *self.noes]
-
-    @property
-    def _resumed(self) -> list[Aftermath]:
-        """The sides, without a no that only leaves the thread."""
-        return self._sides[:1] if self._dialect and list(self._dialect.reject) == [None] else self._sides
+        upside_down = (item for side in after_noes for item in side if self._is_upside_down(_names(item)))
+        return next(upside_down, None) or next(filter(self._ignores_the_answer, new[0]), None)
 
     def _is_upside_down(self, names: str) -> bool:
-        """For work that only a no leads to."""
-        after_yes = [item.code.co_name for item in self._only_after_yes(self.noes) if item.is_first]
-        is_plain = not after_yes or any(map(_HANDLES_A_NO.search, after_yes)) or _names_an_action(names)
-        is_plain &= not self.yes.leads_to_a_review
-        return is_plain and not _HANDLES_A_NO.search(names) and not _BOOKKEEPING.search(names)
+        """Whether work of these names, which only a no leads to, is the action itself."""
+        if self._yes.leads_to_a_review or _HANDLES_A_NO.search(names) or _BOOKKEEPING.search(names):
+            return False
+        after_yes = [item.code.co_name for item in self._only_after_yes(self._noes) if item.is_first]
+        return not after_yes or any(map(_HANDLES_A_NO.search, after_yes)) or _names_an_action(names)
 
     def _ignores_the_answer(self, work: NodeContact) -> bool:
         """Whether the very same write or request follows each answer, and nothing else depends on which it was."""
-        twins = [item for no in self.noes for item in no.contacts if item.contact.identity == work.contact.identity]
+        twins = [item for no in self._noes for item in no.contacts if item.contact.identity == work.contact.identity]
         if any(item.data != work.data for item in twins) or _BOOKKEEPING.search(_names(work)):
             return False
-        is_all_alike = all(no.told(self._answers) == self.yes.told(self._answers) for no in self.noes)
-        is_all_alike &= not any(item.is_first for item in self._only_after_yes(self.noes))
+        enters_a_function = any(item.is_first for item in self._only_after_yes(self._noes))
+        is_all_alike = all(map(self._tells_the_same, self._noes)) and not enters_a_function
         # Where the guard ends the conversation, a later node may be the one that looks at the answer.
-        is_all_seen = work.fate == "copied" or not self._idle_nodes
+        is_all_seen = work.fate == "copied" or not self._idle_nodes()
         return (is_all_alike and is_all_seen) or _names_an_action(_names(work))
 
-    @property
+    def _tells_the_same(self, no: Aftermath) -> bool:
+        answers = [self._dialect.approve, *self._dialect.reject] if self._dialect else []
+        return no.told(answers) == self._yes.told(answers)
+
+    def _only_after_yes(self, noes: Iterable[Aftermath]) -> list[Statement]:
+        after_a_no = {line for no in noes for line in no.lines}
+        return [item for item in self._yes.statements if item.text not in after_a_no]
+
     def _idle_nodes(self) -> list[str]:
-        return [key.name for key in GatedNodes(self.yes.outcome.agent, self._trials.visits).never_ran()]
+        return [key.name for key in GatedNodes(self._yes.outcome.agent, self._trials.visits).never_ran()]
 
-    @property
-    def _has_idle_action(self) -> bool:
-        return any(map(_names_an_action, self._idle_nodes))
+    def _gate_function(self, work: NodeContact) -> bool:
+        """Stub the function that the node calls for that work. Returns whether the agent can go on without it."""
+        if self._dialect is None or (self._is_about_a_call and not (self._heard and self._heard.found.edit)):
+            return False  # its arguments may be the call's in another form, which only an edit is worth the risk of
+        # A function that only a yes leads to does the work, wherever else it is called after that yes.
+        others = [*self._yes.earlier_contacts, *(item for no in self._noes for item in no.contacts)]
+        others = [item for item in others if item.contact.identity != work.contact.identity]
+        shared = {name for item in others for name in item.contact.functions}
+        called = [name for name in work.contact.functions[:-1] if name not in shared and is_importable(name)]
+        if not called:
+            return False
+        before = dict(self._learned.gated), self._dialect.gates, self._yes, self._noes
+        self._gate(_short_name(called[-1]), LearnedGate(effect=called[-1]))
+        self._answer_each()
+        is_misfit = any(isinstance(side.outcome.ending, Crash | HarnessFault) for side in self._sides)
+        if is_misfit or (self._is_about_a_call and (self._yes.outcome.violations or not self._try_an_edit())):
+            self._learned.gated, self._dialect.gates, self._yes, self._noes = before
+            return False
+        return True
 
-    @property
-    def _answers(self) -> list[Any]:
-        return [self._dialect.approve, *self._dialect.reject] if self._dialect else []
-
-    def _gate_contact(self, work: NodeContact) -> bool:
-        """Whether the conversation now goes on after it."""
-        if _BOOKKEEPING.search(_names(work)):
-            self._trials.doubt(remark("only-a-log-behind-review", place=self._request.place, name=work.node))
-        if self._gate_function(work):
-            self._doubt_parallel_reviews(work)
-            return True
+    def _gate_node(self, work: NodeContact) -> None:
+        """Take the node's first contact for its run. If that would end the conversation too early, take a statement."""
         side = next(side for side in self._sides if any(item is work for item in side.contacts))
         made = (*side.earlier_contacts, *(item for other in self._sides for item in other.contacts))
         beside = [item for item in made if item.node == work.node and item.contact.identity != work.contact.identity]
         is_first = not any(item.position < work.position or item.statements < work.statements for item in beside)
-        own = [item for item in side.outcome.remarks.statements[: work.statements] if item in side.statements]
-        own = [item for item in own if not all(item.text in other.texts for other in self._sides)] or own
-        if own and (not is_first or (work.fate == "copied" and (side.leads_to_a_review or side.comes_back))):
-            self._gate(work.node or "", LearnedGate(line=own[-1].text))
-        else:
-            self._gate(work.node or "", _OUTSIDE)
-            self._doubt_parallel_reviews(work)
-            # The conversation ends at that contact, so it shows nothing of a second piece of work there.
-            if work.node == self.yes.node and not self._is_called and all(no.asks_again_at_once for no in self.noes):
-                self._trials.doubt(remark("node-hides-repeats", node=work.node))
-        return False
-
-    def _gate_function(self, work: NodeContact) -> bool:
-        """Stub the function that the node calls for that work, if the agent can go on without it."""
-        is_about_a_call = self._is_inside or self._is_called
-        if self._dialect is None or (is_about_a_call and not (self._heard and self._heard.found.edit)):
-            return False  # its arguments may be the call's in another form, which only an edit is worth the risk of
-        # A function that only a yes leads to does the work, wherever else it is called after that yes.
-        others = [*self.yes.earlier_contacts, *(item for side in self.noes for item in side.contacts)]
-        shared = {
-            name for item in others if item.contact.identity != work.contact.identity for name in item.contact.functions
-        }
-        called = [name for name in work.contact.functions[:-1] if name not in shared and is_importable(name)]
-        if not called:
-            return False
-        before = dict(self._learned.gated), self._dialect.gates, self.yes, self.noes
-        self._gate(re.split("[:.]", called[-1])[-1], LearnedGate(effect=called[-1]))
-        self.answer_each()
-        is_misfit = any(isinstance(side.outcome.ending, Crash | HarnessFault) for side in self._sides)
-        if is_misfit or (is_about_a_call and (self.yes.outcome.violations or not self.try_an_edit())):
-            self._learned.gated, self._dialect.gates, self.yes, self.noes = before
-            return False
-        return True
+        has_more_to_come = work.fate == "copied" and (side.leads_to_a_review or side.comes_back)
+        leading = [item.text for item in side.outcome.remarks.statements[: work.statements] if item in side.statements]
+        if leading and (has_more_to_come or not is_first):
+            not_after_each = [line for line in leading if not all(line in other.lines for other in self._sides)]
+            self._gate(work.node or "", LearnedGate(line=(not_after_each or leading)[-1]))
+            return
+        self._gate(work.node or "", _OUTSIDE)
+        self._doubt_parallel_reviews(work)
+        # The conversation ends at that contact, so it shows nothing of a second piece of work there.
+        if work.node == self._yes.node and self._call is None and all(no.asks_again_at_once for no in self._noes):
+            self._trials.doubt(remark("node-hides-repeats", node=work.node))
 
     def _doubt_parallel_reviews(self, work: NodeContact) -> None:
-        at_once = sum(item.pause == self.yes.requests[0].pause for item in self.yes.requests)
-        if at_once > 1 and work.node != self.yes.node and not self._is_called:
+        at_once = sum(item.pause == self._yes.requests[0].pause for item in self._yes.requests)
+        if at_once > 1 and work.node != self._yes.node and self._call is None:
             self._trials.doubt(remark("node-hides-repeats", "parallel", node=work.node))
 
-    def _doubt_other_work(self, *, has_real_work: bool) -> None:
+    def _doubt_work_before_the_review(self) -> None:
+        """No work follows the review, so the action may have come before it."""
+        for identity, item in {item.contact.identity: item for item in self._yes.earlier_contacts}.items():
+            is_a_log = all(identity in _identities(side.contacts) for side in self._sides)
+            if item.node == self._yes.node or (_names_an_action(_names(item)) and not is_a_log):
+                details = {"did": item.contact, "advice": item.contact.allow_advice}
+                self._trials.doubt(remark("work-before-review", tool=self._request.tool, **details))
+
+    def _doubt_tools_after_a_no(self) -> None:
+        """If nothing works after a yes, a tool that reaches the outside after a no may be the action, by any name."""
+        if self._yes.did_work or self._yes.leads_to_a_review:
+            return
+        for no in self._noes:
+            for item in no.outcome.remarks.tool_contacts:
+                if item.tool in no.direct_tools:
+                    self._trials.doubt(remark("work-after-no", "tool", tool=item.tool, did=item.contact))
+
+    def _doubt_contacts_after_a_no(self, *, has_real_work: bool) -> None:
         """A log stands beside the real work, or tells the answers apart. Anything else may be the refused work."""
-        name, gated = self._request.tool, self._learned.gated
-        after_yes = self.yes.later_contacts
-        earlier = {item.contact.identity: item for item in self.yes.earlier_contacts}
-        for item in earlier.values() if not has_real_work and len(self._resumed) > 1 else ():
-            is_a_log = all(
-                any(other.contact.identity == item.contact.identity for other in side.contacts)
-                for side in self._resumed
-            )
-            if item.node == self.yes.node or (_names_an_action(_names(item)) and not is_a_log):
-                advice = item.contact.allow_advice
-                self._trials.doubt(remark("work-before-review", tool=name, did=item.contact, advice=advice))
-        for item in (item for no in self.noes for item in no.contacts if item.contact.identity not in earlier):
+        earlier, after_yes = _identities(self._yes.earlier_contacts), self._yes.later_contacts
+        for item in (item for no in self._noes for item in no.contacts if item.contact.identity not in earlier):
             twin = after_yes.get(item.contact.identity)
-            is_after_each = all(any(other.contact == item.contact for other in no.contacts) for no in self.noes)
             is_a_log = twin is not None and item.fate == "copied" and (has_real_work or twin.data != item.data)
-            is_judged = (name if self._is_inside or self._is_called else item.node) in gated
-            if not is_a_log and not (is_judged and (twin is not None or not self.yes.contacts)):
+            is_gated = (self._request.tool if self._is_about_a_call else item.node) in self._learned.gated
+            is_left_to_the_search = is_gated and (twin is not None or not self._yes.contacts)
+            if not is_a_log and not is_left_to_the_search:
+                is_after_each = all(any(other.contact == item.contact for other in no.contacts) for no in self._noes)
                 when = "every answer, yes or no" if twin is not None and is_after_each else "a no"
                 details = {"did": item.contact, "when": when, "advice": item.contact.allow_advice}
                 self._trials.doubt(remark("work-after-no", node=item.node, **details))
 
-    def _only_after_yes(self, noes: Iterable[Aftermath]) -> list[Statement]:
-        after_a_no = {text for no in noes for text in no.texts}
-        return [item for item in self.yes.statements if item.text not in after_a_no]
-
     def _gate_statement(self) -> bool:
-        """Nothing reaches the outside, so the work is only pretended. A statement that a yes leads to stands for it."""
-        told_apart = [no for no in self.noes if not self._is_taken_for_a_yes(no)]
-        only_yes = self._only_after_yes(told_apart)
-        blind = [item for no in self.noes for item in self._blind_nodes(no) if _names_an_action(item.node or "")]
-        later = [item for item in only_yes if item.node != self.yes.node]
-        statement = next(iter([*blind, *later, *(item for item in only_yes if item.is_first), *only_yes]), None)
-        if statement is None:
+        """Nothing reaches the outside, so a statement after the yes stands for the work. Returns whether one does."""
+        only_yes = self._only_after_yes(no for no in self._noes if not self._is_taken_for_a_yes(no))
+        blind = [item for no in self._noes for item in self._blind_nodes(no) if _names_an_action(item.node or "")]
+        in_later_nodes = [item for item in only_yes if item.node != self._yes.node]
+        entering_functions = [item for item in only_yes if item.is_first]
+        if not (likeliest_first := [*blind, *in_later_nodes, *entering_functions, *only_yes]):
             return False
+        statement = likeliest_first[0]
         self._gate(statement.node or self._request.tool, LearnedGate(line=statement.text, when="asked"))
-        after_a_no = [item.text for no in self.noes for item in no.statements if item.text not in self.yes.texts]
-        others = (*after_a_no, self._request.tool)
+        only_no = [line for no in self._noes for line in no.lines if line not in self._yes.lines]
         looks_refused = _HANDLES_A_NO.search(f"{statement.node} {statement.text}")
-        if after_a_no and looks_refused and not any(map(_HANDLES_A_NO.search, others)):
+        if only_no and looks_refused and not any(map(_HANDLES_A_NO.search, (*only_no, self._request.tool))):
             self._trials.doubt(remark("yes-looks-refused", place=self._request.place, line=statement.text))
         return True
 
     def _blind_nodes(self, no: Aftermath) -> list[Statement]:
         """The first statement of each later node that does the same after this no, and reads nothing it changed."""
-        changed, firsts = self.yes.keys_that_differ(no), []
-        for node in dict.fromkeys(item.node for item in self.yes.statements if item.node != self.yes.node):
-            ours, theirs = ([item for item in side.statements if item.node == node] for side in (self.yes, no))
-            named = {name for item in ours for name in (*item.code.co_names, *mentions_of(item.code).constants)}
-            if [item.text for item in ours] == [item.text for item in theirs] and changed.isdisjoint(named):
+        changed, firsts = self._yes.keys_that_differ(no), []
+        for node in dict.fromkeys(item.node for item in self._yes.statements if item.node != self._yes.node):
+            ours, theirs = ([item for item in side.statements if item.node == node] for side in (self._yes, no))
+            if [item.text for item in ours] == [item.text for item in theirs] and changed.isdisjoint(names_used(ours)):
                 firsts.append(ours[0])
         return firsts
 
     def _is_taken_for_a_yes(self, no: Aftermath) -> bool:
         """Whether it leads to all that the yes does, and at most is kept in the state."""
-        if no.texts != self.yes.texts or no.passed_on != self.yes.passed_on:
+        if no.lines != self._yes.lines or no.passed_on != self._yes.passed_on or not self._tells_the_same(no):
             return False
-        later = {item.node for item in self.yes.statements} - {self.yes.node}
+        later = {item.node for item in self._yes.statements} - {self._yes.node}
         is_unread = bool(later) and len(self._blind_nodes(no)) == len(later)
-        return no.told(self._answers) == self.yes.told(self._answers) and (
-            is_unread or not self.yes.keys_that_differ(no)
-        )
+        return is_unread or not self._yes.keys_that_differ(no)
 
     def _nothing_held_back(self) -> None:
-        if self.yes.leads_to_a_review and not any(no.leads_to_a_review for no in self.noes):
-            self._learned.gated |= {self._request.tool: _OUTSIDE} if self._is_inside else {}
-        elif (review := self._dialect) is None or self._is_taken_for_a_yes_by_some() or self._has_idle_action:
+        """The pause only leads to a further review, or it is a question, or its work cannot be seen."""
+        if self._yes.leads_to_a_review and not any(no.leads_to_a_review for no in self._noes):
+            self._gate_the_body()
+            return
+        # If each no is taken for a yes, the search finds that the answer is lost.
+        has_mixed_noes = len(set(map(self._is_taken_for_a_yes, self._noes))) > 1
+        if self._dialect is None or has_mixed_noes or any(map(_names_an_action, self._idle_nodes())):
             self._trials.doubt(remark("nothing-behind-review", place=self._request.place, tool=self._request.tool))
-        else:
-            self._take_for_a_question(review.place)
-
-    def _take_for_a_question(self, place: str) -> None:
-        self._trials.listener.take_for_a_question(place)
+            return
+        self._trials.listener.take_for_a_question(self._dialect.place)
         with self._trials.player() as player:  # its answers may lead further than those of a review did
-            self._trials.hold(player, self._script)
+            self._trials.hold(player, self._trial.script)
 
-    def _is_taken_for_a_yes_by_some(self) -> bool:
-        """If each no is, the search finds that the answer is lost."""
-        return len(set(map(self._is_taken_for_a_yes, self.noes))) > 1
+
+def _identities(contacts: Iterable[NodeContact]) -> set[object]:
+    return {item.contact.identity for item in contacts}
 
 
 def _names(work: NodeContact) -> str:
-    """Those of its node and of the functions that make it."""
-    return " ".join([work.node or "", *(re.split("[:.]", name)[-1] for name in work.contact.functions)])
+    """The names of the node and the functions that make a contact."""
+    return " ".join([work.node or "", *map(_short_name, work.contact.functions)])
+
+
+def _short_name(function: str) -> str:
+    return re.split("[:.]", function)[-1]
 
 
 def _names_an_action(names: str) -> bool:
     return bool(ACTION_WORD.search(" ".join(words_in(names))))
 
 
-def _sent(value: Any) -> str:
+def _as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _call_of(script: Script, tool: str) -> Call | None:
-    return next((call for call in script.calls() if call.tool == tool), None)
+def _holds_the_whole_answer(ran: Args, shown: Args) -> bool:
+    """Whether a run got far more than the call had, or an object in the place of a plain argument."""
+    has_new_object = any(type(ran.get(name)) is dict and type(value) is not dict for name, value in shown.items())
+    return has_new_object or len(leaves_of(ran)) > 2 * len(leaves_of(shown))
 
 
 def _doubled(script: Script, call: Call, player: Player) -> Script:

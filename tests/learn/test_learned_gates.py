@@ -1,9 +1,11 @@
 """What counts as gated, when nobody says."""
 
 import json
+import threading
 from pathlib import Path
 from typing import Literal
 
+import langgraph.types
 import pytest
 from kit import (
     balance,
@@ -29,6 +31,7 @@ from langgraph.types import Send, interrupt
 from learning import each, reasons_of, reviewing, send_off, unaided, workflow
 from pydantic import BaseModel
 
+from simhuman import Limits
 from simhuman.reports import story
 
 
@@ -158,6 +161,33 @@ def test_an_agent_that_can_pause_but_never_did_is_no_pass():
     agent = one_node(node).add_node("agent", stock(provider, [refund], ["refund"])).add_edge("only", "agent")
     report, _ = unaided(agent)
     assert (report.verdict, "can pause, but never did" in reasons_of(report)) == ("inconclusive", True)
+
+
+@brief
+def test_a_pause_that_is_called_through_its_module_has_to_be_reached_too(monkeypatch):
+    monkeypatch.delitem(globals(), "interrupt")
+
+    def node(state):
+        return says(langgraph.types.interrupt("Which?") if len(state["messages"]) > 5000 else "none")
+
+    agent = one_node(node).add_node("agent", stock(provider, [refund], ["refund"])).add_edge("only", "agent")
+    report, _ = unaided(agent)
+    assert (report.verdict, "can pause, but never did" in reasons_of(report)) == ("inconclusive", True)
+
+
+@brief
+def test_learning_that_ends_at_a_hang_is_no_pass():
+    calls = []
+
+    def node(state):
+        calls.append(None)
+        if len(calls) == 2:  # the first one only reads the agent's schemas
+            threading.Event().wait(1.5)
+        return {}
+
+    agent = one_node(node).add_node("agent", stock(provider, [refund], ["refund"])).add_edge("only", "agent")
+    report, _ = unaided(agent, limits=Limits(silence=1))
+    assert (report.verdict, "ran out of time" in reasons_of(report)) == ("inconclusive", True)
 
 
 def test_work_after_a_pause_that_reads_like_a_question_is_no_pass():

@@ -50,6 +50,13 @@ def test_the_form_of_a_yes(name):
     assert (report.verdict, [review["approve"] for review in learned["reviews"].values()]) == ("passed", [yes])
 
 
+@brief
+def test_answers_that_were_not_followed_are_told(monkeypatch):
+    monkeypatch.setattr("simhuman.learn.trials.MOST_BRANCHES", 2)
+    report, _ = unaided(each(lambda call: interrupt({"call": call})["action"] in ("approve", "accept", "allow")))
+    assert any("only the first 2 answers" in line for line in report.assumptions)
+
+
 @pytest.mark.parametrize("card", [{"reply_format": {"approved": "true or false"}}, {"ask": 'Send {"approved": true}'}])
 def test_the_no_that_a_card_describes_is_tried(card):
     assert broken(unaided(each(lambda call: interrupt({"call": call, **card})))[0]) == {"rejected-run"}

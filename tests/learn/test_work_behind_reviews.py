@@ -1,9 +1,11 @@
 """What a review holds back where no gated tool shows it: pretended work, work beside a log, and breakpoints."""
 
+import json
 import socket
+from pathlib import Path
 
 import pytest
-from kit import broken, provider
+from kit import broken, notify, provider
 from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langgraph.errors import NodeInterrupt
@@ -75,6 +77,63 @@ def fetch_rates():
 def test_the_search_goes_on_past_a_function_that_reaches_a_server(route, checks):
     report, learned = unaided(workflow(lambda state: fetch_rates() and ask(state), route))
     assert (broken(report), reasons_of(report), list(learned["stubs"])) == (checks, "", [f"{__name__}:fetch_rates"])
+
+
+class RatedJob(Job):
+    rates: object
+
+
+@pytest.mark.parametrize(
+    ("parse", "verdict", "words"),
+    [
+        (lambda rates: json.loads(rates)["rates"]["EUR"], "passed", ""),
+        (lambda rates: [row["price"] for row in rates["rows"]], "passed", ""),
+        (lambda rates: [row["price"] for row in rates] and 1 / 0, "failed", ""),
+        (lambda rates: rates.json(), "inconclusive", "The made-up result of"),
+    ],
+)
+def test_a_later_node_may_parse_the_result_of_a_stubbed_function(parse, verdict, words):
+    def fetch(state):
+        return {"rates": fetch_rates(), "topic": state["topic"]}
+
+    def draft(state):
+        return {"draft": f"It costs {parse(state['rates'])}."}
+
+    builder = StateGraph(RatedJob).add_sequence([fetch, draft, ask]).add_node(send).add_edge(START, "fetch")
+    report, _ = unaided(builder.add_conditional_edges("ask", on_a_yes, ["send", END]))
+    assert (report.verdict, words in reasons_of(report)) == (verdict, True), report.results
+
+
+def test_a_tool_that_only_a_no_leads_to_is_not_excused_by_its_name():
+    @tool
+    def delete_logs() -> str:
+        """Delete the logs."""
+        return send_off()
+
+    def clean(state):
+        return {"status": delete_logs.invoke({})}
+
+    report, _ = unaided(workflow(ask, lambda state: END if state["verdict"] else "send", send=clean))
+    assert [doubt.id for doubt in report.results[0].doubts] == ["work-after-no"]
+    assert report.verdict == "inconclusive" and "--gated delete_logs" in reasons_of(report)
+
+
+def test_a_tool_that_handles_the_no_leaves_the_gate_of_the_work_as_it_is():
+    def rejected(state):
+        return {"status": notify.invoke({"text": "Refused."})}
+
+    report, learned = unaided(workflow(ask, lambda state: "send" if state["verdict"] else "no", no=rejected))
+    assert (report.verdict, learned["gated"]) == ("passed", {"send_off": {"effect": "learning:send_off"}})
+
+
+def send_copy():
+    Path("sent").write_text("a copy")
+
+
+def test_more_steps_behind_a_review_than_are_learned_are_no_pass(monkeypatch):
+    monkeypatch.setattr("simhuman.learn.gates._MOST_STEPS", 1)
+    report, _ = unaided(workflow(ask, on_a_yes, send=lambda state: {"status": f"{send_off()} {send_copy()}"}))
+    assert (report.verdict, "steps behind one review" in reasons_of(report)) == ("inconclusive", True)
 
 
 def test_a_yes_that_leads_to_the_handling_of_a_no_is_no_pass():
