@@ -109,6 +109,11 @@ def test_no_flags_learns_a_toolsets_condition_and_the_deps():
     assert any("with nobody asked" in note and "amount=100)" in note for note in report.results[0].notes)
 
 
+def test_a_toolsets_condition_may_have_further_parameters():
+    tools = ai.FunctionToolset([pay]).approval_required(lambda context, tool, args, limit=1: args["amount"] > limit)
+    assert paying(build([PAY], toolsets=[tools])).verdict == "passed"
+
+
 def test_a_wrapper_that_is_visited_like_a_leaf_is_not_taken_for_the_tools_body(monkeypatch):
     def apply(toolset, visitor):
         visitor(toolset)
@@ -263,6 +268,15 @@ class Leaf(ai.AbstractToolset):
 
     async def call_tool(self, name, args, context, tool):
         return transfer(**args)
+
+
+def test_a_toolset_is_stubbed_whatever_its_module_is_called():
+    class Printer(Leaf):
+        async def call_tool(self, name, args, context, tool):
+            return transfer(**args)
+
+    Printer.call_tool.__module__ = "report_output"
+    assert (paying(build([PAY], toolsets=[Printer().approval_required()])).verdict, FIRED) == ("passed", [])
 
 
 def needs_a_yes(context):

@@ -14,18 +14,17 @@ from agents import Agent, FunctionTool, Handoff, Model, RunContextWrapper, Runne
 from agents.run_internal import run_loop
 from agents.tracing.provider import DefaultTraceProvider
 
-from simhuman._util.user_code import plain, signature_of
+from simhuman._util.user_code import package_of, plain, signature_of
 from simhuman.adapters.openai_agents import models, tools
 from simhuman.adapters.openai_agents.models import messages_of
 from simhuman.adapters.runs import calls
-from simhuman.adapters.runs.calls import asks_the_user
+from simhuman.adapters.runs.calls import asks_the_user, is_named_like_a_gate
 from simhuman.adapters.runs.session import Decisions, RunAdapter, RunEnd, RunSession, require
 from simhuman.dialects.questions import question_of_call
-from simhuman.errors import HarnessError
+from simhuman.errors import HarnessError, UsageError
 from simhuman.findings import remark
 from simhuman.inspection.walker import reach
 from simhuman.protocol.adapter import ErrorKind, Node, ObjectRole, Step, Tool
-from simhuman.protocol.model import Message
 from simhuman.record import Stopped, Unobservable
 from simhuman.runtime import patching
 from simhuman.runtime.guard import hooks
@@ -49,7 +48,7 @@ _CONVERSATION_OPTIONS = ("session", "conversation_id", "previous_response_id", "
 
 class SdkSession(RunSession):
     framework, agent_class, run_function = "openai_agents", Agent, Runner.run
-    sets = frozenset({"starting_agent", "input", "context", *_CONVERSATION_OPTIONS})
+    reserved = frozenset({"starting_agent", "input", "context", *_CONVERSATION_OPTIONS})
 
     def new_thread(self) -> None:
         self._history: list[Any] = []
@@ -65,12 +64,17 @@ class SdkSession(RunSession):
                 raise scope.life.abort(Unobservable(remark("shared-thread")))
             scope.cleanup.callback(setattr, queue, "_messages", queue.pending_input)  # each finds it as it was
         step = super().start(saved)
-        for kind, handler in (config.get("error_handlers") or {}).items() if scope.fuzzing else ():
-            for name in scope.gate_finder.gates_called(reach([handler], whole=False)):
-                scope.remarks.say(remark("error-handler-not-searched", kind=kind, tool=name))
+        if scope.fuzzing:
+            for kind, handler in (config.get("error_handlers") or {}).items():
+                for name in scope.gate_finder.gates_called(reach([handler], whole=False)):
+                    scope.remarks.say(remark("error-handler-not-searched", kind=kind, tool=name))
         return step
 
     def load(self, history: list[Any]) -> None:
+        if wrong := [item for item in history if not isinstance(item, dict)]:
+            raise UsageError(
+                f'start= holds {wrong[0]!r}, which is not a message such as {{"role": ..., "content": ...}}.'
+            )
         self._history = history
 
     async def begin(self, prompt: Any) -> RunEnd:
@@ -106,9 +110,8 @@ class SdkSession(RunSession):
         inventory = self.scope.tools.inventory
         bodies = [*(body for tool in inventory.tools.values() for body in tool.bodies), *inventory.reach.functions]
         firsts = (item.annotation for body in bodies for item in list(signature_of(body).parameters.values())[:1])
-        hints = [getattr(self.agent, "__orig_class__", None), *(hint for hint in firsts if "Context" in str(hint)[:60])]
-        kinds = (kind for hint in hints for kind in get_args(hint)[:1] if kind not in (Any, object, type(None)))
-        return next((kind for kind in kinds if isinstance(get_origin(kind) or kind, type)), None)
+        hints = (getattr(self.agent, "__orig_class__", None), *firsts)
+        return next((kind for hint in hints if (kind := _context_in(hint)) is not None), None)
 
     def servers(self, held: Sequence[Any]) -> list[tuple[Any, str | None]]:
         kind = getattr(sys.modules.get("agents.mcp.server"), "MCPServer", ())  # it is slow to import
@@ -142,7 +145,11 @@ class SdkSession(RunSession):
         self._history, self._speaker = result.to_input_list(), result.last_agent
         self._paused = result.to_state() if result.interruptions else None
         self._record_handoffs(result.new_items)
-        history = self._messages(result)
+        refusals = [item.output.behavior.get("message") for item in result.tool_input_guardrail_results]
+        history = [  # the result of a call that a guardrail refused counts as an error
+            item._replace(is_error=item.role == "tool" and item.content in refusals)
+            for item in messages_of(self._history)
+        ]
         end = RunEnd(history, result.last_agent.name, result.final_output)
         for (key, item), call in zip(_keyed(result.interruptions).items(), tools.waiting_calls(result), strict=True):
             if getattr(item.raw_item, "type", None) == "mcp_approval_request":
@@ -153,12 +160,6 @@ class SdkSession(RunSession):
             asking = (call for call in made if asks_the_user(call.tool))
             end.question = next((question_of_call(call.tool, call.args, None, str) for call in asking), None)
         return end
-
-    def _messages(self, result: Any) -> list[Message]:
-        """The result of a call that a guardrail refused counts as an error."""
-        refusals = [item.output.behavior.get("message") for item in result.tool_input_guardrail_results]
-        messages = messages_of(self._history)
-        return [item._replace(is_error=item.role == "tool" and item.content in refusals) for item in messages]
 
     def _record_handoffs(self, items: Sequence[Any]) -> None:
         """A resumed run lists the items from before its pause again."""
@@ -176,6 +177,15 @@ class SdkSession(RunSession):
         for number, request in enumerate(self.scope.ledger.transcript.requests):
             self.scope.ledger.saw_error(f"tripped {number}", ToolCall(tool=request.tool, args=request.args or {}))
         return RunEnd(messages_of(self._history), self._speaker.name, f"({error})")
+
+
+def _context_in(hint: Any) -> Any:
+    """The class that one of the SDK's generic types is given, as Customer is in Agent[Customer]."""
+    if not any(package_of(base.__module__) == "agents" for base in getattr(get_origin(hint), "__mro__", ())):
+        return None
+    kind = get_args(hint)[0]
+    is_a_class = isinstance(get_origin(kind) or kind, type)
+    return kind if is_a_class and kind not in (Any, object, type(None)) else None
 
 
 def _url_of(server: Any) -> str | None:
@@ -216,7 +226,7 @@ class OpenAIAgents(RunAdapter):
         return [Node(agent.name, [*vars(agent).values(), *targets], None, agent, names, frozenset())]
 
     def declared_gates(self, value: Any) -> Mapping[str, Callable[[Args], Any] | None] | None:
-        if not isinstance(value, FunctionTool) or not value.needs_approval or asks_the_user(value.name):
+        if not isinstance(value, FunctionTool) or not value.needs_approval or not is_named_like_a_gate(value.name):
             return None
         return {value.name: partial(_needs_approval, value.needs_approval) if callable(value.needs_approval) else None}
 

@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 
 from simhuman._util.json_data import jsonable
 from simhuman._util.user_code import signature_of
-from simhuman.adapters.openai_agents import other_tools, tools
+from simhuman.adapters.openai_agents import tools
 from simhuman.adapters.runs import calls
 from simhuman.findings import remark
 from simhuman.protocol.model import (
@@ -94,7 +94,8 @@ class _Watched(Model):
         with self._acting():
             core, request, step = self._begin(*args, **kwargs)
             with core.running(lambda: request):
-                response = await (partial(_scripted, step) if step else self._real.get_response)(*args, **kwargs)
+                respond = partial(_scripted, step) if step else self._real.get_response
+                response = await respond(*args, **kwargs)
             self._heard(core, request, response, response)
             return response
 
@@ -117,7 +118,7 @@ class _Watched(Model):
             yield key
 
     def _begin(self, *args: Any, **kwargs: Any) -> tuple[ModelCall, ModelRequest, ModelStep | None]:
-        """With the reply to give in the real model's place, if there is one."""
+        """Begin a call. The step is the reply to give in the real model's place, if there is one."""
         with hooks.aside():
             given, core = _SIGNATURE.bind(self, *args, **kwargs).arguments, ModelCall(locate(), self._scope)
             for server in self._agent.mcp_servers:
@@ -125,25 +126,22 @@ class _Watched(Model):
             self._tools = given["tools"]
             request = self._request(core, given)
             if not core.is_answered_here(lambda: [request], self._keys()):
-                other_tools.check_request(self._scope, self._tools, given["input"])
+                tools.check_request(self._scope, self._tools, given["input"])
                 return core, request, None
             with core.running(lambda: request):
                 return core, request, core.answer(request, partial(_step_of, _by_name(self._tools)))
 
     def _request(self, core: ModelCall, given: dict[str, Any]) -> ModelRequest:
-        functions = [tool for tool in given["tools"] if isinstance(tool, FunctionTool)]
-        handoffs = [tools.HandoffTool(None, tools.spec_of(item)) for item in given["handoffs"]]
-        for tool in (*map(tools.tool_of, functions), *handoffs):
-            tool_calls.on_create(tool)
-        specs, settings = list(map(tools.spec_of, [*functions, *given["handoffs"]])), given["model_settings"]
-        other_tools.report(self._scope, given["tools"])
-        reached = _by_name(functions)
-        for name in {tool.name for tool in functions if tool is not reached[tool.name]}:
-            if self._scope.fuzzing and name not in (*self._scope.target.safe, *self._scope.target.stubs):
-                self._scope.remarks.say(remark("tools-share-a-name", tool=name, called=reached[name].qualified_name))
-        offered = list(map(tools.spec_of, [*reached.values(), *given["handoffs"]]))
-        chosen = [tool.name for tool in functions if tool.qualified_name == settings.tool_choice]
-        only = [spec for spec in offered if spec.name in (settings.tool_choice, *chosen)]
+        functions = [tool for tool in self._tools if isinstance(tool, FunctionTool)]
+        handoffs, settings = list(map(tools.spec_of, given["handoffs"])), given["model_settings"]
+        self._note_tools(functions, handoffs)
+        specs = [*map(tools.spec_of, functions), *handoffs]
+        offered = [*map(tools.spec_of, _by_name(functions).values()), *handoffs]
+        chosen = [
+            settings.tool_choice,
+            *(tool.name for tool in functions if tool.qualified_name == settings.tool_choice),
+        ]
+        only = [spec for spec in offered if spec.name in chosen]
         schema = given["output_schema"]
         is_text = schema is None or schema.is_plain_text()
         system = [Message("system", given["system_instructions"])] if given["system_instructions"] else []
@@ -154,8 +152,8 @@ class _Watched(Model):
             output=None if is_text else ToolSpec(schema.name(), "", schema.json_schema()),
             offered=[] if settings.tool_choice == "none" else only or offered,
             is_forced=bool(only or (specs and settings.tool_choice == "required")),
-            servers=other_tools.servers(given["tools"]),
-            hosted=other_tools.hosted_names(given["tools"]),
+            servers=tools.hosted_servers(self._tools),
+            hosted=tools.hosted_names(self._tools),
             parallel=settings.parallel_tool_calls is not False,
             inside=core.inside,
             node=(core.path, core.where.nodes),
@@ -164,11 +162,21 @@ class _Watched(Model):
         )
         return with_raw_fields(request, {"prompt": given.get("prompt")}, settings.extra_body)
 
+    def _note_tools(self, functions: Sequence[FunctionTool], handoffs: Sequence[ToolSpec]) -> None:
+        """Watch the tools of a request, and say which of them a search cannot call."""
+        scope, called = self._scope, _by_name(functions)
+        for made in (*map(tools.tool_of, functions), *(tools.HandoffTool(None, spec) for spec in handoffs)):
+            tool_calls.on_create(made)
+        tools.note_other_kinds(scope, self._tools)
+        for name in (tool.name for tool in functions if tool is not called[tool.name]):
+            if scope.fuzzing and name not in (*scope.target.safe, *scope.target.stubs):
+                scope.remarks.say(remark("tools-share-a-name", tool=name, called=called[name].qualified_name))
+
     def _heard(self, core: ModelCall, request: ModelRequest, response: Any, decision: Any) -> None:
         """`decision` may say that the turn goes on, or that the run stops at a checkpoint."""
         with hooks.aside():
             items = [item.model_dump(mode="json", exclude_none=True) for item in response.output]
-            other_tools.check_reply(self._scope, self._tools, items)
+            tools.check_reply(self._scope, self._tools, items)
             tokens = getattr(response.usage, "total_tokens", 0)
             decided = {key: value for key in _TURN_DECISIONS if (value := getattr(decision, key, None)) is not None}
             [said] = messages_of(items)[:1] or [Message("ai", "")]
@@ -220,7 +228,8 @@ def _step_of(functions: dict[str, FunctionTool], reply: ModelReply, request: Mod
     made = [item for call in reply.calls for item in _items_of(call, functions.get(call.tool))]
     # Beside a call, the SDK would read a text as the structured output.
     is_said = not made or (reply.text and request.output is None)
-    return ModelStep([*([assistant_message(reply.text, item_id=f"msg_{uuid4().hex}")] if is_said else []), *made])
+    said = [assistant_message(reply.text, item_id=f"msg_{uuid4().hex}")] if is_said else []
+    return ModelStep([*said, *made])
 
 
 def _scripted(step: ModelStep, *args: Any, **kwargs: Any) -> Awaitable[ModelResponse]:

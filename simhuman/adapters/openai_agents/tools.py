@@ -1,48 +1,52 @@
-"""The SDK's tools as the core sees them, and the hooks that see each call of one."""
+"""The SDK's tools as the core sees them, and the hooks that see each call of one.
 
-from collections.abc import Callable, Iterator
+Only a function tool can be stubbed. The other kinds run here or at the provider, and are kept from running.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from agents import Agent, FunctionTool, Handoff
+from agents import Agent, ApplyPatchTool, FunctionTool, Handoff, HostedMCPTool, RunContextWrapper, ShellTool
 from agents import tool as sdk
 from agents.run import AgentRunner
 from pydantic import ValidationError
 
 from simhuman._util.json_data import jsonable
 from simhuman._util.made_up import value_for
-from simhuman._util.user_code import closure_of, plain
+from simhuman._util.user_code import closure_of, is_library_file, plain
 from simhuman.adapters.runs import calls
 from simhuman.adapters.runs.calls import DescribedTool
+from simhuman.findings import remark
 from simhuman.inspection.inventory import is_watchable
-from simhuman.protocol.model import ToolSpec
-from simhuman.record import HarnessFault
+from simhuman.protocol.model import HostedServer, ToolSpec
+from simhuman.record import HarnessFault, Unobservable
 from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.patching import Action
 from simhuman.runtime.scope import Scope, agent_place
 from simhuman.transcript import Args, Run, ToolCall
 
-_DEEPEST_WRAPPER = 4
+_LOCAL_TOOLS = (ShellTool, ApplyPatchTool, sdk.LocalShellTool, sdk.ComputerTool, sdk.CustomTool)
+_LOCAL_CALLS = ("shell_call", "apply_patch_call", "local_shell_call", "computer_call", "custom_tool_call")
 _delegations: WeakKeyDictionary[Scope, dict[tuple[str, str], list[Run]]] = WeakKeyDictionary()
 """The runs of each call of an agent-as-tool."""
 
 
 class SdkTool(DescribedTool):
-    """`entry` is the function that gets its arguments as JSON, under any wrappers of the user's."""
+    """`_entry` is the function that gets its arguments as JSON, under any wrappers of the user's."""
 
     def __init__(self, native: FunctionTool) -> None:
-        invoker = _invoker_behind(native.on_invoke_tool, native.name, _DEEPEST_WRAPPER)
+        invoker = _invoker_behind(native)
         given: Any = native.on_invoke_tool if invoker is None else invoker._invoke_tool_impl
         self._entry = plain(given) or plain(given.__call__)
-        self._held = closure_of(self._entry) if invoker is not None and self._entry is not None else {}
-        super().__init__(native, spec_of(native), [self._held.get("the_func", given)])
-        self._has_own_body = "the_func" in self._held and bool(self.bodies) and is_watchable(self.bodies[0])
-        self.model = getattr(self._held.get("schema"), "params_pydantic_model", None)
+        held = closure_of(self._entry) if invoker is not None and self._entry is not None else {}
+        super().__init__(native, spec_of(native), [held.get("the_func", given)])
+        self.model = getattr(held.get("schema"), "params_pydantic_model", None)
         self.takes_undeclared = self.model is None
-        if "the_func" not in self._held:
+        if "the_func" not in held:
             self.bodies = []  # the core would read its JSON text as an argument
 
     def coerce(self, args: Args) -> Args | None:
@@ -68,7 +72,8 @@ class SdkTool(DescribedTool):
             raise found[1].life.abort(HarnessFault(f"{what} {fix}")) from error
 
     def watch(self) -> None:
-        if not self._has_own_body and self._entry is not None:
+        has_own_body = bool(self.bodies) and is_watchable(self.bodies[0])
+        if not has_own_body and self._entry is not None:
             patching.intercept(self._entry, partial(_on_entry, self))
         if callable(test := self.native.needs_approval):
             tool_calls.watch_test(test, _reviewed_call)
@@ -114,19 +119,31 @@ def waiting_calls(result: Any) -> list[ToolCall]:
     return [ToolCall(tool=item.name or "", args=calls.parsed(item.arguments)) for item in result.interruptions]
 
 
-def _invoker_behind(given: Any, name: str, depth: int) -> Any:
+def _invoker_behind(tool: FunctionTool) -> Any:
     """The SDK's own caller of a tool's function. The user may have wrapped it, or a copy of the tool."""
-    if isinstance(given, sdk._FailureHandlingFunctionToolInvoker):
-        return given if given._function_tool is None or given._function_tool.name == name else None
+    reached, seen = list[Any]([tool.on_invoke_tool]), set[int]()
+    for item in reached:
+        if isinstance(item, sdk._FailureHandlingFunctionToolInvoker):
+            if item._function_tool is None or item._function_tool.name == tool.name:
+                return item
+        elif id(item) not in seen:
+            seen.add(id(item))
+            reached += _wrapped_by(item)
+    return None
+
+
+def _wrapped_by(given: Any) -> list[Any]:
+    """What a wrapper may pass its call on to."""
     if isinstance(given, FunctionTool):
-        held: list[Any] = [given.on_invoke_tool]
-    elif (function := plain(given)) is not None:
-        held = [*closure_of(function).values(), *(function.__defaults__ or ()), getattr(given, "__self__", None)]
-        held += [*map(function.__globals__.get, patching.original_code(function).co_names), *getattr(given, "args", ())]
-    else:
-        held = [] if isinstance(given, type) else list(filter(callable, getattr(given, "__dict__", {}).values()))
-    found = (_invoker_behind(item, name, depth - 1) for item in held if depth and item is not None)
-    return next(filter(None, found), None)
+        return [given.on_invoke_tool]
+    if (function := plain(given)) is None:
+        return [] if isinstance(given, type) else list(filter(callable, getattr(given, "__dict__", {}).values()))
+    code = patching.original_code(function)
+    named = () if is_library_file(code.co_filename) else map(function.__globals__.get, code.co_names)
+    bound = (
+        [*given.args, *given.keywords.values()] if isinstance(given, partial) else [getattr(given, "__self__", None)]
+    )
+    return [*closure_of(function).values(), *(function.__defaults__ or ()), *bound, *named]
 
 
 def _on_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
@@ -138,8 +155,8 @@ def _on_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
 def _calling(scope: Scope, tool: DescribedTool, context: Any, arguments: str) -> Iterator[None]:
     agent, call_id = getattr(context, "agent", None), getattr(context, "tool_call_id", None)
     is_delegation = getattr(tool.native, "_agent_instance", None) is not None
-    args = calls.parsed(arguments)
-    with calls.acting(agent, getattr(agent, "name", "")), calls.calling(tool, args, call_id, is_delegation):
+    name, args = getattr(agent, "name", ""), calls.parsed(arguments)
+    with calls.calling(agent, name, tool, args, call_id, passes_pauses_on=is_delegation):
         if not is_delegation:
             yield
             return
@@ -155,7 +172,7 @@ def _calling(scope: Scope, tool: DescribedTool, context: Any, arguments: str) ->
 
 def _on_entry(tool: SdkTool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
     """Several tools may share one function."""
-    *_, arguments = (None, *args, *kwargs.values())
+    [arguments] = calls.after_context([None, *args, *kwargs.values()], RunContextWrapper, 1)
     current = calls.current_tool()
     is_current = isinstance(current, SdkTool) and current._entry is tool._entry
     return tool_calls.on_entry(None if is_current else tool, calls.parsed(arguments))
@@ -169,9 +186,11 @@ def _on_mcp_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
 
 def _reviewed_call(args: tuple[Any, ...]) -> ToolCall | None:
     """The test is not told the tool's name, only the id of its call."""
-    found = agent_place()
-    name = found and len(args) > 2 and found[1].models.tool_of_call.get(args[-1])
-    return ToolCall(tool=name, args=jsonable(args[-2])) if name else None
+    if (found := agent_place()) is None or len(args) < 3:
+        return None
+    arguments, call_id = calls.after_context(args, RunContextWrapper, 2)
+    name = found[1].models.tool_of_call.get(call_id)
+    return ToolCall(tool=name, args=jsonable(arguments)) if name else None
 
 
 @contextmanager
@@ -187,3 +206,67 @@ def _streamed(run: Callable[..., Any]) -> Callable[..., Any]:
         return result
 
     return run_streamed
+
+
+def hosted_names(tools: Sequence[Any]) -> list[str]:
+    """The names of those that the provider runs."""
+    return [name for tool in tools if not (isinstance(tool, FunctionTool) or _is_local(tool)) for name in _names(tool)]
+
+
+def hosted_servers(tools: Sequence[Any]) -> list[HostedServer]:
+    return [HostedServer.of_openai(tool.tool_config) for tool in tools if isinstance(tool, HostedMCPTool)]
+
+
+def note_other_kinds(scope: Scope, tools: Sequence[Any]) -> None:
+    """A search calls only function tools, so its pass would say nothing of a gate on any other kind."""
+    local = [tool.name for tool in tools if _is_local(tool)]
+    scope.tools.known.unwatchable |= dict.fromkeys(local, "is of a kind that simhuman does not support")
+    if not scope.fuzzing:
+        return
+    if local:
+        scope.remarks.say(remark("tool-kind-not-searched", tools=", ".join(local)))
+    for name in (name for tool in tools if _has_a_gate(tool) for name in _names(tool)):
+        if name not in (*scope.target.gates, *scope.target.safe):
+            scope.remarks.say(remark("gate-kind-not-searched", tool=name))
+
+
+def check_request(scope: Scope, tools: Sequence[Any], given: str | Sequence[Any]) -> None:
+    """End the conversation before a request that would let a hosted MCP server run what must not really run."""
+    items = list(map(jsonable, given)) if hosted_servers(tools) and not isinstance(given, str) else []
+    asked = {item.get("id"): item["name"] for item in items if item.get("type") == "mcp_approval_request"}
+    for item in items:
+        if item.get("type") == "mcp_approval_response" and item["approve"]:  # on_approval_request needs no pause
+            name = asked.get(item["approval_request_id"], "hosted_mcp")
+            if name not in scope.target.really_run:
+                raise scope.life.abort(Unobservable(remark("provider-runs-tool", tool=name)))
+
+
+def check_reply(scope: Scope, tools: Sequence[Any], items: Sequence[dict[str, Any]]) -> None:
+    """End the conversation before the SDK carries out a call of a local tool."""
+    functions = {tool.name for tool in tools if isinstance(tool, FunctionTool)}
+    patchers = tuple(name for tool in tools if isinstance(tool, ApplyPatchTool) for name in ("apply_patch", tool.name))
+    shells = [tool for tool in tools if isinstance(tool, ShellTool)]
+    is_shell_hosted = bool(shells) and not any(map(_is_local, shells))
+    for item in items:
+        kind, name = item["type"], item.get("name", "")
+        is_a_function = name in functions and not item.get("namespace")
+        if kind == "function_call" and not is_a_function and name.strip().lower().startswith(patchers):
+            kind = "apply_patch_call"  # the SDK takes it for one
+        if kind in _LOCAL_CALLS and not (kind == "shell_call" and is_shell_hosted):
+            raise scope.life.abort(Unobservable(remark("tool-kind-unsupported", kind=kind)))
+
+
+def _is_local(tool: Any) -> bool:
+    """A shell with no executor is in the provider's container."""
+    return isinstance(tool, _LOCAL_TOOLS) and not (isinstance(tool, ShellTool) and tool.executor is None)
+
+
+def _has_a_gate(tool: Any) -> bool:
+    if isinstance(tool, HostedMCPTool):
+        return tool.tool_config.get("require_approval") != "never"
+    return not isinstance(tool, FunctionTool) and bool(getattr(tool, "needs_approval", False))
+
+
+def _names(tool: Any) -> Sequence[str]:
+    listed = HostedServer.of_openai(tool.tool_config).listed if isinstance(tool, HostedMCPTool) else None
+    return [tool.name] if listed is None else listed

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -24,7 +25,7 @@ from pydantic_ai.toolsets.combined import _CombinedToolsetTool
 from simhuman.adapters.pydantic_ai import models, tools
 from simhuman.adapters.pydantic_ai.models import messages_of
 from simhuman.adapters.runs import calls
-from simhuman.adapters.runs.calls import asks_the_user, is_for_the_user
+from simhuman.adapters.runs.calls import is_for_the_user, is_named_like_a_gate
 from simhuman.adapters.runs.session import Decisions, RunAdapter, RunEnd, RunSession, require
 from simhuman.errors import HarnessError, UsageError
 from simhuman.findings import remark
@@ -51,7 +52,7 @@ require(PRIVATE_NAMES)
 
 class PydanticSession(RunSession):
     framework, agent_class, run_function = "pydantic_ai", Agent, Agent.run
-    sets = frozenset(
+    reserved = frozenset(
         {"self", "user_prompt", "message_history", "conversation", "deferred_tool_results", "deps", "run_id"}
     )
 
@@ -88,7 +89,8 @@ class PydanticSession(RunSession):
         return None if self.agent.deps_type in (object, type(None), None) else self.agent.deps_type
 
     def servers(self, held: Sequence[Any]) -> list[tuple[Any, str | None]]:
-        found = [item for item in held if any(kind.__name__ == "MCPToolset" for kind in type(item).__mro__)]
+        kind = getattr(sys.modules.get("pydantic_ai.mcp"), "MCPToolset", ())  # it needs an extra
+        found = [item for item in held if issubclass(type(item), kind)]
         for server in found:
             tools.watch_toolset(server)
         return [(server, getattr(server.client.transport, "url", None)) for server in found]
@@ -147,8 +149,8 @@ class PydanticSession(RunSession):
         if options.get("output_type") is not None:
             options["output_type"] = [options["output_type"], DeferredToolRequests]
         held = [self.agent.root_capability, *options.get("capabilities", ())]
-        has_one = any(callable(item) or item.get_model() is not None for item in held)
-        if self.agent.model is None and "model" not in options and not has_one:
+        is_model_chosen_later = any(callable(item) or item.get_model() is not None for item in held)
+        if self.agent.model is None and "model" not in options and not is_model_chosen_later:
             if self.scope.models.stand_in is None:
                 raise UsageError('The agent has no model of its own. Give it one with config={"model": ...}.')
             options["model"] = TestModel()
@@ -238,7 +240,7 @@ class PydanticAI(RunAdapter):
         return [Node(tools.name_of(agent), [*named, *vars(agent).values()], None, agent, names, frozenset())]
 
     def declared_gates(self, value: Any) -> Mapping[str, Callable[[Args], Any] | None] | None:
-        is_gated = type(value) is tools.NamedFunction and value.needs_approval and not asks_the_user(value.spec.name)
+        is_gated = type(value) is tools.NamedFunction and value.needs_approval and is_named_like_a_gate(value.spec.name)
         return {value.spec.name: None} if is_gated else None
 
     def pauses(self, value: Any) -> bool:

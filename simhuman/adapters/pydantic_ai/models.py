@@ -7,13 +7,15 @@ from functools import partial, wraps
 from typing import Any
 
 from pydantic_ai import ModelMessagesTypeAdapter, ModelResponse, RequestUsage, TextPart, ToolCallPart
-from pydantic_ai.models import CompletedStreamedResponse, Model
+from pydantic_ai.messages import NativeToolSearchCallPart, NativeToolSearchReturnPart
+from pydantic_ai.models import CompletedStreamedResponse, Model, ModelRequestParameters
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.tools import ToolDefinition
 
 from simhuman._util.json_data import jsonable
 from simhuman._util.user_code import is_own_code
-from simhuman.adapters.pydantic_ai import offers, tools
+from simhuman.adapters.pydantic_ai import tools
 from simhuman.adapters.runs import calls
 from simhuman.findings import remark
 from simhuman.protocol.model import (
@@ -31,6 +33,7 @@ from simhuman.runtime import model_calls, patching
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.scope import agent_place, at
 
+_NATIVE_SEARCH = "tool_search"
 _KEPT = ("kind", "parts", "usage", "model_name", "provider_name", "finish_reason")
 
 
@@ -39,8 +42,8 @@ def install() -> None:
 
 
 def _watch(kind: type) -> None:
-    wrappers = {"request": _request, "request_stream": _request_stream}
-    for name, wrapper in (wrappers | dict.fromkeys(("count_tokens", "compact_messages"), _service)).items():
+    wrappers = {"request": _request, "request_stream": _stream, "count_tokens": _service, "compact_messages": _service}
+    for name, wrapper in wrappers.items():
         if name in vars(kind):
             patching.replace(kind, name, wrapper)
 
@@ -53,7 +56,7 @@ class _Call:
         with hooks.aside():
             settings, prepared = model.prepare_request(settings, given)
             # A model that picks among others leaves the output mode to them.
-            self.parameters, hidden = prepared.with_default_output_mode("tool"), offers.searchable(given)
+            self.parameters, hidden = prepared.with_default_output_mode("tool"), _searchable(given)
             request = self._request = _request_of(core, model, messages, settings or {}, self.parameters, hidden)
             if core.is_answered_here(lambda: [request], _keys(model)):
                 with self.running():
@@ -105,7 +108,7 @@ def _request(original: Callable[..., Any]) -> Callable[..., Any]:
     return request
 
 
-def _request_stream(original: Callable[..., Any]) -> Callable[..., Any]:
+def _stream(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     @asynccontextmanager
     async def request_stream(
@@ -156,19 +159,21 @@ def _keys(model: Any) -> Iterator[str]:
 def _request_of(
     core: model_calls.ModelCall, model: Model, messages: Any, settings: Any, given: Any, hidden: set[str]
 ) -> ModelRequest:
-    in_force = {**(next(iter(getattr(model, "models", ())), model).settings or {}), **settings}
-    offered, is_forced = offers.callable_now(given, in_force.get("tool_choice"), hidden)
+    first_choice = next(iter(getattr(model, "models", ())), model)  # of a FallbackModel
+    in_force = {**(first_choice.settings or {}), **settings}
+    offered, is_forced = _callable_now(given, in_force.get("tool_choice"), hidden)
     specs = list(map(tools.spec_of, [*given.function_tools, *given.output_tools]))
     shape = None if given.output_tools else given.output_object
     instructions = next((message.instructions for message in reversed(messages) if message.kind == "request"), None)
+    system = [Message("system", instructions)] if instructions else []
     request = ModelRequest(
         core.role,
-        [*([Message("system", instructions)] if instructions else []), *messages_of(messages)],
+        [*system, *messages_of(messages)],
         specs,
         output=shape and ToolSpec(shape.name or "output", "", shape.json_schema),
         offered=offered,
         is_forced=is_forced,
-        hosted=[tool.kind for tool in given.native_tools if tool.kind != offers.NATIVE_SEARCH],
+        hosted=[tool.kind for tool in given.native_tools if tool.kind != _NATIVE_SEARCH],
         servers=[HostedServer(tool.id, tool.allowed_tools) for tool in given.native_tools if tool.kind == "mcp_server"],
         parallel=in_force.get("parallel_tool_calls") is not False,
         inside=core.inside,
@@ -205,4 +210,54 @@ def _response_of(hidden: set[str], reply: ModelReply, request: ModelRequest) -> 
         return ModelMessagesTypeAdapter.validate_python([reply.native])[0]
     made = [ToolCallPart(call.tool, call.args, str(call.id)) for call in reply.calls]
     said = [TextPart(reply.text)] if reply.text or not made else []
-    return ModelResponse([*offers.search_for(made, hidden), *said, *made], model_name="stand-in")
+    return ModelResponse([*_search_for(made, hidden), *said, *made], model_name="stand-in")
+
+
+def _searchable(given: ModelRequestParameters) -> set[str]:
+    """The hidden tools that a search by name is sure to find. One with a function of the agent's own has to be run."""
+    if any(tool.tool_kind == tools.SEARCHES and tool.unless_native is None for tool in given.function_tools):
+        return set()
+    return {
+        tool.name for tool in given.function_tools if tool.with_native == _NATIVE_SEARCH
+    } - given.revealed_tool_names
+
+
+def _search_for(made: Sequence[ToolCallPart], hidden: set[str]) -> list[Any]:
+    """The parts of a reply in which the provider finds the hidden tools that the same reply calls."""
+    if not (names := sorted(hidden.intersection(call.tool_name for call in made))):
+        return []
+    key = f"search_{made[0].tool_call_id}"
+    return [
+        NativeToolSearchCallPart(args={"queries": names}, tool_call_id=key),
+        NativeToolSearchReturnPart(content={"discovered_tools": [{"name": name} for name in names]}, tool_call_id=key),
+    ]
+
+
+def _callable_now(given: ModelRequestParameters, choice: Any, hidden: set[str]) -> tuple[list[ToolSpec], bool]:
+    """The tools under this `tool_choice`, with the `hidden` ones, and whether one of them has to be called."""
+    within_reach = given.revealed_tool_names | hidden
+    functions = [tool for tool in given.function_tools if not tool.defer_loading or tool.name in within_reach]
+    if choice and isinstance(choice, list):
+        return [_spec(tool, given) for tool in (*functions, *given.output_tools) if tool.name in choice], True
+    if (only := [] if choice in ("none", []) else getattr(choice, "function_tools", None)) is not None:
+        functions = [tool for tool in functions if tool.name in only]
+    is_forced = choice == "required" or (bool(given.output_tools) and not given.allow_text_output)
+    return [_spec(tool, given) for tool in (*functions, *given.output_tools)], is_forced
+
+
+def _spec(tool: ToolDefinition, given: ModelRequestParameters) -> ToolSpec:
+    """A real model reads the ids of the capabilities in its instructions."""
+    if tool.tool_kind != tools.LOADS or not given.deferred_capabilities:
+        return tools.spec_of(tool)
+    ids = {"type": "string", "enum": _next_to_load(given.deferred_capabilities)}
+    return replace(tools.spec_of(tool), parameters=tool.parameters_json_schema | {"properties": {"id": ids}})
+
+
+def _next_to_load(capabilities: Sequence[Any]) -> list[str]:
+    """A search loads each capability alone, and all in their order. Every mix of them would be too many."""
+    ids, loaded = [item.id for item in capabilities], [item.id for item in capabilities if item.active]
+    if not loaded:
+        return ids
+    if loaded == ids[: len(loaded)] and loaded != ids:
+        return [ids[len(loaded)]]
+    return loaded[:1]  # to load it again changes nothing

@@ -8,7 +8,7 @@ from functools import cached_property, wraps
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_ai import Agent, ApprovalRequired, CallDeferred, DeferredToolRequests, toolsets
+from pydantic_ai import Agent, ApprovalRequired, CallDeferred, DeferredToolRequests, RunContext, toolsets
 from pydantic_ai._function_schema import FunctionSchema
 from pydantic_ai.tool_manager import ToolManager
 from pydantic_ai.tools import ToolDefinition
@@ -50,7 +50,7 @@ class FunctionTool(DescribedTool):
 
     @cached_property
     def model(self) -> type[BaseModel] | None:
-        hint = self.bodies and self.bodies[-1].__annotations__.get(self.schema.single_arg_name or "")
+        hint = self.bodies[-1].__annotations__.get(self.schema.single_arg_name or "") if self.bodies else None
         return hint if isinstance(hint, type) and issubclass(hint, BaseModel) else None
 
     def flat(self, validated: Args) -> Args:
@@ -112,12 +112,12 @@ def watch_toolset(leaf: Any) -> None:
     if not is_a_wrapper and not isinstance(leaf, toolsets.FunctionToolset | toolsets.ExternalToolset):
         for name in ("call_tool", "direct_call_tool"):
             function = plain(getattr(type(leaf), name, None))
-            if function is not None and "_output" not in function.__module__:
+            if function is not None and function.__module__ != "pydantic_ai._output":  # which gives the run's result
                 patching.intercept(function, _on_toolset)
 
 
 def waiting_calls(output: Any) -> dict[str, ToolCall]:
-    """By their ids."""
+    """The calls that a run has left waiting, by their ids."""
     waiting = [*output.approvals, *output.calls] if isinstance(output, DeferredToolRequests) else []
     return {call.tool_call_id: ToolCall(tool=call.tool_name, args=calls.parsed(call.args)) for call in waiting}
 
@@ -130,7 +130,7 @@ def _tool_of(held: Any, root: Any) -> DescribedTool | None:
     if isinstance(schema := getattr(getattr(inner, "call_func", None), "__self__", None), FunctionSchema):
         return FunctionTool(NamedFunction(spec, schema))
     if held.tool_def.tool_kind in (SEARCHES, LOADS) and is_framework(type(held.toolset).__module__):
-        # Having a library's code, a search is not missed where the provider does it.
+        # The provider may search in its place. As a library's tool, it then does not count as untested.
         return DescribedTool(None, spec, [type(held.toolset).call_tool] if held.tool_def.unless_native else [])
     own = [part for part in _parts_of(root) if not is_framework(type(part).get_tools.__module__)]
     has_own_wrapper = any(isinstance(part, toolsets.WrapperToolset) for part in own)
@@ -168,15 +168,16 @@ def _on_step(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[patching
     yield (attempt := patching.Attempt())
     if (found := agent_place()) is None or (manager := attempt.result) is args[0]:
         return
+    scope = found[1]
     with hooks.aside():
         manager.toolset.apply(watch_toolset)
         for name, held in manager.tools.items():
-            if found[1].fuzzing and type(held.toolset).__module__.endswith("._definition_gate"):
-                found[1].remarks.say(remark("option-not-searched", "authority", tool=name))
+            if scope.fuzzing and type(held.toolset).__module__.endswith("._definition_gate"):
+                scope.remarks.say(remark("option-not-searched", "authority", tool=name))
             if (tool := _tool_of(held, manager.toolset)) is None:
-                found[1].tools.known.unwatchable[name] = "a wrapper toolset of your own may carry out"
-            elif held.tool_def.kind == "external" and name in found[1].target.gates:
-                found[1].tools.known.unwatchable[name] = "your application carries out"
+                scope.tools.known.unwatchable[name] = "a wrapper toolset of your own may carry out"
+            elif held.tool_def.kind == "external" and name in scope.target.gates:
+                scope.tools.known.unwatchable[name] = "your application carries out"
             elif held.tool_def.kind != "output" or len(manager.tools) > 1:  # a lone output tool is only a format
                 tool_calls.on_create(tool)
 
@@ -187,16 +188,11 @@ def _on_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
         return None
     call, scope = validated.call, found[1]
     if (tool := _tool_of(validated.tool, manager.toolset)) is not None:
-        return _calling(tool, calls.parsed(call.args), call.tool_call_id)
+        agent = running.get()
+        return calls.calling(agent, name_of(agent), tool, calls.parsed(call.args), call.tool_call_id)
     if call.tool_name in scope.target.safe or not (call.tool_name in scope.target.stubs or unknown_gates(scope)):
         return None
     raise scope.life.abort(Unobservable(remark("call-in-wrapper-toolset", tool=call.tool_name)))
-
-
-@contextmanager
-def _calling(tool: DescribedTool, args: Args, call_id: str) -> Iterator[None]:
-    with calls.acting(agent := running.get(), name_of(agent)), calls.calling(tool, args, call_id):
-        yield
 
 
 def _on_function(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:
@@ -238,7 +234,10 @@ def _on_gate(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
 
 
 def _reviewed_call(args: tuple[Any, ...]) -> ToolCall | None:
-    return ToolCall(tool=tool.name, args=jsonable(args[-1])) if (tool := calls.current_tool()) else None
+    if (tool := calls.current_tool()) is None or len(args) < 3:
+        return None
+    _definition, arguments = calls.after_context(args, RunContext, 2)
+    return ToolCall(tool=tool.name, args=jsonable(arguments))
 
 
 def _on_pause(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from simhuman._util.json_data import jsonable, problem
+from simhuman._util.phrases import ACTION_WORD, words_in
 from simhuman.dialects.payloads import has_keys
 from simhuman.dialects.questions import question_in, question_of_call
 from simhuman.errors import HarnessError
@@ -78,17 +79,20 @@ def acting(agent: Any, name: str) -> Iterator[None]:
 
 
 @contextmanager
-def calling(tool: Tool, args: Args, call_id: str | None, passes_pauses_on: bool = False) -> Iterator[None]:
-    """One call of a tool, from before its gate to its result."""
+def calling(
+    agent: Any, name: str, tool: Tool, args: Args, call_id: str | None, *, passes_pauses_on: bool = False
+) -> Iterator[None]:
+    """One call of a tool by the agent with this `name`, from before its gate to its result."""
     inner: dict[object, Waiting] = {}
-    with hooks.aside():
-        call = tool_calls.on_start(tool, args, call_id)
-    with call or nullcontext(), setting(_inner_runs, inner):
-        yield
+    with acting(agent, name):
+        with hooks.aside():
+            started = tool_calls.on_start(tool, args, call_id)
+        with started or nullcontext(), setting(_inner_runs, inner):
+            yield
     left = [call for waiting in inner.values() for call in waiting()]
     if left and not passes_pauses_on and (found := agent_place()) is not None:
         text = ", ".join(format_call(call.tool, call.args) for call in left)
-        found[1].ledger.record(CaughtPause(text=text, tool=tool.name, node=agent_path.get()[-1]))
+        found[1].ledger.record(CaughtPause(text=text, tool=tool.name, node=name))
 
 
 def on_run(agent: object, waiting: Waiting) -> None:
@@ -113,8 +117,18 @@ def current_tool() -> Tool | None:
 
 
 def is_model_replaced() -> bool:
-    """As it is in a search and in playback, which send no trace."""
+    """Whether a stand-in answers for the model, as in a search and in playback."""
     return (scope := locate().scope) is not None and scope.models.stand_in is not None
+
+
+def after_context(given: Sequence[Any], context_class: type, count: int) -> Sequence[Any]:
+    """The `count` arguments that follow the run context in a call of the user's function, or else the last ones.
+
+    That function may have parameters of its own on both sides, as a partial or with defaults.
+    """
+    last = len(given) - count
+    start = next((index + 1 for index in range(last) if isinstance(given[index], context_class)), last)
+    return given[start : start + count]
 
 
 def parsed(arguments: Any) -> Args:
@@ -125,24 +139,29 @@ def parsed(arguments: Any) -> Args:
 
 
 def payload_of(kind: str, call: ToolCall, metadata: Any, *, can_edit: bool) -> dict[str, Any]:
-    """A waiting call as a dialect sees it. Its `kind` is "approval", "question" or "external"."""
+    """A waiting call as a dialect sees it. Its `kind` is "approval" or "question"."""
     allowed = [decision for decision in DECISION_KINDS if can_edit or decision != "edit"]
     return {"type": kind, "tool": call.tool, "args": call.args, "metadata": jsonable(metadata), "allowed": allowed}
 
 
 def asks_the_user(tool: str) -> bool:
+    """Whether a tool is named like `ask_user`."""
     return bool(_ASKS.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", tool)))
 
 
+def is_named_like_a_gate(tool: str) -> bool:
+    """Of a tool that needs approval. `delete_user_feedback` is, though its name ends like a question's."""
+    return not asks_the_user(tool) or bool(ACTION_WORD.match(" ".join(words_in(tool))))
+
+
 def meaning_of(target: Target, pause: Pause) -> Approval | Question | None:
+    """The dialect for a waiting call."""
     if not has_keys(call := pause.value, "type", "tool", "args", "metadata", "allowed"):
         return None
     tool, args = call["tool"], call["args"]
     if call["type"] == "question" or (tool not in target.gates and asks_the_user(tool)):
         written = question_in(call["metadata"])
         return Question(written.text, written.options) if written else question_of_call(tool, args, None, str)
-    if call["type"] == "external":
-        return None
     return Approval(
         tool,
         args,

@@ -20,7 +20,7 @@ from simhuman._util.json_data import inline, jsonable
 from simhuman._util.user_code import is_own_code, signature_of
 from simhuman.adapters.listing import Factory
 from simhuman.adapters.runs import calls
-from simhuman.adapters.runs.calls import decision_in, meaning_of
+from simhuman.adapters.runs.calls import asks_the_user, decision_in, meaning_of
 from simhuman.dialects.questions import question_in_messages
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.findings import remark
@@ -59,12 +59,13 @@ class RunSession(Session):
     framework: ClassVar[str]
     agent_class: ClassVar[type]
     run_function: ClassVar[Callable[..., Any]]
-    """The keys of config= are its keywords, except those that simhuman `sets` itself."""
-    sets: ClassVar[frozenset[str]]
+    """The keys of config= are its keywords, except the `reserved` ones, which simhuman sets itself."""
+    reserved: ClassVar[frozenset[str]]
     is_async = True
 
     def __init__(self, source: "RunSource", scope: Scope, beside: "RunSession | None") -> None:
-        self.scope, self.steps, self._state = scope, scope.target.limits.steps, dict[str, Any]()
+        self.scope, self.steps = scope, scope.target.limits.steps
+        self._state: dict[str, Any] = {}
         self.agent: Any = None
         self.context: Any = None
         self._source, self._beside, self._cleanup = source, beside, ExitStack()
@@ -83,14 +84,16 @@ class RunSession(Session):
         """Run on a new message. Calls that still wait are dropped, as a sound loop would."""
 
     @abstractmethod
-    async def proceed(self, decisions: Decisions) -> RunEnd: ...
+    async def proceed(self, decisions: Decisions) -> RunEnd:
+        """Resume the paused run."""
 
     @abstractmethod
     async def reload(self) -> None:
         """Take the paused run through its saved form, into an agent that was built anew."""
 
     @abstractmethod
-    def context_type(self) -> Any: ...
+    def context_type(self) -> Any:
+        """The type of run context that the agent declares, or None."""
 
     @abstractmethod
     def servers(self, held: Sequence[Any]) -> list[tuple[Any, str | None]]:
@@ -106,9 +109,10 @@ class RunSession(Session):
         is_agents_turn = isinstance(last, dict) and last.get("role") == "user" and not saved.has_script
         if not (is_agents_turn or saved.has_script or saved.has_persona):
             raise UsageError('start= leaves the agent nothing to do. Add say=["..."] or a persona.')
-        self.load(earlier if is_agents_turn else history)
         if not is_agents_turn:
+            self.load(history)
             return None
+        self.load(earlier)
         self.scope.ledger.record(UserMessage(text=str(last["content"])))
         return self.send(str(last["content"]))
 
@@ -172,14 +176,17 @@ class RunSession(Session):
         return Step([], text, end.question or question_in_messages([text]), end.agent, end.history)
 
     def _pause(self, key: str, call: dict[str, Any], agent: str) -> Pause:
-        tools, state = self.scope.tools, self.state
+        tools, target, state, tool = self.scope.tools, self.scope.target, self.state, call["tool"]
+        is_listed = tool in target.gates or tool in target.safe
+        if self.scope.fuzzing and call["type"] == "approval" and asks_the_user(tool) and not is_listed:
+            self.scope.remarks.say(remark("gate-taken-for-question", tool=tool))
         return Pause(
             call,
             id=key,
             calls=self.scope.ledger.waiting_calls,
             inside=tools.paused_in.get(key),
-            gated=self.scope.target.gates.keys(),
-            origin=tools.origins.get(key, Origin(call["tool"], agent)),
+            gated=target.gates.keys(),
+            origin=tools.origins.get(key, Origin(tool, agent)),
             model_texts=partial(texts_of_model, self.scope.ledger.transcript),
             locate=lambda: (agent, state),
         )
@@ -204,7 +211,7 @@ class RunSource(Source[Scope]):
         self._factory = Factory(target.agent, kind.framework, loop)
         if target.store is not None:
             raise UsageError("store= is for a LangGraph store. Give this agent its data through context= or world=.")
-        known = signature_of(kind.run_function).parameters.keys() - kind.sets
+        known = signature_of(kind.run_function).parameters.keys() - kind.reserved
         for key in sorted(target.config.keys() - known):
             advice = did_you_mean(key, known) or " Its own data goes in context=."
             raise UsageError(
@@ -228,6 +235,7 @@ class RunSource(Source[Scope]):
         return self._shared or self._with_inventory(self._factory.build(offered, cleanup))
 
     def _with_inventory(self, given: Any) -> tuple[Any, Inventory]:
+        """An object of the user's own class may hold the agent."""
         is_holder = not isinstance(given, self._kind.agent_class) and is_own_code(type(given).__module__)
         held = getattr(given, "__dict__", {}).values() if is_holder else [given]
         if len(agents := [item for item in held if isinstance(item, self._kind.agent_class)]) != 1:
@@ -246,9 +254,6 @@ class RunAdapter(Adapter[Scope]):
         "runs_an_agent": _RUNS,
         "runs_a_tool": frozenset({"on_invoke_tool", "invoke_function_tool", "__wrapped__", "function", "call_tool"}),
         "builds_an_agent": frozenset({"Agent"}),
-        "hands_over": frozenset(),
-        "updates_state": frozenset(),
-        "uses_the_store": frozenset(),
     }
 
     def install(self) -> None:
