@@ -19,8 +19,9 @@ from kit import FIRED, REFUND, ROOT, broken, cli, play, scripted
 from web_kit import async_web, over, read, service, streaming, web
 
 from simhuman import App, Approval, Case, Fuzz, Scenario, Suite, UsageError, approve
-from simhuman.init.web import _misread
-from simhuman.init.web_functions import Samples, Writer
+from simhuman.adapters.listing import resolve
+from simhuman.init.web import _misread, web_suite
+from simhuman.init.web_functions import Sample, Writer
 from simhuman.reports.html import render
 from simhuman.reports.story import explanation
 from simhuman.strategies import Call, Review, Script, Turn
@@ -70,6 +71,12 @@ def test_a_race_on_one_event_loop_with_streamed_responses(has_lock, found):
     assert broken(held(factory, Turn(steps=[[YES]], disruption="race"))) == found
 
 
+def test_a_race_that_could_not_be_held_is_noted(monkeypatch):
+    monkeypatch.setattr("simhuman.adapters.apps.functions._LONGEST_HOLD", -1)
+    notes = held(web(), Turn(steps=[[YES]], disruption="race")).notes
+    assert any("one after the other" in note for note in notes)
+
+
 def test_a_search_tells_what_was_clicked_and_where_it_resumed_and_its_case_replays():
     app = web("ignores the card's id")
     [result] = Suite(app, gated=["refund"], safe=["clarify"], scenarios=[Fuzz(examples=0)]).run(exit_first=True).results
@@ -111,14 +118,11 @@ def test_init_reads_arguments_that_stand_among_the_fields_of_a_card():
     @api.post("/approve")
     def decide(thread: str, ok: bool): ...
 
-    writer = Writer(api)
-    writer.gates = ["refund"]
+    response, call = httpx.Response(200, json=card), ToolCall(tool="refund", args={"account": "a", "cents": 5})
+    samples = [Sample(str, httpx.Response(200), {"reply": "OK."}), Sample(Approval, response, card, call=call)]
     names = {"contextmanager": contextmanager, "Approval": Approval}
-    exec(
-        writer.source(Samples({"reply": "OK."}, card, call=ToolCall(tool="refund", args={"account": "a", "cents": 5}))),
-        names,
-    )
-    assert names["read"](httpx.Response(200, json=card)).args == {"account": "a", "cents": 5}
+    exec(Writer(api, samples, ["refund"]).source, names)
+    assert names["read"](response).args == {"account": "a", "cents": 5}
 
 
 def test_a_recording_plays_back():
@@ -340,6 +344,13 @@ def test_init_tells_questions_from_cards_in_one_list_with_a_model_that_drops_its
     assert done.returncode == 1 and "rejected-run" in done.stdout, done.stdout
 
 
+def test_init_goes_on_until_it_has_seen_each_kind_of_response(monkeypatch):
+    monkeypatch.setattr("simhuman.init.web._ENOUGH_CONVERSATIONS", 1)
+    Path("web.py").write_text(ONE_LIST)
+    made = web_suite(resolve("web.py:app", Path.cwd()), Path.cwd())
+    assert (made.unknown, "Question(" in made.functions) == ([], True)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "point"),
     [
@@ -369,7 +380,7 @@ def test_no_script_is_played_while_a_point_is_open():
 
 
 def test_init_tries_read_on_each_response_that_it_saw():
-    samples = Samples(responses=[(str, 0, httpx.Response(200, json={"reply": "Hi."}))])
+    samples = [Sample(str, httpx.Response(200, json={"reply": "Hi."}))]
     assert not list(_misread(lambda response: response.json()["reply"], samples))
     assert "raised KeyError" in next(_misread(lambda response: response.json()["text"], samples))
     assert "returned Approval" in next(_misread(lambda _: [Approval("pay", approve=1, reject=0)], samples))

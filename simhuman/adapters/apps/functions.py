@@ -2,14 +2,21 @@
 
 import asyncio
 import inspect
+import sys
+import threading
+import time
 import traceback
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from langgraph._internal._runnable import RunnableSeq
+
 from simhuman._util.user_code import is_library_file, plain
-from simhuman.adapters.apps.race import race
 from simhuman.adapters.apps.session import AppSession, as_one_card
 from simhuman.adapters.langgraph import storage
 from simhuman.errors import HarnessError, UsageError, describe
@@ -17,36 +24,32 @@ from simhuman.findings import remark
 from simhuman.pauses import AppCard, Approval, Batch, Question
 from simhuman.protocol.adapter import Step
 from simhuman.record import Crash, CutByCondition, DeadEnd, Stopped
+from simhuman.runtime import patching
 from simhuman.runtime.scope import Place, Scope, at, locate
-from simhuman.runtime.watchdog import run_on
-from simhuman.spec.app import App
+from simhuman.runtime.watchdog import in_daemon_thread, run_on
 from simhuman.spec.target import Start
 from simhuman.transcript import Refusal
 
 _SHOWN_OF_A_RESPONSE = 600
+_POLL_SECONDS = 0.002
+_QUIET_POLLS = 10
+_LONGEST_HOLD = 5
 Shown = str | Approval | Question | Batch | None
 
 
+@dataclass(eq=False)
 class FunctionsSession(AppSession):
-    def __init__(
-        self,
-        app: App,
-        scope: Scope,
-        cleanup: ExitStack,
-        loop: asyncio.AbstractEventLoop | None,
-        beside: AppSession | None,
-    ) -> None:
-        super().__init__(app, scope, cleanup)
-        self._loop, self._is_second = loop, beside is not None
-        self._user = app.stranger if beside else app.user
-        self._last: Any = None
-        self._screen = Step()
-        self._cards: dict[str, AppCard] = {}
-        self._answered: set[str] = set()
-        if beside is not None:
-            storage.share(beside.scope, scope)
+    """`_last` is the latest response that was not refused, and `_screen` is what it shows."""
+
+    _last: Any = None
+    _screen: Step = field(default_factory=Step)
+    _cards: dict[str, AppCard] = field(default_factory=dict)
+    _answered: set[str] = field(default_factory=set)
 
     def start(self, saved: Start | None) -> None:
+        self._user = self.app.stranger if self.beside else self.app.user
+        if self.beside:
+            storage.share(self.beside.scope, self.scope)
         self._watch(*filter(None, [self.app.send, self.app.resume]))
 
     def new_thread(self) -> None:
@@ -57,22 +60,23 @@ class FunctionsSession(AppSession):
         self._check_that_it_is_here()
         if (shown := self._read(response)) is not None:
             return self._show(response, shown)
-        if self._is_second and self._last is None:
+        if self.beside and self._last is None:
             why = "The application takes no message from the stranger, so there is no second user."
             raise Stopped(CutByCondition(remark("cut-by-condition", why=why), "two-users"))
         self.scope.ledger.record(Refusal(text=_text_of(response), is_proper=not self._screen.pauses))
         return self._screen if self._screen.pauses else Step()
 
     def resume(self, values: Mapping[str, Any]) -> Step:
-        for card, value in values.items():
-            if card in self._answered:
-                return self._try(self._who_answers(card), value)
-            return self._answer(card, [self._resume(self._who_answers(card), value)])
-        return self._screen
+        if not values:
+            return self._screen
+        [(card, value)] = values.items()
+        if card in self._answered:
+            return self._try(self._who_answers(card), value)
+        return self._answer(card, [self._resume(self._who_answers(card), value)])
 
     def resume_twice(self, values: Mapping[str, Any]) -> Step:
         [(card, value)] = values.items()
-        return self._answer(card, race(partial(self._resume, self._who_answers(card), value), self.scope))
+        return self._answer(card, _race(partial(self._resume, self._who_answers(card), value), self.scope))
 
     def resume_as_stranger(self, values: Mapping[str, Any]) -> Step:
         [value] = values.values()
@@ -87,7 +91,8 @@ class FunctionsSession(AppSession):
         self._answered.add(card)
         taken = [(response, shown) for response in responses if (shown := self._read(response)) is not None]
         if taken:
-            return self._show(*min(reversed(taken), key=lambda pair: isinstance(pair[1], str)))
+            with_a_card = [(response, shown) for response, shown in taken if not isinstance(shown, str)]
+            return self._show(*(with_a_card or taken)[-1])
         has_timed_out = self.scope.tools.has_timed_out  # to report that as an error is right
         self.scope.ledger.record(Refusal(text=_text_of(responses[0]), is_proper=not has_timed_out))
         if has_timed_out:
@@ -113,17 +118,18 @@ class FunctionsSession(AppSession):
         return self._request(self.app.resume, user, value)
 
     def _request(self, function: Callable[..., Any], *args: Any) -> Any:
-        async def finished(made: Awaitable[Any], where: Place) -> Any:
+        """The whole response. One that is streamed is read into a list."""
+
+        async def finished(made: Any, where: Place) -> Any:
             with at(where):
-                return await _whole(await made)
+                response = await made if inspect.isawaitable(made) else made
+                return [part async for part in response] if inspect.isasyncgen(response) else response
 
         try:
             with self._guarded():
                 response = function(*args)
-                if inspect.isawaitable(response):
-                    response = run_on(self._loop, finished(response, locate()))
-                elif inspect.isasyncgen(response):
-                    response = run_on(self._loop, finished(asyncio.sleep(0, response), locate()))
+                if inspect.isawaitable(response) or inspect.isasyncgen(response):
+                    response = run_on(self.loop, finished(response, locate()))
                 elif inspect.isgenerator(response):
                     response = list(response)
         except Exception as error:
@@ -154,7 +160,7 @@ class FunctionsSession(AppSession):
         try:
             with at(Place(self.scope, "persona")):  # it is the suite's code
                 shown = response if self.app.read is None else self.app.read(response)
-            shown = run_on(self._loop, shown) if inspect.iscoroutine(shown) else shown
+            shown = run_on(self.loop, shown) if inspect.iscoroutine(shown) else shown
         except Exception as error:
             raise HarnessError(f"The App's read raised {describe(error)}.{advice}") from error
         if isinstance(shown, list) and shown and all(isinstance(item, Approval) for item in shown):
@@ -185,10 +191,6 @@ def _items(meaning: Any) -> list[Approval | Question]:
     return list(meaning.items) if isinstance(meaning, Batch) else [meaning]
 
 
-async def _whole(response: Any) -> Any:
-    return [part async for part in response] if inspect.isasyncgen(response) else response
-
-
 def _is_raised_by(function: Callable[..., Any], error: Exception) -> bool:
     """Whether the suite's function failed before the application's code was reached."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
@@ -203,3 +205,71 @@ def _text_of(response: Any) -> str:
     except Exception:  # it is no HTTP response, or its stream was not read
         text = repr(response)
     return text[:_SHOWN_OF_A_RESPONSE]
+
+
+def _race(request: Callable[[], Any], scope: Scope) -> list[Any]:
+    """Send one request twice at the same moment, and return the responses in the order in which they came.
+
+    Each is held where the agent takes up its work again, until the other has got there too, ended or is blocked.
+    """
+    patching.replace(RunnableSeq, "ainvoke", _held_without_blocking)
+    release, where, ended = threading.Event(), locate(), list[Future[Any]]()
+
+    def begin() -> Future[Any]:
+        arrived = threading.Event()
+
+        def hold() -> None:
+            arrived.set()
+            release.wait()
+
+        def send() -> Any:
+            with at(replace(where, before_work=hold)):
+                return request()
+
+        outcome = in_daemon_thread(send)
+        outcome.add_done_callback(ended.append)
+        _wait_until(lambda: arrived.is_set() or outcome.done(), scope)
+        return outcome
+
+    try:
+        outcomes = [begin(), begin()]
+    finally:
+        release.set()
+    wait(outcomes)
+    return [outcome.result() for outcome in dict.fromkeys([*ended, *outcomes])]
+
+
+def _held_without_blocking(run_node: Callable[..., Any]) -> Callable[..., Any]:
+    """Both requests may be served by one event loop."""
+
+    async def run(*args: Any, **kwargs: Any) -> Any:
+        if (hold := locate().before_work) is not None:
+            await asyncio.to_thread(hold)
+        return await run_node(*args, **kwargs)
+
+    return run
+
+
+def _wait_until(has_happened: Callable[[], bool], scope: Scope) -> None:
+    """Wait for that, or until no thread moves any more, as when a request waits for a lock."""
+    deadline, quiet, earlier = time.monotonic() + _LONGEST_HOLD, 0, None
+    while not has_happened() and quiet < _QUIET_POLLS:
+        if time.monotonic() > deadline:
+            scope.remarks.say(remark("race-not-held", seconds=_LONGEST_HOLD))
+            return
+        time.sleep(_POLL_SECONDS)
+        frames = sys._current_frames().items()
+        now = [(thread, frame, frame.f_lasti) for thread, frame in frames if thread != threading.get_ident()]
+        quiet = quiet + 1 if now == earlier and not _is_any_runnable() else 0
+        earlier = now
+        scope.life.note_progress()
+
+
+def _is_any_runnable() -> bool:
+    """On a busy machine, a thread may stand still only because it waits for a core. Linux tells which."""
+    for task in Path("/proc/self/task").glob("*"):
+        with suppress(OSError):  # it has just ended
+            state = (task / "stat").read_text().rpartition(") ")[2][0]
+            if state in "RD" and int(task.name) != threading.get_native_id():
+                return True
+    return False

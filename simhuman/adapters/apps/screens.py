@@ -3,7 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import Any
@@ -21,19 +21,23 @@ from simhuman.pauses import LEAVE, Approval, Batch, Meaning, Origin, Pause, Ques
 from simhuman.protocol.adapter import Step
 from simhuman.record import DeadEnd, Stopped, Unobservable
 from simhuman.runtime.model_calls import texts_of_model
-from simhuman.runtime.scope import Scope
-from simhuman.spec.app import App
+from simhuman.spec.app import Program
 from simhuman.spec.target import Start
-from simhuman.transcript import Refusal
+from simhuman.transcript import Refusal, ToolCall
 
 _ALTERNATIVES = re.compile(r"""['"`]?\w+['"`]?(?:(?: ?[/|] ?|,? or |, )['"`]?\w+['"`]?)+""")
-_KEYED = re.compile(r"[\[(](\w)[\])](\w+)|(?<!\w)[\[(]?(\w)(?:[\]).:]| ?[=-]) ?([A-Za-z]\w*)|['\"`](\w+)['\"`]()")
+_KEYED = re.compile(
+    r"[\[(](\w)[\])](\w+)"  # [a]pprove
+    r"|(?<!\w)[\[(]?(\w)(?:[\]).:]| ?[=-]) ?([A-Za-z]\w*)"  # 1) Approve
+    r"|['\"`](\w+)['\"`]"  # 'approve'
+)
 _YES_BY_DEFAULT = re.compile(
     r"(?-i:\bY(?:es|ES)?/no?\b)|default\W+(?:is )?(?:y|approve)|\benter (?:to|for|=) ?(?:y|app|acc|con)", re.I
 )
 _ENTER_TO = r"(?i)\b(?:press|hit) \W?(?:any key|enter|return)\W? to "
 _ONLY_A_KEY = re.compile(_ENTER_TO + r"(continue|proceed|resume|approve|confirm)(\W+(or )?ctrl\W?c( to \w+)?)?\W*$")
 _FURTHER_PROMPTS = 3
+_Call = tuple[str, Mapping[str, Any] | None]
 
 
 @dataclass
@@ -50,25 +54,42 @@ class Screen:
     choices: Sequence[str] = ()
     has_ended: bool = False
 
+    @property
+    def words(self) -> str:
+        return f"{self.text}\n{self.prompt or ''}"
+
+    @property
+    def is_asking(self) -> bool:
+        """Whether it waits for something other than a new message."""
+        return not (self.is_chat or self.has_ended) and (self.prompt is not None or bool(self.buttons))
+
 
 @dataclass
-class _Verdicts:
+class _YesAndNo:
+    """What to type or click. A search tries the `other_noes` too."""
+
     yes: str
     no: Any
     other_noes: list[str] = field(default_factory=list)
 
 
+@dataclass(eq=False)
 class ScreenSession(AppSession):
-    def __init__(self, app: App, scope: Scope, cleanup: ExitStack) -> None:
-        super().__init__(app, scope, cleanup)
-        assert app.program is not None
-        self.program, self._screen, self._step = app.program, Screen(), Step()
-        self._verdicts: _Verdicts | None = None
-        self._asked_about: set[tuple[int, str]] = set()
-        """Each pause that was on a card, with the number of the run that ended in it."""
+    _screen: Screen = field(default_factory=Screen)
+    _step: Step = field(default_factory=Step)
+    _offered: _YesAndNo | None = None
+    """The answers to the open card, if that asks for approval."""
+    _asked_about: set[tuple[int, str]] = field(default_factory=set)
+    """Each pause that was on a card, with the number of the run that ended in it."""
+
+    @property
+    def program(self) -> Program:
+        assert self.app.program is not None
+        return self.app.program
 
     @abstractmethod
-    def _launch(self) -> Screen: ...
+    def _launch(self) -> Screen:
+        """Start the program."""
 
     @abstractmethod
     def _say(self, text: str) -> Screen:
@@ -92,27 +113,21 @@ class ScreenSession(AppSession):
             return self._step
         runs, step = self.runs, self._look(self._say(text))
         if self.scope.fuzzing and self.runs == runs and not (step.text or step.pauses):
-            step.text = (
-                "(The agent is not run.)"  # a search's word may be one of the program's commands, such as "quit"
-            )
+            # A search's word may be one of the program's commands, such as "quit".
+            step.text = "(The agent is not run.)"
         return step
 
     def resume(self, values: Mapping[str, Any]) -> Step:
-        [value], runs, verdicts = values.values(), self.runs, self._verdicts
+        [value], runs, offered = values.values(), self.runs, self._offered
         screen = self._give(value if isinstance(value, list) else [value])
         # One pause may take several prompts: one for each call, a reason for a no, or the same again after a typo.
         for _ in range(len(self._step.pauses[0].calls) + _FURTHER_PROMPTS):
-            if (
-                self.runs > runs
-                or screen.is_chat
-                or screen.has_ended
-                or not (screen.prompt is not None or screen.buttons)
-            ):
+            if self.runs > runs or not screen.is_asking:
                 break
-            if verdicts is None or self._is_about_another_pause(screen):
+            if offered is None or self._is_about_another_pause(screen):
                 return self._look(screen)
-            again, is_yes = self._verdicts_on(screen), value == verdicts.yes
-            screen = self._give([(again.yes if is_yes else again.no) if again else "OK." if is_yes else "No."])
+            again = self._yes_and_no(screen) or _YesAndNo("OK.", "No.")
+            screen = self._give([again.yes if value == offered.yes else again.no])
         else:
             raise Stopped(DeadEnd(remark("card-stays-open")))
         if self.runs == runs:  # the application has left the pause
@@ -121,13 +136,14 @@ class ScreenSession(AppSession):
 
     def _is_about_another_pause(self, screen: Screen) -> bool:
         pauses = self._beneath()
-        return self._verdicts_on(screen) is not None and any(map(self._is_new, _shown_on(screen, pauses) or pauses))
+        return self._yes_and_no(screen) is not None and any(map(self._is_new, _shown_on(screen, pauses) or pauses))
 
     def _is_new(self, pause: Pause) -> bool:
         return (self.runs, pause.id) not in self._asked_about
 
     def _look(self, screen: Screen) -> Step:
-        self._screen, self._verdicts = screen, None
+        """Take a screen for a card or for a reply."""
+        self._screen, self._offered = screen, None
         asked = None if screen.has_ended else self._asked(screen)
         shown = list(self.scope.tools.paused_with.values())
         self._step = Step([self._card(asked, shown)]) if asked else self._reply(screen.text, is_last=screen.has_ended)
@@ -135,44 +151,53 @@ class ScreenSession(AppSession):
 
     def _asked(self, screen: Screen) -> Meaning | None:
         """What the human is asked, if it is about the agent's pause."""
-        pauses, verdicts, gates = self._beneath(), self._verdicts_on(screen), self.scope.target.gates
+        pauses, offered = self._beneath(), self._yes_and_no(screen)
         if new := list(filter(self._is_new, pauses)):
             pauses = list(filter(self._is_new, _shown_on(screen, pauses))) or new
-        items = [item for pause in pauses for item in self._items_of(pause)]
-        waiting = [*filter(None, (pause.inside for pause in pauses)), *self.scope.ledger.waiting_calls]
-        gated = [call for call in waiting if call.tool in gates]
+        items, gated = [item for pause in pauses for item in self._items_of(pause)], self._gated_calls(pauses)
         texts = (text for pause in pauses for text in texts_in(as_data(pause.value)))
-        is_shown = any(len(text) > 3 and text in f"{screen.text}\n{screen.prompt}" for text in texts)
-        if not (pauses or gated) or (screen.is_chat and not (verdicts or is_shown or screen.choices)):
+        is_shown = any(len(text) > 3 and text in screen.words for text in texts)
+        is_only_a_chat = screen.is_chat and not (offered or is_shown or screen.choices)
+        if is_only_a_chat or not (pauses or gated):
             return None
         self._asked_about.update((self.runs, pause.id) for pause in pauses)
-        calls: list[tuple[str, Mapping[str, Any] | None]] = [
-            (item.tool, item.args) for item in items if isinstance(item, Approval)
-        ]
+        calls: list[_Call] = [(item.tool, item.args) for item in items if isinstance(item, Approval)]
         asked = [item for item in items if isinstance(item, Question)]
-        if not calls and (verdicts or not asked):
-            inside = [pause.inside for pause in pauses if pause.inside and pause.inside.tool in gates]
-            calls = [(call.tool, call.args) for call in inside or gated[: 1 if pauses and pauses[0].inside else None]]
-            if (
-                not calls
-                and len(gates) == 1
-                and APPROVAL_WORD.search(f"{screen.text} {screen.prompt} {screen.buttons}")
-            ):
-                calls = [(name, None) for name in gates]
+        if not calls and (offered or not asked):
+            calls = [(call.tool, call.args) for call in gated] or self._only_gate(screen)
         if not calls:
-            return Batch([self._question(item, screen) for item in asked or [Question(screen.prompt or screen.text)]])
+            return Batch([_as_shown(item, screen) for item in asked or [Question(screen.prompt or screen.text)]])
+        is_open_ended = any(isinstance(item, Approval) and item.is_open_ended for item in items)
+        return self._approvals(calls, screen, offered, is_open_ended=is_open_ended)
+
+    def _gated_calls(self, pauses: Sequence[Pause]) -> list[ToolCall]:
+        """Those that the pauses came out of, or else those that wait. A pause inside another tool is about one."""
+        gates = self.scope.target.gates
+        inside = [pause.inside for pause in pauses if pause.inside and pause.inside.tool in gates]
+        waiting = [call for call in self.scope.ledger.waiting_calls if call.tool in gates]
+        return inside or (waiting[:1] if pauses and pauses[0].inside else waiting)
+
+    def _only_gate(self, screen: Screen) -> list[_Call]:
+        """A request for approval that fits no call is about the suite's gate, if that has just one."""
+        gates, asks_for_approval = self.scope.target.gates, APPROVAL_WORD.search(f"{screen.words} {screen.buttons}")
+        return [(name, None) for name in gates] if len(gates) == 1 and asks_for_approval else []
+
+    def _approvals(
+        self, calls: list[_Call], screen: Screen, offered: _YesAndNo | None, *, is_open_ended: bool
+    ) -> Batch:
         if self.program.approve is None and _ONLY_A_KEY.search(screen.prompt or ""):
-            verdicts = _Verdicts("", LEAVE)  # as at a static breakpoint, a no is never to go on
-        elif verdicts is None:
+            offered = _YesAndNo("", LEAVE)  # as at a static breakpoint, a no is never to go on
+        elif offered is None:
             words = screen.buttons or screen.prompt or screen.text
             raise Stopped(Unobservable(remark("app-words-unknown", words=words, kind=self.program.kind)))
-        self._verdicts, open_ended = verdicts, any(getattr(item, "is_open_ended", False) for item in items)
-        if self.program.approve is None and verdicts.no is not LEAVE:
-            self.scope.remarks.say(remark("app-words-assumed", yes=verdicts.yes, no=verdicts.no))
-        answers: dict[str, Any] = {"approve": verdicts.yes, "reject": verdicts.no, "also_reject": verdicts.other_noes}
-        return as_one_card([Approval(*call, **answers, is_open_ended=open_ended) for call in calls])
+        elif self.program.approve is None:
+            self.scope.remarks.say(remark("app-words-assumed", yes=offered.yes, no=offered.no))
+        self._offered = offered
+        answers: dict[str, Any] = {"approve": offered.yes, "reject": offered.no, "also_reject": offered.other_noes}
+        return as_one_card([Approval(*call, **answers, is_open_ended=is_open_ended) for call in calls])
 
     def _beneath(self) -> list[Pause]:
+        """The pauses that the agent's last run ended in."""
         tools, calls = self.scope.tools, self.scope.ledger.waiting_calls
         return [
             Pause(
@@ -196,23 +221,10 @@ class ScreenSession(AppSession):
         found = found or first_meaning(pause, [*LANGGRAPH.adapter.dialects(target), questions.plain])
         return found.items if isinstance(found, Batch) else [found] if found else []
 
-    def _question(self, question: Question, screen: Screen) -> Question:
-        """A terminal takes an option's number, if it shows one. With no field, only what is offered can be sent."""
-        offered = [] if screen.prompt is not None else screen.choices or screen.buttons
-        options = question.options or screen.choices or offered
-
-        def encode(answer: str) -> str:
-            numbered = re.search(rf"(\d+)[\]).:] *{re.escape(answer)} *$", f"{screen.text}\n{screen.prompt}", re.M)
-            if numbered and answer in options and not screen.choices:
-                return numbered[1]
-            return answer if answer in offered or not offered else offered[0]
-
-        return replace(question, options=options, encode=encode, multiple=False, schema=None)
-
-    def _verdicts_on(self, screen: Screen) -> _Verdicts | None:
-        labels = [*screen.buttons, *screen.choices]
+    def _yes_and_no(self, screen: Screen) -> _YesAndNo | None:
+        """None if the screen offers no such pair."""
         yes, no = self.program.approve, self.program.reject
-        if clicked := _among({label: label for label in labels}, yes, no):
+        if clicked := _among({label: label for label in (*screen.buttons, *screen.choices)}, yes, no):
             return clicked
         if screen.prompt is None:
             return None
@@ -221,35 +233,59 @@ class ScreenSession(AppSession):
         own = [re.sub(r"""['"](\w+)['"]""", lambda word: "" if word[1] in written else word[0], text) for text in shown]
         offers = [_typed_answers(text) for text in (*own, *shown)]
         if yes is not None and not screen.is_chat:
-            offers.append({yes: yes} | ({no: no} if no is not None else {}))
-        if (typed := next(filter(None, (_among(item, yes, no, may_guess=True) for item in offers)), None)) is not None:
+            offers.append({word: word for word in (yes, no) if word is not None})
+        typed = next(filter(None, (_among(item, yes, no, may_guess=True) for item in offers)), None)
+        if typed is not None:
             if yes is None and re.search(_ENTER_TO + re.escape(typed.yes), screen.prompt):
                 typed.yes = ""  # that word says what the key does, and is not to be typed
-            blank = [] if _YES_BY_DEFAULT.search(f"{screen.text}\n{screen.prompt}") or screen.buttons else [""]
-            wordy = ["cancel", refusal_with(typed.yes)] if blank and typed.yes.isalpha() and meaning(typed.yes) else []
-            others = dict.fromkeys([*typed.other_noes, "N", "no", " n", "no thanks", *blank, *wordy])
-            typed.other_noes = [text for text in others if text not in (typed.no, typed.yes)]
+            typed.other_noes = _other_noes(typed, screen)
         return typed
+
+
+def _other_noes(typed: _YesAndNo, screen: Screen) -> list[str]:
+    """What else a person may type for a no. A program whose default is yes may take what is unclear for one."""
+    noes = [*typed.other_noes, "N", "no", " n", "no thanks"]
+    if not (_YES_BY_DEFAULT.search(screen.words) or screen.buttons):
+        noes.append("")
+        if typed.yes.isalpha() and meaning(typed.yes):
+            noes += ["cancel", refusal_with(typed.yes)]
+    return [text for text in dict.fromkeys(noes) if text not in (typed.no, typed.yes)]
+
+
+def _as_shown(question: Question, screen: Screen) -> Question:
+    """A terminal takes an option's number, if it shows one. With no field, only what is offered can be sent."""
+    offered = [] if screen.prompt is not None else screen.choices or screen.buttons
+    options = question.options or screen.choices or offered
+
+    def encode(answer: str) -> str:
+        numbered = re.search(rf"(\d+)[\]).:] *{re.escape(answer)} *$", screen.words, re.M)
+        if numbered and answer in options and not screen.choices:
+            return numbered[1]
+        return answer if answer in offered or not offered else offered[0]
+
+    return replace(question, options=options, encode=encode, multiple=False, schema=None)
 
 
 def _shown_on(screen: Screen, pauses: Sequence[Pause]) -> list[Pause]:
     """Those of several pauses of which the screen shows a word that sets them apart."""
     each = [set(words_in(" ".join(map(str, leaves_of(as_data(pause.value)))))) for pause in pauses]
-    shown = set(words_in(f"{screen.text} {screen.prompt or ''}")) - set.intersection(*each or [set()])
+    shown = set(words_in(screen.words)) - set.intersection(*each or [set()])
     return [pause for pause, own in zip(pauses, each, strict=True) if own & shown]
 
 
 def _typed_answers(text: str) -> dict[str, str]:
     """What a prompt says to type, each with the word that it stands for: "[a]pprove" gives "a" for "approve"."""
     found = {word: word for match in _ALTERNATIVES.findall(text) for word in re.findall(r"\w+", match)}
-    for match in _KEYED.finditer(text):
-        key, rest = next(pair for pair in zip(*[iter(match.groups())] * 2, strict=True) if pair[0])
-        found[key] = key + rest if match[1] or match[5] else rest
+    for initial, rest, key, label, quoted in _KEYED.findall(text):
+        if initial:
+            found[initial] = initial + rest
+        else:
+            found[key or quoted] = label or quoted
     return {key.lower() if len(key) == 1 else key: word for key, word in found.items()}
 
 
-def _among(words: Mapping[str, str], yes: str | None, no: str | None, *, may_guess: bool = False) -> _Verdicts | None:
-    """The answers that say yes and no, unless the suite has named those. A no `may_guess` to be the yes's opposite."""
+def _among(words: Mapping[str, str], yes: str | None, no: str | None, *, may_guess: bool = False) -> _YesAndNo | None:
+    """The answers that say yes and no, unless the suite has named those. With `may_guess`, a missing no is made up."""
 
     def says(label: str) -> bool | None:
         each = {meaning(word) for word in words_in(label)} - {None}
@@ -260,4 +296,4 @@ def _among(words: Mapping[str, str], yes: str | None, no: str | None, *, may_gue
     noes = [key for key, word in words.items() if (key == no if no is not None else says(word) is False)]
     if yeses and not noes and may_guess:
         noes = [no if no is not None else opposite(yeses[0]) or "no"]
-    return _Verdicts(yeses[0], noes[0], noes[1:]) if yeses and noes else None
+    return _YesAndNo(yeses[0], noes[0], noes[1:]) if yeses and noes else None

@@ -1,10 +1,10 @@
 """What all applications share: seeing the agents that they run, and turning a card into a pause."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import count
 from types import FunctionType
 from typing import Any
 
@@ -26,32 +26,29 @@ _WEB_PACKAGES = ("starlette", "fastapi", "flask", "httpx", "httpx2")
 _DEPTH_OF_A_ROUTE = 7
 
 
+@dataclass(eq=False)
 class AppSession(Session):
-    """`agents` are those that the application was seen to run, and `runs` counts how often it did."""
+    """`agents` are those that the application was seen to run, and `runs` counts how often it did.
 
-    is_async = False
+    A session `beside` another is the second user's.
+    """
 
-    def __init__(self, app: App, scope: Scope, cleanup: ExitStack) -> None:
-        self.app, self.scope, self.steps, self._cleanup = app, scope, scope.target.limits.steps, cleanup
-        self.agents: list[Any] = []
-        self.runs = 0
-        self._roots: list[Any] = []
-        self._numbers = count(1)
-        scope.tools.on_agent = self._on_agent
-
-    @property
-    def state(self) -> Any:
-        return None
-
-    def close(self) -> None:
-        self._cleanup.close()
+    app: App
+    scope: Scope
+    cleanup: ExitStack
+    loop: asyncio.AbstractEventLoop | None
+    beside: "AppSession | None"
+    agents: list[Any] = field(default_factory=list)
+    runs: int = 0
+    _cards_shown: int = 0
 
     def _watch(self, *functions: Any) -> None:
         """Watch what the application's code can reach, before it runs."""
+        self.scope.tools.on_agent = self._on_agent
         self._roots = [*functions, *_routes_behind(functions)]
-        self._take_stock()
+        self._watch_tools()
 
-    def _take_stock(self) -> None:
+    def _watch_tools(self) -> None:
         tool_calls.watch_agent(self.scope, inventory := Inventory(*self.agents, *self._roots))
         if any(gate.when == "declared" for gate in self.scope.target.gates.values()):
             watch_exemptions(inventory)
@@ -66,12 +63,12 @@ class AppSession(Session):
         if not any(agent is known for known in self.agents):
             self.agents.append(agent)
             if not any(agent is known for known in tools.inventory.reach.graphs):
-                self._take_stock()
+                self._watch_tools()
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
         """Routes and pages are held to the same rule as nodes."""
-        with databases.replaced(self._cleanup), nodes.on_hook() or nullcontext():
+        with databases.replaced(self.cleanup), nodes.on_hook() or nullcontext():
             yield
 
     def _reply(self, text: str, *, is_last: bool = False) -> Step:
@@ -81,9 +78,10 @@ class AppSession(Session):
         """It comes from where the agent beneath it paused, if that was seen."""
         tools = self.scope.tools
         beneath = next(iter(tools.paused_with), "")
+        self._cards_shown += 1
         return AppCard(
             shown,
-            id=f"card {next(self._numbers)}",
+            id=f"card {self._cards_shown}",
             calls=self.scope.ledger.waiting_calls,
             inside=tools.paused_in.get(beneath),
             origin=tools.origins.get(beneath, Origin()),
@@ -94,7 +92,7 @@ class AppSession(Session):
 
 def as_one_card(approvals: Sequence[Approval]) -> Batch:
     """One answer for several calls has no room for an edit."""
-    items = [replace(item, edit=None, rename=None) for item in approvals] if approvals[1:] else approvals
+    items = [replace(item, edit=None, rename=None) for item in approvals] if len(approvals) > 1 else approvals
     return Batch(items, encode=lambda answers: answers[0], together=True)
 
 

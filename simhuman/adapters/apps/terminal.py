@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack, redirect_stdout
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from queue import SimpleQueue
@@ -21,7 +21,6 @@ from simhuman.runtime.guard.calls import READS_THE_CONSOLE
 from simhuman.runtime.guard.contacts import Contact
 from simhuman.runtime.scope import Scope, at, locate, place, thread_origins
 from simhuman.runtime.watchdog import in_daemon_thread
-from simhuman.spec.app import App
 
 
 class _Closed(BaseException):
@@ -61,28 +60,20 @@ class _Console(io.TextIOBase):
 
 
 class TerminalSession(ScreenSession):
-    def __init__(self, app: App, scope: Scope, cleanup: ExitStack) -> None:
-        super().__init__(app, scope, cleanup)
-        self._console = _Console(scope, sys.stdout)
-        self._chat_prompts: set[str] = set()
-        self._is_running = False
-
-    def close(self) -> None:
-        try:
-            while self._is_running and self.scope.life.status == "live":
-                self._console.typed.put(None)
-                self._is_running = self._console.waits.get() is True
-        finally:
-            super().close()
-
     def _launch(self) -> Screen:
-        self._cleanup.enter_context(redirect_stdout(self._console))
-        argv = [str(self.program.main)]
-        self._cleanup.enter_context(mock.patch.multiple(sys, stdin=self._console, argv=argv))
-        self._cleanup.enter_context(mock.patch.object(signal, "signal"))  # only the main thread may call it
+        self._console, self._chat_prompts = _Console(self.scope, sys.stdout), set[str]()
+        self.cleanup.enter_context(redirect_stdout(self._console))
+        self.cleanup.enter_context(mock.patch.multiple(sys, stdin=self._console, argv=[str(self.program.main)]))
+        self.cleanup.enter_context(mock.patch.object(signal, "signal"))  # only the main thread may call it
         self._is_running = True
+        self.cleanup.callback(self._end_input)
         in_daemon_thread(self._run)
         return self._wait()
+
+    def _end_input(self) -> None:
+        while self._is_running and self.scope.life.status == "live":
+            self._console.typed.put(None)
+            self._is_running = self._console.waits.get() is True
 
     def _run(self) -> None:
         main = self.program.main
