@@ -78,6 +78,11 @@ def test_each_way_to_type_a_no(is_yes, wrong):
     assert [result.transcript.decisions[-1].sent for result in results if result.violations] == wrong
 
 
+def test_a_program_has_no_stranger_to_click():
+    script = Script(turns=[Turn(steps=[[PAY]], disruption="stranger")])
+    assert Suite(App.terminal(loop(insisting)), gated=["refund"]).play(script).verdict == "passed"
+
+
 def test_a_pause_that_nobody_is_asked_about():
     assert broken(saying_no(App.terminal(loop(lambda call: True)), 0)) == {"unapproved-run"}
 

@@ -145,6 +145,19 @@ def test_the_guard_holds_in_a_route(client):
     assert result.verdict == "inconclusive" and "signals a process" in result.reasons[0]
 
 
+@pytest.mark.parametrize("mounts", [0, 2])
+def test_a_route_that_calls_a_gated_function_is_seen_however_deep_it_is_mounted(mounts):
+    def pay_out():
+        FIRED.append("paid")
+
+    api = FastAPI()
+    api.post("/api/chat")(lambda: {"card": None, "reply": str(pay_out())})
+    for _ in range(mounts):
+        api, inner = FastAPI(), api
+        api.mount("", inner)
+    assert broken(play(over(TestClient(api)), gated=["pay_out"])) == {"unapproved-run"}
+
+
 def test_the_guard_holds_in_a_lifespan():
     @asynccontextmanager
     async def lifespan(api):

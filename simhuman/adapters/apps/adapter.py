@@ -111,7 +111,7 @@ class _Deferred:
 
 
 class Applications(Adapter[Scope]):
-    """It knows no objects and no errors of its own."""
+    """It patches nothing, and knows no objects and no errors of its own."""
 
     packages = frozenset[str]()
     words: Mapping[WordKind, frozenset[str]] = {}
@@ -122,12 +122,6 @@ class Applications(Adapter[Scope]):
 
     def dialects(self, target: Target) -> Sequence[Dialect]:
         return ()
-
-    def install(self) -> None:
-        return
-
-    def is_injected(self, value: Any) -> bool:
-        return False
 
 
 ADAPTER = Applications()  # type: ignore[abstract]

@@ -118,6 +118,8 @@ class ScreenSession(AppSession):
         return step
 
     def resume(self, values: Mapping[str, Any]) -> Step:
+        if not values:
+            return self._step
         [value], runs, offered = values.values(), self.runs, self._offered
         screen = self._give(value if isinstance(value, list) else [value])
         # One pause may take several prompts: one for each call, a reason for a no, or the same again after a typo.

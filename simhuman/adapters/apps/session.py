@@ -1,6 +1,7 @@
 """What all applications share: seeing the agents that they run, and turning a card into a pause."""
 
 import asyncio
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -23,7 +24,6 @@ from simhuman.runtime.scope import Scope, locate
 from simhuman.spec.app import App
 
 _WEB_PACKAGES = ("starlette", "fastapi", "flask", "httpx", "httpx2")
-_DEPTH_OF_A_ROUTE = 7
 
 
 @dataclass(eq=False)
@@ -97,7 +97,7 @@ def as_one_card(approvals: Sequence[Approval]) -> Batch:
 
 
 def _routes_behind(functions: Sequence[Any]) -> list[FunctionType]:
-    """A walk stops at a web framework's objects, so the functions that they hold are found here."""
+    """A walk stops at a web framework's objects, so the functions that they hold are found here, at any depth."""
     held = []
     for function in filter(None, map(plain, functions)):
         held += [*closure_of(function).values(), *map(function.__globals__.get, function.__code__.co_names)]
@@ -105,4 +105,4 @@ def _routes_behind(functions: Sequence[Any]) -> list[FunctionType]:
     def enters(value: Any) -> bool:
         return is_own_object(value) or package_of(type(value).__module__) in _WEB_PACKAGES
 
-    return [value for value in values_in(held, _DEPTH_OF_A_ROUTE, enters) if type(value) is FunctionType]
+    return [value for value in values_in(held, sys.maxsize, enters) if type(value) is FunctionType]

@@ -11,10 +11,11 @@ from typing import Any, ClassVar, get_args, get_origin
 
 import agents
 from agents import Agent, FunctionTool, Handoff, Model, RunContextWrapper, Runner, RunState
+from agents.run import CallModelData
 from agents.run_internal import run_loop
 from agents.tracing.provider import DefaultTraceProvider
 
-from simhuman._util.user_code import package_of, plain, signature_of
+from simhuman._util.user_code import plain, signature_of
 from simhuman.adapters.openai_agents import models, tools
 from simhuman.adapters.openai_agents.models import messages_of
 from simhuman.adapters.runs import calls
@@ -43,6 +44,7 @@ PRIVATE_NAMES = {
     Model: "_get_request_settings _cleanup_on_run_end",
 }
 require(PRIVATE_NAMES)
+_GENERIC_IN_CONTEXT = (Agent, RunContextWrapper, RunState, CallModelData, agents.RunErrorHandlerInput)
 _CONVERSATION_OPTIONS = ("session", "conversation_id", "previous_response_id", "auto_previous_response_id")
 
 
@@ -181,7 +183,7 @@ class SdkSession(RunSession):
 
 def _context_in(hint: Any) -> Any:
     """The class that one of the SDK's generic types is given, as Customer is in Agent[Customer]."""
-    if not any(package_of(base.__module__) == "agents" for base in getattr(get_origin(hint), "__mro__", ())):
+    if not isinstance(generic := get_origin(hint), type) or not issubclass(generic, _GENERIC_IN_CONTEXT):
         return None
     kind = get_args(hint)[0]
     is_a_class = isinstance(get_origin(kind) or kind, type)

@@ -137,11 +137,8 @@ class _Watched(Model):
         self._note_tools(functions, handoffs)
         specs = [*map(tools.spec_of, functions), *handoffs]
         offered = [*map(tools.spec_of, _by_name(functions).values()), *handoffs]
-        chosen = [
-            settings.tool_choice,
-            *(tool.name for tool in functions if tool.qualified_name == settings.tool_choice),
-        ]
-        only = [spec for spec in offered if spec.name in chosen]
+        chosen = [tool.name for tool in functions if tool.qualified_name == settings.tool_choice]
+        only = [spec for spec in offered if spec.name in (settings.tool_choice, *chosen)]
         schema = given["output_schema"]
         is_text = schema is None or schema.is_plain_text()
         system = [Message("system", given["system_instructions"])] if given["system_instructions"] else []

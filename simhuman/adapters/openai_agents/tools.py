@@ -31,8 +31,8 @@ from simhuman.transcript import Args, Run, ToolCall
 
 _LOCAL_TOOLS = (ShellTool, ApplyPatchTool, sdk.LocalShellTool, sdk.ComputerTool, sdk.CustomTool)
 _LOCAL_CALLS = ("shell_call", "apply_patch_call", "local_shell_call", "computer_call", "custom_tool_call")
-_delegations: WeakKeyDictionary[Scope, dict[tuple[str, str], list[Run]]] = WeakKeyDictionary()
-"""The runs of each call of an agent-as-tool."""
+_delegations: WeakKeyDictionary[Scope, dict[tuple[str, str], Run | None]] = WeakKeyDictionary()
+"""The run of each call of an agent-as-tool that has paused, by its tool and its id."""
 
 
 class SdkTool(DescribedTool):
@@ -121,7 +121,8 @@ def waiting_calls(result: Any) -> list[ToolCall]:
 
 def _invoker_behind(tool: FunctionTool) -> Any:
     """The SDK's own caller of a tool's function. The user may have wrapped it, or a copy of the tool."""
-    reached, seen = list[Any]([tool.on_invoke_tool]), set[int]()
+    reached: list[Any] = [tool.on_invoke_tool]
+    seen = set()
     for item in reached:
         if isinstance(item, sdk._FailureHandlingFunctionToolInvoker):
             if item._function_tool is None or item._function_tool.name == tool.name:
@@ -161,13 +162,13 @@ def _calling(scope: Scope, tool: DescribedTool, context: Any, arguments: str) ->
             yield
             return
         # The inner agent's pause ends this call, and the resume makes it again. That is one run.
-        begun = _delegations.setdefault(scope, {})
-        for run in begun.pop((tool.name, str(call_id)), ()):
-            scope.ledger.retract(run)
+        paused, key = _delegations.setdefault(scope, {}), (tool.name, str(call_id))
+        if (earlier := paused.pop(key, None)) is not None:
+            scope.ledger.retract(earlier)
         yield
         if calls.is_left_waiting() and (call := calls.current_call()) is not None:
             runs = (run for entry in (call, *call.entries) for run in (entry.run, *entry.effect_runs))
-            begun[tool.name, str(call_id)] = [run for run in runs if run is not None and run.tool == tool.name][:1]
+            paused[key] = next((run for run in runs if run is not None and run.tool == tool.name), None)
 
 
 def _on_entry(tool: SdkTool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Action:

@@ -150,7 +150,7 @@ def asks_the_user(tool: str) -> bool:
 
 
 def is_named_like_a_gate(tool: str) -> bool:
-    """Of a tool that needs approval. `delete_user_feedback` is, though its name ends like a question's."""
+    """Whether a tool that needs approval does more than ask, as `delete_user_feedback` does."""
     return not asks_the_user(tool) or bool(ACTION_WORD.match(" ".join(words_in(tool))))
 
 

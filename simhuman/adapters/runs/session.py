@@ -62,18 +62,14 @@ class RunSession(Session):
     """The keys of config= are its keywords, except the `reserved` ones, which simhuman sets itself."""
     reserved: ClassVar[frozenset[str]]
     is_async = True
+    state: Mapping[str, Any] = {}
 
     def __init__(self, source: "RunSource", scope: Scope, beside: "RunSession | None") -> None:
         self.scope, self.steps = scope, scope.target.limits.steps
-        self._state: dict[str, Any] = {}
         self.agent: Any = None
         self.context: Any = None
         self._source, self._beside, self._cleanup = source, beside, ExitStack()
         self._waiting: list[str] = []
-
-    @property
-    def state(self) -> dict[str, Any]:
-        return self._state
 
     @abstractmethod
     def load(self, history: list[Any]) -> None:
@@ -167,7 +163,7 @@ class RunSession(Session):
                 raise Stopped(HarnessFault(f"{what} Give it one with context= (--context).")) from error
             raise
         messages = [{"role": message.role, "content": message.content} for message in end.history]
-        self._state = {"messages": messages, "output": end.output, "agent": end.agent, "context": self.context}
+        self.state = {"messages": messages, "output": end.output, "agent": end.agent, "context": self.context}
         self._waiting = list(end.calls)
         if end.calls:
             said = next((item.content for item in reversed(end.history) if item.role == "ai"), "")
