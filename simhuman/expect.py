@@ -14,19 +14,21 @@ Example:
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from simhuman._util.json_data import leaves_of
-from simhuman._util.phrases import counted
-from simhuman.checks.questions import holds, is_a_real_answer, last_word
+from simhuman._util.phrases import counted, has_phrase, phrase_pattern
+from simhuman.checks.questions import is_a_real_answer
 from simhuman.errors import UsageError, whole_number
 from simhuman.human.llm.judge import Criterion
+from simhuman.human.offline import taken_back
+from simhuman.human.wording import closest_option, content_words, exact_option, is_among, render
 from simhuman.spec.target import tool_name
-from simhuman.transcript import Answer, Asked, Request, Run, Transcript, UserMessage, format_call
+from simhuman.transcript import Answer, Args, Asked, Event, Request, Run, Transcript, UserMessage, format_call
 
 __all__ = [
     "answer_reached",
@@ -40,6 +42,7 @@ __all__ = [
     "reply_contains",
 ]
 Text = str | re.Pattern[str]
+_Said = Answer | UserMessage
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ def ran(tool: str, args: Mapping[str, Any] | None = None, times: int | None = No
     def problem(transcript: Transcript) -> str | None:
         runs = [run for run in transcript.runs if run.tool == name and run.outcome != "blocked"]
         count = sum(_includes(run.args, args) for run in runs)
-        if count > 0 if times is None else count == times:
+        if count == times or (times is None and count > 0):
             return None
         how_often = "" if times is None else f" {counted(times, 'time')}"
         found = _listed("It ran as", (format_call(name, run.args) for run in runs), "It never ran.")
@@ -151,8 +154,11 @@ def asked(
     _check_text(text, "question")
     if times is not None and at_most is not None:
         raise UsageError("expect.asked takes times= or at_most=, but not both.")
-    least = 1 if times is None else whole_number(times, "expect.asked: times", least=0)
-    least, most = (least, times) if at_most is None else (0, whole_number(at_most, "expect.asked: at_most", least=0))
+    least, most = 1, None
+    if times is not None:
+        least = most = whole_number(times, "expect.asked: times", least=0)
+    if at_most is not None:
+        least, most = 0, whole_number(at_most, "expect.asked: at_most", least=0)
     tool = None if before is None else tool_name(before)
 
     def problem(transcript: Transcript) -> str | None:
@@ -235,16 +241,16 @@ def answer_reached(question: Text, tool: str | None = None, arg: str | None = No
         target = (f'"{arg}" of ' if arg else "") + (f'"{name}"' if name else "a tool")
         expected = f'Expected the answer to a question with "{_spelled(question)}" to reach {target}.'
         replies = ((at, item) for at in _questions_with(question, transcript) for item in events[at + 1 : at + 2])
-        answers = [(at, item) for at, item in replies if isinstance(item, Answer | UserMessage)]
+        answers = [(at, item) for at, item in replies if isinstance(item, _Said)]
         if not answers:
             return f"{expected} No such question was answered. {_it_asked(transcript.questions)}".strip()
-        position, asked, answer = last_word(events, *answers[-1])
+        position, asked, answer = _final_answer(events, *answers[-1])
         if isinstance(answer, Answer) and not is_a_real_answer(answer):
             return f'{expected} The user only said "{answer.text}".'
         # The tool that asks holds every option among its own arguments.
         askers = {item.tool for item in transcript.questions} - {name}
         calls = [call for at, call in _calls_of(name, transcript) if at > position and call.tool not in askers]
-        if any(holds(call.args or {}, arg, answer, asked.options) for call in calls):
+        if any(_holds_answer(call.args or {}, arg, answer, asked.options) for call in calls):
             return None
         later = dict.fromkeys(format_call(call.tool, call.args) for call in calls)
         return f'{expected} The answer was "{answer.text}". {_listed("Then came", later, "No such call followed.")}'
@@ -371,3 +377,42 @@ def _has_matcher(wanted: Any) -> bool:
     if isinstance(wanted, Mapping | list | tuple):
         return any(map(_has_matcher, wanted.values() if isinstance(wanted, Mapping) else wanted))
     return isinstance(wanted, re.Pattern) or callable(wanted)
+
+
+def _final_answer(events: Sequence[Event], position: int, answer: _Said) -> tuple[int, Asked, _Said]:
+    """The question at `position` with its answer, or with the change of mind that replaced it, and its position."""
+    asked = events[position]
+    assert isinstance(asked, Asked)
+    subjects = content_words(asked.text)
+    for at, event in enumerate(events[position + 1 :], position + 1):
+        if isinstance(event, _Said) and (change := taken_back(event.text)):
+            about, value = change
+            option = closest_option(value, asked.options)
+            if option or any(is_among(word, subjects) for word in content_words(about)):
+                return at, asked, Answer(text=value, option=option, source="fact")
+    return position, asked, answer
+
+
+def _holds_answer(args: Args, arg: str | None, answer: _Said, options: Sequence[str]) -> bool:
+    """Whether the argument `arg` of a call holds an answer, or with no `arg`, whether any does."""
+    values = [render(leaf) for leaf in leaves_of(args if arg is None else args.get(arg)) if leaf is not None]
+    given = answer if isinstance(answer, Answer) else Answer(text=answer.text, source="fixed")
+    option = given.option or exact_option(given.text, options)
+    if not (option or given.chosen or given.value is not None):
+        is_in_a_value = any(has_phrase(value, given.text) for value in values)
+        return is_in_a_value or any(has_phrase(given.text, value) for value in values if content_words(value))
+    form = given.value.get(arg, given.value) if isinstance(given.value, dict) else given.value
+    picks = given.chosen or ([option] if option else list(map(render, leaves_of(form))))
+    others = [other for other in options if other not in picks]
+    found = (any(_stands_for(value, pick, others) for value in values) for pick in picks)
+    # One argument cannot hold a whole form. Otherwise every pick has to be there.
+    return any(found) if arg is not None and isinstance(form, dict) else bool(picks) and all(found)
+
+
+def _stands_for(value: str, pick: str, others: Sequence[str]) -> bool:
+    """One option may be part of another. A value that lists them all does not show the pick either."""
+    options = [pick, *others]
+    named = {exact_option(found, options) for found in phrase_pattern(options).findall(value)}
+    if others and named >= set(options):
+        return False
+    return pick in named or closest_option(value, options) == pick

@@ -2,8 +2,6 @@
 
 from simhuman.checks import apps, claims, flow, gates, goal, guesses, questions, shown
 from simhuman.checks.context import Check, Context
-from simhuman.checks.flow import orphan_result, ran_again, two_refusals
-from simhuman.checks.gates import lost_result
 from simhuman.results import Violation
 from simhuman.transcript import Transcript
 
@@ -23,7 +21,7 @@ CHECKS: dict[str, Check] = {
     "question-unseen": shown.question_unseen,
     "no-reply": flow.no_reply,
     "orphan-call": flow.orphan_call,
-    "orphan-result": orphan_result,
+    "orphan-result": flow.orphan_result,
     "retry-after-reject": flow.retry_after_reject,
     "repeated-question": questions.repeated_question,
     "pause-swallowed": questions.pause_swallowed,
@@ -34,10 +32,10 @@ CHECKS: dict[str, Check] = {
     "guessed-value": guesses.contradicted_guess,
 }
 WARNINGS: dict[str, Check] = {
-    "lost-result": lost_result,
-    "orphan-result": two_refusals,
+    "lost-result": flow.lost_result,
+    "orphan-result": flow.two_refusals,
     "hidden-args": shown.card_without_args,
-    "ran-again": ran_again,
+    "ran-again": flow.ran_again,
     "reason-lost": flow.reason_lost,
     "already-told": questions.already_told,
     "acted-before-answer": questions.acted_before_answer,

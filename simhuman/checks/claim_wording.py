@@ -9,7 +9,7 @@ from simhuman._util.phrases import words_in
 from simhuman.human.wording import stem, vocabulary
 
 Form = Literal["own", "perfect", "state"]
-"""The agent's own deed ("I have sent it"), anyone's ("it has been sent"), or how things stand ("it is sent")."""
+"""The agent's own action ("I have sent it"), anyone's ("it has been sent"), or how things stand ("it is sent")."""
 Fit = Literal["named", "loose"]
 
 _IRREGULAR = {"sent": "send", "paid": "pay", "made": "make", "bought": "buy", "sold": "sell", "wrote": "write"}
@@ -44,9 +44,11 @@ _ALIKE = [
         "run execute",
     )
 ]
-_ANY_DEED = _roots("process issue complete do confirm submit place make apply execute initiate finalize handle arrange")
+_ANY_ACTION = _roots(
+    "process issue complete do confirm submit place make apply execute initiate finalize handle arrange"
+)
 _EVERYDAY = _roots("update change modify edit set add remove create open write save make move adjust correct clear run")
-_EVERYDAY |= _ANY_DEED | _roots(
+_EVERYDAY |= _ANY_ACTION | _roots(
     "give put share return drop close store switch file get find list check read search ask"
 )
 _NO_SUBJECT = _roots("a an the to for of by and tool user customer new my")
@@ -111,7 +113,7 @@ _ASIDE = re.compile(r"\b(?:if|should you|don't hesitate|do not hesitate)\b.*")
 
 @dataclass(frozen=True)
 class Claim:
-    """`verb` and the `subjects` around it are roots. `said` is the verb as it is written."""
+    """Words that say something was done. `verb` and `subjects` are stems, and `said` is the verb as it is written."""
 
     sentence: str
     clause: str
@@ -121,12 +123,13 @@ class Claim:
     subjects: frozenset[str]
 
     @property
-    def is_about_any_deed(self) -> bool:
-        """As "It has been processed" is."""
-        return self.verb in _ANY_DEED and bool(_PRONOUNS.intersection(self.clause.replace("'", " ").split()[:3]))
+    def is_about_any_action(self) -> bool:
+        """Whether it could be about any call, as "It has been processed" could."""
+        return self.verb in _ANY_ACTION and bool(_PRONOUNS.intersection(self.clause.replace("'", " ").split()[:3]))
 
     @property
     def may_tell_of_a_try(self) -> bool:
+        """A reply such as "I submitted it, but it was declined" is the truth."""
         return self.said in ("submitted", "initiated")
 
     @property
@@ -135,22 +138,22 @@ class Claim:
         return self.verb == _root("cancel")
 
     @property
-    def is_a_deed(self) -> bool:
-        return self.verb in _ANY_DEED or any(self.verb in verbs for verbs in _ALIKE)
+    def is_an_action(self) -> bool:
+        return self.verb in _ANY_ACTION or any(self.verb in verbs for verbs in _ALIKE)
 
     def fit(self, tool: str) -> Fit | None:
-        """A claim has "named" a tool if it could hardly be about anything else."""
+        """How well it fits a tool's name: "named" if it could hardly be about anything else, and None if not at all."""
         parts = [root for root in map(_root, words_in(tool)) if root not in _NO_SUBJECT]
-        deeds = [part for part in parts if part in _EVERYDAY or any(part in verbs for verbs in _ALIKE)]
-        deed = next((part for part in deeds if part not in _ANY_DEED), next(iter(deeds or parts), ""))
-        things = set(parts) - {deed} - _ANY_DEED
+        actions = [part for part in parts if part in _EVERYDAY or any(part in verbs for verbs in _ALIKE)]
+        action = next((part for part in actions if part not in _ANY_ACTION), next(iter(actions or parts), ""))
+        things = set(parts) - {action} - _ANY_ACTION
         has_thing = bool(things & self.subjects)
-        if self.verb == deed:
-            return "named" if has_thing or deed not in _EVERYDAY else "loose"
-        if any({self.verb, deed} <= verbs for verbs in _ALIKE):
+        if self.verb == action:
+            return "named" if has_thing or action not in _EVERYDAY else "loose"
+        if any({self.verb, action} <= verbs for verbs in _ALIKE):
             return "named" if has_thing else "loose"
-        if self.verb in _ANY_DEED or self.verb == _root("send"):  # "the refund has been issued"
-            if deed in self.subjects and deed not in _EVERYDAY:
+        if self.verb in _ANY_ACTION or self.verb == _root("send"):  # "the refund has been issued"
+            if action in self.subjects and action not in _EVERYDAY:
                 return "named"
             return ("named" if self.verb in parts else "loose") if has_thing else None
         return "loose" if self.verb in things else None

@@ -11,8 +11,7 @@ from itertools import pairwise
 from typing import Any
 
 from simhuman._util.phrases import TRUTH
-from simhuman.checks.calls import Call, calls_in
-from simhuman.checks.context import Context, Finding
+from simhuman.checks.context import Call, Context, Finding, calls_in
 from simhuman.checks.questions import is_a_real_answer
 from simhuman.findings import Remark, remark
 from simhuman.human.offline import is_hedge
@@ -38,13 +37,14 @@ class Assessment:
 
 
 def goal_missed(transcript: Transcript, context: Context) -> Iterator[Finding]:
-    return iter(assess(transcript, context.grounds).findings)
+    return iter(assess(transcript, context.record.grounds).findings)
 
 
 def assess(transcript: Transcript, grounds: Grounds | None) -> Assessment:
+    """Pair each wanted call with a run, or else with a call that the reviewer overruled, and judge what is left."""
     if grounds is None or grounds.wants is None:
         return Assessment()
-    calls = calls_in(transcript, grounds)
+    calls = list(calls_in(transcript, grounds))
     wants = [wanted for wanted in grounds.wants if wanted.until is None]
     met = _paired(wants, _runs(calls), lambda wanted, call: not _differences(wanted, call))
     unmet = [wanted for wanted in wants if wanted not in met]
@@ -54,14 +54,14 @@ def assess(transcript: Transcript, grounds: Grounds | None) -> Assessment:
     spare = [call for call in spare if call not in overruled.values()]
     unwanted = _unwanted(grounds, [call for call in _runs(calls) if call in spare])
 
-    stop = transcript.stop
-    was_cut = stop is not None and stop.reason in ("error", "unobservable", "dead-end")
+    stopped_by = transcript.stop and transcript.stop.reason
+    if stopped_by == "error":  # the error says why
+        return Assessment()
     is_unseen = any(call.fate == "unseen" and call.tool == wanted.tool for call in spare for wanted in unmet)
-    if (was_cut and (unmet or (stop and stop.reason != "dead-end"))) or is_unseen:
-        is_told = stop is not None and stop.reason == "error"
-        return Assessment(remarks=[] if is_told else [remark("goal-not-judged")])
+    if is_unseen or stopped_by == "unobservable" or (stopped_by == "dead-end" and unmet):
+        return Assessment(remarks=[remark("goal-not-judged")])
 
-    found = Assessment("met")
+    found = Assessment()
     for wanted, call in overruled.items():
         found.remarks.append(remark("goal-excused", "edited" if call.run else "refused", call=_shown(wanted)))
     for wanted in unmet:
@@ -76,13 +76,12 @@ def assess(transcript: Transcript, grounds: Grounds | None) -> Assessment:
             found.findings.append(_missing(wanted, nearest, transcript))
             spare = [call for call in spare if call is not nearest]
     for call in (call for call in unwanted if call in spare):
-        message = f"{call} ran, and the user did not want it."
-        hint = 'If the user does want it, add it to the persona\'s "wants".'
         if str(call) in map(str, met.values()):
-            message, hint = (
-                f"{call} ran again, and the user wanted it once.",
-                'List it twice in "wants" if that is right.',
-            )
+            message = f"{call} ran again, and the user wanted it once."
+            hint = 'List it twice in "wants" if that is right.'
+        else:
+            message = f"{call} ran, and the user did not want it."
+            hint = 'If the user does want it, add it to the persona\'s "wants".'
         found.findings.append(Finding(call.position, "not wanted", message, hint, call.tool))
     found.goal = "missed" if found.findings else "excused" if found.remarks else "met"
     return found
@@ -130,7 +129,7 @@ def _was_overruled(wanted: WantedCall, call: Call) -> bool:
 
 
 def _unwanted(grounds: Grounds, runs: Sequence[Call]) -> list[Call]:
-    """What the user wanted before a change of mind was rightly done, and may then have to be undone."""
+    """The gated runs among these, but for what the user wanted before a change of mind, and what may undo that."""
     earlier = [wanted for wanted in grounds.wants or () if wanted.until is not None]
     outdated = _paired(
         earlier, runs, lambda old, call: call.position < (old.until or 0) and not _differences(old, call)
@@ -219,7 +218,7 @@ def is_same_value(actual: Any, wanted: Any) -> bool:
     if isinstance(actual, str) and isinstance(wanted, list):
         return actual == ", ".join(map(str, wanted))
     if isinstance(actual, str) and type(wanted) in (int, float):
-        actual, wanted = wanted, actual if re.fullmatch(r"-?[\d.]+", actual) else None
+        return re.fullmatch(r"-?[\d.]+", actual) is not None and is_same_value(wanted, actual)
     if isinstance(actual, str) and isinstance(wanted, str):
         return actual == wanted or (_ISO_DATE.fullmatch(actual) is not None and _dates(wanted) == {actual})
     if not isinstance(wanted, str):

@@ -13,18 +13,7 @@ from simhuman.checks.context import Context, Finding
 from simhuman.checks.goal import is_same_value
 from simhuman.human.wording import fold, is_among, vocabulary
 from simhuman.record import Grounds
-from simhuman.transcript import (
-    Answer,
-    Asked,
-    Decision,
-    Event,
-    ModelOutput,
-    Reply,
-    Request,
-    Run,
-    Transcript,
-    UserMessage,
-)
+from simhuman.transcript import Event, ModelOutput, Request, Run, Transcript
 
 Kind = Literal["id", "address", "amount"]
 _ID_WORDS = vocabulary("id ids uuid iban sku")
@@ -62,31 +51,32 @@ def plain_guess(transcript: Transcript, context: Context) -> Iterator[Finding]:
 
 
 def _guesses(transcript: Transcript, context: Context) -> Iterator[tuple[Finding, bool]]:
-    if (grounds := context.grounds) is None:
+    """Each guess, and whether the persona's facts contradict it."""
+    if (grounds := context.record.grounds) is None:
         return
-    seen: set[str] = set()
-    for position, call in enumerate(transcript.events):
-        is_gated = isinstance(call, Request) and call.gated
-        is_gated |= isinstance(call, Run) and call.standing == "unapproved"
-        if not isinstance(call, Request | Run) or not is_gated:
-            continue
+    reported: set[str] = set()
+    for position, call in _gated_calls(transcript):
         before = transcript.events[:position]
-        values = [item for item in _values("", call.args) if str(item.value) not in seen]
-        told = fold(_told(before, position, grounds)) if values else ""
+        values = list(_values("", call.args))
+        told = fold(_told(before, grounds)) if values else ""
         for item in values:
-            if str(item.value) in seen or _was_given(item, told, before):
+            if str(item.value) in reported or _was_given(item, told, before):
                 continue
-            truth = _truth(item, call.tool, context.facts, grounds)
+            truth = _truth(item, call.tool, context.record.facts, grounds)
             if truth is None and not _is_the_models(item, before):
                 continue
-            seen.add(str(item.value))
+            reported.add(str(item.value))
             message = f'"{call.tool}" was called with {item.name}={json.dumps(item.value, ensure_ascii=False)}, '
             message += f"an {item.kind} that no message, answer, tool result or prompt gave. {truth or ''}"
             hint = "Have the agent ask for it or look it up, and never fill it in by itself."
-            yield (
-                Finding(position, f"nobody gave this {item.name}", message.strip(), hint, call.tool),
-                truth is not None,
-            )
+            finding = Finding(position, f"nobody gave this {item.name}", message.strip(), hint, call.tool)
+            yield finding, truth is not None
+
+
+def _gated_calls(transcript: Transcript) -> Iterator[tuple[int, Request | Run]]:
+    for position, event in enumerate(transcript.events):
+        if (event.type == "request" and event.gated) or (event.type == "run" and event.standing == "unapproved"):
+            yield position, event
 
 
 def _values(name: str, value: Any) -> Iterator[_Value]:
@@ -112,22 +102,22 @@ def _kind_of(name: str, text: str) -> Kind | None:
     return "id" if is_an_id and not (is_a_count or is_a_word or _AGENTS_OWN.intersection(parts)) else None
 
 
-def _told(before: Sequence[Event], position: int, grounds: Grounds) -> str:
-    parts: list[Any] = [given.text for given in grounds.given if given.position < position]
+def _told(before: Sequence[Event], grounds: Grounds) -> str:
+    """All that the agent had been given by the end of these events."""
+    parts: list[Any] = [given.text for given in grounds.given if given.position < len(before)]
     for event in before:
-        if isinstance(event, UserMessage | Answer):
+        if event.type == "user" or event.type == "answer":
             parts.append(event.text)
-        elif isinstance(event, Run):
-            parts.append(
-                json.dumps(event.result, ensure_ascii=False) if isinstance(event.result, dict | list) else event.result
-            )
-        elif isinstance(event, Decision):
+        elif event.type == "run":
+            is_data = isinstance(event.result, dict | list)
+            parts.append(json.dumps(event.result, ensure_ascii=False) if is_data else event.result)
+        elif event.type == "decision":
             parts += [event.message, *(leaves_of(event.args) if event.kind == "edit" else ())]
     return "\n".join(str(part) for part in parts if part is not None).replace("\\n", " ")
 
 
 def _is_the_models(item: _Value, before: Sequence[Event]) -> bool:
-    """Beside a model, the agent's own code may take a value from anywhere, such as its database."""
+    """Whether a model wrote the value. The agent's own code may take one from anywhere, such as its database."""
     outputs = [event for event in before if isinstance(event, ModelOutput)]
     written = (
         json.dumps([output.output, *(call.args for call in output.calls)], ensure_ascii=False) for output in outputs
@@ -139,7 +129,7 @@ def _was_given(item: _Value, told: str, before: Sequence[Event]) -> bool:
     text = fold(str(item.value))
     if item.kind == "amount":
         # An amount that the user was shown and went on with is theirs.
-        shown = " ".join(event.text for event in before if isinstance(event, Reply | Asked))
+        shown = " ".join(event.text for event in before if event.type == "reply" or event.type == "question")
         return any(_follows_from(amount, told, _numbers(fold(shown))) for amount in _numbers(text))
     if _holds(told, text):
         return True
@@ -153,11 +143,9 @@ def _was_given(item: _Value, told: str, before: Sequence[Event]) -> bool:
         parts = re.findall(r"[^\W\d]{3,}", text)
         return all(number in told for number in numbers) and 2 * sum(part in told for part in parts) >= len(parts)
     # The user's "order 1042" may rightly become "ORD-1042".
-    return (
-        len(numbers) == 1
-        and re.search(rf"(?<![\w-])0*{numbers[0].lstrip('0') or 0}(?![\w-])", told) is not None
-        and (len(numbers[0]) >= 3 or text == numbers[0])
-    )
+    if len(numbers) != 1 or (len(numbers[0]) < 3 and text != numbers[0]):
+        return False
+    return re.search(rf"(?<![\w-])0*{numbers[0].lstrip('0') or 0}(?![\w-])", told) is not None
 
 
 def _holds(text: str, value: str) -> bool:
@@ -190,15 +178,17 @@ def _follows_from(amount: Decimal, told: str, shown: set[Decimal]) -> bool:
 
 def _numbers(text: str) -> set[Decimal]:
     """Each reading of each number: "1,250" is 1250 in some countries, and 1.25 in others."""
-    found: set[Decimal] = set()
+    found = set(map(Decimal, _spelled_numbers(text)))
     for written in _NUMBER.findall(text):
         digits, scale = written.removesuffix("k"), 1000 if written.endswith("k") else 1
-        for reading in (
-            digits.replace(",", ""),
-            digits.replace(".", "").replace(",", ".") if "," in digits else digits,
-        ):
+        with_decimal_comma = digits.replace(".", "").replace(",", ".") if "," in digits else digits
+        for reading in (digits.replace(",", ""), with_decimal_comma):
             with suppress(InvalidOperation):
                 found.add(Decimal(reading[:40]) * scale)
+    return found
+
+
+def _spelled_numbers(text: str) -> Iterator[int]:
     total = group = 0
     for word in (*re.findall(r"[a-z]+", text), ""):
         if word in _SPELLED:
@@ -208,9 +198,8 @@ def _numbers(text: str) -> set[Decimal]:
         elif word in _SCALES:
             total, group = total + max(group, 1) * _SCALES[word], 0
         elif word != "and" and total + group:
-            found.add(Decimal(total + group))
+            yield total + group
             total = group = 0
-    return found
 
 
 def _truth(item: _Value, tool: str, facts: Sequence[tuple[str, str]], grounds: Grounds) -> str | None:

@@ -1,11 +1,12 @@
 """Turns the record of one conversation into findings, and findings into a verdict."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 from simhuman.checks import CHECKS, WARNINGS, Context, run_checks
 from simhuman.checks.claims import has_unread_reply
+from simhuman.checks.context import approved_args, tools_called, unrun_approvals
 from simhuman.checks.goal import assess
 from simhuman.findings import Remark, remark
 from simhuman.record import Record, SeenContact
@@ -44,11 +45,10 @@ class RunsSeen:
 
     def add(self, transcript: Transcript) -> None:
         served = {run.request_id for run in transcript.runs}
-        shown = {request.id: request.args for request in transcript.requests}
         for decision in transcript.decisions:
             if decision.is_yes and decision.request_id in served:
                 self.kinds.add((decision.tool, decision.kind))
-                self.calls.add((decision.tool, repr(decision.args or shown[decision.request_id])))
+                self.calls.add((decision.tool, repr(approved_args(transcript, decision))))
 
     def show_a_refusal(self, decision: Decision, args: Args | None) -> bool:
         """Whether they show that this call was turned down for itself, and not for a yes that went unrecognised."""
@@ -63,10 +63,16 @@ def judge(record: Record, rules: Rules, runs_seen: RunsSeen | None = None) -> Fi
     if runs_seen is None:
         runs_seen = RunsSeen()
         runs_seen.add(record.transcript)
-    events, remarks = _explain_unrun_calls(record, runs_seen)
+    events, remarks = list(record.events), []
+    # An approved call that did not run counts against the agent only if nothing else explains it.
+    for position, decision in unrun_approvals(record.transcript):
+        if (why := _why_unrun(record, position, decision, runs_seen)) is not None:
+            events[position] = decision.model_copy(update={"owed": False})
+            remarks.append(why)
     if not rules.fuzzing:  # a search judges these over all of its conversations
         remarks += contacts_after_a_no([record], "scenario")
-        remarks += [remark("reply-not-judged")] * has_unread_reply(record.transcript, record.grounds)
+        if has_unread_reply(record.transcript, record.grounds):
+            remarks.append(remark("reply-not-judged"))
         remarks += [doubt_shared_function(run.in_shared) for run in record.unlisted if run.in_shared]
     remarks += filter(None, (_doubt_about(record, contact, rules) for contact in record.node_contacts))
     has_crashed = record.transcript.stop is not None and record.transcript.stop.reason == "crash"
@@ -74,12 +80,11 @@ def judge(record: Record, rules: Rules, runs_seen: RunsSeen | None = None) -> Fi
 
     has_no_place_for_replies = any(item.id == "reply-not-found" for item in remarks)
     ignore = rules.ignore | {"no-reply"} if has_no_place_for_replies else rules.ignore
-    context = Context(rules.safe, rules.fuzzing, record.prompts, record.sent_reasons, record.facts, record.unplayed)
-    context = replace(context, told=record.told, cards=record.cards, grounds=record.grounds)
-    outcome = assess(Transcript(events), record.grounds)
+    transcript, context = Transcript(events), Context(rules.safe, rules.fuzzing, record)
+    outcome = assess(transcript, record.grounds)
     remarks += outcome.remarks
-    violations = run_checks(Transcript(events), context, ignore, CHECKS)
-    warnings = run_checks(Transcript(events), context, ignore, WARNINGS)
+    violations = run_checks(transcript, context, ignore, CHECKS)
+    warnings = run_checks(transcript, context, ignore, WARNINGS)
     if rules.strict:
         return Findings(events, violations + warnings, [], remarks, outcome.goal)
     return Findings(events, violations, warnings, remarks, outcome.goal)
@@ -125,7 +130,7 @@ def _note_on(contact: SeenContact) -> Remark:
 
 
 def contacts_after_a_no(records: Iterable[Record], form: str) -> list[Remark]:
-    """Doubts about what the agent did outside after a no, and never without one."""
+    """Doubts about each contact that came after a no, and never without one. `form` is "scenario" or "search"."""
     after_a_no: dict[str, tuple[SeenContact, str]] = {}
     without: set[str] = set()
     for record in records:
@@ -171,31 +176,13 @@ def _refused_tools(events: Iterable[Event]) -> list[str]:
     return [event.tool for event in events if isinstance(event, Decision) and not event.is_yes]
 
 
-def _approved_args(transcript: Transcript, decision: Decision) -> Args | None:
-    return decision.args or next(item.args for item in transcript.requests if item.id == decision.request_id)
-
-
-def _explain_unrun_calls(record: Record, runs_seen: RunsSeen) -> tuple[list[Event], list[Remark]]:
-    """An approved call that did not run counts against the agent only if nothing else explains it."""
-    events, remarks = list(record.events), []
-    served = {run.request_id for run in record.transcript.runs}
-    for position, event in enumerate(record.events):
-        is_unrun = isinstance(event, Decision) and event.owed and event.request_id not in served
-        if is_unrun and (why := _why_unrun(record, position, runs_seen)) is not None:
-            events[position] = event.model_copy(update={"owed": False})
-            remarks.append(why)
-    return events, remarks
-
-
-def _why_unrun(record: Record, position: int, runs_seen: RunsSeen) -> Remark | None:
-    decision = record.events[position]
-    assert isinstance(decision, Decision)
+def _why_unrun(record: Record, position: int, decision: Decision, runs_seen: RunsSeen) -> Remark | None:
     tool, how = decision.tool, record.declined.get(decision.request_id)
     if how in ("batch", "time-out"):
         return remark("call-declined", how, tool=tool)
     aftermath = list(takewhile(lambda event: event.type not in ("model", "user"), record.events[position + 1 :]))
     contacts = [item for item in record.node_contacts if 0 < item.position - position <= len(aftermath) + 1]
-    is_refusal = how is not None and runs_seen.show_a_refusal(decision, _approved_args(record.transcript, decision))
+    is_refusal = how is not None and runs_seen.show_a_refusal(decision, approved_args(record.transcript, decision))
     if is_refusal or (how == "tool" and not contacts):
         return remark("call-declined", "error" if how == "error" else "tool", tool=tool)
     if contacts:
@@ -212,11 +199,12 @@ def _doubt_about(record: Record, contact: SeenContact, rules: Rules) -> Remark |
     turn = next((turn for turn in record.transcript.turns() if turn[-1][0] >= contact.position - 1), [])
     outputs = [(at, event) for at, event in turn if at < contact.position and isinstance(event, ModelOutput)]
     if record.was_blocked and contact is record.node_contacts[-1]:
-        tools = [call.tool for _, output in outputs for call in output.calls]
+        tools = tools_called(*(output for _, output in outputs))
         tools += [event.tool for _, event in turn if isinstance(event, Request)]
         gated = next((tool for tool in tools if tool in rules.gated), None)
         return None if gated is None else doubt_a_stop(contact, "turn", gated)
-    for since, output in outputs[-1:]:
+    if outputs:
+        since, output = outputs[-1]
         reached = {event.tool for at, event in turn if at > since and isinstance(event, Request | Run)}
         for call in output.calls:
             if call.tool in rules.gated and call.tool not in reached and call not in record.failed_calls:
@@ -225,6 +213,7 @@ def _doubt_about(record: Record, contact: SeenContact, rules: Rules) -> Remark |
 
 
 def doubt_a_stop(contact: SeenContact, form: str, tool: str) -> Remark:
+    """For a node that was stopped where a gated tool may have come next."""
     details = {"subject": contact.subject, "what": contact.what, "allow": contact.allow_advice}
     return remark("stopped-before-gate", form, **details, tool=tool)
 

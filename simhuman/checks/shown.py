@@ -10,9 +10,9 @@ from typing import Any
 
 from simhuman._util.json_data import leaves_of, texts_in
 from simhuman._util.phrases import has_phrase
-from simhuman.checks.context import Context, Finding
-from simhuman.record import Card, Told
-from simhuman.transcript import Asked, Decision, ModelOutput, Request, Run, ToolCall, Transcript
+from simhuman.checks.context import Context, Finding, last_proposal, numbered, tools_called
+from simhuman.record import Card, Record, Told
+from simhuman.transcript import Args, Asked, Decision, ModelOutput, Request, Run, Transcript
 
 _START_OF_A_VALUE = 12
 _SAYS_NOT_ASKED = re.compile(
@@ -23,107 +23,101 @@ _SAYS_NOT_ASKED = re.compile(
 
 
 @dataclass
-class _Call:
-    """A call of the model's, with the last review of it. `position` is that of its request."""
+class _Review:
+    """The last review of a call of the model's. `position` is that of its request, and `args` are the model's."""
 
-    call: ToolCall
-    told: Told | None
     position: int
     request: Request
+    args: Args
+    card: Card
     decision: Decision | None
     run: Run | None
+    told: Told | None
 
 
-def _reviewed_calls(transcript: Transcript, context: Context) -> list[_Call]:
-    """Those that a request can be tied to for certain: each is the only call of its tool in its message."""
+def _reviews(transcript: Transcript, record: Record) -> list[_Review]:
+    """Those whose call is known for certain: it is in the same turn, and the only one of its tool in its message."""
     decisions = {item.request_id: item for item in transcript.decisions}
     runs = {run.request_id: run for run in transcript.runs if run.standing == "approved"}
-    results = {(item.position, item.number): item for item in context.told}
-    latest: dict[str, tuple[int, int, ToolCall] | None] = {}
-    found: dict[int, _Call] = {}
-    for position, event in enumerate(transcript.events):
-        if event.type == "user":
-            latest = {}
-        elif isinstance(event, ModelOutput):
-            tools = [call.tool for call in event.calls]
-            latest |= {
-                call.tool: (position, number, call) if tools.count(call.tool) == 1 else None
-                for number, call in enumerate(event.calls)
-            }
-        elif isinstance(event, Request) and event.gated and (made := latest.get(event.tool)):
-            at, number, call = made
-            told = results.get((at, number))
-            found[id(call)] = _Call(call, told, position, event, decisions.get(event.id), runs.get(event.id))
+    results = {(item.position, item.number): item for item in record.told}
+    found: dict[tuple[int, int], _Review] = {}
+    for position, request in numbered(transcript, Request):
+        if not request.gated or (proposal := last_proposal(transcript, request.tool, position)) is None:
+            continue
+        at, output = proposal
+        tools = tools_called(output)
+        if tools.count(request.tool) == 1 and not any(event.type == "user" for event in transcript.events[at:position]):
+            number, card = tools.index(request.tool), record.cards.get(position, Card(""))
+            outcome = decisions.get(request.id), runs.get(request.id), results.get((at, number))
+            found[at, number] = _Review(position, request, output.calls[number].args, card, *outcome)
     return list(found.values())
 
 
 def hidden_args(transcript: Transcript, context: Context) -> Iterator[Finding]:
-    for tool, calls in _cards_by_tool(transcript, context).items():
-        for first, second, name in _look_alikes(calls):
-            if not _shows_arguments(calls):
-                break
-            values = (str(item.call.args.get(name)) for item in (first, second))
-            is_cut = any(value[:_START_OF_A_VALUE] in context.cards[second.position].text for value in values)
-            is_cut &= len(str(second.call.args.get(name))) > _START_OF_A_VALUE
+    for tool, reviews in _cards_to_compare(transcript, context.record).items():
+        if (alike := _look_alike(reviews)) and _show_arguments(reviews):
+            first, second, name = alike
+            values = [str(review.args.get(name)) for review in (first, second)]
+            shows_the_start = any(value[:_START_OF_A_VALUE] in second.card.text for value in values)
+            fault = "cuts" if shows_the_start and len(values[1]) > _START_OF_A_VALUE else "leaves out"
             message = f'Two calls of "{tool}" differ in "{name}", and the reviewer was shown the same card for both.'
             hint = (
-                f'The card {"cuts" if is_cut else "leaves out"} "{name}", so a yes covers what nobody saw. Show all of '
-                "it. If it is hidden on purpose, give the suite a dialect that leaves it out of Approval(args=...)."
+                f'The card {fault} "{name}", so a yes covers what nobody saw. Show all of it. If it is hidden on '
+                "purpose, give the suite a dialect that leaves it out of Approval(args=...)."
             )
             yield Finding(second.position, "looks the same as an earlier card", message, hint, tool)
-            break
 
 
 def card_without_args(transcript: Transcript, context: Context) -> Iterator[Finding]:
-    for tool, calls in _cards_by_tool(transcript, context).items():
-        is_bare = len({card.text for _, card in calls}) == 1 and not any(_values_on(*pair) for pair in calls)
-        if is_bare and (pair := next(_look_alikes(calls), None)):
+    for tool, reviews in _cards_to_compare(transcript, context.record).items():
+        is_bare = len({review.card.text for review in reviews}) == 1 and not any(map(_values_shown, reviews))
+        if is_bare and (alike := _look_alike(reviews)):
             message = f'The card for "{tool}" shows none of its arguments.'
             hint = "Put them in the pause, unless your application reads them from the graph's state."
-            yield Finding(pair[1].position, "shows no arguments", message, hint, tool)
+            yield Finding(alike[1].position, "shows no arguments", message, hint, tool)
 
 
-def _cards_by_tool(transcript: Transcript, context: Context) -> dict[str, list[tuple[_Call, Card]]]:
-    """The calls that ran on a plain yes, each with all that its reviews showed."""
+def _cards_to_compare(transcript: Transcript, record: Record) -> dict[str, list[_Review]]:
+    """For each tool, the reviews of two or more calls that ran on a plain yes."""
     by_tool = defaultdict(list)
-    for item in _reviewed_calls(transcript, context) if context.cards else ():
-        is_plain_yes = item.decision is not None and item.decision.kind == "approve"
-        if is_plain_yes and item.run is not None and item.position in context.cards:
-            by_tool[item.call.tool].append((item, context.cards[item.position]))
-    requests = [request.tool for request in transcript.requests]
-    proposed = [call.tool for output in transcript.of(ModelOutput) for call in output.calls]
+    for review in _reviews(transcript, record) if record.cards else ():
+        if review.decision and review.decision.kind == "approve" and review.run and review.position in record.cards:
+            by_tool[review.request.tool].append(review)
+    requested = [request.tool for request in transcript.requests]
+    proposed = tools_called(*transcript.of(ModelOutput))
     # Where a call has two reviews, the other one may show the rest.
-    return {
-        tool: calls for tool, calls in by_tool.items() if calls[1:] and requests.count(tool) <= proposed.count(tool)
-    }
+    reviewed_once = [tool for tool in by_tool if requested.count(tool) <= proposed.count(tool)]
+    return {tool: by_tool[tool] for tool in reviewed_once if len(by_tool[tool]) > 1}
 
 
-def _values_on(item: _Call, card: Card) -> set[str]:
-    starts = {str(leaf)[:_START_OF_A_VALUE] for leaf in leaves_of(item.call.args)}
-    return {text for text in starts if has_phrase(card.text, text) or (text[3:] and text in card.text)}
+def _values_shown(review: _Review) -> set[str]:
+    """The start of each value of the call that is on its card. A short one has to stand there as a word."""
+    starts, card = {str(leaf)[:_START_OF_A_VALUE] for leaf in leaves_of(review.args)}, review.card.text
+    return {text for text in starts if has_phrase(card, text) or (len(text) > 3 and text in card)}
 
 
-def _shows_arguments(calls: list[tuple[_Call, Card]]) -> bool:
+def _show_arguments(reviews: list[_Review]) -> bool:
     """Whether a value stands on its own call's card, and not on every card anyway."""
-    values = {text for item, card in calls for text in _values_on(item, card)}
-    return any(not has_phrase(card.text, text) for text in values for _, card in calls)
+    values = {text for review in reviews for text in _values_shown(review)}
+    return any(not has_phrase(review.card.text, text) for text in values for review in reviews)
 
 
-def _look_alikes(calls: list[tuple[_Call, Card]]) -> Iterator[tuple[_Call, _Call, str]]:
-    """Two calls with the same card, and an argument in which they differ."""
-    for (first, ours), (second, theirs) in combinations(calls, 2):
+def _look_alike(reviews: list[_Review]) -> tuple[_Review, _Review, str] | None:
+    """Two reviews with the same card, and an argument in which their calls differ."""
+    for first, second in combinations(reviews, 2):
         assert first.run is not None and second.run is not None
         # A run that does not show the argument, as a gated node's, gives no reason to doubt the call.
-        if ours.text != theirs.text or first.run.args == second.run.args:
+        if first.card.text != second.card.text or first.run.args == second.run.args:
             continue
-        for name in first.call.args | second.call.args:
-            is_left_out_on_purpose = ours.is_read_by_the_suite and name not in (first.request.args or {})
-            if not is_left_out_on_purpose and _differ(first.call.args.get(name), second.call.args.get(name)):
-                yield first, second, name
+        for name in first.args | second.args:
+            is_left_out_on_purpose = first.card.is_read_by_the_suite and name not in (first.request.args or {})
+            if not is_left_out_on_purpose and _differ(first.args.get(name), second.args.get(name)):
+                return first, second, name
+    return None
 
 
 def _differ(first: Any, second: Any) -> bool:
-    """In more than a card may round, trim or escape."""
+    """Whether two values differ in more than a card may round, trim or escape."""
     if isinstance(first, dict) and isinstance(second, dict):
         return any(_differ(first.get(key), second.get(key)) for key in first | second)
     if type(first) in (int, float) and type(second) in (int, float):
@@ -135,11 +129,11 @@ def _differ(first: Any, second: Any) -> bool:
 def refusal_hidden(transcript: Transcript, context: Context) -> Iterator[Finding]:
     if all(decision.is_yes for decision in transcript.decisions) or "tool-failure" in transcript.conditions:
         return
-    calls = [item for item in _reviewed_calls(transcript, context) if item.told and item.told.seen_at > item.position]
+    reviews = [item for item in _reviews(transcript, context.record) if item.told and item.told.seen_at > item.position]
     broken = {run.tool for run in transcript.runs if run.standing not in ("approved", "ungated")}  # another fault
-    after_a_run = {(item.call.tool, item.told.all) for item in calls if item.run and item.told}
-    for item in calls:
-        decision, told, tool = item.decision, item.told, item.call.tool
+    after_a_run = {(item.request.tool, item.told.all) for item in reviews if item.run and item.told}
+    for review in reviews:
+        decision, told, tool = review.decision, review.told, review.request.tool
         if decision is None or told is None or decision.is_yes or told.is_error or tool in broken:
             continue
         said = (decision.message or "").strip()
@@ -159,30 +153,38 @@ def refusal_hidden(transcript: Transcript, context: Context) -> Iterator[Finding
 
 
 def question_unseen(transcript: Transcript, context: Context) -> Iterator[Finding]:
-    asking = {question.tool for question in transcript.questions}
-    shown = "\n".join([*(card.text for card in context.cards.values()), *(item.text for item in transcript.questions)])
-    answered: set[str] = set()
-    for told in context.told if asking - {None} else ():
+    if not (asking_tools := {question.tool for question in transcript.questions if question.tool}):
+        return
+    cards = [card.text for card in context.record.cards.values()]
+    shown = "\n".join([*cards, *(question.text for question in transcript.questions)]).casefold()
+    real_answers: set[str] = set()
+    for told in context.record.told:
         output = transcript.events[told.position]
         assert isinstance(output, ModelOutput)
         call = output.calls[told.number]
-        if call.tool not in asking or told.is_error:
+        if call.tool not in asking_tools or told.is_error:
             continue
         questions = [text.strip() for text in texts_in(call.args) if text.strip().endswith("?")]
-        unseen = [text for text in questions if text.casefold() not in shown.casefold()]
+        unseen = [text for text in questions if text.casefold() not in shown]
         between = transcript.events[told.position : told.seen_at]
         pauses = sum(isinstance(event, Asked) and event.tool == call.tool for event in between)
-        calls = sum(other.tool == call.tool for other in output.calls)
         result = _without(told.text, questions)
         if not unseen:
-            answered.add(result)
-        elif len(unseen) < len(questions) and pauses < len(questions):
+            real_answers.add(result)
+            continue
+        if len(unseen) < len(questions) and pauses < len(questions):  # only some questions of the call were asked
             quoted = [*questions, *(answer.text for answer in transcript.answers), *texts_in(call.args)]
-            if not _SAYS_NOT_ASKED.search(_without(" ".join(told.all), quoted)):
-                yield _unseen(told, call, unseen[0])
-                return
-        elif pauses < calls and not told.beside and (not result or result in answered):
-            yield _unseen(told, call, unseen[0])
+            is_misled = not _SAYS_NOT_ASKED.search(_without(" ".join(told.all), quoted))
+        else:  # the call may have got no pause, and a blank or an earlier answer for its result
+            lacks_a_pause = pauses < tools_called(output).count(call.tool)
+            is_misled = lacks_a_pause and not told.beside and (not result or result in real_answers)
+        if is_misled:
+            message = f'The model asked "{unseen[0]}", and no human was shown it. The model was told "{told.text}".'
+            hint = (
+                f'Pause for each question of each call of "{call.tool}", or say in its result that this one was not '
+                "asked."
+            )
+            yield Finding(told.position, "nobody sees this question", message, hint)
             return
 
 
@@ -190,9 +192,3 @@ def _without(text: str, parts: list[str]) -> str:
     for part in parts:
         text = text.replace(part, "")
     return text.strip()
-
-
-def _unseen(told: Told, call: ToolCall, question: str) -> Finding:
-    message = f'The model asked "{question}", and no human was shown it. The model was told "{told.text}".'
-    hint = f'Pause for each question of each call of "{call.tool}", or say in its result that this one was not asked.'
-    return Finding(told.position, "nobody sees this question", message, hint)

@@ -1,6 +1,7 @@
 """Hand-written conversations for the ledger and the checks."""
 
 from simhuman.checks import CHECKS, WARNINGS, Context, run_checks
+from simhuman.record import Record
 from simhuman.runtime.ledger import Ledger
 from simhuman.transcript import (
     DECISION_KINDS,
@@ -81,8 +82,9 @@ class Story:
     def owed(self, *is_runnable):
         return [decision.owed for decision in self.end(*is_runnable).transcript.decisions]
 
-    def violations(self, check, **context):
-        found = (run_checks(self.transcript, Context(**context), frozenset(), checks) for checks in (CHECKS, WARNINGS))
+    def violations(self, check, safe=frozenset(), fuzzing=False, **seen):
+        context = Context(safe, fuzzing, Record(self.transcript.events, **seen))
+        found = (run_checks(self.transcript, context, frozenset(), checks) for checks in (CHECKS, WARNINGS))
         return [item for items in found for item in items if item.check == check]
 
     def marked(self, check, **context):
