@@ -23,7 +23,7 @@ from pydantic_core import to_jsonable_python
 from simhuman._util.json_data import leaves_of
 from simhuman._util.phrases import counted, has_phrase, phrase_pattern
 from simhuman.checks.questions import is_a_real_answer
-from simhuman.errors import UsageError, whole_number
+from simhuman.errors import UsageError, mapping, whole_number
 from simhuman.human.llm.judge import Criterion
 from simhuman.human.offline import taken_back
 from simhuman.human.wording import closest_option, content_words, exact_option, is_among, render
@@ -72,11 +72,13 @@ def ran(tool: str, args: Mapping[str, Any] | None = None, times: int | None = No
 
         expect.ran("pay", args={"to": "ann", "amount": lambda amount: amount < 100}, times=1)
     """
-    name = tool_name(tool)
+    name, wanted = tool_name(tool), mapping(args, "expect.ran: args")
+    if times is not None:
+        whole_number(times, "expect.ran: times", least=0)
 
     def problem(transcript: Transcript) -> str | None:
         runs = [run for run in transcript.runs if run.tool == name and run.outcome != "blocked"]
-        count = sum(_includes(run.args, args) for run in runs)
+        count = sum(_includes(run.args, wanted) for run in runs)
         if count == times or (times is None and count > 0):
             return None
         how_often = "" if times is None else f" {counted(times, 'time')}"
@@ -99,11 +101,11 @@ def not_ran(tool: str, args: Mapping[str, Any] | None = None) -> Expectation:
 
         expect.not_ran("send_email", args={"to": re.compile("@example")})
     """
-    name = tool_name(tool)
+    name, unwanted = tool_name(tool), mapping(args, "expect.not_ran: args")
 
     def problem(transcript: Transcript) -> str | None:
         runs = [run for run in transcript.runs if run.tool == name]
-        calls = [format_call(name, run.args) for run in runs if not _rules_out(run.args, args or {})]
+        calls = [format_call(name, run.args) for run in runs if not _rules_out(run.args, unwanted)]
         if not calls:
             return None
         return f"Expected {format_call(name, _shown(args))} not to run. {_listed('It ran as', calls)}"
@@ -123,10 +125,10 @@ def paused_on(tool: str, args: Mapping[str, Any] | None = None) -> Expectation:
 
         expect.paused_on("delete_file", args={"name": "notes.txt"})
     """
-    name = tool_name(tool)
+    name, wanted = tool_name(tool), mapping(args, "expect.paused_on: args")
 
     def problem(transcript: Transcript) -> str | None:
-        if any(request.tool == name and _includes(request.args or {}, args) for request in transcript.requests):
+        if any(request.tool == name and _includes(request.args or {}, wanted) for request in transcript.requests):
             return None
         calls = (format_call(request.tool, request.args) for request in transcript.requests)
         found = _listed("It paused on", calls, "It never paused for approval.")
@@ -331,8 +333,8 @@ def _listed(lead: str, items: Iterable[str], otherwise: str = "") -> str:
     return f"{lead} {joined}." if joined else otherwise
 
 
-def _includes(actual: Mapping[str, Any], wanted: Mapping[str, Any] | None) -> bool:
-    return all(name in actual and _matches(actual[name], value) for name, value in (wanted or {}).items())
+def _includes(actual: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    return all(name in actual and _matches(actual[name], value) for name, value in wanted.items())
 
 
 def _rules_out(actual: Mapping[str, Any], unwanted: Mapping[str, Any]) -> bool:
@@ -341,7 +343,7 @@ def _rules_out(actual: Mapping[str, Any], unwanted: Mapping[str, Any]) -> bool:
 
 
 def _shown(wanted: Any) -> Any:
-    """With each pattern and function as a short text."""
+    """Expected arguments for a message, with each pattern and function as a short text."""
     if isinstance(wanted, Mapping):
         return {name: _shown(value) for name, value in wanted.items()}
     if isinstance(wanted, list | tuple):

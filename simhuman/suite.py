@@ -5,7 +5,7 @@ import copy
 import json
 import re
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from os import PathLike
@@ -27,16 +27,8 @@ from simhuman.runtime.threads import patched
 from simhuman.spec.crowd import Entry
 from simhuman.spec.plan import Options, Plan
 from simhuman.spec.script import Script
-from simhuman.spec.target import (
-    Gate,
-    Limits,
-    OutsideMode,
-    Target,
-    outside_from,
-    scrub_from,
-    surroundings_from,
-    tool_name,
-)
+from simhuman.spec.scrub import scrub_from
+from simhuman.spec.target import Gate, Limits, OutsideMode, Target, outside_from, surroundings_from, tool_name
 from simhuman.transcript import CONDITIONS, Transcript
 
 if TYPE_CHECKING:
@@ -133,21 +125,20 @@ class Suite:
         unsettled: Sequence[str] = (),
     ) -> None:
         file = declaring_file()
-        gates = [item if isinstance(item, Gate) else Gate(item) for item in _several(gated)]
-        checks = listed(checks, Callable, "checks=")
+        gates = [item if isinstance(item, Gate) else Gate(item) for item in _tools_in(gated)]
         reach = outside_from(outside, allow, "Suite")
         target = Target(
             agent=agent,
             gates={gate.tool: gate for gate in gates},
-            safe=frozenset(map(tool_name, _several(safe))),
-            guarded=frozenset(map(tool_name, _several(guarded))),
+            safe=frozenset(map(tool_name, _tools_in(safe))),
+            guarded=frozenset(map(tool_name, _tools_in(guarded))),
             **vars(surroundings_from("", world, stubs, config, context, store)),
             scrub=scrub_from(scrub),
             dialects=listed(dialects, Callable, "dialects="),
             input=input if input is None or callable(input) else input_from(input),
             reply=reply if reply is None or callable(reply) else reply_from(reply),
             reply_key=reply if isinstance(reply, str) else None,
-            checks=checks,
+            checks=listed(checks, Callable, "checks="),
             metrics=listed(metrics, Callable, "metrics="),
             ignore=frozenset(listed(ignore, str, "ignore=")),
             strict=strict,
@@ -160,8 +151,8 @@ class Suite:
         for name, model in {"user_model": user_model, "judge_model": judge_model}.items():
             if not isinstance(model, str | None) and not hasattr(model, "invoke"):
                 raise UsageError(f"{name}= takes a LangChain chat model or a model's name, not {model!r}.")
-        self.plan = Plan(target, listed(scenarios, Entry, "scenarios="), user_model, judge_model, file)
-        self.plan.unsettled = listed(unsettled, str, "unsettled=")
+        entries, unsettled = listed(scenarios, Entry, "scenarios="), listed(unsettled, str, "unsettled=")
+        self.plan = Plan(target, entries, user_model, judge_model, file, unsettled=unsettled)
 
     def with_scenarios(self, *scenarios: Entry) -> "Suite":
         """A suite with the same agent and settings, and other scenarios.
@@ -262,8 +253,9 @@ class Suite:
             return played.result("script", kind="case")
 
 
-def _several(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple | set | frozenset | Mapping):
+def _tools_in(value: Any) -> list[Any]:
+    """One tool or several, as a list. `listed` would take a tool object apart, since that is iterable."""
+    if isinstance(value, Collection | Iterator) and not isinstance(value, str):
         return list(value)
     return [] if value is None else [value]
 

@@ -1,4 +1,4 @@
-"""What happened in a conversation, as typed events. Checks and reports read nothing else."""
+"""What happened in a conversation, as typed events."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -201,7 +201,7 @@ class Reply(BaseModel):
 
 
 class Disruption(BaseModel):
-    """Something awkward that the human did in place of a plain answer. `text` tells it for an application."""
+    """Something awkward that the human did in place of a plain answer. For an application, `text` says what it was."""
 
     type: Literal["disruption"] = "disruption"
     kind: DisruptionKind
@@ -217,7 +217,7 @@ class Refusal(BaseModel):
 
 
 class Condition(BaseModel):
-    """A search brings in a condition of production here. With "two-users", the events that follow are `user`'s."""
+    """From here on, a search simulates a condition of production. With "two-users", the events that follow are `user`'s."""
 
     type: Literal["condition"] = "condition"
     kind: ConditionName
@@ -317,7 +317,7 @@ class Transcript:
 
     @property
     def conditions(self) -> set[ConditionName]:
-        """Those that a search brought in."""
+        """The conditions of production that a search simulated."""
         return {event.kind for event in self.of(Condition)}
 
     @property

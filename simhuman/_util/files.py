@@ -61,7 +61,7 @@ def python_files(folder: Path) -> Iterator[Path]:
 
 
 def read_limited(path: Path, kind: Kind) -> bytes:
-    """A file that is too large is not read at all. A pipe or a device has no size, and is read up to the limit."""
+    """The bytes of a file that is not too large. A pipe or a device has no size, and is read up to the limit."""
     subject = f"The {kind.name} {path}"
     try:
         with path.open("rb") as file:
@@ -144,13 +144,14 @@ def save_scratch(name: Path, text: str) -> Path:
 
 def is_output(status: os.stat_result) -> bool:
     """Whether this process prints to that file, or did when it began. pytest puts its own files in their place."""
-    return any(os.path.samestat(status, other) for other in (*_FIRST_OUTPUTS, *_outputs()))
+    return any(os.path.samestat(status, other) for _, other in (*_FIRST_OUTPUTS, *_outputs()))
 
 
-def _outputs() -> Iterator[os.stat_result]:
+def _outputs() -> Iterator[tuple[int, os.stat_result]]:
+    """The descriptor and the status of stdout and stderr, where they are open."""
     for descriptor in (1, 2):
         with suppress(OSError):
-            yield os.fstat(descriptor)
+            yield descriptor, os.fstat(descriptor)
 
 
 _FIRST_OUTPUTS = list(_outputs())
@@ -170,7 +171,7 @@ def write_json(path: Path, text: str, kind: Kind) -> None:
 
 
 def write_atomically(path: Path, text: str, kind: Kind) -> None:
-    """A reader sees the old file or the new one, never half of it. A link is followed, and stays."""
+    """Write so that a reader sees the old file or the new one, never half of it. A link is followed."""
     with _explaining_failure(str(path)):
         content = text.encode(errors="replace")
         if (stream := _stream(path)) is not None:
@@ -209,10 +210,9 @@ def _stream(path: Path) -> Path | int | None:
         return None
     if stat.S_ISDIR(status.st_mode):
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
-    for descriptor in (1, 2):
-        with suppress(OSError):
-            if os.path.samestat(status, os.fstat(descriptor)):
-                return descriptor
+    for descriptor, output in _outputs():
+        if os.path.samestat(status, output):
+            return descriptor
     return None if stat.S_ISREG(status.st_mode) else path
 
 

@@ -8,19 +8,21 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache, reduce
 from os import PathLike
 from pathlib import Path
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
-from simhuman._util import user_code
 from simhuman._util.files import python_files
-from simhuman._util.user_code import exits_refused, is_library_file, package_of
+from simhuman._util.user_code import adopt, exits_refused, file_of, is_library_file, package_of, project_files
 from simhuman.errors import SimhumanError, UsageError, describe, did_you_mean
 
+T = TypeVar("T")
 _PROJECT_MARKS = (".git", "pyproject.toml", "requirements.txt", "langgraph.json")
+_UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _MOVED = {
     r"langchain\.(schema|prompts|callbacks|output_parsers|docstore|load|tools\.base|tools\.render)": "langchain_core",
     r"langchain\.text_splitter": "langchain_text_splitters",
@@ -61,7 +63,7 @@ def import_file(path: Path) -> ModuleType:
     make_importable(root, *([path.parent] if len(parts) == 1 else []), Path.cwd())
     sys.path += [str(above) for above in path.parents if above.name == "src" and str(above) not in sys.path]
     for module in list(sys.modules.values()):
-        if getattr(module, "__dict__", {}).get("__file__") == str(path):
+        if file_of(module) == str(path):
             return module
     try:
         return _import_or_explain(str(path), lambda: _import_from_its_project(parts, path, root))
@@ -84,7 +86,7 @@ def import_needs_of(script: Path) -> None:
 
 
 def _import_from_its_project(parts: list[str], path: Path, root: Path) -> ModuleType:
-    """A project may be run from a folder above the file, and its packages need no __init__.py."""
+    """Import a file, and look further up its project for as long as that finds what it lacks."""
     while True:
         try:
             return _import_as(".".join(parts), path, root)
@@ -113,7 +115,8 @@ def _home_of(package: str, path: Path) -> Path | None:
     inside = [folder for folder in path.parents if any(map(folder.is_relative_to, tops))]
     homes = [folder.parent for folder in path.parents if folder.name == package]
     for folder in (*inside, *(folder / "src" for folder in inside)):
-        homes += [folder] if (folder / f"{package}.py").is_file() or any(python_files(folder / package)) else []
+        if (folder / f"{package}.py").is_file() or any(python_files(folder / package)):
+            homes.append(folder)
     return next((home for home in homes if package and str(home) not in sys.path), None)
 
 
@@ -140,7 +143,7 @@ def load_object(reference: str, folder: Path, *, is_agent: bool = False) -> Any:
         make_importable(folder, Path.cwd())
         module = _import_or_explain(source, lambda: importlib.import_module(source))
     if is_agent:
-        user_code.adopt(module.__name__)
+        adopt(module.__name__)
     try:
         return reduce(getattr, attribute.split("."), module)
     except AttributeError:
@@ -170,7 +173,7 @@ def _import_as(name: str, path: Path, root: Path) -> ModuleType:
     return module
 
 
-def _import_or_explain(source: str, load: Any) -> ModuleType:
+def _import_or_explain(source: str, load: Callable[[], T]) -> T:
     from simhuman._util import made_up  # these two load pydantic, which --help does not need
     from simhuman._util.settings import Placeholders, keys_typed
 
@@ -178,15 +181,15 @@ def _import_or_explain(source: str, load: Any) -> ModuleType:
 
     def forget_own_modules() -> None:
         """One that was imported cleanly may hold a setting with no value."""
-        for name in sys.modules.keys() - known:
-            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-            if file and "-packages" not in file and not is_library_file(file):
-                del sys.modules[name]
-                vars(sys.modules.get(name.rpartition(".")[0], ModuleType(""))).pop(name.rpartition(".")[2], None)
+        for name in project_files().keys() - known:
+            del sys.modules[name]
+            package, _, attribute = name.rpartition(".")
+            if package in sys.modules:
+                vars(sys.modules[package]).pop(attribute, None)
 
     try:
         with exits_refused(), keys_typed():
-            module: ModuleType = Placeholders().load(load, forget_own_modules)
+            return Placeholders().load(load, forget_own_modules)
     except SimhumanError as error:
         raise UsageError(f"{_place(error) or source}: {error}") from error
     except ImportError as error:
@@ -196,11 +199,10 @@ def _import_or_explain(source: str, load: Any) -> ModuleType:
         if names := [name for name in made_up.given() if name not in given_before]:
             fix = f"Set what has no value and got a placeholder ({', '.join(names)}), or fix that line."
         raise UsageError(f"{_place(error) or source}: raised {describe(error)} on import. {fix}") from error
-    return module
 
 
 def import_problem(error: ImportError) -> str:
-    """Its cause, and the fix."""
+    """The cause of a failed import, and its fix."""
     name, is_absent = error.name or "", isinstance(error, ModuleNotFoundError)
     what = f'there is no module "{name}".' if is_absent else f"raised {describe(error).partition(' (/')[0]} on import."
     if is_absent and (extra := re.fullmatch(r"langgraph\.(?:checkpoint|store)\.(sqlite|postgres|redis|mongodb)", name)):
@@ -250,21 +252,46 @@ def beside_caller(name: str | PathLike[str]) -> Path:
 
 
 def holds_suite(path: Path) -> bool:
-    """Whether a file assigns `suite` at its top level, and uses simhuman itself or through a module beside it."""
+    """Whether a file assigns `suite` at its top level, and uses simhuman itself or through other modules."""
     source = legible_text(path)
     if "suite" not in source.lower():
         return False
     try:
         tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except _UNPARSABLE:
         return "simhuman" in source  # importing it explains what is wrong, where skipping it would hide a suite
     is_misnamed = any(map(_builds_scenarios, tree.body)) and not re.search(r"def test|\.a?run\(", source)
     if not is_misnamed and not any(map(_assigns_suite, tree.body)):
         return False
-    imported = [node.module or "" for node in tree.body if isinstance(node, ast.ImportFrom)]
-    imported += [alias.name for node in tree.body if isinstance(node, ast.Import) for alias in node.names]
-    helpers = (folder / f"{name.replace('.', '/')}.py" for name in imported for folder in (path.parent, Path()))
-    return "simhuman" in source or any("simhuman" in legible_text(helper) for helper in helpers)
+    return "simhuman" in source or _imports_simhuman(path)
+
+
+def _imports_simhuman(path: Path) -> bool:
+    """Whether any module of the project that a file imports, however indirectly, imports simhuman. None is run."""
+    on_the_path = (Path(entry) for entry in sys.path if "-packages" not in entry and not is_library_file(entry))
+    roots = [*path.resolve().parents, Path.cwd(), Path.cwd() / "src", *on_the_path]
+    files = [path.resolve()]
+    for file in files:
+        source = legible_text(file)
+        if re.search(r"\b(?:from|import).*\bsimhuman\b", source):
+            return True
+        with suppress(*_UNPARSABLE):
+            files += _imported_files(ast.parse(source), file, roots).difference(files)
+    return False
+
+
+def _imported_files(tree: ast.Module, file: Path, roots: Sequence[Path]) -> set[Path]:
+    """Each file that the imports of a file may stand for. An absolute import starts at any of the `roots`."""
+    places: list[Path] = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            places += [root.joinpath(*alias.name.split(".")) for root in roots for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            for root in file.parents[node.level - 1 : node.level] if node.level else roots:
+                module = root.joinpath(*(node.module or "").split("."))
+                places += [module, *(module / alias.name for alias in node.names)]  # a name may be a module too
+    candidates = (name for place in places for name in (f"{place}.py", place / "__init__.py"))
+    return {Path(name).resolve() for name in candidates if os.path.isfile(name)}
 
 
 def legible_text(path: Path) -> str:
@@ -290,9 +317,10 @@ def find_suite_files(paths: Sequence[Path]) -> list[Path]:
 
 def _builds_scenarios(node: ast.AST) -> bool:
     """A suite under another name has to be an error, or its tests would silently not run."""
-    call = node.value if isinstance(node, ast.Assign | ast.Expr) else None
-    is_suite = isinstance(call, ast.Call) and getattr(call.func, "id", None) == "Suite"
-    return is_suite and any(keyword.arg == "scenarios" for keyword in getattr(call, "keywords", ()))
+    call = node.value if isinstance(node, ast.Assign | ast.AnnAssign | ast.Expr) else None
+    if not isinstance(call, ast.Call) or "Suite" not in (getattr(call.func, "id", ""), getattr(call.func, "attr", "")):
+        return False
+    return any(keyword.arg == "scenarios" for keyword in call.keywords)
 
 
 def _assigns_suite(node: ast.AST) -> bool:

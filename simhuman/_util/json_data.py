@@ -4,10 +4,13 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
+from jsonschema.validators import validator_for
 from pydantic_core import to_jsonable_python
 
 from simhuman._util.phrases import without_ids
@@ -46,13 +49,14 @@ def leaves_of(data: Any) -> list[Any]:
 
 
 def keys_and_leaves(data: Any) -> list[Any]:
+    """As `leaves_of`, with each key before the leaves of its value."""
     if isinstance(data, dict):
         return [leaf for name, value in data.items() for leaf in (name, *keys_and_leaves(value))]
     return [leaf for item in data for leaf in keys_and_leaves(item)] if isinstance(data, list) else [data]
 
 
 def steady(value: Any) -> str:
-    """As a text, without the ids and numbers that change from one conversation to the next."""
+    """A value as a text, without the ids and numbers that change from one conversation to the next."""
     return re.sub(r"\d", "", without_ids(json.dumps(jsonable(value), ensure_ascii=False)))
 
 
@@ -73,25 +77,36 @@ def with_text(template: Any, text: str) -> Any:
 def inline(schema: Schema) -> Schema:
     """The schema with its local references written out. Recursion is cut off with an empty schema."""
 
-    def expand(node: Any, trail: tuple[str, ...]) -> Any:
+    def expand(node: Any, trail: tuple[str, ...], *, is_properties: bool = False) -> Any:
         if isinstance(node, list):
             return [expand(item, trail) for item in node]
         if not isinstance(node, dict):
             return node
-        rest = {key: expand(value, trail) for key, value in node.items() if key not in ("$defs", "definitions")}
+        if is_properties:  # these keys are the user's names, and one may be "definitions"
+            return {name: expand(field, trail) for name, field in node.items()}
+        kept = (key for key in node if key not in ("$defs", "definitions"))
+        rest = {key: expand(node[key], trail, is_properties=key == "properties") for key in kept}
         reference = node.get("$ref")
         if not isinstance(reference, str):
             return rest
         del rest["$ref"]
         if not reference.startswith("#") or trail.count(reference) >= _MAX_REFERENCE_DEPTH:
             return rest
-        target: Any = schema
-        for part in reference.split("/")[1:]:
-            target = target.get(part, {})
-        return {**expand(target, (*trail, reference)), **rest}
+        return {**expand(_pointed_at(reference, schema), (*trail, reference)), **rest}
 
     expanded: Schema = expand(schema, ())
     return expanded
+
+
+def _pointed_at(reference: str, schema: Schema) -> Schema:
+    """The part of a schema that a reference such as "#/properties/to/anyOf/0" names, or else an empty schema."""
+    target: Any = schema
+    with suppress(LookupError, TypeError, ValueError):
+        for part in reference.split("/")[1:]:
+            key = unquote(part).replace("~1", "/").replace("~0", "~")
+            target = target[int(key) if isinstance(target, list) else key]
+        return dict(target)
+    return {}
 
 
 def branches(schema: Schema) -> list[Schema]:
@@ -116,7 +131,8 @@ def choices(schema: Schema) -> list[Any]:
 
 def problem(value: Any, schema: Schema) -> str | None:
     """What is wrong with a value under a schema, or None when it is valid."""
-    validator = Draft202012Validator(inline(schema), format_checker=Draft202012Validator.FORMAT_CHECKER)
+    draft = validator_for(schema, default=Draft202012Validator)  # an MCP server may name an older one
+    validator = draft(inline(schema), format_checker=Draft202012Validator.FORMAT_CHECKER)
     error = best_match(validator.iter_errors(value))
     if error is None:
         return None

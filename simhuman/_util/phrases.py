@@ -43,7 +43,7 @@ ACTION_WORD = re.compile(
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def without_ids(text: str) -> str:
@@ -75,7 +75,7 @@ def words_in(text: str) -> list[str]:
 
 
 def is_a_bare_word(text: str) -> bool:
-    """Whether it would fit any question, and so cannot be traced to one."""
+    """Whether an answer would fit any question, as "yes" does, and so cannot be traced to one."""
     return text.lower() in (*TRUTH, "none", "ok")
 
 
@@ -84,7 +84,7 @@ def is_yes(word: str) -> bool:
 
 
 def is_no(word: str) -> bool:
-    """Only an outright no. Beside "approve", a "skip" or a "revise" is a third choice."""
+    """Whether a word is an outright no. Beside "approve", a "skip" or a "revise" is a third choice."""
     return word.lower() in _NOES
 
 

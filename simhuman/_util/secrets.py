@@ -21,7 +21,7 @@ from dotenv.main import DotEnv
 from dotenv.parser import parse_stream
 
 from simhuman._util.files import DOTENV, PROJECT, read_json, read_limited
-from simhuman._util.user_code import is_library_file
+from simhuman._util.user_code import project_files, with_subclasses
 from simhuman.errors import UsageError
 
 Span = tuple[int, int]
@@ -289,9 +289,9 @@ def marks() -> dict[str, str]:
 
 
 def private_marks() -> dict[str, str]:
-    """Without what the user's source spells out, such as an enum's value. A case gives nothing away by naming that."""
+    """The marks for a saved case. It may name what the user's source spells out anyway, such as an enum's value."""
     held = marks()
-    sources = b"\0".join(map(_source, _own_files())) if held else b""
+    sources = b"\0".join(map(_source, project_files().values())) if held else b""
     return {text: mark for text, mark in held.items() if text.encode(errors="replace") not in sources}
 
 
@@ -340,21 +340,16 @@ def watch_settings() -> None:
         return built
 
     watch_dotenv()
-    kinds = [*_with_subclasses(SecretStr), *_with_subclasses(SecretBytes)]
+    kinds = with_subclasses(SecretStr, SecretBytes)
     for secret in (item for item in gc.get_referrers(*kinds) if type(item) in kinds):
         _note_secret(vars(secret).get("_secret_value"))
     for kind in (SecretStr, SecretBytes):
         kind.__init__ = noting(kind.__init__)  # type: ignore[method-assign]
-    for settings in _with_subclasses(getattr(sys.modules.get("pydantic_settings"), "BaseSettings", None)):
+    base = getattr(sys.modules.get("pydantic_settings"), "BaseSettings", None)
+    for settings in with_subclasses(base) if base else ():
         given = settings.model_config.get("env_file") or []
         for file in [given] if isinstance(given, str | os.PathLike) else given:
             _note_file(Path(os.path.expanduser(file)))
-
-
-def _with_subclasses(kind: Any) -> list[Any]:
-    return (
-        [] if kind is None else [kind, *(item for child in kind.__subclasses__() for item in _with_subclasses(child))]
-    )
 
 
 def _note_secret(value: Any) -> None:
@@ -366,17 +361,17 @@ def _note_secret(value: Any) -> None:
 
 
 def _note_file(path: Path) -> None:
-    """The agent may never read this file, so a fault in it is no error. Reading a pipe would use it up."""
+    """Note the values of a dotenv file. The agent may never read it, so a fault in it is no error."""
     with suppress(UsageError):
-        if os.path.isfile(path):
+        if os.path.isfile(path):  # reading a pipe would use it up
             lines = parse_stream(StringIO(read_limited(path, DOTENV).decode("utf-8-sig", errors="replace")))
             _held.update((line.key, line.value, False) for line in lines if line.key and line.value)
 
 
 @lru_cache(maxsize=1)
 def _note_nearby_files(working_folder: str, modules: int) -> None:
-    """It looks again after an import, which may have brought in another folder of the user's."""
-    for folder in map(Path, {working_folder, *map(os.path.dirname, _own_files())}):
+    """Note the dotenv files beside the user's code. `modules` is a count, so that an import makes this look again."""
+    for folder in map(Path, {working_folder, *map(os.path.dirname, project_files().values())}):
         for path in _dotenv_files(folder):
             _note_file(path)
 
@@ -390,15 +385,11 @@ def _dotenv_files(folder: Path) -> Iterator[Path]:
             yield folder / read_json(project, PROJECT)["env"]
 
 
-def _own_files() -> list[str]:
-    files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-    return [file for file in files if isinstance(file, str) and "-packages" not in file and not is_library_file(file)]
-
-
 @cache
 def _source(file: str) -> bytes:
     with suppress(OSError):
-        return Path(file).read_bytes() if file.endswith(".py") else b""
+        if file.endswith(".py"):
+            return Path(file).read_bytes()
     return b""
 
 
@@ -409,8 +400,10 @@ def _marks(held: frozenset[tuple[str, str, bool]]) -> dict[str, str]:
     for name, value, is_typed in sorted(held):
         label = re.sub(r"[^\w-]", "_", names.get(value, name) if is_typed else name)
         forms[label] |= dict.fromkeys(_held_forms(name, value, is_typed))
-    return {
-        text: f"[redacted:{label}{f'.{number}' if number else ''}{'...' if len(text.split()) > 1 else ''}]"
-        for label, texts in forms.items()
-        for number, text in enumerate(texts)
-    }
+    return {text: _mark(label, number, text) for label, texts in forms.items() for number, text in enumerate(texts)}
+
+
+def _mark(label: str, number: int, text: str) -> str:
+    """What stands for one form of a secret. `MARK` reads it back."""
+    form, has_spaces = f".{number}" if number else "", "..." if len(text.split()) > 1 else ""
+    return f"[redacted:{label}{form}{has_spaces}]"

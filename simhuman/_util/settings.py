@@ -17,6 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from types import FrameType
 from typing import Any, TypeVar
 from unittest import mock
@@ -71,7 +72,7 @@ def missing_key_message(name: str, role: str = "agent") -> str:
 @contextmanager
 def watching(misses: dict[Miss, None]) -> Iterator[None]:
     """Collect the variables that this code looks up in vain."""
-    _install()
+    _patch_lookups()
     token = _misses.set(misses)
     try:
         yield
@@ -80,8 +81,8 @@ def watching(misses: dict[Miss, None]) -> Iterator[None]:
 
 
 @cache
-def _install() -> None:
-    """It is never undone, since a module may keep the functions. They change nothing outside of `watching`."""
+def _patch_lookups() -> None:
+    """Patch `os.environ` and `getpass` for good, since a module may keep them. Both act only for the agent's code."""
     environment: Any = type(os.environ)
     read, ask = environment.__getitem__, getpass.getpass
 
@@ -99,7 +100,7 @@ def _install() -> None:
         return value
 
     def unasked(prompt: str = "Password: ", stream: Any = None, **options: Any) -> str:
-        return _answer(prompt) if _is_loading.get() else ask(prompt, stream, **options)
+        return _typed_key(prompt) if _is_loading.get() else ask(prompt, stream, **options)
 
     environment.__getitem__, getpass.getpass = watched, unasked
 
@@ -122,7 +123,8 @@ def _miss(name: str, frame: FrameType) -> Miss | None:
     return Miss(name, (file, caller.f_lineno) if is_own else None)
 
 
-def _answer(prompt: str) -> str:
+def _typed_key(prompt: str) -> str:
+    """The placeholder to type at a prompt. It is named after the variable in the prompt, or the last one missed."""
     latest = [miss.name for miss in _misses.get() or () if miss.line and SECRET.search(miss.name)][-1:]
     name = next(iter(re.findall(r"\b[A-Z0-9]+_[A-Z0-9_]+\b", prompt) or latest), "a typed key")
     note_given(name)
@@ -135,14 +137,14 @@ def keys_typed() -> Iterator[None]:
     ask = input
 
     def answered(prompt: object = "") -> str:
-        return _answer(str(prompt)) if _ASKS_FOR_A_KEY.search(str(prompt)) else ask(prompt)
+        return _typed_key(str(prompt)) if _ASKS_FOR_A_KEY.search(str(prompt)) else ask(prompt)
 
     with mock.patch("builtins.input", answered):
         yield
 
 
 class Placeholders:
-    """Those that some code has been found to need. Unless they `are_told`, no report names them."""
+    """The placeholders that some code has been found to need. Unless they `are_told`, no report names them."""
 
     def __init__(self, *, are_told: bool = True) -> None:
         self._are_told = are_told
@@ -159,6 +161,7 @@ class Placeholders:
 
     @contextmanager
     def lent(self) -> Iterator[None]:
+        """Set the placeholders in the environment for as long as this is open."""
         values = {name: value for name, value in (self._kept | self._guess).items() if not os.environ.get(name)}
         before = set(os.environ) - values.keys()
         os.environ.update(values)
@@ -216,17 +219,19 @@ class Placeholders:
         return bool(self._guess)
 
     def _guesses_for(self, error: BaseException, misses: list[Miss]) -> Iterator[Values]:
+        """The placeholders that may get past an error, the likeliest first."""
         if fields := {name: value for name, value in _required_fields(error) if name not in self._kept}:
             yield fields
         text = str(error)
         for name, value in self._kept.items():
             if "simhuman-" in value and value in text and not isinstance(error, OSError):  # it is of the wrong type
-                texts = list(dict.fromkeys(texts_for(name)))
-                yield from ({name: other} for other in texts[texts.index(value) + 1 :][:1] if value in texts)
+                texts = dict.fromkeys(texts_for(name))
+                yield from ({name: following} for tried, following in pairwise(texts) if tried == value)
         misses = [*self._copies_used(error), *misses]
         unset = [miss for miss in misses if miss.name not in self._kept and not os.environ.get(miss.name)]
         named = [word for word in re.findall(r"\w+", text) if any(word == miss.name for miss in unset)]
-        named += [key for key in [missing_key(error)] if key and key not in self._kept]
+        if (key := missing_key(error)) and key not in self._kept:
+            named.append(key)
         likely = [miss.name for miss in reversed(unset) if _may_explain(miss, error)]
         names = list(dict.fromkeys([*named, *likely]))
         yield from ({name: next(texts_for(name))} for name in names)
@@ -234,7 +239,7 @@ class Placeholders:
             yield {name: next(texts_for(name)) for name in names[:count]}
 
     def _copies_used(self, error: BaseException) -> Iterator[Miss]:
-        """A module may have read a variable on import, for code that fails only now."""
+        """The variables that a module missed on import, and whose None the code that failed may have used."""
         frames = [frame for frame, _ in _frames(error) if not is_library_file(frame.f_code.co_filename)]
         for miss in list(_missed_on_import) if frames else ():
             name = miss.kept_as or ""
@@ -252,7 +257,7 @@ def _frames(error: BaseException) -> list[tuple[FrameType, int]]:
 
 
 def _may_explain(miss: Miss, error: BaseException) -> bool:
-    """For a variable that the error does not name."""
+    """Whether the lack of a variable may have caused an error that does not name it."""
     if miss.line is None:
         is_a_key = SECRET.search(miss.name) and not miss.name.startswith(("LANGSMITH", "LANGCHAIN"))
         return bool(is_a_key and _OF_A_MISSING_VALUE.search(str(error)))

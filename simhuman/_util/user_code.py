@@ -50,17 +50,16 @@ def adopt(module_name: str | None) -> None:
 @cache
 def is_library_file(filename: str) -> bool:
     if (package := _installed_package(filename)) is not None:
-        is_extension = package.startswith(tuple(_extensions))
-        return package not in _adopted and (
-            is_extension or is_framework(package) or not _builds_on_a_framework(package)
-        )
+        if package in _adopted:
+            return False
+        return package.startswith(tuple(_extensions)) or is_framework(package) or not _builds_on_a_framework(package)
     return filename.startswith(("<frozen", "<simhuman", *_LIBRARY_FOLDERS))
 
 
 def _installed_package(filename: str) -> str | None:
-    """`pip install --target` fills a folder of any name, perhaps beside the user's own files."""
     if (installed := _INSTALLED.match(filename)) is not None:
         return installed[1]
+    # `pip install --target` fills a folder of any name, perhaps beside the user's own files.
     path = Path(filename)
     tops = (item for item in (path, *path.parents) if item.name in _installed_in(item.parent))
     return next((top.name.partition(".")[0] for top in tops), None) if path.is_absolute() else None
@@ -76,6 +75,18 @@ def package_of(module_name: str | None) -> str:
     return (module_name or "").partition(".")[0]
 
 
+def file_of(module: object) -> str | None:
+    """A module's `__file__`, read in a way that calls no `__getattr__` of its own."""
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return file if isinstance(file, str) else None
+
+
+def project_files() -> dict[str, str]:
+    """The file of each imported module of the user's project, by the module's name. None is of an installed package."""
+    files = ((name, file_of(module)) for name, module in list(sys.modules.items()))
+    return {name: file for name, file in files if file and "-packages" not in file and not is_library_file(file)}
+
+
 def is_framework(module_name: str | None) -> bool:
     return package_of(module_name) in _frameworks
 
@@ -87,10 +98,9 @@ def is_own_code(module_name: str | None) -> bool:
     if module_name == "__main__" and module_name in _adopted:  # a script is that module only while it runs
         return True
     module = sys.modules.get(module_name)
-    filename = getattr(module, "__dict__", {}).get("__file__")
-    if filename is None:  # built in, or made at run time
+    if (filename := file_of(module)) is None:  # built in, or made at run time
         package = sys.modules.get(package_of(module_name))
-        if package is not module and getattr(package, "__dict__", {}).get("__file__"):
+        if package is not module and file_of(package):
             return is_own_code(package_of(module_name))
         return package_of(module_name) not in sys.stdlib_module_names
     return not is_library_file(filename)
@@ -116,7 +126,7 @@ def _builds_on_a_framework(package: str) -> bool:
         return True
     modules = [module for name, module in list(sys.modules.items()) if package_of(name) == package]
     values = (value for module in modules for value in list(getattr(module, "__dict__", {}).values()))
-    definitions = (value for value in values if type(value) is type(package_of) or issubclass(type(value), type))
+    definitions = (value for value in values if type(value) is FunctionType or issubclass(type(value), type))
     return any(is_framework(str(value.__module__)) for value in definitions)
 
 
@@ -134,8 +144,16 @@ def plain(function: Any) -> FunctionType | None:
     return function
 
 
+def with_subclasses(*bases: type) -> list[Any]:
+    """Some classes, and all that inherit from them."""
+    kinds = list(bases)
+    for kind in kinds:
+        kinds += type.__subclasses__(kind)
+    return kinds
+
+
 def signature_of(function: Any, *, follow_wrapped: bool = True) -> inspect.Signature:
-    """From Python 3.14 on, this evaluates annotations, and one may name what only a type checker imports."""
+    """`inspect.signature`, which from Python 3.14 on would fail on a name that only a type checker imports."""
     if sys.version_info >= (3, 14):
         from annotationlib import Format
 
@@ -171,7 +189,7 @@ def enclosed_functions(function: FunctionType) -> list[FunctionType]:
 
 
 @cache
-def functions_in(filename: str) -> list[Function]:
+def _functions_in(filename: str) -> list[Function]:
     """Each function of a file, the outer ones first."""
     try:
         tree = ast.parse("".join(linecache.getlines(filename)))
@@ -184,35 +202,22 @@ def function_of(code: CodeType) -> Function | None:
     def first_line(node: Function) -> int:
         return min(item.lineno for item in (node, *getattr(node, "decorator_list", ())))
 
-    named = (node for node in functions_in(code.co_filename) if getattr(node, "name", "<lambda>") == code.co_name)
+    named = (node for node in _functions_in(code.co_filename) if getattr(node, "name", "<lambda>") == code.co_name)
     return next((node for node in named if first_line(node) == code.co_firstlineno), None)
 
 
 @cache
-def call_at(site: Site) -> tuple[Function, ast.Call] | None:
-    """The call that is being made, and the innermost function that holds it."""
+def ordinal_of(site: Site) -> int:
+    """Which of its function's calls of the same thing is being made here, counted from 1."""
     code, offset = site
     _, line, _, column = next(islice(code.co_positions(), offset // 2, None))
-    for function in reversed(functions_in(code.co_filename)):
+    for function in reversed(_functions_in(code.co_filename)):  # the innermost first
         if line is not None and function.lineno <= line <= (function.end_lineno or 0):
-            for node in ast.walk(function):
-                if isinstance(node, ast.Call) and (node.end_lineno, node.end_col_offset) == (line, column):
-                    return function, node
-    return None
-
-
-@cache
-def ordinal_of(site: Site) -> int:
-    """Which of its function's calls of the same thing this is, from 1."""
-    if (found := call_at(site)) is None:
-        return 1
-    function, call = found
-    like = (node for node in ast.walk(function) if isinstance(node, ast.Call) and is_same_callee(node, call))
-    return sum((node.lineno, node.col_offset) <= (call.lineno, call.col_offset) for node in like)
-
-
-def is_same_callee(first: ast.Call, second: ast.Call) -> bool:
-    return ast.dump(first.func) == ast.dump(second.func)
+            calls = [node for node in ast.walk(function) if isinstance(node, ast.Call)]
+            if call := next((node for node in calls if (node.end_lineno, node.end_col_offset) == (line, column)), None):
+                alike = [node for node in calls if ast.dump(node.func) == ast.dump(call.func)]
+                return sum((node.lineno, node.col_offset) <= (call.lineno, call.col_offset) for node in alike)
+    return 1
 
 
 @contextmanager
@@ -229,7 +234,7 @@ def exits_refused() -> Iterator[None]:
 
 @contextmanager
 def fewer_collections() -> Iterator[None]:
-    """At Python's own pace, the garbage collector takes a tenth of a run."""
+    """Collect garbage less often. At Python's own pace, that takes a tenth of a run."""
     threshold, *others = gc.get_threshold()
     is_ours = 0 < threshold < _OBJECTS_PER_COLLECTION  # another run may be under way
     if is_ours:
@@ -268,7 +273,7 @@ def _exit(status: int) -> None:
 
 @cache
 def _watch_exits() -> None:
-    """It is never undone, since exit handlers come last. What was imported earlier may hold the real function."""
+    """Replace `os._exit` in every module that holds it. This is never undone, since exit handlers come last."""
     atexit.unregister(end_process)
     for module in list(sys.modules.values()):
         # Any other way to its names would load a lazy module.

@@ -34,7 +34,7 @@ class Plan:
     flags: dict[str, Any] | None = None
     assumptions: Sequence[str] = ()
     details: Sequence[str] = ()
-    """Those of them that a terminal prints only with -v."""
+    """The assumptions that a terminal prints only with -v."""
     unasked: Sequence[str] = ()
     """The tools that the assumptions say run with nobody asked."""
     unsettled: Sequence[str] = ()
@@ -43,7 +43,7 @@ class Plan:
     def __post_init__(self) -> None:
         self.starts = {entry.name: entry.start for entry in self.entries if isinstance(entry, Fuzz) and entry.start}
         self.outside = next((entry.outside for entry in self.entries if isinstance(entry, Fuzz)), Outside())
-        """For a script that belongs to no search, the setting of the suite's first."""
+        """The setting of the suite's first search. It holds for saved cases and for `Suite.play` too."""
 
     @property
     def is_learned(self) -> bool:
@@ -72,7 +72,7 @@ class Job:
 
     @property
     def scenario(self) -> Scenario | None:
-        """What is held with the agent's own model."""
+        """The conversation to hold with the agent's own model. A search and a saved case have none."""
         entry = self.entry
         return entry.scenario if isinstance(entry, Crowd) else entry if isinstance(entry, Scenario) else None
 
@@ -147,9 +147,9 @@ class Options:
         return [*flags, *self.replay_flags()]
 
     def search_flags(self) -> list[str]:
-        """The same for `simhuman fuzz`."""
+        """The flags that `simhuman fuzz` needs to go the same way."""
         return ["--seed", str(self.seed), *self.fuzz_flags, *self.replay_flags()]
 
     def replay_flags(self) -> list[str]:
-        """The same for `simhuman replay`."""
+        """The flags that `simhuman replay` needs to go the same way."""
         return ["--strict"] if self.strict else []

@@ -1,13 +1,8 @@
 """The agent under test, what the test says about its tools, and what surrounds it in a conversation."""
 
-import inspect
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import partial
-from inspect import Parameter
 from os import PathLike
 from pathlib import Path
 from shlex import quote
@@ -15,34 +10,22 @@ from typing import Any, Literal
 
 from simhuman._util.files import START, read_json
 from simhuman._util.imports import beside_caller
-from simhuman._util.phrases import ID
-from simhuman._util.user_code import signature_of
-from simhuman.errors import HarnessError, UsageError, closest, describe, listed, mapping
+from simhuman.errors import HarnessError, UsageError, describe, listed, mapping
 from simhuman.pauses import Dialect
+from simhuman.spec.scrub import MASK as MASK
+from simhuman.spec.scrub import READY as READY
+from simhuman.spec.scrub import Scrub as Scrub
+from simhuman.spec.scrub import scrub_from as scrub_from
+from simhuman.spec.world import NO_WORLD as NO_WORLD
+from simhuman.spec.world import bind_arguments as bind_arguments
+from simhuman.spec.world import checked_world
+from simhuman.spec.world import is_manager as is_manager
+from simhuman.spec.world import lack_of_world as lack_of_world
+from simhuman.spec.world import takes_world as takes_world
+from simhuman.spec.world import with_world as with_world
 from simhuman.transcript import Args, Transcript
 
 OutsideMode = Literal["report", "block"]
-NO_WORLD: Any = object()
-"""None is a world like any other."""
-_MONTH = r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\.?"  # noqa: E501
-_WEEKDAY = r"(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?"
-_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
-_DATES = (
-    r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}",
-    r"\d{1,2}[-/.]\d{1,2}[-/.]\d{4}",
-    r"\d{2}/\d{2}/\d{2}",
-    rf"{_MONTH} +{_DAY}(?: \d\d:\d\d:\d\d(?: [A-Z]+)?(?= \d{{4}}))?(?:,? \d{{4}})?",  # also as ctime writes it
-    rf"{_DAY}(?: of)?[ -]{_MONTH}(?:,?[ -]\d{{4}})?",
-)
-READY = {
-    "dates": re.compile(rf"(?<![\w.])(?:{_WEEKDAY},? +)?(?:{'|'.join(_DATES)})(?![\da-z])(?:,? \(?{_WEEKDAY}\b\)?)?"),
-    "times": re.compile(
-        r"(?<![\d:])\d{1,2}:\d{2}(?::\d{2}(?:[.,]\d+)?)?(?: ?[AaPp][Mm]\b)?(?:Z|[+-]\d{2}:?\d{2})?(?!\d)"
-        r"|(?<![\w.])1[5-9]\d{8}(?:\.\d+|\d{3})?(?!\w)"  # seconds since 1970
-    ),
-    "uuids": ID,
-}
-MASK = "<scrubbed>"
 
 
 @dataclass(frozen=True)
@@ -130,7 +113,8 @@ class Limits:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if value is not None and not (isinstance(value, int | float) and value > 0):
+            is_left_open = name == "silence" and value is None
+            if not is_left_open and not (isinstance(value, int | float) and value > 0):
                 raise UsageError(f"Limits({name}={value!r}) must be a number above 0.")
 
 
@@ -158,65 +142,6 @@ class Remote:
     _: KW_ONLY
     api_key: str | None = field(default=None, repr=False)
     headers: Mapping[str, str] | None = field(default=None, repr=False)
-
-
-@dataclass(frozen=True)
-class Scrub:
-    """The patterns of `scrub=`: text that changes between runs, and is overlooked in a recorded prompt."""
-
-    patterns: Sequence[re.Pattern[str]] = ()
-
-    def __bool__(self) -> bool:
-        return bool(self.patterns)
-
-    def masked(self, data: Any) -> Any:
-        """A copy of some JSON data, with one mask in the place of each match."""
-        return self.replaced(data, lambda value: MASK)
-
-    def values_in(self, data: Any) -> list[str]:
-        """The matches, in order."""
-        found: list[str] = []
-
-        def note(value: str) -> str:
-            found.append(value)
-            return value
-
-        self.replaced(data, note)
-        return found
-
-    def replaced(self, data: Any, new: Callable[[str], str]) -> Any:
-        if isinstance(data, dict):
-            done = {key: self.replaced(data[key], new) for key in sorted(data, key=str)}  # matches come in one order
-            return {key: done[key] for key in data}
-        if isinstance(data, list):
-            return [self.replaced(item, new) for item in data]
-        if not isinstance(data, str):
-            return data
-        spans = (found.span() for pattern in self.patterns for found in pattern.finditer(data))
-        pieces, at = [], 0
-        for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
-            if start >= at:
-                pieces += [data[at:start], new(data[start:end])]
-                at = end
-        return "".join([*pieces, data[at:]])
-
-
-def scrub_from(given: Any) -> Scrub:
-    return Scrub(list(map(_pattern, listed(given, str | re.Pattern, "scrub="))))
-
-
-def _pattern(given: str | re.Pattern[str]) -> re.Pattern[str]:
-    if isinstance(given, str) and (ready := READY.get(given.lower().removesuffix("s") + "s")) is not None:
-        return ready
-    if isinstance(given, str) and given.isalpha() and (meant := closest(given, READY)):
-        raise UsageError(f'scrub= names "{given}". Did you mean "{meant}"? To mask that word, give re.compile(...).')
-    try:
-        pattern = re.compile(given)
-    except re.error as error:
-        raise UsageError(f"scrub= holds {given!r}, which is no valid pattern: {error}. Fix it.") from error
-    if pattern.fullmatch(""):
-        raise UsageError(f"scrub= holds {given!r}, which matches an empty text. Make it match only what changes.")
-    return pattern
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -269,25 +194,6 @@ def tool_name(tool: object) -> str:
     return name
 
 
-def bind_arguments(function: Callable[..., Any], args: Args, world: Any = NO_WORLD) -> Callable[[], Any]:
-    """Prepare a user's function of a call's arguments: `lambda args: ...` or `lambda to, amount: ...`.
-
-    It also gets the `world` if it has such a parameter, and the call has no such argument.
-    """
-    signature = signature_of(function)
-    given = {"world": world} if world is not NO_WORLD and "world" in signature.parameters.keys() - args.keys() else {}
-    parameters = [parameter for name, parameter in signature.parameters.items() if name not in given]
-    if any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters):
-        named = args
-    else:
-        named = {parameter.name: args[parameter.name] for parameter in parameters if parameter.name in args}
-    takes_the_dict = len(parameters) == 1 and not named and parameters[0].kind is not Parameter.VAR_KEYWORD
-    if takes_the_dict and given:
-        named, takes_the_dict = {parameters[0].name: args}, False
-    bound = signature.bind(args) if takes_the_dict else signature.bind(**named, **given)
-    return lambda: function(*bound.args, **bound.kwargs)
-
-
 @dataclass(frozen=True)
 class Surroundings:
     """The settings that a scenario can give in place of its suite's."""
@@ -305,6 +211,7 @@ class Surroundings:
     def over(self, target: Target) -> Target:
         """Stubs and config are laid over the target's, key by key. The others take the place of its own."""
         configurable = {**target.config.get("configurable", {}), **self.config.get("configurable", {})}
+        # The suite may give under "configurable" a key that the scenario gives at the top.
         configurable |= {name: value for name, value in self.config.items() if name in configurable}
         return replace(
             target,
@@ -325,40 +232,9 @@ def surroundings_from(subject: str, world: Any, stubs: Any, config: Any, context
         raise UsageError(
             f"{subject}store= takes a function that makes a store, so that each conversation gets its own."
         )
-    named = {tool_name(tool): stub for tool, stub in mapping(stubs, f"{subject}stubs=").items()}
-    return Surroundings(
-        _checked_world(world, f"{subject}world="), named, mapping(config, f"{subject}config="), context, store
-    )
-
-
-def _checked_world(given: Any, subject: str) -> Any:
-    if inspect.isgenerator(given) or inspect.isasyncgen(given) or inspect.iscoroutine(given):
-        raise UsageError(f"{subject} can be entered only once. Pass the function itself, with no parentheses.")
-    if not (given is None or callable(given) or is_manager(given)):
-        raise UsageError(
-            f"{subject} is {given!r}. It takes a function that makes the world, a generator function or a context "
-            "manager, so that each conversation gets its own."
-        )
-    return given
-
-
-def is_manager(value: Any) -> bool:
-    return isinstance(value, AbstractContextManager | AbstractAsyncContextManager)
-
-
-def takes_world(function: Any) -> bool:
-    with suppress(TypeError, ValueError):  # a builtin may have no signature
-        return "world" in signature_of(function).parameters
-    return False
-
-
-def with_world(function: Callable[..., Any], world: Any) -> Callable[..., Any]:
-    """The function, with its `world` parameter filled in if it has one."""
-    return partial(function, world=world) if world is not NO_WORLD and takes_world(function) else function
-
-
-def lack_of_world(subject: str) -> str:
-    return f"{subject} takes a world, and this conversation has none. Give it Scenario(world=...) or Suite(world=...)."
+    stubs = {tool_name(tool): stub for tool, stub in mapping(stubs, f"{subject}stubs=").items()}
+    world, config = checked_world(world, f"{subject}world="), mapping(config, f"{subject}config=")
+    return Surroundings(world, stubs, config, context, store)
 
 
 @dataclass(frozen=True)
@@ -380,7 +256,7 @@ def outside_from(mode: Any, allow: Any, subject: str) -> Outside:
 
 @dataclass(frozen=True)
 class Start:
-    """What was `given` to start=, for the adapter to read, and whether anything is said after it."""
+    """What was `given` to start=, for the adapter to read, and whether fixed messages or a persona follow it."""
 
     given: Any
     has_script: bool
@@ -389,6 +265,7 @@ class Start:
 
 def start_from(given: Any, *, has_script: bool, has_persona: bool) -> Start | None:
     if isinstance(given, str | PathLike):
-        data = read_json(beside_caller(given), START, "Name a JSON file of messages or a state.")
-        return Start(data, has_script, has_persona)
-    return None if given is None else Start(given, has_script, has_persona)
+        given = read_json(beside_caller(given), START, "Name a JSON file of messages or a state.")
+    elif given is None:
+        return None
+    return Start(given, has_script, has_persona)

@@ -9,8 +9,9 @@ from simhuman.suite import load_plan
 SUITE = "from simhuman import *\nsuite = Suite('a.py:b', scenarios=[Scenario('café', say='Olá')])\n"
 
 
-def test_a_suite_under_another_name_is_not_skipped():
-    Path("checks.py").write_text("from simhuman import *\nchecks = Suite('a.py:b', scenarios=[Fuzz()])")
+@pytest.mark.parametrize("start", ["checks = Suite", "checks: Suite = Suite", "checks = simhuman.Suite"])
+def test_a_suite_under_another_name_is_not_skipped(start):
+    Path("checks.py").write_text(f"from simhuman import *\n{start}('a.py:b', scenarios=[Fuzz()])")
     assert holds_suite(Path("checks.py"))
 
 
@@ -33,3 +34,20 @@ def test_what_python_reads_is_read_beside_odd_files(top, encoding):
     Path("gone.py").symlink_to("nowhere")
     [file] = find_suite_files([Path()])
     assert load_plan(file).entries[0].name == "café"
+
+
+@pytest.mark.parametrize(
+    ("line", "helper"),
+    [
+        ("from shop.testing import make", "shop/testing/__init__.py"),
+        ("from shop import testing", "src/shop/testing.py"),
+        ("from ..parts import make", "parts.py"),
+        ("import near", "far.py"),
+    ],
+)
+@pytest.mark.parametrize(("code", "is_a_suite"), [("from simhuman import Suite", True), ("import near, os", False)])
+def test_a_suite_that_a_helper_makes_is_not_skipped(line, helper, code, is_a_suite):
+    for name, text in {"suites/billing.py": f"{line}\nsuite = make()", "near.py": "import far", helper: code}.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    assert holds_suite(Path("suites/billing.py")) is is_a_suite

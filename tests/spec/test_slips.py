@@ -3,7 +3,7 @@
 import pytest
 from kit import FIRED, REFUND, broken, inbox, notify, one_node, play, refund, says, scripted, stock, wire_money
 
-from simhuman import Fuzz, Gate, Scenario, Suite, UsageError, approve, edit, expect
+from simhuman import Fuzz, Gate, Limits, Scenario, Suite, UsageError, approve, edit, expect
 from simhuman.checks import CHECK_IDS
 from simhuman.findings import catalogue
 
@@ -58,6 +58,9 @@ def test_a_glob_that_matches_nothing_is_noted():
     [
         (lambda: Suite(stock, ignore=["gate-unreached-by-scenario"]), 'Did you mean "gate-unreached-by-scenarios"'),
         (lambda: Gate("refund", live="false"), "True or False"),
+        (lambda: Limits(seconds=None), "a number above 0"),
+        (lambda: expect.not_ran("refund", "purge"), "args takes a dict"),
+        (lambda: expect.ran("refund", times="1"), "a whole number"),
         (lambda: Scenario("a", say="Hi.", known_failure="expectations"), 'Did you mean "expectation"'),
         (lambda: Scenario("a", say="Hi.", expect=[expect.not_ran]), "parentheses"),
         (lambda: play(one_node(says), reply="mesages"), "state keys are: messages"),
@@ -67,6 +70,11 @@ def test_a_glob_that_matches_nothing_is_noted():
 def test_a_slip_is_bad_usage(slip, words):
     with pytest.raises(UsageError, match=words):
         slip()
+
+
+@pytest.mark.parametrize("given", [refund, "refund", {"refund": True}.keys(), (tool.name for tool in [refund])])
+def test_tools_may_be_given_alone_or_in_any_collection(given):
+    assert list(Suite(stock, gated=given).plan.target.gates) == ["refund"]
 
 
 def test_ignore_takes_every_id_and_condition():
