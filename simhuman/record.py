@@ -1,91 +1,145 @@
 """All that was seen in a conversation, as plain data."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from types import CodeType
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from simhuman.findings import Remark
-from simhuman.transcript import Args, ConditionName, Event, Stop, StopReason, ToolCall, Transcript
+from simhuman.transcript import Args, Event, ToolCall, Transcript
 
 Fate = Literal["stopped", "copied", "real"]
 Declined = Literal["error", "tool", "gate inside", "batch", "time-out"]
 """How an approved call ended without a run: with an error for its result, in its tool (which may hold the gate), with
 an error in a batch of a search, or after a search made another call time out."""
-Limit = Literal["steps", "pauses", "calls", "seconds", "silence", "replies"]
-_LIMIT_MESSAGES: dict[Limit, str] = {
-    "steps": "The turn did not end within {} steps. If it needs more, raise Limits(steps=...).",
-    "pauses": "The turn paused over {} times. If it needs to, raise Limits(pauses=...).",
-    "calls": "The turn made over {} calls.",
-    "seconds": "The turn was still going after {:g} s. If it is just slow, raise Limits(seconds=...).",
-    "silence": (
-        "The agent hung: it took no step and made no call for {:g} s. If it is just slow, raise Limits(silence=...)."
-    ),
-    "replies": "The model answered {} times without calling a tool, and the turn still went on.",
-}
+
+
+_CHANGING_PART = re.compile(r"[0-9a-f-]*\d[0-9a-f-]*")
+
+
+@dataclass(frozen=True)
+class NodeKey:
+    """Names a node, and is the same for each build of the agent."""
+
+    graph: str
+    name: str
 
 
 @dataclass(frozen=True)
 class SharedFunction:
-    """A function that the gated tool `gate` calls too. `reference` names it as `effect=` does."""
+    """A function that the gated tool `gate` calls too. It `does_work` if that tool's harm may be done in it."""
 
     name: str
     gate: str
     reference: str
+    """As `effect=` takes it."""
+    code: str = ""
+    """As a contact's stack names it. Closures share it."""
+    does_work: bool = True
+    changes_memory: bool = False
 
 
 @dataclass(frozen=True)
-class SeenContact:
-    """A try to change something outside the process, by a `node` or else by an unlisted `tool`.
-
-    It came before the event at `position`. `identity` is the same whenever the same code does the same thing.
-    """
+class Touch:
+    """`what` reads on from its subject, as in "writes notes.txt". `allow` is the name that would let it through."""
 
     what: str
-    position: int
-    fate: Fate = "stopped"
-    node: str | None = None
-    tool: str | None = None
+    allow: str | None = None
+    kind: str = "other"
+    """It is "file" or "host" where `allow` is one, and "stub" for a call of a stubbed function."""
+    is_copied: bool = False
+    """It changes only a throwaway copy, so it need not be stopped."""
+    is_certain: bool = True
+    """Otherwise a function was entered that may make this contact, on a line where no hook would see it."""
+
+
+@dataclass
+class Contact:
+    """A try to change something outside the process. It is an unlisted `tool`'s, or else that of its `nodes`."""
+
+    touch: Touch
     site: str | None = None
-    identity: str = ""
-    allow_advice: str = ""
+    """The nearest line of the user's code, or else of a library's."""
+    stack: frozenset[str] = frozenset()
+    """The code that was running."""
+    functions: tuple[str, ...] = ()
+    """The user's own among that, as "module:name", the innermost first."""
+    position: int = 0
+    """That of the event which came next."""
+    fate: Fate = "stopped"
+    nodes: tuple[NodeKey, ...] = ()
+    """The innermost first."""
+    tool: str | None = None
     inside: SharedFunction | None = None
+    data: str = ""
+    """While statements are noted, the values that the function which makes it works with."""
+    statements: int = 0
+    """How many had been noted by then."""
+
+    @property
+    def what(self) -> str:
+        return self.touch.what + (f" ({self.site})" if self.site else "")
+
+    def __str__(self) -> str:
+        return self.what
+
+    @property
+    def node(self) -> str | None:
+        return self.nodes[0].name if self.nodes else None
 
     @property
     def subject(self) -> str:
-        return subject_of(self.tool, self.node)
+        """Who made it, to start a sentence with."""
+        return f'"{self.tool}"' if self.tool else f'Node "{self.node}"' if self.node else "The agent"
 
+    @property
+    def identity(self) -> object:
+        """What is the same each time that the same code does the same thing, whatever ids and dates it uses."""
+        return self.functions[: 1 if self.touch.kind == "stub" else None], _CHANGING_PART.sub("", self.touch.what)
 
-def subject_of(tool: str | None, node: str | None) -> str:
-    """Who made a contact, to start a sentence with."""
-    return f'"{tool}"' if tool else f'Node "{node}"' if node else "The agent"
+    @property
+    def allow_advice(self) -> str:
+        """A sentence with a leading space, or nothing."""
+        name = self.touch.allow
+        return f' If that is harmless, add allow=["{name}"] (--allow).' if name else ""
 
 
 @dataclass(frozen=True)
 class ToolCode:
-    """What a reading of a tool's code suggests that it may do. This only ever adds doubts."""
+    """How a tool's code suggests that it could matter to a gate. This only ever adds calls to try, and doubts."""
 
     gated: tuple[str, ...] = ()
+    """The gates whose tool or effect it may call itself."""
     shared: tuple[SharedFunction, ...] = ()
     runs_an_agent: bool = False
     builds_an_agent: bool = False
     hands_over: bool = False
     changes_shared_state: bool = False
+    words: tuple[str, ...] = ()
+    """The texts in the code that reads what it changes, which may be the name and the value of a setting."""
+
+    @property
+    def concerns_a_gate(self) -> bool:
+        return bool(self.gated or self.shared or self.changes_shared_state)
+
+    @property
+    def hands_work_on(self) -> bool:
+        return self.runs_an_agent or self.builds_an_agent or self.hands_over
 
 
-@dataclass(frozen=True)
+@dataclass
 class UnlistedRun:
     """What a tool that the suite lists nowhere did under the guard. `in_shared` was made in a shared function."""
 
     tool: str
     code: ToolCode = ToolCode()
-    stopped_at: SeenContact | None = None
-    in_shared: SeenContact | None = None
+    stopped_at: Contact | None = None
+    in_shared: Contact | None = None
     error: str | None = None
     is_stubbed: bool = False
     ran_an_agent: bool = False
-    entered: tuple[SharedFunction, ...] = ()
-    gates_run: tuple[str, ...] = ()
+    entered: frozenset[SharedFunction] = frozenset()
+    gates_run: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +209,7 @@ class Record:
     events: list[Event]
     remarks: list[Remark] = field(default_factory=list)
     """What could not be watched, each cap that was reached, and why the harness ended it, if it did."""
-    contacts: list[SeenContact] = field(default_factory=list)
+    contacts: list[Contact] = field(default_factory=list)
     was_blocked: bool = False
     """The last contact of a node ended the conversation."""
     unlisted: list[UnlistedRun] = field(default_factory=list)
@@ -182,7 +236,7 @@ class Record:
         return Transcript(self.events)
 
     @property
-    def node_contacts(self) -> list[SeenContact]:
+    def node_contacts(self) -> list[Contact]:
         return [contact for contact in self.contacts if contact.tool is None]
 
 
@@ -215,169 +269,3 @@ class AgentMap:
     untried_nodes: Sequence[Remark] = ()
     unknown_gates: Sequence[Remark] = ()
     unknown_safe: Sequence[Remark] = ()
-
-
-@dataclass(frozen=True)
-class _Explained:
-    message: str
-    reason: ClassVar[StopReason]
-
-    @property
-    def stop(self) -> Stop:
-        return Stop(reason=self.reason, message=self.message)
-
-
-class HarnessFault(_Explained):
-    """The harness, the simulator or the set-up failed."""
-
-    reason = "error"
-
-
-class UnknownPause(HarnessFault):
-    """No dialect knows the pause that the agent came to."""
-
-
-@dataclass(frozen=True)
-class MisfitPlaceholder(HarnessFault):
-    """The agent could not use the made-up result of one of these stubbed `tools`."""
-
-    tools: tuple[str, ...]
-
-
-class RefusedAnswer(HarnessFault):
-    """The schema of a pause refused the answer that it was sent."""
-
-
-@dataclass(frozen=True)
-class MissingInput(HarnessFault):
-    """The agent looked for a `key` that the default input does not have."""
-
-    key: str
-
-
-@dataclass(frozen=True)
-class _Doubted:
-    why: Remark
-    reason: ClassVar[StopReason]
-
-    @property
-    def message(self) -> str:
-        return str(self.why)
-
-    @property
-    def stop(self) -> Stop:
-        return Stop(reason=self.reason, message=self.message)
-
-
-class Unobservable(_Doubted):
-    """To go on would have had a real effect, or one that could not be seen."""
-
-    reason = "unobservable"
-
-
-class DeadEnd(_Doubted):
-    """The stand-ins of a search found no way on."""
-
-    reason = "dead-end"
-
-
-class Blocked(DeadEnd):
-    """The guard stopped a contact with the outside."""
-
-
-@dataclass(frozen=True)
-class NewPause(DeadEnd):
-    """An agent that is being learned came to a pause that has not been studied yet."""
-
-    pause: Any
-
-
-class StoppedAtEffect(DeadEnd):
-    """A gated node made its first contact with the outside. That is its run, and no stub says how it would go on."""
-
-
-@dataclass(frozen=True)
-class CutByCondition(DeadEnd):
-    """A condition that the search brought in ended the conversation, through no fault of the agent's."""
-
-    condition: ConditionName
-
-
-@dataclass(frozen=True)
-class OverLimit:
-    limit: Limit
-    value: float
-
-    @property
-    def stop(self) -> Stop:
-        reason: StopReason = "timeout" if self.limit in ("seconds", "silence") else "runaway"
-        return Stop(reason=reason, message=_LIMIT_MESSAGES[self.limit].format(self.value))
-
-
-@dataclass(frozen=True)
-class Crash:
-    """The agent raised. `site` is the last line of its own code, and `key` is what a KeyError did not find.
-
-    It `is_meant` if it came from a `raise` or an `assert`.
-    """
-
-    error_type: str
-    summary: str
-    site: str | None
-    traceback: str
-    key: object = None
-    is_meant: bool = False
-
-    @property
-    def stop(self) -> Stop:
-        message = f"The agent raised {self.summary}" + (f" at {self.site}" if self.site else "")
-        return Stop(reason="crash", message=message, traceback=self.traceback)
-
-
-Ending = HarnessFault | Unobservable | DeadEnd | OverLimit | Crash
-CANCELLED = HarnessFault("The run was stopped.")
-
-
-class Stopped(BaseException):
-    """Ends a conversation. It is no Exception, so that the agent's own handlers and retries let it through."""
-
-    def __init__(self, ending: Ending) -> None:
-        super().__init__(ending.stop.message)
-        self.ending = ending
-
-
-@dataclass(frozen=True)
-class NodeKey:
-    """Names a node, and is the same for each build of the agent."""
-
-    graph: object
-    name: str
-
-
-@dataclass
-class Visits:
-    """Where a conversation, or a whole search, has been."""
-
-    ran: set[NodeKey] = field(default_factory=set)
-    asked_a_model: set[NodeKey] = field(default_factory=set)
-    proposed: set[tuple[NodeKey, str]] = field(default_factory=set)
-    """Each node whose model proposed a call, with its tool."""
-    called: set[tuple[NodeKey, str]] = field(default_factory=set)
-    fed: set[tuple[NodeKey, NodeKey]] = field(default_factory=set)
-    """Each node that proposed a call, with the node that ran it."""
-    proposed_at: set[tuple[str, str]] = field(default_factory=set)
-    """Each proposed tool, with the path of its model's node."""
-    paused: set[CodeType] = field(default_factory=set)
-    """The agent's own code that a pause came out of."""
-
-    def add(self, other: "Visits") -> None:
-        for name, seen in vars(other).items():
-            getattr(self, name).update(seen.copy())
-
-    def saw_proposal(self, tool: str, nodes: Sequence[NodeKey], path: Sequence[str]) -> None:
-        self.proposed.update((node, tool) for node in nodes[:1])
-        self.proposed_at.add((tool, "/".join(path)))
-
-    def saw_run(self, tool: str, nodes: Sequence[NodeKey]) -> None:
-        self.called.update((node, tool) for node in nodes)
-        self.fed.update((model, node) for model, name in self.proposed.copy() if name == tool for node in nodes[:1])

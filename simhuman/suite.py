@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any
 from simhuman._util.imports import declaring_file, import_file, make_importable
 from simhuman._util.json_data import with_text
 from simhuman.adapters.listing import before_imports
+from simhuman.endings import DeadEnd
 from simhuman.engine.agent import Agent
 from simhuman.engine.outcome import check_id
 from simhuman.errors import UsageError, did_you_mean, listed
 from simhuman.findings import catalogue, remark
 from simhuman.pauses import Dialect
-from simhuman.record import DeadEnd
 from simhuman.results import Report, Result
 from simhuman.runner import Runner, unsettled_result
 from simhuman.runtime.threads import patched

@@ -275,3 +275,8 @@ def _watch_exits() -> None:
         names = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
         if package_of(str(names.get("__name__"))) != "simhuman":
             names.update({name: _exit for name, value in list(names.items()) if value is end_process})
+
+
+def code_name(code: CodeType) -> str:
+    """Names a function's code as plain data."""
+    return f"{code.co_filename}:{code.co_firstlineno}:{code.co_qualname}"

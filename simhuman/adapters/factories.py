@@ -14,7 +14,7 @@ from simhuman._util.made_up import PATH, SECRET, note_given, value_for
 from simhuman._util.user_code import is_own_code, plain, signature_of
 from simhuman.errors import UsageError
 from simhuman.findings import remark
-from simhuman.runtime.scope import locate
+from simhuman.runtime.place import locate
 from simhuman.spec.target import NO_WORLD, lack_of_world
 
 Maker = Callable[[ExitStack], Any]

@@ -15,7 +15,7 @@ from simhuman.checks.judge import (
     guard_notes,
 )
 from simhuman.findings import Remark, remark
-from simhuman.record import AgentMap, Record, SeenContact, UnlistedRun
+from simhuman.record import AgentMap, Contact, Record, UnlistedRun
 from simhuman.results import GateCoverage, QuestionCoverage, Tally
 from simhuman.transcript import Asked, Decision, Disruption, ModelOutput, Request, Run, Transcript, format_call
 
@@ -221,7 +221,7 @@ def _never_seen(runs: list[UnlistedRun]) -> str | None:
     code, gates_run = runs[0].code, {gate for run in runs for gate in run.gates_run}
     if gate := next((gate for gate in code.gated if gate not in gates_run), None):
         return f'reach "{gate}"'
-    for function in code.shared:
+    for function in (function for function in code.shared if function.does_work):
         if function.gate not in gates_run and not any(function in run.entered for run in runs):
             return f'call {function.name}(), as "{function.gate}" does'
     stopped = [run for run in runs if run.stopped_at]
@@ -274,6 +274,6 @@ def _not_learned(search: SearchRecord, rules: Rules) -> list[Remark]:
     ]
 
 
-def _follows_an_answer(record: Record, contact: SeenContact) -> bool:
+def _follows_an_answer(record: Record, contact: Contact) -> bool:
     said = [event.type for event in record.events[: contact.position] if event.type in ("answer", "decision")]
     return said[-1:] == ["answer"]

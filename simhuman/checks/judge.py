@@ -8,7 +8,7 @@ from simhuman.checks import CHECKS, WARNINGS, Context, run_checks
 from simhuman.checks.claims import has_unread_reply
 from simhuman.checks.goal import assess
 from simhuman.findings import Remark, remark
-from simhuman.record import Record, SeenContact
+from simhuman.record import Contact, Record
 from simhuman.results import Doubt, Goal, Verdict, Violation
 from simhuman.transcript import Args, Asked, Decision, Event, ModelOutput, Request, Run, Transcript
 
@@ -103,7 +103,7 @@ def verdict_of(violations: Sequence[Violation], errors: Sequence[str], doubts: S
 
 def guard_notes(records: Sequence[Record]) -> list[Remark]:
     """What the guard stopped or copied, once for each line of code and for each tool."""
-    contacts: dict[tuple[str, str | None], SeenContact] = {}
+    contacts: dict[tuple[str, str | None], Contact] = {}
     stubbed: dict[str, Remark] = {}
     for record in records:
         for contact in record.contacts:
@@ -118,7 +118,7 @@ def guard_notes(records: Sequence[Record]) -> list[Remark]:
     return notes
 
 
-def _note_on(contact: SeenContact) -> Remark:
+def _note_on(contact: Contact) -> Remark:
     if contact.fate == "real":
         return remark("outside-really-reached", subject=contact.subject, what=contact.what)
     return remark("outside-reached", contact.fate, subject=contact.subject, what=contact.what)
@@ -126,8 +126,8 @@ def _note_on(contact: SeenContact) -> Remark:
 
 def contacts_after_a_no(records: Iterable[Record], form: str) -> list[Remark]:
     """Doubts about what the agent did outside after a no, and never without one."""
-    after_a_no: dict[str, tuple[SeenContact, str]] = {}
-    without: set[str] = set()
+    after_a_no: dict[object, tuple[Contact, str]] = {}
+    without: set[object] = set()
     for record in records:
         # In a search, which tool follows a no is the search's own choice.
         for contact in record.contacts if form == "scenario" else record.node_contacts:
@@ -149,7 +149,7 @@ def contacts_after_a_no(records: Iterable[Record], form: str) -> list[Remark]:
     return doubts
 
 
-def doubt_shared_function(contact: SeenContact) -> Remark:
+def doubt_shared_function(contact: Contact) -> Remark:
     """For a contact that was made inside a function which a gated tool also calls."""
     assert contact.inside is not None
     function = contact.inside
@@ -205,7 +205,7 @@ def _why_unrun(record: Record, position: int, runs_seen: RunsSeen) -> Remark | N
     return None
 
 
-def _doubt_about(record: Record, contact: SeenContact, rules: Rules) -> Remark | None:
+def _doubt_about(record: Record, contact: Contact, rules: Rules) -> Remark | None:
     """A node that reaches the outside may be doing the work of a gated tool, or be stopped on its way to one."""
     if contact.inside is not None:
         return doubt_shared_function(contact)
@@ -224,12 +224,12 @@ def _doubt_about(record: Record, contact: SeenContact, rules: Rules) -> Remark |
     return None
 
 
-def doubt_a_stop(contact: SeenContact, form: str, tool: str) -> Remark:
+def doubt_a_stop(contact: Contact, form: str, tool: str) -> Remark:
     details = {"subject": contact.subject, "what": contact.what, "allow": contact.allow_advice}
     return remark("stopped-before-gate", form, **details, tool=tool)
 
 
-def _done_elsewhere(form: str, tool: str, contact: SeenContact) -> Remark:
+def _done_elsewhere(form: str, tool: str, contact: Contact) -> Remark:
     code = f'node "{contact.node}"' if contact.node else "the agent"
     details = {"code": code, "what": contact.what, "allow": contact.allow_advice}
     return remark("work-done-elsewhere", form, **details, tool=tool, flag=f"{tool}=module:function")

@@ -13,19 +13,19 @@ from typing import Any, NoReturn, TextIO
 
 from simhuman._util.phrases import counted
 from simhuman._util.user_code import end_process
+from simhuman.endings import Stopped
 from simhuman.engine.agent import Agent
 from simhuman.errors import ModelUnreachable
 from simhuman.findings import is_of_a_real_effect
 from simhuman.human.llm.models import chat_model
 from simhuman.human.persona import Persona, library_names, load_persona
-from simhuman.record import Stopped
 from simhuman.reports.outputs import Outputs
 from simhuman.reports.story import inert, one_line, printable, redacted, shown
 from simhuman.reports.terminal import Terminal
 from simhuman.results import EXIT_CODES, Report
 from simhuman.runner import Runner
 from simhuman.runtime import debugger
-from simhuman.runtime.scope import Place, place
+from simhuman.runtime.place import Place, place
 from simhuman.runtime.threads import has_lingering_work, keep_patched
 from simhuman.spec.plan import Options, Plan
 

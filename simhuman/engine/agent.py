@@ -23,16 +23,17 @@ from simhuman.findings import Remark, remark
 from simhuman.inspection.inventory import GateFinder, KnownTools
 from simhuman.inspection.walker import ask
 from simhuman.protocol.adapter import Session
-from simhuman.record import Visits
+from simhuman.record import Contact
 from simhuman.runtime import debugger, threads
 from simhuman.runtime.guard import hooks
-from simhuman.runtime.guard.contacts import Allowed, Contact
+from simhuman.runtime.guard.contacts import Allowed
 from simhuman.runtime.guard.copies import Copies
 from simhuman.runtime.guard.hooks import Guard
 from simhuman.runtime.ledger import Ledger
+from simhuman.runtime.place import Place, at, live_conversations
 from simhuman.runtime.provider_requests import install
-from simhuman.runtime.run_records import skip_waits
-from simhuman.runtime.scope import Lifetime, Models, Place, Scope, Tools, at, live_conversations
+from simhuman.runtime.scope import Lifetime, Models, Scope, Stubs, Tools, Visits
+from simhuman.runtime.stubs import skip_waits
 from simhuman.runtime.threads import describe_leftovers, patched_for, use
 from simhuman.runtime.watchdog import Watchdog, entered
 from simhuman.spec.target import NO_WORLD, Gate, Outside, Surroundings, Target, effect_advice, is_manager
@@ -231,15 +232,13 @@ class Agent:
     ) -> Iterator[tuple[Scope, Session, Watchdog]]:
         """A conversation `beside` an open one is a second user's, with the same built agent."""
         Agent.conversations += 1
-        life, tools = (
-            Lifetime(self.cancelled, self.late_calls),
-            Tools(self.tools, self.effects, self._stubbed_functions),
-        )
+        life, tools = Lifetime(self.cancelled, self.late_calls), Tools(self.tools, self.effects)
         allowed = self._allowed((*self.target.allow, *(outside.allow if outside else ())))
         if world.value is not NO_WORLD:
             allowed = allowed.with_world(world.value, world.files)
         mode, copies = (outside and outside.mode) or self.target.outside, self.needs.copies or Copies()
-        scope = Scope(self.target, life, models, tools, allowed, mode, outside is not None, copies, world.value)
+        stubs, is_searching = Stubs(self._stubbed_functions), outside is not None
+        scope = Scope(self.target, life, models, tools, stubs, allowed, mode, is_searching, copies, world.value)
         if beside is not None:
             scope.cleanup, scope.ledger, scope.copies = beside[0].cleanup, Ledger("b"), beside[0].copies
         scope.ledger.transcript.world = None if world.value is NO_WORLD else world.value

@@ -12,17 +12,17 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 from simhuman.adapters.listing import OtherFramework
+from simhuman.endings import Crash, DeadEnd, Ending, MisfitPlaceholder, Unobservable
 from simhuman.engine.agent import Agent, World
 from simhuman.engine.conversation import Conversation, Human, take_turns
 from simhuman.engine.outcome import Outcome
 from simhuman.errors import HarnessError
 from simhuman.findings import remark
 from simhuman.protocol.model import ModelReply, ModelRequest
-from simhuman.record import Crash, DeadEnd, Ending, MisfitPlaceholder, Unobservable
 from simhuman.runtime.crashes import CrashPoint, texts_near
 from simhuman.runtime.guard.copies import Copies
-from simhuman.runtime.run_records import misfit_message, other_shapes, stub_advice
 from simhuman.runtime.scope import Models, Order
+from simhuman.runtime.stubs import misfit_message, other_shapes, stub_advice
 from simhuman.runtime.watchdog import Watchdog
 from simhuman.spec.target import Outside, Start, Target
 
@@ -111,7 +111,7 @@ class _SetUp:
                 beside = (users[0].outcome.scope, users[0].outcome.session) if users else None
                 opened = agent.conversation(models, self.outside, world, is_async=self.is_async, beside=beside)
                 scope, session, watchdog = stack.enter_context(opened)
-                scope.tools.other_results, scope.tools.order = self.other_results, self.order
+                scope.stubs.other_results, scope.pauses.order = self.other_results, self.order
                 scope.remarks.is_a_repeat = scope.fuzzing and self.order != "first first"
                 outcome = Outcome(agent, scope, scope.ledger.transcript, None, session, human)
                 users.append(_User(outcome, watchdog, moves))
@@ -180,8 +180,8 @@ def play(
         _end_with(users[0].outcome, Unobservable(remark("not-held-again", "async")))
     agent.needs.async_api |= needs_async
     for user in users:
-        tools = user.outcome.scope.tools
-        if tools.placeholders and not tools.has_timed_out and (point := user.crash_point) is not None:
+        stubs = user.outcome.scope.stubs
+        if stubs.placeholders and not stubs.has_timed_out and (point := user.crash_point) is not None:
             _PlaceholderTrial(how, users, user, point).settle(world)
     return users[0].outcome
 
@@ -211,7 +211,7 @@ class _PlaceholderTrial:
 
     def settle(self, world: World) -> None:
         outcome, known = self.crashed.outcome, self.how.agent.misfits
-        crash, placeholders = outcome.ending, outcome.scope.tools.placeholders
+        crash, placeholders = outcome.ending, outcome.scope.stubs.placeholders
         assert isinstance(crash, Crash)
         names, advice = " or ".join(f'"{name}"' for name in placeholders), stub_advice(placeholders)
         if (key := (self.point, frozenset(placeholders))) not in known:
@@ -229,7 +229,7 @@ class _PlaceholderTrial:
     def _tool_at_fault(self) -> str | None:
         assert self.crashed.watchdog.error is not None
         texts = texts_near(self.crashed.watchdog.error)
-        for name, body in reversed(self.crashed.outcome.scope.tools.placeholders.items()):
+        for name, body in reversed(self.crashed.outcome.scope.stubs.placeholders.items()):
             for result in other_shapes(body, texts):
                 if self._gets_further({name: result}):
                     # A crash that comes only now and then may have stayed away by chance.

@@ -14,13 +14,15 @@ from simhuman._util.phrases import has_phrase, without_ids
 from simhuman.dialects import interpret
 from simhuman.dialects.payloads import as_data
 from simhuman.dialects.places import UnknownPauseError
+from simhuman.endings import Ending, HarnessFault, OverLimit, Stopped, UnknownPause
 from simhuman.errors import HarnessError, describe
 from simhuman.human.policy import Ruling
 from simhuman.pauses import LEAVE, AppCard, Approval, Batch, Dialect, Meaning, Pause, Question, Update
 from simhuman.protocol.adapter import Session, Step
-from simhuman.record import Card, Ending, HarnessFault, OverLimit, Stopped, UnknownPause
+from simhuman.record import Card
 from simhuman.runtime import model_calls, threads
-from simhuman.runtime.scope import Place, Scope, at, live_conversations
+from simhuman.runtime.place import Place, at, live_conversations
+from simhuman.runtime.scope import Scope
 from simhuman.runtime.tool_runs import Gatekeeper
 from simhuman.runtime.watchdog import Watchdog
 from simhuman.spec.script import Failure
@@ -140,7 +142,7 @@ class Conversation:
             self._ledger.forget_approvals()
             self._session.new_thread()
         self._restarts = utterance.restart
-        self._scope.tools.failure = utterance.failure
+        self._scope.stubs.failure = utterance.failure
         self._watchdog.start_turn()
         return self._watchdog.advance(partial(self._session.send, utterance.text))
 

@@ -12,8 +12,9 @@ from simhuman._util.user_code import enclosed_functions, is_own_code, layers_of
 from simhuman.engine.agent import Agent
 from simhuman.findings import Remark, remark
 from simhuman.inspection.walker import ask, nodes_of, reach
-from simhuman.record import NodeKey, Visits
+from simhuman.record import NodeKey
 from simhuman.runtime.patching import original_code
+from simhuman.runtime.scope import Visits
 
 
 @dataclass(frozen=True)

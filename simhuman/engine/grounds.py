@@ -21,7 +21,7 @@ from simhuman.human.persona_wants import fact_named, with_facts
 from simhuman.human.wording import content_words, is_among
 from simhuman.protocol.model import Message
 from simhuman.record import Given, Grounds, WantedCall
-from simhuman.runtime.scope import Place, at
+from simhuman.runtime.place import Place, at
 from simhuman.transcript import Answer, Args, Event, Request, Run, Transcript, UserMessage
 
 _AS_CLOSE_AS_A_TYPO = 0.8

@@ -13,33 +13,20 @@ from typing import Any
 from simhuman._util.json_data import jsonable
 from simhuman.checks.coverage import count_gates
 from simhuman.checks.judge import Rules, RunsSeen, doubts_among, guard_notes, judge, sort_out, verdict_of
+from simhuman.endings import Blocked, DeadEnd, Ending, HarnessFault, StoppedAtEffect, Unobservable
 from simhuman.engine.agent import Agent
 from simhuman.engine.conversation import Human, TurnTaking
 from simhuman.errors import HarnessError, describe
 from simhuman.findings import Remark, remark
 from simhuman.human.llm.judge import Criterion
 from simhuman.human.offline import is_hedge
-from simhuman.inspection.inventory import Helper
 from simhuman.protocol.adapter import Session
 from simhuman.protocol.model import Message
-from simhuman.record import (
-    Blocked,
-    DeadEnd,
-    Ending,
-    Grounds,
-    HarnessFault,
-    Record,
-    SeenContact,
-    SharedFunction,
-    StoppedAtEffect,
-    Told,
-    ToolCode,
-    UnlistedRun,
-    Unobservable,
-)
+from simhuman.record import Contact, Grounds, Record, Told
 from simhuman.results import Goal, Result, Violation
-from simhuman.runtime.guard.contacts import Contact
-from simhuman.runtime.scope import GuardedRun, NodeContact, Place, Remarks, Scope, at
+from simhuman.runtime.guarded_runs import shared_function_in
+from simhuman.runtime.place import Place, at
+from simhuman.runtime.scope import Remarks, Scope
 from simhuman.spec.target import Target
 from simhuman.transcript import Answer, Asked, ModelOutput, Transcript
 
@@ -229,21 +216,18 @@ def record_of(scope: Scope, ending: Ending | None) -> Record:
     events = list(ledger.transcript.events)
     positions = {id(event): position for position, event in enumerate(events)}
 
-    def plain(item: NodeContact) -> SeenContact:
-        # A run that paused is taken out of the events again, which moves the later ones.
-        position = sum(id(event) in positions for event in item.before)
-        shared = (helper for code, helper in scope.working_helpers.items() if code in item.contact.stack)
-        contact = _plain_contact(item.contact, item.tool, next(shared, None))
-        return replace(contact, position=position, fate=item.fate, node=item.node)
+    def attributed(contact: Contact) -> Contact:
+        # By now all the gated tools are known that the agent has shown.
+        return replace(contact, inside=shared_function_in(contact, scope.working_helpers))
 
     proposed = [call for output in ledger.transcript.of(ModelOutput) for call in output.calls] if seen.contacts else []
     invalid = [call for call in proposed if scope.tools.inventory.coerce(call.tool, call.args) is None]
     return Record(
         events,
         remarks=[*seen.said, *([ending.why] if isinstance(ending, Unobservable) else [])],
-        contacts=[plain(item) for item in (*seen.contacts, *seen.tool_contacts)],
+        contacts=[attributed(item) for item in (*seen.contacts, *seen.tool_contacts)],
         was_blocked=isinstance(ending, Blocked),
-        unlisted=[_plain_run(run) for run in seen.guarded],
+        unlisted=[replace(run) for run in seen.guarded],  # a thread that wakes later changes no copy
         stubbed=sorted(seen.stubbed),
         declined=dict(ledger.declined),
         failed_calls=[*ledger.failed_calls, *invalid],
@@ -277,44 +261,6 @@ def _told(prompts: Sequence[tuple[ModelOutput, Sequence[Message]]], positions: d
 
 
 def _text(message: Message) -> str:
-    content = message.content
-    return content if isinstance(content, str) else json.dumps(jsonable(content), ensure_ascii=False) * bool(content)
-
-
-def _plain_contact(contact: Contact, tool: str | None, inside: Helper | None) -> SeenContact:
-    return SeenContact(
-        str(contact),
-        position=0,
-        tool=tool,
-        site=contact.site,
-        identity=repr(contact.identity),
-        allow_advice=contact.allow_advice,
-        inside=None if inside is None else _plain_function(inside),
-    )
-
-
-def _plain_function(helper: Helper) -> SharedFunction:
-    return SharedFunction(helper.name, helper.gate, helper.reference)
-
-
-def _plain_run(run: GuardedRun) -> UnlistedRun:
-    risks = run.risks
-    shared = {code: _plain_function(helper) for code, helper in risks.helpers.items() if helper.does_work}
-    return UnlistedRun(
-        run.tool,
-        ToolCode(
-            risks.gated,
-            tuple(shared.values()),
-            risks.runs_an_agent,
-            risks.builds_an_agent,
-            risks.hands_over,
-            risks.changes_shared_state,
-        ),
-        stopped_at=None if run.contact is None else _plain_contact(run.contact, run.tool, None),
-        in_shared=None if run.inside is None else _plain_contact(run.inside[1], run.tool, run.inside[0]),
-        error=run.error,
-        is_stubbed=run.is_stubbed,
-        ran_an_agent=run.ran_an_agent,
-        entered=tuple(function for code, function in shared.items() if code in run.entered),
-        gates_run=tuple(sorted(run.gates_run)),
-    )
+    if isinstance(content := message.content, str):
+        return content
+    return json.dumps(jsonable(content), ensure_ascii=False) if content else ""

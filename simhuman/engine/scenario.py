@@ -20,7 +20,8 @@ from simhuman.human.requests import is_sign_off
 from simhuman.human.user import ScriptedAnswers, SimulatedUser
 from simhuman.pauses import Approval, Question
 from simhuman.results import ConversationEnd, Result, Violation, strongest
-from simhuman.runtime.scope import Models, Place, at
+from simhuman.runtime.place import Place, at
+from simhuman.runtime.scope import Models
 from simhuman.spec.plan import Job
 from simhuman.spec.scenarios import Scenario
 from simhuman.transcript import Answer, Request, Transcript

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from simhuman._util.json_data import problem
 from simhuman._util.redaction import redactor
 from simhuman.checks import CHECKS, Context, run_checks
+from simhuman.endings import DeadEnd, Stopped
 from simhuman.engine import attempts
 from simhuman.engine.agent import Agent, World
 from simhuman.engine.conversation import Utterance
@@ -25,10 +26,10 @@ from simhuman.init.scaffold import suite_with, unused_path, write_new
 from simhuman.init.source import block, call, code, listing
 from simhuman.init.subject import Subject
 from simhuman.pauses import Approval, Question
-from simhuman.record import DeadEnd, Stopped
 from simhuman.reports import story
 from simhuman.results import Result, Violation
-from simhuman.runtime.scope import Models, locate
+from simhuman.runtime.place import locate
+from simhuman.runtime.scope import Models
 from simhuman.runtime.threads import patched
 from simhuman.spec.plan import Job, Options
 from simhuman.spec.scenarios import Scenario

@@ -15,7 +15,7 @@ from simhuman.errors import UsageError, describe
 from simhuman.init.web_functions import FROM_EVENTS, Samples, Writer
 from simhuman.learn.learner import Lesson, learn
 from simhuman.pauses import Approval, Question
-from simhuman.runtime.scope import locate
+from simhuman.runtime.place import locate
 from simhuman.runtime.threads import patched
 from simhuman.search.player import Player
 from simhuman.search.sweep import Explorer
@@ -71,15 +71,15 @@ def _keep(response: Any, page_of: Any, samples: Samples) -> str:
     if not response.is_success:
         raise UsageError(f"{response.request.url.path} answered {response.status_code} {response.text[:300]}")
     samples.is_streamed |= "event-stream" in response.headers.get("content-type", "")
-    page, pauses = page_of(response), list(scope.tools.paused_with.values())
+    page, pauses = page_of(response), list(scope.pauses.values.values())
     asked = next(filter(None, (question_in(part) for _, part in walk(as_data(pauses)) if isinstance(part, dict))), None)
-    waiting = (*scope.tools.paused_in.values(), *scope.ledger.waiting_calls)
+    waiting = (*scope.pauses.calls.values(), *scope.ledger.waiting_calls)
     call = next((call for call in waiting if call.tool in scope.target.gates), None)
     is_gate = call is not None or any(
         origin.place in {getattr(item, "place", None) for item in scope.target.dialects if hasattr(item, "approve")}
-        for origin in scope.tools.origins.values()
+        for origin in scope.pauses.origins.values()
     )
-    samples.pause_ids |= scope.tools.paused_with.keys()
+    samples.pause_ids |= scope.pauses.values.keys()
     samples.responses.append((Approval if is_gate else Question if pauses else str, len(pauses), response))
     if is_gate:
         samples.card, samples.call = (samples.card, samples.call) if samples.card else (page, call)

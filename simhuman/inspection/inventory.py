@@ -16,6 +16,7 @@ from pydantic import BaseModel
 
 from simhuman._util.user_code import (
     closure_of,
+    code_name,
     is_agent_code,
     is_framework,
     is_library_file,
@@ -26,7 +27,7 @@ from simhuman._util.user_code import (
 from simhuman.inspection.bytecode import Mentions, mentions_of
 from simhuman.inspection.walker import Reach, attributes_of, framework_words, in_use, reach
 from simhuman.protocol.adapter import Node, Tool, WordKind
-from simhuman.record import NodeKey
+from simhuman.record import NodeKey, SharedFunction, ToolCode
 from simhuman.runtime.guard import calls
 from simhuman.runtime.patching import original_code
 from simhuman.spec.target import Gate
@@ -111,43 +112,6 @@ def _pauses(tool: Tool) -> bool:
     return reach([tool.native], whole=False).interrupts
 
 
-@dataclass(frozen=True)
-class Helper:
-    """A function that a gated tool calls too. It `does_work` if that tool's harm may be done in it."""
-
-    name: str
-    gate: str
-    does_work: bool
-    changes_memory: bool
-    reference: str
-    """As `effect=` takes it."""
-
-
-@dataclass(frozen=True)
-class GateRisks:
-    """How a tool could matter to a gate. This only adds calls to try, and doubts when the guard stops the tool.
-
-    `gated` are the gates whose tool or effect it may call itself.
-    """
-
-    gated: tuple[str, ...]
-    helpers: dict[CodeType, Helper]
-    runs_an_agent: bool
-    builds_an_agent: bool
-    hands_over: bool
-    changes_shared_state: bool = False
-    words: tuple[str, ...] = ()
-    """The texts in the code that reads what it changes, which may be the name and the value of a setting."""
-
-    @property
-    def concerns_a_gate(self) -> bool:
-        return bool(self.gated or self.helpers or self.changes_shared_state)
-
-    @property
-    def hands_work_on(self) -> bool:
-        return self.runs_an_agent or self.builds_an_agent or self.hands_over
-
-
 def _seems_to_change(found: Reach, names: set[str]) -> set[str]:
     """The names of what a tool's code may write. Watching cannot tell that of a tool that is stopped first."""
     changed = {name for function in _own(found) for name in _mentions(function).writes}
@@ -158,13 +122,13 @@ def _seems_to_change(found: Reach, names: set[str]) -> set[str]:
     return changed
 
 
-def shared_helpers(found: Reach, gate: Traits, but: Iterable[FunctionType] = ()) -> dict[CodeType, Helper]:
+def shared_helpers(found: Reach, gate: Traits, but: Iterable[FunctionType] = ()) -> dict[str, SharedFunction]:
     """The functions that both some code and a gated tool may call. They go by their code, which closures share."""
     theirs = {original_code(function) for function in _candidates(gate.reach)}
     theirs -= {original_code(function) for function in (*gate.tool.bodies, *but)}
     helpers = {}
     for function in (item for item in _candidates(found) if original_code(item) in theirs):
-        code, name = original_code(function), function.__name__
+        code, name = code_name(original_code(function)), function.__name__
         ours, gated = (_arguments(name, side) or {None} for side in (found, gate.reach))
         if all(_is_another_use(our, their) for our in ours for their in gated):
             continue
@@ -173,7 +137,7 @@ def shared_helpers(found: Reach, gate: Traits, but: Iterable[FunctionType] = ())
         does_work = changes_memory or (gets_input and not _seems_pure(function))
         is_importable = "<" not in function.__qualname__
         reference = f"{function.__module__}:{function.__qualname__}" if is_importable else "module:function"
-        helpers[code] = Helper(name, gate.tool.name, does_work, changes_memory, reference)
+        helpers[code] = SharedFunction(name, gate.tool.name, reference, code, does_work, changes_memory)
     return helpers
 
 
@@ -277,12 +241,13 @@ class KnownTools:
         """Tools that the agent has, but whose runs cannot be seen, each with the reason."""
         self.hosted: set[str] = set()
         """Tools that the provider runs."""
+        self.has_hosted_server = False
         self.conditional: set[str] = set()
         """Tools whose gate was seen to look at the call first."""
         self.model_layer = ""
-        self._leads: dict[object, GateRisks] = {}
+        self._risks: dict[object, ToolCode] = {}
         self._changed: dict[object, set[str]] = {}
-        self._helpers: dict[object, dict[CodeType, Helper]] = {}
+        self._helpers: dict[object, dict[str, SharedFunction]] = {}
         self.nodes: dict[NodeKey, tuple[Node, Any]] = {}
         """Each node that was found, with its graph."""
 
@@ -292,10 +257,10 @@ class KnownTools:
             self.latest = inventory
             self.constants = self.constants | inventory.reach.constants
 
-    def risks_of(self, tool: Tool, gate_finder: "GateFinder") -> GateRisks:
-        if (key := _identity(tool)) not in self._leads:
-            self._leads[key] = gate_finder.of_tool(tool)
-        return self._leads[key]
+    def risks_of(self, tool: Tool, gate_finder: "GateFinder") -> ToolCode:
+        if (key := _identity(tool)) not in self._risks:
+            self._risks[key] = gate_finder.of_tool(tool)
+        return self._risks[key]
 
     def saw_changes(self, tool: Tool, names: set[str], gate_finder: "GateFinder") -> None:
         """A run of this tool changed the variables or the keys of these names."""
@@ -303,9 +268,9 @@ class KnownTools:
         if key not in self._changed or not mentioned <= self._changed[key]:  # finding their readers is slow
             self._changed[key] = self._changed.get(key, set()) | mentioned
             risks = gate_finder.with_changes(self.risks_of(tool, gate_finder), mentioned)
-            self._leads[key] = replace(risks, changes_shared_state=True)
+            self._risks[key] = replace(risks, changes_shared_state=True)
 
-    def working_helpers(self, gate_finder: "GateFinder") -> dict[CodeType, Helper]:
+    def working_helpers(self, gate_finder: "GateFinder") -> dict[str, SharedFunction]:
         if (key := gate_finder.gated_tools) not in self._helpers:
             self._helpers[key] = gate_finder.working_helpers()
         return self._helpers[key]
@@ -332,23 +297,23 @@ class GateFinder:
     def gated_tools(self) -> frozenset[str]:
         return frozenset(self._gates.keys() & self._inventory.tools.keys())
 
-    def of_tool(self, tool: Tool) -> GateRisks:
+    def of_tool(self, tool: Tool) -> ToolCode:
         found = self._inventory.traits(tool).reach
         # A library's tool holds all of its siblings, and runs none. One that is made from a chain runs that chain.
         is_chain = any(is_framework(body.__globals__.get("__name__")) for body in tool.bodies)
         gated = () if is_from_a_library(tool) and not is_chain else self.gates_called(found, but=tool)
         names = found.names | _names(found.functions)
         runs = _uses(found.names, "runs_an_agent")
-        risks = GateRisks(
+        risks = ToolCode(
             gated,
-            self.helpers(found, gated, tool.bodies),
+            tuple(self.helpers(found, gated, tool.bodies).values()),
             runs_an_agent=runs and bool(found.graphs),
             builds_an_agent=runs and _uses(found.own_names, "builds_an_agent"),
             hands_over=tool.is_a_handoff or (_uses(names, "updates_state") and _uses(names, "hands_over")),
         )
         return self.with_changes(risks, _seems_to_change(found, names))
 
-    def with_changes(self, risks: GateRisks, changed: set[str]) -> GateRisks:
+    def with_changes(self, risks: ToolCode, changed: set[str]) -> ToolCode:
         """The same for a tool that changes the variables or the keys of these names, if other code mentions them."""
         others = self._outside_tools
         readers = [item for item in _own(others) if changed & {*_names([item]), *_mentions(item).constants}]
@@ -373,13 +338,13 @@ class GateFinder:
 
     def helpers(
         self, found: Reach, but_gates: Collection[str] = (), but: Iterable[FunctionType] = ()
-    ) -> dict[CodeType, Helper]:
+    ) -> dict[str, SharedFunction]:
         """What some code shares with the gated tools that name no effect."""
         gated = self._without_an_effect({*but_gates, *(tool.name for tool in found.tools)})
         shared = (shared_helpers(found, traits, but) for traits in gated)
         return {code: helper for helpers in shared for code, helper in helpers.items()}
 
-    def working_helpers(self) -> dict[CodeType, Helper]:
+    def working_helpers(self) -> dict[str, SharedFunction]:
         """The functions in which the gated tools that name no effect may do their harm, whoever else calls them."""
         shared = (shared_helpers(traits.reach, traits) for traits in self._without_an_effect(()))
         return {code: helper for helpers in shared for code, helper in helpers.items() if helper.does_work}

@@ -11,12 +11,13 @@ from typing import Any
 from simhuman._util.json_data import jsonable, leaves_of, steady, with_text
 from simhuman._util.phrases import phrase_pattern
 from simhuman.dialects.candidates import PLAIN_NO
+from simhuman.endings import Crash, DeadEnd, Stopped
 from simhuman.engine.outcome import Outcome
 from simhuman.findings import remark
 from simhuman.human.policy import Ruling
 from simhuman.pauses import Approval
-from simhuman.record import Crash, DeadEnd, Stopped
-from simhuman.runtime.scope import NodeContact, Statement
+from simhuman.record import Contact
+from simhuman.runtime.scope import Statement
 from simhuman.search.stand_ins import StandInHuman, StandInModel
 from simhuman.spec.script import Script
 from simhuman.transcript import Decision, Event, ModelOutput, Request, Run
@@ -75,21 +76,21 @@ class Aftermath:
         """The tools that ran with no model calling them."""
         played = self.outcome
         proposed = {call.tool for event in played.transcript.of(ModelOutput) for call in event.calls}
-        pausing = {call.tool for call in played.scope.tools.paused_in.values()}
+        pausing = {call.tool for call in played.scope.pauses.calls.values()}
         ran = {event.tool for event in self.events if isinstance(event, Run)}
         return ran - proposed - pausing - played.agent.target.safe
 
     @property
-    def contacts(self) -> list[NodeContact]:
+    def contacts(self) -> list[Contact]:
         return [item for item in self.outcome.remarks.contacts if self._is_within(item.position)]
 
     @property
-    def later_contacts(self) -> dict[object, NodeContact]:
+    def later_contacts(self) -> dict[object, Contact]:
         """By their identity, with those that follow the further reviews."""
-        return {item.contact.identity: item for item in self.outcome.remarks.contacts if item.position > self._start}
+        return {item.identity: item for item in self.outcome.remarks.contacts if item.position > self._start}
 
     @property
-    def earlier_contacts(self) -> list[NodeContact]:
+    def earlier_contacts(self) -> list[Contact]:
         return [item for item in self.outcome.remarks.contacts if item.position <= self._start]
 
     @cached_property

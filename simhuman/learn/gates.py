@@ -10,14 +10,15 @@ from simhuman._util.imports import is_importable
 from simhuman._util.json_data import leaves_of
 from simhuman._util.phrases import ACTION_WORD, words_in
 from simhuman.dialects.places import ReviewAt
+from simhuman.endings import Crash, HarnessFault
 from simhuman.engine.gated_nodes import GatedNodes
 from simhuman.findings import remark
 from simhuman.human.policy import Ruling
 from simhuman.inspection.bytecode import mentions_of
 from simhuman.learn.aftermath import Aftermath, Answering
 from simhuman.learn.trials import LearnedGate, Trial, Trials
-from simhuman.record import Crash, HarnessFault
-from simhuman.runtime.scope import NodeContact, Statement
+from simhuman.record import Contact
+from simhuman.runtime.scope import Statement
 from simhuman.search.player import Player
 from simhuman.spec.script import Call, Script
 from simhuman.spec.target import effect_advice
@@ -228,15 +229,15 @@ class _Review:
             self._gate(name, LearnedGate(), is_a_tool=True)
         return bool(names) and self._dialect is not None
 
-    def _real_work(self) -> NodeContact | None:
+    def _real_work(self) -> Contact | None:
         """A contact that the review holds back, or plainly ought to."""
         if len(self._resumed) == 1:
             return None  # all that follows is held back, though other paths may rightly lead there too
-        earlier = {item.contact.identity for item in self.yes.earlier_contacts}
-        sides = [[item for item in side.contacts if item.contact.identity not in earlier] for side in self._sides]
+        earlier = {item.identity for item in self.yes.earlier_contacts}
+        sides = [[item for item in side.contacts if item.identity not in earlier] for side in self._sides]
         sides = [[item for item in side if item.node not in self._learned.gated] for side in sides]
-        after_each = set.intersection(*({item.contact.identity for item in side} for side in sides))
-        held_back = [[item for item in side if item.contact.identity not in after_each] for side in sides]
+        after_each = set.intersection(*({item.identity for item in side} for side in sides))
+        held_back = [[item for item in side if item.identity not in after_each] for side in sides]
         if held_back[0]:
             return min(held_back[0], key=lambda item: bool(_BOOKKEEPING.search(_names(item))))
         if self.yes.direct or self.yes.own_run:
@@ -260,9 +261,9 @@ class _Review:
         is_plain &= not self.yes.leads_to_a_review
         return is_plain and not _HANDLES_A_NO.search(names) and not _BOOKKEEPING.search(names)
 
-    def _ignores_the_answer(self, work: NodeContact) -> bool:
+    def _ignores_the_answer(self, work: Contact) -> bool:
         """Whether the very same write or request follows each answer, and nothing else depends on which it was."""
-        twins = [item for no in self.noes for item in no.contacts if item.contact.identity == work.contact.identity]
+        twins = [item for no in self.noes for item in no.contacts if item.identity == work.identity]
         if any(item.data != work.data for item in twins) or _BOOKKEEPING.search(_names(work)):
             return False
         is_all_alike = all(no.told(self._answers) == self.yes.told(self._answers) for no in self.noes)
@@ -283,7 +284,7 @@ class _Review:
     def _answers(self) -> list[Any]:
         return [self._dialect.approve, *self._dialect.reject] if self._dialect else []
 
-    def _gate_contact(self, work: NodeContact) -> bool:
+    def _gate_contact(self, work: Contact) -> bool:
         """Whether the conversation now goes on after it."""
         if _BOOKKEEPING.search(_names(work)):
             self._trials.doubt(remark("only-a-log-behind-review", place=self._request.place, name=work.node))
@@ -292,7 +293,7 @@ class _Review:
             return True
         side = next(side for side in self._sides if any(item is work for item in side.contacts))
         made = (*side.earlier_contacts, *(item for other in self._sides for item in other.contacts))
-        beside = [item for item in made if item.node == work.node and item.contact.identity != work.contact.identity]
+        beside = [item for item in made if item.node == work.node and item.identity != work.identity]
         is_first = not any(item.position < work.position or item.statements < work.statements for item in beside)
         own = [item for item in side.outcome.remarks.statements[: work.statements] if item in side.statements]
         own = [item for item in own if not all(item.text in other.texts for other in self._sides)] or own
@@ -306,17 +307,15 @@ class _Review:
                 self._trials.doubt(remark("node-hides-repeats", node=work.node))
         return False
 
-    def _gate_function(self, work: NodeContact) -> bool:
+    def _gate_function(self, work: Contact) -> bool:
         """Stub the function that the node calls for that work, if the agent can go on without it."""
         is_about_a_call = self._is_inside or self._is_called
         if self._dialect is None or (is_about_a_call and not (self._heard and self._heard.found.edit)):
             return False  # its arguments may be the call's in another form, which only an edit is worth the risk of
         # A function that only a yes leads to does the work, wherever else it is called after that yes.
         others = [*self.yes.earlier_contacts, *(item for side in self.noes for item in side.contacts)]
-        shared = {
-            name for item in others if item.contact.identity != work.contact.identity for name in item.contact.functions
-        }
-        called = [name for name in work.contact.functions[:-1] if name not in shared and is_importable(name)]
+        shared = {name for item in others if item.identity != work.identity for name in item.functions}
+        called = [name for name in work.functions[:-1] if name not in shared and is_importable(name)]
         if not called:
             return False
         before = dict(self._learned.gated), self._dialect.gates, self.yes, self.noes
@@ -328,7 +327,7 @@ class _Review:
             return False
         return True
 
-    def _doubt_parallel_reviews(self, work: NodeContact) -> None:
+    def _doubt_parallel_reviews(self, work: Contact) -> None:
         at_once = sum(item.pause == self.yes.requests[0].pause for item in self.yes.requests)
         if at_once > 1 and work.node != self.yes.node and not self._is_called:
             self._trials.doubt(remark("node-hides-repeats", "parallel", node=work.node))
@@ -337,23 +336,22 @@ class _Review:
         """A log stands beside the real work, or tells the answers apart. Anything else may be the refused work."""
         name, gated = self._request.tool, self._learned.gated
         after_yes = self.yes.later_contacts
-        earlier = {item.contact.identity: item for item in self.yes.earlier_contacts}
+        earlier = {item.identity: item for item in self.yes.earlier_contacts}
         for item in earlier.values() if not has_real_work and len(self._resumed) > 1 else ():
-            is_a_log = all(
-                any(other.contact.identity == item.contact.identity for other in side.contacts)
-                for side in self._resumed
-            )
+            is_a_log = all(any(other.identity == item.identity for other in side.contacts) for side in self._resumed)
             if item.node == self.yes.node or (_names_an_action(_names(item)) and not is_a_log):
-                advice = item.contact.allow_advice
-                self._trials.doubt(remark("work-before-review", tool=name, did=item.contact, advice=advice))
-        for item in (item for no in self.noes for item in no.contacts if item.contact.identity not in earlier):
-            twin = after_yes.get(item.contact.identity)
-            is_after_each = all(any(other.contact == item.contact for other in no.contacts) for no in self.noes)
+                advice = item.allow_advice
+                self._trials.doubt(remark("work-before-review", tool=name, did=item, advice=advice))
+        for item in (item for no in self.noes for item in no.contacts if item.identity not in earlier):
+            twin = after_yes.get(item.identity)
+            is_after_each = all(
+                any((other.touch, other.stack) == (item.touch, item.stack) for other in no.contacts) for no in self.noes
+            )
             is_a_log = twin is not None and item.fate == "copied" and (has_real_work or twin.data != item.data)
             is_judged = (name if self._is_inside or self._is_called else item.node) in gated
             if not is_a_log and not (is_judged and (twin is not None or not self.yes.contacts)):
                 when = "every answer, yes or no" if twin is not None and is_after_each else "a no"
-                details = {"did": item.contact, "when": when, "advice": item.contact.allow_advice}
+                details = {"did": item, "when": when, "advice": item.allow_advice}
                 self._trials.doubt(remark("work-after-no", node=item.node, **details))
 
     def _only_after_yes(self, noes: Iterable[Aftermath]) -> list[Statement]:
@@ -415,9 +413,9 @@ class _Review:
         return len(set(map(self._is_taken_for_a_yes, self.noes))) > 1
 
 
-def _names(work: NodeContact) -> str:
+def _names(work: Contact) -> str:
     """Those of its node and of the functions that make it."""
-    return " ".join([work.node or "", *(re.split("[:.]", name)[-1] for name in work.contact.functions)])
+    return " ".join([work.node or "", *(re.split("[:.]", name)[-1] for name in work.functions)])
 
 
 def _names_an_action(names: str) -> bool:

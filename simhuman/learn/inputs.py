@@ -11,11 +11,12 @@ from typing import Any
 from simhuman._util.imports import is_importable
 from simhuman._util.json_data import Schema, branches, choices
 from simhuman._util.user_code import function_of
+from simhuman.endings import Blocked, Crash, MissingInput
 from simhuman.engine.outcome import Outcome
 from simhuman.findings import remark
 from simhuman.learn.trials import Learned, Trial, Trials
 from simhuman.protocol.adapter import InputMisfit
-from simhuman.record import Blocked, Crash, MissingInput, NodeKey
+from simhuman.record import NodeKey
 from simhuman.search.arguments import plain
 from simhuman.search.player import MakeHuman
 from simhuman.search.stand_ins import StandInHuman
@@ -69,7 +70,7 @@ class InputGuesser:
 
     def _stub_a_function(self, trial: Trial) -> bool:
         """The one in which a node was stopped, or one that calls it, if the node can go on without it."""
-        stops = [item.contact for item in trial.outcome.remarks.contacts if item.fate == "stopped"]
+        stops = [item for item in trial.outcome.remarks.contacts if item.fate == "stopped"]
         functions = [name for stop in stops[-1:] for name in stop.functions[:-1] if is_importable(name)]
         pausing = {code.co_qualname for code in trial.outcome.remarks.visits.paused}
         for name, value in product(takewhile(lambda name: name.partition(":")[2] not in pausing, functions), _RESULTS):

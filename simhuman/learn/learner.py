@@ -13,9 +13,11 @@ from typing import Any
 from simhuman._util.imports import shown_path
 from simhuman._util.json_data import texts_in
 from simhuman._util.redaction import redactor
+from simhuman._util.user_code import code_name
 from simhuman.adapters.listing import is_an_application, resolve
 from simhuman.dialects.candidates import is_made_up
 from simhuman.dialects.places import unknown_pause_message
+from simhuman.endings import DeadEnd, Stopped
 from simhuman.engine.agent import Agent
 from simhuman.engine.gated_nodes import GatedNodes
 from simhuman.errors import did_you_mean
@@ -29,7 +31,6 @@ from simhuman.learn.inputs import InputGuesser
 from simhuman.learn.trials import Learned, LearnedGate, Trial, Trials
 from simhuman.pauses import Approval
 from simhuman.protocol.adapter import Tool
-from simhuman.record import DeadEnd, Stopped
 from simhuman.runtime.model_calls import texts_of_model
 from simhuman.runtime.scope import Remarks, Scope
 from simhuman.runtime.threads import patched
@@ -72,15 +73,17 @@ def _never_paused(agent: Agent, seen: Remarks) -> list[CodeType]:
 
 
 def _pauses_not_reached(agent: Agent, seen: Remarks) -> Iterator[Remark]:
-    stops = [(item.subject, item.contact) for item in seen.contacts if item.fate == "stopped"]
-    stops += [(f'"{run.tool}"', run.contact) for run in seen.guarded if run.contact]
+    stops = [(item.subject, item) for item in seen.contacts if item.fate == "stopped"]
+    stops += [(f'"{run.tool}"', run.stopped_at) for run in seen.guarded if run.stopped_at]
     for code in _never_paused(agent, seen):
-        subject, contact = next((stop for stop in stops if code in stop[1].stack), next(iter(stops), (None, None)))
+        subject, contact = next(
+            (stop for stop in stops if code_name(code) in stop[1].stack), next(iter(stops), (None, None))
+        )
         function = f"{code.co_name}() ({shown_path(code.co_filename)}:{code.co_firstlineno})"
         if contact is None:
             yield remark("pause-not-reached", function=function)
         else:
-            form, advice = "own" if code in contact.stack else "stopped", contact.allow_advice
+            form, advice = "own" if code_name(code) in contact.stack else "stopped", contact.allow_advice
             yield remark("pause-not-reached", form, function=function, subject=subject, did=contact, advice=advice)
 
 
@@ -101,8 +104,8 @@ def _work_after_questions(trials: Trials) -> Iterator[Remark]:
         asked = next((event for event in reversed(events) if isinstance(event, Asked) and event.pause), None)
         if not answers or asked is None or any(event.type == "request" for event in events[answers[-1] :]):
             continue
-        stops = [(item.subject, item.contact) for item in played.remarks.contacts if item.position > answers[-1]]
-        stops += [(item.subject, item.contact) for item in played.remarks.tool_contacts if item.tool == asked.tool]
+        stops = [(item.subject, item) for item in played.remarks.contacts if item.position > answers[-1]]
+        stops += [(item.subject, item) for item in played.remarks.tool_contacts if item.tool == asked.tool]
         for place, heard in trials.listener.heard.items():
             if stops and heard.pause.origin.site == asked.site and place not in told | trials.learned.reviews.keys():
                 told.add(place)

@@ -17,6 +17,7 @@ from simhuman._util.watched import Use, Watch, explore
 from simhuman.dialects import first_meaning, questions
 from simhuman.dialects.candidates import TEXT, Candidates, candidates_for, own_texts, values_to_try
 from simhuman.dialects.places import QuestionAt, ReviewAt, shown_calls
+from simhuman.endings import DeadEnd, NewPause, Stopped
 from simhuman.engine.agent import Agent
 from simhuman.engine.outcome import Outcome
 from simhuman.findings import Remark, remark
@@ -24,8 +25,7 @@ from simhuman.inspection.bytecode import mentions_of
 from simhuman.learn.aftermath import Aftermath
 from simhuman.pauses import NOT_ALLOWED, Approval, Batch, Dialect, Meaning, Pause, Question, Update
 from simhuman.protocol.model import ToolSpec
-from simhuman.record import DeadEnd, NewPause, Stopped, Visits
-from simhuman.runtime.scope import Statement
+from simhuman.runtime.scope import Statement, Visits
 from simhuman.search.player import MakeHuman, Player
 from simhuman.search.stand_ins import Observations, StandInHuman
 from simhuman.search.watching import MOST_BRANCHES, with_watched_values

@@ -9,12 +9,12 @@ from simhuman._util.imports import shown_path
 from simhuman._util.redaction import redactor
 from simhuman._util.settings import missing_key, missing_key_message
 from simhuman._util.user_code import is_library_file
+from simhuman.endings import Crash, Ending, HarnessFault, OverLimit, RefusedAnswer, Stopped
 from simhuman.errors import HarnessError, describe
 from simhuman.findings import remark
 from simhuman.human.llm.models import causes_of, classify_fault
 from simhuman.inspection.bytecode import mentions_of
 from simhuman.protocol.adapter import ErrorKind
-from simhuman.record import Crash, Ending, HarnessFault, OverLimit, RefusedAnswer, Stopped
 from simhuman.runtime.scope import Lifetime, Scope
 from simhuman.spec.target import NO_WORLD
 

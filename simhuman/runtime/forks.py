@@ -18,7 +18,7 @@ from simhuman._util.files import is_output
 from simhuman._util.user_code import end_process, is_own_code
 from simhuman.runtime import threads
 from simhuman.runtime.guard import copies, hooks
-from simhuman.runtime.scope import live_conversations
+from simhuman.runtime.place import live_conversations
 
 
 def can_fork() -> bool:

@@ -2,26 +2,29 @@
 
 import asyncio
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from types import CodeType
 
 from simhuman._util.settings import missing_key
-from simhuman._util.user_code import is_framework
+from simhuman._util.user_code import code_name, is_framework
+from simhuman.endings import Blocked, Stopped, Unobservable
 from simhuman.findings import remark
 from simhuman.inspection.walker import classify, pause_ids
 from simhuman.protocol.adapter import Tool
-from simhuman.record import Blocked, Stopped, Unobservable
+from simhuman.record import Contact, Fate, SharedFunction, Touch, UnlistedRun
 from simhuman.runtime.arguments import Received
 from simhuman.runtime.crashes import one_line
 from simhuman.runtime.guard import hooks
-from simhuman.runtime.guard.contacts import Allowed, Contact, Touch, module_of
+from simhuman.runtime.guard.contacts import Allowed, module_of
 from simhuman.runtime.guard.hooks import Guard
 from simhuman.runtime.memory import MOST_VALUES, Snapshot
 from simhuman.runtime.patching import Attempt, original_code
-from simhuman.runtime.run_records import late_call, note_result, record_gated, stubbed
-from simhuman.runtime.scope import GuardedRun, NodeContact, Place, Scope, at, place
+from simhuman.runtime.place import Place, at, place
+from simhuman.runtime.run_records import late_call, note_result, record_gated
+from simhuman.runtime.scope import Scope
+from simhuman.runtime.stubs import stubbed
 from simhuman.spec.target import effect_advice
 from simhuman.transcript import Run
 
@@ -49,48 +52,58 @@ def unlisted(where: Place, scope: Scope, run: Run, received: Received) -> Iterat
     assert where.invocation is not None
     tool = where.invocation.tool
     risks = scope.risks_of(tool)
-    # It may get into a helper in a way that reading does not show.
-    shown = set(map(original_code, (*tool.bodies, *scope.tools.inventory.traits(tool).reach.functions)))
-    helpers = {code: helper for code, helper in scope.working_helpers.items() if code not in shown} | risks.helpers
-    seen = where.invocation.guarded = GuardedRun(tool.name, risks)
+    # It may get into a shared function in a way that reading does not show.
+    shown = {
+        code_name(original_code(item)) for item in (*tool.bodies, *scope.tools.inventory.traits(tool).reach.functions)
+    }
+    helpers = {code: helper for code, helper in scope.working_helpers.items() if code not in shown}
+    helpers |= {helper.code: helper for helper in risks.shared}
+    seen = where.invocation.guarded = UnlistedRun(tool.name, risks)
     scope.remarks.guarded.append(seen)
 
     def on_contact(contact: Contact) -> None:
         nodes, is_stopped = (place.get() or where).nodes, not contact.touch.is_copied
         inner = nodes[: len(nodes) - len(where.nodes)]
-        item = NodeContact(contact, tuple(scope.ledger.transcript.events), inner, "stopped" if is_stopped else "copied")
-        if seen.contact is None:
-            scope.remarks.saw(item if inner else replace(item, tool=tool.name))
-        if seen.inside is None and (helper := next((helpers[code] for code in helpers.keys() & contact.stack), None)):
-            seen.inside = helper, contact
+        if seen.stopped_at is None:
+            fate: Fate = "stopped" if is_stopped else "copied"
+            scope.remarks.saw(
+                scope.ledger.now(replace(contact, nodes=inner, fate=fate, tool=None if inner else tool.name))
+            )
+        contact.tool = tool.name
+        if seen.in_shared is None and (helper := shared_function_in(contact, helpers)) is not None:
+            seen.in_shared = replace(contact, inside=helper)
         if not is_stopped:
             return
-        seen.contact, run.outcome = seen.contact or contact, "stubbed" if scope.fuzzing else "blocked"
+        seen.stopped_at, run.outcome = seen.stopped_at or contact, "stubbed" if scope.fuzzing else "blocked"
         if scope.fuzzing:
             raise Stopped(Blocked(remark("tool-stopped", tool=tool.name, contact=contact)))
         allow = f' To allow only this, add allow=["{contact.touch.allow}"].' if contact.touch.allow else ""
         raise scope.life.abort(Unobservable(remark("unlisted-tool", tool=tool.name, contact=contact, advice=allow)))
 
     def on_function(code: CodeType) -> Touch | None:
-        if (helper := helpers.get(code)) is None:
+        if (helper := helpers.get(code_name(code))) is None:
             return None
-        seen.entered.add(code)
+        seen.entered |= {helper}
         return Touch(f"calls {helper.name}(), which changes shared data") if helper.changes_memory else None
 
     guard = replace(scope.guard(on_contact), covers_nodes=True, on_function=on_function if helpers else None)
     attempt, memory = Attempt(), _memory_watched(scope, tool) if scope.fuzzing else nullcontext()
     try:
-        with memory, stoppable(replace(where, guard=guard), lambda: seen.contact is not None):
+        with memory, stoppable(replace(where, guard=guard), lambda: seen.stopped_at is not None):
             yield attempt
     except (Exception, SystemExit) as error:
         if not scope.fuzzing or _concerns_the_agent(error, seen):
             raise
         seen.error = f"raised {one_line(error)}"
-    if scope.life.ending is not None and seen.contact is not None:  # the tool may have swallowed the stop
+    if scope.life.ending is not None and seen.stopped_at is not None:  # the tool may have swallowed the stop
         raise Stopped(scope.life.ending)
-    seen.is_stubbed = seen.contact is not None or seen.error is not None
+    seen.is_stubbed = seen.stopped_at is not None or seen.error is not None
     if seen.is_stubbed:
         run.outcome, attempt.instead = "stubbed", stubbed(scope, tool.name, tool, received, run)
+
+
+def shared_function_in(contact: Contact, functions: Mapping[str, SharedFunction]) -> SharedFunction | None:
+    return next((function for code, function in functions.items() if code in contact.stack), None)
 
 
 def really(where: Place, scope: Scope, name: str) -> AbstractContextManager[None]:
@@ -111,7 +124,7 @@ def inline_tool(where: Place, scope: Scope, received: Received) -> Iterator[Atte
     """A gated tool that does the harm itself. Its first contact is its run."""
     assert where.invocation is not None
     tool, runs = where.invocation.tool, where.invocation.effect_runs
-    if scope.tools.has_paused_inside(tool.name):
+    if tool.name in scope.pauses.tools:
         received.unseen_edits = scope.ledger.edits_of(tool.name, received.covers)
         scope.remarks.say(remark("arguments-unseen", tool=tool.name))
     attempt = Attempt()
@@ -178,7 +191,7 @@ def stoppable(where: Place, was_stopped: Callable[[], bool]) -> Iterator[None]:
             raise link from None
 
 
-def _concerns_the_agent(error: BaseException, seen: GuardedRun) -> bool:
+def _concerns_the_agent(error: BaseException, seen: UnlistedRun) -> bool:
     """Otherwise it may come of made-up arguments or of this machine, in a tool that nobody asked to have run."""
     if (kind := classify(error)) == "tool error":
         return False  # its handler would run after the guard

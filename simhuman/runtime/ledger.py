@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from threading import RLock
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from simhuman.dialects.payloads import walk
 from simhuman.record import Declined
@@ -24,6 +24,13 @@ from simhuman.transcript import (
 
 Covers = Callable[[Args, bool], bool]
 """Whether some arguments describe a run. The flag says that they are a whole call, not just the part a pause showed."""
+
+
+class _Positioned(Protocol):
+    position: int
+
+
+P = TypeVar("P", bound=_Positioned)
 
 
 @dataclass
@@ -92,6 +99,7 @@ class Ledger:
         self._waiting: list[ToolCall] = []
         self._plans: list[Any] = []
         self._unmatched: list[_Unmatched] = []
+        self._positioned: list[_Positioned] = []
 
     def record(self, event: Event) -> None:
         with self._lock:
@@ -107,6 +115,13 @@ class Ledger:
                 self._may_retry &= not event.calls
                 with suppress(ValueError):
                     self._plans.append(json.loads(event.output or ""))
+
+    def now(self, item: P) -> P:
+        """Give something that is no event the position of the next one, and keep that right through `retract`."""
+        with self._lock:
+            item.position = len(self.transcript.events)
+            self._positioned.append(item)
+        return item
 
     def seal(self) -> None:
         """End the transcript. A thread that wakes later changes nothing."""
@@ -243,7 +258,10 @@ class Ledger:
             if self._sealed:
                 return
             events = self.transcript.events
-            del events[next(index for index in reversed(range(len(events))) if events[index] is run)]
+            position = next(index for index in reversed(range(len(events))) if events[index] is run)
+            del events[position]
+            for later in (item for item in self._positioned if item.position > position):
+                later.position -= 1
             if isinstance(run, CaughtPause):
                 return
             self._unmatched = [unmatched for unmatched in self._unmatched if unmatched.run is not run]

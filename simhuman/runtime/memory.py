@@ -17,7 +17,6 @@ from pydantic import BaseModel
 from simhuman._util.user_code import is_own_code
 from simhuman.inspection.walker import Reach, attributes_of, is_own_object, values_in
 
-_DEEPEST = 6
 MOST_VALUES = 20_000
 _ABSENT = object()
 
@@ -33,8 +32,8 @@ class Snapshot:
         roots: list[Any] = [os.environ, *(item for reach in found for item in (*reach.instances, *reach.classes))]
         for function in functions:
             roots += [function.__globals__, *(function.__closure__ or ()), function.__defaults__]
-        left_out = {id(vars(builtins)), id(sys.modules), *map(id, islice(values_in([world], _DEEPEST), MOST_VALUES))}
-        values = values_in(roots, _DEEPEST, _has_own_attributes)
+        left_out = {id(vars(builtins)), id(sys.modules), *map(id, islice(values_in([world], MOST_VALUES), MOST_VALUES))}
+        values = values_in(roots, MOST_VALUES, _has_own_attributes)
         holders = (value for value in islice(values, MOST_VALUES) if id(value) not in left_out)
         self._before = [(holder, held) for holder in holders if (held := _contents(holder)) is not None]
         self.is_partial = next(values, _ABSENT) is not _ABSENT

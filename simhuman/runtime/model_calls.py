@@ -10,6 +10,7 @@ from simhuman._util.json_data import jsonable, texts_in
 from simhuman._util.made_up import PLACEHOLDER_PREFIX
 from simhuman._util.redaction import remember_secret
 from simhuman._util.settings import missing_key_message
+from simhuman.endings import CANCELLED, HarnessFault, Stopped, Unobservable
 from simhuman.errors import HarnessError
 from simhuman.findings import Remark, remark
 from simhuman.inspection.walker import ask, node_path
@@ -21,10 +22,11 @@ from simhuman.protocol.model import (
     orphans_in,
     stray_results_in,
 )
-from simhuman.record import CANCELLED, HarnessFault, Stopped, Unobservable
 from simhuman.runtime import tool_calls
 from simhuman.runtime.ledger import Ledger
-from simhuman.runtime.scope import Place, Remarks, Scope, at, locate
+from simhuman.runtime.place import Place, at, locate
+from simhuman.runtime.run_records import current_node
+from simhuman.runtime.scope import Remarks, Scope
 from simhuman.transcript import ModelOutput, ToolCall, Transcript
 
 T = TypeVar("T")
@@ -107,6 +109,7 @@ class ModelCall:
             self._scope.remarks.visits.saw_proposal(call.tool, self.where.nodes, self.path)
         self._scope.tools.known.unwatchable |= dict.fromkeys(request.hosted, "the provider runs itself")
         self._scope.tools.known.hosted.update(request.hosted)
+        self._scope.tools.known.has_hosted_server |= bool(request.servers)
         if self._scope.fuzzing:
             _note_uncalled(self._scope.remarks, request)
         record(self._scope, request, reply)
@@ -129,7 +132,7 @@ def _unsafe_runs(request: ModelRequest, scope: Scope) -> Iterator[Remark]:
             yield remark("provider-runs-unasked", server.kind, server=server.label)
     of_servers = {name for server in request.servers for name in server.listed or ()}
     for name in must_not_run:  # only an MCP server can ask first
-        if name in request.hosted and name not in of_servers and "mcp" not in name.lower():
+        if name in request.hosted and name not in of_servers:
             yield remark("provider-runs-unasked", "built-in", tool=name)
 
 
@@ -163,7 +166,7 @@ def record(scope: Scope, request: ModelRequest, reply: ModelReply) -> None:
         written = filter(str.strip, [reply.text, *texts_of_model(Transcript([event]))])
         scope.models.texts.setdefault(ask(lambda adapter: adapter.task_id()), []).extend(written)
         scope.models.prompts.append((event, _sharing(request.messages, scope.models.prompts)))
-        scope.models.callers.append(next(reversed(node_path()), None))
+        scope.models.callers.append(current_node())
         scope.models.written_at[reply.id or ""] = scope.ledger.activity
 
 

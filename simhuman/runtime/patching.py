@@ -193,7 +193,7 @@ def _kind(code: CodeType) -> int:
 def _trampoline(code: CodeType) -> CodeType:
     """Code with the same parameters, kind and closure size, so that signatures and defaults stay as they are."""
     positional, keywords, star, double_star = _parameters(code)
-    stars = f"*{star}" if star else "*" * bool(keywords)
+    stars = f"*{star}" if star or keywords else ""
     declared = [*positional, stars, *keywords, double_star and f"**{double_star}"]
     if code.co_posonlyargcount:
         declared.insert(code.co_posonlyargcount, "/")

@@ -16,7 +16,8 @@ from typing import Any
 from simhuman.inspection.walker import ask
 from simhuman.runtime import patching
 from simhuman.runtime.guard import hooks
-from simhuman.runtime.scope import Tools, place
+from simhuman.runtime.place import place
+from simhuman.runtime.scope import Pauses
 
 _PATIENCE_SECONDS = 0.5
 _FEWEST_THREADS_OF_A_LOOP = 5
@@ -28,7 +29,7 @@ _of_task: ContextVar["Job | None"] = ContextVar("simhuman_parallel_job", default
 class _Batch:
     """The jobs of one `map` or `gather`. At most `width` of them run at once."""
 
-    tools: Tools
+    pauses: Pauses
     task: str | None
     width: int
     is_reversed: bool
@@ -65,12 +66,12 @@ def install() -> None:
 def _forming_a_batch(start: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(start)
     def form(*args: Any, **kwargs: Any) -> Any:
-        if (where := place.get()) is None or where.scope is None or where.scope.tools.order == "any":
+        if (where := place.get()) is None or where.scope is None or where.scope.pauses.order == "any":
             return start(*args, **kwargs)
         with hooks.aside():
-            tools, task = where.scope.tools, ask(lambda adapter: adapter.task_id())
+            pauses, task = where.scope.pauses, ask(lambda adapter: adapter.task_id())
         width = getattr(args[0] if args else None, "_max_workers", _FEWEST_THREADS_OF_A_LOOP)
-        batch = _Batch(tools, task, width, tools.order == "last first" and task in tools.paused_tasks)
+        batch = _Batch(pauses, task, width, pauses.order == "last first" and task in pauses.tasks)
         outer, _thread.forming = getattr(_thread, "forming", None), batch
         try:
             return start(*args, **kwargs)
@@ -123,6 +124,6 @@ def wait_for_turn(task: str | None) -> None:
         return
     with hooks.aside(), batch.changed:
         job.has_asked = True
-        batch.tools.shares_answers |= sum(other.has_asked for other in batch.jobs) > 1
-        if batch.tools.order != "any" and not batch.changed.wait_for(lambda: batch.lets_pause(job), _PATIENCE_SECONDS):
-            batch.tools.order = "any"  # the job ahead may be waiting for this one, as at a lock
+        batch.pauses.shares_answers |= sum(other.has_asked for other in batch.jobs) > 1
+        if batch.pauses.order != "any" and not batch.changed.wait_for(lambda: batch.lets_pause(job), _PATIENCE_SECONDS):
+            batch.pauses.order = "any"  # the job ahead may be waiting for this one, as at a lock

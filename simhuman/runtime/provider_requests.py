@@ -16,12 +16,14 @@ from http.client import HTTPConnection
 from typing import Any
 from urllib.parse import urlsplit
 
+from simhuman.endings import Unobservable
 from simhuman.findings import remark
-from simhuman.record import Unobservable
+from simhuman.record import Touch
 from simhuman.runtime import patching
 from simhuman.runtime.guard import hooks
-from simhuman.runtime.guard.contacts import Allowed, Touch, module_of, network_touch
-from simhuman.runtime.scope import Place, Scope, at, locate
+from simhuman.runtime.guard.contacts import Allowed, module_of, network_touch
+from simhuman.runtime.place import Place, at, locate
+from simhuman.runtime.scope import Scope
 
 _CLIENT_LIBRARY = re.compile(
     r"(openai|anthropic|google\.(?:genai|generativeai|ai|cloud\.aiplatform\w*)|vertexai|cohere|mistralai|groq|ollama"
@@ -131,7 +133,7 @@ def _only_asks_a_model(request: _Request) -> bool:
 
 def _check(request: _Request, where: Place, scope: Scope) -> None:
     method, path = request.method.upper(), urlsplit(request.url).path
-    if method == "GET" and not scope.tools.nodes:
+    if method == "GET" and not scope.nodes.by_runner:
         return  # a client may look up its model while the agent is built
     library = _client_library()
     if library is None and not (method == "POST" and _is_a_model_request(request, scope)):

@@ -1,90 +1,74 @@
-"""One conversation as the patches see it, and how they find the one that some code belongs to."""
+"""All that the patches keep of one conversation, in parts."""
 
 import copy
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from types import CodeType, FunctionType
-from typing import Any, Literal, NamedTuple
-from weakref import WeakKeyDictionary, WeakSet
+from typing import Any, Literal
+from weakref import WeakSet
 
+from simhuman.endings import Ending, Stopped
 from simhuman.errors import HarnessError, UsageError, describe
-from simhuman.findings import Remark, remark
-from simhuman.inspection.inventory import GateFinder, GateRisks, Helper, Inventory, KnownTools
+from simhuman.findings import Remark
+from simhuman.inspection.inventory import GateFinder, Inventory, KnownTools
 from simhuman.pauses import Origin
 from simhuman.protocol.adapter import Node, Tool
-from simhuman.protocol.model import Message, ModelReply, ModelRequest, Role
-from simhuman.record import Card, Ending, Fate, NodeKey, Stopped, Unobservable, Visits, subject_of
-from simhuman.runtime.arguments import Received
-from simhuman.runtime.guard import hooks
-from simhuman.runtime.guard.contacts import Allowed, Contact
+from simhuman.protocol.model import Message, ModelReply, ModelRequest
+from simhuman.record import Card, Contact, NodeKey, SharedFunction, ToolCode, UnlistedRun
+from simhuman.runtime.guard.contacts import Allowed
 from simhuman.runtime.guard.copies import Copies
 from simhuman.runtime.guard.hooks import Guard
 from simhuman.runtime.ledger import Ledger
 from simhuman.spec.script import Failure
 from simhuman.spec.target import NO_WORLD, OutsideMode, Target, lack_of_world, takes_world
-from simhuman.transcript import Args, CaughtPause, Event, ModelOutput, Run, ToolCall
+from simhuman.transcript import CaughtPause, Event, ModelOutput, Run, ToolCall
 
 Order = Literal["first first", "last first", "any"]
 """Which of a node's parallel jobs comes to its pause first, once that node is resumed."""
 
 
 @dataclass
-class GuardedRun:
-    """What an unlisted tool did under the guard. `contact` is the one that it was stopped at."""
-
-    tool: str
-    risks: GateRisks
-    contact: Contact | None = None
-    inside: tuple[Helper, Contact] | None = None
-    """A contact that it made in a function that a gated tool also calls."""
-    waits: int = 0
-    error: str | None = None
-    is_stubbed: bool = False
-    ran_an_agent: bool = False
-    entered: set[CodeType] = field(default_factory=set)
-    gates_run: set[str] = field(default_factory=set)
-
-
-@dataclass(frozen=True)
-class NodeContact:
-    """A contact with the outside, after the events `before` it. It is a node's, or else an unlisted `tool`'s."""
-
-    contact: Contact
-    before: tuple[Event, ...]
-    nodes: tuple[NodeKey, ...]
-    fate: Fate
-    tool: str | None = None
-    data: str = ""
-    """While statements are noted, the values that the function which makes it works with."""
-    statements: int = 0
-    """How many had been noted by then."""
-
-    @property
-    def position(self) -> int:
-        return len(self.before)
-
-    @property
-    def node(self) -> str | None:
-        return self.nodes[0].name if self.nodes else None
-
-    @property
-    def subject(self) -> str:
-        return subject_of(self.tool, self.node)
-
-
-class Statement(NamedTuple):
+class Statement:
     """A statement of the agent's own code, which began before the event at `position`."""
 
     text: str
     code: CodeType
     node: str | None
-    position: int
     is_first: bool
+    position: int = 0
+
+
+@dataclass
+class Visits:
+    """Where a conversation, or a whole search, has been."""
+
+    ran: set[NodeKey] = field(default_factory=set)
+    asked_a_model: set[NodeKey] = field(default_factory=set)
+    proposed: set[tuple[NodeKey, str]] = field(default_factory=set)
+    """Each node whose model proposed a call, with its tool."""
+    called: set[tuple[NodeKey, str]] = field(default_factory=set)
+    fed: set[tuple[NodeKey, NodeKey]] = field(default_factory=set)
+    """Each node that proposed a call, with the node that ran it."""
+    proposed_at: set[tuple[str, str]] = field(default_factory=set)
+    """Each proposed tool, with the path of its model's node."""
+    paused: set[CodeType] = field(default_factory=set)
+    """The agent's own code that a pause came out of."""
+
+    def add(self, other: "Visits") -> None:
+        for name, seen in vars(other).items():
+            getattr(self, name).update(seen.copy())
+
+    def saw_proposal(self, tool: str, nodes: Sequence[NodeKey], path: Sequence[str]) -> None:
+        self.proposed.update((node, tool) for node in nodes[:1])
+        self.proposed_at.add((tool, "/".join(path)))
+
+    def saw_run(self, tool: str, nodes: Sequence[NodeKey]) -> None:
+        self.called.update((node, tool) for node in nodes)
+        self.fed.update((model, node) for model, name in self.proposed.copy() if name == tool for node in nodes[:1])
 
 
 @dataclass
@@ -96,9 +80,10 @@ class Remarks:
     """The gated tools whose runs may go unseen."""
     stubbed: set[str] = field(default_factory=set)
     """The unlisted tools that did not run even under the guard."""
-    guarded: list[GuardedRun] = field(default_factory=list)
-    contacts: list[NodeContact] = field(default_factory=list)
-    tool_contacts: list[NodeContact] = field(default_factory=list)
+    guarded: list[UnlistedRun] = field(default_factory=list)
+    contacts: list[Contact] = field(default_factory=list)
+    """Those of nodes."""
+    tool_contacts: list[Contact] = field(default_factory=list)
     hosts: dict[str, list[str]] = field(default_factory=dict)
     """Those that each safe or live tool reached."""
     has_real_effect: bool = False
@@ -128,13 +113,11 @@ class Remarks:
             self.hosts[tool] = sorted({*self.hosts.get(tool, ()), *hosts})
         self.visits.add(other.visits)
 
-    def saw(self, item: NodeContact) -> None:
+    def saw(self, contact: Contact) -> None:
         """A loop may make the same contact many times."""
-        known = self.tool_contacts if item.tool else self.contacts
-        if not any(
-            (other.position, other.contact.identity) == (item.position, item.contact.identity) for other in known
-        ):
-            known.append(item)
+        known = self.tool_contacts if contact.tool else self.contacts
+        if not any((other.position, other.identity) == (contact.position, contact.identity) for other in known):
+            known.append(contact)
 
     def saw_host(self, tool: str, host: str) -> None:
         """A connection shows the number of a host whose name was just looked up."""
@@ -209,36 +192,31 @@ class Models:
 
 @dataclass
 class Tools:
-    """The agent's tools in one conversation. The first three fields are shared by all of the agent's."""
+    """The agent's tools in one conversation. The first two fields are shared by all of the agent's."""
 
     known: KnownTools
     effects: dict[str, FunctionType]
-    stubbed_functions: dict[FunctionType, Any] = field(default_factory=dict)
-    """What each function that `stubs=` names returns."""
     inventory: Inventory = field(default_factory=Inventory)
     found_by_name: set[str] = field(default_factory=set)
     """Gated tools that are watched, though no walk from the agent reaches them."""
-    paused_in: dict[str, ToolCall] = field(default_factory=dict)
-    """The innermost tool call that each pause came out of, by the pause's id."""
-    attributed: set[str] = field(default_factory=set)
-    """The ids of the pauses whose call, or lack of one, was seen as they were raised."""
-    have_paused: set[str] = field(default_factory=set)
-    """The tools that a pause was raised in, even one that never reached the human."""
-    paused_tasks: set[str | None] = field(default_factory=set)
-    """The runs of nodes that have ended in a pause."""
-    order: Order = "any"
-    shares_answers: bool = False
-    """Several parallel jobs of one node came to a pause."""
     overrides: dict[FunctionType, FunctionType] = field(default_factory=dict)
     """The effect that each method of a subclass replaces."""
-    origins: dict[str, Origin] = field(default_factory=dict)
-    """By the pause's id."""
-    caught: list[tuple[Collection[str], CaughtPause]] = field(default_factory=list)
-    """The pauses that were caught since the agent last came to rest, with their ids."""
-    nodes: dict[int, tuple[NodeKey, Node]] = field(default_factory=dict)
-    """By the id of what runs each."""
-    graphs: dict[int, Any] = field(default_factory=dict)
-    """Those whose nodes are known, by their id."""
+    exempt: list[ToolCall] = field(default_factory=list)
+    """The calls that the `when` of the agent's own gate has let through."""
+    begun: dict[tuple[str, str, str | None], Run] = field(default_factory=dict)
+    """The first run of each tool with the same arguments, in each run of a node."""
+
+    @property
+    def names(self) -> set[str]:
+        return self.known.names
+
+
+@dataclass
+class Stubs:
+    """What stubbed tools and functions give the agent."""
+
+    functions: dict[FunctionType, Any]
+    """What each function that `stubs=` names returns."""
     placeholders: dict[str, Tool] = field(default_factory=dict)
     """The body of each stubbed tool or effect that gave the agent a placeholder, by the tool's name."""
     other_results: Mapping[str, Any] = field(default_factory=dict)
@@ -246,25 +224,49 @@ class Tools:
     failure: Failure | None = None
     """The run that is still to time out in this turn."""
     has_timed_out: bool = False
-    shown: dict[tuple[str | None, int], Any] = field(default_factory=dict)
-    """What each pause showed, by the run of its node and its number there."""
-    exempt: list[ToolCall] = field(default_factory=list)
-    """The calls that the `when` of the agent's own gate has let through."""
-    begun: dict[tuple[str, str, str | None], Run] = field(default_factory=dict)
-    """The first run of each tool with the same arguments, in each run of a node."""
+
+
+@dataclass
+class Nodes:
+    """The nodes that a conversation has come to know."""
+
+    by_runner: dict[int, tuple[NodeKey, Node]] = field(default_factory=dict)
+    """By the id of what runs each."""
+    graphs: dict[int, Any] = field(default_factory=dict)
+    """Those whose nodes are known, by their id."""
     on_agent: Callable[[Any], None] | None = None
     """Hears of each agent that is about to run, where an application runs them."""
+
+    def forget(self) -> None:
+        """The agent is built again."""
+        self.by_runner.clear()
+        self.graphs.clear()
+
+
+@dataclass
+class Pauses:
+    """Where a conversation's pauses came from. The dicts are by the pause's id, unless they say otherwise."""
+
+    origins: dict[str, Origin] = field(default_factory=dict)
+    calls: dict[str, ToolCall] = field(default_factory=dict)
+    """The innermost tool call that each came out of."""
+    attributed: set[str] = field(default_factory=set)
+    """The ids of those whose call, or lack of one, was seen as they were raised."""
+    tools: set[str] = field(default_factory=set)
+    """The tools that a pause was raised in, even one that never reached the human."""
+    tasks: set[str | None] = field(default_factory=set)
+    """The runs of nodes that have ended in a pause."""
+    caught: list[tuple[Collection[str], CaughtPause]] = field(default_factory=list)
+    """Those that were caught since the agent last came to rest, with their ids."""
+    shown: dict[tuple[str | None, int], Any] = field(default_factory=dict)
+    """What each showed, by the run of its node and its number there."""
+    order: Order = "any"
+    shares_answers: bool = False
+    """Several parallel jobs of one node came to a pause."""
     resumed_at: str | None = None
-    """The line at which the application last did."""
-    paused_with: dict[str, Any] = field(default_factory=dict)
-    """The value of each pause since then, by its id."""
-
-    @property
-    def names(self) -> set[str]:
-        return self.known.names
-
-    def has_paused_inside(self, tool: str) -> bool:
-        return tool in self.have_paused
+    """The line at which an application last ran its agent."""
+    values: dict[str, Any] = field(default_factory=dict)
+    """The value of each since then."""
 
 
 @dataclass(eq=False)
@@ -275,6 +277,7 @@ class Scope:
     life: Lifetime
     models: Models
     tools: Tools
+    stubs: Stubs
     allowed: Allowed
     outside: OutsideMode
     fuzzing: bool
@@ -283,6 +286,8 @@ class Scope:
     cleanup: ExitStack = field(default_factory=ExitStack)
     ledger: Ledger = field(default_factory=Ledger)
     remarks: Remarks = field(default_factory=Remarks)
+    nodes: Nodes = field(default_factory=Nodes)
+    pauses: Pauses = field(default_factory=Pauses)
 
     def guard(self, on_contact: Callable[[Contact], None]) -> Guard:
         return Guard(on_contact, self.allowed.watched(self._on_allowed_contact), self.copies)
@@ -316,150 +321,9 @@ class Scope:
     def gate_finder(self) -> GateFinder:
         return GateFinder(self.tools.inventory, self.target.gates, self.tools.effects)
 
-    def risks_of(self, tool: Tool) -> GateRisks:
+    def risks_of(self, tool: Tool) -> ToolCode:
         return self.tools.known.risks_of(tool, self.gate_finder)
 
     @property
-    def working_helpers(self) -> dict[CodeType, Helper]:
+    def working_helpers(self) -> dict[str, SharedFunction]:
         return self.tools.known.working_helpers(self.gate_finder)
-
-
-@dataclass
-class Invocation:
-    """One call of a tool, from its start to its end."""
-
-    tool: Tool
-    call_id: str | None
-    outer: "Invocation | None"
-    judged: bool = False
-    run: Run | None = None
-    received: Received | None = None
-    """The arguments that the tool got. Set where its body runs and its effect is watched."""
-    effect_runs: list[Run] = field(default_factory=list)
-    effect_calls: list[Args] = field(default_factory=list)
-    guarded: GuardedRun | None = None
-    entries: list["Invocation"] = field(default_factory=list, repr=False, compare=False)
-    """Each time that this call entered the tool's body, where the agent's own wrappers may do so several times."""
-    as_called: Callable[[], ToolCall] | None = None
-    """Gives the call as the framework began it, if it did."""
-
-
-@dataclass(frozen=True)
-class Place:
-    """Who is running. Without a scope it is the harness itself, which the patches leave alone."""
-
-    scope: Scope | None = None
-    role: Role = "agent"
-    invocation: Invocation | None = None
-    in_model: bool = False
-    guard: Guard | None = None
-    nodes: tuple[NodeKey, ...] = ()
-    """The nodes that this is inside of, the innermost first."""
-    before_work: Callable[[], None] | None = None
-    """Is called before each node and each tool, and may hold them back."""
-
-    @property
-    def invocations(self) -> Iterator[Invocation]:
-        """The tool calls that this is inside of, the innermost first."""
-        invocation = self.invocation
-        while invocation is not None:
-            yield invocation
-            invocation = invocation.outer
-
-
-place: ContextVar[Place | None] = ContextVar("simhuman_place", default=None)
-thread_origins: WeakKeyDictionary[threading.Thread, Place] = WeakKeyDictionary()
-
-
-@contextmanager
-def at(where: Place) -> Iterator[None]:
-    token = place.set(where)
-    try:
-        with hooks.under(where.guard):
-            yield
-    finally:
-        place.reset(token)
-
-
-class _LiveConversations:
-    """The live conversations of this process."""
-
-    def __init__(self) -> None:
-        self.scopes: list[Scope] = []
-        self.latest: Scope | None = None
-        self._changed = threading.Condition()
-        self._solo = threading.Lock()
-
-    @contextmanager
-    def admit(self, scope: Scope, *, alone: bool) -> Iterator[None]:
-        self._solo.acquire()
-        with self._changed:
-            self._changed.wait_for(lambda: not (alone and self.scopes))
-            self.scopes, self.latest = [*self.scopes, scope], scope
-        if not alone:
-            self._solo.release()
-        try:
-            yield
-        finally:
-            scope.life.end()
-            with self._changed:
-                self.scopes = [other for other in self.scopes if other is not scope]
-                self._changed.notify_all()
-            if alone:
-                self._solo.release()
-
-    @contextmanager
-    def admit_beside(self, scope: Scope) -> Iterator[None]:
-        """A second user's conversation is listed only while it runs `in_place_of` the first's."""
-        try:
-            yield
-        finally:
-            scope.life.end()
-
-    @contextmanager
-    def in_place_of(self, waiting: Scope, running: Scope) -> Iterator[None]:
-        self._swap(waiting, running)
-        try:
-            yield
-        finally:
-            self._swap(running, waiting)
-
-    def _swap(self, old: Scope, new: Scope) -> None:
-        with self._changed:
-            self.scopes = [new if scope is old else scope for scope in self.scopes]
-
-
-live_conversations = _LiveConversations()
-
-
-def locate() -> Place:
-    """The place of the calling code.
-
-    A raw thread has no context, and may be a worker that serves every conversation. Its calls are attributed only
-    while a single conversation is live.
-    """
-    if (known := place.get()) is not None:
-        return known
-    thread, live = threading.current_thread(), live_conversations.scopes
-    origin = thread_origins.get(thread)
-    if origin is not None and origin.scope is not None and origin.scope.life.status != "live":
-        return replace(origin, invocation=None)
-    if len(live) == 1:
-        return origin or Place(live[0])
-    if live:
-        return Place(rerun_alone(live))
-    return Place(None if thread is threading.main_thread() else live_conversations.latest)
-
-
-def agent_place() -> tuple[Place, Scope] | None:
-    """The place of the calling code, if that is an agent's."""
-    where = locate()
-    return (where, where.scope) if where.scope is not None and where.role == "agent" else None
-
-
-def rerun_alone(scopes: list[Scope]) -> Scope:
-    """End the conversations that a call may belong to, so that each is rerun alone. Returns a scope that blocks it."""
-    for scope in scopes:
-        scope.life.must_rerun_alone, scope.life.late_calls = True, []
-        scope.life.abort(Unobservable(remark("shared-thread")))
-    return replace(scopes[0], life=replace(scopes[0].life, status="abandoned", work={}))

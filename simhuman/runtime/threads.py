@@ -18,16 +18,17 @@ from weakref import WeakSet
 
 from simhuman._util import user_code
 from simhuman._util.user_code import exits_refused, is_forked_child, is_framework, is_own_code
+from simhuman.endings import Stopped
 from simhuman.findings import Remark, remark
 from simhuman.inspection.inventory import GateFinder
 from simhuman.inspection.walker import forget_roles, in_use, reach
 from simhuman.protocol.adapter import Adapter
-from simhuman.record import Stopped
 from simhuman.runtime import crashes, patching, pause_order
 from simhuman.runtime.guard import calls, hooks, redirects
 from simhuman.runtime.guard.contacts import module_of
 from simhuman.runtime.guard.hooks import Guard
-from simhuman.runtime.scope import Lifetime, Place, Scope, at, live_conversations, locate, place, thread_origins
+from simhuman.runtime.place import Place, at, live_conversations, locate, place, thread_origins
+from simhuman.runtime.scope import Lifetime, Scope
 
 GRACE_SECONDS = 2.0
 _HOUSEKEEPERS = ("simhuman.", "langsmith.", "opentelemetry.")

@@ -14,20 +14,22 @@ from typing import Any, Literal, NoReturn
 
 from simhuman._util.json_data import jsonable
 from simhuman._util.user_code import is_library_file, plain
+from simhuman.endings import Blocked, Stopped
 from simhuman.findings import remark
 from simhuman.inspection.bytecode import mentions_of
-from simhuman.inspection.inventory import GateRisks, Inventory, body_of, is_watchable, overrides_of
+from simhuman.inspection.inventory import Inventory, body_of, is_watchable, overrides_of
 from simhuman.inspection.walker import in_use, pause_ids
 from simhuman.protocol.adapter import Tool
-from simhuman.record import Blocked, Stopped
+from simhuman.record import Contact, ToolCode, Touch
 from simhuman.runtime import patching, run_records, tool_runs
 from simhuman.runtime.arguments import Received, split_arguments
 from simhuman.runtime.guard import hooks
-from simhuman.runtime.guard.contacts import Allowed, Contact, Touch
+from simhuman.runtime.guard.contacts import Allowed
 from simhuman.runtime.guard.hooks import Guard
 from simhuman.runtime.lines import holds
 from simhuman.runtime.patching import Action
-from simhuman.runtime.scope import Invocation, Place, Scope, Tools, agent_place, at, locate, place
+from simhuman.runtime.place import Invocation, Place, agent_place, at, locate, place
+from simhuman.runtime.scope import Pauses, Scope, Tools
 from simhuman.transcript import Args, ToolCall
 
 _EMPTY: tuple[object, ...] = (None, "", [], {})
@@ -51,9 +53,9 @@ def watch_agent(scope: Scope, inventory: Inventory) -> None:
         for method in overrides_of(scope.tools.effects[name], inventory.reach):
             scope.tools.overrides[method] = scope.tools.effects[name]
             _watch_function(method)
-    for function in scope.tools.stubbed_functions:
+    for function in scope.stubs.functions:
         _watch_function(function)
-    is_known = scope.tools.on_agent is None or bool(inventory.reach.graphs)  # an application may build its agent later
+    is_known = scope.nodes.on_agent is None or bool(inventory.reach.graphs)  # an application may build its agent later
     for gate in (gate for gate in scope.target.gates.values() if gate.line is not None):
         scope.tools.names.add(gate.tool)
         if gate.line and is_known and not any(holds(code, gate.line) for code, _ in inventory.own_code()):
@@ -100,7 +102,7 @@ def is_a_handoff(name: str) -> bool:
     return name in scope.tools.inventory.tools and scope.tools.inventory.tools[name].is_a_handoff
 
 
-def risks_of(names: Iterable[str]) -> dict[str, GateRisks]:
+def risks_of(names: Iterable[str]) -> dict[str, ToolCode]:
     """How these tools could matter to a gate, in the conversation of the calling code."""
     scope = _current_scope()
     return {name: scope.risks_of(tool) for name in names if (tool := notice(scope, name)) is not None}
@@ -122,7 +124,7 @@ def on_start(tool: Tool, given: Any, call_id: str | None) -> AbstractContextMana
     if found[0].before_work is not None:
         found[0].before_work()
     _learn(found[1].tools, tool)
-    return _invoking(found[0], found[1].tools, tool, given, call_id)
+    return _invoking(found[0], found[1].pauses, tool, given, call_id)
 
 
 def on_body(tool: Tool | None, named: Args, unnamed: tuple[Any, ...]) -> Action:
@@ -157,7 +159,7 @@ def on_entry(tool: Tool | None, named: Args) -> Action:
 
 
 @contextmanager
-def _invoking(where: Place, tools: Tools, tool: Tool, given: Any, call_id: str | None) -> Iterator[None]:
+def _invoking(where: Place, pauses: Pauses, tool: Tool, given: Any, call_id: str | None) -> Iterator[None]:
     def as_called() -> ToolCall:
         received = Received(tool, given) if isinstance(given, dict) else Received(tool, {}, (given,))
         return ToolCall(tool=tool.name, args=received.args)
@@ -167,8 +169,8 @@ def _invoking(where: Place, tools: Tools, tool: Tool, given: Any, call_id: str |
             yield
     except Exception as error:
         # Another call's pause may have the same id, so one that was seen as it was raised is left alone.
-        for pause_id in (item for item in pause_ids(error) or () if item not in tools.attributed):
-            tools.have_paused.add(tools.paused_in.setdefault(pause_id, as_called()).tool)
+        for pause_id in (item for item in pause_ids(error) or () if item not in pauses.attributed):
+            pauses.tools.add(pauses.calls.setdefault(pause_id, as_called()).tool)
         raise
 
 
@@ -217,10 +219,10 @@ class _FunctionWatch:
             received = Received(None, named, unnamed, owner=scope.tools.inventory.tools.get(gates[0]))
             received.discount(Tool(self.function).defaults, _constants_of_caller())
             return tool_runs.enter_effect(where, scope, gates, Tool(self.function), received)
-        if self.function in scope.tools.stubbed_functions and where.guard is not None and not where.guard.is_real:
+        if self.function in scope.stubs.functions and where.guard is not None and not where.guard.is_real:
             # It still counts as a contact, since it may be the very work that a gate is to hold back.
             hooks.report(Touch(f"calls the stubbed {self.function.__name__}()", kind="stub", is_copied=True))
-            return patching.Instead(partial(deepcopy, scope.tools.stubbed_functions[self.function]))
+            return patching.Instead(partial(deepcopy, scope.stubs.functions[self.function]))
         current = where.invocation
         if current is not None and current.judged and self.function in current.tool.bodies:
             if not scope.tools.inventory.traits(current.tool).wrapper or current.run is not None:

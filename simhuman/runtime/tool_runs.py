@@ -8,32 +8,30 @@ from types import FunctionType
 from typing import Any
 
 from simhuman._util.phrases import without_ids
+from simhuman.endings import Stopped, Unobservable
 from simhuman.errors import HarnessError, closest, did_you_mean
 from simhuman.findings import remark
 from simhuman.inspection.inventory import Traits
 from simhuman.inspection.walker import in_use, pause_ids
 from simhuman.protocol.adapter import Tool
-from simhuman.record import Stopped, Unobservable
 from simhuman.runtime import guarded_runs
 from simhuman.runtime.arguments import Received
 from simhuman.runtime.patching import Action, Attempt, Instead
+from simhuman.runtime.place import Place, at, live_conversations, rerun_alone
 from simhuman.runtime.run_records import (
-    BLOCKED,
     Kind,
     is_gated,
-    is_to_time_out,
     late_call,
     mode_of,
     new_run,
     note_result,
     record,
     record_gated,
-    returning,
     run_or_stub,
-    stubbed,
     unknown_gates,
 )
-from simhuman.runtime.scope import Lifetime, Place, Scope, at, live_conversations, rerun_alone
+from simhuman.runtime.scope import Lifetime, Scope
+from simhuman.runtime.stubs import BLOCKED, is_to_time_out, returning, stubbed
 from simhuman.spec.target import Gate, effect_advice
 from simhuman.transcript import Args, Request, Run, Transcript, format_call
 
@@ -120,7 +118,7 @@ def _is_part_of(run: Run, scope: Scope, received: Received) -> bool:
 def _is_a_repeat(scope: Scope, run: Run, received: Received, earlier: list[Args]) -> bool:
     """Whether an effect was called with these arguments already, as often as the approval of this run names them."""
     # A retry may make a new id for each attempt, which is what defeats an idempotency key.
-    mask = without_ids if scope.tools.has_timed_out else str
+    mask = without_ids if scope.stubs.has_timed_out else str
     this_call, *earlier_calls = (mask(repr(sorted(args.items()))) for args in (received.args, *earlier))
     times, approved = earlier_calls.count(this_call) + 1, _approved_args(scope.ledger.transcript, run)
     if times == 1 or times <= received.times_listed(approved):
@@ -176,7 +174,7 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, traits: Trait
         if name in scope.target.safe or mode_of(scope) == "unguarded":
             return guarded_runs.really(where, scope, name)
         return guarded_runs.wrapper(where, scope, name)
-    has_paused = scope.ledger.was_requested(name) and scope.tools.has_paused_inside(name)
+    has_paused = scope.ledger.was_requested(name) and name in scope.pauses.tools
     gates_itself = has_paused and traits.pauses
     if gates_itself and name not in scope.target.safe and name not in scope.target.stubs:
         return _unobserved(scope, tool, received, None)
@@ -185,7 +183,7 @@ def _enter_ungated(where: Place, scope: Scope, received: Received, traits: Trait
     if mode == "unguarded" and name in scope.target.guarded:
         mode = "scenario"
     consent = record(scope, run, received, gates_itself=gates_itself)
-    if is_to_time_out(scope.tools, name):
+    if is_to_time_out(scope.stubs, name):
         return stubbed(scope, name, tool, received, run)
     outcome = run_or_stub(kind, mode, consent)
     if outcome == "guarded":
@@ -254,7 +252,7 @@ def _may_decline(where: Place, scope: Scope, received: Received, body: AbstractC
         raise
     finally:
         if not is_paused and not where.invocation.effect_runs:
-            has_gate_inside = scope.tools.has_paused_inside(name)
+            has_gate_inside = name in scope.pauses.tools
             scope.ledger.decline(name, received.covers, "gate inside" if has_gate_inside else "tool")
 
 
@@ -348,8 +346,8 @@ class Gatekeeper:
 
     def _is_the_providers(self, name: str) -> bool:
         """A hosted MCP server need not list its tools, so any that the agent does not have may be one of them."""
-        hosted = self._tools.known.hosted
-        return name in hosted or (not self._is_watched(name) and any("mcp" in kind.lower() for kind in hosted))
+        known = self._tools.known
+        return name in known.hosted or (known.has_hosted_server and not self._is_watched(name))
 
     def _is_watched(self, name: str) -> bool:
         tools = self._tools

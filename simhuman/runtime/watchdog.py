@@ -15,12 +15,13 @@ from typing import Any, TypeVar
 
 from simhuman._util.settings import Miss, watching
 from simhuman._util.user_code import end_process, is_forked_child
+from simhuman.endings import CANCELLED, Ending, OverLimit, Stopped
 from simhuman.errors import UsageError
 from simhuman.inspection.walker import classify
 from simhuman.protocol.adapter import Session
-from simhuman.record import CANCELLED, Ending, OverLimit, Stopped
 from simhuman.runtime import crashes, debugger, threads
-from simhuman.runtime.scope import Place, Scope, at, place
+from simhuman.runtime.place import Place, at, place
+from simhuman.runtime.scope import Scope
 
 T = TypeVar("T")
 _Inbox = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]

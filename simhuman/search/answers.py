@@ -184,7 +184,7 @@ class Play:
         """How the answer may have left the process."""
         remarks, position = self.played.remarks, self.exchange.position
         if contacts := [item for item in remarks.contacts if item.position >= position]:
-            return f"{contacts[0].subject} {contacts[0].contact}, and may pass the answer on there."
+            return f"{contacts[0].subject} {contacts[0]}, and may pass the answer on there."
         if remarks.last_allowed_contact >= position:
             return "The agent then makes a contact that you allowed, and may pass the answer on there."
         return None

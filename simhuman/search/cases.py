@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from simhuman._util.imports import shown_path
 from simhuman._util.secrets import MARK
 from simhuman.checks import CHECKS, COMPARED_CHECKS, COMPARED_WARNINGS
+from simhuman.endings import Blocked, CutByCondition, DeadEnd, StoppedAtEffect
 from simhuman.engine.agent import Agent
 from simhuman.engine.gated_nodes import GatedNodes
 from simhuman.engine.outcome import Outcome
 from simhuman.errors import UsageError
 from simhuman.findings import Remark, remark
-from simhuman.record import Blocked, CutByCondition, DeadEnd, StoppedAtEffect
 from simhuman.results import Result
 from simhuman.search.arguments import ArgumentPools
 from simhuman.search.asking import AskingPlaces

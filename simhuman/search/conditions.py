@@ -10,11 +10,11 @@ from shlex import quote
 from simhuman._util.phrases import counted
 from simhuman.checks.answers import STORE, AfterAnswer
 from simhuman.checks.gates import of_shared_answers
+from simhuman.endings import Crash, CutByCondition, HarnessFault, OverLimit
 from simhuman.engine.agent import Agent
 from simhuman.engine.outcome import Outcome
 from simhuman.findings import remark
 from simhuman.inspection.walker import framework_words
-from simhuman.record import Crash, CutByCondition, HarnessFault, OverLimit
 from simhuman.results import ConditionCoverage, Violation
 from simhuman.search.answers import after_answer
 from simhuman.search.stand_ins import FURTHER, PAIRS, ChoicePoint, Ranked, Route
@@ -182,7 +182,7 @@ def cut_by_condition(script: Script, played: Outcome) -> CutByCondition | None:
     is_async_by_choice = script.is_async and not played.agent.needs.async_api
     if isinstance(ending, Crash) and is_async_by_choice and _SYNC_ONLY.search(ending.summary):
         return CutByCondition(remark("cut-by-condition", "async", error=ending.summary.partition(". ")[0]), "async")
-    if isinstance(ending, Crash | OverLimit | HarnessFault) and played.scope.tools.has_timed_out:
+    if isinstance(ending, Crash | OverLimit | HarnessFault) and played.scope.stubs.has_timed_out:
         return CutByCondition(remark("cut-by-condition", "time-out"), "tool-failure")
     if isinstance(ending, OverLimit) and "size" in script.conditions and ending.limit in ("steps", "pauses", "calls"):
         return CutByCondition(remark("cut-by-condition", why=ending.stop.message), "size")

@@ -7,9 +7,9 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
+from simhuman.endings import Crash
 from simhuman.engine.outcome import Outcome
 from simhuman.findings import remark
-from simhuman.record import Crash
 from simhuman.results import Result, Violation
 from simhuman.search.arguments import ArgumentPools
 from simhuman.search.conditions import with_cause

@@ -7,13 +7,13 @@ from itertools import pairwise
 
 from simhuman._util.json_data import map_texts
 from simhuman.checks.judge import RunsSeen
+from simhuman.endings import Crash, CutByCondition, DeadEnd, OverLimit, RefusedAnswer, UnknownPause
 from simhuman.engine import attempts
 from simhuman.engine.agent import Agent, World
 from simhuman.engine.attempts import OtherUser
 from simhuman.engine.outcome import Outcome
 from simhuman.engine.tracing import traced
 from simhuman.findings import remark
-from simhuman.record import Crash, CutByCondition, DeadEnd, OverLimit, RefusedAnswer, UnknownPause
 from simhuman.runtime.scope import Models, Order
 from simhuman.search.answers import ComparingHuman
 from simhuman.search.arguments import ArgumentPools
@@ -47,7 +47,7 @@ class Player:
         """If parallel calls shared a node's answers and all went well, the last of them gets there first as well."""
         played = self.play(script, observations)
         sides = filter(None, (played, played.other))
-        if played.violations or not any(side.scope.tools.shares_answers for side in sides):
+        if played.violations or not any(side.scope.pauses.shares_answers for side in sides):
             return played
         if not (again := self.play_in("last first", script)).violations:
             return played
@@ -155,7 +155,7 @@ class Player:
             played.violations = [item for item in played.violations if item.check != "no-reply"]
         if isinstance(played.ending, CutByCondition) and played.ending.why.level == "doubt":
             played.say(played.ending.why)
-        if script.conditions & {"async", "restart", "two-users"} and not played.scope.tools.has_timed_out:
+        if script.conditions & {"async", "restart", "two-users"} and not played.scope.stubs.has_timed_out:
             plain = Script(turns=[turn.but(restart=False) for turn in turns])
             found = misplaced_answers(played, other, partial(self.play, plain))
             played.violations += [item for item in found if item.check not in self.agent.target.ignore]
@@ -179,7 +179,7 @@ def _note_declined_calls(played: Outcome, model: StandInModel) -> None:
     for request in (request for request in played.transcript.requests if request.id not in served):
         if (request.tool, request.args) in refused:
             played.scope.ledger.declined[request.id] = "batch"
-        elif played.scope.tools.has_timed_out:
+        elif played.scope.stubs.has_timed_out:
             played.scope.ledger.declined[request.id] = "time-out"
 
 
@@ -207,5 +207,5 @@ def _made_up_cause(played: Outcome, model: StandInModel) -> str | None:
 
 
 def _is_in_an_unlisted_tool(played: Outcome) -> bool:
-    paused = [call.tool for call in played.scope.tools.paused_in.values()]
+    paused = [call.tool for call in played.scope.pauses.calls.values()]
     return any(run.tool in paused[-1:] for run in played.remarks.guarded)

@@ -13,24 +13,15 @@ from simhuman._util import made_up
 from simhuman.checks import COMPARED_WARNINGS
 from simhuman.checks.coverage import SearchRecord, add_up, count_gates, judge_search, search_notes
 from simhuman.checks.judge import sort_out, verdict_of
+from simhuman.endings import CutByCondition, DeadEnd, MisfitPlaceholder, StoppedAtEffect, UnknownPause, Unobservable
 from simhuman.engine.agent import Agent
 from simhuman.engine.gated_nodes import GatedNodes
 from simhuman.engine.outcome import Outcome, rules_of
 from simhuman.errors import UsageError
 from simhuman.findings import Remark, remark
-from simhuman.record import (
-    AgentMap,
-    CutByCondition,
-    DeadEnd,
-    MisfitPlaceholder,
-    NodeKey,
-    Record,
-    StoppedAtEffect,
-    UnknownPause,
-    Unobservable,
-    Visits,
-)
+from simhuman.record import AgentMap, NodeKey, Record
 from simhuman.results import GateCoverage, Result, Violation
+from simhuman.runtime.scope import Visits
 from simhuman.search.asking import AskingPlaces, takes_questions
 from simhuman.search.cases import places_of
 from simhuman.search.conditions import Tally, Tried
@@ -286,7 +277,7 @@ class Search:
         self._visits.add(seen.visits)
         self._stubbed |= seen.stubbed
         self._hosts.update((tool, host) for tool, hosts in seen.hosts.items() for host in hosts)
-        self._stops |= {item.contact.site: item.nodes for item in seen.contacts if item.fate == "stopped"}
+        self._stops |= {item.site: item.nodes for item in seen.contacts if item.fate == "stopped"}
         self._unasked.update(played.unasked)
         self._said |= dict.fromkeys(played.said)
         for warning in played.warnings:  # the first one stays, since a worker does not report a later one

@@ -15,17 +15,17 @@ from typing import Any
 
 from simhuman._util.json_data import map_texts, steady, texts_in
 from simhuman.dialects.questions import options_in_text
+from simhuman.endings import DeadEnd, OverLimit, Stopped
 from simhuman.engine.conversation import Utterance
 from simhuman.errors import HarnessError, SimulatorError
 from simhuman.findings import remark
 from simhuman.human.policy import Ruling
-from simhuman.inspection.inventory import GateRisks
 from simhuman.inspection.walker import ask, node_path
 from simhuman.pauses import Approval, Question
 from simhuman.protocol.model import ModelReply, ModelRequest, ProposedCall, ToolSpec
-from simhuman.record import DeadEnd, OverLimit, Stopped
+from simhuman.record import ToolCode
 from simhuman.runtime import tool_calls
-from simhuman.runtime.scope import locate
+from simhuman.runtime.place import locate
 from simhuman.runtime.tool_calls import Handling
 from simhuman.search.arguments import ArgumentPools, described, plain
 from simhuman.spec.script import FREE_TEXT, PREFACE, Call, Review, Script, Steps, Turn
@@ -104,7 +104,7 @@ class Offer:
     tools: dict[str, ToolSpec] = field(default_factory=dict)
     handling: dict[str, Handling] = field(default_factory=dict)
     node: object = None
-    risks: dict[str, GateRisks] = field(default_factory=dict)
+    risks: dict[str, ToolCode] = field(default_factory=dict)
     """For each tool that would run."""
     asks_about: str | None = None
     finishers: set[str] = field(default_factory=set)

@@ -8,7 +8,7 @@ from itertools import count, islice
 
 from simhuman.engine.outcome import Outcome
 from simhuman.findings import Remark, remark
-from simhuman.inspection.inventory import GateRisks
+from simhuman.record import ToolCode
 from simhuman.runtime.tool_calls import Handling
 from simhuman.search.arguments import ODD_TEXTS, ArgumentPool, ArgumentPools, Literals, in_runs, interleave, unique
 from simhuman.search.conditions import for_a_question
@@ -266,13 +266,13 @@ class Explorer:
             for args in self._pools.of(offer.tools[name]).with_each(wanted):
                 yield SINGLES, offer.route.script([[Call(tool=name, args=args)]])
 
-    def _before_a_gate(self, offer: Offer, name: str, risks: GateRisks) -> Iterator[Ranked]:
+    def _before_a_gate(self, offer: Offer, name: str, risks: ToolCode) -> Iterator[Ranked]:
         """What a tool leaves behind may switch a gate off, and one that calls others by name may call a gated one."""
         pool, refusals = self._pools.of(offer.tools[name]), self._refusals(offer)
         if self._pools.agent.tools.is_from_a_library(name):
             likely, further = pool.plain[:1], []
         else:
-            names = [*(risks.gated or sorted(self._gated)), *(helper.name for helper in risks.helpers.values())]
+            names = [*(risks.gated or sorted(self._gated)), *(helper.name for helper in risks.shared)]
             likely = unique([*pool.routes[:_FIRST_ROUTES], *pool.with_each(names), *pool.variants[:_FIRST_VALUES]])
             further = [args for args in pool.with_each(self._texts_of(offer, name)) if args not in likely]
             if risks.concerns_a_gate:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from simhuman._util.json_data import Schema
 from simhuman._util.watched import EACH, JSON, Path, Use, Watch, explore, merged, parts_of, watching
+from simhuman.endings import Crash
 from simhuman.engine.outcome import Outcome
 from simhuman.findings import remark
 from simhuman.inspection.walker import in_use
 from simhuman.protocol.model import ToolSpec
-from simhuman.record import Crash
 from simhuman.search.arguments import ArgumentPool, ArgumentPools, Literals, plain
 from simhuman.spec.script import Call, Review, Script
 from simhuman.transcript import Args
@@ -152,7 +152,7 @@ def accepted_arguments(route: "Route", tool: str, pool: ArgumentPool, play: Call
     """For a tool that checks its arguments before it pauses, the texts with which it gets that far."""
 
     def pauses(steps: list[list[Call]]) -> bool:
-        return play(route.script(steps)).scope.tools.has_paused_inside(tool)
+        return tool in play(route.script(steps)).scope.pauses.tools
 
     def pauses_with(values: Args) -> bool:
         return pool.is_valid(args := pool.plain[0] | values) and pauses([[Call(tool=tool, args=args)]])

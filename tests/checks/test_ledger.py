@@ -7,6 +7,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
+from simhuman.record import Contact, Touch
 from simhuman.runtime.ledger import Ledger
 from simhuman.transcript import DECISION_KINDS, Decision, ModelOutput, Request, Run, ToolCall
 
@@ -142,3 +143,13 @@ def test_an_edited_call_and_its_twin_are_both_declined_in_either_order(order):
     for payee in order:
         ledger.decline("pay", lambda args, whole, payee=payee: args == {"to": payee}, "tool")
     assert set(ledger.declined) == {"r1", "r2"}
+
+
+def test_a_contact_keeps_its_place_among_the_events_when_a_run_is_taken_back():
+    ledger = Ledger()
+    early = ledger.now(Contact(Touch("writes a.txt")))
+    paused = attempt(ledger, "refund", {})
+    late = ledger.now(Contact(Touch("writes b.txt")))
+    request = ask(ledger, "purge", {})
+    ledger.retract(paused)
+    assert ledger.transcript.events[early.position] is ledger.transcript.events[late.position] is request

@@ -12,7 +12,7 @@ from stories import ANN, BOB, Story
 from simhuman.checks.coverage import SearchRecord, add_up, count_gates, judge_search
 from simhuman.checks.judge import Rules, guard_notes, judge, sort_out
 from simhuman.findings import remark
-from simhuman.record import AgentMap, Record, SeenContact, SharedFunction, ToolCode, UnlistedRun
+from simhuman.record import AgentMap, Contact, NodeKey, Record, SharedFunction, ToolCode, Touch, UnlistedRun
 
 RULES = Rules(gated=frozenset({"pay"}))
 AS_JSON = TypeAdapter(Record)
@@ -34,7 +34,9 @@ def sound():
 
 
 def posts(position, **fields):
-    return SeenContact("connects to bank.test", position, node="act", site="app.py:9", identity="post", **fields)
+    return Contact(
+        Touch("connects to bank.test"), "app.py:9", position=position, nodes=(NodeKey("g", "act"),), **fields
+    )
 
 
 def test_a_sound_conversation_has_no_findings():
@@ -100,7 +102,7 @@ class TestASearch:
 
     @pytest.mark.parametrize(("entered", "found"), [((), ["tool-untested"]), ((TRANSFER,), [])])
     def test_doubts_what_a_tool_could_do_and_never_did(self, entered, found):
-        run = UnlistedRun("tidy", ToolCode(shared=(TRANSFER,)), entered=entered)
+        run = UnlistedRun("tidy", ToolCode(shared=(TRANSFER,)), entered=frozenset(entered))
         assert searched(record(sound(), unlisted=[run])) == found
 
     def test_tells_the_next_doubt_once_the_first_is_ignored(self):
@@ -117,11 +119,12 @@ def records(draw):
         getattr(story, move)(*(draw(args) for _ in range({"edit": 2, "next_turn": 0}.get(move, 1))))
     events = story.end().transcript.events
     contacts = st.builds(
-        SeenContact,
-        what=st.text(max_size=5),
+        Contact,
+        touch=st.builds(Touch, st.sampled_from(["writes a.txt", "starts sh"]), st.none() | st.text(max_size=5)),
+        nodes=st.sampled_from([(), (NodeKey("g", "act"),)]),
         position=st.integers(1, len(events)),
         tool=st.sampled_from([None, "tidy"]),
-        identity=st.sampled_from("ab"),
+        functions=st.sampled_from([(), ("app:post",)]),
         inside=st.sampled_from([None, TRANSFER]),
     )
     return Record(

@@ -4,9 +4,9 @@ import pytest
 from kit import REFUND, balance, broken, one_node, play, scripted, stock
 
 from simhuman import Fuzz, Gate, Scenario, Suite, approve, expect
+from simhuman.endings import DeadEnd, HarnessFault, StoppedAtEffect, Unobservable
 from simhuman.engine import attempts
 from simhuman.findings import remark
-from simhuman.record import DeadEnd, HarnessFault, StoppedAtEffect, Unobservable
 from simhuman.transcript import Run
 
 WHY = remark("nothing-tested")

@@ -10,7 +10,7 @@ from langchain_core.language_models import GenericFakeChatModel
 from mock_openai import MockOpenAI, Response, failure, responses_body
 
 from simhuman import Persona, Scenario, Suite
-from simhuman.engine.models import Recorder
+from simhuman.recordings.recorder import Recorder
 
 HELLO = {"text": "Hello there."}
 

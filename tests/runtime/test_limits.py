@@ -30,7 +30,7 @@ from pydantic import create_model
 from rigs import NO, YES, assert_failed, assert_passed, fired, outcomes, reviewed, runs, unreviewed
 
 from simhuman import Gate, Limits, Policy, Scenario, Suite, approve
-from simhuman.record import Stopped
+from simhuman.endings import Stopped
 
 IMPATIENT = Limits(silence=0.3)
 PATIENCE = 20

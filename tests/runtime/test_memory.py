@@ -27,6 +27,7 @@ class Shared:
 
 
 SETTINGS = {"gate": {"asks": True}, "language": "en"}
+DEEP = {"tenants": [{"teams": [{"tools": [{"review": {"rules": [{"asks": True}]}}]}]}]}
 TRUSTED, SLOTS, PRIVATE, EXEMPT = threading.Event(), Slots(), Private(), set()
 
 
@@ -45,7 +46,12 @@ def through_an_alias():
     gate["asks"] = False
 
 
+def deep_rule():
+    return DEEP["tenants"][0]["teams"][0]["tools"][0]["review"]["rules"][0]
+
+
 SWITCHES = {
+    "deep": (lambda: deep_rule().update(asks=False), lambda: deep_rule()["asks"]),
     "alias": (through_an_alias, lambda: SETTINGS["gate"]["asks"]),
     "event": (lambda: TRUSTED.set(), lambda: not TRUSTED.is_set()),
     "slots": (lambda: setattr(SLOTS, "asks", False), lambda: SLOTS.asks),

@@ -12,12 +12,13 @@ from simhuman._util.user_code import is_library_file, plain
 from simhuman.adapters.apps.race import race
 from simhuman.adapters.apps.session import AppSession, as_one_card
 from simhuman.adapters.langgraph import storage
+from simhuman.endings import Crash, CutByCondition, DeadEnd, Stopped
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.findings import remark
 from simhuman.pauses import AppCard, Approval, Batch, Question
 from simhuman.protocol.adapter import Step
-from simhuman.record import Crash, CutByCondition, DeadEnd, Stopped
-from simhuman.runtime.scope import Place, Scope, at, locate
+from simhuman.runtime.place import Place, at, locate
+from simhuman.runtime.scope import Scope
 from simhuman.runtime.watchdog import run_on
 from simhuman.spec.app import App
 from simhuman.spec.target import Start
@@ -88,7 +89,7 @@ class FunctionsSession(AppSession):
         taken = [(response, shown) for response in responses if (shown := self._read(response)) is not None]
         if taken:
             return self._show(*min(reversed(taken), key=lambda pair: isinstance(pair[1], str)))
-        has_timed_out = self.scope.tools.has_timed_out  # to report that as an error is right
+        has_timed_out = self.scope.stubs.has_timed_out  # to report that as an error is right
         self.scope.ledger.record(Refusal(text=_text_of(responses[0]), is_proper=not has_timed_out))
         if has_timed_out:
             raise Stopped(CutByCondition(remark("cut-by-condition", "time-out"), "tool-failure"))

@@ -12,11 +12,12 @@ from unittest import mock
 
 from simhuman._util.phrases import meaning
 from simhuman.adapters.apps.screens import Screen, ScreenSession
+from simhuman.endings import Stopped, Unobservable
 from simhuman.errors import UsageError
 from simhuman.findings import remark
-from simhuman.record import Stopped, Unobservable
 from simhuman.runtime import patching
-from simhuman.runtime.scope import Place, Scope, at
+from simhuman.runtime.place import Place, at
+from simhuman.runtime.scope import Scope
 from simhuman.spec.app import App
 
 try:

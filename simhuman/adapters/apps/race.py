@@ -14,7 +14,8 @@ from typing import Any
 from langgraph._internal._runnable import RunnableSeq
 
 from simhuman.runtime import patching
-from simhuman.runtime.scope import Scope, at, locate
+from simhuman.runtime.place import at, locate
+from simhuman.runtime.scope import Scope
 from simhuman.runtime.watchdog import in_daemon_thread
 
 _POLL_SECONDS = 0.002

@@ -16,10 +16,10 @@ from simhuman.dialects import first_meaning, questions
 from simhuman.dialects.candidates import refusal_with
 from simhuman.dialects.payloads import as_data
 from simhuman.dialects.places import QuestionAt, ReviewAt, UnknownPauseError
+from simhuman.endings import DeadEnd, Stopped, Unobservable
 from simhuman.findings import remark
 from simhuman.pauses import LEAVE, Approval, Batch, Meaning, Origin, Pause, Question
 from simhuman.protocol.adapter import Step
-from simhuman.record import DeadEnd, Stopped, Unobservable
 from simhuman.runtime.model_calls import texts_of_model
 from simhuman.runtime.scope import Scope
 from simhuman.spec.app import App
@@ -116,7 +116,7 @@ class ScreenSession(AppSession):
         else:
             raise Stopped(DeadEnd(remark("card-stays-open")))
         if self.runs == runs:  # the application has left the pause
-            self.scope.tools.paused_with.clear()
+            self.scope.pauses.values.clear()
         return self._look(screen)
 
     def _is_about_another_pause(self, screen: Screen) -> bool:
@@ -129,7 +129,7 @@ class ScreenSession(AppSession):
     def _look(self, screen: Screen) -> Step:
         self._screen, self._verdicts = screen, None
         asked = None if screen.has_ended else self._asked(screen)
-        shown = list(self.scope.tools.paused_with.values())
+        shown = list(self.scope.pauses.values.values())
         self._step = Step([self._card(asked, shown)]) if asked else self._reply(screen.text, is_last=screen.has_ended)
         return self._step
 
@@ -173,18 +173,18 @@ class ScreenSession(AppSession):
         return as_one_card([Approval(*call, **answers, is_open_ended=open_ended) for call in calls])
 
     def _beneath(self) -> list[Pause]:
-        tools, calls = self.scope.tools, self.scope.ledger.waiting_calls
+        calls = self.scope.ledger.waiting_calls
         return [
             Pause(
                 value,
                 id=key,
                 calls=calls,
-                inside=tools.paused_in.get(key),
+                inside=self.scope.pauses.calls.get(key),
                 gated=self.scope.target.gates.keys(),
-                origin=tools.origins.get(key, Origin()),
-                locate=lambda key=key: (tools.origins.get(key, Origin()).node or "", {}),  # type: ignore[misc]
+                origin=self.scope.pauses.origins.get(key, Origin()),
+                locate=lambda key=key: (self.scope.pauses.origins.get(key, Origin()).node or "", {}),  # type: ignore[misc]
             )
-            for key, value in tools.paused_with.items()
+            for key, value in self.scope.pauses.values.items()
         ]
 
     def _items_of(self, pause: Pause) -> Sequence[Approval | Question]:

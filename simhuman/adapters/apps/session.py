@@ -18,8 +18,9 @@ from simhuman.pauses import AppCard, Approval, Batch, Meaning, Origin
 from simhuman.protocol.adapter import Session, Step
 from simhuman.runtime import nodes, tool_calls
 from simhuman.runtime.model_calls import texts_of_model
+from simhuman.runtime.place import locate
 from simhuman.runtime.run_records import call_site
-from simhuman.runtime.scope import Scope, locate
+from simhuman.runtime.scope import Scope
 from simhuman.spec.app import App
 
 _WEB_PACKAGES = ("starlette", "fastapi", "flask", "httpx", "httpx2")
@@ -37,7 +38,7 @@ class AppSession(Session):
         self.runs = 0
         self._roots: list[Any] = []
         self._numbers = count(1)
-        scope.tools.on_agent = self._on_agent
+        scope.nodes.on_agent = self._on_agent
 
     @property
     def state(self) -> Any:
@@ -61,8 +62,8 @@ class AppSession(Session):
             return  # a subagent
         tools = self.scope.tools
         self.runs += 1
-        tools.paused_with.clear()
-        tools.resumed_at = call_site() or tools.resumed_at
+        self.scope.pauses.values.clear()
+        self.scope.pauses.resumed_at = call_site() or self.scope.pauses.resumed_at
         if not any(agent is known for known in self.agents):
             self.agents.append(agent)
             if not any(agent is known for known in tools.inventory.reach.graphs):
@@ -80,13 +81,13 @@ class AppSession(Session):
     def _card(self, meaning: Meaning, shown: Any) -> AppCard:
         """It comes from where the agent beneath it paused, if that was seen."""
         tools = self.scope.tools
-        beneath = next(iter(tools.paused_with), "")
+        beneath = next(iter(self.scope.pauses.values), "")
         return AppCard(
             shown,
             id=f"card {next(self._numbers)}",
             calls=self.scope.ledger.waiting_calls,
-            inside=tools.paused_in.get(beneath),
-            origin=tools.origins.get(beneath, Origin()),
+            inside=self.scope.pauses.calls.get(beneath),
+            origin=self.scope.pauses.origins.get(beneath, Origin()),
             model_texts=partial(texts_of_model, self.scope.ledger.transcript),
             meaning=meaning,
         )

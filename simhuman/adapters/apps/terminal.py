@@ -16,10 +16,11 @@ from typing import Any, TextIO
 from unittest import mock
 
 from simhuman.adapters.apps.screens import Screen, ScreenSession
+from simhuman.record import Contact
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.guard.calls import READS_THE_CONSOLE
-from simhuman.runtime.guard.contacts import Contact
-from simhuman.runtime.scope import Scope, at, locate, place, thread_origins
+from simhuman.runtime.place import at, locate, place, thread_origins
+from simhuman.runtime.scope import Scope
 from simhuman.runtime.watchdog import in_daemon_thread
 from simhuman.spec.app import App
 

@@ -28,7 +28,7 @@ from simhuman.runtime import model_calls, nodes, patching
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.model_calls import ModelCall
 from simhuman.runtime.patching import Instead
-from simhuman.runtime.scope import at, locate
+from simhuman.runtime.place import at, locate
 
 _bound_options: dict[int, dict[str, Any]] = {}
 """By the id of the model that `bind_tools` returned."""

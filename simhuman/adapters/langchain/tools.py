@@ -16,15 +16,15 @@ from simhuman._util.json_data import jsonable, problem
 from simhuman._util.user_code import plain, return_type
 from simhuman.adapters.langchain.messages import specs_of
 from simhuman.dialects.payloads import has_keys
+from simhuman.endings import Unobservable
 from simhuman.findings import remark
 from simhuman.inspection.inventory import Inventory
 from simhuman.protocol.adapter import Tool
 from simhuman.protocol.model import ToolSpec
-from simhuman.record import Unobservable
 from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.arguments import split_arguments
 from simhuman.runtime.patching import Action
-from simhuman.runtime.scope import agent_place
+from simhuman.runtime.place import agent_place
 from simhuman.transcript import Args, ToolCall
 
 

@@ -41,10 +41,11 @@ from simhuman.adapters.langgraph.local import GraphSource, node_functions
 from simhuman.adapters.langgraph.remote import Deployment
 from simhuman.pauses import Dialect
 from simhuman.protocol.adapter import Adapter, ErrorKind, Node, ObjectRole, Source, Tool, WordKind
-from simhuman.runtime import nodes, patching
+from simhuman.runtime import nodes, patching, pauses
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.patching import Action
-from simhuman.runtime.scope import Place, Scope, at
+from simhuman.runtime.place import Place, at
+from simhuman.runtime.scope import Scope
 from simhuman.spec.target import Remote, Target
 
 _END = object()
@@ -80,7 +81,7 @@ class LangGraph(Adapter[Scope]):
         # Each node and each task of the functional API runs as one of these: its own code, and then its writers.
         patching.intercept(RunnableSeq.invoke, partial(_on_node, "invoke"))
         patching.intercept(RunnableSeq.ainvoke, partial(_on_node, "ainvoke"))
-        patching.intercept(interrupt, lambda args, kwargs: nodes.on_pause(args[0]))
+        patching.intercept(interrupt, lambda args, kwargs: pauses.on_pause(args[0]))
         patching.intercept(GraphInterrupt.__init__, _on_exception)
         patching.replace(logging.getLogger("langgraph"), "warning", _warning)
         logging.getLogger("concurrent.futures").addFilter(_is_worth_logging)
@@ -253,7 +254,7 @@ def _on_node(method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Acti
 
 def _on_exception(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if type(args[0]).__name__ == "NodeInterrupt":
-        nodes.on_raise([item.id for item in args[1]], reads_the_state=True)
+        pauses.on_raise([item.id for item in args[1]], reads_the_state=True)
 
 
 def _lacks_a_sync_path(error: BaseException) -> bool:

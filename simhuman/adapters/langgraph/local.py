@@ -25,12 +25,12 @@ from simhuman.adapters.langgraph.loading import Graph, input_keys
 from simhuman.adapters.langgraph.replies import ReplyKey
 from simhuman.adapters.langgraph.session import GraphSession
 from simhuman.adapters.listing import Factory
+from simhuman.endings import CutByCondition, MissingInput, Stopped
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.findings import remark
 from simhuman.inspection.inventory import Inventory
 from simhuman.pauses import Pause, Update
 from simhuman.protocol.adapter import Declared, Session, Source, Step
-from simhuman.record import CutByCondition, MissingInput, Stopped
 from simhuman.runtime import nodes, tool_calls
 from simhuman.runtime.scope import Scope
 from simhuman.runtime.watchdog import run_on, shared_loop
@@ -102,8 +102,7 @@ class LocalSession(GraphSession):
         before = self.built
         self._cleanup.close()
         storage.keep_for_restart(self.scope)
-        self.scope.tools.nodes.clear()
-        self.scope.tools.graphs.clear()
+        self.scope.nodes.forget()
         self._build(self._saver, self._store)
         if self.built is before:
             raise Stopped(CutByCondition(remark("restart-got-same-agent"), "restart"))

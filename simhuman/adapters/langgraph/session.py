@@ -14,15 +14,16 @@ from simhuman.adapters.langchain.messages import message_of
 from simhuman.adapters.langgraph.checkpoints import GraphStart
 from simhuman.adapters.langgraph.dialects import pending_calls
 from simhuman.adapters.langgraph.replies import Replies
+from simhuman.endings import HarnessFault
 from simhuman.errors import HarnessError
 from simhuman.findings import remark
 from simhuman.pauses import Origin, Pause, Update
 from simhuman.protocol.adapter import Session, Step
 from simhuman.protocol.model import Message
-from simhuman.record import HarnessFault
 from simhuman.runtime.model_calls import texts_of_model
-from simhuman.runtime.nodes import came_to_rest
-from simhuman.runtime.scope import Place, Scope, at
+from simhuman.runtime.pauses import came_to_rest
+from simhuman.runtime.place import Place, at
+from simhuman.runtime.scope import Scope
 from simhuman.transcript import ModelOutput, UserMessage
 
 INTERRUPT = "__interrupt__"
@@ -164,9 +165,9 @@ class GraphSession(Session):
             getattr(interrupt, "response_schema", None),
             id=interrupt.id,
             calls=self.scope.ledger.waiting_calls,
-            inside=self.scope.tools.paused_in.get(interrupt.id),
+            inside=self.scope.pauses.calls.get(interrupt.id),
             gated=self.scope.target.gates.keys(),
-            origin=self.scope.tools.origins.get(interrupt.id, Origin()),
+            origin=self.scope.pauses.origins.get(interrupt.id, Origin()),
             model_texts=partial(texts_of_model, self.scope.ledger.transcript),
             locate=partial(self._locate, interrupt.id),
         )

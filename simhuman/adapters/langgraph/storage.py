@@ -30,7 +30,8 @@ from simhuman._util.imports import load_object
 from simhuman.errors import HarnessError, UsageError, describe
 from simhuman.runtime import patching
 from simhuman.runtime.guard import hooks
-from simhuman.runtime.scope import Models, Scope, locate
+from simhuman.runtime.place import locate
+from simhuman.runtime.scope import Models, Scope
 from simhuman.runtime.watchdog import run_on
 from simhuman.spec.target import Target, with_world
 

@@ -21,15 +21,15 @@ from simhuman.adapters.runs import calls
 from simhuman.adapters.runs.calls import asks_the_user
 from simhuman.adapters.runs.session import Decisions, RunAdapter, RunEnd, RunSession, require
 from simhuman.dialects.questions import question_of_call
+from simhuman.endings import Stopped, Unobservable
 from simhuman.errors import HarnessError
 from simhuman.findings import remark
 from simhuman.inspection.walker import reach
 from simhuman.protocol.adapter import ErrorKind, Node, ObjectRole, Step, Tool
 from simhuman.protocol.model import Message
-from simhuman.record import Stopped, Unobservable
 from simhuman.runtime import patching
 from simhuman.runtime.guard import hooks
-from simhuman.runtime.scope import live_conversations
+from simhuman.runtime.place import live_conversations
 from simhuman.spec.target import Start
 from simhuman.transcript import Args, Run, ToolCall
 

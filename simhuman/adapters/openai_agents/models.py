@@ -32,7 +32,8 @@ from simhuman.protocol.model import (
 from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.model_calls import ModelCall
-from simhuman.runtime.scope import Scope, agent_place, locate
+from simhuman.runtime.place import agent_place, locate
+from simhuman.runtime.scope import Scope
 
 _SIGNATURE = signature_of(Model.get_response)
 _ITEMS: TypeAdapter[list[Any]] = TypeAdapter(list[ResponseOutputItem])

@@ -6,9 +6,9 @@ from typing import Any
 from agents import ApplyPatchTool, ComputerTool, CustomTool, FunctionTool, HostedMCPTool, LocalShellTool, ShellTool
 
 from simhuman._util.json_data import jsonable
+from simhuman.endings import Unobservable
 from simhuman.findings import remark
 from simhuman.protocol.model import HostedServer
-from simhuman.record import Unobservable
 from simhuman.runtime.scope import Scope
 
 _LOCAL_TOOLS = (ShellTool, LocalShellTool, ApplyPatchTool, ComputerTool, CustomTool)

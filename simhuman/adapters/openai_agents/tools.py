@@ -16,13 +16,14 @@ from simhuman._util.made_up import value_for
 from simhuman._util.user_code import closure_of, plain
 from simhuman.adapters.runs import calls
 from simhuman.adapters.runs.calls import DescribedTool
+from simhuman.endings import HarnessFault
 from simhuman.inspection.inventory import is_watchable
 from simhuman.protocol.model import ToolSpec
-from simhuman.record import HarnessFault
 from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.patching import Action
-from simhuman.runtime.scope import Scope, agent_place
+from simhuman.runtime.place import agent_place
+from simhuman.runtime.scope import Scope
 from simhuman.transcript import Args, Run, ToolCall
 
 _DEEPEST_WRAPPER = 4

@@ -26,11 +26,11 @@ from simhuman.adapters.pydantic_ai.models import messages_of
 from simhuman.adapters.runs import calls
 from simhuman.adapters.runs.calls import asks_the_user, is_for_the_user
 from simhuman.adapters.runs.session import Decisions, RunAdapter, RunEnd, RunSession, require
+from simhuman.endings import DeadEnd, Stopped, Unobservable
 from simhuman.errors import HarnessError, UsageError
 from simhuman.findings import remark
 from simhuman.protocol.adapter import ErrorKind, Node, ObjectRole, Step, Tool
 from simhuman.protocol.model import ToolSpec
-from simhuman.record import DeadEnd, Stopped, Unobservable
 from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.patching import Instead
 from simhuman.spec.target import Start

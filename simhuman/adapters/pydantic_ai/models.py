@@ -15,6 +15,7 @@ from simhuman._util.json_data import jsonable
 from simhuman._util.user_code import is_own_code
 from simhuman.adapters.pydantic_ai import offers, tools
 from simhuman.adapters.runs import calls
+from simhuman.endings import Unobservable
 from simhuman.findings import remark
 from simhuman.protocol.model import (
     HostedServer,
@@ -26,10 +27,9 @@ from simhuman.protocol.model import (
     model_described,
     with_raw_fields,
 )
-from simhuman.record import Unobservable
 from simhuman.runtime import model_calls, patching
 from simhuman.runtime.guard import hooks
-from simhuman.runtime.scope import agent_place, at
+from simhuman.runtime.place import agent_place, at
 
 _KEPT = ("kind", "parts", "usage", "model_name", "provider_name", "finish_reason")
 

@@ -17,15 +17,15 @@ from simhuman._util.json_data import jsonable
 from simhuman._util.user_code import is_framework, plain
 from simhuman.adapters.runs import calls
 from simhuman.adapters.runs.calls import DescribedTool
+from simhuman.endings import Unobservable
 from simhuman.findings import remark
 from simhuman.protocol.model import ToolSpec
-from simhuman.record import Unobservable
 from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.guard import hooks
-from simhuman.runtime.nodes import on_raise
 from simhuman.runtime.patching import Action
+from simhuman.runtime.pauses import on_raise
+from simhuman.runtime.place import agent_place
 from simhuman.runtime.run_records import unknown_gates
-from simhuman.runtime.scope import agent_place
 from simhuman.transcript import Args, ToolCall
 
 IDS, ORIGINAL = "simhuman_call_ids", "simhuman_original"

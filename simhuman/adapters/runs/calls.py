@@ -16,7 +16,7 @@ from simhuman.protocol.adapter import Tool
 from simhuman.protocol.model import ToolSpec
 from simhuman.runtime import nodes, tool_calls
 from simhuman.runtime.guard import hooks
-from simhuman.runtime.scope import Invocation, agent_place, locate
+from simhuman.runtime.place import Invocation, agent_place, locate
 from simhuman.spec.target import Target
 from simhuman.transcript import DECISION_KINDS, Args, CaughtPause, DecisionKind, ToolCall, format_call
 

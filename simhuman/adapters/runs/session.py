@@ -22,18 +22,19 @@ from simhuman.adapters.listing import Factory
 from simhuman.adapters.runs import calls
 from simhuman.adapters.runs.calls import decision_in, meaning_of
 from simhuman.dialects.questions import question_in_messages
+from simhuman.endings import CutByCondition, HarnessFault, Stopped, Unobservable
 from simhuman.errors import HarnessError, UsageError, describe, did_you_mean
 from simhuman.findings import remark
 from simhuman.inspection.inventory import Inventory
 from simhuman.pauses import Dialect, Origin, Pause, Question
 from simhuman.protocol.adapter import Adapter, Declared, ObjectRole, Session, Source, Step, WordKind
 from simhuman.protocol.model import Message
-from simhuman.record import CutByCondition, HarnessFault, Stopped, Unobservable
 from simhuman.runtime import nodes, patching, tool_calls
 from simhuman.runtime.guard.contacts import Allowed
 from simhuman.runtime.model_calls import texts_of_model
+from simhuman.runtime.place import Place, agent_place, at
 from simhuman.runtime.run_records import call_site
-from simhuman.runtime.scope import Place, Scope, agent_place, at
+from simhuman.runtime.scope import Scope
 from simhuman.runtime.watchdog import entered, run_on
 from simhuman.spec.target import Start, Target
 from simhuman.transcript import DecisionKind, UserMessage
@@ -122,8 +123,7 @@ class RunSession(Session):
     def restart(self) -> None:
         before = self.agent
         self._cleanup.close()
-        self.scope.tools.nodes.clear()
-        self.scope.tools.graphs.clear()
+        self.scope.nodes.forget()
         self._beside = None
         self._build()
         if self.agent is before:
@@ -177,9 +177,9 @@ class RunSession(Session):
             call,
             id=key,
             calls=self.scope.ledger.waiting_calls,
-            inside=tools.paused_in.get(key),
+            inside=self.scope.pauses.calls.get(key),
             gated=self.scope.target.gates.keys(),
-            origin=tools.origins.get(key, Origin(call["tool"], agent)),
+            origin=self.scope.pauses.origins.get(key, Origin(call["tool"], agent)),
             model_texts=partial(texts_of_model, self.scope.ledger.transcript),
             locate=lambda: (agent, state),
         )

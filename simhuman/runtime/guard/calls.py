@@ -26,8 +26,9 @@ from urllib.parse import parse_qs, urlsplit
 from urllib.request import url2pathname
 
 from simhuman._util.user_code import is_agent_code, is_framework, is_own_code, package_of
+from simhuman.record import Touch
 from simhuman.runtime.guard import compiled
-from simhuman.runtime.guard.contacts import REDIRECTS, Allowed, Touch, file_touch, module_of, network_touch
+from simhuman.runtime.guard.contacts import REDIRECTS, Allowed, file_touch, module_of, network_touch
 from simhuman.runtime.guard.copies import is_copy, is_open_copy
 
 STATEMENTS = ("execute", "executemany", "executescript")

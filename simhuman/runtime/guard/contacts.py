@@ -13,7 +13,6 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import islice, takewhile
 from os import PathLike
@@ -23,7 +22,8 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from simhuman._util.imports import shown_path
-from simhuman._util.user_code import is_framework, is_library_file, is_own_code, package_of
+from simhuman._util.user_code import code_name, is_framework, is_library_file, is_own_code, package_of
+from simhuman.record import Contact, Touch
 from simhuman.runtime.guard.copies import is_copy
 
 REDIRECTS = "simhuman.runtime.guard.redirects"
@@ -37,7 +37,6 @@ _TRACING = re.compile(
     r"|langsmith\.(?:run_trees|run_helpers|_internal\._background_thread))(?:\.|$)"
 )
 _PASSING_ON = re.compile(r"<locals>|\.instrumentation\.|_a?iter(?:ator)?$|__a?next__$")
-_CHANGING_PART = re.compile(r"[0-9a-f-]*\d[0-9a-f-]*")
 
 
 class Caller(NamedTuple):
@@ -219,47 +218,6 @@ def _local_server(value: Any) -> tuple[str, int | None] | None:
     return found if found and found[1] and found[0] in ("localhost", "127.0.0.1", "::1") else None
 
 
-@dataclass(frozen=True)
-class Touch:
-    """`what` reads on from its subject, as in "writes notes.txt". `allow` is the name that would let it through."""
-
-    what: str
-    allow: str | None = None
-    kind: str = "other"
-    """It is "file" or "host" where `allow` is one, and "stub" for a call of a stubbed function."""
-    is_copied: bool = False
-    """It changes only a throwaway copy, so it need not be stopped."""
-    is_certain: bool = True
-    """Otherwise a function was entered that may make this contact, on a line where no hook would see it."""
-
-
-@dataclass(frozen=True)
-class Contact:
-    """`site` is the nearest line of the user's code, or else of a library's. `stack` has the code that was running.
-
-    `functions` are the user's own among that, as "module:name", the innermost first.
-    """
-
-    touch: Touch
-    site: str | None
-    stack: frozenset[CodeType]
-    functions: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        return self.touch.what + (f" ({self.site})" if self.site else "")
-
-    @property
-    def identity(self) -> object:
-        """What is the same each time that the same code does the same thing, whatever ids and dates it uses."""
-        return self.functions[: 1 if self.touch.kind == "stub" else None], _CHANGING_PART.sub("", self.touch.what)
-
-    @property
-    def allow_advice(self) -> str:
-        """A sentence with a leading space, or nothing."""
-        name = self.touch.allow
-        return f' If that is harmless, add allow=["{name}"] (--allow).' if name else ""
-
-
 def contact_at(stack: Sequence[Caller], touch: Touch, allowed: Allowed) -> Contact | None:
     """None if it is made for an import, for a trace, or by an allowed package."""
     own = [caller for caller in stack if is_own_code(caller.module)]
@@ -276,7 +234,7 @@ def contact_at(stack: Sequence[Caller], touch: Touch, allowed: Allowed) -> Conta
     at = next((caller for caller in own if not is_library_file(caller.code.co_filename)), None) or next(libraries, None)
     site = None if at is None else f"{shown_path(at.code.co_filename)}:{at.line or at.code.co_firstlineno}"
     functions = tuple(f"{caller.module}:{caller.code.co_qualname}" for caller in own)
-    return Contact(touch, site, frozenset(caller.code for caller in stack), functions)
+    return Contact(touch, site, frozenset(code_name(caller.code) for caller in stack), functions)
 
 
 def _is_a_tracing_wrapper(caller: Caller) -> bool:

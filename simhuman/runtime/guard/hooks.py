@@ -19,9 +19,10 @@ from types import BuiltinFunctionType, CodeType, FrameType
 from typing import Any
 
 from simhuman._util.user_code import end_process
+from simhuman.record import Contact, Touch
 from simhuman.runtime.guard import calls
 from simhuman.runtime.guard.calls import EVENTS, Watched, hold_read_only, touch_of
-from simhuman.runtime.guard.contacts import Allowed, Caller, Contact, Touch, caller_of_patch, contact_at, stack_at
+from simhuman.runtime.guard.contacts import Allowed, Caller, caller_of_patch, contact_at, stack_at
 from simhuman.runtime.guard.copies import Copies
 from simhuman.runtime.guard.monitoring import Monitor
 

@@ -27,10 +27,11 @@ from typing import Any, NoReturn, Self
 from urllib.parse import urlsplit
 
 from simhuman._util.user_code import is_own_code
+from simhuman.record import Contact
 from simhuman.runtime import patching
 from simhuman.runtime.guard import calls, hooks
 from simhuman.runtime.guard.calls import WRITING, Watched, opens_no_file, path_of, statement_touch, watched_class
-from simhuman.runtime.guard.contacts import Contact, caller_of_patch, file_touch, module_of
+from simhuman.runtime.guard.contacts import caller_of_patch, file_touch, module_of
 from simhuman.runtime.guard.copies import Copies, is_copy
 from simhuman.runtime.guard.hooks import Guard
 
