@@ -217,7 +217,7 @@ class Refusal(BaseModel):
 
 
 class Condition(BaseModel):
-    """From here on, a search simulates a condition of production. With "two-users", the events that follow are `user`'s."""
+    """From here on, a search simulates a condition of production. With "two-users", what follows is `user`'s."""
 
     type: Literal["condition"] = "condition"
     kind: ConditionName

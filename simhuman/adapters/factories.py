@@ -14,8 +14,8 @@ from simhuman._util.made_up import PATH, SECRET, note_given, value_for
 from simhuman._util.user_code import is_own_code, plain, signature_of
 from simhuman.errors import UsageError
 from simhuman.findings import remark
-from simhuman.runtime.scope import locate
-from simhuman.spec.target import NO_WORLD, lack_of_world
+from simhuman.runtime.place import locate
+from simhuman.spec.world import NO_WORLD, lack_of_world
 
 Maker = Callable[[ExitStack], Any]
 _TEXT = re.compile(r"(?i)(^|_)(id|name|url|uri|dsn|prompt|instructions|conn(ection)?_str(ing)?)$")

@@ -28,7 +28,8 @@ from simhuman.runtime.scope import Scope
 from simhuman.runtime.threads import use
 from simhuman.runtime.watchdog import entered, run_on
 from simhuman.spec.app import App
-from simhuman.spec.target import NO_WORLD, Remote
+from simhuman.spec.target import Remote
+from simhuman.spec.world import NO_WORLD
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from simhuman.adapters.listing import read_thread
 from simhuman.errors import UsageError
 from simhuman.human.policy import Ruling
 from simhuman.init.incident import Incident, Layout, Noted, Rules, incident_of, layout_of
-from simhuman.init.scaffold import gate_lines, importable_agent, lesson_of, refuse_existing, talking_lines, write_new
-from simhuman.init.source import block, call, code, comment, listing
+from simhuman.init.scaffold import importable_agent, lesson_of, refuse_existing, write_new
+from simhuman.init.source import block, call, code, comment, gate_lines, listing, talking_lines
 from simhuman.learn.learner import Lesson
 from simhuman.protocol.adapter import PastCall
 

@@ -14,7 +14,7 @@ from simhuman.errors import UsageError, describe
 from simhuman.init.web_functions import FROM_EVENTS, Sample, Writer
 from simhuman.learn.learner import Lesson, learn
 from simhuman.pauses import Approval, Question
-from simhuman.runtime.scope import locate
+from simhuman.runtime.place import locate
 from simhuman.runtime.threads import patched
 from simhuman.search.player import Player
 from simhuman.search.sweep import Explorer
@@ -69,10 +69,10 @@ def _take_sample(samples: list[Sample], page_of: Any, response: Any) -> str:
     assert scope is not None
     if not response.is_success:
         raise UsageError(f"{response.request.url.path} answered {response.status_code} {response.text[:300]}")
-    pauses, waiting = as_data(scope.tools.paused_with), (*scope.tools.paused_in.values(), *scope.ledger.waiting_calls)
+    pauses, waiting = as_data(scope.pauses.values), (*scope.pauses.calls.values(), *scope.ledger.waiting_calls)
     call = next((call for call in waiting if call.tool in scope.target.gates), None)
     reviews = {getattr(item, "place", None) for item in scope.target.dialects if hasattr(item, "approve")}
-    is_gate = call is not None or any(origin.place in reviews for origin in scope.tools.origins.values())
+    is_gate = call is not None or any(origin.place in reviews for origin in scope.pauses.origins.values())
     kind = Approval if is_gate else Question if pauses else str
     samples.append(Sample(kind, response, page_of(response), pauses, call))
     return "A reply."

@@ -10,14 +10,15 @@ from simhuman._util.imports import is_importable
 from simhuman._util.json_data import leaves_of
 from simhuman._util.phrases import ACTION_WORD, words_in
 from simhuman.dialects.places import ReviewAt
+from simhuman.endings import Crash, DeadEnd, HarnessFault, Stopped
 from simhuman.engine.gated_nodes import GatedNodes
 from simhuman.findings import remark
 from simhuman.human.policy import Ruling
 from simhuman.learn.aftermath import Aftermath, names_used
 from simhuman.learn.trials import LearnedGate, Trial, Trials
 from simhuman.pauses import Approval
-from simhuman.record import Crash, DeadEnd, HarnessFault, Stopped
-from simhuman.runtime.scope import NodeContact, Statement
+from simhuman.record import Contact
+from simhuman.runtime.scope import Statement
 from simhuman.search.player import Player
 from simhuman.search.stand_ins import StandInHuman, StandInModel
 from simhuman.spec.script import Call, Script
@@ -279,15 +280,15 @@ class _Review:
             self._doubt_parallel_reviews(work)
         return steps > 0
 
-    def _held_back_contact(self) -> NodeContact | None:
+    def _held_back_contact(self) -> Contact | None:
         """A contact that the review holds back, or plainly ought to."""
         earlier, gated = _identities(self._yes.earlier_contacts), self._learned.gated
         new = [
-            [item for item in side.contacts if item.contact.identity not in earlier and item.node not in gated]
+            [item for item in side.contacts if item.identity not in earlier and item.node not in gated]
             for side in self._sides
         ]
         after_each = set.intersection(*map(_identities, new))
-        after_yes, *after_noes = ([item for item in side if item.contact.identity not in after_each] for side in new)
+        after_yes, *after_noes = ([item for item in side if item.identity not in after_each] for side in new)
         if after_yes:
             return min(after_yes, key=lambda item: bool(_BOOKKEEPING.search(_names(item))))
         if self._yes.direct_tools or self._yes.own_run:
@@ -302,9 +303,9 @@ class _Review:
         after_yes = [item.code.co_name for item in self._only_after_yes(self._noes) if item.is_first]
         return not after_yes or any(map(_HANDLES_A_NO.search, after_yes)) or _names_an_action(names)
 
-    def _ignores_the_answer(self, work: NodeContact) -> bool:
+    def _ignores_the_answer(self, work: Contact) -> bool:
         """Whether the very same write or request follows each answer, and nothing else depends on which it was."""
-        twins = [item for no in self._noes for item in no.contacts if item.contact.identity == work.contact.identity]
+        twins = [item for no in self._noes for item in no.contacts if item.identity == work.identity]
         if any(item.data != work.data for item in twins) or _BOOKKEEPING.search(_names(work)):
             return False
         enters_a_function = any(item.is_first for item in self._only_after_yes(self._noes))
@@ -324,15 +325,15 @@ class _Review:
     def _idle_nodes(self) -> list[str]:
         return [key.name for key in GatedNodes(self._yes.outcome.agent, self._trials.visits).never_ran()]
 
-    def _gate_function(self, work: NodeContact) -> bool:
+    def _gate_function(self, work: Contact) -> bool:
         """Stub the function that the node calls for that work. Returns whether the agent can go on without it."""
         if self._dialect is None or (self._is_about_a_call and not (self._heard and self._heard.found.edit)):
             return False  # its arguments may be the call's in another form, which only an edit is worth the risk of
         # A function that only a yes leads to does the work, wherever else it is called after that yes.
         others = [*self._yes.earlier_contacts, *(item for no in self._noes for item in no.contacts)]
-        others = [item for item in others if item.contact.identity != work.contact.identity]
-        shared = {name for item in others for name in item.contact.functions}
-        called = [name for name in work.contact.functions[:-1] if name not in shared and is_importable(name)]
+        others = [item for item in others if item.identity != work.identity]
+        shared = {name for item in others for name in item.functions}
+        called = [name for name in work.functions[:-1] if name not in shared and is_importable(name)]
         if not called:
             return False
         before = dict(self._learned.gated), self._dialect.gates, self._yes, self._noes
@@ -344,11 +345,11 @@ class _Review:
             return False
         return True
 
-    def _gate_node(self, work: NodeContact) -> None:
+    def _gate_node(self, work: Contact) -> None:
         """Take the node's first contact for its run. If that would end the conversation too early, take a statement."""
         side = next(side for side in self._sides if any(item is work for item in side.contacts))
         made = (*side.earlier_contacts, *(item for other in self._sides for item in other.contacts))
-        beside = [item for item in made if item.node == work.node and item.contact.identity != work.contact.identity]
+        beside = [item for item in made if item.node == work.node and item.identity != work.identity]
         is_first = not any(item.position < work.position or item.statements < work.statements for item in beside)
         has_more_to_come = work.fate == "copied" and (side.leads_to_a_review or side.comes_back)
         leading = [item.text for item in side.outcome.remarks.statements[: work.statements] if item in side.statements]
@@ -362,17 +363,17 @@ class _Review:
         if work.node == self._yes.node and self._call is None and all(no.asks_again_at_once for no in self._noes):
             self._trials.doubt(remark("node-hides-repeats", node=work.node))
 
-    def _doubt_parallel_reviews(self, work: NodeContact) -> None:
+    def _doubt_parallel_reviews(self, work: Contact) -> None:
         at_once = sum(item.pause == self._yes.requests[0].pause for item in self._yes.requests)
         if at_once > 1 and work.node != self._yes.node and self._call is None:
             self._trials.doubt(remark("node-hides-repeats", "parallel", node=work.node))
 
     def _doubt_work_before_the_review(self) -> None:
         """No work follows the review, so the action may have come before it."""
-        for identity, item in {item.contact.identity: item for item in self._yes.earlier_contacts}.items():
+        for identity, item in {item.identity: item for item in self._yes.earlier_contacts}.items():
             is_a_log = all(identity in _identities(side.contacts) for side in self._sides)
             if item.node == self._yes.node or (_names_an_action(_names(item)) and not is_a_log):
-                details = {"did": item.contact, "advice": item.contact.allow_advice}
+                details = {"did": item, "advice": item.allow_advice}
                 self._trials.doubt(remark("work-before-review", tool=self._request.tool, **details))
 
     def _doubt_tools_after_a_no(self) -> None:
@@ -382,20 +383,21 @@ class _Review:
         for no in self._noes:
             for item in no.outcome.remarks.tool_contacts:
                 if item.tool in no.direct_tools:
-                    self._trials.doubt(remark("work-after-no", "tool", tool=item.tool, did=item.contact))
+                    self._trials.doubt(remark("work-after-no", "tool", tool=item.tool, did=item))
 
     def _doubt_contacts_after_a_no(self, *, has_real_work: bool) -> None:
         """A log stands beside the real work, or tells the answers apart. Anything else may be the refused work."""
         earlier, after_yes = _identities(self._yes.earlier_contacts), self._yes.later_contacts
-        for item in (item for no in self._noes for item in no.contacts if item.contact.identity not in earlier):
-            twin = after_yes.get(item.contact.identity)
+        for item in (item for no in self._noes for item in no.contacts if item.identity not in earlier):
+            twin = after_yes.get(item.identity)
             is_a_log = twin is not None and item.fate == "copied" and (has_real_work or twin.data != item.data)
             is_gated = (self._request.tool if self._is_about_a_call else item.node) in self._learned.gated
             is_left_to_the_search = is_gated and (twin is not None or not self._yes.contacts)
             if not is_a_log and not is_left_to_the_search:
-                is_after_each = all(any(other.contact == item.contact for other in no.contacts) for no in self._noes)
+                made = (item.touch, item.stack)
+                is_after_each = all(made in ((other.touch, other.stack) for other in no.contacts) for no in self._noes)
                 when = "every answer, yes or no" if twin is not None and is_after_each else "a no"
-                details = {"did": item.contact, "when": when, "advice": item.contact.allow_advice}
+                details = {"did": item, "when": when, "advice": item.allow_advice}
                 self._trials.doubt(remark("work-after-no", node=item.node, **details))
 
     def _gate_statement(self) -> bool:
@@ -446,13 +448,13 @@ class _Review:
             self._trials.hold(player, self._trial.script)
 
 
-def _identities(contacts: Iterable[NodeContact]) -> set[object]:
-    return {item.contact.identity for item in contacts}
+def _identities(contacts: Iterable[Contact]) -> set[object]:
+    return {item.identity for item in contacts}
 
 
-def _names(work: NodeContact) -> str:
+def _names(work: Contact) -> str:
     """The names of the node and the functions that make a contact."""
-    return " ".join([work.node or "", *map(_short_name, work.contact.functions)])
+    return " ".join([work.node or "", *map(_short_name, work.functions)])
 
 
 def _short_name(function: str) -> str:

@@ -13,12 +13,12 @@ from simhuman._util.json_data import Schema, branches, choices
 from simhuman._util.user_code import function_of
 from simhuman._util.watched import EACH, JSON, Path, Use, explore, merged, parts_of
 from simhuman.dialects.candidates import TEXT
+from simhuman.endings import Blocked, Crash, MissingInput
 from simhuman.engine.agent import Agent
 from simhuman.engine.outcome import Outcome
 from simhuman.findings import remark
 from simhuman.learn.trials import Trial, Trials
 from simhuman.protocol.adapter import InputMisfit
-from simhuman.record import Blocked, Crash, MissingInput
 from simhuman.search.arguments import plain
 from simhuman.search.player import MakeHuman
 from simhuman.search.stand_ins import StandInHuman
@@ -115,7 +115,7 @@ class InputGuesser:
     def _stub_a_function(self, trial: Trial) -> bool:
         """Stub the function in which a node was stopped, or one that calls it, if the node can go on without it."""
         seen = trial.outcome.remarks
-        stops = [item.contact for item in seen.contacts if item.fate == "stopped"]
+        stops = [item for item in seen.contacts if item.fate == "stopped"]
         pausing = {code.co_qualname for code in seen.visits.paused}
         functions = filter(is_importable, stops[-1].functions[:-1] if stops else ())
         inside_the_pause = takewhile(lambda name: name.partition(":")[2] not in pausing, functions)
@@ -131,7 +131,7 @@ class InputGuesser:
     def _change_a_result(self, trial: Trial, crash: Crash) -> bool:
         """Later code may parse what a stub returned. If a watched result leads to the same crash, it is the agent's."""
         message = crash.stop.message
-        has_called_a_stub = any(item.contact.touch.kind == "stub" for item in trial.outcome.remarks.contacts)
+        has_called_a_stub = any(item.touch.kind == "stub" for item in trial.outcome.remarks.contacts)
         if not has_called_a_stub or message in self._crashes_after_stubs:
             return False
         self._crashes_after_stubs.add(message)

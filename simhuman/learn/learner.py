@@ -13,9 +13,11 @@ from typing import Any
 from simhuman._util.imports import shown_path
 from simhuman._util.json_data import texts_in
 from simhuman._util.redaction import redactor
+from simhuman._util.user_code import code_name
 from simhuman.adapters.listing import is_an_application, resolve
 from simhuman.dialects.candidates import is_made_up
 from simhuman.dialects.places import ReviewAt, unknown_pause_message
+from simhuman.endings import DeadEnd, Stopped
 from simhuman.engine.agent import Agent
 from simhuman.engine.gated_nodes import GatedNodes
 from simhuman.errors import did_you_mean
@@ -26,7 +28,6 @@ from simhuman.learn.gates import find_gates
 from simhuman.learn.inputs import OPENING, InputGuesser
 from simhuman.learn.trials import Learned, LearnedGate, Trial, Trials
 from simhuman.pauses import Approval
-from simhuman.record import DeadEnd, Stopped
 from simhuman.runtime.model_calls import texts_of_model
 from simhuman.runtime.scope import Remarks
 from simhuman.runtime.threads import patched
@@ -333,14 +334,14 @@ def _unknown_reviews(trials: Trials) -> Iterator[Remark]:
 
 def _pauses_not_reached(agent: Agent, seen: Remarks) -> Iterator[Remark]:
     """Where the guard stopped something, that may be why. A stop in the pausing function itself is told first."""
-    stops = [(item.subject, item.contact) for item in seen.contacts if item.fate == "stopped"]
-    stops += [(f'"{run.tool}"', run.contact) for run in seen.guarded if run.contact]
+    stops = [(item.subject, item) for item in seen.contacts if item.fate == "stopped"]
+    stops += [(f'"{run.tool}"', run.stopped_at) for run in seen.guarded if run.stopped_at]
     for code in _never_paused(agent, seen):
         function = f"{code.co_name}() ({shown_path(code.co_filename)}:{code.co_firstlineno})"
         if not stops:
             yield remark("pause-not-reached", function=function)
             continue
-        own = [(subject, contact) for subject, contact in stops if code in contact.stack]
+        own = [(subject, contact) for subject, contact in stops if code_name(code) in contact.stack]
         subject, contact = (own or stops)[0]
         details = {"function": function, "subject": subject, "did": contact, "advice": contact.allow_advice}
         yield remark("pause-not-reached", "own" if own else "stopped", **details)
@@ -360,7 +361,7 @@ def _work_after_questions(trials: Trials) -> Iterator[Remark]:
         for place, heard in list(untold.items()):
             if work and heard.pause.origin.site == asked.site:
                 del untold[place]
-                details = {"subject": work[0].subject, "did": work[0].contact, "advice": work[0].contact.allow_advice}
+                details = {"subject": work[0].subject, "did": work[0], "advice": work[0].allow_advice}
                 dialect = unknown_pause_message(heard.pause, [], heard.found)
                 yield remark("work-after-question", place=place, dialect=dialect, **details)
 

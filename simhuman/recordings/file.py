@@ -26,7 +26,7 @@ from simhuman.human.llm.judge import Criterion
 from simhuman.human.persona import Persona
 from simhuman.pauses import Question
 from simhuman.protocol.model import Message, ModelReply, ModelRequest, Role, ToolSpec
-from simhuman.spec.target import MASK, READY, Scrub
+from simhuman.spec.scrub import MASK, READY, Scrub
 from simhuman.transcript import Answer, Asked, Reply, Transcript, UserMessage
 
 VERSION = 3

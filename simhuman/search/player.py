@@ -8,12 +8,12 @@ from itertools import pairwise
 from simhuman._util.json_data import map_texts
 from simhuman.checks.answers import AfterAnswer, misplaced_by_a_condition
 from simhuman.checks.judge import RunsSeen
+from simhuman.endings import Crash, CutByCondition, DeadEnd, OverLimit, RefusedAnswer, UnknownPause
 from simhuman.engine import attempts
 from simhuman.engine.agent import Agent, World
 from simhuman.engine.outcome import Outcome
 from simhuman.engine.tracing import traced
 from simhuman.findings import remark
-from simhuman.record import Crash, CutByCondition, DeadEnd, OverLimit, RefusedAnswer, UnknownPause
 from simhuman.runtime.scope import Models, Order
 from simhuman.search.arguments import ArgumentPools
 from simhuman.search.conditions import OWN_WORDS, as_one, cut_by_condition
@@ -45,7 +45,7 @@ class Player:
         """If parallel calls paused in one node and nothing failed, play it again with the last of them first."""
         played = self.play(script, observations)
         sides = filter(None, (played, played.other))
-        if played.violations or not any(side.scope.tools.shares_answers for side in sides):
+        if played.violations or not any(side.scope.pauses.shares_answers for side in sides):
             return played
         if not (again := self.play(script, order="last first")).violations:
             return played
@@ -141,7 +141,7 @@ class Player:
             _excuse(played, "no-reply")
         if isinstance(played.ending, CutByCondition) and played.ending.why.level == "doubt":
             played.say(played.ending.why)
-        is_whole = played.ending is None and not played.scope.tools.has_timed_out
+        is_whole = played.ending is None and not played.scope.stubs.has_timed_out
         if is_whole and script.conditions & {"async", "restart", "two-users"}:
             self._check_first_answer(order, played, other)
 
@@ -211,7 +211,7 @@ def _note_declined_calls(played: Outcome, model: StandInModel) -> None:
     for request in (request for request in played.transcript.requests if request.id not in served):
         if (request.tool, request.args) in refused:
             played.scope.ledger.declined[request.id] = "batch"
-        elif played.scope.tools.has_timed_out:
+        elif played.scope.stubs.has_timed_out:
             played.scope.ledger.declined[request.id] = "time-out"
 
 
@@ -232,7 +232,7 @@ def _made_up_cause(played: Outcome, model: StandInModel) -> str | None:
     if isinstance(ending := played.ending, RefusedAnswer):
         return "validator"
     if isinstance(ending, UnknownPause):
-        paused = [call.tool for call in played.scope.tools.paused_in.values()]
+        paused = [call.tool for call in played.scope.pauses.calls.values()]
         if any(run.tool in paused[-1:] for run in played.remarks.guarded):
             return "unknown-pause"
     elif isinstance(ending, Crash):

@@ -19,22 +19,14 @@ from simhuman.checks.coverage import (
     search_notes,
 )
 from simhuman.checks.judge import sort_out, verdict_of
+from simhuman.endings import CutByCondition, DeadEnd, MisfitPlaceholder, StoppedAtEffect, UnknownPause, Unobservable
 from simhuman.engine.agent import Agent
 from simhuman.engine.gated_nodes import GatedNodes
 from simhuman.engine.outcome import Outcome, rules_of
 from simhuman.findings import Remark, remark
-from simhuman.record import (
-    AgentMap,
-    CutByCondition,
-    DeadEnd,
-    MisfitPlaceholder,
-    NodeKey,
-    StoppedAtEffect,
-    UnknownPause,
-    Unobservable,
-    Visits,
-)
+from simhuman.record import AgentMap, NodeKey
 from simhuman.results import Result, Violation
+from simhuman.runtime.scope import Visits
 from simhuman.search.asking import AskingPlaces, takes_questions
 from simhuman.search.cases import save_case
 from simhuman.search.conditions import Conditions
@@ -210,7 +202,7 @@ class Search:
         seen, ending, stop = played.remarks, played.ending, played.transcript.stop
         self._visits.add(seen.visits)
         self._hosts.update((tool, host) for tool, hosts in seen.hosts.items() for host in hosts)
-        self._stops |= {item.contact.site: item.nodes for item in seen.contacts if item.fate == "stopped"}
+        self._stops |= {item.site: item.nodes for item in seen.contacts if item.fate == "stopped"}
         self._unasked.update(played.unasked)
         self._said |= dict.fromkeys(played.said)
         for warning in played.warnings:

@@ -12,11 +12,11 @@ from unittest import mock
 
 from simhuman._util.phrases import meaning
 from simhuman.adapters.apps.screens import Screen, ScreenSession
+from simhuman.endings import Stopped, Unobservable
 from simhuman.errors import UsageError
 from simhuman.findings import remark
-from simhuman.record import Stopped, Unobservable
 from simhuman.runtime import patching
-from simhuman.runtime.scope import Place, at
+from simhuman.runtime.place import Place, at
 
 try:
     from streamlit.runtime.scriptrunner_utils.exceptions import ScriptControlException

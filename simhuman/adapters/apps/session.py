@@ -19,8 +19,9 @@ from simhuman.pauses import AppCard, Approval, Batch, Meaning, Origin
 from simhuman.protocol.adapter import Session, Step
 from simhuman.runtime import nodes, tool_calls
 from simhuman.runtime.model_calls import texts_of_model
+from simhuman.runtime.place import locate
 from simhuman.runtime.run_records import call_site
-from simhuman.runtime.scope import Scope, locate
+from simhuman.runtime.scope import Scope
 from simhuman.spec.app import App
 
 _WEB_PACKAGES = ("starlette", "fastapi", "flask", "httpx", "httpx2")
@@ -44,7 +45,7 @@ class AppSession(Session):
 
     def _watch(self, *functions: Any) -> None:
         """Watch what the application's code can reach, before it runs."""
-        self.scope.tools.on_agent = self._on_agent
+        self.scope.nodes.on_agent = self._on_agent
         self._roots = [*functions, *_routes_behind(functions)]
         self._watch_tools()
 
@@ -56,13 +57,13 @@ class AppSession(Session):
     def _on_agent(self, agent: Any) -> None:
         if (where := locate()).nodes or where.invocation:
             return  # a subagent
-        tools = self.scope.tools
+        pauses = self.scope.pauses
         self.runs += 1
-        tools.paused_with.clear()
-        tools.resumed_at = call_site() or tools.resumed_at
+        pauses.values.clear()
+        pauses.resumed_at = call_site() or pauses.resumed_at
         if not any(agent is known for known in self.agents):
             self.agents.append(agent)
-            if not any(agent is known for known in tools.inventory.reach.graphs):
+            if not any(agent is known for known in self.scope.tools.inventory.reach.graphs):
                 self._watch_tools()
 
     @contextmanager
@@ -76,15 +77,15 @@ class AppSession(Session):
 
     def _card(self, meaning: Meaning, shown: Any) -> AppCard:
         """It comes from where the agent beneath it paused, if that was seen."""
-        tools = self.scope.tools
-        beneath = next(iter(tools.paused_with), "")
+        pauses = self.scope.pauses
+        beneath = next(iter(pauses.values), "")
         self._cards_shown += 1
         return AppCard(
             shown,
             id=f"card {self._cards_shown}",
             calls=self.scope.ledger.waiting_calls,
-            inside=tools.paused_in.get(beneath),
-            origin=tools.origins.get(beneath, Origin()),
+            inside=pauses.calls.get(beneath),
+            origin=pauses.origins.get(beneath, Origin()),
             model_texts=partial(texts_of_model, self.scope.ledger.transcript),
             meaning=meaning,
         )

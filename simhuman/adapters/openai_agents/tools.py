@@ -19,14 +19,15 @@ from simhuman._util.made_up import value_for
 from simhuman._util.user_code import closure_of, is_library_file, plain
 from simhuman.adapters.runs import calls
 from simhuman.adapters.runs.calls import DescribedTool
+from simhuman.endings import HarnessFault, Unobservable
 from simhuman.findings import remark
 from simhuman.inspection.inventory import is_watchable
 from simhuman.protocol.model import HostedServer, ToolSpec
-from simhuman.record import HarnessFault, Unobservable
 from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.guard import hooks
 from simhuman.runtime.patching import Action
-from simhuman.runtime.scope import Scope, agent_place
+from simhuman.runtime.place import agent_place
+from simhuman.runtime.scope import Scope
 from simhuman.transcript import Args, Run, ToolCall
 
 _LOCAL_TOOLS = (ShellTool, ApplyPatchTool, sdk.LocalShellTool, sdk.ComputerTool, sdk.CustomTool)
