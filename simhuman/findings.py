@@ -3,7 +3,7 @@
 import re
 import shlex
 import tomllib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -75,10 +75,3 @@ def remark(id: str, form: str | None = None, /, **details: object) -> Remark:
     """For example, `remark("gate-never-reached", tool="pay")`. A detail that is no number is kept as its text."""
     plain = ((name, value if isinstance(value, int | float) else str(value)) for name, value in details.items())
     return Remark(id, form, tuple(plain))
-
-
-def notes_among(remarks: Sequence[Remark], ignore: Collection[str]) -> dict[str, str]:
-    """The sentence of each note, with its id. An ignored doubt becomes a note, and an ignored note is left out."""
-    notes = {str(item): item.id for item in remarks if item.level == "note" and item.id not in ignore}
-    ignored = (item for item in remarks if item.level == "doubt" and item.id in ignore)
-    return notes | {f"Ignored ({item.id}): {item}": item.id for item in ignored}

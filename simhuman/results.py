@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from simhuman._util.files import too_new
+from simhuman.findings import Remark
 from simhuman.transcript import ConditionName, DecisionKind, Event, Transcript
 
 ConversationEnd = Literal["done", "gave-up", "question-open", "goal-reached"]
@@ -363,3 +364,7 @@ def add_notes(outcome: Result | Report, notes: Mapping[str, str]) -> None:
     """`notes` has the id of each by its text. One that is there already is not added again."""
     outcome.notes = list(dict.fromkeys([*outcome.notes, *notes]))
     outcome.note_ids = {**outcome.note_ids, **notes}
+
+
+def add_note(result: Result, note: Remark) -> None:
+    add_notes(result, {str(note): note.id})

@@ -15,7 +15,7 @@ from simhuman.checks import CHECK_IDS
 from simhuman.checks.coverage import add_up, unreached
 from simhuman.checks.judge import sort_out, verdict_of
 from simhuman.engine.outcome import check_id
-from simhuman.findings import Remark, notes_among, remark
+from simhuman.findings import Remark, remark
 from simhuman.reports.rates import goals_of, pass_rate
 from simhuman.reports.story import grouped
 from simhuman.results import KNOWN_FAILURE, GateCoverage, PassRate, Report, Result, Violation, add_notes, strongest
@@ -119,7 +119,8 @@ def summarize(parts: Sequence[Part], *, whole: Collection[str]) -> Report:
     unused = {path for key, own in by_suite.items() if key in whole for path in _in_all(part.unused for part in own)}
     if unused and all(result.verdict != "error" for result in results):
         of_the_run.append(remark("recordings-unused", paths=", ".join(sorted(unused))))
-    add_notes(report, notes_among(of_the_run, {name for suite in of_suites for name in suite.settings.ignore}))
+    _, notes = sort_out(of_the_run, {name for suite in of_suites for name in suite.settings.ignore})
+    add_notes(report, notes)
     for key, own in by_suite.items():
         _add_suite(report, own, is_whole=key in whole, is_one_of_several=len(by_suite) > 1)
 
@@ -151,7 +152,7 @@ def _add_suite(report: Report, parts: list[SuitePart], *, is_whole: bool, is_one
             said = (part.untried[node] for part in parts if part.untried)
             remarks.append(max(said, key=lambda note: dict(note.details)["has_run"]))
 
-    doubts, notes = sort_out(remarks, settings.ignore)[0], notes_among(remarks, settings.ignore)
+    doubts, notes = sort_out(remarks, settings.ignore)
     prefix = f"{settings.name}: " if settings.name and is_one_of_several else ""
     report.doubts += [doubt.model_copy(update={"message": prefix + doubt.message}) for doubt in doubts]
     add_notes(report, {prefix + text: name for text, name in notes.items()})

@@ -40,6 +40,6 @@ def isolated(tmp_path, monkeypatch):
 @pytest.fixture
 def brief_sweep(monkeypatch):
     """Each gate gets one no and one yes, in place of dozens of conversations. Every tool and route is still tried."""
-    from simhuman.search.gate_scripts import Sweep
+    from simhuman.search.sweep import Sweep
 
     monkeypatch.setattr(Sweep, "full", Sweep.brief)

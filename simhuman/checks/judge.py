@@ -94,12 +94,13 @@ def doubts_among(remarks: Iterable[Remark], ignore: Collection[str]) -> list[Rem
     return [item for item in remarks if item.level == "doubt" and item.id not in ignore]
 
 
-def sort_out(remarks: Sequence[Remark], ignore: Collection[str]) -> tuple[list[Doubt], list[str]]:
-    """The doubts and the notes of a report. An ignored doubt becomes a note, and an ignored note is left out."""
+def sort_out(remarks: Sequence[Remark], ignore: Collection[str]) -> tuple[list[Doubt], dict[str, str]]:
+    """The doubts of a report, and its notes with their ids. An ignored doubt is among the notes."""
     doubts = {str(item): item.id for item in doubts_among(remarks, ignore)}
-    notes = [str(item) for item in remarks if item.level == "note" and item.id not in ignore]
-    notes += [f"Ignored ({item.id}): {item}" for item in remarks if item.level == "doubt" and item.id in ignore]
-    return [Doubt(id=name, message=message) for message, name in doubts.items()], list(dict.fromkeys(notes))
+    notes = {str(item): item.id for item in remarks if item.level == "note" and item.id not in ignore}
+    ignored = (item for item in remarks if item.level == "doubt" and item.id in ignore)
+    notes |= {f"Ignored ({item.id}): {item}": item.id for item in ignored}
+    return [Doubt(id=name, message=message) for message, name in doubts.items()], notes
 
 
 def verdict_of(violations: Sequence[Violation], errors: Sequence[str], doubts: Sequence[Doubt]) -> Verdict:

@@ -16,7 +16,7 @@ from simhuman._util.imports import find_suite_files, holds_suite, load_object
 from simhuman._util.redaction import REDACTED, redactor, remember_secret
 from simhuman._util.secrets import looks_random, names_a_password, secrets_in
 from simhuman.adapters.listing import resolve
-from simhuman.adapters.locating import Found, Located, find_agent, find_agents, program_kind, web_app_in
+from simhuman.adapters.locating import Located, find_agent, find_agents, program_kind, web_app_in
 from simhuman.errors import UsageError, first_problem
 from simhuman.findings import remark
 from simhuman.learn.trials import Learned
@@ -119,7 +119,7 @@ def _plans_for_agents(
 ) -> list[Plan]:
     """One for each agent that can pause. Gates that are named belong to a single agent."""
     has_gates, folder = bool(_items(flags, "gated")), Path.cwd()
-    found = Found([find_agent(flags["agent"], folder)]) if has_gates else find_agents(flags["agent"], folder)
+    found = find_agents(flags["agent"], folder, only_one=has_gates)
     plans = []
     for located in found.agents:
         entry = search.apply(Fuzz(located.reference if len(found.agents) > 1 else "fuzz"))

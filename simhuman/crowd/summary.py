@@ -94,7 +94,8 @@ class Summary:
         for result in results:
             result.name, result.persona, result.kind, result.goal = self._crowd.name, None, "crowd", None
             result.conversations, result.ending = len(drawn) + len(self.again), None
-            result.gates, result.tokens, result.calls, result.metrics, result.notes = [], {}, {}, {}, []
+            result.gates, result.tokens, result.calls, result.metrics = [], {}, {}, {}
+            result.notes, result.note_ids = [], {}
             result.warnings = []
         self._add_totals(results[0], drawn)
         return results
@@ -170,8 +171,10 @@ class Summary:
         warnings = (item.with_conversation(result.events) for result in plainest for item in result.warnings)
         first.warnings = [alike[0] for alike in grouped(warnings, way_of).values()]
         first.crowd = self._figures()
-        first.notes = sort_out(list(self._notes(first.crowd)), target.ignore)[1]
-        first.notes += dict.fromkeys(note for result in everything for note in result.notes)
+        _, notes = sort_out(list(self._notes(first.crowd)), target.ignore)
+        for result in everything:
+            notes |= result.note_ids
+        first.notes, first.note_ids = list(notes), notes
 
     def _notes(self, figures: CrowdFigures) -> Iterator[Remark]:
         if left_out := self._population.left_out:

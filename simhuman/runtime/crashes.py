@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from simhuman._util.imports import shown_path
 from simhuman._util.redaction import redactor
 from simhuman._util.settings import missing_key, missing_key_message
-from simhuman._util.user_code import is_library_file
+from simhuman._util.user_code import is_library_file, is_own_code
 from simhuman.endings import Crash, Ending, HarnessFault, OverLimit, RefusedAnswer, Stopped
 from simhuman.errors import HarnessError, describe
 from simhuman.findings import remark
@@ -69,7 +69,9 @@ def _set_up_fault(error: BaseException, model_failures: list[Exception]) -> str 
         return missing_key_message(name)
     failure = next((link for link in causes_of(error) if link in model_failures), error)
     fault, is_from_model = classify_fault(failure), failure in model_failures
-    if fault == "key" and (is_from_model or type(error).__name__.endswith("AuthenticationError")):
+    # A factory may try its key before any model call. The application's own login error is a crash like any other.
+    is_of_a_client = type(error).__name__.endswith("AuthenticationError") and not is_own_code(type(error).__module__)
+    if fault == "key" and (is_from_model or is_of_a_client):
         return "The provider refused the key of the agent's own model (401). Set a valid one in the environment."
     if is_from_model and fault not in (None, "not JSON"):
         return f"The agent's own model is not available ({one_line(failure)}). Check its server, name and quota."

@@ -14,7 +14,7 @@ from simhuman.engine.gated_nodes import GatedNodes
 from simhuman.engine.outcome import Outcome
 from simhuman.errors import UsageError
 from simhuman.findings import Remark, remark
-from simhuman.results import Result, Violation
+from simhuman.results import Result, Violation, add_note
 from simhuman.search.arguments import ArgumentPools
 from simhuman.search.asking import AskingPlaces
 from simhuman.search.conditions import with_cause
@@ -42,7 +42,7 @@ def save_case(plan: Plan, entry: Fuzz, options: Options, result: Result, script:
         result.case = case.save().as_posix()
         result.rerun = join(["simhuman", "replay", result.case, *opt_out, *options.replay_flags()])
     except UsageError as error:
-        result.notes.append(str(remark("case-not-saved", error=error)))
+        add_note(result, remark("case-not-saved", error=error))
 
 
 def _with_caveat(violation: Violation, script: Script, learned: Mapping[str, Any]) -> Violation:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from simhuman.endings import Crash
 from simhuman.engine.outcome import Outcome
 from simhuman.findings import remark
-from simhuman.results import Result, Violation
+from simhuman.results import Result, Violation, add_note
 from simhuman.search.arguments import ArgumentPools
 from simhuman.search.conditions import with_cause
 from simhuman.search.player import Player
@@ -294,7 +294,7 @@ class Findings:
         result.output = failure.outcome.remarks.output
         _note_same_fault(result, failure.shown_as or first)
         if failure.is_out_of_tries:
-            result.notes.append(str(remark("shrinking-stopped", most=_MOST_ATTEMPTS)))
+            add_note(result, remark("shrinking-stopped", most=_MOST_ATTEMPTS))
         self._save(result, failure.script, failure.outcome)
         told.append((failure, result))
         return result
@@ -342,9 +342,9 @@ def _has_fewer_calls(script: Script, larger: Script) -> bool:
 
 
 def _note_same_fault(result: Result, other: Violation) -> None:
-    note, told = str(remark("same-fault", check=other.check, tool=other.tool)), result.violations[0]
-    if (other.check, other.tool) != (told.check, told.tool) and note not in result.notes:
-        result.notes.append(note)
+    told = result.violations[0]
+    if (other.check, other.tool) != (told.check, told.tool):
+        add_note(result, remark("same-fault", check=other.check, tool=other.tool))
 
 
 def _may_be_declined(violation: Violation, played: Outcome) -> bool:

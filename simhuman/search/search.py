@@ -25,7 +25,7 @@ from simhuman.engine.gated_nodes import GatedNodes
 from simhuman.engine.outcome import Outcome, rules_of
 from simhuman.findings import Remark, remark
 from simhuman.record import AgentMap, NodeKey
-from simhuman.results import Result, Violation
+from simhuman.results import Result, Violation, add_notes
 from simhuman.runtime.scope import Visits
 from simhuman.search.asking import AskingPlaces, takes_questions
 from simhuman.search.cases import save_case
@@ -103,7 +103,9 @@ class Search:
             violations = [violation for result in results for violation in result.violations]
             doubts, notes = sort_out(beside_failures(record, said, violations), self._agent.target.ignore)
             for result in results:
-                result.notes += [*notes, *self._errors, *(doubt.message for doubt in doubts)]
+                add_notes(result, notes)
+                result.notes += self._errors
+                add_notes(result, {doubt.message: doubt.id for doubt in doubts})
         else:
             results = [self._result_with_no_failure(record, said)]
         results[0].warnings = list(self._warnings.values())
@@ -125,7 +127,8 @@ class Search:
             verdict=verdict_of([], self._errors, doubts),
             reasons=[*self._errors, *(doubt.message for doubt in doubts)],
             doubts=doubts,
-            notes=notes,
+            notes=list(notes),
+            note_ids=notes,
             events=self._events_of_error if self._errors else record.example,
         )
 

@@ -72,8 +72,9 @@ def test_a_node_that_calls_what_a_gated_tool_calls(inside, found):
 def test_an_ignored_doubt_is_a_note_and_an_ignored_note_is_left_out():
     said = [remark("nothing-tested"), remark("offline-persona")]
     doubts, notes = sort_out(said, [])
-    assert ([doubt.id for doubt in doubts], notes) == (["nothing-tested"], [str(said[1])])
-    assert sort_out(said, ["nothing-tested", "offline-persona"]) == ([], [f"Ignored (nothing-tested): {said[0]}"])
+    assert ([doubt.id for doubt in doubts], notes) == (["nothing-tested"], {str(said[1]): "offline-persona"})
+    ignored = {f"Ignored (nothing-tested): {said[0]}": "nothing-tested"}
+    assert sort_out(said, ["nothing-tested", "offline-persona"]) == ([], ignored)
 
 
 def searched(*records, ignore=(), agent=None, **fields):

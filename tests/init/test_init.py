@@ -102,8 +102,9 @@ def test_a_deep_agents_subagents_are_not_stubbed_away():
 
 
 def test_a_factory_that_ends_in_an_error_is_explained():
-    error = "class AuthenticationError(Exception):\n    status_code = 401\n"
-    Path("bot.py").write_text(f"{error}def graph():\n    raise AuthenticationError\n")
+    response = "httpx.Response(401, request=httpx.Request('GET', 'http://127.0.0.1'))"
+    error = f"openai.AuthenticationError('no', response={response}, body=None)"
+    Path("bot.py").write_text(f"import httpx, openai\ndef graph():\n    raise {error}\n")
     done = cli("init", "bot.py:graph")
     assert (done.returncode, "refused the key" in done.stdout) == (0, True)
 

@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from simhuman._util.user_code import closure_of, package_of, plain
-from simhuman.adapters.langchain.tools import watch_exemptions
+from simhuman.adapters.langchain.tools import watch_middleware
 from simhuman.adapters.langgraph import databases
 from simhuman.dialects.questions import question_in_messages
 from simhuman.inspection.inventory import Inventory
@@ -51,8 +51,7 @@ class AppSession(Session):
 
     def _watch_tools(self) -> None:
         tool_calls.watch_agent(self.scope, inventory := Inventory(*self.agents, *self._roots))
-        if any(gate.when == "declared" for gate in self.scope.target.gates.values()):
-            watch_exemptions(inventory)
+        watch_middleware(inventory, self.scope.target.gates.values())
 
     def _on_agent(self, agent: Any) -> None:
         if (where := locate()).nodes or where.invocation:

@@ -1,7 +1,7 @@
 """LangChain's tools as the core sees them, the hooks that see each call of one, and the gates of its middleware."""
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import cached_property, partial
@@ -25,6 +25,7 @@ from simhuman.runtime import patching, tool_calls
 from simhuman.runtime.arguments import split_arguments
 from simhuman.runtime.patching import Action
 from simhuman.runtime.place import agent_place
+from simhuman.spec.target import Gate
 from simhuman.transcript import Args, ToolCall
 
 
@@ -139,13 +140,12 @@ def _needs_approval(when: Callable[[Any], Any], name: str, args: Args) -> Any:
     return when(SimpleNamespace(tool_call={"name": name, "args": deepcopy(args), "id": ""}))
 
 
-def watch_exemptions(inventory: Inventory) -> None:
-    for config in (config for held in inventory.reach.instances for config in _configs(held).values()):
-        if (when := config.get("when")) is not None:
-            tool_calls.watch_test(when, _reviewed_call)
-
-
-def watch_emulators(inventory: Inventory) -> None:
+def watch_middleware(inventory: Inventory, gates: Iterable[Gate]) -> None:
+    """See what LangChain's middleware decides about gated calls: that one needs no approval, or is only emulated."""
+    if any(gate.when == "declared" for gate in gates):
+        for config in (config for held in inventory.reach.instances for config in _configs(held).values()):
+            if (when := config.get("when")) is not None:
+                tool_calls.watch_test(when, _reviewed_call)
     kinds = {kind for held in inventory.reach.instances for kind in type(held).__mro__}
     for kind in (kind for kind in kinds if kind.__name__ == "LLMToolEmulator"):
         for name in ("wrap_tool_call", "awrap_tool_call"):

@@ -17,7 +17,7 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
-from simhuman.adapters.langchain.tools import find_by_name, watch_emulators, watch_exemptions
+from simhuman.adapters.langchain.tools import find_by_name, watch_middleware
 from simhuman.adapters.langgraph import checkpoints, loading, storage
 from simhuman.adapters.langgraph.checkpoints import Frame, GraphStart, read_start
 from simhuman.adapters.langgraph.dialects import MessagesUpdate
@@ -301,9 +301,7 @@ class GraphSource(Source[Scope]):
             graph = loading.compiled(self._factory.build(offered, cleanup))
             inventory = self._inventory_of(graph)
         tool_calls.watch_agent(scope, inventory)
-        watch_emulators(inventory)
-        if any(gate.when == "declared" for gate in self._target.gates.values()):
-            watch_exemptions(inventory)
+        watch_middleware(inventory, self._target.gates.values())
         if unseen := self._target.gates.keys() - scope.tools.names - scope.tools.effects.keys() - self._searched:
             for tool in find_by_name(unseen):
                 tool_calls.watch(tool)
