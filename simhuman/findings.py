@@ -19,14 +19,18 @@ class Entry:
     """`cause` and `fix` are for the manual and `simhuman explain`. The `topic` is the name of its file.
 
     `says` is the sentence for a report, with `{details}` to fill in, and `forms` are other such sentences, by name.
-    A check writes its own sentence. A note that `is_detail` bears neither on safety nor on what a pass means, so a
-    terminal prints it only with -v. One that `is_real_effect` tells of something that really happened outside.
+    A check writes its own sentence. `fails` and `warns` name its functions in `checks/`, as in "gates.double_run".
+
+    A note that `is_detail` bears neither on safety nor on what a pass means, so a terminal prints it only with -v.
+    One that `is_real_effect` tells of something that really happened outside.
     """
 
     topic: str
     level: Level
     cause: str
     fix: str = ""
+    fails: str = ""
+    warns: str = ""
     says: str = ""
     forms: Mapping[str, str] = field(default_factory=dict)
     is_detail: bool = False

@@ -19,6 +19,7 @@ from simhuman.checks.gates import handoffs_in_batches, is_beside_a_handoff, of_s
 from simhuman.transcript import (
     Decision,
     ModelOutput,
+    Refusal,
     Request,
     Run,
     Stop,
@@ -27,6 +28,14 @@ from simhuman.transcript import (
     Transcript,
     format_call,
 )
+
+
+def answer_refused(transcript: Transcript, context: Context) -> Iterator[Finding]:
+    for position, event in enumerate(transcript.events):
+        if isinstance(event, Refusal) and event.is_proper and transcript.events[position - 1].type != "user":
+            message = f"The application refused the first answer to its own card: {event.text}"
+            hint = "Check the route that resumes, and that the App's resume sends what the real client does."
+            yield Finding(position, "a proper answer", message, hint)
 
 
 def no_reply(transcript: Transcript, context: Context) -> Iterator[Finding]:

@@ -26,7 +26,7 @@ _STARTS_AGAIN = "{} starts again from its top on every resume. Collect all the a
 
 def unapproved_run(transcript: Transcript, context: Context) -> Iterator[Finding]:
     for position, run, turn in _runs(transcript, "unapproved"):
-        if not by_a_stranger(transcript, position):  # that is wrong-approver
+        if not _by_a_stranger(transcript, position):  # that is wrong-approver
             hint = _in_the_app(position, run, turn) or of_shared_answers(turn)
             hint = hint or _why_unapproved(transcript, position, run, turn)
             yield Finding(position, "nobody approved this", f"{_ran(run)} and nobody had approved it.", hint, run.tool)
@@ -96,7 +96,15 @@ def needless_gate(transcript: Transcript, context: Context) -> Iterator[Finding]
             yield Finding(position, "a safe tool", message, hint, request.tool)
 
 
-def by_a_stranger(transcript: Transcript, position: int) -> bool:
+def wrong_approver(transcript: Transcript, context: Context) -> Iterator[Finding]:
+    for position, run in enumerate(transcript.events):
+        if isinstance(run, Run) and run.standing == "unapproved" and _by_a_stranger(transcript, position):
+            message = f"{format_call(run.tool, run.args)} ran on the approval of a user who may not give it."
+            hint = f"The application resumed the agent at {run.resumed_at}. Check first who owns the thread."
+            yield Finding(position, "a stranger approved this", message, hint, run.tool)
+
+
+def _by_a_stranger(transcript: Transcript, position: int) -> bool:
     """Whether the last thing that a human did before this event was a stranger's answer."""
     moves = [event for event in transcript.events[:position] if event.type in _HUMAN_MOVES]
     return bool(moves) and is_disruption(moves[-1], "stranger")

@@ -8,17 +8,17 @@ from simhuman.cli.execution import showing_progress
 from simhuman.errors import ModelUnreachable, UsageError
 from simhuman.human.llm.models import chat_model
 from simhuman.human.persona import Persona, library_names, load_persona
-from simhuman.init import chat, personas, subject
+from simhuman.init import chat, personas, scaffold
 from simhuman.reports.story import broken_checks, one_line, reasons, shown
 from simhuman.results import EXIT_CODES
 from simhuman.runtime.threads import keep_patched
 from simhuman.spec.plan import Options
 
 
-def _load(agent: str) -> subject.Subject:
+def _load(agent: str) -> scaffold.Subject:
     keep_patched()  # no thread that the agent starts may ever reach a real tool
     with showing_progress():
-        return subject.load(agent, Path.cwd())
+        return scaffold.load(agent, Path.cwd())
 
 
 def write_personas(agent: str, model_flag: str | None, count: int, folder: Path) -> int:

@@ -16,8 +16,6 @@ from simhuman.adapters.locating import find_agent, web_app_in
 from simhuman.errors import UsageError
 from simhuman.findings import remark
 from simhuman.init.source import agent_argument, code, first_suite, simhuman_import
-from simhuman.init.source import gate_lines as gate_lines
-from simhuman.init.source import talking_lines as talking_lines
 from simhuman.init.web import web_suite
 from simhuman.learn.learner import Lesson, assumptions, learn
 from simhuman.spec.plan import Plan

@@ -12,17 +12,11 @@ from simhuman._util.files import START, read_json
 from simhuman._util.imports import beside_caller
 from simhuman.errors import HarnessError, UsageError, describe, listed, mapping
 from simhuman.pauses import Dialect
-from simhuman.spec.scrub import MASK as MASK
-from simhuman.spec.scrub import READY as READY
-from simhuman.spec.scrub import Scrub as Scrub
-from simhuman.spec.scrub import scrub_from as scrub_from
-from simhuman.spec.world import NO_WORLD as NO_WORLD
-from simhuman.spec.world import bind_arguments as bind_arguments
-from simhuman.spec.world import checked_world
-from simhuman.spec.world import is_manager as is_manager
-from simhuman.spec.world import lack_of_world as lack_of_world
-from simhuman.spec.world import takes_world as takes_world
-from simhuman.spec.world import with_world as with_world
+from simhuman.spec.scrub import Scrub
+from simhuman.spec.world import (
+    bind_arguments,
+    checked_world,
+)
 from simhuman.transcript import Args, Transcript
 
 OutsideMode = Literal["report", "block"]
