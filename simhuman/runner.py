@@ -83,7 +83,8 @@ class Runner:
         self._finished: dict[Task, list[Result]] = {}
         self._found_so_far: dict[Task, Callable[[], list[Result]]] = {}
         self._cancelled = threading.Event()
-        self._has_exited_first = False
+        self._exited_at: Job | None = None
+        """The job whose failure ended the run under -x."""
         self._workers: list[threading.Thread] = []
         self._delivery = Delivery()
         self._started = time.perf_counter()
@@ -135,12 +136,14 @@ class Runner:
             errors.append(f"The run used {spent:,} tokens, over its --token-budget of {budget:,}.")
         if run_models.is_out_of_calls:
             errors.append(f"The run needed more model calls than its --max-calls of {self._options.max_calls:,}.")
-        if unfinished and not self._has_exited_first:
+        if unfinished and self._exited_at is None:
             errors.append(f"The run was stopped with {unfinished} of its {len(self.tasks)} entries unfinished.")
         notes = [remark("offline-persona")] if run_models.has_offline_persona else []
         notes += self._delivery.remarks
-        if unfinished and self._has_exited_first:
+        if self._exited_at is not None and unfinished:
             notes.append(remark("stopped-early", unfinished=unfinished, entries=len(self.tasks)))
+        elif self._exited_at is not None and isinstance(self._exited_at.entry, Fuzz | Crowd):
+            notes.append(remark("stopped-early", "within"))
         plans = dict.fromkeys(job.plan for job in self._jobs)
         suites = [self._suite_part(str(number), plan, with_gaps=with_gaps) for number, plan in enumerate(plans)]
         if with_gaps and self._scenarios:
@@ -200,7 +203,7 @@ class Runner:
                         break
                     self._news.put(partial(self._finish, job, repeat, outcome))
                     if self._options.exit_first and _has_failed(job, outcome):
-                        self._has_exited_first = True
+                        self._exited_at = job
                         self.cancel()
             self._news.put(None)
 

@@ -281,7 +281,7 @@ def _readings(text: str, branch: Schema) -> Iterator[Any]:
     elif kind == "boolean":
         yield from (TRUTH[word] for word in said[:1] if word in TRUTH)
     elif kind in ("integer", "number"):
-        numbers = re.findall(r"-?\d+(?:\.\d+)?", re.sub(r"(?<=\d),(?=\d{3}\b)", "", text))
+        numbers = re.findall(r"(?:(?<!\w)-)?\d+(?:\.\d+)?", re.sub(r"(?<=\d),(?=\d{3}\b)", "", text))
         numbers = numbers or [NUMBER_WORDS[word] for word in said if word in NUMBER_WORDS]
         if len(numbers) == 1:
             yield float(numbers[0]) if "." in numbers[0] else int(numbers[0])

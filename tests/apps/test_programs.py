@@ -22,6 +22,7 @@ from kit import (
     stock,
     wire_money,
 )
+from langchain.agents.middleware import LLMToolEmulator
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
@@ -81,6 +82,21 @@ def test_each_way_to_type_a_no(is_yes, wrong):
 def test_a_program_has_no_stranger_to_click():
     script = Script(turns=[Turn(steps=[[PAY]], disruption="stranger")])
     assert Suite(App.terminal(loop(insisting)), gated=["refund"]).play(script).verdict == "passed"
+
+
+def test_an_emulated_tool_beneath_a_program_is_named():
+    agent = stock(provider, [refund], ["refund"], [LLMToolEmulator(model=provider)])
+    agent.checkpointer = InMemorySaver()
+
+    def main():
+        state = agent.invoke({"messages": [input("> ")]}, CONFIG)
+        while "__interrupt__" in state:
+            verdict = "approve" if input("Approve? [y/n] ") == "y" else "reject"
+            state = agent.invoke(Command(resume={"decisions": [{"type": verdict}]}), CONFIG)
+        print(state["messages"][-1].text)
+
+    result = Suite(App.terminal(main), gated=["refund"]).play(Script(turns=[Turn(steps=[[PAY]])]))
+    assert (result.verdict, "LLMToolEmulator" in result.reasons[0]) == ("inconclusive", True)
 
 
 def test_a_pause_that_nobody_is_asked_about():

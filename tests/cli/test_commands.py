@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -142,3 +143,8 @@ def test_a_program_that_uses_the_api_ends_although_parallel_nodes_hang():
         [sys.executable, "-c", code], cwd=ROOT / "tests", capture_output=True, text=True, timeout=60, check=True
     )
     assert done.stdout == "failed\n"
+
+
+def test_the_version_is_printed():
+    done = cli("--version")
+    assert (done.returncode, done.stdout) == (0, f"simhuman {version('simhuman')}\n")

@@ -9,7 +9,7 @@ from kit import REFUND, ROOT, cli, one_node, says, scripted, stock
 from markdown_it import MarkdownIt
 from reports.sample_reports import NASTY, RAW_CONTROLS, SCRIPT, Hostile, report, result
 
-from simhuman import Policy, Scenario, Suite, approve, expect
+from simhuman import Fuzz, Policy, Scenario, Suite, approve, expect
 from simhuman.compare.output import compare_files, load_report
 from simhuman.errors import UsageError
 from simhuman.results import Report, Violation
@@ -66,6 +66,14 @@ def test_a_run_that_was_stopped_cannot_be_compared(capsys):
     Path("earlier").write_text(load_report(Path("new")).model_dump_json(exclude={"note_ids"}))
     assert compare_files(Path("old"), Path("earlier"), None) == 3
     assert "did not finish" in capsys.readouterr().out
+
+
+def test_a_search_that_ended_at_its_first_finding_shows_no_fix(capsys):
+    suite = Suite(stock(scripted(), gates=()), gated=["refund", "purge"], scenarios=[Fuzz(examples=0)])
+    old, new = suite.run(), suite.run(exit_first=True)
+    assert len(old.results) > len(new.results)
+    assert compare_files(saved("old", old), saved("new", new), None) == 3
+    assert "shows no fix" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

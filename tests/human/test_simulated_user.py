@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from simhuman.errors import SimulatorError
 from simhuman.human.persona import Persona
 from simhuman.human.user import SimulatedUser
+from simhuman.human.wording import value_from
 from simhuman.pauses import Question
 from simhuman.transcript import Transcript, UserMessage
 
@@ -117,3 +118,8 @@ def test_an_enum_gives_its_value_and_its_option():
 def test_a_form_that_cannot_be_filled_names_the_field_and_the_fix(fields, schema, message):
     with pytest.raises(SimulatorError, match=message):
         user(**fields).answer(Question("Your order?", schema=schema), BEGUN)
+
+
+@pytest.mark.parametrize(("text", "number"), [("INV-1042", 1042), ("It is -3 outside.", -3), ("1,200", 1200)])
+def test_a_hyphen_inside_a_code_is_no_minus_sign(text, number):
+    assert value_from(text, {"type": "integer"}) == number
