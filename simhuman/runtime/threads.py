@@ -58,6 +58,7 @@ class _Delayed:
 
 def install() -> None:
     pause_order.install()
+    hooks.watch_collections()
     patching.replace(threading.Thread, "start", _following_threads)
     patching.replace(ThreadPoolExecutor, "submit", _following_jobs)
     patching.replace(asyncio.BaseEventLoop, "create_task", _following_tasks)
@@ -107,6 +108,9 @@ def _is_running(work: threading.Thread | Future[Any] | asyncio.Task[Any] | _Dela
 
 
 def _starting_place() -> tuple[Place, Scope] | None:
+    # To follow work sets context variables. Python 3.11 crashes on that if it collects in the middle of setting one.
+    if hooks.is_collecting():
+        return None
     where = place.get() or thread_origins.get(threading.current_thread())
     return (where, where.scope) if where is not None and where.scope is not None and where.role == "agent" else None
 

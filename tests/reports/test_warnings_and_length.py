@@ -5,7 +5,8 @@ from xml.etree import ElementTree
 import pytest
 from sample_reports import NASTY, RAW_CONTROLS, SCRIPT, report, result
 
-from simhuman.findings import notes_among, remark
+from simhuman.checks.judge import sort_out
+from simhuman.findings import remark
 from simhuman.reports import ci, html, story
 from simhuman.reports.story import redacted, shown
 from simhuman.reports.terminal import Terminal
@@ -25,7 +26,7 @@ def on_screen(report):
 
 
 def noted(*remarks):
-    add_notes(made := result(), notes_among(remarks, ignore=[]))
+    add_notes(made := result(), sort_out(remarks, ignore=[])[1])
     return made
 
 

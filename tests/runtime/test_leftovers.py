@@ -1,10 +1,12 @@
 """Work that a turn leaves running, and a search that is stopped."""
 
 import asyncio
+import gc
 import json
 import queue
 import threading
 import time
+from contextvars import copy_context
 from pathlib import Path
 
 import pytest
@@ -142,3 +144,27 @@ def test_a_result_that_comes_after_its_sibling_has_failed_logs_no_traceback(monk
     builder = StateGraph(MessagesState).add_node(fails).add_node("slow", lambda state: has_failed.wait() and {})
     assert broken(play(builder.add_edge(START, "fails").add_edge(START, "slow"), gated=[])) == {"agent-crash"}
     assert "after shutdown" not in caplog.text
+
+
+def test_a_task_that_a_collected_object_starts_changes_no_context_variable():
+    """Model clients close themselves in this way. A change during a collection can crash Python 3.11."""
+    closed, was_unchanged = [], []
+
+    async def close():
+        closed.append(True)
+
+    class Client:
+        def __del__(self):
+            asyncio.get_running_loop().create_task(close())
+
+    async def node(state):
+        client = Client()
+        client.itself = client
+        del client
+        before = gc.get_referents(copy_context())
+        gc.collect()
+        was_unchanged.append(before[-1] is gc.get_referents(copy_context())[-1])
+        await asyncio.sleep(0)
+        return says("Hello.")
+
+    assert (play(one_node(node), gated=[]).verdict, closed, was_unchanged) == ("passed", [True], [True])

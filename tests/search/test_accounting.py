@@ -523,7 +523,7 @@ class TestAnApprovedCallThatDidNotRun:
     def test_a_call_limit_declines_it(self):
         report = sweep(stock(provider, [refund], ["refund"], [ToolCallLimitMiddleware(run_limit=1)]))
         assert report.verdict == "passed"
-        assert "declined" in notes_of(report)
+        assert "call-declined" in report.results[0].note_ids.values()
 
     @pytest.mark.parametrize("status", ["error", "success"])
     def test_when_none_ever_runs_it_is_a_violation(self, status):

@@ -227,7 +227,17 @@ def _on_frame(frame: FrameType, event: str, arg: Any) -> Any:
 def _add_audit_hook() -> None:
     tempfile.gettempdir()  # its first call writes a file to find a folder
     sys.addaudithook(_on_audit_event)
+    watch_collections()
+
+
+@cache
+def watch_collections() -> None:
     gc.callbacks.insert(0, lambda phase, info: setattr(_thread, "is_collecting", phase == "start"))
+
+
+def is_collecting() -> bool:
+    """Whether the garbage collector is running the calling code, as it may an object's `__del__`."""
+    return _thread.is_collecting
 
 
 def exit_at_any_real_contact() -> None:
