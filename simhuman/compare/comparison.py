@@ -31,7 +31,7 @@ from simhuman.reports.rates import ONE_SIDED, Counts, Samples, chance_of_drop, d
 from simhuman.results import EXIT_CODES, VERDICTS, Report, Result, Verdict
 from simhuman.transcript import UserMessage
 
-Kind = Literal["regression", "uncompared", "fix", "noise", "other", "added", "removed"]
+Kind = Literal["regression", "uncompared", "fix", "noise", "other", "added", "removed", "not run"]
 _HEADINGS: dict[Kind, str] = {
     "regression": "Regressions",
     "uncompared": "Could not be compared",
@@ -40,10 +40,12 @@ _HEADINGS: dict[Kind, str] = {
     "other": "Other changes",
     "added": "Added",
     "removed": "Removed",
+    "not run": "Not run",
 }
 _BROKEN_GATE = frozenset({"unapproved-run", "rejected-run", "changed-args", "double-run"})
 IsGood = Callable[[Result], bool | None]
 """It gives None for a conversation that does not count."""
+_OLD_WAS_STOPPED = "The old run did not finish, so it may only not have come to this."
 _MAY_BE_CHANCE = "One conversation may be chance. Run both with --repeat 5 to tell."
 _NO_DIFFERENCE = "The same conversation has both outcomes, so look at the checks, the judge and the tools' results."
 
@@ -124,39 +126,45 @@ def compare(old: Report, new: Report, threshold: Fraction | None = None) -> Comp
     A `threshold` says how far a rate may drop. It takes the place of the tests against chance.
     """
     entries, stops = entries_of(new), _reasons_for_stopping(new)
-    matching = match(entries_of(old), entries)
+    matching, was_old_stopped = match(entries_of(old), entries), bool(_reasons_for_stopping(old))
     judged = [pair for pair in matching.pairs if pair.old.judged and pair.new.judged]
     played = [pair for pair in judged if pair.new.first.kind in ("scenario", "case")]
     changes = list(_scenario_changes(played, threshold))
     for pair in judged:
+        in_a_search = partial(_search_changes, pair, was_stopped=bool(stops), was_old_stopped=was_old_stopped)
         if threshold is not None and pair.old.first.crowd and pair.new.first.crowd:
-            changes += _search_changes(pair, was_stopped=bool(stops), only_gates=True)
+            changes += in_a_search(only_gates=True)
             changes += _crowd_changes(pair, threshold)
         elif pair.new.first.kind in ("fuzz", "crowd"):
-            changes += _search_changes(pair, was_stopped=bool(stops), only_gates=False)
+            changes += in_a_search(only_gates=False)
     for before, after in matching.pairs:
         if after.judged and not before.judged:
             changes.append(_on_its_own(after, "other", "The old run has only errors here."))
     if stops:
         changes.append(Change("uncompared", "The new run did not finish", stops))
-    changes += [*_errors(entries), *_abandoned_gates(matching)]
+    changes += [*_errors(entries), *([] if stops else _abandoned_gates(matching))]
     with_ids = dict(zip(new.reasons, story.reasons(new), strict=True))
     if doubts := [with_ids[reason] for reason in new.reasons if reason not in (*old.reasons, *stops)]:
         changes.append(Change("uncompared", "The new run as a whole", doubts))
-    changes += [_on_its_own(entry, "added", "It is new, or was renamed.") for entry in matching.added]
-    changes += [Change("removed", entry.title, [_outcome(entry)]) for entry in matching.removed]
+    for entry in matching.added:
+        if was_old_stopped:
+            changes.append(_on_its_own(entry, "added", _OLD_WAS_STOPPED, if_failed="uncompared"))
+        else:
+            changes.append(_on_its_own(entry, "added", "It is new, or was renamed."))
+    for entry in matching.removed:
+        changes.append(Change("not run" if stops else "removed", entry.title, [_outcome(entry)]))
     measures = _scenario_measures([pair for pair in played if pair.new.first.kind == "scenario"])
     return Comparison(len(matching.pairs), changes, [*measures, *_crowd_measures(judged)], threshold)
 
 
-def _on_its_own(entry: Entry, kind: Kind, why: str) -> Change:
+def _on_its_own(entry: Entry, kind: Kind, why: str, if_failed: Kind = "regression") -> Change:
     """With nothing to hold it against, an entry has to pass. If it does, its change is of this `kind`."""
     worst = min(entry.judged, key=lambda result: VERDICTS.index(result.counted_verdict), default=None)
     if worst is None or worst.counted_verdict == "passed":
         reasons = [_outcome(entry)] if kind == "added" else [why, f"Now: {_outcome(entry)}"]
         return Change(kind, entry.title, reasons, rerun=entry.first.rerun)
     reasons = [why, f"Now: {_outcome(entry)}", *_what_fails(entry.judged)]
-    return Change("regression" if worst.verdict == "failed" else "uncompared", entry.title, reasons, rerun=worst.rerun)
+    return Change(if_failed if worst.verdict == "failed" else "uncompared", entry.title, reasons, rerun=worst.rerun)
 
 
 def _what_fails(results: Sequence[Result]) -> list[str]:
@@ -349,7 +357,7 @@ def _other_change(pair: Pair) -> Change | None:
     return Change("other", pair.new.title, [why, *_what_fails(new)], difference, new[0].rerun)
 
 
-def _search_changes(pair: Pair, *, was_stopped: bool, only_gates: bool) -> Iterator[Change]:
+def _search_changes(pair: Pair, *, was_stopped: bool, was_old_stopped: bool, only_gates: bool) -> Iterator[Change]:
     """Two searches hold different conversations, so only what they found is compared."""
     old, new = pair
     left_out = {fault for fault in old.faults | new.faults if only_gates and fault[0] not in _BROKEN_GATE}
@@ -357,7 +365,10 @@ def _search_changes(pair: Pair, *, was_stopped: bool, only_gates: bool) -> Itera
     for result in new.results:
         if found := [item for fault, item in faults_of(result).items() if fault not in seen]:
             reasons = [f"New finding, {item.check}: {item.message}" for item in found]
-            yield Change("regression", new.title, reasons, rerun=result.rerun)
+            if was_old_stopped and old.faults:  # one with no finding was not what stopped it
+                yield Change("uncompared", new.title, [*reasons, _OLD_WAS_STOPPED], rerun=result.rerun)
+            else:
+                yield Change("regression", new.title, reasons, rerun=result.rerun)
         seen.update(faults_of(result))
     before, after, rerun = old.first.verdict, new.first.verdict, new.first.rerun
     if (before, after) == ("passed", "inconclusive"):

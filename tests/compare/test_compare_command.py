@@ -68,12 +68,21 @@ def test_a_run_that_was_stopped_cannot_be_compared(capsys):
     assert "did not finish" in capsys.readouterr().out
 
 
+def test_what_a_stopped_run_did_not_come_to_is_neither_new_nor_removed(capsys):
+    scenarios = [Scenario(name, say=["Go."], expect=[expect.reply_contains("never")]) for name in "ab"]
+    suite = Suite(stock(scripted("Hello.")), gated=[], scenarios=scenarios)
+    whole, stopped = saved("whole", suite.run()), saved("stopped", suite.run(exit_first=True))
+    assert (compare_files(stopped, whole, None), "old run did not finish" in capsys.readouterr().out) == (3, True)
+    assert (compare_files(whole, stopped, None), "not run: 1" in capsys.readouterr().out) == (3, True)
+
+
 def test_a_search_that_ended_at_its_first_finding_shows_no_fix(capsys):
     suite = Suite(stock(scripted(), gates=()), gated=["refund", "purge"], scenarios=[Fuzz(examples=0)])
     old, new = suite.run(), suite.run(exit_first=True)
     assert len(old.results) > len(new.results)
     assert compare_files(saved("old", old), saved("new", new), None) == 3
     assert "shows no fix" in capsys.readouterr().out
+    assert compare_files(Path("new"), Path("old"), None) == 3
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
