@@ -239,8 +239,7 @@ class Ledger:
             matches = [entry for entry in entries if entry.is_open and entry.describes(covers)]
             if caller is not None:
                 matches = [entry for entry in matches if entry.describes(caller) or entry.shows(caller)] or matches
-            # The vaguest approval is spent last, so that it stays free for a run that nothing else covers.
-            approval = max(matches, key=lambda entry: -1 if entry.args is None else len(entry.args), default=None)
+            approval = max(matches, key=_how_exact, default=None)
             if approval is not None:
                 approval.run, run.request_id, run.standing = run, approval.request.id, "approved"
             elif (approval := self._blanket_approval(run)) is not None:
@@ -393,6 +392,14 @@ class Ledger:
                 del self._waiting[index]
                 return True
         return False
+
+
+def _how_exact(approval: _Entry) -> tuple[int, bool]:
+    """The vaguest approval is spent last, so that it stays free for a run that nothing else covers.
+
+    An edit is vaguer than a plain yes: where its effect cannot be seen, it fits the call as it was before, too.
+    """
+    return -1 if approval.args is None else len(approval.args), approval.args == approval.request.args
 
 
 def _shows(shown: Args | None, proposed: Args) -> bool:

@@ -153,3 +153,13 @@ def test_a_contact_keeps_its_place_among_the_events_when_a_run_is_taken_back():
     request = ask(ledger, "purge", {})
     ledger.retract(paused)
     assert ledger.transcript.events[early.position] is ledger.transcript.events[late.position] is request
+
+
+def test_an_edit_that_cannot_be_seen_leaves_the_yes_of_an_identical_call_to_that_call():
+    ledger, original, edited = Ledger(), {"cents": 1}, {"cents": 2}
+    first, second = (ask(ledger, "refund", original) for _ in range(2))
+    ledger.decide(Decision(request_id=first.id, tool="refund", kind="edit", args=edited))
+    ledger.decide(Decision(request_id=second.id, tool="refund", kind="approve"))
+    run = Run(tool="refund", args=original, outcome="stubbed", standing="unapproved")
+    ledger.admit(run, lambda approved, whole: approved in (original, edited))
+    assert (run.request_id, attempt(ledger, "refund", edited).request_id) == (second.id, first.id)
