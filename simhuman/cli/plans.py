@@ -135,12 +135,15 @@ def _plans_for_agents(
 
 
 def _add_search(plan: Plan, entry: Fuzz, flags: dict[str, Any], seed: int, *, has_a_client: bool = False) -> None:
-    """Make this search the plan's one entry. Unless the flags name the gates, they are learned first."""
-    if not _items(flags, "gated"):
-        from simhuman.learn.learner import fill_in  # a search with --gated, and a replay, need none of it
+    """Make this search the plan's one entry. What the flags leave open is learned first."""
+    from simhuman.learn.learner import fill_in, has_unread_pauses  # a replay needs none of it
 
-        keep_patched()  # no thread that the agent starts now may ever reach a real tool
+    keep_patched()  # no thread that the agent starts now may ever reach a real tool
+    may_read_pauses = "app" not in (plan.flags or {}) and not _items(flags, "dialect")
+    if not _items(flags, "gated") or (may_read_pauses and has_unread_pauses(plan.target, entry, seed)):
         fill_in(plan, entry, seed, has_a_client=has_a_client)
+    if has_a_client:  # which gets a search of its own
+        plan.target = replace(plan.target, ignore=plan.target.ignore | {"resume-loop-not-tested"})
     plan.target, plan.entries = _with_idempotent(plan.target, flags), [entry]
 
 

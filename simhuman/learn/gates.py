@@ -53,8 +53,21 @@ def find_gates(trials: Trials) -> None:
                 return
             is_new = all(other[:2] != kind[:2] for other in kinds)
             kinds.add(kind)
-            if is_new or (steps and request.place in learned.reviews and request.args is None):
-                _Review(trials, trial, request).learn(tried_places, has_new_steps=not is_new)
+            if is_new:
+                _Review(trials, *_with_most_to_show(trials, trial, request)).learn(tried_places, has_new_steps=False)
+            elif steps and request.place in learned.reviews and request.args is None:
+                _Review(trials, trial, request).learn(tried_places, has_new_steps=True)
+
+
+def _with_most_to_show(trials: Trials, first: Trial, request: Request) -> tuple[Trial, Request]:
+    """The first plan that came to a review may be a harmless one. Then take one whose yes reaches the outside."""
+    if not Aftermath(first.outcome, request.place).did_work:
+        for trial in trials.held:
+            for other in trial.outcome.transcript.requests:
+                is_the_same = (other.place, other.tool) == (request.place, request.tool)
+                if is_the_same and Aftermath(trial.outcome, other.place).contacts:
+                    return trial, other
+    return first, request
 
 
 class _Answering(StandInHuman):
@@ -161,8 +174,10 @@ class _Review:
                 self._trials.doubt(remark("crash-after-each-answer", **details), ignoring=["agent-crash"])
                 return False
         broken = sorted({item.check for no in self._noes for item in no.outcome.violations} & _AFTER_ANY_ANSWER)
+        crashes = [crash for crash in crashes if crash.stop.message not in self._heard.own_crashes]
         if found.has_guessed_no and (found.others or crashes) and broken:
             details = {"place": review.place, "no": _as_json(review.reject[0]), "checks": ", ".join(broken)}
+            details["crash"] = f" {crashes[0].stop.message}." if crashes else ""
             self._trials.doubt(remark("guessed-no-failed", **details), ignoring=broken)
         return True
 

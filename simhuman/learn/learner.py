@@ -28,6 +28,7 @@ from simhuman.learn.gates import find_gates
 from simhuman.learn.inputs import OPENING, InputGuesser
 from simhuman.learn.trials import Learned, LearnedGate, Trial, Trials
 from simhuman.pauses import Approval
+from simhuman.protocol.adapter import InputMisfit
 from simhuman.runtime.model_calls import texts_of_model
 from simhuman.runtime.scope import Remarks
 from simhuman.runtime.threads import patched
@@ -40,9 +41,9 @@ from simhuman.search.sweep import Explorer
 from simhuman.search.watching import compared_arguments
 from simhuman.spec.plan import Plan
 from simhuman.spec.scenarios import Fuzz
-from simhuman.spec.script import Call, Script
+from simhuman.spec.script import Call, Script, Turn
 from simhuman.spec.target import Outside, Target
-from simhuman.transcript import Answer, Asked, Request
+from simhuman.transcript import Answer, Asked, Request, Transcript
 
 _REPLY_NAME = re.compile(r"reply|response|answer|output|result|final|summary|report|status|message", re.I)
 _NO_REPLY = "No part of the state holds a reply after every turn, so replies are not checked (--reply)."
@@ -78,6 +79,14 @@ def fill_in(plan: Plan, entry: Fuzz, seed: int, *, has_a_client: bool = False) -
     If the agent `has_a_client` that is searched too, what a person may type is tried there, and may never get here.
     """
     lesson = learn(plan.target, entry, seed)
+    if named := plan.target.gates:
+        if not lesson.learned.reviews:
+            return  # its own pauses are questions, which a search reads by itself
+        # Exactly the named tools need approval. Any other is only held to an answer that the agent asks for.
+        for gate in lesson.learned.gated.values():
+            gate.when = "asked"
+        lesson.learned.gated |= {name: LearnedGate() for name in named}
+        lesson.unasked = [name for name in lesson.unasked if name not in named]
     if has_a_client:
         for review in lesson.learned.reviews.values():
             first, further = review.reject[:1], review.reject[1:]
@@ -87,6 +96,25 @@ def fill_in(plan: Plan, entry: Fuzz, seed: int, *, has_a_client: bool = False) -
     plan.assumptions, entry.unsettled = [*plan.assumptions, *assumptions(lesson)], lesson.unsettled
     plan.details = list(_details(lesson))
     plan.unasked = [*lesson.unasked, *plan.target.safe]
+
+
+def has_unread_pauses(given: Target, entry: Fuzz, seed: int) -> bool:
+    """Whether the agent has pauses of its own, and some named gate is not plainly reached in a known format."""
+    with patched(), Agent(given, threading.Event()) as agent:
+        player = Player(agent, seed, Outside("block", entry.outside.allow))
+        try:
+            player.play(OPENING)
+        except InputMisfit:
+            return True
+
+        def is_read(tool: str) -> bool:
+            calls = (
+                [Call(tool=tool, args=args) for args in pool.plain[:1]] if (pool := player.pools.named(tool)) else []
+            )
+            transcript = player.play(Script(turns=[Turn(steps=[calls])])).transcript if calls else Transcript()
+            return any(request.tool == tool for request in transcript.requests)
+
+        return bool(_pausing_code(agent)) and not all(map(is_read, given.gates))
 
 
 def learn(given: Target, entry: Fuzz, seed: int) -> Lesson:
@@ -379,8 +407,7 @@ def assumptions(lesson: Lesson) -> Iterator[str]:
         yield f"The first contact with the outside counts as the run of: {', '.join(inline)}."
     for name, gate in learned.gated.items():
         if gate.line:
-            pretended = ", since nothing reaches the outside after a yes" if gate.when else ""
-            yield f"The statement `{gate.line}` counts as the run of {name}{pretended}."
+            yield f"The statement `{gate.line}` counts as the run of {name}."
     if narrowed := [name for name, gate in learned.gated.items() if gate.when == "declared"]:
         yield f"The gate's own condition decides which calls need approval: {', '.join(narrowed)}."
     places: dict[str, list[str]] = defaultdict(list)

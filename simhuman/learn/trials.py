@@ -17,7 +17,7 @@ from simhuman._util.watched import Path, Use, Watch, explore
 from simhuman.dialects import first_meaning, questions
 from simhuman.dialects.candidates import TEXT, Candidates, candidates_for, own_texts, values_to_try
 from simhuman.dialects.places import QuestionAt, ReviewAt, shown_calls
-from simhuman.endings import DeadEnd, NewPause, Stopped
+from simhuman.endings import Crash, DeadEnd, NewPause, Stopped
 from simhuman.engine.agent import Agent
 from simhuman.engine.outcome import Outcome
 from simhuman.findings import Remark, remark
@@ -92,6 +92,8 @@ class Heard:
 
     pause: Pause
     found: Candidates
+    own_crashes: Collection[str] = ()
+    """The accidents that follow even a watched answer, which fits whatever form the agent asks of it."""
 
     @property
     def is_plain_question(self) -> bool:
@@ -147,7 +149,8 @@ class Listener:
         ran = (item.code for _, played in plays for item in played.remarks.statements if item.node == origin.node)
         watches = [_only_read(watch, played) if origin.reads_the_state else watch for watch, played in plays]
         found = self._confirmed(origin.place, candidates_for(pause, watches, dict.fromkeys(ran)), play)
-        self._settle(Heard(pause, found), agent)
+        crashes = (played.ending for _, played in plays if isinstance(played.ending, Crash))
+        self._settle(Heard(pause, found, {crash.stop.message for crash in crashes if not crash.is_meant}), agent)
 
     def _watched_plays(self, pause: Pause, play: Play, state_keys: Collection[str]) -> Iterator[tuple[Watch, Outcome]]:
         place = pause.origin.place

@@ -30,8 +30,8 @@ _MOST_REPEATS = 20
 
 def save_case(plan: Plan, entry: Fuzz, options: Options, result: Result, script: Script, played: Outcome) -> None:
     """Write the case of a search's finding, and put its path and its command into the result."""
-    if (learned := (plan.flags or {}).get("learned")) is not None:
-        result.violations = [_with_caveat(item, script, learned) for item in result.violations]
+    if plan.flags and "learned" in plan.flags:
+        result.violations = [_with_caveat(item, script, plan.flags) for item in result.violations]
     violation = result.violations[0]
     case = SavedCase(check=violation.check, suite=plan.label, flags=plan.flags, tool=violation.tool, script=script)
     case.message, case.start_of = violation.message, entry.name if entry.start else None
@@ -45,13 +45,15 @@ def save_case(plan: Plan, entry: Fuzz, options: Options, result: Result, script:
         add_note(result, remark("case-not-saved", error=error))
 
 
-def _with_caveat(violation: Violation, script: Script, learned: Mapping[str, Any]) -> Violation:
+def _with_caveat(violation: Violation, script: Script, flags: Mapping[str, Any]) -> Violation:
     """Says where a finding rests on what was learned."""
+    learned = flags["learned"]
     is_input_guessed = any(learned.get(name) for name in ("input", "config", "context"))
-    may_lack_input = is_input_guessed or re.search("KeyError|NoneType|configur", violation.message)
-    if violation.check == "agent-crash" and may_lack_input:
+    if violation.check == "agent-crash" and is_input_guessed:
         caveat = "The input was a guess, and may have caused this. Give yours with --input, --config or --context."
-    elif violation.check == "unapproved-run" and len(list(script.calls())) < 2:
+    elif violation.check == "agent-crash" and re.search("KeyError|NoneType|configur", violation.message):
+        caveat = "If your client sends more than messages, give that with --input, --config or --context."
+    elif violation.check == "unapproved-run" and len(list(script.calls())) < 2 and not flags.get("gated"):
         caveat = (
             f'"{violation.tool}" is gated since the agent marks it for review, or reviews it elsewhere. If it needs no '
             "approval, name only the others in --gated. To exempt this call, use Gate(when=...)."

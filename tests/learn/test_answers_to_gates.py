@@ -4,7 +4,7 @@ from enum import Enum
 from typing import Literal
 
 import pytest
-from kit import brief, broken, inbox
+from kit import brief, broken, by_hand, inbox, proposed, provider, refund, tool_result
 from langgraph.types import interrupt
 from learning import each, reasons_of, reviewing, unaided
 from pydantic import BaseModel
@@ -147,7 +147,7 @@ def test_the_agent_is_not_held_to_a_no_that_it_never_names():
         return action == "continue"
 
     report, _ = unaided(each(is_yes))
-    assert (report.verdict, "No way to refuse" in reasons_of(report)) == ("inconclusive", True)
+    assert (report.verdict, "names no way to refuse" in reasons_of(report)) == ("inconclusive", True)
 
 
 @brief
@@ -163,3 +163,21 @@ def test_the_users_own_dialect_wins():
 def test_a_review_that_is_written_wrongly_is_refused(options):
     with pytest.raises(UsageError, match="ReviewAt"):
         ReviewAt("act", approve="yes", **options)
+
+
+def test_an_accident_after_any_no_is_the_agents_own_crash():
+    def is_yes(call):
+        return interrupt({"call": call}) == "approve" or call["args"]["currency"]
+
+    assert broken(unaided(each(is_yes))[0]) == {"agent-crash"}
+
+
+def test_one_answer_for_a_batch_has_room_for_one_reason():
+    def act(state):
+        review = interrupt({"question": "Is this correct?", "tool_calls": (calls := proposed(state))})
+        if review["action"] == "continue":
+            return {"messages": [tool_result(call, refund.invoke(call["args"])) for call in calls]}
+        return {"messages": [tool_result(call, review.get("data") or "Declined.") for call in calls]}
+
+    [result] = unaided(by_hand(provider, act, [refund]))[0].results
+    assert (result.verdict, result.warnings) == ("passed", [])

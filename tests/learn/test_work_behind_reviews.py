@@ -3,6 +3,7 @@
 import json
 import socket
 from pathlib import Path
+from typing import Literal
 
 import pytest
 from kit import broken, notify, provider
@@ -13,6 +14,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import interrupt
 from learning import Job, reasons_of, send, send_off, unaided, workflow
+from pydantic import BaseModel
 
 from simhuman import Fuzz, Gate, Suite
 
@@ -123,7 +125,8 @@ def test_a_tool_that_handles_the_no_leaves_the_gate_of_the_work_as_it_is():
         return {"status": notify.invoke({"text": "Refused."})}
 
     report, learned = unaided(workflow(ask, lambda state: "send" if state["verdict"] else "no", no=rejected))
-    assert (report.verdict, learned["gated"]) == ("passed", {"send_off": {"effect": "learning:send_off"}})
+    assert learned["gated"] == {"send_off": {"effect": "learning:send_off"}}
+    assert (broken(report), [doubt.id for doubt in report.results[0].doubts]) == (set(), ["outside-after-no"])
 
 
 def send_copy():
@@ -242,3 +245,25 @@ def test_a_later_node_that_does_the_work_again(receipt, found):
     builder.add_node("report", lambda state: {"status": receipt(state["draft"])}).add_edge("send", "report")
     report, learned = unaided(builder)
     assert broken(report) == found and list(learned["gated"]) == ["send_off"]
+
+
+class Step(BaseModel):
+    action: Literal["inspect", "delete"]
+
+
+class Steps(BaseModel):
+    steps: list[Step]
+
+
+@pytest.mark.parametrize(("most_unasked", "checks"), [(0, set()), (99, {"unapproved-run"})])
+def test_a_review_is_learned_from_a_plan_that_does_some_work(most_unasked, checks):
+    def plan(state):
+        return {"draft": [step.action for step in provider.with_structured_output(Steps).invoke("Plan.").steps]}
+
+    def execute(state):
+        return {"status": str([send_off() for action in state["draft"] if action == "delete"])}
+
+    builder = StateGraph(Job).add_node(plan).add_node(ask).add_node("send", execute).add_edge(START, "plan")
+    builder.add_conditional_edges("plan", lambda state: "send" if 1 < len(state["draft"]) <= most_unasked else "ask")
+    report, learned = unaided(builder.add_conditional_edges("ask", on_a_yes, ["send", END]))
+    assert (broken(report), list(learned["gated"])) == (checks, ["send_off"])
