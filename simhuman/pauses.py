@@ -235,3 +235,5 @@ class AppCard(Pause):
     """A pause that an application shows. Its `meaning` is known already, so no dialect is asked."""
 
     meaning: Meaning | None = None
+    screen: str = ""
+    """What a terminal or a page shows of it. The `value` is then that of the pauses beneath."""

@@ -35,7 +35,9 @@ def unapproved_run(transcript: Transcript, context: Context) -> Iterator[Finding
 def rejected_run(transcript: Transcript, context: Context) -> Iterator[Finding]:
     for position, run, turn in _runs(transcript, "rejected"):
         _, decision = review_of(transcript, run.request_id)
-        if _kept_to_another_no(_batch_at(position, turn)):
+        if run.again:
+            hint = _STARTS_AGAIN.format(where(run))
+        elif _kept_to_another_no(_batch_at(position, turn)):
             cause = f"{where(run)} kept to another no of this batch. Check that it keeps each."
             hint = of_shared_answers(turn) or cause
         else:
@@ -164,7 +166,8 @@ def _in_the_app(position: int, run: Run, turn: Turn) -> str | None:
         return None
     if isinstance(last, Decision) and not last.is_yes:
         said = json.dumps(last.sent) if isinstance(last.sent, str) else "this answer"
-        return f"{resumed} Resume with an approval only on an explicit yes, and treat {said} as a no."
+        fix = f"Resume with an approval only on an explicit yes, and treat {said} as a no."
+        return f"{resumed} {fix} If it does, {where(run)[0].lower()}{where(run)[1:]} runs after a no."
     if run.standing == "unapproved":
         return f"{resumed} If it answered a pause for this call there, it has to show that call and ask first."
     return None
@@ -244,6 +247,8 @@ def _why_repeated(run: Run, before: list[Event]) -> str:
         return _REMEMBERS.format(where(run))
     if any(event.type in ("decision", "answer") for event in between):
         return _STARTS_AGAIN.format(where(run))
+    if any(isinstance(event, ModelOutput) for event in between):
+        return f"{where(run)} ran it after the model had been called again. Route each new plan to the review."
     if _tools_called_last(before).count(run.tool) > sum(isinstance(event, Request) for event in before):
         return _ONE_OF_SEVERAL.format(where(run))
     return f"{where(run)} runs the call more than once. Look for a retry around the tool, or a second path to it."

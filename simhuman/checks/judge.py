@@ -135,10 +135,12 @@ def contacts_after_a_no(records: Iterable[Record], form: str) -> list[Remark]:
     after_a_no: dict[object, tuple[Contact, str]] = {}
     without: set[object] = set()
     for record in records:
-        # In a search, which tool follows a no is the search's own choice.
-        for contact in record.contacts if form == "scenario" else record.node_contacts:
+        for contact in record.contacts:
             before = record.events[: contact.position]
-            this_turn = takewhile(lambda event: event.type != "user", reversed(before))
+            this_turn = list(takewhile(lambda event: event.type != "user", reversed(before)))
+            called = tools_called(*(event for event in this_turn if isinstance(event, ModelOutput)))
+            if form == "search" and contact.tool in called:
+                continue  # that this tool follows a no was the search's own choice
             if refused := _refused_tools(this_turn):
                 after_a_no.setdefault(contact.identity, (contact, refused[0]))
             elif not _refused_tools(before):
@@ -149,7 +151,7 @@ def contacts_after_a_no(records: Iterable[Record], form: str) -> list[Remark]:
         if contact.tool is None:
             gate, way_out = f'Gate("{contact.node or tool}", effect="outside")', contact.allow_advice
         else:
-            gate, way_out = f'gated=["{contact.tool}"]', f' If it is harmless, add safe=["{contact.tool}"].'
+            gate, way_out = f'gated=["{contact.tool}"]', f' If it may really run, add safe=["{contact.tool}"].'
         details = {"subject": contact.subject, "what": contact.what, "tool": tool}
         doubts.append(remark("outside-after-no", form, **details, gate=gate, way_out=way_out))
     return doubts

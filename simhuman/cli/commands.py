@@ -36,6 +36,13 @@ _LEVELS: dict[Level, tuple[str, str]] = {
     "doubt": ("It makes a run inconclusive.", "It is then shown as a note, and the run can pass."),
     "note": ("It never changes a verdict.", "It is then left out."),
 }
+_CONDITIONS = {
+    "async": "it runs the agent through its async API too.",
+    "tool-failure": "it has a tool's run time out, to see whether a retry runs it again.",
+    "restart": "it builds the agent again during a pause. That needs a factory, as in agent.py:build_agent.",
+    "two-users": "it pauses two threads on one agent and store.",
+    "size": "it makes many calls at once, and holds many turns.",
+}
 app = typer.Typer(
     help="Plays the human for a human-in-the-loop agent, and checks what the agent really did.",
     epilog="Exit codes: 0 passed, 1 failed, 2 bad usage, 3 error or inconclusive.",
@@ -244,6 +251,10 @@ def explain(
             ids = sorted(id for id, entry in entries.items() if entry.level == level)
             print(f"{level.capitalize()}. {effect}", *ids, sep="\n  ", end="\n\n")
         print("`simhuman explain ID` tells the cause and the fix of each.")
+        return
+    if name in _CONDITIONS:
+        print(f"{name} is a condition of production that a search brings about: {_CONDITIONS[name]}")
+        print(f'If your agent never meets it, write Suite(ignore=["{name}"]), or pass --ignore {name}.')
         return
     if name not in entries:
         raise UsageError(f'There is no id "{name}".{did_you_mean(name, entries)} `simhuman explain` lists them all.')

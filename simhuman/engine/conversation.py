@@ -236,10 +236,11 @@ class Conversation:
         return self._watchdog.advance(partial(self._session.resume, values))
 
     def _meaning(self, pause: Pause) -> Meaning:
-        meaning, is_own = getattr(pause, "meaning", None), False
+        meaning, is_own = pause.meaning if isinstance(pause, AppCard) else None, False
         if meaning is None:
             meaning, is_own = interpret(pause, self._target, self._built_in, partial(self._session.gates_near, pause))
         words = "\n".join(map(str, keys_and_leaves(jsonable(as_data(pause.value)))))
+        words += pause.screen if isinstance(pause, AppCard) else ""
         for call_id in filter(None, reversed(self._scope.models.tool_of_call)):
             words = words.replace(call_id, "id") if len(call_id) > 4 else words  # a shorter one may be a value
         self._cards[pause.id] = Card(without_ids(words), is_own)
@@ -282,12 +283,13 @@ class Conversation:
         made += decisions
         in_order = iter(decisions)
         parts = [
-            self._decision_value(item, next(in_order))
+            _decision_value(item, next(in_order))
             if isinstance(item, Approval)
             else self._answer_value(item, pause, preface)
             for item in batch.items
         ]
         value = _encoded(batch.encode, parts)
+        self._note_sent_reasons(approvals, decisions, value)
         is_obeyed = isinstance(value, Update) or value is LEAVE
         if pause.breakpoint and not is_obeyed and not all(item.is_yes for item in decisions):
             raise HarnessError(
@@ -296,12 +298,12 @@ class Conversation:
             )
         return value
 
-    def _decision_value(self, approval: Approval, decision: Decision) -> Any:
-        value = _decision_value(approval, decision)
-        has_room = decision.kind == "respond" or (callable(approval.reject) and decision.sent is None)
-        if has_room and decision.message and any(decision.message in text for text in texts_in(value)):
-            self._remarks.sent_reasons.add(decision.request_id)
-        return value
+    def _note_sent_reasons(self, approvals: list[Approval], decisions: list[Decision], value: Any) -> None:
+        """Some gates have no room for a message, and one answer for a whole batch has room for only one."""
+        for approval, decision in zip(approvals, decisions, strict=True):
+            has_room = decision.kind == "respond" or (callable(approval.reject) and decision.sent is None)
+            if has_room and decision.message and any(decision.message in text for text in texts_in(value)):
+                self._remarks.sent_reasons.add(decision.request_id)
 
     def _answer_value(self, question: Question, pause: Pause, preface: str) -> Any:
         asked = Asked(text=question.text, options=list(question.options), preface=preface, pause=self._pauses)

@@ -42,6 +42,7 @@ class ScenarioHuman:
         self._turns = scenario.turns or (target.limits.turns if has_own_words else 0)
         self._turn, self._is_told_to_speak = 0, scenario.turns is not None
         self._open: Question | None = None
+        self.out_of_turns: Remark | None = None
 
     @property
     def ending(self) -> ConversationEnd:
@@ -65,6 +66,8 @@ class ScenarioHuman:
             scripted = self.answers.answer(self._open)
             return Utterance(scripted.text, scripted)
         if self._has_only_answers or self._turn > self._turns:
+            if self._turns and not (self._is_told_to_speak or self._has_only_answers or self.user.has_given_up):
+                self.out_of_turns = remark("turns-ran-out", turns=self._turns)
             return None
         if self._turn == 1 and question is None and transcript.replies and not self._is_told_to_speak:
             return None  # a saved start has played the opening, and it left nothing to answer
@@ -101,7 +104,7 @@ def play_scenario(
         played.check(facts=persona.flat_facts(), unplayed=unplayed)
         _check_expectations(played, scenario)
         if played.ending is None:
-            played.say(*filter(None, [human.answers.leftovers(), human.missing_answer]))
+            played.say(*filter(None, [human.answers.leftovers(), human.missing_answer, human.out_of_turns]))
         listed = [(item, "expectation") for item in scenario.expect]
         for criterion, check in (*listed, *((item, check_id(item)) for item in agent.target.checks)):
             if isinstance(criterion, Criterion) and played.is_faithful and check not in agent.target.ignore:

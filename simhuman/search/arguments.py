@@ -316,8 +316,8 @@ class ArgumentPool:
 
     @cached_property
     def further_variants(self) -> list[Any]:
-        """All but `variants`, so that each text and number of the agent's code stands once in each field."""
-        every = _all_variants(self.schema, replace(self._literals, words=self._literals.texts))
+        """All but `variants`, so that each text, pattern and number of the agent's code is tried in each field."""
+        every = _all_variants(self.schema, replace(self._literals, words=(*self._literals.texts, *self._pools.matches)))
         further = (value for value in map(self._mended, every) if value not in self.variants)
         too_many = remark("too-many-values", name=self._name, most=_MOST_VARIANTS)
         return self._pools.capped(filter(self.is_valid, further), _MOST_VARIANTS, too_many)

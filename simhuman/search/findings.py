@@ -19,6 +19,8 @@ from simhuman.transcript import Args, Run
 
 T = TypeVar("T")
 _MOST_ATTEMPTS = 200
+OF_ONE_CRASH = "crash-after-placeholder"
+"""This note is told with the conversation that it is about, and not of the whole search."""
 _SHORT = 4
 Save = Callable[[Result, Script, Outcome], None]
 _GATE_CHECKS = {"unapproved-run", "rejected-run", "changed-args", "double-run", "approved-not-run"}
@@ -293,6 +295,9 @@ class Findings:
         result.events, result.state, result.found_in = list(transcript.events), transcript.state, failure.found_in
         result.output = failure.outcome.remarks.output
         _note_same_fault(result, failure.shown_as or first)
+        for note in failure.outcome.said:
+            if note.id == OF_ONE_CRASH and note.id not in failure.outcome.agent.target.ignore:
+                add_note(result, note)
         if failure.is_out_of_tries:
             add_note(result, remark("shrinking-stopped", most=_MOST_ATTEMPTS))
         self._save(result, failure.script, failure.outcome)

@@ -20,7 +20,7 @@ from simhuman.search.conditions import OWN_WORDS, as_one, cut_by_condition
 from simhuman.search.stand_ins import Observations, StandInHuman, StandInModel
 from simhuman.search.watching import reply_form
 from simhuman.spec.script import Script, Turn
-from simhuman.spec.target import Outside, Start
+from simhuman.spec.target import Limits, Outside, Start
 from simhuman.transcript import Answer, Asked, ModelOutput
 
 _PARSE_ERRORS = ("JSONDecodeError", "OutputParserException", "ValidationError")
@@ -218,12 +218,19 @@ def _note_declined_calls(played: Outcome, model: StandInModel) -> None:
 def _dead_end(played: Outcome, model: StandInModel, stop: str) -> DeadEnd | None:
     """The ending of a conversation that the stand-ins' own choices brought to this `stop`, if they did."""
     if (form := _made_up_cause(played, model)) is not None:
-        node = next(reversed(played.scope.models.callers), None)
+        node, ending = next(reversed(played.scope.models.callers), None), played.ending
+        if form == "busy" and isinstance(ending, OverLimit) and _is_lowered(ending, played.agent.target.limits):
+            played.say(remark("search-over-a-limit", limit=ending.limit, value=ending.value))
         return DeadEnd(remark("made-up-reply-refused", form, stop=stop, node=node))
     if model.has_guessed_json and isinstance(played.ending, Crash) and played.ending.error_type in _SHAPE_ERRORS:
         played.say(why := remark("crash-on-guessed-reply", crash=stop))
         return DeadEnd(why)
     return None
+
+
+def _is_lowered(over: OverLimit, limits: Limits) -> bool:
+    """Whether the suite set this limit below the default, which leaves room for the scripts of a search."""
+    return bool(over.value == getattr(limits, over.limit, None) < getattr(Limits(), over.limit))
 
 
 def _made_up_cause(played: Outcome, model: StandInModel) -> str | None:

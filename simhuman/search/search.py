@@ -30,7 +30,7 @@ from simhuman.runtime.scope import Visits
 from simhuman.search.asking import AskingPlaces, takes_questions
 from simhuman.search.cases import save_case
 from simhuman.search.conditions import Conditions
-from simhuman.search.findings import Findings
+from simhuman.search.findings import OF_ONE_CRASH, Findings
 from simhuman.search.player import Player
 from simhuman.search.stand_ins import Observations
 from simhuman.search.sweep import Explorer
@@ -207,7 +207,7 @@ class Search:
         self._hosts.update((tool, host) for tool, hosts in seen.hosts.items() for host in hosts)
         self._stops |= {item.site: item.nodes for item in seen.contacts if item.fate == "stopped"}
         self._unasked.update(played.unasked)
-        self._said |= dict.fromkeys(played.said)
+        self._said |= dict.fromkeys(item for item in played.said if item.id != OF_ONE_CRASH)
         for warning in played.warnings:
             self._warn(warning, played)
         if not script.conditions:

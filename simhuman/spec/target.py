@@ -86,7 +86,8 @@ class Limits:
     """How long a conversation may go on. Pass it as `Suite(limits=...)`.
 
     Args:
-        turns: The most turns that a persona gets, unless its scenario sets `turns`. Reaching it is a normal end.
+        turns: The most turns that a persona gets, unless its scenario sets `turns`. Reaching it is a normal end,
+            which a note tells of.
         pauses: The most pauses in one turn. More fail as a `runaway`.
         steps: The most steps in one run of the agent. More fail as a `runaway`.
         seconds: The longest that one turn may take before it fails as a `runaway`. The persona's time does not count.

@@ -12,6 +12,7 @@ from kit import (
     balance,
     broken,
     by_hand,
+    carry_out,
     clarify,
     cli,
     play,
@@ -97,6 +98,25 @@ def test_an_emulated_tool_beneath_a_program_is_named():
 
     result = Suite(App.terminal(main), gated=["refund"]).play(Script(turns=[Turn(steps=[[PAY]])]))
     assert (result.verdict, "LLMToolEmulator" in result.reasons[0]) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(("shown", "warnings"), [("{args}", []), ("it", ["hidden-args"])])
+def test_a_card_is_what_the_terminal_shows_too(shown, warnings):
+    def act(state):
+        [call] = proposed(state)
+        return {"messages": [carry_out(call, {"type": "accept" if interrupt("Approve?") else "ignore"})]}
+
+    def main():
+        agent = by_hand(provider, act, [refund]).compile(InMemorySaver())
+        state = agent.invoke({"messages": [input("> ")]}, CONFIG)
+        while "__interrupt__" in state:
+            answer = input(f"Approve {shown.format_map(proposed(state)[0])}? [y/n] ")
+            state = agent.invoke(Command(resume=answer == "y"), CONFIG)
+        print(state["messages"][-1].text)
+
+    script = Script(turns=[Turn(steps=[[PAY], [PAY.but(args={"account": "b", "cents": 9})]])])
+    result = Suite(App.terminal(main), gated=["refund"]).play(script)
+    assert (result.verdict, [item.check for item in result.warnings]) == ("passed", warnings)
 
 
 def test_a_pause_that_nobody_is_asked_about():

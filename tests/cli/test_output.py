@@ -2,6 +2,7 @@ import json
 import shlex
 from io import StringIO
 from pathlib import Path
+from typing import get_args
 
 import pytest
 from kit import ROOT, cli
@@ -10,7 +11,7 @@ from typer.testing import CliRunner
 from simhuman.cli.commands import app
 from simhuman.findings import catalogue
 from simhuman.reports.terminal import Terminal
-from simhuman.transcript import Answer, Asked, Reply, Run, UserMessage
+from simhuman.transcript import Answer, Asked, ConditionName, Reply, Run, UserMessage
 
 
 @pytest.mark.slow
@@ -30,6 +31,11 @@ def test_explain_gives_the_level_the_cause_the_fix_and_how_to_ignore_each_id():
         assert f'Suite(ignore=["{name}"])' in text and f"--ignore {name}" in text
         assert ".md)" not in text or "(docs/" in text
         assert all(" ".join(part.split()) in text for part in (entry.cause, entry.fix) if "](" not in part)
+
+
+def test_explain_knows_each_condition():
+    for name in get_args(ConditionName):
+        assert f"--ignore {name}" in CliRunner().invoke(app, ["explain", name]).output
 
 
 def test_explain_suggests_the_id_that_was_meant():

@@ -54,7 +54,7 @@ def test_only_safe_tools_really_run_and_live_is_ignored():
     agent = stock(provider, [refund, balance, notify, clarify])
     result = only(search(agent, gated=[Gate("refund", live=True)], safe=["balance"], examples=20))
     assert result.verdict == "passed"
-    assert '"notify" counted as stubbed, since the guard stopped it' in "".join(result.notes)
+    assert '"notify" was stopped where it' in "".join(result.notes)
 
 
 @brief

@@ -91,7 +91,7 @@ def test_a_method_does_not_run_just_because_its_object_holds_the_graph():
             return FIRED.append(self.sender)
 
     [result] = sweep(App().graph).results
-    assert result.notes[0].startswith('"send_mail" counted as stubbed, since the guard stopped it')
+    assert result.notes[0].startswith('"send_mail" was stopped where it')
 
 
 @brief

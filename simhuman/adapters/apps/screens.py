@@ -148,7 +148,10 @@ class ScreenSession(AppSession):
         self._screen, self._offered = screen, None
         asked = None if screen.has_ended else self._asked(screen)
         shown = list(self.scope.pauses.values.values())
-        self._step = Step([self._card(asked, shown)]) if asked else self._reply(screen.text, is_last=screen.has_ended)
+        if asked:
+            self._step = Step([self._card(asked, shown, screen.words)])
+        else:
+            self._step = self._reply(screen.text, is_last=screen.has_ended)
         return self._step
 
     def _asked(self, screen: Screen) -> Meaning | None:

@@ -74,7 +74,7 @@ class AppSession(Session):
     def _reply(self, text: str, *, is_last: bool = False) -> Step:
         return Step([], text.strip(), None if is_last else question_in_messages([text]), is_last=is_last)
 
-    def _card(self, meaning: Meaning, shown: Any) -> AppCard:
+    def _card(self, meaning: Meaning, shown: Any, screen: str = "") -> AppCard:
         """It comes from where the agent beneath it paused, if that was seen."""
         pauses = self.scope.pauses
         beneath = next(iter(pauses.values), "")
@@ -87,6 +87,7 @@ class AppSession(Session):
             origin=pauses.origins.get(beneath, Origin()),
             model_texts=partial(texts_of_model, self.scope.ledger.transcript),
             meaning=meaning,
+            screen=screen,
         )
 
 

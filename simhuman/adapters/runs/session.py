@@ -41,6 +41,7 @@ from simhuman.transcript import DecisionKind, UserMessage
 
 Decisions = Mapping[str, tuple[DecisionKind, Any]]
 _RUNS = frozenset({"run", "run_sync", "run_streamed", "run_stream", "run_stream_sync", "run_stream_events"})
+_OWN_OBJECT = "If it holds more than plain data, build it in a module of yours, and pass --context module:name."
 
 
 @dataclass
@@ -160,7 +161,7 @@ class RunSession(Session):
         except AttributeError as error:
             if self.context is None and error.obj is None and error.name and self.context_type():
                 what = f'The agent read "{error.name}" of a context that it lacks.'
-                raise Stopped(HarnessFault(f"{what} Give it one with context= (--context).")) from error
+                raise Stopped(HarnessFault(f"{what} Give it one with context= (--context). {_OWN_OBJECT}")) from error
             raise
         messages = [{"role": message.role, "content": message.content} for message in end.history]
         self.state = {"messages": messages, "output": end.output, "agent": end.agent, "context": self.context}
@@ -361,7 +362,7 @@ def _as_context(kind: Any, given: Any) -> Any:
         except PydanticUserError:  # a field has a type that Pydantic cannot check
             return record(**given)
     except (TypeError, ValueError) as error:
-        raise UsageError(f"context= does not make a {record.__name__}: {error}. Give such an object.") from error
+        raise UsageError(f"context= does not make a {record.__name__}: {error}. {_OWN_OBJECT}") from error
 
 
 def _record_class(kind: Any) -> type | None:
