@@ -17,7 +17,9 @@ HEADER = "from kit import *\nfrom simhuman import *\n"
 
 @pytest.fixture
 def parse(monkeypatch):
-    """The plan and the options that a command line would run."""
+    """The plan and the options that a command line would run. Its agent is not run, and nothing stays patched."""
+    monkeypatch.setattr("simhuman.cli.plans.keep_patched", lambda: None)
+    monkeypatch.setattr("simhuman.learn.learner.has_unread_pauses", lambda *args: False)
 
     def parse(*args):
         seen = []
