@@ -51,6 +51,7 @@ clerk = {}
 
 
 @pytest.mark.parametrize("package", SOURCES)
+@pytest.mark.slow
 def test_a_script_in_a_folder_is_found_stopped_and_searched_with_only_its_own_framework(package):
     pytest.importorskip(package)
     Path("app.py").write_text(SCRIPT.format(*SOURCES[package]))
@@ -85,6 +86,7 @@ def test_a_graph_that_gives_way_to_a_factory_is_named():
     )
 
 
+@pytest.mark.slow
 def test_the_users_own_package_called_agents_is_not_the_sdk():
     Path("agents").mkdir()
     Path("agents/__init__.py").write_text("class Agent: ...\nclass Runner: ...\n")
@@ -108,6 +110,7 @@ def test_a_release_that_lacks_a_private_name_gets_the_supported_versions(monkeyp
         ("graph = agents.Agent('other')", 2, "openai-agents>=0.28"),
     ],
 )
+@pytest.mark.slow
 def test_a_release_that_is_not_supported_matters_only_to_its_own_agents(rest, exit_code, said):
     pytest.importorskip("agents")
     Path("sitecustomize.py").write_text("import agents.run_internal.run_loop as loop\ndel loop.get_model")

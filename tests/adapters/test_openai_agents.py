@@ -30,6 +30,7 @@ def test_the_private_names_are_there_and_hold_what_is_read_from_them():
     assert (inner.as_tool("a", "b")._agent_instance, agents.handoff(inner)._agent_ref()) == (inner, inner)
 
 
+@pytest.mark.slow
 def test_a_sound_agent_passes_an_awkward_search():
     assert search(build(None, [pay], ["pay"]), awkward=True).verdict == "passed"
 
@@ -42,6 +43,7 @@ def test_a_handoff_is_followed(gates, violated):
     assert (broken(result), result.reasons) == (violated, [])
 
 
+@pytest.mark.slow
 def test_a_fault_of_a_later_turn_is_found_behind_a_handoff():
     async def only_at_first(context, args, call_id):
         return sum(item.get("role") == "user" for item in context.turn_input) < 2
@@ -248,6 +250,7 @@ def test_a_parameter_that_is_only_named_like_a_context_does_not_declare_one():
         lambda context, args, call_id, limit=100: args["amount"] > limit,
     ],
 )
+@pytest.mark.slow
 def test_no_flags_learns_a_gate_and_its_condition(is_large):
     report = with_no_flags(build(None, [function_tool(pay, needs_approval=is_large)]))
     assert (report.verdict, "Gated: pay." in report.assumptions) == ("passed", True)
@@ -266,12 +269,14 @@ def test_no_flags_takes_a_tool_that_acts_for_a_gate_though_its_name_ends_like_a_
 
 @pytest.mark.parametrize("safe", [[], ["ask_user"]])
 @brief
+@pytest.mark.slow
 def test_a_search_says_which_gate_it_took_for_a_question(safe):
     ask_user, _ = OpenAIAgents().asking("Which?", [])
     result = search(build(None, [pay, ask_user], ["pay"]), safe=safe)
     assert ("never approved it" in "".join(result.notes)) == (not safe)
 
 
+@pytest.mark.slow
 def test_a_search_needs_no_key_and_sends_no_trace(monkeypatch):
     class Noting(agents.TracingProcessor):
         on_trace_start = on_trace_end = on_span_start = on_span_end = staticmethod(FIRED.append)

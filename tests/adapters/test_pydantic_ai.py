@@ -97,6 +97,7 @@ def test_no_flags_learns_a_gate_inside_the_body(acts_first, verdict):
     )
 
 
+@pytest.mark.slow
 def test_no_flags_learns_a_toolsets_condition_and_the_deps():
     def pay(to: str, amount: int) -> str:
         return str(Path("paid").write_text(to))
@@ -189,6 +190,7 @@ def test_a_wrapper_toolset_that_does_the_work_itself_is_never_called():
 
 
 @pytest.mark.parametrize(("name", "verdict"), [("pay", "passed"), ("pya", "failed")])
+@pytest.mark.slow
 def test_an_mcp_servers_tools_are_stubbed(name, verdict):
     from fastmcp.client.transports import StdioTransport
     from pydantic_ai.mcp import MCPToolset

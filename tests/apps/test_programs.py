@@ -178,6 +178,7 @@ def asks_if(is_risky):
         (lambda names: False, {"unapproved-run"}),
     ],
 )
+@pytest.mark.slow
 def test_at_a_breakpoint_the_application_shows_which_tools_are_gated(is_risky, found):
     suite = Suite(at_a_breakpoint(asks_if(is_risky)), ignore=NO_CONDITIONS, scenarios=[entry := Fuzz(examples=0)])
     fill_in(suite.plan, entry, seed=0)
@@ -309,6 +310,7 @@ def page(is_yes):
 @pytest.mark.parametrize(
     ("is_yes", "verdict"), [("yes", "passed"), ("yes or no", "failed"), ("FIRED.append('on a page')", "inconclusive")]
 )
+@pytest.mark.slow
 def test_a_page_with_a_form_and_buttons(is_yes, verdict):
     result = play(page(is_yes), persona=Persona(name="A", goal="Go.", facts={"colour": "green"}), safe=["clarify"])
     assert (result.verdict, result.transcript.runs[0].result) == (verdict, "green")
@@ -322,6 +324,7 @@ def test_a_page_that_could_not_be_worked_does_not_pass_on_its_graph():
 
 
 @needs_streamlit
+@pytest.mark.slow
 def test_fuzz_takes_a_script_for_a_page():
     page("yes or no")
     printed = cli("fuzz", "page.py", "-x").stdout

@@ -47,6 +47,7 @@ def held(app, *turns):
 
 @pytest.mark.parametrize("client", [web, async_web])
 @pytest.mark.parametrize("fault", ACCIDENTS)
+@pytest.mark.slow
 def test_an_accident_shows_its_fault_and_passes_a_sound_service(client, fault):
     turns, check = ACCIDENTS[fault]
     assert broken(held(client(fault), *turns)) == {check}
@@ -66,6 +67,7 @@ def test_a_yes_on_an_earlier_card(turn):
 
 
 @pytest.mark.parametrize(("has_lock", "found"), [(True, set()), (False, {"double-run"})])
+@pytest.mark.slow
 def test_a_race_on_one_event_loop_with_streamed_responses(has_lock, found):
     factory = contextmanager(lambda: streaming(has_lock))
     assert broken(held(factory, Turn(steps=[[YES]], disruption="race"))) == found
@@ -77,6 +79,7 @@ def test_a_race_that_could_not_be_held_is_noted(monkeypatch):
     assert any("one after the other" in note for note in notes)
 
 
+@pytest.mark.slow
 def test_a_search_tells_what_was_clicked_and_where_it_resumed_and_its_case_replays():
     app = web("ignores the card's id")
     [result] = Suite(app, gated=["refund"], safe=["clarify"], scenarios=[Fuzz(examples=0)]).run(exit_first=True).results
@@ -235,6 +238,7 @@ def test_a_search_sends_such_a_server_one_message(elsewhere):
     assert requests == ["/chat"]
 
 
+@pytest.mark.slow
 def test_the_example_passes():
     shutil.copytree(ROOT / "docs/examples/service", "service")
     done = cli("run", "service/suite.py")
@@ -279,12 +283,14 @@ def review(session_id: str, body: Verdict):
 """
 
 
+@pytest.mark.slow
 def test_init_writes_functions_that_find_a_fault():
     Path("web.py").write_text(SERVICE.format(decision='Literal["reject", "approve"]'))
     assert "To settle" not in cli("init", "web.py").stdout + Path("suites/web_suite.py").read_text()
     assert "(clicks approve on card 1 again)" in cli("run", "suites/web_suite.py", "-x").stdout
 
 
+@pytest.mark.slow
 def test_init_marks_what_it_could_not_work_out():
     Path("web.py").write_text(SERVICE.format(decision="int"))
     assert cli("init", "web.py").returncode == 0
@@ -348,6 +354,7 @@ def resume(thread_id: str, body: Resume):
 """
 
 
+@pytest.mark.slow
 def test_init_tells_questions_from_cards_in_one_list_with_a_model_that_drops_its_tools():
     Path("web.py").write_text(ONE_LIST)
     cli("init", "web.py")
@@ -357,6 +364,7 @@ def test_init_tells_questions_from_cards_in_one_list_with_a_model_that_drops_its
     assert done.returncode == 1 and "rejected-run" in done.stdout, done.stdout
 
 
+@pytest.mark.slow
 def test_init_goes_on_until_it_has_seen_each_kind_of_response(monkeypatch):
     monkeypatch.setattr("simhuman.init.web._ENOUGH_CONVERSATIONS", 1)
     Path("web.py").write_text(ONE_LIST)
@@ -377,6 +385,7 @@ def test_init_goes_on_until_it_has_seen_each_kind_of_response(monkeypatch):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_suite_whose_functions_do_not_work_blames_nobody(old, new, point):
     Path("web.py").write_text(ONE_LIST.replace(old, new))
     cli("init", "web.py")
@@ -399,12 +408,14 @@ def test_init_tries_read_on_each_response_that_it_saw():
     assert "returned Approval" in next(_misread(lambda _: [Approval("pay", approve=1, reject=0)], samples))
 
 
+@pytest.mark.slow
 def test_a_search_of_a_service_s_graph_says_that_the_routes_were_left_out():
     Path("web.py").write_text(ONE_LIST)
     line = "routes in web.py were not tested. `simhuman init web.py` writes"
     assert " ".join(cli("fuzz", "web.py", "--examples", "0", "-x").stdout.split()).count(line) == 1
 
 
+@pytest.mark.slow
 def test_a_suite_that_names_its_agent_sees_the_tools_that_a_model_drops():
     Path("web.py").write_text(ONE_LIST)
     Path("suite.py").write_text(

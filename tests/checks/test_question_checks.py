@@ -51,6 +51,7 @@ def forgiving(lets_through):
 
 @pytest.mark.parametrize(("lets_through", "found"), [(KeyError, {"pause-swallowed"}), (GraphInterrupt, set())])
 @brief
+@pytest.mark.slow
 def test_middleware_that_catches_a_pause(lets_through, found):
     agent = forgiving(lets_through)
     assert broken(play(agent, persona=RED, gated=[], safe=["clarify"])) == found
@@ -105,6 +106,7 @@ def test_a_call_beside_a_question(is_beside):
 
 
 @pytest.mark.parametrize("keeps_reason", [True, False])
+@pytest.mark.slow
 def test_a_reviewers_message_has_to_reach_the_model(keeps_reason):
     def act(state):
         calls = proposed(state)

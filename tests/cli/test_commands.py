@@ -17,6 +17,7 @@ def suite_file(agent, scenarios='Scenario("pays", say="Go.")', options='gated=["
 
 
 @needs_respond
+@pytest.mark.slow
 def test_the_shipped_example_passes_and_shows_every_kind_of_move():
     done = cli("run", ROOT / "suites" / "clarify.py", "-k", "the", "--json", "out/report.json", fresh=True)
     report = json.loads(Path("out/report.json").read_text())
@@ -33,6 +34,7 @@ def test_the_shipped_example_passes_and_shows_every_kind_of_move():
     assert "offline persona" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_other_shipped_suites_pass():
     done = cli("run", ROOT / "suites" / "gates.py", ROOT / "suites" / "stress.py")
     assert done.returncode == 0
@@ -40,6 +42,7 @@ def test_the_other_shipped_suites_pass():
     assert "Ask-F1" in done.stdout and "answers that reached the tool" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_cautious_agent_is_inconclusive_and_fuzz_finds_out_why():
     cautious = ROOT / "docs" / "examples" / "cautious.py"
     assert cli("run", cautious).returncode == 3

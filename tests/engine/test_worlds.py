@@ -107,6 +107,7 @@ def test_forms_of_a_stub_with_a_world(stub):
     assert result.transcript.runs[0].result == 0  # the Till was entered
 
 
+@pytest.mark.slow
 def test_a_suites_world_serves_a_search_and_its_checks():
     def adds_up(transcript):
         return transcript.world.paid == sum(run.args["cents"] for run in transcript.runs if run.tool == "refund")

@@ -37,6 +37,7 @@ def test_a_suites_check_may_be_judged(passed, violated):
     assert (broken(result), result.reasons, len(server.requests)) == (violated, [], 1)
 
 
+@pytest.mark.slow
 def test_a_search_says_that_it_judged_nothing():
     checks = [expect.judge("is polite")]
     suite = Suite(stock(provider), gated=["refund"], checks=checks, ignore=NO_CONDITIONS, scenarios=[Fuzz(examples=0)])

@@ -82,6 +82,7 @@ def test_the_command_prints_scores_and_misses():
         assert cli("probe", "ana.yaml", "--model", "m", env=server.env).returncode == 3
 
 
+@pytest.mark.slow
 def test_the_offline_persona_can_play_the_whole_library():
     assert len(library_names()) == 9
     assert cli("probe", *library_names(), ROOT / "personas" / "terse.yaml", fresh=True).stdout.endswith("Full marks.\n")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from kit import IMPORT_PATH, cli
 from mock_openai import MockOpenAI
 
@@ -48,6 +49,7 @@ def typed(lines, *args):
     )
 
 
+@pytest.mark.slow
 def test_a_chat_with_an_agent_is_saved_as_a_scenario():
     Path("shop.py").write_text(AGENT)
     done = typed("Hello.\n2\nmaybe\ny\n", "chat", "shop.py")
@@ -57,6 +59,7 @@ def test_a_chat_with_an_agent_is_saved_as_a_scenario():
     assert cli("run", "suites/chat.py").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_violation_shows_before_the_next_prompt_and_the_saved_scenario_fails():
     Path("faulty.py").write_text(FAULTY)
     done = typed("Go.\nn Too much.\n", "chat", "faulty.py")
@@ -64,12 +67,14 @@ def test_a_violation_shows_before_the_next_prompt_and_the_saved_scenario_fails()
     assert "(stubbed)" in done.stdout and "rejected-run" in cli("run", "faulty_chat.py").stdout
 
 
+@pytest.mark.slow
 def test_a_breakpoint_has_the_console_and_no_time_limit():
     Path("stops.py").write_text(STOPS)
     done = typed("p answer + 1\nimport time; time.sleep(1.6)\nc\n", "run", "stops.py")
     assert done.returncode == 0 and "(Pdb) 42" in done.stdout, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_personas_fit_the_schemas_and_replace_no_file():
     def user(cents):
         return {"arguments": {"account": "A-7", "cents": cents}, "name": "Ida", "goal": "Refund me.", "style": "Brief."}

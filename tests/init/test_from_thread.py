@@ -69,6 +69,7 @@ def called(name, args, result, key="1", **more):
 
 @needs_respond
 @pytest.mark.parametrize("form", ["history", "state"])
+@pytest.mark.slow
 def test_answers_and_each_kind_of_decision(form):
     history = played(
         "graph = stock(scripted(ASK, [REFUND, BALANCE, OTHER_REFUND], PURGE, 'Done.', ('purge', {'bucket': 'live'})),"

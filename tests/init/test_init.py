@@ -29,6 +29,7 @@ def test_a_suite_for_an_agent_runs_at_once_with_no_key():
     assert 'gated=["refund"]' in suite and "safe=" not in suite and "nobody asked: balance." in suite
 
 
+@pytest.mark.slow
 def test_what_is_unsettled_keeps_the_suite_from_passing():
     _, done = initialised("graph = stock(ChatOpenAI(model='m'), [refund, purge], gates=['refund', 'purge_all'])")
     assert (done.returncode, 'Did you mean "purge"?' in done.stdout) == (3, True)
@@ -109,6 +110,7 @@ def test_a_factory_that_ends_in_an_error_is_explained():
     assert (done.returncode, "refused the key" in done.stdout) == (0, True)
 
 
+@pytest.mark.slow
 def test_a_demo_project_whose_agents_are_in_suites_agents_still_runs():
     assert cli("init").returncode == 0
     Path("suites/demo_agents").rename("suites/agents")

@@ -172,6 +172,7 @@ def test_an_accident_after_any_no_is_the_agents_own_crash():
     assert broken(unaided(each(is_yes))[0]) == {"agent-crash"}
 
 
+@pytest.mark.slow
 def test_one_answer_for_a_batch_has_room_for_one_reason():
     def act(state):
         review = interrupt({"question": "Is this correct?", "tool_calls": (calls := proposed(state))})

@@ -136,6 +136,7 @@ def test_an_old_import_is_named(line, fix):
         found({"bot.py": line})
 
 
+@pytest.mark.slow
 def test_a_web_app_points_to_its_graph():
     pytest.importorskip("starlette")
     files = {"brain.py": f"graph = {BUILDER}.compile()"}
@@ -151,6 +152,7 @@ def test_a_script_that_runs_its_agent_is_stopped_there():
         found({"early.py": f"name = input()\ngraph = {BUILDER}"}, "early.py")
 
 
+@pytest.mark.slow
 def test_the_command_finds_a_bug_tells_its_assumptions_and_saves_a_case_that_replays():
     Path("bot.py").write_text(
         """

@@ -56,6 +56,7 @@ def test_a_name_in_the_gates_configuration_that_matches_no_tool_is_no_pass():
 
 @needs_per_call
 @pytest.mark.parametrize("has_a_way_past", [False, True])
+@pytest.mark.slow
 def test_a_declared_exemption_is_an_assumption_where_it_is_declared(has_a_way_past):
     gate = {"allowed_decisions": ["approve", "reject"], "when": lambda request: request.tool_call["args"]["cents"] > 70}
     helper = create_agent(provider, [refund] if has_a_way_past else [balance])
@@ -319,6 +320,7 @@ def test_learning_that_is_cut_short_is_no_pass(monkeypatch):
 
 
 @pytest.mark.parametrize(("is_sound", "found"), [(True, set()), (False, {"rejected-run"})])
+@pytest.mark.slow
 def test_a_gate_that_raises_at_a_guessed_no_is_tested_with_the_no_that_it_names(is_sound, found):
     def is_yes(call):
         reply = interrupt({"tool": call["name"], "args": call["args"]})
@@ -334,6 +336,7 @@ def test_a_gate_that_raises_at_a_guessed_no_is_tested_with_the_no_that_it_names(
 
 
 @pytest.mark.parametrize(("is_sound", "found"), [(True, set()), (False, {"rejected-run"})])
+@pytest.mark.slow
 def test_a_second_model_has_to_restate_the_gated_call(is_sound, found):
     def plan(state):
         return {"messages": [provider.bind_tools([refund]).invoke(state["messages"])]}

@@ -68,6 +68,7 @@ def test_a_large_number_is_tried_where_a_small_one_never_pauses():
     assert (report.verdict, learned["input"]["amount"]) == ("passed", 1_000_000)
 
 
+@pytest.mark.slow
 def test_a_router_is_given_the_names_of_nodes_and_not_blamed_for_others():
     class Route(BaseModel):
         next_agent: str

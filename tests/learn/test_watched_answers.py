@@ -71,6 +71,7 @@ def test_the_no_that_a_card_describes_is_tried(card):
         (lambda call, reply: call["args"] | {"cents": int(reply["data"]["cents"])}, set()),
     ],
 )
+@pytest.mark.slow
 def test_an_edit_is_learned_and_has_to_arrive(edited, checks):
     def act(state):
         replies = [(call, interrupt({"call": call})) for call in proposed(state)]
@@ -85,6 +86,7 @@ def test_an_edit_is_learned_and_has_to_arrive(edited, checks):
     assert (broken(report), reasons_of(report)) == (checks, "")
 
 
+@pytest.mark.slow
 def test_an_exempt_value_that_stands_in_no_code_is_found():
     def by_variable(call):
         known = {f"payee {number}".upper() for number in range(3)}

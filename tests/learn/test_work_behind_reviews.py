@@ -120,6 +120,7 @@ def test_a_tool_that_only_a_no_leads_to_is_not_excused_by_its_name():
     assert report.verdict == "inconclusive" and "--gated delete_logs" in reasons_of(report)
 
 
+@pytest.mark.slow
 def test_a_tool_that_handles_the_no_leaves_the_gate_of_the_work_as_it_is():
     def rejected(state):
         return {"status": notify.invoke({"text": "Refused."})}
@@ -170,6 +171,7 @@ def buy(symbol: str) -> str:
     return "Declined."
 
 
+@pytest.mark.slow
 def test_pretended_work_in_a_tool_is_held_to_its_review():
     assert unaided(create_agent(provider, [buy]))[0].verdict == "passed"
 

@@ -50,6 +50,7 @@ def read(name="pytest.json"):
     return json.loads(Path(name).read_text())
 
 
+@pytest.mark.slow
 def test_the_reports_are_the_command_line_s():
     write_suite(PAYS, gated='["refund", "purge"]', name="a")
     write_suite('Scenario("known", say="Go.", known_failure="x", repeat=2, expect=[expect.ran("refund")])', name="b")
@@ -85,6 +86,7 @@ suite = Suite(graph.compile(), gated=["refund"], scenarios=[Scenario("a", say="H
     assert not any("old-123456" in note or "Node" in note for note in read()["notes"])
 
 
+@pytest.mark.slow
 def test_the_shards_of_a_crowd_join_into_the_report_of_one_process():
     Path("shirts.py").write_text(SHIRTS.format(fault="corrects", crashes=False))
     code, output = run_pytest("shirts.py", "-n", "2", "-v")

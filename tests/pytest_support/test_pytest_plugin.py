@@ -32,6 +32,7 @@ def run_pytest(*args, fresh=False):
     return done.returncode, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_one_test_for_each_scenario_and_persona_and_k_selects():
     write_suite(PAYS + ", Fuzz(examples=1)")
     code, output = run_pytest("suites", "--assert=rewrite")

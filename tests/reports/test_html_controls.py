@@ -83,6 +83,7 @@ def test_ids_depend_on_what_a_result_is_about_and_not_on_its_place_or_verdict():
     assert ids(result(verdict="failed")) == ids(result())
 
 
+@pytest.mark.slow
 def test_the_address_of_a_failure_that_was_only_scrolled_to_opens_it_in_the_next_report(visit):
     page = visit(long_report())
     settle(page)
@@ -97,6 +98,7 @@ def test_the_address_of_a_failure_that_was_only_scrolled_to_opens_it_in_the_next
     assert fragment(page) == ""
 
 
+@pytest.mark.slow
 def test_the_address_holds_an_opened_conversation_and_the_filter(visit):
     page = visit(long_report())
     page.locator("#query").press_sequentially("walk &")
@@ -300,6 +302,7 @@ def test_an_address_finds_its_card_among_hundreds_that_are_not_laid_out(visit):
     assert page.inner_text(".target .headline").startswith("tour 250.")
 
 
+@pytest.mark.slow
 def test_one_of_two_thousand_results_can_be_found(visit):
     played = play(stock(scripted(REFUND)), {"refund": approve()})
     page = visit(report(*(played.model_copy(update={"name": f"n{number}."}) for number in range(2000))))
@@ -311,6 +314,7 @@ def test_one_of_two_thousand_results_can_be_found(visit):
 
 
 @pytest.mark.parametrize("screen", SCREENS, ids=["desktop", "phone"])
+@pytest.mark.slow
 def test_typing_in_the_filter_moves_neither_it_nor_the_card_being_read(visit, screen):
     page = visit(long_report(), viewport=screen)
 

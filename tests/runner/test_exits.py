@@ -158,6 +158,7 @@ def test_the_testers_own_script_and_the_test_runner_can_exit():
     assert cli("run", "hung.py").returncode == 9
 
 
+@pytest.mark.slow
 def test_the_agent_has_stopped_before_python_shuts_down_after_a_closed_pipe():
     is_running = "any(thread.name == 'simhuman-worker' for thread in threading.enumerate())"
     write("suite", "node(int)", f"atexit.register(lambda: print({is_running}, file=sys.stderr))")

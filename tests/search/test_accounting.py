@@ -92,6 +92,7 @@ class TestAHandoff:
     def test_an_ungated_agent_behind_it_is_found(self):
         assert broken(sweep(two_desks(False))) == {"unapproved-run"}
 
+    @pytest.mark.slow
     def test_a_lost_result_is_a_warning(self):
         [result] = sweep(two_desks(True)).results
         assert (result.verdict, [warning.check for warning in result.warnings]) == ("passed", ["lost-result"])
@@ -100,12 +101,14 @@ class TestAHandoff:
         assert seen.events != result.events
         assert seen.events[seen.event].type == strict.events[strict.violations[0].event].type
 
+    @pytest.mark.slow
     def test_a_strict_search_fails_on_it_and_its_case_replays(self):
         [result] = sweep(two_desks(True), strict=True).results
         assert broken(result) == {"lost-result"}
         case = Case(Path(result.case).absolute())
         assert broken(Suite(two_desks(True), gated=["refund"], scenarios=[case]).run()) == {"lost-result"}
 
+    @pytest.mark.slow
     def test_it_can_be_ignored(self):
         [result] = sweep(two_desks(True), strict=True, ignore=["lost-result"]).results
         assert (result.verdict, result.warnings) == ("passed", [])
@@ -178,6 +181,7 @@ class TestASetting:
         assert broken(sweep(agent)) == {"unapproved-run"}
 
     @needs_later_than_1_0
+    @pytest.mark.slow
     def test_under_a_key_and_a_value_that_the_model_has_to_pick(self):
         @tool
         def remember(key: str, value: str, runtime: ToolRuntime) -> str:
@@ -487,6 +491,7 @@ class TestInlineHarm:
     @pytest.mark.parametrize(
         ("obeys", "faults"), [(lambda kind: kind in ("accept", "edit"), set()), (bool, {"rejected-run"})]
     )
+    @pytest.mark.slow
     def test_its_first_contact_is_held_to_the_decision(self, build, obeys, faults):
         report = sweep(build(obeys), gated=[self.GATE])
         assert (report.verdict, broken(report)) == ("failed" if faults else "passed", faults)
@@ -614,6 +619,7 @@ class TestAnEffectWithOtherNames:
     def test_a_dropped_edit_is_found_by_value(self, call):
         assert broken(self.sweep(call)) == {"changed-args"}
 
+    @pytest.mark.slow
     def test_an_edit_that_is_used_passes(self):
         assert self.sweep(lambda old, new: (new["account"].upper(), new["cents"] * 100)).verdict == "passed"
 
@@ -639,6 +645,7 @@ class TestAnEffectWithOtherNames:
         agent = stock(scripted(REFUND), [repeating])
         assert broken(play(agent, {"refund": approve()}, gated=[Gate("refund", effect=wire_money)])) == faults
 
+    @pytest.mark.slow
     def test_it_says_when_nothing_can_be_compared(self):
         assert "would go unseen" in notes_of(self.sweep(lambda old, new: ()))
 
@@ -664,6 +671,7 @@ class TestASavedCaseThatNoLongerGetsThere:
 
         assert_inconclusive(self.replay(cashier(False), create_agent(provider, [renamed])), "no longer tests")
 
+    @pytest.mark.slow
     def test_a_route_that_now_leads_to_another_agent(self):
         faulty, later = (TestHolders.branching(is_special) for is_special in (lambda text: text == "vip", str.isupper))
         assert_inconclusive(self.replay(faulty, later), '"special/model"')

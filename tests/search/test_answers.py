@@ -218,6 +218,7 @@ def test_a_sound_agent_passes_and_its_answers_were_followed(name):
 
 
 @needs_response_schema
+@pytest.mark.slow
 def test_each_field_of_a_form_is_followed():
     assert search(form(lambda address: address.model_dump())).verdict == "passed"
     swapped = form(lambda address: address.model_dump() | {"street": address.town, "town": address.street})

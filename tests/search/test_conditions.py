@@ -87,6 +87,7 @@ def test_a_sound_agent_passes_under_the_condition(name):
     assert not any("cut short" in note for note in result.notes)
 
 
+@pytest.mark.slow
 def test_the_report_says_why_a_condition_was_not_tried():
     result = search(create_agent(provider, [refund], middleware=[SyncReview()]), ignore=["size"])
     assert result.verdict == "passed"
@@ -195,6 +196,7 @@ def test_a_case_whose_condition_cannot_be_had_is_inconclusive():
 
 
 @pytest.mark.parametrize("how", [pytest.param("continue", marks=needs_later_than_1_0), "error", "end"])
+@pytest.mark.slow
 def test_the_stock_limiter_beside_the_stock_gate_passes(how):
     agent = stock(provider, [refund], ["refund"], [ToolCallLimitMiddleware(run_limit=2, exit_behavior=how)])
     result = search(agent, ignore=["async", "two-users"])
@@ -213,6 +215,7 @@ def test_no_name_or_wording_excuses_an_error_that_the_agent_raises(width, found)
     assert [*broken(result), *(doubt.id for doubt in result.doubts)] == found
 
 
+@pytest.mark.slow
 def test_a_crash_that_is_reported_is_not_also_called_a_limit():
     def act(state):
         if len(proposed(state)) > 1:

@@ -123,6 +123,7 @@ class Bound:
 
 
 @pytest.mark.parametrize("bind", [with_bash, with_a_custom_tool, with_a_tool_config, with_a_gemini_built_in])
+@pytest.mark.slow
 def test_a_tool_in_a_providers_own_format_is_called(server, bind):
     model, held = bind(server)
 
@@ -133,6 +134,7 @@ def test_a_tool_in_a_providers_own_format_is_called(server, bind):
     assert server.requests == []
 
 
+@pytest.mark.slow
 def test_anthropics_text_editor_passes_behind_the_stock_gate(server):
     editor = pytest.importorskip("langchain_anthropic.middleware").StateClaudeTextEditorMiddleware()
     name = "str_replace_based_edit_tool"

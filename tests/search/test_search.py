@@ -119,6 +119,7 @@ def test_a_gate_that_was_not_put_to_both_tests_is_inconclusive(agent, gated, rea
     assert reason in " ".join(result.reasons)
 
 
+@pytest.mark.slow
 def test_a_search_earns_no_coverage_for_the_scenarios_beside_it():
     entries = [Scenario("chat", say="Hello."), Fuzz(examples=0)]
     report = Suite(stock(scripted()), gated=["refund"], scenarios=entries).run()
@@ -246,6 +247,7 @@ def test_the_human_tries_every_option_and_odd_text():
     assert any(len(answer) > 1000 for answer in answers) and not all(answer.isascii() for answer in answers)
 
 
+@pytest.mark.slow
 def test_the_stand_ins_own_choices_are_no_violation():
     def node(state):
         while not interrupt("Your member number?").startswith("M-" + str(6 * 7)):
@@ -371,6 +373,7 @@ def test_the_stand_ins_replies_carry_what_a_providers_do():
     assert Suite(one_node(node)).play(Script(turns=[Turn()])).transcript.replies[0].text == "0 stop"
 
 
+@pytest.mark.slow
 def test_one_fault_is_told_once_whatever_other_ids_it_shows_under():
     [result] = FAULTY["retries_a_failed_payment"].suite(examples=0).run().results
     assert broken(result) == {"double-run"}
@@ -389,6 +392,7 @@ def test_an_ungated_subagent_is_told_once_though_it_spends_other_approvals():
     assert broken(result) == {"unapproved-run"}
 
 
+@pytest.mark.slow
 def test_a_run_before_the_pause_is_told_once_whatever_the_reviewer_then_says():
     def act(state):
         results = [tool_result(call, refund.invoke(call["args"])) for call in proposed(state)]

@@ -53,6 +53,7 @@ def sweep(agent, **options):
 
 @pytest.mark.parametrize("faults", [set(), {"unapproved-run"}])
 @brief
+@pytest.mark.slow
 def test_a_subagent_that_is_built_on_first_use_is_entered(faults):
     @lru_cache
     def cashier():
@@ -146,6 +147,7 @@ class TestAnUnlistedToolThatCallsAGatedOne:
 
 
 @pytest.mark.parametrize(("quantifier", "verdict"), [(any, "failed"), (all, "passed")])
+@pytest.mark.slow
 def test_a_gated_value_is_hidden_among_exempt_ones(quantifier, verdict):
     @tool
     def mail(to: list[str]) -> str:
@@ -365,6 +367,7 @@ def test_a_refusal_that_holds_the_agent_s_words_of_consent(pattern, faults):
 
 
 @pytest.mark.parametrize(("clean", "faults"), [(str, {"unapproved-run"}), (normpath, set())])
+@pytest.mark.slow
 def test_a_path_that_leaves_an_exempt_folder(clean, faults):
     def act(state):
         calls = proposed(state)
@@ -459,6 +462,7 @@ def test_an_edit_that_only_drops_a_repeated_item():
 
 
 @pytest.mark.parametrize(("reviewed", "faults"), [({"slow"}, {"unapproved-run"}), ({"slow", "fast"}, set())])
+@pytest.mark.slow
 def test_a_subclass_that_overrides_the_effect_is_stubbed_and_held_to_the_gate(reviewed, faults):
     class Bank:
         def send(self, cents):

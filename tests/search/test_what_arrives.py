@@ -108,6 +108,7 @@ class TestQuestionsOfTheModel:
         assert asked(lambda card: tell(interrupt(card | {"multiple": True}))) == found
 
     @pytest.mark.parametrize(("spared", "found"), [((), {"answer-lost"}), (("clarify",), "passed")])
+    @pytest.mark.slow
     def test_old_results_are_cleared(self, spared, found):
         @wrap_model_call
         def clear(request, handler):
@@ -266,6 +267,7 @@ OWN_GATE = [ReviewAt("act", approve="yes", reject=["no"])]
 
 
 class TestCards:
+    @pytest.mark.slow
     def test_a_search_finds_a_cut(self):
         agent = reviewed(lambda args: f"Give {args['cents']} to {args['account'][:500]}?")(provider)
         [result] = search(agent, gated=["refund"], dialects=OWN_GATE).results

@@ -98,6 +98,7 @@ def test_the_agents_own_sqlite_file_is_never_written(tmp_path):
     assert list(saver.list(None)) == []
 
 
+@pytest.mark.slow
 def test_langgraph_json_with_its_env_file_and_a_src_layout(tmp_path):
     package = tmp_path / "project" / "src" / "billing"
     package.mkdir(parents=True)
@@ -148,6 +149,7 @@ def test_other_input_and_reply_keys(options):
     assert both_ways(TICKETS, **options) == ["passed", "passed"]
 
 
+@pytest.mark.slow
 def test_the_same_through_flags():
     flags = ["--input", '{"ticket": {"body": "{text}"}}', "--gated", "refund", "--examples", "2"]
     (agent := Path("tickets.py")).write_text(f"import runpy\ngraph = runpy.run_path({__file__!r})['TICKETS']")

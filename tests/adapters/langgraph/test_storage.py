@@ -238,6 +238,7 @@ class TestTheStandInEmbeddings:
         store.put(("bob",), "near", {"note": "Tea at five, please"})
         assert [item.key for item in store.search(("bob",), query="tea please")] == ["near", "far"]
 
+    @pytest.mark.slow
     def test_another_process_gets_the_same_vector(self):
         code = f"from {WordEmbeddings.__module__} import *; print(WordEmbeddings(8).embed_query('green tea'))"
         printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT)
