@@ -20,7 +20,8 @@ def own_modules(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield
     for name, module in list(sys.modules.items()):
-        if str(tmp_path) in str(getattr(module, "__dict__", {}).get("__file__")):
+        names = getattr(module, "__dict__", {})
+        if str(tmp_path) in str(names.get("__file__") or names.get("__path__")):  # a namespace package has no file
             del sys.modules[name]
 
 
@@ -96,8 +97,6 @@ def test_an_import_may_start_at_a_folder_above_the_file(line):
         "backend/shop/parts.py": f"bot = {BUILDER}.compile()",
     }
     assert found(files, "backend/shop/bot.py").reference == "backend/shop/bot.py:bot"
-    for name in ("backend", "backend.shop", "shop"):
-        sys.modules.pop(name, None)
 
 
 def test_a_pause_is_seen_in_another_method_and_under_another_name():
