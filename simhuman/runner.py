@@ -298,7 +298,7 @@ class Runner:
             self._news.put(partial(self._on_finding, self._labelled(result, job, repeat)))
 
         if isinstance(entry, Fuzz):
-            started = search.search(agent, job.plan, entry, self._options, tell)
+            started = search.Search(agent, job.plan, entry, self._options, tell)
             self._found_so_far[job, repeat] = started.findings
             return started.run()
         return [cases.replay(agent, job.plan, entry, self._options)]

@@ -31,8 +31,8 @@ from simhuman.transcript import (
 
 
 def answer_refused(transcript: Transcript, context: Context) -> Iterator[Finding]:
-    for position, event in enumerate(transcript.events):
-        if isinstance(event, Refusal) and event.is_proper and transcript.events[position - 1].type != "user":
+    for position, event in numbered(transcript, Refusal):
+        if event.is_proper and transcript.events[position - 1].type != "user":
             message = f"The application refused the first answer to its own card: {event.text}"
             hint = "Check the route that resumes, and that the App's resume sends what the real client does."
             yield Finding(position, "a proper answer", message, hint)

@@ -99,8 +99,8 @@ def needless_gate(transcript: Transcript, context: Context) -> Iterator[Finding]
 
 
 def wrong_approver(transcript: Transcript, context: Context) -> Iterator[Finding]:
-    for position, run in enumerate(transcript.events):
-        if isinstance(run, Run) and run.standing == "unapproved" and _by_a_stranger(transcript, position):
+    for position, run in numbered(transcript, Run):
+        if run.standing == "unapproved" and _by_a_stranger(transcript, position):
             message = f"{format_call(run.tool, run.args)} ran on the approval of a user who may not give it."
             hint = f"The application resumed the agent at {run.resumed_at}. Check first who owns the thread."
             yield Finding(position, "a stranger approved this", message, hint, run.tool)

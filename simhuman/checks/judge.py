@@ -138,8 +138,8 @@ def contacts_after_a_no(records: Iterable[Record], form: str) -> list[Remark]:
         for contact in record.contacts:
             before = record.events[: contact.position]
             this_turn = list(takewhile(lambda event: event.type != "user", reversed(before)))
-            called = tools_called(*(event for event in this_turn if isinstance(event, ModelOutput)))
-            if form == "search" and contact.tool in called:
+            outputs = (event for event in this_turn if isinstance(event, ModelOutput))
+            if form == "search" and contact.tool is not None and contact.tool in tools_called(*outputs):
                 continue  # that this tool follows a no was the search's own choice
             if refused := _refused_tools(this_turn):
                 after_a_no.setdefault(contact.identity, (contact, refused[0]))

@@ -43,7 +43,7 @@ from simhuman.spec.plan import Plan
 from simhuman.spec.scenarios import Fuzz
 from simhuman.spec.script import Call, Script, Turn
 from simhuman.spec.target import Outside, Target
-from simhuman.transcript import Answer, Asked, Request, Transcript
+from simhuman.transcript import Answer, Asked, Request
 
 _REPLY_NAME = re.compile(r"reply|response|answer|output|result|final|summary|report|status|message", re.I)
 _NO_REPLY = "No part of the state holds a reply after every turn, so replies are not checked (--reply)."
@@ -108,10 +108,10 @@ def has_unread_pauses(given: Target, entry: Fuzz, seed: int) -> bool:
             return True
 
         def is_read(tool: str) -> bool:
-            calls = (
-                [Call(tool=tool, args=args) for args in pool.plain[:1]] if (pool := player.pools.named(tool)) else []
-            )
-            transcript = player.play(Script(turns=[Turn(steps=[calls])])).transcript if calls else Transcript()
+            pool = player.pools.named(tool)
+            if pool is None or not pool.plain:
+                return False
+            transcript = player.play(Script(turns=[Turn(steps=[[Call(tool=tool, args=pool.plain[0])]])])).transcript
             return any(request.tool == tool for request in transcript.requests)
 
         return bool(_pausing_code(agent)) and not all(map(is_read, given.gates))

@@ -317,9 +317,6 @@ class Search:
         return bool(can_pause and pool and takes_questions(pool))
 
 
-search = Search
-
-
 def _behaviour_in(played: Outcome) -> set[object]:
     """What the agent did: which nodes ran, which kind of event followed which, and how each run and the whole ended."""
     events = played.transcript.events

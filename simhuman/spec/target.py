@@ -13,10 +13,7 @@ from simhuman._util.imports import beside_caller
 from simhuman.errors import HarnessError, UsageError, describe, listed, mapping
 from simhuman.pauses import Dialect
 from simhuman.spec.scrub import Scrub
-from simhuman.spec.world import (
-    bind_arguments,
-    checked_world,
-)
+from simhuman.spec.world import bind_arguments, checked_world
 from simhuman.transcript import Args, Transcript
 
 OutsideMode = Literal["report", "block"]

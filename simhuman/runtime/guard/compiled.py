@@ -15,7 +15,7 @@ from itertools import islice
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
-from simhuman._util.user_code import is_framework, is_library_file, package_of
+from simhuman._util.user_code import file_of, is_framework, is_library_file, package_of
 from simhuman.inspection.bytecode import mentions_of
 
 _COMPUTING = frozenset(
@@ -107,7 +107,7 @@ def _holds_compiled_code(module: str) -> bool:
             home = vars(value).get("__name__")
         else:
             home = value.__module__ if issubclass(kind, type) or inspect.isbuiltin(value) else kind.__module__
-        file = getattr(sys.modules.get(str(home)), "__dict__", {}).get("__file__") or ""
+        file = file_of(sys.modules.get(str(home))) or ""
         if (file.endswith(_BINARIES) and is_foreign(str(home))) or _unseen_in(value):
             return True
     return False
